@@ -1,0 +1,39 @@
+"""Argmax: fast value-based reinforcement learning, with Q-networks in Chainer."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from argmax.errors import ArgmaxError
+
+if TYPE_CHECKING:
+    from argmax.engine.chainer_loader import F, L, chainer
+    from argmax.training.evaluation import evaluate
+    from argmax.training.loading import load
+    from argmax.training.run import train
+    from argmax.training.trainer import Trainer
+
+__version__ = "0.1.0"
+__all__ = ["ArgmaxError", "F", "L", "Trainer", "chainer", "evaluate", "load", "train"]
+
+# Imported on first use, so that `--help` does not wait for Chainer and Gymnasium.
+_HOMES = {
+    "chainer": "argmax.engine.chainer_loader",
+    "F": "argmax.engine.chainer_loader",
+    "L": "argmax.engine.chainer_loader",
+    "evaluate": "argmax.training.evaluation",
+    "load": "argmax.training.loading",
+    "train": "argmax.training.run",
+    "Trainer": "argmax.training.trainer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "agents":
+        return importlib.import_module("argmax.agents")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'argmax' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "agents"]

@@ -1,0 +1,31 @@
+"""Imports the code that a config names, as `module:name`."""
+
+import functools
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from argmax.errors import ArgmaxError, did_you_mean
+
+
+def import_module(name: str, key: str) -> Any:
+    """Import a module, looking in the current folder too. `key` is the config key that names it."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except (ImportError, SyntaxError, ValueError) as error:
+        raise ArgmaxError(
+            f"{key}: cannot import '{name}' from this folder or the installed packages: {error}"
+        ) from error
+
+
+def import_object(reference: str, key: str) -> Any:
+    module_name, _, name = reference.partition(":")
+    module = import_module(module_name, key)
+    try:
+        return functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise ArgmaxError(f"{key}: '{module_name}' has no '{name}'.{did_you_mean(name, dir(module))}") from None

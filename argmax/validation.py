@@ -1,0 +1,69 @@
+"""Checks data against a settings class, and explains what is wrong in the user's own terms."""
+
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import pydantic
+
+from argmax.errors import ArgmaxError, did_you_mean
+from argmax.settings import Settings
+
+S = TypeVar("S", bound=Settings)
+
+
+def validate(schema: type[S], data: Any, locate: Callable[[str], str] = lambda key: "") -> S:
+    """`locate` gives the prefix, such as a file and line, for a message about a dotted key."""
+    try:
+        return schema.model_validate(data)
+    except pydantic.ValidationError as error:
+        problems: dict[str, str] = {}
+        for problem in error.errors():
+            key = _dotted_key(schema, problem)
+            problems.setdefault(key, locate(key) + _explain(schema, key, problem))
+        raise ArgmaxError("\n".join(problems.values())) from None
+
+
+def dotted_fields(schema: type[Settings], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every key of the schema, sections included, with its pydantic field."""
+    for name, field in schema.model_fields.items():
+        yield prefix + name, field
+        if section := section_of(field):
+            yield from dotted_fields(section, f"{prefix}{name}.")
+
+
+def section_of(field: Any) -> type[Settings] | None:
+    kinds = (field.annotation, *typing.get_args(field.annotation))
+    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)), None)
+
+
+def _dotted_key(schema: type[Settings], problem: Any) -> str:
+    """Pydantic's location, without the list positions and union members that it appends."""
+    parts, known = [str(part) for part in problem["loc"]], dict(dotted_fields(schema))
+    while problem["type"] not in ("extra_forbidden", "invalid_key") and parts and ".".join(parts) not in known:
+        parts.pop()
+    return ".".join(parts)
+
+
+def _explain(schema: type[Settings], key: str, problem: Any) -> str:
+    if problem["type"] in ("extra_forbidden", "invalid_key"):
+        return f"unknown key '{key}'.{_nearest_key(schema, key)}"
+    if problem["type"] == "missing":
+        return f"'{key}' is required."
+    if problem["type"] == "model_type":
+        return f"'{key or 'the config'}' should be a section of keys, not {problem['input']!r}."
+    message = str(problem["msg"]).removeprefix("Value error, ").removeprefix("Input ")
+    if not message.startswith("should"):
+        return f"{key}: {message}" if key else message
+    return f"'{key}' {message}, not {problem['input']!r}."
+
+
+def _nearest_key(schema: type[Settings], key: str) -> str:
+    """The same name in another section, else a similar name in this one, else all that this one takes."""
+    section, _, name = key.rpartition(".")
+    known = [dotted.rpartition(".") for dotted, _ in dotted_fields(schema)]
+    siblings = [leaf for parent, _, leaf in known if parent == section]
+    elsewhere = ["".join(parts) for parts in known if parts[2] == name]
+    if len(elsewhere) == 1:
+        return f" Did you mean '{elsewhere[0]}'?"
+    return did_you_mean(name, siblings) or f" The keys here are: {', '.join(siblings)}."
