@@ -1,0 +1,34 @@
+"""Names and helpers for arrays that may live on either device."""
+
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or a CuPy array."""
+
+Link: TypeAlias = Any
+"""A `chainer.Link`."""
+
+Variable: TypeAlias = Any
+"""A `chainer.Variable`."""
+
+
+def array_module(array: Array) -> ModuleType:
+    """`numpy` or `cupy`, whichever holds `array`."""
+    if isinstance(array, np.ndarray | np.generic):
+        return np
+    import cupy
+
+    return cupy  # type: ignore[no-any-return]
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    """A copy of `array` on the host."""
+    return np.array(array if isinstance(array, np.ndarray | np.generic) else array.get(), order="C")
+
+
+def address(array: Array) -> int:
+    """Where the array's first element is, in its device's memory."""
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)

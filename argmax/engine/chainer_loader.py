@@ -1,0 +1,65 @@
+"""Imports Chainer 7.8.1 on NumPy 2. Every accommodation that this takes is here, and NumPy is left as it was found."""
+
+import contextlib
+import importlib
+import os
+import sys
+import types
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+__all__ = ["F", "L", "chainer"]
+
+_CARRIED = Path(__file__).parent.parent / "_carried"
+_SCTYPES = {"int": [np.int8, np.int16, np.int32, np.int64], "float": [np.float16, np.float32, np.float64]}
+
+
+class _NumPyWithOldNames:
+    """NumPy as the two Chainer modules that use its removed names at call time expect it."""
+
+    sctypes = _SCTYPES
+    float = float
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+
+@contextlib.contextmanager
+def _lending_sctypes() -> Iterator[None]:
+    if "sctypes" in vars(np):
+        yield
+        return
+    vars(np)["sctypes"] = _SCTYPES
+    try:
+        yield
+    finally:
+        del vars(np)["sctypes"]
+
+
+def _import_chainer() -> Any:
+    sys.path.append(str(_CARRIED))  # last, so that a Chainer of the user's own wins
+    os.environ.setdefault("CHAINER_CUDNN", "0")  # CuPy 14 has no cuDNN
+    # The real module needs numpy.distutils and pkg_resources, and only ever warns.
+    environment_check = types.ModuleType("chainer._environment_check")
+    vars(environment_check)["check"] = lambda: None
+    sys.modules.setdefault(environment_check.__name__, environment_check)
+    try:
+        with _lending_sctypes(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # its docstrings and imports predate today's Python
+            module = importlib.import_module("chainer")
+    except ModuleNotFoundError as error:
+        if error.name != "chainer":
+            raise
+        raise ImportError("Chainer is added when Argmax is installed. In a checkout, run: pip install -e .") from error
+    vars(sys.modules["chainer.functions.array.as_strided"])["np"] = _NumPyWithOldNames()
+    vars(sys.modules["chainer.functions.array.resize_images"])["numpy"] = _NumPyWithOldNames()
+    return module
+
+
+chainer = _import_chainer()
+F = chainer.functions
+L = chainer.links

@@ -1,0 +1,149 @@
+"""A thin layer over llvmlite, so that a kernel reads like the loops that it emits."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+
+Value: TypeAlias = Any
+"""An LLVM value."""
+
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
+KERNEL_TYPE = ir.FunctionType(ir.VoidType(), [I64.as_pointer(), I64])
+"""Every kernel is `void kernel(int64 addresses[], int64 task)`."""
+
+
+def _arithmetic(instruction: str) -> Callable[[Index, Index | int], Index]:
+    def emit(self: Index, other: Index | int) -> Index:
+        return Index(self.builder, getattr(self.builder, instruction)(self.value, as_value(other)))
+
+    return emit
+
+
+class Index:
+    """A 64-bit integer in the kernel being written."""
+
+    def __init__(self, builder: Any, value: Value) -> None:
+        self.builder, self.value = builder, value
+
+    __add__ = __radd__ = _arithmetic("add")
+    __mul__ = __rmul__ = _arithmetic("mul")
+    __floordiv__ = _arithmetic("udiv")
+    __mod__ = _arithmetic("urem")
+
+
+def as_value(index: Index | int) -> Value:
+    return index.value if isinstance(index, Index) else I64(int(index))
+
+
+def unravel(index: Index | int, sizes: Sequence[int]) -> list[Index | int]:
+    """The position along each axis of a flat index, the last axis running fastest."""
+    positions: list[Index | int] = []
+    for size in reversed(sizes[1:]):
+        positions.insert(0, index % size)
+        index = index // size
+    return [index, *positions] if sizes else []
+
+
+def element_type(dtype: np.dtype[Any]) -> Any:
+    return {"f4": FLOAT, "f8": DOUBLE}[dtype.str[1:]] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
+
+
+class Emitter:
+    """Writes one function. Vectors may have any width: LLVM splits them to fit the processor."""
+
+    def __init__(self, name: str) -> None:
+        self.module = ir.Module(name)
+        self.function = ir.Function(self.module, KERNEL_TYPE, name)
+        self._variables = ir.IRBuilder(self.function.append_basic_block("variables"))
+        self._body = self.function.append_basic_block("body")
+        self.builder = ir.IRBuilder(self._body)
+        self.task = Index(self.builder, self.function.args[1])
+
+    def finish(self) -> str:
+        self._variables.branch(self._body)
+        self.builder.ret_void()
+        return str(self.module)
+
+    def pointer(self, number: int, element: Any = FLOAT) -> Value:
+        """The kernel's operand of that number."""
+        address = self.builder.load(self.builder.gep(self.function.args[0], [I64(number)]))
+        return self.builder.inttoptr(address, element.as_pointer())
+
+    def at(self, pointer: Value, offset: Index | int) -> Value:
+        return self.builder.gep(pointer, [as_value(offset)], inbounds=True)
+
+    def variable(self, initial: Value) -> Value:
+        """A slot that LLVM keeps in a register. Read and set it with the builder's `load` and `store`."""
+        slot = self._variables.alloca(initial.type)
+        self.builder.store(initial, slot)
+        return slot
+
+    @contextlib.contextmanager
+    def loop(self, count: int) -> Iterator[Index | int]:
+        """`for index in range(count)`, for a count of at least 1."""
+        if count == 1:
+            yield 0
+            return
+        builder = self.builder
+        before, body = builder.block, builder.append_basic_block()
+        builder.branch(body)
+        builder.position_at_end(body)
+        index = builder.phi(I64)
+        yield Index(builder, index)
+        following, after = builder.add(index, I64(1)), builder.append_basic_block()
+        index.add_incoming(I64(0), before)
+        index.add_incoming(following, builder.block)
+        builder.cbranch(builder.icmp_signed("<", following, I64(count)), body, after)
+        builder.position_at_end(after)
+
+    @contextlib.contextmanager
+    def loops(self, counts: Sequence[int]) -> Iterator[list[Index | int]]:
+        with contextlib.ExitStack() as stack:
+            yield [stack.enter_context(self.loop(count)) for count in counts]
+
+    def pieces(self, total: int, size: int) -> Iterator[tuple[Index | int, int]]:
+        """Emit the caller's loop body for the whole pieces, in a loop, and again for the rest. Gives (start, size)."""
+        if total >= size:
+            with self.loop(total // size) as piece:
+                yield piece * size, size
+        if total % size:
+            yield total - total % size, total % size
+
+    def constant(self, value: float, width: int, element: Any = FLOAT) -> Value:
+        return ir.Constant(ir.VectorType(element, width), [value] * width)
+
+    def load(self, pointer: Value, width: int, stride: int = 1) -> Value:
+        """A vector of `width` elements that lie `stride` apart. A stride of 0 repeats one element."""
+        builder, vector_type = self.builder, ir.VectorType(pointer.type.pointee, width)
+        if stride == 1:
+            return builder.load(builder.bitcast(pointer, vector_type.as_pointer()), align=1)
+        vector = ir.Constant(vector_type, ir.Undefined)
+        for lane in range(width if stride else 1):
+            vector = builder.insert_element(vector, builder.load(self.at(pointer, lane * stride)), I32(lane))
+        return vector if stride else builder.shuffle_vector(vector, vector, self.constant(0, width, I32))
+
+    def store(self, pointer: Value, vector: Value, stride: int = 1) -> None:
+        if stride == 1:
+            self.builder.store(vector, self.builder.bitcast(pointer, vector.type.as_pointer()), align=1)
+            return
+        for lane in range(vector.type.count):
+            self.builder.store(self.builder.extract_element(vector, I32(lane)), self.at(pointer, lane * stride))
+
+    def call(self, name: str, returns: Any, *arguments: Value) -> Value:
+        signature = ir.FunctionType(returns, [argument.type for argument in arguments])
+        return self.builder.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), arguments)
+
+    def math(self, intrinsic: str, *vectors: Value) -> Value:
+        kind = vectors[0].type
+        return self.call(f"llvm.{intrinsic}.v{kind.count}{kind.element.intrinsic_name}", kind, *vectors)
+
+    def prefetch(self, pointer: Value) -> None:
+        """Start bringing a cache line into the second-level cache. Any address is harmless."""
+        bytes_pointer = self.builder.bitcast(pointer, I8.as_pointer())
+        self.call("llvm.prefetch.p0", ir.VoidType(), bytes_pointer, I32(0), I32(2), I32(1))

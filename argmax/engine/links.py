@@ -1,0 +1,67 @@
+"""Reading and writing what a link holds: its parameters, and persistent values such as batch statistics."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from argmax.engine.arrays import Link, array_module, to_numpy
+from argmax.errors import ArgmaxError
+
+_global_random_lock = threading.RLock()
+
+
+def persistents(link: Link) -> dict[str, tuple[Link, str]]:
+    """The owner and attribute of each persistent value, by path."""
+    return {
+        f"{path}/{name}".lstrip("/"): (owner, name)
+        for path, owner in link.namedlinks()
+        for name in sorted(owner._persistent)
+        if getattr(owner, name) is not None
+    }
+
+
+def holdings(link: Link) -> dict[str, tuple[Any, str]]:
+    """The owner and attribute of all that the link holds, under the names that Chainer's serializers give them."""
+    parameters = {path.lstrip("/"): (parameter, "array") for path, parameter in link.namedparams(include_uninit=False)}
+    return {**parameters, **persistents(link)}
+
+
+def get_weights(link: Link) -> dict[str, np.ndarray]:
+    values = {path: getattr(*place) for path, place in holdings(link).items()}
+    return {path: to_numpy(value) if hasattr(value, "shape") else np.array(value) for path, value in values.items()}
+
+
+def set_weights(link: Link, weights: Mapping[str, np.ndarray]) -> None:
+    """Write in place, and only if everything fits."""
+    places = holdings(link)
+    for path in sorted(places.keys() | weights.keys()):
+        ours = np.shape(getattr(*places[path])) if path in places else "absent"
+        theirs = weights[path].shape if path in weights else "absent"
+        if ours != theirs:
+            raise ArgmaxError(f"the weights do not fit the network: '{path}' is {theirs} in them and {ours} in it.")
+    for path, place in places.items():
+        assign(*place, weights[path])
+
+
+def assign(owner: Any, attribute: str, value: Any) -> None:
+    """Set a held value, in place if it is an array: a compiled plan keeps reading the same memory."""
+    current = getattr(owner, attribute)
+    if np.isscalar(current):
+        setattr(owner, attribute, type(current)(value))
+    else:
+        current[...] = array_module(current).asarray(value)
+
+
+@contextlib.contextmanager
+def global_random(generator: np.random.BitGenerator) -> Iterator[None]:
+    """Chainer's initializers and dropout draw from NumPy's global generator: lend it ours, then put the user's back."""
+    with _global_random_lock:
+        users = np.random.get_bit_generator()
+        np.random.set_bit_generator(generator)
+        try:
+            yield
+        finally:
+            np.random.set_bit_generator(users)

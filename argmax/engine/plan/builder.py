@@ -1,0 +1,54 @@
+"""Writes a plan, one operation at a time. Each result gets a buffer of its own; `fusion` then removes the waste."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from argmax.engine.plan.formulas import Term, as_formula
+from argmax.engine.plan.operations import Map, MatMul, Operation
+from argmax.engine.plan.views import Shape, View
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.operations: list[Operation] = []
+
+    def emit(self, operation: Operation) -> None:
+        self.operations.append(operation)
+
+    def assign(self, target: View, term: Term) -> View:
+        self.emit(Map.of((target, term)))
+        return target
+
+    def compute(self, term: Term, like: View | None = None) -> View:
+        """The value of a formula, laid out in memory as `like` is, or else as its first full-sized operand."""
+        operands = list(as_formula(term).leaves())
+        shape = np.broadcast_shapes(*(view.shape for view in operands))
+        models = [view for view in (like, *operands) if view and view.shape == shape and not view.is_broadcast]
+        return self.assign(View.new(shape, models[0].order if models else None), term)
+
+    def sum_to(self, term: Term, shape: Shape) -> View:
+        """Sum over the axes along which `shape` would be broadcast to the formula's shape."""
+        if isinstance(term, View) and term.shape == shape:
+            return term
+        if np.broadcast_shapes(*(view.shape for view in as_formula(term).leaves())) == shape:
+            return self.compute(term)
+        return self.assign(View.new(shape), term)
+
+    def arrange(self, view: View, order: Sequence[int] | None = None) -> View:
+        """`view` as dense float32 with its axes in `order`, copied only if it is not that already."""
+        if view.is_dense(order) and view.buffer.dtype == np.float32:
+            return view
+        return self.assign(View.new(view.shape, order), view)
+
+    def reshape(self, view: View, shape: Shape) -> View:
+        try:
+            return view.reshape(*shape)
+        except ValueError:
+            return self.arrange(view).reshape(*shape)
+
+    def matmul(self, a: View, b: View, bias: View | None = None) -> View:
+        a, b = (x if x.is_dense((1, 0)) else self.arrange(x) for x in (a, b))
+        out = View.new((a.shape[0], b.shape[1]))
+        self.emit(MatMul(a, b, out, bias))
+        return out

@@ -1,0 +1,109 @@
+"""Rules for linear layers, convolutions, pooling and layer normalization."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from argmax.engine.plan.builder import Builder
+from argmax.engine.plan.formulas import Term, where
+from argmax.engine.plan.operations import Convolution, ConvolutionInputGradient, ConvolutionWeightGradient
+from argmax.engine.plan.rules.rule import Lowered, Rule
+from argmax.engine.plan.views import CHANNELS_LAST, Shape, View
+
+FILTER_ORDER = (2, 3, 1, 0)
+"""Chainer's (out, in, y, x) filters lie in memory as (y, x, in, out), so that a vector spans output channels."""
+
+LARGEST_POOL = 16  # elements in a window; each is a term of one formula
+
+
+def _linear(plan: Builder, function: Any, shape: Shape, x: View, weights: View, bias: View | None = None) -> Lowered:
+    def backward(g: View) -> list[View | None]:
+        g = plan.arrange(g)
+        return [plan.matmul(g, weights), plan.matmul(g.transpose(), x), bias and plan.sum_to(g, bias.shape)]
+
+    return plan.matmul(x, weights.transpose(), bias and plan.arrange(bias)), backward
+
+
+def _padded(
+    plan: Builder, x: View, out_shape: Shape, span: Shape, stride: Shape, pad: Shape, fill: float
+) -> tuple[View, tuple[slice, ...]]:
+    """The image with as much border as windows of `span` need to give `out_shape`, and where `x` lies in it."""
+    sizes = [max(x.shape[2 + i] + pad[i], (out_shape[2 + i] - 1) * stride[i] + span[i]) for i in range(2)]
+    inside = (slice(None), slice(None), *(slice(pad[i], pad[i] + x.shape[2 + i]) for i in range(2)))
+    if tuple(sizes) == x.shape[2:]:
+        return x, inside
+    image = View.new((*x.shape[:2], *sizes), CHANNELS_LAST, fill=fill)
+    plan.assign(image[inside], x)
+    return image, inside
+
+
+def _convolution(
+    plan: Builder, f: Any, shape: Shape, x: View, weights: View, bias: View | None = None
+) -> Lowered | None:
+    if f.groups != 1:
+        return None
+    size, stride, dilation = weights.shape[2:], (f.sy, f.sx), (f.dy, f.dx)
+    span = tuple((extent - 1) * gap + 1 for extent, gap in zip(size, dilation, strict=True))
+    image, inside = _padded(plan, x, shape, span, stride, (f.ph, f.pw), fill=0.0)
+    windows = image.windows(size, stride, dilation)
+    filters, y = plan.arrange(weights, FILTER_ORDER), View.new(shape, CHANNELS_LAST)
+    plan.emit(Convolution(windows, filters, y, bias and plan.arrange(bias)))
+
+    def backward(g: View) -> list[View | None]:
+        g = plan.arrange(g, CHANNELS_LAST)
+        g_image, g_filters = View.new(image.shape, CHANNELS_LAST), View.new(filters.shape, FILTER_ORDER)
+        plan.emit(ConvolutionWeightGradient(windows, g, g_filters))
+        g_bias = bias and plan.sum_to(g, (*bias.shape, 1, 1)).reshape(*bias.shape)
+        plan.emit(ConvolutionInputGradient(g, filters, g_image, stride, dilation))
+        return [g_image[inside], g_filters, g_bias]
+
+    return y, backward
+
+
+def _max_pooling(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
+    if f.ndim != 2 or f.return_indices or np.prod(f.ksize) > LARGEST_POOL:
+        return None
+    image, inside = _padded(plan, x, shape, f.ksize, f.stride, f.pad, fill=-np.inf)
+
+    def taps(view: View) -> list[View]:
+        windows = view.windows(f.ksize, f.stride)
+        return [windows[..., i, j] for i, j in np.ndindex(*f.ksize)]
+
+    y = plan.compute(functools.reduce(np.maximum, taps(image)))  # type: ignore[arg-type,unused-ignore]
+
+    def backward(g: View) -> list[View]:
+        first: Term = 0  # as in Chainer, a tie goes to the first element of the window
+        for number, tap in reversed(list(enumerate(taps(image)))):
+            first = where(tap >= y, number, first)
+        winner = plan.compute(first)
+        g_image = plan.assign(View.new(image.shape, CHANNELS_LAST), 0)
+        for number, tap in enumerate(taps(g_image)):
+            plan.assign(tap, tap + where(np.absolute(winner - number) > 0, 0, g))
+        return [g_image[inside]]
+
+    return y, backward
+
+
+def _layer_normalization(plan: Builder, f: Any, shape: Shape, x: View, gamma: View, beta: View) -> Lowered:
+    def mean(term: Term) -> View:
+        return plan.sum_to(term * (1 / shape[1]), (shape[0], 1))
+
+    centred = x - mean(x)
+    scale = plan.compute(1 / np.sqrt(mean(centred * centred) + f.eps))
+    normalized = centred * scale
+
+    def backward(g: View) -> list[View]:
+        scaled = g * gamma
+        gx = plan.compute((scaled - mean(scaled) - normalized * mean(scaled * normalized)) * scale)
+        return [gx, plan.sum_to(g * normalized, gamma.shape), plan.sum_to(g, beta.shape)]
+
+    return plan.compute(normalized * gamma + beta), backward
+
+
+RULES: dict[str, Rule] = {
+    "LinearFunction": _linear,
+    "Convolution2DFunction": _convolution,
+    "MaxPoolingND": _max_pooling,
+    "LayerNormalization": _layer_normalization,
+}
