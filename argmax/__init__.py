@@ -7,13 +7,27 @@ from argmax.errors import ArgmaxError
 
 if TYPE_CHECKING:
     from argmax.engine.chainer_loader import F, L, chainer
+    from argmax.replay.demonstrations import Demonstrations
     from argmax.training.evaluation import evaluate
     from argmax.training.loading import load
-    from argmax.training.run import train
+    from argmax.training.recording import record
+    from argmax.training.starting import resume, train
     from argmax.training.trainer import Trainer
 
 __version__ = "0.1.0"
-__all__ = ["ArgmaxError", "F", "L", "Trainer", "chainer", "evaluate", "load", "train"]
+__all__ = [
+    "ArgmaxError",
+    "Demonstrations",
+    "F",
+    "L",
+    "Trainer",
+    "chainer",
+    "evaluate",
+    "load",
+    "record",
+    "resume",
+    "train",
+]
 
 # Imported on first use, so that `--help` does not wait for Chainer and Gymnasium.
 _HOMES = {
@@ -22,7 +36,10 @@ _HOMES = {
     "L": "argmax.engine.chainer_loader",
     "evaluate": "argmax.training.evaluation",
     "load": "argmax.training.loading",
-    "train": "argmax.training.run",
+    "train": "argmax.training.starting",
+    "resume": "argmax.training.starting",
+    "record": "argmax.training.recording",
+    "Demonstrations": "argmax.replay.demonstrations",
     "Trainer": "argmax.training.trainer",
 }
 

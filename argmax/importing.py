@@ -1,7 +1,8 @@
-"""Imports the code that a config names, as `module:name`."""
+"""Imports the code that a config names, as `module:name`, and the packages of optional extras."""
 
 import functools
 import importlib
+import importlib.util
 import sys
 from pathlib import Path
 from typing import Any
@@ -29,3 +30,9 @@ def import_object(reference: str, key: str) -> Any:
         return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise ArgmaxError(f"{key}: '{module_name}' has no '{name}'.{did_you_mean(name, dir(module))}") from None
+
+
+def require_extra(module: str, extra: str, purpose: str) -> Any:
+    if importlib.util.find_spec(module.partition(".")[0]) is None:
+        raise ArgmaxError(f"{purpose} needs '{module}'. Install it with: pip install 'argmax-rl[{extra}]'")
+    return importlib.import_module(module)

@@ -14,6 +14,9 @@ Link: TypeAlias = Any
 Variable: TypeAlias = Any
 """A `chainer.Variable`."""
 
+State: TypeAlias = dict[str, Any]
+"""All that a part needs to go on: nested dictionaries of NumPy arrays and JSON values."""
+
 
 def array_module(array: Array) -> ModuleType:
     """`numpy` or `cupy`, whichever holds `array`."""

@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from argmax.engine.arrays import Array, Link, to_numpy
-from argmax.engine.base import Engine, Inference, RateSchedule, Training
+from argmax.engine.base import Engine, Inference, Training
 from argmax.engine.devices import Device
 from argmax.engine.eager import EagerTraining, run_link
 from argmax.engine.fused_optimizer import FusedOptimizer
@@ -20,6 +20,7 @@ from argmax.engine.plan.lowering import Gradients, lower
 from argmax.engine.plan.operations import Map
 from argmax.engine.plan.trace import NotCompilableError, trace
 from argmax.engine.plan.views import View
+from argmax.engine.schedules import Schedule
 from argmax.errors import ArgmaxError
 
 TOLERANCE = 1e-3  # of the largest output: far above float32 rounding, and far below a frozen value's effect
@@ -65,7 +66,7 @@ class CompiledEngine(Engine):
     name = "compiled"
 
     def __init__(
-        self, link: Link, device: Device, optimizer: OptimizerSettings, rate: RateSchedule, seed: int, insist: bool
+        self, link: Link, device: Device, optimizer: OptimizerSettings, rate: Schedule, seed: int, insist: bool
     ) -> None:
         super().__init__(link, device, optimizer, rate, seed)
         self._insist = insist
@@ -90,6 +91,18 @@ class CompiledEngine(Engine):
 
     def step(self) -> None:
         self._optimizer.step()
+
+    def gradient_norm(self) -> float:
+        return float(self._optimizer.norm[0])
+
+    def _moments(self, parameter: object) -> Mapping[str, Array]:
+        return {name: self._online.view(flat, parameter) for name, flat in self._optimizer.state.items()}
+
+    def _get_updates(self) -> int:
+        return int(self._optimizer.updates[0])
+
+    def _set_updates(self, count: int) -> None:
+        self._optimizer.updates.fill(count)
 
     def adopt_changes(self) -> None:
         self._online.adopt_changes()
@@ -117,7 +130,7 @@ class CompiledEngine(Engine):
             return None
 
     def _compile(self, link: Link, inputs: Sequence[Array], train: bool) -> _Pass:
-        """Raw array code in a link leaves no node, and would be frozen into the plan. So look again with other values."""
+        """Raw array code in a link leaves no node, and would be frozen into the plan. So look twice, at other values."""
         scramble = functools.partial(_scramble, link, inputs, self.device, np.random.default_rng(0))
         scramble()
         with global_random(np.random.PCG64(0)):

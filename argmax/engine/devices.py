@@ -7,7 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import psutil
@@ -16,11 +16,27 @@ from argmax.engine.arrays import Array
 from argmax.engine.cpu import backend
 from argmax.engine.cpu.processor import available_cores, container_memory
 from argmax.engine.plan.operations import Operation
+from argmax.engine.random_streams import HostRandomStream, RandomStream
 from argmax.errors import ArgmaxError
 
-DEVICE_PATTERN = r"auto|cpu|gpu(:\d+)?"
+DEVICE_PATTERN = re.compile(r"auto|cpu|gpu(:\d+)?")
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
+
+
+class Mirror:
+    """An array on the device, and its twin on the host. On the CPU they are one array."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = self._host = array
+
+    def host(self) -> np.ndarray:
+        """The twin, ready to be written."""
+        return self._host  # type: ignore[no-any-return]
+
+    def upload(self, length: int | None = None) -> None:
+        """Send the twin, or its first `length` rows, without waiting."""
 
 
 class Device(ABC):
@@ -29,6 +45,7 @@ class Device(ABC):
     name: str
     chainer_name: str
     xp: ModuleType
+    has_graphs: bool
 
     @abstractmethod
     def zeros(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Array: ...
@@ -39,6 +56,22 @@ class Device(ABC):
 
     @abstractmethod
     def free_memory(self) -> int: ...
+
+    @abstractmethod
+    def mirror(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Mirror: ...
+
+    @abstractmethod
+    def random_stream(self, seed: int, size: int) -> RandomStream: ...
+
+    def capture(self, work: Callable[[], T]) -> Callable[[], T]:
+        """A faster way to repeat `work`, where the device has one. Raises NotCompilableError if it cannot be recorded.
+
+        Recording first runs `work` once, for real. Its result is then the same arrays each time, with new values.
+        """
+        return work
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for all the work that has been started."""
 
     def __enter__(self) -> Device:
         return self
@@ -51,6 +84,7 @@ class Cpu(Device):
     name = "cpu"
     chainer_name = "@numpy"
     xp = np
+    has_graphs = False
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or available_cores()
@@ -64,9 +98,15 @@ class Cpu(Device):
     def free_memory(self) -> int:
         return int(min(psutil.virtual_memory().available, container_memory()))
 
+    def mirror(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Mirror:
+        return Mirror(self.zeros(shape, dtype))
 
-def choose_device(name: str, threads: int | None = None) -> Device:
-    if not re.fullmatch(DEVICE_PATTERN, name):
+    def random_stream(self, seed: int, size: int) -> RandomStream:
+        return HostRandomStream(seed, size)
+
+
+def choose_device(name: str, threads: int | None = None, tf32: bool = False) -> Device:
+    if not DEVICE_PATTERN.fullmatch(name):
         raise ArgmaxError(f"device should be auto, cpu, gpu or gpu:N, not {name!r}.")
     if name == "cpu":
         return Cpu(threads)
@@ -77,7 +117,7 @@ def choose_device(name: str, threads: int | None = None) -> Device:
     if reason is None:
         from argmax.engine.cuda.device import Gpu
 
-        return Gpu(index)
+        return Gpu(index, tf32)
     if name != "auto":
         raise ArgmaxError(f"device '{name}' was asked for, but {reason} Or train on the CPU, with --device cpu.")
     logger.info("Using the CPU: %s", reason)

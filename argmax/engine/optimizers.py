@@ -33,6 +33,8 @@ class OptimizerSettings(Settings):
     """Length of that schedule. In a config it defaults to the run's `steps`."""
     max_grad_norm: Positive | None = 10.0
     """Gradients are scaled down to this total L2 norm. `null` turns clipping off."""
+    l2: NonNegative = 0.0
+    """Adds `l2 / 2` times the sum of the squared parameters to the loss."""
     eps: Positive | None = None
     """Added to the denominator: 1e-8 by default, and 1e-4, under the root, for `rmsprop_graves`."""
     beta1: FractionBelowOne | None = None

@@ -5,17 +5,18 @@ from typing import Literal
 import numpy as np
 
 from argmax.engine.arrays import Link
-from argmax.engine.base import Engine, RateSchedule
+from argmax.engine.base import Engine
 from argmax.engine.compiled import CompiledEngine, refuse_or_warn
 from argmax.engine.devices import Device
 from argmax.engine.eager import EagerEngine
 from argmax.engine.optimizers import OptimizerSettings
+from argmax.engine.schedules import Schedule
 
 EngineName = Literal["auto", "compiled", "eager"]
 
 
 def make_engine(
-    name: EngineName, link: Link, device: Device, optimizer: OptimizerSettings, rate: RateSchedule, seed: int
+    name: EngineName, link: Link, device: Device, optimizer: OptimizerSettings, rate: Schedule, seed: int
 ) -> Engine:
     insist = name == "compiled"
     if name != "eager":

@@ -1,0 +1,1 @@
+"""Runs plans on an NVIDIA GPU, through CuPy. Only `discovery` can be imported without it."""
