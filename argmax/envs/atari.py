@@ -1,0 +1,103 @@
+"""Atari games, emulated and preprocessed in ALE's own threads."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from argmax.envs.base import Environments, Transitions
+from argmax.envs.settings import AtariSettings
+
+FRAMES_IN_A_STEP = 4
+
+
+class AtariEnvironments(Environments):
+    reseed_every = 4000  # a seeded reset reloads the game, which takes as long as 500 steps
+
+    def __init__(self, game: str, count: int, history: int, settings: AtariSettings, threads: int = 1) -> None:
+        from ale_py import ALEInterface, LoggerMode
+        from ale_py.vector_env import AtariVectorEnv
+
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        self._ale = AtariVectorEnv(
+            game,
+            count,
+            num_threads=min(count, threads),
+            autoreset_mode="SameStep",
+            frameskip=FRAMES_IN_A_STEP,
+            stack_num=history,
+            noop_max=settings.no_op_starts + 1 if settings.no_op_starts else 0,  # ALE's bound is exclusive
+            repeat_action_probability=settings.sticky_actions,
+            use_fire_reset=settings.fire_on_reset,
+            full_action_space=settings.full_action_space,
+            max_num_frames_per_episode=settings.max_frames,
+            reward_clipping=False,  # scores are real; the agent clips what it learns from
+            episodic_life=False,  # it would restart the whole game at each lost life
+        )
+        super().__init__(count, self._ale.single_observation_space, self._ale.single_action_space, history, False)
+        self._watch_lives = settings.life_loss_ends_backup
+        self._in_flight = False
+
+    def reset(self, seeds: Mapping[int, int]) -> None:
+        if self._in_flight:
+            self.receive()
+        mask = np.isin(range(self.count), list(seeds))
+        numbers = np.array([seeds[index] % 2**31 for index in sorted(seeds)])
+        self.observations, self.info = self._ale.reset(seed=numbers, options={"reset_mask": mask})
+
+    def send(self, actions: np.ndarray) -> None:
+        self._actions, self._in_flight = actions, True
+        self._ale.send(actions)
+
+    def receive(self) -> Transitions:
+        before, lives, self._in_flight = self.observations, self.info["lives"], False
+        self.observations, rewards, terminated, truncated, self.info = self._ale.recv()
+        after, ended = self.observations, terminated | truncated
+        if ended.any():
+            after = np.where(ended[:, None, None, None], self.info["final_obs"], after)
+        life_lost = (self.info["lives"] < lives) & ~ended & self._watch_lives
+        return Transitions(
+            before, self._actions, rewards.astype(np.float64), after, terminated, truncated, life_lost, self.streams
+        )
+
+    def close(self) -> None:
+        if self._in_flight:
+            self.receive()
+        self._ale.close()
+
+
+class AtariGame(gymnasium.Env[np.ndarray, int]):
+    """One game as an ordinary environment, with exactly the observations that training sees."""
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+
+    def __init__(self, game: str, history: int, settings: AtariSettings, render_mode: str | None = None) -> None:
+        self._games = AtariEnvironments(game, 1, history, settings)
+        self.observation_space = self._games.observation_encoding.space
+        self.action_space = self._games.action_encoding.space
+        self.render_mode = render_mode
+        self._is_fresh = False
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None or not self._is_fresh:  # at a game's end ALE has started the next one already
+            self._games.reset({0: int(self.np_random.integers(2**31)) if seed is None else seed})
+        self._observation, self._is_fresh = self._games.observations[0], False
+        return self._observation, {"lives": int(self._games.info["lives"][0])}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self._games.send(self._games.action_encoding.encode([action]))
+        step = self._games.receive()
+        terminated, truncated = bool(step.terminated[0]), bool(step.truncated[0])
+        self._observation, self._is_fresh = step.next_observations[0], terminated or truncated
+        lives = 0 if self._is_fresh else int(self._games.info["lives"][0])
+        info = {"lives": lives, "life_lost": bool(step.life_lost[0])}
+        return self._observation, float(step.rewards[0]), terminated, truncated, info
+
+    def render(self) -> Any:
+        """The newest frame, as the agent sees it."""
+        return np.repeat(self._observation[-1][..., None], 3, axis=2)
+
+    def close(self) -> None:
+        self._games.close()

@@ -1,0 +1,108 @@
+"""What a trainer steps: several environments at once, in arrays, whatever kind they are."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from argmax.envs.actions import ActionEncoding
+from argmax.envs.observations import MASK, ObservationEncoding
+from argmax.envs.spaces import Space
+
+Info = Mapping[str, Any]
+
+
+@dataclass
+class Transitions:
+    """One step of each environment, encoded. The arrays are never written again."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_observations: np.ndarray  # at an episode's end, its true last observation
+    terminated: np.ndarray
+    truncated: np.ndarray
+    life_lost: np.ndarray  # ends the Bellman backup, though the episode goes on
+    streams: Sequence[int]  # the rows that are steps, leaving out environments that only reset
+    masks: np.ndarray | None = None
+    next_masks: np.ndarray | None = None
+    infos: Sequence[Info] = ()
+
+
+class Environments(ABC):
+    """An environment whose episode ends starts the next one by itself."""
+
+    reseed_every: int | None = 1000
+    """How many steps make a seeded reset worth its cost; None if the environments cannot be reset one at a time."""
+
+    observations: np.ndarray
+    masks: np.ndarray | None = None
+
+    def __init__(self, count: int, observation_space: Space, action_space: Space, history: int | None, masked: bool):
+        self.count, self._masked = count, masked
+        self.observation_encoding = ObservationEncoding(observation_space, history)
+        self.action_encoding = ActionEncoding(action_space)
+        self.streams: Sequence[int] = range(count)
+        """The environments for which the next action will be a step."""
+
+    @abstractmethod
+    def reset(self, seeds: Mapping[int, int]) -> None:
+        """Start new episodes in the environments that `seeds` numbers: all of them, the first time."""
+
+    @abstractmethod
+    def send(self, actions: np.ndarray) -> None:
+        """Start a step. Environments that run in other threads or processes work until `receive`."""
+
+    @abstractmethod
+    def receive(self) -> Transitions: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.close()
+
+    def _encode(self, observations: list[Any], infos: Sequence[Info]) -> tuple[np.ndarray, np.ndarray | None]:
+        """New arrays, so that an environment may reuse its own."""
+        encoded, masks = self.observation_encoding.encode(observations), None
+        if self._masked:
+            masks = self.observation_encoding.masks(observations)
+            if masks is None and (self.masks is not None or any(MASK in info for info in infos)):
+                masks = [info.get(MASK, np.ones(self.action_encoding.count)) for info in infos]
+        return encoded, None if masks is None else self.action_encoding.encode_masks(masks)
+
+    def _restart(self, indices: Sequence[int], observations: list[Any], infos: Sequence[Info]) -> None:
+        """Take the first observations of some environments' new episodes."""
+        encoded, masks = self._encode(observations, infos)
+        if list(indices) == list(range(self.count)):
+            self.observations, self.masks = encoded, masks
+            return
+        self.observations = self.observations.copy()
+        self.observations[list(indices)] = encoded
+        if masks is not None:
+            self.masks = np.ones((self.count, masks.shape[1]), bool) if self.masks is None else self.masks.copy()
+            self.masks[list(indices)] = masks
+
+    def _advance(self, actions: np.ndarray, results: Sequence[tuple[Any, ...]]) -> Transitions:
+        """Take what `step` gave for each environment, and move on to its observation."""
+        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        before, masks = self.observations, self.masks
+        self.observations, self.masks = self._encode(list(observations), infos)
+        return Transitions(
+            before,
+            actions,
+            np.array(rewards, np.float64).reshape(self.count),
+            self.observations,
+            np.array(terminated, bool).reshape(self.count),
+            np.array(truncated, bool).reshape(self.count),
+            np.array([info.get("life_lost", False) for info in infos], bool),
+            self.streams,
+            masks,
+            self.masks,
+            infos,
+        )

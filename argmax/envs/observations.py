@@ -1,0 +1,158 @@
+"""Turns observations of any space into the one array that a network takes and a replay stores."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
+
+from argmax.envs.spaces import LARGEST_OBSERVATION, Space, describe_space
+from argmax.errors import ArgmaxError
+
+MASK = "action_mask"
+SMALLEST_PLAIN_IMAGE = 16  # a 2-D Box with a shorter side is more likely a table, or a history of vectors
+ATARI_SHAPE = (4, 84, 84)
+
+
+class ObservationEncoding:
+    """A Box stays as it is, except that images become (channel, y, x). Every other space becomes a flat vector.
+
+    Bytes stay bytes, which the network's first step multiplies by `scale`. Other numbers become float32.
+    """
+
+    def __init__(self, space: Space, history: int | None = None) -> None:
+        describe_space(space)
+        self.space = space
+        self.is_composite = isinstance(space, spaces.Tuple | spaces.Dict)
+        self.has_mask = isinstance(space, spaces.Dict) and MASK in space.spaces and len(space.spaces) > 1
+        self._keys = [key for key in space.spaces if key != MASK] if self.has_mask else None
+        if self._keys:
+            space = spaces.Dict([(key, space[key]) for key in self._keys])
+        self._only_key = next(iter(space.spaces)) if isinstance(space, spaces.Dict) and len(space.spaces) == 1 else None
+        self._inner = inner = space if self._only_key is None else space[self._only_key]
+        if not 0 < spaces.flatdim(inner) <= LARGEST_OBSERVATION:
+            raise ArgmaxError(f"an observation should have 1 to {LARGEST_OBSERVATION:,} numbers, unlike {self.space}.")
+
+        self._is_box = isinstance(inner, spaces.Box | spaces.MultiBinary)
+        is_bytes = self._is_box and (inner.dtype in (np.uint8, np.bool_) or isinstance(inner, spaces.MultiBinary))
+        self.dtype = np.dtype(np.uint8 if is_bytes else np.float32)
+        self.scale = 1 / 255 if _is_pixels(inner) else 1.0
+        if history is None:
+            history = ATARI_SHAPE[0] if _is_pixels(inner) and inner.shape == ATARI_SHAPE else 1
+        self.shape: tuple[int, ...] = (spaces.flatdim(inner),)
+        self._channels_last = False
+        if self._is_box:
+            self.shape, self._channels_last = _layout(inner.shape, history)
+        self.frames = history if inner.shape and inner.shape[0] == history else 1
+        """Into how many equal parts an encoded observation splits, of which the next one repeats all but the oldest."""
+
+    def encode(self, observations: Any) -> np.ndarray:
+        """Takes a sequence of observations, or a batch as a vector environment gives it. May share its memory."""
+        if self._keys or self._only_key is not None:
+            observations = self._without_mask(observations)
+        if not self._is_box:
+            return self._flatten(observations)
+        try:
+            batch = np.asarray(observations)
+        except ValueError as error:
+            raise ArgmaxError(f"observations should each have the shape {self._inner.shape}: {error}") from None
+        if batch.shape[1:] != self._inner.shape or not batch.ndim or batch.dtype.kind not in "biuf":
+            raise ArgmaxError(
+                f"observations should be numbers of shape {self._inner.shape} each, but a batch of them is "
+                f"{batch.dtype} of shape {batch.shape}."
+            )
+        if batch.dtype.kind == "f" and self.dtype == np.uint8 and (batch % 1).any():
+            raise ArgmaxError("observations should be whole numbers from 0 to 255, as their space says, not scaled.")
+        if self._channels_last:
+            batch = np.moveaxis(batch, -1, -3)
+        return np.ascontiguousarray(batch, self.dtype).reshape(len(batch), *self.shape)
+
+    def encode_stored(self, observations: np.ndarray) -> np.ndarray:
+        """A file holds observations as the environment gives them, or encoded if they are Tuples or Dicts."""
+        if not self.is_composite:
+            return self.encode(observations)
+        if observations.shape[1:] != self.shape:
+            raise ArgmaxError(f"encoded observations should have the shape {self.shape}, not {observations.shape[1:]}.")
+        return np.ascontiguousarray(observations, self.dtype)
+
+    def decode_for_storing(self, encoded: np.ndarray) -> np.ndarray:
+        """The reverse of `encode_stored`."""
+        space, count = self._inner, len(encoded)
+        if self.is_composite:
+            return encoded
+        if not self._is_box:
+            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            indices = encoded.nonzero()[1].reshape(count, -1) - (sizes.cumsum() - sizes)
+            return np.asarray(indices.reshape(count, *space.shape) + space.start)
+        if not self._channels_last:
+            return encoded.reshape(count, *space.shape)
+        *copies, height, width, channels = space.shape
+        return np.moveaxis(encoded.reshape(count, *copies, channels, height, width), -3, -1)
+
+    def masks(self, observations: Any) -> Any:
+        """The `action_mask` entry of each observation, or None where the space has none."""
+        return _entry(observations, MASK) if self.has_mask else None
+
+    def _without_mask(self, observations: Any) -> Any:
+        if self._only_key is not None:
+            return _entry(observations, self._only_key)
+        return {key: _entry(observations, key) for key in self._keys or ()}
+
+    def _flatten(self, observations: Any) -> np.ndarray:
+        try:
+            return _flat(self._inner, observations)
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            raise ArgmaxError(f"the observations do not belong to the space {self.space}: {error}") from None
+
+
+def unbatch(space: Space, batch: Any, count: int) -> list[Any]:
+    """The separate observations in a vector environment's batch."""
+    return list(iterate(batch_space(space, count), batch))
+
+
+def _is_pixels(space: Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
+
+
+def _layout(shape: tuple[int, ...], history: int) -> tuple[tuple[int, ...], bool]:
+    """The encoded shape, and whether channels come last in the original."""
+    stacked = len(shape) == 4 or (history > 1 and shape[:1] == (history,))
+    copies, frame = (shape[0], shape[1:]) if stacked else (1, shape)
+    if len(frame) == 3:
+        channels_last = frame[2] < frame[0] or (frame[0] == frame[1] != frame[2])
+        channels, height, width = (frame[2], *frame[:2]) if channels_last else frame
+        return (copies * channels, height, width), channels_last
+    if len(frame) == 2 and min(frame) >= SMALLEST_PLAIN_IMAGE:
+        return (copies, *frame), False
+    return shape or (1,), False
+
+
+def _entry(observations: Any, key: Any) -> Any:
+    return observations[key] if isinstance(observations, Mapping) else [one[key] for one in observations]
+
+
+def _flat(space: Space, batch: Any) -> np.ndarray:
+    if isinstance(space, spaces.Dict):
+        return np.hstack([_flat(part, _entry(batch, key)) for key, part in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):  # a tuple is one batch for each part; a list holds whole observations
+        parts = batch if isinstance(batch, tuple) else zip(*batch, strict=True)
+        return np.hstack([_flat(part, values) for part, values in zip(space.spaces, _listed(parts), strict=True)])
+    values = np.asarray(batch)
+    if values.shape[1:] != space.shape or not values.ndim:
+        raise ValueError(f"a batch for {space} has the shape {values.shape}")
+    values = values.reshape(len(values), -1)
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return values.astype(np.float32) * np.float32(1 / 255 if _is_pixels(space) else 1)
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    indices = values - np.ravel(space.start)
+    if ((indices < 0) | (indices >= sizes) | (indices % 1 != 0)).any():
+        raise ValueError(f"{values.tolist()} is not within {space}")
+    one_hot = np.zeros((len(values), sizes.sum()), np.float32)
+    np.put_along_axis(one_hot, indices.astype(np.intp) + (sizes.cumsum() - sizes), 1, axis=1)
+    return one_hot
+
+
+def _listed(parts: Any) -> Any:
+    """`zip` makes tuples, which a nested Tuple space would take for a batch of parts."""
+    return parts if isinstance(parts, tuple) else map(list, parts)

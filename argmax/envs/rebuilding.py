@@ -1,0 +1,89 @@
+"""Environments whose position can be saved. Few can save their own state, so keep a seed and the actions since."""
+
+import logging
+import zlib
+from array import array
+from collections.abc import Mapping
+
+import numpy as np
+
+from argmax.engine.arrays import State
+from argmax.engine.random_streams import derive_seed
+from argmax.envs.base import Environments, Transitions
+
+logger = logging.getLogger(__name__)
+
+
+class Journal:
+    """Steps environments, and writes down how to bring new ones to the same point.
+
+    To keep that short, an environment gets a new seed at its first episode's end after `reseed_every` steps. That
+    depends on the steps alone, so saving changes nothing.
+    """
+
+    def __init__(self, environments: Environments, seed: int, reseeds: bool = True) -> None:
+        """Without `reseeds` the environments are seeded once and left alone, and nothing is written down."""
+        self.environments, self._seed, self._reseeds = environments, seed, reseeds
+        self._seeds_used = 0
+        self._seeds = [0] * environments.count
+        self._actions = [array("i") for _ in range(environments.count)]
+
+    def start(self) -> None:
+        self._reseed(list(range(self.environments.count)))
+
+    def receive(self) -> Transitions:
+        step, every = self.environments.receive(), self.environments.reseed_every
+        if not self._reseeds:
+            return step
+        for actions, action in zip(self._actions, step.actions.tolist(), strict=True):
+            actions.append(action)
+        ended = (step.terminated | step.truncated).nonzero()[0].tolist()
+        if every and (due := [index for index in ended if len(self._actions[index]) >= every]):
+            self._reseed(due)
+        return step
+
+    def get_state(self) -> State:
+        return {
+            "seeds_used": self._seeds_used,
+            "seeds": list(self._seeds),
+            "actions": {str(index): np.array(actions, np.int32) for index, actions in enumerate(self._actions)},
+            "checksum": self._checksum(),
+        }
+
+    def set_state(self, state: State) -> bool:
+        """Whether the environments came back to the same observations. If not, they have started new episodes."""
+        self._seeds_used, self._seeds = state["seeds_used"], list(state["seeds"])
+        self._actions = [array("i", state["actions"][str(index)].tolist()) for index in range(len(self._seeds))]
+        try:
+            self._play_again()
+            cause = "" if self._checksum() == state["checksum"] else "the same seed and actions gave other observations"
+        except Exception as error:  # an environment that went another way may find the old actions illegal
+            cause = f"repeating its actions raised {error!r}"
+        if cause:
+            logger.warning("The environment is not reproducible: %s. New episodes start; all else is kept.", cause)
+            self.start()
+        return not cause
+
+    def _play_again(self) -> None:
+        """The environments step together, so each is seeded as long before the end as its own record is."""
+        envs, longest = self.environments, max(map(len, self._actions))
+        envs.reset(dict(enumerate(self._seeds)))
+        for left in range(longest, 0, -1):
+            idle = np.zeros(envs.count, int) if envs.masks is None else envs.masks.argmax(axis=1)
+            envs.send(np.array([a[-left] if len(a) >= left else i for a, i in zip(self._actions, idle, strict=True)]))
+            envs.receive()
+            self._reset({i: seed for i, seed in enumerate(self._seeds) if len(self._actions[i]) == left - 1})
+
+    def _reseed(self, indices: list[int]) -> None:
+        for index in indices:
+            self._seeds[index] = derive_seed(self._seed, "environment", self._seeds_used) % 2**31
+            self._actions[index] = array("i")
+            self._seeds_used += 1
+        self._reset({index: self._seeds[index] for index in indices})
+
+    def _reset(self, seeds: Mapping[int, int]) -> None:
+        if seeds:
+            self.environments.reset(seeds)
+
+    def _checksum(self) -> int:
+        return zlib.crc32(self.environments.observations.tobytes())

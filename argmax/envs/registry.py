@@ -1,0 +1,46 @@
+"""Finds what an environment's id stands for."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+
+from argmax.errors import ArgmaxError, did_you_mean
+from argmax.importing import import_module, import_object, require_extra
+
+
+def atari_game(env_id: str) -> str | None:
+    """The name of the ROM, if the id is an Atari game's."""
+    if env_id not in gymnasium.registry and ":" not in env_id:
+        importlib.import_module("ale_py")  # which registers its games
+    spec = gymnasium.registry.get(env_id)
+    return str(spec.kwargs["game"]) if spec and spec.entry_point == "ale_py.env:AtariEnv" else None
+
+
+def find_factory(env_id: str) -> Callable[..., Any]:
+    module_name, _, name = env_id.rpartition(":")
+    if env_id.startswith("gym:"):
+        return functools.partial(require_extra("gym", "gym", env_id).make, env_id.removeprefix("gym:"))
+    if module_name:
+        import_module(module_name, "env.id")
+        if name not in gymnasium.registry:  # else `module:Name-v0`, whose module registers it
+            factory: Callable[..., Any] = import_object(env_id, "env.id")
+            return factory
+    if name.startswith("MinAtar/") and name not in gymnasium.registry:
+        require_extra("minatar.gym", "minatar", env_id).register_envs()
+    if name not in gymnasium.registry:
+        hint = did_you_mean(name, gymnasium.registry, most=3) or " For your own, write my_module:make_env."
+        raise ArgmaxError(f"env.id: no environment is registered as '{env_id}'.{hint}")
+    if ".box2d." in str(gymnasium.registry[name].entry_point):
+        require_extra("Box2D", "box2d", env_id)
+    return functools.partial(gymnasium.make, gymnasium.registry[name])
+
+
+def find_wrapper(name: str) -> Callable[..., Any]:
+    if ":" not in name and name not in gymnasium.wrappers.__all__:
+        hint = did_you_mean(name, gymnasium.wrappers.__all__) or " For your own, write my_module:MyWrapper."
+        raise ArgmaxError(f"env.wrappers: Gymnasium has no wrapper '{name}'.{hint}")
+    wrapper: Callable[..., Any] = import_object(name if ":" in name else f"gymnasium.wrappers:{name}", "env.wrappers")
+    return wrapper
