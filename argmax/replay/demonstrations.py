@@ -1,0 +1,142 @@
+"""Demonstrations: episodes to learn from, and the file that holds them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from argmax.archive import check_format, read_archive, reading, write_archive
+from argmax.envs.actions import ActionEncoding
+from argmax.envs.observations import ObservationEncoding
+from argmax.envs.spaces import build_space, require_same_space
+from argmax.errors import ArgmaxError, did_you_mean
+from argmax.replay.ring import NO_MASK, Step
+
+KIND, FORMAT = "demonstrations", 1
+
+
+@dataclass(repr=False, eq=False)
+class Demonstrations:
+    """Episodes, one after another, with a row for each step. The last row ends an episode, whatever its flags."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    """As the environment gave them: unclipped."""
+    terminated: np.ndarray
+    truncated: np.ndarray | None = None
+    final_observations: np.ndarray | None = None
+    """What each episode's last step led to. Without it, a truncated episode's last step serves only as that."""
+    life_lost: np.ndarray | None = None
+    """Steps that end the Bellman backup, though the episode goes on."""
+    action_masks: np.ndarray | None = None
+    final_action_masks: np.ndarray | None = None
+    meta: dict[str, Any] = field(default_factory=dict)
+    """What a recording knows of itself: its spaces, its environment, and who or what played."""
+
+    def __post_init__(self) -> None:
+        for name, values in self._arrays().items():
+            setattr(self, name, values := np.asarray(values))
+            if not values.ndim or values.dtype.kind not in "biuf" or not _is_finite(values):
+                raise ArgmaxError(f"demonstrations: '{name}' should be an array of finite numbers, a row for each.")
+        if not len(self.actions):
+            raise ArgmaxError("demonstrations: there are no steps.")
+        for name, values in self._arrays().items():
+            if name in ("rewards", "terminated", "truncated", "life_lost") and values.ndim != 1:
+                raise ArgmaxError(
+                    f"demonstrations: '{name}' should have one number a step, not the shape {values.shape}."
+                )
+            if not name.startswith("final") and len(values) != len(self):
+                raise ArgmaxError(f"demonstrations: '{name}' has {len(values)} rows, for {len(self)} actions.")
+        for name, values in self._arrays().items():
+            if name.startswith("final") and len(values) != len(self.ends):
+                raise ArgmaxError(f"demonstrations: '{name}' has {len(values)} rows, for {len(self.ends)} episodes.")
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __repr__(self) -> str:
+        return f"<Demonstrations: {len(self.ends)} episodes, {len(self):,} steps, mean return {self.returns.mean():g}>"
+
+    @property
+    def ends(self) -> np.ndarray:
+        """The row of each episode's last step."""
+        is_last = np.logical_or(self.terminated, False if self.truncated is None else self.truncated)
+        return np.append(np.flatnonzero(is_last[:-1]), len(self) - 1)
+
+    @property
+    def returns(self) -> np.ndarray:
+        return np.add.reduceat(self.rewards.astype(float), np.append(0, self.ends[:-1] + 1))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        write_archive(Path(path), {**self.meta, "kind": KIND, "format": FORMAT}, self._arrays(), compress=True)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        meta, arrays = read_archive(path := Path(path), KIND)
+        if meta:  # a file made with np.savez has none
+            check_format(meta, KIND, FORMAT, path)
+        names = [entry.name for entry in fields(cls)]
+        for name in arrays.keys() - names:
+            raise ArgmaxError(f"{path}: demonstrations have no array '{name}'.{did_you_mean(name, names)}")
+        for name in ("observations", "actions", "rewards", "terminated"):
+            if name not in arrays:
+                raise ArgmaxError(f"{path}: demonstrations need the array '{name}'.")
+        with reading(path, KIND):
+            for key in meta.keys() & {"observation_space", "action_space"}:
+                build_space(meta[key])
+            dict(meta.get("preprocessing", {}))
+        return cls(**arrays, meta=meta)
+
+    def check_fit(
+        self, observations: ObservationEncoding, actions: ActionEncoding, preprocessing: dict[str, Any]
+    ) -> None:
+        theirs = self.meta.get("preprocessing", {})
+        for key in preprocessing.keys() & theirs.keys():
+            if preprocessing[key] != theirs[key]:
+                raise ArgmaxError(
+                    f"the demonstrations were recorded with {key} = {theirs[key]!r}, but this run has "
+                    f"{preprocessing[key]!r}. Change one of them."
+                )
+        for what, ours in (("observation", observations.space), ("action", actions.space)):
+            if f"{what}_space" in self.meta:
+                require_same_space(what, ours, build_space(self.meta[f"{what}_space"]), "the demonstrations")
+
+    def steps(self, observations: ObservationEncoding, actions: ActionEncoding, masked: bool) -> Iterator[Step]:
+        """The steps as a replay takes them, with rewards unclipped."""
+        try:
+            yield from self._steps(observations, actions, masked)
+        except ArgmaxError as error:
+            raise ArgmaxError(f"the demonstrations do not fit the environment: {error}") from None
+
+    def _steps(self, encoding: ObservationEncoding, actions: ActionEncoding, masked: bool) -> Iterator[Step]:
+        indices, starts = actions.encode(self.actions), np.append(0, self.ends[:-1] + 1)
+        anything = np.ones(actions.count, bool) if masked else NO_MASK
+        masks, final_masks = (
+            actions.encode_masks(given) if masked and given is not None else None
+            for given in (self.action_masks, self.final_action_masks)
+        )
+        if masks is not None and len(illegal := np.flatnonzero(~masks[np.arange(len(self)), indices])):
+            raise ArgmaxError(f"the action in row {illegal[0]} is one that its mask forbids.")
+        for episode, (start, end) in enumerate(zip(starts, self.ends, strict=True)):
+            seen = list(encoding.encode_stored(self.observations[start : end + 1]))
+            legal = [anything] * len(seen) if masks is None else list(masks[start : end + 1])
+            if self.final_observations is not None:
+                seen.append(encoding.encode_stored(self.final_observations[episode : episode + 1])[0])
+            elif self.terminated[end]:
+                seen.append(seen[-1])  # its value is never used
+            legal.append(anything if final_masks is None or not final_masks[episode].any() else final_masks[episode])
+            for at, row in enumerate(range(start, start + len(seen) - 1)):
+                terminal = bool(self.terminated[row] or (self.life_lost is not None and self.life_lost[row]))
+                action, reward, last = int(indices[row]), float(self.rewards[row]), at == len(seen) - 2
+                yield Step(seen[at], action, reward, seen[at + 1], terminal, last, legal[at], legal[at + 1])
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "meta" and value is not None}
+
+
+def _is_finite(values: np.ndarray) -> bool:
+    return values.dtype.kind != "f" or bool(np.isfinite(values).all())

@@ -1,0 +1,74 @@
+"""How a replay lies in memory: a table with a row for each step, and frames that the rows point to."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from argmax.errors import ArgmaxError
+
+SMALL_STORE = 2**26  # bytes: frames that fit in this get room for the worst case
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Demonstrations take the first rows and frames. The agent's own steps go round the rest."""
+
+    shape: tuple[int, ...]  # of an observation
+    dtype: np.dtype[Any]
+    stack: int  # frames in an observation
+    mask_size: int  # 0 without action masks
+    capacity: int
+    streams: int
+    frames_per_step: float = 1.02
+    demo_rows: int = 0
+    demo_frames: int = 0
+
+    @functools.cached_property
+    def row(self) -> np.dtype[Any]:
+        """`Row` in replay.cu has the same fields."""
+        fields = [
+            ("frames_before", np.int64),  # how many frames the ring had taken before this step
+            ("observation", np.int32, (self.stack,)),
+            ("next_observation", np.int32, (self.stack,)),
+            ("action", np.int32),
+            ("reward", np.float32),
+            ("continues", np.float32),  # 0 where the Bellman backup ends
+            ("following", np.int32),  # the row of the episode's next step, or -1
+            ("back", np.int32),  # how many rows earlier the step that this one follows was added, or 0
+            ("mask", np.bool_, (self.mask_size,)),
+            ("next_mask", np.bool_, (self.mask_size,)),
+        ]
+        return np.dtype(fields, align=True)
+
+    @functools.cached_property
+    def frame_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize // self.stack
+
+    @functools.cached_property
+    def reach(self) -> int:
+        """How far back a step may point for its frames. One that would go further stores them again."""
+        return 4 * (self.stack + 1) * self.streams
+
+    @functools.cached_property
+    def own_frames(self) -> int:
+        wanted = max(math.ceil(self.capacity * self.frames_per_step), SMALL_STORE // self.frame_bytes)
+        return min(wanted, 2 * self.stack * self.capacity) + self.reach + 2 * self.stack
+
+    @property
+    def rows(self) -> int:
+        return self.demo_rows + self.capacity
+
+    @property
+    def frames(self) -> int:
+        return self.demo_frames + self.own_frames
+
+    @property
+    def bytes(self) -> int:
+        return self.rows * self.row.itemsize + self.frames * self.frame_bytes
+
+    def check_addressable(self) -> None:
+        if max(self.rows, self.frames) >= 2**31:
+            raise ArgmaxError(f"replay.capacity: {self.capacity:,} steps need more than the 2**31 frames that fit.")
