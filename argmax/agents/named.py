@@ -1,0 +1,57 @@
+"""A class for each preset. `presets.py` has their switches."""
+
+from argmax.agents.agent import Agent
+
+
+class DQN(Agent):
+    """Deep Q-learning (Mnih et al., 2015)."""
+
+    preset = "dqn"
+
+
+class DoubleDQN(Agent):
+    """DQN whose target picks its action with the online network (van Hasselt et al., 2016)."""
+
+    preset = "double_dqn"
+
+
+class DQfD(Agent):
+    """Deep Q-learning from demonstrations (Hester et al., 2018). It needs `demos`."""
+
+    preset = "dqfd"
+
+
+class C51(Agent):
+    """Learns the probability of each of a fixed set of returns (Bellemare et al., 2017)."""
+
+    preset = "c51"
+
+
+class QRDQN(Agent):
+    """Learns a fixed set of the return's quantiles (Dabney et al., 2017)."""
+
+    preset = "qr_dqn"
+
+
+class IQN(Agent):
+    """Learns the return's whole quantile function (Dabney et al., 2018)."""
+
+    preset = "iqn"
+
+
+class Rainbow(Agent):
+    """Double, dueling, noisy, prioritized, n-step and categorical together (Hessel et al., 2018)."""
+
+    preset = "rainbow"
+
+
+class Munchausen(Agent):
+    """Adds the scaled log-policy to the reward (Vieillard et al., 2020)."""
+
+    preset = "munchausen"
+
+
+class CQL(Agent):
+    """Conservative Q-learning: pushes down the actions that the data lacks (Kumar et al., 2020)."""
+
+    preset = "cql"

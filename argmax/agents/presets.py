@@ -1,0 +1,77 @@
+"""The presets that `agent.name` picks."""
+
+import copy
+import logging
+from typing import Any, NamedTuple
+
+logger = logging.getLogger(__name__)
+
+
+class Preset(NamedTuple):
+    defining: dict[str, Any]  # switching one of these off makes it another algorithm
+    usual: dict[str, Any]
+
+
+_NO_EPSILON = {"exploration.start": 0.0, "exploration.end": 0.0}
+
+PRESETS = {
+    "dqn": Preset({"agent.double": False}, {}),
+    "double_dqn": Preset({"agent.double": True}, {}),
+    "dqfd": Preset(
+        {"agent.double": True, "agent.margin": {}, "agent.n_step": 10},
+        {
+            "agent.one_step_weight": 1.0,
+            "agent.learning_starts": 0,
+            "optimizer.l2": 1e-5,
+            "replay.prioritized": True,
+            "replay.alpha": 0.4,
+            "replay.beta": 0.6,
+            "exploration.start": 0.01,
+            "exploration.end": 0.01,
+        },
+    ),
+    "c51": Preset({"network.head": "categorical"}, {}),
+    "qr_dqn": Preset({"network.head": "quantile"}, {}),
+    "iqn": Preset({"network.head": "implicit"}, {}),
+    "rainbow": Preset(
+        {
+            "agent.double": True,
+            "agent.n_step": 3,
+            "network.dueling": True,
+            "network.noisy": True,
+            "network.head": "categorical",
+            "replay.prioritized": True,
+        },
+        {"replay.alpha": 0.5, **_NO_EPSILON},
+    ),
+    "munchausen": Preset({"agent.munchausen": {}}, {}),
+    "cql": Preset({"agent.cql_weight": 1.0}, {"agent.double": True}),
+}
+DEFAULT = "double_dqn"
+
+
+def with_preset(data: dict[str, Any]) -> dict[str, Any]:
+    """A copy of a config's data, with the preset's value for each key that it leaves out."""
+    data = copy.deepcopy(data)
+    section = data.get("agent")
+    preset = PRESETS.get(str(section.get("name", DEFAULT) if isinstance(section, dict) else DEFAULT))
+    for dotted, value in ({**preset.usual, **preset.defining} if preset else {}).items():
+        name, key = dotted.split(".")
+        if data.get(name) is None:
+            data[name] = {}
+        if isinstance(data[name], dict):
+            data[name].setdefault(key, value)
+    return data
+
+
+def warn_if_cancelled(config: Any) -> None:
+    """Another size of the same switch, such as 5 steps for 3, cancels nothing."""
+    for dotted, wanted in PRESETS[config.agent.name].defining.items():
+        section, key = dotted.split(".")
+        found = getattr(getattr(config, section), key)
+        if isinstance(wanted, bool | str):
+            is_cancelled = found != wanted
+        else:
+            is_cancelled = found == 1 if key == "n_step" else not found or getattr(found, "weight", 1) == 0
+        if is_cancelled:
+            logger.warning("%s is set to %s, which cancels part of what defines %s.", dotted, found, config.agent.name)

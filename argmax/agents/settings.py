@@ -1,0 +1,140 @@
+"""The `agent` section of a config, and all the sections that describe an agent."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from argmax.agents.exploration import ExplorationSettings
+from argmax.agents.presets import with_preset
+from argmax.engine.devices import DEVICE_PATTERN
+from argmax.engine.optimizers import OptimizerSettings
+from argmax.engine.selection import EngineName
+from argmax.envs.settings import EnvSettings
+from argmax.networks.settings import NetworkSettings
+from argmax.replay.settings import DemoSettings, ReplaySettings
+from argmax.settings import Count, Fraction, NonNegative, Positive, PositiveCount, Real, Settings
+
+
+class MarginSettings(Settings):
+    kind: Literal["hard", "soft", "squared", "sum"] = "hard"
+    """The form of the large-margin loss."""
+    size: NonNegative | list[list[NonNegative]] = 0.8
+    """One number, or a table with a row for each expert action and a column for each other action."""
+    temperature: Positive = 0.1
+    """For `soft`."""
+    weight: NonNegative = 1.0
+    """Of the margin loss beside the TD loss."""
+    weight_end: NonNegative | None = None
+    """If set, the weight moves linearly to this over `decay_steps`."""
+    decay_steps: PositiveCount | None = None
+    """Length of that schedule. In a config it defaults to the run's `steps`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.weight_end is not None and self.decay_steps is None:
+            raise ValueError("weight_end needs decay_steps, the number of steps over which the weight gets there.")
+        return self
+
+
+class MunchausenSettings(Settings):
+    alpha: Fraction = 0.9
+    """The share of the scaled log-policy that is added to the reward."""
+    temperature: Positive = 0.03
+    """Of the softmax policy."""
+    floor: Annotated[Real, Field(le=0)] = -1.0
+    """The scaled log-policy is clipped from below at this."""
+
+
+class AgentSettings(Settings):
+    name: Literal["dqn", "double_dqn", "dqfd", "c51", "qr_dqn", "iqn", "rainbow", "munchausen", "cql"] = "double_dqn"
+    """A preset: defaults for other keys. Any key that is set wins over it."""
+    double: bool = False
+    """The target picks its action with the online network."""
+    gamma: Fraction = 0.99
+    """The discount."""
+    n_step: Annotated[PositiveCount, Field(le=10_000)] = 1
+    """Rewards in a target, before it bootstraps."""
+    one_step_weight: NonNegative = 0.0
+    """Adds the 1-step TD loss beside the n-step one, with this weight."""
+    batch_size: Annotated[PositiveCount, Field(le=65_536)] = 32
+    """Steps in an update."""
+    learning_starts: Count = 1000
+    """No update comes before this step."""
+    train_every: PositiveCount = 4
+    """Training happens at each multiple of this many steps."""
+    updates_per_train: PositiveCount = 1
+    """Updates each time."""
+    target_sync_every: PositiveCount = 500
+    """The target network is synced at each multiple of this many steps."""
+    target_tau: Annotated[Fraction, Field(gt=0)] = 1.0
+    """How far a sync moves the target. Below 1, it is Polyak averaging."""
+    loss: str = "huber"
+    """`huber` (the clipped TD error), `mse`, or your own as `my_module:my_loss`."""
+    error_clip: Positive = 1.0
+    """Where `huber` clips the TD error."""
+    reward_clip: Literal["none", "sign", "clip"] = "none"
+    """What is learned from: the reward, its sign, or the reward within [-1, 1]. Reported returns are never clipped."""
+    margin: MarginSettings | None = None
+    """A large-margin loss on demonstrations."""
+    munchausen: MunchausenSettings | None = None
+    """Munchausen targets."""
+    cql_weight: NonNegative = 0.0
+    """Weight of the conservative penalty, `logsumexp(Q) - Q(action)`."""
+
+    @field_validator("loss")
+    @classmethod
+    def _known_loss(cls, loss: str) -> str:
+        if loss not in ("huber", "mse") and ":" not in loss:
+            raise ValueError("should be huber, mse or my_module:my_loss")
+        return loss
+
+    @field_validator("margin", "munchausen", mode="before")
+    @classmethod
+    def _as_switch(cls, section: Any) -> Any:
+        return ({} if section else None) if isinstance(section, bool) else section
+
+    @field_validator("reward_clip", mode="before")
+    @classmethod
+    def _null_is_none(cls, name: Any) -> Any:
+        return "none" if name is None else name
+
+
+class AgentConfig(Settings):
+    seed: Count = 0
+    """Fixes the weights at the start, the exploration, the batches and the environments."""
+    device: str = "auto"
+    """`cpu`, `gpu`, `gpu:N`, or `auto` for a GPU if there is one."""
+    engine: EngineName = "auto"
+    """`compiled`, plain Chainer (`eager`), or `auto`: compiled unless the network does not allow it."""
+    threads: Annotated[PositiveCount, Field(le=4096)] | None = None
+    """For the CPU's kernels and for Atari's emulators. By default, the cores that the process may use."""
+    tf32: bool = False
+    """Let a GPU's matrix products round their inputs to 10 bits, for speed."""
+    env: EnvSettings | None = None
+    network: NetworkSettings = Field(default_factory=NetworkSettings)
+    agent: AgentSettings = Field(default_factory=AgentSettings)
+    optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
+    exploration: ExplorationSettings = Field(default_factory=ExplorationSettings)
+    replay: ReplaySettings = Field(default_factory=ReplaySettings)
+    demos: DemoSettings | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, data: Any) -> Any:
+        return with_preset(data) if isinstance(data, dict) else data
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if not DEVICE_PATTERN.fullmatch(device):
+            raise ValueError("should be auto, cpu, gpu or gpu:N")
+        return device
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        if self.agent.loss == "mse" and self.network.head != "scalar":
+            reason = {
+                "categorical": "its loss is a cross-entropy, with no TD error to square",
+            }.get(self.network.head, "squared errors would learn expectiles, whose mean is not the Q-value")
+            raise ValueError(f"agent.loss: mse has no meaning with the {self.network.head} head: {reason}.")
+        return self

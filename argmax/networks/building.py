@@ -1,0 +1,92 @@
+"""Builds the network that settings describe, on the CPU, so that one seed gives one network on every device."""
+
+import logging
+
+import numpy as np
+import psutil
+
+from argmax.engine.arrays import Link
+from argmax.engine.chainer_loader import chainer
+from argmax.engine.eager import run_link
+from argmax.engine.links import global_random
+from argmax.errors import ArgmaxError, format_bytes
+from argmax.importing import import_object
+from argmax.networks.q_network import QNetwork
+from argmax.networks.settings import NetworkSettings
+from argmax.networks.torsos import TORSOS
+
+BYTES_FOR_A_PARAMETER = 24  # its value, its target, its gradient, and up to three moments
+
+logger = logging.getLogger(__name__)
+
+
+def resolve(settings: NetworkSettings, shape: tuple[int, ...]) -> NetworkSettings:
+    """Settle what is left to a default, so that a saved policy does not depend on later defaults."""
+    side, torso = min(shape[1:]) if len(shape) == 3 else 0, settings.torso
+    if torso == "auto":
+        torso = next(name for name in ("nature", "minatar", "mlp") if side >= TORSOS[name].smallest_side)
+    if torso in TORSOS and side < (needed := TORSOS[torso].smallest_side):
+        raise ArgmaxError(
+            f"network.torso: {torso} needs images of at least {needed}×{needed}, as (channels, height, width), and "
+            f"the observations have the shape {shape}. Try auto."
+        )
+    if settings.head == "scalar" and settings.atoms is not None:
+        logger.warning("network.atoms has no effect on a scalar head.")
+    usual = TORSOS[torso].hidden if torso in TORSOS else []
+    hidden = usual if settings.hidden is None else settings.hidden
+    if settings.layer_norm and not hidden:
+        logger.warning("network.layer_norm has no effect without layers in network.hidden.")
+    atoms = None if settings.head == "scalar" else settings.outputs_per_action
+    return settings.model_copy(update={"torso": torso, "hidden": hidden, "atoms": atoms})
+
+
+def build_network(
+    settings: NetworkSettings, shape: tuple[int, ...], scale: float, actions: int, seed: int, link: Link = None
+) -> Link:
+    """`settings` are resolved. `link` stands in for the one that they name, and keeps the weights that it has."""
+    with global_random(np.random.PCG64(seed)):
+        if link is None:
+            link = TORSOS[settings.torso].make() if settings.torso in TORSOS else _construct(settings)
+        link.to_device("@numpy")
+        found = _output_shape(link, shape)
+        if settings.whole:
+            if found != (actions,):
+                raise ArgmaxError(
+                    f"network: the link gives the shape {found} for an observation, but there are {actions} actions. "
+                    "To add layers after it, pass it as the torso: network={'torso': link}."
+                )
+            return link
+        _check_size([int(np.prod(found)), *(settings.hidden or ()), actions * settings.outputs_per_action])
+        return QNetwork(link, int(np.prod(found)), actions, scale, settings)
+
+
+def _construct(settings: NetworkSettings) -> Link:
+    factory = import_object(settings.torso, "network.torso")
+    try:
+        link = factory(**settings.kwargs)
+    except Exception as error:
+        raise ArgmaxError(
+            f"network.torso: {settings.torso} could not be made from network.kwargs: {type(error).__name__}: {error}"
+        ) from error
+    if not isinstance(link, chainer.Link):
+        raise ArgmaxError(f"network.torso: {settings.torso} should make a chainer.Link, not {type(link).__name__}.")
+    return link
+
+
+def _output_shape(link: Link, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Running it also makes the parameters whose sizes were left open."""
+    try:
+        output = run_link(link, [np.zeros((1, *shape), np.float32)], train=False)
+    except Exception as error:
+        raise ArgmaxError(
+            f"network: the link fails on a float32 batch of shape {(1, *shape)}: {type(error).__name__}: {error}"
+        ) from error
+    return tuple(output.shape[1:])
+
+
+def _check_size(widths: list[int]) -> None:
+    needed = BYTES_FOR_A_PARAMETER * sum(widths[i] * widths[i + 1] for i in range(len(widths) - 1))
+    if needed > psutil.virtual_memory().total:
+        raise ArgmaxError(
+            f"network.hidden: layers of {widths} need {format_bytes(needed)}, more than this machine has."
+        )

@@ -1,0 +1,109 @@
+"""The built-in Q-network: a torso, hidden layers, and an output for each action."""
+
+import math
+
+import numpy as np
+
+from argmax.engine.arrays import Array, Link, Variable
+from argmax.engine.chainer_loader import F, L, chainer
+from argmax.networks.noisy import NoisyLinear
+from argmax.networks.settings import NetworkSettings
+
+COSINES = 64  # in an implicit head's embedding of a fraction
+OUTPUT_GAIN = 0.1  # Q-values start near zero, so that the first targets are mostly reward
+
+
+def as_float(x: Variable, scale: float) -> Variable:
+    """Bytes become float32 times `scale`. Floats are taken as scaled already."""
+    if x.dtype != np.uint8:
+        return x
+    return F.cast(x, np.float32) * scale if scale != 1 else F.cast(x, np.float32)
+
+
+def midpoints(count: int) -> np.ndarray:
+    """The middles of `count` equal parts of [0, 1]."""
+    return ((np.arange(count) + 0.5) / count).astype(np.float32)
+
+
+class ScaledInput(chainer.Chain):  # type: ignore[name-defined]
+    """Lets a user's link, which takes floats, run on the bytes that a replay holds."""
+
+    def __init__(self, link: Link, scale: float) -> None:
+        super().__init__()
+        self.scale = scale
+        with self.init_scope():
+            self.link = link
+
+    def forward(self, x: Variable) -> Variable:
+        return self.link(as_float(x, self.scale))
+
+
+def _linear(inputs: int, outputs: int, settings: NetworkSettings, gain: float = 1.0) -> Link:
+    if settings.noisy:
+        return NoisyLinear(inputs, outputs, settings.noise_scale)
+    return L.Linear(inputs, outputs, initialW=chainer.initializers.HeNormal(gain))
+
+
+class HiddenLayer(chainer.Chain):  # type: ignore[name-defined]
+    def __init__(self, inputs: int, outputs: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.linear = _linear(inputs, outputs, settings)
+            self.norm = L.LayerNormalization(outputs) if settings.layer_norm else None
+
+    def forward(self, x: Variable) -> Variable:
+        return F.relu(self.linear(x) if self.norm is None else self.norm(self.linear(x)))
+
+
+class FractionEmbedding(chainer.Chain):  # type: ignore[name-defined]
+    """Makes a copy of the features for each fraction, shaped by that fraction (Dabney et al., 2018)."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.linear = L.Linear(COSINES, features)
+        self.add_persistent("frequencies", (math.pi * np.arange(COSINES)).astype(np.float32))
+
+    def forward(self, features: Variable, fractions: Variable) -> Variable:
+        """(batch, features) and (batch, fractions) -> (batch * fractions, features)."""
+        cosines = F.cos(F.reshape(fractions, (-1, 1)) * self.frequencies)
+        embedded = F.reshape(F.relu(self.linear(cosines)), (*fractions.shape, -1))
+        return F.reshape(embedded * F.expand_dims(features, 1), (fractions.size, -1))
+
+
+class QNetwork(chainer.Chain):  # type: ignore[name-defined]
+    """Gives (batch, actions) for a scalar head, and (batch, actions, atoms) for the others."""
+
+    def __init__(self, torso: Link, features: int, actions: int, scale: float, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.actions, self.scale, self.head, self.atoms = actions, scale, settings.head, settings.outputs_per_action
+        sizes = [features, *(settings.hidden or ())]
+        # An MLP's raw observation is too narrow to carry a fraction, so its first layer counts as the torso.
+        self.embed_after = int(settings.torso == "mlp" and len(sizes) > 1)
+        per_action = 1 if self.head == "implicit" else self.atoms
+        with self.init_scope():
+            self.torso = torso
+            self.hidden = chainer.ChainList(*(HiddenLayer(*sizes[i : i + 2], settings) for i in range(len(sizes) - 1)))
+            self.embedding = FractionEmbedding(sizes[self.embed_after]) if self.head == "implicit" else None
+            self.output = _linear(sizes[-1], actions * per_action, settings, OUTPUT_GAIN)
+            self.value = _linear(sizes[-1], per_action, settings, OUTPUT_GAIN) if settings.dueling else None
+
+    def forward(self, x: Variable, fractions: Variable | Array = None) -> Variable:
+        """`fractions`, (batch, atoms), are for an implicit head. By default they are evenly spaced."""
+        batch, layers = len(x), list(self.hidden)
+        h = F.reshape(self.torso(as_float(x, self.scale)), (batch, -1))
+        for layer in layers[: self.embed_after]:
+            h = layer(h)
+        if self.embedding is not None:
+            if fractions is None:
+                fractions = self.xp.asarray(np.tile(midpoints(self.atoms), (batch, 1)))
+            h = self.embedding(h, fractions)
+        for layer in layers[self.embed_after :]:
+            h = layer(h)
+
+        out = F.reshape(self.output(h), (len(h), self.actions, -1))
+        if self.value is not None:  # Wang et al. (2016)
+            out = out - F.mean(out, axis=1, keepdims=True) + F.expand_dims(self.value(h), 1)
+        if self.head == "implicit":
+            return F.transpose(F.reshape(out, (batch, -1, self.actions)), (0, 2, 1))
+        return F.reshape(out, (batch, self.actions)) if self.head == "scalar" else out

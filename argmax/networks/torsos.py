@@ -1,0 +1,81 @@
+"""Torsos: links that turn observations into features."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from argmax.engine.arrays import Link, Variable
+from argmax.engine.chainer_loader import F, L, chainer
+
+HE = chainer.initializers.HeNormal()
+
+
+class Identity(chainer.Link):  # type: ignore[name-defined]
+    """An MLP's torso: all of its layers are hidden ones."""
+
+    def forward(self, x: Variable) -> Variable:
+        return x
+
+
+class NatureTorso(chainer.Chain):  # type: ignore[name-defined]
+    """The three convolutions of Mnih et al. (2015)."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.conv1 = L.Convolution2D(None, 32, ksize=8, stride=4, initialW=HE)
+            self.conv2 = L.Convolution2D(32, 64, ksize=4, stride=2, initialW=HE)
+            self.conv3 = L.Convolution2D(64, 64, ksize=3, initialW=HE)
+
+    def forward(self, x: Variable) -> Variable:
+        return F.relu(self.conv3(F.relu(self.conv2(F.relu(self.conv1(x))))))
+
+
+class MinAtarTorso(chainer.Chain):  # type: ignore[name-defined]
+    """The one convolution of Young and Tian (2019)."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.conv = L.Convolution2D(None, 16, ksize=3, initialW=HE)
+
+    def forward(self, x: Variable) -> Variable:
+        return F.relu(self.conv(x))
+
+
+class ImpalaStage(chainer.ChainList):  # type: ignore[name-defined]
+    """A convolution, a pooling, and two residual blocks."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(*(L.Convolution2D(None, channels, ksize=3, pad=1) for _ in range(5)))
+
+    def forward(self, x: Variable) -> Variable:
+        x = F.max_pooling_2d(self[0](x), ksize=3, stride=2, pad=1, cover_all=False)
+        for first, second in ((self[1], self[2]), (self[3], self[4])):
+            x = x + second(F.relu(first(F.relu(x))))
+        return x
+
+
+class ImpalaTorso(chainer.ChainList):  # type: ignore[name-defined]
+    """The 15 convolutions of Espeholt et al. (2018)."""
+
+    def __init__(self) -> None:
+        super().__init__(ImpalaStage(16), ImpalaStage(32), ImpalaStage(32))
+
+    def forward(self, x: Variable) -> Variable:
+        for stage in self:
+            x = stage(x)
+        return F.relu(x)
+
+
+class Torso(NamedTuple):
+    make: Callable[[], Link]
+    hidden: list[int]  # the layers that usually follow it
+    smallest_side: int  # of an image; 0 if it needs none
+
+
+TORSOS = {
+    "mlp": Torso(Identity, [128, 128], 0),
+    "nature": Torso(NatureTorso, [512], 36),
+    "impala": Torso(ImpalaTorso, [256], 1),
+    "minatar": Torso(MinAtarTorso, [128], 3),
+}
