@@ -1,0 +1,71 @@
+"""The commands. They parse and print; anything slow to import is imported by the command that needs it."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import argmax
+from argmax.cli import configs, doctor, evaluate, record, train
+from argmax.errors import ArgmaxError, TrainingError, did_you_mean
+
+COMMANDS = {"train": train, "evaluate": evaluate, "record": record, "configs": configs, "doctor": doctor}
+MISTAKE, FAILURE, INTERRUPTED = 2, 1, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        unknown = message.removeprefix("unrecognized arguments: ").split()[0].partition("=")[0]
+        hint = did_you_mean(unknown, self._option_string_actions) if unknown.startswith("-") else ""
+        raise ArgmaxError(f"{message}.{hint} See {self.prog} --help.")
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in COMMANDS:
+        _run(name, f"argmax {name}", rest)
+    elif name == "--version":
+        print(argmax.__version__)
+    elif name in ("-h", "--help"):
+        print(f"usage: argmax COMMAND [--help] ...\n\n{argmax.__doc__}\n")
+        print("\n".join(f"  {name:<10}{command.__doc__}" for name, command in COMMANDS.items()))
+    else:
+        _fail(f"there is no command '{name}'.{did_you_mean(name, COMMANDS)} See argmax --help.", MISTAKE)
+
+
+def train_agent() -> None:
+    _run("train", "train-agent", sys.argv[1:])
+
+
+def evaluate_agent() -> None:
+    _run("evaluate", "evaluate-agent", sys.argv[1:])
+
+
+def _run(name: str, program: str, arguments: Sequence[str]) -> None:
+    command, logger, handler = COMMANDS[name], logging.getLogger("argmax"), logging.StreamHandler()
+    parser = _Parser(program, description=command.__doc__, allow_abbrev=False)
+    command.add_arguments(parser)
+    handler.setFormatter(_Formatter())
+    said: set[str] = set()  # a config is validated more than once on its way
+    handler.addFilter(lambda record: record.getMessage() not in said and not said.add(record.getMessage()))  # type: ignore[func-returns-value]
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        command.run(parser.parse_intermixed_args(arguments))
+    except ArgmaxError as error:
+        _fail(str(error), FAILURE if isinstance(error, TrainingError) else MISTAKE)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    finally:
+        logger.removeHandler(handler)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,18 @@
+"""List the shipped configs, or print one."""
+
+import argparse
+
+from argmax.config.shipped import find_config, shipped_configs, summary_line
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", help="the config to print")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    shipped = shipped_configs()
+    if arguments.name:
+        print((shipped.get(arguments.name) or find_config(arguments.name)).read_text(encoding="utf-8"), end="")
+        return
+    for name, path in shipped.items():
+        print(f"{name:<{max(map(len, shipped)) + 2}}{summary_line(path)}")

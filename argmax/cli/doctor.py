@@ -1,0 +1,19 @@
+"""Show versions, the CPU and the GPU, and time a real update on each."""
+
+import argparse
+import sys
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--small", action="store_true", help="time a small network, not the Nature DQN's")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from argmax.training.diagnosis import diagnose
+
+    is_well = True
+    for finding in diagnose(arguments.small):
+        print(f"{finding.subject:<12}{finding.text}", flush=True)
+        is_well &= not finding.is_failure
+    if not is_well:
+        sys.exit(1)

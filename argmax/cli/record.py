@@ -1,0 +1,35 @@
+"""Record demonstrations, from a saved policy or from the keyboard."""
+
+import argparse
+import contextlib
+import sys
+from pathlib import Path
+
+from argmax.cli.evaluate import add_play_arguments
+from argmax.errors import ArgmaxError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="POLICY", help="a policy or a run; with --human, also a config or an id")
+    parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="the file to write, such as demos.npz")
+    parser.add_argument("--human", action="store_true", help="play it yourself, in a window")
+    parser.add_argument("--fps", metavar="N", type=float, help="with --human, steps a second; 0 waits for each key")
+    add_play_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.out.exists():
+        raise ArgmaxError(f"{arguments.out} exists already. Remove it, or choose another --out.")
+    from argmax import load, record
+    from argmax.training.keyboard import env_settings_in, record_keyboard
+
+    common = {"seed": arguments.seed, "max_steps": arguments.max_steps}
+    with contextlib.redirect_stdout(sys.stderr):
+        if arguments.human:
+            settings = env_settings_in(arguments.source, arguments.trust)
+            demonstrations = record_keyboard(settings, arguments.episodes, arguments.out, arguments.fps, **common)
+        else:
+            agent = load(arguments.source, arguments.device, trust=arguments.trust)
+            demonstrations = record(agent, arguments.episodes, arguments.out, epsilon=arguments.epsilon, **common)
+    returns = demonstrations.returns
+    print(f"{arguments.out}: {len(returns)} episodes, {len(demonstrations):,} steps, mean return {returns.mean():.2f}")

@@ -1,0 +1,54 @@
+"""Train an agent, or go on with a run."""
+
+import argparse
+import contextlib
+import sys
+from pathlib import Path
+
+from argmax.errors import ArgmaxError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="set any key, such as optimizer.lr=1e-4")
+    parser.add_argument("--config", metavar="FILE", help="a YAML file, or one that `argmax configs` lists")
+    parser.add_argument("--resume", metavar="DIR", type=Path, help="go on with the run in this folder")
+    parser.add_argument(
+        "--out", metavar="DIR", help="the run folder; the same run in it goes on (default: under runs/)"
+    )
+    parser.add_argument("--seed", metavar="N", type=int, help="the same as seed=N")
+    parser.add_argument("--device", metavar="D", help="auto, cpu, gpu or gpu:N")
+    parser.add_argument("--dry-run", action="store_true", help="print the resolved config and the memory needed")
+    parser.add_argument("--trust", action="store_true", help="with --resume, import the code that the run names")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if (arguments.config is None) == (arguments.resume is None):
+        raise ArgmaxError("give either --config FILE to start a run, or --resume DIR to go on with one.")
+    if arguments.resume and arguments.out:
+        raise ArgmaxError("--resume goes on in the run's own folder, so it takes no --out.")
+    flags = {"seed": arguments.seed, "device": arguments.device}
+    overrides = [*arguments.overrides, *(f"{key}={value}" for key, value in flags.items() if value is not None)]
+    from argmax.training import describing, starting
+
+    with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
+        if arguments.dry_run:
+            source = arguments.config or arguments.resume / "config.yaml"
+            result, account = describing.describe(source, overrides, trust=arguments.trust or not arguments.resume)
+            print(account)
+        else:
+            if arguments.resume:
+                finished = starting.resume(arguments.resume, overrides, trust=arguments.trust)
+            else:
+                finished = starting.train(arguments.config, overrides, arguments.out)
+            result = _report(finished.path, finished.summary)
+    print(result, end="")
+
+
+def _report(path: Path, summary: dict[str, float]) -> str:
+    text = f"{path}: {summary['steps']:,} steps and {summary['updates']:,} updates in {summary['seconds']:,.0f} s\n"
+    if summary["eval_mean_return"] is not None and summary["best_mean_return"] is not None:
+        text += (
+            f"mean return {summary['eval_mean_return']:.2f} at the end (last.npz), "
+            f"{summary['best_mean_return']:.2f} at step {summary['best_step']:,} (best.npz)\n"
+        )
+    return text

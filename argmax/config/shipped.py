@@ -1,0 +1,33 @@
+"""The configs that come with Argmax."""
+
+from pathlib import Path
+
+from argmax.errors import ArgmaxError, did_you_mean
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+def shipped_configs() -> dict[str, Path]:
+    """By file name. A wheel has them inside the package, and a checkout beside it."""
+    folder = _PACKAGE / "_configs" if (_PACKAGE / "_configs").is_dir() else _PACKAGE.parent / "configs"
+    return {path.name: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def find_config(name: str, folder: Path = Path(), unless: Path | None = None) -> Path:
+    """A file relative to `folder` or else, for a bare name, a shipped config. `unless` is a file to pass over."""
+    path, shipped = folder / Path(name).expanduser(), shipped_configs()
+    if path.exists() and not path.is_dir() and not (unless and name in shipped and path.samefile(unless)):
+        return path
+    for candidate in (name, f"{name}.yaml"):
+        if candidate in shipped:
+            return shipped[candidate]
+    if path.is_dir():
+        raise ArgmaxError(f"{path} is a folder, not a config. To go on with a run, use --resume.")
+    nearby = [*shipped, *(str(other) for other in path.parent.glob("*.y*ml"))]
+    hint = did_you_mean(name, nearby) or " `argmax configs` lists the shipped ones."
+    raise ArgmaxError(f"there is no config '{name}', as a file or among the shipped ones.{hint}")
+
+
+def summary_line(path: Path) -> str:
+    """A shipped config's first line says what it is for."""
+    return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("#").strip()

@@ -1,0 +1,179 @@
+"""Reads YAML as people write it, into plain data, remembering each key's line.
+
+PyYAML parses. Values are built here, because its own reading takes `1e-4` for text and `010` for 8, keeps the last of
+two equal keys in silence, and expands aliases without limit.
+"""
+
+import codecs
+import contextlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from argmax.errors import ArgmaxError
+
+LARGEST_FILE = 1_000_000  # bytes
+MOST_VALUES = 100_000  # once aliases are expanded
+DEEPEST = 32
+
+_TAG = "tag:yaml.org,2002:"
+_PLAIN = _TAG + "plain"
+_WORDS = {
+    **dict.fromkeys(("", "~", "null"), None),
+    **dict.fromkeys(("true", "yes", "on"), True),
+    **dict.fromkeys(("false", "no", "off"), False),
+    **{".inf": float("inf"), "+.inf": float("inf"), "-.inf": float("-inf"), ".nan": float("nan")},
+}
+_DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_INTEGER = re.compile(rf"[-+]?{_DIGITS}")
+_REAL = re.compile(rf"[-+]?(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?")
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+@dataclass
+class Document:
+    data: Any
+    places: dict[str, str]  # by dotted key: the file and line
+
+
+class _Parser(yaml.SafeLoader):
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        return _PLAIN if kind is yaml.ScalarNode and implicit[0] else super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call,unused-ignore]
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> Any:
+        return self.represent_scalar(_TAG + "str", text, style=None if _plain_value(text) is text else "'")
+
+    def represent_list(self, items: list[Any]) -> Any:
+        return self.represent_sequence(_TAG + "seq", items, flow_style=True)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(list, _Dumper.represent_list)
+
+
+def to_yaml(data: Any) -> str:
+    """Text that `parse` reads back as the same data."""
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def read_file(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise ArgmaxError(f"cannot read {path}: {error.strerror}.") from None
+    if len(raw) > LARGEST_FILE:
+        raise ArgmaxError(f"{path} is larger than {LARGEST_FILE:,} bytes, which is the limit for a config.")
+    return parse(_decode(raw), str(path))
+
+
+def parse(text: str, source: str) -> Document:
+    if text.lstrip().startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            json.loads(text)
+            text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
+    try:
+        nodes = [node for node in yaml.compose_all(text, _Parser) if node.value != ""]
+        if len(nodes) > 1:
+            raise _problem(source, nodes[1], "a second document starts here, and a config is one")
+        builder = _Builder(source)
+        return Document(builder.value(nodes[0], "", 0) if nodes else None, builder.places)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        began = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+        cause = "a tab is used to indent: use spaces" if "'\\t'" in str(error.problem) else f"{error.problem}{began}"
+        raise ArgmaxError(f"{source}, line {mark.line + 1 if mark else 1}: this is not valid YAML: {cause}.") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ArgmaxError(f"{source}, line {line}: this is not YAML: it has a control character.") from None
+    except RecursionError:
+        raise ArgmaxError(f"{source}: values are nested more than {DEEPEST} deep.") from None
+
+
+def _decode(raw: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if raw.startswith(mark):
+            return raw.decode(encoding, "replace")
+    if b"\0" in raw[:2]:  # UTF-16 with no mark: a config starts with an ASCII character
+        return raw.decode("utf-16-le" if raw[0] else "utf-16-be", "replace")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", "replace")  # what older Windows editors write
+
+
+def _plain_value(text: str) -> Any:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text) and len(text) < 100:
+        return int(text)
+    if re.fullmatch(r"0x[0-9a-fA-F]{1,32}", text):
+        return int(text, 16)
+    return float(text) if _REAL.fullmatch(text) else text
+
+
+def _problem(source: str, node: Any, cause: str) -> ArgmaxError:
+    return ArgmaxError(f"{source}, line {node.start_mark.line + 1}: {cause}.")
+
+
+class _Builder:
+    def __init__(self, source: str) -> None:
+        self.places: dict[str, str] = {}
+        self._source, self._count = source, 0
+
+    def value(self, node: Any, key: str, depth: int) -> Any:
+        self._count += 1
+        if self._count > MOST_VALUES:
+            raise _problem(self._source, node, f"with its aliases expanded, the file has over {MOST_VALUES:,} values")
+        if depth > DEEPEST:
+            raise _problem(self._source, node, f"values are nested more than {DEEPEST} deep, or contain themselves")
+        kind = node.tag.removeprefix(_TAG)
+        if isinstance(node, yaml.MappingNode) and kind == "map":
+            return self._mapping(node, key, depth)
+        if isinstance(node, yaml.SequenceNode) and kind in ("seq", "python/tuple"):
+            return [self.value(item, f"{key}[]", depth + 1) for item in node.value]
+        if not isinstance(node, yaml.ScalarNode) or kind not in ("plain", "str", "int", "float", "bool", "null"):
+            raise _problem(self._source, node, f"the tag {node.tag.replace(_TAG, '!!')} is not plain data")
+        value = node.value if kind == "str" else _plain_value(node.value.strip())
+        if kind == "float" and type(value) is int:
+            return float(value)
+        if kind not in ("plain", "str") and kind != ("null" if value is None else type(value).__name__):
+            raise _problem(self._source, node, f"'{node.value}' is not a !!{kind}")
+        return value
+
+    def _mapping(self, node: Any, section: str, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        lines: dict[str, int] = {}
+        for key_node, value_node in node.value:
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise _problem(self._source, key_node, "a key should be a name")
+            name = key_node.value
+            if name == "<<":
+                for other in value_node.value if isinstance(value_node, yaml.SequenceNode) else [value_node]:
+                    if not isinstance(other, yaml.MappingNode):
+                        raise _problem(self._source, key_node, "<< should merge a section of keys")
+                    merged = {**self.value(other, section, depth + 1), **merged}
+                continue
+            if name in own:
+                raise _problem(
+                    self._source, key_node, f"the key '{name}' is given twice; the first is on line {lines[name]}"
+                )
+            key, lines[name] = f"{section}.{name}".lstrip("."), key_node.start_mark.line + 1
+            own[name] = self.value(value_node, key, depth + 1)
+            self.places[key] = f"{self._source}, line {lines[name]}"
+        return {**merged, **own}

@@ -1,0 +1,39 @@
+"""What a run would be, without starting it."""
+
+import contextlib
+import logging
+
+from argmax.agents.blueprint import Given
+from argmax.agents.core import Core
+from argmax.config.loading import Overrides, Source, load_config
+from argmax.config.schema import RunConfig
+from argmax.errors import NoRoomError, format_bytes
+from argmax.networks.building import BYTES_FOR_A_PARAMETER
+from argmax.replay.making import replay_bytes
+from argmax.training.folder import config_text
+from argmax.training.starting import plan
+
+logger = logging.getLogger(__name__)
+
+
+def describe(source: Source, overrides: Overrides, trust: bool = True) -> tuple[str, str]:
+    """The resolved config as YAML, and an account of the network and the memory needed."""
+    given = Given(trusted=trust)
+    with contextlib.ExitStack() as stack:
+        blueprint, envs = plan(load_config(source, overrides, given), given, stack)
+    core, config = Core(blueprint), blueprint.config
+    assert isinstance(config, RunConfig)
+    try:
+        core.check_can_learn()
+    except NoRoomError as error:  # the run may be meant for another machine
+        logger.warning("%s", error)
+    link, encoding, layout = core.model.link, blueprint.observations, blueprint.layout(streams=envs.count)
+    replay, parameters = replay_bytes(layout, config.replay), link.count_params()
+    lines = [
+        f"Network: {config.network.torso}, {encoding.dtype} {encoding.shape} -> {blueprint.actions.count} actions, "
+        f"{parameters:,} parameters",
+        *(f"  {name.lstrip('/'):<28}{parameter.shape}" for name, parameter in link.namedparams(include_uninit=False)),
+        f"Memory: {format_bytes(replay)} for a replay of {layout.rows:,} steps ({replay / layout.rows:,.0f} bytes each), "
+        f"{format_bytes(parameters * BYTES_FOR_A_PARAMETER)} for the networks and the optimizer",
+    ]
+    return config_text(config), "\n".join(lines)

@@ -1,0 +1,47 @@
+"""Loading a saved policy as an agent."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from argmax.agents.agent import Agent
+from argmax.agents.blueprint import Blueprint, Given
+from argmax.agents.core import Core
+from argmax.agents.policy_file import read_policy
+from argmax.config.schema import RunConfig
+from argmax.engine.arrays import Link
+from argmax.engine.chainer_loader import chainer
+from argmax.engine.links import set_weights
+from argmax.errors import ArgmaxError
+from argmax.validation import validate
+
+
+def load(
+    path: str | PathLike[str], device: str = "auto", *, network: Link = None, env: Any = None, trust: bool = False
+) -> Agent:
+    """An agent with a saved policy's weights and settings. Its replay and its counters start empty.
+
+    Args:
+        path: A policy file, or a run folder for its `last.npz`.
+        device: Any; it need not be the one that the policy was trained on.
+        network: A link of the class that the policy was trained with, if that was your own. It gets the weights.
+        env: A function that makes the environment, in the place of the one that the policy names.
+        trust: Import the code that the file names. Without it, nothing from the file is run.
+    """
+    path = Path(path).expanduser()
+    if path.is_dir():
+        if not (path / "last.npz").exists():
+            raise ArgmaxError(f"{path} has no last.npz: it is not a run folder, or its run has saved no policy yet.")
+        path /= "last.npz"
+    if network is not None and not isinstance(network, chainer.Link):
+        raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), not {network!r}.")
+    policy = read_policy(path)
+    here = {"device": device, "threads": None}
+    config = validate(RunConfig, policy.config | here, lambda key: "" if key in here else f"{path}: ")
+    factory = env if env is None or not hasattr(env, "step") or isinstance(env, type) else lambda **kwargs: env
+    given = Given(link=network, env=factory, trusted=trust)
+    core = Core(Blueprint(policy.observation_space, policy.action_space, config, given))
+    with core.device:
+        set_weights(core.model.link, policy.weights)
+        core.model.engine.sync_target()
+    return Agent._around(core)

@@ -1,0 +1,104 @@
+"""A run's logs: the same scalars as JSON lines and for TensorBoard."""
+
+import json
+import math
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from argmax.engine.arrays import State
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    """All but a last line that a crash cut short."""
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+class JsonLines:
+    """One line for each value of `key`: writing the same value again adds to its line."""
+
+    def __init__(self, path: Path, key: str, state: State | None = None) -> None:
+        """Lines written after `state` was taken are dropped: those steps are about to be taken again."""
+        self.path, self.key = path, key
+        self._start: int = state["start"] if state else 0  # of the last line
+        self._last: dict[str, Any] = state["last"] if state else {}
+        if self._last or path.exists():
+            kept = path.read_bytes()[: self._start] if path.exists() else b""
+            self._start = kept.rfind(b"\n") + 1  # less than it was only if the file has been cut since
+            self._write_last()
+
+    def write(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """Gives the entries that are new."""
+        if self._last and self._last[self.key] != row[self.key]:
+            self._start, self._last = self._start + len(self._line()), {}
+        new = {name: value for name, value in row.items() if name not in self._last}
+        self._last |= new
+        self._write_last()
+        return new
+
+    def get_state(self) -> State:
+        """Puts the file on the disk first."""
+        if self._last:
+            with self.path.open("ab") as file:
+                os.fsync(file.fileno())
+        return {"start": self._start, "last": dict(self._last)}
+
+    def _line(self) -> bytes:
+        row = {name: value if math.isfinite(value) else None for name, value in self._last.items()}
+        return json.dumps(row).encode() + b"\n" if row else b""
+
+    def _write_last(self) -> None:
+        with self.path.open("ab") as file:
+            file.truncate(self._start)
+            file.write(self._line())
+
+
+class MetricsLog:
+    """Training's scalars go by step. Those of pretraining, where the step stays 0, go by update in a file of their own."""
+
+    def __init__(self, folder: Path, config_text: str, state: State | None = None) -> None:
+        from tensorboardX import summary
+        from tensorboardX.event_file_writer import EventsWriter
+
+        self._files = {
+            name: JsonLines(folder / f"{name}.jsonl", key, state and state[name])
+            for name, key in (("pretraining", "updates"), ("metrics", "step"))
+        }
+        # Events cannot be taken back, so a resumed run writes them anew from the lines that it keeps.
+        (board := folder / "tensorboard").mkdir(exist_ok=True)
+        for old in board.glob("events.out.tfevents.*"):
+            old.unlink()
+        self._events = EventsWriter(str(board / "events"))
+        self._add_event(0, summary.text("config", f"```yaml\n{config_text}```"))
+        for name, lines in self._files.items():
+            for row in read_rows(lines.path):
+                self._add_scalars(name, row[lines.key], row)
+        self._events.flush()
+
+    def write(self, row: Mapping[str, float], name: str = "metrics") -> None:
+        lines = self._files[name]
+        self._add_scalars(name, int(row[lines.key]), lines.write(row))
+        self._events.flush()
+
+    def get_state(self) -> State:
+        return {name: lines.get_state() for name, lines in self._files.items()}
+
+    def close(self) -> None:
+        self._events.close()
+
+    def _add_scalars(self, name: str, at: int, row: Mapping[str, float | None]) -> None:
+        from tensorboardX.proto.summary_pb2 import Summary
+
+        prefix = "" if name == "metrics" else f"{name}/"
+        scalars = {key: value for key, value in row.items() if key != self._files[name].key and value is not None}
+        self._add_event(
+            at, Summary(value=[Summary.Value(tag=prefix + key, simple_value=v) for key, v in scalars.items()])
+        )
+
+    def _add_event(self, step: int, summary: Any) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        self._events.write_event(Event(wall_time=time.time(), step=step, summary=summary))

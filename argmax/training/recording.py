@@ -1,0 +1,135 @@
+"""Recording demonstrations, from an agent or from any function."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from argmax.agents.agent import Agent
+from argmax.config.schema import LONGEST_EPISODE
+from argmax.envs.base import Environments
+from argmax.envs.legacy import modern_env
+from argmax.envs.making import make_env, resolve, settings_of
+from argmax.envs.serial import SerialEnvironments
+from argmax.envs.settings import EnvSettings
+from argmax.envs.spaces import describe_space
+from argmax.errors import ArgmaxError
+from argmax.replay.demonstrations import Demonstrations
+from argmax.training.evaluation import PlaySettings, play_settings
+from argmax.training.loading import load
+from argmax.training.playing import AgentPlayer, Move, environments_for, play
+from argmax.validation import validate
+
+
+class StopRecordingError(Exception):
+    """A player raises this to end the recording and keep what has been played."""
+
+
+def record(
+    player: Agent | str | PathLike[str] | Callable[[Any], Any],
+    episodes: int = 10,
+    out: str | PathLike[str] | None = None,
+    *,
+    env: Any = None,
+    seed: int = 0,
+    epsilon: float | None = None,
+    max_steps: int | None = None,
+    trust: bool = False,
+) -> Demonstrations:
+    """Play episodes and keep every step.
+
+    Args:
+        player: An agent, a policy file, a run folder, or a function from an observation to an action.
+        episodes: How many.
+        out: A file to save them to.
+        env: An environment, an id, or a config's `env` section. An agent's own is the default.
+        seed: Fixes the episodes.
+        epsilon: An agent's chance of a random action. By default, its run's `eval.epsilon`.
+        max_steps: Episodes are cut off here.
+        trust: Import the code that a file names.
+    """
+    if out is not None and not Path(out).parent.is_dir():
+        raise ArgmaxError(f"cannot write {out}: its folder does not exist.")
+    given = {"episodes": episodes, "seed": seed, "epsilon": epsilon, "max_steps": max_steps}
+    if isinstance(env, str | dict):
+        env = resolve(validate(EnvSettings, env))
+    player = load(player, trust=trust) if isinstance(player, str | PathLike) else player
+    with contextlib.ExitStack() as stack:
+        source = env if isinstance(env, EnvSettings) else settings_of(env)
+        if isinstance(env, EnvSettings):
+            env = stack.enter_context(make_env(env))
+        if isinstance(player, Agent):
+            settings, source = play_settings(player, **given), player.config.env if env is None else source
+            envs = stack.enter_context(environments_for(player._core, env, min(settings.num_envs, settings.episodes)))
+            actor: Any = AgentPlayer(player._core, settings.epsilon, settings.seed)
+        else:
+            if env is None or epsilon:
+                raise ArgmaxError("recording a function needs env=, and takes no epsilon.")
+            settings = validate(
+                PlaySettings, given | {"epsilon": 0, "max_steps": max_steps or LONGEST_EPISODE, "num_envs": 1}
+            )
+            actor = _FunctionPlayer(modern_env(env), player)
+            envs = SerialEnvironments(
+                [actor], source.history if source else None, source.action_mask if source else True
+            )
+        demonstrations = _collect(play(envs, actor, settings.episodes, settings.seed, settings.max_steps), envs)
+    made_by = "agent" if isinstance(player, Agent) else getattr(player, "made_by", "function")
+    demonstrations.meta |= {"made_by": made_by} | (
+        {"env": source.id, "preprocessing": source.preprocessing()} if source else {}
+    )
+    if out is not None:
+        try:
+            demonstrations.save(out)
+        except OSError as error:
+            raise ArgmaxError(f"cannot write {out}: {error.strerror}.") from error
+    return demonstrations
+
+
+class _FunctionPlayer(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """Wraps the environment, to hand the function each observation as it was before encoding."""
+
+    def __init__(self, env: Any, function: Callable[[Any], Any]) -> None:
+        super().__init__(env)
+        self._function, self._latest = function, None
+
+    def observation(self, observation: Any) -> Any:
+        self._latest = observation
+        return observation
+
+    def __call__(self, envs: Environments, playing: dict[int, int]) -> np.ndarray:
+        return envs.action_encoding.encode([self._function(self._latest)])
+
+
+def _collect(moves: Iterable[Move], envs: Environments) -> Demonstrations:
+    by_episode: dict[int, list[dict[str, Any]]] = {}
+    with contextlib.suppress(StopRecordingError):
+        for episode, step, row, _, _ in moves:
+            rows = by_episode.setdefault(episode, [])
+            if rows:  # only an episode's last is needed
+                rows[-1]["next_observations"] = None
+            arrays = {name: value for name, value in vars(step).items() if isinstance(value, np.ndarray)}
+            rows.append({name: array[row].copy() for name, array in arrays.items()})
+    if not by_episode:
+        raise ArgmaxError("no step was played, so there is nothing to save.")
+    episodes = [by_episode[number] for number in sorted(by_episode)]
+    lasts, steps = [rows[-1] for rows in episodes], [row for rows in episodes for row in rows]
+    for last in lasts:
+        last["truncated"] = not last["terminated"]
+
+    def column(name: str, rows: list[dict[str, Any]] = steps) -> Any:
+        return np.array([row[name] for row in rows]) if all(name in row for row in rows) else None
+
+    encoding, actions = envs.observation_encoding, envs.action_encoding
+    return Demonstrations(
+        observations=encoding.decode_for_storing(column("observations")),
+        actions=np.array([actions.decode(index) for index in column("actions")]),
+        **{name: column(name) for name in ("rewards", "terminated", "truncated", "life_lost")},
+        final_observations=encoding.decode_for_storing(column("next_observations", lasts)),
+        action_masks=column("masks"),
+        final_action_masks=column("next_masks", lasts),
+        meta={"observation_space": describe_space(encoding.space), "action_space": describe_space(actions.space)},
+    )
