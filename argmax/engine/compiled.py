@@ -130,7 +130,7 @@ class CompiledEngine(Engine):
             return None
 
     def _compile(self, link: Link, inputs: Sequence[Array], train: bool) -> _Pass:
-        """Raw array code in a link leaves no node, and would be frozen into the plan. So look twice, at other values."""
+        """Raw array code in a link leaves no node, and would be frozen into the plan. So trace at two points."""
         scramble = functools.partial(_scramble, link, inputs, self.device, np.random.default_rng(0))
         scramble()
         with global_random(np.random.PCG64(0)):

@@ -58,10 +58,11 @@ def assign(owner: Any, attribute: str, value: Any) -> None:
 @contextlib.contextmanager
 def global_random(generator: np.random.BitGenerator) -> Iterator[None]:
     """Chainer's initializers and dropout draw from NumPy's global generator: lend it ours, then put the user's back."""
+    legacy: Any = np.random
     with _global_random_lock:
-        users = np.random.get_bit_generator()
-        np.random.set_bit_generator(generator)
+        users = legacy.get_bit_generator()
+        legacy.set_bit_generator(generator)
         try:
             yield
         finally:
-            np.random.set_bit_generator(users)
+            legacy.set_bit_generator(users)

@@ -23,7 +23,7 @@ def derive_seed(seed: int, purpose: str, *numbers: int) -> int:
 class RandomStream(ABC):
     @abstractmethod
     def draw(self) -> Array:
-        """The stream's next numbers, as float64 in [0, 1). They are valid until the next draw."""
+        """The stream's next numbers, as float64 in [0, 1). A GPU gives the same array each time, with new values."""
 
     @abstractmethod
     def seek(self, draws: int) -> None:
@@ -33,7 +33,7 @@ class RandomStream(ABC):
 class HostRandomStream(RandomStream):
     def __init__(self, seed: int, size: int) -> None:
         self._seed, self._size = seed, size
-        self.seek(0)
+        self._draws, self._block, self._used = 0, np.empty((0, size)), 0
 
     def draw(self) -> Array:
         if self._used == len(self._block):
@@ -45,7 +45,7 @@ class HostRandomStream(RandomStream):
         return self._block[self._used - 1]
 
     def seek(self, draws: int) -> None:
-        self._draws, self._block, self._used = draws, np.empty((0, self._size)), 0
+        self._draws, self._used = draws, len(self._block)
 
 
 def _uniform(bits: Array) -> Array:

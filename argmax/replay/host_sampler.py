@@ -51,7 +51,7 @@ class HostSampler(Sampler):
     def _choose_rows(self, uniform: np.ndarray) -> np.ndarray:
         own, demos = self.storage.own, self.storage.layout.demo_rows
         if not demos:
-            return ((uniform * len(own)).astype(np.intp) + own.oldest) % len(own.rows)
+            return np.asarray(own.row_of(own.oldest + (uniform * len(own)).astype(np.intp)))
         places = np.empty(len(uniform), np.intp)
         for group, low, high in self._groups(demos, len(self.storage)):
             places[group] = low + (uniform[group] * (high - low)).astype(np.intp)

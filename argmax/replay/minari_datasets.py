@@ -30,7 +30,7 @@ def load_minari(dataset_id: str) -> Demonstrations:
         "terminated": np.concatenate([episode.terminations for episode in episodes]),
         "truncated": np.concatenate([np.append(e.truncations[:-1], not e.terminations[-1]) for e in episodes]),
     }
-    masks = [
+    masks: list[Any] = [
         encoding.masks(e.observations) if encoding.has_mask else (e.infos or {}).get("action_mask") for e in episodes
     ]
     if all(mask is not None and len(mask) == len(observations) for mask, observations in zip(masks, seen, strict=True)):

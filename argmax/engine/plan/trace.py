@@ -51,7 +51,7 @@ class Trace:
         ]
 
 
-class _Recorder(chainer.FunctionHook):  # type: ignore[name-defined]
+class _Recorder(chainer.FunctionHook):
     name = "argmax.trace"
 
     def __init__(self) -> None:

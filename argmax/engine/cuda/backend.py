@@ -1,0 +1,113 @@
+"""Loads a plan's operations for the GPU, as fused kernels and cuBLAS products."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import cupy
+
+from argmax.engine.arrays import Array
+from argmax.engine.cuda.blas import Blas
+from argmax.engine.cuda.kernels import Kernel, blocks_for, compile_kernels
+from argmax.engine.cuda.map_kernel import map_kernel
+from argmax.engine.plan.formulas import Term, relu
+from argmax.engine.plan.operations import (
+    Callback,
+    Convolution,
+    ConvolutionInputGradient,
+    ConvolutionWeightGradient,
+    Map,
+    MatMul,
+    Operation,
+    in_turn,
+)
+from argmax.engine.plan.rules.layers import FILTER_ORDER
+from argmax.engine.plan.views import CHANNELS_LAST, View
+
+CONVOLUTION = Path(__file__).with_name("convolution.cu")
+TILE = 32  # as in that file
+
+Step = Kernel | Callable[[], None]
+
+
+def load(operations: Sequence[Operation], blas: Blas) -> Callable[[], None]:
+    steps = [step for operation in operations for step in _steps(operation, blas)]
+    launches = iter(compile_kernels([step for step in steps if isinstance(step, Kernel)]))
+    return in_turn([next(launches) if isinstance(step, Kernel) else step for step in steps])
+
+
+def _steps(op: Operation, blas: Blas) -> Iterator[Step]:
+    def product(a: View, b: View, out: View) -> Step:
+        return functools.partial(blas.gemm, _array(a), _array(b), _array(out))
+
+    match op:
+        case Map():
+            yield map_kernel(op, _array)
+        case MatMul():
+            yield product(op.a, op.b, op.out)
+            if op.bias or op.relu:
+                biased = op.out + op.bias if op.bias else op.out
+                yield _assign(op.out, relu(biased) if op.relu else biased)
+        case Convolution():
+            yield _convolve(op)
+        case ConvolutionWeightGradient():
+            windows = op.windows.transpose(0, 2, 3, 4, 5, 1)
+            copied, filters = View.new(windows.shape), _filter_matrix(op.out)
+            yield _assign(copied, windows)
+            yield product(copied.reshape(-1, filters.shape[0]).transpose(), _position_matrix(op.gradient), filters)
+        case ConvolutionInputGradient():
+            gradient, filters = _position_matrix(op.gradient), _filter_matrix(op.weights)
+            windows = View.new((gradient.shape[0], filters.shape[0]))
+            yield product(gradient, filters.transpose(), windows)
+            yield _add_up_windows(op, windows)
+        case Callback():
+            yield functools.partial(op.function, [*map(_array, op.inputs)], [*map(_array, op.outputs)])
+
+
+def _assign(target: View, term: Term) -> Kernel:
+    return map_kernel(Map.of((target, term)), _array)
+
+
+def _filter_matrix(filters: View) -> View:
+    return filters.transpose(*FILTER_ORDER).reshape(-1, filters.shape[0])
+
+
+def _position_matrix(result: View) -> View:
+    return result.transpose(*CHANNELS_LAST).reshape(-1, result.shape[1])
+
+
+def _sizes(result: View, filters: View) -> dict[str, int]:
+    names = ("OUTPUTS", "INPUTS", "HEIGHT", "WIDTH", "ROWS", "COLUMNS")
+    return dict(zip(names, (*filters.shape, *result.shape[2:]), strict=True))
+
+
+def _convolve(op: Convolution) -> Kernel:
+    positions, outputs = _position_matrix(op.out).shape
+    axes = ("SAMPLE", "INPUT", "ROW", "COLUMN", "Y", "X")
+    strides = {f"{axis}_STRIDE": stride for axis, stride in zip(axes, op.windows.strides, strict=True)}
+    constants = {
+        **_sizes(op.out, op.weights),
+        **strides,
+        "POSITIONS": positions,
+        "BIAS": bool(op.bias),
+        "RELU": op.relu,
+    }
+    arrays = [_array(view) for view in (op.windows, op.weights, op.bias or op.weights, op.out)]
+    return Kernel(CONVOLUTION, "convolve", constants, arrays, math.ceil(positions / TILE) * math.ceil(outputs / TILE))
+
+
+def _add_up_windows(op: ConvolutionInputGradient, windows: View) -> Kernel:
+    names = ("IMAGE_HEIGHT", "IMAGE_WIDTH", "Y_STEP", "X_STEP", "Y_DILATION", "X_DILATION", "ELEMENTS")
+    geometry = dict(zip(names, (*op.out.shape[2:], *op.stride, *op.dilation, op.out.size), strict=True))
+    constants = {**_sizes(op.gradient, op.weights), **geometry}
+    return Kernel(CONVOLUTION, "add_up_windows", constants, [_array(windows), _array(op.out)], blocks_for(op.out.size))
+
+
+def _array(view: View) -> Array:
+    buffer = view.buffer
+    if buffer.array is None:
+        buffer.array = cupy.full(buffer.size, buffer.fill, buffer.dtype)
+    size = buffer.dtype.itemsize
+    strides = tuple(stride * size for stride in view.strides)
+    return cupy.ndarray(view.shape, buffer.dtype, buffer.array.data + view.offset * size, strides)

@@ -1,0 +1,68 @@
+"""Matrix products, on a cuBLAS handle of our own: CuPy refuses to call its own while a graph is being recorded."""
+
+import ctypes
+import functools
+import weakref
+from typing import Any
+
+import cupy
+
+from argmax.engine.arrays import Array
+from argmax.errors import ArgmaxError
+
+NO_TRANSPOSE, TRANSPOSE = 0, 1  # cublasOperation_t
+DEFAULT_MATH, TF32_MATH = 0, 3  # cublasMath_t
+WORKSPACE = 32 * 2**20  # bytes: what NVIDIA recommends for Hopper, and more than it does for older cards
+
+_POINTER, _INT = ctypes.c_void_p, ctypes.c_int
+SIGNATURES: dict[str, list[Any]] = {
+    "cublasCreate_v2": [_POINTER],
+    "cublasDestroy_v2": [_POINTER],
+    "cublasSetMathMode": [_POINTER, _INT],
+    "cublasSetStream_v2": [_POINTER, _POINTER],
+    "cublasSetWorkspace_v2": [_POINTER, _POINTER, ctypes.c_size_t],
+    "cublasSgemm_v2": [_POINTER, *[_INT] * 5, _POINTER, _POINTER, _INT, _POINTER, _INT, _POINTER, _POINTER, _INT],
+}
+_ONE, _ZERO = ctypes.c_float(1), ctypes.c_float(0)
+
+
+@functools.cache
+def library() -> Any:
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    cublas = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+    for name, arguments in SIGNATURES.items():
+        getattr(cublas, name).argtypes = arguments
+    return cublas
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if status := getattr(library(), name)(*arguments):
+        raise ArgmaxError(f"{name} failed with cuBLAS status {status}. `argmax doctor` checks the installation.")
+
+
+class Blas:
+    """For the card that is current when it is made."""
+
+    def __init__(self, tf32: bool) -> None:
+        self._handle, self._stream = ctypes.c_void_p(), None
+        self._workspace = cupy.empty(WORKSPACE, cupy.uint8)  # without it, cuBLAS would allocate inside each graph
+        _call("cublasCreate_v2", ctypes.addressof(self._handle))
+        weakref.finalize(self, library().cublasDestroy_v2, self._handle.value).atexit = False
+        _call("cublasSetMathMode", self._handle.value, TF32_MATH if tf32 else DEFAULT_MATH)
+
+    def gemm(self, a: Array, b: Array, out: Array) -> None:
+        """`out = a @ b` in float32, on the current stream. Each is dense: `out` by rows, the others either way."""
+        handle, stream = self._handle.value, cupy.cuda.get_current_stream().ptr
+        if stream != self._stream:  # in this order, because setting the stream forgets the workspace
+            _call("cublasSetStream_v2", handle, stream)
+            _call("cublasSetWorkspace_v2", handle, self._workspace.data.ptr, WORKSPACE)
+            self._stream = stream
+        # cuBLAS reads by columns, so to it a matrix that is dense by rows is its own transpose: outᵀ = bᵀ aᵀ.
+        (m, k), n = a.shape, b.shape[1]
+        b_form, b_step = (NO_TRANSPOSE, n) if b.flags.c_contiguous else (TRANSPOSE, k)
+        a_form, a_step = (NO_TRANSPOSE, k) if a.flags.c_contiguous else (TRANSPOSE, m)
+        _call(
+            *("cublasSgemm_v2", handle, b_form, a_form, n, m, k, ctypes.addressof(_ONE)),
+            *(b.data.ptr, b_step, a.data.ptr, a_step, ctypes.addressof(_ZERO), out.data.ptr, n),
+        )

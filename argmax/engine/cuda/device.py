@@ -1,0 +1,148 @@
+"""The GPU as a `Device`."""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import cupy
+import numpy as np
+
+from argmax.engine.arrays import Array
+from argmax.engine.cuda import backend
+from argmax.engine.cuda.blas import Blas
+from argmax.engine.cuda.kernels import Kernel, compile_kernels
+from argmax.engine.devices import Device, Mirror
+from argmax.engine.plan.operations import Operation
+from argmax.engine.plan.trace import NotCompilableError
+from argmax.engine.random_streams import RandomStream
+from argmax.errors import NoRoomError, format_bytes
+
+T = TypeVar("T")
+
+
+class Gpu(Device):
+    """Work goes to the current stream, so it is in order with a user's own. Only recording uses another."""
+
+    xp = cupy
+    has_graphs = True
+
+    def __init__(self, index: int, tf32: bool = False) -> None:
+        self.name, self.chainer_name = f"gpu:{index}" if index else "gpu", f"@cupy:{index}"
+        self._card = cupy.cuda.Device(index)
+        with self:
+            self._blas, self._recording_stream = Blas(tf32), cupy.cuda.Stream(non_blocking=True)
+
+    def __enter__(self) -> "Gpu":
+        self._card.__enter__()
+        return self
+
+    def __exit__(self, kind: Any = None, error: Any = None, trace: Any = None) -> None:
+        self._card.__exit__(kind, error, trace)
+        if isinstance(error, cupy.cuda.memory.OutOfMemoryError):
+            free, total = self._card.mem_info
+            raise NoRoomError(
+                f"{self.name} ran out of memory, with {format_bytes(free)} of {format_bytes(total)} free: {error} Set "
+                "replay.device to cpu, or lower replay.capacity or agent.batch_size."
+            ) from error
+
+    def describe(self) -> str:
+        name = cupy.cuda.runtime.getDeviceProperties(self._card.id)["name"].decode()
+        return f"{name}, sm_{self._card.compute_capability}, {format_bytes(self._card.mem_info[1])}"
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
+        return cupy.zeros(shape, dtype)
+
+    def load(self, operations: Sequence[Operation]) -> Callable[[], None]:
+        return backend.load(operations, self._blas)
+
+    def free_memory(self) -> int:
+        with self:
+            return int(self._card.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+
+    def mirror(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Mirror:
+        return PinnedMirror(self.zeros(shape, dtype))
+
+    def random_stream(self, seed: int, size: int) -> RandomStream:
+        return GpuRandomStream(seed, size)
+
+    def capture(self, work: Callable[[], T]) -> Callable[[], T]:
+        work()  # compiling a kernel, and allocating what lasts, cannot be recorded
+        return Graph(work, self._recording_stream)
+
+    def synchronize(self) -> None:
+        self._card.synchronize()
+
+
+class Graph(Generic[T]):
+    """Recorded work. Its temporaries come from a pool of its own, or CuPy would hand them on to later arrays."""
+
+    def __init__(self, work: Callable[[], T], stream: Any) -> None:
+        self._work, self._pool = work, cupy.cuda.MemoryPool()  # both own memory that the graph uses
+        with stream, cupy.cuda.using_allocator(self._pool.malloc):
+            stream.begin_capture()
+            try:
+                self._result = work()
+                self._graph = stream.end_capture()
+            except BaseException as error:
+                with contextlib.suppress(RuntimeError):  # the failure may have ended it already
+                    stream.end_capture()
+                if isinstance(error, MemoryError) or not isinstance(error, Exception):
+                    raise
+                cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+                raise NotCompilableError(f"it does something that a CUDA graph cannot record ({cause})") from error
+
+    def __call__(self) -> T:
+        self._graph.launch()
+        return self._result
+
+
+class PinnedBuffer:
+    """Host memory that the GPU reads by itself, later. So it may not be written until the last copy is done."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+        size = math.prod(shape)
+        memory = cupy.cuda.alloc_pinned_memory(size * np.dtype(dtype).itemsize)
+        self._array = np.frombuffer(memory, dtype, size).reshape(shape)
+        self._array[...] = 0
+        self._copied, self._is_busy = cupy.cuda.Event(disable_timing=True), False
+
+    def writable(self) -> np.ndarray:
+        if self._is_busy and not self._copied.done:
+            self._copied.synchronize()
+        self._is_busy = False
+        return self._array
+
+    def send(self, target: Array) -> None:
+        """Fill a dense array with the buffer's first bytes."""
+        target.data.copy_from_host_async(self._array.ctypes.data, target.nbytes)
+        self._copied.record()
+        self._is_busy = True
+
+
+class PinnedMirror(Mirror):
+    def __init__(self, array: Array) -> None:
+        self.array, self._buffer = array, PinnedBuffer(array.shape, array.dtype)
+
+    def host(self) -> np.ndarray:
+        return self._buffer.writable()
+
+    def upload(self, length: int | None = None) -> None:
+        self._buffer.send(self.array[:length])
+
+
+class GpuRandomStream(RandomStream):
+    def __init__(self, seed: int, size: int) -> None:
+        self._draws, self._numbers = cupy.zeros(1, np.uint64), cupy.zeros(size, np.float64)
+        arguments = [self._draws, self._numbers, np.uint64(seed)]
+        (self._draw,) = compile_kernels(
+            [Kernel(Path(__file__).with_name("random.cu"), "draw_uniform", {"SIZE": size}, arguments)]
+        )
+
+    def draw(self) -> Array:
+        self._draw()
+        return self._numbers
+
+    def seek(self, draws: int) -> None:
+        self._draws.fill(draws)

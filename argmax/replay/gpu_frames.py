@@ -1,0 +1,40 @@
+"""Frames in the GPU's memory. Each crosses the bus once."""
+
+import cupy
+import numpy as np
+
+from argmax.engine.cuda.device import PinnedBuffer
+from argmax.engine.devices import Device
+
+STAGING_BYTES = 2**22
+
+
+class GpuFrames:
+    """New frames wait in pinned memory, and go over together."""
+
+    def __init__(self, count: int, size: int, device: Device) -> None:
+        self.array, self._device = cupy.zeros((count, size), np.uint8), device
+        self._room = max(STAGING_BYTES // size, 1)
+        self._staging = PinnedBuffer((self._room, size), np.uint8)
+        self._first = self._waiting = 0
+
+    def put(self, slot: int, frame: bytes) -> None:
+        if self._waiting == self._room or slot != self._first + self._waiting:
+            self.flush()
+            self._first = slot
+        self._staging.writable()[self._waiting] = np.frombuffer(frame, np.uint8)
+        self._waiting += 1
+
+    def flush(self) -> None:
+        if self._waiting:
+            with self._device:
+                self._staging.send(self.array[self._first : self._first + self._waiting])
+            self._first, self._waiting = self._first + self._waiting, 0
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        self.flush()
+        return np.asarray(self.array[start:stop].get())
+
+    def write(self, start: int, frames: np.ndarray) -> None:
+        self.flush()
+        self.array[start : start + len(frames)].set(frames)
