@@ -19,7 +19,7 @@ agent:
   reward_clip: sign
 optimizer: {name: adam, lr: 2.5e-4, eps: 1.5e-4, max_grad_norm: 10}
 exploration: {start: 1.0, end: 0.01, decay_steps: 50_000}
-replay: {capacity: 100_000}
+replay: {capacity: 100_000, prioritized: true, alpha: 0.5}
 eval: {every: 50_000, episodes: 8, epsilon: 0.001}
 checkpoint: {every: 50_000}
 log: {every: 2_000}

@@ -51,7 +51,7 @@ class Given:
                 data[section][key] = os.fspath(value)
             elif kind(value):
                 setattr(self, attribute, value)
-                named = value if hasattr(value, "__qualname__") else type(value)
+                named: Any = value if hasattr(value, "__qualname__") else type(value)
                 data[section][key] = f"{named.__module__}:{named.__qualname__}"
         return data
 

@@ -12,7 +12,7 @@ from argmax.errors import ArgmaxError, did_you_mean
 __all__ = ["large_margin_loss"]
 
 
-class _WithKnownGradient(chainer.FunctionNode):  # type: ignore[name-defined]
+class _WithKnownGradient(chainer.FunctionNode):
     def __init__(self, loss: Array, gradient: Array) -> None:
         self._loss, self._gradient = loss, gradient
 

@@ -59,7 +59,7 @@ class Objective:
         self._settings, self._head, self._xp = settings, head, xp
         self._weighted, self._has_demos, self._own_loss = weighted, has_demos, own_loss
         size = settings.margin.size if settings.margin else 0.0
-        self._margin_size = xp.asarray(np.array(size, np.float32)) if isinstance(size, list) else size
+        self._margin_size: Array = xp.asarray(np.array(size, np.float32)) if isinstance(size, list) else size
 
     def __call__(self, outputs: Outputs, batch: Batch, margin_weight: Array | float = 0.0) -> Assessment:
         size, result = len(batch.actions), Assessment()

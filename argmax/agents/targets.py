@@ -35,7 +35,8 @@ def munchausen_bonus(q: Array, actions: Array, alpha: float, temperature: float,
 def categorical_projection(returns: Array, probabilities: Array, support: Array, spacing: float) -> Array:
     """Shares each return's probability between its two nearest atoms (Bellemare et al., 2017).
 
-    `returns` and `probabilities` are (batch, n); the result is (batch, atoms). A return beyond the support goes to its end.
+    `returns` and `probabilities` are (batch, n); the result is (batch, atoms).
+    A return beyond the support goes to its end.
     """
     xp = array_module(returns)
     places = xp.minimum(xp.maximum((returns - support[:1]) / spacing, 0), len(support) - 1)

@@ -45,7 +45,7 @@ _SCHEDULE_LENGTHS = {
 def load_config(
     source: Source, overrides: Overrides = None, given: Given | None = None, earlier: RunConfig | None = None
 ) -> RunConfig:
-    """`given` collects the objects in the config. `earlier`, of the run being continued, keeps its schedules' lengths."""
+    """`given` collects the objects in the config. Schedules keep the lengths that they had in `earlier`."""
     layers = _Layers()
     if isinstance(source, Mapping):
         layers.add(source, {}, None, [])
@@ -141,7 +141,7 @@ def _merge(into: dict[str, Any], data: Mapping[str, Any], section: str) -> None:
 
 
 def _default_schedule_lengths(data: dict[str, Any], earlier: RunConfig | None) -> None:
-    """A schedule lasts the run's first `steps`. That is written into the config, so extending the run cannot bend it."""
+    """A schedule lasts the run's first `steps`. That goes into the config, so extending the run cannot bend it."""
     before = flatten(earlier.model_dump()) if earlier else {}
     steps = data.get("steps", RunConfig.model_fields["steps"].default)
     for dotted, needed_by in _SCHEDULE_LENGTHS.items():

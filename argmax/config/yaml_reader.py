@@ -54,7 +54,7 @@ class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> Any:
         return self.represent_scalar(_TAG + "str", text, style=None if _plain_value(text) is text else "'")
 
-    def represent_list(self, items: list[Any]) -> Any:
+    def represent_inline(self, items: list[Any]) -> Any:
         return self.represent_sequence(_TAG + "seq", items, flow_style=True)
 
     def ignore_aliases(self, data: Any) -> bool:
@@ -62,7 +62,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
-_Dumper.add_representer(list, _Dumper.represent_list)
+_Dumper.add_representer(list, _Dumper.represent_inline)
 
 
 def to_yaml(data: Any) -> str:

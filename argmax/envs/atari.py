@@ -70,13 +70,13 @@ class AtariEnvironments(Environments):
 class AtariGame(gymnasium.Env[np.ndarray, int]):
     """One game as an ordinary environment, with exactly the observations that training sees."""
 
-    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 15}
 
     def __init__(self, game: str, history: int, settings: AtariSettings, render_mode: str | None = None) -> None:
         self._games = AtariEnvironments(game, 1, history, settings)
         self.observation_space = self._games.observation_encoding.space
         self.action_space = self._games.action_encoding.space
-        self.render_mode = render_mode
+        self.render_mode, self._game, self._has_all_actions = render_mode, game, settings.full_action_space
         self._is_fresh = False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
@@ -94,6 +94,12 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
         lives = 0 if self._is_fresh else int(self._games.info["lives"][0])
         info = {"lives": lives, "life_lost": bool(step.life_lost[0])}
         return self._observation, float(step.rewards[0]), terminated, truncated, info
+
+    def get_action_meanings(self) -> list[str]:
+        from ale_py.env import AtariEnv
+
+        with AtariEnv(self._game, full_action_space=self._has_all_actions) as env:
+            return list(env.get_action_meanings())
 
     def render(self) -> Any:
         """The newest frame, as the agent sees it."""

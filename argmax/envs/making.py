@@ -33,7 +33,7 @@ def resolve(settings: EnvSettings) -> EnvSettings:
         return settings.model_copy(update={"history": settings.history or 1, "atari": None})
     if settings.kwargs:
         raise ArgmaxError(
-            f"env.kwargs: an Atari game takes none. Its settings are in env.atari: {', '.join(AtariSettings.model_fields)}."
+            f"env.kwargs: an Atari game takes none. Use env.atari: {', '.join(AtariSettings.model_fields)}."
         )
     filled = {"history": settings.history or ATARI_HISTORY, "atari": settings.atari or AtariSettings()}
     return settings.model_copy(update=filled)

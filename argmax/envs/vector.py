@@ -11,7 +11,7 @@ from argmax.envs.observations import unbatch
 
 
 class VectorEnvironments(Environments):
-    reseed_every = None  # many ignore `reset_mask`, and reset all of their environments
+    reseed_every: int | None = None  # many ignore `reset_mask`, and reset all of their environments
 
     def __init__(self, vector: Any, history: int | None = None, masked: bool = True) -> None:
         super().__init__(vector.num_envs, vector.single_observation_space, vector.single_action_space, history, masked)

@@ -52,7 +52,7 @@ class WorkerEnvironments(VectorEnvironments):
 
 
 def _make_in_worker(make: Callable[[], Any]) -> Any:
-    """Ctrl-C and a scheduler's SIGTERM reach the whole process group. Workers outlive them, so that the run can save."""
+    """Ctrl-C and a scheduler's SIGTERM reach the whole process group. Workers outlive them, for the run to save."""
     if multiprocessing.current_process().name.startswith("Worker<AsyncVectorEnv>"):
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)

@@ -9,7 +9,7 @@ from argmax.engine.chainer_loader import F, chainer
 from argmax.engine.devices import Device
 
 
-class NoisyLinear(chainer.Link):  # type: ignore[name-defined]
+class NoisyLinear(chainer.Link):
     """A linear layer whose weights are `W + W_sigma * outer(noise out, noise in)`.
 
     It holds its noise, which is zero until an agent draws some: while it explores, and for each update.

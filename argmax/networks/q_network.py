@@ -1,5 +1,6 @@
 """The built-in Q-network: a torso, hidden layers, and an output for each action."""
 
+import itertools
 import math
 
 import numpy as np
@@ -25,7 +26,7 @@ def midpoints(count: int) -> np.ndarray:
     return ((np.arange(count) + 0.5) / count).astype(np.float32)
 
 
-class ScaledInput(chainer.Chain):  # type: ignore[name-defined]
+class ScaledInput(chainer.Chain):
     """Lets a user's link, which takes floats, run on the bytes that a replay holds."""
 
     def __init__(self, link: Link, scale: float) -> None:
@@ -44,7 +45,7 @@ def _linear(inputs: int, outputs: int, settings: NetworkSettings, gain: float = 
     return L.Linear(inputs, outputs, initialW=chainer.initializers.HeNormal(gain))
 
 
-class HiddenLayer(chainer.Chain):  # type: ignore[name-defined]
+class HiddenLayer(chainer.Chain):
     def __init__(self, inputs: int, outputs: int, settings: NetworkSettings) -> None:
         super().__init__()
         with self.init_scope():
@@ -55,7 +56,7 @@ class HiddenLayer(chainer.Chain):  # type: ignore[name-defined]
         return F.relu(self.linear(x) if self.norm is None else self.norm(self.linear(x)))
 
 
-class FractionEmbedding(chainer.Chain):  # type: ignore[name-defined]
+class FractionEmbedding(chainer.Chain):
     """Makes a copy of the features for each fraction, shaped by that fraction (Dabney et al., 2018)."""
 
     def __init__(self, features: int) -> None:
@@ -71,7 +72,7 @@ class FractionEmbedding(chainer.Chain):  # type: ignore[name-defined]
         return F.reshape(embedded * F.expand_dims(features, 1), (fractions.size, -1))
 
 
-class QNetwork(chainer.Chain):  # type: ignore[name-defined]
+class QNetwork(chainer.Chain):
     """Gives (batch, actions) for a scalar head, and (batch, actions, atoms) for the others."""
 
     def __init__(self, torso: Link, features: int, actions: int, scale: float, settings: NetworkSettings) -> None:
@@ -83,7 +84,7 @@ class QNetwork(chainer.Chain):  # type: ignore[name-defined]
         per_action = 1 if self.head == "implicit" else self.atoms
         with self.init_scope():
             self.torso = torso
-            self.hidden = chainer.ChainList(*(HiddenLayer(*sizes[i : i + 2], settings) for i in range(len(sizes) - 1)))
+            self.hidden = chainer.ChainList(*(HiddenLayer(a, b, settings) for a, b in itertools.pairwise(sizes)))
             self.embedding = FractionEmbedding(sizes[self.embed_after]) if self.head == "implicit" else None
             self.output = _linear(sizes[-1], actions * per_action, settings, OUTPUT_GAIN)
             self.value = _linear(sizes[-1], per_action, settings, OUTPUT_GAIN) if settings.dueling else None

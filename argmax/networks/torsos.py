@@ -9,14 +9,14 @@ from argmax.engine.chainer_loader import F, L, chainer
 HE = chainer.initializers.HeNormal()
 
 
-class Identity(chainer.Link):  # type: ignore[name-defined]
+class Identity(chainer.Link):
     """An MLP's torso: all of its layers are hidden ones."""
 
     def forward(self, x: Variable) -> Variable:
         return x
 
 
-class NatureTorso(chainer.Chain):  # type: ignore[name-defined]
+class NatureTorso(chainer.Chain):
     """The three convolutions of Mnih et al. (2015)."""
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ class NatureTorso(chainer.Chain):  # type: ignore[name-defined]
         return F.relu(self.conv3(F.relu(self.conv2(F.relu(self.conv1(x))))))
 
 
-class MinAtarTorso(chainer.Chain):  # type: ignore[name-defined]
+class MinAtarTorso(chainer.Chain):
     """The one convolution of Young and Tian (2019)."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class MinAtarTorso(chainer.Chain):  # type: ignore[name-defined]
         return F.relu(self.conv(x))
 
 
-class ImpalaStage(chainer.ChainList):  # type: ignore[name-defined]
+class ImpalaStage(chainer.ChainList):
     """A convolution, a pooling, and two residual blocks."""
 
     def __init__(self, channels: int) -> None:
@@ -55,7 +55,7 @@ class ImpalaStage(chainer.ChainList):  # type: ignore[name-defined]
         return x
 
 
-class ImpalaTorso(chainer.ChainList):  # type: ignore[name-defined]
+class ImpalaTorso(chainer.ChainList):
     """The 15 convolutions of Espeholt et al. (2018)."""
 
     def __init__(self) -> None:

@@ -51,8 +51,8 @@ class Checkpoints:
                 problems.append(str(error))
         if problems and self._manifest is None:
             raise ArgmaxError(
-                f"{' '.join(dict.fromkeys(problems))} No sound checkpoint is left, and nothing was changed. Restore the "
-                "file, or start a new run in another folder."
+                f"{' '.join(dict.fromkeys(problems))} No sound checkpoint is left, and nothing was changed. "
+                "Restore the file, or start a new run in another folder."
             )
         if problems:
             logger.warning("%s Going on from the checkpoint before, at step %d.", problems[0], self.step)

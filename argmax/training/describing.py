@@ -33,7 +33,8 @@ def describe(source: Source, overrides: Overrides, trust: bool = True) -> tuple[
         f"Network: {config.network.torso}, {encoding.dtype} {encoding.shape} -> {blueprint.actions.count} actions, "
         f"{parameters:,} parameters",
         *(f"  {name.lstrip('/'):<28}{parameter.shape}" for name, parameter in link.namedparams(include_uninit=False)),
-        f"Memory: {format_bytes(replay)} for a replay of {layout.rows:,} steps ({replay / layout.rows:,.0f} bytes each), "
+        f"Memory: {format_bytes(replay)} for a replay of {layout.rows:,} steps "
+        f"({replay / layout.rows:,.0f} bytes each), "
         f"{format_bytes(parameters * BYTES_FOR_A_PARAMETER)} for the networks and the optimizer",
     ]
     return config_text(config), "\n".join(lines)

@@ -36,7 +36,7 @@ class Evaluation:
     def __str__(self) -> str:
         return (
             f"mean return {self.mean_return:.2f} ± {self.std_return:.2f} over {len(self.returns)} episodes "
-            f"(lowest {min(self.returns):g}, highest {max(self.returns):g}, mean length {statistics.fmean(self.lengths):.0f})"
+            f"(lowest {min(self.returns):g}, highest {max(self.returns):g})"
         )
 
     def __repr__(self) -> str:

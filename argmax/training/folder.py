@@ -51,7 +51,7 @@ class RunFolder:
         if not self.state.is_dir():
             if found := [name for name in _RESULTS if (self.path / name).exists()]:
                 raise ArgmaxError(
-                    f"{self.path} already has {found[0]}, but no state/ to go on from. Choose another folder with --out."
+                    f"{self.path} already has {found[0]}, but no state/ to go on from. Choose another --out."
                 )
             return None
         if not self.config_file.exists():

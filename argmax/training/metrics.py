@@ -57,7 +57,7 @@ class JsonLines:
 
 
 class MetricsLog:
-    """Training's scalars go by step. Those of pretraining, where the step stays 0, go by update in a file of their own."""
+    """Training's scalars go by step. Pretraining's, where the step stays 0, go by update in a file of their own."""
 
     def __init__(self, folder: Path, config_text: str, state: State | None = None) -> None:
         from tensorboardX import summary

@@ -1,6 +1,7 @@
 """Recording demonstrations, from an agent or from any function."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
@@ -23,6 +24,8 @@ from argmax.training.evaluation import PlaySettings, play_settings
 from argmax.training.loading import load
 from argmax.training.playing import AgentPlayer, Move, environments_for, play
 from argmax.validation import validate
+
+Destination = str | PathLike[str] | None
 
 
 class StopRecordingError(Exception):
@@ -52,35 +55,54 @@ def record(
         max_steps: Episodes are cut off here.
         trust: Import the code that a file names.
     """
-    if out is not None and not Path(out).parent.is_dir():
-        raise ArgmaxError(f"cannot write {out}: its folder does not exist.")
+    check_destination(out)
     given = {"episodes": episodes, "seed": seed, "epsilon": epsilon, "max_steps": max_steps}
-    if isinstance(env, str | dict):
-        env = resolve(validate(EnvSettings, env))
     player = load(player, trust=trust) if isinstance(player, str | PathLike) else player
     with contextlib.ExitStack() as stack:
-        source = env if isinstance(env, EnvSettings) else settings_of(env)
-        if isinstance(env, EnvSettings):
-            env = stack.enter_context(make_env(env))
-        if isinstance(player, Agent):
-            settings, source = play_settings(player, **given), player.config.env if env is None else source
-            envs = stack.enter_context(environments_for(player._core, env, min(settings.num_envs, settings.episodes)))
-            actor: Any = AgentPlayer(player._core, settings.epsilon, settings.seed)
-        else:
+        source = resolve(validate(EnvSettings, env)) if isinstance(env, str | dict) else settings_of(env)
+        if source and isinstance(env, str | dict):
+            env = stack.enter_context(make_env(source))
+        if not isinstance(player, Agent):
             if env is None or epsilon:
                 raise ArgmaxError("recording a function needs env=, and takes no epsilon.")
-            settings = validate(
-                PlaySettings, given | {"epsilon": 0, "max_steps": max_steps or LONGEST_EPISODE, "num_envs": 1}
-            )
-            actor = _FunctionPlayer(modern_env(env), player)
-            envs = SerialEnvironments(
-                [actor], source.history if source else None, source.action_mask if source else True
-            )
-        demonstrations = _collect(play(envs, actor, settings.episodes, settings.seed, settings.max_steps), envs)
-    made_by = "agent" if isinstance(player, Agent) else getattr(player, "made_by", "function")
-    demonstrations.meta |= {"made_by": made_by} | (
-        {"env": source.id, "preprocessing": source.preprocessing()} if source else {}
-    )
+            return record_function(player, env, source, out, "function", episodes, seed, max_steps)
+        settings = play_settings(player, **given)
+        envs = stack.enter_context(environments_for(player._core, env, min(settings.num_envs, settings.episodes)))
+        actor = AgentPlayer(player._core, settings.epsilon, settings.seed)
+        return _record(envs, actor, settings, player.config.env if env is None else source, out, "agent")
+
+
+def check_destination(out: Destination) -> None:
+    """Before the playing, which a person cannot simply run again."""
+    if out is not None and not os.access(Path(out).parent, os.W_OK):
+        raise ArgmaxError(f"cannot write {out}: its folder does not exist, or is read-only.")
+
+
+def record_function(
+    function: Callable[[Any], Any],
+    env: Any,
+    source: EnvSettings | None,
+    out: Destination,
+    made_by: str,
+    episodes: int,
+    seed: int,
+    max_steps: int | None,
+) -> Demonstrations:
+    """`source` describes `env`, where that is known."""
+    limits = {"episodes": episodes, "seed": seed, "max_steps": LONGEST_EPISODE if max_steps is None else max_steps}
+    settings = validate(PlaySettings, {**limits, "epsilon": 0, "num_envs": 1})
+    player = _FunctionPlayer(modern_env(env), function)
+    envs = SerialEnvironments([player], source.history if source else None, source.action_mask if source else True)
+    return _record(envs, player, settings, source, out, made_by)
+
+
+def _record(
+    envs: Environments, player: Any, settings: PlaySettings, source: EnvSettings | None, out: Destination, made_by: str
+) -> Demonstrations:
+    demonstrations = _collect(play(envs, player, settings.episodes, settings.seed, settings.max_steps), envs)
+    demonstrations.meta["made_by"] = made_by
+    if source:
+        demonstrations.meta |= {"env": source.id, "preprocessing": source.preprocessing()}
     if out is not None:
         try:
             demonstrations.save(out)

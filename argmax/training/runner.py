@@ -1,23 +1,20 @@
 """Takes a run from where its folder stands to its last step, logging, evaluating and saving between steps."""
 
 import contextlib
-import importlib.metadata
 import itertools
 import logging
-import platform
 import time
 from typing import Any
 
-import argmax
 from argmax.agents.core import Core
 from argmax.agents.policy_file import read_policy, write_policy
 from argmax.config.schema import RunConfig
-from argmax.engine.chainer_loader import chainer
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments
 from argmax.envs.rebuilding import Journal
 from argmax.errors import ArgmaxError
 from argmax.training.checkpoints import Checkpoints
+from argmax.training.diagnosis import versions
 from argmax.training.evaluation import score
 from argmax.training.folder import RunFolder, config_text
 from argmax.training.loop import Episode, Loop
@@ -186,8 +183,6 @@ class Runner:
         steps, seconds = (
             (loop.learning_steps, loop.learning_seconds) if loop.learning_steps else (core.steps, self._seconds())
         )
-        versions = {name: importlib.metadata.version(name) for name in ("numpy", "gymnasium", "ale-py", "llvmlite")}
-        versions |= {"argmax": argmax.__version__, "chainer": chainer.__version__, "python": platform.python_version()}
         return {
             "finished": finished,
             "steps": core.steps,
@@ -200,7 +195,7 @@ class Runner:
             "eval_mean_return": self._evaluated["mean_return"],
             "best_mean_return": best.get("mean_return"),
             "best_step": best.get("step"),
-            "versions": versions | {core.device.xp.__name__: core.device.xp.__version__},
+            "versions": versions() | {core.device.xp.__name__: core.device.xp.__version__},
         }
 
 

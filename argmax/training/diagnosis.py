@@ -1,0 +1,107 @@
+"""What `argmax doctor` finds out."""
+
+import importlib.metadata
+import platform
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+import argmax
+from argmax.agents import Agent
+from argmax.engine.chainer_loader import chainer
+from argmax.engine.cpu.jit import cache_folder
+from argmax.engine.cpu.processor import available_cores, processor
+from argmax.engine.cuda.discovery import why_no_gpu
+from argmax.engine.devices import Cpu
+from argmax.errors import format_bytes
+
+SECONDS = 1.0  # of timing
+
+
+class Finding(NamedTuple):
+    subject: str
+    text: str
+    is_failure: bool = False
+
+
+def versions() -> dict[str, str]:
+    installed = {name: importlib.metadata.version(name) for name in ("numpy", "gymnasium", "ale-py", "llvmlite")}
+    return {
+        "argmax": argmax.__version__,
+        "python": platform.python_version(),
+        "chainer": chainer.__version__,
+        **installed,
+    }
+
+
+def agent_with_random_steps(shape: tuple[int, ...], steps: int = 200, **settings: Any) -> Agent:
+    """An agent that is ready for updates, for timing them."""
+    random, is_image = np.random.default_rng(0), len(shape) == 3
+    space = gymnasium.spaces.Box(0, 255, shape, np.uint8) if is_image else gymnasium.spaces.Box(-1, 1, shape)
+    settings = {"learning_starts": 10**9, "replay": {"capacity": 4 * steps}, **settings}
+    agent = Agent(space, gymnasium.spaces.Discrete(6), **settings)
+    frames = random.uniform(space.low.min(), space.high.max(), (steps + shape[0], *shape[1:])).astype(space.dtype)
+    for at in range(steps):
+        agent.observe(frames[at : at + shape[0]], at % 6, random.normal(), frames[at + 1 : at + 1 + shape[0]], False)
+    return agent
+
+
+def updates_per_second(agent: Agent, seconds: float = SECONDS) -> float:
+    learner, device, count = agent._core.learner, agent._core.device, 1
+    assert learner
+    learner.update()  # compiles
+    while True:
+        device.synchronize()
+        started = time.perf_counter()
+        for _ in range(count):
+            learner.update()
+        learner.check_finite()  # waits for the device
+        if (took := time.perf_counter() - started) >= seconds / 2:
+            return count / took
+        count *= 2
+
+
+def diagnose(small: bool) -> Iterator[Finding]:
+    cpu, reason = processor(), why_no_gpu()
+    yield Finding("Versions", ", ".join(f"{name} {version}" for name, version in versions().items()))
+    yield Finding(
+        "CPU", f"{cpu.name}, {cpu.instructions}, {available_cores()} cores, {format_bytes(Cpu().free_memory())} free"
+    )
+    yield Finding("Cache", str(cache_folder()))
+    yield _time_update("cpu", small)
+    if reason:
+        yield Finding("GPU", f"none: {reason}")
+    else:
+        yield from _examine_gpu(small)
+
+
+def _examine_gpu(small: bool) -> Iterator[Finding]:
+    import cupy
+
+    from argmax.engine.cuda.device import Gpu
+
+    runtime = cupy.cuda.runtime
+    yield Finding(
+        "CUDA", f"CuPy {cupy.__version__}, runtime {runtime.runtimeGetVersion()}, driver {runtime.driverGetVersion()}"
+    )
+    for index in range(runtime.getDeviceCount()):
+        try:
+            yield Finding(f"GPU {index}", Gpu(index).describe())
+        except Exception as error:
+            yield Finding(f"GPU {index}", f"failed: {error}", is_failure=True)
+        else:
+            yield _time_update(f"gpu:{index}", small)
+
+
+def _time_update(device: str, small: bool) -> Finding:
+    try:
+        rate = updates_per_second(
+            agent_with_random_steps((4,) if small else (4, 84, 84), device=device, engine="compiled")
+        )
+    except Exception as error:  # finding it is the point
+        return Finding("  update", f"failed on {device}: {type(error).__name__}: {error}", is_failure=True)
+    network = "a small MLP" if small else "the Nature CNN"
+    return Finding("  update", f"{1000 / rate:.3g} ms on {device}, for Double DQN on {network} at batch 32")

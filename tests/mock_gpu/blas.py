@@ -1,0 +1,87 @@
+"""cuBLAS, in NumPy: both the library that Argmax calls itself, and the one call that CuPy makes."""
+
+import ctypes
+from dataclasses import dataclass
+
+import numpy as np
+
+INVALID_VALUE = 7
+
+
+def _matrix(address, rows, columns, step, dtype):
+    """Stored by columns, `step` elements apart."""
+    size = np.dtype(dtype).itemsize
+    memory = (ctypes.c_char * (size * (step * (columns - 1) + rows))).from_address(address)
+    return np.ndarray((rows, columns), dtype, memory, strides=(size, size * step))
+
+
+def _product(transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, dtype=np.float32):
+    """The work of a gemm, or None if NVIDIA's documentation calls its arguments invalid."""
+    if lda < (k if transpose_a else m) or ldb < (n if transpose_b else k) or ldc < m:
+        return None
+    alpha, beta = (_matrix(scalar, 1, 1, 1, dtype).item() for scalar in (alpha, beta))
+    a = _matrix(a, k, m, lda, dtype).T if transpose_a else _matrix(a, m, k, lda, dtype)
+    b = _matrix(b, n, k, ldb, dtype).T if transpose_b else _matrix(b, k, n, ldb, dtype)
+    c = _matrix(c, m, n, ldc, dtype)
+
+    def work():
+        with np.errstate(all="ignore"):
+            c[...] = alpha * (a @ b) + (beta * c if beta else 0)
+
+    return work
+
+
+@dataclass
+class Handle:
+    card: int
+    stream: int = 0
+    has_workspace: bool = False
+    math_mode: int = 0
+
+
+class MockCublas:
+    def __init__(self, device):
+        self.device, self.handles = device, {}
+
+    def cublasCreate_v2(self, address):
+        ctypes.c_void_p.from_address(address).value = handle = len(self.handles) + 1
+        self.handles[handle] = Handle(self.device.card)
+
+    def cublasDestroy_v2(self, handle):
+        self.handles[handle] = None
+
+    def cublasSetMathMode(self, handle, mode):
+        self.handles[handle].math_mode = mode
+
+    def cublasSetStream_v2(self, handle, stream):
+        self.handles[handle].stream, self.handles[handle].has_workspace = stream, False
+
+    def cublasSetWorkspace_v2(self, handle, address, size):
+        self.handles[handle].has_workspace = True
+        return INVALID_VALUE if address % 256 else 0
+
+    def cublasSgemm_v2(self, handle, *arguments):
+        state, work = self.handles[handle], _product(*arguments)
+        if not state.has_workspace or state.card != self.device.card:
+            self.device.faults.append(f"a gemm ran on card {self.device.card} with {state}")
+        if work is None:
+            return INVALID_VALUE
+        return self.device.submit("gemm", work, state.stream)
+
+
+def replace_cublas(device):
+    import cupy
+    from cupy.cuda import cublas
+
+    from argmax.engine.cuda import blas
+
+    def gemm_ex(handle, ta, tb, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, *options):
+        stream = cupy.cuda.get_current_stream().ptr
+        if device.streamIsCapturing(stream):
+            cublas.setStream(handle, stream)  # CuPy's own guard, which raises
+        dtype = {0: np.float32, 1: np.float64}[c_type]
+        device.submit("gemm", _product(ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, dtype), stream)
+
+    cublas.gemmEx, cublas.create, cublas.destroy = gemm_ex, lambda: 1, lambda handle: None
+    device.cublas = MockCublas(device)
+    blas.library = lambda: device.cublas

@@ -1,0 +1,86 @@
+"""Compiles CUDA source for the host with g++, and for real cards with NVRTC."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from argmax.engine.cpu.jit import cache_folder
+
+HERE = Path(__file__).parent
+FLAGS = ["g++", "-std=c++17", "-O1", "-w", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-gnu-unique"]
+
+
+def _cached(text, suffix, make):
+    """`make` writes the file, unless an earlier run has."""
+    path = cache_folder().with_name("mock-gpu") / (hashlib.sha256(text.encode()).hexdigest()[:32] + suffix)
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        make(partial := path.with_suffix(f".{os.getpid()}.partial"))
+        partial.replace(path)
+    return path
+
+
+def _gpp(source, suffix, *options):
+    def make(path):
+        file = _cached(source, ".cpp", lambda partial: partial.write_text(source))
+        result = subprocess.run([*FLAGS, *options, file, "-o", path], text=True, capture_output=True)
+        assert result.returncode == 0, result.stderr[:4000]
+
+    return _cached(f"{FLAGS}{options}{source}", suffix, make)
+
+
+@functools.cache
+def threads_library():
+    library = ctypes.PyDLL(_gpp((HERE / "threads.cpp").read_text(), ".so", "-shared", "-xc++"), ctypes.RTLD_GLOBAL)
+    library.run_grid.restype = ctypes.c_bool
+    return library
+
+
+@functools.cache
+def _header():
+    """Precompiled, which takes most of the time off each kernel."""
+    return str(_gpp((HERE / "cuda_host.h").read_text(), ".h.gch", "-xc++-header")).removesuffix(".gch")
+
+
+def build_for_host(source):
+    import cupy
+
+    threads_library()
+    source = re.sub(r'#include [<"]cupy/(complex|atomics|math_constants|float16)\.c?u?h[>"]', "", source)
+    exports = "".join(f"\nEXPORT({name})" for name in re.findall(r"__global__ void (\w+)", source))
+    options = ["-shared", "-Wl,-Bsymbolic", "-include", _header(), f"-I{Path(cupy.__file__).parent}/_core/include"]
+    return ctypes.PyDLL(_gpp(source + exports, ".so", *options, "-xc++"))
+
+
+def build_for_card(source, architecture):
+    """A cubin. It takes no driver, and raises if the source does not compile."""
+    from cupy_backends.cuda.libs import nvrtc
+
+    from argmax.engine.cuda.kernels import OPTIONS
+
+    def make(path):
+        program = nvrtc.createProgram(source, "kernels.cu", [], [])
+        try:
+            nvrtc.compileProgram(program, [*OPTIONS, f"-arch={architecture}"])
+        except nvrtc.NVRTCError:
+            raise AssertionError(nvrtc.getProgramLog(program)) from None
+        path.write_bytes(nvrtc.getCUBIN(program))
+
+    return _cached(f"{nvrtc.getVersion()}{OPTIONS}{architecture}{source}", ".cubin", make).read_bytes()
+
+
+def replace_nvrtc():
+    """The mock's "binary" for a module is its source."""
+    from cupy.cuda import compiler, function
+
+    def compile_module(source, *arguments, **options):
+        build_for_host(source)  # here a failure can still raise
+        module = function.Module()
+        module.load(source.encode())
+        return module
+
+    compiler._compile_module_with_cache = compile_module

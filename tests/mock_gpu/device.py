@@ -1,0 +1,195 @@
+"""The mock device. Its methods have the names of CuPy's wrappers for CUDA's runtime and driver."""
+
+import collections
+import contextlib
+import ctypes
+import itertools
+import mmap
+
+from tests.mock_gpu.compiler import build_for_host, threads_library
+
+HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
+NOT_READY = 600
+ATTRIBUTES = {1: 1024, 10: 32, 16: 132, 75: 9, 76: 0}  # threads in a block and a warp, processors, and sm_90
+
+
+class MockDevice:
+    """`log` names each call that costs time on a card. `faults` has what a card would have refused or got wrong."""
+
+    def __init__(self):
+        self.log, self.faults = [], []
+        self.backwards = False  # the order of threads and blocks
+        self.memory = 8 * 2**30
+        self.cards, self.card = 2, 0
+        self.last_graph = []  # the names of the operations in the graph launched last
+        self._queue, self._queued, self._done = collections.deque(), 0, 0
+        self._recording = self._recording_stream = None
+        self._handles, self._objects = itertools.count(100), {}
+        self._blocks, self._pinned = [], []
+
+    @contextlib.contextmanager
+    def counting(self):
+        """Gives a counter of the calls made inside the block, filled in at its end."""
+        counts, start = collections.Counter(), len(self.log)
+        yield counts
+        counts.update(self.log[start:])
+
+    def submit(self, name, work, stream):
+        if self._recording is None:
+            self.log.append(name)
+            self._queue.append(work)
+            self._queued += 1
+        elif stream == self._recording_stream:
+            self._recording.append((name, work))
+        else:
+            self.faults.append(f"{name} went to another stream while a graph was being recorded")
+
+    def _run_until(self, count):
+        while self._done < count:
+            self._done += 1
+            self._queue.popleft()()
+
+    def _wait(self, count):
+        self.log.append("synchronize")
+        if self._recording is not None:
+            self.faults.append("the host waited for the device while a graph was being recorded")
+        self._run_until(count)
+
+    def _new(self, value=None):
+        self._objects[handle := next(self._handles)] = value
+        return handle
+
+    # The card
+
+    def getDevice(self):
+        return self.card
+
+    def setDevice(self, card):
+        self.card = card
+
+    def getDeviceCount(self):
+        return self.cards
+
+    def driverGetVersion(self):
+        return 13000
+
+    runtimeGetVersion = driverGetVersion
+
+    def deviceGetAttribute(self, attribute, card):
+        return ATTRIBUTES.get(attribute, 0)
+
+    def getDeviceProperties(self, card):
+        return {"name": b"mock device", "warpSize": 32}
+
+    def memGetInfo(self):
+        return self.memory, self.memory
+
+    # Memory
+
+    def malloc(self, size):
+        self.log.append("allocate")
+        self._blocks.append(block := mmap.mmap(-1, size))
+        address = ctypes.addressof(ctypes.c_char.from_buffer(block))
+        return ctypes.memset(address, 0xFF, size)
+
+    def hostAlloc(self, size, flags):
+        self._pinned.append(range(address := self.malloc(size), address + size))
+        return address
+
+    def pointerGetMemoryType(self, address):
+        return int(any(address in block for block in self._pinned))
+
+    def memcpy(self, target, source, size, kind):
+        self.memcpyAsync(target, source, size, kind, 0)
+        self._wait(self._queued)
+
+    def memcpyAsync(self, target, source, size, kind, stream):
+        """Like CUDA, it reads pinned memory only when the copy's turn comes, and any other at once."""
+        if kind == HOST_TO_DEVICE and not self.pointerGetMemoryType(source):
+            source = ctypes.string_at(source, size)
+        name = {HOST_TO_DEVICE: "upload", DEVICE_TO_HOST: "download"}.get(kind, "copy")
+        if kind == HOST_TO_DEVICE:
+            self.uploaded_bytes += size
+        self.submit(name, lambda: ctypes.memmove(target, source, size), stream)
+        if kind == DEVICE_TO_HOST and not self.pointerGetMemoryType(target):
+            self._run_until(self._queued)
+
+    uploaded_bytes = 0
+
+    def memset(self, target, value, size):
+        self.memsetAsync(target, value, size, 0)
+
+    def memsetAsync(self, target, value, size, stream):
+        self.submit("memset", lambda: ctypes.memset(target, value, size), stream)
+
+    # Streams, events and graphs
+
+    def deviceSynchronize(self):
+        self._wait(self._queued)
+
+    def streamSynchronize(self, stream):
+        self._wait(self._queued)
+
+    def streamCreateWithPriority(self, flags, priority):
+        return self._new()
+
+    def eventCreateWithFlags(self, flags):
+        return self._new(0)
+
+    def eventRecord(self, event, stream):
+        self._objects[event] = self._queued
+
+    def eventQuery(self, event):
+        return 0 if self._done >= self._objects[event] else NOT_READY
+
+    def eventSynchronize(self, event):
+        self._wait(self._objects[event])
+
+    def streamIsCapturing(self, stream):
+        return int(self._recording is not None and stream == self._recording_stream)
+
+    def streamBeginCapture(self, stream, *mode):
+        self._recording, self._recording_stream = [], stream
+
+    def streamEndCapture(self, stream):
+        graph, self._recording = self._recording, None
+        return self._new(graph)
+
+    def graphInstantiate(self, graph):
+        return graph
+
+    def graphLaunch(self, graph, stream):
+        operations = self._objects[graph]
+        self.last_graph = [name for name, _ in operations]
+        self.submit("graph", lambda: [work() for _, work in operations], stream)
+
+    # Kernels
+
+    def moduleLoadData(self, image):
+        source = image.decode()
+        return self._new((build_for_host(source), "__syncthreads" in source))
+
+    def moduleGetFunction(self, module, name):
+        library, waits = self._objects[module]
+        get_sizes = getattr(library, f"sizes_{name}")
+        get_sizes.restype = ctypes.POINTER(ctypes.c_int)
+        sizes = list(itertools.takewhile(bool, get_sizes()))
+        return self._new((name, getattr(library, f"run_{name}"), sizes, waits and not name.startswith("elementwise")))
+
+    def launchKernel(self, function, gx, gy, gz, bx, by, bz, shared_bytes, stream, arguments, extra):
+        name, run, sizes, waits = self._objects[function]
+        if not (0 < bx * by * bz <= 1024 and 0 < gx < 2**31 and 0 < gy < 2**16 and 0 < gz < 2**16) or shared_bytes:
+            self.faults.append(f"{name} was launched as {(gx, gy, gz)} blocks of {(bx, by, bz)} threads")
+            return
+        pointers = ctypes.cast(arguments, ctypes.POINTER(ctypes.c_void_p))
+        values = [
+            ctypes.create_string_buffer(ctypes.string_at(pointers[n], size), size) for n, size in enumerate(sizes)
+        ]
+        shape = (ctypes.c_uint * 6)(gx, gy, gz, bx, by, bz)
+
+        def work():
+            addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+            if not threads_library().run_grid(run, addresses, shape, waits, self.backwards):
+                self.faults.append(f"in {name}, some threads ended while others waited at __syncthreads()")
+
+        self.submit(name, work, stream)
