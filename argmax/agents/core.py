@@ -98,8 +98,9 @@ class Core:
         ring, rewards = self.learner.sampler.storage.own, batch.rewards.tolist()
         if not math.isfinite(sum(rewards)):
             self._refuse_unless_finite("a reward", batch.rewards)
-        if batch.next_observations.dtype != np.uint8 and not math.isfinite(batch.next_observations.sum()):
-            self._refuse_unless_finite("an observation", batch.next_observations)
+        for observations in (batch.observations, batch.next_observations):
+            if observations.dtype != np.uint8 and not math.isfinite(observations.sum()):
+                self._refuse_unless_finite("an observation", observations)
         masks, next_masks = self._masks_to_store(batch.masks), self._masks_to_store(batch.next_masks)
         actions, terminated, truncated = batch.actions.tolist(), batch.terminated.tolist(), batch.truncated.tolist()
         for row in batch.streams:

@@ -1,0 +1,122 @@
+"""Every preset, and the switches in combination."""
+
+import itertools
+
+import gymnasium
+import numpy as np
+import pytest
+
+import argmax
+from argmax.agents.presets import PRESETS
+from tests import toys
+from tests.toys import TinyMdp, assert_same, small_agent
+
+BIASED = {"dqfd", "munchausen", "cql"}
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_each_preset_learns_a_tiny_mdp(name):
+    env, head = TinyMdp(), PRESETS[name].defining.get("network.head")
+    best = argmax.record(lambda state: 1 - state, 10, env=TinyMdp())
+    agent = small_agent(
+        *(env.observation_space, env.action_space),
+        name=name,
+        **{"gamma": 0.9, "batch_size": 32, "train_every": 1, "target_sync_every": 50, "n_step": 1},
+        network={"hidden": [16], **({"atoms": 11, "v_min": 0, "v_max": 1} if head else {})},
+        optimizer={"lr": 2e-2, "lr_end": 0, "decay_steps": 1200},
+        exploration={"start": 1, "end": 1},
+        demos={"path": best, "pretrain_updates": 100} if name == "dqfd" else None,
+    )
+    argmax.Trainer(agent, env, progress=False).run(1200)
+    if name in BIASED:
+        assert [agent.act(state) for state in (0, 1)] == [1, 0]
+    else:
+        np.testing.assert_allclose(agent.q_values([0, 1]), env.Q, atol=0.03)
+
+
+SWITCHES = {
+    "network.head": ["scalar", "categorical", "quantile", "implicit"],
+    "agent.margin": [None, *({"kind": kind, "weight_end": 0.1} for kind in ("hard", "soft", "squared", "sum"))],
+    "agent.double": [False, True],
+    "network.dueling": [False, True],
+    "network.noisy": [False, True],
+    "network.layer_norm": [False, True],
+    "replay.prioritized": [False, True],
+    "agent.n_step": [1, 3],
+    "agent.one_step_weight": [0, 0.5],
+    "agent.munchausen": [None, {"temperature": 0.3}],
+    "agent.cql_weight": [0, 0.5],
+    "env.action_mask": [False, True],
+}
+
+
+def pairwise():
+    """Few combinations, among which every two values of every two switches meet."""
+    random, sizes, chosen = np.random.default_rng(0), [len(values) for values in SWITCHES.values()], []
+
+    def pairs(row):
+        return set(itertools.combinations(enumerate(row), 2))
+
+    missing = {pair for row in itertools.product(*map(range, sizes)) for pair in pairs(row)}
+    while missing:
+        chosen.append(
+            max(random.integers(0, sizes, (60, len(sizes))).tolist(), key=lambda row: len(pairs(row) & missing))
+        )
+        missing -= pairs(chosen[-1])
+    return chosen
+
+
+class Lenient(toys.Masked):
+    def step(self, action):
+        return super().step(int(self.mask.argmax()))
+
+
+def state_after(out, switches, **more):
+    """Random actions, so that every engine and device sees the same steps."""
+    settings = {
+        "env": {"id": Lenient},
+        "steps": 64,
+        "network.atoms": None if switches.get("network.head", "scalar") == "scalar" else 5,
+        "agent": {"name": "dqn", "learning_starts": 20, "target_sync_every": 30},
+        "optimizer": {"lr": 0.01, "eps": 0.01},
+        "exploration.end": 1,
+        "demos": {"path": toys.masked_demonstrations(), "pretrain_updates": 3},
+        "eval.episodes": 0,
+    }
+    agent = toys.train(out, **{**settings, **switches, **more}).agent
+    assert agent.engine == more.get("engine", "compiled")
+    return agent._core.get_state()["engine"]["online"]
+
+
+@pytest.mark.parametrize("row", pairwise(), ids=lambda row: "".join(map(str, row)))
+def test_switches_combine_and_match_eager_chainer(row, device):
+    switches = {key: values[at] for (key, values), at in zip(SWITCHES.items(), row, strict=True)}
+    ours, plain = (
+        state_after("ours", switches, device=device),
+        state_after("plain", switches, device="cpu", engine="eager"),
+    )
+    assert_same(ours, plain, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("head", SWITCHES["network.head"])
+def test_no_switch_is_silently_ignored(head):
+    changes = [{key: value} for key, values in SWITCHES.items() for value in values[1:] if key != "network.head"]
+    base = {**{key: values[0] for key, values in SWITCHES.items()}, "network.head": head}
+    results = [state_after(f"run{n}", base | change, engine="eager") for n, change in enumerate([{}, *changes])]
+    assert len({weights["output/W"].tobytes() for weights in results}) == len(results)
+
+
+@pytest.mark.parametrize("exploration", ["epsilon_greedy", "boltzmann", "top_k"])
+def test_no_illegal_action_is_taken_on_taxi(exploration):
+    class Strict(gymnasium.Wrapper):
+        steps = 0
+
+        def step(self, action):
+            assert self.unwrapped.action_mask(self.unwrapped.s)[action]
+            Strict.steps += 1
+            return super().step(action)
+
+    (taxi,) = [name for name in gymnasium.registry if name.startswith("Taxi-")][-1:]
+    explore = {"name": exploration, "no_op_max": 1}
+    toys.train(env__id=lambda: Strict(gymnasium.make(taxi)), steps=1000, exploration=explore, eval__epsilon=0.3)
+    assert Strict.steps > 1000

@@ -1,0 +1,60 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from tests import mock_gpu
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+MOCK = pytest.StashKey()
+
+
+def pytest_configure(config):
+    """`pytest -m gpu` has a process to itself, so that `device: auto` means the CPU in every other test."""
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [str(Path(__file__).parent.parent), os.getenv("PYTHONPATH")])
+    )
+    os.environ["SDL_VIDEODRIVER"] = "dummy"
+    config.stash[MOCK] = None
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    elif not mock_gpu.has_card():
+        try:
+            config.stash[MOCK] = mock_gpu.install()
+        except RuntimeError as error:
+            raise pytest.UsageError(str(error)) from None
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def mock(request):
+    """The mock device, or None on a real card. Whatever it found wrong fails the test."""
+    if request.node.get_closest_marker("gpu") and request.config.option.markexpr != "gpu":
+        pytest.skip("run these by themselves: pytest -m gpu")
+    device = request.config.stash[MOCK]
+    yield device
+    if device:
+        device.deviceSynchronize()
+        faults, device.faults[:], device.backwards = device.faults[:], [], False
+        assert not faults
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(
+    params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu), pytest.param("gpu-backwards", marks=pytest.mark.gpu)]
+)
+def device_in_both_orders(request, mock):
+    """The mock runs a kernel's threads in both orders, which exposes races."""
+    if mock:
+        mock.backwards = request.param.endswith("backwards")
+    return request.param.partition("-")[0]

@@ -1,0 +1,76 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from argmax import ArgmaxError
+from argmax.engine.cpu import jit, processor
+from argmax.engine.cpu.product_kernel import Axis, ProductKernel
+from argmax.engine.devices import choose_device
+from argmax.engine.random_streams import HostRandomStream
+
+DOUBLING = """
+import numpy as np
+from argmax.engine.devices import Cpu
+from argmax.engine.plan.operations import Map
+from argmax.engine.plan.views import View
+x = np.arange(3, dtype="f")
+Cpu().load([Map.of((View.of(x), View.of(x) * 2))])()
+print(x.tolist())
+"""
+
+
+def test_kernels_are_cached_and_a_damaged_cache_is_rebuilt(tmp_path):
+    def run():
+        output = subprocess.check_output(
+            [sys.executable, "-c", DOUBLING], env=os.environ | {"ARGMAX_CACHE": str(tmp_path)}
+        )
+        assert output.strip() == b"[0.0, 2.0, 4.0]"
+        return {path: path.stat().st_ino for path in (tmp_path / "kernels").iterdir()}
+
+    files = run()
+    assert files
+    assert run() == files
+    for path in files:
+        path.write_bytes(path.read_bytes()[:100])
+    run()
+    assert all(path.stat().st_size > 100 for path in files)
+
+
+def test_products_are_vectorized_for_avx2():
+    if not processor.processor().is_x86:
+        pytest.skip("needs an x86")
+    one = Axis(1, (0, 0, 0))
+    kernel = ProductKernel((one,), (), (Axis(12, (64, 0, 32)),), (Axis(64, (1, 32, 0)),), Axis(32, (0, 1, 1)))
+    cpu = processor._OLDER_X86["avx2"]
+    assembly = jit.target_machine(cpu).emit_assembly(jit.optimized_module(kernel, "product", cpu))
+    multiplies = [line for line in assembly.splitlines() if "vfmadd" in line]
+    assert multiplies
+    assert all("ps" in line and "ymm" in line for line in multiplies)
+
+
+def test_cores_and_memory_respect_the_container(tmp_path):
+    (tmp_path / "cpu.max").write_text("max 100000")
+    assert processor.available_cores(tmp_path) == len(os.sched_getaffinity(0))
+    (tmp_path / "cpu.max").write_text("50000 100000")
+    (tmp_path / "memory.max").write_text("1000")
+    assert (processor.available_cores(tmp_path), processor.container_memory(tmp_path)) == (1, 1000)
+
+
+def test_a_missing_gpu_is_explained(caplog):
+    with pytest.raises(ArgmaxError, match=r"(CuPy is not installed|CUDA finds no GPU).*--device cpu"):
+        choose_device("gpu")
+    with caplog.at_level("INFO", "argmax"):
+        assert choose_device("auto").name == "cpu"
+    assert "Using the CPU" in caplog.text
+
+
+def test_random_streams_are_splitmix64_and_can_seek(device_in_both_orders):
+    stream = choose_device(device_in_both_orders).random_stream(1234567, 300)
+    draws = [stream.draw().tolist() for _ in range(30)]
+    assert draws[0][1:3] == [(bits >> 11) / 2**53 for bits in (6457827717110365317, 3203168211198807973)]
+    stream.seek(28)
+    assert stream.draw().tolist() == draws[28]
+    assert np.ravel(draws).tolist() == HostRandomStream(1234567, 9000).draw().tolist()

@@ -1,0 +1,205 @@
+"""The GPU's graphs, and the calls that the mock cannot execute."""
+
+import ctypes
+import re
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import argmax
+from argmax import ArgmaxError, F, L
+from argmax.engine.devices import choose_device
+from argmax.training.diagnosis import agent_with_random_steps
+from tests import toys
+from tests.engine.zoo import Net
+from tests.mock_gpu.compiler import build_for_card
+from tests.toys import assert_same, small_agent, weights_of
+
+pytestmark = pytest.mark.gpu
+DECAYING = {"lr": 1e-2, "lr_end": 1e-4, "decay_steps": 240, "eps": 1e-4}
+
+
+def trained(device, steps=236, **settings):
+    """Random actions, so that every device sees the same steps: 50 updates, and 4 syncs."""
+    settings = {"exploration": {"end": 1.0}, "optimizer": DECAYING, "target_sync_every": 50, **settings}
+    agent = small_agent(device=device, **settings)
+    argmax.Trainer(agent, gymnasium.make("CartPole-v1"), progress=False).run(steps)
+    return agent
+
+
+@pytest.mark.parametrize("name", ["dqn", "double_dqn"])
+@pytest.mark.parametrize(("engine", "replay"), [("compiled", "gpu"), ("compiled", "cpu"), ("eager", "gpu")])
+def test_fifty_updates_match_the_cpu(name, engine, replay):
+    ours, plain = (
+        trained("gpu", name=name, engine=engine, replay={"device": replay}),
+        trained("cpu", name=name, engine="eager"),
+    )
+    assert (ours.updates, ours.target_syncs, ours.engine) == (50, 4, engine)
+    assert_same(ours._core.get_state()["engine"], plain._core.get_state()["engine"], rtol=1e-3, atol=1e-5)
+
+
+def test_arrays_made_after_recording_stay_intact():
+    import cupy
+
+    agent = trained("gpu", steps=60)
+    later = [cupy.full(size, 7, np.float32) for size in (1, 8, 16, 128, 1024) for _ in range(40)]
+    for _ in range(3):
+        agent._core.learner.update()
+        agent.q_values(np.ones((1, 4)))
+    assert all((array.get() == 7).all() for array in later)
+
+
+def test_a_nature_update_is_one_launch_of_few_operations(mock):
+    if not mock:
+        pytest.skip("only the mock counts")
+    agent = agent_with_random_steps((4, 84, 84), steps=20, device="gpu", engine="compiled")
+    learner, observation = agent._core.learner, np.zeros((4, 84, 84), np.uint8)
+    learner.update()
+    with mock.counting() as calls:
+        learner.update()
+    assert calls == {"graph": 1}
+    planned = [name for name in mock.last_graph if re.match("gemm|elementwise|summed|convolve|add_up_windows", name)]
+    print(f"{len(mock.last_graph)} operations, {len(planned)} of them the network's and the optimizer's")
+    assert len(mock.last_graph) <= 80
+    assert 40 < len(planned) <= 60
+
+    agent.act(observation)
+    with mock.counting() as calls:
+        agent.act(observation)
+    assert calls == {"upload": 1, "graph": 1, "download": 1, "synchronize": 1}
+
+    agent.observe(observation, 0, 0.0, observation, False)
+    learner.sampler.prepare()
+    before = mock.uploaded_bytes
+    agent.observe(observation, 0, 0.0, observation, False)
+    learner.sampler.prepare()
+    assert 84 * 84 < mock.uploaded_bytes - before < 3 * 84 * 84  # one frame, and the list of changes
+
+
+UNRECORDABLE = {
+    "cuBLAS through CuPy": lambda x, a: F.matmul(x, a.W, transb=True) + a.b,
+    "raw array code": lambda x, a: a(x.array * 2),
+}
+
+
+@pytest.mark.parametrize("function", UNRECORDABLE.values(), ids=UNRECORDABLE)
+def test_a_link_that_cannot_be_recorded_runs_eagerly_and_says_why(function, caplog):
+    def link():
+        return Net(function, L.Linear(4, 2, initialW=np.eye(2, 4)))
+
+    ours = trained("gpu", steps=60, network=link())
+    assert (ours.engine, caplog.text.count("runs in eager Chainer")) == ("eager", 1)
+    assert_same(weights_of(ours), weights_of(trained("cpu", steps=60, network=link())), rtol=1e-3, atol=1e-5)
+    with pytest.raises(ArgmaxError, match="cannot be compiled"):
+        trained("gpu", steps=60, network=link(), engine="compiled")
+
+
+def test_a_function_with_no_rule_is_recorded_too():
+    def link():
+        return Net(lambda x, a: F.softmax(a(x)), L.Linear(4, 2, initialW=np.eye(2, 4)))
+
+    ours = trained("gpu", steps=80, network=link(), engine="compiled")
+    assert_same(weights_of(ours), weights_of(trained("cpu", steps=80, network=link())), rtol=1e-3, atol=1e-5)
+
+
+def test_the_check_catches_a_graph_that_is_silently_wrong(monkeypatch, caplog):
+    from argmax.engine.cuda.device import Graph
+    from argmax.agents.update import Update
+
+    record = Graph.__init__
+
+    def record_with_a_frozen_batch(graph, work, stream):
+        with monkeypatch.context() as patch:
+            if isinstance(work, Update):
+                patch.setattr(work._sampler, "draw", lambda: None)
+            record(graph, work, stream)
+
+    monkeypatch.setattr(Graph, "__init__", record_with_a_frozen_batch)
+    ours = trained("gpu", steps=60)
+    assert ours.engine == "eager"
+    assert "CUDA graph gave other" in caplog.text
+    assert_same(weights_of(ours), weights_of(trained("cpu", steps=60)), rtol=1e-3, atol=1e-5)
+    with pytest.raises(ArgmaxError, match="CUDA graph gave other"):
+        trained("gpu", steps=60, engine="compiled")
+
+
+def test_running_out_of_memory_names_sizes_and_keys(monkeypatch, caplog):
+    import cupy
+
+    from argmax.engine.cuda.device import Gpu
+
+    agent, pool = small_agent(device="gpu", replay={"capacity": 10_000_000}), cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    pool.set_limit(size=pool.total_bytes() + 2**20)
+    try:
+        with pytest.raises(ArgmaxError, match=r"ran out of memory.*GB.*bytes.*replay\.capacity"):
+            agent.act(np.zeros(4), explore=True)
+    finally:
+        pool.set_limit(size=0)
+    monkeypatch.setattr(Gpu, "free_memory", lambda self: 10**6)
+    with pytest.raises(ArgmaxError, match=r"MB of memory, and the GPU has room for 0\.8 MB.*replay\.device"):
+        small_agent(device="gpu", replay={"device": "gpu"})
+    with caplog.at_level("INFO", "argmax"):
+        assert trained("gpu", steps=50).updates == 3
+    assert "stays on the host" in caplog.text
+
+
+def test_the_card_and_tf32_are_chosen(mock):
+    with pytest.raises(ArgmaxError, match="no GPU number 99"):
+        choose_device("gpu:99")
+    if mock:
+        agent = trained("gpu:1", steps=50, tf32=True)
+        assert (agent.device, agent.network.output.W.array.device.id, mock.card) == ("gpu:1", 1, 0)
+        assert [*mock.cublas.handles.values()][-1].math_mode == 3
+
+
+def test_every_kernel_compiles_for_three_generations_of_card(monkeypatch):
+    from argmax.engine.cuda import kernels
+    from tests.engine import test_parity
+
+    sources, write = [], kernels.module_source
+    monkeypatch.setattr(kernels, "module_source", lambda these: sources.append(write(these)) or sources[-1])
+    for name in ("convolutions", "activations", "pooling"):
+        test_parity.outputs_and_gradients(name, "compiled", choose_device("gpu"))
+    demos = {"path": toys.masked_demonstrations(), "pretrain_updates": 1, "share": 0.5}
+    toys.train(env__id="tests.toys:Masked", agent__name="dqfd", demos=demos, steps=0, device="gpu")
+    toys.train("images", env__id="tests.toys:small_images", steps=44, device="gpu")
+    text = "".join(path.read_text() for path in Path(argmax.__file__).parent.rglob("*.cu"))
+    used = {name for source in sources for name in re.findall(r"^  (\w+)<\w+_constants>", source, re.MULTILINE)}
+    assert used == set(re.findall(r"__device__ void (\w+)", text)) - {"mend_tree"}
+    for source in dict.fromkeys(sources):
+        for architecture in ("sm_75", "sm_80", "sm_90"):
+            assert build_for_card(source, architecture).startswith(b"\x7fELF")
+
+
+def test_cublas_is_called_as_its_header_declares():
+    from cuda.pathfinder import find_nvidia_header_directory, load_nvidia_dynamic_lib
+
+    from argmax.engine.cuda import blas
+
+    header = Path(find_nvidia_header_directory("cublas"), "cublas_api.h").read_text()
+    real = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+    for name, ours in blas.SIGNATURES.items():
+        assert hasattr(real, name)
+        declared = re.search(rf"CUBLASWINAPI\s+{name}\(([^)]*)\)", header)[1].split(",")
+        is_pointer = [bool(re.search(r"\*|cublasHandle_t|cudaStream_t", parameter)) for parameter in declared]
+        types = [ctypes.c_size_t if "size_t" in parameter else ctypes.c_int for parameter in declared]
+        assert ours == [ctypes.c_void_p if pointer else kind for pointer, kind in zip(is_pointer, types, strict=True)]
+    names = ("CUBLAS_OP_N", "CUBLAS_OP_T", "CUBLAS_DEFAULT_MATH", "CUBLAS_TF32_TENSOR_OP_MATH")
+    values = [int(re.search(rf"{name} = (\d+)", header)[1]) for name in names]
+    assert values == [blas.NO_TRANSPOSE, blas.TRANSPOSE, blas.DEFAULT_MATH, blas.TF32_MATH]
+
+
+def test_the_mock_notices_a_missing_barrier(mock):
+    if not mock:
+        pytest.skip("about the mock")
+    import cupy
+
+    source = 'extern "C" __global__ void race(int* x) { x[threadIdx.x] = 1; x[2 + threadIdx.x] = x[1 - threadIdx.x]; }'
+    results = []
+    for mock.backwards in (False, True):
+        cupy.RawKernel(source, "race")((1,), (2,), (x := cupy.zeros(4, np.int32),))
+        results.append(x.tolist())
+    assert results == [[1, 1, 0, 1], [1, 1, 1, 0]]

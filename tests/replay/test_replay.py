@@ -1,0 +1,214 @@
+"""The replay against a naive list, on the host and on the GPU."""
+
+import collections
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from argmax import ArgmaxError
+from argmax.engine.arrays import to_numpy
+from argmax.engine.devices import Cpu, choose_device
+from argmax.replay import layout as layouts
+from argmax.replay.layout import Layout
+from argmax.replay.making import make_replay, replay_bytes
+from argmax.replay.ring import Step
+from argmax.replay.sampler import Prioritization, Sampling
+from argmax.replay.settings import ReplaySettings
+from argmax.replay.storage import with_room_for
+from argmax.replay.sum_tree import SumTree
+
+GAMMA = 0.5
+PRIORITIES = Prioritization(alpha=0.5, bonus=0.01, demo_bonus=1.01, beta=lambda update: 0.5 + update * 0.01)
+events = st.lists(
+    st.tuples(st.integers(0, 2), st.sampled_from(["on"] * 6 + ["terminated", "truncated", "life lost", "jump"])),
+    min_size=1,
+    max_size=150,
+)
+
+
+def play(script, stack, first=0):
+    """(stream, step) for each event, and the number of the step that follows each. A step's action is its number."""
+    random, observations, latest, steps, following = np.random.default_rng(first), {}, {}, [], {}
+    for number, (stream, event) in enumerate(script, first):
+        if stream not in observations or event == "jump":  # an observation that does not follow from the last
+            observations[stream] = random.integers(0, 2, (stack, 1), np.uint8) * random.integers(1, 255, 3, np.uint8)
+            latest.pop(stream, None)
+        if stream in latest:
+            following[latest.pop(stream)] = number
+        before = observations.pop(stream)
+        after = np.concatenate([before[1:], random.integers(0, 255, (1, 3), np.uint8)])
+        terminal, last = event in ("terminated", "life lost"), event in ("terminated", "truncated")
+        steps.append(
+            (stream, Step(before, number, float(number % 7), after, terminal, last, *random.random((2, 3)) < 0.5))
+        )
+        if not last:
+            observations[stream] = after
+        if not (last or terminal):
+            latest[stream] = number
+    return steps, following
+
+
+def replay(device=None, stack=2, capacity=16, demos=(), where="auto", **sampling):
+    layout = Layout((stack, 3), np.dtype(np.uint8), stack, 3, capacity, streams=1)
+    sampling = Sampling(**{"batch_size": 32, "gamma": GAMMA, "horizons": (3, 1), "seed": 0, **sampling})
+    layout = with_room_for(layout, demos) if demos else layout
+    return make_replay(layout, ReplaySettings(device=where), sampling, device or Cpu(), demos)
+
+
+def draw(sampler):
+    sampler.prepare()
+    sampler.draw()
+    return {name: to_numpy(array) for name, array in vars(sampler.batch).items()}
+
+
+def check_batch(batch, steps, following, newest, horizons):
+    for row, number in enumerate(batch["actions"]):
+        np.testing.assert_array_equal(batch["observations"][row], steps[number].observation)
+        np.testing.assert_array_equal(batch["masks"][row], steps[number].mask)
+        for block, horizon in enumerate(horizons):
+            window, at = [number], block * len(batch["actions"]) + row
+            while len(window) < horizon and following.get(window[-1], np.inf) <= newest:
+                window.append(following[window[-1]])
+            last = steps[window[-1]]
+            assert batch["rewards"][at] == sum(GAMMA**k * steps[n].reward for k, n in enumerate(window))
+            assert batch["discounts"][at] == (0 if last.terminal else GAMMA ** len(window))
+            np.testing.assert_array_equal(batch["next_observations"][at], last.next_observation)
+            np.testing.assert_array_equal(batch["next_masks"][at], last.next_mask)
+
+
+@settings(max_examples=150)
+@given(events, st.integers(1, 4), st.integers(1, 40), st.integers(1, 5), st.booleans(), st.booleans())
+def test_batches_equal_a_naive_list_after_wraps(script, stack, capacity, n_step, is_tight, is_prioritized):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(layouts, "SMALL_STORE", 0 if is_tight else layouts.SMALL_STORE)
+        sampler = replay(
+            None, stack, capacity, horizons=(n_step, 1), batch_size=8, priorities=PRIORITIES if is_prioritized else None
+        )
+    steps, following = play(script, stack)
+    for number, (stream, step) in enumerate(steps):
+        sampler.storage.own.add(stream, step)
+        if not is_tight:
+            assert len(sampler.storage) == min(number + 1, capacity)
+        if number % 7 == 0 or number == len(steps) - 1:
+            batch = draw(sampler)
+            assert batch["actions"].min() > number - len(sampler.storage)
+            check_batch(batch, [step for _, step in steps], following, number, (n_step, 1))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize("where", ["gpu", "cpu"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"demo_rows": 5}, {"priorities": PRIORITIES}, {"priorities": PRIORITIES, "demo_rows": 5, "batch_size": 300}],
+    ids=["uniform", "share", "prioritized", "both"],
+)
+def test_the_gpu_draws_what_the_host_draws(options, where, backwards, mock, monkeypatch):
+    if mock:
+        mock.backwards = backwards
+    monkeypatch.setattr(layouts, "SMALL_STORE", 0)
+    random, gpu = np.random.default_rng(0), choose_device("gpu")
+    kinds = ["on"] * 6 + ["terminated", "truncated", "life lost", "jump"]
+    demos = [step for _, step in play([(0, kind) for kind in random.choice(kinds, 40)], 2, first=10_000)[0]]
+    samplers = [replay(device, capacity=1100, demos=demos, where=where, **options) for device in (gpu, None)]
+    steps, _ = play(list(zip(random.integers(0, 3, 4000), random.choice(kinds, 4000), strict=True)), 2)
+    for chunk in np.split(np.arange(4000), [0, 1, 5, 300, 1500, 1501, 1510, 3900]):
+        for number in chunk:
+            for sampler in samplers:
+                sampler.storage.own.add(*steps[number])
+        ours, theirs = map(draw, samplers)
+        np.testing.assert_allclose(ours.pop("weights"), theirs.pop("weights"), rtol=1e-5)
+        np.testing.assert_equal(ours, theirs)
+        errors = random.normal(0, 3, len(ours["rows"])).astype(np.float32)
+        for sampler, xp in zip(samplers, (gpu.xp, np), strict=True):
+            sampler.prioritize(xp.asarray(errors))
+            sampler.finish()
+    for name, expected in samplers[1].get_state().items():
+        np.testing.assert_allclose(samplers[0].get_state()[name], expected, rtol=1e-6)
+
+
+def filled(count, **options):
+    sampler = replay(**options)
+    for stream, step in play([(0, "on")] * count, 2)[0]:
+        sampler.storage.own.add(stream, step)
+    return sampler
+
+
+def frequencies(sampler, draws=400):
+    counts = collections.Counter(np.concatenate([draw(sampler)["actions"] for _ in range(draws)]).tolist())
+    return {number: count / counts.total() for number, count in counts.items()}
+
+
+def test_uniform_draws_are_uniform():
+    assert frequencies(filled(40)) == pytest.approx(dict.fromkeys(range(24, 40), 1 / 16), abs=0.01)
+
+
+def test_priorities_and_weights_by_hand():
+    sampler = filled(3, batch_size=3, priorities=replace(PRIORITIES, beta=lambda update: 0.5))
+    assert draw(sampler)["actions"].tolist() == [0, 1, 2]  # equal priorities, and one from each third
+    sampler.prioritize(np.array([0.99, -3.99, 24.99]))
+    assert frequencies(sampler, 2000) == pytest.approx({0: 1 / 8, 1: 2 / 8, 2: 5 / 8}, abs=0.02)
+    batch = draw(sampler)
+    chosen = np.array([1, 2, 5])[batch["actions"]]
+    np.testing.assert_allclose(batch["weights"], np.sqrt(chosen.min() / chosen), rtol=1e-6)
+    sampler.storage.own.add(*play([(0, "on")], 2, first=3)[0][0])
+    np.testing.assert_allclose(sampler.get_state()["priorities"][:5], [1, 2, 5, 5, 0])
+
+
+def test_zero_errors_leave_weights_finite():
+    sampler = filled(10, priorities=PRIORITIES)
+    for errors in (np.zeros(32), np.full(32, np.nan), np.zeros(32)):
+        weights = draw(sampler)["weights"]
+        assert ((weights > 0) & (weights <= 1)).all()
+        sampler.prioritize(errors)
+
+
+def test_the_root_stays_the_sum_after_a_million_updates_and_empty_leaves_are_never_found():
+    tree, random = SumTree(5000), np.random.default_rng(0)
+    for _ in range(1000):
+        tree.set(random.integers(0, 5000, 1000), 10.0 ** random.uniform(-9, 6, 1000) * (random.random(1000) < 0.5))
+    assert tree.total == pytest.approx(tree.leaves.sum(), rel=1e-14)
+    assert tree.sum_before(1234) == pytest.approx(tree.leaves[:1234].sum(), rel=1e-14)
+    edges = np.concatenate([[0, tree.total, 2 * tree.total], tree.leaves.cumsum()])
+    assert tree.leaves[tree.find(edges)].all()
+    masses = random.uniform(0, tree.total, 1000)
+    np.testing.assert_array_equal(tree.find(masses), np.searchsorted(tree.leaves.cumsum(), masses))
+
+
+@pytest.mark.parametrize("priorities", [None, PRIORITIES])
+def test_demonstrations_survive_wraps_and_keep_their_share(priorities):
+    steps, following = play([(0, "on")] * 9 + [(0, "truncated")], 2, first=1000)
+    sampler = filled(500, demos=[step for _, step in steps], demo_rows=8, priorities=priorities)
+    batch = draw(sampler)
+    assert batch["is_demo"].tolist() == (batch["actions"] >= 1000).tolist() == [1] * 8 + [0] * 24
+    by_number = {step.action: step for _, step in [*steps, *play([(0, "on")] * 500, 2)[0]]}
+    check_batch(batch, by_number, following | {n: n + 1 for n in range(499)}, 2000, (3, 1))
+    if priorities:
+        sampler.prioritize(np.zeros(32))
+        assert sampler.tree.leaves[batch["rows"]] == pytest.approx([1.01**0.5] * 8 + [0.1] * 24)
+
+
+@pytest.mark.parametrize("capacity", [100_000, 1_000_000])
+def test_an_atari_step_takes_at_most_7_3_kilobytes(capacity):
+    layout = Layout((4, 84, 84), np.dtype(np.uint8), 4, 0, capacity, streams=8)
+    assert replay_bytes(layout, ReplaySettings(prioritized=True)) / capacity <= 7300
+
+
+def test_a_stack_takes_one_new_frame():
+    assert filled(100).storage.own.frames_added in (101, 102)
+
+
+def test_a_replay_that_cannot_fit_is_refused_with_the_estimate():
+    with pytest.raises(ArgmaxError, match=r"needs [\d,.]+ GB of memory.*Lower replay\.capacity"):
+        replay(capacity=10**13)
+
+
+def test_short_episodes_that_crowd_out_steps_are_reported(monkeypatch, caplog):
+    monkeypatch.setattr(layouts, "SMALL_STORE", 0)
+    sampler = replay(capacity=200)
+    for stream, step in play([(0, "terminated")] * 300, 2)[0]:
+        sampler.storage.own.add(stream, step)
+    assert caplog.text.count("replay.frames_per_step") == 1

@@ -1,0 +1,185 @@
+"""Small environments, networks and helpers that the tests share. Configs name them as `tests.toys:Name`."""
+
+import os
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+import argmax
+from argmax import F, L, chainer
+from argmax.agents import Agent
+from argmax.archive import read_archive
+from argmax.engine.links import get_weights
+
+SMALL = {
+    "env": {"id": "CartPole-v1", "num_envs": 2},
+    "steps": 300,
+    "network": {"hidden": [16]},
+    "agent": {"learning_starts": 40, "batch_size": 8, "target_sync_every": 50},
+    "replay": {"capacity": 128},
+    "exploration": {"decay_steps": 200},
+    "eval": {"every": 0, "episodes": 1},
+    "log": {"every": 100},
+}
+VECTORS, TWO_ACTIONS = spaces.Box(-np.inf, np.inf, (4,)), spaces.Discrete(2)
+
+
+def train(out="run", **overrides):
+    """A short run. Keys are dotted with two underscores."""
+    return argmax.train(SMALL, {key.replace("__", "."): value for key, value in overrides.items()}, out, progress=False)
+
+
+def small_agent(observations=VECTORS, actions=TWO_ACTIONS, **settings):
+    defaults = {"network": {"hidden": [16]}, "batch_size": 8, "learning_starts": 40, "device": "cpu"}
+    return Agent(observations, actions, **{**defaults, **settings})
+
+
+def command(*arguments, module="argmax", **options):
+    return subprocess.run(
+        [sys.executable, "-m", module, *map(str, arguments)], capture_output=True, text=True, **options
+    )
+
+
+def weights_of(agent_or_path):
+    if isinstance(agent_or_path, Agent):
+        return get_weights(agent_or_path.network)
+    return read_archive(agent_or_path, "the policy")[1]
+
+
+def assert_same(ours, theirs, **tolerances):
+    """Of nested dictionaries: exactly, unless there are tolerances."""
+    if isinstance(ours, dict):
+        assert ours.keys() == theirs.keys()
+        for key in ours:
+            try:
+                assert_same(ours[key], theirs[key], **tolerances)
+            except AssertionError as error:
+                raise AssertionError(f"{key}: {error}") from None
+    elif tolerances and isinstance(ours, np.ndarray | float):
+        np.testing.assert_allclose(ours, theirs, **tolerances)
+    else:
+        np.testing.assert_array_equal(ours, theirs)
+
+
+class Counter(gymnasium.Env):
+    """Shows (episode, time), in one array that it reuses. Even episodes terminate, and odd ones are truncated."""
+
+    observation_space, action_space = spaces.Box(0, np.inf, (2,)), spaces.Discrete(2)
+
+    def __init__(self, length=3):
+        self.length, self.state = length, np.array([-1, 0], np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.state[:] = 0 if seed is not None else self.state[0] + 1, 0
+        return self.state, {}
+
+    def step(self, action):
+        self.state[1] += 1
+        is_over, is_odd = self.state[1] == self.length, self.state[0] % 2 == 1
+        return self.state, float(self.state[1]), bool(is_over and not is_odd), bool(is_over and is_odd), {}
+
+
+class TinyMdp(gymnasium.Env):
+    """From state 0, action 0 ends with 0.2, and action 1 leads to state 1. There, action 0 ends with 1 and action 1 with 0."""
+
+    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+    Q = np.array([[0.2, 0.9], [1.0, 0.0]])  # at γ = 0.9
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = int(self.np_random.integers(2))
+        return self.state, {}
+
+    def step(self, action):
+        if (self.state, action) == (0, 1):
+            self.state = 1
+            return 1, 0.0, False, False, {}
+        return self.state, float(self.Q[self.state, action]), True, False, {}
+
+
+class Sampled(gymnasium.Env):
+    """Random observations of any space. It checks that it gets actions of its own."""
+
+    def __init__(self, observation_space, action_space=TWO_ACTIONS):
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.observation_space.sample(), self.np_random.normal(), self.np_random.random() < 0.1, False, {}
+
+
+def small_images():
+    return Sampled(spaces.Box(0, 255, (7, 6, 3), np.uint8), spaces.Discrete(3))
+
+
+class Masked(Sampled):
+    """One of three actions is illegal at each step, and taking it is an error."""
+
+    def __init__(self):
+        super().__init__(spaces.Box(-1, 1, (4,)), spaces.Discrete(3))
+
+    def reset(self, **options):
+        return super().reset(**options)[0], self._new_mask()
+
+    def step(self, action):
+        assert self.mask[action]
+        return *super().step(action)[:4], self._new_mask()
+
+    def _new_mask(self):
+        self.mask = (np.arange(3) != self.np_random.integers(3)).astype(np.int8)
+        return {"action_mask": self.mask}
+
+
+class Faulty(gymnasium.Wrapper):
+    """CartPole, until its step number `at`."""
+
+    def __init__(self, fault, at=120):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.fault, self.left = fault, at
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        self.left -= 1
+        fault = self.fault if self.left <= 0 else None
+        if fault == "raise":
+            raise RuntimeError("the simulator broke")
+        if fault == "die":
+            os._exit(7)
+        return observation * (np.nan if fault == "observation" else 1), np.nan if fault == "reward" else reward, *rest
+
+
+def unseeded():
+    """CartPole with noise that no seed fixes."""
+    env = gymnasium.make("CartPole-v1")
+    return gymnasium.wrappers.TransformObservation(
+        env, lambda x: x + np.float32(os.urandom(1)[0] / 1e4 + os.getpid() * 1e-9), None
+    )
+
+
+class Mlp(chainer.Chain):
+    def __init__(self, outputs=2):
+        super().__init__()
+        with self.init_scope():
+            self.first, self.last = L.Linear(None, 16), L.Linear(16, outputs)
+
+    def forward(self, x):
+        return self.last(F.relu(self.first(x)))
+
+
+def own_loss(q, actions, targets):
+    return (F.select_item(q, actions) - targets) ** 2
+
+
+def masked_demonstrations():
+    """From a rule, not from a person: the first legal action."""
+    env = Masked()
+    return argmax.record(lambda observation: int(env.mask.argmax()), episodes=4, env=env)
