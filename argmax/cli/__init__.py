@@ -54,6 +54,7 @@ def _run(name: str, program: str, arguments: Sequence[str]) -> None:
     handler.setFormatter(_Formatter())
     said: set[str] = set()  # a config is validated more than once on its way
     handler.addFilter(lambda record: record.getMessage() not in said and not said.add(record.getMessage()))  # type: ignore[func-returns-value]
+    level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
@@ -64,6 +65,7 @@ def _run(name: str, program: str, arguments: Sequence[str]) -> None:
         sys.exit(INTERRUPTED)
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -133,9 +133,10 @@ def _problem(source: str, node: Any, cause: str) -> ArgmaxError:
 class _Builder:
     def __init__(self, source: str) -> None:
         self.places: dict[str, str] = {}
+        self._own_lines: dict[str, int] = {}
         self._source, self._count = source, 0
 
-    def value(self, node: Any, key: str, depth: int) -> Any:
+    def value(self, node: Any, key: str, depth: int, is_merged: bool = False) -> Any:
         self._count += 1
         if self._count > MOST_VALUES:
             raise _problem(self._source, node, f"with its aliases expanded, the file has over {MOST_VALUES:,} values")
@@ -143,7 +144,7 @@ class _Builder:
             raise _problem(self._source, node, f"values are nested more than {DEEPEST} deep, or contain themselves")
         kind = node.tag.removeprefix(_TAG)
         if isinstance(node, yaml.MappingNode) and kind == "map":
-            return self._mapping(node, key, depth)
+            return self._mapping(node, key, depth, is_merged)
         if isinstance(node, yaml.SequenceNode) and kind in ("seq", "python/tuple"):
             return [self.value(item, f"{key}[]", depth + 1) for item in node.value]
         if not isinstance(node, yaml.ScalarNode) or kind not in ("plain", "str", "int", "float", "bool", "null"):
@@ -155,7 +156,7 @@ class _Builder:
             raise _problem(self._source, node, f"'{node.value}' is not a !!{kind}")
         return value
 
-    def _mapping(self, node: Any, section: str, depth: int) -> dict[str, Any]:
+    def _mapping(self, node: Any, section: str, depth: int, is_merged: bool) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         lines: dict[str, int] = {}
@@ -167,13 +168,14 @@ class _Builder:
                 for other in value_node.value if isinstance(value_node, yaml.SequenceNode) else [value_node]:
                     if not isinstance(other, yaml.MappingNode):
                         raise _problem(self._source, key_node, "<< should merge a section of keys")
-                    merged = {**self.value(other, section, depth + 1), **merged}
+                    merged = {**self.value(other, section, depth + 1, is_merged=True), **merged}
                 continue
-            if name in own:
-                raise _problem(
-                    self._source, key_node, f"the key '{name}' is given twice; the first is on line {lines[name]}"
-                )
-            key, lines[name] = f"{section}.{name}".lstrip("."), key_node.start_mark.line + 1
-            own[name] = self.value(value_node, key, depth + 1)
-            self.places[key] = f"{self._source}, line {lines[name]}"
+            key, line = f"{section}.{name}".lstrip("."), key_node.start_mark.line + 1
+            # `a: {b: 1}` and `a.b: 1` are one key too. A merged section's keys are there to be overridden.
+            if first := lines.get(name) or ("[]" not in key and not is_merged and self._own_lines.get(key)):
+                raise _problem(self._source, key_node, f"the key '{name}' is given twice; the first is on line {first}")
+            own[name], lines[name] = self.value(value_node, key, depth + 1, is_merged), line
+            if not is_merged:
+                self._own_lines[key] = line
+            self.places[key] = f"{self._source}, line {self._own_lines.get(key, line)}"
         return {**merged, **own}

@@ -1,11 +1,12 @@
 """Shows how a run is going, on standard error: a bar on a terminal or in a notebook, and plain lines elsewhere."""
 
 import collections
+import contextlib
 import datetime
 import statistics
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from argmax.training.loop import Episode
@@ -47,6 +48,13 @@ class Progress:
             SECONDS_BETWEEN_LINES if self._bar is None else SECONDS_BETWEEN_REDRAWS
         ):
             self._draw()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """The time inside does not count toward the rate."""
+        started = time.monotonic()
+        yield
+        self._shown_at += time.monotonic() - started
 
     def say(self, message: str) -> None:
         if self._bar is not None:

@@ -71,12 +71,13 @@ class Runner:
         self._pretrain(interrupted, show)
         with Progress(core.steps, config.steps, show=show) as progress:
             while True:
-                if not interrupted:
-                    self._evaluate_if_due(interrupted, progress)
-                if interrupted or core.steps >= config.steps:
-                    break
-                if _is_due(core.steps, config.checkpoint.every) and core.steps != self._checkpoints.step:
-                    self._save()
+                with progress.paused():
+                    if not interrupted:
+                        self._evaluate_if_due(interrupted, progress)
+                    if interrupted or core.steps >= config.steps:
+                        break
+                    if _is_due(core.steps, config.checkpoint.every) and core.steps != self._checkpoints.step:
+                        self._save()
                 self._train_to_next_pause(interrupted, progress)
         self._save()
         summary = self._summary(finished=not interrupted)
