@@ -1,0 +1,97 @@
+"""Argmax's side of each row."""
+
+import tempfile
+import time
+from typing import Any
+
+import numpy as np
+
+import argmax
+from benchmarks import work
+
+
+def atari(game: str, envs: int, device: str = "cpu", steps: int = work.TIMED_STEPS, **replay: Any) -> float:
+    """Steps a second."""
+    from argmax.agents import DQN
+    from argmax.envs.making import make_environments, resolve
+    from argmax.envs.settings import EnvSettings
+
+    environments = make_environments(resolve(EnvSettings(id=f"ALE/{game}-v5", num_envs=envs)))
+    agent = DQN(
+        environments.observation_encoding.space,
+        environments.action_encoding.space,
+        device=device,
+        batch_size=work.BATCH,
+        train_every=work.TRAIN_EVERY,
+        learning_starts=work.LEARNING_STARTS,
+        target_sync_every=work.SYNC_EVERY,
+        reward_clip="sign",
+        optimizer={"lr": work.LEARNING_RATE},
+        exploration={"end": work.EPSILON, "decay_steps": work.LEARNING_STARTS},
+        replay={"capacity": work.CAPACITY, **replay},
+    )
+    trainer = argmax.Trainer(agent, environments, progress=False)
+    trainer.run(work.WARM_STEPS)
+    started = time.perf_counter()
+    trainer.run(steps)
+    return steps / (time.perf_counter() - started)
+
+
+def update(name: str = "dqn", own_link: bool = False, **settings: Any) -> float:
+    """Milliseconds for a whole update, sampling included, on frames of random bytes."""
+    from argmax.training.diagnosis import agent_with_random_steps
+
+    if own_link:
+        settings["network"] = _own_nature_link()
+    learner = agent_with_random_steps((4, 84, 84), name=name, device="cpu", **settings)._core.learner
+    return work.median_milliseconds(learner.update)
+
+
+def _own_nature_link() -> Any:
+    convolutions = [argmax.L.Convolution2D(None, *sizes) for sizes in ((32, 8, 4), (64, 4, 2), (64, 3, 1))]
+    layers = [part for layer in (*convolutions, argmax.L.Linear(512)) for part in (layer, argmax.F.relu)]
+    return argmax.chainer.Sequential(*layers, argmax.L.Linear(work.ACTIONS))
+
+
+def cartpole(steps: int = work.CARTPOLE_STEPS) -> None:
+    """The caller times the whole process, which here writes a run folder too."""
+    zoo: Any = work.CARTPOLE
+    config = {
+        "steps": steps,
+        "device": "cpu",
+        "env": {"id": "CartPole-v1"},
+        "network": {"hidden": zoo["policy_kwargs"]["net_arch"]},
+        "agent": {
+            "name": "dqn",
+            "batch_size": zoo["batch_size"],
+            "learning_starts": zoo["learning_starts"],
+            "train_every": zoo["train_freq"],
+            "updates_per_train": zoo["gradient_steps"],
+            "target_sync_every": zoo["target_update_interval"],
+        },
+        "optimizer": {"lr": zoo["learning_rate"]},
+        "exploration": {"end": zoo["exploration_final_eps"], "decay_steps": round(zoo["exploration_fraction"] * steps)},
+        "replay": {"capacity": zoo["buffer_size"]},
+        "eval": {"episodes": 0},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        argmax.train(config, out=folder, progress=False)
+
+
+def full_replay(capacity: int, **settings: Any) -> Any:
+    """An agent whose Atari-sized replay is full, of frames that all differ."""
+    from argmax.replay.ring import Step
+    from argmax.training.diagnosis import agent_with_random_steps
+
+    agent = agent_with_random_steps((4, 84, 84), steps=1, device="cpu", replay={"capacity": capacity, **settings})
+    frames = np.random.default_rng(0).integers(0, 256, (1004, 84, 84), np.uint8)
+    for number in range(capacity):
+        at = number % 1000
+        step = Step(frames[at : at + 4], 0, 0.0, frames[at + 1 : at + 5], False, at == 999)
+        agent._core.learner.sampler.storage.own.add(0, step)
+    return agent
+
+
+def sampling(capacity: int) -> float:
+    """Milliseconds for a batch."""
+    return work.median_milliseconds(full_replay(capacity)._core.learner.sampler.draw)
