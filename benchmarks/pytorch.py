@@ -47,7 +47,10 @@ def make_update(name: str, device: str = "cpu", compiled: bool = False) -> Calla
     optimizer = torch.optim.Adam(online.parameters(), work.LEARNING_RATE, fused=True, capturable=device != "cpu")
     frames = torch.randint(0, 256, (2, work.BATCH, 4, 84, 84), dtype=torch.uint8, device=device)
     now, later = (stacks.contiguous(memory_format=torch.channels_last) for stacks in frames)
-    rows, actions = torch.arange(work.BATCH, device=device), torch.randint(0, work.ACTIONS, (work.BATCH,), device=device)
+    rows, actions = (
+        torch.arange(work.BATCH, device=device),
+        torch.randint(0, work.ACTIONS, (work.BATCH,), device=device),
+    )
     rewards, support = torch.randn(work.BATCH, device=device), torch.linspace(-10, 10, work.ATOMS, device=device)
 
     def scalar_loss() -> torch.Tensor:

@@ -83,7 +83,7 @@ class Counter(gymnasium.Env):
 
 
 class TinyMdp(gymnasium.Env):
-    """From state 0, action 0 ends with 0.2, and action 1 leads to state 1. There, action 0 ends with 1 and action 1 with 0."""
+    """In state 0, action 1 leads to state 1. Any other action ends the episode, with its Q-value as the reward."""
 
     observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
     Q = np.array([[0.2, 0.9], [1.0, 0.0]])  # at γ = 0.9

@@ -84,7 +84,7 @@ def test_a_mistake_exits_with_2_and_one_message(arguments, cause, capsys):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys; from argmax.cli import main; main(['--help']); main(['configs']); assert 'numpy' not in sys.modules"
+    script = "from argmax.cli import main, sys; main(['--help']); main(['configs']); assert 'numpy' not in sys.modules"
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "evaluate" in output
     assert "atari.yaml" in output

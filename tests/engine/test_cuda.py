@@ -105,8 +105,8 @@ def test_a_function_with_no_rule_is_recorded_too():
 
 
 def test_the_check_catches_a_graph_that_is_silently_wrong(monkeypatch, caplog):
-    from argmax.engine.cuda.device import Graph
     from argmax.agents.update import Update
+    from argmax.engine.cuda.device import Graph
 
     record = Graph.__init__
 

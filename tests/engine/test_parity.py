@@ -3,10 +3,14 @@
 import numpy as np
 import pytest
 
+from argmax import L
 from argmax.engine.arrays import to_numpy
+from argmax.engine.cpu.sparse_kernels import ChangedPixelsKernel
 from argmax.engine.devices import Cpu, choose_device
+from argmax.engine.links import global_random
 from argmax.engine.optimizers import OptimizerSettings
 from argmax.engine.selection import make_engine
+from argmax.networks.q_network import ScaledInput
 from tests.engine import zoo
 from tests.toys import assert_same
 
@@ -39,6 +43,34 @@ def assert_matches_chainer(name, device):
 def test_outputs_and_gradients(name, device_in_both_orders, caplog):
     assert_matches_chainer(name, choose_device(device_in_both_orders))
     assert not caplog.text  # nothing ran through Chainer
+
+
+@pytest.mark.parametrize("changed", [0, 0.02, 1], ids=["still", "mostly background", "dense"])
+@pytest.mark.parametrize(("shape", "window", "stride"), [((9, 4, 36, 40), 8, 4), ((35, 3, 41, 37), (5, 2), (2, 3))])
+def test_frames_with_a_background(shape, window, stride, changed):
+    random = np.random.default_rng(0)
+    frames = np.where(
+        random.random(shape) < changed, random.integers(0, 256, shape), random.integers(0, 256, shape[1:])
+    )
+    found = []
+    for kind, threads in (("eager", 1), ("compiled", 1), ("compiled", 3)):
+        with global_random(np.random.PCG64(0)):
+            link = ScaledInput(zoo.Net(zoo.stack, L.Convolution2D(shape[1], 19, window, stride), L.Linear(2)), 1 / 255)
+            link(frames.astype(np.uint8))
+        engine = make_engine(
+            kind, link, Cpu(threads), OptimizerSettings(name="sgd", max_grad_norm=None), lambda u: 1e-3, 0
+        )
+        training = engine.training([frames.astype(np.uint8)])
+        training.backward(output := training.forward().copy())
+        engine.step()
+        found.append({"output": output, **engine.get_state()["moments"]})
+    assert_same(found[1], found[2])
+    for key, values in found[0].items():
+        np.testing.assert_allclose(found[1][key], values, rtol=0, atol=2e-5 * np.abs(values).max(), err_msg=key)
+    launches = [launch for stage in training.run_forward._stages for chain in stage for launch in chain]
+    assert {launch.gate.buffer.array[0] for launch in launches if isinstance(launch.kernel, ChangedPixelsKernel)} == {
+        changed < 1
+    }
 
 
 @pytest.mark.parametrize("instructions", ["avx2", "sse"])

@@ -35,25 +35,25 @@ def _noisy():
     return Net(lambda x, a: a(x), layer)
 
 
-def _stack(x, *layers):
+def stack(x, *layers):
     for layer in layers[:-1]:
         x = F.relu(layer(x))
     return layers[-1](x)
 
 
 ZOO = {
-    "mlp": ((7, 5), lambda: Net(_stack, L.Linear(33), L.Linear(70), L.Linear(3))),
-    "one-row": ((1, 130), lambda: Net(_stack, L.Linear(67), L.Linear(1, nobias=True))),
-    "wide": ((37, 150), lambda: Net(_stack, L.Linear(300), L.Linear(129), L.Linear(18))),
+    "mlp": ((7, 5), lambda: Net(stack, L.Linear(33), L.Linear(70), L.Linear(3))),
+    "one-row": ((1, 130), lambda: Net(stack, L.Linear(67), L.Linear(1, nobias=True))),
+    "wide": ((37, 150), lambda: Net(stack, L.Linear(300), L.Linear(129), L.Linear(18))),
     "shared": ((3, 6), lambda: Net(lambda x, a: a(F.relu(a(x))) + x, L.Linear(6, 6))),
     "activations": ((5, 3), lambda: Net(_activations, L.Linear(9), L.Linear(2))),
     "shapes": ((3, 5), lambda: Net(_shapes, L.Linear(12), L.Linear(2))),
-    "layer-norm": ((5, 9), lambda: Net(_stack, L.Linear(21), L.LayerNormalization(21), L.Linear(2))),
+    "layer-norm": ((5, 9), lambda: Net(stack, L.Linear(21), L.LayerNormalization(21), L.Linear(2))),
     "noisy": ((4, 5), _noisy),
     "convolutions": (
         (3, 3, 17, 13),
         lambda: Net(
-            _stack,
+            stack,
             L.Convolution2D(None, 5, (3, 2), (2, 1), (1, 2)),
             L.Convolution2D(None, 35, 2, dilate=2, nobias=True),
             L.Convolution2D(None, 7, 3, stride=3),
@@ -61,10 +61,20 @@ ZOO = {
             L.Linear(3),
         ),
     ),
+    "zeros": (
+        (5, 2, 9, 10),
+        lambda: Net(
+            stack,
+            L.Convolution2D(None, 37, 2),
+            L.Convolution2D(None, 70, 3, 2, 1),
+            L.Convolution2D(None, 65, 2),
+            L.Linear(3),
+        ),
+    ),
     "pooling": ((2, 2, 9, 8), lambda: Net(lambda x, a, b: b(F.max_pooling_2d(a(x), 2)), ImpalaStage(4), L.Linear(2))),
     "nature": (
         (3, 4, 84, 84),
-        lambda: Net(lambda x, a, b, c: _stack(a(x), b, c), NatureTorso(), L.Linear(512), L.Linear(6)),
+        lambda: Net(lambda x, a, b, c: stack(a(x), b, c), NatureTorso(), L.Linear(512), L.Linear(6)),
     ),
 }
 

@@ -128,8 +128,15 @@ def test_a_local_minari_dataset(monkeypatch, tmp_path):
     env, episodes = gymnasium.make("CartPole-v1", max_episode_steps=12), []
     played = [argmax.record(rule, 1, env=env) for rule in (lambda observation: 0, balance)]
     for one in played:
-        arrays = {"actions": one.actions, "rewards": one.rewards, "terminations": one.terminated, "truncations": one.truncated}
-        episodes.append(EpisodeBuffer(observations=np.concatenate([one.observations, one.final_observations]), infos={}, **arrays))
+        arrays = {
+            "actions": one.actions,
+            "rewards": one.rewards,
+            "terminations": one.terminated,
+            "truncations": one.truncated,
+        }
+        episodes.append(
+            EpisodeBuffer(observations=np.concatenate([one.observations, one.final_observations]), infos={}, **arrays)
+        )
     minari.create_dataset_from_buffers("rules/cartpole-v0", episodes, env)
     seen = [step for one in played for step in steps_of(one, toys.VECTORS)]
     assert [step[-2:] for step in seen if step[-1]] == [(True, True), (False, True)]

@@ -11,6 +11,7 @@ from typing import Any
 from argmax.engine.cpu.jit import Kernel
 from argmax.engine.cpu.map_kernel import MapKernel, Operand
 from argmax.engine.cpu.product_kernel import Axis, ProductKernel
+from argmax.engine.plan.formulas import Term
 from argmax.engine.plan.operations import Map
 from argmax.engine.plan.views import View
 
@@ -26,6 +27,7 @@ class Launch:
     views: tuple[View, ...]
     written: tuple[View, ...]
     work: int  # in elements of a map
+    gate: View | None = None  # one number: where it is 0 when its turn comes, the launch is skipped
 
     @property
     def tasks(self) -> int:
@@ -39,6 +41,10 @@ def cut(view: View, axis: int, size: int) -> Iterator[View]:
         if count and length:
             shape = (count, *view.shape[:axis], length, *view.shape[axis + 1 :])
             yield View(view.buffer, shape, (size * stride, *view.strides), view.offset + start * stride)
+
+
+def assign(target: View, term: Term) -> Iterator[Launch]:
+    return map_launches(Map.of((target, term)))
 
 
 def map_launches(operation: Map) -> Iterator[Launch]:
@@ -65,7 +71,7 @@ def map_launches(operation: Map) -> Iterator[Launch]:
 
 
 def product_launches(
-    labels: str, views: Sequence[View | None], roles: str, task_size: int = 1, **options: Any
+    labels: str, views: Sequence[View | None], roles: str, task_size: int = 1, kind: Any = ProductKernel, **options: Any
 ) -> Iterator[Launch]:
     """A product, in the manner of einsum.
 
@@ -84,7 +90,7 @@ def product_launches(
     for parts in zip(*(cut(over_all_axes(*pair), order.index(shared), task_size) for pair in named), strict=True):
         axes = [Axis(size, tuple(part.strides[i] for part in parts)) for i, size in enumerate(parts[0].shape)]
         outer, rows, depth, (columns,) = (_merged([axes[1 + order.index(name)] for name in g]) for g in groups)
-        kernel = ProductKernel((axes[0],), outer, rows, depth, columns, bias=len(parts) > 3, **options)
+        kernel = kind((axes[0],), outer, rows, depth, columns, **options, **({"bias": True} if parts[3:] else {}))
         yield Launch(kernel, parts, parts[2:3], parts[0].size // MULTIPLIES_IN_AN_ELEMENT)
 
 

@@ -13,6 +13,7 @@ from argmax.engine.plan.formulas import Call, Constant, Formula
 
 _INSTRUCTIONS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 _COMPARISONS = {"greater": ">", "greater_equal": ">="}
+_EXTREMES = {"maximum": "<", "minimum": ">"}
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,11 @@ def _apply(code: Emitter, function: str, *x: Value) -> Value:
         return getattr(builder, _INSTRUCTIONS[function])(*x)
     if function in _COMPARISONS:
         return builder.uitofp(builder.fcmp_ordered(_COMPARISONS[function], *x), kind)
+    if function in _EXTREMES:  # as NumPy's, they keep a NaN; LLVM's own also order the two zeros, at thrice the cost
+        takes_second = builder.or_(
+            builder.fcmp_ordered(_EXTREMES[function], *x), builder.fcmp_unordered("uno", x[1], x[1])
+        )
+        return builder.select(takes_second, x[1], x[0])
     if function == "where":
         return builder.select(builder.fcmp_unordered("!=", x[0], code.constant(0.0, kind.count, kind.element)), *x[1:])
     return code.math("fabs" if function == "absolute" else function, *x)

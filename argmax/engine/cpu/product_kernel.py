@@ -47,13 +47,13 @@ class ProductKernel:
 
     def emit(self, code: Emitter, cpu: Processor) -> None:
         operands = [code.pointer(number) for number in range(3 + self.bias)]
-        operands = _moved(code, operands, self.tasks, unravel(code.task, [axis.size for axis in self.tasks]))
+        operands = moved(code, operands, self.tasks, unravel(code.task, [axis.size for axis in self.tasks]))
         height, vectors = tile_shape(self.columns.size, cpu)
         with code.loops([axis.size for axis in self.outer]) as positions:
-            operands = _moved(code, operands, self.outer, positions)
+            operands = moved(code, operands, self.outer, positions)
             for column, width in code.pieces(self.columns.size, vectors * cpu.lanes):
                 widths = [min(cpu.lanes, width - start) for start in range(0, width, cpu.lanes)]
-                self._panel(code, _moved(code, operands, [self.columns], [column]), height, widths)
+                self._panel(code, moved(code, operands, [self.columns], [column]), height, widths)
 
     def _panel(self, code: Emitter, operands: list[Value], height: int, widths: list[int]) -> None:
         """Every row of a few columns, in tiles of nearly equal height."""
@@ -62,8 +62,8 @@ class ProductKernel:
         even = max(rows for rows in range(1, height + 1) if sizes[-1] % rows == 0)
         if even >= 0.65 * min(height, total):  # tiles within the last axis, whose rows are a fixed distance apart
             with code.loop(total // even) as tile:
-                corner = _moved(code, operands, self.rows, unravel(tile * even, sizes))
-                self._tile(code, [_moved(code, corner, self.rows[-1:], [row]) for row in range(even)], widths)
+                corner = moved(code, operands, self.rows, unravel(tile * even, sizes))
+                self._tile(code, [moved(code, corner, self.rows[-1:], [row]) for row in range(even)], widths)
             return
         tiles = math.ceil(total / height)
         short, tall_tiles = divmod(total, tiles)
@@ -71,7 +71,7 @@ class ProductKernel:
             if count:
                 with code.loop(count) as tile:
                     positions = [unravel(tile * rows + (first + row), sizes) for row in range(rows)]
-                    self._tile(code, [_moved(code, operands, self.rows, at) for at in positions], widths)
+                    self._tile(code, [moved(code, operands, self.rows, at) for at in positions], widths)
 
     def _tile(self, code: Emitter, rows: list[list[Value]], widths: list[int]) -> None:
         builder = code.builder
@@ -81,20 +81,20 @@ class ProductKernel:
         unroll = fast.size if fast.size <= 8 else 4
         with code.loops([axis.size for axis in slow]) as positions:
             for start, count in code.pieces(fast.size, unroll):
-                moved = [_moved(code, row[:OUT], self.depth, [*positions, start]) for row in rows]
+                here = [moved(code, row[:OUT], self.depth, [*positions, start]) for row in rows]
                 for step in range(count):
-                    b = code.at(moved[0][B], step * fast.strides[B])
+                    b = code.at(here[0][B], step * fast.strides[B])
                     vectors = [code.load(code.at(b, at), width) for at, width in zip(starts, widths, strict=True)]
                     if self.prefetch:
                         for line in range(0, sum(widths), FLOATS_IN_A_CACHE_LINE):
                             code.prefetch(code.at(b, sum(widths) + line))
-                    for row, slots in zip(moved, sums, strict=True):
+                    for row, slots in zip(here, sums, strict=True):
                         a = {width: code.load(code.at(row[A], step * fast.strides[A]), width, 0) for width in widths}
                         for slot, vector, width in zip(slots, vectors, widths, strict=True):
                             builder.store(code.math("fmuladd", a[width], vector, builder.load(slot)), slot)
         for row, slots in zip(rows, sums, strict=True):
             for slot, start in zip(slots, starts, strict=True):
-                self._finish(code, _moved(code, row, [self.columns], [start]), builder.load(slot))
+                self._finish(code, moved(code, row, [self.columns], [start]), builder.load(slot))
 
     def _finish(self, code: Emitter, operands: list[Value], result: Value) -> None:
         builder, width, strides = code.builder, result.type.count, self.columns.strides
@@ -108,7 +108,7 @@ class ProductKernel:
         code.store(operands[OUT], result, strides[OUT])
 
 
-def _moved(code: Emitter, operands: list[Value], axes: Sequence[Axis], positions: Sequence[Index | int]) -> list[Value]:
+def moved(code: Emitter, operands: list[Value], axes: Sequence[Axis], positions: Sequence[Index | int]) -> list[Value]:
     """The operands' pointers, moved to `positions` along `axes`."""
     moves = list(zip(axes, positions, strict=True))
     return [

@@ -28,6 +28,7 @@ from argmax.engine.plan.views import View
 TICKETS, YIELD, NEXT_TICKET, FINISHED, HEADER = 0, 1, 8, 16, 24
 WORK_WORTH_A_HELPER = 250_000  # elements of a map: about as long as it takes to wake a thread twice
 FLUSH_DENORMALS = 0x8040  # x86 takes a hundred times longer over them, and optimizer state is full of them
+_OPEN_GATE = np.ones(1, np.float32)
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,10 @@ class _RunnerKernel:
         cursor = code.variable(first_call)
         b.branch(call)
 
-        b.position_at_end(call)  # a call is its length, the kernel's address, and the operands' addresses
+        b.position_at_end(call)  # a call is its length, and the addresses of its kernel, its gate and its operands
         entry = b.gep(program, [b.load(cursor)])
-        b.call(b.inttoptr(b.load(code.at(entry, 1)), KERNEL_TYPE.as_pointer()), [code.at(entry, 2), task])
+        with b.if_then(b.icmp_signed("!=", b.load(b.inttoptr(b.load(code.at(entry, 2)), I32.as_pointer())), I32(0))):
+            b.call(b.inttoptr(b.load(code.at(entry, 1)), KERNEL_TYPE.as_pointer()), [code.at(entry, 3), task])
         b.store(b.add(b.load(cursor), b.load(entry)), cursor)
         done = b.append_basic_block()
         b.cbranch(b.icmp_signed("<", b.load(cursor), end), call, done)
@@ -101,7 +103,8 @@ class Program:
             for chain in stage:
                 first_call = HEADER + 4 * count + len(calls)
                 for launch in chain:
-                    calls += [2 + len(launch.views), function_address(launch.kernel), *map(address, launch.views)]
+                    gate = address(launch.gate) if launch.gate else _OPEN_GATE.ctypes.data
+                    calls += [3 + len(launch.views), function_address(launch.kernel), gate, *map(address, launch.views)]
                 for task in range(chain[0].tasks):
                     tickets += [stage_start, task, first_call, HEADER + 4 * count + len(calls)]
         self._table = np.array([0] * HEADER + tickets + calls, np.int64)

@@ -31,7 +31,8 @@ def stages(launches: Iterable[Launch]) -> list[Stage]:
 def _clashes(launch: Launch, chain: Chain) -> Iterator[tuple[View, View]]:
     """Pairs of views of one buffer, at least one of which is written."""
     for earlier in chain:
-        pairs = [*itertools.product(launch.views, earlier.written), *itertools.product(launch.written, earlier.views)]
+        used = [*launch.views, *filter(None, [launch.gate])]
+        pairs = [*itertools.product(used, earlier.written), *itertools.product(launch.written, earlier.views)]
         yield from ((a, b) for a, b in pairs if a.buffer is b.buffer and _overlap(_span(a, 0), _span(b, 0)))
 
 

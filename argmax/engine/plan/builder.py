@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from argmax.engine.plan.formulas import Term, as_formula
+from argmax.engine.plan.formulas import Call, Constant, Formula, Term, as_formula
 from argmax.engine.plan.operations import Map, MatMul, Operation
-from argmax.engine.plan.views import Shape, View
+from argmax.engine.plan.views import Contents, Shape, View
 
 
 class Builder:
@@ -18,6 +18,7 @@ class Builder:
 
     def assign(self, target: View, term: Term) -> View:
         self.emit(Map.of((target, term)))
+        target.buffer.contents = _contents(as_formula(term))
         return target
 
     def compute(self, term: Term, like: View | None = None) -> View:
@@ -52,3 +53,12 @@ class Builder:
         out = View.new((a.shape[0], b.shape[1]))
         self.emit(MatMul(a, b, out, bias))
         return out
+
+
+def _contents(formula: Formula) -> Contents:
+    if isinstance(formula, View):
+        return formula.buffer.contents
+    if isinstance(formula, Call) and formula.function in ("maximum", "where") and formula.arguments[-1] == Constant(0):
+        return Contents.MANY_ZEROS
+    are_frames = {view.buffer.contents for view in formula.leaves()} == {Contents.FRAMES}
+    return Contents.FRAMES if are_frames else Contents.ANYTHING

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,14 @@ Shape = tuple[int, ...]
 CHANNELS_LAST = (0, 2, 3, 1)
 
 
+class Contents(enum.Enum):
+    """What a buffer is likely to hold. It steers the choice of kernel, and never the result."""
+
+    ANYTHING = enum.auto()
+    MANY_ZEROS = enum.auto()  # a ReLU's result, or its gradient
+    FRAMES = enum.auto()  # an elementwise function of bytes
+
+
 @dataclass(eq=False)
 class Buffer:
     """A block of device memory: either an existing array, or `size` elements to allocate when the plan is loaded."""
@@ -24,6 +33,7 @@ class Buffer:
     dtype: np.dtype[Any]
     array: Array = None
     fill: float = 0.0  # what elements that nothing writes, such as padding, hold
+    contents: Contents = Contents.ANYTHING
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,8 @@ class View(Formula):
     def of(array: Array) -> View:
         """A view of an existing array, so that the plan sees what is written to it later."""
         strides = tuple(stride // array.itemsize for stride in array.strides)
-        return View(Buffer(array.size, array.dtype, array), array.shape, strides)
+        contents = Contents.FRAMES if array.dtype == np.uint8 else Contents.ANYTHING
+        return View(Buffer(array.size, array.dtype, array, contents=contents), array.shape, strides)
 
     @property
     def size(self) -> int:
