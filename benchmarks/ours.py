@@ -79,17 +79,22 @@ def cartpole(steps: int = work.CARTPOLE_STEPS) -> None:
 
 
 def full_replay(capacity: int, **settings: Any) -> Any:
-    """An agent whose Atari-sized replay is full, of frames that all differ."""
-    from argmax.replay.ring import Step
+    """An agent whose Atari-sized replay is full of random frames."""
     from argmax.training.diagnosis import agent_with_random_steps
 
     agent = agent_with_random_steps((4, 84, 84), steps=1, device="cpu", replay={"capacity": capacity, **settings})
+    add_steps(agent, capacity)
+    return agent
+
+
+def add_steps(agent: Any, count: int) -> None:
+    from argmax.replay.ring import Step
+
     frames = np.random.default_rng(0).integers(0, 256, (1004, 84, 84), np.uint8)
-    for number in range(capacity):
+    for number in range(count):
         at = number % 1000
         step = Step(frames[at : at + 4], 0, 0.0, frames[at + 1 : at + 5], False, at == 999)
         agent._core.learner.sampler.storage.own.add(0, step)
-    return agent
 
 
 def sampling(capacity: int) -> float:

@@ -1,0 +1,3 @@
+# Munchausen DQN on CartPole.
+extends: dqn.yaml
+agent: {name: munchausen}

@@ -1,0 +1,88 @@
+"""Kill a run at random instants, resume it each time, and compare its end with an undisturbed run's."""
+
+import argparse
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+# Checkpoints come so often that many kills land inside one.
+SETTINGS = [
+    "replay.prioritized=true",
+    "replay.capacity=2000",
+    "checkpoint.every=100",
+    "log.every=100",
+    "eval.episodes=2",
+]
+
+
+def start(folder: Path, steps: int) -> subprocess.Popen[str]:
+    command = [sys.executable, "-m", "argmax", "train", "--config", "cartpole.yaml", "--device", "cpu"]
+    arguments = [*command, "--out", str(folder), f"steps={steps}", *SETTINGS]
+    return subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+
+
+def saved_step(folder: Path) -> int:
+    manifest = folder / "state" / "manifest.json"
+    return int(json.loads(manifest.read_text())["step"]) if manifest.exists() else 0
+
+
+def kill_once(folder: Path, steps: int, chance: random.Random) -> None:
+    """One kill in five comes during start-up, and the others once the run has moved on."""
+    before, process = saved_step(folder), start(folder, steps)
+    if chance.random() < 0.2:
+        time.sleep(chance.uniform(0, 2))
+    else:
+        while process.poll() is None and saved_step(folder) == before:
+            time.sleep(0.005)
+        time.sleep(chance.uniform(0, 0.15))
+    process.kill()
+    errors = process.communicate()[1]
+    if process.returncode == 0:
+        sys.exit("The run finished before all the kills. Raise --steps.")
+    if process.returncode > 0 or "warning" in errors or saved_step(folder) < before:
+        sys.exit(f"The run did not resume cleanly:\n{errors}")
+
+
+def finish(folder: Path, steps: int) -> dict[str, bytes]:
+    process = start(folder, steps)
+    errors = process.communicate()[1]
+    if process.returncode:
+        sys.exit(errors)
+    logged = [json.loads(line)["step"] for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    found = {"logged steps": np.array(logged).tobytes()}
+    for name in ("last.npz", "best.npz"):
+        with np.load(folder / name) as policy:
+            found |= {f"{name}: {key}": policy[key].tobytes() for key in policy}
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=50_000)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    chance, inside_a_write = random.Random(arguments.seed), 0
+    with tempfile.TemporaryDirectory() as scratch:
+        killed, undisturbed = Path(scratch, "killed"), Path(scratch, "undisturbed")
+        for number in range(1, arguments.kills + 1):
+            earlier = set(killed.rglob("*.partial"))
+            kill_once(killed, arguments.steps, chance)
+            inside_a_write += bool(set(killed.rglob("*.partial")) - earlier)
+            print(f"kill {number}: the checkpoint is at step {saved_step(killed):,}", file=sys.stderr)
+        ours, expected = finish(killed, arguments.steps), finish(undisturbed, arguments.steps)
+    if differences := [name for name in expected if ours.get(name) != expected[name]]:
+        sys.exit(f"These differ from the undisturbed run's: {', '.join(differences)}")
+    print(
+        f"{arguments.kills} kills, {inside_a_write} of them in the middle of a file: the policies and logged steps are equal."
+    )
+
+
+if __name__ == "__main__":
+    main()
