@@ -1,7 +1,7 @@
 # DQfD on MountainCar, from the demonstrations in demos.npz. `argmax record` makes such a file.
 steps: 20_000
 env: {id: MountainCar-v0, num_envs: 4}
-network: {hidden: [128, 128], layer_norm: true}
+network: {hidden: [128, 128]}
 agent:
   name: dqfd
   gamma: 0.99

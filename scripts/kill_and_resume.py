@@ -80,7 +80,7 @@ def main() -> None:
     if differences := [name for name in expected if ours.get(name) != expected[name]]:
         sys.exit(f"These differ from the undisturbed run's: {', '.join(differences)}")
     print(
-        f"{arguments.kills} kills, {inside_a_write} of them in the middle of a file: the policies and logged steps are equal."
+        f"{arguments.kills} kills, {inside_a_write} inside a write: the policies and logged steps are equal."
     )
 
 
