@@ -20,7 +20,14 @@ class Row(NamedTuple):
 
 def _atari(game: str) -> Row:
     peers = {f"Stable-Baselines3, {n} environments": f"stable_baselines.atari('{game}', {n})" for n in (4, 8, 16)}
-    return Row("steps/s", {"Argmax, 8 environments": f"ours.atari('{game}', 8)", **peers})
+    return Row(
+        "steps/s",
+        {
+            "Argmax, 8 environments": f"ours.atari('{game}', 8)",
+            **peers,
+            "Argmax, compressed replay": f"ours.atari('{game}', 8, compress=True)",
+        },
+    )
 
 
 ROWS = {

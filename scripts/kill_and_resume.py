@@ -79,9 +79,7 @@ def main() -> None:
         ours, expected = finish(killed, arguments.steps), finish(undisturbed, arguments.steps)
     if differences := [name for name in expected if ours.get(name) != expected[name]]:
         sys.exit(f"These differ from the undisturbed run's: {', '.join(differences)}")
-    print(
-        f"{arguments.kills} kills, {inside_a_write} inside a write: the policies and logged steps are equal."
-    )
+    print(f"{arguments.kills} kills, {inside_a_write} inside a write: the policies and logged steps are equal.")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Transitions
 from argmax.envs.settings import EnvSettings
 from argmax.errors import ArgmaxError, TrainingError
-from argmax.replay.making import home_of, make_replay
+from argmax.replay.making import make_replay, place_or_refuse
 from argmax.replay.ring import NO_MASK, Step
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class Core:
         if not self.model.link.count_params():
             raise ArgmaxError("network: the link has no parameters to learn. Create its layers inside init_scope().")
         self.blueprint.own_loss()
-        home_of(self.blueprint.layout(), config.replay, self.device)
+        place_or_refuse(self.blueprint.layout(), config.replay, self.device)
 
     def start_learning(self, masked: bool, streams: int) -> Learner:
         if self.learner is None:

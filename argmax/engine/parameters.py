@@ -6,7 +6,7 @@ from typing import Any
 from argmax.engine.arrays import Array, Link
 from argmax.engine.devices import Device
 from argmax.engine.links import holdings
-from argmax.engine.plan.rules.layers import FILTER_ORDER
+from argmax.engine.plan.rules.layers import storage_order
 
 ALIGNMENT = 64  # elements: 256 bytes suit both a CPU's vectors and cuBLAS
 BLOCK = 4096  # the flat array is a whole number of these, the unit in which the gradient's norm is summed
@@ -34,10 +34,9 @@ class FlatParameters:
         """The part of `flat`, or of any array like it, that belongs to a parameter."""
         start = self._starts[id(parameter)]
         part = flat[start : start + parameter.size]
-        if parameter.ndim != len(FILTER_ORDER):
-            return part.reshape(parameter.shape)
-        stored = part.reshape([parameter.shape[axis] for axis in FILTER_ORDER])
-        return stored.transpose([FILTER_ORDER.index(axis) for axis in range(len(FILTER_ORDER))])
+        order = storage_order(parameter.shape)
+        stored = part.reshape([parameter.shape[axis] for axis in order])
+        return stored.transpose([order.index(axis) for axis in range(len(order))])
 
     def adopt_changes(self) -> None:
         """After `link.W.array = new`, take the new values and put the view back."""

@@ -2,7 +2,12 @@
 
 from typing import Protocol
 
+import lz4.block
 import numpy as np
+
+from argmax.errors import TrainingError, format_bytes
+
+FRAME_OVERHEAD = 56  # bytes that Python adds to a compressed frame
 
 
 class FrameStore(Protocol):
@@ -33,3 +38,35 @@ class HostFrames:
     def gather(self, slots: np.ndarray, out: np.ndarray) -> None:
         """`out` has the axes of `slots`, and one more for the bytes."""
         self._frames.take(slots, axis=0, out=out, mode="clip")  # the default mode would copy twice
+
+
+class CompressedFrames:
+    """Each frame by itself, in LZ4: it is larger than zlib's, and several times as fast to read."""
+
+    def __init__(self, count: int, size: int, budget: float) -> None:
+        self._frames, self._size, self._budget = [b""] * count, size, budget
+        self.bytes = FRAME_OVERHEAD * count
+
+    def put(self, slot: int, frame: bytes) -> None:
+        packed = lz4.block.compress(frame)
+        self.bytes += len(packed) - len(self._frames[slot])
+        self._frames[slot] = packed
+        if self.bytes > self._budget:
+            raise TrainingError(
+                f"the observations compress badly: {slot + 1:,} frames already take {format_bytes(self.bytes)}, all "
+                "the memory that was free. Start again with a lower replay.capacity."
+            )
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        frames = np.empty((stop - start, self._size), np.uint8)
+        self.gather(np.arange(start, stop), frames)
+        return frames
+
+    def write(self, start: int, frames: np.ndarray) -> None:
+        for slot, frame in enumerate(frames, start):
+            self.put(slot, frame.tobytes())
+
+    def gather(self, slots: np.ndarray, out: np.ndarray) -> None:
+        target, size, frames = out.reshape(-1).data, self._size, self._frames
+        for at, slot in enumerate(slots.ravel().tolist()):
+            target[at * size : (at + 1) * size] = lz4.block.decompress(frames[slot])

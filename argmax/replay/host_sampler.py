@@ -4,7 +4,7 @@ import numpy as np
 
 from argmax.engine.arrays import Array, State
 from argmax.engine.random_streams import HostRandomStream
-from argmax.replay.frames import HostFrames
+from argmax.replay.frames import CompressedFrames, HostFrames
 from argmax.replay.sampler import Batch, Prioritization, Sampler, Sampling
 from argmax.replay.storage import Storage
 from argmax.replay.sum_tree import SumTree
@@ -12,7 +12,7 @@ from argmax.replay.sum_tree import SumTree
 
 class HostSampler(Sampler):
     def __init__(self, storage: Storage, sampling: Sampling, batch: Batch) -> None:
-        assert isinstance(storage.frames, HostFrames)
+        assert isinstance(storage.frames, HostFrames | CompressedFrames)
         self.storage, self.sampling, self.batch, self._frames = storage, sampling, batch, storage.frames
         self._random = HostRandomStream(sampling.seed, sampling.batch_size)
         layout = storage.layout

@@ -1,6 +1,6 @@
 """The `replay` and `demos` sections of a config."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,6 +12,8 @@ class ReplaySettings(Settings):
     """Steps kept. Demonstrations come on top."""
     device: Literal["auto", "gpu", "cpu"] = "auto"
     """Where a run on a GPU keeps its replay. `auto` takes the GPU's memory if it fits there."""
+    compress: bool | Literal["auto"] = "auto"
+    """Keep frames compressed, without loss, on the host. `auto` does so for images that would not otherwise fit."""
     frames_per_step: Annotated[Real, Field(ge=1)] = 1.02
     """Room for large observations. An episode's start takes up to two more frames, so short episodes need more."""
     prioritized: bool = False
@@ -26,6 +28,12 @@ class ReplaySettings(Settings):
     """That exponent after `beta_steps`."""
     beta_steps: PositiveCount | None = None
     """Length of that schedule. In a config it defaults to the run's `steps`, and otherwise to 1,000,000."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.compress is True and self.device == "gpu":
+            raise ValueError("a compressed replay stays on the host, so its device cannot be gpu.")
+        return self
 
 
 class DemoSettings(Settings):

@@ -9,7 +9,7 @@ from argmax.config.loading import Overrides, Source, load_config
 from argmax.config.schema import RunConfig
 from argmax.errors import NoRoomError, format_bytes
 from argmax.networks.building import BYTES_FOR_A_PARAMETER
-from argmax.replay.making import replay_bytes
+from argmax.replay.making import place
 from argmax.training.folder import config_text
 from argmax.training.starting import plan
 
@@ -28,13 +28,13 @@ def describe(source: Source, overrides: Overrides, trust: bool = True) -> tuple[
     except NoRoomError as error:  # the run may be meant for another machine
         logger.warning("%s", error)
     link, encoding, layout = core.model.link, blueprint.observations, blueprint.layout(streams=envs.count)
-    replay, parameters = replay_bytes(layout, config.replay), link.count_params()
+    way, parameters = place(layout, config.replay, core.device), link.count_params()
     lines = [
         f"Network: {config.network.torso}, {encoding.dtype} {encoding.shape} -> {blueprint.actions.count} actions, "
         f"{parameters:,} parameters",
         *(f"  {name.lstrip('/'):<28}{parameter.shape}" for name, parameter in link.namedparams(include_uninit=False)),
-        f"Memory: {format_bytes(replay)} for a replay of {layout.rows:,} steps "
-        f"({replay / layout.rows:,.0f} bytes each), "
+        f"Memory: {format_bytes(way.bytes)} for a{' compressed' * way.compressed} replay of {layout.rows:,} steps "
+        f"({way.bytes / layout.rows:,.0f} bytes each){' on the GPU' * way.on_gpu}, "
         f"{format_bytes(parameters * BYTES_FOR_A_PARAMETER)} for the networks and the optimizer",
     ]
     return config_text(config), "\n".join(lines)

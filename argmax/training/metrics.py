@@ -1,8 +1,10 @@
 """A run's logs: the same scalars as JSON lines and for TensorBoard."""
 
+import importlib
 import json
 import math
 import os
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -60,9 +62,7 @@ class MetricsLog:
     """Training's scalars go by step. Pretraining's, where the step stays 0, go by update in a file of their own."""
 
     def __init__(self, folder: Path, config_text: str, state: State | None = None) -> None:
-        from tensorboardX import summary
-        from tensorboardX.event_file_writer import EventsWriter
-
+        self._board = _import_tensorboardx()
         self._files = {
             name: JsonLines(folder / f"{name}.jsonl", key, state and state[name])
             for name, key in (("pretraining", "updates"), ("metrics", "step"))
@@ -71,8 +71,8 @@ class MetricsLog:
         (board := folder / "tensorboard").mkdir(exist_ok=True)
         for old in board.glob("events.out.tfevents.*"):
             old.unlink()
-        self._events = EventsWriter(str(board / "events"))
-        self._add_event(0, summary.text("config", f"```yaml\n{config_text}```"))
+        self._events = self._board.event_file_writer.EventsWriter(str(board / "events"))
+        self._add_event(0, self._board.summary.text("config", f"```yaml\n{config_text}```"))
         for name, lines in self._files.items():
             for row in read_rows(lines.path):
                 self._add_scalars(name, row[lines.key], row)
@@ -90,15 +90,23 @@ class MetricsLog:
         self._events.close()
 
     def _add_scalars(self, name: str, at: int, row: Mapping[str, float | None]) -> None:
-        from tensorboardX.proto.summary_pb2 import Summary
-
+        summary = self._board.proto.summary_pb2.Summary
         prefix = "" if name == "metrics" else f"{name}/"
         scalars = {key: value for key, value in row.items() if key != self._files[name].key and value is not None}
         self._add_event(
-            at, Summary(value=[Summary.Value(tag=prefix + key, simple_value=v) for key, v in scalars.items()])
+            at, summary(value=[summary.Value(tag=prefix + key, simple_value=v) for key, v in scalars.items()])
         )
 
     def _add_event(self, step: int, summary: Any) -> None:
-        from tensorboardX.proto.event_pb2 import Event
+        self._events.write_event(self._board.proto.event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
 
-        self._events.write_event(Event(wall_time=time.time(), step=step, summary=summary))
+
+def _import_tensorboardx() -> Any:
+    """Where PyTorch is installed, tensorboardX would spend seconds importing it, for one type annotation."""
+    modules: dict[str, Any] = sys.modules
+    hides = modules.setdefault("torch", None) is None
+    try:
+        return importlib.import_module("tensorboardX")
+    finally:
+        if hides:
+            del modules["torch"]

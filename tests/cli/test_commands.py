@@ -48,7 +48,7 @@ def test_train_evaluate_and_extend(device, mock):
 
 
 def test_a_dry_run_prints_the_config_and_writes_nothing(capsys):
-    main(["train", "--config", "nature_dqn.yaml", "--dry-run", "env.id=ALE/Breakout-v5"])
+    main(["train", "--config", "nature_dqn.yaml", "--dry-run", "env.id=ALE/Breakout-v5", "replay.compress=no"])
     output = capsys.readouterr()
     config = load_config(parse(output.out, "").data)
     assert (config.env.id, config.env.history, config.optimizer.name) == ("ALE/Breakout-v5", 4, "rmsprop_graves")

@@ -1,12 +1,15 @@
+import functools
 import os
 import subprocess
 import sys
+import threading
+import weakref
 
 import numpy as np
 import pytest
 
 from argmax import ArgmaxError
-from argmax.engine.cpu import jit, processor
+from argmax.engine.cpu import jit, processor, runner
 from argmax.engine.cpu.product_kernel import Axis, ProductKernel
 from argmax.engine.devices import choose_device
 from argmax.engine.random_streams import HostRandomStream
@@ -37,6 +40,22 @@ def test_kernels_are_cached_and_a_damaged_cache_is_rebuilt(tmp_path):
         path.write_bytes(path.read_bytes()[:100])
     run()
     assert all(path.stat().st_size > 100 for path in files)
+
+
+def test_a_late_helper_keeps_its_program_alive():
+    alive, finished = [], threading.Event()
+
+    class Late:
+        def __init__(self):
+            self._run = functools.partial(look, weakref.ref(self))
+
+    def look(reference, task):
+        alive.append(reference() is not None)
+        finished.set()
+
+    runner._helper_inboxes(1)[0].put(Late())
+    finished.wait()
+    assert alive == [True]
 
 
 def test_products_are_vectorized_for_avx2():

@@ -45,6 +45,7 @@ ZOO = {
     "mlp": ((7, 5), lambda: Net(stack, L.Linear(33), L.Linear(70), L.Linear(3))),
     "one-row": ((1, 130), lambda: Net(stack, L.Linear(67), L.Linear(1, nobias=True))),
     "wide": ((37, 150), lambda: Net(stack, L.Linear(300), L.Linear(129), L.Linear(18))),
+    "round": ((32, 8), lambda: Net(stack, L.Linear(256), L.Linear(136), L.Linear(1000), L.Linear(4))),
     "shared": ((3, 6), lambda: Net(lambda x, a: a(F.relu(a(x))) + x, L.Linear(6, 6))),
     "activations": ((5, 3), lambda: Net(_activations, L.Linear(9), L.Linear(2))),
     "shapes": ((3, 5), lambda: Net(_shapes, L.Linear(12), L.Linear(2))),

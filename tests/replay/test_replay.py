@@ -12,8 +12,9 @@ from argmax import ArgmaxError
 from argmax.engine.arrays import to_numpy
 from argmax.engine.devices import Cpu, choose_device
 from argmax.replay import layout as layouts
+from argmax.replay.frames import CompressedFrames
 from argmax.replay.layout import Layout
-from argmax.replay.making import make_replay, replay_bytes
+from argmax.replay.making import make_replay, place
 from argmax.replay.ring import Step
 from argmax.replay.sampler import Prioritization, Sampling
 from argmax.replay.settings import ReplaySettings
@@ -194,7 +195,21 @@ def test_demonstrations_survive_wraps_and_keep_their_share(priorities):
 @pytest.mark.parametrize("capacity", [100_000, 1_000_000])
 def test_an_atari_step_takes_at_most_7_3_kilobytes(capacity):
     layout = Layout((4, 84, 84), np.dtype(np.uint8), 4, 0, capacity, streams=8)
-    assert replay_bytes(layout, ReplaySettings(prioritized=True)) / capacity <= 7300
+    assert place(layout, ReplaySettings(prioritized=True, compress=False), Cpu()).bytes / capacity <= 7300
+
+
+def test_the_nature_replay_is_compressed_only_where_it_would_not_fit(monkeypatch):
+    layout = Layout((4, 84, 84), np.dtype(np.uint8), 4, 0, 1_000_000, streams=1)
+    for free, compressed in ((16e9, False), (6e9, True)):
+        monkeypatch.setattr(Cpu, "free_memory", lambda self, free=free: free)
+        way = place(layout, ReplaySettings(), Cpu())
+        assert (way.compressed, way.bytes < way.room) == (compressed, True)
+
+
+def test_frames_that_do_not_compress_stop_the_run_before_memory_runs_out():
+    frames, random = CompressedFrames(100, 1000, budget=50_000), np.random.default_rng(0)
+    with pytest.raises(ArgmaxError, match="compress badly"):
+        frames.write(0, random.integers(0, 256, (100, 1000), np.uint8))
 
 
 def test_a_stack_takes_one_new_frame():

@@ -64,6 +64,13 @@ def test_resuming_after_the_environments_were_reseeded(device):
     assert_pieces_equal_whole([2150, 2301], agent__train_every=50, replay__prioritized=True, device=device)
 
 
+def test_compression_changes_nothing_and_resumes():
+    settings = {"env.id": "tests.toys:small_images", "env.history": 2, "agent.n_step": 2}
+    assert_pieces_equal_whole([101, 300], replay__compress=True, **settings)
+    toys.train("plain", eval__episodes=0, **settings)
+    assert_same(state_of("plain"), state_of("whole"))
+
+
 def test_resuming_in_eager_chainer():
     assert_pieces_equal_whole([101, 200], engine="eager")
 

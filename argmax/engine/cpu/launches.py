@@ -8,9 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from argmax.engine.cpu.jit import Kernel
 from argmax.engine.cpu.map_kernel import MapKernel, Operand
 from argmax.engine.cpu.product_kernel import Axis, ProductKernel
+from argmax.engine.cpu.transpose_kernel import SIDE, TransposeKernel
 from argmax.engine.plan.formulas import Term
 from argmax.engine.plan.operations import Map
 from argmax.engine.plan.views import View
@@ -50,6 +53,9 @@ def assign(target: View, term: Term) -> Iterator[Launch]:
 def map_launches(operation: Map) -> Iterator[Launch]:
     samples = operation.shape[0] if len(operation.shape) > 1 else 1
     operation = operation.simplified()
+    if _is_transposition(operation):
+        yield from _transposition(*operation.writes(), *operation.reads())
+        return
     views = list(dict.fromkeys([*operation.writes(), *operation.reads()]))
     summed = views[0].strides.count(0)
     shaped = views if summed < len(operation.shape) else [view[None] for view in views]  # at least one kept axis
@@ -68,6 +74,20 @@ def map_launches(operation: Map) -> Iterator[Launch]:
         assignments = tuple((operands[to], what.substitute(operands.__getitem__)) for to, what in operation.assignments)
         kernel = MapKernel(parts[0].shape, 1, summed, tuple(operands.values()), assignments, operation.is_double)
         yield Launch(kernel, parts, parts[: len(operation.assignments)], parts[0].size)
+
+
+def _is_transposition(operation: Map) -> bool:
+    (target, source), *others = operation.assignments
+    if others or not isinstance(source, View) or len(operation.shape) != 2 or any(n % SIDE for n in operation.shape):
+        return False
+    return (target.strides[1], source.strides[0]) == (1, 1) and target.buffer.dtype == source.buffer.dtype == np.float32
+
+
+def _transposition(target: View, source: View) -> Iterator[Launch]:
+    rows = SIDE * math.ceil(ELEMENTS_IN_A_TASK / (SIDE * target.shape[1]))
+    for parts in zip(cut(target, 0, rows), cut(source, 0, rows), strict=True):
+        kernel = TransposeKernel(parts[0].shape[1], target.shape[1], target.strides[0], source.strides[1])
+        yield Launch(kernel, parts, parts[:1], parts[0].size)
 
 
 def product_launches(

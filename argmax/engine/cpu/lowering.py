@@ -18,11 +18,11 @@ from argmax.engine.plan.operations import (
     MatMul,
     Operation,
 )
+from argmax.engine.plan.rules.layers import LARGE_MATRIX
 from argmax.engine.plan.views import CHANNELS_LAST, Contents, View
 
 MULTIPLIES_IN_A_TASK = 2_000_000
 FEW_ROWS = 2  # up to here, a product is faster as dot products than in register tiles
-LARGE_MATRIX = 100_000  # elements: more than stays in a core's own cache from one update to the next
 FEWEST_COLUMNS = 64  # for skipping a zero to save more than finding it costs
 PARTIAL_SUMS = 8  # of a convolution's weight gradient: more would feed more threads, and cost more to add up
 
@@ -45,7 +45,12 @@ def launches(operation: Operation) -> Iterator[Launch]:
 def _matmul(op: MatMul) -> Iterator[Launch]:
     """The kernel's vectors run along the rows of `b`. Where those are not dense, the smaller matrix is transposed."""
     a, b, out, bias_axis = op.a, op.b, op.out, "n"
-    if a.is_dense() and b.is_dense() and _skips_zeros(a, b.shape[1]) and min(a.shape) >= 16:
+    is_small = max(b.size, out.size) <= LARGE_MATRIX  # so that transposing a side costs little
+    if (
+        _skips_zeros(a, b.shape[1])
+        and a.shape[1] >= 16
+        and ((a.is_dense() and b.is_dense()) or (is_small and a.shape[0] >= 16))
+    ):
         yield from _sparse_matmul(op)
         return
     if not b.is_dense():
@@ -74,8 +79,11 @@ def _skips_zeros(a: View, columns: int) -> bool:
 
 def _sparse_matmul(op: MatMul) -> Iterator[Launch]:
     size = FEWEST_COLUMNS * math.ceil(MULTIPLIES_IN_A_TASK / (FEWEST_COLUMNS * op.a.size))
+    a, b = (side if side.is_dense() else View.new(side.shape) for side in (op.a, op.b))
+    for dense, given in ((a, op.a), (b, op.b)):
+        yield from assign(dense, given) if dense is not given else ()
     yield from assign(op.out, op.bias or 0)
-    yield from product_launches("mk,kn,mn", [op.a, op.b, op.out], "n//m/k/n", size, SkipZerosKernel)
+    yield from product_launches("mk,kn,mn", [a, b, op.out], "n//m/k/n", size, SkipZerosKernel)
     yield from _finish(op.out, None, op.relu)
 
 

@@ -136,7 +136,9 @@ def _helper_inboxes(count: int) -> list[queue.SimpleQueue[Program]]:
 
 def _help(inbox: queue.SimpleQueue[Program]) -> None:
     while True:
-        inbox.get()._run(0)
+        program = inbox.get()  # held by name: a helper that comes late may be the last to know it
+        program._run(0)
+        del program
 
 
 @functools.cache

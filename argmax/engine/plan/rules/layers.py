@@ -1,6 +1,7 @@
 """Rules for linear layers, convolutions, pooling and layer normalization."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,26 @@ from argmax.engine.plan.views import CHANNELS_LAST, Shape, View
 FILTER_ORDER = (2, 3, 1, 0)
 """Chainer's (out, in, y, x) filters lie in memory as (y, x, in, out), so that a vector spans output channels."""
 
+LARGE_MATRIX = 100_000  # elements: more than stays in a core's own cache from one update to the next
+NARROWEST_TRANSPOSED = 16  # outputs: fewer would not fill a vector
 LARGEST_POOL = 16  # elements in a window; each is a term of one formula
+
+
+def storage_order(shape: Shape) -> Shape:
+    """How a parameter's axes lie in memory, outermost first.
+
+    A small matrix lies as (in, out), which its forward pass wants. A large one stays (out, in), to be read in order.
+    """
+    if len(shape) == 2 and math.prod(shape) <= LARGE_MATRIX and shape[0] >= NARROWEST_TRANSPOSED:
+        return (1, 0)
+    return FILTER_ORDER if len(shape) == len(FILTER_ORDER) else tuple(range(len(shape)))
 
 
 def _linear(plan: Builder, function: Any, shape: Shape, x: View, weights: View, bias: View | None = None) -> Lowered:
     def backward(g: View) -> list[View | None]:
         g = plan.arrange(g)
-        return [plan.matmul(g, weights), plan.matmul(g.transpose(), x), bias and plan.sum_to(g, bias.shape)]
+        g_weights = plan.matmul(g.transpose(), x) if weights.is_dense() else plan.matmul(x.transpose(), g).transpose()
+        return [plan.matmul(g, weights), g_weights, bias and plan.sum_to(g, bias.shape)]
 
     return plan.matmul(x, weights.transpose(), bias and plan.arrange(bias)), backward
 
