@@ -19,7 +19,7 @@ class Row(NamedTuple):
 
 
 def _atari(game: str) -> Row:
-    peers = {f"Stable-Baselines3, {n} environments": f"stable_baselines.atari('{game}', {n})" for n in (4, 8, 16)}
+    peers = {f"Stable-Baselines3, {n} environments": f"stable_baselines.atari('{game}', {n})" for n in (8, 16)}
     return Row(
         "steps/s",
         {
@@ -54,6 +54,17 @@ ROWS = {
             "SBX": "stable_baselines.cartpole_in_jax()",
         },
     ),
+    "start": Row(
+        "seconds",
+        {
+            "--help": "ours.command('--help')",
+            "cartpole.yaml": "ours.first_step('cartpole.yaml')",
+            "cartpole.yaml, first use": "ours.first_step('cartpole.yaml', cold=True)",
+            "atari.yaml": "ours.first_step('atari.yaml')",
+            "atari.yaml, first use": "ours.first_step('atari.yaml', cold=True)",
+        },
+    ),
+    "compression": Row("bytes a step", {game: f"ours.compressed_step('{game}')" for game in ("Pong", "Breakout")}),
     "sampling": Row("ms", {"100,000 steps": "ours.sampling(100_000)", "1,000,000 steps": "ours.sampling(1_000_000)"}),
 }
 

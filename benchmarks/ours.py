@@ -1,5 +1,8 @@
 """Argmax's side of each row."""
 
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from typing import Any
@@ -100,3 +103,27 @@ def add_steps(agent: Any, count: int) -> None:
 def sampling(capacity: int) -> float:
     """Milliseconds for a batch."""
     return work.median_milliseconds(full_replay(capacity)._core.learner.sampler.draw)
+
+
+def command(*arguments: str, **variables: str) -> float:
+    """Seconds that `train-agent` takes."""
+    started = time.perf_counter()
+    call = [sys.executable, "-m", "argmax", "train", *arguments]
+    subprocess.run(call, env=os.environ | variables, capture_output=True, check=True)
+    return time.perf_counter() - started
+
+
+def first_step(config: str, cold: bool = False) -> float:
+    """Seconds for a run of one step, with its checkpoint and its exit."""
+    with tempfile.TemporaryDirectory() as folder:
+        variables = {"ARGMAX_CACHE": f"{folder}/cache"} if cold else {}
+        return command("--config", config, "--out", f"{folder}/run", "steps=1", "eval.episodes=0", **variables)
+
+
+def compressed_step(game: str, steps: int = 8000) -> float:
+    """Bytes for a step of random play, with all that keeps track of it."""
+    settings = {"env.id": f"ALE/{game}-v5", "steps": steps, "eval.episodes": 0, "device": "cpu"}
+    with tempfile.TemporaryDirectory() as folder:
+        agent = argmax.train("atari.yaml", {**settings, "replay": {"capacity": steps, "compress": True}}, folder).agent
+    storage = agent._core.learner.sampler.storage
+    return (storage.frames.bytes + storage.table.nbytes) / steps

@@ -24,6 +24,7 @@ from argmax.engine.plan.views import CHANNELS_LAST, Contents, View
 MULTIPLIES_IN_A_TASK = 2_000_000
 FEW_ROWS = 2  # up to here, a product is faster as dot products than in register tiles
 FEWEST_COLUMNS = 64  # for skipping a zero to save more than finding it costs
+SHORTEST_SPARSE = 16  # rows to share the cost of a transposed copy, and terms to share that of storing a row
 PARTIAL_SUMS = 8  # of a convolution's weight gradient: more would feed more threads, and cost more to add up
 
 
@@ -48,8 +49,8 @@ def _matmul(op: MatMul) -> Iterator[Launch]:
     is_small = max(b.size, out.size) <= LARGE_MATRIX  # so that transposing a side costs little
     if (
         _skips_zeros(a, b.shape[1])
-        and a.shape[1] >= 16
-        and ((a.is_dense() and b.is_dense()) or (is_small and a.shape[0] >= 16))
+        and a.shape[1] >= SHORTEST_SPARSE
+        and ((a.is_dense() and b.is_dense()) or (is_small and a.shape[0] >= SHORTEST_SPARSE))
     ):
         yield from _sparse_matmul(op)
         return
