@@ -7,6 +7,9 @@ from argmax.errors import ArgmaxError
 
 if TYPE_CHECKING:
     from argmax.engine.chainer_loader import F, L, chainer
+    from argmax.experiments.exporting import export
+    from argmax.experiments.plots import plot_filters
+    from argmax.experiments.video import video
     from argmax.replay.demonstrations import Demonstrations
     from argmax.training.evaluation import evaluate
     from argmax.training.loading import load
@@ -23,10 +26,13 @@ __all__ = [
     "Trainer",
     "chainer",
     "evaluate",
+    "export",
     "load",
+    "plot_filters",
     "record",
     "resume",
     "train",
+    "video",
 ]
 
 # Imported on first use, so that `--help` does not wait for Chainer and Gymnasium.
@@ -40,6 +46,9 @@ _HOMES = {
     "resume": "argmax.training.starting",
     "record": "argmax.training.recording",
     "Demonstrations": "argmax.replay.demonstrations",
+    "export": "argmax.experiments.exporting",
+    "plot_filters": "argmax.experiments.plots",
+    "video": "argmax.experiments.video",
     "Trainer": "argmax.training.trainer",
 }
 

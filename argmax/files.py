@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from argmax.errors import ArgmaxError
+
 
 @contextlib.contextmanager
 def write_atomically(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     """Gives a file that takes the place of `path` once it is whole and, if `durable`, on the disk."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
-        with partial.open("wb") as file:
+        with partial.open("w+b") as file:
             yield file
             if durable:
                 file.flush()
@@ -31,3 +33,11 @@ def sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def check_destination(path: str | os.PathLike[str] | None) -> None:
+    """Call before long work whose result is to go there."""
+    if path is not None and (
+        Path(path).is_dir() or not Path(path).parent.is_dir() or not os.access(Path(path).parent, os.W_OK)
+    ):
+        raise ArgmaxError(f"cannot write {path}: it is a folder, or its own folder is missing or read-only.")

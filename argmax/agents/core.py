@@ -16,7 +16,7 @@ from argmax.agents.policy_file import Policy
 from argmax.agents.presets import warn_if_cancelled
 from argmax.engine.arrays import Link, State
 from argmax.engine.devices import choose_device
-from argmax.engine.links import get_weights
+from argmax.engine.links import get_weights, set_weights
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Transitions
 from argmax.envs.settings import EnvSettings
@@ -93,7 +93,7 @@ class Core:
         self.steps += steps
         self.learner.catch_up(self.steps)
 
-    def store(self, batch: Transitions) -> None:
+    def store(self, batch: Transitions, first_stream: int = 0) -> None:
         assert self.learner
         ring, rewards = self.learner.sampler.storage.own, batch.rewards.tolist()
         if not math.isfinite(sum(rewards)):
@@ -110,7 +110,7 @@ class Core:
                 *(batch.next_observations[row], terminated[row] or batch.life_lost[row], last),
                 *(masks[row % len(masks)], next_masks[row % len(next_masks)]),
             )
-            ring.add(row, step)
+            ring.add(first_stream + row, step)
             if last:
                 self.explorer.end_episode(row)
 
@@ -129,6 +129,12 @@ class Core:
             self.model.noise.clear()
         self.device.synchronize()
         return self.model.link
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+        """Of both networks."""
+        with self.device:
+            set_weights(self.model.link, weights)
+            self.model.engine.sync_target()
 
     def env_settings(self) -> EnvSettings:
         settings, given = self.config.env, self.blueprint.given

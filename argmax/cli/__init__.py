@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import argmax
-from argmax.cli import configs, doctor, evaluate, record, train
+from argmax.cli import configs, doctor, evaluate, export, record, report, sweep, train
 from argmax.errors import ArgmaxError, TrainingError, did_you_mean
 
-COMMANDS = {"train": train, "evaluate": evaluate, "record": record, "configs": configs, "doctor": doctor}
+COMMANDS = {
+    command.__name__.rpartition(".")[2]: command
+    for command in (train, evaluate, record, sweep, report, export, doctor, configs)
+}
 MISTAKE, FAILURE, INTERRUPTED = 2, 1, 130
 
 

@@ -2,9 +2,16 @@
 
 import argparse
 import contextlib
+import csv
 import dataclasses
 import json
 import sys
+from pathlib import Path
+from typing import Any
+
+import argmax
+from argmax.errors import ArgmaxError
+from argmax.files import check_destination
 
 
 def add_play_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,16 +26,49 @@ def add_play_arguments(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", metavar="POLICY_OR_RUN", help="a policy file, or a run folder for its last.npz")
     add_play_arguments(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--json", action="store_true", help="print one JSON object for each policy")
+    parser.add_argument("--all", action="store_true", help="score every policy that a run folder has kept")
+    parser.add_argument("--csv", metavar="FILE", type=Path, help="write a row for each episode")
+    parser.add_argument("--video", metavar="FILE", type=Path, help="film the first episode, as .mp4 or .gif")
+    parser.add_argument("--q-bars", action="store_true", help="show the Q-values in the video")
+    parser.add_argument("--saliency", action="store_true", help="show in the video where the network looks")
+    parser.add_argument("--filters", metavar="FILE", type=Path, help="draw the first layer's filters, as .png or .pdf")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    _check(arguments)
     from argmax import evaluate, load
+    from argmax.training.folder import RunFolder
 
-    with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
-        agent = load(arguments.policy, arguments.device, trust=arguments.trust)
-        result = evaluate(
-            agent, arguments.episodes, arguments.seed, epsilon=arguments.epsilon, max_steps=arguments.max_steps
-        )
-    means = {"mean_return": result.mean_return, "std_return": result.std_return}
-    print(json.dumps(means | dataclasses.asdict(result)) if arguments.json else result)
+    options = {"seed": arguments.seed, "epsilon": arguments.epsilon, "max_steps": arguments.max_steps}
+    rows: list[list[object]] = [["policy", "episode", "return", "length", "truncated"]]
+    for policy in RunFolder(Path(arguments.policy)).policies() if arguments.all else [arguments.policy]:
+        with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
+            agent = load(policy, arguments.device, trust=arguments.trust)
+            _draw(agent, arguments, options)
+            result = evaluate(agent, arguments.episodes, **options)
+        fields = {"policy": str(policy), "mean_return": result.mean_return, "std_return": result.std_return}
+        text = f"{policy}: {result}" if arguments.all else str(result)
+        print(json.dumps(fields | dataclasses.asdict(result)) if arguments.json else text, flush=True)
+        rows += [[Path(policy).name, n, *row] for n, row in enumerate(zip(*dataclasses.astuple(result), strict=True))]
+    if arguments.csv:
+        with arguments.csv.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows(rows)
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    if (arguments.q_bars or arguments.saliency) and not arguments.video:
+        raise ArgmaxError("--q-bars and --saliency are drawn on a video: add --video FILE.")
+    if arguments.all and (arguments.video or arguments.filters):
+        raise ArgmaxError("--video and --filters are for one policy, so they do not go with --all.")
+    if arguments.filters and arguments.filters.suffix not in (".png", ".pdf", ".svg"):
+        raise ArgmaxError(f"--filters should end in .png, .pdf or .svg, unlike {arguments.filters}.")
+    for path in (arguments.csv, arguments.video, arguments.filters):
+        check_destination(path)
+
+
+def _draw(agent: Any, arguments: argparse.Namespace, options: dict[str, Any]) -> None:
+    if arguments.filters:
+        argmax.plot_filters(agent).savefig(arguments.filters, dpi=150)
+    if arguments.video:
+        argmax.video(agent, arguments.video, q_bars=arguments.q_bars, saliency=arguments.saliency, **options)

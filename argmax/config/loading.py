@@ -24,7 +24,12 @@ _SHORTHANDS = {
     "optimizer": "name",
     "exploration": "name",
 }
-_SWITCHES = {"demos", "agent.margin", "agent.munchausen"}  # sections that null turns off; any other is just empty
+_SWITCHES = {
+    "demos",
+    "distributed",
+    "agent.margin",
+    "agent.munchausen",
+}  # sections that null turns off; any other is just empty
 _SECTIONS = {
     *_SHORTHANDS,
     "replay",
@@ -60,9 +65,21 @@ def load_config(
     if not data.get("env"):
         raise ArgmaxError("the config names no environment. Add one, as in `env: {id: CartPole-v1}`.")
     _default_schedule_lengths(data, earlier)
+    if data.get("distributed") and isinstance(data["replay"], dict):
+        data["replay"].setdefault("prioritized", True)
+    if isinstance(data.get("init_from"), PathLike):
+        data["init_from"] = str(data["init_from"])
     config = validate(RunConfig, data, layers.locate)
     assert config.env
     return config.model_copy(update={"env": resolve(config.env)})
+
+
+def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """One config's data from several, with dotted keys spelled out."""
+    data: dict[str, Any] = {}
+    for layer in layers:
+        _merge(data, layer, "")
+    return data
 
 
 def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

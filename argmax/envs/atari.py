@@ -10,12 +10,15 @@ from argmax.envs.base import Environments, Transitions
 from argmax.envs.settings import AtariSettings
 
 FRAMES_IN_A_STEP = 4
+_WHOLE_SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160}
 
 
 class AtariEnvironments(Environments):
     reseed_every = 4000  # a seeded reset reloads the game, which takes as long as 500 steps
 
-    def __init__(self, game: str, count: int, history: int, settings: AtariSettings, threads: int = 1) -> None:
+    def __init__(
+        self, game: str, count: int, history: int, settings: AtariSettings, threads: int = 1, whole_screen: bool = False
+    ) -> None:
         from ale_py import ALEInterface, LoggerMode
         from ale_py.vector_env import AtariVectorEnv
 
@@ -32,6 +35,7 @@ class AtariEnvironments(Environments):
             use_fire_reset=settings.fire_on_reset,
             full_action_space=settings.full_action_space,
             max_num_frames_per_episode=settings.max_frames,
+            **(_WHOLE_SCREEN if whole_screen else {}),
             reward_clipping=False,  # scores are real; the agent clips what it learns from
             episodic_life=False,  # it would restart the whole game at each lost life
         )
@@ -55,11 +59,13 @@ class AtariEnvironments(Environments):
         self.observations, rewards, terminated, truncated, self.info = self._ale.recv()
         after, ended = self.observations, terminated | truncated
         if ended.any():
-            after = np.where(ended[:, None, None, None], self.info["final_obs"], after)
+            after = np.where(ended.reshape(-1, *[1] * (after.ndim - 1)), self.info["final_obs"], after)
         life_lost = (self.info["lives"] < lives) & ~ended & self._watch_lives
-        return Transitions(
-            before, self._actions, rewards.astype(np.float64), after, terminated, truncated, life_lost, self.streams
-        )
+        infos = [
+            {"lives": 0 if over else left} for over, left in zip(terminated, self.info["lives"].tolist(), strict=True)
+        ]
+        arrays = (before, self._actions, rewards.astype(np.float64), after, terminated, truncated, life_lost)
+        return Transitions(*arrays, self.streams, infos=infos)
 
     def close(self) -> None:
         if self._in_flight:
@@ -74,6 +80,8 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
 
     def __init__(self, game: str, history: int, settings: AtariSettings, render_mode: str | None = None) -> None:
         self._games = AtariEnvironments(game, 1, history, settings)
+        # ALE's vector environment cannot render, so a twin with the same seed and actions shows the whole screen.
+        self._twins = [AtariEnvironments(game, 1, 1, settings, whole_screen=True)] if render_mode else []
         self.observation_space = self._games.observation_encoding.space
         self.action_space = self._games.action_encoding.space
         self.render_mode, self._game, self._has_all_actions = render_mode, game, settings.full_action_space
@@ -82,18 +90,21 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         if seed is not None or not self._is_fresh:  # at a game's end ALE has started the next one already
-            self._games.reset({0: int(self.np_random.integers(2**31)) if seed is None else seed})
-        self._observation, self._is_fresh = self._games.observations[0], False
-        return self._observation, {"lives": int(self._games.info["lives"][0])}
+            seeds = {0: int(self.np_random.integers(2**31)) if seed is None else seed}
+            for games in (self._games, *self._twins):
+                games.reset(seeds)
+        self._screens = [twin.observations[0, 0] for twin in self._twins]
+        self._is_fresh = False
+        return self._games.observations[0], {"lives": int(self._games.info["lives"][0])}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self._games.send(self._games.action_encoding.encode([action]))
-        step = self._games.receive()
+        for games in (self._games, *self._twins):
+            games.send(games.action_encoding.encode([action]))
+        step, self._screens = self._games.receive(), [twin.receive().next_observations[0, 0] for twin in self._twins]
         terminated, truncated = bool(step.terminated[0]), bool(step.truncated[0])
-        self._observation, self._is_fresh = step.next_observations[0], terminated or truncated
-        lives = 0 if self._is_fresh else int(self._games.info["lives"][0])
-        info = {"lives": lives, "life_lost": bool(step.life_lost[0])}
-        return self._observation, float(step.rewards[0]), terminated, truncated, info
+        self._is_fresh = terminated or truncated
+        info = {**step.infos[0], "life_lost": bool(step.life_lost[0])}
+        return step.next_observations[0], float(step.rewards[0]), terminated, truncated, info
 
     def get_action_meanings(self) -> list[str]:
         from ale_py.env import AtariEnv
@@ -102,8 +113,8 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
             return list(env.get_action_meanings())
 
     def render(self) -> Any:
-        """The newest frame, as the agent sees it."""
-        return np.repeat(self._observation[-1][..., None], 3, axis=2)
+        return self._screens[0] if self._screens else None
 
     def close(self) -> None:
-        self._games.close()
+        for games in (self._games, *self._twins):
+            games.close()

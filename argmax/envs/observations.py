@@ -30,20 +30,20 @@ class ObservationEncoding:
         if self._keys:
             space = spaces.Dict([(key, space[key]) for key in self._keys])
         self._only_key = next(iter(space.spaces)) if isinstance(space, spaces.Dict) and len(space.spaces) == 1 else None
-        self._inner = inner = space if self._only_key is None else space[self._only_key]
+        self.inner = inner = space if self._only_key is None else space[self._only_key]
         if not 0 < spaces.flatdim(inner) <= LARGEST_OBSERVATION:
             raise ArgmaxError(f"an observation should have 1 to {LARGEST_OBSERVATION:,} numbers, unlike {self.space}.")
 
         self._is_box = isinstance(inner, spaces.Box | spaces.MultiBinary)
         is_bytes = self._is_box and (inner.dtype in (np.uint8, np.bool_) or isinstance(inner, spaces.MultiBinary))
         self.dtype = np.dtype(np.uint8 if is_bytes else np.float32)
-        self.scale = 1 / 255 if _is_pixels(inner) else 1.0
+        self.scale = 1 / 255 if is_pixels(inner) else 1.0
         if history is None:
-            history = ATARI_SHAPE[0] if _is_pixels(inner) and inner.shape == ATARI_SHAPE else 1
+            history = ATARI_SHAPE[0] if is_pixels(inner) and inner.shape == ATARI_SHAPE else 1
         self.shape: tuple[int, ...] = (spaces.flatdim(inner),)
-        self._channels_last = False
+        self.channels_last = False
         if self._is_box:
-            self.shape, self._channels_last = _layout(inner.shape, history)
+            self.shape, self.channels_last = _layout(inner.shape, history)
         self.frames = history if inner.shape and inner.shape[0] == history else 1
         """Into how many equal parts an encoded observation splits, of which the next one repeats all but the oldest."""
 
@@ -56,15 +56,15 @@ class ObservationEncoding:
         try:
             batch = np.asarray(observations)
         except ValueError as error:
-            raise ArgmaxError(f"observations should each have the shape {self._inner.shape}: {error}") from None
-        if batch.shape[1:] != self._inner.shape or not batch.ndim or batch.dtype.kind not in "biuf":
+            raise ArgmaxError(f"observations should each have the shape {self.inner.shape}: {error}") from None
+        if batch.shape[1:] != self.inner.shape or not batch.ndim or batch.dtype.kind not in "biuf":
             raise ArgmaxError(
-                f"observations should be numbers of shape {self._inner.shape} each, but a batch of them is "
+                f"observations should be numbers of shape {self.inner.shape} each, but a batch of them is "
                 f"{batch.dtype} of shape {batch.shape}."
             )
         if batch.dtype.kind == "f" and self.dtype == np.uint8 and (batch % 1).any():
             raise ArgmaxError("observations should be whole numbers from 0 to 255, as their space says, not scaled.")
-        if self._channels_last:
+        if self.channels_last:
             batch = np.moveaxis(batch, -1, -3)
         return np.ascontiguousarray(batch, self.dtype).reshape(len(batch), *self.shape)
 
@@ -78,14 +78,14 @@ class ObservationEncoding:
 
     def decode_for_storing(self, encoded: np.ndarray) -> np.ndarray:
         """The reverse of `encode_stored`."""
-        space, count = self._inner, len(encoded)
+        space, count = self.inner, len(encoded)
         if self.is_composite:
             return encoded
         if not self._is_box:
             sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
             indices = encoded.nonzero()[1].reshape(count, -1) - (sizes.cumsum() - sizes)
             return np.asarray(indices.reshape(count, *space.shape) + space.start)
-        if not self._channels_last:
+        if not self.channels_last:
             return encoded.reshape(count, *space.shape)
         *copies, height, width, channels = space.shape
         return np.moveaxis(encoded.reshape(count, *copies, channels, height, width), -3, -1)
@@ -101,7 +101,7 @@ class ObservationEncoding:
 
     def _flatten(self, observations: Any) -> np.ndarray:
         try:
-            return _flat(self._inner, observations)
+            return _flat(self.inner, observations)
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise ArgmaxError(f"the observations do not belong to the space {self.space}: {error}") from None
 
@@ -111,7 +111,7 @@ def unbatch(space: Space, batch: Any, count: int) -> list[Any]:
     return list(iterate(batch_space(space, count), batch))
 
 
-def _is_pixels(space: Space) -> bool:
+def is_pixels(space: Space) -> bool:
     return isinstance(space, spaces.Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
 
 
@@ -143,7 +143,7 @@ def _flat(space: Space, batch: Any) -> np.ndarray:
         raise ValueError(f"a batch for {space} has the shape {values.shape}")
     values = values.reshape(len(values), -1)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return values.astype(np.float32) * np.float32(1 / 255 if _is_pixels(space) else 1)
+        return values.astype(np.float32) * np.float32(1 / 255 if is_pixels(space) else 1)
     sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
     indices = values - np.ravel(space.start)
     if ((indices < 0) | (indices >= sizes) | (indices % 1 != 0)).any():

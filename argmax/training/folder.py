@@ -13,7 +13,7 @@ import filelock
 from argmax.config.loading import flatten
 from argmax.config.schema import RunConfig
 from argmax.config.yaml_reader import read_file, to_yaml
-from argmax.errors import ArgmaxError
+from argmax.errors import ArgmaxError, FolderBusyError
 from argmax.files import write_atomically
 from argmax.training.checkpoints import LOCK
 from argmax.validation import validate
@@ -45,6 +45,18 @@ class RunFolder:
                 if not path.is_dir():
                     raise ArgmaxError(f"cannot create {path}: {error.strerror}. Choose a folder with --out.") from None
         return RunFolder(path)
+
+    def policies(self) -> list[Path]:
+        """Those that `checkpoint.keep_policies` kept, in order, then the best and the last."""
+        if not self.last.exists():
+            raise ArgmaxError(
+                f"{self.path} has no last.npz: it is not a run folder, or its run has saved no policy yet."
+            )
+        kept = sorted(
+            (path for path in self.path.glob("policies/*.npz") if path.stem.isdecimal()),
+            key=lambda path: int(path.stem),
+        )
+        return [*kept, *([self.best] if self.best.exists() else []), self.last]
 
     def stored_config(self) -> RunConfig | None:
         """None if no run has started here."""
@@ -82,7 +94,7 @@ class RunFolder:
             self.state.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except filelock.Timeout:
-            raise ArgmaxError(
+            raise FolderBusyError(
                 f"another process is training in {self.path}. Wait for it, or use another --out."
             ) from None
         except OSError as error:

@@ -12,10 +12,10 @@ from argmax.envs.actions import ActionEncoding
 from argmax.envs.making import make_env
 from argmax.envs.settings import EnvSettings
 from argmax.errors import ArgmaxError
-from argmax.importing import require_extra
+from argmax.files import check_destination
 from argmax.replay.demonstrations import Demonstrations
 from argmax.training.loading import load
-from argmax.training.recording import StopRecordingError, check_destination, record_function
+from argmax.training.recording import StopRecordingError, record_function
 
 WINDOW_SIDE = 640  # small pictures are enlarged up to this
 Keys = Mapping[frozenset[str], int]
@@ -44,7 +44,8 @@ def record_keyboard(
     settings: EnvSettings, episodes: int, out: Path, fps: float | None, **options: Any
 ) -> Demonstrations:
     check_destination(out)
-    pygame = require_extra("pygame", "keyboard", "Recording from the keyboard")
+    import pygame
+
     with make_env(settings, render_mode="rgb_array") as env:
         keys = keys_for(env, settings.id)
         print("Keys: " + ", ".join(f"{'+'.join(sorted(held)) or 'none'} = {action}" for held, action in keys.items()))

@@ -11,8 +11,8 @@ from argmax.agents.policy_file import read_policy
 from argmax.config.schema import RunConfig
 from argmax.engine.arrays import Link
 from argmax.engine.chainer_loader import chainer
-from argmax.engine.links import set_weights
 from argmax.errors import ArgmaxError
+from argmax.training.folder import RunFolder
 from argmax.validation import validate
 
 
@@ -30,9 +30,7 @@ def load(
     """
     path = Path(path).expanduser()
     if path.is_dir():
-        if not (path / "last.npz").exists():
-            raise ArgmaxError(f"{path} has no last.npz: it is not a run folder, or its run has saved no policy yet.")
-        path /= "last.npz"
+        path = RunFolder(path).policies()[-1]
     if network is not None and not isinstance(network, chainer.Link):
         raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), not {network!r}.")
     policy = read_policy(path)
@@ -41,7 +39,5 @@ def load(
     factory = env if env is None or not hasattr(env, "step") or isinstance(env, type) else lambda **kwargs: env
     given = Given(link=network, env=factory, trusted=trust)
     core = Core(Blueprint(policy.observation_space, policy.action_space, config, given))
-    with core.device:
-        set_weights(core.model.link, policy.weights)
-        core.model.engine.sync_target()
+    core.set_weights(policy.weights)
     return Agent._around(core)

@@ -10,7 +10,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from argmax.config.loading import flatten
+from argmax.config.schema import RunConfig
 from argmax.engine.arrays import State
+from argmax.training.folder import config_text
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
@@ -61,7 +64,7 @@ class JsonLines:
 class MetricsLog:
     """Training's scalars go by step. Pretraining's, where the step stays 0, go by update in a file of their own."""
 
-    def __init__(self, folder: Path, config_text: str, state: State | None = None) -> None:
+    def __init__(self, folder: Path, config: RunConfig, state: State | None = None) -> None:
         self._board = _import_tensorboardx()
         self._files = {
             name: JsonLines(folder / f"{name}.jsonl", key, state and state[name])
@@ -72,7 +75,11 @@ class MetricsLog:
         for old in board.glob("events.out.tfevents.*"):
             old.unlink()
         self._events = self._board.event_file_writer.EventsWriter(str(board / "events"))
-        self._add_event(0, self._board.summary.text("config", f"```yaml\n{config_text}```"))
+        self._add_event(0, self._board.summary.text("config", f"```yaml\n{config_text(config)}```"))
+        flat = flatten(config.model_dump(mode="json"))
+        values = {key: json.dumps(value) if isinstance(value, list) else value for key, value in flat.items()}
+        for part in self._board.summary.hparams(values, dict.fromkeys(("eval_mean_return", "return")))[:2]:
+            self._add_event(0, part)
         for name, lines in self._files.items():
             for row in read_rows(lines.path):
                 self._add_scalars(name, row[lines.key], row)

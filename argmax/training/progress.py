@@ -1,4 +1,4 @@
-"""Shows how a run is going, on standard error: a bar on a terminal or in a notebook, and plain lines elsewhere."""
+"""Shows progress on standard error: a bar on a terminal, and plain lines elsewhere. A notebook gets a curve."""
 
 import collections
 import contextlib
@@ -6,10 +6,11 @@ import datetime
 import statistics
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
-from argmax.training.loop import Episode
+from argmax.training.notebook_view import NotebookView
+from argmax.training.scores import Episode
 
 RECENT_EPISODES = 20
 SECONDS_BETWEEN_LINES = 10.0
@@ -23,7 +24,9 @@ class Progress:
         self._done = self._shown = done
         self._shown_at = time.monotonic()
         self._bar: Any = None
-        if self._show and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        self._points: list[tuple[int, float]] = []
+        self._view = NotebookView() if self._show and _in_a_notebook() else None
+        if self._show and sys.stderr.isatty() and not self._view:
             from tqdm import tqdm
 
             layout = "{percentage:3.0f}%|{bar}| {n:,}/{total:,}{postfix}, {rate_noinv_fmt}, {remaining} left"
@@ -39,14 +42,15 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
 
-    def add_episodes(self, episodes: Iterable[Episode]) -> None:
+    def add_episodes(self, episodes: list[Episode]) -> None:
+        if self._view:
+            self._points += [(episode.step, episode.score) for episode in episodes]
         self._scores.extend(episode.score for episode in episodes)
 
     def update(self, done: int) -> None:
         self._done = done
-        if time.monotonic() - self._shown_at > (
-            SECONDS_BETWEEN_LINES if self._bar is None else SECONDS_BETWEEN_REDRAWS
-        ):
+        is_live = self._bar is not None or self._view
+        if time.monotonic() - self._shown_at > (SECONDS_BETWEEN_REDRAWS if is_live else SECONDS_BETWEEN_LINES):
             self._draw()
 
     @contextlib.contextmanager
@@ -60,7 +64,7 @@ class Progress:
         if self._bar is not None:
             self._bar.write(message, file=sys.stderr)
         elif self._show:
-            print(message, file=sys.stderr, flush=True)
+            print(message, file=sys.stdout if self._view else sys.stderr, flush=True)
 
     def _draw(self) -> None:
         now, new = time.monotonic(), self._done - self._shown
@@ -79,5 +83,13 @@ class Progress:
                 f"{rate:,.0f} {self._unit}/s",
                 f"{left} left",
             ]
-            self.say(", ".join(filter(None, parts)))
+            if self._view:
+                self._view.show(self._done / self._total, ", ".join(filter(None, parts)), self._points)
+            else:
+                self.say(", ".join(filter(None, parts)))
         self._shown, self._shown_at = self._done, now
+
+
+def _in_a_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")

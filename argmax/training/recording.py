@@ -1,10 +1,8 @@
 """Recording demonstrations, from an agent or from any function."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -19,6 +17,7 @@ from argmax.envs.serial import SerialEnvironments
 from argmax.envs.settings import EnvSettings
 from argmax.envs.spaces import describe_space
 from argmax.errors import ArgmaxError
+from argmax.files import check_destination
 from argmax.replay.demonstrations import Demonstrations
 from argmax.training.evaluation import PlaySettings, play_settings
 from argmax.training.loading import load
@@ -70,12 +69,6 @@ def record(
         envs = stack.enter_context(environments_for(player._core, env, min(settings.num_envs, settings.episodes)))
         actor = AgentPlayer(player._core, settings.epsilon, settings.seed)
         return _record(envs, actor, settings, player.config.env if env is None else source, out, "agent")
-
-
-def check_destination(out: Destination) -> None:
-    """Before the playing, which a person cannot simply run again."""
-    if out is not None and not os.access(Path(out).parent, os.W_OK):
-        raise ArgmaxError(f"cannot write {out}: its folder does not exist, or is read-only.")
 
 
 def record_function(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from argmax.agents.agent import Agent
+from argmax.importing import require_extra
 from argmax.training.metrics import read_rows
 
 
@@ -35,3 +36,20 @@ class Run:
     def metrics(self) -> list[dict[str, Any]]:
         """The lines of `metrics.jsonl`."""
         return read_rows(self.path / "metrics.jsonl")
+
+    def dataframe(self) -> Any:
+        """The metrics as a pandas DataFrame, indexed by step."""
+        return require_extra("pandas", "notebook", "Run.dataframe").DataFrame(self.metrics).set_index("step")
+
+    def plot(self) -> Any:
+        """The learning curve, as a Matplotlib figure."""
+        from argmax.experiments import plots, results  # here, because those build on this package
+
+        result = results.read_result(self.path)
+        figure = plots.learning_curves({result.task: {"training": [result]}}, plots.styles_for(["training"]))
+        if scores := [(row["step"], row["eval_mean_return"]) for row in self.metrics if "eval_mean_return" in row]:
+            (axes,) = figure.axes
+            axes.plot(*zip(*scores, strict=True), "o", color=plots.COLOURS[1])
+            axes.legend(axes.lines, ["training", "evaluation"][-len(axes.lines) :], frameon=False)
+            axes.set_ylabel("return")
+        return figure

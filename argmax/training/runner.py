@@ -4,9 +4,10 @@ import contextlib
 import itertools
 import logging
 import time
+from collections.abc import Sequence
 from typing import Any
 
-from argmax.agents.core import Core
+from argmax.agents.agent import Agent
 from argmax.agents.policy_file import read_policy, write_policy
 from argmax.config.schema import RunConfig
 from argmax.engine.random_streams import derive_seed
@@ -15,14 +16,15 @@ from argmax.envs.rebuilding import Journal
 from argmax.errors import ArgmaxError
 from argmax.training.checkpoints import Checkpoints
 from argmax.training.diagnosis import versions
+from argmax.training.distributed import DistributedLoop
 from argmax.training.evaluation import score
-from argmax.training.folder import RunFolder, config_text
-from argmax.training.loop import Episode, Loop
+from argmax.training.folder import RunFolder
+from argmax.training.loop import BaseLoop, Loop
 from argmax.training.metrics import MetricsLog
 from argmax.training.playing import AgentPlayer, environments_for, play
 from argmax.training.progress import Progress
 from argmax.training.signals import Interruption
-from argmax.training.trainer import episode_metrics
+from argmax.training.stretches import Callback, any_says_stop, next_multiple, train_stretch
 
 UPDATES_BETWEEN_LINES = 100  # in pretraining
 
@@ -32,53 +34,53 @@ logger = logging.getLogger(__name__)
 class Runner:
     def __init__(
         self,
-        core: Core,
-        config: RunConfig,
+        agent: Agent,
         envs: Environments,
         folder: RunFolder,
         checkpoints: Checkpoints,
+        callbacks: Sequence[Callback],
         stack: contextlib.ExitStack,
     ) -> None:
-        self._core, self._config, self._folder, self._checkpoints, self._stack = (
-            core,
-            config,
-            folder,
-            checkpoints,
-            stack,
-        )
-        self._started = time.monotonic()
-        state = checkpoints.read_state()
+        core, config, state = agent._core, agent.config, checkpoints.read_state()
+        assert isinstance(config, RunConfig)
+        self._agent, self._core, self._config, self._callbacks = agent, core, config, callbacks
+        self._folder, self._checkpoints, self._stack = folder, checkpoints, stack
+        self._started, self._is_told_to_stop = time.monotonic(), False
         if state:
             logger.info("Going on from step %s of %s.", f"{checkpoints.step:,}", folder.path)
-        self._loop = Loop(core, Journal(envs, config.seed), state and state["loop"])
+        self._loop: BaseLoop
+        if config.distributed:
+            self._loop = DistributedLoop(core, config, envs, stack, state and state["loop"])
+        else:
+            self._loop = Loop(core, Journal(envs, config.seed), config.log.info_keys, state and state["loop"])
         if state:
             checkpoints.read_replay(self._loop.learner.sampler.storage)
             core.set_state(state["agent"])
         self._evaluated: dict[str, Any] = state["evaluated"] if state else {"step": None, "mean_return": None}
         self._earlier_seconds: float = state["seconds"] if state else 0.0
         self._best = self._stored_best()
-        self._episodes: list[Episode] = []  # since the last line
-        self._line_step, self._line_time = core.steps, time.monotonic()
         self._eval_envs: Environments | None = None
         folder.start_writing(config)
-        self._log = stack.enter_context(
-            contextlib.closing(MetricsLog(folder.path, config_text(config), state and state["log"]))
-        )
+        self._log = stack.enter_context(contextlib.closing(MetricsLog(folder.path, config, state and state["log"])))
 
     def run(self, interrupted: Interruption, show: bool) -> dict[str, Any]:
         """Gives the summary. If interrupted, it has saved all that it takes to go on."""
         core, config = self._core, self._config
         self._pretrain(interrupted, show)
+        intervals = (config.log.every, config.checkpoint.every, config.eval.every if config.eval.episodes else 0)
+        row: dict[str, float] = {}
         with Progress(core.steps, config.steps, show=show) as progress:
             while True:
                 with progress.paused():
-                    if not interrupted:
-                        self._evaluate_if_due(interrupted, progress)
-                    if interrupted or core.steps >= config.steps:
+                    self._pause(row, interrupted, progress)
+                    if interrupted or self._is_done():
                         break
                     if _is_due(core.steps, config.checkpoint.every) and core.steps != self._checkpoints.step:
                         self._save()
-                self._train_to_next_pause(interrupted, progress)
+                pause = min(config.steps, next_multiple(core.steps, *intervals))
+                row, _ = train_stretch(self._agent, self._loop, pause, progress, interrupted)
+                self._log.write(row := {**row, "seconds": self._seconds()})
+        self._loop.scoreboard.warn_of_unseen_keys()
         self._save()
         summary = self._summary(finished=not interrupted)
         self._folder.write_summary(summary)
@@ -102,37 +104,23 @@ class Runner:
                         self._log.write({"step": 0, "updates": total, **metrics})
                 if _is_due(learner.updates, updates_between_saves):
                     self._save()
-        self._line_time = time.monotonic()
 
-    def _train_to_next_pause(self, interrupted: Interruption, progress: Progress) -> None:
-        core, config, loop = self._core, self._config, self._loop
-        intervals = (config.log.every, config.checkpoint.every, config.eval.every if config.eval.episodes else 0)
-        self._line_step, self._line_time = core.steps, time.monotonic()
-        for _ in loop.until(
-            min(config.steps, *(core.steps + every - core.steps % every for every in intervals if every))
-        ):
-            if loop.episodes:
-                self._episodes += loop.episodes
-                progress.add_episodes(loop.episodes)
-                loop.episodes.clear()
-            progress.update(core.steps)
-            if interrupted:
-                break
-        row = {
-            "step": core.steps,
-            "updates": loop.learner.updates,
-            **episode_metrics(self._episodes),
-            **core.take_metrics(),
-        }
-        rate = (core.steps - self._line_step) / (time.monotonic() - self._line_time)
-        self._log.write({**row, "steps_per_second": rate, "seconds": self._seconds()})
-        self._episodes = []
+    def _pause(self, row: dict[str, float], interrupted: Interruption, progress: Progress) -> None:
+        """`row` is the line that has just been logged, if any."""
+        if self._is_done() or _is_due(self._core.steps, self._config.eval.every):
+            row = {**row, **self._evaluate(interrupted, progress)}
+        if row and any_says_stop(self._callbacks, self._agent, row):
+            self._is_told_to_stop = True
+            self._evaluate(interrupted, progress)
 
-    def _evaluate_if_due(self, interrupted: Interruption, progress: Progress) -> None:
+    def _is_done(self) -> bool:
+        has_arrived = has_reached_target(self._config, self._evaluated["mean_return"])
+        return self._core.steps >= self._config.steps or has_arrived or self._is_told_to_stop
+
+    def _evaluate(self, interrupted: Interruption, progress: Progress) -> dict[str, float]:
         core, settings, step = self._core, self._config.eval, self._core.steps
-        is_due = step >= self._config.steps or _is_due(step, settings.every)
-        if not settings.episodes or not is_due or self._evaluated["step"] == step:
-            return
+        if interrupted or not settings.episodes or self._evaluated["step"] == step:
+            return {}
         if self._eval_envs is None:
             count = min(settings.num_envs or self._core.env_settings().num_envs, settings.episodes)
             self._eval_envs = self._stack.enter_context(environments_for(core, None, count))
@@ -142,14 +130,17 @@ class Runner:
         )
         result = score(itertools.takewhile(lambda move: not interrupted, moves), settings.episodes)
         if interrupted:  # it is played again on resuming
-            return
+            return {}
         self._evaluated = {"step": step, "mean_return": result.mean_return}
-        self._log.write({"step": step, "eval_mean_return": result.mean_return, "eval_std_return": result.std_return})
+        self._log.write(
+            row := {"step": step, "eval_mean_return": result.mean_return, "eval_std_return": result.std_return}
+        )
         is_best = self._best is None or result.mean_return >= self._best["mean_return"]
         progress.say(f"step {step:,}: {result}{', the best so far' if is_best else ''}")
         if is_best:
             write_policy(self._folder.best, core.policy(mean_return=result.mean_return))
             self._best = self._evaluated
+        return row
 
     def _save(self) -> None:
         core, folder, learner = self._core, self._folder, self._loop.learner
@@ -198,6 +189,10 @@ class Runner:
             "best_step": best.get("step"),
             "versions": versions() | {core.device.xp.__name__: core.device.xp.__version__},
         }
+
+
+def has_reached_target(config: RunConfig, mean_return: float | None) -> bool:
+    return config.eval.stop_at is not None and mean_return is not None and mean_return >= config.eval.stop_at
 
 
 def _is_due(count: int, every: int) -> bool:

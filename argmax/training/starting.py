@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -16,16 +16,23 @@ from argmax.envs.making import make_environments
 from argmax.errors import ArgmaxError, TrainingError
 from argmax.training.checkpoints import Checkpoints
 from argmax.training.folder import RunFolder
+from argmax.training.initial_weights import start_from
 from argmax.training.loading import load
 from argmax.training.run import Run
-from argmax.training.runner import Runner
+from argmax.training.runner import Runner, has_reached_target
 from argmax.training.signals import Interruption
+from argmax.training.stretches import Callback
 
 logger = logging.getLogger(__name__)
 
 
 def train(
-    config: Source, overrides: Overrides = None, out: str | PathLike[str] | None = None, *, progress: bool = True
+    config: Source,
+    overrides: Overrides = None,
+    out: str | PathLike[str] | None = None,
+    *,
+    callbacks: Sequence[Callback] = (),
+    progress: bool = True,
 ) -> Run:
     """Train as `train-agent` does. If `out` holds the same run already, go on with it.
 
@@ -34,15 +41,23 @@ def train(
         overrides: Values by dotted key. Here and in a dictionary, `network.torso` may be a link, `env.id` and
             `agent.loss` functions, and `demos.path` demonstrations.
         out: The run folder. By default, a new one under `runs`.
+        callbacks: Each is called with the agent and each line of metrics. Returning True ends the run there.
         progress: Whether to show progress on standard error.
     """
     folder, given = None if out is None else RunFolder(Path(out).expanduser()), Given()
     settings = load_config(config, overrides, given, earlier=folder.stored_config() if folder else None)
-    return _run(settings, given, folder or ("run" if isinstance(config, Mapping) else Path(config).stem), progress)
+    return _run(
+        settings, given, folder or ("run" if isinstance(config, Mapping) else Path(config).stem), callbacks, progress
+    )
 
 
 def resume(
-    path: str | PathLike[str], overrides: Overrides = None, *, trust: bool = False, progress: bool = True
+    path: str | PathLike[str],
+    overrides: Overrides = None,
+    *,
+    trust: bool = False,
+    callbacks: Sequence[Callback] = (),
+    progress: bool = True,
 ) -> Run:
     """Go on with the run in a folder, to its `steps` or to those in `overrides`.
 
@@ -52,7 +67,11 @@ def resume(
     if not folder.state.is_dir() or not folder.config_file.exists():
         raise ArgmaxError(f"{folder.path} is not a run folder: it should have config.yaml and state/.")
     return _run(
-        load_config(folder.config_file.absolute(), overrides, given, folder.stored_config()), given, folder, progress
+        load_config(folder.config_file.absolute(), overrides, given, folder.stored_config()),
+        given,
+        folder,
+        callbacks,
+        progress,
     )
 
 
@@ -63,7 +82,7 @@ def plan(config: RunConfig, given: Given, stack: contextlib.ExitStack) -> tuple[
     return Blueprint(envs.observation_encoding.space, envs.action_encoding.space, config, given), envs
 
 
-def _run(config: RunConfig, given: Given, where: RunFolder | str, progress: bool) -> Run:
+def _run(config: RunConfig, given: Given, where: RunFolder | str, callbacks: Sequence[Callback], progress: bool) -> Run:
     """A new run touches the disk only once it has passed every check."""
     with contextlib.ExitStack() as stack:
         folder = where if isinstance(where, RunFolder) and where.state.is_dir() else None
@@ -85,6 +104,8 @@ def _run(config: RunConfig, given: Given, where: RunFolder | str, progress: bool
             given.demonstrations = checkpoints.read_demonstrations() or given.demonstrations
         core = Core(blueprint)
         core.check_can_learn()
+        if config.init_from and not (folder and checkpoints.step is not None):
+            start_from(core, config.init_from)
         if not folder:
             folder = where if isinstance(where, RunFolder) else RunFolder.new(where)
             stack.enter_context(folder.claimed())
@@ -93,7 +114,7 @@ def _run(config: RunConfig, given: Given, where: RunFolder | str, progress: bool
             checkpoints = Checkpoints(folder.state)
         logger.info("Training %s on %s, in %s.", config.agent.name, core.device.name, folder.path)
         try:
-            runner = Runner(core, config, envs, folder, checkpoints, stack)
+            runner = Runner(agent := Agent._around(core), envs, folder, checkpoints, callbacks, stack)
             with Interruption() as interrupted:
                 summary = runner.run(interrupted, progress)
         except (OSError, TrainingError) as error:
@@ -106,12 +127,14 @@ def _run(config: RunConfig, given: Given, where: RunFolder | str, progress: bool
                 else f"The checkpoint of step {checkpoints.step:,} is whole."
             )
             raise TrainingError(f"{cause}\n{kept}") from error
-        return Run(folder.path, summary, lambda: Agent._around(core))
+        return Run(folder.path, summary, lambda: agent)
 
 
 def _if_finished(folder: RunFolder, config: RunConfig, given: Given) -> Run | None:
     summary = folder.read_summary()
-    if not summary.get("finished") or summary["steps"] < config.steps:
+    if not summary.get("finished") or not (
+        summary["steps"] >= config.steps or has_reached_target(config, summary["eval_mean_return"])
+    ):
         return None
     logger.warning(
         "The run in %s is finished, at step %s: there is nothing to do.", folder.path, f"{summary['steps']:,}"

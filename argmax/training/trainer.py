@@ -1,5 +1,6 @@
 """Trains an agent on an environment, with no run folder."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from argmax.agents.agent import Agent
@@ -7,9 +8,13 @@ from argmax.envs.making import adopt, make_environments, resolve, settings_of
 from argmax.envs.rebuilding import Journal
 from argmax.envs.settings import EnvSettings
 from argmax.errors import ArgmaxError
-from argmax.training.loop import Episode, Loop
+from argmax.training.loop import Loop
 from argmax.training.progress import Progress
+from argmax.training.scores import Episode, episode_metrics
 from argmax.training.signals import Interruption
+from argmax.training.stretches import Callback, any_says_stop, next_multiple, train_stretch
+
+STEPS_BETWEEN_CALLBACKS = 1000
 
 
 class Trainer:
@@ -19,13 +24,17 @@ class Trainer:
         agent: Built for the environment's spaces.
         env: A Gymnasium or legacy Gym environment, a vector environment, a list of environments, a function that
             makes one of those, or an id. By default, the environment in the agent's config.
+        callbacks: Each is called every 1,000 steps with the agent and the latest metrics. Returning True stops the run.
         progress: Whether to show progress on standard error.
 
     Attributes:
         episodes: The `step`, `score` and `length` of each episode that has ended.
     """
 
-    def __init__(self, agent: Agent, env: Any = None, *, progress: bool = True) -> None:
+    def __init__(
+        self, agent: Agent, env: Any = None, *, callbacks: Sequence[Callback] = (), progress: bool = True
+    ) -> None:
+        self._callbacks = callbacks
         self.agent, self._core, self._show = agent, agent._core, progress
         self.episodes: list[Episode] = []
         core, known = self._core, agent.config.env
@@ -40,7 +49,7 @@ class Trainer:
             core.config = core.config.model_copy(update={"env": settings})
 
     def run(self, steps: int) -> dict[str, float]:
-        """Take that many more steps, and give their metrics. Ctrl-C stops between steps, leaving all usable."""
+        """Take that many more steps, and give the latest metrics. Ctrl-C stops between steps, leaving all usable."""
         if (
             isinstance(steps, bool)
             or not (isinstance(steps, float) or hasattr(steps, "__index__"))
@@ -57,19 +66,15 @@ class Trainer:
                 while loop.learner.updates < pretraining and not interrupted:
                     loop.learner.pretrain(1)
                     progress.update(loop.learner.updates)
+            row: dict[str, float] = {"step": core.steps}
             with Progress(core.steps, total, show=self._show) as progress:
-                for _ in () if interrupted else loop.until(total):
-                    self.episodes += loop.episodes
-                    progress.add_episodes(loop.episodes)
-                    loop.episodes.clear()
-                    progress.update(core.steps)
-                    if interrupted:
+                while core.steps < total and not interrupted:
+                    pause = min(total, next_multiple(core.steps, STEPS_BETWEEN_CALLBACKS))
+                    row, episodes = train_stretch(self.agent, loop, pause, progress, interrupted)
+                    self.episodes += episodes
+                    if any_says_stop(self._callbacks, self.agent, row):
                         break
-        return {"step": core.steps, **episode_metrics(self.episodes[first:]), **core.take_metrics()}
+        return {**episode_metrics(self.episodes[first:]), **core.take_metrics(), **row}
 
-
-def episode_metrics(episodes: list[Episode]) -> dict[str, float]:
-    if not episodes:
-        return {}
-    _, scores, lengths = zip(*episodes, strict=True)
-    return {"return": sum(scores) / len(scores), "episode_length": sum(lengths) / len(lengths), "episodes": len(scores)}
+    def __repr__(self) -> str:
+        return f"<Trainer of {self.agent!r}, after {len(self.episodes):,} episodes>"

@@ -1,10 +1,12 @@
 import json
+import signal
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 import argmax
 from argmax import ArgmaxError
@@ -110,3 +112,60 @@ def test_a_folder_with_other_results_is_left_alone():
     with pytest.raises(ArgmaxError, match=r"already has best\.npz"):
         toys.train()
     assert [path.read_text() for path in Path("run").iterdir()] == ["mine"]
+
+
+def test_a_callback_sees_each_line_and_can_stop_the_run():
+    seen = []
+    run = argmax.train(
+        toys.SMALL, callbacks=[lambda agent, row: seen.append((agent.steps, row["step"])) or len(seen) == 2]
+    )
+    assert seen == [(100, 100), (200, 200)]
+    assert (run.summary["steps"], "eval_mean_return" in run.metrics[-1]) == (200, True)
+    trainer = argmax.Trainer(
+        small_agent(train_every=100), "CartPole-v1", callbacks=[lambda agent, row: row["step"] > 1500]
+    )
+    assert trainer.run(9000)["step"] == 2000
+
+
+def test_stopping_at_a_target_return(caplog):
+    assert [toys.train(eval={"every": 100, "stop_at": 5}).summary["steps"] for _ in range(2)] == [100, 100]
+    assert "nothing to do" in caplog.text
+    assert toys.train(eval={"every": 100, "stop_at": 501}).summary["steps"] == 300
+
+
+def test_chosen_info_keys_are_logged(caplog):
+    class Telling(toys.Counter):
+        def step(self, action):
+            return *super().step(action)[:4], {"time": self.state[1], "text": "no number"}
+
+    row = toys.train(env__id=Telling, log={"info_keys": ["time", "text"], "every": 60}).metrics[0]
+    assert (row["info/time"], row["final_info/time"]) == (2, 3)
+    assert "under 'text'" in caplog.text
+
+
+def test_an_interrupted_trainer_goes_on_as_if_it_had_not_been():
+    class Interrupting(gymnasium.Wrapper):
+        left = 77
+
+        def step(self, action):
+            self.left -= 1
+            if not self.left:
+                signal.raise_signal(signal.SIGINT)
+            return super().step(action)
+
+    trainer, plain = argmax.Trainer(small_agent(), Interrupting(gymnasium.make("CartPole-v1"))), small_agent()
+    with pytest.raises(KeyboardInterrupt):
+        trainer.run(200)
+    trainer.run(200 - 77)
+    argmax.Trainer(plain, "CartPole-v1").run(200)
+    assert_same(weights_of(trainer.agent), weights_of(plain))
+
+
+def test_a_run_as_a_figure_a_dataframe_and_hyperparameters():
+    run = toys.train(eval__every=150)
+    training, evaluation = run.plot().axes[0].lines
+    assert (list(evaluation.get_xdata()), training.get_xdata()[-1]) == ([150, 300], 300)
+    assert run.dataframe().loc[100, "loss"] == run.metrics[0]["loss"]
+    content = EventAccumulator("run/tensorboard").Reload().PluginTagToContent("hparams")["_hparams_/session_start_info"]
+    values = HParamsPluginData.FromString(content).session_start_info.hparams
+    assert (values["agent.batch_size"].number_value, values["env.id"].string_value) == (8, "CartPole-v1")

@@ -1,0 +1,20 @@
+"""Write a policy's network as ONNX, or as plain Chainer weights."""
+
+import argparse
+from pathlib import Path
+
+from argmax.errors import ArgmaxError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("policy", metavar="POLICY", help="a policy file, or a run folder for its last.npz")
+    parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="ending in .onnx, .npz or .h5")
+    parser.add_argument("--trust", action="store_true", help="import the network that the file names")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.out.exists():  # it may be a policy, which holds more than an export does
+        raise ArgmaxError(f"{arguments.out} exists already. Remove it, or choose another --out.")
+    from argmax import export, load
+
+    export(load(arguments.policy, "cpu", trust=arguments.trust), arguments.out)

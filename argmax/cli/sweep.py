@@ -1,0 +1,44 @@
+"""Run a grid of configs and seeds. Running it again goes on with what is left."""
+
+import argparse
+import functools
+import sys
+from pathlib import Path
+
+from argmax.errors import ArgmaxError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="SWEEP", help="a YAML file with base, grid and seeds")
+    parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder for all the runs")
+    parser.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster; 'local' starts one")
+    parser.add_argument(
+        "--index", metavar="K", type=int, help="run only the run of that number, from 0: for job arrays"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="list the runs with their numbers")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from argmax.experiments import sweep
+    from argmax.experiments.sweep_file import read_sweep
+
+    jobs, resources = read_sweep(arguments.file, arguments.out)
+    if arguments.dry_run:
+        print("\n".join(f"{number}\t{job.name}" for number, job in enumerate(jobs)))
+        return
+    if arguments.index is not None and (arguments.ray or not 0 <= arguments.index < len(jobs)):
+        raise ArgmaxError(f"--index should be from 0 to {len(jobs) - 1}, and does not go with --ray.")
+    try:
+        if arguments.index is not None:
+            outcomes = sweep.run_sweep([jobs[arguments.index]], sweep.in_this_process, None)
+        else:
+            on_ray = functools.partial(sweep.on_ray, resources=resources, address=arguments.ray)
+            run_all = on_ray if arguments.ray else functools.partial(sweep.in_local_processes, resources=resources)
+            outcomes = sweep.run_sweep(jobs, run_all, arguments.out / "sweep.json")
+    except OSError as error:
+        raise ArgmaxError(f"cannot write to {arguments.out}: {error.strerror}.") from error
+    for outcome in outcomes:
+        score = "" if outcome.eval_mean_return is None else f"mean return {outcome.eval_mean_return:.2f}"
+        print(f"{outcome.status:<10}{outcome.run}  {outcome.error or score}")
+    if any(outcome.error for outcome in outcomes):
+        sys.exit(1)

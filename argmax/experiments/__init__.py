@@ -1,0 +1,1 @@
+"""Around many runs, and after one: sweeps, reports, video and export."""

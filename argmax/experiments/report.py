@@ -1,0 +1,97 @@
+"""From run folders to figures, tables and one page that holds them all."""
+
+import base64
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from argmax.errors import ArgmaxError
+from argmax.experiments import plots, statistics
+from argmax.experiments.results import Groups, find_results, group, human_normalized
+from argmax.experiments.tables import Cell, Table
+
+PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>Argmax report</title>
+<style>
+body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em; color: #222; }}
+img {{ max-width: 100%; }} table {{ border-collapse: collapse; margin: 1em 0; }}
+th, td {{ text-align: left; padding: 0.3em 0.8em; border-bottom: 1px solid #ddd; }}
+.number {{ text-align: right; font-variant-numeric: tabular-nums; }}
+</style>
+<h1>Argmax report</h1>
+{}
+</html>
+"""
+BY_TASK = (
+    "<h2>By task</h2><p>Curves are the mean training return over seeds. Scores are the mean return in each finished "
+    "run's final evaluation. Bands and intervals are 95% bootstrap intervals over seeds, "
+    "and are too narrow for very few.</p>"
+)
+ACROSS_GAMES = (
+    "<h2>Across Atari games</h2><p>0 is random play and 1 is a human tester, under no-op starts, as tabulated in "
+    "DeepMind's DQN Zoo. Intervals are 95% stratified bootstrap intervals (Agarwal et al., 2021).</p>"
+)
+
+
+def write_report(folders: Iterable[Path], out: Path) -> Table:
+    """Gives the table of scores."""
+    groups = group(find_results(folders))
+    normalized = human_normalized(groups)
+    styles = plots.styles_for(label for by_label in groups.values() for label in by_label)
+    table = _scores(groups)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        parts = [BY_TASK, _save(plots.learning_curves(groups, styles), out, "curves"), _write(table, out, "table")]
+        if normalized:
+            figure = _save(plots.aggregates(normalized, styles), out, "aggregates")
+            parts += [ACROSS_GAMES, figure, _write(_aggregates(normalized), out, "aggregates")]
+        (out / "index.html").write_text(PAGE.format("\n".join(parts)), encoding="utf-8")
+    except OSError as error:
+        raise ArgmaxError(f"cannot write the report to {out}: {error.strerror}.") from error
+    return table
+
+
+def _scores(groups: Groups) -> Table:
+    rows: list[list[Cell]] = []
+    for task, by_label in groups.items():
+        for label, runs in by_label.items():
+            scores = np.array([run.score for run in runs if run.score is not None])
+            estimate: list[Cell] = (
+                statistics.with_interval(statistics.mean, [scores]).tolist() if len(scores) else [None]
+            )
+            interval = estimate[1:] if len(scores) > 1 else [None, None]
+            rows.append(
+                [
+                    task,
+                    label,
+                    max(run.steps for run in runs),
+                    len(scores),
+                    len(runs) - len(scores),
+                    estimate[0],
+                    *interval,
+                ]
+            )
+    return Table(["task", "group", "steps", "seeds", "not scored", "mean return", "low", "high"], rows)
+
+
+def _aggregates(normalized: Mapping[str, statistics.Scores]) -> Table:
+    rows: list[list[Cell]] = [
+        [label, name, len(scores), sum(map(len, scores)), *statistics.with_interval(statistic, scores).tolist()]
+        for label, scores in normalized.items()
+        for name, statistic in statistics.AGGREGATES.items()
+    ]
+    return Table(["group", "aggregate", "games", "runs", "score", "low", "high"], rows)
+
+
+def _save(figure: plots.Picture, out: Path, name: str) -> str:
+    for suffix in ("png", "pdf"):
+        figure.savefig(out / f"{name}.{suffix}", dpi=150)
+    data = base64.b64encode((out / f"{name}.png").read_bytes()).decode()
+    return f'<img alt="{name}" src="data:image/png;base64,{data}">'
+
+
+def _write(table: Table, out: Path, name: str) -> str:
+    for suffix, text in (("md", table.markdown()), ("csv", table.csv()), ("tex", table.latex())):
+        (out / f"{name}.{suffix}").write_text(text, encoding="utf-8")
+    return table.html()

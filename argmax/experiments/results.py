@@ -1,0 +1,146 @@
+"""Reads run folders, and groups them by what differs in their configs."""
+
+import csv
+import itertools
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from argmax.archive import reading
+from argmax.config.loading import flatten
+from argmax.config.yaml_reader import read_file
+from argmax.envs.registry import atari_game
+from argmax.errors import ArgmaxError
+from argmax.training.folder import RunFolder
+from argmax.training.metrics import read_rows
+
+NOT_THE_EXPERIMENT = ("seed", "device", "engine", "threads", "checkpoint", "log")
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Result:
+    path: Path
+    config: dict[str, Any]  # by dotted key
+    curve: np.ndarray  # (step, training return) for each line that has one
+    score: float | None  # of the final evaluation, if the run is finished
+    steps: int
+
+    @property
+    def game(self) -> str | None:
+        return atari_game(self.config["env.id"]) if "env.atari.protocol" in self.config else None
+
+    @property
+    def task(self) -> str:
+        return self.game or str(self.config["env.id"])
+
+
+Groups = dict[str, dict[str, list[Result]]]
+"""Runs by task, and then by label."""
+
+
+def read_result(path: Path) -> Result:
+    with reading(path, "the run"):
+        config, rows, summary = (
+            flatten(read_file(path / "config.yaml").data),
+            read_rows(path / "metrics.jsonl"),
+            RunFolder(path).read_summary(),
+        )
+        curve = np.array(
+            [(row["step"], row["return"]) for row in rows if row.get("return") is not None], float
+        ).reshape(-1, 2)
+        score = (
+            summary.get("eval_mean_return")
+            if summary.get("finished") and summary["steps"] >= rows[-1]["step"]
+            else None
+        )
+        config["env.id"] = str(config["env.id"])
+        return Result(
+            path, config, curve, None if score is None else float(score), int(rows[-1]["step"]) if rows else 0
+        )
+
+
+def find_results(folders: Iterable[Path]) -> list[Result]:
+    paths: set[Path] = set()
+    for folder in folders:
+        found = {log.parent.resolve() for log in folder.rglob("metrics.jsonl") if log.with_name("config.yaml").exists()}
+        if not found:
+            raise ArgmaxError(f"there is no run in {folder}: no folder there has config.yaml and metrics.jsonl.")
+        paths |= found
+    return [read_result(path) for path in sorted(paths)]
+
+
+def group(results: Sequence[Result]) -> Groups:
+    keys, groups = _telling_keys(results), Groups()
+    for result in results:
+        parts = [_text(result, key) if key == "agent.name" else f"{key}={_text(result, key)}" for key in keys]
+        runs = groups.setdefault(result.task, {}).setdefault(", ".join(parts), [])
+        if twin := next((run for run in runs if run.config.get("seed") == result.config.get("seed")), None):
+            logger.warning("%s has the same settings and seed as %s, and is left out.", result.path, twin.path)
+        else:
+            runs.append(result)
+    return {task: dict(sorted(by_label.items())) for task, by_label in sorted(groups.items())}
+
+
+def human_normalized(groups: Groups) -> dict[str, list[np.ndarray]]:
+    """By label, the scores on each Atari game that all labels have finished: 0 is random play, and 1 a human tester."""
+    with Path(__file__).with_name("atari_scores.csv").open() as file:
+        known = {
+            row["game"]: (float(row["random"]), float(row["human"]))
+            for row in csv.DictReader(itertools.islice(file, 1, None))
+        }
+    finished: dict[str, dict[str, list[Result]]] = defaultdict(dict)
+    for game in sorted(groups.keys() & known.keys()):
+        for label, runs in groups[game].items():
+            if scored := [run for run in runs if run.game and run.score is not None]:
+                finished[label][game] = scored
+    for label, by_game in finished.items():
+        _refuse_mixed_protocols(label, [run for runs in by_game.values() for run in runs])
+    shared = sorted(set.intersection(*map(set, finished.values()))) if finished else []
+    if left_out := sorted({game for by_game in finished.values() for game in by_game} - set(shared)):
+        logger.warning("Not every group has finished %s, so the aggregates leave that out.", ", ".join(left_out))
+    return {
+        label: [
+            (np.array([run.score for run in by_game[game]]) - known[game][0]) / np.diff(known[game]) for game in shared
+        ]
+        for label, by_game in (finished.items() if len(shared) > 1 else ())
+    }
+
+
+def _refuse_mixed_protocols(label: str, runs: list[Result]) -> None:
+    for run, key in itertools.product(runs, [key for key in runs[0].config if key.startswith("env.atari.")]):
+        if run.config.get(key) != runs[0].config[key]:
+            raise ArgmaxError(
+                f"'{label}' would pool different Atari protocols: {key} is {_text(runs[0], key)} in {runs[0].path} and "
+                f"{_text(run, key)} in {run.path}. Report them separately."
+            )
+
+
+def _telling_keys(results: Sequence[Result]) -> list[str]:
+    """The keys that tell a task's configs apart. One that follows from earlier ones, as a preset's do, is left out."""
+    names = dict.fromkeys(key for result in results for key in result.config)
+    chosen = ["agent.name"]
+
+    def kinds(keys: list[str]) -> int:
+        return len({(result.task, *(_text(result, key) for key in keys)) for result in results})
+
+    for key in names:
+        if (
+            key.partition(".")[0] not in NOT_THE_EXPERIMENT
+            and key != "env.id"
+            and kinds([*chosen, key]) > kinds(chosen)
+        ):
+            chosen.append(key)
+    return chosen
+
+
+def _text(result: Result, key: str) -> str:
+    value = result.config.get(key)
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,97 @@
+"""A sweep file, and the runs that it stands for."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, JsonValue
+
+from argmax.config.loading import layered, load_config
+from argmax.config.shipped import find_config
+from argmax.config.yaml_reader import read_file, to_yaml
+from argmax.errors import ArgmaxError
+from argmax.files import write_atomically
+from argmax.settings import Count, NonNegative, PositiveCount, Settings
+from argmax.validation import validate
+
+MOST_RUNS = 100_000
+LONGEST_NAME = 120
+
+
+class Resources(Settings):
+    cpus: PositiveCount = 1
+    gpus: NonNegative | None = None  # by default, one on a machine that has any, and none on Ray
+
+
+class SweepSettings(Settings):
+    base: str | dict[str, JsonValue]
+    grid: dict[str, Annotated[list[JsonValue], Field(min_length=1)]] = {}
+    seeds: Annotated[list[Count], Field(min_length=1)] | PositiveCount = [0]
+    resources: Resources = Field(default_factory=Resources)
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    folder: Path  # the run's; its config and its log lie beside it
+    config: dict[str, Any]
+
+    @property
+    def config_file(self) -> Path:
+        return self.folder.with_name(f"{self.folder.name}.yaml")
+
+    @property
+    def log_file(self) -> Path:
+        return self.folder.with_name(f"{self.folder.name}.log")
+
+    def write_config(self) -> None:
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        with write_atomically(self.config_file, durable=False) as file:
+            file.write(to_yaml(self.config).encode())
+
+
+def read_sweep(name: str, out: Path) -> tuple[list[Job], Resources]:
+    path = find_config(name)
+    document = read_file(path)
+    settings = validate(SweepSettings, document.data, lambda key: f"{document.places.get(key, path)}: ")
+    seeds = range(settings.seeds) if isinstance(settings.seeds, int) else settings.seeds
+    if "seed" in settings.grid:
+        raise ArgmaxError(f"{path}: list the seeds under `seeds`, not in the grid.")
+    if (count := len(seeds) * math.prod(map(len, settings.grid.values()))) > MOST_RUNS:
+        raise ArgmaxError(f"{path} stands for {count:,} runs, and the limit is {MOST_RUNS:,}.")
+    base = {"extends": settings.base} if isinstance(settings.base, str) else dict(settings.base)
+    if "extends" in base:
+        base["extends"] = str(find_config(str(base["extends"]), path.parent).absolute())
+    jobs = []
+    for *values, seed in itertools.product(*settings.grid.values(), seeds):
+        point = dict(zip(settings.grid, values, strict=True))
+        name = f"{_folder_name(point)}/seed={seed}"
+        jobs.append(Job(name, out.absolute() / name, layered(base, {**point, "seed": seed})))
+    if len({job.name for job in jobs}) < len(jobs):
+        raise ArgmaxError(f"{path}: a seed, or a value in the grid, is listed twice.")
+    _refuse_if_all_are_wrong(jobs, path)
+    return jobs, settings.resources
+
+
+def _refuse_if_all_are_wrong(jobs: list[Job], path: Path) -> None:
+    """A mistake in one value of the grid fails only its own runs."""
+    problem = None
+    for job in jobs:
+        try:
+            load_config(job.config)
+            return
+        except ArgmaxError as error:
+            problem = problem or error
+    raise ArgmaxError(f"{path}: {problem}")
+
+
+def _folder_name(point: dict[str, Any]) -> str:
+    """Readable, and with a hash wherever making it safe could make two alike."""
+    exact = ",".join(f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in point.items())
+    safe = re.sub(r"[^\w.,=+-]+", "_", exact, flags=re.ASCII)[:LONGEST_NAME]
+    return (exact or "base") if safe == exact else f"{safe}-{hashlib.sha256(exact.encode()).hexdigest()[:6]}"

@@ -1,0 +1,73 @@
+"""Connects to a Ray cluster, or starts one on this machine."""
+
+import contextlib
+import logging
+import os
+import site
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from argmax.engine.cpu.processor import available_cores
+from argmax.errors import ArgmaxError
+from argmax.importing import require_extra
+
+LOCAL = "local"
+_LOOPBACK_ONLY = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # on every system, "0" makes Ray listen on loopback
+
+
+@contextlib.contextmanager
+def connected(address: str, least_cpus: int = 1) -> Iterator[Any]:
+    """Gives the `ray` module. A connection that the caller has already made is used as it is, and left open."""
+    with _variables({_LOOPBACK_ONLY: "0"} if address == LOCAL else {}):
+        ray = require_extra("ray", "ray", "Running on Ray")
+    if ray.is_initialized():
+        yield ray
+        return
+    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    with contextlib.ExitStack() as stack:
+        stack.callback(ray.shutdown)
+        if address == LOCAL:
+            workers = {"env_vars": {"HOME": str(Path.home())}}
+            with _variables(private_variables(Path(stack.enter_context(tempfile.TemporaryDirectory())))):
+                ray.init(
+                    LOCAL,
+                    num_cpus=max(available_cores(), least_cpus),
+                    include_dashboard=False,
+                    runtime_env=workers,
+                    **quiet,
+                )
+        else:
+            try:
+                ray.init(address, **quiet)
+            except (ConnectionError, ValueError) as error:
+                raise ArgmaxError(
+                    f"cannot reach a Ray cluster at '{address}': {error} '{LOCAL}' starts one."
+                ) from error
+        yield ray
+
+
+def private_variables(home: Path) -> dict[str, str]:
+    """What keeps a new cluster to this machine.
+
+    Even with its usage reports off, Ray asks three clouds' metadata services where it is, unless it finds a cluster's
+    config in the home folder. So it gets a home with an empty one.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    packages = {"PYTHONUSERBASE": site.getuserbase()}  # which is otherwise found through the home folder
+    return {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", _LOOPBACK_ONLY: "0", **packages}
+
+
+@contextlib.contextmanager
+def _variables(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,38 @@
+"""Weights to start a run from: those of any policy, or of a ChainerRL Nature DQN."""
+
+from pathlib import Path
+
+import numpy as np
+
+from argmax.agents.core import Core
+from argmax.agents.policy_file import read_policy
+from argmax.archive import read_archive
+from argmax.errors import ArgmaxError
+
+# ChainerRL's Sequence(NatureDQNHead(), Linear(512, actions), DiscreteActionValue), in its model.npz.
+_CHAINERRL_LAYERS = {
+    "0/0": "torso/conv1",
+    "0/1": "torso/conv2",
+    "0/2": "torso/conv3",
+    "0/3": "hidden/0/linear",
+    "1": "output",
+}
+_CHAINERRL_NAMES = {f"{theirs}/{name}": f"{ours}/{name}" for theirs, ours in _CHAINERRL_LAYERS.items() for name in "Wb"}
+
+
+def start_from(core: Core, source: str) -> None:
+    path = Path(source).expanduser()
+    try:
+        core.set_weights(_read_weights(path / "last.npz" if path.is_dir() else path))
+    except ArgmaxError as error:
+        raise ArgmaxError(f"init_from: {error}") from None
+
+
+def _read_weights(path: Path) -> dict[str, np.ndarray]:
+    meta, arrays = read_archive(path, "the weights")
+    if meta:
+        return read_policy(path).weights
+    if odd := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
+        raise ArgmaxError(f"'{odd[0]}' in {path} does not hold numbers.")
+    is_chainerrl = arrays.keys() == _CHAINERRL_NAMES.keys()
+    return {_CHAINERRL_NAMES[name]: array for name, array in arrays.items()} if is_chainerrl else arrays

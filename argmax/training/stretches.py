@@ -1,0 +1,45 @@
+"""Training from one line of metrics to the next, with progress shown and signals heard."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from argmax.agents.agent import Agent
+from argmax.training.loop import BaseLoop
+from argmax.training.progress import Progress
+from argmax.training.scores import Episode, episode_metrics
+from argmax.training.signals import Interruption
+
+Callback = Callable[[Agent, dict[str, Any]], bool | None]
+"""Gets the agent and a line of metrics. Returning True stops the training."""
+
+
+def train_stretch(
+    agent: Agent, loop: BaseLoop, total: int, progress: Progress, interrupted: Interruption
+) -> tuple[dict[str, float], list[Episode]]:
+    """Train up to the step `total`. Gives the line of metrics, and the episodes that ended."""
+    first, started, episodes, ended = agent.steps, time.monotonic(), list[Episode](), loop.scoreboard.episodes
+    for _ in loop.until(total):
+        if ended:
+            episodes += ended
+            progress.add_episodes(ended)
+            ended.clear()
+        progress.update(agent.steps)
+        if interrupted:
+            break
+    row = {"step": agent.steps, "updates": agent.updates, **episode_metrics(episodes), **loop.take_metrics()}
+    return {**row, "steps_per_second": (agent.steps - first) / max(time.monotonic() - started, 1e-9)}, episodes
+
+
+def next_multiple(step: int, *intervals: int) -> int:
+    """The first step after this one that any of the intervals, other than those of 0, divides."""
+    return min(step + every - step % every for every in intervals if every)
+
+
+def any_says_stop(callbacks: Sequence[Callback], agent: Agent, row: dict[str, Any]) -> bool:
+    answers: list[Any] = [callback(agent, dict(row)) for callback in callbacks]
+    if callbacks:
+        agent._core.adopt_changes()
+    return any(answer is True or answer is np.True_ for answer in answers)

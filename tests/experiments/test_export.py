@@ -1,0 +1,99 @@
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+import argmax
+from argmax import ArgmaxError, F, L, chainer
+from argmax.cli import main
+from tests import toys
+from tests.engine.zoo import Net
+from tests.envs.test_environments import SPACES
+from tests.toys import assert_same, small_agent, weights_of
+
+IMAGES = spaces.Box(0, 255, (38, 41, 3), np.uint8)
+ALL = {"dueling": True, "noisy": True, "layer_norm": True, "hidden": [8, 8], "atoms": 5}
+
+
+def by_name(batch, name="observations"):
+    if not isinstance(batch, dict | tuple):
+        return {name: batch}
+    parts = batch.items() if isinstance(batch, dict) else enumerate(batch)
+    return {key: array for part, inner in parts for key, array in by_name(inner, f"{name}.{part}").items()}
+
+
+@pytest.mark.parametrize(
+    ("space", "network"),
+    [
+        *((IMAGES, {"torso": torso}) for torso in ("mlp", "nature", "impala", "minatar")),
+        *((toys.VECTORS, {"head": head, **ALL}) for head in ("categorical", "quantile", "implicit")),
+        (IMAGES, {"head": "implicit", **ALL}),
+        (IMAGES, toys.Mlp()),
+        *((space, {"hidden": [8]}) for space, _ in SPACES.values()),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_onnxruntime_gives_our_q_values_from_raw_observations(space, network):
+    agent = small_agent(space, network=network, engine="eager")
+    argmax.export(agent, "model.onnx")
+    onnx.checker.check_model("model.onnx", full_check=True)
+    session = onnxruntime.InferenceSession("model.onnx")
+    space.seed(0)
+    for count in (1, 5):
+        samples = [space.sample() for _ in range(count)]
+        (found,) = session.run(["q_values"], by_name(concatenate(space, samples, create_empty_array(space, count))))
+        np.testing.assert_allclose(found, agent.q_values(samples), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"), [(lambda x, a: F.arctan(a(x)), "Arctan"), (lambda x, a: a(x.array * 2), "outside Chainer")]
+)
+@pytest.mark.parametrize("engine", ["auto", "eager"])
+def test_what_onnx_cannot_hold_is_refused(function, cause, engine):
+    with pytest.raises(ArgmaxError, match=cause):
+        argmax.export(small_agent(network=Net(function, L.Linear(4, 2)), engine=engine), "model.onnx")
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "load"), [("w.npz", chainer.serializers.load_npz), ("w.h5", chainer.serializers.load_hdf5)]
+)
+def test_chainers_serializers_load_the_weights(name, load):
+    agent = toys.train(network={"torso": "tests.toys:Mlp", "whole": True, "hidden": []}).agent
+    main(["export", "run", "--out", name, "--trust"])
+    load(name, link := toys.Mlp())
+    np.testing.assert_array_equal(link.first.W.array, agent.network.first.W.array)
+    with pytest.raises(SystemExit, match="2"):
+        main(["export", "run", "--out", "run/last.npz", "--trust"])
+
+
+def test_a_run_starts_from_a_policy_or_an_export():
+    teacher = toys.train("teacher").agent
+    argmax.export(teacher, "weights.npz")
+    for number, source in enumerate(("teacher", Path("teacher/best.npz"), "weights.npz")):
+        state = toys.train(f"run{number}", init_from=source, steps=0, seed=9).agent._core.get_state()["engine"]
+        assert_same(state["online"], weights_of(teacher))
+        assert_same(state["target"], weights_of(teacher))
+    with pytest.raises(ArgmaxError, match="init_from: the weights do not fit"):
+        toys.train(init_from="teacher", network__hidden=[3])
+
+
+def test_a_chainerrl_nature_dqn_is_imported():
+    """Links nested as ChainerRL nests them, saved by Chainer's own serializer."""
+    head = chainer.ChainList(
+        L.Convolution2D(4, 32, 8, 4), L.Convolution2D(32, 64, 4, 2), L.Convolution2D(64, 64, 3), L.Linear(3136, 512)
+    )
+    model = chainer.ChainList(head, L.Linear(512, 6))
+    chainer.serializers.save_npz("model.npz", model)
+    settings = {"init_from": "model.npz", "steps": 0, "eval.episodes": 0, "replay.capacity": 10}
+    frames = np.random.default_rng(0).integers(0, 256, (1, 4, 84, 84), np.uint8)
+    h = frames.astype(np.float32) / 255
+    for layer in head:
+        h = F.relu(layer(h))
+    np.testing.assert_allclose(
+        argmax.train("nature_dqn.yaml", settings).agent.q_values(frames), model[1](h).array, atol=1e-5
+    )

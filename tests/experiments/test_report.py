@@ -1,0 +1,97 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from argmax import ArgmaxError
+from argmax.config.loading import load_config
+from argmax.experiments import statistics
+from argmax.experiments.report import write_report
+from argmax.experiments.tables import Table
+from argmax.training.folder import config_text
+
+
+def write_run(score, finished=True, **settings):
+    """A run folder with made-up results."""
+    folder = Path("runs", str(len(list(Path().glob("runs/*")))))
+    folder.mkdir(parents=True)
+    config = load_config(
+        {"env": {"id": "CartPole-v1"}, **{key.replace("__", "."): value for key, value in settings.items()}}
+    )
+    (folder / "config.yaml").write_text(config_text(config))
+    (folder / "metrics.jsonl").write_text(
+        "".join(json.dumps({"step": n * 100, "return": score * n / 9}) + "\n" for n in range(1, 10))
+    )
+    (folder / "summary.json").write_text(json.dumps({"finished": finished, "steps": 900, "eval_mean_return": score}))
+
+
+def report(name="table"):
+    write_report([Path("runs")], Path("report"))
+    return list(csv.DictReader(Path(f"report/{name}.csv").read_text().splitlines()))
+
+
+def test_runs_are_grouped_by_what_differs():
+    for seed, score in enumerate((10, 30)):
+        write_run(score, seed=seed, agent__name="dqn", threads=seed + 1)
+        write_run(score + 1, seed=seed, agent__name="rainbow", finished=bool(seed))
+    write_run(5, agent__name="dqn", agent__gamma=0.5)
+    write_run(-9, agent__name="dqn", env__id="Acrobot-v1")
+    assert [
+        [row[key] for key in ("task", "group", "seeds", "not scored", "mean return", "low", "high")] for row in report()
+    ] == [
+        ["Acrobot-v1", "dqn, agent.gamma=0.99", "1", "0", "-9.0", "", ""],
+        ["CartPole-v1", "dqn, agent.gamma=0.5", "1", "0", "5.0", "", ""],
+        ["CartPole-v1", "dqn, agent.gamma=0.99", "2", "0", "20.0", "10.0", "30.0"],
+        ["CartPole-v1", "rainbow, agent.gamma=0.99", "1", "1", "31.0", "", ""],
+    ]
+    assert Path("report/curves.pdf").read_bytes().startswith(b"%PDF")
+    page = Path("report/index.html").read_text()
+    assert page.count("src=") == page.count('src="data:image/png') == 1
+
+
+def test_human_normalized_scores_and_protocols():
+    write_run(14.6, env__id="ALE/Pong-v5")
+    write_run(14.6, env__id="PongNoFrameskip-v4", seed=1)
+    write_run(1.7, env__id="ALE/Breakout-v5")
+    rows = report("aggregates")
+    assert [(row["aggregate"], row["runs"]) for row in rows] == [("IQM", "3"), ("median", "3"), ("mean", "3")]
+    assert [float(row["score"]) for row in rows] == pytest.approx([2 / 3, 0.5, 0.5])
+    write_run(0, env__id="ALE/Freeway-v5", env__atari={"protocol": "sticky"})
+    with pytest.raises(ArgmaxError, match="different Atari protocols"):
+        report()
+
+
+def test_the_numbers_are_rliables():
+    """From rliable 1.2.0 on the same scores, with 10,000 resamples."""
+    scores = list((np.arange(30).reshape(6, 5) * 7 % 11 / 5 + np.arange(6)[:, None] / 3) ** 2)
+    theirs = {"IQM": (3.5188889, 2.607, 4.655), "median": (3.5662222, 2.44, 4.857), "mean": (4.1838519, 3.366, 5.031)}
+    for name, expected in theirs.items():
+        value, *interval = statistics.with_interval(statistics.AGGREGATES[name], scores)
+        assert value == pytest.approx(expected[0], rel=1e-6)
+        assert interval == pytest.approx(expected[1:], rel=0.03)
+    assert statistics.profile(scores, np.array([0.5, 2, 8])) == pytest.approx([26 / 30, 18 / 30, 4 / 30])
+
+
+def test_names_stay_text():
+    name = "=<b>$x_1$ & 50% \\frac|"
+    write_run(1, env={"id": name, "kwargs": {"a": "<script>$\\no$"}})
+    write_run(2, env={"id": name})
+    assert report()[0]["task"] == f"'{name}"
+    page = Path("report/index.html").read_text()
+    assert "<b>" not in page
+    assert "<script>" not in page
+    table = Table(["name", "score"], [[name, -1.0]])
+    assert r"=\textless{}b\textgreater{}\$x\_1\$ \& 50\% \textbackslash{}frac\textbar{} & -1.000 \\" in table.latex()
+    assert r"| =\<b\>\$x\_1\$ \& 50% \\frac\| | -1.000 |" in table.markdown()
+    assert table.csv().endswith(",-1.0\n")
+
+
+def test_no_runs_and_damaged_runs_are_named():
+    with pytest.raises(ArgmaxError, match="no run in runs"):
+        report()
+    write_run(1)
+    Path("runs/0/metrics.jsonl").write_text("{oops\n")
+    with pytest.raises(ArgmaxError, match=r"runs/0.*damaged"):
+        report()

@@ -1,0 +1,123 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from argmax.cli import main
+from argmax.config.yaml_reader import to_yaml
+from argmax.ray_cluster import connected, private_variables
+from argmax.training.metrics import read_rows
+from tests import toys
+from tests.toys import assert_same, weights_of
+
+
+def write_sweep(**more):
+    Path("base.yaml").write_text(to_yaml(toys.SMALL))
+    Path("sweep.yaml").write_text(to_yaml({"base": "base.yaml", **more}))
+
+
+def test_a_failed_run_stops_no_other_and_a_second_sweep_goes_on(capsys):
+    write_sweep(grid={"env.id": ["No/Such-v0", "CartPole-v1"]}, seeds=[3, 4])
+    main(["sweep", "sweep.yaml", "--out", "out", "--index", "2"])
+    first = Path("out/env.id=CartPole-v1/seed=3/last.npz")
+    written = first.stat().st_mtime_ns
+    toys.train("out/env.id=CartPole-v1/seed=4", seed=4, steps=101, replay__beta_steps=300)
+    with pytest.raises(SystemExit, match="1"):
+        main(["sweep", "sweep.yaml", "--out", "out"])
+    outcomes = json.loads(Path("out/sweep.json").read_text())
+    assert [(outcome["status"], outcome["steps"]) for outcome in outcomes] == [("failed", None)] * 2 + [
+        ("finished", 300)
+    ] * 2
+    assert "no environment is registered" in outcomes[0]["error"]
+    assert capsys.readouterr().out.count("failed ") == 2
+    assert first.stat().st_mtime_ns == written
+    assert "Going on from step 101" in Path("out/env.id=CartPole-v1/seed=4.log").read_text()
+    assert_same(
+        weights_of(Path("out/env.id=CartPole-v1/seed=4/last.npz")), weights_of(toys.train(seed=4).path / "last.npz")
+    )
+
+
+@pytest.mark.parametrize(
+    ("sweep", "cause"),
+    [
+        ({"grid": {"agent.gama": [1]}}, "Did you mean 'gamma'"),
+        ({"grid": {"agent.gamma": 1}}, "should be a valid list"),
+        ({"seed": [1]}, "line 2: unknown key 'seed'. Did you mean 'seeds'"),
+        ({"seeds": [1, 1]}, "twice"),
+        ({"seeds": 10**9}, "the limit is"),
+    ],
+)
+def test_mistakes(sweep, cause, capsys):
+    write_sweep(**sweep)
+    with pytest.raises(SystemExit, match="2"):
+        main(["sweep", "sweep.yaml", "--out", "out"])
+    assert cause in capsys.readouterr().err
+    assert not Path("out").exists()
+
+
+def kill_tree(process):
+    for member in [*process.children(recursive=True), process]:
+        if member.is_running():
+            member.send_signal(signal.SIGKILL)
+    process.wait()
+
+
+@pytest.mark.slow
+def test_two_ray_nodes_give_what_local_processes_do_though_one_is_killed(tmp_path):
+    grid = {"agent.name": ["dqn", "double_dqn"], "env.id": ["CartPole-v1", "Acrobot-v1"]}
+    write_sweep(base={"extends": "base.yaml", "steps": 4000, "checkpoint": {"every": 500}}, grid=grid, seeds=3)
+    main(["sweep", "sweep.yaml", "--out", "local"])
+    with connected("local") as ray:
+        address, variables = ray.get_runtime_context().gcs_address, os.environ | private_variables(tmp_path)
+        start = [
+            sys.executable,
+            "-m",
+            "ray.scripts.scripts",
+            "start",
+            "--address",
+            address,
+            "--num-cpus",
+            "1",
+            "--block",
+        ]
+        node = psutil.Popen(start, env=variables, stdout=subprocess.DEVNULL)
+        sweep = psutil.Popen(
+            [sys.executable, "-m", "argmax", "sweep", "sweep.yaml", "--out", "ray", "--ray", address], env=variables
+        )
+        try:
+            while not (victim := run_under_way_on(node)):
+                assert sweep.poll() is None, "the second node never took a run"
+                time.sleep(0.02)
+            kill_tree(node)
+            assert sweep.wait(600) == 0
+        finally:
+            for process in (sweep, node):
+                if process.is_running():
+                    kill_tree(process)
+    assert "Going on from step" in victim.with_suffix(".log").read_text()
+    policies = sorted(Path("local").rglob("last.npz"))
+    assert len(policies) == 12
+    for policy in policies:
+        assert_same(weights_of(policy), weights_of("ray" / policy.relative_to("local")))
+    for name in ("local", "ray"):
+        main(["report", name, "--out", f"{name}-report"])
+    assert Path("ray-report/table.csv").read_text() == Path("local-report/table.csv").read_text()
+
+
+def run_under_way_on(node):
+    """The folder of a run that is between its first checkpoint and its end."""
+    for process in node.children(recursive=True):
+        try:
+            locks = [Path(file.path) for file in process.open_files() if file.path.endswith("state/lock")]
+        except psutil.Error:
+            continue
+        for lock in locks:
+            if 7 < len(read_rows(lock.parent.parent / "metrics.jsonl")) < 25:
+                return lock.parent.parent
+    return None

@@ -1,0 +1,20 @@
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.parent.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
+)
+def test_each_runs_and_shows_its_progress(path):
+    notebook = NotebookClient(nbformat.read(path, 4), timeout=300).execute()
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert any("<progress" in data.get("text/html", "") and "<polyline" in data["text/html"] for data in shown)
+    assert any("<Evaluation: mean return" in data.get("text/plain", "") for data in shown)
+    if path.stem == "quick_start":
+        assert any("image/png" in data for data in shown)
+        assert any("<video" in data.get("text/html", "") for data in shown)

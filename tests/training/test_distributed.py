@@ -1,0 +1,88 @@
+import os
+import signal
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import argmax
+from argmax.config.schema import DistributedSettings
+from argmax.errors import TrainingError
+from argmax.ray_cluster import connected
+from argmax.training.distributed import actor_epsilon
+from tests import toys
+
+
+def test_each_actor_has_its_own_epsilon():
+    assert [actor_epsilon(DistributedSettings(actors=3), n) for n in range(3)] == pytest.approx([0.4, 0.4**4.5, 0.4**8])
+    assert actor_epsilon(DistributedSettings(actors=1), 0) == 0.4
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with connected("local", least_cpus=4):
+        yield
+
+
+class Traceable(gymnasium.Wrapper):
+    """Leaves the number of each process that steps it."""
+
+    def __init__(self):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.note = Path(f"{os.getpid()}.pid")
+
+    def step(self, action):
+        self.note = self.note and self.note.touch()
+        return super().step(action)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("cluster")
+def test_ape_x_solves_cartpole_though_an_actor_is_killed_and_resumes(caplog):
+    def kill_an_actor(agent, row):
+        if row["step"] == 6000:
+            os.kill(
+                next(pid for path in Path().glob("*.pid") if (pid := int(path.stem)) != os.getpid()), signal.SIGKILL
+            )
+
+    settings = {"env.id": Traceable, "distributed.actors": 2, "eval.every": 2500}
+    first = argmax.train(
+        "cartpole.yaml",
+        {**settings, "steps": 10_001, "optimizer.decay_steps": 80_000},
+        "run",
+        callbacks=[kill_an_actor],
+    )
+    assert "starts again" in caplog.text
+    assert (first.summary["steps"], first.summary["updates"], first.agent.config.replay.prioritized) == (
+        10_001,
+        2251,
+        True,
+    )
+    assert first.metrics[-2]["epsilon"] == pytest.approx((0.4 + 0.4**8) / 2)
+    run = argmax.train("cartpole.yaml", {**settings, "steps": 150_000, "eval.stop_at": 475}, "run")
+    assert run.summary["eval_mean_return"] >= 475
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("cluster")
+def test_actors_streams_do_not_mix():
+    run = toys.train(
+        env={"id": "tests.toys:Counter", "kwargs": {"length": 50}},
+        distributed={"actors": 2, "batch_steps": 6},
+        steps=2000,
+    )
+    storage = run.agent._core.learner.sampler.storage
+    frames, rows = storage.frames.read(0, 1000).view(np.float32), storage.table[storage.table["following"] >= 0]
+    assert len(rows) > 100
+    np.testing.assert_array_equal(
+        frames[storage.table["observation"][rows["following"]]], frames[rows["next_observation"]]
+    )
+    assert {row["episode_length"] for row in run.metrics if "return" in row} == {50}
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("cluster")
+def test_an_environment_that_raises_stops_the_run():
+    with pytest.raises(TrainingError, match=r"actor 0 failed.*the simulator broke"):
+        toys.train(env={"id": "tests.toys:Faulty", "kwargs": {"fault": "raise"}}, distributed={"actors": 1})
