@@ -4,11 +4,11 @@ import contextlib
 import logging
 import os
 import site
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from argmax.engine.cpu.jit import cache_folder
 from argmax.engine.cpu.processor import available_cores
 from argmax.errors import ArgmaxError
 from argmax.importing import require_extra
@@ -29,8 +29,10 @@ def connected(address: str, least_cpus: int = 1) -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
         stack.callback(ray.shutdown)
         if address == LOCAL:
-            workers = {"env_vars": {"HOME": str(Path.home())}}
-            with _variables(private_variables(Path(stack.enter_context(tempfile.TemporaryDirectory())))):
+            variables = private_variables()
+            token = os.environ.get("RAY_AUTH_TOKEN_PATH", f"{variables['HOME']}/.ray/auth_token")
+            workers = {"env_vars": {"HOME": str(Path.home()), "RAY_AUTH_TOKEN_PATH": token}}
+            with _variables(variables):
                 ray.init(
                     LOCAL,
                     num_cpus=max(available_cores(), least_cpus),
@@ -48,12 +50,13 @@ def connected(address: str, least_cpus: int = 1) -> Iterator[Any]:
         yield ray
 
 
-def private_variables(home: Path) -> dict[str, str]:
+def private_variables() -> dict[str, str]:
     """What keeps a new cluster to this machine.
 
     Even with its usage reports off, Ray asks three clouds' metadata services where it is, unless it finds a cluster's
-    config in the home folder. So it gets a home with an empty one.
+    config in the home folder. So it gets a home with an empty one, where it also keeps its authentication token.
     """
+    (home := cache_folder().with_name("ray-home")).mkdir(parents=True, exist_ok=True)
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     packages = {"PYTHONUSERBASE": site.getuserbase()}  # which is otherwise found through the home folder
     return {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", _LOOPBACK_ONLY: "0", **packages}

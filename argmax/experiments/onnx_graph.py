@@ -168,7 +168,7 @@ def _check(model: Any, graph: Graph, encoded: str, link: Any) -> None:
 def _translate(graph: Graph, node: Node, inputs: list[str]) -> str:
     if node.name not in RULES or node.outputs[0] is None:
         raise ArgmaxError(f"the network uses {node.name}, which has no ONNX form here. Export to .npz or .h5 instead.")
-    return RULES[node.name](graph, node.function, node.outputs[0].shape, *inputs)
+    return str(RULES[node.name](graph, node.function, node.outputs[0].shape, *inputs))
 
 
 def _encoded_observations(graph: Graph, core: Core) -> str:

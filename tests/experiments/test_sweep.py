@@ -1,7 +1,6 @@
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -61,6 +60,17 @@ def test_mistakes(sweep, cause, capsys):
     assert not Path("out").exists()
 
 
+# `ray start` would not keep a second node to loopback.
+SECOND_NODE = """
+import sys, time
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+ports = {"min_worker_port": 0, "max_worker_port": 0}
+node = Node(RayParams(gcs_address=sys.argv[1], num_cpus=1, object_store_memory=10**8, **ports))
+time.sleep(600)
+"""
+
+
 def kill_tree(process):
     for member in [*process.children(recursive=True), process]:
         if member.is_running():
@@ -69,24 +79,12 @@ def kill_tree(process):
 
 
 @pytest.mark.slow
-def test_two_ray_nodes_give_what_local_processes_do_though_one_is_killed(tmp_path):
+def test_two_ray_nodes_give_what_local_processes_do_though_one_is_killed():
     grid = {"agent.name": ["dqn", "double_dqn"], "env.id": ["CartPole-v1", "Acrobot-v1"]}
     write_sweep(base={"extends": "base.yaml", "steps": 4000, "checkpoint": {"every": 500}}, grid=grid, seeds=3)
-    main(["sweep", "sweep.yaml", "--out", "local"])
     with connected("local") as ray:
-        address, variables = ray.get_runtime_context().gcs_address, os.environ | private_variables(tmp_path)
-        start = [
-            sys.executable,
-            "-m",
-            "ray.scripts.scripts",
-            "start",
-            "--address",
-            address,
-            "--num-cpus",
-            "1",
-            "--block",
-        ]
-        node = psutil.Popen(start, env=variables, stdout=subprocess.DEVNULL)
+        address, variables = ray.get_runtime_context().gcs_address, os.environ | private_variables()
+        node = psutil.Popen([sys.executable, "-c", SECOND_NODE, address], env=variables)
         sweep = psutil.Popen(
             [sys.executable, "-m", "argmax", "sweep", "sweep.yaml", "--out", "ray", "--ray", address], env=variables
         )
@@ -101,6 +99,7 @@ def test_two_ray_nodes_give_what_local_processes_do_though_one_is_killed(tmp_pat
                 if process.is_running():
                     kill_tree(process)
     assert "Going on from step" in victim.with_suffix(".log").read_text()
+    main(["sweep", "sweep.yaml", "--out", "local"])
     policies = sorted(Path("local").rglob("last.npz"))
     assert len(policies) == 12
     for policy in policies:
