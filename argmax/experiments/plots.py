@@ -76,12 +76,12 @@ def aggregates(scores: Mapping[str, statistics.Scores], styles: Styles) -> Pictu
     for axes, (name, statistic) in zip(
         parts[0].subplots(1, 3, sharey=True), statistics.AGGREGATES.items(), strict=True
     ):
+        axes.use_sticky_edges = False
         for row, label in enumerate(labels):
             value, low, high = statistics.with_interval(statistic, scores[label])
             axes.barh(row, high - low, 0.6, low, color=styles[label]["color"], alpha=0.5)
             axes.vlines(value, row - 0.3, row + 0.3, color="black")
         axes.set_yticks(range(len(labels)), labels, parse_math=False)
-        axes.use_sticky_edges = False
         _dress(axes, name, "human-normalized score", "", {})
     pooled, axes = np.concatenate([task for tasks in scores.values() for task in tasks]), parts[1].subplots()
     thresholds = np.linspace(min(pooled.min(), 0), pooled.max(), 100)

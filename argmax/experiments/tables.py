@@ -63,5 +63,5 @@ class Table:
 
 def _text(cell: Cell) -> str:
     if isinstance(cell, float):
-        return f"{cell:.3f}" if abs(cell) < 10 else f"{cell:.1f}"
+        return f"{cell:.2f}"
     return f"{cell:,}" if isinstance(cell, int) else " ".join((cell or "").split())

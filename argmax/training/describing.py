@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from pathlib import Path
 
 from argmax.agents.blueprint import Given
 from argmax.agents.core import Core
@@ -21,11 +22,18 @@ def describe(source: Source, overrides: Overrides, trust: bool = True) -> tuple[
     given = Given(trusted=trust)
     with contextlib.ExitStack() as stack:
         blueprint, envs = plan(load_config(source, overrides, given), given, stack)
-    core, config = Core(blueprint), blueprint.config
+    config = blueprint.config
     assert isinstance(config, RunConfig)
+    # The run may be meant for another machine, or for later. So what it lacks here is only a warning.
+    lacks_demos = config.demos and not config.demos.path.startswith("minari:") and not Path(config.demos.path).exists()
+    if config.demos and lacks_demos:
+        logger.warning("demos.path: there is no %s yet. The estimate leaves it out.", config.demos.path)
+        blueprint.config = config.model_copy(update={"demos": None})
+    core = Core(blueprint)
     try:
-        core.check_can_learn()
-    except NoRoomError as error:  # the run may be meant for another machine
+        if not lacks_demos:
+            core.check_can_learn()
+    except NoRoomError as error:
         logger.warning("%s", error)
     link, encoding, layout = core.model.link, blueprint.observations, blueprint.layout(streams=envs.count)
     way, parameters = place(layout, config.replay, core.device), link.count_params()

@@ -14,6 +14,7 @@ from argmax.config.schema import RunConfig
 from argmax.envs.base import Environments
 from argmax.envs.making import make_environments
 from argmax.errors import ArgmaxError, TrainingError
+from argmax.ray_cluster import LOCAL
 from argmax.training.checkpoints import Checkpoints
 from argmax.training.folder import RunFolder
 from argmax.training.initial_weights import start_from
@@ -78,6 +79,8 @@ def resume(
 def plan(config: RunConfig, given: Given, stack: contextlib.ExitStack) -> tuple[Blueprint, Environments]:
     assert config.env
     given.require_trust(config.env.code(without_id=given.env is not None), "")
+    if config.distributed and config.distributed.address != LOCAL:  # a cluster can run code in whoever connects
+        given.require_trust([f"the Ray cluster at {config.distributed.address}"], "")
     envs = stack.enter_context(make_environments(config.env, config.threads, given.env))
     return Blueprint(envs.observation_encoding.space, envs.action_encoding.space, config, given), envs
 

@@ -57,6 +57,13 @@ def test_a_dry_run_prints_the_config_and_writes_nothing(capsys):
     assert not list(Path().iterdir())
 
 
+def test_a_dry_run_only_warns_of_what_this_machine_lacks(capsys):
+    main(["train", "--config", "dqfd.yaml", "--dry-run"])
+    assert "no demos.npz yet" in capsys.readouterr().err
+    main(["train", "--config", "cartpole.yaml", "--dry-run", "replay.capacity=1e12"])
+    assert "Lower replay.capacity" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

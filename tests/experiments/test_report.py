@@ -83,8 +83,8 @@ def test_names_stay_text():
     assert "<b>" not in page
     assert "<script>" not in page
     table = Table(["name", "score"], [[name, -1.0]])
-    assert r"=\textless{}b\textgreater{}\$x\_1\$ \& 50\% \textbackslash{}frac\textbar{} & -1.000 \\" in table.latex()
-    assert r"| =\<b\>\$x\_1\$ \& 50% \\frac\| | -1.000 |" in table.markdown()
+    assert r"=\textless{}b\textgreater{}\$x\_1\$ \& 50\% \textbackslash{}frac\textbar{} & -1.00 \\" in table.latex()
+    assert r"| =\<b\>\$x\_1\$ \& 50% \\frac\| | -1.00 |" in table.markdown()
     assert table.csv().endswith(",-1.0\n")
 
 

@@ -193,6 +193,16 @@ def test_demonstrations_come_from_the_state_and_code_needs_trust():
     assert_same(state_of("run"), state_of("whole"))
 
 
+def test_a_cluster_that_a_folder_names_needs_trust():
+    toys.train(steps=10)
+    config = Path("run/config.yaml")
+    config.write_text(
+        config.read_text().replace("distributed: null", "distributed: {actors: 1, address: '127.0.0.1:1'}")
+    )
+    with pytest.raises(ArgmaxError, match=r"Ray cluster.*--trust"):
+        argmax.resume("run", {"steps": 20})
+
+
 def test_only_new_steps_are_written_and_old_ones_are_removed():
     toys.train(steps=1000, checkpoint__every=50)
     names = sorted(path.name for path in Path("run/state").glob("rows-*"))
