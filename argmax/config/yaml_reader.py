@@ -31,6 +31,7 @@ _WORDS = {
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
 _REAL = re.compile(rf"[-+]?(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?")
+_PASTED_SPACES = re.compile(r"(?:^|(?<=[:,]))[ \xa0]+", re.MULTILINE)  # web pages indent with no-break spaces
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -82,6 +83,7 @@ def read_file(path: Path) -> Document:
 
 
 def parse(text: str, source: str) -> Document:
+    text = _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
     if text.lstrip().startswith("{"):
         with contextlib.suppress(ValueError, RecursionError):
             json.loads(text)

@@ -26,6 +26,7 @@ SAME = {
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 with no mark": CLEAN.encode("utf-16-be"),
     "windows comment": "# café\n".encode("cp1252") + CLEAN.encode(),
+    "no-break spaces": CLEAN.replace(" ", "\xa0"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "document marks": f"---\n{CLEAN}...\n---\n",
     "exponents": CLEAN.replace("1000000", "1e6").replace("0.0001", "1e-4  # a comment"),
