@@ -53,7 +53,8 @@ class _Parser(yaml.SafeLoader):
 
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> Any:
-        return self.represent_scalar(_TAG + "str", text, style=None if _plain_value(text) is text else "'")
+        is_plain = _plain_value(text) is text and text.isprintable()  # double quotes can escape anything
+        return self.represent_scalar(_TAG + "str", text, style=None if is_plain else '"')
 
     def represent_inline(self, items: list[Any]) -> Any:
         return self.represent_sequence(_TAG + "seq", items, flow_style=True)
