@@ -69,7 +69,7 @@ _Dumper.add_representer(list, _Dumper.represent_inline)
 
 def to_yaml(data: Any) -> str:
     """Text that `parse` reads back as the same data."""
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True).replace("\xa0", "\\_")
 
 
 def read_file(path: Path) -> Document:
