@@ -7,7 +7,7 @@ import numpy as np
 from argmax.agents.update import Update
 from argmax.engine.base import Engine
 from argmax.engine.eager import EagerEngine
-from argmax.engine.plan.trace import NotCompilableError
+from argmax.engine.plan.trace import NotCompilableError, failures_as_reasons
 from argmax.replay.sampler import Sampler
 
 REPLAYS = 3
@@ -43,8 +43,9 @@ def record_checked(
 
     try:
         sampler.prepare()
-        graph = engine.capture(update)
-        found = outcome(engine, update, graph)
+        with failures_as_reasons("its update failed on the GPU"):
+            graph = engine.capture(update)
+            found = outcome(engine, update, graph)
         plain = EagerEngine(engine.online.copy(mode="copy"), engine.device, engine.optimizer, engine.rate, seed=0)
         plain_update = make_update(plain)
         expected = outcome(plain, plain_update, plain_update)

@@ -18,7 +18,7 @@ from argmax.engine.optimizers import OptimizerSettings
 from argmax.engine.parameters import FlatParameters
 from argmax.engine.plan.lowering import Gradients, lower
 from argmax.engine.plan.operations import Map
-from argmax.engine.plan.trace import NotCompilableError, trace
+from argmax.engine.plan.trace import NotCompilableError, failures_as_reasons, trace
 from argmax.engine.plan.views import View
 from argmax.engine.schedules import Schedule
 from argmax.errors import ArgmaxError
@@ -122,7 +122,7 @@ class CompiledEngine(Engine):
         if self.name != "compiled":
             return None
         try:
-            with _preserving(link, inputs):
+            with _preserving(link, inputs), failures_as_reasons("compiling it failed"):
                 return self._compile(link, inputs, train)
         except NotCompilableError as reason:
             refuse_or_warn(str(reason), self._insist)

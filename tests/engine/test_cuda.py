@@ -1,6 +1,7 @@
 """The GPU's graphs, and the calls that the mock cannot execute."""
 
 import ctypes
+import itertools
 import re
 from pathlib import Path
 
@@ -122,6 +123,25 @@ def test_the_check_catches_a_graph_that_is_silently_wrong(monkeypatch, caplog):
     assert "CUDA graph gave other" in caplog.text
     assert_same(weights_of(ours), weights_of(trained("cpu", steps=60)), rtol=1e-3, atol=1e-5)
     with pytest.raises(ArgmaxError, match="CUDA graph gave other"):
+        trained("gpu", steps=60, engine="compiled")
+
+
+@pytest.mark.parametrize("failing", [range(10**6), range(14, 10**6)], ids=["from the start", "in the first update"])
+def test_a_failing_library_leaves_the_run_to_plain_chainer(failing, monkeypatch, caplog):
+    from argmax.engine.cuda.blas import Blas
+
+    gemm, calls = Blas.gemm, itertools.count()
+
+    def faulty(*arguments):
+        if next(calls) in failing:
+            raise RuntimeError("cuBLAS status 13")
+        gemm(*arguments)
+
+    monkeypatch.setattr(Blas, "gemm", faulty)
+    ours = trained("gpu", steps=60)
+    assert (ours.engine, caplog.text.count("cuBLAS status 13")) == ("eager", 1)
+    assert_same(weights_of(ours), weights_of(trained("cpu", steps=60)), rtol=1e-3, atol=1e-5)
+    with pytest.raises(ArgmaxError, match="cuBLAS status 13"):
         trained("gpu", steps=60, engine="compiled")
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import cupy
 
 from argmax.engine.arrays import Array
-from argmax.errors import ArgmaxError
 
 NO_TRANSPOSE, TRANSPOSE = 0, 1  # cublasOperation_t
 DEFAULT_MATH, TF32_MATH = 0, 3  # cublasMath_t
@@ -38,22 +37,27 @@ def library() -> Any:
 
 def _call(name: str, *arguments: Any) -> None:
     if status := getattr(library(), name)(*arguments):
-        raise ArgmaxError(f"{name} failed with cuBLAS status {status}. `argmax doctor` checks the installation.")
+        raise RuntimeError(f"{name} failed with cuBLAS status {status}")
 
 
 class Blas:
-    """For the card that is current when it is made."""
+    """For the card that is current at its first product."""
 
     def __init__(self, tf32: bool) -> None:
-        self._handle, self._stream = ctypes.c_void_p(), None
+        self._math, self._stream = TF32_MATH if tf32 else DEFAULT_MATH, None
+
+    @functools.cached_property
+    def _handle(self) -> int | None:
+        handle = ctypes.c_void_p()
         self._workspace = cupy.empty(WORKSPACE, cupy.uint8)  # without it, cuBLAS would allocate inside each graph
-        _call("cublasCreate_v2", ctypes.addressof(self._handle))
-        weakref.finalize(self, library().cublasDestroy_v2, self._handle.value).atexit = False
-        _call("cublasSetMathMode", self._handle.value, TF32_MATH if tf32 else DEFAULT_MATH)
+        _call("cublasCreate_v2", ctypes.addressof(handle))
+        weakref.finalize(self, library().cublasDestroy_v2, handle.value).atexit = False
+        _call("cublasSetMathMode", handle.value, self._math)
+        return handle.value
 
     def gemm(self, a: Array, b: Array, out: Array) -> None:
         """`out = a @ b` in float32, on the current stream. Each is dense: `out` by rows, the others either way."""
-        handle, stream = self._handle.value, cupy.cuda.get_current_stream().ptr
+        handle, stream = self._handle, cupy.cuda.get_current_stream().ptr
         if stream != self._stream:  # in this order, because setting the stream forgets the workspace
             _call("cublasSetStream_v2", handle, stream)
             _call("cublasSetWorkspace_v2", handle, self._workspace.data.ptr, WORKSPACE)

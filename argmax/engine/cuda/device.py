@@ -15,7 +15,7 @@ from argmax.engine.cuda.blas import Blas
 from argmax.engine.cuda.kernels import Kernel, compile_kernels
 from argmax.engine.devices import Device, Mirror
 from argmax.engine.plan.operations import Operation
-from argmax.engine.plan.trace import NotCompilableError
+from argmax.engine.plan.trace import failures_as_reasons
 from argmax.engine.random_streams import RandomStream
 from argmax.errors import NoRoomError, format_bytes
 
@@ -31,8 +31,9 @@ class Gpu(Device):
     def __init__(self, index: int, tf32: bool = False) -> None:
         self.name, self.chainer_name = f"gpu:{index}" if index else "gpu", f"@cupy:{index}"
         self._card = cupy.cuda.Device(index)
+        self._blas = Blas(tf32)
         with self:
-            self._blas, self._recording_stream = Blas(tf32), cupy.cuda.Stream(non_blocking=True)
+            self._recording_stream = cupy.cuda.Stream(non_blocking=True)
 
     def __enter__(self) -> "Gpu":
         self._card.__enter__()
@@ -80,18 +81,16 @@ class Graph(Generic[T]):
 
     def __init__(self, work: Callable[[], T], stream: Any) -> None:
         self._work, self._pool = work, cupy.cuda.MemoryPool()  # both own memory that the graph uses
-        with stream, cupy.cuda.using_allocator(self._pool.malloc):
+        refusals = failures_as_reasons("it does something that a CUDA graph cannot record")
+        with refusals, stream, cupy.cuda.using_allocator(self._pool.malloc):
             stream.begin_capture()
             try:
                 self._result = work()
                 self._graph = stream.end_capture()
-            except BaseException as error:
+            except BaseException:
                 with contextlib.suppress(RuntimeError):  # the failure may have ended it already
                     stream.end_capture()
-                if isinstance(error, MemoryError) or not isinstance(error, Exception):
-                    raise
-                cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-                raise NotCompilableError(f"it does something that a CUDA graph cannot record ({cause})") from error
+                raise
 
     def __call__(self) -> T:
         self._graph.launch()

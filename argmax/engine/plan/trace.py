@@ -1,7 +1,8 @@
 """Runs a link once and records the graph of function nodes that it built."""
 
+import contextlib
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,23 @@ import numpy as np
 
 from argmax.engine.arrays import Array, Link, address
 from argmax.engine.chainer_loader import chainer
+from argmax.errors import ArgmaxError
 
 
 class NotCompilableError(Exception):
     """The link cannot be turned into a fixed plan. The message says why."""
+
+
+@contextlib.contextmanager
+def failures_as_reasons(what: str) -> Iterator[None]:
+    """Plain Chainer may work where the fast path fails. It would not mend a user's mistake, or a lack of memory."""
+    try:
+        yield
+    except (NotCompilableError, ArgmaxError, MemoryError):
+        raise
+    except Exception as error:
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+        raise NotCompilableError(f"{what} ({cause})") from error
 
 
 @dataclass(eq=False)
