@@ -1,10 +1,13 @@
 """The compiled engine, on each device, against eager Chainer on the CPU."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from argmax import L
 from argmax.engine.arrays import to_numpy
+from argmax.engine.cpu import processor
 from argmax.engine.cpu.sparse_kernels import ChangedPixelsKernel
 from argmax.engine.devices import Cpu, choose_device
 from argmax.engine.links import global_random
@@ -73,15 +76,23 @@ def test_frames_with_a_background(shape, window, stride, changed):
     }
 
 
-@pytest.mark.parametrize("instructions", ["avx2", "sse"])
-@pytest.mark.parametrize("name", ["wide", "convolutions"])
-def test_older_processors(name, instructions, monkeypatch):
-    from argmax.engine.cpu.processor import processor
+@pytest.mark.parametrize(
+    ("lanes", "registers"), [(16, 32), (8, 16), (4, 16), (4, 32)], ids=["avx512", "avx2", "sse", "neon"]
+)
+@pytest.mark.parametrize("name", ["wide", "convolutions", "zeros"])
+def test_the_tiles_of_every_processor(name, lanes, registers, monkeypatch):
+    """LLVM splits or joins the vectors to fit this one."""
+    other = replace(processor._host(), lanes=lanes, registers=registers)
+    monkeypatch.setattr(processor, "_host", lambda: other)
+    assert_matches_chainer(name, Cpu())
 
-    if not processor().is_x86 or processor().instructions == "sse":
+
+@pytest.mark.parametrize("instructions", ["avx2", "sse"])
+def test_older_instruction_sets(instructions, monkeypatch):
+    if not processor.processor().is_x86 or processor.processor().instructions == "sse":
         pytest.skip("needs an x86 with AVX2")
     monkeypatch.setenv("ARGMAX_CPU", instructions)
-    assert_matches_chainer(name, Cpu())
+    assert_matches_chainer("zeros", Cpu())
 
 
 @pytest.mark.parametrize("threads", [2, 5])
