@@ -36,7 +36,7 @@ def tests() -> Result:
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-m", "gpu", "-n", str(min(available_cores(), 8))]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if result.returncode:
-        raise RuntimeError(result.stdout[-3000:] + result.stderr[-1000:])
+        raise RuntimeError(result.stderr[-500:] + result.stdout[-3000:])  # the summary last, where it is shown
     return {"summary": result.stdout.splitlines()[-1]}
 
 

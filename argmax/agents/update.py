@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from argmax.agents.objective import Objective, Outputs
+from argmax.agents.objective import Assessment, Objective, Outputs
 from argmax.agents.settings import AgentConfig
 from argmax.engine.arrays import Array, to_numpy
 from argmax.engine.base import Engine
@@ -35,29 +35,24 @@ class Update:
             now.append(self._fractions[:size])
             later.append(self._fractions[size:])
         self._training = engine.training(now)
-        self._next_target = engine.inference(engine.target, later)
-        self._next_online = engine.inference(engine.online, later) if settings.double else None
-        self._target = engine.inference(engine.target, now) if settings.munchausen else None
+        self._passes = {"next_target": engine.inference(engine.target, later)}
+        if settings.double:
+            self._passes["next_online"] = engine.inference(engine.online, later)
+        if settings.munchausen:
+            self._passes["target"] = engine.inference(engine.target, now)
+        self._passes["online"] = self._training.forward  # last, because it moves a link's batch statistics
 
     def __call__(self) -> None:
-        batch = self._sampler.batch
+        engine, batch = self._engine, self._sampler.batch
         self._sampler.draw()
         self._draw_noise()
-        outputs = Outputs(  # the trained pass comes last, because it moves a link's batch statistics
-            next_target=self._next_target(),
-            next_online=self._next_online() if self._next_online else None,
-            target=self._target() if self._target else None,
-            online=self._training.forward(),
+        outputs = Outputs(
+            **dict(zip(self._passes, engine.run_passes([*self._passes.values()]), strict=True)),
             fractions=None if self._fractions is None else self._fractions[: len(batch.actions)],
         )
         result = self._objective(outputs, batch, self._margin_weight.draw() if self._margin_weight else 0.0)
         self._training.backward(result.gradient)
-        self._engine.step()
-        self._sampler.prioritize(result.errors)
-        for name, values in result.measures.items():
-            if name not in self._totals:
-                self._totals[name] = self._engine.device.zeros(values.shape)
-            self._totals[name] += values
+        engine.device.side_by_side([engine.step, lambda: self._take_note(result)])
 
     def seek(self, updates: int) -> None:
         """Set the random streams and schedules as after that many updates."""
@@ -72,6 +67,13 @@ class Update:
         for total in self._totals.values():
             total.fill(0)
         return totals
+
+    def _take_note(self, result: Assessment) -> None:
+        self._sampler.prioritize(result.errors)
+        for name, values in result.measures.items():
+            if name not in self._totals:
+                self._totals[name] = self._engine.device.zeros(values.shape)
+            self._totals[name] += values
 
     def _draw_noise(self) -> None:
         for noise in self._noises:

@@ -97,6 +97,10 @@ class Engine(ABC):
         for target, source in self._persistents:
             assign(*target, getattr(*source))
 
+    def run_passes(self, passes: Sequence[Callable[[], T]]) -> list[T]:
+        """Forward passes, with the results that they give in that order."""
+        return [forward() for forward in passes]
+
     def capture(self, work: Callable[[], T]) -> Callable[[], T]:
         """`Device.capture`, unless the engine is plain Chainer."""
         return self.device.capture(work) if self.name == "compiled" else work

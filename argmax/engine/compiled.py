@@ -5,6 +5,7 @@ import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from argmax.engine.schedules import Schedule
 from argmax.errors import ArgmaxError
 
 TOLERANCE = 1e-3  # of the largest output: far above float32 rounding, and far below a frozen value's effect
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -85,6 +87,10 @@ class CompiledEngine(Engine):
         fallback = _FallbackTraining(self.online, inputs, self.random)
         fallback.gradient_of = self.gradient_of
         return fallback
+
+    def run_passes(self, passes: Sequence[Callable[[], T]]) -> list[T]:
+        """A function that runs through Chainer may keep state, as batch normalization does."""
+        return super().run_passes(passes) if self._foreign else self.device.side_by_side(passes)
 
     def gradient_of(self, parameter: object) -> Array:
         return self._online.view(self._gradients, parameter)

@@ -70,6 +70,10 @@ class Device(ABC):
         """
         return work
 
+    def side_by_side(self, works: Sequence[Callable[[], T]]) -> list[T]:
+        """Do works of which none writes what another touches: at once, where the device gains by it."""
+        return [work() for work in works]
+
     def synchronize(self) -> None:  # noqa: B027
         """Wait for all the work that has been started."""
 

@@ -61,10 +61,11 @@ def test_a_nature_update_is_one_launch_of_few_operations(mock):
     with mock.counting() as calls:
         learner.update()
     assert calls == {"graph": 1}
-    planned = [name for name in mock.last_graph if re.match("gemm|elementwise|summed|convolve|add_up_windows", name)]
+    planned = [op for op in mock.last_graph if re.match("gemm|elementwise|summed|convolve|add_up_windows", op.name)]
     print(f"{len(mock.last_graph)} operations, {len(planned)} of them the network's and the optimizer's")
     assert len(mock.last_graph) <= 80
     assert 40 < len(planned) <= 60
+    assert max(op.depth for op in mock.last_graph) <= 50  # the rest run beside the longest chain
 
     agent.act(observation)
     with mock.counting() as calls:

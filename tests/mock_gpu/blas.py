@@ -35,7 +35,7 @@ def _product(transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, beta, c, 
 class Handle:
     card: int
     stream: int = 0
-    has_workspace: bool = False
+    workspace: int | None = None
     math_mode: int = 0
 
 
@@ -54,19 +54,19 @@ class MockCublas:
         self.handles[handle].math_mode = mode
 
     def cublasSetStream_v2(self, handle, stream):
-        self.handles[handle].stream, self.handles[handle].has_workspace = stream, False
+        self.handles[handle].stream, self.handles[handle].workspace = stream, None
 
     def cublasSetWorkspace_v2(self, handle, address, size):
-        self.handles[handle].has_workspace = True
+        self.handles[handle].workspace = address
         return INVALID_VALUE if address % 256 else 0
 
     def cublasSgemm_v2(self, handle, *arguments):
         state, work = self.handles[handle], _product(*arguments)
-        if not state.has_workspace or state.card != self.device.card:
+        if not state.workspace or state.card != self.device.card:
             self.device.faults.append(f"a gemm ran on card {self.device.card} with {state}")
         if work is None:
             return INVALID_VALUE
-        return self.device.submit("gemm", work, state.stream)
+        return self.device.submit("gemm", work, state.stream, state.workspace)
 
 
 def replace_cublas(device):

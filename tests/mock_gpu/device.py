@@ -7,6 +7,7 @@ import itertools
 import mmap
 
 from tests.mock_gpu.compiler import build_for_host, threads_library
+from tests.mock_gpu.recording import Recording
 
 HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
 NOT_READY = 600
@@ -21,9 +22,9 @@ class MockDevice:
         self.backwards = False  # the order of threads and blocks
         self.memory = 8 * 2**30
         self.cards, self.card = 2, 0
-        self.last_graph = []  # the names of the operations in the graph launched last
+        self.last_graph = []  # the operations in the graph launched last
         self._queue, self._queued, self._done = collections.deque(), 0, 0
-        self._recording = self._recording_stream = None
+        self._recording = None
         self._handles, self._objects = itertools.count(100), {}
         self._blocks, self._pinned = [], []
 
@@ -34,13 +35,13 @@ class MockDevice:
         yield counts
         counts.update(self.log[start:])
 
-    def submit(self, name, work, stream):
+    def submit(self, name, work, stream, workspace=None):
         if self._recording is None:
             self.log.append(name)
             self._queue.append(work)
             self._queued += 1
-        elif stream == self._recording_stream:
-            self._recording.append((name, work))
+        elif stream in self._recording.behind:
+            self._recording.add(name, work, stream, workspace)
         else:
             self.faults.append(f"{name} went to another stream while a graph was being recorded")
 
@@ -137,7 +138,12 @@ class MockDevice:
         return self._new(0)
 
     def eventRecord(self, event, stream):
-        self._objects[event] = self._queued
+        is_recorded = self.streamIsCapturing(stream)
+        self._objects[event] = set(self._recording.behind[stream]) if is_recorded else self._queued
+
+    def streamWaitEvent(self, stream, event, *flags):
+        if isinstance(self._objects[event], set):  # outside a graph, all streams share one queue
+            self._recording.behind.setdefault(stream, set()).update(self._objects[event])
 
     def eventQuery(self, event):
         return 0 if self._done >= self._objects[event] else NOT_READY
@@ -146,22 +152,22 @@ class MockDevice:
         self._wait(self._objects[event])
 
     def streamIsCapturing(self, stream):
-        return int(self._recording is not None and stream == self._recording_stream)
+        return int(self._recording is not None and stream in self._recording.behind)
 
     def streamBeginCapture(self, stream, *mode):
-        self._recording, self._recording_stream = [], stream
+        self._recording = Recording(stream, self.faults)
 
     def streamEndCapture(self, stream):
         graph, self._recording = self._recording, None
-        return self._new(graph)
+        return self._new(graph.finish())
 
     def graphInstantiate(self, graph):
         return graph
 
     def graphLaunch(self, graph, stream):
         operations = self._objects[graph]
-        self.last_graph = [name for name, _ in operations]
-        self.submit("graph", lambda: [work() for _, work in operations], stream)
+        self.last_graph = operations
+        self.submit("graph", lambda: [operation.work() for operation in operations], stream)
 
     # Kernels
 

@@ -11,7 +11,7 @@ from cupy_backends.cuda.api import driver, runtime
 from tests.mock_gpu.compiler import threads_library
 
 IGNORED = {
-    *("_ensure_context", "streamWaitEvent"),
+    "_ensure_context",
     *("free", "freeHost", "streamDestroy", "eventDestroy", "graphDestroy", "graphExecDestroy", "moduleUnload"),
 }
 

@@ -4,14 +4,16 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import cupy
 
 from argmax.engine.arrays import Array
 from argmax.engine.cuda.blas import Blas
 from argmax.engine.cuda.kernels import Kernel, blocks_for, compile_kernels
+from argmax.engine.cuda.lanes import Access, Lanes, place_steps
 from argmax.engine.cuda.map_kernel import map_kernel
-from argmax.engine.plan.formulas import Term, relu
+from argmax.engine.plan.formulas import relu
 from argmax.engine.plan.operations import (
     Callback,
     Convolution,
@@ -28,45 +30,61 @@ from argmax.engine.plan.views import CHANNELS_LAST, View
 CONVOLUTION = Path(__file__).with_name("convolution.cu")
 TILE = 32  # as in that file
 
-Step = Kernel | Callable[[], None]
+
+class Step(NamedTuple):
+    work: Kernel | Callable[[], None]
+    reads: Sequence[View]
+    writes: Sequence[View]
 
 
-def load(operations: Sequence[Operation], blas: Blas) -> Callable[[], None]:
+def load(operations: Sequence[Operation], blas: Blas, lanes: Lanes) -> Callable[[], None]:
     steps = [step for operation in operations for step in _steps(operation, blas)]
-    launches = iter(compile_kernels([step for step in steps if isinstance(step, Kernel)]))
-    return in_turn([next(launches) if isinstance(step, Kernel) else step for step in steps])
+    launches = iter(compile_kernels([step.work for step in steps if isinstance(step.work, Kernel)]))
+    calls = [next(launches) if isinstance(step.work, Kernel) else step.work for step in steps]
+    if any(isinstance(operation, Callback) for operation in operations):  # what else it touches is unknown
+        return in_turn(calls)
+    accesses = [Access([*map(_addresses, step.reads)], [*map(_addresses, step.writes)]) for step in steps]
+    places = place_steps(accesses, lanes.count)
+    if not any(place.lane for place in places):
+        return in_turn(calls)
+
+    def run() -> None:
+        lanes.run(calls, places)
+
+    return run
 
 
 def _steps(op: Operation, blas: Blas) -> Iterator[Step]:
     def product(a: View, b: View, out: View) -> Step:
-        return functools.partial(blas.gemm, _array(a), _array(b), _array(out))
+        return Step(functools.partial(blas.gemm, _array(a), _array(b), _array(out)), [a, b], [out])
 
     match op:
         case Map():
-            yield map_kernel(op, _array)
+            yield _map(op)
         case MatMul():
             yield product(op.a, op.b, op.out)
             if op.bias or op.relu:
                 biased = op.out + op.bias if op.bias else op.out
-                yield _assign(op.out, relu(biased) if op.relu else biased)
+                yield _map(Map.of((op.out, relu(biased) if op.relu else biased)))
         case Convolution():
-            yield _convolve(op)
+            yield Step(_convolve(op), op.reads(), op.writes())
         case ConvolutionWeightGradient():
             windows = op.windows.transpose(0, 2, 3, 4, 5, 1)
             copied, filters = View.new(windows.shape), _filter_matrix(op.out)
-            yield _assign(copied, windows)
+            yield _map(Map.of((copied, windows)))
             yield product(copied.reshape(-1, filters.shape[0]).transpose(), _position_matrix(op.gradient), filters)
         case ConvolutionInputGradient():
             gradient, filters = _position_matrix(op.gradient), _filter_matrix(op.weights)
             windows = View.new((gradient.shape[0], filters.shape[0]))
             yield product(gradient, filters.transpose(), windows)
-            yield _add_up_windows(op, windows)
+            yield Step(_add_up_windows(op, windows), [windows], [op.out])
         case Callback():
-            yield functools.partial(op.function, [*map(_array, op.inputs)], [*map(_array, op.outputs)])
+            call = functools.partial(op.function, [*map(_array, op.inputs)], [*map(_array, op.outputs)])
+            yield Step(call, op.inputs, op.outputs)
 
 
-def _assign(target: View, term: Term) -> Kernel:
-    return map_kernel(Map.of((target, term)), _array)
+def _map(op: Map) -> Step:
+    return Step(map_kernel(op, _array), op.reads(), op.writes())
 
 
 def _filter_matrix(filters: View) -> View:
@@ -111,3 +129,12 @@ def _array(view: View) -> Array:
     size = buffer.dtype.itemsize
     strides = tuple(stride * size for stride in view.strides)
     return cupy.ndarray(view.shape, buffer.dtype, buffer.array.data + view.offset * size, strides)
+
+
+def _addresses(view: View) -> range:
+    """Two buffers may be views of one array, so it takes addresses to tell what they share."""
+    start, size = _array(view).data.ptr, view.buffer.dtype.itemsize
+    reaches = [(length - 1) * stride * size for length, stride in zip(view.shape, view.strides, strict=True)]
+    return range(
+        start + sum(min(reach, 0) for reach in reaches), start + sum(max(reach, 0) for reach in reaches) + size
+    )

@@ -8,10 +8,11 @@ from typing import Any
 import cupy
 
 from argmax.engine.arrays import Array
+from argmax.engine.cuda.lanes import Lanes
 
 NO_TRANSPOSE, TRANSPOSE = 0, 1  # cublasOperation_t
 DEFAULT_MATH, TF32_MATH = 0, 3  # cublasMath_t
-WORKSPACE = 32 * 2**20  # bytes: what NVIDIA recommends for Hopper, and more than it does for older cards
+WORKSPACE = 8 * 2**20  # bytes for each lane, since products that run side by side cannot share one
 
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int
 SIGNATURES: dict[str, list[Any]] = {
@@ -43,13 +44,13 @@ def _call(name: str, *arguments: Any) -> None:
 class Blas:
     """For the card that is current at its first product."""
 
-    def __init__(self, tf32: bool) -> None:
-        self._math, self._stream = TF32_MATH if tf32 else DEFAULT_MATH, None
+    def __init__(self, tf32: bool, lanes: Lanes) -> None:
+        self._math, self._lanes, self._stream = TF32_MATH if tf32 else DEFAULT_MATH, lanes, None
 
     @functools.cached_property
     def _handle(self) -> int | None:
         handle = ctypes.c_void_p()
-        self._workspace = cupy.empty(WORKSPACE, cupy.uint8)  # without it, cuBLAS would allocate inside each graph
+        self._workspaces = cupy.empty((self._lanes.count, WORKSPACE), cupy.uint8)  # or cuBLAS allocates in each graph
         _call("cublasCreate_v2", ctypes.addressof(handle))
         weakref.finalize(self, library().cublasDestroy_v2, handle.value).atexit = False
         _call("cublasSetMathMode", handle.value, self._math)
@@ -60,7 +61,7 @@ class Blas:
         handle, stream = self._handle, cupy.cuda.get_current_stream().ptr
         if stream != self._stream:  # in this order, because setting the stream forgets the workspace
             _call("cublasSetStream_v2", handle, stream)
-            _call("cublasSetWorkspace_v2", handle, self._workspace.data.ptr, WORKSPACE)
+            _call("cublasSetWorkspace_v2", handle, self._workspaces[self._lanes.current].data.ptr, WORKSPACE)
             self._stream = stream
         # cuBLAS reads by columns, so to it a matrix that is dense by rows is its own transpose: outᵀ = bᵀ aᵀ.
         (m, k), n = a.shape, b.shape[1]

@@ -13,6 +13,7 @@ from argmax.engine.arrays import Array
 from argmax.engine.cuda import backend
 from argmax.engine.cuda.blas import Blas
 from argmax.engine.cuda.kernels import Kernel, compile_kernels
+from argmax.engine.cuda.lanes import Lanes
 from argmax.engine.devices import Device, Mirror
 from argmax.engine.plan.operations import Operation
 from argmax.engine.plan.trace import failures_as_reasons
@@ -23,7 +24,7 @@ T = TypeVar("T")
 
 
 class Gpu(Device):
-    """Work goes to the current stream, so it is in order with a user's own. Only recording uses another."""
+    """Work goes to the current stream, so it is in order with a user's own. Only recording uses others."""
 
     xp = cupy
     has_graphs = True
@@ -31,9 +32,9 @@ class Gpu(Device):
     def __init__(self, index: int, tf32: bool = False) -> None:
         self.name, self.chainer_name = f"gpu:{index}" if index else "gpu", f"@cupy:{index}"
         self._card = cupy.cuda.Device(index)
-        self._blas = Blas(tf32)
         with self:
-            self._recording_stream = cupy.cuda.Stream(non_blocking=True)
+            self._recording_stream, self._lanes = cupy.cuda.Stream(non_blocking=True), Lanes()
+        self._blas = Blas(tf32, self._lanes)
 
     def __enter__(self) -> "Gpu":
         self._card.__enter__()
@@ -56,7 +57,7 @@ class Gpu(Device):
         return cupy.zeros(shape, dtype)
 
     def load(self, operations: Sequence[Operation]) -> Callable[[], None]:
-        return backend.load(operations, self._blas)
+        return backend.load(operations, self._blas, self._lanes)
 
     def free_memory(self) -> int:
         with self:
@@ -71,6 +72,9 @@ class Gpu(Device):
     def capture(self, work: Callable[[], T]) -> Callable[[], T]:
         work()  # compiling a kernel, and allocating what lasts, cannot be recorded
         return Graph(work, self._recording_stream)
+
+    def side_by_side(self, works: Sequence[Callable[[], T]]) -> list[T]:
+        return self._lanes.side_by_side(works)
 
     def synchronize(self) -> None:
         self._card.synchronize()

@@ -1,0 +1,56 @@
+"""Work that runs side by side in a graph."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from argmax.engine.devices import choose_device
+from argmax.engine.plan.operations import Map
+from argmax.engine.plan.views import View
+from argmax.training.diagnosis import agent_with_random_steps
+from tests.toys import assert_same, weights_of
+
+pytestmark = pytest.mark.gpu
+RANGES = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 4)).map(lambda at: range(at[0], sum(at))), max_size=2)
+
+
+@given(st.lists(st.tuples(RANGES, RANGES), max_size=25), st.integers(1, 5))
+def test_steps_that_conflict_keep_their_order(steps, lanes):
+    from argmax.engine.cuda.lanes import Access, place_steps
+
+    places, before = place_steps([Access(*step) for step in steps], lanes), []
+    for number, place in enumerate(places):
+        direct = [*place.waits_for, *(n for n in range(number) if places[n].lane == place.lane)]
+        before.append(set(direct).union(*(before[n] for n in direct)))
+    reads, writes = ([set().union(*step[kind]) for step in steps] for kind in range(2))
+    for first, second in itertools.combinations(range(len(steps)), 2):
+        if writes[first] & (reads[second] | writes[second]) or reads[first] & writes[second]:
+            assert first in before[second]
+
+
+@pytest.mark.parametrize("part", [slice(7, None), slice(7, None, 2)])
+def test_two_views_of_one_array_are_known_to_overlap(part):
+    device = choose_device("gpu")
+    shared, source, result = device.zeros((9,)), device.zeros((8,)), device.zeros((9,))[part]
+    write, read = Map.of((View.of(shared[:8])[::-1], View.of(source))), Map.of((View.of(result), View.of(shared[part])))
+    graph = device.capture(device.load([write, read]))
+    source.fill(5)
+    graph()
+    assert result[0] == 5
+
+
+@pytest.mark.parametrize("name", ["double_dqn", "rainbow", "munchausen"])
+def test_lanes_change_no_bit(name, monkeypatch):
+    def weights():
+        agent = agent_with_random_steps((4, 36, 36), 20, name=name, batch_size=4, device="gpu", engine="compiled")
+        for _ in range(3):
+            agent._core.learner.update()
+        return weights_of(agent)
+
+    side_by_side = weights()
+    monkeypatch.setattr("argmax.engine.cuda.lanes.LANES", 1)
+    assert_same(side_by_side, weights())
+    assert all(np.isfinite(values).all() for values in side_by_side.values())
