@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import cupy
 
-LANES = 4
+LANES = 8
 T = TypeVar("T")
 
 
