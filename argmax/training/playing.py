@@ -63,18 +63,23 @@ def play(envs: Environments, player: Any, episodes: int, seed: int, max_steps: i
             yield Move(episode, transitions, row, is_over or is_cut, is_cut)
 
 
+def make_or_adopt(core: Core, env: Any, count: int | None = None) -> Environments:
+    """New environments, like the agent's own or of an id, unless `env` is the environments themselves."""
+    if not _is_made_here(env):
+        return adopt(env, masked=core.config.env.action_mask if core.config.env else True)
+    settings = core.env_settings() if env is None else resolve(EnvSettings(id=env))
+    factory = core.blueprint.given.env if env is None else None
+    return make_environments(settings.with_count(count or settings.num_envs), core.config.threads, factory)
+
+
 @contextlib.contextmanager
 def environments_for(core: Core, env: Any, count: int) -> Iterator[Environments]:
-    """New environments like the agent's own, unless `env` is given. Only those made here are closed afterwards."""
-    known = core.config.env
-    with contextlib.ExitStack() as stack:
-        if env is None or isinstance(env, str):
-            factory = core.blueprint.given.env if env is None else None
-            settings = core.env_settings() if env is None else resolve(EnvSettings(id=env))
-            environments = stack.enter_context(
-                make_environments(settings.with_count(count), core.config.threads, factory)
-            )
-        else:
-            environments = adopt(env, masked=known.action_mask if known else True)
+    """Only those made here are closed afterwards."""
+    environments = make_or_adopt(core, env, count)
+    with environments if _is_made_here(env) else contextlib.nullcontext():
         fit_environments(core, environments)
         yield environments
+
+
+def _is_made_here(env: Any) -> bool:
+    return env is None or isinstance(env, str)

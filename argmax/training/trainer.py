@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from argmax.agents.agent import Agent
-from argmax.envs.making import adopt, make_environments, resolve, settings_of
+from argmax.envs.making import resolve, settings_of
 from argmax.envs.rebuilding import Journal
 from argmax.envs.settings import EnvSettings
 from argmax.errors import ArgmaxError
 from argmax.training.loop import Loop
+from argmax.training.playing import make_or_adopt
 from argmax.training.progress import Progress
 from argmax.training.scores import Episode, episode_metrics
 from argmax.training.signals import Interruption
@@ -39,12 +40,7 @@ class Trainer:
         self.episodes: list[Episode] = []
         core, known = self._core, agent.config.env
         settings = resolve(EnvSettings(id=env)) if isinstance(env, str) else settings_of(env)
-        if env is None or isinstance(env, str):
-            factory = core.blueprint.given.env if env is None else None
-            environments = make_environments(settings or core.env_settings(), agent.config.threads, factory)
-        else:
-            environments = adopt(env, masked=known.action_mask if known else True)
-        self._loop = Loop(core, Journal(environments, agent.config.seed, reseeds=False))
+        self._loop = Loop(core, Journal(make_or_adopt(core, env), agent.config.seed, reseeds=False))
         if settings and not known:  # so that the agent, and its saved policy, can be evaluated with nothing more
             core.config = core.config.model_copy(update={"env": settings})
 
