@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from argmax.errors import ArgmaxError
-from argmax.experiments import plots, statistics
+from argmax.experiments import plots, run_tables, statistics
+from argmax.experiments.rescoring import rescored
 from argmax.experiments.results import Groups, find_results, group, human_normalized
 from argmax.experiments.tables import Cell, Table
 
@@ -24,9 +25,8 @@ th, td {{ text-align: left; padding: 0.3em 0.8em; border-bottom: 1px solid #ddd;
 </html>
 """
 BY_TASK = (
-    "<h2>By task</h2><p>Curves are the mean training return over seeds. Scores are the mean return in each finished "
-    "run's final evaluation. Bands and intervals are 95% bootstrap intervals over seeds, "
-    "and are too narrow for very few.</p>"
+    "<h2>By task</h2><p>Curves are the mean training return over seeds. Scores are the mean return {}. "
+    "Bands and intervals are 95% bootstrap intervals over seeds, and are too narrow for very few.</p>"
 )
 ACROSS_GAMES = (
     "<h2>Across Atari games</h2><p>0 is random play and 1 is a human tester, under no-op starts, as tabulated in "
@@ -34,15 +34,21 @@ ACROSS_GAMES = (
 )
 
 
-def write_report(folders: Iterable[Path], out: Path) -> Table:
-    """Gives the table of scores."""
-    groups = group(find_results(folders))
+def write_report(folders: Iterable[Path], out: Path, episodes: int | None = None, trust: bool = False) -> Table:
+    """Gives the table of scores. With `episodes`, they are those of each run's best policy, in that many new ones."""
+    groups, scored = group(find_results(folders)), "in each finished run's final evaluation"
+    if episodes is not None:
+        scored = f"of each finished run's best policy, in {episodes:,} new episodes"
+        for runs in (runs for by_label in groups.values() for runs in by_label.values()):
+            runs[:] = [rescored(run, episodes, trust) for run in runs]
     normalized = human_normalized(groups)
     styles = plots.styles_for(label for by_label in groups.values() for label in by_label)
-    table = _scores(groups)
+    table = _scores(groups, with_last=episodes is not None)
     try:
         out.mkdir(parents=True, exist_ok=True)
-        parts = [BY_TASK, _save(plots.learning_curves(groups, styles), out, "curves"), _write(table, out, "table")]
+        (out / "curves.csv").write_text(run_tables.curves(groups).csv(), encoding="utf-8")
+        parts = [BY_TASK.format(scored), _save(plots.learning_curves(groups, styles), out, "curves")]
+        parts += [_write(table, out, "table"), "<h2>By run</h2>", _write(run_tables.runs(groups), out, "runs")]
         if normalized:
             figure = _save(plots.aggregates(normalized, styles), out, "aggregates")
             parts += [ACROSS_GAMES, figure, _write(_aggregates(normalized), out, "aggregates")]
@@ -52,7 +58,7 @@ def write_report(folders: Iterable[Path], out: Path) -> Table:
     return table
 
 
-def _scores(groups: Groups) -> Table:
+def _scores(groups: Groups, with_last: bool) -> Table:
     rows: list[list[Cell]] = []
     for task, by_label in groups.items():
         for label, runs in by_label.items():
@@ -61,18 +67,13 @@ def _scores(groups: Groups) -> Table:
                 statistics.with_interval(statistics.mean, [scores]).tolist() if len(scores) else [None]
             )
             interval = estimate[1:] if len(scores) > 1 else [None, None]
-            rows.append(
-                [
-                    task,
-                    label,
-                    max(run.steps for run in runs),
-                    len(scores),
-                    len(runs) - len(scores),
-                    estimate[0],
-                    *interval,
-                ]
-            )
-    return Table(["task", "group", "steps", "seeds", "not scored", "mean return", "low", "high"], rows)
+            counts = max(run.steps for run in runs), len(scores), len(runs) - len(scores)
+            rows.append([task, label, *counts, estimate[0], *interval])
+            if with_last:
+                last = [run.last_score for run in runs if run.last_score is not None]
+                rows[-1].append(float(np.mean(last)) if last else None)
+    header = ["task", "group", "steps", "seeds", "not scored", "mean return", "low", "high"]
+    return Table(header + ["last policy"] * with_last, rows)
 
 
 def _aggregates(normalized: Mapping[str, statistics.Scores]) -> Table:

@@ -30,8 +30,15 @@ class Result:
     path: Path
     config: dict[str, Any]  # by dotted key
     curve: np.ndarray  # (step, training return) for each line that has one
-    score: float | None  # of the final evaluation, if the run is finished
+    evaluations: np.ndarray  # (step, mean return)
     steps: int
+    summary: dict[str, Any]  # empty unless the run is finished
+    score: float | None  # of the final evaluation or, once rescored, of the best policy
+    last_score: float | None = None  # once rescored
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.summary)
 
     @property
     def game(self) -> str | None:
@@ -53,18 +60,16 @@ def read_result(path: Path) -> Result:
             read_rows(path / "metrics.jsonl"),
             RunFolder(path).read_summary(),
         )
-        curve = np.array(
-            [(row["step"], row["return"]) for row in rows if row.get("return") is not None], float
-        ).reshape(-1, 2)
-        score = (
-            summary.get("eval_mean_return")
-            if summary.get("finished") and summary["steps"] >= rows[-1]["step"]
-            else None
-        )
+        steps = int(rows[-1]["step"]) if rows else 0
+        summary = summary if summary.get("finished") and summary["steps"] >= steps else {}
+        score = summary.get("eval_mean_return")
         config["env.id"] = str(config["env.id"])
-        return Result(
-            path, config, curve, None if score is None else float(score), int(rows[-1]["step"]) if rows else 0
-        )
+        curves = _curve(rows, "return"), _curve(rows, "eval_mean_return")
+        return Result(path, config, *curves, steps, summary, None if score is None else float(score))
+
+
+def _curve(rows: Iterable[dict[str, Any]], key: str) -> np.ndarray:
+    return np.array([(row["step"], row[key]) for row in rows if row.get(key) is not None], float).reshape(-1, 2)
 
 
 def find_results(folders: Iterable[Path]) -> list[Result]:

@@ -5,12 +5,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import argmax
 from argmax import ArgmaxError
+from argmax.cli import main
 from argmax.config.loading import load_config
 from argmax.experiments import statistics
 from argmax.experiments.report import write_report
 from argmax.experiments.tables import Table
 from argmax.training.folder import config_text
+from tests import toys
 
 
 def write_run(score, finished=True, **settings):
@@ -29,6 +32,10 @@ def write_run(score, finished=True, **settings):
 
 def report(name="table"):
     write_report([Path("runs")], Path("report"))
+    return read(name)
+
+
+def read(name):
     return list(csv.DictReader(Path(f"report/{name}.csv").read_text().splitlines()))
 
 
@@ -49,6 +56,43 @@ def test_runs_are_grouped_by_what_differs():
     assert Path("report/curves.pdf").read_bytes().startswith(b"%PDF")
     page = Path("report/index.html").read_text()
     assert page.count("src=") == page.count('src="data:image/png') == 1
+
+
+def test_each_runs_summary_and_curve_are_kept():
+    write_run(9, seed=10)
+    write_run(18, seed=2, finished=False)
+    assert [(row["seed"], row["steps"], row["mean return"]) for row in report("runs")] == [
+        ("2", "900", ""),
+        ("10", "900", "9.0"),
+    ]
+    curve = [(int(row["step"]), float(row["return"])) for row in read("curves") if row["seed"] == "2"]
+    assert (curve[0], curve[-1]) == ((100, 2), (900, 18))
+    assert [value for _, value in curve] == pytest.approx([step / 50 for step, _ in curve], abs=0.02)
+
+
+def test_best_and_last_policies_are_scored_in_new_episodes():
+    runs = [toys.train(f"runs/{seed}", seed=seed, eval__every=50, optimizer__lr=0.03) for seed in range(2)]
+    write_run(0, finished=False, seed=5)
+    main(["report", "runs", "--out", "report", "--episodes", "7"])
+    best, last = (
+        [argmax.evaluate(run.path / name, 7).mean_return for run in runs] for name in ("best.npz", "last.npz")
+    )
+    assert best != last
+    scored = [row for row in read("runs") if row["mean return"]]
+    assert [float(row["mean return"]) for row in scored] == pytest.approx(best, abs=1e-3)
+    assert [float(row["last policy"]) for row in scored] == pytest.approx(last, abs=1e-3)
+    (means,) = ([float(row["mean return"]), float(row["last policy"])] for row in read("table") if row["seeds"] == "2")
+    assert means == pytest.approx([np.mean(best), np.mean(last)])
+    evaluated = [int(row["step"]) for row in read("curves") if (row["seed"], row["kind"]) == ("0", "evaluation")]
+    assert evaluated == [*range(50, 301, 50)]
+
+
+@pytest.mark.parametrize(("episodes", "cause"), [("0", "at least 1"), ("1", "cannot score")])
+def test_what_cannot_be_scored_is_named(episodes, cause, capsys):
+    write_run(1)
+    with pytest.raises(SystemExit, match="2"):
+        main(["report", "runs", "--out", "report", "--episodes", episodes])
+    assert cause in capsys.readouterr().err
 
 
 def test_human_normalized_scores_and_protocols():
