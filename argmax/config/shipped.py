@@ -7,15 +7,15 @@ from argmax.errors import ArgmaxError, did_you_mean
 _PACKAGE = Path(__file__).parent.parent
 
 
-def shipped_configs() -> dict[str, Path]:
-    """By file name. A wheel has them inside the package, and a checkout beside it."""
+def shipped_configs(pattern: str = "*.yaml") -> dict[str, Path]:
+    """By name. A wheel has them inside the package, and a checkout beside it."""
     folder = _PACKAGE / "_configs" if (_PACKAGE / "_configs").is_dir() else _PACKAGE.parent / "configs"
-    return {path.name: path for path in sorted(folder.glob("*.yaml"))}
+    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.glob(pattern))}
 
 
 def find_config(name: str, folder: Path = Path(), unless: Path | None = None) -> Path:
-    """A file relative to `folder` or else, for a bare name, a shipped config. `unless` is a file to pass over."""
-    path, shipped = folder / Path(name).expanduser(), shipped_configs()
+    """A file relative to `folder` or else, by that name, a shipped config or sweep. `unless` is a file to pass over."""
+    path, shipped = folder / Path(name).expanduser(), shipped_configs("**/*.yaml")
     if path.exists() and not path.is_dir() and not (unless and name in shipped and path.samefile(unless)):
         return path
     for candidate in (name, f"{name}.yaml"):

@@ -66,7 +66,7 @@ def read_sweep(name: str, out: Path) -> tuple[list[Job], Resources]:
         raise ArgmaxError(f"{path} stands for {count:,} runs, and the limit is {MOST_RUNS:,}.")
     base = {"extends": settings.base} if isinstance(settings.base, str) else dict(settings.base)
     if "extends" in base:
-        base["extends"] = str(find_config(str(base["extends"]), path.parent).absolute())
+        base["extends"] = str(find_config(str(base["extends"]), path.parent, unless=path).absolute())
     jobs = []
     for *values, seed in itertools.product(*settings.grid.values(), seeds):
         point = dict(zip(settings.grid, values, strict=True))

@@ -9,7 +9,10 @@ import psutil
 import pytest
 
 from argmax.cli import main
+from argmax.config.loading import load_config
+from argmax.config.shipped import shipped_configs
 from argmax.config.yaml_reader import to_yaml
+from argmax.experiments.sweep_file import read_sweep
 from argmax.ray_cluster import connected, private_variables
 from argmax.training.metrics import read_rows
 from tests import toys
@@ -40,6 +43,18 @@ def test_a_failed_run_stops_no_other_and_a_second_sweep_goes_on(capsys):
     assert_same(
         weights_of(Path("out/env.id=CartPole-v1/seed=4/last.npz")), weights_of(toys.train(seed=4).path / "last.npz")
     )
+
+
+@pytest.mark.parametrize("name", shipped_configs("sweeps/*.yaml"))
+def test_shipped_sweeps_are_found_by_name_and_load(name):
+    jobs, _ = read_sweep(name, Path("out"))
+    assert {load_config(job.config).seed for job in jobs} >= {0}
+
+
+def test_a_sweep_may_bear_the_name_of_its_shipped_base():
+    Path("cartpole.yaml").write_text("base: cartpole.yaml")
+    (job,), _ = read_sweep("cartpole.yaml", Path("out"))
+    assert load_config(job.config).env.id == "CartPole-v1"
 
 
 @pytest.mark.parametrize(

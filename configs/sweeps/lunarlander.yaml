@@ -1,0 +1,5 @@
+# lunarlander.yaml, 5 seeds, at its own budget and at half of it.
+base: lunarlander.yaml
+grid: {steps: [100_000, 200_000]}
+seeds: 5
+resources: {gpus: 0}

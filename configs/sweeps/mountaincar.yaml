@@ -1,0 +1,4 @@
+# mountaincar.yaml, 5 seeds.
+base: mountaincar.yaml
+seeds: 5
+resources: {gpus: 0}
