@@ -58,9 +58,3 @@ def device_in_both_orders(request, mock):
     if mock:
         mock.backwards = request.param.endswith("backwards")
     return request.param.partition("-")[0]
-
-
-@pytest.fixture
-def all_through_cublas(monkeypatch):
-    """By itself it takes only products that are too large for a test."""
-    monkeypatch.setattr("argmax.engine.cuda.backend.LARGE_PRODUCT", 0)

@@ -30,10 +30,6 @@ def trained(device, steps=236, **settings):
     return agent
 
 
-def test_fifty_updates_through_cublas_match_the_cpu(all_through_cublas):
-    assert_same(weights_of(trained("gpu", engine="compiled")), weights_of(trained("cpu")), rtol=1e-3, atol=1e-5)
-
-
 @pytest.mark.parametrize("name", ["dqn", "double_dqn"])
 @pytest.mark.parametrize(("engine", "replay"), [("compiled", "gpu"), ("compiled", "cpu"), ("eager", "gpu")])
 def test_fifty_updates_match_the_cpu(name, engine, replay):
@@ -65,7 +61,7 @@ def test_a_nature_update_is_one_launch_of_few_operations(mock):
     with mock.counting() as calls:
         learner.update()
     assert calls == {"graph": 1}
-    planned = [op for op in mock.last_graph if re.match("multiply|elementwise|summed|add_up", op.name)]
+    planned = [op for op in mock.last_graph if re.match("gemm|elementwise|summed|convolve|add_up_windows", op.name)]
     print(f"{len(mock.last_graph)} operations, {len(planned)} of them the network's and the optimizer's")
     assert len(mock.last_graph) <= 80
     assert 40 < len(planned) <= 60
@@ -132,7 +128,7 @@ def test_the_check_catches_a_graph_that_is_silently_wrong(monkeypatch, caplog):
 
 
 @pytest.mark.parametrize("failing", [range(10**6), range(14, 10**6)], ids=["from the start", "in the first update"])
-def test_a_failing_library_leaves_the_run_to_plain_chainer(failing, monkeypatch, caplog, all_through_cublas):
+def test_a_failing_library_leaves_the_run_to_plain_chainer(failing, monkeypatch, caplog):
     from argmax.engine.cuda.blas import Blas
 
     gemm, calls = Blas.gemm, itertools.count()
@@ -171,7 +167,7 @@ def test_running_out_of_memory_names_sizes_and_keys(monkeypatch, caplog):
     assert "stays on the host" in caplog.text
 
 
-def test_the_card_and_tf32_are_chosen(mock, all_through_cublas):
+def test_the_card_and_tf32_are_chosen(mock):
     with pytest.raises(ArgmaxError, match="no GPU number 99"):
         choose_device("gpu:99")
     if mock:
@@ -186,14 +182,14 @@ def test_every_kernel_compiles_for_three_generations_of_card(monkeypatch):
 
     sources, write = [], kernels.module_source
     monkeypatch.setattr(kernels, "module_source", lambda these: sources.append(write(these)) or sources[-1])
-    for name in ("convolutions", "activations", "pooling", "wide"):
+    for name in ("convolutions", "activations", "pooling"):
         test_parity.outputs_and_gradients(name, "compiled", choose_device("gpu"))
     demos = {"path": toys.masked_demonstrations(), "pretrain_updates": 1, "share": 0.5}
     toys.train(env__id="tests.toys:Masked", agent__name="dqfd", demos=demos, steps=0, device="gpu")
     toys.train("images", env__id="tests.toys:small_images", steps=44, device="gpu")
     text = "".join(path.read_text() for path in Path(argmax.__file__).parent.rglob("*.cu"))
     used = {name for source in sources for name in re.findall(r"^  (\w+)<\w+_constants>", source, re.MULTILINE)}
-    assert used == set(re.findall(r"__device__ void (\w+)", text)) - {"mend_tree", "fetch", "put"}
+    assert used == set(re.findall(r"__device__ void (\w+)", text)) - {"mend_tree"}
     for source in dict.fromkeys(sources):
         for architecture in ("sm_75", "sm_80", "sm_90"):
             assert build_for_card(source, architecture).startswith(b"\x7fELF")

@@ -48,12 +48,6 @@ def test_outputs_and_gradients(name, device_in_both_orders, caplog):
     assert not caplog.text  # nothing ran through Chainer
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("name", ["wide", "convolutions"])
-def test_the_same_through_cublas(name, all_through_cublas):
-    assert_matches_chainer(name, choose_device("gpu"))
-
-
 @pytest.mark.parametrize("changed", [0, 0.02, 1], ids=["still", "mostly background", "dense"])
 @pytest.mark.parametrize(("shape", "window", "stride"), [((9, 4, 36, 40), 8, 4), ((35, 3, 41, 37), (5, 2), (2, 3))])
 def test_frames_with_a_background(shape, window, stride, changed):

@@ -1,17 +1,18 @@
-"""Loads a plan's operations for the GPU, as fused kernels and, for large products, cuBLAS."""
+"""Loads a plan's operations for the GPU, as fused kernels and cuBLAS products."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import cupy
 
 from argmax.engine.arrays import Array
 from argmax.engine.cuda.blas import Blas
-from argmax.engine.cuda.kernels import Kernel, Step, blocks_for, compile_kernels
+from argmax.engine.cuda.kernels import Kernel, blocks_for, compile_kernels
 from argmax.engine.cuda.lanes import Access, Lanes, place_steps
 from argmax.engine.cuda.map_kernel import map_kernel
-from argmax.engine.cuda.product_kernel import Matrix, product_steps
 from argmax.engine.plan.formulas import relu
 from argmax.engine.plan.operations import (
     Callback,
@@ -27,9 +28,13 @@ from argmax.engine.plan.rules.layers import FILTER_ORDER
 from argmax.engine.plan.views import CHANNELS_LAST, View
 
 CONVOLUTION = Path(__file__).with_name("convolution.cu")
-# Multiplications in a product from which cuBLAS takes it. Below that, the kernel that it picks can be several times
-# slower than ours, and differs between cards.
-LARGE_PRODUCT = 2**28
+TILE = 32  # as in that file
+
+
+class Step(NamedTuple):
+    work: Kernel | Callable[[], None]
+    reads: Sequence[View]
+    writes: Sequence[View]
 
 
 def load(operations: Sequence[Operation], blas: Blas, lanes: Lanes) -> Callable[[], None]:
@@ -50,22 +55,29 @@ def load(operations: Sequence[Operation], blas: Blas, lanes: Lanes) -> Callable[
 
 
 def _steps(op: Operation, blas: Blas) -> Iterator[Step]:
+    def product(a: View, b: View, out: View) -> Step:
+        return Step(functools.partial(blas.gemm, _array(a), _array(b), _array(out)), [a, b], [out])
+
     match op:
         case Map():
             yield _map(op)
         case MatMul():
-            yield from _product(op, blas)
+            yield product(op.a, op.b, op.out)
+            if op.bias or op.relu:
+                biased = op.out + op.bias if op.bias else op.out
+                yield _map(Map.of((op.out, relu(biased) if op.relu else biased)))
         case Convolution():
-            windows, filters = Matrix(op.windows.transpose(0, 2, 3, 4, 5, 1), 3), _filter_matrix(op.weights)
-            out = _position_matrix(op.out)
-            yield from product_steps(windows, Matrix(filters.transpose()), out, _array, op.bias, op.relu)
+            yield Step(_convolve(op), op.reads(), op.writes())
         case ConvolutionWeightGradient():
-            yield from _weight_gradient(op, blas)
+            windows = op.windows.transpose(0, 2, 3, 4, 5, 1)
+            copied, filters = View.new(windows.shape), _filter_matrix(op.out)
+            yield _map(Map.of((copied, windows)))
+            yield product(copied.reshape(-1, filters.shape[0]).transpose(), _position_matrix(op.gradient), filters)
         case ConvolutionInputGradient():
             gradient, filters = _position_matrix(op.gradient), _filter_matrix(op.weights)
-            of_windows = View.new((gradient.shape[0], filters.shape[0]))
-            yield from _product(MatMul(gradient, filters.transpose(), of_windows), blas)
-            yield Step(_add_up_windows(op, of_windows), [of_windows], [op.out])
+            windows = View.new((gradient.shape[0], filters.shape[0]))
+            yield product(gradient, filters.transpose(), windows)
+            yield Step(_add_up_windows(op, windows), [windows], [op.out])
         case Callback():
             call = functools.partial(op.function, [*map(_array, op.inputs)], [*map(_array, op.outputs)])
             yield Step(call, op.inputs, op.outputs)
@@ -73,30 +85,6 @@ def _steps(op: Operation, blas: Blas) -> Iterator[Step]:
 
 def _map(op: Map) -> Step:
     return Step(map_kernel(op, _array), op.reads(), op.writes())
-
-
-def _product(op: MatMul, blas: Blas) -> Iterator[Step]:
-    a, b, out = op.a, op.b, op.out
-    if out.size * a.shape[1] < LARGE_PRODUCT:
-        yield from product_steps(Matrix(a), Matrix(b.transpose()), out, _array, op.bias, op.relu)
-        return
-    yield Step(functools.partial(blas.gemm, _array(a), _array(b), _array(out)), [a, b], [out])
-    if op.bias or op.relu:
-        biased = out + op.bias if op.bias else out
-        yield _map(Map.of((out, relu(biased) if op.relu else biased)))
-
-
-def _weight_gradient(op: ConvolutionWeightGradient, blas: Blas) -> Iterator[Step]:
-    """Our kernel reads the windows in place, and cuBLAS needs a copy."""
-    gradient, out = _position_matrix(op.gradient), _filter_matrix(op.out)
-    if out.size * gradient.shape[0] < LARGE_PRODUCT:
-        windows = Matrix(op.windows.transpose(4, 5, 1, 0, 2, 3), 3)
-        yield from product_steps(windows, Matrix(gradient.transpose()), out, _array)
-        return
-    by_position = op.windows.transpose(0, 2, 3, 4, 5, 1)
-    copied = View.new(by_position.shape)
-    yield _map(Map.of((copied, by_position)))
-    yield from _product(MatMul(copied.reshape(-1, out.shape[0]).transpose(), gradient, out), blas)
 
 
 def _filter_matrix(filters: View) -> View:
@@ -107,11 +95,30 @@ def _position_matrix(result: View) -> View:
     return result.transpose(*CHANNELS_LAST).reshape(-1, result.shape[1])
 
 
+def _sizes(result: View, filters: View) -> dict[str, int]:
+    names = ("OUTPUTS", "INPUTS", "HEIGHT", "WIDTH", "ROWS", "COLUMNS")
+    return dict(zip(names, (*filters.shape, *result.shape[2:]), strict=True))
+
+
+def _convolve(op: Convolution) -> Kernel:
+    positions, outputs = _position_matrix(op.out).shape
+    axes = ("SAMPLE", "INPUT", "ROW", "COLUMN", "Y", "X")
+    strides = {f"{axis}_STRIDE": stride for axis, stride in zip(axes, op.windows.strides, strict=True)}
+    constants = {
+        **_sizes(op.out, op.weights),
+        **strides,
+        "POSITIONS": positions,
+        "BIAS": bool(op.bias),
+        "RELU": op.relu,
+    }
+    arrays = [_array(view) for view in (op.windows, op.weights, op.bias or op.weights, op.out)]
+    return Kernel(CONVOLUTION, "convolve", constants, arrays, math.ceil(positions / TILE) * math.ceil(outputs / TILE))
+
+
 def _add_up_windows(op: ConvolutionInputGradient, windows: View) -> Kernel:
     names = ("IMAGE_HEIGHT", "IMAGE_WIDTH", "Y_STEP", "X_STEP", "Y_DILATION", "X_DILATION", "ELEMENTS")
     geometry = dict(zip(names, (*op.out.shape[2:], *op.stride, *op.dilation, op.out.size), strict=True))
-    sizes = ("INPUTS", "HEIGHT", "WIDTH", "ROWS", "COLUMNS")
-    constants = geometry | dict(zip(sizes, (*op.weights.shape[1:], *op.gradient.shape[2:]), strict=True))
+    constants = {**_sizes(op.gradient, op.weights), **geometry}
     return Kernel(CONVOLUTION, "add_up_windows", constants, [_array(windows), _array(op.out)], blocks_for(op.out.size))
 
 

@@ -12,7 +12,7 @@ from argmax.engine.cuda.lanes import Lanes
 
 NO_TRANSPOSE, TRANSPOSE = 0, 1  # cublasOperation_t
 DEFAULT_MATH, TF32_MATH = 0, 3  # cublasMath_t
-WORKSPACE = 16 * 2**20  # bytes for each lane, since products that run side by side cannot share one
+WORKSPACE = 8 * 2**20  # bytes for each lane, since products that run side by side cannot share one
 
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int
 SIGNATURES: dict[str, list[Any]] = {

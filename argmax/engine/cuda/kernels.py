@@ -9,15 +9,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cupy
 import numpy as np
 
-from argmax.engine.plan.views import View
-
 THREADS = 256  # in a block; the kernels' own THREADS is this
-BLOCKS_AT_ONCE = 3  # on one processor. The compiler leaves registers for that many; for 4, products would spill
 OPTIONS = ("--std=c++17",)
 C_TYPES = {
     **{"float32": "float", "float64": "double", "bool": "bool"},
@@ -42,32 +39,9 @@ class Kernel:
         values = ", ".join(f"a{number}" for number in range(len(self.arguments)))
         return (
             f"struct {name}_constants {{\n{constants}{self.members}}};\n"
-            f'extern "C" __launch_bounds__(THREADS, {BLOCKS_AT_ONCE})\n'
-            f"__global__ void {name}({parameters(self.arguments)}) {{\n"
+            f'extern "C" __global__ void {name}({parameters(self.arguments)}) {{\n'
             f"  {self.function}<{name}_constants>({values});\n}}\n"
         )
-
-
-class Step(NamedTuple):
-    """One launch or call of a plan."""
-
-    work: Kernel | Callable[[], None]
-    reads: Sequence[View]
-    writes: Sequence[View]
-
-
-def index_type(elements: int) -> str:
-    return f"  typedef {'int' if elements < 2**30 else 'long long'} Index;\n"
-
-
-def offset(index: str, shape: Sequence[int], strides: Sequence[int]) -> str:
-    """Where the element with a flat index lies, the last axis running fastest."""
-    terms = [
-        f"{index} / {literal(math.prod(shape[axis + 1 :]))} % {literal(size)} * {literal(stride)}"
-        for axis, (size, stride) in enumerate(zip(shape, strides, strict=True))
-        if stride
-    ]
-    return " + ".join(terms) or "0"
 
 
 def blocks_for(threads: int) -> int:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import cupy
 
-LANES = 8
+LANES = 4
 T = TypeVar("T")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from argmax.engine.arrays import Array
-from argmax.engine.cuda.kernels import THREADS, Kernel, blocks_for, index_type, literal, offset, parameters
+from argmax.engine.cuda.kernels import THREADS, Kernel, blocks_for, literal, parameters
 from argmax.engine.plan.formulas import Call, Constant, Formula
 from argmax.engine.plan.operations import Map
 from argmax.engine.plan.views import View
@@ -31,18 +31,17 @@ def map_kernel(operation: Map, array_of: Callable[[View], Array]) -> Kernel:
     arrays, shape = [array_of(view) for view in views], operation.shape
     first_summed = len(shape) - views[0].strides.count(0)
     kept, summed = math.prod(shape[:first_summed]), math.prod(shape[first_summed:])
+    positions = _positions("kept", shape[:first_summed]) + _positions("term", shape[first_summed:])
 
     def element(view: View) -> str:
-        kept_part = offset("kept", shape[:first_summed], view.strides[:first_summed])
-        return (
-            f"a{views.index(view)}[{kept_part} + {offset('term', shape[first_summed:], view.strides[first_summed:])}]"
-        )
+        offsets = [f"{at} * {literal(stride)}" for at, stride in zip(positions, view.strides, strict=True) if stride]
+        return f"a{views.index(view)}[{' + '.join(offsets) or 0}]"
 
     body = _Body(element)
     results = [body.name_of(formula) for _, formula in operation.assignments]
     largest = max(kept * summed, *(view.buffer.size for view in views))
     members = f"  typedef {'double' if operation.is_double else 'float'} Real;\n"
-    members += index_type(largest)
+    members += f"  typedef {'int' if largest < 2**30 else 'long long'} Index;\n"
 
     def method(signature: str, lines: list[str]) -> str:
         return f"  static __device__ {signature}, {parameters(arrays)}) {{\n    " + "\n    ".join(lines) + "\n  }\n"
@@ -57,6 +56,11 @@ def map_kernel(operation: Map, array_of: Callable[[View], Array]) -> Kernel:
     return Kernel(
         SOURCE, "summed", {"KEPT": kept, "SUMMED": summed, "LANES": lanes}, arrays, blocks_for(kept * lanes), members
     )
+
+
+def _positions(index: str, sizes: tuple[int, ...]) -> list[str]:
+    """The position along each axis of a flat index, the last axis running fastest."""
+    return [f"({index} / {literal(math.prod(sizes[axis + 1 :]))} % {literal(size)})" for axis, size in enumerate(sizes)]
 
 
 class _Body:
