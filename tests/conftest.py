@@ -58,3 +58,9 @@ def device_in_both_orders(request, mock):
     if mock:
         mock.backwards = request.param.endswith("backwards")
     return request.param.partition("-")[0]
+
+
+@pytest.fixture
+def no_display(monkeypatch):
+    for variable in ("DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "SDL_VIDEODRIVER"):
+        monkeypatch.delenv(variable, raising=False)

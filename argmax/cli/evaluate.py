@@ -24,7 +24,9 @@ def add_play_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("policy", metavar="POLICY_OR_RUN", help="a policy file, or a run folder for its last.npz")
+    parser.add_argument(
+        "policy", metavar="POLICY_OR_RUN", help="a policy file, a run folder for its last.npz, or pretrained:NAME"
+    )
     add_play_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object for each policy")
     parser.add_argument("--all", action="store_true", help="score every policy that a run folder has kept")

@@ -7,7 +7,9 @@ from argmax.errors import ArgmaxError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("policy", metavar="POLICY", help="a policy file, or a run folder for its last.npz")
+    parser.add_argument(
+        "policy", metavar="POLICY", help="a policy file, a run folder for its last.npz, or pretrained:NAME"
+    )
     parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="ending in .onnx, .npz or .h5")
     parser.add_argument("--trust", action="store_true", help="import the network that the file names")
 

@@ -58,7 +58,7 @@ class RunConfig(AgentConfig):
     steps: Count = 100_000
     """The run's total, summed over its environments."""
     init_from: str | None = None
-    """Start from these weights: a policy, a run, a Chainer `.npz` of the same link, or a ChainerRL Nature DQN's."""
+    """Start from these weights: a policy, a run, `pretrained:NAME`, a Chainer `.npz`, or a ChainerRL Nature DQN's."""
     eval: EvalSettings = Field(default_factory=EvalSettings)
     checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
     log: LogSettings = Field(default_factory=LogSettings)

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike
@@ -77,7 +78,7 @@ def video(
         raise ArgmaxError("saliency needs observations that are images.")
     check_destination(path)
     settings = play_settings(agent, episodes=episodes, seed=seed, epsilon=epsilon, max_steps=max_steps)
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # Gymnasium draws with pygame, which would look for a sound card
+    _quieten_pygame()
     core.adopt_changes()
     with contextlib.ExitStack() as stack:
         env = stack.enter_context(agent.make_env(render_mode="rgb_array")) if env is None else modern_env(env)
@@ -102,6 +103,13 @@ def video(
             play(envs, act_and_film, settings.episodes, settings.seed, settings.max_steps), settings.episodes
         )
     return Video(path, result.returns)
+
+
+def _quieten_pygame() -> None:
+    """Gymnasium draws with it, and it prints errors while it looks for a sound card or a display that is not there."""
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 
 def _picture(env: Any) -> Image.Image:

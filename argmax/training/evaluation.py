@@ -75,7 +75,7 @@ def evaluate(
     """Play episodes without learning. It changes nothing in the agent.
 
     Args:
-        agent: An agent, a policy file or a run folder.
+        agent: An agent, or anything that `load` takes.
         episodes: How many.
         seed: Fixes the episodes.
         epsilon: The chance of a random action. By default, the run's `eval.epsilon`.

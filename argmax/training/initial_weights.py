@@ -8,6 +8,7 @@ from argmax.agents.core import Core
 from argmax.agents.policy_file import read_policy
 from argmax.archive import read_archive
 from argmax.errors import ArgmaxError
+from argmax.training.loading import find_policy
 
 # ChainerRL's Sequence(NatureDQNHead(), Linear(512, actions), DiscreteActionValue), in its model.npz.
 _CHAINERRL_LAYERS = {
@@ -21,9 +22,8 @@ _CHAINERRL_NAMES = {f"{theirs}/{name}": f"{ours}/{name}" for theirs, ours in _CH
 
 
 def start_from(core: Core, source: str) -> None:
-    path = Path(source).expanduser()
     try:
-        core.set_weights(_read_weights(path / "last.npz" if path.is_dir() else path))
+        core.set_weights(_read_weights(find_policy(source)))
     except ArgmaxError as error:
         raise ArgmaxError(f"init_from: {error}") from None
 

@@ -1,5 +1,6 @@
 """Recording demonstrations from the keyboard, in a pygame window."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from argmax.envs.making import make_env
 from argmax.envs.settings import EnvSettings
 from argmax.errors import ArgmaxError
 from argmax.files import check_destination
+from argmax.pretrained import PREFIX
 from argmax.replay.demonstrations import Demonstrations
 from argmax.training.loading import load
 from argmax.training.recording import StopRecordingError, record_function
@@ -32,7 +34,7 @@ _KNOWN_KEYS = {
 
 def env_settings_in(source: str, trust: bool) -> EnvSettings:
     """The environment of a policy, a run or a config, or else the one with that id."""
-    if source.endswith(".npz") or Path(source).is_dir():
+    if source.endswith(".npz") or source.startswith(PREFIX) or Path(source).is_dir():
         return load(source, "cpu", trust=trust)._core.env_settings()
     is_config = Path(source).is_file() or source in shipped_configs() or source.endswith((".yaml", ".yml"))
     settings = load_config(source if is_config else {"env": {"id": source}}).env
@@ -85,6 +87,9 @@ class KeyboardPlayer:
             pygame.display.init()
         except pygame.error as error:
             raise ArgmaxError(f"recording from the keyboard needs a display: {error}.") from error
+        driver = pygame.display.get_driver()
+        if driver in ("offscreen", "dummy") and driver != os.getenv("SDL_VIDEODRIVER"):  # what SDL falls back on
+            raise ArgmaxError("recording from the keyboard needs a display, and there is none. Over SSH, use ssh -X.")
 
     def __call__(self, observation: Any) -> Any:
         self._show(np.asarray(self._env.render()))

@@ -12,8 +12,17 @@ from argmax.config.schema import RunConfig
 from argmax.engine.arrays import Link
 from argmax.engine.chainer_loader import chainer
 from argmax.errors import ArgmaxError
+from argmax.pretrained import PREFIX, find_pretrained
 from argmax.training.folder import RunFolder
 from argmax.validation import validate
+
+
+def find_policy(source: str | PathLike[str]) -> Path:
+    """The file that a path, a run folder or a pretrained policy's name stands for. What is on disk comes first."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return RunFolder(path).policies()[-1]
+    return find_pretrained(str(source)) if str(source).startswith(PREFIX) and not path.exists() else path
 
 
 def load(
@@ -22,15 +31,13 @@ def load(
     """An agent with a saved policy's weights and settings. Its replay and its counters start empty.
 
     Args:
-        path: A policy file, or a run folder for its `last.npz`.
+        path: A policy file, a run folder for its `last.npz`, or a policy that comes with Argmax: `pretrained:pong`.
         device: Any; it need not be the one that the policy was trained on.
         network: A link of the class that the policy was trained with, if that was your own. It gets the weights.
         env: A function that makes the environment, in the place of the one that the policy names.
         trust: Import the code that the file names. Without it, nothing from the file is run.
     """
-    path = Path(path).expanduser()
-    if path.is_dir():
-        path = RunFolder(path).policies()[-1]
+    path = find_policy(path)
     if network is not None and not isinstance(network, chainer.Link):
         raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), not {network!r}.")
     policy = read_policy(path)

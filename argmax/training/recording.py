@@ -45,7 +45,7 @@ def record(
     """Play episodes and keep every step.
 
     Args:
-        player: An agent, a policy file, a run folder, or a function from an observation to an action.
+        player: An agent, anything that `load` takes, or a function from an observation to an action.
         episodes: How many.
         out: A file to save them to.
         env: An environment, an id, or a config's `env` section. An agent's own is the default.

@@ -9,7 +9,7 @@ import pytest
 import argmax
 from argmax.agents.presets import PRESETS
 from tests import toys
-from tests.toys import TinyMdp, assert_same, small_agent
+from tests.toys import TinyMdp, assert_same, small_agent, weights_of
 
 BIASED = {"dqfd", "munchausen", "cql"}
 
@@ -96,6 +96,17 @@ def test_switches_combine_and_match_eager_chainer(row, device):
         state_after("plain", switches, device="cpu", engine="eager"),
     )
     assert_same(ours, plain, rtol=1e-3, atol=1e-4)
+
+
+def test_the_atari_config_matches_eager_chainer_on_real_frames():
+    settings = {"steps": 176, "agent.learning_starts": 168, "replay.capacity": 1000, "eval.episodes": 0}
+    before = weights_of(argmax.load("pretrained:pong"))  # trained, so that its ReLUs are as sparse as in a real run
+    ours, plain = (
+        weights_of(argmax.train("atari.yaml", {**settings, "init_from": "pretrained:pong", "engine": engine}).agent)
+        for engine in ("compiled", "eager")
+    )
+    for key, values in plain.items():
+        assert np.linalg.norm(ours[key] - values) < 0.01 * np.linalg.norm(values - before[key]), key
 
 
 @pytest.mark.parametrize("head", SWITCHES["network.head"])

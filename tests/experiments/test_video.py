@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -20,9 +22,7 @@ from tests.toys import small_agent
 
 
 @pytest.mark.parametrize("name", ["my film.mp4", "film.gif"])
-def test_a_frame_for_each_step_of_the_evaluated_episode(name, monkeypatch, capsys):
-    for variable in ("DISPLAY", "SDL_VIDEODRIVER"):
-        monkeypatch.delenv(variable, raising=False)
+def test_a_frame_for_each_step_of_the_evaluated_episode(name, no_display, capsys):
     toys.train()
     main(["evaluate", "run", "--episodes", "2", "--video", name, "--q-bars", "--json"])
     length = json.loads(capsys.readouterr().out)["lengths"][0]
@@ -30,6 +30,12 @@ def test_a_frame_for_each_step_of_the_evaluated_episode(name, monkeypatch, capsy
         Image.open(name).n_frames if name.endswith("gif") else imageio_ffmpeg.count_frames_and_secs(name)[0]
     ) == length
     assert sorted(path.name for path in Path().iterdir()) == [name, "run"]
+
+
+def test_filming_with_no_display_prints_no_error(no_display):
+    command = ["evaluate", "pretrained:cartpole", "--episodes", "1", "--max-steps", "3", "--video", "film.mp4"]
+    result = subprocess.run([sys.executable, "-m", "argmax", *command], capture_output=True, text=True, check=True)
+    assert "error" not in result.stderr
 
 
 class Endless(toys.Sampled):

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -98,6 +100,25 @@ def test_recording_a_policy_plays_the_episodes_that_evaluation_does(capsys):
     assert Demonstrations.load("demos.npz").returns.tolist() == argmax.evaluate("run", 3, seed=4).returns
     with pytest.raises(SystemExit, match="2"):
         main(["record", "run", "--out", "demos.npz"])
+
+
+def test_the_keyboard_needs_a_display(no_display):
+    command = [
+        sys.executable,
+        "-m",
+        "argmax",
+        "record",
+        "MountainCar-v0",
+        "--human",
+        "--episodes",
+        "1",
+        "--out",
+        "d.npz",
+    ]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 2
+    assert "needs a display" in result.stderr
+    assert not Path("d.npz").exists()
 
 
 def test_the_keyboard(monkeypatch):

@@ -1,0 +1,19 @@
+"""The trained policies that come with Argmax. They lie beside this file, and go by names such as `pretrained:pong`."""
+
+from pathlib import Path
+
+from argmax.errors import ArgmaxError, did_you_mean
+
+PREFIX = "pretrained:"
+
+
+def pretrained_policies() -> dict[str, Path]:
+    return {PREFIX + path.stem: path for path in sorted(Path(__file__).parent.glob("*.npz"))}
+
+
+def find_pretrained(name: str) -> Path:
+    shipped = pretrained_policies()
+    if name not in shipped:
+        hint = did_you_mean(name, shipped)
+        raise ArgmaxError(f"no policy comes with Argmax as '{name}'. There are {', '.join(shipped)}.{hint}")
+    return shipped[name]
