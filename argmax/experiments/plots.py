@@ -53,7 +53,7 @@ def learning_curves(groups: Groups, styles: Styles) -> Picture:
                 name = f"{label} ({len(with_episodes)} seed{'s' * (len(with_episodes) > 1)})"
                 lines[name] = _band(axes, steps, statistics.with_interval(statistics.mean, [returns]), styles[label])
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        _dress(axes, task, "steps", "training return", lines)
+        dress(axes, task, "steps", "training return", lines)
     return figure
 
 
@@ -82,13 +82,13 @@ def aggregates(scores: Mapping[str, statistics.Scores], styles: Styles) -> Pictu
             axes.barh(row, high - low, 0.6, low, color=styles[label]["color"], alpha=0.5)
             axes.vlines(value, row - 0.3, row + 0.3, color="black")
         axes.set_yticks(range(len(labels)), labels, parse_math=False)
-        _dress(axes, name, "human-normalized score", "", {})
+        dress(axes, name, "human-normalized score", "", {})
     pooled, axes = np.concatenate([task for tasks in scores.values() for task in tasks]), parts[1].subplots()
     thresholds = np.linspace(min(pooled.min(), 0), pooled.max(), 100)
     for label in labels:
         shares = statistics.with_interval(lambda tasks: statistics.profile(tasks, thresholds), scores[label])
         lines[label] = _band(axes, thresholds, shares, styles[label])
-    _dress(axes, "Performance profile", "human-normalized score", "share of runs above it", lines)
+    dress(axes, "Performance profile", "human-normalized score", "share of runs above it", lines)
     return figure
 
 
@@ -128,7 +128,7 @@ def _band(axes: Any, x: np.ndarray, values: np.ndarray, style: dict[str, str]) -
     return axes.plot(x, middle, marker="o" if len(x) == 1 else None, **style)[0]
 
 
-def _dress(axes: Any, title: str, x: str, y: str, lines: Mapping[str, Any]) -> None:
+def dress(axes: Any, title: str, x: str, y: str, lines: Mapping[str, Any]) -> None:
     axes.set_title(title, parse_math=False)
     axes.set(xlabel=x, ylabel=y)
     axes.grid(alpha=0.25)

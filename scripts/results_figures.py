@@ -1,0 +1,97 @@
+"""Draw the figures of the README and of docs/results.md from the data in results/."""
+
+import csv
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from matplotlib.ticker import EngFormatter, NullFormatter
+from PIL import Image, ImageSequence
+
+import argmax
+from argmax.experiments.plots import COLOURS, Picture, dress
+
+ROOT = Path(__file__).resolve().parent.parent
+FIGURES = ROOT / "docs" / "figures"
+LEGEND = {"ncols": 2, "fontsize": 8, "frameon": False}
+Curve = list[tuple[int, float]]
+SMALL_TASKS = {
+    "CartPole-v1": "cartpole",
+    "Acrobot-v1": "acrobot",
+    "MountainCar-v0": "mountaincar",
+    "LunarLander-v3": "lunarlander",
+    "MinAtar/Breakout-v0": "minatar",
+    "MinAtar/SpaceInvaders-v0": "minatar",
+}
+
+
+def curves(file: str, by: tuple[str, ...], **wanted: str) -> dict[tuple[str, ...], Curve]:
+    found = defaultdict(list)
+    for row in csv.DictReader((ROOT / "results" / file).read_text().splitlines()):
+        if wanted.items() <= row.items():
+            found[tuple(row[key] for key in by)].append((int(row["step"]), float(row["return"])))
+    return found
+
+
+def draw_runs(axes: Any, sweep: str, task: str) -> Any:
+    """A line for each seed at the sweep's largest budget. Gives one of them, for the legend."""
+    runs = curves(f"{sweep}/curves.csv", ("group", "seed"), task=task, kind="training").values()
+    budget = max(curve[-1][0] for curve in runs)
+    longest = [curve for curve in runs if curve[-1][0] > 0.9 * budget]
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    for curve in longest:
+        axes.plot(*zip(*curve, strict=True), color=COLOURS[0], linewidth=1.2, alpha=0.8)
+    return axes.lines[-1]
+
+
+def small_tasks() -> Picture:
+    figure = Picture(11, 5.6)
+    for axes, (task, sweep) in zip(figure.subplots(2, 3).flat, SMALL_TASKS.items(), strict=True):
+        draw_runs(axes, sweep, task)
+        dress(axes, task, "steps", "training return", {})
+    return figure
+
+
+def atari() -> Picture:
+    games = [game for game in ("pong", "breakout") if (ROOT / "results" / game).is_dir()]
+    figure = Picture(2 + 5 * len(games), 4.4)
+    for axes, game in zip(figure.subplots(1, len(games), squeeze=False).flat, games, strict=True):
+        lines = {"atari.yaml: no-op starts": draw_runs(axes, game, game)}
+        if game == "pong":  # too few training games end in so short a run to make a curve
+            (curve,) = curves("dqfd_pong/curves.csv", ("seed",), kind="evaluation").values()
+            label = "dqfd_atari.yaml, in evaluation: no-op starts"
+            (lines[label],) = axes.plot(*zip(*curve, strict=True), "o-", color=COLOURS[2], markersize=4)
+        published = curves("dopamine.csv", ("agent",), game=game)
+        for ((agent,), curve), colour in zip(published.items(), (COLOURS[1], COLOURS[3]), strict=True):
+            (lines[f"Dopamine's {agent}: sticky actions"],) = axes.plot(*zip(*curve, strict=True), "--", color=colour)
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        dress(axes, game.title(), "steps of 4 frames (log scale)", "return", {})
+        axes.legend(lines.values(), lines.keys(), loc="upper center", bbox_to_anchor=(0.5, -0.16), **LEGEND)
+    return figure
+
+
+def pong() -> Picture:
+    figure = Picture(5.2, 3.2)
+    draw_runs(axes := figure.subplots(), "pong", "pong")
+    dress(axes, "atari.yaml on Pong", "steps", "training return", {})
+    return figure
+
+
+def film_pong(path: Path) -> None:
+    """The start of a game. One small palette for all frames more than halves the file."""
+    argmax.video(argmax.load("pretrained:pong"), path, q_bars=True, max_steps=400)
+    with Image.open(path) as film:
+        palette = film.convert("RGB").quantize(16, Image.Quantize.MAXCOVERAGE)
+        frames = [
+            frame.convert("RGB").quantize(palette=palette, dither=Image.Dither.NONE)
+            for frame in ImageSequence.Iterator(film)
+        ]
+    frames[0].save(path, save_all=True, append_images=frames[1:], loop=0, duration=70)
+
+
+if __name__ == "__main__":
+    film_pong(FIGURES / "pong.gif")
+    for draw in (small_tasks, atari, pong):
+        draw().savefig(FIGURES / f"{draw.__name__}.png", dpi=100)
