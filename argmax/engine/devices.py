@@ -46,6 +46,7 @@ class Device(ABC):
     chainer_name: str
     xp: ModuleType
     has_graphs: bool
+    skips_zeros: bool  # its products do
 
     @abstractmethod
     def zeros(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Array: ...
@@ -89,6 +90,7 @@ class Cpu(Device):
     chainer_name = "@numpy"
     xp = np
     has_graphs = False
+    skips_zeros = True
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads or available_cores()

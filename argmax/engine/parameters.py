@@ -34,7 +34,7 @@ class FlatParameters:
         """The part of `flat`, or of any array like it, that belongs to a parameter."""
         start = self._starts[id(parameter)]
         part = flat[start : start + parameter.size]
-        order = storage_order(parameter.shape)
+        order = storage_order(parameter.shape, self._device.skips_zeros)
         stored = part.reshape([parameter.shape[axis] for axis in order])
         return stored.transpose([order.index(axis) for axis in range(len(order))])
 

@@ -10,8 +10,11 @@ import pytest
 
 from argmax import ArgmaxError
 from argmax.engine.cpu import jit, processor, runner
+from argmax.engine.cpu.launches import assign
 from argmax.engine.cpu.product_kernel import Axis, ProductKernel
 from argmax.engine.devices import choose_device
+from argmax.engine.plan.formulas import relu
+from argmax.engine.plan.views import View
 from argmax.engine.random_streams import HostRandomStream
 
 DOUBLING = """
@@ -68,6 +71,16 @@ def test_products_are_vectorized_for_avx2():
     multiplies = [line for line in assembly.splitlines() if "vfmadd" in line]
     assert multiplies
     assert all("ps" in line and "ymm" in line for line in multiplies)
+
+
+def test_a_relu_in_place_has_no_masked_store():
+    if not processor.processor().is_x86:
+        pytest.skip("needs an x86")
+    x, cpu = View.new((1024,)), processor._OLDER_X86["avx2"]
+    (launch,) = assign(x, relu(x))
+    assembly = jit.target_machine(cpu).emit_assembly(jit.optimized_module(launch.kernel, "relu", cpu))
+    assert "vmaxps" in assembly
+    assert "vmaskmov" not in assembly
 
 
 def test_cores_and_memory_respect_the_container(tmp_path):

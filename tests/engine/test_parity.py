@@ -7,8 +7,8 @@ import pytest
 
 from argmax import L
 from argmax.engine.arrays import to_numpy
-from argmax.engine.cpu import processor
-from argmax.engine.cpu.sparse_kernels import ChangedPixelsKernel
+from argmax.engine.cpu import convolutions, processor
+from argmax.engine.cpu.sparse_kernels import ChangedPixelsKernel, ShortSumsKernel, SkipZerosKernel
 from argmax.engine.devices import Cpu, choose_device
 from argmax.engine.links import global_random
 from argmax.engine.optimizers import OptimizerSettings
@@ -34,6 +34,11 @@ def outputs_and_gradients(name, kind, device):
     gradient_of = getattr(engine, "gradient_of", lambda parameter: parameter.grad)
     found = {path: to_numpy(gradient_of(parameter)) for path, parameter in engine.online.namedparams()}
     return {**found, "output": to_numpy(output), "inference": to_numpy(inference())}
+
+
+def launches_of(program, kind):
+    launches = [launch for stage in program._stages for chain in stage for launch in chain]
+    return [launch for launch in launches if isinstance(launch.kernel, kind)]
 
 
 def assert_matches_chainer(name, device):
@@ -70,16 +75,25 @@ def test_frames_with_a_background(shape, window, stride, changed):
     assert_same(found[1], found[2])
     for key, values in found[0].items():
         np.testing.assert_allclose(found[1][key], values, rtol=0, atol=2e-5 * np.abs(values).max(), err_msg=key)
-    launches = [launch for stage in training.run_forward._stages for chain in stage for launch in chain]
-    assert {launch.gate.buffer.array[0] for launch in launches if isinstance(launch.kernel, ChangedPixelsKernel)} == {
-        changed < 1
-    }
+    gates = {launch.gate.buffer.array[0] for launch in launches_of(training.run_forward, ChangedPixelsKernel)}
+    assert gates == {changed < 1}
+
+
+def test_a_large_layer_and_weight_gradients_skip_zeros_and_change_no_bit(monkeypatch):
+    engine, x = engine_for("large", "compiled", Cpu())
+    training = engine.training([x])
+    assert any(launch.kernel.prefetch for launch in launches_of(training.run_forward, SkipZerosKernel))
+    assert {launch.kernel.accumulate for launch in launches_of(training.run_backward, ShortSumsKernel)} == {False, True}
+    sparse = outputs_and_gradients("large", "compiled", Cpu())
+    monkeypatch.setattr(Cpu, "skips_zeros", False)
+    monkeypatch.setattr(convolutions, "_sparse_weight_gradient", convolutions._dense_weight_gradient)
+    assert_same(sparse, outputs_and_gradients("large", "compiled", Cpu()))
 
 
 @pytest.mark.parametrize(
     ("lanes", "registers"), [(16, 32), (8, 16), (4, 16), (4, 32)], ids=["avx512", "avx2", "sse", "neon"]
 )
-@pytest.mark.parametrize("name", ["wide", "convolutions", "zeros"])
+@pytest.mark.parametrize("name", ["wide", "convolutions", "zeros", "large"])
 def test_the_tiles_of_every_processor(name, lanes, registers, monkeypatch):
     """LLVM splits or joins the vectors to fit this one."""
     other = replace(processor._host(), lanes=lanes, registers=registers)

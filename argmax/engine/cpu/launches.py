@@ -14,11 +14,12 @@ from argmax.engine.cpu.jit import Kernel
 from argmax.engine.cpu.map_kernel import MapKernel, Operand
 from argmax.engine.cpu.product_kernel import Axis, ProductKernel
 from argmax.engine.cpu.transpose_kernel import SIDE, TransposeKernel
-from argmax.engine.plan.formulas import Term
+from argmax.engine.plan.formulas import Term, relu
 from argmax.engine.plan.operations import Map
 from argmax.engine.plan.views import View
 
 ELEMENTS_IN_A_TASK = 16_384  # some microseconds of work: enough to pay for claiming it
+MULTIPLIES_IN_A_TASK = 2_000_000
 MULTIPLIES_IN_AN_ELEMENT = 16  # a product's multiply-adds that take as long as one element of a map
 
 
@@ -48,6 +49,13 @@ def cut(view: View, axis: int, size: int) -> Iterator[View]:
 
 def assign(target: View, term: Term) -> Iterator[Launch]:
     return map_launches(Map.of((target, term)))
+
+
+def finish(out: View, bias: View | None, with_relu: bool) -> Iterator[Launch]:
+    """The bias and the ReLU of a product whose kernel does not apply them itself."""
+    if bias or with_relu:
+        biased = out + bias if bias else out
+        yield from assign(out, relu(biased) if with_relu else biased)
 
 
 def map_launches(operation: Map) -> Iterator[Launch]:

@@ -87,7 +87,9 @@ class MapKernel:
         return [value(formula) for _, formula in self.assignments]
 
     def _store(self, code: Emitter, pointers: list[Value], axis: int, results: list[Value]) -> None:
-        for (target, _), result in zip(self.assignments, results, strict=True):
+        for (target, formula), result in zip(self.assignments, results, strict=True):
+            if target in formula.leaves():  # or LLVM makes a masked store of a ReLU, which is slow on AMD's cores
+                result = code.math("arithmetic.fence", result)
             pointer = pointers[target.number]
             code.store(pointer, _convert(code, result, pointer.type.pointee), target.strides[axis])
 

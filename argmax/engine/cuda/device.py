@@ -28,6 +28,7 @@ class Gpu(Device):
 
     xp = cupy
     has_graphs = True
+    skips_zeros = False
 
     def __init__(self, index: int, tf32: bool = False) -> None:
         self.name, self.chainer_name = f"gpu:{index}" if index else "gpu", f"@cupy:{index}"

@@ -20,12 +20,13 @@ NARROWEST_TRANSPOSED = 16  # outputs: fewer would not fill a vector
 LARGEST_POOL = 16  # elements in a window; each is a term of one formula
 
 
-def storage_order(shape: Shape) -> Shape:
+def storage_order(shape: Shape, skips_zeros: bool) -> Shape:
     """How a parameter's axes lie in memory, outermost first.
 
-    A small matrix lies as (in, out), which its forward pass wants. A large one stays (out, in), to be read in order.
+    A matrix lies as (in, out), so that an input of 0 skips a whole row. On a device that skips nothing, a large one
+    stays (out, in), to be read in order.
     """
-    if len(shape) == 2 and math.prod(shape) <= LARGE_MATRIX and shape[0] >= NARROWEST_TRANSPOSED:
+    if len(shape) == 2 and shape[0] >= NARROWEST_TRANSPOSED and (skips_zeros or math.prod(shape) <= LARGE_MATRIX):
         return (1, 0)
     return FILTER_ORDER if len(shape) == len(FILTER_ORDER) else tuple(range(len(shape)))
 
