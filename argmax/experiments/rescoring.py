@@ -20,7 +20,9 @@ def rescored(result: Result, episodes: int, trust: bool) -> Result:
         return result
     folder = RunFolder(result.path)
     try:
-        best, last = (evaluate(policy, episodes, trust=trust).mean_return for policy in (folder.best, folder.last))
+        best = evaluate(folder.best, episodes, trust=trust).mean_return
+        last_is_best = result.summary.get("best_step") == result.summary["steps"]
+        last = best if last_is_best else evaluate(folder.last, episodes, trust=trust).mean_return
     except ArgmaxError as error:
         raise ArgmaxError(f"cannot score {result.path}: {error}") from None
     logger.info("%s: %.2f for the best policy, and %.2f for the last.", result.path, best, last)

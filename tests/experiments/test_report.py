@@ -9,7 +9,7 @@ import argmax
 from argmax import ArgmaxError
 from argmax.cli import main
 from argmax.config.loading import load_config
-from argmax.experiments import statistics
+from argmax.experiments import rescoring, statistics
 from argmax.experiments.report import write_report
 from argmax.experiments.tables import Table
 from argmax.training.folder import config_text
@@ -85,6 +85,15 @@ def test_best_and_last_policies_are_scored_in_new_episodes():
     assert means == pytest.approx([np.mean(best), np.mean(last)])
     evaluated = [int(row["step"]) for row in read("curves") if (row["seed"], row["kind"]) == ("0", "evaluation")]
     assert evaluated == [*range(50, 301, 50)]
+
+
+def test_a_last_policy_that_is_the_best_plays_once(monkeypatch):
+    run, played = toys.train("runs/0", eval__every=0), []
+    monkeypatch.setattr(rescoring, "evaluate", lambda *args, **kw: played.append(args) or argmax.evaluate(*args, **kw))
+    main(["report", "runs", "--out", "report", "--episodes", "3"])
+    (row,) = read("runs")
+    assert len(played) == 1
+    assert float(row["last policy"]) == pytest.approx(argmax.evaluate(run.path / "last.npz", 3).mean_return, abs=1e-3)
 
 
 @pytest.mark.parametrize(("episodes", "cause"), [("0", "at least 1"), ("1", "cannot score")])
