@@ -1,7 +1,7 @@
 """What a trainer steps: several environments at once, in arrays, whatever kind they are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -60,6 +60,9 @@ class Environments(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def rest(self, rows: Collection[int]) -> None:  # noqa: B027
+        """These environments' steps are not wanted until they are reset, and may be left out."""
 
     def __enter__(self) -> Self:
         return self

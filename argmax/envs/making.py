@@ -14,6 +14,7 @@ from argmax.envs.atari import AtariEnvironments, AtariGame
 from argmax.envs.base import Environments
 from argmax.envs.legacy import modern_env
 from argmax.envs.registry import atari_game, find_factory, find_wrapper
+from argmax.envs.separate_games import SeparateGames
 from argmax.envs.serial import SerialEnvironments
 from argmax.envs.settings import AtariSettings, EnvSettings
 from argmax.envs.vector import VectorEnvironments
@@ -56,12 +57,16 @@ def make_env(settings: EnvSettings, factory: Callable[..., Any] | None = None, *
 
 
 def make_environments(
-    settings: EnvSettings, threads: int | None = None, factory: Callable[..., Any] | None = None
+    settings: EnvSettings, threads: int | None = None, factory: Callable[..., Any] | None = None, resting: bool = False
 ) -> Environments:
+    """With `resting`, they suit a caller that lets some of them rest."""
     game = None if factory else atari_game(settings.id)
     if game and not settings.wrappers:
         history, atari = settings.history or ATARI_HISTORY, settings.atari or AtariSettings()
-        return AtariEnvironments(game, settings.num_envs, history, atari, threads or available_cores())
+        count, threads = settings.num_envs, threads or available_cores()
+        if resting and count > 1:
+            return SeparateGames([AtariEnvironments(game, 1, history, atari) for _ in range(count)], history, threads)
+        return AtariEnvironments(game, count, history, atari, threads)
     if settings.subprocess and not game:
         make = functools.partial(make_env, settings, factory or _portable_factory(settings.id))
         return WorkerEnvironments(make, settings.num_envs, settings.history, settings.action_mask)

@@ -52,6 +52,7 @@ def play(envs: Environments, player: Any, episodes: int, seed: int, max_steps: i
             envs.reset({row: derive_seed(seed, "episode", started + n) % 2**31 for n, row in enumerate(free)})
             for row in free[: episodes - started]:
                 playing[row], lengths[row], started = started, 0, started + 1
+        envs.rest([row for row in free if row not in playing])
         envs.send(player(envs, playing))
         transitions = envs.receive()
         for row, episode in list(playing.items()):
@@ -63,19 +64,19 @@ def play(envs: Environments, player: Any, episodes: int, seed: int, max_steps: i
             yield Move(episode, transitions, row, is_over or is_cut, is_cut)
 
 
-def make_or_adopt(core: Core, env: Any, count: int | None = None) -> Environments:
+def make_or_adopt(core: Core, env: Any, count: int | None = None, resting: bool = False) -> Environments:
     """New environments, like the agent's own or of an id, unless `env` is the environments themselves."""
     if not _is_made_here(env):
         return adopt(env, masked=core.config.env.action_mask if core.config.env else True)
     settings = core.env_settings() if env is None else resolve(EnvSettings(id=env))
     factory = core.blueprint.given.env if env is None else None
-    return make_environments(settings.with_count(count or settings.num_envs), core.config.threads, factory)
+    return make_environments(settings.with_count(count or settings.num_envs), core.config.threads, factory, resting)
 
 
 @contextlib.contextmanager
 def environments_for(core: Core, env: Any, count: int) -> Iterator[Environments]:
     """Only those made here are closed afterwards."""
-    environments = make_or_adopt(core, env, count)
+    environments = make_or_adopt(core, env, count, resting=True)
     with environments if _is_made_here(env) else contextlib.nullcontext():
         fit_environments(core, environments)
         yield environments

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+import argmax
+from argmax.envs.atari import AtariEnvironments
+from argmax.envs.making import make_env, make_environments, resolve
+from argmax.envs.settings import EnvSettings
+from argmax.training.playing import play
+from tests.toys import small_agent
+
+BREAKOUT = {"id": "ALE/Breakout-v5", "num_envs": 3}
+
+
+def fitful_player(envs, playing):
+    """Each episode has its own pace, so they end at different times."""
+    actions = np.zeros(envs.count, np.int64)
+    for row, episode in playing.items():
+        actions[row] = 1 + int(envs.observations[row].sum()) % 3 if episode % 2 else 1
+    return actions
+
+
+def moves_in(envs):
+    fields = ("observations", "actions", "rewards", "next_observations", "terminated", "truncated", "life_lost")
+    with envs:
+        return [
+            (episode, ends, step.infos[row], [getattr(step, field)[row].tobytes() for field in fields])
+            for episode, step, row, ends, _ in play(envs, fitful_player, 5, seed=0, max_steps=250)
+        ]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_games_that_rest_give_the_moves_of_one_vector_environment(threads):
+    settings = resolve(EnvSettings(**BREAKOUT))
+    plain = moves_in(make_environments(settings, threads))
+    assert len({sum(move[0] == episode for move in plain) for episode in range(5)}) > 1
+    assert moves_in(make_environments(settings, threads, resting=True)) == plain
+
+
+def test_an_evaluation_emulates_no_game_past_its_end(monkeypatch):
+    with make_env(resolve(EnvSettings(**BREAKOUT))) as env:
+        network = {"torso": "mlp", "hidden": []}
+        agent = small_agent(env.observation_space, env.action_space, network=network, env=BREAKOUT)
+    sent, send = [], AtariEnvironments.send
+    monkeypatch.setattr(AtariEnvironments, "send", lambda envs, actions: (sent.extend(actions), send(envs, actions)))
+    result = argmax.evaluate(agent, 4, epsilon=1)
+    assert len(set(result.lengths)) > 1
+    assert len(sent) == sum(result.lengths)
