@@ -53,9 +53,8 @@ def small_tasks() -> Picture:
 
 
 def atari() -> Picture:
-    games = [game for game in ("pong", "breakout") if (ROOT / "results" / game).is_dir()]
-    figure = Picture(2 + 5 * len(games), 4.4)
-    for axes, game in zip(figure.subplots(1, len(games), squeeze=False).flat, games, strict=True):
+    figure = Picture(12, 4.4)
+    for axes, game in zip(figure.subplots(1, 2), ("pong", "breakout"), strict=True):
         lines = {"atari.yaml: no-op starts": draw_runs(axes, game, game)}
         if game == "pong":  # too few training games end in so short a run to make a curve
             (curve,) = curves("dqfd_pong/curves.csv", ("seed",), kind="evaluation").values()

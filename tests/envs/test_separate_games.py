@@ -19,11 +19,14 @@ def fitful_player(envs, playing):
     return actions
 
 
+def arrays_of(step, row):
+    return {name: value[row].tobytes() for name, value in vars(step).items() if isinstance(value, np.ndarray)}
+
+
 def moves_in(envs):
-    fields = ("observations", "actions", "rewards", "next_observations", "terminated", "truncated", "life_lost")
     with envs:
         return [
-            (episode, ends, step.infos[row], [getattr(step, field)[row].tobytes() for field in fields])
+            (episode, ends, step.infos[row], arrays_of(step, row))
             for episode, step, row, ends, _ in play(envs, fitful_player, 5, seed=0, max_steps=250)
         ]
 
