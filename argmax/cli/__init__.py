@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import argmax
 from argmax.cli import configs, doctor, evaluate, export, record, report, sweep, train
+from argmax.cli.pipes import reader_may_leave
 from argmax.errors import ArgmaxError, TrainingError, did_you_mean
 
 COMMANDS = {
@@ -29,6 +30,7 @@ class _Formatter(logging.Formatter):
         return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 
 
+@reader_may_leave()
 def main(arguments: Sequence[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in COMMANDS:
@@ -42,10 +44,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"there is no command '{name}'.{did_you_mean(name, COMMANDS)} See argmax --help.", MISTAKE)
 
 
+@reader_may_leave()
 def train_agent() -> None:
     _run("train", "train-agent", sys.argv[1:])
 
 
+@reader_may_leave()
 def evaluate_agent() -> None:
     _run("evaluate", "evaluate-agent", sys.argv[1:])
 

@@ -61,10 +61,11 @@ class Progress:
         self._shown_at += time.monotonic() - started
 
     def say(self, message: str) -> None:
-        if self._bar is not None:
-            self._bar.write(message, file=sys.stderr)
-        elif self._show:
-            print(message, file=sys.stdout if self._view else sys.stderr, flush=True)
+        with contextlib.suppress(OSError):  # a run outlives whatever was reading its progress
+            if self._bar is not None:
+                self._bar.write(message, file=sys.stderr)
+            elif self._show:
+                print(message, file=sys.stdout if self._view else sys.stderr, flush=True)
 
     def _draw(self) -> None:
         now, new = time.monotonic(), self._done - self._shown
