@@ -4,20 +4,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from argmax.errors import ArgmaxError
+from argmax.version import VERSION
 
 if TYPE_CHECKING:
     from argmax.engine.chainer_loader import F, L, chainer
     from argmax.experiments.exporting import export
     from argmax.experiments.plots import plot_filters
-    from argmax.experiments.video import video
+    from argmax.experiments.starting import resume, train
+    from argmax.playing.evaluation import evaluate
+    from argmax.playing.loading import load
+    from argmax.playing.recording import record
+    from argmax.playing.video import video
     from argmax.replay.demonstrations import Demonstrations
-    from argmax.training.evaluation import evaluate
-    from argmax.training.loading import load
-    from argmax.training.recording import record
-    from argmax.training.starting import resume, train
     from argmax.training.trainer import Trainer
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "ArgmaxError",
     "Demonstrations",
@@ -40,26 +41,26 @@ _HOMES = {
     "chainer": "argmax.engine.chainer_loader",
     "F": "argmax.engine.chainer_loader",
     "L": "argmax.engine.chainer_loader",
-    "evaluate": "argmax.training.evaluation",
-    "load": "argmax.training.loading",
-    "train": "argmax.training.starting",
-    "resume": "argmax.training.starting",
-    "record": "argmax.training.recording",
+    "evaluate": "argmax.playing.evaluation",
+    "load": "argmax.playing.loading",
+    "train": "argmax.experiments.starting",
+    "resume": "argmax.experiments.starting",
+    "record": "argmax.playing.recording",
     "Demonstrations": "argmax.replay.demonstrations",
     "export": "argmax.experiments.exporting",
     "plot_filters": "argmax.experiments.plots",
-    "video": "argmax.experiments.video",
+    "video": "argmax.playing.video",
     "Trainer": "argmax.training.trainer",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "agents":
-        return importlib.import_module("argmax.agents")
+    if name in ("agents", "testing"):
+        return importlib.import_module(f"argmax.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'argmax' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "agents"]
+    return [*__all__, "agents", "testing"]

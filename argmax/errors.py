@@ -12,6 +12,10 @@ class TrainingError(ArgmaxError):
     """A run that began well cannot go on: an environment failed, or a number is no longer finite."""
 
 
+class NonFiniteValuesError(TrainingError):
+    """The network gave a Q-value that is not a finite number."""
+
+
 class FolderBusyError(ArgmaxError):
     """Another process is training in the run folder."""
 

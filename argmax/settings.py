@@ -1,9 +1,12 @@
-"""The base of every part's settings class, and the kinds of number that they hold."""
+"""The base of every part's settings class, and the kinds of number and of plug that they hold."""
 
 import contextlib
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
+
+from argmax.errors import did_you_mean
 
 
 def _number(value: Any) -> Any:
@@ -36,3 +39,63 @@ class Settings(BaseModel):
     @classmethod
     def _empty_section(cls, data: Any) -> Any:
         return {} if data is None else data
+
+
+class PlugSettings(Settings):
+    """A plug in its long form."""
+
+    name: str
+    """`my_module:Name`."""
+    kwargs: dict[str, JsonValue] = {}
+    """Arguments for its class, or further arguments for its function."""
+
+
+def _shortest_form(data: Any) -> Any:
+    if isinstance(data, dict) and isinstance(data.get("name"), str) and data.keys() <= {"name", "kwargs"}:
+        return data if data.get("kwargs") else data["name"]
+    if isinstance(data, str | PlugSettings):
+        return data
+    raise ValueError("should be a name, such as my_module:Name, or {name: ..., kwargs: {...}}")
+
+
+Plug = Annotated[str | PlugSettings, BeforeValidator(_shortest_form)]
+"""Names a part that a user may supply."""
+
+P = TypeVar("P", bound=str | PlugSettings | None)
+
+
+def plug_name(plug: str | PlugSettings) -> str:
+    return plug if isinstance(plug, str) else plug.name
+
+
+def known_plug(plug: P, built_in: Sequence[str]) -> P:
+    """The plug, if it names a built-in part or has the form of a user's."""
+    if plug is not None and ":" not in (name := plug_name(plug)) and name not in built_in:
+        if not built_in:
+            raise ValueError("should name your own code, as my_module:Name")
+        raise ValueError(
+            f"'{name}' is none of {', '.join(built_in)}, nor my_module:Name.{did_you_mean(name, built_in)}"
+        )
+    return plug
+
+
+class PlugEntry(Settings):
+    """One of several plugs in a table, with settings of its own. A bare name will do for it."""
+
+    name: str | None = None
+    kwargs: dict[str, JsonValue] = {}
+    """Arguments for its class, or further arguments for its function."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, data: Any) -> Any:
+        return {"name": data} if isinstance(data, str) else data
+
+    @field_validator("name")
+    @classmethod
+    def _names_code(cls, name: str | None) -> str | None:
+        return known_plug(name, ())
+
+    @property
+    def plug(self) -> PlugSettings:
+        return PlugSettings(name=self.name or "", kwargs=self.kwargs)

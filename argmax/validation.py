@@ -1,15 +1,17 @@
 """Checks data against a settings class, and explains what is wrong in the user's own terms."""
 
+import re
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import pydantic
 
 from argmax.errors import ArgmaxError, did_you_mean
-from argmax.settings import Settings
+from argmax.settings import PlugSettings, Settings
 
 S = TypeVar("S", bound=Settings)
+ANY_NAME = "NAME"  # stands for an entry of a table, as in agent.losses.NAME.weight
 
 
 def validate(schema: type[S], data: Any, locate: Callable[[str], str] = lambda key: "") -> S:
@@ -29,20 +31,30 @@ def dotted_fields(schema: type[Settings], prefix: str = "") -> Iterator[tuple[st
     for name, field in schema.model_fields.items():
         yield prefix + name, field
         if section := section_of(field):
-            yield from dotted_fields(section, f"{prefix}{name}.")
+            is_table = typing.get_origin(field.annotation) is dict
+            yield from dotted_fields(section, f"{prefix}{name}.{ANY_NAME}." if is_table else f"{prefix}{name}.")
 
 
 def section_of(field: Any) -> type[Settings] | None:
     kinds = (field.annotation, *typing.get_args(field.annotation))
-    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)), None)
+    sections = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)]
+    return next((kind for kind in sections if kind is not PlugSettings), None)
 
 
 def _dotted_key(schema: type[Settings], problem: Any) -> str:
     """Pydantic's location, without the list positions and union members that it appends."""
     parts, known = [str(part) for part in problem["loc"]], dict(dotted_fields(schema))
-    while problem["type"] not in ("extra_forbidden", "invalid_key") and parts and ".".join(parts) not in known:
-        parts.pop()
+    if problem["type"] not in ("extra_forbidden", "invalid_key"):
+        while parts and _general(".".join(parts), known) not in known:
+            parts.pop()
     return ".".join(parts)
+
+
+def _general(key: str, known: Iterable[str]) -> str:
+    """The key with `ANY_NAME` for the name of a table's entry."""
+    for table in {dotted.partition(f".{ANY_NAME}.")[0] for dotted in known if f".{ANY_NAME}." in dotted}:
+        key = re.sub(rf"^{re.escape(table)}\.[^.]+\.", f"{table}.{ANY_NAME}.", key)
+    return key
 
 
 def _explain(schema: type[Settings], key: str, problem: Any) -> str:
@@ -60,10 +72,10 @@ def _explain(schema: type[Settings], key: str, problem: Any) -> str:
 
 def _nearest_key(schema: type[Settings], key: str) -> str:
     """The same name in another section, else a similar name in this one, else all that this one takes."""
-    section, _, name = key.rpartition(".")
+    section, _, name = _general(key, dict(dotted_fields(schema))).rpartition(".")
     known = [dotted.rpartition(".") for dotted, _ in dotted_fields(schema)]
     siblings = [leaf for parent, _, leaf in known if parent == section]
-    elsewhere = ["".join(parts) for parts in known if parts[2] == name]
+    elsewhere = ["".join(parts) for parts in known if parts[2] == name and ANY_NAME not in parts[0] + section]
     if len(elsewhere) == 1:
         return f" Did you mean '{elsewhere[0]}'?"
     return did_you_mean(name, siblings) or f" The keys here are: {', '.join(siblings)}."

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 import argmax
-from argmax.training.checkpoints import Checkpoints
+from argmax.storage.checkpoints import Checkpoints
 from argmax.training.metrics import read_rows
 from benchmarks.ours import add_steps, full_replay
 
@@ -30,12 +30,13 @@ def timed(what: str, work: Callable[[], object]) -> None:
 
 def checkpoint(capacity: int, folder: Path) -> None:
     agent = full_replay(capacity)
-    core, checkpoints = agent._core, Checkpoints(folder)
-    storage = core.learner.sampler.storage
-    timed(f"first save of {len(storage):,} steps", lambda: checkpoints.save(1, core.get_state(), storage, None))
+    replay, checkpoints = agent._learner.replay, Checkpoints(folder)
+    timed(
+        f"first save of {len(replay):,} steps", lambda: checkpoints.save(1, agent._get_state(), replay.segments, None)
+    )
     add_steps(agent, 50_000)
-    timed("next save, 50,000 steps later", lambda: checkpoints.save(2, core.get_state(), storage, None))
-    timed("verifying and loading it", lambda: Checkpoints(folder).read_replay(storage))
+    timed("next save, 50,000 steps later", lambda: checkpoints.save(2, agent._get_state(), replay.segments, None))
+    timed("verifying and loading it", lambda: Checkpoints(folder).read_replay(replay.segments))
 
 
 def long_run(folder: Path, capacity: int = 10_000) -> None:

@@ -46,7 +46,7 @@ def update(name: str = "dqn", own_link: bool = False, **settings: Any) -> float:
 
     if own_link:
         settings["network"] = _own_nature_link()
-    learner = agent_with_random_steps((4, 84, 84), name=name, device="cpu", **settings)._core.learner
+    learner = agent_with_random_steps((4, 84, 84), name=name, device="cpu", **settings)._learner
     return work.median_milliseconds(learner.update)
 
 
@@ -97,12 +97,12 @@ def add_steps(agent: Any, count: int) -> None:
     for number in range(count):
         at = number % 1000
         step = Step(frames[at : at + 4], 0, 0.0, frames[at + 1 : at + 5], False, at == 999)
-        agent._core.learner.sampler.storage.own.add(0, step)
+        agent._learner.replay.storage.own.add(0, step)
 
 
 def sampling(capacity: int) -> float:
     """Milliseconds for a batch."""
-    return work.median_milliseconds(full_replay(capacity)._core.learner.sampler.draw)
+    return work.median_milliseconds(full_replay(capacity)._learner.replay.sample)
 
 
 def command(*arguments: str, **variables: str) -> float:
@@ -125,5 +125,5 @@ def compressed_step(game: str, steps: int = 8000) -> float:
     settings = {"env.id": f"ALE/{game}-v5", "steps": steps, "eval.episodes": 0, "device": "cpu"}
     with tempfile.TemporaryDirectory() as folder:
         agent = argmax.train("atari.yaml", {**settings, "replay": {"capacity": steps, "compress": True}}, folder).agent
-    storage = agent._core.learner.sampler.storage
+    storage = agent._learner.replay.storage
     return (storage.frames.bytes + storage.table.nbytes) / steps

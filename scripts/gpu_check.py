@@ -21,7 +21,7 @@ Result = dict[str, Any]
 
 def card() -> Result:
     from argmax.engine.cpu.processor import available_cores
-    from argmax.engine.devices import choose_device
+    from argmax.engine.selection import choose_device
     from argmax.training.diagnosis import versions
 
     device: Any = choose_device("gpu")
@@ -30,7 +30,7 @@ def card() -> Result:
 
 def tests() -> Result:
     from argmax.engine.cpu.processor import available_cores
-    from argmax.engine.devices import choose_device
+    from argmax.engine.selection import choose_device
 
     choose_device("gpu")  # with no card the tests would pass on the mock, which is not what this report is about
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-m", "gpu", "-n", str(min(available_cores(), 8))]

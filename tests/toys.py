@@ -11,8 +11,8 @@ from gymnasium import spaces
 import argmax
 from argmax import F, L, chainer
 from argmax.agents import Agent
-from argmax.archive import read_archive
 from argmax.engine.links import get_weights
+from argmax.storage.archive import read_archive
 
 SMALL = {
     "env": {"id": "CartPole-v1", "num_envs": 2},

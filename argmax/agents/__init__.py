@@ -1,6 +1,7 @@
 """The agents. There is one `Agent`; the other classes name sets of its switches."""
 
 from argmax.agents.agent import Agent
+from argmax.agents.heads import Head
 from argmax.agents.named import C51, CQL, DQN, IQN, QRDQN, DoubleDQN, DQfD, Munchausen, Rainbow
 
-__all__ = ["C51", "CQL", "DQN", "IQN", "QRDQN", "Agent", "DQfD", "DoubleDQN", "Munchausen", "Rainbow"]
+__all__ = ["C51", "CQL", "DQN", "IQN", "QRDQN", "Agent", "DQfD", "DoubleDQN", "Head", "Munchausen", "Rainbow"]

@@ -1,24 +1,62 @@
 """The agent, as users see it."""
 
+import functools
+import logging
+import operator
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from argmax.agents.blueprint import Blueprint, Given
-from argmax.agents.core import Core
-from argmax.agents.exploration import greedy
-from argmax.agents.policy_file import write_policy
-from argmax.agents.presets import DEFAULT, with_preset
+from argmax.agents.actor import Actor, require_a_legal_action
+from argmax.agents.assembly import Assembly
+from argmax.agents.dqn import Algorithm
+from argmax.agents.hooks import Hook
+from argmax.agents.learner import Learner
+from argmax.agents.plug_checks import check_update
+from argmax.agents.plugs import Given
+from argmax.agents.presets import DEFAULT, warn_if_cancelled, with_preset
+from argmax.agents.replay_setup import ReplaySetup
 from argmax.agents.settings import AgentConfig
-from argmax.engine.arrays import Link
+from argmax.agents.update import UpdateProgram
+from argmax.engine.arrays import Link, State
 from argmax.engine.chainer_loader import chainer
+from argmax.engine.links import get_weights
+from argmax.engine.random_streams import derive_seed
+from argmax.envs.actions import ActionEncoding
 from argmax.envs.base import Transitions
+from argmax.envs.legacy import modern_space
 from argmax.envs.making import make_env, resolve
+from argmax.envs.observations import ObservationEncoding
+from argmax.envs.settings import EnvSettings
 from argmax.envs.spaces import Space
-from argmax.errors import ArgmaxError
+from argmax.errors import ArgmaxError, NonFiniteValuesError
+from argmax.networks import building
+from argmax.replay.layout import Layout
+from argmax.replay.making import place_or_refuse
+from argmax.replay.sampler import BatchArrays
+from argmax.storage.packing import plug_states, set_plug_states
+from argmax.storage.policy_file import Policy, write_policy
 from argmax.validation import validate
+
+C = TypeVar("C", bound=AgentConfig)
+
+logger = logging.getLogger(__name__)
+
+
+class Turn(NamedTuple):
+    """The step for which a trainer is calling a subclass's `act` or `observe`. The trainer counts it itself."""
+
+    stream: int
+    life_lost: bool = False
+
+
+def settled(config: C, observation_space: Space) -> C:
+    """The config with all that depends on the observations filled in."""
+    shape = ObservationEncoding(modern_space(observation_space), config.env and config.env.history).shape
+    return config.model_copy(update={"network": building.resolve(config.network, shape)})
 
 
 class Agent:
@@ -31,7 +69,8 @@ class Agent:
             keeps the weights that it has. Where the preset needs layers of its own, the link serves as their torso.
         **settings: The keys of a config's `agent` section, such as `gamma=0.99`; its `seed`, `device`, `engine`,
             `threads` and `tf32`; and its sections `optimizer`, `exploration`, `replay`, `demos` and `env`, as
-            dictionaries. `loss` may be a function, and `demos` a path or `Demonstrations`.
+            dictionaries. Wherever a config names code, the object itself will do, and `demos` may be a path or
+            `Demonstrations`.
     """
 
     preset: ClassVar[str] = DEFAULT
@@ -44,77 +83,71 @@ class Agent:
             data["network"]["whole"] = len(with_preset(data)["network"]) == 1
         config = validate(AgentConfig, data)
         config = config.model_copy(update={"env": config.env and resolve(config.env)})
-        self._core = Core(Blueprint(observation_space, action_space, config, given))
-        self._core.check_can_learn()
-
-    @staticmethod
-    def _around(core: Core) -> "Agent":
-        """An agent of the class that its config's preset names."""
-        classes = [kind for kind in Agent.__subclasses__() if kind.__module__.startswith("argmax.")]
-        agent = object.__new__(next(kind for kind in classes if kind.preset == core.config.agent.name))
-        agent._core = core
-        return agent
+        self._build(observation_space, action_space, settled(config, observation_space), given)
+        self._check_can_learn()
 
     def __repr__(self) -> str:
-        core, network = self._core, self.config.network
         return (
-            f"<{type(self).__name__}: {network.torso} network of {core.model.link.count_params():,} parameters, "
-            f"{core.blueprint.actions.count} actions, {self.steps:,} steps, {self.updates:,} updates, "
-            f"{self.engine} on {self.device}>"
+            f"<{type(self).__name__}: {self.config.network.torso} network of "
+            f"{self._networks.online.count_params():,} parameters, {self._actions.count} actions, {self.steps:,} "
+            f"steps, {self.updates:,} updates, {self.engine} on {self.device}>"
         )
 
     @property
     def config(self) -> AgentConfig:
         """Every setting, resolved and read-only: `agent.config.optimizer.lr`."""
-        return self._core.config
+        return self._settings
 
     @property
     def observation_space(self) -> Space:
-        return self._core.blueprint.observations.space
+        return self._observations.space
 
     @property
     def action_space(self) -> Space:
-        return self._core.blueprint.actions.space
+        return self._actions.space
 
     @property
     def network(self) -> Link:
-        """The Chainer link, with its current weights and no noise. What you write to its weights takes effect."""
-        return self._core.network()
+        """The Chainer link, with its current weights and no noise. What you do to it takes effect."""
+        return self._networks.quiet_online()
 
     @property
     def device(self) -> str:
-        return self._core.device.name
+        return self._networks.device.name
 
     @property
     def engine(self) -> str:
-        return self._core.model.engine.name
+        return self._networks.engine.name
 
     @property
     def steps(self) -> int:
-        return self._core.steps
+        return self._learner.steps if self._learner else 0
 
     @property
     def updates(self) -> int:
-        return self._core.learner.updates if self._core.learner else 0
+        return self._learner.updates if self._learner else 0
 
     @property
     def target_syncs(self) -> int:
-        return self._core.learner.target_syncs if self._core.learner else 0
+        return self._learner.target_syncs if self._learner else 0
 
     def q_values(self, observations: Any) -> np.ndarray:
         """(batch, actions), for a batch of observations."""
-        self._core.adopt_changes()
-        return self._core.q_values(self._core.blueprint.observations.encode(observations))
+        return self._actor.q_values(self._observations.encode(observations))
 
-    def act(self, observation: Any, explore: bool = False, mask: Any = None) -> Any:
-        """An action of the environment's own space: the best, unless `explore`. `mask` marks the legal actions."""
-        core = self._core
-        core.adopt_changes()
+    def act(self, observation: Any, explore: bool = False, mask: Any = None, *, stream: int | None = None) -> Any:
+        """An action of the environment's own space: the best, unless `explore`.
+
+        `mask` marks the legal actions. `stream` numbers the environment, from 0, where there are several.
+        """
         encoded, masks = self._encode(observation, mask)
         if explore:
-            core.start_learning(masks is not None, streams=1).pretrain(core.blueprint.timetable.pretrain_updates)
-        indices = core.explore(encoded, masks) if explore else greedy(core.q_values(encoded), core.check_masks(masks))
-        return core.blueprint.actions.decode(indices[0])
+            self._start_learning(masks is not None, streams=1).pretrain()
+            indices = self._explore(encoded, masks, self.steps, [0], self._stream(stream))
+        else:
+            require_a_legal_action(masks, self.steps)
+            indices = self._actor.best(encoded, masks)
+        return self._actions.decode(indices[0])
 
     def observe(
         self,
@@ -127,41 +160,156 @@ class Agent:
         *,
         mask: Any = None,
         next_mask: Any = None,
+        stream: int | None = None,
     ) -> None:
-        """Store one step, and learn if that is due."""
-        core = self._core
-        core.adopt_changes()
-        (before, masks), (after, next_masks) = (
-            self._encode(observation, mask),
-            self._encode(next_observation, next_mask),
+        """Store one step, and learn if that is due. `stream` numbers the environment, where there are several."""
+        before, masks = self._encode(observation, mask)
+        after, next_masks = self._encode(next_observation, next_mask)
+        transitions = Transitions(
+            observations=before,
+            actions=self._actions.encode([action]),
+            rewards=np.array(reward, float).reshape(1),
+            next_observations=after,
+            terminated=np.array([terminated], bool),
+            truncated=np.array([truncated], bool),
+            life_lost=np.array([bool(self._turn and self._turn.life_lost)]),
+            streams=[0],
+            masks=masks,
+            next_masks=next_masks,
         )
-        actions, rewards = core.blueprint.actions.encode([action]), np.array(reward, float).reshape(1)
-        ends, cuts, lives = np.array([[terminated], [truncated], [False]], bool)
-        learner = core.start_learning(masks is not None or next_masks is not None, streams=1)
-        learner.pretrain(core.blueprint.timetable.pretrain_updates)
-        core.store(Transitions(before, actions, rewards, after, ends, cuts, lives, [0], masks, next_masks))
-        core.advance(1)
+        learner = self._start_learning(masks is not None or next_masks is not None, streams=1)
+        learner.pretrain()
+        learner.store(transitions, self._stream(stream))
+        if self._turn is None:
+            self._actor.end_episodes(transitions, self._stream(stream))
+            learner.advance(1)
 
     def metrics(self) -> dict[str, float]:
         """ε, the range of Q-values seen, and the mean of each loss, since the last call."""
-        return self._core.take_metrics()
+        return {**(self._learner.take_metrics() if self._learner else {}), **self._actor.take_metrics(self.steps)}
 
     def make_env(self, **kwargs: Any) -> Any:
         """A new Gymnasium environment like those that the agent trained on, with the same preprocessing."""
-        return make_env(self._core.env_settings(), self._core.blueprint.given.env, **kwargs)
+        return make_env(self._env_settings(), self._given.env, **kwargs)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the policy, atomically, for `argmax.load`."""
         path = Path(path)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_policy(path, self._core.policy())
+            write_policy(path, self._policy())
         except OSError as error:
             raise ArgmaxError(f"cannot save the policy to {path}: {error.strerror}.") from error
 
+    # The rest is for Argmax's own trainers and players.
+
+    @staticmethod
+    def _from_config(observation_space: Space, action_space: Space, config: AgentConfig, given: Given) -> "Agent":
+        """An agent of the class that the preset names, from a settled config. It imports only what acting needs."""
+        classes = [kind for kind in Agent.__subclasses__() if kind.__module__.startswith("argmax.")]
+        agent = object.__new__(next(kind for kind in classes if kind.preset == config.agent.name))
+        agent._build(observation_space, action_space, config, given)
+        return agent
+
+    def _build(self, observation_space: Space, action_space: Space, config: AgentConfig, given: Given) -> None:
+        self._settings = config
+        self._given = given
+        self._actions = ActionEncoding(modern_space(action_space))
+        self._observations = ObservationEncoding(modern_space(observation_space), config.env and config.env.history)
+        self._assembly = Assembly(config, self._observations, self._actions, given)
+        self._replay_setup = ReplaySetup(config, self._observations, self._actions, given)
+        self._networks = self._assembly.networks()
+        self._actor = Actor(self._networks, self._observations, self._assembly.exploration, config.seed)
+        self._learner: Learner | None = None  # made on first use: an agent that only acts needs no replay
+        self._turn: Turn | None = None
+
+    @functools.cached_property
+    def _learning_parts(self) -> tuple[Algorithm, list[Hook]]:
+        return self._assembly.algorithm(self._networks), self._assembly.hooks()
+
+    def _check_can_learn(self) -> None:
+        """Find out now, not at the first update, what would stop or spoil the learning."""
+        config = self.config
+        warn_if_cancelled(config)
+        if config.demos is None and config.agent.name == "dqfd":
+            raise ArgmaxError("dqfd learns from demonstrations: set demos.path. `argmax record` makes such a file.")
+        if config.demos is None and config.agent.margin:
+            logger.warning("agent.margin has no effect without demonstrations, which demos.path gives.")
+        if not self._networks.online.count_params():
+            raise ArgmaxError("network: the link has no parameters to learn. Create its layers inside init_scope().")
+        _ = self._actor.exploration, self._learning_parts
+        plug_states(self._assembly.plugs)
+        layout = self._replay_setup.layout()
+        try:
+            self._try_plugs(layout)
+        except ArgmaxError as first:  # it is not yet known whether there will be masks, which a plug may need
+            try:
+                self._try_plugs(self._replay_setup.layout(masked=True))
+            except ArgmaxError:
+                raise first from first.__cause__
+        place_or_refuse(layout, config.replay, self._networks.device)
+
+    def _try_plugs(self, layout: Layout) -> None:
+        (algorithm, _), networks = self._learning_parts, self._networks
+        if self._assembly.has_plugs_in_update:
+            networks.take_in_edits()
+            with networks.device:
+                arrays = BatchArrays.allocate(layout, self._replay_setup.sampling(), networks.device.zeros)
+                program = UpdateProgram(algorithm, networks, arrays, self._actions.count, self.config)
+                check_update(algorithm, program, np.random.PCG64(derive_seed(self.config.seed, "loss weights")))
+
+    def _start_learning(self, masked: bool, streams: int) -> Learner:
+        if self._learner is None:
+            replay = self._replay_setup.make(masked, streams, self._networks.device)
+            self._try_plugs(replay.storage.layout)
+            self._learner = Learner(*self._learning_parts, self._networks, replay, self._actions.count, self.config)
+        return self._learner
+
+    def _explore(
+        self, observations: np.ndarray, masks: np.ndarray | None, step: int, rows: Sequence[int], first_stream: int = 0
+    ) -> np.ndarray:
+        try:
+            return self._actor.explore(observations, masks, step, rows, first_stream)
+        except NonFiniteValuesError:
+            if self._learner:
+                self._learner.check_finite()  # a loss that went first says more about the cause
+            raise
+
+    def _env_settings(self) -> EnvSettings:
+        settings, given = self.config.env, self._given
+        if settings is None:
+            raise ArgmaxError("this agent was built from spaces alone, and cannot make its environment. Pass env=.")
+        given.require_trust(settings.code(without_id=given.env is not None), ", or pass the environment itself as env=")
+        return settings
+
+    def _policy(self, **notes: Any) -> Policy:
+        config, weights = self.config.model_dump(mode="json"), get_weights(self.network)
+        return Policy(self.observation_space, self.action_space, config, weights, {"steps": self.steps, **notes})
+
+    def _get_state(self) -> State:
+        """All but the replay's rows and frames."""
+        return {
+            "engine": self._networks.get_state(),
+            "learner": self._learner and self._learner.get_state(),
+            "steps": self.steps,
+            "plugs": plug_states(self._assembly.plugs),
+            **self._actor.get_state(),
+        }
+
+    def _set_state(self, state: State, learner: Learner) -> None:
+        """Call once the learner's replay has its rows and frames back."""
+        self._actor.set_state(state)
+        self._networks.set_state(state["engine"])
+        learner.set_state(state["learner"], state["steps"])
+        set_plug_states(self._assembly.plugs, state.get("plugs", {}))
+
+    def _stream(self, given: int | None) -> int:
+        if given is None:
+            return self._turn.stream if self._turn else 0
+        if not hasattr(given, "__index__") or given < 0:
+            raise ArgmaxError(f"stream should be the environment's number, from 0 up, not {given!r}.")
+        return operator.index(given)
+
     def _encode(self, observation: Any, mask: Any) -> tuple[np.ndarray, np.ndarray | None]:
-        blueprint = self._core.blueprint
-        masks = blueprint.observations.masks([observation]) if mask is None else [mask]
-        return blueprint.observations.encode([observation]), None if masks is None else blueprint.actions.encode_masks(
-            masks
-        )
+        masks = self._observations.masks([observation]) if mask is None else [mask]
+        return self._observations.encode([observation]), None if masks is None else self._actions.encode_masks(masks)

@@ -1,18 +1,25 @@
-"""Choosing actions from Q-values."""
+"""Choosing actions from Q-values: the built-in explorers, and what is done around any explorer."""
 
-from typing import Literal, Self
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import JsonValue, field_validator, model_validator
 
 from argmax.engine.arrays import State
 from argmax.engine.schedules import linear
-from argmax.settings import Count, Integer, NonNegative, PositiveCount, Settings
+from argmax.errors import ArgmaxError
+from argmax.settings import Count, Integer, NonNegative, PositiveCount, Settings, known_plug
+
+EXPLORERS = ("epsilon_greedy", "boltzmann", "top_k")
 
 
 class ExplorationSettings(Settings):
-    name: Literal["epsilon_greedy", "boltzmann", "top_k"] = "epsilon_greedy"
-    """With chance ε, any action or one of the `k` best; or a softmax over the Q-values."""
+    name: str = "epsilon_greedy"
+    """`epsilon_greedy`, `top_k` (a random one of the `k` best), `boltzmann`, or your own as `my_module:MyExplorer`."""
+    kwargs: dict[str, JsonValue] = {}
+    """Arguments for your own explorer's class."""
     start: NonNegative = 1.0
     """ε, or Boltzmann's temperature, at the first step."""
     end: NonNegative = 0.02
@@ -26,84 +33,145 @@ class ExplorationSettings(Settings):
     no_op_action: Integer = 0
     """The action that does nothing."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, data: Any) -> Any:
+        return {"name": data} if isinstance(data, str) else data
+
+    @field_validator("name")
+    @classmethod
+    def _known_explorer(cls, name: str) -> str:
+        return known_plug(name, EXPLORERS)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.name != "boltzmann" and max(self.start, self.end) > 1:
             raise ValueError("start and end are probabilities, and should be at most 1.")
         return self
 
-
-def greedy(q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-    return np.asarray((q if masks is None else np.where(masks, q, -np.inf)).argmax(axis=1))
-
-
-def any_of(allowed: np.ndarray, random: np.random.Generator) -> int:
-    return int(random.choice(np.flatnonzero(allowed)))
-
-
-class Explorer:
-    def __init__(self, settings: ExplorationSettings, no_op: int, seed: int) -> None:
-        """`no_op` is the index of `settings.no_op_action`."""
-        self._settings, self._no_op = settings, no_op
-        self._random = np.random.default_rng(seed)
-        self._no_ops: dict[int, int] = {}  # in a row, by stream
-        self._count, self._highest, self._lowest, self._sum = 0, -np.inf, np.inf, 0.0
-
     def level(self, step: int) -> float:
         """ε or the temperature."""
-        settings = self._settings
-        return (
-            settings.end
-            if step >= settings.decay_steps
-            else linear(settings.start, settings.end, settings.decay_steps, step)
-        )
+        return self.end if step >= self.decay_steps else float(linear(self.start, self.end, self.decay_steps, step))
 
-    def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int) -> np.ndarray:
-        """An action's index for each row, which is one stream's."""
-        self._note(q)
-        level, name = self.level(step), self._settings.name
-        if name == "boltzmann" and level:  # the largest of Gumbel-shifted logits is a draw from their softmax
-            actions = greedy(q / level + self._random.gumbel(size=q.shape), masks)
-        else:
-            actions = greedy(q, masks)
-            for row, chance in enumerate(self._random.random(len(q)).tolist()):
-                if chance < level:
-                    actions[row] = self._any_action(q[row], None if masks is None else masks[row])
-        if self._settings.no_op_max is not None:
-            self._limit_no_ops(actions, np.ones(q.shape, bool) if masks is None else masks, self._settings.no_op_max)
+
+class Explorer(Protocol):
+    """It may also have `end_episode(row)`, `metrics(step)`, and `get_state()` with `set_state(state)`."""
+
+    def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
+        """An action's index for each row of `q`, in which an illegal action has -inf."""
+
+
+@dataclass(frozen=True)
+class EpsilonGreedy:
+    """The best action, or with chance ε a random legal one: any, or one of the `top` best."""
+
+    epsilon: Callable[[int], float]  # at a step
+    top: int | None = None
+
+    def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
+        actions, epsilon = q.argmax(axis=1), self.epsilon(step)
+        for row, chance in enumerate(rng.random(len(q)).tolist()):
+            if chance < epsilon:
+                allowed = np.arange(q.shape[1]) if masks is None else np.flatnonzero(masks[row])
+                if self.top:
+                    allowed = allowed[np.argsort(-q[row, allowed], kind="stable")[: self.top]]
+                actions[row] = allowed[rng.integers(len(allowed))]
+        return np.asarray(actions)
+
+    def metrics(self, step: int) -> dict[str, float]:
+        return {"epsilon": self.epsilon(step)}
+
+
+@dataclass(frozen=True)
+class Boltzmann:
+    """A draw from the softmax of the Q-values."""
+
+    temperature: Callable[[int], float]  # at a step
+
+    def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
+        if temperature := self.temperature(step):  # the largest of Gumbel-shifted logits is such a draw
+            return np.asarray((q / temperature + rng.gumbel(size=q.shape)).argmax(axis=1))
+        return EpsilonGreedy(self.temperature).choose(q, masks, step, rng)
+
+    def metrics(self, step: int) -> dict[str, float]:
+        return {"temperature": self.temperature(step)}
+
+
+def built_in_explorers(settings: ExplorationSettings) -> dict[str, Callable[[], Explorer]]:
+    """How to make each explorer that `exploration.name` can name."""
+    return {
+        "epsilon_greedy": lambda: EpsilonGreedy(settings.level),
+        "top_k": lambda: EpsilonGreedy(settings.level, settings.k),
+        "boltzmann": lambda: Boltzmann(settings.level),
+    }
+
+
+def only_legal(q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    return q if masks is None else np.where(masks, q, -np.inf)
+
+
+class Exploration:
+    """An explorer with its random numbers, the check of what it chooses, and the limit on no-ops."""
+
+    def __init__(self, explorer: Explorer, settings: ExplorationSettings, no_op: int, seed: int) -> None:
+        """`no_op` is the index of `settings.no_op_action`."""
+        self.explorer = explorer
+        self._settings = settings
+        self._no_op = no_op
+        self._random = np.random.default_rng(seed)
+        self._no_ops: dict[int, int] = {}  # in a row, by stream
+
+    def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, first_stream: int = 0) -> np.ndarray:
+        """An action's index for each row. The rows are the streams from `first_stream` on."""
+        if first_stream and hasattr(self.explorer, "end_episode"):
+            raise ArgmaxError(
+                "exploration: an explorer with end_episode tells environments apart by their rows, and act(stream=) "
+                "shows it one row at a time. Use one environment, or leave `act` as it is and let Trainer call it."
+            )
+        actions = self.explorer.choose(only_legal(q, masks), masks, step, self._random)
+        if self._settings.name not in EXPLORERS:
+            actions = _checked(actions, q.shape, masks, step)
+        if (most := self._settings.no_op_max) is not None:
+            self._limit_no_ops(actions, np.ones(q.shape, bool) if masks is None else masks, most, first_stream)
         return actions
 
     def end_episode(self, stream: int) -> None:
         self._no_ops.pop(stream, None)
+        if hasattr(self.explorer, "end_episode"):
+            self.explorer.end_episode(stream)
 
-    def take_metrics(self, step: int) -> dict[str, float]:
-        """The Q-values are those seen while acting, since the last call."""
-        metrics = {"temperature" if self._settings.name == "boltzmann" else "epsilon": float(self.level(step))}
-        if self._count:
-            metrics |= {"q_max": self._highest, "q_min": self._lowest, "q_mean": self._sum / self._count}
-        self._count, self._highest, self._lowest, self._sum = 0, -np.inf, np.inf, 0.0
-        return metrics
+    def metrics(self, step: int) -> dict[str, float]:
+        own = self.explorer.metrics(step) if hasattr(self.explorer, "metrics") else {}
+        return {name: float(value) for name, value in own.items()}
 
     def get_state(self) -> State:
         return {"random": self._random.bit_generator.state, "no_ops": list(map(list, self._no_ops.items()))}
 
     def set_state(self, state: State) -> None:
-        self._random.bit_generator.state, self._no_ops = state["random"], dict(state["no_ops"])
+        self._random.bit_generator.state = state["random"]
+        self._no_ops = dict(state["no_ops"])
 
-    def _note(self, q: np.ndarray) -> None:
-        values = q.ravel().tolist()  # for so few, Python is faster than NumPy
-        self._highest, self._lowest = max(self._highest, *values), min(self._lowest, *values)
-        self._count, self._sum = self._count + len(values), self._sum + sum(values)
+    def _limit_no_ops(self, actions: np.ndarray, masks: np.ndarray, most: int, first_stream: int) -> None:
+        for row, action in enumerate(actions.tolist()):
+            run = self._no_ops.get(first_stream + row, 0) + 1 if action == self._no_op else 0
+            if run > most and (others := masks[row] & (np.arange(masks.shape[1]) != self._no_op)).any():
+                actions[row], run = self._random.choice(np.flatnonzero(others)), 0
+            self._no_ops[first_stream + row] = run
 
-    def _any_action(self, q: np.ndarray, mask: np.ndarray | None) -> int:
-        allowed = np.arange(len(q)) if mask is None else np.flatnonzero(mask)
-        if self._settings.name == "top_k":
-            allowed = allowed[np.argsort(-q[allowed], kind="stable")[: self._settings.k]]
-        return int(allowed[self._random.integers(len(allowed))])
 
-    def _limit_no_ops(self, actions: np.ndarray, masks: np.ndarray, most: int) -> None:
-        for stream, action in enumerate(actions.tolist()):
-            run = self._no_ops.get(stream, 0) + 1 if action == self._no_op else 0
-            if run > most and (others := masks[stream] & (np.arange(masks.shape[1]) != self._no_op)).any():
-                actions[stream], run = any_of(others, self._random), 0
-            self._no_ops[stream] = run
+def _checked(chosen: Any, shape: tuple[int, ...], masks: np.ndarray | None, step: int) -> np.ndarray:
+    actions, (rows, count) = np.array(chosen), shape
+    if actions.shape != (rows,) or actions.dtype.kind not in "iu":
+        raise ArgmaxError(
+            f"exploration: choose should give one integer for each row of q, so the shape {(rows,)}, and it gave "
+            f"{actions.dtype} of shape {actions.shape}."
+        )
+    for row, action in enumerate(actions.tolist()):
+        if not 0 <= action < count:
+            raise ArgmaxError(f"exploration: choose gave action {action}, and the actions are 0 to {count - 1}.")
+        if masks is not None and not masks[row, action]:
+            raise ArgmaxError(
+                f"exploration: choose gave action {action} in row {row} at step {step:,}, where the mask makes it "
+                "illegal. Choose among the actions whose q is above -inf."
+            )
+    return actions.astype(np.intp)

@@ -1,120 +1,136 @@
 """What a network's output means: for each action its value, or its distribution of returns."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from argmax.agents import td_losses
-from argmax.agents.action_arrays import softmax
 from argmax.agents.settings import AgentConfig
-from argmax.agents.targets import bellman_target, categorical_projection
-from argmax.engine.arrays import Array, array_module
-from argmax.engine.devices import Device
+from argmax.engine.arrays import Variable
+from argmax.engine.chainer_loader import F
+from argmax.engine.functions import greater
 from argmax.networks.q_network import midpoints
 
 
-class Loss(NamedTuple):
-    values: Array  # one a sample
-    gradient: Array  # of each, by its own prediction
-    errors: Array  # whose size sets the priorities
-
-
 class Head(ABC):
-    """An `output` has all actions, on axis 1. A `prediction` is one action's part of it."""
+    """Reads a network's output. Write its methods with `chainer.functions`.
 
-    takes_fractions = False  # as the network's second input
+    An `output` is (batch, actions, atoms). An `outcome` or a `prediction` is one action's part of it: (batch, atoms).
+    """
 
-    def __init__(self, config: AgentConfig, device: Device) -> None:
-        self._settings, self.atoms = config.agent, config.network.outputs_per_action
-
-    @abstractmethod
-    def q_values(self, output: Array) -> Array: ...
+    atoms: int = 1
+    """How many numbers the network gives for each action."""
 
     @abstractmethod
-    def output_gradient(self, output: Array, q_gradient: Array) -> Array:
-        """Carries a gradient by the Q-values back to the output. The result broadcasts to it."""
-
-    def values(self, output: Array) -> Array:
-        """The output in the form that can be averaged over actions, and that `target` takes."""
-        return output
-
-    def target(self, reward: Array, discount: Array, next_value: Array) -> Array:
-        return bellman_target(reward, discount, next_value)
+    def q(self, output: Variable) -> Variable:
+        """(batch, actions): the Q-values."""
 
     @abstractmethod
-    def loss(self, prediction: Array, target: Array, fractions: Array | None) -> Loss: ...
+    def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
+        """(batch,): the loss of a prediction, given what `backup` gave."""
+
+    def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
+        """The target, given the next action's outcome. Termination is a discount of 0."""
+        return per_row(rewards, outcome) + per_row(discounts, outcome) * outcome
+
+    def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
+        """(batch,): numbers whose size sets the priorities."""
+        return self.td_loss(prediction, targets)
+
+    def mix(self, output: Variable, policy: Variable) -> Variable:
+        """The outcome of choosing each action with the probability that `policy` gives it."""
+        return F.sum(per_row(policy, output) * output, axis=1)
 
 
 class ScalarHead(Head):
-    def q_values(self, output: Array) -> Array:
+    """One value for each action, so its arrays have no axis of atoms."""
+
+    def __init__(self, squared: bool, error_clip: float) -> None:
+        self._squared = squared
+        self._error_clip = error_clip
+
+    def q(self, output: Variable) -> Variable:
         return output
 
-    def output_gradient(self, output: Array, q_gradient: Array) -> Array:
-        return q_gradient
+    def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
+        if self._squared:
+            return F.squared_error(prediction, targets)
+        return F.huber_loss(prediction, targets, self._error_clip, reduce="no")
 
-    def loss(self, prediction: Array, target: Array, fractions: Array | None) -> Loss:
-        error, settings = prediction - target, self._settings
-        pair = td_losses.squared(error) if settings.loss == "mse" else td_losses.huber(error, settings.error_clip)
-        return Loss(*pair, error)
+    def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
+        return prediction - targets
 
 
 class CategoricalHead(Head):
-    """Logits over evenly spaced returns."""
+    """Logits over evenly spaced returns (Bellemare et al., 2017). Its targets are probabilities."""
 
-    def __init__(self, config: AgentConfig, device: Device) -> None:
-        super().__init__(config, device)
-        support, spacing = np.linspace(config.network.v_min, config.network.v_max, self.atoms, retstep=True)
-        self._support, self._spacing = device.xp.asarray(support.astype(np.float32)), float(spacing)
+    def __init__(self, atoms: int, lowest: float, highest: float) -> None:
+        self.atoms = atoms
+        self._support = np.linspace(lowest, highest, atoms).astype(np.float32)
+        self._lowest = lowest
+        self._spacing = (highest - lowest) / (atoms - 1)
 
-    def q_values(self, output: Array) -> Array:
-        return (softmax(output) * self._support).sum(axis=2)
+    def q(self, output: Variable) -> Variable:
+        return F.sum(F.softmax(output, axis=2) * output.xp.asarray(self._support), axis=2)
 
-    def output_gradient(self, output: Array, q_gradient: Array) -> Array:
-        return q_gradient[:, :, None] * softmax(output) * (self._support - self.q_values(output)[:, :, None])
+    def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
+        """Move each atom by the Bellman equation, and share its probability between the two atoms nearest to that."""
+        returns = rewards[:, None] + discounts[:, None] * outcome.xp.asarray(self._support)
+        places = F.clip((returns - self._lowest) / self._spacing, 0.0, self.atoms - 1.0)
+        distances = abs(places[:, :, None] - outcome.xp.arange(self.atoms, dtype=places.dtype))
+        return F.sum(F.relu(1 - distances) * F.softmax(outcome)[:, :, None], axis=1)
 
-    def values(self, output: Array) -> Array:
-        return softmax(output)
+    def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
+        """The cross-entropy."""
+        return -F.sum(targets * F.log_softmax(prediction), axis=1)
 
-    def target(self, reward: Array, discount: Array, next_value: Array) -> Array:
-        returns = bellman_target(reward, discount, self._support[None])
-        return categorical_projection(returns, next_value, self._support, self._spacing)
+    def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
+        """The Kullback-Leibler divergence, which unlike the loss is 0 once the target is learned."""
+        return self.td_loss(prediction, targets) + F.sum(targets * F.log(F.clip(targets, 1e-30, None)), axis=1)
 
-    def loss(self, prediction: Array, target: Array, fractions: Array | None) -> Loss:
-        loss, gradient = td_losses.cross_entropy(prediction, target)
-        xp = array_module(target)
-        divergence = loss + (target * xp.log(xp.maximum(target, 1e-30))).sum(axis=1)  # KL: 0 once it is learned
-        return Loss(loss, gradient, divergence)
+    def mix(self, output: Variable, policy: Variable) -> Variable:
+        return F.log(super().mix(F.softmax(output, axis=2), policy))
 
 
 class QuantileHead(Head):
-    """Quantiles at fixed, evenly spaced fractions."""
+    """Quantiles of the return (Dabney et al., 2017), at evenly spaced fractions unless others are given."""
 
-    def __init__(self, config: AgentConfig, device: Device) -> None:
-        super().__init__(config, device)
-        self._midpoints = device.xp.asarray(midpoints(self.atoms))
+    def __init__(self, atoms: int, error_clip: float, fractions: Variable | None = None) -> None:
+        self.atoms = atoms
+        self._error_clip = error_clip
+        self._fractions = fractions
 
-    def q_values(self, output: Array) -> Array:
-        return output.sum(axis=2) / self.atoms
+    def q(self, output: Variable) -> Variable:
+        return F.mean(output, axis=2)
 
-    def output_gradient(self, output: Array, q_gradient: Array) -> Array:
-        return q_gradient[:, :, None] / self.atoms
-
-    def loss(self, prediction: Array, target: Array, fractions: Array | None) -> Loss:
-        fractions = self._midpoints if fractions is None else fractions
-        loss, gradient = td_losses.quantile_huber(prediction, fractions, target, self._settings.error_clip)
-        return Loss(loss, gradient, loss)
+    def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
+        """The quantile Huber loss: averaged over the target's samples, and summed over the predicted quantiles."""
+        fractions = prediction.xp.asarray(midpoints(self.atoms)) if self._fractions is None else self._fractions
+        pairs = (*prediction.shape, targets.shape[1])
+        quantiles, samples = F.broadcast_to(prediction[:, :, None], pairs), F.broadcast_to(targets[:, None, :], pairs)
+        asymmetry = abs(greater(quantiles, samples) - fractions[..., None])
+        losses = asymmetry * F.huber_loss(quantiles, samples, self._error_clip, reduce="no")
+        return F.sum(F.sum(losses, axis=2), axis=1) / (self._error_clip * targets.shape[1])
 
 
 class ImplicitHead(QuantileHead):
-    """Quantiles at whichever fractions the network is given."""
+    """Quantiles at whichever fractions the network is given as its second input (Dabney et al., 2018)."""
 
-    takes_fractions = True
+    def at(self, fractions: Variable) -> QuantileHead:
+        return QuantileHead(self.atoms, self._error_clip, fractions)
 
 
-HEADS: dict[str, type[Head]] = {
-    "scalar": ScalarHead,
-    "categorical": CategoricalHead,
-    "quantile": QuantileHead,
-    "implicit": ImplicitHead,
-}
+def built_in_heads(config: AgentConfig) -> dict[str, Callable[[], Head]]:
+    """How to make each head that `network.head` can name."""
+    network, clip = config.network, config.agent.error_clip
+    return {
+        "scalar": lambda: ScalarHead(config.agent.loss == "mse", clip),
+        "categorical": lambda: CategoricalHead(network.outputs_per_action, network.v_min, network.v_max),
+        "quantile": lambda: QuantileHead(network.outputs_per_action, clip),
+        "implicit": lambda: ImplicitHead(network.outputs_per_action, clip),
+    }
+
+
+def per_row(factors: Variable, like: Variable) -> Variable:
+    """`factors` with as many more axes as it takes to broadcast along the leading axes of `like`."""
+    return F.reshape(factors, factors.shape + (1,) * (like.ndim - factors.ndim))

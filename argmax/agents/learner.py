@@ -1,75 +1,96 @@
-"""Learning: the replay, and the updates and target syncs that fall due."""
+"""The learner: it stores steps, and does the updates, target syncs and hooks that fall due with them."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 
-from argmax.agents.graph_check import record_checked
-from argmax.agents.model import Model
-from argmax.agents.objective import Objective
+from argmax.agents.dqn import Algorithm
+from argmax.agents.hooks import Hook
+from argmax.agents.network_pair import NetworkPair
 from argmax.agents.settings import AgentConfig
 from argmax.agents.timetable import Timetable
-from argmax.agents.update import Update
+from argmax.agents.update import UpdateProgram
 from argmax.engine.arrays import State
-from argmax.engine.base import Engine
-from argmax.engine.plan.trace import NotCompilableError
+from argmax.engine.engine import Feed, Outputs
+from argmax.envs.base import Transitions
 from argmax.errors import TrainingError
-from argmax.replay.sampler import Sampler
+from argmax.replay.replay import Replay
 
 
 class Learner:
+    """Holds the replay and the compiled update.
+
+    Attributes:
+        steps: Of the environments, so far.
+    """
+
     def __init__(
-        self, model: Model, sampler: Sampler, objective: Objective, config: AgentConfig, timetable: Timetable
+        self,
+        algorithm: Algorithm,
+        hooks: Sequence[Hook],
+        networks: NetworkPair,
+        replay: Replay,
+        actions: int,
+        config: AgentConfig,
     ) -> None:
-        self.sampler, self.updates, self.target_syncs = sampler, 0, 0
-        self._model, self._objective, self._config, self._timetable = model, objective, config, timetable
-        self._step = 0  # all that was due up to here is done
-        self._target_is_stale = True
-        self._engine: Engine | None = None  # that `_update` was made for
+        self.replay = replay
+        self.timetable = Timetable.of(config)
+        self.steps = 0
+        self.updates = 0
+        self.target_syncs = 0
+        self._hooks = hooks
+        self._networks = networks
+        self._config = config
+        self._done_up_to = 0  # the step up to which all that was due is done
         self._totals: dict[str, float] = {}
         self._measured = 0  # updates in those totals
+        with networks.device:
+            self.program = UpdateProgram(algorithm, networks, replay.batch, actions, config)
+        self._step = networks.engine.compile(self.program, _ReplayFeed(replay), known_as="the update")
 
-    def pretrain(self, most: int) -> None:
-        demos = self._config.demos
-        for _ in range(min(most, self._timetable.pretrain_updates - self.updates)):
+    def store(self, transitions: Transitions, first_stream: int = 0) -> None:
+        self.replay.add(transitions, first_stream, self.steps)
+
+    def advance(self, steps: int) -> None:
+        """Count steps, and do in order what falls due with them. Updates wait for the replay's first entry."""
+        self.steps += steps
+        while self._done_up_to < self.steps:
+            due = self.timetable.updates_at(self._done_up_to + 1)
+            if due and not len(self.replay):
+                return
+            for _ in range(due):
+                self.update()
+            self._done_up_to += 1
+            if self.timetable.syncs_at(self._done_up_to):
+                self._sync_target()
+
+    def pretrain(self, most: int | None = None) -> None:
+        """Do the updates on demonstrations alone that are still to come, or at most that many of them."""
+        demos, left = self._config.demos, self.timetable.pretrain_updates - self.updates
+        for _ in range(left if most is None else min(most, left)):
             self.update()
             if demos and self.updates % demos.target_sync_updates == 0:
                 self._sync_target()
 
-    def catch_up(self, step: int) -> None:
-        """Do what is due up to `step`, in order. Updates wait for the replay's first entry."""
-        while self._step < step:
-            due = self._timetable.updates_at(self._step + 1)
-            if due and not len(self.sampler.storage):
-                return
-            for _ in range(due):
-                self.update()
-            self._step += 1
-            if self._timetable.syncs_at(self._step):
-                self._sync_target()
-
     def update(self) -> None:
-        with self._model.device:
-            if self._engine is not self._model.engine:
-                self._build()
-            self.sampler.prepare()
-            self._run()
-            self.sampler.finish()
+        """Draw a batch, take one step of the optimizer, and call the hooks that are due."""
+        with self.replay.drawing():
+            self._step()
         self.updates += 1
         self._measured += 1
-        self._target_is_stale = True
-
-    def notice_changes(self) -> None:
-        """A user may have written to the weights."""
-        self._target_is_stale = True
+        for hook in self._hooks:
+            hook.call_if_due(self._networks, self.updates)
 
     def check_finite(self) -> None:
-        """Waits for the device."""
-        with self._model.device:
-            self._collect_totals()
+        """Raise an error if a loss has stopped being a number. It waits for the device."""
+        with self._networks.device:
+            for name, total in self.program.take_totals().items():
+                self._totals[name] = self._totals.get(name, 0.0) + total
         if names := [name for name, total in self._totals.items() if not math.isfinite(total)]:
             raise TrainingError(
-                f"{names[0]} is no longer a finite number, by step {self._step:,} (update {self.updates:,}). "
-                "Lower optimizer.lr, set optimizer.max_grad_norm, or scale the observations and rewards."
+                f"{' and '.join(names)} is no longer a finite number, by step {self._done_up_to:,} (update "
+                f"{self.updates:,}). Lower optimizer.lr, set optimizer.max_grad_norm, or scale the observations and "
+                "rewards."
             )
 
     def take_metrics(self) -> dict[str, float]:
@@ -78,56 +99,47 @@ class Learner:
         if not self._measured:
             return {}
         metrics = {name: total / self._measured for name, total in self._totals.items()}
-        self._totals, self._measured, engine = {}, 0, self._model.engine
+        self._totals, self._measured = {}, 0
         agreement = metrics.pop("expert_agreement", 0.0)
         if metrics.get("demo_share"):
             metrics["expert_agreement"] = agreement / metrics["demo_share"]
-        with self._model.device:
+        optimizer = self._networks.optimizer
+        with self._networks.device:
             if l2 := self._config.optimizer.l2:
-                metrics["loss/l2"] = l2 / 2 * sum(float((p.array**2).sum()) for p in engine.online.params(False))
-            metrics |= {"grad_norm": engine.gradient_norm(), "lr": float(engine.rate(self.updates - 1))}
+                metrics["loss/l2"] = l2 / 2 * sum(float((p.array**2).sum()) for p in optimizer.parameters)
+            metrics |= {"grad_norm": float(optimizer.gradient_norm[0]), "lr": float(optimizer.rate(self.updates - 1))}
         return {"loss": sum(value for name, value in metrics.items() if name.startswith("loss/")), **metrics}
 
     def get_state(self) -> State:
-        counts = {"step": self._step, "updates": self.updates, "target_syncs": self.target_syncs}
-        return {**counts, "ring": self.sampler.storage.own.get_state(), "sampler": self.sampler.get_state()}
+        """All but `steps`, and the replay's rows and frames."""
+        counts = {"step": self._done_up_to, "updates": self.updates, "target_syncs": self.target_syncs}
+        return {**counts, **self.replay.get_state()}
 
-    def set_state(self, state: State) -> None:
+    def set_state(self, state: State, steps: int) -> None:
         """Call once the replay's rows and frames are back."""
-        self._step, self.updates, self.target_syncs = state["step"], state["updates"], state["target_syncs"]
-        self.sampler.storage.own.set_state(state["ring"])
-        self.sampler.set_state(state["sampler"])
-        self._engine, self._target_is_stale = None, True
+        self.steps = steps
+        self.updates = state["updates"]
+        self.target_syncs = state["target_syncs"]
+        self._done_up_to = state["step"]
+        self.replay.set_state(state, draws=self.updates)
 
     def _sync_target(self) -> None:
-        tau = self._config.agent.target_tau
-        if self._target_is_stale:
-            with self._model.device:
-                self._model.engine.sync_target(tau)
-        self._target_is_stale = tau < 1
+        self._networks.sync_target(self._config.agent.target_tau)
         self.target_syncs += 1
 
-    def _collect_totals(self) -> None:
-        for name, total in (self._update.take_totals() if self._engine else {}).items():
-            self._totals[name] = self._totals.get(name, 0.0) + total
 
-    def _make_update(self, engine: Engine) -> Update:
-        margin = self._config.agent.margin
-        weight = self._timetable.linear(margin.weight, margin.weight_end, margin.decay_steps) if margin else float
-        update = Update(engine, self.sampler, self._objective, self._config, weight)
-        update.seek(self.updates)
-        return update
+class _ReplayFeed(Feed):
+    """Makes drawing and reprioritizing part of the update, and so of its CUDA graph."""
 
-    def _build(self) -> None:
-        self._collect_totals()
-        engine = self._model.engine
-        self._update = self._make_update(engine)
-        self._run: Callable[[], None] = self._update
-        if engine.device.has_graphs and engine.name == "compiled":
-            try:
-                self._run = record_checked(engine, self.sampler, self._update, self._make_update, self.updates)
-            except NotCompilableError as reason:
-                self._model.fall_back(str(reason))
-                self._build()
-                return
-        self._engine = engine
+    def __init__(self, replay: Replay) -> None:
+        self._replay = replay
+
+    def fill(self) -> None:
+        self._replay.sample()
+
+    def drain(self, outputs: Outputs) -> None:
+        if "errors" in outputs:
+            self._replay.prioritize(outputs["errors"])
+
+    def trial(self) -> contextlib.AbstractContextManager[None]:
+        return self._replay.trial()

@@ -1,26 +1,41 @@
-"""Losses for use in your own Chainer code."""
+"""Large-margin losses: they ask that the expert's action be worth more than any other, by a margin."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from argmax.agents import margins
-from argmax.engine.arrays import Array, Variable, array_module
-from argmax.engine.chainer_loader import chainer
+from argmax.agents.action_values import legal, one_hot
+from argmax.engine.arrays import Array, Variable
+from argmax.engine.chainer_loader import F, chainer
 from argmax.errors import ArgmaxError, did_you_mean
 
 __all__ = ["large_margin_loss"]
 
+# An action's `lead` is its Q-value plus its margin, minus the expert's Q-value. The expert's own lead is 0.
 
-class _WithKnownGradient(chainer.FunctionNode):
-    def __init__(self, loss: Array, gradient: Array) -> None:
-        self._loss, self._gradient = loss, gradient
 
-    def forward(self, inputs: Any) -> tuple[Array]:
-        return (self._loss,)
+def _largest(lead: Variable) -> Variable:
+    """Piot et al. (2014). Unlike `F.max`, it sends the gradient to only one of several equal leads."""
+    return F.select_item(lead, F.argmax(lead, axis=1))
 
-    def backward(self, indexes: Any, gradients: Any) -> tuple[Variable]:
-        return (gradients[0][:, None] * self._gradient,)
+
+KINDS: dict[str, Callable[[Variable, float], Variable]] = {
+    "hard": lambda lead, temperature: _largest(lead),
+    "soft": lambda lead, temperature: temperature * F.logsumexp(lead / temperature, axis=1),
+    "squared": lambda lead, temperature: _largest(lead) ** 2,
+    "sum": lambda lead, temperature: F.sum(F.relu(lead), axis=1),
+}
+
+
+def margin_loss(
+    q: Variable, actions: Variable | Array, margin: Any, kind: str, temperature: float, masks: Variable | None = None
+) -> Variable:
+    """One loss a sample. `margin` is a number, or a table with a row for each expert action."""
+    margins = F.embed_id(actions, q.xp.asarray(margin, q.dtype)) if np.ndim(margin) else float(margin)
+    is_other = 1 - one_hot(actions, q.shape[1], q)
+    lead = q - F.select_item(q, actions)[:, None] + is_other * margins
+    return KINDS[kind](legal(lead, masks), temperature)
 
 
 def large_margin_loss(
@@ -48,27 +63,24 @@ def large_margin_loss(
     q = chainer.as_variable(q if hasattr(q, "shape") else np.array(q, np.float32))
     if q.ndim != 2 or q.dtype.kind != "f":
         raise ArgmaxError(f"q should be floats of shape (batch, actions), not {q.dtype} of shape {q.shape}.")
-    if kind not in margins.KINDS:
-        raise ArgmaxError(f"kind should be one of {', '.join(margins.KINDS)}.{did_you_mean(kind, margins.KINDS)}")
-    xp, (batch, count) = array_module(q.array), q.shape
+    if kind not in KINDS:
+        raise ArgmaxError(f"kind should be one of {', '.join(KINDS)}.{did_you_mean(kind, KINDS)}")
+    xp, (batch, count) = q.xp, q.shape
     actions = _plain(actions)
     if actions.shape != (batch,) or actions.dtype.kind not in "iu":
         raise ArgmaxError(f"actions should be {batch} integers, not {actions.dtype} of shape {actions.shape}.")
     if isinstance(actions, np.ndarray) and ((actions < 0) | (actions >= count)).any():  # a GPU would have to wait
         raise ArgmaxError(f"actions should be from 0 to {count - 1}, not {actions.min()} to {actions.max()}.")
-    actions = xp.asarray(actions).astype(np.int64)
+    actions = xp.asarray(actions, None if actions.dtype.kind == "i" else np.int64)
     if _plain(margin).shape not in ((), (count, count)):
         raise ArgmaxError(f"margin should be a number or a {count}×{count} table, not of shape {_plain(margin).shape}.")
-    sizes = xp.asarray(_plain(margin), q.dtype).take(actions, axis=0) if _plain(margin).ndim else float(margin)
-    (loss,) = _WithKnownGradient(*margins.margin_loss(q.array, actions, sizes, margins.KINDS[kind], temperature)).apply(
-        (q,)
-    )
+    loss = margin_loss(q, actions, _plain(margin), kind, temperature)
     if weights is None:
         return loss
     if _plain(weights).shape != (batch,):
         raise ArgmaxError(f"weights should be {batch} numbers, not of shape {_plain(weights).shape}.")
     is_variable = isinstance(weights, chainer.Variable)
-    return loss * (chainer.functions.cast(weights, q.dtype) if is_variable else xp.asarray(_plain(weights), q.dtype))
+    return loss * (F.cast(weights, q.dtype) if is_variable else xp.asarray(_plain(weights), q.dtype))
 
 
 def _plain(value: Any) -> Array:

@@ -2,17 +2,29 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from argmax.agents.exploration import ExplorationSettings
 from argmax.agents.presets import with_preset
-from argmax.engine.devices import DEVICE_PATTERN
-from argmax.engine.optimizers import OptimizerSettings
-from argmax.engine.selection import EngineName
+from argmax.engine.engine import EngineName
+from argmax.engine.optimizer_methods import OptimizerSettings
+from argmax.engine.selection import DEVICE_PATTERN
 from argmax.envs.settings import EnvSettings
 from argmax.networks.settings import NetworkSettings
 from argmax.replay.settings import DemoSettings, ReplaySettings
-from argmax.settings import Count, Fraction, NonNegative, Positive, PositiveCount, Real, Settings
+from argmax.settings import (
+    Count,
+    Fraction,
+    NonNegative,
+    Plug,
+    PlugEntry,
+    Positive,
+    PositiveCount,
+    Real,
+    Settings,
+    known_plug,
+    plug_name,
+)
 
 
 class MarginSettings(Settings):
@@ -43,6 +55,24 @@ class MunchausenSettings(Settings):
     """Of the softmax policy."""
     floor: Annotated[Real, Field(le=0)] = -1.0
     """The scaled log-policy is clipped from below at this."""
+
+
+BUILT_IN_LOSSES = ("td", "td_one_step", "cql", "margin")
+TARGETS = ("dqn", "double_dqn")
+
+
+class LossSettings(PlugEntry):
+    name: str | None = None
+    """`my_module:my_loss`: a function or a link that takes `(nets, batch)`. A built-in term has none."""
+    weight: NonNegative = 1.0
+    """What the loss is multiplied by. 0 turns it off."""
+
+
+class HookSettings(PlugEntry):
+    name: str
+    """`my_module:my_hook`: a function that takes `(nets)`."""
+    every_updates: PositiveCount = 1
+    """It is called after each multiple of this many updates."""
 
 
 class AgentSettings(Settings):
@@ -80,6 +110,40 @@ class AgentSettings(Settings):
     """Munchausen targets."""
     cql_weight: NonNegative = 0.0
     """Weight of the conservative penalty, `logsumexp(Q) - Q(action)`."""
+    target: Plug | None = None
+    """Your own target, or `dqn` or `double_dqn`. By default it follows from `double` and `munchausen`."""
+    losses: dict[str, LossSettings] = {}
+    """Your own losses, by name, which are added to the TD loss. Also the weights of the built-in terms."""
+    hooks: dict[str, HookSettings] = {}
+    """Your own code to run between updates, by name."""
+    augment: Plug | None = None
+    """Your own change to the observations that an update sees."""
+
+    @field_validator("target", "augment")
+    @classmethod
+    def _known_plug(cls, plug: Plug | None, info: ValidationInfo) -> Plug | None:
+        return known_plug(plug, TARGETS if info.field_name == "target" else ())
+
+    @field_validator("losses", "hooks", mode="before")
+    @classmethod
+    def _without_nulls(cls, table: Any) -> Any:
+        """`null` takes back an entry of a config that this one extends."""
+        if isinstance(table, dict | None):
+            return {name: entry for name, entry in (table or {}).items() if entry is not None}
+        raise ValueError("should give each entry a name, as in {mine: my_module:my_function}")
+
+    @field_validator("losses")
+    @classmethod
+    def _check_names(cls, losses: dict[str, LossSettings]) -> dict[str, LossSettings]:
+        for name, loss in losses.items():
+            if name == "l2" or (name in BUILT_IN_LOSSES and loss.name):
+                raise ValueError(f"'{name}' is the name of a built-in term. Call your own loss something else.")
+            if name not in BUILT_IN_LOSSES and not loss.name:
+                raise ValueError(
+                    f"'{name}' needs a name, such as my_module:my_loss, since it is none of the built-in terms "
+                    f"{', '.join(BUILT_IN_LOSSES)}."
+                )
+        return losses
 
     @field_validator("loss")
     @classmethod
@@ -132,9 +196,12 @@ class AgentConfig(Settings):
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
-        if self.agent.loss == "mse" and self.network.head != "scalar":
-            reason = {
-                "categorical": "its loss is a cross-entropy, with no TD error to square",
-            }.get(self.network.head, "squared errors would learn expectiles, whose mean is not the Q-value")
-            raise ValueError(f"agent.loss: mse has no meaning with the {self.network.head} head: {reason}.")
+        head = self.network.head
+        if self.agent.loss == "mse" and head != "scalar":
+            reason = "it has a loss of its own"
+            if head == "categorical":
+                reason = "its loss is a cross-entropy, with no TD error to square"
+            elif head in ("quantile", "implicit"):
+                reason = "squared errors would learn expectiles, whose mean is not the Q-value"
+            raise ValueError(f"agent.loss: mse has no meaning with the {plug_name(head)} head: {reason}.")
         return self

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     _check(arguments)
     from argmax import evaluate, load
-    from argmax.training.folder import RunFolder
+    from argmax.storage.folder import RunFolder
 
     options = {"seed": arguments.seed, "epsilon": arguments.epsilon, "max_steps": arguments.max_steps}
     rows: list[list[object]] = [["policy", "episode", "return", "length", "truncated"]]

@@ -23,7 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.out.exists():
         raise ArgmaxError(f"{arguments.out} exists already. Remove it, or choose another --out.")
     from argmax import load, record
-    from argmax.training.keyboard import env_settings_in, record_keyboard
+    from argmax.playing.keyboard import env_settings_in, record_keyboard
 
     common = {"seed": arguments.seed, "max_steps": arguments.max_steps}
     with contextlib.redirect_stdout(sys.stderr):

@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ArgmaxError("--resume goes on in the run's own folder, so it takes no --out.")
     flags = {"seed": arguments.seed, "device": arguments.device}
     overrides = [*arguments.overrides, *(f"{key}={value}" for key, value in flags.items() if value is not None)]
-    from argmax.training import describing, starting
+    from argmax.experiments import describing, starting
 
     with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
         if arguments.dry_run:

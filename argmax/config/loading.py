@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from argmax.agents.blueprint import Given
+from argmax.agents.plugs import PLUG_KEYS, PLUG_TABLES, Given
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import find_config
 from argmax.config.yaml_reader import parse, read_file
@@ -39,6 +39,7 @@ _SECTIONS = {
     "env.atari",
     "env.kwargs",
     "network.kwargs",
+    "exploration.kwargs",
 } - _SWITCHES
 _SCHEDULE_LENGTHS = {
     "optimizer.decay_steps": "lr_end",
@@ -151,7 +152,8 @@ def _merge(into: dict[str, Any], data: Mapping[str, Any], section: str) -> None:
             value = {_SHORTHANDS[key]: value}
         if isinstance(value, Mapping):
             if not isinstance(into.get(name), dict):
-                into[name] = {}
+                is_plug = key in (*PLUG_KEYS, "network.torso") or section.removesuffix(".") in PLUG_TABLES
+                into[name] = {"name": into[name]} if is_plug and into.get(name) is not None else {}
             _merge(into[name], value, f"{key}.")
         elif value is not None or key not in _SECTIONS:
             into[name] = value

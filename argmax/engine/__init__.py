@@ -1,1 +1,1 @@
-"""Runs Chainer links fast: devices, tracing, the plan and its kernels. Knows nothing of reinforcement learning."""
+"""Runs Chainer functions fast: devices, tracing, the plan and its kernels. Knows nothing of reinforcement learning."""

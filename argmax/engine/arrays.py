@@ -35,3 +35,18 @@ def to_numpy(array: Array) -> np.ndarray:
 def address(array: Array) -> int:
     """Where the array's first element is, in its device's memory."""
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+
+
+def allocation(array: Array) -> int:
+    """A number that is the same for all arrays that are views of one block of memory."""
+    if not isinstance(array, np.ndarray):
+        return int(array.data.mem.ptr)
+    owner: Any = array
+    while getattr(owner, "base", None) is not None:
+        owner = owner.base
+    return id(owner)
+
+
+def is_array(value: object) -> bool:
+    """Whether this is a NumPy or a CuPy array."""
+    return isinstance(value, np.ndarray) or hasattr(type(value), "__cuda_array_interface__")

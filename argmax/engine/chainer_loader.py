@@ -14,7 +14,6 @@ import numpy as np
 
 __all__ = ["F", "L", "chainer"]
 
-_CARRIED = Path(__file__).parent.parent / "_carried"
 _SCTYPES = {"int": [np.int8, np.int16, np.int32, np.int64], "float": [np.float16, np.float32, np.float64]}
 
 
@@ -40,8 +39,14 @@ def _lending_sctypes() -> Iterator[None]:
         del vars(np)["sctypes"]
 
 
+def _carried_folders() -> list[str]:
+    """Where Chainer was put. From a checkout's folder Python imports the checkout, but the installed copy has it."""
+    packages = [Path(__file__).parent.parent, *(Path(entry, "argmax") for entry in sys.path)]
+    return [str(package / "_carried") for package in packages if (package / "_carried").is_dir()]
+
+
 def _import_chainer() -> Any:
-    sys.path.append(str(_CARRIED))  # last, so that a Chainer of the user's own wins
+    sys.path.extend(_carried_folders()[:1])  # last, so that a Chainer of the user's own wins
     os.environ.setdefault("CHAINER_CUDNN", "0")  # CuPy 14 has no cuDNN
     # The real module needs numpy.distutils and pkg_resources, and only ever warns.
     environment_check = types.ModuleType("chainer._environment_check")
@@ -51,10 +56,11 @@ def _import_chainer() -> Any:
         with _lending_sctypes(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # its docstrings and imports predate today's Python
             module = importlib.import_module("chainer")
+            importlib.import_module("chainer.link_hooks")  # which users cannot import before they have Argmax
     except ModuleNotFoundError as error:
         if error.name != "chainer":
             raise
-        raise ImportError("Chainer is added when Argmax is installed. In a checkout, run: pip install -e .") from error
+        raise ImportError("Chainer is added when Argmax is installed. In a checkout, run: pip install .") from error
     vars(sys.modules["chainer.functions.array.as_strided"])["np"] = _NumPyWithOldNames()
     vars(sys.modules["chainer.functions.array.resize_images"])["numpy"] = _NumPyWithOldNames()
     return module

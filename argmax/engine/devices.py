@@ -1,9 +1,7 @@
-"""The CPU and the GPU behind one interface, and choosing between them."""
+"""The CPU and the GPU behind one interface."""
 
 from __future__ import annotations
 
-import logging
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -17,12 +15,8 @@ from argmax.engine.cpu import backend
 from argmax.engine.cpu.processor import available_cores, container_memory
 from argmax.engine.plan.operations import Operation
 from argmax.engine.random_streams import HostRandomStream, RandomStream
-from argmax.errors import ArgmaxError
 
-DEVICE_PATTERN = re.compile(r"auto|cpu|gpu(:\d+)?")
 T = TypeVar("T")
-
-logger = logging.getLogger(__name__)
 
 
 class Mirror:
@@ -71,10 +65,6 @@ class Device(ABC):
         """
         return work
 
-    def side_by_side(self, works: Sequence[Callable[[], T]]) -> list[T]:
-        """Do works of which none writes what another touches: at once, where the device gains by it."""
-        return [work() for work in works]
-
     def synchronize(self) -> None:  # noqa: B027
         """Wait for all the work that has been started."""
 
@@ -109,22 +99,3 @@ class Cpu(Device):
 
     def random_stream(self, seed: int, size: int) -> RandomStream:
         return HostRandomStream(seed, size)
-
-
-def choose_device(name: str, threads: int | None = None, tf32: bool = False) -> Device:
-    if not DEVICE_PATTERN.fullmatch(name):
-        raise ArgmaxError(f"device should be auto, cpu, gpu or gpu:N, not {name!r}.")
-    if name == "cpu":
-        return Cpu(threads)
-    from argmax.engine.cuda.discovery import why_no_gpu
-
-    index = int(name.partition(":")[2] or 0)
-    reason = why_no_gpu(index)
-    if reason is None:
-        from argmax.engine.cuda.device import Gpu
-
-        return Gpu(index, tf32)
-    if name != "auto":
-        raise ArgmaxError(f"device '{name}' was asked for, but {reason} Or train on the CPU, with --device cpu.")
-    logger.info("Using the CPU: %s", reason)
-    return Cpu(threads)

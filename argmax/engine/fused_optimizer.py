@@ -1,44 +1,92 @@
-"""Gradient clipping and the optimizer as a plan: one pass for the norm, and one for the update."""
+"""Gradient clipping and the optimizer's step as operations of a plan: one pass for the norm, and one for the update."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from argmax.engine.arrays import Array
 from argmax.engine.devices import Device
-from argmax.engine.optimizers import METHODS, OptimizerSettings, corrected_rate
-from argmax.engine.parameters import BLOCK
+from argmax.engine.optimizer_methods import METHODS, OptimizerSettings, corrected_rate
+from argmax.engine.parameters import BLOCK, FlatParameters
 from argmax.engine.plan.builder import Builder
 from argmax.engine.plan.formulas import Term
-from argmax.engine.plan.operations import Map
+from argmax.engine.plan.operations import Map, Operation
 from argmax.engine.plan.views import View
 from argmax.engine.schedules import Schedule
 
+Lags = Sequence[int | None]
+"""For each parameter, by how many steps its moments lag the optimizer's count. None if it is frozen."""
+
 
 class FusedOptimizer:
-    """All that changes from one update to the next, the count and the rate included, is in the device's memory."""
+    """All that changes from one update to the next, the count and the rate included, is in the device's memory.
+
+    Neighbouring parameters with the same lag form a run, which is one map. Usually all of them are one run.
+    """
 
     def __init__(
-        self, weights: Array, gradients: Array, device: Device, settings: OptimizerSettings, rate: Schedule
+        self, flat: FlatParameters, parameters: Sequence[Any], lags: Lags, settings: OptimizerSettings, device: Device
     ) -> None:
-        method = METHODS[settings.name]
-        self.state = {name: device.zeros(weights.shape) for name in method.state}
-        self.updates = device.zeros((1,), np.float64)
-        self.norm = device.zeros((1,))
+        self.moments = {name: device.zeros(flat.flat.shape) for name in METHODS[settings.name].state}
+        self.operations: list[Operation] = []
+        self._flat = flat
+        self._settings = settings
+        self._device = device
+        self._gradients = device.zeros(flat.flat.shape)
+        self._edges = [*map(flat.start, parameters), flat.flat.size]
+        self._runs = _runs(lags)
+        self._lags = device.zeros((len(lags),), np.float64)
+        self.take_lags(lags)
 
-        plan = Builder()
-        w, updates = View.of(weights), View.of(self.updates)
-        g: Term = View.of(gradients) + settings.l2 * w if settings.l2 else View.of(gradients)
-        blocks = g.substitute(lambda view: view.reshape(-1, BLOCK))
-        squares: Term = plan.sum_to(plan.sum_to(blocks * blocks, (w.size // BLOCK, 1)).reshape(-1), (1,))
+    def gradient_of(self, parameter: Any) -> Array:
+        """Where the backward pass should put a parameter's gradient."""
+        return self._flat.view(self._gradients, parameter)
+
+    def take_lags(self, lags: Lags) -> bool:
+        """Go on with other lags. That works only if they form the same runs, which the result tells."""
+        fits = len(lags) == len(self._lags) and _runs(lags) == self._runs
+        if fits:
+            self._lags[...] = self._device.xp.asarray(np.array([lag or 0 for lag in lags], np.float64))
+        return fits
+
+    def plan(self, rate: Schedule, updates: Array, gradient_norm: Array) -> None:
+        """Write `operations`, which also add 1 to `updates` and set `gradient_norm`."""
+        plan, settings = Builder(), self._settings
+        weights, count, lags = View.of(self._flat.flat), View.of(updates), View.of(self._lags)
+        gradient: Term = View.of(self._gradients) + settings.l2 * weights if settings.l2 else View.of(self._gradients)
+        blocks = gradient.substitute(lambda view: view.reshape(-1, BLOCK))
+        squares: Term = plan.sum_to(plan.sum_to(blocks * blocks, (weights.size // BLOCK, 1)).reshape(-1), (1,))
         norm, limit = np.sqrt(squares), settings.max_grad_norm
-        step_size, clip = View.new((1,)), View.new((1,))
+        clip = View.new((1,))
+        step_sizes = {run: View.new((1,)) for run in self._runs}
         plan.emit(
             Map.of(
-                (updates, updates + 1),
-                (step_size, corrected_rate(settings, rate(updates), updates + 1)),
+                (count, count + 1),
                 (clip, limit / np.maximum(norm, limit) if limit else 1.0),
-                (View.of(self.norm), norm),
+                (View.of(gradient_norm), norm),
+                *(
+                    (size, corrected_rate(settings, rate(count), count + 1 - lags[run.start]))
+                    for run, size in step_sizes.items()
+                ),
             )
         )
-        state = [View.of(array) for array in self.state.values()]
-        plan.emit(Map.of(*zip((w, *state), method.rule(settings, step_size, w, g * clip, *state), strict=True)))
-        self.step = device.load(plan.operations)
+        for run, step_size in step_sizes.items():
+            part = slice(self._edges[run.start], self._edges[run.stop])
+            state = [weights[part], *(View.of(array)[part] for array in self.moments.values())]
+            clipped = gradient.substitute(lambda view, part=part: view[part]) * clip
+            new_state = METHODS[settings.name].rule(settings, step_size, state[0], clipped, *state[1:])
+            plan.emit(Map.of(*zip(state, new_state, strict=True)))
+        self.operations = plan.operations
+
+
+def _runs(lags: Lags) -> list[range]:
+    """The numbers of the parameters in each run that learns."""
+    runs, start = [], 0
+    for lag, members in itertools.groupby(lags):
+        stop = start + len(list(members))
+        if lag is not None:
+            runs.append(range(start, stop))
+        start = stop
+    return runs

@@ -1,16 +1,35 @@
 """Reading and writing what a link holds: its parameters, and persistent values such as batch statistics."""
 
 import contextlib
+import copy
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from argmax.engine.arrays import Link, array_module, to_numpy
+from argmax.engine.arrays import Array, Link, Variable, array_module, to_numpy
+from argmax.engine.chainer_loader import chainer
 from argmax.errors import ArgmaxError
 
 _global_random_lock = threading.RLock()
+
+
+def run_link(link: Link, *inputs: Array) -> Variable:
+    """The link's output in test mode, in plain Chainer."""
+    with chainer.using_config("train", False), chainer.no_backprop_mode():
+        return chainer.as_variable(link(*(chainer.Variable(array, requires_grad=False) for array in inputs)))
+
+
+def copy_link(link: Link) -> Link:
+    """A deep copy, without the optimizer's state that hangs on the parameters."""
+    left_out: dict[int, Any] = {id(parameter.update_rule): None for parameter in link.params()}
+    return copy.deepcopy(link, left_out)
+
+
+def distinct_parameters(*links: Link) -> list[Any]:
+    """The parameters that have an array, once each even where a layer is shared."""
+    return list({id(parameter): parameter for link in links for parameter in link.params(False)}.values())
 
 
 def persistents(link: Link) -> dict[str, tuple[Link, str]]:

@@ -1,7 +1,7 @@
 """Random numbers that are the same on every device, and whose whole state is a count.
 
 Number n of a stream is SplitMix64 (Steele, Lea and Flood, 2014) of `seed + n * GOLDEN`, so any number can be made
-without those before it. `cuda/random.cu` computes the same.
+without those before it. The kernels of both devices compute the same.
 """
 
 from abc import ABC, abstractmethod
@@ -38,8 +38,8 @@ class HostRandomStream(RandomStream):
     def draw(self) -> Array:
         if self._used == len(self._block):
             first, draws = self._draws * self._size, max(NUMBERS_IN_A_BLOCK // self._size, 1)
-            numbers = np.arange(first, first + draws * self._size, dtype=np.uint64)
-            self._block, self._used = _uniform(numbers * GOLDEN + self._seed).reshape(draws, -1), 0
+            self._block = stream_numbers(self._seed, first, draws * self._size).reshape(draws, -1)
+            self._used = 0
         self._draws += 1
         self._used += 1
         return self._block[self._used - 1]
@@ -48,7 +48,9 @@ class HostRandomStream(RandomStream):
         self._draws, self._used = draws, len(self._block)
 
 
-def _uniform(bits: Array) -> Array:
+def stream_numbers(seed: int, first: int, count: int) -> Array:
+    """`count` numbers of a stream, from number `first` on, as float64 in [0, 1)."""
+    bits = np.arange(first, first + count, dtype=np.uint64) * GOLDEN + seed
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
     return ((bits ^ (bits >> 31)) >> 11).view(np.int64) * 2.0**-53

@@ -20,6 +20,8 @@ def linear(start: float, end: float, length: int, position: Term) -> Term:
 
 
 class ScheduledValue:
+    """A schedule's values in turn, for kernels that are not part of a compiled function."""
+
     def __init__(self, device: Device, schedule: Schedule) -> None:
         self._count, self._value = device.zeros((1,), np.float64), device.zeros((1,))
         count = View.of(self._count)

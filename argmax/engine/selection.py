@@ -1,26 +1,30 @@
-"""Chooses the engine."""
+"""Chooses the device."""
 
-from typing import Literal
+import logging
+import re
 
-import numpy as np
+from argmax.engine.devices import Cpu, Device
+from argmax.errors import ArgmaxError
 
-from argmax.engine.arrays import Link
-from argmax.engine.base import Engine
-from argmax.engine.compiled import CompiledEngine, refuse_or_warn
-from argmax.engine.devices import Device
-from argmax.engine.eager import EagerEngine
-from argmax.engine.optimizers import OptimizerSettings
-from argmax.engine.schedules import Schedule
+DEVICE_PATTERN = re.compile(r"auto|cpu|gpu(:\d+)?")
 
-EngineName = Literal["auto", "compiled", "eager"]
+logger = logging.getLogger(__name__)
 
 
-def make_engine(
-    name: EngineName, link: Link, device: Device, optimizer: OptimizerSettings, rate: Schedule, seed: int
-) -> Engine:
-    insist = name == "compiled"
-    if name != "eager":
-        if all(parameter.dtype == np.float32 for parameter in link.params(False)):
-            return CompiledEngine(link, device, optimizer, rate, seed, insist)
-        refuse_or_warn("some of its parameters are not float32", insist)
-    return EagerEngine(link, device, optimizer, rate, seed)
+def choose_device(name: str, threads: int | None = None, tf32: bool = False) -> Device:
+    if not DEVICE_PATTERN.fullmatch(name):
+        raise ArgmaxError(f"device should be auto, cpu, gpu or gpu:N, not {name!r}.")
+    if name == "cpu":
+        return Cpu(threads)
+    from argmax.engine.cuda.discovery import why_no_gpu
+
+    index = int(name.partition(":")[2] or 0)
+    reason = why_no_gpu(index)
+    if reason is None:
+        from argmax.engine.cuda.device import Gpu
+
+        return Gpu(index, tf32)
+    if name != "auto":
+        raise ArgmaxError(f"device '{name}' was asked for, but {reason} Or train on the CPU, with --device cpu.")
+    logger.info("Using the CPU: %s", reason)
+    return Cpu(threads)

@@ -10,6 +10,7 @@ import numpy as np
 from argmax.envs.actions import ActionEncoding
 from argmax.envs.observations import MASK, ObservationEncoding
 from argmax.envs.spaces import Space
+from argmax.errors import TrainingError
 
 Info = Mapping[str, Any]
 
@@ -29,6 +30,18 @@ class Transitions:
     masks: np.ndarray | None = None
     next_masks: np.ndarray | None = None
     infos: Sequence[Info] = ()
+
+
+def never_empty(masks: np.ndarray) -> np.ndarray:
+    """An episode's last observation may allow no action. Nothing depends on the one chosen there, so allow any."""
+    return np.asarray(masks | ~masks.any(axis=1, keepdims=True))
+
+
+def refuse_unless_finite(what: str, values: np.ndarray, step: int, error: type[Exception] = TrainingError) -> None:
+    """`values` has a row for each environment."""
+    if len(found := np.argwhere(~np.isfinite(values))):
+        place = tuple(found[0])
+        raise error(f"{what} is {values[place]}, at step {step:,} in environment {place[0]}.")
 
 
 class Environments(ABC):

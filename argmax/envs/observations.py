@@ -90,6 +90,21 @@ class ObservationEncoding:
         *copies, height, width, channels = space.shape
         return np.moveaxis(encoded.reshape(count, *copies, channels, height, width), -3, -1)
 
+    def decode(self, encoded: np.ndarray, mask: np.ndarray | None = None) -> Any:
+        """One observation as the environment gave it, except that its numbers have been rounded to float32."""
+        if not self._is_box:
+            inner = _unflat(self.inner, encoded)
+        elif self.channels_last:
+            *copies, height, width, channels = self.inner.shape
+            inner = np.moveaxis(encoded.reshape(*copies, channels, height, width), -3, -1).astype(self.inner.dtype)
+        else:
+            inner = encoded.reshape(self.inner.shape).astype(self.inner.dtype)
+        observation = inner if self._only_key is None else {self._only_key: inner}
+        if self.has_mask:
+            space = self.space[MASK]
+            observation[MASK] = np.ones(space.shape, space.dtype) if mask is None else mask.astype(space.dtype)
+        return observation
+
     def masks(self, observations: Any) -> Any:
         """The `action_mask` entry of each observation, or None where the space has none."""
         return _entry(observations, MASK) if self.has_mask else None
@@ -151,6 +166,16 @@ def _flat(space: Space, batch: Any) -> np.ndarray:
     one_hot = np.zeros((len(values), sizes.sum()), np.float32)
     np.put_along_axis(one_hot, indices.astype(np.intp) + (sizes.cumsum() - sizes), 1, axis=1)
     return one_hot
+
+
+def _unflat(space: Space, vector: np.ndarray) -> Any:
+    """The reverse of `_flat`, for one observation."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = list(space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces)
+        pieces = np.split(vector, np.cumsum([spaces.flatdim(part) for part in parts])[:-1])
+        values = tuple(map(_unflat, parts, pieces))
+        return dict(zip(space.spaces, values, strict=True)) if isinstance(space, spaces.Dict) else values
+    return spaces.unflatten(space, np.rint(vector * 255) if is_pixels(space) else vector.copy())
 
 
 def _listed(parts: Any) -> Any:

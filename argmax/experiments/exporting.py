@@ -18,13 +18,12 @@ def export(agent: Agent, path: str | PathLike[str]) -> None:
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise ArgmaxError(f"the name should end in one of {', '.join(SUFFIXES)}, unlike {path}.")
     check_destination(path)
-    agent._core.adopt_changes()
     with write_atomically(path) as file:
         if suffix == ".onnx":
             require_extra("onnx", "onnx", "Exporting to ONNX")
             from argmax.experiments.onnx_graph import to_onnx
 
-            file.write(to_onnx(agent._core).SerializeToString())
+            file.write(to_onnx(agent).SerializeToString())
         elif suffix == ".npz":
             chainer.serializers.save_npz(file, agent.network)
         else:

@@ -8,11 +8,12 @@ import onnx
 from gymnasium import spaces
 from onnx.reference import ReferenceEvaluator
 
-from argmax.agents.core import Core
+from argmax.agents.agent import Agent
 from argmax.engine.arrays import Variable
-from argmax.engine.chainer_loader import F, chainer
-from argmax.engine.eager import run_link
-from argmax.engine.plan.trace import Node, NotCompilableError, Value, trace
+from argmax.engine.chainer_loader import chainer
+from argmax.engine.links import copy_link, run_link
+from argmax.engine.plan.trace import Node, Value, trace
+from argmax.engine.refusals import NotCompilableError
 from argmax.envs.observations import is_pixels
 from argmax.envs.spaces import Space
 from argmax.errors import ArgmaxError
@@ -102,47 +103,42 @@ RULES: dict[str, Rule] = {
 
 
 class _QValues(chainer.Chain):
-    """The link, and its head's mean."""
+    """The link, and the Q-values that its head makes of the output."""
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, agent: Agent) -> None:
         super().__init__()
-        self.settings = core.config.network
-        self.support = np.linspace(
-            self.settings.v_min, self.settings.v_max, self.settings.outputs_per_action, dtype=np.float32
-        )
+        self.head = agent._networks.head
         with self.init_scope():
-            self.link = core.network().copy(mode="copy").to_device("@numpy")
+            self.link = copy_link(agent.network).to_device("@numpy")
 
     def forward(self, *inputs: Variable) -> Variable:
-        output = self.link(*inputs)
-        if self.settings.head == "categorical":
-            return F.sum(F.softmax(output, axis=2) * self.support, axis=2)
-        return output if self.settings.head == "scalar" else F.mean(output, axis=2)
+        return self.head.q(self.link(*inputs))
 
 
-def to_onnx(core: Core) -> Any:
-    graph, encoding, settings = Graph(), core.blueprint.observations, core.config.network
-    x = _encoded_observations(graph, core)
+def to_onnx(agent: Agent) -> Any:
+    graph, encoding, settings = Graph(), agent._observations, agent.config.network
+    x = _encoded_observations(graph, agent)
     inputs = {x: np.zeros((TRACED_BATCH, *encoding.shape), np.float32)}
     if settings.head == "implicit":
         rows = graph.add("Concat", graph.add("Shape", x, end=1), [1], axis=0)
         fractions = midpoints(settings.outputs_per_action)
         inputs[graph.add("Expand", fractions[None], rows)] = np.tile(fractions, (TRACED_BATCH, 1))
+    link = _QValues(agent)
     try:
-        traced = trace(link := _QValues(core), list(inputs.values()), train=False)
+        traced = trace(lambda: {"q": run_link(link, *inputs.values())})
     except NotCompilableError as reason:
         raise ArgmaxError(f"the network cannot be written as ONNX, because {reason}.") from None
-    names: dict[Value | None, str] = {}
+    if traced.outputs["q"].source is not None:
+        raise ArgmaxError("the network cannot be written as ONNX, because it computes outside Chainer's functions.")
+    names: dict[Value, str] = {}
     for node in traced.nodes:
         for value in (value for value in node.inputs if value not in names):
             names[value] = next(
                 (name for name, array in inputs.items() if array is value.source), None
             ) or graph.constant(value.source)
         names[node.outputs[0]] = _translate(graph, node, [names[value] for value in node.inputs])
-    graph.nodes.append(onnx.helper.make_node("Identity", [names[traced.output]], ["q_values"]))
-    output = onnx.helper.make_tensor_value_info(
-        "q_values", onnx.TensorProto.FLOAT, ["batch", core.blueprint.actions.count]
-    )
+    graph.nodes.append(onnx.helper.make_node("Identity", [names[traced.outputs["q"]]], ["q_values"]))
+    output = onnx.helper.make_tensor_value_info("q_values", onnx.TensorProto.FLOAT, ["batch", agent._actions.count])
     whole = onnx.helper.make_graph(graph.nodes, "argmax", graph.inputs, [output], graph.constants)
     model = onnx.helper.make_model(
         whole, producer_name="argmax", opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
@@ -155,7 +151,7 @@ def _check(model: Any, graph: Graph, encoded: str, link: Any) -> None:
     """Raw array code in a link leaves no node, and would be frozen into the model. So try it on another batch."""
     try:
         x, found = ReferenceEvaluator(model).run([encoded, "q_values"], graph.examples)
-        expected = run_link(link, [x], train=False).array
+        expected = run_link(link, x).array
         matches = found.shape == expected.shape and np.allclose(
             found, expected, rtol=0, atol=1e-3 * np.abs(expected).max()
         )
@@ -166,14 +162,14 @@ def _check(model: Any, graph: Graph, encoded: str, link: Any) -> None:
 
 
 def _translate(graph: Graph, node: Node, inputs: list[str]) -> str:
-    if node.name not in RULES or node.outputs[0] is None:
+    if node.name not in RULES or len(node.outputs) > 1 or node.held:
         raise ArgmaxError(f"the network uses {node.name}, which has no ONNX form here. Export to .npz or .h5 instead.")
     return str(RULES[node.name](graph, node.function, node.outputs[0].shape, *inputs))
 
 
-def _encoded_observations(graph: Graph, core: Core) -> str:
+def _encoded_observations(graph: Graph, agent: Agent) -> str:
     """What `ObservationEncoding` does, and the scaling of bytes."""
-    encoding = core.blueprint.observations
+    encoding = agent._observations
     space = encoding.inner
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
         return _flattened(graph, space, "observations")

@@ -98,7 +98,7 @@ def plot_filters(agent: Agent) -> Picture:
         (
             to_numpy(p.array)
             for p in agent.network.params(False)
-            if p.ndim == 4 and p.shape[1] == agent._core.blueprint.observations.shape[0]
+            if p.ndim == 4 and p.shape[1] == agent._observations.shape[0]
         ),
         None,
     )

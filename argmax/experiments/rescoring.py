@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from argmax.errors import ArgmaxError
 from argmax.experiments.results import Result
-from argmax.training.evaluation import evaluate
-from argmax.training.folder import RunFolder
+from argmax.playing.evaluation import evaluate
+from argmax.storage.folder import RunFolder
 
 logger = logging.getLogger(__name__)
 

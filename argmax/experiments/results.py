@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from argmax.archive import reading
 from argmax.config.loading import flatten
 from argmax.config.yaml_reader import read_file
 from argmax.envs.registry import atari_game
 from argmax.errors import ArgmaxError
-from argmax.training.folder import RunFolder
+from argmax.storage.archive import reading
+from argmax.storage.folder import RunFolder
 from argmax.training.metrics import read_rows
 
 NOT_THE_EXPERIMENT = ("seed", "device", "engine", "threads", "checkpoint", "log")

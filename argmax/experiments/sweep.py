@@ -18,12 +18,12 @@ from argmax.config.loading import load_config
 from argmax.engine.cpu.processor import available_cores
 from argmax.engine.cuda.discovery import why_no_gpu
 from argmax.errors import ArgmaxError, FolderBusyError
+from argmax.experiments.starting import train
 from argmax.experiments.sweep_file import Job, Resources
 from argmax.files import write_atomically
 from argmax.ray_cluster import connected
-from argmax.training.folder import RunFolder
+from argmax.storage.folder import RunFolder
 from argmax.training.signals import Interruption
-from argmax.training.starting import train
 
 RETRIES_ON_RAY = 5  # of a job whose worker or node is lost
 SECONDS_FOR_A_LOCK = 90  # a lost node's workers take a moment to end

@@ -7,10 +7,8 @@ import psutil
 
 from argmax.engine.arrays import Link
 from argmax.engine.chainer_loader import chainer
-from argmax.engine.eager import run_link
-from argmax.engine.links import global_random
+from argmax.engine.links import run_link
 from argmax.errors import ArgmaxError, format_bytes
-from argmax.importing import import_object
 from argmax.networks.q_network import QNetwork
 from argmax.networks.settings import NetworkSettings
 from argmax.networks.torsos import TORSOS
@@ -36,47 +34,33 @@ def resolve(settings: NetworkSettings, shape: tuple[int, ...]) -> NetworkSetting
     hidden = usual if settings.hidden is None else settings.hidden
     if settings.layer_norm and not hidden:
         logger.warning("network.layer_norm has no effect without layers in network.hidden.")
-    atoms = None if settings.head == "scalar" else settings.outputs_per_action
+    atoms = None if settings.head == "scalar" or settings.has_own_head else settings.outputs_per_action
     return settings.model_copy(update={"torso": torso, "hidden": hidden, "atoms": atoms})
 
 
 def build_network(
-    settings: NetworkSettings, shape: tuple[int, ...], scale: float, actions: int, seed: int, link: Link = None
+    settings: NetworkSettings, link: Link, shape: tuple[int, ...], scale: float, actions: int, atoms: int
 ) -> Link:
-    """`settings` are resolved. `link` stands in for the one that they name, and keeps the weights that it has."""
-    with global_random(np.random.PCG64(seed)):
-        if link is None:
-            link = TORSOS[settings.torso].make() if settings.torso in TORSOS else _construct(settings)
-        link.to_device("@numpy")
-        found = _output_shape(link, shape)
-        if settings.whole:
-            if found != (actions,):
-                raise ArgmaxError(
-                    f"network: the link gives the shape {found} for an observation, but there are {actions} actions. "
-                    "To add layers after it, pass it as the torso: network={'torso': link}."
-                )
-            return link
-        _check_size([int(np.prod(found)), *(settings.hidden or ()), actions * settings.outputs_per_action])
-        return QNetwork(link, int(np.prod(found)), actions, scale, settings)
-
-
-def _construct(settings: NetworkSettings) -> Link:
-    factory = import_object(settings.torso, "network.torso")
-    try:
-        link = factory(**settings.kwargs)
-    except Exception as error:
-        raise ArgmaxError(
-            f"network.torso: {settings.torso} could not be made from network.kwargs: {type(error).__name__}: {error}"
-        ) from error
+    """The network around the link that `settings.torso` names, which keeps the weights that it has."""
     if not isinstance(link, chainer.Link):
         raise ArgmaxError(f"network.torso: {settings.torso} should make a chainer.Link, not {type(link).__name__}.")
-    return link
+    link.to_device("@numpy")
+    found = _output_shape(link, shape)
+    if settings.whole:
+        if found != (actions,):
+            raise ArgmaxError(
+                f"network: the link gives the shape {found} for an observation, but there are {actions} actions. "
+                "To add layers after it, pass it as the torso: network={'torso': link}."
+            )
+        return link
+    _check_size([int(np.prod(found)), *(settings.hidden or ()), actions * atoms])
+    return QNetwork(link, int(np.prod(found)), actions, atoms, scale, settings)
 
 
 def _output_shape(link: Link, shape: tuple[int, ...]) -> tuple[int, ...]:
     """Running it also makes the parameters whose sizes were left open."""
     try:
-        output = run_link(link, [np.zeros((1, *shape), np.float32)], train=False)
+        output = run_link(link, np.zeros((1, *shape), np.float32))
     except Exception as error:
         raise ArgmaxError(
             f"network: the link fails on a float32 batch of shape {(1, *shape)}: {type(error).__name__}: {error}"

@@ -6,7 +6,7 @@ import numpy as np
 
 from argmax.engine.arrays import Link, Variable
 from argmax.engine.chainer_loader import F, chainer
-from argmax.engine.devices import Device
+from argmax.engine.functions import Random, Stepwise, write
 
 
 class NoisyLinear(chainer.Link):
@@ -33,32 +33,23 @@ class NoisyLinear(chainer.Link):
         return F.linear(x, self.W, self.b) + spread * self.noise[inputs:]
 
 
-class Noise:
-    """The noise of all of a link's noisy layers. It does nothing if there are none."""
+def noisy_layers(link: Link) -> list[NoisyLinear]:
+    return [layer for layer in link.links() if isinstance(layer, NoisyLinear)]
 
-    def __init__(self, link: Link, device: Device, seed: int) -> None:
-        self._xp = device.xp
-        self._layers = [layer for layer in link.links() if isinstance(layer, NoisyLinear)]
-        self._size = sum(layer.noise.size for layer in self._layers)
-        self._random = device.random_stream(seed, 2 * self._size) if self._layers else None
 
-    def __bool__(self) -> bool:
-        return bool(self._layers)
+def draw_noise(link: Link, seed: int, count: Variable) -> None:
+    """Give each noisy layer in the link new noise, from the draw that `count` numbers."""
+    layers = noisy_layers(link)
+    if not layers:
+        return
+    normal = Random(seed, (sum(layer.noise.size for layer in layers),), is_normal=True).of(count)
+    noise = Stepwise(np.sign, np.float32).of(normal) * F.sqrt(abs(normal))
+    start = 0
+    for layer in layers:
+        write(layer.noise, noise[start : start + layer.noise.size])
+        start += layer.noise.size
 
-    def draw(self) -> None:
-        if self._random is None:
-            return
-        xp, uniform = self._xp, self._random.draw()
-        radius = xp.sqrt(-2 * xp.log((1 - uniform[: self._size]).astype(np.float32)))
-        normal = radius * xp.cos(2 * math.pi * uniform[self._size :].astype(np.float32))  # Box and Muller
-        noise = xp.copysign(xp.sqrt(xp.abs(normal)), normal)
-        for layer in self._layers:
-            layer.noise[...], noise = noise[: layer.noise.size], noise[layer.noise.size :]
 
-    def clear(self) -> None:
-        for layer in self._layers:
-            layer.noise.fill(0)
-
-    def seek(self, draws: int) -> None:
-        if self._random:
-            self._random.seek(draws)
+def clear_noise(link: Link) -> None:
+    for layer in noisy_layers(link):
+        write(layer.noise, layer.xp.zeros_like(layer.noise))

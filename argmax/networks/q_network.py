@@ -9,6 +9,7 @@ from argmax.engine.arrays import Array, Link, Variable
 from argmax.engine.chainer_loader import F, L, chainer
 from argmax.networks.noisy import NoisyLinear
 from argmax.networks.settings import NetworkSettings
+from argmax.settings import plug_name
 
 COSINES = 64  # in an implicit head's embedding of a fraction
 OUTPUT_GAIN = 0.1  # Q-values start near zero, so that the first targets are mostly reward
@@ -24,19 +25,6 @@ def as_float(x: Variable, scale: float) -> Variable:
 def midpoints(count: int) -> np.ndarray:
     """The middles of `count` equal parts of [0, 1]."""
     return ((np.arange(count) + 0.5) / count).astype(np.float32)
-
-
-class ScaledInput(chainer.Chain):
-    """Lets a user's link, which takes floats, run on the bytes that a replay holds."""
-
-    def __init__(self, link: Link, scale: float) -> None:
-        super().__init__()
-        self.scale = scale
-        with self.init_scope():
-            self.link = link
-
-    def forward(self, x: Variable) -> Variable:
-        return self.link(as_float(x, self.scale))
 
 
 def _linear(inputs: int, outputs: int, settings: NetworkSettings, gain: float = 1.0) -> Link:
@@ -75,9 +63,14 @@ class FractionEmbedding(chainer.Chain):
 class QNetwork(chainer.Chain):
     """Gives (batch, actions) for a scalar head, and (batch, actions, atoms) for the others."""
 
-    def __init__(self, torso: Link, features: int, actions: int, scale: float, settings: NetworkSettings) -> None:
+    def __init__(
+        self, torso: Link, features: int, actions: int, atoms: int, scale: float, settings: NetworkSettings
+    ) -> None:
         super().__init__()
-        self.actions, self.scale, self.head, self.atoms = actions, scale, settings.head, settings.outputs_per_action
+        self.actions = actions
+        self.atoms = atoms
+        self.scale = scale
+        self.head = plug_name(settings.head)
         sizes = [features, *(settings.hidden or ())]
         # An MLP's raw observation is too narrow to carry a fraction, so its first layer counts as the torso.
         self.embed_after = int(settings.torso == "mlp" and len(sizes) > 1)

@@ -1,11 +1,10 @@
 """The `network` section of a config."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from argmax.errors import did_you_mean
-from argmax.settings import Integer, NonNegative, PositiveCount, Real, Settings
+from argmax.settings import Integer, NonNegative, Plug, PositiveCount, Real, Settings, known_plug, plug_name
 
 BUILT_IN = ("auto", "mlp", "nature", "impala", "minatar")
 ATOMS = {"scalar": 1, "categorical": 51, "quantile": 200, "implicit": 32}
@@ -28,8 +27,8 @@ class NetworkSettings(Settings):
     """The fully connected layers have learned, factorized noise."""
     noise_scale: NonNegative = 0.5
     """The noise's size at the start: σ₀."""
-    head: Literal["scalar", "categorical", "quantile", "implicit"] = "scalar"
-    """What is learned for each action: its value, or its distribution of returns in one of three forms."""
+    head: Plug = "scalar"
+    """`scalar` learns each action's value; `categorical`, `quantile` and `implicit` its distribution. Or your own."""
     atoms: Annotated[Integer, Field(ge=1, le=4096)] | None = None
     """Numbers in that distribution: by default 51 for `categorical`, 200 for `quantile` and 32 for `implicit`."""
     v_min: Real = -10.0
@@ -40,11 +39,12 @@ class NetworkSettings(Settings):
     @field_validator("torso")
     @classmethod
     def _known_torso(cls, torso: str) -> str:
-        if torso not in BUILT_IN and ":" not in torso:
-            raise ValueError(
-                f"'{torso}' is none of {', '.join(BUILT_IN)}, nor my_module:MyChain.{did_you_mean(torso, BUILT_IN)}"
-            )
-        return torso
+        return known_plug(torso, BUILT_IN)
+
+    @field_validator("head")
+    @classmethod
+    def _known_head(cls, head: Plug) -> Plug:
+        return known_plug(head, list(ATOMS))
 
     @field_validator("hidden", mode="before")
     @classmethod
@@ -59,7 +59,13 @@ class NetworkSettings(Settings):
             raise ValueError("whole and kwargs are for a link of your own, named in torso as my_module:MyChain.")
         if self.whole and (self.adds_layers or self.hidden):
             raise ValueError("a whole link takes no hidden, layer_norm, dueling, noisy or head. Set whole to false.")
+        if self.has_own_head and self.atoms:
+            raise ValueError("a head of your own says by itself how many atoms it has. Leave atoms out.")
         return self
+
+    @property
+    def has_own_head(self) -> bool:
+        return plug_name(self.head) not in ATOMS
 
     @property
     def adds_layers(self) -> bool:
@@ -67,4 +73,5 @@ class NetworkSettings(Settings):
 
     @property
     def outputs_per_action(self) -> int:
-        return 1 if self.head == "scalar" else self.atoms or ATOMS[self.head]
+        """For a built-in head."""
+        return 1 if self.head == "scalar" else self.atoms or ATOMS[plug_name(self.head)]

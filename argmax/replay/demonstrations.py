@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from argmax.archive import check_format, read_archive, reading, write_archive
 from argmax.envs.actions import ActionEncoding
 from argmax.envs.observations import ObservationEncoding
 from argmax.envs.spaces import build_space, require_same_space
 from argmax.errors import ArgmaxError, did_you_mean
 from argmax.replay.ring import NO_MASK, Step
+from argmax.storage.archive import check_format, read_archive, reading, write_archive
 
 KIND, FORMAT = "demonstrations", 1
 

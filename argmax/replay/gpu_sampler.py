@@ -13,7 +13,7 @@ from argmax.engine.schedules import ScheduledValue
 from argmax.replay.gpu_frames import GpuFrames
 from argmax.replay.layout import Layout
 from argmax.replay.ring import Step
-from argmax.replay.sampler import Batch, Sampler, Sampling
+from argmax.replay.sampler import BatchArrays, Sampler, Sampling
 from argmax.replay.storage import Storage
 from argmax.replay.sum_tree import SumTree, level_starts
 
@@ -29,7 +29,7 @@ class GpuSampler(Sampler):
         self._frames, self._priorities = GpuFrames(layout.frames, layout.frame_bytes, device), sampling.priorities
         self.storage, self.batch = (
             Storage(layout, self._frames, demonstrations),
-            Batch.allocate(layout, sampling, device.zeros),
+            BatchArrays.allocate(layout, sampling, device.zeros),
         )
         self._table = device.zeros((layout.rows * layout.row.itemsize,), np.uint8)
         self._tree = device.zeros((level_starts(layout.rows)[-1] + 1 if self._priorities else 1,), np.float64)

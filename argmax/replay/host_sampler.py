@@ -5,13 +5,13 @@ import numpy as np
 from argmax.engine.arrays import Array, State
 from argmax.engine.random_streams import HostRandomStream
 from argmax.replay.frames import CompressedFrames, HostFrames
-from argmax.replay.sampler import Batch, Prioritization, Sampler, Sampling
+from argmax.replay.sampler import BatchArrays, Prioritization, Sampler, Sampling
 from argmax.replay.storage import Storage
 from argmax.replay.sum_tree import SumTree
 
 
 class HostSampler(Sampler):
-    def __init__(self, storage: Storage, sampling: Sampling, batch: Batch) -> None:
+    def __init__(self, storage: Storage, sampling: Sampling, batch: BatchArrays) -> None:
         assert isinstance(storage.frames, HostFrames | CompressedFrames)
         self.storage, self.sampling, self.batch, self._frames = storage, sampling, batch, storage.frames
         self._random = HostRandomStream(sampling.seed, sampling.batch_size)
@@ -84,7 +84,7 @@ class HostSampler(Sampler):
 class PrioritizedHostSampler(HostSampler):
     """Proportional prioritization (Schaul et al., 2016). A new step gets the highest priority so far."""
 
-    def __init__(self, storage: Storage, sampling: Sampling, batch: Batch, priorities: Prioritization) -> None:
+    def __init__(self, storage: Storage, sampling: Sampling, batch: BatchArrays, priorities: Prioritization) -> None:
         super().__init__(storage, sampling, batch)
         self._settings, self._draws = priorities, 0
         self.tree, self._highest = SumTree(storage.layout.rows), 1.0
@@ -131,7 +131,7 @@ class PrioritizedHostSampler(HostSampler):
         return rows
 
 
-def host_sampler(storage: Storage, sampling: Sampling, batch: Batch) -> HostSampler:
+def host_sampler(storage: Storage, sampling: Sampling, batch: BatchArrays) -> HostSampler:
     if sampling.priorities:
         return PrioritizedHostSampler(storage, sampling, batch, sampling.priorities)
     return HostSampler(storage, sampling, batch)

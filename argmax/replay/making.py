@@ -12,7 +12,7 @@ from argmax.replay.frames import FRAME_OVERHEAD, CompressedFrames, HostFrames
 from argmax.replay.host_sampler import host_sampler
 from argmax.replay.layout import Layout
 from argmax.replay.ring import Step
-from argmax.replay.sampler import Batch, Sampler, Sampling
+from argmax.replay.sampler import BatchArrays, Sampler, Sampling
 from argmax.replay.settings import ReplaySettings
 from argmax.replay.storage import Storage
 
@@ -63,7 +63,7 @@ def place_or_refuse(layout: Layout, settings: ReplaySettings, device: Device) ->
     return way
 
 
-def make_replay(
+def make_sampler(
     layout: Layout, settings: ReplaySettings, sampling: Sampling, device: Device, demonstrations: Iterable[Step] = ()
 ) -> Sampler:
     way, sizes = place_or_refuse(layout, settings, device), (layout.frames, layout.frame_bytes)
@@ -77,7 +77,7 @@ def make_replay(
         layout, CompressedFrames(*sizes, way.room) if way.compressed else HostFrames(*sizes), demonstrations
     )
     if isinstance(device, Cpu):
-        return host_sampler(storage, sampling, Batch.allocate(layout, sampling, device.zeros))
+        return host_sampler(storage, sampling, BatchArrays.allocate(layout, sampling, device.zeros))
     from argmax.replay.staged_sampler import StagedSampler
 
     if settings.device == "auto" and settings.compress is not True:

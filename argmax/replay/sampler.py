@@ -1,7 +1,8 @@
 """What drawing a batch means, on any device."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -32,7 +33,7 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Batch:
+class BatchArrays:
     """The same arrays, filled anew by each draw. Those about the future have one block of rows for each horizon."""
 
     observations: Array
@@ -69,7 +70,7 @@ class Sampler(ABC):
     """An update calls `prepare`, `draw`, `prioritize` and `finish`. The middle two can be part of a CUDA graph."""
 
     storage: Storage
-    batch: Batch
+    batch: BatchArrays
 
     @abstractmethod
     def prepare(self) -> None:
@@ -84,6 +85,16 @@ class Sampler(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """What is left for the host to do."""
+
+    @contextlib.contextmanager
+    def trial(self, draws: int) -> Iterator[None]:
+        """A block whose calls of `draw` and `prioritize` are undone. `draws` is how many came before."""
+        priorities = self.get_state()
+        try:
+            yield
+        finally:
+            self.set_state(priorities)
+            self.seek(draws)
 
     @abstractmethod
     def seek(self, draws: int) -> None:

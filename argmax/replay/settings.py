@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from argmax.settings import Count, Fraction, NonNegative, Positive, PositiveCount, Real, Settings
+from argmax.settings import Count, Fraction, NonNegative, Plug, Positive, PositiveCount, Real, Settings, known_plug
 
 
 class ReplaySettings(Settings):
@@ -18,6 +18,8 @@ class ReplaySettings(Settings):
     """Room for large observations. An episode's start takes up to two more frames, so short episodes need more."""
     prioritized: bool = False
     """Draw steps in proportion to their priority, `(error + bonus) ** alpha`."""
+    priority: Plug | None = None
+    """Your own rule for that error. It needs `prioritized`."""
     alpha: Fraction = 0.6
     """How much priorities count."""
     bonus: Positive = 1e-3
@@ -29,10 +31,17 @@ class ReplaySettings(Settings):
     beta_steps: PositiveCount | None = None
     """Length of that schedule. In a config it defaults to the run's `steps`, and otherwise to 1,000,000."""
 
+    @field_validator("priority")
+    @classmethod
+    def _names_code(cls, priority: Plug | None) -> Plug | None:
+        return known_plug(priority, ())
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.compress is True and self.device == "gpu":
             raise ValueError("a compressed replay stays on the host, so its device cannot be gpu.")
+        if self.priority is not None and not self.prioritized:
+            raise ValueError("priority has no effect unless steps are drawn by priority. Set prioritized to true.")
         return self
 
 

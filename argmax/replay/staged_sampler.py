@@ -1,5 +1,6 @@
 """Feeds a GPU from a replay that stays on the host, with one copy from pinned memory for each batch."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from argmax.engine.arrays import Array, State, to_numpy
 from argmax.engine.devices import Device
 from argmax.replay.host_sampler import host_sampler
-from argmax.replay.sampler import Batch, Sampler, Sampling
+from argmax.replay.sampler import BatchArrays, Sampler, Sampling
 from argmax.replay.storage import Storage
 
 ALIGNMENT = 256  # bytes
@@ -20,10 +21,12 @@ class StagedSampler(Sampler):
 
     def __init__(self, storage: Storage, sampling: Sampling, device: Device) -> None:
         self.storage, layout = storage, storage.layout
-        size = sum(_padded(array.nbytes) for array in vars(Batch.allocate(layout, sampling, np.zeros)).values())
+        size = sum(_padded(array.nbytes) for array in vars(BatchArrays.allocate(layout, sampling, np.zeros)).values())
         self._mirror = device.mirror((size,), np.uint8)
-        self.batch = Batch.allocate(layout, sampling, _carver(self._mirror.array))
-        self._host = host_sampler(storage, sampling, Batch.allocate(layout, sampling, _carver(self._mirror.host())))
+        self.batch = BatchArrays.allocate(layout, sampling, _carver(self._mirror.array))
+        self._host = host_sampler(
+            storage, sampling, BatchArrays.allocate(layout, sampling, _carver(self._mirror.host()))
+        )
         self._errors = device.zeros((sampling.batch_size,)) if sampling.priorities else None
 
     def prepare(self) -> None:
@@ -42,6 +45,10 @@ class StagedSampler(Sampler):
     def finish(self) -> None:
         if self._errors is not None:
             self._host.prioritize(to_numpy(self._errors))
+
+    def trial(self, draws: int) -> Any:
+        """There is nothing to undo, since the host draws in `prepare` and sets priorities in `finish`."""
+        return contextlib.nullcontext()
 
     def seek(self, draws: int) -> None:
         self._host.seek(draws)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-import argmax
 from argmax.agents import Agent
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.cpu.jit import cache_folder
@@ -17,6 +16,7 @@ from argmax.engine.cpu.processor import available_cores, processor
 from argmax.engine.cuda.discovery import why_no_gpu
 from argmax.engine.devices import Cpu
 from argmax.errors import format_bytes
+from argmax.version import VERSION
 
 SECONDS = 1.0  # of timing
 
@@ -30,7 +30,7 @@ class Finding(NamedTuple):
 def versions() -> dict[str, str]:
     installed = {name: importlib.metadata.version(name) for name in ("numpy", "gymnasium", "ale-py", "llvmlite")}
     return {
-        "argmax": argmax.__version__,
+        "argmax": VERSION,
         "python": platform.python_version(),
         "chainer": chainer.__version__,
         **installed,
@@ -50,7 +50,7 @@ def agent_with_random_steps(shape: tuple[int, ...], steps: int = 200, **settings
 
 
 def updates_per_second(agent: Agent, seconds: float = SECONDS) -> float:
-    learner, device, count = agent._core.learner, agent._core.device, 1
+    learner, device, count = agent._learner, agent._networks.device, 1
     assert learner
     learner.update()  # compiles
     while True:

@@ -4,29 +4,32 @@ import collections
 import contextlib
 import logging
 import os
+import statistics
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from argmax.agents.blueprint import Blueprint, Given
-from argmax.agents.core import Core
+from argmax.agents.agent import Agent
+from argmax.agents.plugs import ENV, TORSO, Given
 from argmax.config.schema import DistributedSettings, RunConfig
 from argmax.engine.arrays import State
-from argmax.engine.links import set_weights
+from argmax.engine.chainer_loader import chainer
+from argmax.engine.links import copy_link, set_weights
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.making import make_environments
 from argmax.envs.rebuilding import Journal
 from argmax.errors import TrainingError
 from argmax.ray_cluster import connected
-from argmax.training.loop import BaseLoop
+from argmax.training.loop import LocalSource, Source
+from argmax.training.scores import Scoreboard
 
 MOST_LOSSES_IN_A_ROW = 5  # of one actor, with nothing delivered in between
 SECONDS_BEFORE_A_WARNING = 60
+NEEDED_FOR_ACTING = (TORSO, ENV, "network.head", "exploration")
 
 logger = logging.getLogger(__name__)
 
@@ -42,84 +45,76 @@ class Collector:
         assert config.env
         if folder.is_dir():  # where the config's own modules are
             os.chdir(folder)
-        self._envs = envs = make_environments(config.env, config.threads, given.env)
-        self._core = Core(Blueprint(envs.observation_encoding.space, envs.action_encoding.space, config, given))
-        self._journal = Journal(envs, config.seed, reseeds=False)
-        self._journal.start()
+        envs = make_environments(config.env, config.threads, given.env)
+        self._agent = Agent._from_config(envs.observation_encoding.space, envs.action_encoding.space, config, given)
+        self._source = LocalSource(self._agent, Journal(envs, config.seed, reseeds=False))
 
     def collect(
-        self, weights: dict[str, np.ndarray], steps: int, info_keys: list[str]
+        self, weights: dict[str, np.ndarray], step: int, steps: int, info_keys: list[str]
     ) -> tuple[list[Transitions], dict[str, float]]:
-        core, envs, batch = self._core, self._envs, []
-        set_weights(core.model.link, weights)
+        """Take at least that many steps with these weights. `step` is the learner's, which the explorer is told."""
+        set_weights(self._agent._networks.online, weights)
+        batch = []
         while steps > 0:
-            envs.send(core.explore(envs.observations, envs.masks, envs.streams))
-            transitions = self._journal.receive()
+            steps -= self._source.begin(step)
+            transitions, _ = self._source.end()
             infos = [{key: info[key] for key in info_keys if key in info} for info in transitions.infos]
             batch.append(replace(transitions, infos=infos))
-            steps -= len(transitions.streams)
-            for row in np.flatnonzero(transitions.terminated | transitions.truncated):
-                core.explorer.end_episode(int(row))
-        return batch, core.take_metrics()
+        return batch, self._agent.metrics()
 
 
-class DistributedLoop(BaseLoop):
-    """Each actor has one batch under way, and the learner does what is due for a batch before it takes the next.
+class RemoteActors(Source):
+    """Steps from actors on Ray. Each has one batch under way, and the loop does what is due before it takes the next.
 
     So the queue is bounded, and there are exactly as many updates for a step as without actors.
     """
 
     def __init__(
-        self, core: Core, config: RunConfig, envs: Environments, stack: contextlib.ExitStack, state: State | None
+        self, agent: Agent, config: RunConfig, envs: Environments, stack: contextlib.ExitStack, state: State | None
     ) -> None:
         assert config.distributed
-        self._config, self._settings, self._width = config, config.distributed, envs.count
+        self._agent = agent
+        self._config = config
+        self._settings = config.distributed
+        self._width = envs.count
         envs.reset(dict.fromkeys(range(envs.count), 0))  # to see whether there are masks
-        super().__init__(core, envs.count * self._settings.actors, config.log.info_keys, state)
-        self.learner = core.start_learning(envs.masks is not None, envs.count * self._settings.actors)
+        self.streams = envs.count * self._settings.actors
+        self.masked = envs.masks is not None
         self._ray = stack.enter_context(connected(self._settings.address, least_cpus=self._settings.actors))
         self._starts: int = state["starts"] if state else 0
         self._actors: dict[int, Any] = {}
         self._under_way: dict[Any, int] = {}  # the actor of each batch, oldest first
-        self._arrived: collections.deque[tuple[int, Transitions]] = collections.deque()
+        self._arrived: collections.deque[tuple[Transitions, int]] = collections.deque()  # as `end` gives them
+        self._waiting_since: float | None = None
         self._losses = [0] * self._settings.actors
         self._acting: dict[int, dict[str, float]] = {}
         self._weights: tuple[int, Any] = (-1, None)
         stack.callback(lambda: [self._ray.kill(actor) for actor in self._actors.values()])
 
-    def until(self, total: int) -> Iterator[None]:
-        core, waiting_since = self._core, time.monotonic()
-        for number in range(self._settings.actors):
-            if number not in self._actors:
-                self._start(number)
-        while core.steps < total:
-            started, before = time.perf_counter(), core.steps
-            if self._arrived:
-                number, transitions = self._arrived.popleft()
-                now, later = transitions.streams[: total - core.steps], transitions.streams[total - core.steps :]
-                if later:
-                    self._arrived.appendleft((number, replace(transitions, streams=later)))
-                core.store(transitions := replace(transitions, streams=now), number * self._width)
-                core.advance(len(now))
-                self.scoreboard.add(transitions, core.steps, number * self._width)
-                waiting_since = time.monotonic()
-            else:
-                self._wait()
-                if time.monotonic() - waiting_since > SECONDS_BEFORE_A_WARNING:
-                    logger.warning("No actor has delivered for a minute. Does the cluster have free CPUs?")
-                    waiting_since = time.monotonic()
-            self._count_time(core.steps - before, started, self.learner.updates > 0)
-            yield
+    def begin(self, step: int, scoreboard: Scoreboard) -> int | None:
+        for number in range(len(self._actors), self._settings.actors):
+            self._start(number)
+        if self._arrived:
+            self._waiting_since = None
+            return len(self._arrived[0][0].streams)
+        self._waiting_since = self._waiting_since or time.monotonic()
+        self._wait(scoreboard)
+        if time.monotonic() - self._waiting_since > SECONDS_BEFORE_A_WARNING:
+            logger.warning("No actor has delivered for a minute. Does the cluster have free CPUs?")
+            self._waiting_since = None
+        return None
+
+    def end(self) -> tuple[Transitions, int]:
+        return self._arrived.popleft()
 
     def take_metrics(self) -> dict[str, float]:
-        metrics = super().take_metrics()
-        for name, combine in (("epsilon", np.mean), ("q_max", np.max), ("q_min", np.min), ("q_mean", np.mean)):
-            if values := [report[name] for report in self._acting.values() if name in report]:
-                metrics[name] = float(combine(values))  # type: ignore[operator,unused-ignore]
-        return metrics
+        """The actors' latest reports, as one."""
+        reports, extremes = self._acting.values(), {"q_max": max, "q_min": min}
+        values = {name: [report[name] for report in reports if name in report] for one in reports for name in one}
+        return {name: extremes.get(name, statistics.fmean)(found) for name, found in values.items()}
 
     def get_state(self) -> State:
-        return {**super().get_state(), "starts": self._starts}
+        return {"starts": self._starts}
 
     def _start(self, number: int) -> None:
         config, epsilon = self._config, actor_epsilon(self._settings, number)
@@ -130,24 +125,24 @@ class DistributedLoop(BaseLoop):
             "threads": 1,
             "exploration": exploration,
         }
-        given = self._core.blueprint.given
-        link = None if given.link is None else given.link.copy(mode="copy").to_device("@numpy")
+        objects = {key: thing for key, thing in self._agent._given.objects.items() if key in NEEDED_FOR_ACTING}
+        if isinstance(objects.get(TORSO), chainer.Link):
+            objects[TORSO] = copy_link(objects[TORSO]).to_device("@numpy")
         remote = self._ray.remote(Collector).options(num_cpus=self._settings.cpus)
-        self._actors[number] = remote.remote(
-            config.model_copy(update=own), replace(given, link=link, demonstrations=None), Path.cwd()
-        )
+        given = Given(objects, self._agent._given.trusted)
+        self._actors[number] = remote.remote(config.model_copy(update=own), given, Path.cwd())
         self._starts += 1
         self._ask(number)
 
     def _ask(self, number: int) -> None:
-        if self._weights[0] != self.learner.updates:
-            self._weights = self.learner.updates, self._ray.put(self._core.policy().weights)
+        if self._weights[0] != self._agent.updates:
+            self._weights = self._agent.updates, self._ray.put(self._agent._policy().weights)
         request = self._actors[number].collect.remote(
-            self._weights[1], self._settings.batch_steps, self._config.log.info_keys
+            self._weights[1], self._agent.steps, self._settings.batch_steps, self._config.log.info_keys
         )
         self._under_way[request] = number
 
-    def _wait(self) -> None:
+    def _wait(self, scoreboard: Scoreboard) -> None:
         """Briefly, so that a signal is noticed."""
         errors = self._ray.exceptions
         for request in self._ray.wait(list(self._under_way), timeout=0.2)[0]:
@@ -155,18 +150,18 @@ class DistributedLoop(BaseLoop):
             try:
                 batch, self._acting[number] = self._ray.get(request)
             except errors.RayTaskError as error:
-                raise TrainingError(f"actor {number} failed at step {self._core.steps:,}: {error.cause!r}") from error
+                raise TrainingError(f"actor {number} failed at step {self._agent.steps:,}: {error.cause!r}") from error
             except (errors.RayActorError, errors.ObjectLostError) as error:
+                scoreboard.forget(range(number * self._width, (number + 1) * self._width))
                 self._replace(number, error)
             else:
                 self._losses[number] = 0
-                self._arrived.extend((number, transitions) for transitions in batch)
+                self._arrived.extend((transitions, number * self._width) for transitions in batch)
                 self._ask(number)
 
     def _replace(self, number: int, error: Exception) -> None:
         self._losses[number] += 1
         if self._losses[number] >= MOST_LOSSES_IN_A_ROW:
             raise TrainingError(f"actor {number} was lost {MOST_LOSSES_IN_A_ROW} times in a row: {error}") from error
-        logger.warning("Actor %d was lost at step %d, and starts again.", number, self._core.steps)
-        self.scoreboard.forget(range(number * self._width, (number + 1) * self._width))
+        logger.warning("Actor %d was lost at step %d, and starts again.", number, self._agent.steps)
         self._start(number)

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from argmax.agents.core import Core
-from argmax.agents.policy_file import read_policy
-from argmax.archive import read_archive
+from argmax.agents.agent import Agent
 from argmax.errors import ArgmaxError
-from argmax.training.loading import find_policy
+from argmax.playing.loading import find_policy
+from argmax.storage.archive import read_archive
+from argmax.storage.policy_file import read_policy
 
 # ChainerRL's Sequence(NatureDQNHead(), Linear(512, actions), DiscreteActionValue), in its model.npz.
 _CHAINERRL_LAYERS = {
@@ -21,9 +21,9 @@ _CHAINERRL_LAYERS = {
 _CHAINERRL_NAMES = {f"{theirs}/{name}": f"{ours}/{name}" for theirs, ours in _CHAINERRL_LAYERS.items() for name in "Wb"}
 
 
-def start_from(core: Core, source: str) -> None:
+def start_from(agent: Agent, source: str) -> None:
     try:
-        core.set_weights(_read_weights(find_policy(source)))
+        agent._networks.set_weights(_read_weights(find_policy(source)))
     except ArgmaxError as error:
         raise ArgmaxError(f"init_from: {error}") from None
 

@@ -1,4 +1,4 @@
-"""The training loop."""
+"""The step loop, and the environments in this process as its usual source of steps."""
 
 import time
 import traceback
@@ -7,108 +7,139 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from argmax.agents.core import Core
-from argmax.agents.learner import Learner
+from argmax.agents.agent import Agent
+from argmax.agents.overrides import OwnMethod, is_overridden
 from argmax.engine.arrays import State
-from argmax.envs.base import Environments
+from argmax.envs.base import Transitions
 from argmax.envs.rebuilding import Journal
-from argmax.envs.spaces import require_same_space
 from argmax.errors import TrainingError
+from argmax.playing.episodes import fit_environments
 from argmax.training.scores import Scoreboard
 
 
-class BaseLoop(ABC):
-    learner: Learner
+class Source(ABC):
+    """Where the loop's steps come from. A joint step is one step of each of several environments."""
 
-    def __init__(self, core: Core, streams: int, info_keys: Sequence[str], state: State | None) -> None:
-        self._core, self.scoreboard = core, Scoreboard(streams, info_keys)
-        self.learning_steps: int = state["learning_steps"] if state else 0
-        self.learning_seconds: float = state["learning_seconds"] if state else 0.0
+    streams: int  # environments in all
+    masked: bool
+    is_restored = False  # its environments are back where a checkpoint left them
 
     @abstractmethod
-    def until(self, total: int) -> Iterator[None]:
-        """Train until the agent has taken `total` steps, yielding wherever it is safe to stop."""
+    def begin(self, step: int, scoreboard: Scoreboard) -> int | None:
+        """Start a joint step, and give how many steps it has. None if there is none to be had just now."""
+
+    @abstractmethod
+    def end(self) -> tuple[Transitions, int]:
+        """Wait for that joint step. Gives its steps, and the number of the first of its environments."""
+
+    @abstractmethod
+    def get_state(self) -> State: ...
 
     def take_metrics(self) -> dict[str, float]:
-        return {**self._core.take_metrics(), **self.scoreboard.take_info_means()}
-
-    def get_state(self) -> State:
-        return {"learning_steps": self.learning_steps, "learning_seconds": self.learning_seconds}
-
-    def _count_time(self, steps: int, started: float, is_learning: bool) -> None:
-        if is_learning:
-            self.learning_steps += steps
-            self.learning_seconds += time.perf_counter() - started
+        return {}
 
 
-class Loop(BaseLoop):
-    """It can pause at any step, even part of the way through the environments' joint step, and nothing changes."""
+class Loop:
+    """It can pause at any step, even part of the way through a joint step, and nothing changes."""
 
-    def __init__(self, core: Core, journal: Journal, info_keys: Sequence[str] = (), state: State | None = None) -> None:
-        self._journal, self._envs = journal, journal.environments
-        super().__init__(core, self._envs.count, info_keys, state)
-        fit_environments(core, self._envs)
-        self._actions: np.ndarray | None = None  # of a joint step that has been sent and not yet received
-        self._uncounted = 0  # of its steps
-        with _BlameEnvironment(core):
-            if state:
-                self._set_state(state)
-            else:
-                journal.start()
-        self.learner = core.start_learning(self._envs.masks is not None, self._envs.count)
+    def __init__(self, agent: Agent, source: Source, info_keys: Sequence[str] = (), state: State | None = None) -> None:
+        self.learner = agent._start_learning(source.masked, source.streams)
+        self.scoreboard = Scoreboard(source.streams, info_keys)
+        self.learning_steps: int = state["learning_steps"] if state else 0
+        self.learning_seconds: float = state["learning_seconds"] if state else 0.0
+        self._agent = agent
+        self._source = source
+        self._store = self.learner.store
+        if is_overridden(agent, "observe"):
+            self._store = OwnMethod(agent, "observe", source.streams).observe  # type: ignore[assignment]
+        self._uncounted: int | None = None  # steps of the joint step that is under way, if one is
+        if state and source.is_restored:
+            self.scoreboard.scores, self.scoreboard.lengths = state["scores"], state["lengths"]
+            self._uncounted = None if state["actions"] is None else state["uncounted"]
 
     def until(self, total: int) -> Iterator[None]:
-        core, envs, blame = self._core, self._envs, _BlameEnvironment(self._core)
-        while core.steps < total:
-            started, is_learning = time.perf_counter(), self.learner.updates > 0
-            if self._actions is None:
-                self._actions = core.explore(envs.observations, envs.masks, envs.streams)
-                self._uncounted = len(envs.streams)
-                with blame:
-                    envs.send(self._actions)
-            steps = min(self._uncounted, total - core.steps)
-            core.advance(steps)  # updates and target syncs, while the environments step
-            self._uncounted -= steps
-            if not self._uncounted:
-                with blame:
-                    transitions = self._journal.receive()
-                self._actions = None
-                core.store(transitions)
-                self.scoreboard.add(transitions, core.steps)
-            self._count_time(steps, started, is_learning)
+        """Train until the agent has taken `total` steps, yielding wherever it is safe to stop."""
+        learner, source = self.learner, self._source
+        while learner.steps < total:
+            started, is_learning, steps = time.perf_counter(), learner.updates > 0, 0
+            if self._uncounted is None:
+                self._uncounted = source.begin(learner.steps, self.scoreboard)
+            if self._uncounted is not None:
+                steps = min(self._uncounted, total - learner.steps)
+                learner.advance(steps)  # updates and target syncs, while the environments step
+                self._uncounted -= steps
+            if self._uncounted == 0:
+                transitions, first_stream = source.end()
+                self._uncounted = None
+                self._store(transitions, first_stream)
+                self.scoreboard.add(transitions, learner.steps, first_stream)
+            if is_learning:
+                self.learning_steps += steps
+                self.learning_seconds += time.perf_counter() - started
             yield
+
+    def take_metrics(self) -> dict[str, float]:
+        return {**Agent.metrics(self._agent), **self._source.take_metrics(), **self.scoreboard.take_info_means()}
 
     def get_state(self) -> State:
         return {
-            **super().get_state(),
-            "journal": self._journal.get_state(),
+            "learning_steps": self.learning_steps,
+            "learning_seconds": self.learning_seconds,
             "scores": list(self.scoreboard.scores),
             "lengths": list(self.scoreboard.lengths),
-            "actions": self._actions,
-            "uncounted": self._uncounted,
+            "uncounted": self._uncounted or 0,
+            **self._source.get_state(),
         }
 
-    def _set_state(self, state: State) -> None:
-        if self._journal.set_state(state["journal"]):
-            self.scoreboard.scores, self.scoreboard.lengths = state["scores"], state["lengths"]
-            self._actions, self._uncounted = state["actions"], state["uncounted"]
-            if self._actions is not None:
-                self._envs.send(self._actions)
 
+class LocalSource(Source):
+    """The agent's own actor, playing in environments that this process steps."""
 
-def fit_environments(core: Core, environments: Environments) -> None:
-    """Check that the spaces agree, and have the environments encode observations as the agent does."""
-    observations, actions = core.blueprint.observations, core.blueprint.actions
-    require_same_space("observation", observations.space, environments.observation_encoding.space, "the environment")
-    require_same_space("action", actions.space, environments.action_encoding.space, "the environment")
-    environments.observation_encoding = observations
+    def __init__(self, agent: Agent, journal: Journal, state: State | None = None) -> None:
+        self._agent = agent
+        self._journal = journal
+        self._envs = journal.environments
+        self._blame = _BlameEnvironment(agent)
+        self._own_act = OwnMethod(agent, "act", self._envs.count) if is_overridden(agent, "act") else None
+        self._actions: np.ndarray | None = None  # of a joint step that has been sent and not yet received
+        fit_environments(agent, self._envs)
+        with self._blame:
+            self.is_restored = state is not None and journal.set_state(state["journal"])
+            if state is None:
+                journal.start()
+            elif self.is_restored and state["actions"] is not None:
+                self._actions = state["actions"]
+                self._envs.send(state["actions"])
+        self.streams = self._envs.count
+        self.masked = self._envs.masks is not None
+
+    def begin(self, step: int, scoreboard: Scoreboard | None = None) -> int:
+        envs = self._envs
+        if self._own_act:
+            self._actions = self._own_act.act(envs, envs.streams, explore=True)
+        else:
+            self._actions = self._agent._explore(envs.observations, envs.masks, step, envs.streams)
+        steps = len(envs.streams)
+        with self._blame:
+            envs.send(self._actions)
+        return steps
+
+    def end(self) -> tuple[Transitions, int]:
+        with self._blame:
+            transitions = self._journal.receive()
+        self._actions = None
+        self._agent._actor.end_episodes(transitions)
+        return transitions, 0
+
+    def get_state(self) -> State:
+        return {"journal": self._journal.get_state(), "actions": self._actions}
 
 
 class _BlameEnvironment:
     """Gives an environment's exception the step at which it came."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
 
     def __enter__(self) -> None:
         pass
@@ -117,6 +148,6 @@ class _BlameEnvironment:
         if isinstance(error, Exception):
             where = traceback.extract_tb(error.__traceback__)[-1]
             raise TrainingError(
-                f"the environment failed at step {self._core.steps:,}: {type(error).__name__}: {error} "
+                f"the environment failed at step {self._agent.steps:,}: {type(error).__name__}: {error} "
                 f"({where.filename}, line {where.lineno})"
             ) from error

@@ -12,8 +12,8 @@ from typing import Any
 
 from argmax.config.loading import flatten
 from argmax.config.schema import RunConfig
+from argmax.config.stored import config_text
 from argmax.engine.arrays import State
-from argmax.training.folder import config_text
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:

@@ -7,21 +7,25 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from argmax.agents.agent import Agent
-from argmax.agents.policy_file import read_policy, write_policy
+from argmax.agents.plugs import DEMONSTRATIONS
 from argmax.config.schema import RunConfig
+from argmax.config.stored import config_text
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments
 from argmax.envs.rebuilding import Journal
-from argmax.errors import ArgmaxError
-from argmax.training.checkpoints import Checkpoints
+from argmax.errors import ArgmaxError, TrainingError
+from argmax.playing.episodes import AgentPlayer, environments_for, play
+from argmax.playing.evaluation import score
+from argmax.storage.checkpoints import Checkpoints
+from argmax.storage.folder import RunFolder
+from argmax.storage.policy_file import read_policy, write_policy
 from argmax.training.diagnosis import versions
-from argmax.training.distributed import DistributedLoop
-from argmax.training.evaluation import score
-from argmax.training.folder import RunFolder
-from argmax.training.loop import BaseLoop, Loop
+from argmax.training.distributed import RemoteActors
+from argmax.training.loop import LocalSource, Loop, Source
 from argmax.training.metrics import MetricsLog
-from argmax.training.playing import AgentPlayer, environments_for, play
 from argmax.training.progress import Progress
 from argmax.training.signals import Interruption
 from argmax.training.stretches import Callback, any_says_stop, next_multiple, train_stretch
@@ -41,43 +45,50 @@ class Runner:
         callbacks: Sequence[Callback],
         stack: contextlib.ExitStack,
     ) -> None:
-        core, config, state = agent._core, agent.config, checkpoints.read_state()
+        config, state = agent.config, checkpoints.read_state()
         assert isinstance(config, RunConfig)
-        self._agent, self._core, self._config, self._callbacks = agent, core, config, callbacks
-        self._folder, self._checkpoints, self._stack = folder, checkpoints, stack
-        self._started, self._is_told_to_stop = time.monotonic(), False
+        self._agent = agent
+        self._config = config
+        self._callbacks = callbacks
+        self._folder = folder
+        self._checkpoints = checkpoints
+        self._stack = stack
+        self._started = time.monotonic()
+        self._is_told_to_stop = False
         if state:
             logger.info("Going on from step %s of %s.", f"{checkpoints.step:,}", folder.path)
-        self._loop: BaseLoop
+        loop_state = state["loop"] if state else None
+        source: Source
         if config.distributed:
-            self._loop = DistributedLoop(core, config, envs, stack, state and state["loop"])
+            source = RemoteActors(agent, config, envs, stack, loop_state)
         else:
-            self._loop = Loop(core, Journal(envs, config.seed), config.log.info_keys, state and state["loop"])
+            source = LocalSource(agent, Journal(envs, config.seed), loop_state)
+        self._loop = Loop(agent, source, config.log.info_keys, loop_state)
         if state:
-            checkpoints.read_replay(self._loop.learner.sampler.storage)
-            core.set_state(state["agent"])
+            checkpoints.read_replay(self._loop.learner.replay.segments)
+            agent._set_state(state["agent"], self._loop.learner)
         self._evaluated: dict[str, Any] = state["evaluated"] if state else {"step": None, "mean_return": None}
         self._earlier_seconds: float = state["seconds"] if state else 0.0
         self._best = self._stored_best()
         self._eval_envs: Environments | None = None
-        folder.start_writing(config)
+        folder.start_writing(config_text(config))
         self._log = stack.enter_context(contextlib.closing(MetricsLog(folder.path, config, state and state["log"])))
 
     def run(self, interrupted: Interruption, show: bool) -> dict[str, Any]:
         """Gives the summary. If interrupted, it has saved all that it takes to go on."""
-        core, config = self._core, self._config
+        agent, config = self._agent, self._config
         self._pretrain(interrupted, show)
         intervals = (config.log.every, config.checkpoint.every, config.eval.every if config.eval.episodes else 0)
         row: dict[str, float] = {}
-        with Progress(core.steps, config.steps, show=show) as progress:
+        with Progress(agent.steps, config.steps, show=show) as progress:
             while True:
                 with progress.paused():
                     self._pause(row, interrupted, progress)
                     if interrupted or self._is_done():
                         break
-                    if _is_due(core.steps, config.checkpoint.every) and core.steps != self._checkpoints.step:
+                    if _is_due(agent.steps, config.checkpoint.every) and agent.steps != self._checkpoints.step:
                         self._save()
-                pause = min(config.steps, next_multiple(core.steps, *intervals))
+                pause = min(config.steps, next_multiple(agent.steps, *intervals))
                 row, _ = train_stretch(self._agent, self._loop, pause, progress, interrupted)
                 self._log.write(row := {**row, "seconds": self._seconds()})
         self._loop.scoreboard.warn_of_unseen_keys()
@@ -86,13 +97,16 @@ class Runner:
         self._folder.write_summary(summary)
         if interrupted:
             logger.warning(
-                "Stopped at step %s, and saved. To go on: train-agent --resume %s", f"{core.steps:,}", self._folder.path
+                "Stopped at step %s, and saved. To go on: train-agent --resume %s",
+                f"{agent.steps:,}",
+                self._folder.path,
             )
         return summary
 
     def _pretrain(self, interrupted: Interruption, show: bool) -> None:
         """Checkpoints come as often, in updates, as they do later."""
-        learner, total, agent = self._loop.learner, self._core.blueprint.timetable.pretrain_updates, self._config.agent
+        learner, agent = self._loop.learner, self._config.agent
+        total = learner.timetable.pretrain_updates
         updates_between_saves = -(-self._config.checkpoint.every * agent.updates_per_train // agent.train_every)
         with Progress(learner.updates, total, "updates", show) as progress:
             while learner.updates < total and not interrupted:
@@ -107,7 +121,7 @@ class Runner:
 
     def _pause(self, row: dict[str, float], interrupted: Interruption, progress: Progress) -> None:
         """`row` is the line that has just been logged, if any."""
-        if self._is_done() or _is_due(self._core.steps, self._config.eval.every):
+        if self._is_done() or _is_due(self._agent.steps, self._config.eval.every):
             row = {**row, **self._evaluate(interrupted, progress)}
         if row and any_says_stop(self._callbacks, self._agent, row):
             self._is_told_to_stop = True
@@ -115,18 +129,18 @@ class Runner:
 
     def _is_done(self) -> bool:
         has_arrived = has_reached_target(self._config, self._evaluated["mean_return"])
-        return self._core.steps >= self._config.steps or has_arrived or self._is_told_to_stop
+        return self._agent.steps >= self._config.steps or has_arrived or self._is_told_to_stop
 
     def _evaluate(self, interrupted: Interruption, progress: Progress) -> dict[str, float]:
-        core, settings, step = self._core, self._config.eval, self._core.steps
+        agent, settings, step = self._agent, self._config.eval, self._agent.steps
         if interrupted or not settings.episodes or self._evaluated["step"] == step:
             return {}
         if self._eval_envs is None:
-            count = min(settings.num_envs or self._core.env_settings().num_envs, settings.episodes)
-            self._eval_envs = self._stack.enter_context(environments_for(core, None, count))
+            count = min(settings.num_envs or agent._env_settings().num_envs, settings.episodes)
+            self._eval_envs = self._stack.enter_context(environments_for(agent, None, count))
         seed = derive_seed(self._config.seed, "evaluation", step)
         moves = play(
-            self._eval_envs, AgentPlayer(core, settings.epsilon, seed), settings.episodes, seed, settings.max_steps
+            self._eval_envs, AgentPlayer(agent, settings.epsilon, seed), settings.episodes, seed, settings.max_steps
         )
         result = score(itertools.takewhile(lambda move: not interrupted, moves), settings.episodes)
         if interrupted:  # it is played again on resuming
@@ -138,25 +152,28 @@ class Runner:
         is_best = self._best is None or result.mean_return >= self._best["mean_return"]
         progress.say(f"step {step:,}: {result}{', the best so far' if is_best else ''}")
         if is_best:
-            write_policy(self._folder.best, core.policy(mean_return=result.mean_return))
+            write_policy(self._folder.best, agent._policy(mean_return=result.mean_return))
             self._best = self._evaluated
         return row
 
     def _save(self) -> None:
-        core, folder, learner = self._core, self._folder, self._loop.learner
+        agent, folder, learner = self._agent, self._folder, self._loop.learner
         learner.check_finite()
-        policy = core.policy()
-        core.refuse_unless_finite_weights(policy.weights)
-        state = {"agent": core.get_state(), "loop": self._loop.get_state(), "log": self._log.get_state()}
+        policy = agent._policy()
+        if names := [name for name, values in policy.weights.items() if not np.isfinite(values).all()]:
+            raise TrainingError(
+                f"the weights {names[0]} are no longer finite, at step {agent.steps:,}. Lower optimizer.lr."
+            )
+        state = {"agent": agent._get_state(), "loop": self._loop.get_state(), "log": self._log.get_state()}
         state |= {"evaluated": self._evaluated, "seconds": self._seconds()}  # type: ignore[dict-item,unused-ignore]
         write_policy(folder.last, policy)
         if self._best is None:
             write_policy(folder.best, policy)
         if self._config.checkpoint.keep_policies:
             (folder.path / "policies").mkdir(exist_ok=True)
-            write_policy(folder.path / "policies" / f"{core.steps}.npz", policy)
-        with core.device:
-            self._checkpoints.save(core.steps, state, learner.sampler.storage, core.blueprint.given.demonstrations)
+            write_policy(folder.path / "policies" / f"{agent.steps}.npz", policy)
+        demonstrations = agent._given.objects.get(DEMONSTRATIONS)
+        self._checkpoints.save(agent.steps, state, learner.replay.segments, demonstrations and demonstrations.save)
 
     def _stored_best(self) -> dict[str, Any] | None:
         """The file has the last word: it may be newer than the checkpoint."""
@@ -171,23 +188,24 @@ class Runner:
         return self._earlier_seconds + time.monotonic() - self._started
 
     def _summary(self, finished: bool) -> dict[str, Any]:
-        core, loop, best = self._core, self._loop, self._best or {}
+        agent, loop, best = self._agent, self._loop, self._best or {}
+        xp = agent._networks.device.xp
         steps, seconds = (
-            (loop.learning_steps, loop.learning_seconds) if loop.learning_steps else (core.steps, self._seconds())
+            (loop.learning_steps, loop.learning_seconds) if loop.learning_steps else (agent.steps, self._seconds())
         )
         return {
             "finished": finished,
-            "steps": core.steps,
+            "steps": agent.steps,
             "updates": loop.learner.updates,
             "target_syncs": loop.learner.target_syncs,
             "seconds": self._seconds(),
             "steps_per_second": steps / seconds,
-            "device": core.device.name,
-            "engine": core.model.engine.name,
+            "device": agent.device,
+            "engine": agent.engine,
             "eval_mean_return": self._evaluated["mean_return"],
             "best_mean_return": best.get("mean_return"),
             "best_step": best.get("step"),
-            "versions": versions() | {core.device.xp.__name__: core.device.xp.__version__},
+            "versions": versions() | {xp.__name__: xp.__version__},
         }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from argmax.agents.agent import Agent
-from argmax.training.loop import BaseLoop
+from argmax.training.loop import Loop
 from argmax.training.progress import Progress
 from argmax.training.scores import Episode, episode_metrics
 from argmax.training.signals import Interruption
@@ -17,7 +17,7 @@ Callback = Callable[[Agent, dict[str, Any]], bool | None]
 
 
 def train_stretch(
-    agent: Agent, loop: BaseLoop, total: int, progress: Progress, interrupted: Interruption
+    agent: Agent, loop: Loop, total: int, progress: Progress, interrupted: Interruption
 ) -> tuple[dict[str, float], list[Episode]]:
     """Train up to the step `total`. Gives the line of metrics, and the episodes that ended."""
     first, started, episodes, ended = agent.steps, time.monotonic(), list[Episode](), loop.scoreboard.episodes
@@ -40,6 +40,4 @@ def next_multiple(step: int, *intervals: int) -> int:
 
 def any_says_stop(callbacks: Sequence[Callback], agent: Agent, row: dict[str, Any]) -> bool:
     answers: list[Any] = [callback(agent, dict(row)) for callback in callbacks]
-    if callbacks:
-        agent._core.adopt_changes()
     return any(answer is True or answer is np.True_ for answer in answers)

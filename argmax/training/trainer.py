@@ -8,8 +8,8 @@ from argmax.envs.making import resolve, settings_of
 from argmax.envs.rebuilding import Journal
 from argmax.envs.settings import EnvSettings
 from argmax.errors import ArgmaxError
-from argmax.training.loop import Loop
-from argmax.training.playing import make_or_adopt
+from argmax.playing.episodes import make_or_adopt
+from argmax.training.loop import LocalSource, Loop
 from argmax.training.progress import Progress
 from argmax.training.scores import Episode, episode_metrics
 from argmax.training.signals import Interruption
@@ -20,6 +20,8 @@ STEPS_BETWEEN_CALLBACKS = 1000
 
 class Trainer:
     """Trains `agent` on `env`, which it seeds from the agent's seed.
+
+    If the agent's class overrides `act` or `observe`, that method is called for each step of each environment.
 
     Args:
         agent: Built for the environment's spaces.
@@ -35,14 +37,15 @@ class Trainer:
     def __init__(
         self, agent: Agent, env: Any = None, *, callbacks: Sequence[Callback] = (), progress: bool = True
     ) -> None:
-        self._callbacks = callbacks
-        self.agent, self._core, self._show = agent, agent._core, progress
+        self.agent = agent
         self.episodes: list[Episode] = []
-        core, known = self._core, agent.config.env
+        self._callbacks = callbacks
+        self._show = progress
         settings = resolve(EnvSettings(id=env)) if isinstance(env, str) else settings_of(env)
-        self._loop = Loop(core, Journal(make_or_adopt(core, env), agent.config.seed, reseeds=False))
-        if settings and not known:  # so that the agent, and its saved policy, can be evaluated with nothing more
-            core.config = core.config.model_copy(update={"env": settings})
+        journal = Journal(make_or_adopt(agent, env), agent.config.seed, reseeds=False)
+        self._loop = Loop(agent, LocalSource(agent, journal))
+        if settings and not agent.config.env:  # so that it, and its saved policy, can be evaluated with nothing more
+            agent._settings = agent.config.model_copy(update={"env": settings})
 
     def run(self, steps: int) -> dict[str, float]:
         """Take that many more steps, and give the latest metrics. Ctrl-C stops between steps, leaving all usable."""
@@ -53,24 +56,23 @@ class Trainer:
             or steps % 1
         ):
             raise ArgmaxError(f"steps should be a whole number from 0 up, not {steps!r}.")
-        core, loop, first = self._core, self._loop, len(self.episodes)
-        total = core.steps + int(steps)
-        core.adopt_changes()
+        agent, loop, first = self.agent, self._loop, len(self.episodes)
+        total = agent.steps + int(steps)
         with Interruption() as interrupted:
-            pretraining = core.blueprint.timetable.pretrain_updates
+            pretraining = loop.learner.timetable.pretrain_updates
             with Progress(loop.learner.updates, pretraining, "updates", self._show) as progress:
                 while loop.learner.updates < pretraining and not interrupted:
                     loop.learner.pretrain(1)
                     progress.update(loop.learner.updates)
-            row: dict[str, float] = {"step": core.steps}
-            with Progress(core.steps, total, show=self._show) as progress:
-                while core.steps < total and not interrupted:
-                    pause = min(total, next_multiple(core.steps, STEPS_BETWEEN_CALLBACKS))
-                    row, episodes = train_stretch(self.agent, loop, pause, progress, interrupted)
+            row: dict[str, float] = {"step": agent.steps}
+            with Progress(agent.steps, total, show=self._show) as progress:
+                while agent.steps < total and not interrupted:
+                    pause = min(total, next_multiple(agent.steps, STEPS_BETWEEN_CALLBACKS))
+                    row, episodes = train_stretch(agent, loop, pause, progress, interrupted)
                     self.episodes += episodes
-                    if any_says_stop(self._callbacks, self.agent, row):
+                    if any_says_stop(self._callbacks, agent, row):
                         break
-        return {**episode_metrics(self.episodes[first:]), **core.take_metrics(), **row}
+        return {**episode_metrics(self.episodes[first:]), **loop.take_metrics(), **row}
 
     def __repr__(self) -> str:
         return f"<Trainer of {self.agent!r}, after {len(self.episodes):,} episodes>"

@@ -6,6 +6,7 @@ from gymnasium import spaces
 import argmax
 from argmax import ArgmaxError
 from argmax.agents import DQN, DoubleDQN, DQfD, Rainbow
+from argmax.networks.noisy import draw_noise
 from tests import toys
 from tests.toys import TWO_ACTIONS, VECTORS, Mlp, assert_same, small_agent, weights_of
 
@@ -31,16 +32,16 @@ def test_counts_follow_from_the_steps_alone(count, starts, every, burst, sync):
         own_loop(agent, 101, gymnasium.make("CartPole-v1"))
     due = [step for step in range(max(starts, 1), 102) if step % every == 0]
     assert (agent.steps, agent.updates, agent.target_syncs) == (101, len(due) * burst, 101 // sync)
-    assert [agent._core.blueprint.timetable.step_of(n) for n in range(agent.updates)] == np.repeat(due, burst).tolist()
+    assert [agent._learner.timetable.step_of(n) for n in range(agent.updates)] == np.repeat(due, burst).tolist()
 
 
 def test_the_target_changes_only_at_a_sync():
     agent = small_agent(target_sync_every=60)
     start, trainer = weights_of(agent), argmax.Trainer(agent, "CartPole-v1", progress=False)
     trainer.run(59)
-    assert_same(agent._core.get_state()["engine"]["target"], start)
+    assert_same(agent._get_state()["engine"]["target"], start)
     trainer.run(1)
-    assert_same(agent._core.get_state()["engine"]["target"], weights_of(agent))
+    assert_same(agent._get_state()["engine"]["target"], weights_of(agent))
     assert (weights_of(agent)["output/b"] != start["output/b"]).any()
 
 
@@ -55,7 +56,7 @@ def test_reward_clipping(clip, expected):
     agent = small_agent(reward_clip=clip)
     for reward in (-3, 0.5, 0):
         agent.observe(X[0], 0, reward, X[1], False)
-    assert agent._core.learner.sampler.storage.table["reward"][:3].tolist() == expected
+    assert agent._learner.replay.storage.table["reward"][:3].tolist() == expected
 
 
 def test_pausing_changes_nothing():
@@ -95,7 +96,7 @@ def test_noise_is_drawn_while_collecting_and_never_in_evaluation():
 def test_a_noisy_layer_is_the_papers():
     agent = small_agent(network={"hidden": [3000], "noisy": True})
     layer = agent.network.hidden[0].linear
-    agent._core.model.noise.draw()
+    draw_noise(layer, seed=0, count=np.zeros(1))
     noise_in, noise_out = layer.noise[:4], layer.noise[4:]
     weights, bias = (
         layer.W.array + layer.W_sigma.array * np.outer(noise_out, noise_in),
@@ -126,7 +127,7 @@ def test_own_loss_works_with_n_steps_and_priorities(device):
     for agent in agents:
         argmax.Trainer(agent, "CartPole-v1", progress=False).run(100)
         assert agent.engine == "compiled"
-    assert_same(*(agent._core.get_state()["learner"]["sampler"] for agent in agents), rtol=1e-4)
+    assert_same(*(agent._get_state()["learner"]["sampler"] for agent in agents), rtol=1e-4)
     assert_same(*map(weights_of, agents), rtol=1e-4, atol=1e-6)
 
 

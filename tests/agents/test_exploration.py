@@ -1,14 +1,20 @@
 import numpy as np
 import pytest
 
-from argmax.agents.exploration import ExplorationSettings, Explorer
+from argmax.agents.exploration import Exploration, ExplorationSettings, built_in_explorers
+from tests.toys import small_agent
 
 Q = np.log(np.array([1, 4, 2, 1], np.float32))
 
 
+def exploration(no_op=0, **settings):
+    settings = ExplorationSettings(**settings)
+    return Exploration(built_in_explorers(settings)[settings.name](), settings, no_op, seed=0)
+
+
 def shares(mask=None, step=0, **settings):
     masks = None if mask is None else np.tile(np.array(mask, bool), (4000, 1))
-    actions = Explorer(ExplorationSettings(**settings), 0, seed=0).choose(np.tile(Q, (4000, 1)), masks, step)
+    actions = exploration(**settings).choose(np.tile(Q, (4000, 1)), masks, step)
     return np.bincount(actions, minlength=4) / 4000
 
 
@@ -32,7 +38,7 @@ def test_how_often_each_action_is_chosen(settings, expected):
 
 
 def test_no_ops_in_a_row_are_limited_for_each_environment():
-    explorer = Explorer(ExplorationSettings(start=0, end=0, no_op_max=3), no_op=1, seed=0)
+    explorer = exploration(start=0, end=0, no_op_max=3, no_op=1)
     actions = []
     for step in range(8):
         actions.append(explorer.choose(np.tile(Q, (2, 1)), None, step))
@@ -42,8 +48,9 @@ def test_no_ops_in_a_row_are_limited_for_each_environment():
 
 
 def test_the_range_of_q_is_reported_and_then_forgotten():
-    explorer = Explorer(ExplorationSettings(end=0, decay_steps=10), 0, seed=0)
-    for q in ([[1, -3]], [[5, 1]]):
-        explorer.choose(np.array(q, np.float32), None, 0)
-    assert explorer.take_metrics(5) == {"epsilon": 0.5, "q_max": 5, "q_min": -3, "q_mean": 1}
-    assert explorer.take_metrics(10) == {"epsilon": 0}
+    agent = small_agent(network={"hidden": []}, exploration={"end": 0, "decay_steps": 10})
+    agent.network.output.W.array[...] = np.eye(2, 4)
+    for observation in ([1, -3, 0, 0], [5, 1, 0, 0]):
+        agent.observe(observation, agent.act(observation, explore=True), 0, observation, False)
+    assert agent.metrics() == {"epsilon": 0.8, "q_max": 5, "q_min": -3, "q_mean": 1}
+    assert agent.metrics() == {"epsilon": 0.8}

@@ -12,10 +12,10 @@ from argmax import ArgmaxError
 from argmax.engine.cpu import jit, processor, runner
 from argmax.engine.cpu.launches import assign
 from argmax.engine.cpu.product_kernel import Axis, ProductKernel
-from argmax.engine.devices import choose_device
 from argmax.engine.plan.formulas import relu
 from argmax.engine.plan.views import View
 from argmax.engine.random_streams import HostRandomStream
+from argmax.engine.selection import choose_device
 
 DOUBLING = """
 import numpy as np

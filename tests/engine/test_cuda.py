@@ -11,9 +11,10 @@ import pytest
 
 import argmax
 from argmax import ArgmaxError, F, L
-from argmax.engine.devices import choose_device
+from argmax.agents.presets import PRESETS
+from argmax.engine.selection import choose_device
 from argmax.training.diagnosis import agent_with_random_steps
-from tests import toys
+from tests import ideas, toys
 from tests.engine.zoo import Net
 from tests.mock_gpu.compiler import build_for_card
 from tests.toys import assert_same, small_agent, weights_of
@@ -38,7 +39,7 @@ def test_fifty_updates_match_the_cpu(name, engine, replay):
         trained("cpu", name=name, engine="eager"),
     )
     assert (ours.updates, ours.target_syncs, ours.engine) == (50, 4, engine)
-    assert_same(ours._core.get_state()["engine"], plain._core.get_state()["engine"], rtol=1e-3, atol=1e-5)
+    assert_same(ours._get_state()["engine"], plain._get_state()["engine"], rtol=1e-3, atol=1e-5)
 
 
 def test_arrays_made_after_recording_stay_intact():
@@ -47,7 +48,7 @@ def test_arrays_made_after_recording_stay_intact():
     agent = trained("gpu", steps=60)
     later = [cupy.full(size, 7, np.float32) for size in (1, 8, 16, 128, 1024) for _ in range(40)]
     for _ in range(3):
-        agent._core.learner.update()
+        agent._learner.update()
         agent.q_values(np.ones((1, 4)))
     assert all((array.get() == 7).all() for array in later)
 
@@ -56,15 +57,15 @@ def test_a_nature_update_is_one_launch_of_few_operations(mock):
     if not mock:
         pytest.skip("only the mock counts")
     agent = agent_with_random_steps((4, 84, 84), steps=20, device="gpu", engine="compiled")
-    learner, observation = agent._core.learner, np.zeros((4, 84, 84), np.uint8)
+    learner, observation = agent._learner, np.zeros((4, 84, 84), np.uint8)
     learner.update()
     with mock.counting() as calls:
         learner.update()
     assert calls == {"graph": 1}
     planned = [op for op in mock.last_graph if re.match("gemm|elementwise|summed|convolve|add_up_windows", op.name)]
-    print(f"{len(mock.last_graph)} operations, {len(planned)} of them the network's and the optimizer's")
-    assert len(mock.last_graph) <= 80
-    assert 40 < len(planned) <= 60
+    print(f"{len(mock.last_graph)} operations, {len(planned)} of them the plan's")
+    assert len(mock.last_graph) < 80
+    assert len(mock.last_graph) - len(planned) == 3  # those that draw the batch
     assert max(op.depth for op in mock.last_graph) <= 50  # the rest run beside the longest chain
 
     agent.act(observation)
@@ -73,15 +74,15 @@ def test_a_nature_update_is_one_launch_of_few_operations(mock):
     assert calls == {"upload": 1, "graph": 1, "download": 1, "synchronize": 1}
 
     agent.observe(observation, 0, 0.0, observation, False)
-    learner.sampler.prepare()
+    learner.replay._sampler.prepare()
     before = mock.uploaded_bytes
     agent.observe(observation, 0, 0.0, observation, False)
-    learner.sampler.prepare()
+    learner.replay._sampler.prepare()
     assert 84 * 84 < mock.uploaded_bytes - before < 3 * 84 * 84  # one frame, and the list of changes
 
 
 UNRECORDABLE = {
-    "cuBLAS through CuPy": lambda x, a: F.matmul(x, a.W, transb=True) + a.b,
+    "cuBLAS through CuPy": lambda x, a: F.tensordot(x, a.W, ([1], [1])) + a.b,
     "raw array code": lambda x, a: a(x.array * 2),
 }
 
@@ -98,24 +99,52 @@ def test_a_link_that_cannot_be_recorded_runs_eagerly_and_says_why(function, capl
         trained("gpu", steps=60, network=link(), engine="compiled")
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, a: F.matmul(x, a.W, transb=True) + a.b, lambda x, a: a(F.dropout(x, 0.3))],
+    ids=["matmul", "dropout"],
+)
+def test_products_and_dropout_are_recorded_and_match_the_cpu(function, caplog):
+    def link():
+        return Net(function, L.Linear(4, 2, initialW=np.eye(2, 4)))
+
+    ours = trained("gpu", steps=80, network=link(), engine="compiled")
+    assert_same(weights_of(ours), weights_of(trained("cpu", steps=80, network=link())), rtol=1e-3, atol=1e-5)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("name", [*PRESETS, "own idea"])
+def test_every_update_is_one_launch(name, mock, caplog):
+    if not mock:
+        pytest.skip("only the mock counts")
+    settings = ideas.whole_idea() if name == "own idea" else {"name": name}
+    if name == "dqfd":
+        settings["demos"] = {"path": argmax.record(lambda state: 0, 1, env="CartPole-v1"), "pretrain_updates": 1}
+    agent = trained("gpu", steps=44, engine="compiled", **settings)
+    agent._learner.update()
+    with mock.counting() as calls:
+        agent._learner.update()
+    assert calls == {"graph": 1}
+    assert not caplog.text
+
+
 def test_a_function_with_no_rule_is_recorded_too():
     def link():
-        return Net(lambda x, a: F.softmax(a(x)), L.Linear(4, 2, initialW=np.eye(2, 4)))
+        return Net(lambda x, a: F.arctan(a(x)), L.Linear(4, 2, initialW=np.eye(2, 4)))
 
     ours = trained("gpu", steps=80, network=link(), engine="compiled")
     assert_same(weights_of(ours), weights_of(trained("cpu", steps=80, network=link())), rtol=1e-3, atol=1e-5)
 
 
 def test_the_check_catches_a_graph_that_is_silently_wrong(monkeypatch, caplog):
-    from argmax.agents.update import Update
     from argmax.engine.cuda.device import Graph
+    from argmax.replay.replay import Replay
 
     record = Graph.__init__
 
     def record_with_a_frozen_batch(graph, work, stream):
         with monkeypatch.context() as patch:
-            if isinstance(work, Update):
-                patch.setattr(work._sampler, "draw", lambda: None)
+            patch.setattr(Replay, "sample", lambda replay: None)
             record(graph, work, stream)
 
     monkeypatch.setattr(Graph, "__init__", record_with_a_frozen_batch)

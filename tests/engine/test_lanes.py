@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from argmax.engine.devices import choose_device
 from argmax.engine.plan.operations import Map
 from argmax.engine.plan.views import View
+from argmax.engine.selection import choose_device
 from argmax.training.diagnosis import agent_with_random_steps
 from tests.toys import assert_same, weights_of
 
@@ -19,9 +19,11 @@ RANGES = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 4)).map(lambda at
 
 @given(st.lists(st.tuples(RANGES, RANGES), max_size=25), st.integers(1, 5))
 def test_steps_that_conflict_keep_their_order(steps, lanes):
-    from argmax.engine.cuda.lanes import Access, place_steps
+    from argmax.engine.cuda.lanes import place_steps
 
-    places, before = place_steps([Access(*step) for step in steps], lanes), []
+    memory = View.new((40,))
+    views = [[[memory[part.start : part.stop] for part in parts] for parts in step] for step in steps]
+    places, before = place_steps(views, lanes), []
     for number, place in enumerate(places):
         direct = [*place.waits_for, *(n for n in range(number) if places[n].lane == place.lane)]
         before.append(set(direct).union(*(before[n] for n in direct)))
@@ -47,7 +49,7 @@ def test_lanes_change_no_bit(name, monkeypatch):
     def weights():
         agent = agent_with_random_steps((4, 36, 36), 20, name=name, batch_size=4, device="gpu", engine="compiled")
         for _ in range(3):
-            agent._core.learner.update()
+            agent._learner.update()
         return weights_of(agent)
 
     side_by_side = weights()

@@ -1,5 +1,7 @@
 """Links that the engine cannot, or must not, compile as they are."""
 
+import re
+
 import gymnasium
 import numpy as np
 import pytest
@@ -40,7 +42,7 @@ def trained(build, **settings):
 
 def normalized():
     return Net(
-        lambda x, a, norm, b: b(F.dropout(F.softmax(norm(a(x))), 0.3)),
+        lambda x, a, norm, b: b(F.dropout(F.arctan(norm(a(x))), 0.3)),
         L.Linear(4, 8),
         L.BatchNormalization(8),
         L.Linear(8, 2),
@@ -50,7 +52,8 @@ def normalized():
 def test_unknown_functions_run_through_chainer_and_are_named_once(caplog):
     ours, plain = trained(normalized), trained(normalized, engine="eager")
     assert ours.engine == "compiled"
-    assert caplog.text.count("Softmax") == 1
+    assert caplog.text.count("No compiled kernel") == 1
+    assert re.search(r"for Arctan: .* takes about [\d.]+ ms a call", caplog.text)
     assert_same(weights_of(ours), weights_of(plain), rtol=1e-3, atol=1e-5)
 
 
@@ -61,7 +64,7 @@ def test_batch_statistics_move_only_in_the_trained_pass_and_are_synced_and_saved
     assert before["1/avg_mean"].any()
     np.testing.assert_array_equal(agent.q_values(X), agent.q_values(X))  # no dropout
     assert_same(weights_of(agent), before)
-    np.testing.assert_array_equal(agent._core.model.engine.target.link[1].avg_mean, before["1/avg_mean"])
+    np.testing.assert_array_equal(agent._networks.target[1].avg_mean, before["1/avg_mean"])
     agent.save("policy.npz")
     np.testing.assert_allclose(
         argmax.load("policy.npz", network=normalized()).q_values(X), agent.q_values(X), rtol=1e-5

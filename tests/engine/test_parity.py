@@ -6,39 +6,40 @@ import numpy as np
 import pytest
 
 from argmax import L
+from argmax.agents.heads import ScalarHead
+from argmax.agents.network_pair import NetworkPair
+from argmax.agents.settings import AgentConfig
 from argmax.engine.arrays import to_numpy
 from argmax.engine.cpu import convolutions, processor
 from argmax.engine.cpu.sparse_kernels import ChangedPixelsKernel, ShortSumsKernel, SkipZerosKernel
-from argmax.engine.devices import Cpu, choose_device
+from argmax.engine.devices import Cpu
+from argmax.engine.engine import Engine
 from argmax.engine.links import global_random
-from argmax.engine.optimizers import OptimizerSettings
-from argmax.engine.selection import make_engine
-from argmax.networks.q_network import ScaledInput
+from argmax.engine.programs import Program
+from argmax.engine.selection import choose_device
+from argmax.networks.q_network import as_float
+from argmax.validation import validate
 from tests.engine import zoo
+from tests.engine.harness import differentiated
 from tests.toys import assert_same
 
 
-def engine_for(name, kind, device, /, rate=lambda update: 0.01, **optimizer):
-    link, x = zoo.make(name)
-    engine = make_engine(kind, link, device, OptimizerSettings(**optimizer), rate, seed=0)
-    return engine, device.xp.asarray(x)
-
-
 def outputs_and_gradients(name, kind, device):
-    engine, x = engine_for(name, kind, device)
-    training, inference = engine.training([x]), engine.inference(engine.target, [x])
-    for _ in range(2):  # so that anything left over from the first pass would show
-        x *= -1
-        output = training.forward()
-        training.backward(device.xp.asarray(np.random.default_rng(1).standard_normal(output.shape, np.float32)))
-    gradient_of = getattr(engine, "gradient_of", lambda parameter: parameter.grad)
-    found = {path: to_numpy(gradient_of(parameter)) for path, parameter in engine.online.namedparams()}
-    return {**found, "output": to_numpy(output), "inference": to_numpy(inference())}
+    link, x = zoo.make(name)
+    return differentiated(lambda x: link(x), [x], kind, device, link)
 
 
-def launches_of(program, kind):
-    launches = [launch for stage in program._stages for chain in stage for launch in chain]
-    return [launch for launch in launches if isinstance(launch.kernel, kind)]
+@pytest.fixture
+def launches(monkeypatch):
+    """Gives the launches, of a kind of kernel, in all the plans that the CPU has loaded."""
+    programs, load = [], Cpu.load
+    monkeypatch.setattr(Cpu, "load", lambda *arguments: programs.append(load(*arguments)) or programs[-1])
+
+    def of(kind):
+        chains = [chain for program in programs for stage in program._stages for chain in stage]
+        return [launch for chain in chains for launch in chain if isinstance(launch.kernel, kind)]
+
+    return of
 
 
 def assert_matches_chainer(name, device):
@@ -55,36 +56,30 @@ def test_outputs_and_gradients(name, device_in_both_orders, caplog):
 
 @pytest.mark.parametrize("changed", [0, 0.02, 1], ids=["still", "mostly background", "dense"])
 @pytest.mark.parametrize(("shape", "window", "stride"), [((9, 4, 36, 40), 8, 4), ((35, 3, 41, 37), (5, 2), (2, 3))])
-def test_frames_with_a_background(shape, window, stride, changed):
+def test_frames_with_a_background(shape, window, stride, changed, launches):
     random = np.random.default_rng(0)
     frames = np.where(
         random.random(shape) < changed, random.integers(0, 256, shape), random.integers(0, 256, shape[1:])
     )
-    found = []
-    for kind, threads in (("eager", 1), ("compiled", 1), ("compiled", 3)):
+
+    def run(kind, threads):
         with global_random(np.random.PCG64(0)):
-            link = ScaledInput(zoo.Net(zoo.stack, L.Convolution2D(shape[1], 19, window, stride), L.Linear(2)), 1 / 255)
-            link(frames.astype(np.uint8))
-        engine = make_engine(
-            kind, link, Cpu(threads), OptimizerSettings(name="sgd", max_grad_norm=None), lambda u: 1e-3, 0
-        )
-        training = engine.training([frames.astype(np.uint8)])
-        training.backward(output := training.forward().copy())
-        engine.step()
-        found.append({"output": output, **engine.get_state()["moments"]})
+            link = zoo.Net(zoo.stack, L.Convolution2D(shape[1], 19, window, stride), L.Linear(2))
+            link(frames.astype(np.float32))
+        return differentiated(lambda x: link(as_float(x, 1 / 255)), [frames.astype(np.uint8)], kind, Cpu(threads), link)
+
+    found = [run("eager", 1), run("compiled", 1), run("compiled", 3)]
     assert_same(found[1], found[2])
     for key, values in found[0].items():
         np.testing.assert_allclose(found[1][key], values, rtol=0, atol=2e-5 * np.abs(values).max(), err_msg=key)
-    gates = {launch.gate.buffer.array[0] for launch in launches_of(training.run_forward, ChangedPixelsKernel)}
+    gates = {launch.gate.buffer.array[0] for launch in launches(ChangedPixelsKernel)}
     assert gates == {changed < 1}
 
 
-def test_a_large_layer_and_weight_gradients_skip_zeros_and_change_no_bit(monkeypatch):
-    engine, x = engine_for("large", "compiled", Cpu())
-    training = engine.training([x])
-    assert any(launch.kernel.prefetch for launch in launches_of(training.run_forward, SkipZerosKernel))
-    assert {launch.kernel.accumulate for launch in launches_of(training.run_backward, ShortSumsKernel)} == {False, True}
+def test_a_large_layer_and_weight_gradients_skip_zeros_and_change_no_bit(monkeypatch, launches):
     sparse = outputs_and_gradients("large", "compiled", Cpu())
+    assert any(launch.kernel.prefetch for launch in launches(SkipZerosKernel))
+    assert {launch.kernel.accumulate for launch in launches(ShortSumsKernel)} == {False, True}
     monkeypatch.setattr(Cpu, "skips_zeros", False)
     monkeypatch.setattr(convolutions, "_sparse_weight_gradient", convolutions._dense_weight_gradient)
     assert_same(sparse, outputs_and_gradients("large", "compiled", Cpu()))
@@ -114,15 +109,26 @@ def test_threads_change_no_bit(threads):
     assert_same(*(outputs_and_gradients("nature", "compiled", Cpu(count)) for count in (1, threads)))
 
 
-def steps(engine, x, count, first=0):
-    training = engine.training([x])
-    for step in range(first, first + count):
-        gradient = np.random.default_rng(step).standard_normal(training.forward().shape, np.float32)
-        training.backward(engine.device.xp.asarray(gradient * (step % 3) ** 3))  # some are 0, and some are clipped
-        engine.step()
-        if step % 4 == 3:
-            engine.sync_target(0.25)
-    return engine.get_state()
+class Training:
+    """A link and its target, trained on one input by output gradients that the caller chooses."""
+
+    def __init__(self, link, x, kind, device, /, **optimizer):
+        config = validate(AgentConfig, {"optimizer": optimizer, "agent": {"learning_starts": 1, "train_every": 1}})
+        self.xp, self.gradient = device.xp, device.zeros(link(x).shape)
+        self.networks = networks = NetworkPair(link, ScalarHead(False, 1), 1, config, Engine(kind, device, 0))
+        inputs = {"x": device.xp.asarray(x), "gradient": self.gradient}
+        watches = [networks.acting_watch, networks.learning_watch]
+        program = Program(lambda x, gradient: {"loss": link(x) * gradient}, inputs, watches, networks.optimizer)
+        self.step = networks.engine.compile(program)
+
+    def run(self, count, first=0):
+        for step in range(first, first + count):
+            gradient = np.random.default_rng(step).standard_normal(self.gradient.shape, np.float32)
+            self.gradient[...] = self.xp.asarray(gradient * (step % 3) ** 3)  # some are 0, and some are clipped
+            self.step()
+            if step % 4 == 3:
+                self.networks.sync_target(0.25)
+        return self.networks.get_state()
 
 
 @pytest.mark.parametrize(
@@ -137,31 +143,28 @@ def steps(engine, x, count, first=0):
     ids=str,
 )
 def test_optimizer_steps(optimizer, device):
-    def rate(update):
-        return 0.01 - 0.001 * np.minimum(update, 6)
-
-    ours, x = engine_for("mlp", "compiled", choose_device(device), rate, **optimizer)
-    plain, plain_x = engine_for("mlp", "eager", Cpu(), rate, **optimizer)
-    assert_same(steps(ours, x, 9), steps(plain, plain_x, 9), rtol=1e-3, atol=2e-5)
-    assert ours.gradient_norm() == pytest.approx(plain.gradient_norm(), rel=1e-4)
-    assert ours.gradient_norm() > 10
+    optimizer = {"lr": 0.011, "lr_end": 0.004, "decay_steps": 7, **optimizer}
+    ours = Training(*zoo.make("mlp"), "compiled", choose_device(device), **optimizer)
+    plain = Training(*zoo.make("mlp"), "eager", Cpu(), **optimizer)
+    assert_same(ours.run(9), plain.run(9), rtol=1e-3, atol=2e-5)
+    norms = [to_numpy(training.networks.optimizer.gradient_norm).item() for training in (ours, plain)]
+    assert norms[0] == pytest.approx(norms[1], rel=1e-4)
+    assert norms[0] > 10
 
 
 @pytest.mark.parametrize(("first", "second"), [("compiled", "eager"), ("eager", "compiled")])
 def test_state_moves_between_engines(first, second):
-    one, x = engine_for("convolutions", first, Cpu(), eps=1e-2)
-    other, _ = engine_for("convolutions", second, Cpu(), eps=1e-2)
-    other.set_state(steps(one, x, 5))
-    assert_same(steps(one, x, 3, first=5), steps(other, x, 3, first=5), rtol=1e-3, atol=1e-4)
+    one, other = (Training(*zoo.make("convolutions"), kind, Cpu(), lr=0.01, eps=1e-2) for kind in (first, second))
+    other.networks.set_state(one.run(5))
+    assert_same(one.run(3, first=5), other.run(3, first=5), rtol=1e-3, atol=1e-4)
 
 
-def test_sgd_clipping_and_polyak_by_hand():
+@pytest.mark.parametrize("kind", ["compiled", "eager"])
+def test_sgd_clipping_and_polyak_by_hand(kind):
     link = zoo.Net(lambda x, a: a(x), zoo.L.Linear(2, 1, nobias=True, initialW=np.array([[1.0, 2.0]])))
-    engine = make_engine("compiled", link, Cpu(), OptimizerSettings(name="sgd", max_grad_norm=1), lambda u: 0.5, 0)
-    training = engine.training([np.array([[3, 4]], np.float32)])
-    assert training.forward().item() == 11
-    training.backward(np.ones((1, 1), np.float32))
-    engine.step()
-    engine.sync_target(0.1)
+    training = Training(link, np.array([[3, 4]], np.float32), kind, Cpu(), name="sgd", max_grad_norm=1, lr=0.5)
+    training.gradient.fill(1)
+    assert training.step()["loss"].item() == 11
+    training.networks.sync_target(0.1)
     np.testing.assert_allclose(link[0].W.array, [[1 - 0.5 * 0.6, 2 - 0.5 * 0.8]], rtol=1e-6)
-    np.testing.assert_allclose(engine.target[0].W.array, [[0.97, 1.96]], rtol=1e-6)
+    np.testing.assert_allclose(training.networks.target[0].W.array, [[0.97, 1.96]], rtol=1e-6)

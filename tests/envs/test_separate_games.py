@@ -5,7 +5,7 @@ import argmax
 from argmax.envs.atari import AtariEnvironments
 from argmax.envs.making import make_env, make_environments, resolve
 from argmax.envs.settings import EnvSettings
-from argmax.training.playing import play
+from argmax.playing.episodes import play
 from tests.toys import small_agent
 
 BREAKOUT = {"id": "ALE/Breakout-v5", "num_envs": 3}

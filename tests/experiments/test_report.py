@@ -12,7 +12,7 @@ from argmax.config.loading import load_config
 from argmax.experiments import rescoring, statistics
 from argmax.experiments.report import write_report
 from argmax.experiments.tables import Table
-from argmax.training.folder import config_text
+from argmax.storage.folder import config_text
 from tests import toys
 
 

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from argmax import ArgmaxError
 from argmax.engine.arrays import to_numpy
-from argmax.engine.devices import Cpu, choose_device
+from argmax.engine.devices import Cpu
+from argmax.engine.selection import choose_device
 from argmax.replay import layout as layouts
 from argmax.replay.frames import CompressedFrames
 from argmax.replay.layout import Layout
-from argmax.replay.making import make_replay, place
+from argmax.replay.making import make_sampler, place
 from argmax.replay.ring import Step
 from argmax.replay.sampler import Prioritization, Sampling
 from argmax.replay.settings import ReplaySettings
@@ -56,7 +57,7 @@ def replay(device=None, stack=2, capacity=16, demos=(), where="auto", **sampling
     layout = Layout((stack, 3), np.dtype(np.uint8), stack, 3, capacity, streams=1)
     sampling = Sampling(**{"batch_size": 32, "gamma": GAMMA, "horizons": (3, 1), "seed": 0, **sampling})
     layout = with_room_for(layout, demos) if demos else layout
-    return make_replay(layout, ReplaySettings(device=where), sampling, device or Cpu(), demos)
+    return make_sampler(layout, ReplaySettings(device=where), sampling, device or Cpu(), demos)
 
 
 def draw(sampler):

@@ -19,7 +19,7 @@ def balance(observation):
 
 
 def steps_of(demonstrations, space=Counter.observation_space):
-    blueprint = small_agent(space, demos=demonstrations)._core.blueprint
+    blueprint = small_agent(space, demos=demonstrations)._replay_setup
     return [(*s.observation, s.reward, *s.next_observation, s.terminal, s.last) for s in blueprint.demo_steps(False)]
 
 

@@ -72,7 +72,7 @@ def test_actors_streams_do_not_mix():
         distributed={"actors": 2, "batch_steps": 6},
         steps=2000,
     )
-    storage = run.agent._core.learner.sampler.storage
+    storage = run.agent._learner.replay.storage
     frames, rows = storage.frames.read(0, 1000).view(np.float32), storage.table[storage.table["following"] >= 0]
     assert len(rows) > 100
     np.testing.assert_array_equal(

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import argmax
 from argmax import ArgmaxError, Demonstrations
 from argmax.agents import DQN
-from argmax.archive import read_archive, write_archive
+from argmax.storage.archive import read_archive, write_archive
 from tests import toys
 from tests.config.test_config import values
 from tests.toys import Mlp, assert_same, small_agent, weights_of

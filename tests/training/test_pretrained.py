@@ -5,8 +5,8 @@ import pytest
 import argmax
 from argmax import ArgmaxError
 from argmax.cli import main
+from argmax.playing.keyboard import env_settings_in
 from argmax.pretrained import pretrained_policies
-from argmax.training.keyboard import env_settings_in
 from tests import toys
 from tests.toys import assert_same, weights_of
 

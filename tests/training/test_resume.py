@@ -15,9 +15,9 @@ from argmax.agents.presets import PRESETS
 from argmax.config.yaml_reader import to_yaml
 from argmax.errors import TrainingError
 from argmax.replay import layout, segments
+from argmax.storage.checkpoints import Checkpoints
+from argmax.storage.folder import RunFolder
 from argmax.training import checkpoints
-from argmax.training.checkpoints import Checkpoints
-from argmax.training.folder import RunFolder
 from argmax.training.metrics import read_rows
 from tests import toys
 from tests.toys import assert_same, weights_of
@@ -170,7 +170,7 @@ def test_an_environment_that_is_not_reproducible_starts_new_episodes(caplog):
     toys.train(env__id="tests.toys:unseeded", steps=101)
     run = toys.train(env__id="tests.toys:unseeded", steps=200)
     assert "not reproducible" in caplog.text
-    assert (run.summary["steps"], run.summary["updates"], len(run.agent._core.learner.sampler.storage)) == (
+    assert (run.summary["steps"], run.summary["updates"], len(run.agent._learner.replay.storage)) == (
         200,
         41,
         128,

@@ -39,8 +39,8 @@ def _storage(view: View) -> np.ndarray:
     buffer = view.buffer
     if buffer.array is None:
         buffer.array = aligned_zeros(buffer.size, buffer.dtype)
-        if buffer.fill:
-            buffer.array.fill(buffer.fill)
+        if np.any(buffer.fill):
+            buffer.array[...] = buffer.fill
     return np.asarray(buffer.array)
 
 

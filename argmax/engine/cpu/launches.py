@@ -80,7 +80,9 @@ def map_launches(operation: Map) -> Iterator[Launch]:
             for number, (view, part) in enumerate(zip(views, parts, strict=True))
         }
         assignments = tuple((operands[to], what.substitute(operands.__getitem__)) for to, what in operation.assignments)
-        kernel = MapKernel(parts[0].shape, 1, summed, tuple(operands.values()), assignments, operation.is_double)
+        kernel = MapKernel(
+            parts[0].shape, 1, summed, tuple(operands.values()), assignments, operation.is_double, operation.reduction
+        )
         yield Launch(kernel, parts, parts[: len(operation.assignments)], parts[0].size)
 
 

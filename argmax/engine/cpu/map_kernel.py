@@ -1,4 +1,4 @@
-"""The kernel of a `Map`: any elementwise formula, vectorized along one axis and perhaps summed over others."""
+"""The kernel of a `Map`: any elementwise formula, vectorized along one axis and perhaps reduced over others."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,12 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from llvmlite import ir
 
+from argmax.engine.cpu import vector_math
 from argmax.engine.cpu.codegen import DOUBLE, FLOAT, I32, Emitter, Index, Value, element_type, unravel
 from argmax.engine.cpu.processor import Processor
 from argmax.engine.plan.formulas import Call, Constant, Formula
+from argmax.engine.plan.operations import STARTING_VALUES, Reduction
 
 _INSTRUCTIONS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
-_COMPARISONS = {"greater": ">", "greater_equal": ">="}
+_COMPARISONS = {"greater": ">", "greater_equal": ">=", "equal": "=="}
+_INTRINSICS = {"absolute": "fabs", "power": "pow"}
 _EXTREMES = {"maximum": "<", "minimum": ">"}
 
 
@@ -31,6 +34,7 @@ class MapKernel:
     operands: tuple[Operand, ...]
     assignments: tuple[tuple[Operand, Formula], ...]
     double: bool
+    reduction: Reduction  # what is called a sum here may be a maximum
 
     def emit(self, code: Emitter, cpu: Processor) -> None:
         pointers = [code.pointer(o.number, element_type(np.dtype(o.dtype))) for o in self.operands]
@@ -54,10 +58,10 @@ class MapKernel:
 
     def _sum_across_vectors(self, code: Emitter, pointers: list[Value], axis: int, width: int) -> list[Value]:
         """One sum in each lane."""
-        total = code.variable(code.constant(0.0, width, self._real))
+        total = code.variable(self._empty_sum(code, width))
         with code.loops(self.shape[axis + 1 :]) as positions:
             (term,) = self._evaluate(code, self._moved(code, pointers, axis + 1, positions), axis, width)
-            code.builder.store(code.builder.fadd(code.builder.load(total), term), total)
+            code.builder.store(_apply(code, self.reduction, code.builder.load(total), term), total)
         return [code.builder.load(total)]
 
     def _sum_along_vectors(self, code: Emitter, pointers: list[Value], cpu: Processor) -> None:
@@ -65,13 +69,25 @@ class MapKernel:
         builder, first, last = code.builder, len(self.shape) - self.summed_axes, len(self.shape) - 1
         width = 4 * cpu.lanes
         counts = sorted({min(width, self.shape[last]), self.shape[last] % width} - {0})
-        totals = {count: code.variable(code.constant(0.0, count, self._real)) for count in counts}
+        totals = {count: code.variable(self._empty_sum(code, count)) for count in counts}
         with code.loops(self.shape[first:last]) as positions:
             for start, count in code.pieces(self.shape[last], width):
                 (term,) = self._evaluate(code, self._moved(code, pointers, first, [*positions, start]), last, count)
-                builder.store(builder.fadd(builder.load(totals[count]), term), totals[count])
-        sums = [_sum_of_lanes(code, builder.load(total)) for total in totals.values()]
-        self._store(code, pointers, last, [functools.reduce(builder.fadd, sums)])
+                builder.store(_apply(code, self.reduction, builder.load(totals[count]), term), totals[count])
+        sums = [self._sum_of_lanes(code, builder.load(total)) for total in totals.values()]
+        self._store(code, pointers, last, [functools.reduce(functools.partial(_apply, code, self.reduction), sums)])
+
+    def _sum_of_lanes(self, code: Emitter, vector: Value) -> Value:
+        """Add the upper half to the lower until one lane is left."""
+        while (count := vector.type.count) > 1:
+            half, padding = (count + 1) // 2, self._empty_sum(code, count)
+            lanes = [ir.Constant(ir.VectorType(I32, half), list(range(start, start + half))) for start in (0, half)]
+            halves = [code.builder.shuffle_vector(vector, padding, picked) for picked in lanes]
+            vector = _apply(code, self.reduction, *halves)
+        return vector
+
+    def _empty_sum(self, code: Emitter, width: int) -> Value:
+        return code.constant(STARTING_VALUES[self.reduction], width, self._real)
 
     def _evaluate(self, code: Emitter, pointers: list[Value], axis: int, width: int) -> list[Value]:
         @functools.cache
@@ -117,7 +133,11 @@ def _apply(code: Emitter, function: str, *x: Value) -> Value:
         return builder.select(takes_second, x[1], x[0])
     if function == "where":
         return builder.select(builder.fcmp_unordered("!=", x[0], code.constant(0.0, kind.count, kind.element)), *x[1:])
-    return code.math("fabs" if function == "absolute" else function, *x)
+    if function == "splitmix":
+        return vector_math.splitmix(code, *x)
+    if function == "exp" and kind.element == FLOAT:
+        return vector_math.exp(code, *x)
+    return code.math(_INTRINSICS.get(function, function), *x)
 
 
 def _convert(code: Emitter, vector: Value, element: Value, signed: bool = False) -> Value:
@@ -127,15 +147,8 @@ def _convert(code: Emitter, vector: Value, element: Value, signed: bool = False)
     convert: Callable[[Value, Value], Value]
     if isinstance(source, ir.IntType):
         convert = builder.sitofp if signed else builder.uitofp
+    elif isinstance(element, ir.IntType):
+        convert = builder.fptoui if element.width == 8 else builder.fptosi
     else:
         convert = builder.fpext if element == DOUBLE else builder.fptrunc
     return convert(vector, ir.VectorType(element, vector.type.count))
-
-
-def _sum_of_lanes(code: Emitter, vector: Value) -> Value:
-    """Add the upper half to the lower until one lane is left."""
-    while (count := vector.type.count) > 1:
-        half, zeros = (count + 1) // 2, code.constant(0.0, count, vector.type.element)
-        lanes = [ir.Constant(ir.VectorType(I32, half), list(range(start, start + half))) for start in (0, half)]
-        vector = code.builder.fadd(*(code.builder.shuffle_vector(vector, zeros, picked) for picked in lanes))
-    return vector

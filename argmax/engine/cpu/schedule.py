@@ -1,10 +1,9 @@
 """Orders launches for the threads: which tasks may run at once, and which should follow each other on one core."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
 from argmax.engine.cpu.launches import Launch
-from argmax.engine.plan.views import View
+from argmax.engine.plan.hazards import Clash, Hazards
 
 Chain = list[Launch]
 """Launches whose task i needs only task i of those before it. One thread runs all of them, while the data is warm."""
@@ -16,45 +15,31 @@ Stage = list[Chain]
 def stages(launches: Iterable[Launch]) -> list[Stage]:
     """Each launch joins the earliest stage that it can."""
     result: list[Stage] = []
+    hazards = Hazards[tuple[int, int]]()  # a launch is known by the numbers of its stage and its chain
     for launch in launches:
-        blocked = [[chain for chain in stage if _depends(launch, chain)] for stage in result]
-        last = max((number for number, chains in enumerate(blocked) if chains), default=-1)
-        if last >= 0 and len(blocked[last]) == 1 and _can_follow(launch, blocked[last][0]):
-            blocked[last][0].append(launch)
-        elif last + 1 < len(result):
-            result[last + 1].append([launch])
-        else:
-            result.append([[launch]])
+        reads = [*launch.views, *filter(None, [launch.gate])]
+        clashes = hazards.clashes(reads, launch.written)
+        stage, chain = max((clash.owner for clash in clashes), default=(-1, 0))
+        latest = [clash for clash in clashes if clash.owner[0] == stage]
+        if not (latest and _can_follow(launch, result[stage][chain], latest)):
+            stage += 1
+            if stage == len(result):
+                result.append([])
+            chain = len(result[stage])
+            result[stage].append([])
+        result[stage][chain].append(launch)
+        hazards.add((stage, chain), reads, launch.written)
     return result
 
 
-def _clashes(launch: Launch, chain: Chain) -> Iterator[tuple[View, View]]:
-    """Pairs of views of one buffer, at least one of which is written."""
-    for earlier in chain:
-        used = [*launch.views, *filter(None, [launch.gate])]
-        pairs = [*itertools.product(used, earlier.written), *itertools.product(launch.written, earlier.views)]
-        yield from ((a, b) for a, b in pairs if a.buffer is b.buffer and _overlap(_span(a, 0), _span(b, 0)))
-
-
-def _depends(launch: Launch, chain: Chain) -> bool:
-    return any(_clashes(launch, chain))
-
-
-def _can_follow(launch: Launch, chain: Chain) -> bool:
-    if launch.tasks != chain[0].tasks:
+def _can_follow(launch: Launch, chain: Chain, clashes: Sequence[Clash[tuple[int, int]]]) -> bool:
+    """Whether the launch waits for this chain alone, and each of its tasks only for the chain's task of that number."""
+    if launch.tasks != chain[0].tasks or len({clash.owner for clash in clashes}) > 1:
         return False
-    for a, b in _clashes(launch, chain) if launch.tasks > 1 else ():
-        (a_low, a_high), (b_low, b_high) = _span(a, 1), _span(b, 1)
-        if a.strides[0] != b.strides[0] or max(a_high, b_high) - min(a_low, b_low) >= a.strides[0]:
+    for clash in clashes if launch.tasks > 1 else ():
+        views = (clash.earlier, clash.later)
+        steps = {view.strides[0] * view.buffer.dtype.itemsize for view in views}
+        reach = max(view.span(1).stop for view in views) - min(view.span(1).start for view in views)
+        if len(steps) > 1 or reach > steps.pop():
             return False
     return True
-
-
-def _span(view: View, first_axis: int) -> tuple[int, int]:
-    """The lowest and the highest element that the axes from `first_axis` on reach."""
-    reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)][first_axis:]
-    return view.offset + sum(min(r, 0) for r in reaches), view.offset + sum(max(r, 0) for r in reaches)
-
-
-def _overlap(a: tuple[int, int], b: tuple[int, int]) -> bool:
-    return a[0] <= b[1] and b[0] <= a[1]

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import cupy
+import numpy as np
 
 from argmax.engine.arrays import Array
 from argmax.engine.cuda.blas import Blas
 from argmax.engine.cuda.kernels import Kernel, blocks_for, compile_kernels
-from argmax.engine.cuda.lanes import Access, Lanes, place_steps
+from argmax.engine.cuda.lanes import Lanes, place_steps
 from argmax.engine.cuda.map_kernel import map_kernel
 from argmax.engine.plan.formulas import relu
 from argmax.engine.plan.operations import (
@@ -43,8 +44,7 @@ def load(operations: Sequence[Operation], blas: Blas, lanes: Lanes) -> Callable[
     calls = [next(launches) if isinstance(step.work, Kernel) else step.work for step in steps]
     if any(isinstance(operation, Callback) for operation in operations):  # what else it touches is unknown
         return in_turn(calls)
-    accesses = [Access([*map(_addresses, step.reads)], [*map(_addresses, step.writes)]) for step in steps]
-    places = place_steps(accesses, lanes.count)
+    places = place_steps([(step.reads, step.writes) for step in steps], lanes.count)
     if not any(place.lane for place in places):
         return in_turn(calls)
 
@@ -125,16 +125,7 @@ def _add_up_windows(op: ConvolutionInputGradient, windows: View) -> Kernel:
 def _array(view: View) -> Array:
     buffer = view.buffer
     if buffer.array is None:
-        buffer.array = cupy.full(buffer.size, buffer.fill, buffer.dtype)
+        buffer.array = cupy.asarray(np.full(buffer.size, buffer.fill, buffer.dtype))
     size = buffer.dtype.itemsize
     strides = tuple(stride * size for stride in view.strides)
     return cupy.ndarray(view.shape, buffer.dtype, buffer.array.data + view.offset * size, strides)
-
-
-def _addresses(view: View) -> range:
-    """Two buffers may be views of one array, so it takes addresses to tell what they share."""
-    start, size = _array(view).data.ptr, view.buffer.dtype.itemsize
-    reaches = [(length - 1) * stride * size for length, stride in zip(view.shape, view.strides, strict=True)]
-    return range(
-        start + sum(min(reach, 0) for reach in reaches), start + sum(max(reach, 0) for reach in reaches) + size
-    )

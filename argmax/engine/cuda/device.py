@@ -16,8 +16,8 @@ from argmax.engine.cuda.kernels import Kernel, compile_kernels
 from argmax.engine.cuda.lanes import Lanes
 from argmax.engine.devices import Device, Mirror
 from argmax.engine.plan.operations import Operation
-from argmax.engine.plan.trace import failures_as_reasons
 from argmax.engine.random_streams import RandomStream
+from argmax.engine.refusals import failures_as_reasons
 from argmax.errors import NoRoomError, format_bytes
 
 T = TypeVar("T")
@@ -73,9 +73,6 @@ class Gpu(Device):
     def capture(self, work: Callable[[], T]) -> Callable[[], T]:
         work()  # compiling a kernel, and allocating what lasts, cannot be recorded
         return Graph(work, self._recording_stream)
-
-    def side_by_side(self, works: Sequence[Callable[[], T]]) -> list[T]:
-        return self._lanes.side_by_side(works)
 
     def synchronize(self) -> None:
         self._card.synchronize()

@@ -77,10 +77,15 @@ def compile_kernels(kernels: Sequence[Kernel]) -> list[Callable[..., None]]:
     """One module for all, which CuPy caches on disk. A launch may be given values for its last arguments."""
     if not kernels:
         return []
-    module = cupy.RawModule(code=module_source(kernels), options=OPTIONS)
+    sources = [kernel.source("") for kernel in kernels]
+    distinct = dict(zip(sources, kernels, strict=True))  # an unrolled loop has each of its kernels many times
+    module = cupy.RawModule(code=module_source(list(distinct.values())), options=OPTIONS)
+    functions = {
+        source: module.get_function(f"{kernel.function}_{number}")
+        for number, (source, kernel) in enumerate(distinct.items())
+    }
     return [
-        functools.partial(_launch, module.get_function(f"{kernel.function}_{number}"), kernel)
-        for number, kernel in enumerate(kernels)
+        functools.partial(_launch, functions[source], kernel) for source, kernel in zip(sources, kernels, strict=True)
     ]
 
 

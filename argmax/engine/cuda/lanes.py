@@ -5,22 +5,14 @@ At batch 32 no one kernel fills a large card. Outside a recording, all work runs
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import cupy
 
+from argmax.engine.plan.hazards import Hazards
+from argmax.engine.plan.views import View
+
 LANES = 4
-T = TypeVar("T")
-
-
-class Access(NamedTuple):
-    """The ranges of addresses that a step touches."""
-
-    reads: Sequence[range]
-    writes: Sequence[range]
-
-    def conflicts_with(self, other: "Access") -> bool:
-        return _overlap(self.writes, [*other.reads, *other.writes]) or _overlap(self.reads, other.writes)
 
 
 class Place(NamedTuple):
@@ -28,28 +20,33 @@ class Place(NamedTuple):
     waits_for: list[int]  # earlier steps, in other lanes
 
 
-def place_steps(accesses: Sequence[Access], lanes: int) -> list[Place]:
-    """Each step comes after all earlier ones that it conflicts with, and after as few others as the lanes allow."""
+def place_steps(accesses: Sequence[tuple[Sequence[View], Sequence[View]]], lanes: int) -> list[Place]:
+    """Choose a lane for each step, given what it reads and what it writes.
+
+    Each step comes after all earlier ones that it conflicts with, and after as few others as the lanes allow.
+    """
     places: list[Place] = []
-    before: list[set[int]] = []  # for each step, all that are done by the time that it starts
-    last = [-1] * lanes
+    hazards = Hazards[int]()
+    last = [-1] * lanes  # the latest step in each lane
+    done_with = {-1: last.copy()}  # for each step, the latest in each lane that is sure to have ended when it ends
 
-    def up_to(step: int) -> set[int]:
-        return before[step] | {step} if step >= 0 else set()
+    def together(*progresses: list[int]) -> list[int]:
+        return [max(steps) for steps in zip(*progresses, strict=True)]
 
-    for step, access in enumerate(accesses):
-        needed = [earlier for earlier in range(step) if access.conflicts_with(accesses[earlier])]
-        implied = {-1}.union(*map(up_to, needed))
-        free = [lane for lane in range(lanes) if last[lane] in implied]
+    for step, (reads, writes) in enumerate(accesses):
+        needed = sorted({clash.owner for clash in hazards.clashes(reads, writes)})
+        implied = together(done_with[-1], *(done_with[earlier] for earlier in needed))
+        free = [lane for lane in range(lanes) if last[lane] == implied[lane]]
         lane = max(free, key=last.__getitem__) if free else min(range(lanes), key=last.__getitem__)
-        done, waits_for = up_to(last[lane]), []
+        done, waits_for = done_with[last[lane]].copy(), []
         for earlier in reversed(needed):
-            if earlier not in done:
+            if earlier > done[places[earlier].lane]:
                 waits_for.append(earlier)
-                done |= up_to(earlier)
+                done = together(done, done_with[earlier])
         places.append(Place(lane, waits_for))
-        before.append(done)
-        last[lane] = step
+        last[lane] = done[lane] = step
+        done_with[step] = done
+        hazards.add(step, reads, writes)
     return places
 
 
@@ -58,25 +55,23 @@ class Lanes:
 
     def __init__(self) -> None:
         self._others = [cupy.cuda.Stream(non_blocking=True) for _ in range(LANES - 1)]
-        self.count, self.current, self._is_forked = LANES, 0, False
+        self.count = LANES
+        self.current = 0
 
-    def run(self, steps: Sequence[Callable[[], T]], places: Sequence[Place]) -> list[T]:
-        """Work that is inside a lane already stays there."""
-        if self._is_forked or not cupy.cuda.get_current_stream().is_capturing():
-            return [step() for step in steps]
-        results, ends = [], list[Any]()
+    def run(self, steps: Sequence[Callable[[], None]], places: Sequence[Place]) -> None:
+        if not cupy.cuda.get_current_stream().is_capturing():
+            for step in steps:
+                step()
+            return
+        ends: list[Any] = []
         with self._forked() as streams:
             for step, place in zip(steps, places, strict=True):
                 self.current = place.lane
                 with streams[place.lane] as stream:
                     for earlier in place.waits_for:
                         stream.wait_event(ends[earlier])
-                    results.append(step())
+                    step()
                     ends.append(stream.record())
-        return results
-
-    def side_by_side(self, works: Sequence[Callable[[], T]]) -> list[T]:
-        return self.run(works, [Place(number % self.count, []) for number in range(len(works))])
 
     @contextlib.contextmanager
     def _forked(self) -> Iterator[list[Any]]:
@@ -84,14 +79,9 @@ class Lanes:
         start = first.record()
         for stream in self._others:
             stream.wait_event(start)
-        self._is_forked = True
         try:
             yield [first, *self._others]
         finally:
-            self.current, self._is_forked = 0, False
+            self.current = 0
             for stream in self._others:
                 first.wait_event(stream.record())
-
-
-def _overlap(these: Sequence[range], those: Sequence[range]) -> bool:
-    return any(a.start < b.stop and b.start < a.stop for a in these for b in those)

@@ -7,7 +7,7 @@ from pathlib import Path
 from argmax.engine.arrays import Array
 from argmax.engine.cuda.kernels import THREADS, Kernel, blocks_for, literal, parameters
 from argmax.engine.plan.formulas import Call, Constant, Formula
-from argmax.engine.plan.operations import Map
+from argmax.engine.plan.operations import STARTING_VALUES, Map
 from argmax.engine.plan.views import View
 
 SOURCE = Path(__file__).with_name("map.cu")
@@ -20,6 +20,8 @@ _FORMS = {
     "divide": "{} / {}",
     "greater": "{} > {}",
     "greater_equal": "{} >= {}",
+    "equal": "{} == {}",
+    "power": "pow({}, {})",
     "where": "{} != 0 ? {} : {}",
     "absolute": "fabs({})",
 }
@@ -46,16 +48,21 @@ def map_kernel(operation: Map, array_of: Callable[[View], Array]) -> Kernel:
     def method(signature: str, lines: list[str]) -> str:
         return f"  static __device__ {signature}, {parameters(arrays)}) {{\n    " + "\n    ".join(lines) + "\n  }\n"
 
-    if not operation.sums:
+    if not operation.reduces:
         stores = [f"{element(view)} = {result};" for view, result in zip(operation.writes(), results, strict=True)]
         members += method("void assign(Index kept", body.lines + stores)
         return Kernel(SOURCE, "elementwise", {"KEPT": kept}, arrays, blocks_for(kept), members)
     members += method("Real value(Index kept, Index term", [*body.lines, f"return {results[0]};"])
     members += method("void store(Index kept, Real total", [f"{element(views[0])} = total;"])
+    members += f"  static __device__ Real start() {{ return {literal(STARTING_VALUES[operation.reduction])}; }}\n"
     lanes = min(1 << (math.ceil(summed / TERMS_FOR_A_THREAD) - 1).bit_length(), THREADS)
-    return Kernel(
-        SOURCE, "summed", {"KEPT": kept, "SUMMED": summed, "LANES": lanes}, arrays, blocks_for(kept * lanes), members
-    )
+    constants = {
+        "KEPT": kept,
+        "SUMMED": summed,
+        "LANES": lanes,
+        "IS_MAXIMUM": operation.reduction == "maximum",
+    }
+    return Kernel(SOURCE, "summed", constants, arrays, blocks_for(kept * lanes), members)
 
 
 def _positions(index: str, sizes: tuple[int, ...]) -> list[str]:

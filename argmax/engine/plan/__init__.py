@@ -1,1 +1,1 @@
-"""The plan: a Chainer link as a fixed list of operations over preallocated buffers, the same for every device."""
+"""The plan: a Chainer function as a fixed list of operations over preallocated buffers, the same for every device."""

@@ -36,6 +36,12 @@ class Builder:
             return self.compute(term)
         return self.assign(View.new(shape), term)
 
+    def max_to(self, term: Term, shape: Shape) -> View:
+        """As `sum_to`, but the maximum."""
+        largest = View.new(shape)
+        self.emit(Map.of((largest, term), reduction="maximum"))
+        return largest
+
     def arrange(self, view: View, order: Sequence[int] | None = None) -> View:
         """`view` as dense float32 with its axes in `order`, copied only if it is not that already."""
         if view.is_dense(order) and view.buffer.dtype == np.float32:
@@ -53,6 +59,12 @@ class Builder:
         out = View.new((a.shape[0], b.shape[1]))
         self.emit(MatMul(a, b, out, bias))
         return out
+
+
+def positions(shape: Shape, axis: int) -> View:
+    """Each element's position along one axis, in a form that broadcasts to `shape`."""
+    counting = np.arange(shape[axis], dtype=np.float32)
+    return View.constant(counting.reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape))))
 
 
 def _contents(formula: Formula) -> Contents:

@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Term: TypeAlias = Any
 """A formula, or a number or array standing in its place."""
 
 UFUNCS = {
-    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "greater", "greater_equal"),
-    *("sqrt", "exp", "log", "tanh", "cos", "sin", "floor", "absolute"),
+    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "greater", "greater_equal", "equal"),
+    *("sqrt", "exp", "log", "tanh", "cos", "sin", "floor", "absolute", "power"),
 }
 
 
@@ -61,7 +63,7 @@ class Constant(Formula):
 
 @dataclass(frozen=True)
 class Call(Formula):
-    function: str  # one of UFUNCS, or "where"
+    function: str  # one of UFUNCS, "where" or "splitmix"
     arguments: tuple[Formula, ...]
 
     @staticmethod
@@ -86,3 +88,24 @@ def where(condition: Term, if_true: Term, if_false: Term) -> Formula:
 
 def relu(x: Term) -> Formula:
     return Call.of("maximum", x, 0.0)
+
+
+def sign(x: Term) -> Term:
+    return (x > 0) - (x < 0)
+
+
+def clip(x: Term, low: float, high: float) -> Term:
+    return np.minimum(np.maximum(x, low), high)
+
+
+def splitmix(number: Term, seed_high: Term, seed_low: Term) -> Formula:
+    """That number of a random stream, as `random_streams.py` makes it. It takes a map that computes in float64."""
+    return Call.of("splitmix", number, seed_high, seed_low)
+
+
+def parts(formula: Formula) -> Iterator[Formula]:
+    """Every node of the tree, with repeats."""
+    yield formula
+    if isinstance(formula, Call):
+        for argument in formula.arguments:
+            yield from parts(argument)

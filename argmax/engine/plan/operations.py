@@ -1,15 +1,19 @@
-"""The operations of a plan. A device that can run these can run any link."""
+"""The operations of a plan. A device that can run these can run any function."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from argmax.engine.plan.formulas import Formula, Term, as_formula
 from argmax.engine.plan.views import Shape, View
+
+Reduction = Literal["add", "maximum"]
+STARTING_VALUES = {"add": 0.0, "maximum": -math.inf}  # of a reduction
 
 
 @dataclass(frozen=True)
@@ -37,22 +41,23 @@ class Operation:
 class Map(Operation):
     """`target[i] = formula[i]` for each assignment, at every index of `shape`, to which all views are broadcast.
 
-    Along an axis where the target is broadcast, the values are summed; such a map has one assignment. At each index
-    all formulas are computed before any target is written, so a map may update in place.
+    Along an axis where the target is broadcast, the values are reduced to their sum or their maximum; such a map has
+    one assignment. At each index all formulas are computed before any target is written, so a map may update in place.
     """
 
     shape: Shape
     assignments: tuple[tuple[View, Formula], ...]
+    reduction: Reduction = "add"
 
     @staticmethod
-    def of(*assignments: tuple[View, Term]) -> Map:
+    def of(*assignments: tuple[View, Term], reduction: Reduction = "add") -> Map:
         pairs = [(target, as_formula(term)) for target, term in assignments]
         views = [view for target, formula in pairs for view in (target, *formula.leaves())]
         shape = np.broadcast_shapes(*(view.shape for view in views))
-        return Map(shape, tuple(pairs)).with_views(lambda view: view.broadcast_to(shape))
+        return Map(shape, tuple(pairs), reduction).with_views(lambda view: view.broadcast_to(shape))
 
     @property
-    def sums(self) -> bool:
+    def reduces(self) -> bool:
         return self.assignments[0][0].is_broadcast
 
     @property
@@ -67,12 +72,13 @@ class Map(Operation):
         return [target for target, _ in self.assignments]
 
     def with_views(self, change: Callable[[View], View]) -> Map:
-        return Map(self.shape, tuple((change(view), formula.substitute(change)) for view, formula in self.assignments))
+        assignments = tuple((change(view), formula.substitute(change)) for view, formula in self.assignments)
+        return replace(self, assignments=assignments)
 
     def simplified(self) -> Map:
-        """The same map over as few axes as possible, in memory order, with the summed ones last."""
+        """The same map over as few axes as possible, in memory order, with the reduced ones last."""
         views = [*self.writes(), *self.reads()]
-        target, source = views[0], max(views, key=lambda view: np.count_nonzero(view.strides))
+        target, source = views[0], max(views, key=lambda view: sum(map(bool, view.strides)))
         axes = [axis for axis, size in enumerate(self.shape) if size > 1]
         axes.sort(key=lambda a: (not target.strides[a], -abs(target.strides[a] or source.strides[a])))
         groups: list[list[int]] = []  # runs of axes that every view steps through as if they were one
@@ -81,12 +87,12 @@ class Map(Operation):
                 groups[-1].append(axis)
             else:
                 groups.append([axis])
-        shape = tuple(int(np.prod([self.shape[axis] for axis in group])) for group in groups)
+        shape = tuple(math.prod(self.shape[axis] for axis in group) for group in groups)
 
         def regroup(view: View) -> View:
             return replace(view, shape=shape, strides=tuple(view.strides[group[-1]] for group in groups))
 
-        return Map(shape, self.with_views(regroup).assignments)
+        return replace(self.with_views(regroup), shape=shape)
 
 
 @dataclass(frozen=True)

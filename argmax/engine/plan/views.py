@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from argmax.engine.arrays import Array
+from argmax.engine.arrays import Array, address, allocation
 from argmax.engine.plan.formulas import Formula
 
 Shape = tuple[int, ...]
@@ -32,8 +33,19 @@ class Buffer:
     size: int
     dtype: np.dtype[Any]
     array: Array = None
-    fill: float = 0.0  # what elements that nothing writes, such as padding, hold
+    fill: float | np.ndarray = 0.0  # what the elements that nothing writes hold: padding, or a table of constants
     contents: Contents = Contents.ANYTHING
+    is_given: bool = False  # it is an existing array, which others see too
+
+    @functools.cached_property
+    def memory(self) -> object:
+        """The same for all buffers that may overlap."""
+        return allocation(self.array) if self.is_given else self
+
+    @functools.cached_property
+    def start(self) -> int:
+        """Where it lies in that memory, in bytes."""
+        return address(self.array) if self.is_given else 0
 
 
 @dataclass(frozen=True)
@@ -56,7 +68,14 @@ class View(Formula):
         """A view of an existing array, so that the plan sees what is written to it later."""
         strides = tuple(stride // array.itemsize for stride in array.strides)
         contents = Contents.FRAMES if array.dtype == np.uint8 else Contents.ANYTHING
-        return View(Buffer(array.size, array.dtype, array, contents=contents), array.shape, strides)
+        return View(Buffer(array.size, array.dtype, array, contents=contents, is_given=True), array.shape, strides)
+
+    @staticmethod
+    def constant(values: np.ndarray) -> View:
+        """A view of a new buffer that holds these values."""
+        view = View.new(values.shape, dtype=values.dtype)
+        view.buffer.fill = values.ravel()
+        return view
 
     @property
     def size(self) -> int:
@@ -81,31 +100,39 @@ class View(Formula):
         """Whether the view covers each element of its buffer once."""
         return self.size == self.buffer.size and self.is_dense(self.order)
 
+    def span(self, first_axis: int = 0) -> range:
+        """The bytes of its buffer's memory that the axes from `first_axis` on reach."""
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)][first_axis:]
+        lowest = self.offset + sum(reach for reach in reaches if reach < 0)
+        highest = self.offset + sum(reach for reach in reaches if reach > 0)
+        start, itemsize = self.buffer.start, self.buffer.dtype.itemsize
+        return range(start + lowest * itemsize, start + (highest + 1) * itemsize)
+
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
         return self.layout == View.new(self.shape, order).layout
 
     def transpose(self, *axes: int) -> View:
-        return self._like_numpy(lambda array: array.transpose(axes or None))
+        return self.rearranged(lambda array: array.transpose(axes or None))
 
     def broadcast_to(self, shape: Shape) -> View:
-        return self._like_numpy(lambda array: np.broadcast_to(array, shape))
+        return self if shape == self.shape else self.rearranged(lambda array: np.broadcast_to(array, shape))
 
     def reshape(self, *shape: int) -> View:
         """Raises ValueError if the elements would have to move."""
-        return self._like_numpy(lambda array: np.reshape(array, shape, copy=False))
+        return self.rearranged(lambda array: np.reshape(array, shape, copy=False))
 
     def __getitem__(self, index: Any) -> View:
         index = index if isinstance(index, tuple) else (index,)
-        return self._like_numpy(lambda array: array[index if ... in index else (*index, ...)])
+        return self.rearranged(lambda array: array[index if ... in index else (*index, ...)])
 
     def windows(self, size: Shape, stride: Shape, dilation: Shape = (1, 1)) -> View:
         """(batch, channel, y, x) -> (batch, channel, window y, window x, y in the window, x in the window)."""
         spans = tuple((extent - 1) * gap + 1 for extent, gap in zip(size, dilation, strict=True))
-        every = self._like_numpy(lambda array: np.lib.stride_tricks.sliding_window_view(array, spans, axis=(2, 3)))  # type: ignore[call-overload,unused-ignore]
+        every = self.rearranged(lambda array: np.lib.stride_tricks.sliding_window_view(array, spans, axis=(2, 3)))  # type: ignore[call-overload,unused-ignore]
         return every[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
 
-    def _like_numpy(self, change: Callable[[np.ndarray], np.ndarray]) -> View:
-        """Let NumPy do the stride arithmetic, on a stand-in of one-byte elements that is never read."""
+    def rearranged(self, change: Callable[[np.ndarray], np.ndarray]) -> View:
+        """What a NumPy function that gives a view makes of this one. It gets a stand-in, which it must not read."""
         before = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
         after = change(before)
         moved = after.ctypes.data - before.ctypes.data

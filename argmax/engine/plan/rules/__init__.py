@@ -1,7 +1,33 @@
 """How each Chainer function, and its gradient, is written as operations of a plan."""
 
-from argmax.engine.plan.rules import elementwise, layers, shapes
-from argmax.engine.plan.rules.rule import Rule
+import numpy as np
 
-RULES: dict[str, Rule] = {**elementwise.RULES, **layers.RULES, **shapes.RULES}
+from argmax.engine.plan.rules import elementwise, indexing, layers, normalizations, own, reductions, shapes
+from argmax.engine.plan.rules.rule import Rule
+from argmax.engine.plan.trace import Node
+
+RULES: dict[str, Rule] = {
+    name: rule
+    for module in (elementwise, indexing, layers, normalizations, own, reductions, shapes)
+    for name, rule in module.RULES.items()
+}
 """By the name of the function node's class."""
+
+# A plan keeps its own integers and booleans as float32, which is exact for choices and indices but not for arithmetic.
+_TAKE_INTEGERS = {*shapes.RULES, *indexing.RULES, "Cast", "Identity", "Where", "Stepwise", "ArgMax", "ArgMin"}
+_TAKE_A_COUNT = {"Random", "Scheduled", "Count"}
+
+
+def rule_for(node: Node) -> Rule | None:
+    """None if the node has to run through Chainer."""
+    is_known = type(node.function).__module__.startswith(("chainer.", "argmax."))  # not a user's class of the same name
+    if not is_known or node.name not in RULES:
+        return None
+    for value in (*node.inputs, *node.held, *node.outputs):
+        is_integer = value.dtype.kind in "biu"
+        is_allowed = value.dtype == np.float32 or node.name in (_TAKE_INTEGERS if is_integer else _TAKE_A_COUNT)
+        if not is_allowed or 0 in value.shape:
+            return None
+    if node.name == "GetItem" and any(value.dtype.kind == "b" for value in node.held):  # the shape would vary
+        return None
+    return RULES[node.name]

@@ -1,6 +1,7 @@
 """The rule of last resort: run the function through Chainer, in the middle of the plan."""
 
-import copy
+import functools
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,44 +14,56 @@ from argmax.engine.plan.trace import Node
 from argmax.engine.plan.views import View
 
 
-def _fresh_copy(function: Any) -> Any:
-    """A function node may be applied only once."""
-    if not isinstance(function, chainer.FunctionAdapter):
-        return copy.copy(function)
-    inner = copy.copy(function.function)
-    inner._node = inner._owned_node = None
-    return chainer.FunctionAdapter(inner)
+class ForeignCall:
+    """A node that has no rule. `learns` marks the inputs that need a gradient."""
 
+    def __init__(self, node: Node, learns: Sequence[bool]) -> None:
+        self.name: str = getattr(node.function, "known_as", node.name)
+        self.seconds = 0.0  # that the latest call took, forward and backward
+        self._node = node
+        self._learns = learns
+        self._variables: list[Any] = []  # of the latest call, for its backward pass
+        self._results: Sequence[Any] = []
 
-def through_chainer(plan: Builder, node: Node, inputs: Sequence[View], learns: Sequence[bool], train: bool) -> Lowered:
-    """`learns` marks the inputs that need a gradient."""
-    outputs = [View.new(value.shape, dtype=value.dtype) for value in node.outputs if value]
-    variables: list[Any] = []  # of the latest call, for its backward pass
-    results: list[Any] = []
+    def lower(self, plan: Builder, inputs: Sequence[View], held: Sequence[View]) -> Lowered:
+        outputs = [View.new(value.shape, dtype=value.dtype) for value in self._node.outputs]
+        plan.emit(Callback(self._run_forward, (*inputs, *held), tuple(outputs)))
 
-    def run_forward(sources: Sequence[Array], targets: Sequence[Array]) -> None:
-        variables[:] = [chainer.Variable(x, requires_grad=flag) for x, flag in zip(sources, learns, strict=True)]
-        with chainer.using_config("train", train), chainer.using_config("enable_backprop", train):
-            made = _fresh_copy(node.function).apply(variables)
-        results[:] = [result for result, value in zip(made, node.outputs, strict=True) if value]
-        for target, result in zip(targets, results, strict=True):
-            target[...] = result.array
+        def backward(*given: View | None) -> list[View | None]:
+            gradients = [
+                View.new(value.shape, dtype=value.dtype) if learns else None
+                for value, learns in zip(self._node.inputs, self._learns, strict=True)
+            ]
+            run = functools.partial(self._run_backward, [gradient is not None for gradient in given])
+            plan.emit(Callback(run, tuple(filter(None, given)), tuple(filter(None, gradients))))
+            return gradients
 
-    def backward(*given: View | None) -> list[View | None]:
-        def run_backward(sources: Sequence[Array], targets: Sequence[Array]) -> None:
-            found = chainer.grad(
-                [result for result, g in zip(results, given, strict=True) if g],
-                [variable for variable in variables if variable.requires_grad],
-                [chainer.Variable(source) for source in sources],
-            )
-            for target, gradient in zip(targets, found, strict=True):
-                target[...] = 0 if gradient is None else gradient.array
+        return outputs, backward
 
-        gradients = [
-            View.new(x.shape, dtype=x.buffer.dtype) if on else None for x, on in zip(inputs, learns, strict=True)
+    def _run_forward(self, sources: Sequence[Array], targets: Sequence[Array]) -> None:
+        started, node = time.perf_counter(), self._node
+        values = [*node.inputs, *node.held]
+        arrays = [array.astype(value.dtype, copy=False) for array, value in zip(sources, values, strict=True)]
+        self._variables = [
+            chainer.Variable(array, requires_grad=learns) for array, learns in zip(arrays, self._learns, strict=False)
         ]
-        plan.emit(Callback(run_backward, tuple(filter(None, given)), tuple(filter(None, gradients))))
-        return gradients
+        function = node.holding(arrays[len(node.inputs) :])
+        with chainer.using_config("train", node.train), chainer.using_config("enable_backprop", any(self._learns)):
+            self._results = (function.node if isinstance(function, chainer.Function) else function).apply(
+                self._variables
+            )
+        for target, result in zip(targets, self._results, strict=True):
+            target[...] = result.array
+        self.seconds = time.perf_counter() - started
 
-    plan.emit(Callback(run_forward, tuple(inputs), tuple(outputs)))
-    return outputs, backward
+    def _run_backward(self, is_given: Sequence[bool], sources: Sequence[Array], targets: Sequence[Array]) -> None:
+        started = time.perf_counter()
+        results = [result for result, given in zip(self._results, is_given, strict=True) if given]
+        gradients = [
+            chainer.Variable(source.astype(result.dtype, copy=False))
+            for source, result in zip(sources, results, strict=True)
+        ]
+        found = chainer.grad(results, [variable for variable in self._variables if variable.requires_grad], gradients)
+        for target, gradient in zip(targets, found, strict=True):
+            target[...] = 0 if gradient is None else gradient.array
+        self.seconds += time.perf_counter() - started

@@ -1,4 +1,4 @@
-"""Rules for linear layers, convolutions, pooling and layer normalization."""
+"""Rules for matrix products, convolutions and pooling."""
 
 import functools
 import math
@@ -38,6 +38,35 @@ def _linear(plan: Builder, function: Any, shape: Shape, x: View, weights: View, 
         return [plan.matmul(g, weights), g_weights, bias and plan.sum_to(g, bias.shape)]
 
     return plan.matmul(x, weights.transpose(), bias and plan.arrange(bias)), backward
+
+
+def _matmul(plan: Builder, f: Any, shape: Shape, a: View, b: View) -> Lowered | None:
+    if f.transc:
+        return None
+
+    def transposed(view: View, is_asked: bool = True) -> View:
+        return view.rearranged(lambda array: array.swapaxes(-1, -2)) if is_asked and len(view.shape) > 1 else view
+
+    def product(left: View, right: View, shape: Shape) -> View:
+        """A stack of matrices has no kernel of its own, and is a sum of elementwise products."""
+        if len(left.shape) == len(right.shape) == 2:
+            return plan.matmul(left, right)
+        terms = left[..., None] * right[..., None, :, :]
+        return plan.reshape(plan.sum_to(terms, (*shape[:-1], 1, shape[-1])), shape)
+
+    left = a[None] if len(a.shape) == 1 else transposed(a, f.transa)
+    right = b[:, None] if len(b.shape) == 1 else transposed(b, f.transb)
+    matrices = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
+
+    def backward(g: View) -> list[View | None]:
+        g = plan.reshape(g, matrices)
+        g_left, g_right = product(g, transposed(right), left.shape), product(transposed(left), g, right.shape)
+        return [
+            plan.reshape(transposed(g_left, f.transa), a.shape),
+            plan.reshape(transposed(g_right, f.transb), b.shape),
+        ]
+
+    return plan.reshape(product(left, right, matrices), shape), backward
 
 
 def _padded(
@@ -100,25 +129,37 @@ def _max_pooling(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None
     return y, backward
 
 
-def _layer_normalization(plan: Builder, f: Any, shape: Shape, x: View, gamma: View, beta: View) -> Lowered:
-    def mean(term: Term) -> View:
-        return plan.sum_to(term * (1 / shape[1]), (shape[0], 1))
+def _average_pooling(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
+    size, stride = (f.kh, f.kw), (f.sy, f.sx)
+    overlaps = any(step < extent and count > 1 for step, extent, count in zip(stride, size, shape[2:], strict=True))
+    if overlaps and math.prod(size) > LARGEST_POOL:
+        return None
+    image, inside = _padded(plan, x, shape, size, stride, (f.ph, f.pw), fill=0.0)
+    share = 1 / math.prod(size)
 
-    centred = x - mean(x)
-    scale = plan.compute(1 / np.sqrt(mean(centred * centred) + f.eps))
-    normalized = centred * scale
+    def windows_of(view: View) -> View:
+        return view.windows(size, stride)[:, :, : shape[2], : shape[3]]
 
     def backward(g: View) -> list[View]:
-        scaled = g * gamma
-        gx = plan.compute((scaled - mean(scaled) - normalized * mean(scaled * normalized)) * scale)
-        return [gx, plan.sum_to(g * normalized, gamma.shape), plan.sum_to(g, beta.shape)]
+        g_image = View.new(image.shape, CHANNELS_LAST)
+        if overlaps:
+            plan.assign(g_image, 0)
+            for i, j in np.ndindex(*size):
+                tap = windows_of(g_image)[..., i, j]
+                plan.assign(tap, tap + g * share)
+        else:
+            plan.assign(windows_of(g_image), g[..., None, None] * share)
+        return [g_image[inside]]
 
-    return plan.compute(normalized * gamma + beta), backward
+    y = View.new(shape, CHANNELS_LAST)
+    plan.assign(y[..., None, None], windows_of(image) * share)
+    return y, backward
 
 
 RULES: dict[str, Rule] = {
     "LinearFunction": _linear,
     "Convolution2DFunction": _convolution,
     "MaxPoolingND": _max_pooling,
-    "LayerNormalization": _layer_normalization,
+    "AveragePooling2D": _average_pooling,
+    "MatMul": _matmul,
 }

@@ -11,4 +11,12 @@ Backward: TypeAlias = Callable[..., Sequence[View | None]]
 Lowered: TypeAlias = tuple[View | list[View], Backward]
 
 Rule: TypeAlias = Callable[..., Lowered | None]
-"""`rule(plan, function, output shape, *inputs)` emits the forward pass, or returns None for options that it lacks."""
+"""`rule(plan, function, first output's shape, *inputs)` emits the forward pass.
+
+It returns None for options that it lacks. Arrays that the function node has as attributes have become views.
+"""
+
+
+def no_gradient(*gradients: View | None) -> list[View | None]:
+    """The backward pass of a function that is flat wherever it is smooth."""
+    return []

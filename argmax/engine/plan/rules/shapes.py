@@ -1,7 +1,7 @@
-"""Rules for functions that rearrange or sum elements. Most only change strides, and emit nothing."""
+"""Rules for functions that rearrange elements. Most only change strides, and emit nothing."""
 
-import functools
 import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,60 +10,107 @@ from argmax.engine.plan.builder import Builder
 from argmax.engine.plan.rules.rule import Lowered, Rule
 from argmax.engine.plan.views import Shape, View
 
+Index = tuple[Any, ...]
 
-def _reshape(plan: Builder, function: Any, shape: Shape, x: View) -> Lowered:
+
+def _reshape(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
     return plan.reshape(x, shape), lambda g: [plan.reshape(g, x.shape)]
 
 
-def _transpose(plan: Builder, function: Any, shape: Shape, x: View) -> Lowered:
-    axes = [axis % len(shape) for axis in function.axes or reversed(range(len(shape)))]
-    return x.transpose(*axes), lambda g: [g.transpose(*np.argsort(axes))]
+def _permutation(apply: Callable[[Any, np.ndarray], np.ndarray]) -> Rule:
+    """The rule of a function that reorders axes, given as `apply(function node, NumPy array)`."""
+
+    def lower(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+        axes = apply(f, np.empty(range(len(shape)))).shape  # an array with no elements, whose sizes number its axes
+        return x.transpose(*axes), lambda g: [g.transpose(*np.argsort(axes))]
+
+    return lower
 
 
-def _broadcast(plan: Builder, function: Any, shape: Shape, x: View) -> Lowered:
+def _flip(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+    index = _along(f.axis % len(shape), slice(None, None, -1))
+    return x[index], lambda g: [g[index]]
+
+
+def _broadcast(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
     return x.broadcast_to(shape), lambda g: [plan.sum_to(g, x.shape)]
 
 
-def _slice(plan: Builder, function: Any, shape: Shape, x: View) -> Lowered | None:
-    index = tuple(function.slices)
-    if not all(part is None or part is ... or type(part) in (int, slice) for part in index):
+def _tile(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+    sizes = (1,) * (len(shape) - len(x.shape)) + x.shape
+    one = tuple(part for size in sizes for part in (1, size))
+    every = tuple(part for size, total in zip(sizes, shape, strict=True) for part in (total // size, size))
+
+    def backward(g: View) -> list[View]:
+        return [plan.reshape(plan.sum_to(plan.reshape(g, every), one), x.shape)]
+
+    return plan.reshape(plan.reshape(x, one).broadcast_to(every), shape), backward
+
+
+def _pad(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
+    fill = f.keywords.get("constant_values", 0)
+    if f.mode != "constant" or not np.isscalar(fill) or isinstance(f.pad_width, View):
         return None
-
-    def backward(g: View) -> list[View]:
-        gx = View.new(x.shape)
-        plan.assign(gx[index], g)
-        return [gx]
-
-    return x[index], backward
+    before = np.broadcast_to(f.pad_width, (len(shape), 2))[:, 0].tolist()
+    inside = tuple(slice(start, start + size) for start, size in zip(before, x.shape, strict=True))
+    y = View.new(shape, x.order, fill=float(fill))  # type: ignore[arg-type,unused-ignore]
+    plan.assign(y[inside], x)
+    return y, lambda g: [g[inside]]
 
 
-def _concatenate(plan: Builder, function: Any, shape: Shape, *inputs: View) -> Lowered:
-    axis = function.axis % len(shape)
+def _along(axis: int, part: int | slice) -> Index:
+    return (*[slice(None)] * axis, part)
+
+
+def _joined(plan: Builder, whole: View, parts: Sequence[Index], pieces: Sequence[View | None]) -> View:
+    """A piece that is None leaves zeros."""
+    for part, piece in zip(parts, pieces, strict=True):
+        if piece:
+            plan.assign(whole[part], piece)
+    return whole
+
+
+def _concatenate(plan: Builder, f: Any, shape: Shape, *inputs: View) -> Lowered:
+    axis = f.axis % len(shape)
     edges = itertools.accumulate((x.shape[axis] for x in inputs), initial=0)
-    parts = [(*[slice(None)] * axis, slice(start, stop)) for start, stop in itertools.pairwise(edges)]
-    y = View.new(shape, inputs[0].order)
-    for part, x in zip(parts, inputs, strict=True):
-        plan.assign(y[part], x)
-    return y, lambda g: [g[part] for part in parts]
+    parts = [_along(axis, slice(start, stop)) for start, stop in itertools.pairwise(edges)]
+    return _joined(plan, View.new(shape, inputs[0].order), parts, inputs), lambda g: [g[part] for part in parts]
 
 
-def _sum(plan: Builder, function: Any, shape: Shape, x: View, mean: bool = False) -> Lowered:
-    axes = range(len(x.shape)) if function.axis is None else [axis % len(x.shape) for axis in function.axis]
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    scale = np.prod(kept) / x.size
+def _stack(plan: Builder, f: Any, shape: Shape, *inputs: View) -> Lowered:
+    parts = [_along(f.axis % len(shape), number) for number in range(len(inputs))]
+    return _joined(plan, View.new(shape), parts, inputs), lambda g: [g[part] for part in parts]
 
-    def backward(g: View) -> list[View]:
-        return [plan.reshape(plan.compute(g * scale) if mean else g, kept).broadcast_to(x.shape)]
 
-    return plan.reshape(plan.sum_to(x * scale if mean else x, kept), shape), backward
+def _split_into(plan: Builder, x: View, parts: Sequence[Index]) -> Lowered:
+    return [x[part] for part in parts], lambda *gradients: [_joined(plan, View.new(x.shape), parts, gradients)]
+
+
+def _split(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
+    if isinstance(f.indices, View) or isinstance(f.sections, View):
+        return None
+    axis = f.axis % len(shape)
+    cuts = range(shape[axis], x.shape[axis], shape[axis]) if f.indices is None else f.indices
+    return _split_into(plan, x, [_along(axis, slice(*ends)) for ends in itertools.pairwise([0, *cuts, None])])
+
+
+def _separate(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+    axis = f.axis % len(x.shape)
+    return _split_into(plan, x, [_along(axis, number) for number in range(x.shape[axis])])
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("Reshape", "ExpandDims", "Squeeze", "Flatten"), _reshape),
-    "Transpose": _transpose,
+    **dict.fromkeys(("Reshape", "ExpandDims", "Squeeze"), _reshape),
+    "Transpose": _permutation(lambda f, array: array.transpose(f.axes)),
+    "Swapaxes": _permutation(lambda f, array: array.swapaxes(f.axis1, f.axis2)),
+    "Moveaxis": _permutation(lambda f, array: np.moveaxis(array, f.source, f.destination)),
+    "Rollaxis": _permutation(lambda f, array: np.rollaxis(array, f.axis, f.start)),
+    "Flip": _flip,
     "BroadcastTo": _broadcast,
-    "GetItem": _slice,
+    "Tile": _tile,
+    "Pad": _pad,
     "Concat": _concatenate,
-    "Sum": _sum,
-    "Mean": functools.partial(_sum, mean=True),
+    "Stack": _stack,
+    "SplitAxis": _split,
+    "Separate": _separate,
 }

@@ -1,0 +1,175 @@
+"""Makes an agent's parts from its config, with built-in and users' plugs alike going through `Given.make`."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from argmax.agents import dqfd
+from argmax.agents.action_values import ActionValues
+from argmax.agents.cql import conservative_penalty
+from argmax.agents.dqn import TD, Algorithm, Loss, TdLoss, double_q_target, dqn_target
+from argmax.agents.exploration import Exploration, built_in_explorers
+from argmax.agents.heads import Head, built_in_heads
+from argmax.agents.hooks import Hook
+from argmax.agents.munchausen import MunchausenTarget
+from argmax.agents.network_pair import NetworkPair
+from argmax.agents.own_td_loss import OwnTdLoss
+from argmax.agents.plug_checks import CheckedPlug, check_head
+from argmax.agents.plugs import LOSS, TORSO, Given, require_signature
+from argmax.agents.settings import AgentConfig
+from argmax.engine.chainer_loader import chainer
+from argmax.engine.engine import Engine
+from argmax.engine.links import global_random
+from argmax.engine.random_streams import derive_seed
+from argmax.engine.selection import choose_device
+from argmax.envs.actions import ActionEncoding
+from argmax.envs.observations import ObservationEncoding
+from argmax.errors import ArgmaxError
+from argmax.networks.building import build_network
+from argmax.networks.torsos import TORSOS
+from argmax.settings import Plug, PlugSettings
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Assembly:
+    """What the parts are made from."""
+
+    config: AgentConfig
+    observations: ObservationEncoding
+    actions: ActionEncoding
+    given: Given
+
+    def __post_init__(self) -> None:
+        self.plugs: dict[str, Any] = {}  # those made so far, by key
+        size, count = self.config.agent.margin.size if self.config.agent.margin else 0, self.actions.count
+        if isinstance(size, list) and [len(row) for row in size] != [count] * count:
+            raise ArgmaxError(
+                f"agent.margin.size should be one number or a {count}×{count} table, for {count} actions."
+            )
+
+    def networks(self) -> NetworkPair:
+        config, settings, encoding = self.config, self.config.network, self.observations
+        device = choose_device(config.device, config.threads, config.tf32)
+        head = self._make("network.head", settings.head, built_in_heads(config))
+        if not isinstance(head, Head):
+            raise ArgmaxError(f"network.head should be a subclass of argmax.agents.Head, and it is {head!r}.")
+        if settings.has_own_head:
+            check_head(head, self.actions.count)
+        with global_random(np.random.PCG64(derive_seed(config.seed, "weights"))):
+            torsos = {name: torso.make for name, torso in TORSOS.items()}
+            torso = self.given.make(TORSO, PlugSettings(name=settings.torso, kwargs=settings.kwargs), torsos)
+            link = build_network(settings, torso, encoding.shape, encoding.scale, self.actions.count, head.atoms)
+        engine = Engine(config.engine, device, derive_seed(config.seed, "dropout"))
+        return NetworkPair(link, head, encoding.scale, config, engine)
+
+    def exploration(self) -> Exploration:
+        settings = self.config.exploration
+        plug = PlugSettings(name=settings.name, kwargs=settings.kwargs)
+        explorer = self._make("exploration", plug, built_in_explorers(settings))
+        if not hasattr(explorer, "choose"):
+            raise ArgmaxError(f"exploration: {settings.name} should be a class with choose(q, masks, step, rng).")
+        require_signature("exploration: its choose", explorer.choose, "q", "masks", "step", "rng")
+        for method, argument in (("end_episode", "row"), ("metrics", "step")):
+            if hasattr(explorer, method):
+                require_signature(f"exploration: its {method}", getattr(explorer, method), argument)
+        return Exploration(explorer, settings, self._no_op(), derive_seed(self.config.seed, "exploration"))
+
+    def hooks(self) -> list[Hook]:
+        hooks = []
+        for name, settings in self.config.agent.hooks.items():
+            function = self._make(key := f"agent.hooks.{name}", settings.plug)
+            require_signature(key, function, "nets")
+            hooks.append(Hook(name, function, settings.every_updates, self.config.seed))
+        return hooks
+
+    def algorithm(self, networks: NetworkPair) -> Algorithm:
+        """The update's parts. It hands the user's own to `networks`, to be watched and trained."""
+        settings = self.config.agent
+        output_shape = (settings.batch_size, self.actions.count)
+        if self.config.network.head != "scalar":
+            output_shape += (networks.head.atoms,)
+        target, td_loss = self._target(output_shape), self._td_loss(output_shape, networks)
+        losses, weights = self._terms(target, td_loss)
+        measures = {"demo_share": dqfd.demo_share, "expert_agreement": dqfd.expert_agreement}
+        augment = self._compiled("agent.augment", settings.augment, ("nets", "observations"), None)
+        priority = self._compiled("replay.priority", self.config.replay.priority, ("nets", "batch", "errors"), ())
+
+        own = [part.plug for part in (target, *losses.values(), augment, priority) if isinstance(part, CheckedPlug)]
+        own += [td_loss.function] if isinstance(td_loss, OwnTdLoss) and not td_loss.opaque else []
+        plugs = {name: loss.plug for name, loss in losses.items() if isinstance(loss, CheckedPlug)}
+        networks.add_plugs(own, {name: plug for name, plug in plugs.items() if isinstance(plug, chainer.Link)})
+        return Algorithm(target, td_loss, losses, weights, measures if self.config.demos else {}, augment, priority)
+
+    @property
+    def has_plugs_in_update(self) -> bool:
+        """Whether `algorithm` has made any plug of a user's."""
+        return any(key.startswith(("agent.", "replay.")) and "hooks" not in key.split(".")[1] for key in self.plugs)
+
+    def _make(self, key: str, plug: Plug, built_in: Any = None) -> Any:
+        with global_random(np.random.PCG64(derive_seed(self.config.seed, key))):
+            self.plugs[key] = self.given.make(key, plug, built_in)
+        return self.plugs[key]
+
+    def _compiled(
+        self, key: str, plug: Plug | None, arguments: tuple[str, ...], shape: tuple[int, ...] | None
+    ) -> CheckedPlug | None:
+        """`shape` is that of one sample's result; None for that of the last argument."""
+        if plug is None:
+            return None
+        wanted = None if shape is None else (self.config.agent.batch_size, *shape)
+        return CheckedPlug(key, self._make(key, plug), arguments, wanted)
+
+    def _target(self, output_shape: tuple[int, ...]) -> Any:
+        settings = self.config.agent
+        built_in = {"dqn": dqn_target, "double_dqn": double_q_target}
+        if settings.target is None:
+            if settings.munchausen:
+                return MunchausenTarget(settings.munchausen, settings.double)
+            return built_in["double_dqn" if settings.double else "dqn"]
+        if settings.munchausen:
+            logger.warning("agent.munchausen has no effect, because agent.target names another target.")
+        if isinstance(settings.target, str) and settings.target in built_in:
+            return built_in[settings.target]
+        return self._compiled("agent.target", settings.target, ("nets", "batch"), output_shape[2:])
+
+    def _td_loss(self, output_shape: tuple[int, ...], networks: NetworkPair) -> TdLoss:
+        if ":" not in self.config.agent.loss:
+            return ActionValues.td_loss
+        function = self._make(LOSS, self.config.agent.loss)
+        require_signature(LOSS, function, "q", "actions", "targets")
+        loss = OwnTdLoss(function)
+        loss.decide(output_shape, networks.device)
+        return loss
+
+    def _terms(self, target: Any, td_loss: TdLoss) -> tuple[dict[str, Loss], dict[str, float]]:
+        """The losses that are on, other than the TD loss, and the weights of all that are on."""
+        settings = self.config.agent
+        losses: dict[str, Any] = {"td_one_step": dqfd.OneStepLoss(target, td_loss), "cql": conservative_penalty}
+        weights = {TD: 1.0, "td_one_step": settings.one_step_weight, "cql": settings.cql_weight, "margin": 0.0}
+        if settings.margin and self.config.demos:
+            losses["margin"], weights["margin"] = dqfd.MarginLoss(settings.margin), 1.0
+        for name, entry in settings.losses.items():
+            key = f"agent.losses.{name}"
+            if entry.weight and weights.get(name) == 0:
+                raise ArgmaxError(f"{key} weighs a built-in term that is not in use. Turn it on with its own setting.")
+            weights[name] = weights.get(name, 1.0) * entry.weight
+            if entry.weight and entry.name:
+                losses[name] = self._compiled(key, entry.plug, ("nets", "batch"), ())
+        weights = {name: weight for name, weight in weights.items() if weight}
+        if not weights:
+            raise ArgmaxError("agent.losses turns every loss off, which leaves nothing to learn from.")
+        return {name: loss for name, loss in losses.items() if name in weights}, weights
+
+    def _no_op(self) -> int:
+        """The index of the action that does nothing."""
+        settings, space = self.config.exploration, self.actions.space
+        if settings.no_op_max is None:
+            return 0
+        index = settings.no_op_action - (0 if space.shape else int(space.start))
+        if not 0 <= index < self.actions.count:
+            raise ArgmaxError(f"exploration.no_op_action: {settings.no_op_action} is not an action of {space}.")
+        return index

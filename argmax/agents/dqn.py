@@ -1,0 +1,88 @@
+"""Deep Q-learning: the Bellman targets, and one update from top to bottom."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from argmax.agents.action_values import ActionValues
+from argmax.agents.batches import Batch
+from argmax.agents.nets import Nets, without_learning
+from argmax.engine.arrays import Variable
+from argmax.engine.chainer_loader import F
+
+Target = Callable[[Nets, Batch], Variable]
+"""Gives what each step's action should be worth."""
+
+Loss = Callable[[Nets, Batch], Variable]
+"""Gives one loss for each step."""
+
+TdLoss = Callable[[ActionValues, Variable, Variable], Variable]
+"""Gives one loss for each step, from the network's values, the actions and their targets."""
+
+TD = "td"
+
+
+def dqn_target(nets: Nets, batch: Batch) -> Variable:
+    """Pick the next action with the target network, and value it with the same (Mnih et al., 2015)."""
+    later = nets.target(batch.next_observations)
+    return later.backup(later.greedy(batch.next_masks), batch.rewards, batch.discounts)
+
+
+def double_q_target(nets: Nets, batch: Batch) -> Variable:
+    """Pick the next action with the online network, and value it with the target network (van Hasselt et al., 2016)."""
+    best = nets.online(batch.next_observations).greedy(batch.next_masks)
+    return nets.target(batch.next_observations).backup(best, batch.rewards, batch.discounts)
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """What an agent learns from a batch. The built-in agents and a user's own differ only in these parts."""
+
+    target: Target
+    td_loss: TdLoss
+    losses: Mapping[str, Loss]  # beside the TD loss
+    weights: Mapping[str, float]  # of each loss by its name, and of the TD loss. One that is left out is off
+    measures: Mapping[str, Loss]  # only logged
+    augment: Callable[[Nets, Variable], Variable] | None = None
+    priority: Callable[[Nets, Batch, Variable], Variable] | None = None
+
+    def assess(self, nets: Nets, batch: Batch) -> "Assessment":
+        """The loss that the optimizer goes down, and what else the update needs."""
+        with without_learning():
+            batch = self._augmented(nets, batch)
+            targets = self.target(nets, batch)
+
+        terms = {name: loss(nets, batch) for name, loss in self.losses.items()}
+        values = nets.online(batch.observations)
+        terms[TD] = self.td_loss(values, batch.actions, targets)
+        terms = {name: terms[name] * weight for name, weight in self.weights.items()}
+        loss = F.mean(sum(terms.values()) * batch.weights)
+
+        measures = {name: measure(nets, batch) for name, measure in self.measures.items()}
+        with without_learning():
+            errors = values.td_errors(batch.actions, targets)
+            if self.priority:
+                errors = self.priority(nets, batch, errors)
+        return Assessment(loss, errors, {f"loss/{name}": term for name, term in terms.items()} | measures)
+
+    @property
+    def logged(self) -> list[str]:
+        """The names in `Assessment.logs`."""
+        return [*(f"loss/{name}" for name in self.weights), *self.measures]
+
+    def _augmented(self, nets: Nets, batch: Batch) -> Batch:
+        if self.augment is None:
+            return batch
+        now, later = self.augment(nets, batch.observations), self.augment(nets, batch.next_observations)
+        one_step = batch.one_step and replace(
+            batch.one_step, observations=now, next_observations=self.augment(nets, batch.one_step.next_observations)
+        )
+        batch = replace(batch, observations=now, next_observations=later, one_step=one_step)
+        nets.use_batch(batch)
+        return batch
+
+
+@dataclass(frozen=True)
+class Assessment:
+    loss: Variable  # one number
+    errors: Variable  # one for each step, whose size sets its priority
+    logs: dict[str, Variable]  # one for each step, without importance weights

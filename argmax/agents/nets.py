@@ -1,0 +1,174 @@
+"""`nets`: what a target, a loss or a hook is given to reach the networks, random numbers and schedules."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from argmax.agents.action_values import ActionValues
+from argmax.agents.batches import Batch
+from argmax.agents.heads import Head, ImplicitHead
+from argmax.agents.network_pair import NetworkPair
+from argmax.agents.timetable import Timetable
+from argmax.engine.arrays import Array, Link, Variable
+from argmax.engine.chainer_loader import chainer
+from argmax.engine.functions import Random, Scheduled
+from argmax.engine.random_streams import derive_seed
+from argmax.errors import ArgmaxError
+from argmax.networks.q_network import as_float
+
+
+@contextlib.contextmanager
+def without_learning() -> Iterator[None]:
+    """A block that no gradient flows through, and in which dropout and batch normalization are in test mode."""
+    with chainer.using_config("train", False), chainer.no_backprop_mode():
+        yield
+
+
+class Network:
+    """One of the two networks. Calling it gives `ActionValues`; its attributes, such as `params`, are the link's."""
+
+    def __init__(self, link: Link, call: Callable[[Variable], ActionValues]) -> None:
+        vars(self).update(link=link, _call=call)
+
+    def __call__(self, observations: Variable | Array) -> ActionValues:
+        return self._call(chainer.as_variable(observations))  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.link, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.link, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.link, name)
+
+    def __getitem__(self, index: int) -> Link:
+        return self.link[index]
+
+
+def action_values(link: Link, head: Head, observations: Variable, fractions: Variable | None = None) -> ActionValues:
+    """Run a network on float observations. `fractions` are for an implicit head."""
+    with _LastLayer() as last:
+        output = link(observations) if fractions is None else link(observations, fractions)
+    if isinstance(head, ImplicitHead) and fractions is not None:
+        head = head.at(fractions)
+    return ActionValues(head, chainer.as_variable(output), last.input if last.input is not None else observations)
+
+
+class _LastLayer(chainer.LinkHook):
+    """Notes the input of the last link to be called that has parameters of its own."""
+
+    name = "argmax.features"
+    input: Variable = None
+
+    def forward_preprocess(self, call: Any) -> None:
+        if call.link._params and call.args:
+            self.input = call.args[0]
+
+
+class Nets:
+    """For compiled code: targets, losses, augmentation and priorities. It lasts for one update.
+
+    Attributes:
+        online: The network that learns. Within a loss it is in training mode, and elsewhere in test mode.
+        target: Its lagging copy, always in test mode and without a gradient.
+        losses: The losses that are links, by name.
+    """
+
+    def __init__(self, networks: NetworkPair, batch: Batch, count: Variable, timetable: Timetable, seed: int) -> None:
+        self.online = Network(networks.online, self._online)
+        self.target = Network(networks.target, self._target)
+        self.losses = networks.loss_links
+        self._networks = networks
+        self._count = count  # of the updates so far
+        self._timetable = timetable
+        self._seed = seed
+        self._draws = 0
+        self._passes: dict[object, tuple[Variable, ActionValues]] = {}  # the variable is kept, so that its id lasts
+        self._fractions: dict[int, Variable] = {}
+        self.use_batch(batch)
+
+    def uniform(self, shape: int | Sequence[int]) -> Variable:
+        """Random numbers from 0 to below 1, new in each update."""
+        return self._random(shape, is_normal=False)
+
+    def normal(self, shape: int | Sequence[int]) -> Variable:
+        """Standard normal random numbers, new in each update."""
+        return self._random(shape, is_normal=True)
+
+    def schedule(self, start: float, end: float, steps: int) -> Variable:
+        """One number that moves linearly from `start` to `end` over that many environment steps, and then stays."""
+        return Scheduled(self._timetable.linear(float(start), float(end), int(steps))).of(self._count)
+
+    def use_batch(self, batch: Batch) -> None:
+        """Give the batch's observations their fractions, if the head takes any. Both networks get the same ones."""
+        if isinstance(self._networks.head, ImplicitHead):
+            inputs = [batch.observations, batch.next_observations]
+            inputs += [batch.one_step.next_observations] if batch.one_step else []
+            shape = (len(inputs), len(batch.actions), self._networks.head.atoms)
+            fractions = Random(derive_seed(self._seed, "fractions"), shape).of(self._count)
+            self._fractions = {id(x): fractions[number] for number, x in enumerate(inputs)}
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("rng", "updates", "reset_optimizer"):
+            raise ArgmaxError(
+                f"nets.{name} is for hooks. Compiled code runs only once in Python, so it takes what changes from "
+                "nets.uniform, nets.normal and nets.schedule."
+            )
+        raise AttributeError(f"nets has no '{name}'")
+
+    def _random(self, shape: int | Sequence[int], is_normal: bool) -> Variable:
+        self._draws += 1
+        sizes = tuple(map(operator.index, np.atleast_1d(shape)))
+        return Random(derive_seed(self._seed, "draw", self._draws), sizes, is_normal).of(self._count)
+
+    def _online(self, observations: Variable) -> ActionValues:
+        return self._run(self._networks.online, observations)
+
+    def _target(self, observations: Variable) -> ActionValues:
+        with without_learning():
+            return self._run(self._networks.target, observations)
+
+    def _run(self, link: Link, observations: Variable) -> ActionValues:
+        """The same link on the same variable runs once, however many terms ask."""
+        key = (id(link), id(observations), chainer.config.train, chainer.config.enable_backprop)
+        if key not in self._passes:
+            head = self._networks.head
+            if isinstance(head, ImplicitHead) and id(observations) not in self._fractions:
+                self._fractions[id(observations)] = self.uniform((len(observations), head.atoms))
+            floats = as_float(observations, self._networks.scale)
+            self._passes[key] = observations, action_values(link, head, floats, self._fractions.get(id(observations)))
+        return self._passes[key][1]
+
+
+class HookNets:
+    """For hooks, which are plain Python and may write to the weights.
+
+    Attributes:
+        online: The network that learns. Calling it runs it in test mode.
+        target: Its lagging copy.
+        losses: The losses that are links, by name.
+        updates: How many there have been.
+        rng: A NumPy generator that follows from the run's seed, the hook's name and `updates`.
+    """
+
+    def __init__(self, networks: NetworkPair, updates: int, rng: np.random.Generator) -> None:
+        self.online = Network(networks.online, lambda x: self._run(networks.online, x))
+        self.target = Network(networks.target, lambda x: self._run(networks.target, x))
+        self.losses = networks.loss_links
+        self.updates = updates
+        self.rng = rng
+        self._networks = networks
+
+    def reset_optimizer(self, link: Link | Network) -> None:
+        """Make the optimizer forget what it knows of this link's parameters. The learning rate goes on."""
+        self._networks.take_in_edits()
+        self._networks.optimizer.reset(link)
+
+    def _run(self, link: Link, observations: Variable) -> ActionValues:
+        on_device = chainer.Variable(link.device.send(observations.array))
+        with without_learning():
+            return action_values(link, self._networks.head, as_float(on_device, self._networks.scale))

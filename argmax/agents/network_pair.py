@@ -1,0 +1,162 @@
+"""The online network and its target copy on their device, with the optimizer that trains the first."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from argmax.agents.heads import Head
+from argmax.agents.settings import AgentConfig
+from argmax.agents.timetable import Timetable
+from argmax.engine.arrays import Link, State
+from argmax.engine.engine import Engine
+from argmax.engine.links import assign, copy_link, distinct_parameters, get_weights, holdings, persistents, set_weights
+from argmax.engine.optimizer import Optimizer
+from argmax.engine.parameters import FlatParameters, flattened
+from argmax.engine.plan.operations import Map
+from argmax.engine.plan.views import View
+from argmax.engine.watching import Watch
+from argmax.networks.noisy import clear_noise, noisy_layers
+
+
+class NetworkPair:
+    """It follows what a user does to the links: each method first takes in any edits.
+
+    Attributes:
+        scale: What observations that are bytes are multiplied by.
+        loss_links: The losses that are links, by name.
+        acting_watch: Over all that a pass of the online network reads.
+        learning_watch: Over what an update reads besides.
+    """
+
+    def __init__(self, link: Link, head: Head, scale: float, config: AgentConfig, engine: Engine) -> None:
+        self.online = link
+        self.head = head
+        self.scale = scale
+        self.engine = engine
+        self.device = engine.device
+        self.loss_links: dict[str, Link] = {}
+        self._plugs: list[Any] = []
+        self._prefix = "link/" if config.network.whole else ""  # of the weights' paths in a checkpoint
+        self._flat_target: FlatParameters | None = None
+        self._blends: dict[float, Callable[[], None]] = {}
+        settings = config.optimizer
+        rate = Timetable.of(config).linear(settings.lr, settings.lr_end, settings.decay_steps)
+        with self.device:
+            self._move_here(link)
+            self.target = copy_link(link)
+            links = {f"/{self._prefix}".rstrip("/"): link}
+            self.optimizer = Optimizer(links, settings, rate, self.device, flatten=engine.compiles)
+            self._lay_out()
+        self.acting_watch = Watch(lambda: [self.online, self.head], self._follow_online)
+        self.learning_watch = Watch(self._read_in_learning, self._settle)
+
+    def add_plugs(self, plugs: list[Any], loss_links: Mapping[str, Link]) -> None:
+        """Watch these parts of the update too, and train the losses that are links."""
+        self.take_in_edits()
+        self._plugs += plugs
+        self.loss_links.update(loss_links)
+        self.optimizer.links.update({f":{name}": link for name, link in loss_links.items()})
+        with self.device:
+            for plug in plugs:
+                if hasattr(plug, "to_device"):
+                    self._move_here(plug)
+            self._settle()
+
+    def take_in_edits(self) -> None:
+        with self.device:
+            self.acting_watch.notice()
+            self.learning_watch.notice()
+
+    def quiet_online(self) -> Link:
+        """The online link, with no noise and with all work on it done."""
+        self.take_in_edits()
+        with self.device:
+            clear_noise(self.online)
+        self.device.synchronize()
+        return self.online
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+        """Load these weights into the online and the target network."""
+        self.take_in_edits()
+        with self.device:
+            set_weights(self.online, weights)
+        self.sync_target()
+
+    def sync_target(self, tau: float = 1.0) -> None:
+        """Move the target's parameters a share `tau` of the way to the online ones, and copy the persistent values."""
+        self.take_in_edits()
+        with self.device:
+            if tau not in self._blends:
+                self._blends[tau] = self._make_blend(tau)
+            self._blends[tau]()
+            for target, source in self._persistents:
+                assign(*target, getattr(*source))
+
+    def get_state(self) -> State:
+        """The same for every engine and device, so that a run can move between them."""
+        self.quiet_online()  # whether the last noise is still there depends on evaluations, and never matters
+        with self.device:
+            return {
+                "online": {self._prefix + path: array for path, array in get_weights(self.online).items()},
+                "target": {self._prefix + path: array for path, array in get_weights(self.target).items()},
+                "losses": {name: get_weights(link) for name, link in self.loss_links.items()},
+                "random": self.engine.random.state,
+                **self.optimizer.get_state(),
+            }
+
+    def set_state(self, state: State) -> None:
+        self.take_in_edits()
+        with self.device:
+            for link, weights in ((self.online, state["online"]), (self.target, state["target"])):
+                set_weights(link, {path.removeprefix(self._prefix): array for path, array in weights.items()})
+            for name, link in self.loss_links.items():
+                set_weights(link, state["losses"][name])
+            self.optimizer.set_state(state)
+        self.engine.random.state = state["random"]
+
+    def _read_in_learning(self) -> list[Any]:
+        return [self.target, *self._plugs, *(parameter.update_rule for parameter in self.optimizer.parameters)]
+
+    def _move_here(self, link: Link) -> None:
+        link.cleargrads()
+        link.to_device(self.device.chainer_name)
+
+    def _follow_online(self) -> None:
+        """After an edit, the target becomes the same function as the online network, and keeps its own weights."""
+        self._move_here(self.online)
+        lagging = {path: getattr(*place) for path, place in holdings(self.target).items()}
+        self.target = copy_link(self.online)
+        for path, place in holdings(self.target).items():
+            if path in lagging and np.shape(lagging[path]) == np.shape(getattr(*place)):
+                assign(*place, lagging[path])
+        self._settle()
+
+    def _settle(self) -> None:
+        for link in self.loss_links.values():
+            self._move_here(link)
+        self.optimizer.refresh()
+        self._lay_out()
+        self.acting_watch.renew()
+        self.learning_watch.renew()
+
+    def _lay_out(self) -> None:
+        self.is_noisy = bool(noisy_layers(self.online))
+        self._blends.clear()
+        sources = persistents(self.online)
+        self._persistents = [(place, sources[path]) for path, place in persistents(self.target).items()]
+        if self.engine.compiles:
+            self._flat_target = flattened(distinct_parameters(self.target), self.device, self._flat_target)
+
+    def _make_blend(self, tau: float) -> Callable[[], None]:
+        pairs = list(zip(distinct_parameters(self.target), distinct_parameters(self.online), strict=True))
+        if self._flat_target and self.optimizer.flat:  # the online network's parameters come first in theirs
+            target = View.of(self._flat_target.flat)
+            online = View.of(self.optimizer.flat.flat)[: target.size]
+            return self.device.load([Map.of((target, online if tau == 1 else target + tau * (online - target)))])
+
+        def blend() -> None:
+            for ours, theirs in pairs:
+                ours.array[...] = theirs.array if tau == 1 else ours.array + tau * (theirs.array - ours.array)
+
+        return blend

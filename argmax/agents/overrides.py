@@ -1,0 +1,74 @@
+"""Lets trainers and players, which work on encoded batches, obey an `act` or `observe` that a user has overridden."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from argmax.agents.agent import Agent, Turn
+from argmax.envs.base import Environments, Transitions
+from argmax.errors import ArgmaxError
+
+
+def is_overridden(agent: Agent, method: str) -> bool:
+    return getattr(getattr(agent, method), "__func__", None) is not getattr(Agent, method)
+
+
+def takes_stream(agent: Agent, method: str) -> bool:
+    parameters = inspect.signature(getattr(agent, method)).parameters.values()
+    return any(parameter.name == "stream" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+
+
+class OwnMethod:
+    """Calls the user's method once for each environment, with observations and actions in the spaces' own form."""
+
+    def __init__(self, agent: Agent, method: str, environments: int) -> None:
+        self._agent = agent
+        self._method = method
+        self._takes_stream = takes_stream(agent, method)
+        if environments > 1 and not self._takes_stream:
+            raise ArgmaxError(
+                f"{type(agent).__name__}.{method} cannot be told which of the {environments} environments a step is "
+                "from. Give it the keyword argument stream=None, or use one environment."
+            )
+
+    def act(self, envs: Environments, rows: Iterable[int], explore: bool) -> np.ndarray:
+        """An action's index for each environment. Those that are not in `rows` get any legal one."""
+        actions = np.zeros(envs.count, np.intp) if envs.masks is None else envs.masks.argmax(axis=1)
+        for row in rows:
+            mask = _row(envs.masks, row)
+            observation = envs.observation_encoding.decode(envs.observations[row], mask)
+            action = self._call(Turn(row), observation, explore=explore, mask=mask)
+            (actions[row],) = envs.action_encoding.encode([action])
+        return actions
+
+    def observe(self, transitions: Transitions, first_stream: int) -> None:
+        decode = self._agent._observations.decode
+        for row in transitions.streams:
+            mask, next_mask = _row(transitions.masks, row), _row(transitions.next_masks, row)
+            self._call(
+                Turn(first_stream + row, bool(transitions.life_lost[row])),
+                decode(transitions.observations[row], mask),
+                self._agent._actions.decode(transitions.actions[row]),
+                float(transitions.rewards[row]),
+                decode(transitions.next_observations[row], next_mask),
+                bool(transitions.terminated[row]),
+                bool(transitions.truncated[row]),
+                mask=mask,
+                next_mask=next_mask,
+            )
+
+    def _call(self, turn: Turn, *arguments: Any, **keywords: Any) -> Any:
+        keywords = {name: value for name, value in keywords.items() if value is not None}
+        if self._takes_stream:
+            keywords["stream"] = turn.stream
+        self._agent._turn = turn
+        try:
+            return getattr(self._agent, self._method)(*arguments, **keywords)
+        finally:
+            self._agent._turn = None
+
+
+def _row(masks: np.ndarray | None, row: int) -> np.ndarray | None:
+    return None if masks is None else masks[row].copy()

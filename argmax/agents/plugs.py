@@ -1,0 +1,178 @@
+"""Plugs: the parts of an agent that a user may supply, by name in a config or as objects in Python."""
+
+import functools
+import inspect
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from argmax.engine.chainer_loader import chainer
+from argmax.errors import ArgmaxError
+from argmax.importing import import_object
+from argmax.replay.demonstrations import Demonstrations
+from argmax.settings import PlugSettings
+
+TORSO, ENV, DEMONSTRATIONS, LOSS = "network.torso", "env.id", "demos.path", "agent.loss"
+PLUG_KEYS = ("agent.target", "agent.augment", "replay.priority", "network.head")
+PLUG_TABLES = ("agent.losses", "agent.hooks")  # each of their entries is a plug
+UNKNOWN_ARGUMENTS = "(...)"  # ends the name of an object that a config cannot describe well enough to make again
+
+# Keys that hold only a name, with the kinds of object that may stand in for it.
+_NAMED: dict[str, Callable[[Any], bool]] = {
+    TORSO: lambda value: isinstance(value, chainer.Link),
+    ENV: callable,
+    DEMONSTRATIONS: lambda value: isinstance(value, Demonstrations),
+    LOSS: callable,
+}
+
+
+@dataclass
+class Given:
+    """What a config alone does not hold: the objects that stand behind its names, and leave to import the others."""
+
+    objects: dict[str, Any] = field(default_factory=dict)  # by dotted key
+    trusted: bool = True
+
+    @property
+    def env(self) -> Callable[..., Any] | None:
+        return self.objects.get(ENV)
+
+    def take_from(self, data: dict[str, Any]) -> dict[str, Any]:
+        """A copy of a config's data in which each object is replaced by its name. The objects are kept here."""
+        data = _copy_sections(data)
+        _spell_out_torso(data)
+        for dotted, is_object in _NAMED.items():
+            section, key = dotted.split(".")
+            if dotted != LOSS and (isinstance(data.get(section), os.PathLike) or is_object(data.get(section))):
+                data[section] = {key: data[section]}
+            value = data[section].get(key) if isinstance(data.get(section), dict) else None
+            if isinstance(value, os.PathLike):
+                data[section][key] = os.fspath(value)
+            elif is_object(value) or (dotted == TORSO and callable(value)):
+                self.objects[dotted] = value
+                data[section][key] = _name_of(value)
+        for dotted, section_data, key in _plugs_in(data):
+            plug = section_data[key] if isinstance(section_data[key], dict) else {"name": section_data[key]}
+            if not isinstance(plug.get("name"), str | int | float | list | dict | None):
+                self.objects[dotted] = plug["name"]
+                section_data[key] = plug | _description(dotted, plug["name"], plug.get("kwargs") or {})
+        return data
+
+    def make(self, key: str, plug: str | PlugSettings, built_in: Mapping[str, Callable[[], Any]] | None = None) -> Any:
+        """The object that a plug stands for. A class is made with its `kwargs`, and a function is bound to them."""
+        name, kwargs = (plug, {}) if isinstance(plug, str) else (plug.name, plug.kwargs)
+        if ":" not in name and built_in and key not in self.objects:
+            if kwargs:
+                raise ArgmaxError(f"{key}: {name} is built in, and takes no kwargs.")
+            return built_in[name]()
+        thing = self.objects[key] if key in self.objects else self._import(key, name)
+        if isinstance(thing, type) or (key == TORSO and not isinstance(thing, chainer.Link)):
+            try:
+                return thing(**kwargs)
+            except Exception as error:
+                source = "network.kwargs" if key == TORSO else "its kwargs"
+                raise ArgmaxError(
+                    f"{key}: {name} could not be made from {source}: {type(error).__name__}: {error}"
+                ) from error
+        takes_kwargs = inspect.isfunction(thing) or (key not in self.objects and key != TORSO)
+        return functools.partial(thing, **kwargs) if kwargs and takes_kwargs else thing
+
+    def code_named_in(self, data: dict[str, Any]) -> list[Any]:
+        """The classes and functions that the plugs in a config's data name, and the classes of the given objects."""
+        plugs = {dotted: section[key] for dotted, section, key in _plugs_in(data)} | {LOSS: data["agent"]["loss"]}
+        names = {dotted: plug["name"] if isinstance(plug, dict) else plug for dotted, plug in plugs.items()}
+        found = [self.objects.get(key) or self._import(key, name) for key, name in names.items() if ":" in (name or "")]
+        return [thing if isinstance(thing, type) or inspect.isfunction(thing) else type(thing) for thing in found]
+
+    def require_trust(self, names: list[str], alternative: str = "") -> None:
+        if names and not self.trusted:
+            raise ArgmaxError(
+                f"this file names code to run, {' and '.join(names)}. If you trust it, add --trust (trust=True in "
+                f"Python){alternative}."
+            )
+
+    def _import(self, key: str, name: str) -> Any:
+        self.require_trust([name], ", or pass the link itself as network=" if key == TORSO else "")
+        if name.endswith(UNKNOWN_ARGUMENTS) or "<" in name:
+            raise ArgmaxError(
+                f"{key}: {name} was passed as an object, and cannot be made again from its name. Pass it again in the "
+                "overrides. A plug that is given as a class with kwargs can always be made again."
+            )
+        return import_object(name, key)
+
+
+def require_signature(key: str, function: Any, *arguments: str) -> None:
+    """Refuse a plug that cannot be called with these arguments."""
+    wanted = f"{key} should be callable as f({', '.join(arguments)})"
+    called = getattr(function, "forward", function) if isinstance(function, chainer.Link) else function
+    if not callable(called):
+        raise ArgmaxError(f"{wanted}, and it is {function!r}.")
+    try:
+        signature = inspect.signature(called)
+    except ValueError:  # some compiled functions have none
+        return
+    try:
+        signature.bind(*arguments)
+    except TypeError as error:
+        raise ArgmaxError(f"{wanted}, and it takes {signature}: {error}.") from None
+
+
+def _copy_sections(data: Any) -> Any:
+    return {key: _copy_sections(value) for key, value in data.items()} if isinstance(data, dict) else data
+
+
+def _spell_out_torso(data: dict[str, Any]) -> None:
+    """`torso: {name, kwargs}` means `network.torso` and `network.kwargs`."""
+    network = data.get("network")
+    torso = network.get("torso") if isinstance(network, dict) else None
+    if isinstance(network, dict) and isinstance(torso, dict) and {"name"} <= torso.keys() <= {"name", "kwargs"}:
+        network.update(torso=torso["name"], kwargs=(torso.get("kwargs") or {}) | (network.get("kwargs") or {}))
+
+
+def _plugs_in(data: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """The dotted key of each plug that the data has, with the dictionary that holds it and its key there."""
+    if "exploration" in data:
+        yield "exploration", data, "exploration"
+    for dotted in (*PLUG_KEYS, *PLUG_TABLES):
+        name, key = dotted.split(".")
+        section = data.get(name)
+        if not isinstance(section, dict) or key not in section:
+            continue
+        if dotted in PLUG_KEYS:
+            yield dotted, section, key
+        elif isinstance(section[key], dict):
+            yield from ((f"{dotted}.{entry}", section[key], entry) for entry in section[key])
+
+
+def _name_of(thing: Any) -> str:
+    named = thing if hasattr(thing, "__qualname__") else type(thing)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def _description(key: str, thing: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The `name` and `kwargs` from which a resumed run can make the object again."""
+    if isinstance(thing, type) or inspect.isfunction(thing):
+        return {"name": _name_of(thing), "kwargs": kwargs}
+    if kwargs:
+        raise ArgmaxError(f"{key}: kwargs are for a class or a function, and this is an object that is made already.")
+    if isinstance(thing, functools.partial):
+        name, arguments, is_known = _name_of(thing.func), thing.keywords, not thing.args
+    else:  # its arguments are known if it keeps each under the same name
+        has_own_init = inspect.isfunction(type(thing).__init__) and not inspect.ismethod(thing)
+        names = list(inspect.signature(type(thing).__init__).parameters)[1:] if has_own_init else []
+        if type(thing).__init__ in (chainer.Link.__init__, chainer.Chain.__init__):
+            names = []
+        name, arguments = _name_of(thing), {name: getattr(thing, name, ...) for name in names}
+        is_known = not inspect.ismethod(thing)
+    if is_known and all(map(_survives_json, arguments.values())):
+        return {"name": name, "kwargs": arguments}
+    return {"name": name + UNKNOWN_ARGUMENTS}
+
+
+def _survives_json(value: Any) -> bool:
+    try:
+        return bool(json.loads(json.dumps(value, allow_nan=False)) == value)
+    except (TypeError, ValueError):
+        return False

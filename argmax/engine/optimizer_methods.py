@@ -1,0 +1,114 @@
+"""The optimizers: their settings, their update rules as formulas, and the names of Chainer's own versions."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from argmax.engine.plan.formulas import Term
+from argmax.settings import FractionBelowOne, NonNegative, Positive, PositiveCount, Settings
+
+logger = logging.getLogger(__name__)
+
+_OWN_KEYS: dict[str, dict[str, float]] = {
+    "adam": {"eps": 1e-8, "beta1": 0.9, "beta2": 0.999},
+    "rmsprop": {"eps": 1e-8, "smoothing": 0.99},
+    "rmsprop_graves": {"eps": 1e-4, "smoothing": 0.95, "momentum": 0.0},
+    "sgd": {"momentum": 0.0},
+}
+
+
+class OptimizerSettings(Settings):
+    name: Literal["adam", "rmsprop", "rmsprop_graves", "sgd"] = "adam"
+    """Each follows Chainer's optimizer of that name. `rmsprop_graves` is the centred RMSprop of the Nature DQN."""
+    lr: NonNegative = 5e-4
+    """Learning rate."""
+    lr_end: NonNegative | None = None
+    """If set, the rate moves linearly from `lr` to this over `decay_steps`."""
+    decay_steps: PositiveCount | None = None
+    """Length of that schedule. In a config it defaults to the run's `steps`."""
+    max_grad_norm: Positive | None = 10.0
+    """Gradients are scaled down to this total L2 norm. `null` turns clipping off."""
+    l2: NonNegative = 0.0
+    """Adds `l2 / 2` times the sum of the squared parameters to the loss."""
+    eps: Positive | None = None
+    """Added to the denominator: 1e-8 by default, and 1e-4, under the root, for `rmsprop_graves`."""
+    beta1: FractionBelowOne | None = None
+    """Adam's decay of the mean gradient: 0.9 by default."""
+    beta2: FractionBelowOne | None = None
+    """Adam's decay of the mean square: 0.999 by default."""
+    smoothing: FractionBelowOne | None = None
+    """RMSprop's decay of its averages: 0.99 by default, and 0.95 for `rmsprop_graves`."""
+    momentum: FractionBelowOne | None = None
+    """For `sgd` and `rmsprop_graves`: 0 by default."""
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        if self.lr_end is not None and self.decay_steps is None:
+            raise ValueError("lr_end needs decay_steps, the number of steps over which the rate gets there.")
+        for key in ("eps", "beta1", "beta2", "smoothing", "momentum"):
+            given, default = getattr(self, key), _OWN_KEYS[self.name].get(key)
+            if given is not None and default is None:
+                logger.warning("optimizer.%s has no effect on %s.", key, self.name)
+            object.__setattr__(self, key, default if given is None or default is None else given)
+        return self
+
+
+# A rule takes the settings, the rate, the weight, its gradient and its state, and gives the new weight and state.
+
+
+def _adam(s: Any, rate: Term, w: Term, g: Term, mean: Term, square: Term) -> tuple[Term, ...]:
+    mean = mean + (1 - s.beta1) * (g - mean)
+    square = square + (1 - s.beta2) * (g * g - square)
+    return w - rate * mean / (np.sqrt(square) + s.eps), mean, square
+
+
+def _rmsprop(s: Any, rate: Term, w: Term, g: Term, square: Term) -> tuple[Term, ...]:
+    square = s.smoothing * square + (1 - s.smoothing) * g * g
+    return w - rate * g / (np.sqrt(square) + s.eps), square
+
+
+def _rmsprop_graves(s: Any, rate: Term, w: Term, g: Term, square: Term, mean: Term, step: Term) -> tuple[Term, ...]:
+    square = s.smoothing * square + (1 - s.smoothing) * g * g
+    mean = s.smoothing * mean + (1 - s.smoothing) * g
+    variance = np.maximum(square - mean * mean, 0.0)  # rounding can take it below zero
+    step = s.momentum * step - rate * g / np.sqrt(variance + s.eps)
+    return w + step, square, mean, step
+
+
+def _sgd(s: Any, rate: Term, w: Term, g: Term, step: Term) -> tuple[Term, ...]:
+    step = s.momentum * step - rate * g
+    return w + step, step
+
+
+def corrected_rate(settings: Any, rate: Term, update: Term) -> Term:
+    """The rate with Adam's bias correction folded in. Updates count from 1."""
+    if settings.name != "adam":
+        return rate
+    first, second = (1 - np.exp(update * math.log(beta)) if beta else 1.0 for beta in (settings.beta1, settings.beta2))
+    return rate * np.sqrt(second) / first
+
+
+@dataclass(frozen=True)
+class Method:
+    rule: Callable[..., tuple[Term, ...]]
+    state: tuple[str, ...]  # under Chainer's names
+    chainer_class: str
+    chainer_arguments: dict[str, str]  # Chainer's name for each of our settings
+
+
+METHODS = {
+    "adam": Method(_adam, ("m", "v"), "Adam", {"lr": "alpha", "beta1": "beta1", "beta2": "beta2", "eps": "eps"}),
+    "rmsprop": Method(_rmsprop, ("ms",), "RMSprop", {"lr": "lr", "smoothing": "alpha", "eps": "eps"}),
+    "rmsprop_graves": Method(
+        _rmsprop_graves,
+        ("n", "g", "delta"),
+        "RMSpropGraves",
+        {"lr": "lr", "smoothing": "alpha", "momentum": "momentum", "eps": "eps"},
+    ),
+    "sgd": Method(_sgd, ("v",), "MomentumSGD", {"lr": "lr", "momentum": "momentum"}),
+}

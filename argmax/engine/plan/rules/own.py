@@ -1,0 +1,54 @@
+"""Rules for the function nodes of `engine/functions.py`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from argmax.engine.functions import BELOW_ONE, box_muller
+from argmax.engine.plan.builder import Builder
+from argmax.engine.plan.formulas import Term, sign, splitmix
+from argmax.engine.plan.rules.rule import Lowered, Rule, no_gradient
+from argmax.engine.plan.views import Shape, View
+
+
+def _stepwise(plan: Builder, f: Any, shape: Shape, *inputs: View) -> Lowered:
+    special = {np.sign: sign, np.ceil: lambda x: -np.floor(-x)}
+    return plan.compute(special.get(f.ufunc, f.ufunc)(*inputs)), no_gradient
+
+
+def _random(plan: Builder, f: Any, shape: Shape, count: View) -> Lowered:
+    size = math.prod(shape)
+    each_call = 2 * size if f.is_normal else size
+    seed = View.constant(np.array(divmod(f.seed, 2**32), np.float64))  # an operand, so that all seeds share a kernel
+    number = count.reshape() * each_call + View.constant(np.arange(size, dtype=np.float64).reshape(shape))
+    first = splitmix(number, seed[0], seed[1])
+    if not f.is_normal:
+        return plan.compute(np.minimum(_in_double(plan, first, shape), BELOW_ONE)), no_gradient  # type: ignore[call-overload,unused-ignore]
+    second = splitmix(number + size, seed[0], seed[1])
+    return plan.compute(box_muller(_in_double(plan, 1 - first, shape), _in_double(plan, second, shape))), no_gradient
+
+
+def _scheduled(plan: Builder, f: Any, shape: Shape, count: View) -> Lowered:
+    return plan.compute(_in_double(plan, f.schedule(count.reshape()), shape)), no_gradient
+
+
+def _count(plan: Builder, f: Any, shape: Shape, count: View) -> Lowered:
+    return plan.assign(count, count + 1), no_gradient
+
+
+def _write(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+    return plan.assign(f.target, x), no_gradient
+
+
+def _in_double(plan: Builder, term: Term, shape: Shape) -> View:
+    return plan.assign(View.new(shape, dtype=np.float64), term)
+
+
+RULES: dict[str, Rule] = {
+    "Stepwise": _stepwise,
+    "Random": _random,
+    "Scheduled": _scheduled,
+    "Count": _count,
+    "Write": _write,
+}

@@ -1,0 +1,115 @@
+"""Rules for functions that reduce along axes: sums, extremes, and the softmax family."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from argmax.engine.plan.builder import Builder, positions
+from argmax.engine.plan.formulas import Term, clip, where
+from argmax.engine.plan.rules.rule import Lowered, Rule, no_gradient
+from argmax.engine.plan.views import Shape, View
+
+
+def kept_shape(shape: Shape, axes: int | tuple[int, ...] | None) -> Shape:
+    """The shape with a 1 for each axis that is reduced. None stands for all of them."""
+    reduced = range(len(shape)) if axes is None else [axis % len(shape) for axis in np.atleast_1d(axes)]
+    return tuple(1 if axis in reduced else size for axis, size in enumerate(shape))
+
+
+def _sum(plan: Builder, f: Any, shape: Shape, x: View, mean: bool = False) -> Lowered:
+    kept = kept_shape(x.shape, f.axis)
+    scale = math.prod(kept) / x.size
+
+    def backward(g: View) -> list[View]:
+        return [plan.reshape(plan.compute(g * scale) if mean else g, kept).broadcast_to(x.shape)]
+
+    return plan.reshape(plan.sum_to(x * scale if mean else x, kept), shape), backward
+
+
+def _extreme(plan: Builder, x: View, kept: Shape, smallest: bool) -> View:
+    return plan.compute(-plan.max_to(-x, kept)) if smallest else plan.max_to(x, kept)
+
+
+def _max(plan: Builder, f: Any, shape: Shape, x: View, smallest: bool = False) -> Lowered:
+    kept = kept_shape(x.shape, f.axis)
+    y: Term = _extreme(plan, x, kept, smallest)
+
+    def backward(g: View) -> list[View]:  # as in Chainer, each of several equal extremes gets the whole gradient
+        return [plan.compute(plan.reshape(g, kept) * np.equal(y, x), like=x)]  # type: ignore[call-overload,unused-ignore]
+
+    return y.reshape(*shape), backward
+
+
+def _argmax(plan: Builder, f: Any, shape: Shape, x: View, smallest: bool = False) -> Lowered:
+    x, axis = (plan.reshape(x, (x.size,)), 0) if f.axis is None else (x, f.axis)
+    kept = kept_shape(x.shape, axis)
+    best = _extreme(plan, x, kept, smallest)
+    is_worse = x > best if smallest else x < best
+    last = x.shape[axis] - 1
+    from_the_end = plan.max_to(where(is_worse, 0, last - positions(x.shape, axis)), kept)  # a tie goes to the first
+    return plan.compute(last - from_the_end).reshape(*shape), no_gradient
+
+
+def _log_of_total(plan: Builder, x: View, kept: Shape) -> View:
+    """logsumexp, shifted by the maximum so that nothing overflows."""
+    largest: Term = plan.max_to(x, kept)
+    total: Term = plan.sum_to(np.exp(x - largest), kept)
+    return plan.compute(largest + np.log(total))
+
+
+def _logsumexp(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+    kept = kept_shape(x.shape, f.axis)
+    y: Term = _log_of_total(plan, x, kept)
+    return plan.reshape(y, shape), lambda g: [plan.compute(plan.reshape(g, kept) * np.exp(x - y), like=x)]
+
+
+def _log_softmax(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+    kept = kept_shape(shape, f.axis)
+    y: Term = plan.compute(x - _log_of_total(plan, x, kept))
+    return y, lambda g: [plan.compute(g - np.exp(y) * plan.sum_to(g, kept), like=x)]
+
+
+def _softmax(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+    kept = kept_shape(shape, f.axis)
+    largest: Term = plan.max_to(x, kept)
+    powers = plan.compute(np.exp(x - largest))
+    y = plan.compute(powers / plan.sum_to(powers, kept))
+    return y, lambda g: [plan.compute(y * (g - plan.sum_to(g * y, kept)), like=x)]
+
+
+def _huber(plan: Builder, f: Any, shape: Shape, x: View, target: View) -> Lowered:
+    error = x - target
+    clipped = clip(error, -f.delta, f.delta)
+    kept = x.shape if f.reduce == "no" else kept_shape(x.shape, 1)
+
+    def backward(g: View) -> list[View]:
+        gradient = plan.reshape(g, kept) * clipped
+        return [plan.compute(gradient), plan.compute(-gradient)]
+
+    return plan.reshape(plan.sum_to(clipped * (error - 0.5 * clipped), kept), shape), backward
+
+
+def _mean_squared_error(plan: Builder, f: Any, shape: Shape, x: View, target: View) -> Lowered:
+    error, scale = x - target, 1 / x.size
+
+    def backward(g: View) -> list[View]:
+        return [plan.compute(g * error * (factor * scale)) for factor in (2, -2)]
+
+    return plan.sum_to(error * error * scale, ()), backward
+
+
+RULES: dict[str, Rule] = {
+    "Sum": _sum,
+    "Mean": functools.partial(_sum, mean=True),
+    "Max": _max,
+    "Min": functools.partial(_max, smallest=True),
+    "ArgMax": _argmax,
+    "ArgMin": functools.partial(_argmax, smallest=True),
+    "LogSumExp": _logsumexp,
+    "LogSoftmax": _log_softmax,
+    "Softmax": _softmax,
+    "HuberLoss": _huber,
+    "MeanSquaredError": _mean_squared_error,
+}

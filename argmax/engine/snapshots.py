@@ -1,0 +1,194 @@
+"""A record of the Python objects that a function may read, for seeing later whether any has changed.
+
+A plan is right only while those stay as they were at the trace: a link's layers and attributes, and the variables
+that a user's code names.
+"""
+
+import functools
+import itertools
+import numbers
+import operator
+import sys
+import types
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from argmax.engine.arrays import Array, is_array
+from argmax.engine.chainer_loader import chainer
+
+LIBRARIES = {"argmax", "chainer", "cupy", "gymnasium", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
+LONGEST_CONTAINER = 1000  # a longer one is data, and looking through it before each call would cost too much
+MOST_TABLES = 5000
+MISSING = object()
+
+
+def is_users(module: str | None) -> bool:
+    """Whether a module of this name holds a user's code."""
+    return module is None or module.partition(".")[0] not in LIBRARIES
+
+
+class Table:
+    """Some or all of the entries of a dictionary or a list, or of the attributes of `owner`."""
+
+    def __init__(self, entries: Any, keys: Iterable[Any] | None = None, owner: Any = None) -> None:
+        self.entries = entries
+        self.keys = None if keys is None else [key for key in keys if key in entries]
+        self.owner = owner
+        self.saved = self.read()
+
+    def read(self) -> dict[Any, Any]:
+        if self.keys is not None:
+            return {key: self.entries[key] for key in self.keys if key in self.entries}
+        return dict(enumerate(self.entries) if isinstance(self.entries, list) else self.entries)
+
+    def write(self, key: Any, value: Any) -> None:
+        if isinstance(self.owner, type):
+            setattr(self.owner, key, value)
+        elif value is MISSING:
+            del self.entries[key]
+        else:
+            self.entries[key] = value
+
+
+class _Cell:
+    """A closure's variable, as a dictionary with one entry."""
+
+    def __init__(self, cell: types.CellType) -> None:
+        self._cell = cell
+
+    def __contains__(self, name: str) -> bool:
+        return self._cell != types.CellType()  # comparing with an empty cell never looks at the contents
+
+    def __getitem__(self, name: str) -> Any:
+        return self._cell.cell_contents
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._cell.cell_contents = value
+
+
+class Edit(NamedTuple):
+    table: Table
+    key: Any
+    old: Any  # either may be MISSING
+    new: Any
+
+
+class Snapshot:
+    """What can be reached from `roots`. It holds the objects themselves, so it does not see a write into an array.
+
+    Attributes:
+        values: Every object that an entry held.
+        arrays: Every array that was reached.
+        parameters: Every parameter that was reached.
+        has_users_code: Whether any of it is not a library's.
+    """
+
+    def __init__(self, roots: Collection[Any]) -> None:
+        self.arrays: list[Array] = []
+        self.parameters: list[Any] = []
+        self.has_users_code = False
+        self._tables: list[Table] = []
+        seen: dict[int, Any] = {}
+        waiting = [roots]
+        while waiting and len(self._tables) < MOST_TABLES:
+            if id(thing := waiting.pop()) not in seen:
+                seen[id(thing)] = thing
+                waiting.extend(self._look_into(thing))
+
+        # What `is_current` needs, in a form that takes no Python loop: it runs before every call of a plan.
+        whole = [table.entries for table in self._tables if table.keys is None]
+        self._views = [entries if isinstance(entries, list) else entries.values() for entries in whole]
+        self._partial = [table.entries for table in self._tables for _ in table.keys or ()]
+        self._keys = [key for table in self._tables for key in table.keys or ()]
+        self.values = self._read()
+
+    def is_current(self) -> bool:
+        """Whether every entry is still the very same object."""
+        try:
+            now = self._read()
+        except (KeyError, ValueError):  # a name was deleted
+            return False
+        return len(now) == len(self.values) and all(map(operator.is_, now, self.values))
+
+    def edits(self) -> list[Edit]:
+        """What has changed. A number or a string that was replaced by an equal one has not."""
+        found = []
+        for table in self._tables:
+            now = table.read()
+            for key in {**table.saved, **now}:
+                old, new = table.saved.get(key, MISSING), now.get(key, MISSING)
+                is_equal = type(old) is type(new) and isinstance(old, numbers.Number | str) and old == new
+                if old is not new and not is_equal:
+                    found.append(Edit(table, key, old, new))
+        return found
+
+    def restore(self) -> None:
+        """Put the same objects back."""
+        for table in self._tables:
+            if isinstance(table.entries, list):
+                table.entries[:] = table.saved.values()
+                continue
+            now = table.read()
+            for key in {**table.saved, **now}:
+                if table.saved.get(key, MISSING) is not now.get(key, MISSING):
+                    table.write(key, table.saved.get(key, MISSING))
+
+    def _read(self) -> list[Any]:
+        return [*itertools.chain.from_iterable(self._views), *map(operator.getitem, self._partial, self._keys)]
+
+    def _add(self, entries: Any, keys: Iterable[Any] | None = None, owner: Any = None) -> Iterable[Any]:
+        self._tables.append(Table(entries, keys, owner))
+        return self._tables[-1].saved.values()
+
+    def _look_into(self, thing: Any) -> Iterator[Any]:
+        """Record what belongs to one object, and give the objects that it leads to."""
+        if is_array(thing):
+            self.arrays.append(thing)
+        elif isinstance(thing, dict | list | tuple):
+            if len(thing) <= LONGEST_CONTAINER:
+                yield from thing if isinstance(thing, tuple) else self._add(thing)
+        elif isinstance(thing, chainer.Variable):
+            self.parameters += [thing] * isinstance(thing, chainer.Parameter)
+            yield from self._add(thing._data, owner=thing)
+        elif isinstance(thing, chainer.UpdateRule):
+            self._add(vars(thing), ["enabled"])
+            for settings in (vars(thing.hyperparam), *update_hooks(thing)):
+                self._add(settings)
+        elif isinstance(thing, types.FunctionType):
+            yield from self._look_into_function(thing) if is_users(thing.__module__) else ()
+        elif isinstance(thing, types.MethodType):
+            yield from (thing.__self__, thing.__func__)
+        elif isinstance(thing, functools.partial):
+            yield from (thing.func, thing.args, thing.keywords)
+        elif isinstance(thing, property | staticmethod | classmethod):
+            yield thing.fget if isinstance(thing, property) else thing.__func__
+        elif isinstance(thing, type):
+            if is_users(thing.__module__):
+                self.has_users_code = True
+                names = [name for name in vars(thing) if name == "__call__" or not name.startswith("__")]
+                yield from (*self._add(vars(thing), names, thing), *thing.__bases__)
+        elif isinstance(thing, chainer.Link | types.SimpleNamespace) or is_users(type(thing).__module__):
+            yield type(thing)
+            yield from self._add(vars(thing), owner=thing) if hasattr(thing, "__dict__") else ()
+
+    def _look_into_function(self, function: types.FunctionType) -> Iterator[Any]:
+        self.has_users_code = True
+        names = list(dict.fromkeys(_names_in(function.__code__)))
+        for value in self._add(function.__globals__, names):
+            is_users_module = isinstance(value, types.ModuleType) and is_users(value.__name__)
+            yield from self._add(vars(value), names) if is_users_module else [value]
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            yield from self._add(_Cell(cell), [name])
+        yield from (function.__defaults__, function.__kwdefaults__)
+
+
+def update_hooks(rule: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The hooks that were added to one parameter's update rule."""
+    return rule._hookable._pre_update_hooks, rule._hookable._post_update_hooks
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names_in(constant)

@@ -1,0 +1,45 @@
+"""What a run would be, without starting it."""
+
+import contextlib
+import logging
+from pathlib import Path
+
+from argmax.agents.agent import Agent
+from argmax.agents.plugs import Given
+from argmax.config.loading import Overrides, Source, load_config
+from argmax.config.stored import config_text
+from argmax.errors import NoRoomError, format_bytes
+from argmax.experiments.starting import plan
+from argmax.networks.building import BYTES_FOR_A_PARAMETER
+from argmax.replay.making import place
+
+logger = logging.getLogger(__name__)
+
+
+def describe(source: Source, overrides: Overrides, trust: bool = True) -> tuple[str, str]:
+    """The resolved config as YAML, and an account of the network and the memory needed."""
+    given = Given(trusted=trust)
+    with contextlib.ExitStack() as stack:
+        config, envs = plan(load_config(source, overrides, given), given, stack)
+    # The run may be meant for another machine, or for later. So what it lacks here is only a warning.
+    lacks_demos = config.demos and not config.demos.path.startswith("minari:") and not Path(config.demos.path).exists()
+    if config.demos and lacks_demos:
+        logger.warning("demos.path: there is no %s yet. The estimate leaves it out.", config.demos.path)
+    usable = config.model_copy(update={"demos": None}) if lacks_demos else config
+    agent = Agent._from_config(envs.observation_encoding.space, envs.action_encoding.space, usable, given)
+    try:
+        if not lacks_demos:
+            agent._check_can_learn()
+    except NoRoomError as error:
+        logger.warning("%s", error)
+    link, encoding, layout = agent.network, agent._observations, agent._replay_setup.layout(streams=envs.count)
+    way, parameters = place(layout, config.replay, agent._networks.device), link.count_params()
+    lines = [
+        f"Network: {config.network.torso}, {encoding.dtype} {encoding.shape} -> {agent._actions.count} actions, "
+        f"{parameters:,} parameters",
+        *(f"  {name.lstrip('/'):<28}{parameter.shape}" for name, parameter in link.namedparams(include_uninit=False)),
+        f"Memory: {format_bytes(way.bytes)} for a{' compressed' * way.compressed} replay of {layout.rows:,} steps "
+        f"({way.bytes / layout.rows:,.0f} bytes each){' on the GPU' * way.on_gpu}, "
+        f"{format_bytes(parameters * BYTES_FOR_A_PARAMETER)} for the networks and the optimizer",
+    ]
+    return config_text(config), "\n".join(lines)

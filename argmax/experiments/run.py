@@ -1,0 +1,55 @@
+"""What `argmax.train` gives back."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from argmax.agents.agent import Agent
+from argmax.importing import require_extra
+from argmax.training.metrics import read_rows
+
+
+class Run:
+    """A finished run.
+
+    Attributes:
+        path: Its folder.
+        summary: What `summary.json` holds.
+    """
+
+    def __init__(self, path: Path, summary: dict[str, Any], get_agent: Callable[[], Agent]) -> None:
+        self.path, self.summary, self._get_agent = path, summary, get_agent
+
+    def __repr__(self) -> str:
+        score = self.summary.get("eval_mean_return")
+        return (
+            f"<Run {self.path}: {self.summary['steps']:,} steps{'' if score is None else f', mean return {score:g}'}>"
+        )
+
+    @functools.cached_property
+    def agent(self) -> Agent:
+        """With the weights of the last step."""
+        return self._get_agent()
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The lines of `metrics.jsonl`."""
+        return read_rows(self.path / "metrics.jsonl")
+
+    def dataframe(self) -> Any:
+        """The metrics as a pandas DataFrame, indexed by step."""
+        return require_extra("pandas", "notebook", "Run.dataframe").DataFrame(self.metrics).set_index("step")
+
+    def plot(self) -> Any:
+        """The learning curve, as a Matplotlib figure."""
+        from argmax.experiments import plots, results  # here, because Matplotlib is slow to import
+
+        result = results.read_result(self.path)
+        figure = plots.learning_curves({result.task: {"training": [result]}}, plots.styles_for(["training"]))
+        if scores := [(row["step"], row["eval_mean_return"]) for row in self.metrics if "eval_mean_return" in row]:
+            (axes,) = figure.axes
+            axes.plot(*zip(*scores, strict=True), "o", color=plots.COLOURS[1])
+            axes.legend(axes.lines, ["training", "evaluation"][-len(axes.lines) :], frameon=False)
+            axes.set_ylabel("return")
+        return figure

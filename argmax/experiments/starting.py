@@ -1,0 +1,146 @@
+"""Starts a run, or goes on with the one in its folder."""
+
+import contextlib
+import logging
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+from argmax.agents.agent import Agent, settled
+from argmax.agents.plugs import DEMONSTRATIONS, Given
+from argmax.config.loading import Overrides, Source, load_config
+from argmax.config.schema import RunConfig
+from argmax.config.stored import require_same, stored_config
+from argmax.envs.base import Environments
+from argmax.envs.making import make_environments
+from argmax.errors import ArgmaxError, TrainingError
+from argmax.experiments.run import Run
+from argmax.playing.loading import load_with
+from argmax.ray_cluster import LOCAL
+from argmax.replay.demonstrations import Demonstrations
+from argmax.storage.checkpoints import Checkpoints
+from argmax.storage.folder import RunFolder
+from argmax.training.initial_weights import start_from
+from argmax.training.runner import Runner, has_reached_target
+from argmax.training.signals import Interruption
+from argmax.training.stretches import Callback
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    config: Source,
+    overrides: Overrides = None,
+    out: str | PathLike[str] | None = None,
+    *,
+    callbacks: Sequence[Callback] = (),
+    progress: bool = True,
+) -> Run:
+    """Train as `train-agent` does. If `out` holds the same run already, go on with it.
+
+    Args:
+        config: A file, the name of a shipped config, or a dictionary.
+        overrides: Values by dotted key. Here and in a dictionary, a key that names code may be given the
+            object itself, and `demos.path` may be demonstrations.
+        out: The run folder. By default, a new one under `runs`.
+        callbacks: Each is called with the agent and each line of metrics. Returning True ends the run there.
+        progress: Whether to show progress on standard error.
+    """
+    folder, given = None if out is None else RunFolder(Path(out).expanduser()), Given()
+    settings = load_config(config, overrides, given, earlier=stored_config(folder) if folder else None)
+    return run_config(
+        settings, given, folder or ("run" if isinstance(config, Mapping) else Path(config).stem), callbacks, progress
+    )
+
+
+def resume(
+    path: str | PathLike[str],
+    overrides: Overrides = None,
+    *,
+    trust: bool = False,
+    callbacks: Sequence[Callback] = (),
+    progress: bool = True,
+) -> Run:
+    """Go on with the run in a folder, to its `steps` or to those in `overrides`.
+
+    The folder is data: code that its config names is imported only with `trust`.
+    """
+    folder, given = RunFolder(Path(path).expanduser()), Given(trusted=trust)
+    if not folder.state.is_dir() or not folder.config_file.exists():
+        raise ArgmaxError(f"{folder.path} is not a run folder: it should have config.yaml and state/.")
+    return run_config(
+        load_config(folder.config_file.absolute(), overrides, given, stored_config(folder)),
+        given,
+        folder,
+        callbacks,
+        progress,
+    )
+
+
+def plan(config: RunConfig, given: Given, stack: contextlib.ExitStack) -> tuple[RunConfig, Environments]:
+    """Make the environments, and settle the config for them."""
+    assert config.env
+    given.require_trust(config.env.code(without_id=given.env is not None))
+    if config.distributed and config.distributed.address != LOCAL:  # a cluster can run code in whoever connects
+        given.require_trust([f"the Ray cluster at {config.distributed.address}"])
+    envs = stack.enter_context(make_environments(config.env, config.threads, given.env))
+    return settled(config, envs.observation_encoding.space), envs
+
+
+def run_config(
+    config: RunConfig, given: Given, where: RunFolder | str, callbacks: Sequence[Callback], progress: bool
+) -> Run:
+    """Train in a folder, or in a new one of that name. A new run touches the disk only after every check."""
+    with contextlib.ExitStack() as stack:
+        folder = where if isinstance(where, RunFolder) and where.state.is_dir() else None
+        if folder:
+            stack.enter_context(folder.claimed())
+        config, envs = plan(config, given, stack)
+        if folder:
+            require_same(folder, config)
+            if finished := _if_finished(folder, config, given):
+                return finished
+            checkpoints = Checkpoints(folder.state)
+            if (checkpoints.step or 0) > config.steps:
+                raise ArgmaxError(
+                    f"the run in {folder.path} is at step {checkpoints.step:,}, past steps={config.steps}."
+                )
+            if path := checkpoints.demonstrations_file:
+                given.objects[DEMONSTRATIONS] = Demonstrations.load(path)
+        agent = Agent._from_config(envs.observation_encoding.space, envs.action_encoding.space, config, given)
+        agent._check_can_learn()
+        if config.init_from and not (folder and checkpoints.step is not None):
+            start_from(agent, config.init_from)
+        if not folder:
+            folder = where if isinstance(where, RunFolder) else RunFolder.new(where)
+            stack.enter_context(folder.claimed())
+            require_same(folder, config)  # another process may have been quicker
+            checkpoints = Checkpoints(folder.state)
+        logger.info("Training %s on %s, in %s.", config.agent.name, agent.device, folder.path)
+        try:
+            runner = Runner(agent, envs, folder, checkpoints, callbacks, stack)
+            with Interruption() as interrupted:
+                summary = runner.run(interrupted, progress)
+        except (OSError, TrainingError) as error:
+            cause = (
+                f"cannot write to {folder.path}: {error.strerror or error}." if isinstance(error, OSError) else error
+            )
+            kept = (
+                "There was no checkpoint yet."
+                if checkpoints.step is None
+                else f"The checkpoint of step {checkpoints.step:,} is whole."
+            )
+            raise TrainingError(f"{cause}\n{kept}") from error
+        return Run(folder.path, summary, lambda: agent)
+
+
+def _if_finished(folder: RunFolder, config: RunConfig, given: Given) -> Run | None:
+    summary = folder.read_summary()
+    if not summary.get("finished") or not (
+        summary["steps"] >= config.steps or has_reached_target(config, summary["eval_mean_return"])
+    ):
+        return None
+    logger.warning(
+        "The run in %s is finished, at step %s: there is nothing to do.", folder.path, f"{summary['steps']:,}"
+    )
+    return Run(folder.path, summary, lambda: load_with(folder.last, config.device, given))

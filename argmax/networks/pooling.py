@@ -1,0 +1,22 @@
+"""Adaptive pooling, which Chainer lacks."""
+
+import math
+from typing import Literal
+
+from argmax.engine.arrays import Variable
+from argmax.engine.chainer_loader import F
+from argmax.errors import ArgmaxError
+
+
+def adaptive_pooling_2d(
+    x: Variable, size: int | tuple[int, int], kind: Literal["average", "max"] = "average"
+) -> Variable:
+    """Pool images of any size, (batch, channel, y, x), to `size`, with the windows that PyTorch uses."""
+    if kind not in ("average", "max"):
+        raise ArgmaxError(f"kind should be 'average' or 'max', not {kind!r}.")
+    reduce = F.mean if kind == "average" else F.max
+    for axis, count in zip((2, 3), (size, size) if isinstance(size, int) else size, strict=True):
+        length = x.shape[axis]
+        windows = [slice(at * length // count, math.ceil((at + 1) * length / count)) for at in range(count)]
+        x = F.stack([reduce(x[(*[slice(None)] * axis, window)], axis=axis) for window in windows], axis=axis)
+    return x

@@ -1,0 +1,1 @@
+"""Playing episodes with a fixed policy: loading one, evaluation, recording and video."""

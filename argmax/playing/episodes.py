@@ -1,0 +1,104 @@
+"""Plays whole episodes with a fixed policy. Evaluation and recording both listen to this."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from argmax.agents.actor import require_a_legal_action
+from argmax.agents.agent import Agent
+from argmax.agents.exploration import EpsilonGreedy, only_legal
+from argmax.agents.overrides import OwnMethod, is_overridden
+from argmax.engine.random_streams import derive_seed
+from argmax.envs.base import Environments, Transitions
+from argmax.envs.making import adopt, make_environments, resolve
+from argmax.envs.settings import EnvSettings
+from argmax.envs.spaces import require_same_space
+
+
+class Move(NamedTuple):
+    episode: int
+    transitions: Transitions
+    row: int  # the episode's, in `transitions`
+    ends: bool  # the episode
+    is_cut: bool  # ended by the limit on steps, and not by the environment
+
+
+class AgentPlayer:
+    """An agent's ε-greedy play, with a random stream for each episode, so that no episode depends on the others."""
+
+    def __init__(self, agent: Agent, epsilon: float, seed: int) -> None:
+        self._agent = agent
+        self._explorer = EpsilonGreedy(lambda step: epsilon) if epsilon else None
+        self._seed = seed
+        self._randoms: dict[int, tuple[int, np.random.Generator]] = {}  # for each row, its episode's
+
+    def __call__(self, envs: Environments, playing: dict[int, int]) -> np.ndarray:
+        require_a_legal_action(None if envs.masks is None else envs.masks[list(playing)], self._agent.steps)
+        if is_overridden(self._agent, "act"):
+            chosen = OwnMethod(self._agent, "act", envs.count).act(envs, playing, explore=False)
+            q = np.eye(envs.action_encoding.count)[chosen]
+        else:
+            q = only_legal(self._agent._actor.q_values(envs.observations), envs.masks)
+        actions = np.asarray(q.argmax(axis=1))
+        if self._explorer is None:
+            return actions
+        for row, episode in playing.items():
+            if self._randoms.get(row, (-1,))[0] != episode:
+                self._randoms[row] = episode, np.random.default_rng(derive_seed(self._seed, "epsilon", episode))
+            masks = None if envs.masks is None else envs.masks[[row]]
+            (actions[row],) = self._explorer.choose(q[[row]], masks, 0, self._randoms[row][1])
+        return actions
+
+
+def play(envs: Environments, player: Any, episodes: int, seed: int, max_steps: int) -> Iterator[Move]:
+    """Each episode has its own seed and is played to its end, so playing many at once cannot favour short ones."""
+    playing: dict[int, int] = {}  # the episode in each environment
+    lengths, started = [0] * envs.count, 0
+    while playing or started < episodes:
+        free = [row for row in range(envs.count) if row not in playing]
+        if started < episodes and free and (not playing or envs.reseed_every):
+            envs.reset({row: derive_seed(seed, "episode", started + n) % 2**31 for n, row in enumerate(free)})
+            for row in free[: episodes - started]:
+                playing[row], lengths[row], started = started, 0, started + 1
+        envs.rest([row for row in free if row not in playing])
+        envs.send(player(envs, playing))
+        transitions = envs.receive()
+        for row, episode in list(playing.items()):
+            lengths[row] += 1
+            is_over = bool(transitions.terminated[row] or transitions.truncated[row])
+            is_cut = not is_over and lengths[row] >= max_steps
+            if is_over or is_cut:
+                del playing[row]
+            yield Move(episode, transitions, row, is_over or is_cut, is_cut)
+
+
+def make_or_adopt(agent: Agent, env: Any, count: int | None = None, resting: bool = False) -> Environments:
+    """New environments, like the agent's own or of an id, unless `env` is the environments themselves."""
+    if not _is_made_here(env):
+        return adopt(env, masked=agent.config.env.action_mask if agent.config.env else True)
+    settings = agent._env_settings() if env is None else resolve(EnvSettings(id=env))
+    factory = agent._given.env if env is None else None
+    return make_environments(settings.with_count(count or settings.num_envs), agent.config.threads, factory, resting)
+
+
+@contextlib.contextmanager
+def environments_for(agent: Agent, env: Any, count: int) -> Iterator[Environments]:
+    """Only those made here are closed afterwards."""
+    environments = make_or_adopt(agent, env, count, resting=True)
+    with environments if _is_made_here(env) else contextlib.nullcontext():
+        fit_environments(agent, environments)
+        yield environments
+
+
+def fit_environments(agent: Agent, environments: Environments) -> None:
+    """Check that the spaces agree, and have the environments encode observations as the agent does."""
+    theirs = environments.observation_encoding.space, environments.action_encoding.space
+    require_same_space("observation", agent.observation_space, theirs[0], "the environment")
+    require_same_space("action", agent.action_space, theirs[1], "the environment")
+    environments.observation_encoding = agent._observations
+
+
+def _is_made_here(env: Any) -> bool:
+    return env is None or isinstance(env, str)

@@ -1,0 +1,55 @@
+"""Loading a saved policy as an agent."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from argmax.agents.agent import Agent, settled
+from argmax.agents.plugs import ENV, TORSO, Given
+from argmax.config.schema import RunConfig
+from argmax.engine.arrays import Link
+from argmax.engine.chainer_loader import chainer
+from argmax.errors import ArgmaxError
+from argmax.pretrained import PREFIX, find_pretrained
+from argmax.storage.folder import RunFolder
+from argmax.storage.policy_file import read_policy
+from argmax.validation import validate
+
+
+def find_policy(source: str | PathLike[str]) -> Path:
+    """The file that a path, a run folder or a pretrained policy's name stands for. What is on disk comes first."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return RunFolder(path).policies()[-1]
+    return find_pretrained(str(source)) if str(source).startswith(PREFIX) and not path.exists() else path
+
+
+def load(
+    path: str | PathLike[str], device: str = "auto", *, network: Link = None, env: Any = None, trust: bool = False
+) -> Agent:
+    """An agent with a saved policy's weights and settings. Its replay and its counters start empty.
+
+    Args:
+        path: A policy file, a run folder for its `last.npz`, or a policy that comes with Argmax: `pretrained:pong`.
+        device: Any; it need not be the one that the policy was trained on.
+        network: A link of the class that the policy was trained with, if that was your own. It gets the weights.
+        env: A function that makes the environment, in the place of the one that the policy names.
+        trust: Import the code that the file names. Without it, nothing from the file is run.
+    """
+    path = find_policy(path)
+    if network is not None and not isinstance(network, chainer.Link):
+        raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), not {network!r}.")
+    factory = env if env is None or not hasattr(env, "step") or isinstance(env, type) else lambda **kwargs: env
+    objects = {key: thing for key, thing in ((TORSO, network), (ENV, factory)) if thing is not None}
+    return load_with(path, device, Given(objects, trust))
+
+
+def load_with(path: Path, device: str, given: Given) -> Agent:
+    """As `load`, for a policy file whose config names the objects in `given`."""
+    policy = read_policy(path)
+    here = {"device": device, "threads": None}
+    config = validate(RunConfig, policy.config | here, lambda key: "" if key in here else f"{path}: ")
+    config = settled(config, policy.observation_space)
+    agent = Agent._from_config(policy.observation_space, policy.action_space, config, given)
+    agent._networks.set_weights(policy.weights)
+    return agent

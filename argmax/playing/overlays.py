@@ -1,0 +1,44 @@
+"""What can be drawn on a video's frames: Q-value bars, and where the network looks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from argmax.agents.agent import Agent
+from argmax.engine.arrays import to_numpy
+from argmax.engine.chainer_loader import chainer
+
+PANEL_HEIGHT = 96
+
+
+def saliency_map(agent: Agent, observation: np.ndarray, action: int) -> np.ndarray:
+    """(y, x): the size of the gradient of the action's Q-value by each pixel (Simonyan et al., 2014)."""
+    networks, link = agent._networks, agent.network
+    with networks.device, chainer.using_config("train", False), chainer.force_backprop_mode():
+        pixels = observation[None].astype(np.float32) * np.float32(networks.scale)
+        image = chainer.Variable(networks.device.xp.asarray(pixels))
+        (gradient,) = chainer.grad([networks.head.q(link(image))[0, int(action)]], [image])
+        return np.asarray(np.abs(to_numpy(gradient.array[0])).sum(axis=0))
+
+
+def with_saliency(picture: Image.Image, saliency: np.ndarray) -> Image.Image:
+    strength = (saliency / max(saliency.max(), 1e-30)) ** 2  # squared, so that the faint haze everywhere fades
+    mask = Image.fromarray((strength * 230).astype(np.uint8)).resize(picture.size, Image.Resampling.BICUBIC)
+    return Image.composite(Image.new("RGB", picture.size, "cyan"), picture, mask)
+
+
+def with_bars(picture: Image.Image, q: np.ndarray, action: int, names: Sequence[str]) -> Image.Image:
+    """Bars span the step's own range of Q-values, which is often a small part of their size."""
+    canvas = Image.new("RGB", (picture.width, picture.height + PANEL_HEIGHT), "#202020")
+    canvas.paste(picture)
+    draw, width, floor = ImageDraw.Draw(canvas), picture.width / len(q), canvas.height - 16
+    for index, share in enumerate(0.08 + 0.92 * (q - q.min()) / max(np.ptp(q), 1e-9)):
+        left, top = index * width, floor - share * (PANEL_HEIGHT - 34)
+        draw.rectangle(
+            (left + 0.15 * width, top, left + 0.85 * width, floor), "#e69f00" if index == action else "#56b4e9"
+        )
+        for text, y in ((f"{q[index]:.2f}", top - 8), (names[index], floor + 8)):
+            if draw.textlength(text) < width:
+                draw.text((left + width / 2, y), text, "white", anchor="mm")
+    return canvas

@@ -1,0 +1,150 @@
+"""Recording demonstrations, from an agent or from any function."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from os import PathLike
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from argmax.agents.agent import Agent
+from argmax.config.schema import LONGEST_EPISODE
+from argmax.envs.base import Environments
+from argmax.envs.legacy import modern_env
+from argmax.envs.making import make_env, resolve, settings_of
+from argmax.envs.serial import SerialEnvironments
+from argmax.envs.settings import EnvSettings
+from argmax.envs.spaces import describe_space
+from argmax.errors import ArgmaxError
+from argmax.files import check_destination
+from argmax.playing.episodes import AgentPlayer, Move, environments_for, play
+from argmax.playing.evaluation import PlaySettings, play_settings
+from argmax.playing.loading import load
+from argmax.replay.demonstrations import Demonstrations
+from argmax.validation import validate
+
+Destination = str | PathLike[str] | None
+
+
+class StopRecordingError(Exception):
+    """A player raises this to end the recording and keep what has been played."""
+
+
+def record(
+    player: Agent | str | PathLike[str] | Callable[[Any], Any],
+    episodes: int = 10,
+    out: str | PathLike[str] | None = None,
+    *,
+    env: Any = None,
+    seed: int = 0,
+    epsilon: float | None = None,
+    max_steps: int | None = None,
+    trust: bool = False,
+) -> Demonstrations:
+    """Play episodes and keep every step.
+
+    Args:
+        player: An agent, anything that `load` takes, or a function from an observation to an action.
+        episodes: How many.
+        out: A file to save them to.
+        env: An environment, an id, or a config's `env` section. An agent's own is the default.
+        seed: Fixes the episodes.
+        epsilon: An agent's chance of a random action. By default, its run's `eval.epsilon`.
+        max_steps: Episodes are cut off here.
+        trust: Import the code that a file names.
+    """
+    check_destination(out)
+    given = {"episodes": episodes, "seed": seed, "epsilon": epsilon, "max_steps": max_steps}
+    player = load(player, trust=trust) if isinstance(player, str | PathLike) else player
+    with contextlib.ExitStack() as stack:
+        source = resolve(validate(EnvSettings, env)) if isinstance(env, str | dict) else settings_of(env)
+        if source and isinstance(env, str | dict):
+            env = stack.enter_context(make_env(source))
+        if not isinstance(player, Agent):
+            if env is None or epsilon:
+                raise ArgmaxError("recording a function needs env=, and takes no epsilon.")
+            return record_function(player, env, source, out, "function", episodes, seed, max_steps)
+        settings = play_settings(player, **given)
+        envs = stack.enter_context(environments_for(player, env, min(settings.num_envs, settings.episodes)))
+        actor = AgentPlayer(player, settings.epsilon, settings.seed)
+        return _record(envs, actor, settings, player.config.env if env is None else source, out, "agent")
+
+
+def record_function(
+    function: Callable[[Any], Any],
+    env: Any,
+    source: EnvSettings | None,
+    out: Destination,
+    made_by: str,
+    episodes: int,
+    seed: int,
+    max_steps: int | None,
+) -> Demonstrations:
+    """`source` describes `env`, where that is known."""
+    limits = {"episodes": episodes, "seed": seed, "max_steps": LONGEST_EPISODE if max_steps is None else max_steps}
+    settings = validate(PlaySettings, {**limits, "epsilon": 0, "num_envs": 1})
+    player = _FunctionPlayer(modern_env(env), function)
+    envs = SerialEnvironments([player], source.history if source else None, source.action_mask if source else True)
+    return _record(envs, player, settings, source, out, made_by)
+
+
+def _record(
+    envs: Environments, player: Any, settings: PlaySettings, source: EnvSettings | None, out: Destination, made_by: str
+) -> Demonstrations:
+    demonstrations = _collect(play(envs, player, settings.episodes, settings.seed, settings.max_steps), envs)
+    demonstrations.meta["made_by"] = made_by
+    if source:
+        demonstrations.meta |= {"env": source.id, "preprocessing": source.preprocessing()}
+    if out is not None:
+        try:
+            demonstrations.save(out)
+        except OSError as error:
+            raise ArgmaxError(f"cannot write {out}: {error.strerror}.") from error
+    return demonstrations
+
+
+class _FunctionPlayer(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """Wraps the environment, to hand the function each observation as it was before encoding."""
+
+    def __init__(self, env: Any, function: Callable[[Any], Any]) -> None:
+        super().__init__(env)
+        self._function, self._latest = function, None
+
+    def observation(self, observation: Any) -> Any:
+        self._latest = observation
+        return observation
+
+    def __call__(self, envs: Environments, playing: dict[int, int]) -> np.ndarray:
+        return envs.action_encoding.encode([self._function(self._latest)])
+
+
+def _collect(moves: Iterable[Move], envs: Environments) -> Demonstrations:
+    by_episode: dict[int, list[dict[str, Any]]] = {}
+    with contextlib.suppress(StopRecordingError):
+        for episode, step, row, _, _ in moves:
+            rows = by_episode.setdefault(episode, [])
+            if rows:  # only an episode's last is needed
+                rows[-1]["next_observations"] = None
+            arrays = {name: value for name, value in vars(step).items() if isinstance(value, np.ndarray)}
+            rows.append({name: array[row].copy() for name, array in arrays.items()})
+    if not by_episode:
+        raise ArgmaxError("no step was played, so there is nothing to save.")
+    episodes = [by_episode[number] for number in sorted(by_episode)]
+    lasts, steps = [rows[-1] for rows in episodes], [row for rows in episodes for row in rows]
+    for last in lasts:
+        last["truncated"] = not last["terminated"]
+
+    def column(name: str, rows: list[dict[str, Any]] = steps) -> Any:
+        return np.array([row[name] for row in rows]) if all(name in row for row in rows) else None
+
+    encoding, actions = envs.observation_encoding, envs.action_encoding
+    return Demonstrations(
+        observations=encoding.decode_for_storing(column("observations")),
+        actions=np.array([actions.decode(index) for index in column("actions")]),
+        **{name: column(name) for name in ("rewards", "terminated", "truncated", "life_lost")},
+        final_observations=encoding.decode_for_storing(column("next_observations", lasts)),
+        action_masks=column("masks"),
+        final_action_masks=column("next_masks", lasts),
+        meta={"observation_space": describe_space(encoding.space), "action_space": describe_space(actions.space)},
+    )

@@ -1,0 +1,157 @@
+"""Video of an agent at play. Frames go to the encoder as they come, so it needs no display and little memory."""
+
+import base64
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import imageio_ffmpeg
+import numpy as np
+from PIL import Image
+
+from argmax.agents.agent import Agent
+from argmax.envs.base import Environments
+from argmax.envs.legacy import modern_env
+from argmax.errors import ArgmaxError
+from argmax.files import check_destination
+from argmax.playing.episodes import AgentPlayer, environments_for, play
+from argmax.playing.evaluation import play_settings, score
+from argmax.playing.overlays import saliency_map, with_bars, with_saliency
+
+SMALLEST_SIDE = 320  # smaller pictures are enlarged
+_EACH_FRAMES_OWN_PALETTE = (
+    "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"  # one for all would hold them all
+)
+_ENCODINGS: dict[str, dict[str, Any]] = {
+    ".mp4": {"codec": "libx264", "quality": 7},
+    ".gif": {
+        "codec": "gif",
+        "pix_fmt_out": "pal8",
+        "quality": None,
+        "output_params": ["-vf", _EACH_FRAMES_OWN_PALETTE],
+    },
+}
+
+
+@dataclass(frozen=True)
+class Video:
+    """A notebook shows it inline."""
+
+    path: Path
+    returns: list[float]
+
+    def _repr_html_(self) -> str:
+        data = base64.b64encode(self.path.read_bytes()).decode()
+        if self.path.suffix.lower() == ".gif":
+            return f'<img src="data:image/gif;base64,{data}">'
+        return f'<video controls loop muted src="data:video/mp4;base64,{data}"></video>'
+
+
+def video(
+    agent: Agent,
+    path: str | PathLike[str] = "video.mp4",
+    episodes: int = 1,
+    seed: int = 0,
+    *,
+    q_bars: bool = False,
+    saliency: bool = False,
+    epsilon: float | None = None,
+    max_steps: int | None = None,
+    env: Any = None,
+) -> Video:
+    """Film the episodes that `evaluate` plays with the same seed, as MP4 or GIF.
+
+    Args:
+        q_bars: Show each action's Q-value below the picture.
+        saliency: Tint the pixels to which the chosen action's Q-value is most sensitive.
+        env: One environment with `render_mode="rgb_array"`. By default, a new one like the agent's own.
+    """
+    path = Path(path)
+    if path.suffix.lower() not in _ENCODINGS:
+        raise ArgmaxError(f"a video's name should end in .mp4 or .gif, unlike {path}.")
+    if saliency and len(agent._observations.shape) != 3:
+        raise ArgmaxError("saliency needs observations that are images.")
+    check_destination(path)
+    settings = play_settings(agent, episodes=episodes, seed=seed, epsilon=epsilon, max_steps=max_steps)
+    _quieten_pygame()
+    with contextlib.ExitStack() as stack:
+        env = stack.enter_context(agent.make_env(render_mode="rgb_array")) if env is None else modern_env(env)
+        write = stack.enter_context(_encoder(path, env.metadata.get("render_fps") or 15))
+        player = AgentPlayer(agent, settings.epsilon, settings.seed)
+        meanings = getattr(env.unwrapped, "get_action_meanings", None)
+        names = meanings() if meanings else [str(agent._actions.decode(n)) for n in range(agent._actions.count)]
+
+        def act_and_film(envs: Environments, playing: dict[int, int]) -> np.ndarray:
+            actions, picture = player(envs, playing), _picture(env)
+            if saliency:
+                picture = with_saliency(picture, saliency_map(agent, envs.observations[0], actions[0]))
+            write(
+                with_bars(picture, agent._actor.q_values(envs.observations)[0], actions[0], names)
+                if q_bars
+                else picture
+            )
+            return actions
+
+        envs = stack.enter_context(environments_for(agent, env, 1))
+        result = score(
+            play(envs, act_and_film, settings.episodes, settings.seed, settings.max_steps), settings.episodes
+        )
+    return Video(path, result.returns)
+
+
+def _quieten_pygame() -> None:
+    """Gymnasium draws with it, and it prints errors while it looks for a sound card or a display that is not there."""
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+
+
+def _picture(env: Any) -> Image.Image:
+    try:
+        frame = np.asarray(env.render())
+    except NotImplementedError:
+        frame = np.zeros(0)
+    if frame.ndim != 3 or frame.shape[2] not in (3, 4):
+        raise ArgmaxError(
+            "the environment gives no picture: its render() should return RGB under render_mode='rgb_array'."
+        )
+    pixels = frame[..., :3] * 255 if frame.dtype.kind == "f" and frame.max() <= 1 else frame[..., :3]
+    zoom = -(-SMALLEST_SIDE // min(frame.shape[:2]))
+    size = [side * zoom // 2 * 2 for side in frame.shape[1::-1]]  # H.264 wants even sides
+    return Image.fromarray(pixels.astype(np.uint8)).resize((size[0], size[1]), Image.Resampling.NEAREST)
+
+
+@contextlib.contextmanager
+def _encoder(path: Path, fps: float) -> Iterator[Any]:
+    """Gives a function that takes each picture. The file appears only once it is whole."""
+    partial = path.absolute().with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
+    writers: list[tuple[Any, tuple[int, int]]] = []
+
+    def write(picture: Image.Image) -> None:
+        if not writers:
+            options = {
+                "fps": fps,
+                "macro_block_size": 1,
+                "ffmpeg_log_level": "error",
+                **_ENCODINGS[path.suffix.lower()],
+            }
+            writers.append((imageio_ffmpeg.write_frames(partial, picture.size, **options), picture.size))
+            writers[0][0].send(None)
+        writers[0][0].send(picture.resize(writers[0][1]).tobytes())
+
+    try:
+        try:
+            yield write
+        finally:
+            for writer, _ in writers:
+                writer.close()
+        partial.replace(path)
+    except OSError as error:
+        raise ArgmaxError(f"cannot write the video {path}: {error}") from error
+    finally:
+        partial.unlink(missing_ok=True)

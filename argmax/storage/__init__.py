@@ -1,0 +1,1 @@
+"""What Argmax keeps on disk: archives, policy files, checkpoints and run folders."""

@@ -1,0 +1,194 @@
+"""A run's `state/`: files that never change once written, and a manifest that names those of one checkpoint.
+
+A checkpoint exists from the instant that its manifest replaces the last one, so a crash leaves one or the other whole.
+"""
+
+import json
+import logging
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from argmax.engine.arrays import State
+from argmax.errors import ArgmaxError
+from argmax.files import sync_folder, write_atomically
+from argmax.storage.archive import check_format, read_archive, reading, write_archive
+
+KIND, FORMAT = "run state", 1
+MANIFEST, PREVIOUS = "manifest.json", "manifest.previous.json"
+LOCK = "lock"
+_ARRAY = "__array__"
+
+Entry = dict[str, Any]
+"""A file in a manifest: its `name`, `bytes` and `crc32`, and for a segment its `part`, `start` and `stop`."""
+
+logger = logging.getLogger(__name__)
+
+
+class Segment(NamedTuple):
+    """A run of a replay's steps or frames, by the numbers that they were given on arrival."""
+
+    part: str  # "rows" or "frames"
+    start: int
+    stop: int
+
+
+class ReplayContents(Protocol):
+    """What is too large to save whole each time. `replay/segments.py` explains each method."""
+
+    def describe_layout(self) -> dict[str, Any]: ...
+    def live_range(self, part: str) -> range: ...
+    def unsaved(self, saved_up_to: Mapping[str, int]) -> Iterator[Segment]: ...
+    def read(self, segment: Segment) -> np.ndarray: ...
+    def restore(self, segment: Segment, data: np.ndarray) -> None: ...
+
+
+class NewerFormatError(ArgmaxError):
+    pass
+
+
+class Checkpoints:
+    """Opening finds the newest checkpoint whose files are all sound."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._manifest: dict[str, Any] | None = None
+        problems = []
+        for path in [path for path in (folder / MANIFEST, folder / PREVIOUS) if path.exists()]:
+            try:
+                self._manifest = self._verified(path)
+                break
+            except NewerFormatError:
+                raise
+            except ArgmaxError as error:
+                problems.append(str(error))
+        if problems and self._manifest is None:
+            raise ArgmaxError(
+                f"{' '.join(dict.fromkeys(problems))} No sound checkpoint is left, and nothing was changed. "
+                "Restore the file, or start a new run in another folder."
+            )
+        if problems:
+            logger.warning("%s Going on from the checkpoint before, at step %d.", problems[0], self.step)
+
+    @property
+    def step(self) -> int | None:
+        """None if there is no checkpoint yet."""
+        return None if self._manifest is None else int(self._manifest["step"])
+
+    def read_state(self) -> State | None:
+        if self._manifest is None:
+            return None
+        meta, arrays = read_archive(self._folder / self._manifest["state"]["name"], KIND)
+        return dict(_with_arrays(meta, arrays))
+
+    @property
+    def demonstrations_file(self) -> Path | None:
+        entry = self._manifest and self._manifest["demonstrations"]
+        return self._folder / entry["name"] if entry else None
+
+    def read_replay(self, replay: ReplayContents) -> None:
+        assert self._manifest
+        if self._manifest["layout"] != replay.describe_layout():
+            raise ArgmaxError(f"the replay in {self._folder} is laid out for another environment than this one.")
+        for entry in self._manifest["segments"]:
+            data = read_archive(self._folder / entry["name"], KIND)[1]["data"]
+            replay.restore(Segment(entry["part"], entry["start"], entry["stop"]), data)
+
+    def save(
+        self, step: int, state: State, replay: ReplayContents, save_demonstrations: Callable[[Path], None] | None
+    ) -> None:
+        """Writes only the part of the replay that is new, a piece at a time."""
+        old = self._manifest or {"number": 0, "segments": [], "demonstrations": None}
+        number = old["number"] + 1
+        try:
+            if self._manifest:  # from here on no manifest names a file that is about to be written
+                self._write_manifest(PREVIOUS, self._manifest)
+                self._write_manifest(MANIFEST, self._manifest)
+            kept = [e for e in old["segments"] if e["stop"] > replay.live_range(e["part"]).start]
+            for segment in replay.unsaved({entry["part"]: entry["stop"] for entry in old["segments"]}):
+                name = f"{segment.part}-{segment.start}-{segment.stop}.npz"
+                write_archive(self._folder / name, {}, {"data": replay.read(segment)})
+                kept.append(self._entry(name) | segment._asdict())
+            demos = old["demonstrations"]
+            if save_demonstrations and not demos:
+                save_demonstrations(self._folder / "demonstrations.npz")
+                demos = self._entry("demonstrations.npz")
+            arrays: dict[str, np.ndarray] = {}
+            write_archive(self._folder / f"agent-{number}.npz", _without_arrays(state, arrays), arrays)
+            manifest = {"kind": KIND, "format": FORMAT, "number": number, "step": step}
+            manifest |= {"state": self._entry(f"agent-{number}.npz"), "demonstrations": demos}
+            manifest |= {"layout": replay.describe_layout(), "segments": kept}
+            self._write_manifest(MANIFEST, manifest)
+            self._manifest = manifest
+        except OSError:
+            if self._folder.is_dir() and self._newest_number() <= old["number"]:
+                self._remove_all_but(old)  # give back the space that the attempt took
+            raise
+        self._remove_all_but(old, manifest)
+
+    def _newest_number(self) -> int:
+        path = self._folder / MANIFEST
+        return int(json.loads(path.read_bytes())["number"]) if path.exists() else 0
+
+    def _write_manifest(self, name: str, manifest: dict[str, Any]) -> None:
+        sync_folder(self._folder)  # the files that it names come first
+        with write_atomically(self._folder / name) as file:
+            file.write(json.dumps({**manifest, "crc32": _checksum(manifest)}, indent=1).encode())
+        sync_folder(self._folder)
+
+    def _remove_all_but(self, *manifests: dict[str, Any]) -> None:
+        needed = {entry["name"] for manifest in manifests for entry in _entries(manifest)}
+        for path in (*self._folder.glob("*.npz"), *self._folder.glob(".*.partial")):
+            if path.name not in needed:
+                path.unlink()
+
+    def _entry(self, name: str) -> Entry:
+        size = crc = 0
+        with (self._folder / name).open("rb") as file:
+            while block := file.read(2**20):
+                size, crc = size + len(block), zlib.crc32(block, crc)
+        return {"name": name, "bytes": size, "crc32": crc}
+
+    def _verified(self, path: Path) -> dict[str, Any]:
+        with reading(path, KIND):
+            manifest: dict[str, Any] = json.loads(path.read_bytes())
+            if manifest.pop("crc32") != _checksum(manifest):
+                raise ValueError("its checksum is wrong")
+            try:
+                check_format(manifest, KIND, FORMAT, path)
+            except ArgmaxError as error:
+                raise NewerFormatError(str(error)) from None
+            for entry in _entries(manifest):
+                if Path(entry["name"]).name != entry["name"]:
+                    raise ValueError(f"it names a file outside its folder, {entry['name']}")
+                with reading(self._folder / entry["name"], KIND):
+                    if not self._entry(entry["name"]).items() <= entry.items():
+                        raise ValueError("its size or checksum is wrong")
+        return manifest
+
+
+def _entries(manifest: dict[str, Any]) -> list[Entry]:
+    return [entry for entry in (manifest.get("state"), manifest["demonstrations"], *manifest["segments"]) if entry]
+
+
+def _checksum(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())
+
+
+def _without_arrays(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """The state as JSON, with its arrays moved to `arrays`."""
+    if isinstance(value, np.ndarray):
+        arrays[name := str(len(arrays))] = value
+        return {_ARRAY: name}
+    return {key: _without_arrays(part, arrays) for key, part in value.items()} if isinstance(value, dict) else value
+
+
+def _with_arrays(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return (
+        arrays[value[_ARRAY]] if _ARRAY in value else {key: _with_arrays(part, arrays) for key, part in value.items()}
+    )

@@ -1,0 +1,97 @@
+"""A run folder, and the claim that one process has on it."""
+
+import contextlib
+import datetime
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from argmax.errors import ArgmaxError, FolderBusyError
+from argmax.files import write_atomically
+from argmax.storage.checkpoints import LOCK
+
+_RESULTS = ("config.yaml", "metrics.jsonl", "summary.json", "best.npz", "last.npz", "tensorboard")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.state = path, path / "state"
+        self.config_file, self.best, self.last = path / "config.yaml", path / "best.npz", path / "last.npz"
+
+    @staticmethod
+    def new(name: str) -> "RunFolder":
+        """A folder under `runs` that no other run has, even one that starts in the same second."""
+        stem = f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
+        for number in itertools.count(1):
+            path = Path("runs", stem if number == 1 else f"{stem}-{number}")
+            try:
+                path.mkdir(parents=True)
+                break
+            except OSError as error:
+                if not path.is_dir():
+                    raise ArgmaxError(f"cannot create {path}: {error.strerror}. Choose a folder with --out.") from None
+        return RunFolder(path)
+
+    def policies(self) -> list[Path]:
+        """Those that `checkpoint.keep_policies` kept, in order, then the best and the last."""
+        if not self.last.exists():
+            raise ArgmaxError(
+                f"{self.path} has no last.npz: it is not a run folder, or its run has saved no policy yet."
+            )
+        kept = sorted(
+            (path for path in self.path.glob("policies/*.npz") if path.stem.isdecimal()),
+            key=lambda path: int(path.stem),
+        )
+        return [*kept, *([self.best] if self.best.exists() else []), self.last]
+
+    def has_started(self) -> bool:
+        """Whether a run has begun here. A folder with only a part of one is an error."""
+        if not self.state.is_dir():
+            if found := [name for name in _RESULTS if (self.path / name).exists()]:
+                raise ArgmaxError(
+                    f"{self.path} already has {found[0]}, but no state/ to go on from. Choose another --out."
+                )
+            return False
+        if not self.config_file.exists() and any(self.state.glob("manifest*")):
+            raise ArgmaxError(f"{self.config_file} is missing. Restore it, or choose another folder with --out.")
+        return self.config_file.exists()
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """The system drops the lock when its process ends, however that happens."""
+        lock = filelock.FileLock(self.state / LOCK, timeout=0)
+        try:
+            self.state.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise FolderBusyError(
+                f"another process is training in {self.path}. Wait for it, or use another --out."
+            ) from None
+        except OSError as error:
+            raise ArgmaxError(f"cannot write to {self.path}: {error.strerror}. Choose a folder with --out.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def start_writing(self, config_text: str) -> None:
+        for leftover in self.path.glob(".*.partial"):
+            leftover.unlink()
+        self._write(self.config_file, config_text)
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        self._write(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
+
+    def read_summary(self) -> dict[str, Any]:
+        with contextlib.suppress(OSError, ValueError, TypeError):  # the run writes it again
+            return dict(json.loads((self.path / "summary.json").read_bytes()))
+        return {}
+
+    @staticmethod
+    def _write(path: Path, text: str) -> None:
+        with write_atomically(path) as file:
+            file.write(text.encode())

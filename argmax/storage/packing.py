@@ -1,0 +1,65 @@
+"""The state of users' plugs, in a form that a checkpoint can hold and that comes back exactly as it went in."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from argmax.engine.arrays import State
+from argmax.errors import ArgmaxError
+
+_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+
+
+def plug_states(plugs: Mapping[str, Any]) -> State:
+    """The state of each plug that has one, by its key."""
+    states = {}
+    for key, plug in plugs.items():
+        if hasattr(plug, "get_state") != hasattr(plug, "set_state"):
+            raise ArgmaxError(f"{key} should have both get_state() and set_state(state), or neither.")
+        if hasattr(plug, "get_state"):
+            states[key] = _pack(plug.get_state(), key)
+    return states
+
+
+def set_plug_states(plugs: Mapping[str, Any], states: State) -> None:
+    for key, packed in states.items():
+        if not hasattr(plugs.get(key), "set_state"):
+            raise ArgmaxError(f"the checkpoint has a state for {key}, which has no set_state(state) to take it.")
+        plugs[key].set_state(_unpack(packed))
+
+
+def _pack(value: Any, key: str) -> Any:
+    """JSON alone would turn a tuple into a list and a dictionary's keys into strings, so each container is labelled."""
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+        return {"kind": "array" if isinstance(value, np.ndarray) else "scalar", "array": np.array(value)}
+    if isinstance(value, bool | int | float | str | None):
+        return value
+    if type(value) is collections.deque:
+        return {"kind": "deque", "items": _pack_all(value, key), "maxlen": value.maxlen}
+    if isinstance(value, dict):
+        return {"kind": "dict", "keys": _pack_all(value, key), "items": _pack_all(value.values(), key)}
+    if type(value) in _COLLECTIONS.values():
+        return {"kind": type(value).__name__, "items": _pack_all(value, key)}
+    raise ArgmaxError(
+        f"{key}: get_state() gave a {type(value).__name__}, which a checkpoint cannot hold. Give numbers, strings and "
+        "NumPy arrays, in dictionaries, lists, tuples or sets."
+    )
+
+
+def _pack_all(values: Any, key: str) -> State:
+    return {str(number): _pack(value, key) for number, value in enumerate(values)}
+
+
+def _unpack(packed: Any) -> Any:
+    if not isinstance(packed, dict):
+        return packed
+    if "array" in packed:
+        return packed["array"] if packed["kind"] == "array" else packed["array"][()]
+    items = map(_unpack, packed["items"].values())
+    if packed["kind"] == "dict":
+        return dict(zip(map(_unpack, packed["keys"].values()), items, strict=True))
+    return (
+        collections.deque(items, packed["maxlen"]) if packed["kind"] == "deque" else _COLLECTIONS[packed["kind"]](items)
+    )

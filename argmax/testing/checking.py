@@ -1,0 +1,126 @@
+"""`argmax.testing.check`: short runs of a config, which prove the parts that it names."""
+
+import contextlib
+import copy
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from argmax.agents.agent import Agent
+from argmax.agents.plugs import DEMONSTRATIONS, ENV, Given
+from argmax.config.loading import Overrides, Source, flatten, load_config
+from argmax.config.schema import RunConfig
+from argmax.engine.arrays import is_array, to_numpy
+from argmax.engine.snapshots import Snapshot
+from argmax.errors import ArgmaxError
+from argmax.experiments.starting import run_config
+from argmax.storage.folder import RunFolder
+from argmax.storage.packing import plug_states, set_plug_states
+from argmax.testing.parts import check_parts, label
+from argmax.validation import validate
+
+LEARNING_STARTS, HALFWAY, STEPS = 64, 104, 144
+MOST_UPDATES_BETWEEN_HOOKS = 4
+
+
+def check(config: Source, overrides: Overrides = None) -> None:
+    """Prove the parts of your own that a config names, in a few seconds. It changes none of the objects in it.
+
+    Each part of the update is compiled and compared with plain Chainer, and its gradient with a numerical one. Then a
+    short run is stopped and resumed, and must end bit for bit as one that was not stopped.
+
+    Args:
+        config: Anything that `argmax.train` takes.
+        overrides: Values by dotted key, likewise.
+
+    Raises:
+        ArgmaxError: With the name of the part that failed, and the cause.
+    """
+    given = Given()
+    short = _shortened(load_config(config, overrides, given))
+    with tempfile.TemporaryDirectory() as folder:
+        runs = _Runs(short, given, Path(folder))
+        with runs.new_process("parts", HALFWAY, engine="eager") as agent:
+            check_parts(agent, compiled=short.engine != "eager")
+        with runs.new_process("straight", STEPS) as agent:
+            straight = flatten(agent._get_state())
+        with runs.new_process("stopped", HALFWAY) as agent:
+            saved, contents = plug_states(agent._assembly.plugs), _contents(agent)
+        with runs.new_process("stopped", STEPS) as agent:
+            resumed = flatten(agent._get_state())
+        if all(np.array_equal(value, resumed.get(key)) for key, value in straight.items()):  # type: ignore[arg-type,unused-ignore]
+            return
+        with runs.new_process("restored", 0) as agent:
+            set_plug_states(agent._assembly.plugs, saved)
+            forgetful = [key for key, found in _contents(agent).items() if found != contents[key]]
+            raise ArgmaxError(_explain_resume(agent, forgetful))
+
+
+class _Runs:
+    def __init__(self, config: RunConfig, given: Given, folder: Path) -> None:
+        self._config = config
+        self._given = given
+        self._folder = folder
+
+    @contextlib.contextmanager
+    def new_process(self, name: str, steps: int, **changes: Any) -> Iterator[Agent]:
+        """Train in the folder of that name, with plugs as a new process would find them. Gives the agent."""
+        objects = self._given.objects
+        shared = {id(objects[key]): objects[key] for key in (ENV, DEMONSTRATIONS) if key in objects}
+        given = Given(copy.deepcopy(objects, shared))
+        start = Snapshot(given.code_named_in(self._config.model_dump()))
+        arrays = [(array, array.copy()) for array in start.arrays if getattr(array.flags, "writeable", True)]
+        config = self._config.model_copy(update={"steps": steps, **changes})
+        try:
+            yield run_config(config, given, RunFolder(self._folder / name), callbacks=(), progress=False).agent
+        finally:
+            start.restore()
+            for array, values in arrays:
+                array[...] = values
+
+
+def _shortened(config: RunConfig) -> RunConfig:
+    """The same parts, in a run where everything happens within a few steps."""
+    data = config.model_dump()
+    data["agent"].update(learning_starts=LEARNING_STARTS, train_every=4, updates_per_train=1, target_sync_every=24)
+    for hook in data["agent"]["hooks"].values():
+        hook["every_updates"] = min(hook["every_updates"], MOST_UPDATES_BETWEEN_HOOKS)
+    if data["demos"]:
+        data["demos"]["pretrain_updates"] = min(data["demos"]["pretrain_updates"], 2)
+    data["replay"]["capacity"] = min(data["replay"]["capacity"], 2 * STEPS)
+    return validate(RunConfig, data | {"distributed": None, "eval": {"episodes": 0}, "checkpoint": {"every": 0}})
+
+
+def _contents(agent: Agent) -> dict[str, list[Any]]:
+    """The numbers and strings that each plug holds, other than its parameters."""
+    contents = {}
+    for key, plug in agent._assembly.plugs.items():
+        snapshot = Snapshot([plug])
+        weights = {id(parameter.array) for parameter in snapshot.parameters}
+        contents[key] = [_plain(value) for value in snapshot.values if id(value) not in weights]
+    return contents
+
+
+def _plain(value: Any) -> Any:
+    if is_array(value):
+        return to_numpy(value).tobytes()
+    if isinstance(value, np.random.Generator):
+        return repr(value.bit_generator.state)
+    return value if isinstance(value, int | float | str | np.number) else None
+
+
+def _explain_resume(agent: Agent, forgetful: list[str]) -> str:
+    fault = "a resumed run differs from one that was not stopped"
+    if forgetful:
+        return (
+            f"{' and '.join(label(agent, key) for key in forgetful)}: {fault}, because the part keeps state that is "
+            "not checkpointed. Give it get_state() and set_state(state), which cover all of that state."
+        )
+    own = [label(agent, key) for key in agent._assembly.plugs if ":" in label(agent, key)]
+    return (
+        f"{fault}. One of {', '.join([*own, 'the environment'])} has randomness that the run's seed does not fix. Use "
+        "the `rng` that an explorer or a hook is given, and nets.uniform or nets.normal in compiled code."
+    )

@@ -1,0 +1,78 @@
+"""Numerical gradients of a traced function.
+
+The trace is played again with one parameter moved. Whatever the function stopped a gradient at keeps its first value,
+so stopping a gradient on purpose is no disagreement.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from argmax.engine.arrays import to_numpy
+from argmax.engine.chainer_loader import chainer
+from argmax.engine.plan.lowering import LOSS
+from argmax.engine.plan.trace import Node, Trace, Value
+from argmax.engine.snapshots import is_users
+
+STEP_SIZES = (1e-6, 1e-3)  # the small one steps over no kink, and the large one suits a node that rounds to float32
+TOLERANCE = 0.02
+
+
+def numerical_disagreement(traced: Trace, gradients: Mapping[int, np.ndarray]) -> str | None:
+    """What is wrong with `gradients`, those of the sum of the output by each parameter's id, if anything is."""
+    values = _Values()
+    for node in traced.nodes:
+        _apply(node, [values[value] for value in node.inputs], values, values)
+    random = np.random.default_rng(0)
+    floor = 1e-5 * max((float(np.linalg.norm(gradient)) for gradient in gradients.values()), default=0)
+    for value in [value for value in values if id(value.parameter) in gradients]:
+        gradient = gradients[id(value.parameter)]
+        for direction in (gradient.astype(float), random.standard_normal(value.shape)):
+            direction = direction / (np.linalg.norm(direction) or 1)
+            claimed = float((gradient * direction).sum())
+            slopes = (_slope(traced, values, value, direction, size) for size in STEP_SIZES)
+            allowed = TOLERANCE * float(np.linalg.norm(gradient)) + floor + 1e-7
+            if not any(abs((last := slope) - claimed) <= allowed for slope in slopes):
+                own = [node.name for node in traced.nodes if is_users(type(node.function).__module__)]
+                return (
+                    f"its gradient differs from the numerical one: along one direction of a parameter "
+                    f"'{value.parameter.name}' it is {claimed:.4g}, and should be {last:.4g}"
+                    + (f". Check the backward of {' and '.join(dict.fromkeys(own))}" if own else "")
+                )
+    return None
+
+
+class _Values(dict[Value, np.ndarray]):
+    """Arrays on the host, with floats as float64."""
+
+    def __missing__(self, value: Value) -> np.ndarray:
+        self[value] = _widened(to_numpy(value.source))
+        return self[value]
+
+
+def _slope(traced: Trace, first: _Values, parameter: Value, direction: np.ndarray, size: float) -> float:
+    totals = []
+    for step in (size, -size):
+        moved = {parameter: np.asarray(first[parameter] + step * direction)}
+        for node in traced.nodes:
+            follows = [
+                passes and value in moved for value, passes in zip(node.inputs, node.passes_gradient, strict=True)
+            ]
+            if any(follows):
+                inputs = [(moved if on else first)[value] for value, on in zip(node.inputs, follows, strict=True)]
+                _apply(node, inputs, first, moved)
+        loss = traced.outputs[LOSS]
+        totals.append(moved.get(loss, first[loss]).sum())
+    return float(totals[0] - totals[1]) / (2 * size)
+
+
+def _apply(node: Node, inputs: list[np.ndarray], held: _Values, results: dict[Value, np.ndarray]) -> None:
+    function = node.holding([held[value].copy() for value in node.held])
+    with chainer.using_config("type_check", False), chainer.using_config("train", node.train):
+        applied = function.node if isinstance(function, chainer.Function) else function
+        outputs = applied.apply([array.copy() for array in inputs])
+    results.update((value, _widened(output.array)) for value, output in zip(node.outputs, outputs, strict=True))
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float64) if array.dtype.kind == "f" else array

@@ -1,0 +1,116 @@
+"""Checks each part of an agent's update by itself, on a real batch."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from argmax.agents.agent import Agent
+from argmax.agents.batches import Batch
+from argmax.agents.nets import Nets, without_learning
+from argmax.agents.plug_checks import CheckedPlug
+from argmax.config.loading import flatten
+from argmax.engine.arrays import Variable, to_numpy
+from argmax.engine.chainer_loader import chainer
+from argmax.engine.plan.lowering import LOSS, lower
+from argmax.engine.plan.trace import trace
+from argmax.engine.probing import check_plan, probe
+from argmax.engine.programs import Program
+from argmax.engine.refusals import NotCompilableError, failures_as_reasons
+from argmax.errors import ArgmaxError
+from argmax.testing.numerical import numerical_disagreement
+
+Part = Callable[[Nets, Batch], Variable]
+TOLERANCE = 0.01  # of a gradient's length
+
+
+def label(agent: Agent, key: str) -> str:
+    """The key of a part, with the name that the config has for it."""
+    config = flatten(agent.config.model_dump())
+    return f"{key} ({config.get(key) or config.get(f'{key}.name')})"
+
+
+def check_parts(agent: Agent, compiled: bool) -> None:
+    """The agent has learned a little, so its replay holds a batch. Each part comes after those that it builds on."""
+    assert agent._learner
+    update = agent._learner.program
+    for key, part in _parts(agent).items():
+
+        def function(count: Variable, part: Part = part, **inputs: Variable) -> dict[str, Variable]:
+            with update.situation(count, inputs) as (nets, batch):
+                return {LOSS: part(nets, batch)}
+
+        program = Program(**{field.name: getattr(update, field.name) for field in dataclasses.fields(Program)})
+        program.function = function
+        agent._networks.take_in_edits()
+        with agent._networks.device:
+            problem = _problem(program, compiled)
+        if problem:
+            raise ArgmaxError(f"{label(agent, key)}: {problem}.")
+
+
+def _parts(agent: Agent) -> dict[str, Part]:
+    algorithm, _ = agent._learning_parts
+
+    def output(nets: Nets, batch: Batch) -> Variable:
+        return nets.online(batch.observations).output ** 2
+
+    def head(nets: Nets, batch: Batch) -> Variable:
+        later = nets.target(batch.next_observations)
+        targets = later.backup(later.greedy(), batch.rewards, batch.discounts)
+        return nets.online(batch.observations).td_loss(batch.actions, targets)
+
+    def own_td_loss(nets: Nets, batch: Batch) -> Variable:
+        targets = fixed(algorithm.target)(nets, batch)
+        return algorithm.td_loss(nets.online(batch.observations), batch.actions, targets)
+
+    def fixed(part: Part) -> Part:
+        return without_learning()(part)
+
+    parts: dict[str, Part] = {"network.torso": output, "network.head": head}
+    if augment := algorithm.augment:
+        parts["agent.augment"] = fixed(lambda nets, batch: augment(nets, batch.observations))
+    parts |= {"agent.target": fixed(algorithm.target), "agent.loss": own_td_loss}
+    parts |= {loss.key: loss for loss in algorithm.losses.values() if isinstance(loss, CheckedPlug)}
+    if priority := algorithm.priority:
+        parts["replay.priority"] = fixed(lambda nets, batch: priority(nets, batch, head(nets, batch)))
+    return parts
+
+
+def _problem(program: Program, compiled: bool) -> str | None:
+    assert program.learn
+    parameters = program.learn.parameters
+    with program.trial():
+        result = program()[LOSS]
+        seed = chainer.Variable(result.xp.ones_like(result.array))
+        found = chainer.grad([result], parameters, [seed]) if result.creator_node else [None] * len(parameters)
+        if not np.isfinite(to_numpy(result.array)).all():
+            return "it gives values that are not finite"
+    gradients = {id(p): to_numpy(g.array) for p, g in zip(parameters, found, strict=True) if g is not None}
+    if not all(np.isfinite(gradient).all() for gradient in gradients.values()):
+        return "its gradient is not finite, as that of a square root or a logarithm is at 0"
+    try:
+        with failures_as_reasons("compiling it failed"):
+            if compiled and not _compiles_to(program, gradients):
+                return "its compiled gradient differs from that of plain Chainer"
+            with program.trial():
+                return numerical_disagreement(trace(program, parameters), gradients)
+    except NotCompilableError as reason:
+        return f"it cannot be compiled, because {reason}" if compiled else None
+
+
+def _compiles_to(program: Program, gradients: dict[int, np.ndarray]) -> bool:
+    """Whether its plan gives these gradients, by the parameters' ids. Raises NotCompilableError if it has no plan."""
+    assert program.learn
+    device, traced = program.learn.device, probe(program).trace
+    outputs = {name: device.zeros(value.shape, value.dtype) for name, value in traced.outputs.items()}
+    found = {id(parameter): device.zeros(parameter.shape) for parameter in program.learn.parameters}
+    run = device.load(lower(traced, outputs, lambda parameter: found[id(parameter)]).operations)
+    check_plan(program, traced, run, outputs)
+    with program.trial():
+        run()
+    floor = 1e-5 * max((np.linalg.norm(gradient) for gradient in gradients.values()), default=0)
+    return all(
+        np.linalg.norm(to_numpy(found[key]) - gradient) <= TOLERANCE * np.linalg.norm(gradient) + floor
+        for key, gradient in gradients.items()
+    )

@@ -1,0 +1,204 @@
+"""Whatever a user does to a link is obeyed in both engines, or the run falls back with one warning."""
+
+import time
+import types
+
+import numpy as np
+import pytest
+
+from argmax import F, L, chainer
+from tests.toys import assert_same, small_agent, weights_of
+
+X = np.random.default_rng(1).standard_normal((64, 4), np.float32) + 1
+KNOBS = types.SimpleNamespace(scale=1.0)
+
+
+def linear(inputs, outputs, seed=0):
+    return L.Linear(inputs, outputs, initialW=np.random.default_rng(seed).normal(0, 0.5, (outputs, inputs)))
+
+
+class Base(chainer.Chain):
+    scale = 1.0
+
+    def __init__(self, middle=lambda link, h: h):
+        super().__init__()
+        self.middle, self.activation, self.factors = middle, F.tanh, [1.0]
+        self.mask, self.calls = np.ones(8, bool), 0
+        self.add_persistent("mean", np.zeros(8, np.float32))
+        with self.init_scope():
+            self.a, self.b = linear(4, 8), linear(8, 2)
+
+    def forward(self, x):
+        return self.b(self.middle(self, self.activation(self.a(x)))) * (self.scale * self.factors[0] * KNOBS.scale)
+
+
+def outcome(engine, build, edit=lambda link: None, **settings):
+    KNOBS.scale, Base.scale = 1.0, 1.0
+    optimizer = {"lr": 0.02, "eps": 0.01}
+    agent = small_agent(
+        network=build(),
+        engine=engine,
+        optimizer=optimizer,
+        learning_starts=8,
+        train_every=2,
+        target_sync_every=10,
+        **settings,
+    )
+    for at in range(48):
+        if at == 24:
+            agent.q_values(X[:4])
+            edit(agent.network)
+        agent.observe(X[at], at % 2, X[at, 0], X[at + 1], at % 7 == 6)
+    return agent, {**weights_of(agent), "q": agent.q_values(X[:4])}
+
+
+def replace_layer(link, layer):
+    with link.init_scope():
+        del link.b
+        link.b = layer
+
+
+def widen(link):
+    link.a.W.array, link.a.b.array = np.ones((3, 4), "f") / 4, np.zeros(3, "f")
+    link.b.W.array = np.eye(2, 3, dtype="f")
+
+
+EDITS = {
+    "attribute": lambda link: setattr(link, "scale", 0.3),
+    "class attribute": lambda link: setattr(Base, "scale", 0.3),
+    "global": lambda link: setattr(KNOBS, "scale", 0.3),
+    "list item": lambda link: link.factors.insert(0, 0.3),
+    "function": lambda link: setattr(link, "activation", F.sigmoid),
+    "array": lambda link: setattr(link.b.W, "array", np.ones((2, 8), "f")),
+    "arrays of other shapes": widen,
+    "parameter": lambda link: setattr(link.b, "W", chainer.Parameter(np.ones((2, 8), "f"))),
+    "layer": lambda link: replace_layer(link, linear(8, 2, seed=5)),
+    "layer of open size": lambda link: replace_layer(link, L.Linear(None, 2)),
+    "frozen layer": lambda link: link.a.disable_update(),
+    "spectral normalization": lambda link: add_spectral(link.b),
+}
+
+
+def add_spectral(layer):
+    layer.add_hook(chainer.link_hooks.SpectralNormalization())
+    layer.W_u[...] = [0.6, 0.8]
+
+
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+def test_an_edit_is_obeyed_and_stays_compiled(edit, caplog):
+    agent, found = outcome("compiled", Base, edit)
+    with chainer.using_config("train", False):
+        np.testing.assert_allclose(found["q"], agent.network(X[:4]).array, atol=1e-5)
+    assert_same(found, outcome("eager", Base, edit)[1], rtol=1e-3, atol=1e-5)
+    assert np.abs(found["q"] - outcome("compiled", Base)[1]["q"]).max() > 1e-3
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("engine", ["compiled", "eager"])
+def test_a_frozen_layer_stands_still_until_it_is_thawed(engine, device):
+    agent = small_agent(network=Base(), engine=engine, learning_starts=1, train_every=1, device=device)
+    for change, moves in ((agent.network.a.disable_update, False), (agent.network.enable_update, True)):
+        change()
+        before = weights_of(agent)
+        for at in range(3):
+            agent.observe(X[at], 0, 1.0, X[at + 1], False)
+        assert [(weights_of(agent)[key] != before[key]).any() for key in ("a/W", "b/W")] == [moves, True]
+
+
+@pytest.mark.parametrize("engine", ["compiled", "eager"])
+def test_a_shared_layer_is_stepped_once(engine):
+    """Q = w * w * x with w = 1 and x = 1. Its squared error from 0 has the gradient 4, and the rate is 0.1."""
+    shared = L.Linear(2, 2, nobias=True, initialW=np.eye(2))
+    settings = {"optimizer": {"name": "sgd", "lr": 0.1}, "loss": "mse", "learning_starts": 1, "train_every": 1}
+    agent = small_agent(network=chainer.Sequential(lambda x: x[:, :2], shared, shared), engine=engine, **settings)
+    agent.observe([1, 0, 0, 0], 0, 0.0, [0, 0, 0, 0], True)
+    assert shared.W.array[0, 0] == pytest.approx(0.6)
+
+
+def running_mean(link, h):
+    if chainer.config.train:
+        link.mean[...] += 1e-4 * (h.array.mean(axis=0) - link.mean)
+    return h - link.mean
+
+
+def replaced_mean(link, h):
+    if chainer.config.train:
+        link.mean = 0.9 * link.mean + 0.1 * h.array.mean(axis=0)
+    return h - link.mean
+
+
+def counting(link, h):
+    link.calls += chainer.config.train
+    return h * (1 + (link.calls > 10))
+
+
+def clipped_in_place(link, h):
+    h = h * 1
+    np.clip(h.array, -0.999, 0.999, out=h.array)
+    return h
+
+
+def set_own_rate(link):
+    link.a.W.update_rule.hyperparam.alpha = 0.1
+
+
+def thin_out(link):
+    link.mask[:4] = False
+
+
+NEEDS_CHAINER = {
+    "state changed in place": (running_mean, None),
+    "state replaced": (replaced_mean, None),
+    "a counter": (counting, None),
+    "a write into a variable": (clipped_in_place, None),
+    "a condition from raw arrays": (lambda link, h: F.where(h.array > 0.99, h * 2, h), None),
+    "a rare branch": (lambda link, h: h * 2 if abs(h.array).min() > 0.999 else h, None),
+    "NumPy's random numbers": (lambda link, h: h * np.random.rand() if chainer.config.train else h, None),  # noqa: NPY002
+    "an array that is converted": (lambda link, h: h * link.mask, thin_out),
+    "a layer inside F.forget": (lambda link, h: F.forget(lambda x: x * link.a.b, h), None),
+    "a parameter's own rate": (lambda link, h: h, set_own_rate),
+}
+
+
+@pytest.mark.parametrize(("middle", "edit"), NEEDS_CHAINER.values(), ids=NEEDS_CHAINER)
+def test_what_cannot_be_compiled_falls_back_with_one_warning(middle, edit, caplog):
+    agent, found = outcome("auto", lambda: Base(middle), edit or (lambda link: None))
+    assert (agent.engine, len(caplog.records)) == ("eager", 1)
+    assert_same(found, outcome("eager", lambda: Base(middle), edit or (lambda link: None))[1], rtol=1e-3, atol=1e-5)
+
+
+def test_a_value_that_keeps_changing_ends_in_plain_chainer(caplog):
+    hooks = {"fade": lambda nets: setattr(nets.online, "scale", 1 - nets.updates / 50)}
+    agent, found = outcome("auto", Base, hooks=hooks)
+    assert (agent.engine, caplog.text.count("keep changing")) == ("eager", 1)
+    assert_same(found, outcome("eager", Base, hooks=hooks)[1], rtol=1e-3, atol=1e-5)
+
+
+def test_a_write_into_a_float32_array_needs_no_new_plan(caplog):
+    hooks = {"fade": lambda nets: nets.online.mean.fill(nets.updates / 50)}
+    found = [
+        outcome(engine, lambda: Base(lambda link, h: h - link.mean), hooks=hooks)[1] for engine in ("compiled", "eager")
+    ]
+    assert_same(*found, rtol=1e-3, atol=1e-5)
+
+
+def test_what_no_watch_can_see_is_found_by_a_later_trace(monkeypatch, caplog):
+    monkeypatch.setattr(time, "own_clock", 1.0, raising=False)
+    agent = small_agent(network=Base(lambda link, h: h * time.own_clock))
+    agent.q_values(X[:1])
+    time.own_clock = 0.0
+    assert not agent.q_values(X[:1]).any()
+    assert "as came out at call 2" in caplog.text
+
+
+def test_a_variable_that_forward_leaves_on_the_link_is_current():
+    def keep(link, h):
+        link.hidden = h
+        return h
+
+    agent = small_agent(network=Base(keep), engine="compiled")
+    for at in range(3):
+        agent.q_values(X[at : at + 1])
+        np.testing.assert_allclose(
+            agent.network.hidden.array, np.tanh(agent.network.a(X[at : at + 1]).array), atol=1e-6
+        )
