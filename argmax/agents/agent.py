@@ -55,8 +55,12 @@ class Turn(NamedTuple):
 
 def settled(config: C, observation_space: Space) -> C:
     """The config with all that depends on the observations filled in."""
-    shape = ObservationEncoding(modern_space(observation_space), config.env and config.env.history).shape
+    shape = _encoding(observation_space, config).shape
     return config.model_copy(update={"network": building.resolve(config.network, shape)})
+
+
+def _encoding(observation_space: Space, config: AgentConfig) -> ObservationEncoding:
+    return ObservationEncoding(modern_space(observation_space), config.env.history if config.env else None)
 
 
 class Agent:
@@ -215,7 +219,7 @@ class Agent:
         self._settings = config
         self._given = given
         self._actions = ActionEncoding(modern_space(action_space))
-        self._observations = ObservationEncoding(modern_space(observation_space), config.env and config.env.history)
+        self._observations = _encoding(observation_space, config)
         self._assembly = Assembly(config, self._observations, self._actions, given)
         self._replay_setup = ReplaySetup(config, self._observations, self._actions, given)
         self._networks = self._assembly.networks()

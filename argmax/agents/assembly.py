@@ -89,7 +89,7 @@ class Assembly:
     def algorithm(self, networks: NetworkPair) -> Algorithm:
         """The update's parts. It hands the user's own to `networks`, to be watched and trained."""
         settings = self.config.agent
-        output_shape = (settings.batch_size, self.actions.count)
+        output_shape: tuple[int, ...] = (settings.batch_size, self.actions.count)
         if self.config.network.head != "scalar":
             output_shape += (networks.head.atoms,)
         target, td_loss = self._target(output_shape), self._td_loss(output_shape, networks)

@@ -44,4 +44,5 @@ def demo_share(nets: Nets, batch: Batch) -> Variable:
 
 def expert_agreement(nets: Nets, batch: Batch) -> Variable:
     """1 for each demonstration whose action the network would take too."""
-    return batch.is_demo * equal(nets.online(batch.observations).greedy(batch.masks), batch.actions)
+    best = nets.online(batch.observations).greedy(batch.masks)
+    return batch.is_demo * equal(best, batch.actions, batch.is_demo.dtype)

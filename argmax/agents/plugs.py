@@ -41,7 +41,7 @@ class Given:
 
     def take_from(self, data: dict[str, Any]) -> dict[str, Any]:
         """A copy of a config's data in which each object is replaced by its name. The objects are kept here."""
-        data = _copy_sections(data)
+        data = {key: _copy_sections(value) for key, value in data.items()}
         _spell_out_torso(data)
         for dotted, is_object in _NAMED.items():
             section, key = dotted.split(".")

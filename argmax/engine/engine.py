@@ -12,11 +12,13 @@ from argmax.engine.chainer_loader import chainer
 from argmax.engine.devices import Device
 from argmax.engine.graph_check import check_graph
 from argmax.engine.links import global_random
+from argmax.engine.optimizer import Optimizer
 from argmax.engine.plan.lowering import LOSS, lower
 from argmax.engine.plan.rules.foreign import ForeignCall
 from argmax.engine.probing import Recording, check_plan, probe, record, require_alike
 from argmax.engine.programs import Program
 from argmax.engine.refusals import NotCompilableError, failures_as_reasons
+from argmax.engine.watching import Watch
 from argmax.errors import ArgmaxError
 
 EngineName = Literal["auto", "compiled", "eager"]
@@ -74,7 +76,8 @@ class Engine:
 
     def report(self, known_as: str, foreign: Sequence[ForeignCall]) -> None:
         """Name, once, the functions that run through Chainer in the middle of a plan."""
-        if names := [name for name in dict.fromkeys(call.name for call in foreign) if name not in self._reported]:
+        names = [name for name in dict.fromkeys(call.name for call in foreign) if name not in self._reported]
+        if names and self.name != "eager":  # after a fallback, the run has had its one warning
             milliseconds = 1000 * sum(call.seconds for call in foreign)
             logger.warning(
                 "No compiled kernel for %s: that part of %s runs through Chainer, and takes about %.2g ms a call.",
@@ -94,7 +97,7 @@ class Step:
         self._program = program
         self._feed = feed
         self._known_as = known_as
-        self._sources_of_change = [*program.watches, *filter(None, [program.learn])]
+        self._sources_of_change: list[Watch | Optimizer] = [*program.watches, *filter(None, [program.learn])]
         self._versions: list[int] | None = None  # of those, when `_run` was made
         self._run: Callable[[], Outputs] = self._run_in_chainer
         self._recording: Recording | None = None  # that `_run` was compiled from

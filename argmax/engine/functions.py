@@ -11,7 +11,6 @@ import numpy as np
 
 from argmax.engine.arrays import Array, Variable, array_module, to_numpy
 from argmax.engine.chainer_loader import chainer
-from argmax.engine.plan.formulas import Term
 from argmax.engine.random_streams import derive_seed, stream_numbers
 
 BELOW_ONE = 1 - 2.0**-24  # the largest float32 that is
@@ -73,7 +72,7 @@ class Count(_Flat):
 class Scheduled(_Flat):
     """A schedule's value at a count. The schedule is a dataclass, so that two can be compared."""
 
-    def __init__(self, schedule: Callable[[Term], Term]) -> None:
+    def __init__(self, schedule: Callable[[Any], Any]) -> None:
         self.schedule = schedule
 
     def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
@@ -100,7 +99,7 @@ class Random(_Flat):
         return (array_module(count).asarray(numbers.reshape(self.shape)),)
 
 
-def box_muller(first: Term, second: Term) -> Term:
+def box_muller(first: Any, second: Any) -> Any:
     """A standard normal number from two uniform ones, of which the first is not 0."""
     return np.sqrt(-2 * np.log(first)) * np.cos(2 * math.pi * second)
 

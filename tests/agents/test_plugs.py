@@ -132,9 +132,9 @@ def test_random_numbers_and_schedules_move_from_update_to_update(device):
         return lambda nets, batch: nets.online(batch.observations).q[:, 0] * 0 + value(nets)
 
     losses = {
-        "uniform": term(lambda nets: F.mean(nets.uniform((4000,)))),
-        "square": term(lambda nets: F.mean(nets.normal(4000) ** 2)),
-        "product": term(lambda nets: F.mean(nets.normal(4000) * nets.normal(4000))),
+        "uniform": term(lambda nets: F.mean(nets.uniform((40_000,)))),
+        "square": term(lambda nets: F.mean(nets.normal(40_000) ** 2)),
+        "product": term(lambda nets: F.mean(nets.normal(40_000) * nets.normal(40_000))),
         "schedule": term(lambda nets: nets.schedule(10, 0, 50)),
     }
     agent = fed(small_agent(losses=losses, engine="compiled", device=device), 36)
@@ -142,7 +142,7 @@ def test_random_numbers_and_schedules_move_from_update_to_update(device):
     assert [row["loss/schedule"] for row in rows] == pytest.approx([2, 1.2, 0.4, 0])
     for name, mean in (("uniform", 0.5), ("square", 1), ("product", 0)):
         values = [row[f"loss/{name}"] for row in rows]
-        assert values == pytest.approx([mean] * 4, abs=0.07)
+        assert values == pytest.approx([mean] * 4, abs=0.03)
         assert len(set(values)) == 4
 
 

@@ -202,3 +202,22 @@ def test_a_variable_that_forward_leaves_on_the_link_is_current():
         np.testing.assert_allclose(
             agent.network.hidden.array, np.tanh(agent.network.a(X[at : at + 1]).array), atol=1e-6
         )
+
+
+class WithLambdas(chainer.Chain):
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.a = first = linear(4, 8)
+            self.b = linear(8, 2)
+            self.both = chainer.Sequential(lambda x: F.tanh(first(x)), lambda h: self.b(h))
+
+    def forward(self, x):
+        return self.both(x)
+
+
+@pytest.mark.parametrize("engine", ["compiled", "eager"])
+def test_lambdas_in_the_target_network_use_its_own_layers(engine):
+    ours, plain = outcome(engine, WithLambdas)[1], outcome("eager", Base)[1]
+    del plain["mean"]
+    assert_same(ours, plain, rtol=0, atol=1e-5)
