@@ -9,8 +9,8 @@ from argmax import ArgmaxError
 from argmax.config.loading import load_config
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import shipped_configs
+from argmax.config.stored import config_text
 from argmax.config.yaml_reader import parse, to_yaml
-from argmax.storage.folder import config_text
 from argmax.validation import dotted_fields
 
 CLEAN = "env: {id: CartPole-v1}\nsteps: 1000000\nnetwork:\n  dueling: true\noptimizer:\n  lr: 0.0001\n"

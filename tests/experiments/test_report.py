@@ -9,10 +9,10 @@ import argmax
 from argmax import ArgmaxError
 from argmax.cli import main
 from argmax.config.loading import load_config
+from argmax.config.stored import config_text
 from argmax.experiments import rescoring, statistics
 from argmax.experiments.report import write_report
 from argmax.experiments.tables import Table
-from argmax.storage.folder import config_text
 from tests import toys
 
 

@@ -15,9 +15,9 @@ from argmax.agents.presets import PRESETS
 from argmax.config.yaml_reader import to_yaml
 from argmax.errors import TrainingError
 from argmax.replay import layout, segments
+from argmax.storage import checkpoints
 from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.folder import RunFolder
-from argmax.training import checkpoints
 from argmax.training.metrics import read_rows
 from tests import toys
 from tests.toys import assert_same, weights_of
