@@ -70,7 +70,7 @@ def renew_output(nets):
     """Draws from both generators, resets part of the optimizer, and freezes a layer."""
     layer = nets.online.output
     chainer.initializers.HeNormal(0.1)(layer.W.array)
-    layer.b.array += nets.rng.normal(0, 0.01, layer.b.shape).astype(np.float32)
+    layer.b.array += layer.xp.asarray(nets.rng.normal(0, 0.01, layer.b.shape), np.float32)
     nets.reset_optimizer(layer)
     if nets.updates == 14:
         nets.online.hidden[0].disable_update()

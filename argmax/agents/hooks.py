@@ -7,7 +7,7 @@ import numpy as np
 
 from argmax.agents.nets import HookNets
 from argmax.agents.network_pair import NetworkPair
-from argmax.engine.links import global_random
+from argmax.engine.links import seeded_initializers
 from argmax.engine.random_streams import derive_seed
 
 
@@ -23,5 +23,5 @@ class Hook:
         if updates % self.every_updates:
             return
         own_seed, global_seed = (derive_seed(self.seed, f"hook {self.name}", updates, number) for number in range(2))
-        with networks.device, global_random(np.random.PCG64(global_seed)):
+        with networks.device, seeded_initializers(np.random.PCG64(global_seed)):
             self.function(HookNets(networks, updates, np.random.default_rng(own_seed)))

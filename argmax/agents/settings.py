@@ -169,7 +169,7 @@ class AgentConfig(Settings):
     device: str = "auto"
     """`cpu`, `gpu`, `gpu:N`, or `auto` for a GPU if there is one."""
     engine: EngineName = "auto"
-    """`compiled`, plain Chainer (`eager`), or `auto`: compiled unless the network does not allow it."""
+    """`compiled`, plain Chainer (`eager`), or `auto`: compiled unless your own code does not allow it."""
     threads: Annotated[PositiveCount, Field(le=4096)] | None = None
     """For the CPU's kernels and for Atari's emulators. By default, the cores that the process may use."""
     tf32: bool = False

@@ -31,9 +31,10 @@ def check_graph(
             before = weights()
             for _ in range(REPLAYS):
                 update()
-            return np.asarray(weights() - before)
+            return np.subtract(weights(), before, dtype=np.float64)
 
     found, expected = change(graph), change(plain)
-    gap, size = np.linalg.norm(found - expected), np.linalg.norm(expected)
+    with np.errstate(all="ignore"):  # a run that diverges is stopped elsewhere, with the cause
+        gap, size = np.linalg.norm(found - expected), np.linalg.norm(expected)
     if np.isfinite(size) and not gap <= TOLERANCE * size + 1e-7:
         raise NotCompilableError(f"its CUDA graph gave other weights than plain Chainer ({gap:.2g} off, in {size:.2g})")

@@ -5,7 +5,7 @@ import copy
 import functools
 import threading
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -117,3 +117,21 @@ def global_random(generator: np.random.BitGenerator) -> Iterator[None]:
             yield
         finally:
             legacy.set_bit_generator(users)
+
+
+@contextlib.contextmanager
+def seeded_initializers(generator: np.random.BitGenerator) -> Iterator[None]:
+    """As `global_random`, and Chainer's initializers draw from it for a GPU's arrays too, not from CuPy's own."""
+
+    def on_host(fill: Callable[[Any, Array], None]) -> Callable[[Any, Array], None]:
+        def fill_from_host(initializer: Any, array: Array) -> None:
+            fill(initializer, values := np.empty(array.shape, array.dtype))
+            array[...] = array_module(array).asarray(values)
+
+        return fill_from_host
+
+    with global_random(generator), contextlib.ExitStack() as stack:
+        for kind in (chainer.initializers.Normal, chainer.initializers.Uniform):  # the others call these
+            stack.callback(setattr, kind, "__call__", kind.__call__)
+            kind.__call__ = on_host(kind.__call__)
+        yield

@@ -9,7 +9,7 @@ import numpy as np
 
 from argmax.engine.arrays import Array, Variable
 from argmax.engine.chainer_loader import chainer
-from argmax.engine.links import global_random
+from argmax.engine.links import global_random, seeded_initializers
 from argmax.engine.optimizer import Optimizer
 from argmax.engine.snapshots import Snapshot
 from argmax.engine.watching import Watch
@@ -69,7 +69,7 @@ class Program:
         waiting = [parameter for parameter in self.parameters() if parameter.array is None]
         if not waiting:
             return
-        with self.trial(), global_random(random):
+        with self.trial(), seeded_initializers(random):
             for name, values in (inputs or {}).items():
                 self.inputs[name][...] = values
             self()

@@ -2,7 +2,7 @@
 
 CuPy's own dispatch, code generation, memory pool and guards run unchanged; only its calls into CUDA are replaced.
 Kernels are compiled by g++ and run on the host. Work is queued until something waits for it, as on a card, and fresh
-memory is full of NaN. It does not stand in for cuRAND, CUB, float16, warp intrinsics, the driver's own rules, or speed.
+memory is full of NaN. It does not stand in for cuRAND, CUB, float16, warp shuffles, the driver's own rules, or speed.
 
 It leans on CuPy's internals, so it is tied to one version, and has to be installed before CuPy is imported.
 """

@@ -1,4 +1,4 @@
-"""cuBLAS, in NumPy: both the library that Argmax calls itself, and the one call that CuPy makes."""
+"""cuBLAS, in NumPy: both the library that Argmax calls itself, and the calls that CuPy makes."""
 
 import ctypes
 from dataclasses import dataclass
@@ -82,6 +82,19 @@ def replace_cublas(device):
         dtype = {0: np.float32, 1: np.float64}[c_type]
         device.submit("gemm", _product(ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, dtype), stream)
 
+    def stacked_gemm_ex(handle, ta, tb, m, n, k, alpha, *rest):
+        a, b, beta, c, count = rest[0:4], rest[4:8], rest[8], rest[9:13], rest[13]
+        size = {0: 4, 1: 8}[c[1]]
+        for number in range(count):
+            one_a, one_b, one_c = ((at + number * stride * size, kind, step) for at, kind, step, stride in (a, b, c))
+            gemm_ex(handle, ta, tb, m, n, k, alpha, *one_a, *one_b, beta, *one_c)
+
+    def listed_gemm(handle, ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, count):
+        device.deviceSynchronize()  # the lists of addresses are on the device
+        for at_a, at_b, at_c in zip(*((ctypes.c_size_t * count).from_address(at) for at in (a, b, c)), strict=True):
+            gemm_ex(handle, ta, tb, m, n, k, alpha, at_a, 0, lda, at_b, 0, ldb, beta, at_c, 0, ldc)
+
+    cublas.gemmStridedBatchedEx, cublas.sgemmBatched = stacked_gemm_ex, listed_gemm
     cublas.gemmEx, cublas.create, cublas.destroy = gemm_ex, lambda: 1, lambda handle: None
     device.cublas = MockCublas(device)
     blas.library = lambda: device.cublas

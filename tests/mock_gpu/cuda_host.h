@@ -23,8 +23,9 @@
 #define CUDART_NAN_F NAN
 
 struct Dimensions { unsigned x, y, z; };
-extern "C" Dimensions threadIdx, blockIdx, blockDim, gridDim;  // these five are in threads.cpp
+extern "C" Dimensions threadIdx, blockIdx, blockDim, gridDim;  // these six are in threads.cpp
 extern "C" void __syncthreads();
+extern "C" void __syncwarp();
 
 template <class A, class B> auto min(A a, B b) { return b < a || a != a ? b : a; }
 template <class A, class B> auto max(A a, B b) { return b > a || a != a ? b : a; }
@@ -35,6 +36,7 @@ template <class T, class U> T atomicAdd(T* total, U term) { return std::exchange
 
 namespace thrust {  // CuPy's headers mention complex numbers, which no test uses
 template <class T> struct complex { T real() const; T imag() const; };
+template <class T> T norm(const complex<T>&) { abort(); }
 }
 using thrust::complex;
 

@@ -1,4 +1,4 @@
-// Runs a kernel's grid on one host thread. Each CUDA thread is a fiber, which runs until its next __syncthreads().
+// Runs a kernel's grid on one host thread. Each CUDA thread is a fiber, which runs until its next barrier.
 #include <setjmp.h>
 #include <stdlib.h>
 #include <ucontext.h>
@@ -7,13 +7,19 @@ struct Dimensions { unsigned x, y, z; };
 extern "C" { Dimensions threadIdx, blockIdx, blockDim, gridDim; }
 
 constexpr int MOST_THREADS = 1024, STACK_BYTES = 1 << 16;
-static struct Fiber { jmp_buf place; bool exists, finished; } fibers[MOST_THREADS], *current;
+static struct Fiber { jmp_buf place; bool exists, finished, waits_for_warp; } fibers[MOST_THREADS], *current;
 static jmp_buf scheduler;  // jumps, because swapcontext makes a system call each time
 static void (*kernel)(void**);
 static void** arguments;
 
 extern "C" void __syncthreads() {
   if (!_setjmp(current->place)) _longjmp(scheduler, 1);
+}
+
+extern "C" void __syncwarp() {
+  current->waits_for_warp = true;
+  __syncthreads();
+  current->waits_for_warp = false;
 }
 
 static void serve() {
@@ -46,9 +52,11 @@ extern "C" bool run_grid(void (*function)(void**), void** values, const Dimensio
     blockIdx = unravel(backwards ? blocks - 1 - b : b, gridDim);
     for (unsigned t = 0; t < threads; ++t) fibers[t].finished = false;
     for (unsigned finished = 0; finished < threads; is_sound &= finished == 0 || finished == threads) {
+      bool only_warps = false;  // the block's barrier opens once no thread is at a warp's
+      for (unsigned t = 0; waits && t < threads; ++t) only_warps |= fibers[t].waits_for_warp;
       for (unsigned n = 0; n < threads; ++n) {
         const unsigned t = backwards ? threads - 1 - n : n;
-        if (fibers[t].finished) continue;
+        if (fibers[t].finished || (only_warps && !fibers[t].waits_for_warp)) continue;
         threadIdx = unravel(t, blockDim);
         if (waits) resume(&fibers[t]);
         else kernel(arguments), fibers[t].finished = true;
