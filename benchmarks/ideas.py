@@ -1,0 +1,91 @@
+"""Rows that use only the public interface, as a researcher's own code does. So they run against any release."""
+
+import os
+import tempfile
+import time
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+import argmax
+from argmax import F, L, chainer
+from argmax.agents import Agent
+from benchmarks import work
+
+UPDATES_AT_ONCE = 20
+
+
+def small_update(name: str, **settings: Any) -> float:
+    """Milliseconds for an update on CartPole, sampling included."""
+    env = gymnasium.make("CartPole-v1")
+    timing = {"learning_starts": 500, "train_every": 1, "updates_per_train": UPDATES_AT_ONCE}
+    agent = Agent(env.observation_space, env.action_space, name=name, device="cpu", **timing, **settings)
+    observation, _ = env.reset(seed=0)
+
+    def step() -> None:
+        nonlocal observation
+        action = agent.steps % 2
+        after, reward, terminated, truncated, _ = env.step(action)
+        agent.observe(observation, action, reward, after, terminated, truncated)
+        observation = env.reset()[0] if terminated or truncated else after
+
+    return work.median_milliseconds(step, warm_up=502) / UPDATES_AT_ONCE
+
+
+def own_td_loss(q: Any, actions: Any, targets: Any) -> Any:
+    return F.huber_loss(F.select_item(q, actions), targets, 1.0, reduce="no")
+
+
+def own_double_target(nets: Any, batch: Any) -> Any:
+    best = F.argmax(nets.online(batch.next_observations).q, axis=1)
+    return batch.rewards + batch.discounts * F.select_item(nets.target(batch.next_observations).q, best)
+
+
+class PredictReward(chainer.Chain):
+    def __init__(self) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.out = L.Linear(None, 1)
+
+    def forward(self, nets: Any, batch: Any) -> Any:
+        return (self.out(nets.online(batch.observations).features)[:, 0] - batch.rewards) ** 2
+
+
+def training(config: str, steps: int, own: bool = False) -> float:
+    """Steps a second of a shipped config: as it is, or with a target and a further loss of a user's own."""
+    overrides: dict[str, Any] = {"steps": steps, "device": "cpu", "eval.episodes": 0, "agent.learning_starts": 1000}
+    if own:
+        overrides["agent.target"] = own_double_target
+        overrides["agent.losses"] = {"reward": {"name": PredictReward, "weight": 0.1}}
+    with tempfile.TemporaryDirectory() as folder:
+        return float(argmax.train(config, overrides, folder, progress=False).summary["steps_per_second"])
+
+
+class UnrolledLstm(chainer.Chain):
+    """Reads an observation of (time, features), one time step after another."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        with self.init_scope():
+            self.cell = L.StatelessLSTM(8, 64)
+            self.output = L.Linear(64, 2)
+
+    def forward(self, x: Any) -> Any:
+        cell = hidden = None
+        for time_step in range(x.shape[1]):
+            cell, hidden = self.cell(cell, hidden, x[:, time_step])
+        return self.output(hidden)
+
+
+def lstm_compilation(length: int) -> float:
+    """Seconds for the first Double DQN update of such a network, with an empty kernel cache."""
+    space, observation = gymnasium.spaces.Box(-1, 1, (length, 8)), np.zeros((length, 8), np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["ARGMAX_CACHE"] = folder
+        settings = {"device": "cpu", "engine": "compiled", "learning_starts": 2, "train_every": 1}
+        agent = Agent(space, gymnasium.spaces.Discrete(2), network=UnrolledLstm(), **settings)
+        started = time.perf_counter()
+        while not agent.updates:
+            agent.observe(observation, 0, 1.0, observation, False)
+        return time.perf_counter() - started
