@@ -1,18 +1,73 @@
+import importlib
 import re
 import runpy
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import argmax
+from tests.toys import small_agent
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def examples(page, language="python"):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
 @pytest.mark.parametrize("name", ["python.md", "demonstrations.md"])
 def test_the_examples_run(name):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
-    exec("\n".join(blocks), {"__name__": "example"})
+    exec("\n".join(examples(name)), {"__name__": "example"})
     assert list(Path().glob("*.npz"))
+
+
+@pytest.fixture
+def idea_module(monkeypatch):
+    """Makes the page's first example the file that it says it is."""
+    Path("idea.py").write_text(examples("ideas.md")[0])
+    monkeypatch.syspath_prepend(Path.cwd())
+    yield importlib.import_module("idea")
+    del sys.modules["idea"]
+
+
+def test_the_ideas_compile_and_compute_what_the_page_says(idea_module, caplog):
+    page = vars(idea_module)
+    exec("\n".join(examples("ideas.md")[1:]), page)
+    assert page["agent"].updates > 400
+    here, there = np.random.default_rng(0).standard_normal((2, 4), np.float32)
+
+    def first_metrics(**settings):
+        agent = small_agent(learning_starts=2, train_every=2, gamma=0.5, loss="mse", engine="compiled", **settings)
+        agent.network.output.b.array[:] = [0.3, 0.4]
+        agent._networks.sync_target()
+        q = agent.q_values([here, there]).astype(float)
+        for _ in range(2):
+            agent.observe(here, 1, 1.0, there, False, True)
+        return q, agent.metrics()
+
+    (now, later), metrics = first_metrics(target=page["soft_target"], losses={"size": page["small_values"]})
+    assert metrics["loss/td"] == pytest.approx((now[1] - 1 - 0.05 * np.log(np.exp(later / 0.1).sum())) ** 2, rel=1e-4)
+    assert metrics["loss/size"] == pytest.approx(0.1 * np.mean(now**2), rel=1e-3)
+    (now, later), metrics = first_metrics(target=page["expected_sarsa"])
+    expected = 1 + 0.5 * (0.9 * later.max() + 0.1 * later.mean())
+    assert metrics["loss/td"] == pytest.approx((now[1] - expected) ** 2, rel=1e-4)
+
+    for name in ("sarsa", "modest", "noisy", "twice", "renewed"):
+        argmax.Trainer(page[name], page["env"], progress=False).run(1_300)
+        assert page[name].updates > 50
+        assert page[name].engine == "compiled"
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
+def test_the_config_of_the_ideas_page_learns(idea_module):
+    Path("idea.yaml").write_text(examples("ideas.md", "yaml")[0])
+    run = argmax.train("idea.yaml", {"steps": 10_000, "engine": "compiled"}, progress=False)
+    errors = [line["loss/reward"] for line in run.metrics if "loss/reward" in line]
+    assert errors[-1] < errors[0] / 4
+    assert run.summary["eval_mean_return"] > 80  # random play scores 22
 
 
 def test_the_config_reference_is_current():

@@ -11,7 +11,11 @@ pytestmark = pytest.mark.slow
     "path", sorted(Path(__file__).parent.parent.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
 )
 def test_each_runs_and_shows_its_progress(path):
-    notebook = NotebookClient(nbformat.read(path, 4), timeout=300).execute()
+    notebook = nbformat.read(path, 4)
+    if path.stem == "own_idea":
+        claims = "assert errors[-1] < errors[0] and evaluation.mean_return > 100 and agent.engine == 'compiled'"
+        notebook.cells.append(nbformat.v4.new_code_cell(claims))
+    NotebookClient(notebook, timeout=300).execute()
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
     assert any("<progress" in data.get("text/html", "") and "<polyline" in data["text/html"] for data in shown)
     assert any("<Evaluation: mean return" in data.get("text/plain", "") for data in shown)
