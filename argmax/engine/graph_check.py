@@ -31,7 +31,7 @@ def check_graph(
             before = weights()
             for _ in range(REPLAYS):
                 update()
-            return np.subtract(weights(), before, dtype=np.float64)
+            return np.asarray(weights() - before, np.float64)
 
     found, expected = change(graph), change(plain)
     with np.errstate(all="ignore"):  # a run that diverges is stopped elsewhere, with the cause
