@@ -79,17 +79,21 @@ def known_plug(plug: P, built_in: Sequence[str]) -> P:
     return plug
 
 
-class PlugEntry(Settings):
-    """One of several plugs in a table, with settings of its own. A bare name will do for it."""
-
-    name: str | None = None
-    kwargs: dict[str, JsonValue] = {}
-    """Arguments for its class, or further arguments for its function."""
+class NamedSettings(Settings):
+    """A section with a `name`, for which that name alone will do."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, data: Any) -> Any:
         return {"name": data} if isinstance(data, str) else data
+
+
+class PlugEntry(NamedSettings):
+    """One of several plugs in a table, with settings of its own."""
+
+    name: str | None = None
+    kwargs: dict[str, JsonValue] = {}
+    """Arguments for its class, or further arguments for its function."""
 
     @field_validator("name")
     @classmethod

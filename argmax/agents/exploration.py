@@ -10,12 +10,12 @@ from pydantic import JsonValue, field_validator, model_validator
 from argmax.engine.arrays import State
 from argmax.engine.schedules import linear
 from argmax.errors import ArgmaxError
-from argmax.settings import Count, Integer, NonNegative, PositiveCount, Settings, known_plug
+from argmax.settings import Count, Integer, NamedSettings, NonNegative, PositiveCount, known_plug
 
 EXPLORERS = ("epsilon_greedy", "boltzmann", "top_k")
 
 
-class ExplorationSettings(Settings):
+class ExplorationSettings(NamedSettings):
     name: str = "epsilon_greedy"
     """`epsilon_greedy`, `top_k` (a random one of the `k` best), `boltzmann`, or your own as `my_module:MyExplorer`."""
     kwargs: dict[str, JsonValue] = {}
@@ -32,11 +32,6 @@ class ExplorationSettings(Settings):
     """After this many no-ops in a row, the next is replaced by a random other action."""
     no_op_action: Integer = 0
     """The action that does nothing."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, data: Any) -> Any:
-        return {"name": data} if isinstance(data, str) else data
 
     @field_validator("name")
     @classmethod
