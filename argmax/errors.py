@@ -1,7 +1,8 @@
 """The errors that Argmax raises on purpose."""
 
 import difflib
-from collections.abc import Iterable
+import traceback
+from collections.abc import Callable, Iterable
 
 
 class ArgmaxError(ValueError):
@@ -22,6 +23,26 @@ class FolderBusyError(ArgmaxError):
 
 class NoRoomError(ArgmaxError):
     """The run needs more memory than there is."""
+
+
+class Blame:
+    """A block of a user's code during training. Its exception becomes a `TrainingError` that says where it came from.
+
+    `what` gives the start of the message, such as "the environment failed at step 5".
+    """
+
+    def __init__(self, what: Callable[[], str]) -> None:
+        self._what = what
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, Exception):
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            raise TrainingError(
+                f"{self._what()}: {type(error).__name__}: {error} ({where.filename}, line {where.lineno})"
+            ) from error
 
 
 def did_you_mean(word: str, choices: Iterable[str], most: int = 1) -> str:

@@ -84,7 +84,7 @@ class Agent:
         given = Given()
         data = given.take_from({**data, "network": network, "agent": {"name": self.preset, **settings}})
         if isinstance(network, chainer.Link):
-            data["network"]["whole"] = len(with_preset(data)["network"]) == 1
+            data["network"]["whole"] = with_preset(data)["network"].keys() <= {"torso", "kwargs"}
         config = validate(AgentConfig, data)
         config = config.model_copy(update={"env": config.env and resolve(config.env)})
         self._build(observation_space, action_space, settled(config, observation_space), given)
@@ -246,17 +246,13 @@ class Agent:
         layout = self._replay_setup.layout()
         try:
             self._try_plugs(layout)
-        except ArgmaxError as first:  # it is not yet known whether there will be masks, which a plug may need
-            try:
-                self._try_plugs(self._replay_setup.layout(masked=True))
-            except ArgmaxError:
-                raise first from first.__cause__
+        except ArgmaxError:  # it is not yet known whether there will be masks, which a plug may need
+            self._try_plugs(self._replay_setup.layout(masked=True))
         place_or_refuse(layout, config.replay, self._networks.device)
 
     def _try_plugs(self, layout: Layout) -> None:
         (algorithm, _), networks = self._learning_parts, self._networks
         if self._assembly.has_plugs_in_update:
-            networks.take_in_edits()
             with networks.device:
                 arrays = BatchArrays.allocate(layout, self._replay_setup.sampling(), networks.device.zeros)
                 program = UpdateProgram(algorithm, networks, arrays, self._actions.count, self.config)

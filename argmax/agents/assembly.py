@@ -19,7 +19,6 @@ from argmax.agents.own_td_loss import OwnTdLoss
 from argmax.agents.plug_checks import CheckedPlug, check_head
 from argmax.agents.plugs import LOSS, TORSO, Given, require_signature
 from argmax.agents.settings import AgentConfig
-from argmax.engine.chainer_loader import chainer
 from argmax.engine.engine import Engine
 from argmax.engine.links import global_random
 from argmax.engine.random_streams import derive_seed
@@ -98,10 +97,8 @@ class Assembly:
         augment = self._compiled("agent.augment", settings.augment, ("nets", "observations"), None)
         priority = self._compiled("replay.priority", self.config.replay.priority, ("nets", "batch", "errors"), ())
 
-        own = [part.plug for part in (target, *losses.values(), augment, priority) if isinstance(part, CheckedPlug)]
-        own += [td_loss.function] if isinstance(td_loss, OwnTdLoss) and not td_loss.opaque else []
-        plugs = {name: loss.plug for name, loss in losses.items() if isinstance(loss, CheckedPlug)}
-        networks.add_plugs(own, {name: plug for name, plug in plugs.items() if isinstance(plug, chainer.Link)})
+        parts = (target, *losses.values(), augment, priority)
+        networks.add_plugs({part.key: part.plug for part in parts if isinstance(part, CheckedPlug)})
         return Algorithm(target, td_loss, losses, weights, measures if self.config.demos else {}, augment, priority)
 
     @property
@@ -141,9 +138,7 @@ class Assembly:
             return ActionValues.td_loss
         function = self._make(LOSS, self.config.agent.loss)
         require_signature(LOSS, function, "q", "actions", "targets")
-        loss = OwnTdLoss(function)
-        loss.decide(output_shape, networks.device)
-        return loss
+        return OwnTdLoss(function, output_shape, networks.device)
 
     def _terms(self, target: Any, td_loss: TdLoss) -> tuple[dict[str, Loss], dict[str, float]]:
         """The losses that are on, other than the TD loss, and the weights of all that are on."""

@@ -7,7 +7,7 @@ from argmax.agents.action_values import ActionValues
 from argmax.agents.batches import Batch
 from argmax.agents.nets import Nets, without_learning
 from argmax.engine.arrays import Variable
-from argmax.engine.chainer_loader import F
+from argmax.engine.chainer_loader import F, chainer
 
 Target = Callable[[Nets, Batch], Variable]
 """Gives what each step's action should be worth."""
@@ -19,6 +19,7 @@ TdLoss = Callable[[ActionValues, Variable, Variable], Variable]
 """Gives one loss for each step, from the network's values, the actions and their targets."""
 
 TD = "td"
+PRIORITY = "priority"
 
 
 def dqn_target(nets: Nets, batch: Batch) -> Variable:
@@ -47,8 +48,9 @@ class Algorithm:
 
     def assess(self, nets: Nets, batch: Batch) -> "Assessment":
         """The loss that the optimizer goes down, and what else the update needs."""
-        with without_learning():
+        with chainer.no_backprop_mode():
             batch = self._augmented(nets, batch)
+        with without_learning():
             targets = self.target(nets, batch)
 
         terms = {name: loss(nets, batch) for name, loss in self.losses.items()}
@@ -62,12 +64,13 @@ class Algorithm:
             errors = values.td_errors(batch.actions, targets)
             if self.priority:
                 errors = self.priority(nets, batch, errors)
+                measures[PRIORITY] = abs(errors)
         return Assessment(loss, errors, {f"loss/{name}": term for name, term in terms.items()} | measures)
 
     @property
     def logged(self) -> list[str]:
         """The names in `Assessment.logs`."""
-        return [*(f"loss/{name}" for name in self.weights), *self.measures]
+        return [*(f"loss/{name}" for name in self.weights), *self.measures, *([PRIORITY] if self.priority else [])]
 
     def _augmented(self, nets: Nets, batch: Batch) -> Batch:
         if self.augment is None:

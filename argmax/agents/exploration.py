@@ -7,9 +7,10 @@ from typing import Any, Protocol, Self
 import numpy as np
 from pydantic import JsonValue, field_validator, model_validator
 
+from argmax.agents.plugs import numbers_to_log
 from argmax.engine.arrays import State
 from argmax.engine.schedules import linear
-from argmax.errors import ArgmaxError
+from argmax.errors import ArgmaxError, Blame
 from argmax.settings import Count, Integer, NamedSettings, NonNegative, PositiveCount, known_plug
 
 EXPLORERS = ("epsilon_greedy", "boltzmann", "top_k")
@@ -113,6 +114,7 @@ class Exploration:
         self.explorer = explorer
         self._settings = settings
         self._no_op = no_op
+        self._blame = Blame(lambda: f"exploration ({settings.name}) failed")
         self._random = np.random.default_rng(seed)
         self._no_ops: dict[int, int] = {}  # in a row, by stream
 
@@ -123,7 +125,8 @@ class Exploration:
                 "exploration: an explorer with end_episode tells environments apart by their rows, and act(stream=) "
                 "shows it one row at a time. Use one environment, or leave `act` as it is and let Trainer call it."
             )
-        actions = self.explorer.choose(only_legal(q, masks), masks, step, self._random)
+        with self._blame:
+            actions = self.explorer.choose(only_legal(q, masks), masks, step, self._random)
         if self._settings.name not in EXPLORERS:
             actions = _checked(actions, q.shape, masks, step)
         if (most := self._settings.no_op_max) is not None:
@@ -133,11 +136,13 @@ class Exploration:
     def end_episode(self, stream: int) -> None:
         self._no_ops.pop(stream, None)
         if hasattr(self.explorer, "end_episode"):
-            self.explorer.end_episode(stream)
+            with self._blame:
+                self.explorer.end_episode(stream)
 
     def metrics(self, step: int) -> dict[str, float]:
-        own = self.explorer.metrics(step) if hasattr(self.explorer, "metrics") else {}
-        return {name: float(value) for name, value in own.items()}
+        with self._blame:
+            own = self.explorer.metrics(step) if hasattr(self.explorer, "metrics") else {}
+        return numbers_to_log(own, "exploration: its metrics")
 
     def get_state(self) -> State:
         return {"random": self._random.bit_generator.state, "no_ops": list(map(list, self._no_ops.items()))}

@@ -1,14 +1,16 @@
 """Hooks: a user's plain Python, called between updates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from argmax.agents.nets import HookNets
 from argmax.agents.network_pair import NetworkPair
+from argmax.agents.plugs import numbers_to_log
 from argmax.engine.links import seeded_initializers
 from argmax.engine.random_streams import derive_seed
+from argmax.errors import Blame
 
 
 @dataclass(frozen=True)
@@ -18,10 +20,13 @@ class Hook:
     every_updates: int
     seed: int  # the run's
 
-    def call_if_due(self, networks: NetworkPair, updates: int) -> None:
-        """NumPy's global generator is seeded too, because Chainer's initializers draw from it."""
+    def call_if_due(self, networks: NetworkPair, updates: int) -> dict[str, float]:
+        """Gives what the hook wants logged. NumPy's global generator and Chainer's initializers are seeded for it."""
         if updates % self.every_updates:
-            return
+            return {}
         own_seed, global_seed = (derive_seed(self.seed, f"hook {self.name}", updates, number) for number in range(2))
-        with networks.device, seeded_initializers(np.random.PCG64(global_seed)):
-            self.function(HookNets(networks, updates, np.random.default_rng(own_seed)))
+        blame = Blame(lambda: f"agent.hooks.{self.name} failed after update {updates:,}")
+        with blame, networks.device, seeded_initializers(np.random.PCG64(global_seed)):
+            result = self.function(HookNets(networks, updates, np.random.default_rng(own_seed)))
+            logs = numbers_to_log(result, "its result") if isinstance(result, Mapping) else {}
+        return {f"{self.name}/{name}": value for name, value in logs.items()}

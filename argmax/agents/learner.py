@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Sequence
 
+from argmax.agents.action_values import ILLEGAL
 from argmax.agents.dqn import Algorithm
 from argmax.agents.hooks import Hook
 from argmax.agents.network_pair import NetworkPair
@@ -39,6 +40,7 @@ class Learner:
         self.updates = 0
         self.target_syncs = 0
         self._hooks = hooks
+        self._hooks_logs: dict[str, float] = {}  # the latest of each, since the metrics were last taken
         self._networks = networks
         self._config = config
         self._done_up_to = 0  # the step up to which all that was due is done
@@ -79,7 +81,7 @@ class Learner:
         self.updates += 1
         self._measured += 1
         for hook in self._hooks:
-            hook.call_if_due(self._networks, self.updates)
+            self._hooks_logs |= hook.call_if_due(self._networks, self.updates)
 
     def check_finite(self) -> None:
         """Raise an error if a loss has stopped being a number. It waits for the device."""
@@ -91,6 +93,12 @@ class Learner:
                 f"{' and '.join(names)} is no longer a finite number, by step {self._done_up_to:,} (update "
                 f"{self.updates:,}). Lower optimizer.lr, set optimizer.max_grad_norm, or scale the observations and "
                 "rewards."
+            )
+        names = [name for name, total in self._totals.items() if abs(total) > -ILLEGAL * 1e-10]
+        if names and self.replay.batch.masks.size:
+            raise TrainingError(
+                f"{' and '.join(names)} is as large as the {ILLEGAL:g} that `.legal` gives an illegal action, by step "
+                f"{self._done_up_to:,}. Use `.legal` only for a maximum or a softmax, and `.q` for a sum or a mean."
             )
 
     def take_metrics(self) -> dict[str, float]:
@@ -108,7 +116,9 @@ class Learner:
             if l2 := self._config.optimizer.l2:
                 metrics["loss/l2"] = l2 / 2 * sum(float((p.array**2).sum()) for p in optimizer.parameters)
             metrics |= {"grad_norm": float(optimizer.gradient_norm[0]), "lr": float(optimizer.rate(self.updates - 1))}
-        return {"loss": sum(value for name, value in metrics.items() if name.startswith("loss/")), **metrics}
+        loss = sum(value for name, value in metrics.items() if name.startswith("loss/"))
+        logs, self._hooks_logs = self._hooks_logs, {}
+        return {"loss": loss, **metrics, **logs}
 
     def get_state(self) -> State:
         """All but `steps`, and the replay's rows and frames."""

@@ -15,6 +15,7 @@ from argmax.agents.timetable import Timetable
 from argmax.engine.arrays import Array, Link, Variable
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.functions import Random, Scheduled
+from argmax.engine.links import copy_link
 from argmax.engine.random_streams import derive_seed
 from argmax.errors import ArgmaxError
 from argmax.networks.q_network import as_float
@@ -30,23 +31,34 @@ def without_learning() -> Iterator[None]:
 class Network:
     """One of the two networks. Calling it gives `ActionValues`; its attributes, such as `params`, are the link's."""
 
+    __slots__ = ("_call", "_link")
+    _call: Callable[[Variable], ActionValues]
+    _link: Link
+
     def __init__(self, link: Link, call: Callable[[Variable], ActionValues]) -> None:
-        vars(self).update(link=link, _call=call)
+        object.__setattr__(self, "_link", link)
+        object.__setattr__(self, "_call", call)
 
     def __call__(self, observations: Variable | Array) -> ActionValues:
-        return self._call(chainer.as_variable(observations))  # type: ignore[no-any-return]
+        return self._call(chainer.as_variable(observations))
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.link, name)
+        return getattr(self._link, name)  # `__dict__` too, which `copyparams` reads
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self.link, name, value)
+        setattr(self._link, name, value)
 
     def __delattr__(self, name: str) -> None:
-        delattr(self.link, name)
+        delattr(self._link, name)
 
     def __getitem__(self, index: int) -> Link:
-        return self.link[index]
+        return self._link[index]
+
+    def __copy__(self) -> Link:
+        return self._link.copy()
+
+    def __deepcopy__(self, copies: dict[int, Any]) -> Link:
+        return copy_link(self._link)
 
 
 def action_values(link: Link, head: Head, observations: Variable, fractions: Variable | None = None) -> ActionValues:
@@ -73,7 +85,7 @@ class Nets:
     """For compiled code: targets, losses, augmentation and priorities. It lasts for one update.
 
     Attributes:
-        online: The network that learns. Within a loss it is in training mode, and elsewhere in test mode.
+        online: The network that learns. It is in training mode within a loss or an augmentation, and only there.
         target: Its lagging copy, always in test mode and without a gradient.
         losses: The losses that are links, by name.
     """

@@ -9,6 +9,7 @@ from argmax.agents.heads import Head
 from argmax.agents.settings import AgentConfig
 from argmax.agents.timetable import Timetable
 from argmax.engine.arrays import Link, State
+from argmax.engine.chainer_loader import chainer
 from argmax.engine.engine import Engine
 from argmax.engine.links import assign, copy_link, distinct_parameters, get_weights, holdings, persistents, set_weights
 from argmax.engine.optimizer import Optimizer
@@ -17,6 +18,8 @@ from argmax.engine.plan.operations import Map
 from argmax.engine.plan.views import View
 from argmax.engine.watching import Watch
 from argmax.networks.noisy import clear_noise, noisy_layers
+
+LOSSES = "agent.losses."
 
 
 class NetworkPair:
@@ -36,7 +39,7 @@ class NetworkPair:
         self.engine = engine
         self.device = engine.device
         self.loss_links: dict[str, Link] = {}
-        self._plugs: list[Any] = []
+        self._plugs: dict[str, Any] = {}
         self._prefix = "link/" if config.network.whole else ""  # of the weights' paths in a checkpoint
         self._flat_target: FlatParameters | None = None
         self._blends: dict[float, Callable[[], None]] = {}
@@ -51,16 +54,14 @@ class NetworkPair:
         self.acting_watch = Watch(lambda: [self.online, self.head], self._follow_online)
         self.learning_watch = Watch(self._read_in_learning, self._settle)
 
-    def add_plugs(self, plugs: list[Any], loss_links: Mapping[str, Link]) -> None:
-        """Watch these parts of the update too, and train the losses that are links."""
+    def add_plugs(self, plugs: Mapping[str, Any]) -> None:
+        """Watch these parts of the update too, which come by their keys, and train the losses that are links."""
         self.take_in_edits()
-        self._plugs += plugs
-        self.loss_links.update(loss_links)
-        self.optimizer.links.update({f":{name}": link for name, link in loss_links.items()})
+        self._plugs.update(plugs)
+        for key, link in self._plug_links().items():
+            if key.startswith(LOSSES):
+                self.loss_links[key.removeprefix(LOSSES)] = self.optimizer.links[f":{key.removeprefix(LOSSES)}"] = link
         with self.device:
-            for plug in plugs:
-                if hasattr(plug, "to_device"):
-                    self._move_here(plug)
             self._settle()
 
     def take_in_edits(self) -> None:
@@ -100,7 +101,7 @@ class NetworkPair:
             return {
                 "online": {self._prefix + path: array for path, array in get_weights(self.online).items()},
                 "target": {self._prefix + path: array for path, array in get_weights(self.target).items()},
-                "losses": {name: get_weights(link) for name, link in self.loss_links.items()},
+                "plugs": {key: get_weights(link) for key, link in self._plug_links().items()},
                 "random": self.engine.random.state,
                 **self.optimizer.get_state(),
             }
@@ -110,13 +111,17 @@ class NetworkPair:
         with self.device:
             for link, weights in ((self.online, state["online"]), (self.target, state["target"])):
                 set_weights(link, {path.removeprefix(self._prefix): array for path, array in weights.items()})
-            for name, link in self.loss_links.items():
-                set_weights(link, state["losses"][name])
+            for key, link in self._plug_links().items():
+                set_weights(link, state["plugs"][key])
             self.optimizer.set_state(state)
         self.engine.random.state = state["random"]
 
     def _read_in_learning(self) -> list[Any]:
-        return [self.target, *self._plugs, *(parameter.update_rule for parameter in self.optimizer.parameters)]
+        rules = [parameter.update_rule for parameter in self.optimizer.parameters]
+        return [self.target, *self._plugs.values(), *rules]
+
+    def _plug_links(self) -> dict[str, Link]:
+        return {key: plug for key, plug in self._plugs.items() if isinstance(plug, chainer.Link)}
 
     def _move_here(self, link: Link) -> None:
         link.cleargrads()
@@ -133,7 +138,7 @@ class NetworkPair:
         self._settle()
 
     def _settle(self) -> None:
-        for link in self.loss_links.values():
+        for link in self._plug_links().values():
             self._move_here(link)
         self.optimizer.refresh()
         self._lay_out()

@@ -1,6 +1,7 @@
 """Lets trainers and players, which work on encoded batches, obey an `act` or `observe` that a user has overridden."""
 
 import inspect
+import logging
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,30 +9,47 @@ import numpy as np
 
 from argmax.agents.agent import Agent, Turn
 from argmax.envs.base import Environments, Transitions
-from argmax.errors import ArgmaxError
+
+logger = logging.getLogger(__name__)
 
 
 def is_overridden(agent: Agent, method: str) -> bool:
     return getattr(getattr(agent, method), "__func__", None) is not getattr(Agent, method)
 
 
-def takes_stream(agent: Agent, method: str) -> bool:
+def takes(agent: Agent, method: str, keyword: str) -> bool:
     parameters = inspect.signature(getattr(agent, method)).parameters.values()
-    return any(parameter.name == "stream" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    return any(parameter.name == keyword or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+
+
+def own_method(agent: Agent, method: str, environments: int, masked: bool, explore: bool = False) -> "OwnMethod | None":
+    """The user's `act` or `observe`, if there is one that can be called. It warns where that is not so."""
+    if not is_overridden(agent, method):
+        return None
+    name, is_act = f"{type(agent).__name__}.{method}", method == "act"
+    keywords = ["explore"] * explore + (["mask"] if is_act else ["mask", "next_mask"]) * masked
+    try:
+        inspect.signature(getattr(agent, method)).bind(*range(1 if is_act else 6), **dict.fromkeys(keywords))
+    except TypeError as error:
+        logger.warning("%s is not used, because it does not take the arguments of Agent.%s: %s.", name, method, error)
+        return None
+    if environments > 1 and not takes(agent, method, "stream"):
+        logger.warning(
+            "%s is called for each of %d environments, and cannot be told which. If it keeps anything from one step to "
+            "the next, give it the keyword argument stream=None.",
+            *(name, environments),
+        )
+    return OwnMethod(agent, method)
 
 
 class OwnMethod:
     """Calls the user's method once for each environment, with observations and actions in the spaces' own form."""
 
-    def __init__(self, agent: Agent, method: str, environments: int) -> None:
+    def __init__(self, agent: Agent, method: str) -> None:
         self._agent = agent
         self._method = method
-        self._takes_stream = takes_stream(agent, method)
-        if environments > 1 and not self._takes_stream:
-            raise ArgmaxError(
-                f"{type(agent).__name__}.{method} cannot be told which of the {environments} environments a step is "
-                "from. Give it the keyword argument stream=None, or use one environment."
-            )
+        self._takes_stream = takes(agent, method, "stream")
+        self._takes_explore = takes(agent, method, "explore")
 
     def act(self, envs: Environments, rows: Iterable[int], explore: bool) -> np.ndarray:
         """An action's index for each environment. Those that are not in `rows` get any legal one."""
@@ -39,7 +57,7 @@ class OwnMethod:
         for row in rows:
             mask = _row(envs.masks, row)
             observation = envs.observation_encoding.decode(envs.observations[row], mask)
-            action = self._call(Turn(row), observation, explore=explore, mask=mask)
+            action = self._call(Turn(row), observation, explore=explore if self._takes_explore else None, mask=mask)
             (actions[row],) = envs.action_encoding.encode([action])
         return actions
 

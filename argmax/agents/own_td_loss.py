@@ -6,59 +6,82 @@ from typing import Any
 import numpy as np
 
 from argmax.agents.action_values import ActionValues
-from argmax.engine.arrays import Array, Variable
-from argmax.engine.chainer_loader import chainer
+from argmax.engine.arrays import Array, Variable, to_numpy
+from argmax.engine.chainer_loader import F, chainer
 from argmax.engine.devices import Device
 from argmax.engine.functions import Opaque
 from argmax.engine.probing import probe
 from argmax.engine.programs import Program
-from argmax.engine.refusals import NotCompilableError, failures_as_reasons
+from argmax.engine.purity import is_pure
 from argmax.engine.watching import Watch
 from argmax.errors import ArgmaxError
 
 KEY = "agent.loss"
+RAW_ACCESS = frozenset({"array", "data", "item", "isinstance", "type", "hasattr"})  # could tell or undo a variable
 
 
 class OwnTdLoss:
-    """The function gets `actions` and `targets` as raw arrays, and may do NumPy work on them or keep state.
+    """The function is promised raw arrays for `actions` and `targets`, and one call for each update.
 
-    One that does neither is compiled with the rest of the update. Any other runs in Python in the middle of the plan.
+    So it runs in Python in the middle of the plan, unless it could not tell the difference: if it is pure, and works
+    just as well on variables, whose values it cannot see, then it is compiled with the rest of the update.
+
+    Attributes:
+        opaque: Holds the function while it runs in Python.
+        watch: Over what it reads while it is compiled. After any change there, it runs in Python.
     """
 
-    def __init__(self, function: Callable[[Variable, Array, Array], Variable]) -> None:
-        self.function = function
-        self.opaque: list[Any] = []  # the function, if it has to run in Python
+    def __init__(
+        self, function: Callable[[Variable, Array, Array], Variable], output_shape: tuple[int, ...], device: Device
+    ) -> None:
+        self._function = function
+        with device:
+            is_compiled = is_pure(function) and self._works_on_variables(output_shape, device)
+        self.opaque: list[Any] = [] if is_compiled else [function]
+        self.watch = Watch(lambda: [] if self.opaque else [function], on_edit=lambda: self.opaque.append(function))
 
     def __call__(self, values: ActionValues, actions: Variable, targets: Variable) -> Variable:
         if self.opaque:
-            return Opaque(self._checked, KEY).apply((values.output, actions, targets))[0]
-        return self._checked(values.output, actions.array, targets.array)
+            return Opaque(self._checked, _stand_in, KEY).apply((values.output, actions, targets))[0]
+        return self._checked(values.output, actions, targets)
 
-    def decide(self, output_shape: tuple[int, ...], device: Device) -> None:
-        """Find out whether the function can be compiled, for a network whose output has this shape."""
+    def _works_on_variables(self, output_shape: tuple[int, ...], device: Device) -> bool:
+        """Raises ArgmaxError if its result has the wrong form."""
         size, count, *atoms = output_shape
-        with device:
-            inputs = {
-                "output": device.zeros(output_shape),
-                "actions": device.zeros((size,), np.int32),
-                "targets": device.zeros((size, *atoms)),
-            }
+        random = np.random.default_rng(0)
+        output = device.xp.asarray(random.standard_normal(output_shape, np.float32))
+        actions = device.xp.asarray(random.integers(count, size=size, dtype=np.int32))
+        targets = device.xp.asarray(random.random((size, *atoms), np.float32))
 
-            def loss(output: Variable, actions: Variable, targets: Variable) -> dict[str, Variable]:
-                with chainer.using_config("train", True), chainer.force_backprop_mode():
-                    return {"loss": self.function(chainer.Variable(output.array), actions.array, targets.array)}
+        def loss(output: Variable, actions: Variable | Array, targets: Variable | Array) -> dict[str, Variable]:
+            with chainer.using_config("train", True), chainer.force_backprop_mode():
+                return {"loss": self._checked(chainer.Variable(output.array), actions, targets)}
 
-            try:
-                with failures_as_reasons("it failed"):
-                    probe(Program(loss, inputs, [Watch(lambda: [self.function])], limits={"actions": count}))
-            except (NotCompilableError, ArgmaxError):  # a real mistake shows when it is tried on a plausible batch
-                self.opaque = [self.function]
+        inputs = {"output": output, "actions": actions, "targets": targets}
+        program = Program(loss, inputs, [Watch(lambda: [self._function])], limits={"actions": count})
+        try:
+            with program.trial():
+                expected = to_numpy(loss(chainer.Variable(output), actions, targets)["loss"].array)
+        except ArgmaxError:
+            raise
+        except Exception:  # it may need what does not exist yet. A real mistake shows at the first update
+            return False
+        try:
+            with program.trial():
+                is_same = np.allclose(to_numpy(program()["loss"].array), expected)
+            return is_same and is_pure(self._function, avoiding=RAW_ACCESS) and bool(probe(program))
+        except Exception:
+            return False
 
-    def _checked(self, output: Variable, actions: Array, targets: Array) -> Variable:
-        loss = self.function(output, actions, targets)
+    def _checked(self, output: Variable, actions: Variable | Array, targets: Variable | Array) -> Variable:
+        loss = self._function(output, actions, targets)
         if not isinstance(loss, chainer.Variable) or loss.shape != actions.shape:
             found = f"{type(loss).__name__} of shape {getattr(loss, 'shape', ())}"
             raise ArgmaxError(f"{KEY} should give a chainer.Variable of shape {actions.shape}, not a {found}.")
         if loss.creator_node is None or not loss.requires_grad:
             raise ArgmaxError(f"{KEY} gives no gradient: compute it from its first argument, with chainer.functions.")
-        return loss if loss.dtype == output.dtype else chainer.functions.cast(loss, output.dtype)
+        return loss if loss.dtype == output.dtype else F.cast(loss, output.dtype)
+
+
+def _stand_in(output: Variable, actions: Array, targets: Array) -> Variable:
+    return F.mean(F.reshape(output, (len(output), -1)), axis=1)

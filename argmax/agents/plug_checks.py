@@ -14,6 +14,7 @@ from argmax.agents.plugs import require_signature
 from argmax.agents.update import UpdateProgram
 from argmax.engine.arrays import Variable, array_module
 from argmax.engine.chainer_loader import F, chainer
+from argmax.engine.functions import rehearsal
 from argmax.engine.snapshots import is_users
 from argmax.errors import ArgmaxError
 
@@ -53,7 +54,8 @@ def check_update(algorithm: Algorithm, program: UpdateProgram, random: np.random
 
     This also gives the losses that are links their first weights, from `random`.
     """
-    with _blaming_plugs():
+    with _blaming_plugs(), rehearsal():
+        program.take_in_edits()
         with program.trial():
             _make_up_batch(program)
             inputs = {name: array.copy() for name, array in program.inputs.items()}
@@ -69,6 +71,8 @@ def check_head(head: Head, actions: int) -> None:
     """Try each method of a user's head, for the shape of its result."""
     if not isinstance(head.atoms, int | np.integer) or head.atoms < 1:
         raise ArgmaxError(f"network.head: its atoms should be a whole number from 1 up, not {head.atoms!r}.")
+    if isinstance(head, chainer.Link) and list(head.params()):
+        raise ArgmaxError("network.head has parameters, which nothing would train. Put its layers in network.torso.")
     size = 5
     output = chainer.Variable(np.full((size, actions, head.atoms), 0.5, np.float32))
     one, numbers = output[:, 0], chainer.as_variable(np.ones(size, np.float32))

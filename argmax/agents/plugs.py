@@ -2,12 +2,12 @@
 
 import functools
 import inspect
-import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from argmax.agents.plug_names import UNKNOWN_ARGUMENTS, describe, name_of
 from argmax.engine.chainer_loader import chainer
 from argmax.errors import ArgmaxError
 from argmax.importing import import_object
@@ -15,9 +15,9 @@ from argmax.replay.demonstrations import Demonstrations
 from argmax.settings import PlugSettings
 
 TORSO, ENV, DEMONSTRATIONS, LOSS = "network.torso", "env.id", "demos.path", "agent.loss"
-PLUG_KEYS = ("agent.target", "agent.augment", "replay.priority", "network.head")
+HEAD = "network.head"
+PLUG_KEYS = ("agent.target", "agent.augment", "replay.priority", HEAD)
 PLUG_TABLES = ("agent.losses", "agent.hooks")  # each of their entries is a plug
-UNKNOWN_ARGUMENTS = "(...)"  # ends the name of an object that a config cannot describe well enough to make again
 
 # Keys that hold only a name, with the kinds of object that may stand in for it.
 _NAMED: dict[str, Callable[[Any], bool]] = {
@@ -39,8 +39,11 @@ class Given:
     def env(self) -> Callable[..., Any] | None:
         return self.objects.get(ENV)
 
-    def take_from(self, data: dict[str, Any]) -> dict[str, Any]:
-        """A copy of a config's data in which each object is replaced by its name. The objects are kept here."""
+    def take_from(self, data: dict[str, Any], earlier: dict[str, Any] | None = None) -> dict[str, Any]:
+        """A copy of a config's data in which each object is replaced by its name. The objects are kept here.
+
+        `earlier` is the data of the run that this config goes on with.
+        """
         data = {key: _copy_sections(value) for key, value in data.items()}
         _spell_out_torso(data)
         for dotted, is_object in _NAMED.items():
@@ -52,12 +55,19 @@ class Given:
                 data[section][key] = os.fspath(value)
             elif is_object(value) or (dotted == TORSO and callable(value)):
                 self.objects[dotted] = value
-                data[section][key] = _name_of(value)
+                data[section][key] = name_of(value)
+                if dotted == TORSO and isinstance(value, chainer.Link):
+                    _describe_torso(value, data["network"], earlier["network"] if earlier else {})
+        before = {dotted: section[key] for dotted, section, key in _plugs_in(earlier or {})}
         for dotted, section_data, key in _plugs_in(data):
             plug = section_data[key] if isinstance(section_data[key], dict) else {"name": section_data[key]}
-            if not isinstance(plug.get("name"), str | int | float | list | dict | None):
-                self.objects[dotted] = plug["name"]
-                section_data[key] = plug | _description(dotted, plug["name"], plug.get("kwargs") or {})
+            thing, kwargs = plug.get("name"), plug.get("kwargs") or {}
+            if isinstance(thing, str | int | float | list | dict | None):
+                continue
+            if kwargs and not (isinstance(thing, type) or inspect.isfunction(thing) or earlier):
+                raise ArgmaxError(f"{dotted}: kwargs are for a class or a function, and this object is made already.")
+            self.objects[dotted] = thing
+            section_data[key] = plug | _same_as_before(describe(thing, kwargs), before.get(dotted))
         return data
 
     def make(self, key: str, plug: str | PlugSettings, built_in: Mapping[str, Callable[[], Any]] | None = None) -> Any:
@@ -77,7 +87,13 @@ class Given:
                     f"{key}: {name} could not be made from {source}: {type(error).__name__}: {error}"
                 ) from error
         takes_kwargs = inspect.isfunction(thing) or (key not in self.objects and key != TORSO)
-        return functools.partial(thing, **kwargs) if kwargs and takes_kwargs else thing
+        if not (kwargs and takes_kwargs):
+            return thing
+        try:
+            inspect.signature(thing).bind_partial(**kwargs)
+        except TypeError as error:
+            raise ArgmaxError(f"{key}: {name} does not take its kwargs: {error}.") from None
+        return functools.partial(thing, **kwargs)
 
     def code_named_in(self, data: dict[str, Any]) -> list[Any]:
         """The classes and functions that the plugs in a config's data name, and the classes of the given objects."""
@@ -96,9 +112,10 @@ class Given:
     def _import(self, key: str, name: str) -> Any:
         self.require_trust([name], ", or pass the link itself as network=" if key == TORSO else "")
         if name.endswith(UNKNOWN_ARGUMENTS) or "<" in name:
+            to_load = {TORSO: ", or to load as network=", HEAD: ", or to load as network={'head': ...}"}
             raise ArgmaxError(
                 f"{key}: {name} was passed as an object, and cannot be made again from its name. Pass it again in the "
-                "overrides. A plug that is given as a class with kwargs can always be made again."
+                f"overrides{to_load.get(key, '')}. A class that is given with its kwargs can always be made again."
             )
         return import_object(name, key)
 
@@ -117,6 +134,14 @@ def require_signature(key: str, function: Any, *arguments: str) -> None:
         signature.bind(*arguments)
     except TypeError as error:
         raise ArgmaxError(f"{wanted}, and it takes {signature}: {error}.") from None
+
+
+def numbers_to_log(values: Any, source: str) -> dict[str, float]:
+    """What a plug wants logged, as plain numbers."""
+    try:
+        return {str(name): float(getattr(value, "array", value)) for name, value in values.items()}
+    except (AttributeError, TypeError, ValueError):
+        raise ArgmaxError(f"{source} should be a dictionary with one number for each name, not {values!r}.") from None
 
 
 def _copy_sections(data: Any) -> Any:
@@ -146,33 +171,19 @@ def _plugs_in(data: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], str]]
             yield from ((f"{dotted}.{entry}", section[key], entry) for entry in section[key])
 
 
-def _name_of(thing: Any) -> str:
-    named = thing if hasattr(thing, "__qualname__") else type(thing)
-    return f"{named.__module__}:{named.__qualname__}"
+def _same_as_before(now: dict[str, Any], before: Any) -> dict[str, Any]:
+    """An object that is passed again keeps the description that its run has, unless the two contradict each other."""
+    before = before if isinstance(before, dict) else {"name": before}
+    name, kwargs = before.get("name") or "", before.get("kwargs") or {}
+    is_same_code = name.removesuffix(UNKNOWN_ARGUMENTS) == now["name"].removesuffix(UNKNOWN_ARGUMENTS)
+    is_in_doubt = UNKNOWN_ARGUMENTS in name + now["name"]
+    return {"name": name, "kwargs": kwargs} if is_same_code and is_in_doubt else now
 
 
-def _description(key: str, thing: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The `name` and `kwargs` from which a resumed run can make the object again."""
-    if isinstance(thing, type) or inspect.isfunction(thing):
-        return {"name": _name_of(thing), "kwargs": kwargs}
-    if kwargs:
-        raise ArgmaxError(f"{key}: kwargs are for a class or a function, and this is an object that is made already.")
-    if isinstance(thing, functools.partial):
-        name, arguments, is_known = _name_of(thing.func), thing.keywords, not thing.args
-    else:  # its arguments are known if it keeps each under the same name
-        has_own_init = inspect.isfunction(type(thing).__init__) and not inspect.ismethod(thing)
-        names = list(inspect.signature(type(thing).__init__).parameters)[1:] if has_own_init else []
-        if type(thing).__init__ in (chainer.Link.__init__, chainer.Chain.__init__):
-            names = []
-        name, arguments = _name_of(thing), {name: getattr(thing, name, ...) for name in names}
-        is_known = not inspect.ismethod(thing)
-    if is_known and all(map(_survives_json, arguments.values())):
-        return {"name": name, "kwargs": arguments}
-    return {"name": name + UNKNOWN_ARGUMENTS}
-
-
-def _survives_json(value: Any) -> bool:
-    try:
-        return bool(json.loads(json.dumps(value, allow_nan=False)) == value)
-    except (TypeError, ValueError):
-        return False
+def _describe_torso(link: Any, network: dict[str, Any], before: dict[str, Any]) -> None:
+    """Name the link in its section. A run that has only the name of its class goes on with that."""
+    if before.get("torso") == name_of(link) and not before["kwargs"]:
+        return
+    earlier = {"name": before.get("torso"), "kwargs": before.get("kwargs")}
+    found = _same_as_before(describe(link, network.get("kwargs") or {}), earlier)
+    network.update({"torso": found["name"]} | ({"kwargs": found["kwargs"]} if found["kwargs"] else {}))

@@ -7,6 +7,7 @@ from argmax.agents.batches import Batch, batch_of, inputs_of
 from argmax.agents.dqn import Algorithm, Assessment
 from argmax.agents.nets import Nets
 from argmax.agents.network_pair import NetworkPair
+from argmax.agents.own_td_loss import OwnTdLoss
 from argmax.agents.settings import AgentConfig
 from argmax.agents.timetable import Timetable
 from argmax.engine.arrays import Variable, to_numpy
@@ -30,13 +31,14 @@ class UpdateProgram(Program):
         self._networks = networks
         self._config = config
         self._totals = {name: networks.device.zeros(arrays.actions.shape) for name in algorithm.logged}
+        own_td_loss = algorithm.td_loss if isinstance(algorithm.td_loss, OwnTdLoss) else None
         super().__init__(
             function=self._update,
             inputs={**inputs_of(arrays), **self._totals, "count": networks.optimizer.updates},
-            watches=[networks.acting_watch, networks.learning_watch],
+            watches=[networks.acting_watch, networks.learning_watch, *([own_td_loss.watch] if own_td_loss else [])],
             learn=networks.optimizer,
             limits={"actions": actions, "is_demo": 2, "count": LONG_RUN},
-            opaque=getattr(algorithm.td_loss, "opaque", ()),
+            opaque=own_td_loss.opaque if own_td_loss else (),
         )
 
     @contextlib.contextmanager

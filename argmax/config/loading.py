@@ -62,7 +62,7 @@ def load_config(
     else:
         for text in [overrides] if isinstance(overrides, str) else overrides or ():
             layers.add_override(text)
-    data = (given or Given()).take_from(layers.data)
+    data = (given or Given()).take_from(layers.data, earlier.model_dump() if earlier else None)
     if not data.get("env"):
         raise ArgmaxError("the config names no environment. Add one, as in `env: {id: CartPole-v1}`.")
     _default_schedule_lengths(data, earlier)

@@ -1,6 +1,7 @@
-"""Imports Chainer 7.8.1 on NumPy 2. Every accommodation that this takes is here, and NumPy is left as it was found."""
+"""Imports Chainer 7.8.1 on NumPy 2. Every lasting change to Chainer is here, and NumPy is left as it was found."""
 
 import contextlib
+import functools
 import importlib
 import os
 import sys
@@ -63,7 +64,21 @@ def _import_chainer() -> Any:
         raise ImportError("Chainer is added when Argmax is installed. In a checkout, run: pip install .") from error
     vars(sys.modules["chainer.functions.array.as_strided"])["np"] = _NumPyWithOldNames()
     vars(sys.modules["chainer.functions.array.resize_images"])["numpy"] = _NumPyWithOldNames()
+    _keep_early_freezing(module)
     return module
+
+
+def _keep_early_freezing(module: Any) -> None:
+    """Chainer forgets `disable_update()` on a link that has no optimizer yet. A bare update rule remembers it."""
+    disable_update = module.Link.disable_update
+
+    @functools.wraps(disable_update)
+    def disable_and_remember(link: Any) -> None:
+        for parameter in link.params():
+            parameter.update_rule = parameter.update_rule or module.UpdateRule()
+        disable_update(link)
+
+    module.Link.disable_update = disable_and_remember
 
 
 chainer = _import_chainer()

@@ -10,6 +10,7 @@ import numpy as np
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.devices import Device
+from argmax.engine.functions import rehearsal
 from argmax.engine.graph_check import check_graph
 from argmax.engine.links import global_random
 from argmax.engine.optimizer import Optimizer
@@ -78,10 +79,10 @@ class Engine:
         """Name, once, the functions that run through Chainer in the middle of a plan."""
         names = [name for name in dict.fromkeys(call.name for call in foreign) if name not in self._reported]
         if names and self.name != "eager":  # after a fallback, the run has had its one warning
-            milliseconds = 1000 * sum(call.seconds for call in foreign)
+            seconds = sum(call.seconds for call in foreign if call.is_timed)
+            cost = f", and takes about {1000 * seconds:.2g} ms a call" if seconds else ", which is slower"
             logger.warning(
-                "No compiled kernel for %s: that part of %s runs through Chainer, and takes about %.2g ms a call.",
-                *(", ".join(names), known_as, milliseconds),
+                "No compiled kernel for %s: that part of %s runs through Chainer%s.", ", ".join(names), known_as, cost
             )
             self._reported.update(names)
 
@@ -104,12 +105,12 @@ class Step:
         self._may_compile = engine.compiles
         self._calls = 0
         self._compilations = 0
+        self._last_trace = 0  # the calls before it
         self._next_audit = FIRST_AUDIT_OF_A_GRAPH if engine.device.has_graphs else FIRST_AUDIT
 
     def __call__(self) -> Outputs:
         with self._engine.device:
-            for watch in self._program.watches:
-                watch.notice()
+            self._program.take_in_edits()
             if [source.version for source in self._sources_of_change] != self._versions:
                 self._prepare()
             self._calls += 1
@@ -117,6 +118,7 @@ class Step:
                 self._audit()
             return self._run()
 
+    @rehearsal()
     def _prepare(self) -> None:
         self._program.initialize(self._engine.random)
         if self._may_compile:
@@ -127,34 +129,40 @@ class Step:
                         "the Python values that it reads keep changing. Keep such a value in a float32 array, and "
                         "write into that"
                     )
-                self._run = self._compile()
+                self._run, self._last_trace = self._compile(), self._calls
         self._versions = [source.version for source in self._sources_of_change]
 
+    @rehearsal()
     def _audit(self) -> None:
         """Trace a user's code again now and then, for what it reads that no watch can see, such as a clock."""
         self._next_audit += min(3 * self._next_audit, MOST_CALLS_BETWEEN_AUDITS)
         if self._recording and self._program.has_users_code:
-            with self._falling_back(f", as came out at call {self._calls:,}"), self._program.trial():
+            doubt = f". Calls since number {self._last_trace + 1:,} may have used an outdated value"
+            with self._falling_back(doubt), self._program.trial():
                 require_alike(self._recording.trace, record(self._program).trace)
+        self._last_trace = self._calls - 1
 
     @contextlib.contextmanager
-    def _falling_back(self, when: str = "") -> Iterator[None]:
+    def _falling_back(self, remark: str = "") -> Iterator[None]:
         try:
             with failures_as_reasons("compiling it failed"):
                 yield
         except NotCompilableError as reason:
-            self._engine.give_up(self._known_as + when + "," * bool(when), str(reason))
+            self._engine.give_up(self._known_as, f"{reason}{remark}")
             self._may_compile, self._recording, self._run = False, None, self._run_in_chainer
 
     def _compile(self) -> Callable[[], Outputs]:
         program, device, feed = self._program, self._engine.device, self._feed
         if any(parameter.dtype != np.float32 for parameter in program.parameters() if parameter.array is not None):
             raise NotCompilableError("some of its parameters are not float32")
-        fused = program.learn.fuse() if program.learn else None
+        optimizer = program.learn
+        fused = optimizer.fuse() if optimizer else None
         self._recording = recording = probe(program)
         outputs = {name: device.zeros(value.shape, value.dtype) for name, value in recording.trace.outputs.items()}
         plan = lower(recording.trace, outputs, fused.gradient_of if fused else None)
-        run_plan = device.load(plan.operations + (fused.operations if fused else []))
+        if optimizer and fused:
+            plan.operations += fused.plan(optimizer.rate, optimizer.updates, optimizer.gradient_norm)
+        run_plan = device.load(plan.operations)
         check_plan(program, recording.trace, run_plan, outputs)
         if plan.foreign and program.learn:
             run_plan = self._with_own_random(run_plan)
@@ -165,7 +173,7 @@ class Step:
             feed.drain(outputs)
             return outputs
 
-        run = self._as_graph(work) if device.has_graphs else work
+        run = self._as_graph(work) if device.has_graphs and not program.opaque else work
         self._engine.report(self._known_as, plan.foreign)
         return self._keeping_variables(run, recording, outputs) if recording.kept else run
 

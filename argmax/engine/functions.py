@@ -3,8 +3,10 @@
 Each runs in plain Chainer too. A `count` is a float64 array of one element, which says how many calls came before.
 """
 
+import contextlib
+import contextvars
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -123,17 +125,35 @@ class SeededDropout(chainer.FunctionHook):
             self._masks += 1
 
 
-class Opaque(chainer.FunctionNode):
-    """Any Chainer code as one node, which therefore runs anew on each call. Only its first argument is a variable."""
+_is_rehearsal = contextvars.ContextVar("is_rehearsal", default=False)
 
-    def __init__(self, function: Callable[..., Variable], known_as: str) -> None:
+
+@contextlib.contextmanager
+def rehearsal() -> Iterator[None]:
+    """A block whose calls are only for compiling or checking, which the code in an `Opaque` node must not notice."""
+    token = _is_rehearsal.set(True)
+    try:
+        yield
+    finally:
+        _is_rehearsal.reset(token)
+
+
+class Opaque(chainer.FunctionNode):
+    """Any Chainer code as one node, which therefore runs anew on each call. Only its first argument is a variable.
+
+    In a rehearsal, `stand_in` is called in its place. That gives a result of the same shape.
+    """
+
+    def __init__(self, function: Callable[..., Variable], stand_in: Callable[..., Variable], known_as: str) -> None:
         self.function = function
+        self.stand_in = stand_in
         self.known_as = known_as
 
     def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
         self._variable = chainer.Variable(inputs[0])
+        function = self.stand_in if _is_rehearsal.get() else self.function
         with chainer.force_backprop_mode():
-            self._result = self.function(self._variable, *inputs[1:])
+            self._result = function(self._variable, *inputs[1:])
         return (self._result.array,)
 
     def backward(self, indexes: Sequence[int], gradients: Sequence[Variable]) -> list[Variable]:

@@ -30,29 +30,31 @@ class FusedOptimizer:
         self, flat: FlatParameters, parameters: Sequence[Any], lags: Lags, settings: OptimizerSettings, device: Device
     ) -> None:
         self.moments = {name: device.zeros(flat.flat.shape) for name in METHODS[settings.name].state}
-        self.operations: list[Operation] = []
         self._flat = flat
         self._settings = settings
         self._device = device
         self._gradients = device.zeros(flat.flat.shape)
         self._edges = [*map(flat.start, parameters), flat.flat.size]
-        self._runs = _runs(lags)
+        self._parameters = list(parameters)
+        self._reached: set[int] = set()  # the ids of the parameters that get a gradient
+        self._first_lags = lags
         self._lags = device.zeros((len(lags),), np.float64)
         self.take_lags(lags)
 
     def gradient_of(self, parameter: Any) -> Array:
-        """Where the backward pass should put a parameter's gradient."""
+        """Where the backward pass should put a parameter's gradient. One that is never asked about rests."""
+        self._reached.add(id(parameter))
         return self._flat.view(self._gradients, parameter)
 
     def take_lags(self, lags: Lags) -> bool:
         """Go on with other lags. That works only if they form the same runs, which the result tells."""
-        fits = len(lags) == len(self._lags) and _runs(lags) == self._runs
+        fits = len(lags) == len(self._lags) and self._runs(lags) == self._runs(self._first_lags)
         if fits:
             self._lags[...] = self._device.xp.asarray(np.array([lag or 0 for lag in lags], np.float64))
         return fits
 
-    def plan(self, rate: Schedule, updates: Array, gradient_norm: Array) -> None:
-        """Write `operations`, which also add 1 to `updates` and set `gradient_norm`."""
+    def plan(self, rate: Schedule, updates: Array, gradient_norm: Array) -> list[Operation]:
+        """The step, which also adds 1 to `updates` and sets `gradient_norm`. Call it after lowering the gradient."""
         plan, settings = Builder(), self._settings
         weights, count, lags = View.of(self._flat.flat), View.of(updates), View.of(self._lags)
         gradient: Term = View.of(self._gradients) + settings.l2 * weights if settings.l2 else View.of(self._gradients)
@@ -60,7 +62,7 @@ class FusedOptimizer:
         squares: Term = plan.sum_to(plan.sum_to(blocks * blocks, (weights.size // BLOCK, 1)).reshape(-1), (1,))
         norm, limit = np.sqrt(squares), settings.max_grad_norm
         clip = View.new((1,))
-        step_sizes = {run: View.new((1,)) for run in self._runs}
+        step_sizes = {run: View.new((1,)) for run in self._runs(self._first_lags)}
         plan.emit(
             Map.of(
                 (count, count + 1),
@@ -78,15 +80,15 @@ class FusedOptimizer:
             clipped = gradient.substitute(lambda view, part=part: view[part]) * clip
             new_state = METHODS[settings.name].rule(settings, step_size, state[0], clipped, *state[1:])
             plan.emit(Map.of(*zip(state, new_state, strict=True)))
-        self.operations = plan.operations
+        return plan.operations
 
-
-def _runs(lags: Lags) -> list[range]:
-    """The numbers of the parameters in each run that learns."""
-    runs, start = [], 0
-    for lag, members in itertools.groupby(lags):
-        stop = start + len(list(members))
-        if lag is not None:
-            runs.append(range(start, stop))
-        start = stop
-    return runs
+    def _runs(self, lags: Lags) -> list[range]:
+        """The numbers of the parameters in each run that learns."""
+        pairs = zip(self._parameters, lags, strict=True)
+        runs, start = [], 0
+        for lag, members in itertools.groupby(lag if id(p) in self._reached else None for p, lag in pairs):
+            stop = start + len(list(members))
+            if lag is not None:
+                runs.append(range(start, stop))
+            start = stop
+        return runs

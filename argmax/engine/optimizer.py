@@ -99,7 +99,6 @@ class Optimizer:
                 view = self.flat.view(self._fused.moments[name], parameter)
                 view[...] = array
                 parameter.update_rule.state[name] = view
-        self._fused.plan(self.rate, self.updates, self.gradient_norm)
         return self._fused
 
     def step_in_chainer(self, loss: Variable) -> None:
@@ -118,6 +117,8 @@ class Optimizer:
         count = self._count()
         setattr(self._chainers.hyperparam, self._method.chainer_arguments["lr"], float(self.rate(count)))
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            if parameter.grad is None:  # such as a teacher's, which l2 must not wear away
+                continue
             parameter.grad = xp.asarray(gradient * scale)
             parameter.update_rule.t = count - self._lags[id(parameter)]
             parameter.update()

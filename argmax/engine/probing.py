@@ -47,7 +47,7 @@ def record(program: Program) -> Recording:
                 outputs[name], kept[name] = edit.new, (edit.table.owner, edit.key)
             elif not (is_on_a_link and edit.new is None and type(edit.old) is chainer.Variable):
                 what = f"'{edit.key}'" if isinstance(edit.key, str) else "a list or a variable"
-                raise NotCompilableError(f"it changes {what} each time that it runs")
+                raise NotCompilableError(f"it changes {what} while it runs. Do that in `__init__` or in a hook")
         return outputs
 
     return Recording(trace(call, program.learn.parameters if program.learn else ()), kept)
@@ -124,7 +124,7 @@ def _state_of_nodes(traced: Trace) -> list[Array]:
 
 
 def _scramble(program: Program, random: np.random.Generator, extreme: float | None) -> None:
-    """Change every array that the function may read. With an `extreme`, all inputs go that way."""
+    """Change every array that the function may read. With an `extreme`, they all go that way."""
     for name, array in program.inputs.items():
         limit = program.limits.get(name) or {"b": 2, "u": 256, "i": 2}.get(array.dtype.kind)
         if limit is None:
@@ -136,9 +136,11 @@ def _scramble(program: Program, random: np.random.Generator, extreme: float | No
             values = np.full(array.shape, limit - 1 if extreme else 0)
         array[...] = array_module(array).asarray(np.asarray(values, array.dtype))
     for array in program.state():
-        if array.dtype.kind == "f":  # what is positive, such as a variance, stays so
+        if array.dtype.kind == "f":  # at first, what is positive, such as a variance, stays so
             array *= random.uniform(0.8, 1.2)
             array += random.uniform(0.01, 0.05) if array.ndim < 2 else random.uniform(0, 1e-4)
+            if extreme is not None:  # so that a mask which is made from it comes out otherwise
+                array[...] = (abs(array) + 1) * extreme
         else:
             values = to_numpy(array)
             array[...] = array_module(array).asarray(~values if array.dtype.kind == "b" else np.roll(values, 1))

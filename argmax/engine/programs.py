@@ -25,7 +25,7 @@ class Program:
     watches: Sequence[Watch] = ()  # over the links and other objects that the function reads
     learn: Optimizer | None = None  # takes a step down the output `loss`, after each call
     limits: Mapping[str, int] = field(default_factory=dict)  # these inputs hold whole numbers from 0 to below this
-    opaque: Collection[Any] = ()  # what the function calls only within `Opaque` nodes
+    opaque: Collection[Any] = ()  # what the function calls only within `Opaque` nodes, which no graph can hold
 
     def __call__(self) -> Mapping[str, Variable]:
         """Call the function in plain Chainer: in training mode if something learns, and otherwise in test mode."""
@@ -37,6 +37,11 @@ class Program:
     @property
     def has_users_code(self) -> bool:
         return any(watch.snapshot.has_users_code for watch in self.watches)
+
+    def take_in_edits(self) -> None:
+        """Call it before a trial, which would otherwise undo them."""
+        for watch in self.watches:
+            watch.notice()
 
     def parameters(self) -> list[Any]:
         """All that it may read, whether they learn or not."""
@@ -76,8 +81,7 @@ class Program:
             arrays = [parameter.array for parameter in waiting]
         for parameter, array in zip(waiting, arrays, strict=True):
             parameter.array = array
-        for watch in self.watches:
-            watch.notice()
+        self.take_in_edits()
 
 
 def _holds_state(array: Array) -> bool:

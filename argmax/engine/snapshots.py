@@ -4,6 +4,7 @@ A plan is right only while those stay as they were at the trace: a link's layers
 that a user's code names.
 """
 
+import collections
 import functools
 import itertools
 import numbers
@@ -20,6 +21,7 @@ LIBRARIES = {"argmax", "chainer", "cupy", "gymnasium", "numpy", "pandas", "scipy
 LONGEST_CONTAINER = 1000  # a longer one is data, and looking through it before each call would cost too much
 MOST_TABLES = 5000
 MISSING = object()
+SEQUENCES = (list, set, collections.deque)
 
 
 def is_users(module: str | None) -> bool:
@@ -28,7 +30,7 @@ def is_users(module: str | None) -> bool:
 
 
 class Table:
-    """Some or all of the entries of a dictionary or a list, or of the attributes of `owner`."""
+    """Some or all of the entries of a dictionary or of one of `SEQUENCES`, or of the attributes of `owner`."""
 
     def __init__(self, entries: Any, keys: Iterable[Any] | None = None, owner: Any = None) -> None:
         self.entries = entries
@@ -39,7 +41,9 @@ class Table:
     def read(self) -> dict[Any, Any]:
         if self.keys is not None:
             return {key: self.entries[key] for key in self.keys if key in self.entries}
-        return dict(enumerate(self.entries) if isinstance(self.entries, list) else self.entries)
+        if isinstance(self.entries, set):
+            return {member: member for member in self.entries}
+        return dict(enumerate(self.entries) if isinstance(self.entries, SEQUENCES) else self.entries)
 
     def write(self, key: Any, value: Any) -> None:
         if isinstance(self.owner, type):
@@ -66,6 +70,22 @@ class _Cell:
         self._cell.cell_contents = value
 
 
+class _Attributes:
+    """An object's slots and properties, as a dictionary."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+
+    def __contains__(self, name: str) -> bool:
+        return hasattr(self._owner, name)
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self._owner, name, MISSING)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        object.__setattr__(self._owner, name, value)
+
+
 class Edit(NamedTuple):
     table: Table
     key: Any
@@ -88,16 +108,20 @@ class Snapshot:
         self.parameters: list[Any] = []
         self.has_users_code = False
         self._tables: list[Table] = []
+        self._names: set[str] = set()  # that the user's code mentions
+        self._foreign: list[Any] = []  # libraries' objects, of which only what has one of those names is recorded
         seen: dict[int, Any] = {}
         waiting = [roots]
         while waiting and len(self._tables) < MOST_TABLES:
             if id(thing := waiting.pop()) not in seen:
                 seen[id(thing)] = thing
                 waiting.extend(self._look_into(thing))
+            while self._names and self._foreign and not waiting:
+                waiting.extend(self._look_into_foreign(self._foreign.pop()))
 
         # What `is_current` needs, in a form that takes no Python loop: it runs before every call of a plan.
         whole = [table.entries for table in self._tables if table.keys is None]
-        self._views = [entries if isinstance(entries, list) else entries.values() for entries in whole]
+        self._views = [entries if isinstance(entries, SEQUENCES) else entries.values() for entries in whole]
         self._partial = [table.entries for table in self._tables for _ in table.keys or ()]
         self._keys = [key for table in self._tables for key in table.keys or ()]
         self.values = self._read()
@@ -124,9 +148,11 @@ class Snapshot:
 
     def restore(self) -> None:
         """Put the same objects back."""
-        for table in self._tables:
-            if isinstance(table.entries, list):
-                table.entries[:] = table.saved.values()
+        for table in dict.fromkeys(edit.table for edit in self.edits()):
+            if isinstance(table.entries, SEQUENCES):
+                table.entries.clear()
+                refill = table.entries.update if isinstance(table.entries, set) else table.entries.extend
+                refill(table.saved.values())
                 continue
             now = table.read()
             for key in {**table.saved, **now}:
@@ -144,7 +170,7 @@ class Snapshot:
         """Record what belongs to one object, and give the objects that it leads to."""
         if is_array(thing):
             self.arrays.append(thing)
-        elif isinstance(thing, dict | list | tuple):
+        elif isinstance(thing, (dict, tuple, *SEQUENCES)):
             if len(thing) <= LONGEST_CONTAINER:
                 yield from thing if isinstance(thing, tuple) else self._add(thing)
         elif isinstance(thing, chainer.Variable):
@@ -170,10 +196,31 @@ class Snapshot:
         elif isinstance(thing, chainer.Link | types.SimpleNamespace) or is_users(type(thing).__module__):
             yield type(thing)
             yield from self._add(vars(thing), owner=thing) if hasattr(thing, "__dict__") else ()
+            if slots := _slots_of(type(thing)):
+                yield from self._add(_Attributes(thing), slots, thing)
+            if not isinstance(thing, chainer.Link):
+                self._foreign.append(thing)  # for what it inherits, as a subclass of an agent does
+        elif hasattr(thing, "__dict__") and not isinstance(thing, types.ModuleType):
+            self._foreign.append(thing)
+
+    def _look_into_foreign(self, thing: Any) -> Iterator[Any]:
+        """Such as the agent itself, whose `steps` a user's code may read. Only a counter's property is safe to call."""
+        named = {name: getattr(type(thing), name, None) for name in sorted(self._names)}
+        getters = {name: member.fget for name, member in named.items() if isinstance(member, property)}
+        counters = [
+            name
+            for name, getter in getters.items()
+            if getattr(getter, "__annotations__", {}).get("return") is int and not is_users(getter.__module__)
+        ]
+        if counters:
+            self._add(_Attributes(thing), counters)
+        if attributes := [name for name in named if name in getattr(thing, "__dict__", ())]:
+            yield from self._add(vars(thing), attributes, thing)
 
     def _look_into_function(self, function: types.FunctionType) -> Iterator[Any]:
         self.has_users_code = True
-        names = list(dict.fromkeys(_names_in(function.__code__)))
+        names = names_in(function.__code__)
+        self._names.update(names)
         for value in self._add(function.__globals__, names):
             is_users_module = isinstance(value, types.ModuleType) and is_users(value.__name__)
             yield from self._add(vars(value), names) if is_users_module else [value]
@@ -187,8 +234,19 @@ def update_hooks(rule: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return rule._hookable._pre_update_hooks, rule._hookable._post_update_hooks
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
+def code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
+    """The code, and that of the functions and comprehensions within it."""
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
+            yield from code_objects(constant)
+
+
+def names_in(code: types.CodeType) -> list[str]:
+    """The globals and attributes that it mentions."""
+    return list(dict.fromkeys(name for part in code_objects(code) for name in part.co_names))
+
+
+def _slots_of(kind: type) -> list[str]:
+    members = [pair for base in kind.__mro__ if is_users(base.__module__) for pair in vars(base).items()]
+    return [name for name, member in members if isinstance(member, types.MemberDescriptorType)]

@@ -1,6 +1,7 @@
 """Plays whole episodes with a fixed policy. Evaluation and recording both listen to this."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from argmax.agents.actor import require_a_legal_action
 from argmax.agents.agent import Agent
 from argmax.agents.exploration import EpsilonGreedy, only_legal
-from argmax.agents.overrides import OwnMethod, is_overridden
+from argmax.agents.overrides import own_method
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.making import adopt, make_environments, resolve
@@ -31,13 +32,14 @@ class AgentPlayer:
     def __init__(self, agent: Agent, epsilon: float, seed: int) -> None:
         self._agent = agent
         self._explorer = EpsilonGreedy(lambda step: epsilon) if epsilon else None
+        self._own_act = functools.cache(functools.partial(own_method, agent, "act"))
         self._seed = seed
         self._randoms: dict[int, tuple[int, np.random.Generator]] = {}  # for each row, its episode's
 
     def __call__(self, envs: Environments, playing: dict[int, int]) -> np.ndarray:
         require_a_legal_action(None if envs.masks is None else envs.masks[list(playing)], self._agent.steps)
-        if is_overridden(self._agent, "act"):
-            chosen = OwnMethod(self._agent, "act", envs.count).act(envs, playing, explore=False)
+        if own_act := self._own_act(envs.count, envs.masks is not None):
+            chosen = own_act.act(envs, playing, explore=False)
             q = np.eye(envs.action_encoding.count)[chosen]
         else:
             q = only_legal(self._agent._actor.q_values(envs.observations), envs.masks)

@@ -8,7 +8,7 @@ from os import PathLike
 from typing import Any
 
 from argmax.agents.agent import Agent
-from argmax.agents.overrides import is_overridden, takes_stream
+from argmax.agents.overrides import is_overridden, takes
 from argmax.config.schema import EvalSettings
 from argmax.playing.episodes import AgentPlayer, Move, environments_for, play
 from argmax.playing.loading import load
@@ -60,7 +60,7 @@ def play_settings(agent: Agent, **given: Any) -> PlaySettings:
         "max_steps": usual.max_steps,
         "num_envs": usual.num_envs or (env.num_envs if env else 1),
     }
-    if is_overridden(agent, "act") and not takes_stream(agent, "act"):
+    if is_overridden(agent, "act") and not takes(agent, "act", "stream"):
         defaults["num_envs"] = 1
     return validate(PlaySettings, defaults | {key: value for key, value in given.items() if value is not None})
 

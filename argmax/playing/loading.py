@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from argmax.agents.agent import Agent, settled
-from argmax.agents.plugs import ENV, TORSO, Given
+from argmax.agents.plugs import ENV, HEAD, TORSO, Given
 from argmax.config.schema import RunConfig
-from argmax.engine.arrays import Link
 from argmax.engine.chainer_loader import chainer
 from argmax.errors import ArgmaxError
 from argmax.pretrained import PREFIX, find_pretrained
@@ -25,7 +24,7 @@ def find_policy(source: str | PathLike[str]) -> Path:
 
 
 def load(
-    path: str | PathLike[str], device: str = "auto", *, network: Link = None, env: Any = None, trust: bool = False
+    path: str | PathLike[str], device: str = "auto", *, network: Any = None, env: Any = None, trust: bool = False
 ) -> Agent:
     """An agent with a saved policy's weights and settings. Its replay and its counters start empty.
 
@@ -33,14 +32,18 @@ def load(
         path: A policy file, a run folder for its `last.npz`, or a policy that comes with Argmax: `pretrained:pong`.
         device: Any; it need not be the one that the policy was trained on.
         network: A link of the class that the policy was trained with, if that was your own. It gets the weights.
+            For a head of your own, give a dictionary with `head`, and `torso` if that is your own too.
         env: A function that makes the environment, in the place of the one that the policy names.
         trust: Import the code that the file names. Without it, nothing from the file is run.
     """
     path = find_policy(path)
-    if network is not None and not isinstance(network, chainer.Link):
-        raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), not {network!r}.")
+    torso, head = network, None
+    if isinstance(network, dict) and network.keys() <= {"torso", "head"}:
+        torso, head = network.get("torso"), network.get("head")
+    if torso is not None and not isinstance(torso, chainer.Link):
+        raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), not {torso!r}.")
     factory = env if env is None or not hasattr(env, "step") or isinstance(env, type) else lambda **kwargs: env
-    objects = {key: thing for key, thing in ((TORSO, network), (ENV, factory)) if thing is not None}
+    objects = {key: thing for key, thing in ((TORSO, torso), (HEAD, head), (ENV, factory)) if thing is not None}
     return load_with(path, device, Given(objects, trust))
 
 

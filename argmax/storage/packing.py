@@ -10,6 +10,8 @@ from argmax.engine.arrays import State
 from argmax.errors import ArgmaxError
 
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_DICTIONARIES = {kind.__name__: kind for kind in (dict, collections.Counter, collections.OrderedDict)}
+_DEFAULTS = {kind.__name__: kind for kind in (int, float, list, dict, set)}  # of a defaultdict
 
 
 def plug_states(plugs: Mapping[str, Any]) -> State:
@@ -38,13 +40,16 @@ def _pack(value: Any, key: str) -> Any:
         return value
     if type(value) is collections.deque:
         return {"kind": "deque", "items": _pack_all(value, key), "maxlen": value.maxlen}
-    if isinstance(value, dict):
-        return {"kind": "dict", "keys": _pack_all(value, key), "items": _pack_all(value.values(), key)}
+    has_plain_default = type(value) is collections.defaultdict and value.default_factory in _DEFAULTS.values()
+    if has_plain_default or type(value) in _DICTIONARIES.values():
+        entries = {"keys": _pack_all(value, key), "items": _pack_all(value.values(), key)}
+        default = value.default_factory.__name__ if has_plain_default else None
+        return {"kind": type(value).__name__, "default": default, **entries}
     if type(value) in _COLLECTIONS.values():
         return {"kind": type(value).__name__, "items": _pack_all(value, key)}
     raise ArgmaxError(
         f"{key}: get_state() gave a {type(value).__name__}, which a checkpoint cannot hold. Give numbers, strings and "
-        "NumPy arrays, in dictionaries, lists, tuples or sets."
+        "NumPy arrays, in plain dictionaries, lists, tuples or sets."
     )
 
 
@@ -58,8 +63,11 @@ def _unpack(packed: Any) -> Any:
     if "array" in packed:
         return packed["array"] if packed["kind"] == "array" else packed["array"][()]
     items = map(_unpack, packed["items"].values())
-    if packed["kind"] == "dict":
-        return dict(zip(map(_unpack, packed["keys"].values()), items, strict=True))
+    if "keys" in packed:
+        entries = dict(zip(map(_unpack, packed["keys"].values()), items, strict=True))
+        if packed["default"]:
+            return collections.defaultdict(_DEFAULTS[packed["default"]], entries)
+        return _DICTIONARIES[packed["kind"]](entries)
     return (
         collections.deque(items, packed["maxlen"]) if packed["kind"] == "deque" else _COLLECTIONS[packed["kind"]](items)
     )

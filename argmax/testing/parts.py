@@ -42,8 +42,8 @@ def check_parts(agent: Agent, compiled: bool) -> None:
 
         program = Program(**{field.name: getattr(update, field.name) for field in dataclasses.fields(Program)})
         program.function = function
-        agent._networks.take_in_edits()
         with agent._networks.device:
+            program.take_in_edits()
             problem = _problem(program, compiled)
         if problem:
             raise ArgmaxError(f"{label(agent, key)}: {problem}.")
@@ -69,7 +69,7 @@ def _parts(agent: Agent) -> dict[str, Part]:
 
     parts: dict[str, Part] = {"network.torso": output, "network.head": head}
     if augment := algorithm.augment:
-        parts["agent.augment"] = fixed(lambda nets, batch: augment(nets, batch.observations))
+        parts["agent.augment"] = lambda nets, batch: chainer.as_variable(augment(nets, batch.observations).array)
     parts |= {"agent.target": fixed(algorithm.target), "agent.loss": own_td_loss}
     parts |= {loss.key: loss for loss in algorithm.losses.values() if isinstance(loss, CheckedPlug)}
     if priority := algorithm.priority:
@@ -96,7 +96,8 @@ def _problem(program: Program, compiled: bool) -> str | None:
             with program.trial():
                 return numerical_disagreement(trace(program, parameters), gradients)
     except NotCompilableError as reason:
-        return f"it cannot be compiled, because {reason}" if compiled else None
+        cure = "To check it as plain Chainer, set engine to eager"
+        return f"it cannot be compiled, because {reason}. {cure}" if compiled else None
 
 
 def _compiles_to(program: Program, gradients: dict[int, np.ndarray]) -> bool:

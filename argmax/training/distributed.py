@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from argmax.agents.agent import Agent
-from argmax.agents.plugs import ENV, TORSO, Given
+from argmax.agents.plugs import ENV, HEAD, TORSO, Given
 from argmax.config.schema import DistributedSettings, RunConfig
 from argmax.engine.arrays import State
 from argmax.engine.chainer_loader import chainer
@@ -29,7 +29,7 @@ from argmax.training.scores import Scoreboard
 
 MOST_LOSSES_IN_A_ROW = 5  # of one actor, with nothing delivered in between
 SECONDS_BEFORE_A_WARNING = 60
-NEEDED_FOR_ACTING = (TORSO, ENV, "network.head", "exploration")
+NEEDED_FOR_ACTING = (TORSO, ENV, HEAD, "exploration")
 
 logger = logging.getLogger(__name__)
 

@@ -1,18 +1,17 @@
 """The step loop, and the environments in this process as its usual source of steps."""
 
 import time
-import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from argmax.agents.agent import Agent
-from argmax.agents.overrides import OwnMethod, is_overridden
+from argmax.agents.overrides import own_method
 from argmax.engine.arrays import State
 from argmax.envs.base import Transitions
 from argmax.envs.rebuilding import Journal
-from argmax.errors import TrainingError
+from argmax.errors import Blame
 from argmax.playing.episodes import fit_environments
 from argmax.training.scores import Scoreboard
 
@@ -49,9 +48,8 @@ class Loop:
         self.learning_seconds: float = state["learning_seconds"] if state else 0.0
         self._agent = agent
         self._source = source
-        self._store = self.learner.store
-        if is_overridden(agent, "observe"):
-            self._store = OwnMethod(agent, "observe", source.streams).observe  # type: ignore[assignment]
+        own_observe = own_method(agent, "observe", source.streams, source.masked)
+        self._store = own_observe.observe if own_observe else self.learner.store
         self._uncounted: int | None = None  # steps of the joint step that is under way, if one is
         if state and source.is_restored:
             self.scoreboard.scores, self.scoreboard.lengths = state["scores"], state["lengths"]
@@ -99,8 +97,7 @@ class LocalSource(Source):
         self._agent = agent
         self._journal = journal
         self._envs = journal.environments
-        self._blame = _BlameEnvironment(agent)
-        self._own_act = OwnMethod(agent, "act", self._envs.count) if is_overridden(agent, "act") else None
+        self._blame = Blame(lambda: f"the environment failed at step {agent.steps:,}")
         self._actions: np.ndarray | None = None  # of a joint step that has been sent and not yet received
         fit_environments(agent, self._envs)
         with self._blame:
@@ -112,6 +109,7 @@ class LocalSource(Source):
                 self._envs.send(state["actions"])
         self.streams = self._envs.count
         self.masked = self._envs.masks is not None
+        self._own_act = own_method(agent, "act", self.streams, self.masked, explore=True)
 
     def begin(self, step: int, scoreboard: Scoreboard | None = None) -> int:
         envs = self._envs
@@ -133,21 +131,3 @@ class LocalSource(Source):
 
     def get_state(self) -> State:
         return {"journal": self._journal.get_state(), "actions": self._actions}
-
-
-class _BlameEnvironment:
-    """Gives an environment's exception the step at which it came."""
-
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if isinstance(error, Exception):
-            where = traceback.extract_tb(error.__traceback__)[-1]
-            raise TrainingError(
-                f"the environment failed at step {self._agent.steps:,}: {type(error).__name__}: {error} "
-                f"({where.filename}, line {where.lineno})"
-            ) from error

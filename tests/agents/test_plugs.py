@@ -1,5 +1,7 @@
 """A user's own targets, losses, hooks, explorers, augmentation, priorities and heads."""
 
+import collections
+import copy
 import functools
 from pathlib import Path
 
@@ -12,10 +14,12 @@ import argmax
 from argmax import ArgmaxError, F, L, chainer
 from argmax.agents import Head
 from argmax.agents.presets import PRESETS
+from argmax.storage.packing import plug_states, set_plug_states
 from tests import ideas, toys
 from tests.toys import assert_same, small_agent, weights_of
 
 X = np.random.default_rng(0).standard_normal((64, 4), np.float32)
+MASKED = "tests.toys:Masked"
 EVERYTHING = {
     "agent.target": "tests.ideas:soft_target",
     "agent.losses": {"reward": {"name": "tests.ideas:PredictReward", "weight": 0.1}},
@@ -77,6 +81,128 @@ def test_an_object_that_its_name_does_not_describe_must_be_passed_again():
         argmax.resume("run", {"steps": 60}, trust=True)
     again = argmax.resume("run", {"steps": 60, "exploration.name": ideas.Sticky(np.int64(5))}, progress=False)
     assert again.summary["steps"] == 60
+
+
+class Scaled(chainer.Chain):
+    """It does not keep its argument as it came."""
+
+    def __init__(self, width=1.0, kept=1.0):
+        super().__init__()
+        self.width, self.kept = 1 / width, kept
+        with self.init_scope():
+            self.layer = L.Linear(None, 2)
+
+    def forward(self, x):
+        return self.layer(x * self.width * self.kept)
+
+
+class ScaledHead(ideas.TwoEstimates):
+    def __init__(self, scale=1.0):
+        super().__init__()
+        self.scale = 1 / scale
+
+    def q(self, output):
+        return super().q(output) * self.scale
+
+
+@pytest.mark.parametrize(
+    ("make", "can_be_made_again"),
+    [
+        (lambda: {"torso": Scaled()}, True),
+        (lambda: {"torso": Scaled(kept=3.0)}, True),
+        (lambda: {"torso": Scaled(width=4.0)}, False),
+        (lambda: {"head": ScaledHead()}, True),
+        (lambda: {"head": ScaledHead(4.0)}, False),
+    ],
+)
+def test_a_policy_is_never_loaded_into_another_network_than_its_own(make, can_be_made_again):
+    agent = small_agent(network=make())
+    agent.save("policy.npz")
+    if can_be_made_again:
+        np.testing.assert_array_equal(argmax.load("policy.npz", trust=True).q_values(X), agent.q_values(X))
+    else:
+        with pytest.raises(ArgmaxError, match=r"Pass it again.*network="):
+            argmax.load("policy.npz", trust=True)
+    np.testing.assert_array_equal(argmax.load("policy.npz", network=make()).q_values(X), agent.q_values(X))
+
+
+def test_the_same_objects_can_extend_their_run():
+    objects = {"exploration": ideas.Sticky(), "network.torso": Scaled(width=4.0)}
+    toys.train(**objects, steps=50)
+    assert toys.train(**objects, steps=60).summary["steps"] == 60
+
+
+def test_a_run_that_has_only_the_class_of_its_link_goes_on():
+    toys.train(network__torso=Scaled(), steps=50)
+    assert toys.train(network__torso=Scaled(kept=3.0), steps=60).summary["steps"] == 60
+
+
+class Distil(chainer.Chain):
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.teacher = L.Linear(4, 2, initialW=0.5)
+
+    def forward(self, nets, batch):
+        return F.sum((nets.online(batch.observations).q - self.teacher(batch.observations).array) ** 2, axis=1)
+
+
+@pytest.mark.parametrize("engine", ["compiled", "eager"])
+def test_l2_leaves_alone_what_gets_no_gradient(engine):
+    loss = Distil()
+    fed(small_agent(losses={"distil": loss}, optimizer={"l2": 0.1}, engine=engine))
+    assert (loss.teacher.W.array == 0.5).all()
+
+
+class Centred(chainer.Link):
+    """A target with a running mean of the rewards."""
+
+    def __init__(self):
+        super().__init__()
+        self.add_persistent("mean", np.zeros(1, np.float32))
+
+    def forward(self, nets, batch):
+        self.mean += 0.1 * (batch.rewards.array.mean() - self.mean)
+        return batch.rewards - self.mean
+
+
+def test_a_target_that_is_a_link_is_checkpointed():
+    straight = toys.train("straight", agent__target=Centred, steps=120)
+    toys.train("stopped", agent__target=Centred, steps=80)
+    assert_same(weights_of(toys.train("stopped", agent__target=Centred, steps=120).agent), weights_of(straight.agent))
+
+
+def test_a_target_that_reads_the_agents_steps_falls_back_and_is_right(caplog):
+    def trained(engine):
+        agents = []
+        agents.append(small_agent(target=lambda n, b: b.rewards * sum(a.steps > 150 for a in agents), engine=engine))
+        return weights_of(fed(agents[0], 200))
+
+    assert_same(trained("auto"), trained("eager"), rtol=1e-3, atol=1e-5)
+    assert ["keep changing" in text for text in caplog.messages] == [True]
+
+
+def test_a_hook_can_copy_the_network_and_log_numbers():
+    def hook(nets):
+        nets.target.copyparams(nets.online)
+        twin, x = copy.deepcopy(nets.online), chainer.Variable(X)
+        return {"gap": F.max(abs(twin(x) - nets.target(X).q)), "updates": nets.updates}
+
+    metrics = fed(small_agent(hooks={"sync": hook})).metrics()
+    assert (metrics["sync/gap"], metrics["sync/updates"]) == (0, 6)
+
+
+def test_dropout_is_active_in_an_augmentation():
+    ours = fed(small_agent(augment=lambda nets, x: F.dropout(x), engine="compiled"))
+    assert not np.allclose(ours.q_values(X), fed(small_agent()).q_values(X))
+
+
+def test_a_state_comes_back_in_the_same_kinds_of_container():
+    state = [collections.Counter("aab"), collections.defaultdict(list, {(1, 2): [3]}), collections.OrderedDict(a=1)]
+    before, after = ideas.Sticky(), ideas.Sticky()
+    before.held = state
+    set_plug_states({"explorer": after}, plug_states({"explorer": before}))
+    assert repr(after.held) == repr(state)
 
 
 def test_a_policy_acts_without_the_plugs_that_trained_it():
@@ -261,9 +387,30 @@ class FlatHead(Head):
         return F.sum(prediction, axis=1)
 
 
+class HeadWithLayer(ideas.TwoEstimates, chainer.Link):
+    def __init__(self):
+        chainer.Link.__init__(self)
+        self.add_param("mixture", 2, initializer=0.5)
+
+
 class OddState(ideas.Sticky):
     def get_state(self):
         return {"function": print}
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"hooks": {"a": lambda nets: nets.online.outptu}}, r"hooks\.a failed after update 1: AttributeError.*outptu"),
+        ({"hooks": {"a": lambda nets: {"sizes": [1, 2]}}}, r"hooks\.a .*one number for each name"),
+        ({"replay": {"prioritized": True, "priority": lambda n, b, e: F.log(e * 0 - 1)}}, "priority is no longer"),
+        ({"target": lambda n, b: F.mean(n.target(b.observations).legal(b.masks), axis=1)}, "illegal action"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_mistake_that_shows_only_in_training_stops_it_with_the_cause(settings, cause):
+    with pytest.raises(ArgmaxError, match=cause):
+        toys.train(**{key if key == "replay" else f"agent.{key}": settings[key] for key in settings}, env__id=MASKED)
 
 
 MISTAKES = {
@@ -298,6 +445,9 @@ MISTAKES = {
     "odd state": ({"exploration": OddState}, "exploration: get_state.* cannot hold"),
     "no priorities": ({"replay": {"priority": ideas.capped}}, "prioritized"),
     "augment": ({"augment": lambda nets, x: x[:, :2]}, r"agent\.augment .*\(8, 4\)"),
+    "misspelt kwargs": ({"hooks": {"a": {"name": ideas.shrink, "kwargs": {"factr": 1}}}}, r"hooks\.a: .*'factr'"),
+    "masks times values": ({"losses": {"a": lambda nets, batch: q_of(nets, batch) * batch.masks}}, "bool"),
+    "head with layers": ({"network": {"head": HeadWithLayer}}, r"network\.head has parameters"),
     "not a head": ({"network": {"head": ideas.Jitter}}, "subclass of argmax.agents.Head"),
     "head's shape": ({"network": {"head": FlatHead}}, r"network\.head: .* its q should"),
 }

@@ -6,7 +6,6 @@ import pytest
 from gymnasium import spaces
 
 import argmax
-from argmax import ArgmaxError
 from argmax.agents import DoubleDQN
 from argmax.envs.observations import ObservationEncoding
 from tests import toys
@@ -45,7 +44,7 @@ def test_act_is_obeyed_and_told_the_stream():
     assert not argmax.record(agent, 1, env="CartPole-v1").actions.any()
 
 
-def test_a_method_without_stream_serves_one_environment_and_is_refused_for_several():
+def test_a_method_without_stream_is_obeyed_with_a_warning_for_several_environments(caplog):
     class Older(DoubleDQN):
         calls = 0
 
@@ -56,8 +55,18 @@ def test_a_method_without_stream_serves_one_environment_and_is_refused_for_sever
     agent = trained(Older, toys.Counter, 1)
     assert agent.calls == 90
     assert_same(weights_of(agent), weights_of(trained(DoubleDQN, toys.Counter, 1)))
-    with pytest.raises(ArgmaxError, match=r"Older\.act .* stream=None"):
-        trained(Older, toys.Counter, 2)
+    assert not caplog.text
+    assert trained(Older, toys.Counter, 2).calls == 90
+    assert [("Older.act" in text, "stream=None" in text) for text in caplog.messages] == [(True, True)]
+
+
+def test_a_method_that_cannot_be_called_is_left_out_with_a_warning(caplog):
+    class Greedy(DoubleDQN):
+        def act(self, observation):
+            return 0
+
+    assert_same(weights_of(trained(Greedy, toys.Counter, 1)), weights_of(trained(DoubleDQN, toys.Counter, 1)))
+    assert [("Greedy.act is not used" in text, "explore" in text) for text in caplog.messages] == [(True, True)]
 
 
 def test_streams_keep_the_episodes_of_an_own_loop_apart():

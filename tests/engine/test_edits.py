@@ -1,5 +1,7 @@
 """Whatever a user does to a link is obeyed in both engines, or the run falls back with one warning."""
 
+import collections
+import dataclasses
 import time
 import types
 
@@ -17,6 +19,11 @@ def linear(inputs, outputs, seed=0):
     return L.Linear(inputs, outputs, initialW=np.random.default_rng(seed).normal(0, 0.5, (outputs, inputs)))
 
 
+@dataclasses.dataclass(slots=True)
+class Options:
+    scale: float = 1.0
+
+
 class Base(chainer.Chain):
     scale = 1.0
 
@@ -24,12 +31,16 @@ class Base(chainer.Chain):
         super().__init__()
         self.middle, self.activation, self.factors = middle, F.tanh, [1.0]
         self.mask, self.calls = np.ones(8, bool), 0
+        self.options, self.flags, self.recent = Options(), set(), collections.deque([1.0], 1)
         self.add_persistent("mean", np.zeros(8, np.float32))
         with self.init_scope():
             self.a, self.b = linear(4, 8), linear(8, 2)
 
     def forward(self, x):
-        return self.b(self.middle(self, self.activation(self.a(x)))) * (self.scale * self.factors[0] * KNOBS.scale)
+        scale = (
+            self.scale * self.factors[0] * KNOBS.scale * self.options.scale * self.recent[0] * 0.3 ** len(self.flags)
+        )
+        return self.b(self.middle(self, self.activation(self.a(x)))) * scale
 
 
 def outcome(engine, build, edit=lambda link: None, **settings):
@@ -68,6 +79,9 @@ EDITS = {
     "class attribute": lambda link: setattr(Base, "scale", 0.3),
     "global": lambda link: setattr(KNOBS, "scale", 0.3),
     "list item": lambda link: link.factors.insert(0, 0.3),
+    "slot": lambda link: setattr(link.options, "scale", 0.3),
+    "set": lambda link: link.flags.add("small"),
+    "deque": lambda link: link.recent.append(0.3),
     "function": lambda link: setattr(link, "activation", F.sigmoid),
     "array": lambda link: setattr(link.b.W, "array", np.ones((2, 8), "f")),
     "arrays of other shapes": widen,
@@ -147,6 +161,7 @@ def thin_out(link):
 
 
 NEEDS_CHAINER = {
+    "a mask made from a matrix": (lambda link, h: h * (link.a.W.array[:, 0] > -9).astype("f"), None),
     "state changed in place": (running_mean, None),
     "state replaced": (replaced_mean, None),
     "a counter": (counting, None),
@@ -188,7 +203,7 @@ def test_what_no_watch_can_see_is_found_by_a_later_trace(monkeypatch, caplog):
     agent.q_values(X[:1])
     time.own_clock = 0.0
     assert not agent.q_values(X[:1]).any()
-    assert "as came out at call 2" in caplog.text
+    assert "Calls since number 1 may have used an outdated value" in caplog.text
 
 
 def test_a_variable_that_forward_leaves_on_the_link_is_current():
@@ -221,3 +236,14 @@ def test_lambdas_in_the_target_network_use_its_own_layers(engine):
     ours, plain = outcome(engine, WithLambdas)[1], outcome("eager", Base)[1]
     del plain["mean"]
     assert_same(ours, plain, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("engine", ["compiled", "eager"])
+def test_a_layer_that_was_frozen_before_the_agent_existed_stays_so(engine):
+    def build():
+        link = Base()
+        link.a.disable_update()
+        return link
+
+    found = outcome(engine, build)[1]
+    assert [(found[f"{name}/W"] == Base()[name].W.array).all() for name in "ab"] == [True, False]

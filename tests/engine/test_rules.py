@@ -56,6 +56,21 @@ FUNCTIONS = {
             *(F.squared_error(a, b), F.absolute_error(a, b), F.mean_squared_error(a, b)),
         ],
     ),
+    "softmax_cross_entropy": (
+        [(5, 3)],
+        lambda i, x: [
+            *(F.softmax_cross_entropy(x * 9, i, reduce="no"), F.softmax_cross_entropy(x, i, ignore_label=2)),
+            F.softmax_cross_entropy(x, i, normalize=False, ignore_label=0),
+        ],
+    ),
+    "erf, log1p and expm1": (
+        [(5, 9)],
+        lambda i, x: [F.erf(x), *(f(abs(x) * size) / size for f in (F.log1p, F.expm1) for size in (1, 0.04, 1e-6))],
+    ),
+    "repeat and squared lengths": (
+        [(5, 3, 2)],
+        lambda i, x: [F.repeat(x, 3, axis=1), F.repeat(x, 2, axis=-1), F.batch_l2_norm_squared(x)],
+    ),
     "clip, maximum and minimum": (
         [(5, 9), (5, 9)],
         lambda i, a, b: [

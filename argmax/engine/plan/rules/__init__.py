@@ -14,7 +14,11 @@ RULES: dict[str, Rule] = {
 """By the name of the function node's class."""
 
 # A plan keeps its own integers and booleans as float32, which is exact for choices and indices but not for arithmetic.
-_TAKE_INTEGERS = {*shapes.RULES, *indexing.RULES, "Cast", "Identity", "Where", "Stepwise", "ArgMax", "ArgMin"}
+_TAKE_INTEGERS = {
+    *shapes.RULES,
+    *indexing.RULES,
+    *("Cast", "Identity", "Where", "Stepwise", "ArgMax", "ArgMin", "SoftmaxCrossEntropy"),
+}
 _TAKE_A_COUNT = {"Random", "Scheduled", "Count"}
 
 

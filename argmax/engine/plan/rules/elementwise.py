@@ -1,5 +1,6 @@
 """Rules for functions that work on each element alone."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -38,6 +39,20 @@ def _sigmoid(x: Term) -> Term:
 
 def _softplus(x: Term, beta: float) -> Term:
     return (relu(x * beta) + np.log(1 + np.exp(-np.absolute(x * beta)))) / beta
+
+
+def _near_zero(x: Term, coefficients: Sequence[float], elsewhere: Term) -> Term:
+    """A power series where `x` is small, since the usual formula loses its digits there."""
+    series = functools.reduce(lambda total, coefficient: (total + coefficient) * x, reversed(coefficients), 0.0)
+    return where(np.absolute(x) < 0.05, series, elsewhere)
+
+
+def _erf(plan: Builder, f: Any, shape: Shape, x: Term) -> Lowered:
+    """Formula 7.1.26 of Abramowitz and Stegun (1964), which is within 1.5e-7."""
+    t = plan.compute(1 / (1 + 0.3275911 * np.absolute(x)))
+    series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
+    bell = plan.compute(np.exp(-x * x))
+    return plan.compute(sign(x) * (1 - series * bell)), lambda g: [plan.compute(g * bell * (2 / math.sqrt(math.pi)))]
 
 
 def _power(x: Term, exponent: float) -> Term:
@@ -114,6 +129,13 @@ RULES: dict[str, Rule] = {
     "Sqrt": _rule(lambda f, x: np.sqrt(x), lambda f, g, y, x: [g / (y * 2)]),
     "Exp": _rule(lambda f, x: np.exp(x), lambda f, g, y, x: [g * y]),
     "Log": _rule(lambda f, x: np.log(x), lambda f, g, y, x: [g / x]),
+    "Log1p": _rule(
+        lambda f, x: _near_zero(x, (1, -1 / 2, 1 / 3, -1 / 4, 1 / 5), np.log(1 + x)), lambda f, g, y, x: [g / (1 + x)]
+    ),
+    "Expm1": _rule(
+        lambda f, x: _near_zero(x, (1, 1 / 2, 1 / 6, 1 / 24), np.exp(x) - 1), lambda f, g, y, x: [g * np.exp(x)]
+    ),
+    "Erf": _erf,
     "Cos": _rule(lambda f, x: np.cos(x), lambda f, g, y, x: [-g * np.sin(x)]),
     "Sin": _rule(lambda f, x: np.sin(x), lambda f, g, y, x: [g * np.cos(x)]),
     "Absolute": _rule(lambda f, x: np.absolute(x), lambda f, g, y, x: [g * sign(x)]),

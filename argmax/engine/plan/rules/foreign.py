@@ -20,6 +20,7 @@ class ForeignCall:
     def __init__(self, node: Node, learns: Sequence[bool]) -> None:
         self.name: str = getattr(node.function, "known_as", node.name)
         self.seconds = 0.0  # that the latest call took, forward and backward
+        self.is_timed = node.name != "Opaque"  # which is not run before its first real call
         self._node = node
         self._learns = learns
         self._variables: list[Any] = []  # of the latest call, for its backward pass

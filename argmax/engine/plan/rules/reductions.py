@@ -91,6 +91,33 @@ def _huber(plan: Builder, f: Any, shape: Shape, x: View, target: View) -> Lowere
     return plan.reshape(plan.sum_to(clipped * (error - 0.5 * clipped), kept), shape), backward
 
 
+def _softmax_cross_entropy(plan: Builder, f: Any, shape: Shape, x: View, labels: Term) -> Lowered | None:
+    """For (batch, classes) with a label for each row. A label that is out of range gives NaN."""
+    if len(x.shape) != 2 or len(labels.shape) != 1 or f.class_weight is not None:
+        return None
+    column = labels[:, None]
+    counts = plan.compute(1 - np.equal(column, f.ignore_label))
+    classes: Term = positions(x.shape, 1)
+    is_label = np.equal(column, classes)
+    log_policy: Term = plan.compute(x - _log_of_total(plan, x, column.shape))
+    otherwise = where((column >= 0) * (column < x.shape[1]) + 1 - counts, 0, math.nan)
+    scale: Term = 1.0
+    if f.reduce == "mean":
+        scale = 1 / np.maximum(plan.sum_to(counts, ()), 1) if f.normalize else 1 / x.shape[0]  # type: ignore[call-overload,unused-ignore]
+    kept = column.shape if f.reduce == "no" else ()
+    loss = plan.sum_to(where(is_label * counts, -log_policy, otherwise) * scale, kept)
+
+    def backward(g: View) -> list[View]:
+        return [plan.compute(plan.reshape(g, kept) * scale * counts * (np.exp(log_policy) - is_label), like=x)]
+
+    return plan.reshape(loss, shape), backward
+
+
+def _squared_lengths(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+    kept = kept_shape(x.shape, tuple(range(1, len(x.shape))))
+    return plan.sum_to(x * x, kept).reshape(*shape), lambda g: [plan.compute(plan.reshape(g, kept) * x * 2, like=x)]
+
+
 def _mean_squared_error(plan: Builder, f: Any, shape: Shape, x: View, target: View) -> Lowered:
     error, scale = x - target, 1 / x.size
 
@@ -110,6 +137,8 @@ RULES: dict[str, Rule] = {
     "LogSumExp": _logsumexp,
     "LogSoftmax": _log_softmax,
     "Softmax": _softmax,
+    "SoftmaxCrossEntropy": _softmax_cross_entropy,
+    "BatchL2NormSquared": _squared_lengths,
     "HuberLoss": _huber,
     "MeanSquaredError": _mean_squared_error,
 }

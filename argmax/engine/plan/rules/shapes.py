@@ -47,6 +47,18 @@ def _tile(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
     return plan.reshape(plan.reshape(x, one).broadcast_to(every), shape), backward
 
 
+def _repeat(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
+    if len(f.repeats) > 1 or f.axis is None:
+        return None
+    after = f.axis % len(shape) + 1
+    one, every = ((*x.shape[:after], count, *x.shape[after:]) for count in (1, f.repeats[0]))
+
+    def backward(g: View) -> list[View]:
+        return [plan.reshape(plan.sum_to(plan.reshape(g, every), one), x.shape)]
+
+    return plan.reshape(plan.reshape(x, one).broadcast_to(every), shape), backward
+
+
 def _pad(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
     fill = f.keywords.get("constant_values", 0)
     if f.mode != "constant" or not np.isscalar(fill) or isinstance(f.pad_width, View):
@@ -108,6 +120,7 @@ RULES: dict[str, Rule] = {
     "Flip": _flip,
     "BroadcastTo": _broadcast,
     "Tile": _tile,
+    "Repeat": _repeat,
     "Pad": _pad,
     "Concat": _concatenate,
     "Stack": _stack,
