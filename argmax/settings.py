@@ -33,7 +33,7 @@ FractionBelowOne = Annotated[Real, Field(ge=0, lt=1)]
 class Settings(BaseModel):
     """Strict and immutable. A field's docstring is its entry in the config reference."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

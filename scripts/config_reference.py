@@ -1,16 +1,32 @@
 """Rewrite the table of keys in docs/config.md from the schema. A test checks that it is current."""
 
+import ast
+import inspect
+import itertools
 import json
 from pathlib import Path
 
 from argmax.config.schema import RunConfig
+from argmax.settings import Settings
 from argmax.validation import dotted_fields, section_of
 
 PAGE = Path(__file__).parent.parent / "docs" / "config.md"
 HEADING = "## Keys\n"
 
 
+def describe_fields(section: type[Settings]) -> None:
+    """Make each field's docstring its description, here and in subclasses. On import, pydantic would be slow at it."""
+    for base in reversed(section.__mro__[: section.__mro__.index(Settings)]):
+        (definition,) = ast.parse(inspect.getsource(base)).body
+        for field, following in itertools.pairwise(definition.body):
+            if isinstance(field, ast.AnnAssign) and isinstance(following, ast.Expr):
+                section.model_fields[field.target.id].description = following.value.value
+    for subclass in section.__subclasses__():
+        describe_fields(subclass)
+
+
 def page_with_keys(page: str) -> str:
+    describe_fields(Settings)
     sections: dict[str, list[str]] = {}
     for key, field in dotted_fields(RunConfig):
         if section_of(field) and not field.description:
