@@ -81,8 +81,9 @@ class Actor:
 
     def end_episodes(self, transitions: Transitions, first_stream: int = 0) -> None:
         """Tell the explorer of the episodes that these steps ended."""
-        for row in (transitions.terminated | transitions.truncated).nonzero()[0].tolist():
-            if row in transitions.streams:
+        terminated, truncated = transitions.terminated.tolist(), transitions.truncated.tolist()
+        for row in transitions.streams:
+            if terminated[row] or truncated[row]:
                 self.exploration.end_episode(first_stream + row)
 
     def take_metrics(self, step: int) -> dict[str, float]:

@@ -69,16 +69,29 @@ class HostSampler(Sampler):
         """A window stops early at a terminal, at an episode's end, and at the newest step of its stream."""
         batch, gamma = self.batch, np.float32(self.sampling.gamma)
         reward, discount = last["reward"], gamma * last["continues"]
-        for _ in range(horizon - 1):
-            goes_on = last["following"] >= 0
-            rows = np.where(goes_on, last["following"], rows)
-            last = self.storage.table.take(rows)
-            reward = np.where(goes_on, reward + discount * last["reward"], reward)
-            discount = np.where(goes_on, discount * gamma * last["continues"], discount)
+        if horizon > 1:
+            windows, is_inside = self._follow(rows, horizon)
+            table = self.storage.table
+            discounts = np.where(is_inside, gamma * table["continues"][windows], 1).cumprod(axis=0)
+            rewards = np.where(is_inside, table["reward"][windows], 0)
+            rewards[1:] *= discounts[:-1]
+            reward, discount, last = rewards.cumsum(axis=0)[-1], discounts[-1], table.take(windows[-1])
         batch.rewards[block], batch.discounts[block] = reward, discount
         self._frames.gather(last["next_observation"], self._next_stacks[block])
         if batch.masks.size:
             batch.next_masks[block] = last["next_mask"]
+
+    def _follow(self, rows: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of each window, as (horizon, batch), and which are inside it. A short one repeats its last row."""
+        following = self.storage.table["following"]
+        windows = np.empty((horizon, len(rows)), np.intp)
+        windows[0] = rows
+        for place in range(1, horizon):
+            after = following[rows]
+            rows = windows[place] = np.where(after >= 0, after, rows)
+        is_inside = np.ones(windows.shape, bool)
+        is_inside[1:] = windows[1:] != windows[:-1]
+        return windows, is_inside
 
 
 class PrioritizedHostSampler(HostSampler):
