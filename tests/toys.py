@@ -25,6 +25,8 @@ SMALL = {
     "log": {"every": 100},
 }
 VECTORS, TWO_ACTIONS = spaces.Box(-np.inf, np.inf, (4,)), spaces.Discrete(2)
+X = np.random.default_rng(0).standard_normal((64, 4), np.float32)
+MASKED = "tests.toys:Masked"
 
 
 def train(out="run", **overrides):
@@ -35,6 +37,12 @@ def train(out="run", **overrides):
 def small_agent(observations=VECTORS, actions=TWO_ACTIONS, **settings):
     defaults = {"network": {"hidden": [16]}, "batch_size": 8, "learning_starts": 40, "device": "cpu"}
     return Agent(observations, actions, **{**defaults, **settings})
+
+
+def fed(agent, steps=60):
+    for at in range(steps):
+        agent.observe(X[at % 63], at % 2, X[at % 63, 0], X[at % 63 + 1], at % 7 == 6)
+    return agent
 
 
 def command(*arguments, module="argmax", **options):

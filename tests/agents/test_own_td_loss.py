@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from argmax import ArgmaxError, F
-from tests.agents.test_plugs import fed
-from tests.toys import assert_same, small_agent, weights_of
+from tests.toys import assert_same, fed, small_agent, weights_of
 
 WEIGHT = 1.0
 AGENT = None

@@ -2,24 +2,19 @@
 
 import collections
 import copy
-import functools
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
-import yaml
 
 import argmax
 from argmax import ArgmaxError, F, L, chainer
-from argmax.agents import Head
 from argmax.agents.presets import PRESETS
 from argmax.storage.packing import plug_states, set_plug_states
 from tests import ideas, toys
-from tests.toys import assert_same, small_agent, weights_of
+from tests.toys import X, assert_same, fed, small_agent, weights_of
 
-X = np.random.default_rng(0).standard_normal((64, 4), np.float32)
-MASKED = "tests.toys:Masked"
 EVERYTHING = {
     "agent.target": "tests.ideas:soft_target",
     "agent.losses": {"reward": {"name": "tests.ideas:PredictReward", "weight": 0.1}},
@@ -30,12 +25,6 @@ EVERYTHING = {
     "network.torso": {"name": "tests.toys:Mlp", "kwargs": {"outputs": 5}},
     "optimizer": {"lr": 0.01, "eps": 0.01},
 }
-
-
-def fed(agent, steps=60):
-    for at in range(steps):
-        agent.observe(X[at % 63], at % 2, X[at % 63, 0], X[at % 63 + 1], at % 7 == 6)
-    return agent
 
 
 def test_all_plugs_together_match_eager_chainer_and_are_logged_and_named(device, caplog):
@@ -58,83 +47,6 @@ def test_a_resume_is_bit_for_bit_and_needs_trust(device):
     resumed = argmax.resume("stopped", {"steps": 160}, trust=True, progress=False)
     assert_same(resumed.agent._get_state(), straight.agent._get_state())
     assert len(resumed.agent._get_state()["engine"]["frozen"]) == 2
-
-
-def test_objects_are_named_so_that_a_run_can_make_them_again():
-    def objects():
-        return {
-            "agent.losses.reward": ideas.PredictReward(),
-            "agent.hooks.shrink": {"name": functools.partial(ideas.shrink, factor=0.9), "every_updates": 5},
-            "exploration": ideas.Sticky(repeats=5),
-        }
-
-    straight = toys.train("straight", **objects(), steps=160)
-    toys.train("stopped", **objects(), steps=100)
-    resumed = argmax.resume("stopped", {"steps": 160}, trust=True, progress=False)
-    assert_same(weights_of(resumed.agent), weights_of(straight.agent))
-    assert yaml.safe_load(Path("stopped/config.yaml").read_text())["exploration"]["kwargs"] == {"repeats": 5}
-
-
-def test_an_object_that_its_name_does_not_describe_must_be_passed_again():
-    toys.train(exploration=ideas.Sticky(repeats=np.int64(5)), steps=50)
-    with pytest.raises(ArgmaxError, match=r"exploration.*Pass it again"):
-        argmax.resume("run", {"steps": 60}, trust=True)
-    again = argmax.resume("run", {"steps": 60, "exploration.name": ideas.Sticky(np.int64(5))}, progress=False)
-    assert again.summary["steps"] == 60
-
-
-class Scaled(chainer.Chain):
-    """It does not keep its argument as it came."""
-
-    def __init__(self, width=1.0, kept=1.0):
-        super().__init__()
-        self.width, self.kept = 1 / width, kept
-        with self.init_scope():
-            self.layer = L.Linear(None, 2)
-
-    def forward(self, x):
-        return self.layer(x * self.width * self.kept)
-
-
-class ScaledHead(ideas.TwoEstimates):
-    def __init__(self, scale=1.0):
-        super().__init__()
-        self.scale = 1 / scale
-
-    def q(self, output):
-        return super().q(output) * self.scale
-
-
-@pytest.mark.parametrize(
-    ("make", "can_be_made_again"),
-    [
-        (lambda: {"torso": Scaled()}, True),
-        (lambda: {"torso": Scaled(kept=3.0)}, True),
-        (lambda: {"torso": Scaled(width=4.0)}, False),
-        (lambda: {"head": ScaledHead()}, True),
-        (lambda: {"head": ScaledHead(4.0)}, False),
-    ],
-)
-def test_a_policy_is_never_loaded_into_another_network_than_its_own(make, can_be_made_again):
-    agent = small_agent(network=make())
-    agent.save("policy.npz")
-    if can_be_made_again:
-        np.testing.assert_array_equal(argmax.load("policy.npz", trust=True).q_values(X), agent.q_values(X))
-    else:
-        with pytest.raises(ArgmaxError, match=r"Pass it again.*network="):
-            argmax.load("policy.npz", trust=True)
-    np.testing.assert_array_equal(argmax.load("policy.npz", network=make()).q_values(X), agent.q_values(X))
-
-
-def test_the_same_objects_can_extend_their_run():
-    objects = {"exploration": ideas.Sticky(), "network.torso": Scaled(width=4.0)}
-    toys.train(**objects, steps=50)
-    assert toys.train(**objects, steps=60).summary["steps"] == 60
-
-
-def test_a_run_that_has_only_the_class_of_its_link_goes_on():
-    toys.train(network__torso=Scaled(), steps=50)
-    assert toys.train(network__torso=Scaled(kept=3.0), steps=60).summary["steps"] == 60
 
 
 class Distil(chainer.Chain):
@@ -365,96 +277,3 @@ def test_overrides_reach_into_a_plug_that_was_a_bare_name():
     assert (loss.name, loss.weight) == ("tests.ideas:PredictReward", 0.5)
     without = argmax.train(toys.SMALL, [*overrides, "agent.losses.reward=null"], "other", progress=False)
     assert without.agent.config.agent.losses == {}
-
-
-def q_of(nets, batch):
-    return nets.online(batch.observations).q
-
-
-class NotAChain:
-    def __init__(self):
-        self.layer = L.Linear(2, 1)
-
-    def __call__(self, nets, batch):
-        return self.layer(q_of(nets, batch))[:, 0]
-
-
-class FlatHead(Head):
-    def q(self, output):
-        return output
-
-    def td_loss(self, prediction, targets):
-        return F.sum(prediction, axis=1)
-
-
-class HeadWithLayer(ideas.TwoEstimates, chainer.Link):
-    def __init__(self):
-        chainer.Link.__init__(self)
-        self.add_param("mixture", 2, initializer=0.5)
-
-
-class OddState(ideas.Sticky):
-    def get_state(self):
-        return {"function": print}
-
-
-@pytest.mark.parametrize(
-    ("settings", "cause"),
-    [
-        ({"hooks": {"a": lambda nets: nets.online.outptu}}, r"hooks\.a failed after update 1: AttributeError.*outptu"),
-        ({"hooks": {"a": lambda nets: {"sizes": [1, 2]}}}, r"hooks\.a .*one number for each name"),
-        ({"replay": {"prioritized": True, "priority": lambda n, b, e: F.log(e * 0 - 1)}}, "priority is no longer"),
-        ({"target": lambda n, b: F.mean(n.target(b.observations).legal(b.masks), axis=1)}, "illegal action"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:invalid value")
-def test_a_mistake_that_shows_only_in_training_stops_it_with_the_cause(settings, cause):
-    with pytest.raises(ArgmaxError, match=cause):
-        toys.train(**{key if key == "replay" else f"agent.{key}": settings[key] for key in settings}, env__id=MASKED)
-
-
-MISTAKES = {
-    "signature": ({"target": lambda batch: 0}, r"agent\.target should be callable as f\(nets, batch\)"),
-    "not callable": ({"hooks": {"a": "tests.ideas:np"}}, r"agent\.hooks\.a should be callable as f\(nets\)"),
-    "a column": ({"target": lambda nets, batch: batch.rewards[:, None]}, r"agent\.target .* \(8,\).*\(8, 1\)"),
-    "no distribution": ({"name": "c51", "target": ideas.soft_target}, r"agent\.target .* \(8, 51\).*backup"),
-    "a mean": ({"losses": {"a": lambda nets, batch: F.mean(q_of(nets, batch))}}, r"losses\.a .*no mean"),
-    "no return": ({"losses": {"a": lambda nets, batch: None}}, r"losses\.a .*NoneType"),
-    "no gradient": (
-        {"losses": {"a": lambda nets, batch: q_of(nets, batch).array[:, 0]}},
-        r"losses\.a gives no gradient",
-    ),
-    "target only": (
-        {"losses": {"a": lambda nets, batch: nets.target(batch.observations).q[:, 0]}},
-        r"losses\.a gives no gradient",
-    ),
-    "untrained": ({"losses": {"a": NotAChain}}, r"losses\.a uses parameters that nothing trains"),
-    "raises": ({"target": lambda nets, batch: batch.reward}, r"agent\.target failed .*test_plugs\.py, line.*'reward'"),
-    "frozen count": ({"target": lambda nets, batch: batch.rewards * nets.updates}, r"agent\.target: nets\.updates is"),
-    "reserved": ({"losses": {"td": q_of}}, "'td' is the name of a built-in term"),
-    "nameless": ({"losses": {"tdd": {"weight": 0}}}, "'tdd' needs a name"),
-    "unused term": ({"losses": {"cql": {"weight": 2}}}, "built-in term that is not in use"),
-    "nothing left": ({"losses": {"td": {"weight": 0}}}, "nothing to learn"),
-    "a list": ({"losses": [q_of]}, "give each entry a name"),
-    "misspelt key": ({"losses": {"a": {"name": q_of, "wieght": 2}}}, r"agent\.losses\.a\.wieght.*'weight'"),
-    "bad interval": ({"hooks": {"a": {"name": print, "every_updates": 0}}}, r"agent\.hooks\.a\.every_updates"),
-    "misspelt name": ({"target": "tests.ideas:soft_targt"}, "Did you mean 'soft_target'"),
-    "unknown built-in": ({"exploration": {"name": "boltzman"}}, "Did you mean 'boltzmann'"),
-    "bad kwargs": ({"exploration": {"name": ideas.Sticky, "kwargs": {"repeat": 1}}}, "exploration: .*'repeat'"),
-    "no choose": ({"exploration": {"name": q_of}}, "exploration: .* class with choose"),
-    "odd state": ({"exploration": OddState}, "exploration: get_state.* cannot hold"),
-    "no priorities": ({"replay": {"priority": ideas.capped}}, "prioritized"),
-    "augment": ({"augment": lambda nets, x: x[:, :2]}, r"agent\.augment .*\(8, 4\)"),
-    "misspelt kwargs": ({"hooks": {"a": {"name": ideas.shrink, "kwargs": {"factr": 1}}}}, r"hooks\.a: .*'factr'"),
-    "masks times values": ({"losses": {"a": lambda nets, batch: q_of(nets, batch) * batch.masks}}, "bool"),
-    "head with layers": ({"network": {"head": HeadWithLayer}}, r"network\.head has parameters"),
-    "not a head": ({"network": {"head": ideas.Jitter}}, "subclass of argmax.agents.Head"),
-    "head's shape": ({"network": {"head": FlatHead}}, r"network\.head: .* its q should"),
-}
-
-
-@pytest.mark.parametrize(("settings", "cause"), MISTAKES.values(), ids=MISTAKES)
-def test_a_mistake_gets_one_clear_error_before_the_first_step(settings, cause):
-    with pytest.raises(ArgmaxError, match=cause) as caught:
-        small_agent(**settings)
-    assert "\n" not in str(caught.value)
