@@ -1,8 +1,11 @@
 """The errors that Argmax raises on purpose."""
 
 import difflib
+import reprlib
 import traceback
 from collections.abc import Callable, Iterable
+
+LONGEST_QUOTE = 100  # characters
 
 
 class ArgmaxError(ValueError):
@@ -38,17 +41,30 @@ class Blame:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if isinstance(error, Exception):
-            where = traceback.extract_tb(error.__traceback__)[-1]
-            raise TrainingError(
-                f"{self._what()}: {type(error).__name__}: {error} ({where.filename}, line {where.lineno})"
-            ) from error
+        if isinstance(error, Exception | SystemExit):
+            raise TrainingError(f"{self._what()}: {explain(error)}") from error
+
+
+def explain(error: BaseException) -> str:
+    """An exception from a user's code, in one line that says where it was raised."""
+    if isinstance(error, ArgmaxError):
+        return str(error)
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    cause = f"it called sys.exit({error})" if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
+    return f"{cause} ({where.filename}, line {where.lineno})"
+
+
+def brief(value: object) -> str:
+    """A value for a message: on one line, and cut short if it is long."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = LONGEST_QUOTE
+    return " ".join(line.strip() for line in shortener.repr(value).splitlines())
 
 
 def did_you_mean(word: str, choices: Iterable[str], most: int = 1) -> str:
     """A sentence naming the choices nearest to a mistyped word, with a leading space; empty if none is near."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    near = difflib.get_close_matches(word.lower(), by_lower_case, n=most)
+    near = difflib.get_close_matches(word[:LONGEST_QUOTE].lower(), by_lower_case, n=most)
     return f" Did you mean {' or '.join(repr(by_lower_case[name]) for name in near)}?" if near else ""
 
 

@@ -7,7 +7,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from argmax.errors import ArgmaxError, did_you_mean
+from argmax.errors import ArgmaxError, did_you_mean, explain
+
+UNKNOWN_ARGUMENTS = "(...)"  # ends the name of an object that a config cannot describe well enough to make again
+_WAYS_TO_LOAD = {
+    "network.torso": ", or to load as network=",
+    "network.head": ", or to load as network={'head': ...}",
+    "env.id": ", or to load as env=",
+    "env.wrappers": ", or pass the wrapped environment to evaluate as env=",
+}
 
 
 def import_module(name: str, key: str) -> Any:
@@ -21,10 +29,19 @@ def import_module(name: str, key: str) -> Any:
         raise ArgmaxError(
             f"{key}: cannot import '{name}' from this folder or the installed packages: {error}"
         ) from error
+    except SystemExit as error:
+        raise ArgmaxError(
+            f"{key}: importing '{name}' failed: {explain(error)}. Put its script under `if __name__ == '__main__':`."
+        ) from error
 
 
 def import_object(reference: str, key: str) -> Any:
     module_name, _, name = reference.partition(":")
+    if name.endswith(UNKNOWN_ARGUMENTS) or "<" in name:
+        raise ArgmaxError(
+            f"{key}: {reference} was passed as an object, and cannot be made again from its name. Pass it again in the "
+            f"overrides{_WAYS_TO_LOAD.get(key, '')}. A class that is given with its kwargs can always be made again."
+        )
     module = import_module(module_name, key)
     try:
         return functools.reduce(getattr, name.split("."), module)
@@ -32,7 +49,13 @@ def import_object(reference: str, key: str) -> Any:
         raise ArgmaxError(f"{key}: '{module_name}' has no '{name}'.{did_you_mean(name, dir(module))}") from None
 
 
+def is_installed(package: str) -> bool:
+    """Python would also import a bare folder of that name, as an empty package."""
+    spec = importlib.util.find_spec(package)
+    return spec is not None and spec.origin is not None
+
+
 def require_extra(module: str, extra: str, purpose: str) -> Any:
-    if importlib.util.find_spec(module.partition(".")[0]) is None:
+    if not is_installed(module.partition(".")[0]):
         raise ArgmaxError(f"{purpose} needs '{module}'. Install it with: pip install 'argmax-rl[{extra}]'")
     return importlib.import_module(module)

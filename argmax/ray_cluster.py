@@ -15,23 +15,25 @@ from argmax.importing import require_extra
 
 LOCAL = "local"
 _LOOPBACK_ONLY = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # on every system, "0" makes Ray listen on loopback
+_HOMES = ("HOME", "USERPROFILE")  # Windows reads the second
 
 
 @contextlib.contextmanager
 def connected(address: str, least_cpus: int = 1) -> Iterator[Any]:
     """Gives the `ray` module. A connection that the caller has already made is used as it is, and left open."""
-    with _variables({_LOOPBACK_ONLY: "0"} if address == LOCAL else {}):
-        ray = require_extra("ray", "ray", "Running on Ray")
+    ray = require_extra("ray", "ray", "Running on Ray")
     if ray.is_initialized():
         yield ray
         return
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
     with contextlib.ExitStack() as stack:
+        if address == LOCAL:
+            stack.enter_context(_on_loopback())
         stack.callback(ray.shutdown)
         if address == LOCAL:
             variables = private_variables()
             token = os.environ.get("RAY_AUTH_TOKEN_PATH", f"{variables['HOME']}/.ray/auth_token")
-            workers = {"env_vars": {"HOME": str(Path.home()), "RAY_AUTH_TOKEN_PATH": token}}
+            workers = {"env_vars": {**dict.fromkeys(_HOMES, str(Path.home())), "RAY_AUTH_TOKEN_PATH": token}}
             with _variables(variables):
                 ray.init(
                     LOCAL,
@@ -59,7 +61,19 @@ def private_variables() -> dict[str, str]:
     (home := cache_folder().with_name("ray-home")).mkdir(parents=True, exist_ok=True)
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     packages = {"PYTHONUSERBASE": site.getuserbase()}  # which is otherwise found through the home folder
-    return {"HOME": str(home), "RAY_USAGE_STATS_ENABLED": "0", _LOOPBACK_ONLY: "0", **packages}
+    return {**dict.fromkeys(_HOMES, str(home)), "RAY_USAGE_STATS_ENABLED": "0", _LOOPBACK_ONLY: "0", **packages}
+
+
+@contextlib.contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Ray reads `_LOOPBACK_ONLY` when it is imported, which a user may have done already. So set what it has read."""
+    from ray._private import ray_constants
+
+    before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
 
 
 @contextlib.contextmanager

@@ -88,6 +88,9 @@ def _examine_gpu(small: bool) -> Iterator[Finding]:
         "CUDA", f"CuPy {cupy.__version__}, runtime {runtime.runtimeGetVersion()}, driver {runtime.driverGetVersion()}"
     )
     for index in range(runtime.getDeviceCount()):
+        if reason := why_no_gpu(index):
+            yield Finding(f"GPU {index}", f"not usable: {reason}")
+            continue
         try:
             yield Finding(f"GPU {index}", Gpu(index).describe())
         except Exception as error:

@@ -1,20 +1,26 @@
 """Finds out whether a GPU can be used and, if not, what would mend that."""
 
 import importlib
-import importlib.util
+from typing import Any
+
+from argmax.importing import is_installed
 
 INSTALL = "pip install 'argmax-rl[cuda13]' (or [cuda12], for a driver older than 580)"
 OLDEST_CUPY = 14
+OLDEST_CARD_OF_CUDA_12 = 50
+CAPABILITY = (75, 76)  # CUDA's numbers for the two digits of a card's compute capability
 
 
 def why_no_gpu(index: int = 0) -> str | None:
     """A sentence with the cause and the cure, or None if card `index` is ready."""
-    if importlib.util.find_spec("cupy") is None:
+    if not is_installed("cupy"):
         return f"CuPy is not installed. For an NVIDIA GPU, run: {INSTALL}."
     try:
         cupy = importlib.import_module("cupy")
     except Exception as error:  # a broken CUDA installation raises all sorts
         return f"CuPy does not load ({_gist(error)}). Reinstall it with: {INSTALL}."
+    if not hasattr(cupy, "__version__") or not hasattr(cupy, "cuda"):
+        return f"{cupy.__file__} is imported in the place of CuPy. Rename it."
     if int(cupy.__version__.partition(".")[0]) < OLDEST_CUPY:
         return f"CuPy {cupy.__version__} is older than {OLDEST_CUPY}. Upgrade it with: {INSTALL}."
     try:
@@ -30,7 +36,21 @@ def why_no_gpu(index: int = 0) -> str | None:
             load_nvidia_dynamic_lib(library)
     except (ImportError, RuntimeError) as error:
         return f"a CUDA library is missing ({_gist(error)}). Install them with: {INSTALL}."
-    return None
+    return _why_too_old(cupy, index)
+
+
+def _why_too_old(cupy: Any, index: int) -> str | None:
+    """CUDA 13 has dropped the cards below sm_75, such as the GTX 10xx, P100 and V100."""
+    from cupy_backends.cuda.libs import nvrtc
+
+    major, minor = (cupy.cuda.runtime.deviceGetAttribute(attribute, index) for attribute in CAPABILITY)
+    card, oldest = 10 * major + minor, min(nvrtc.getSupportedArchs())
+    if card >= oldest:
+        return None
+    cause = f"GPU {index} is sm_{card}, and CUDA {nvrtc.getVersion()[0]} compiles only for sm_{oldest} and later."
+    if card < OLDEST_CARD_OF_CUDA_12:
+        return cause
+    return f"{cause} CUDA 12 takes it: pip uninstall cupy-cuda13x && pip install 'argmax-rl[cuda12]'."
 
 
 def _gist(error: Exception) -> str:
