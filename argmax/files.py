@@ -1,13 +1,33 @@
-"""Writing a file so that a reader, or a crash, never meets half of it."""
+"""Paths as users give them, and writing a file so that a reader, or a crash, never meets half of it."""
 
 import contextlib
+import io
 import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from argmax.errors import ArgmaxError
+from argmax.errors import ArgmaxError, brief
+
+Place = Path | BinaryIO
+"""A file's path, or the open file."""
+
+
+def as_path(path: Any, what: str = "path") -> Path:
+    """With `~` standing for the home folder. `what` is the argument's name."""
+    text = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
+    if not text or "\0" in text:
+        raise ArgmaxError(f"{what} should be the name of a file or a folder, not {brief(path)}.")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib refuses a name such as ~draft.npz)
+
+
+def as_place(file: Any, what: str = "path") -> Place:
+    """As `as_path`, where an open file will do too."""
+    if isinstance(file, io.TextIOBase):
+        raise ArgmaxError(f"{what} is a file that was opened for text. Open it with 'rb' or 'wb'.")
+    place: Place = file if hasattr(file, "read") else as_path(file, what)
+    return place
 
 
 @contextlib.contextmanager
@@ -35,9 +55,18 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def check_destination(path: str | os.PathLike[str] | None) -> None:
+@contextlib.contextmanager
+def saving(place: Place, what: str) -> Iterator[None]:
+    """A block that writes a user's file there. It makes the folder, and explains any failure."""
+    try:
+        if isinstance(place, Path):
+            place.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise ArgmaxError(f"cannot save {what} to {place}: {error.strerror or error}.") from error
+
+
+def check_destination(path: Place | None) -> None:
     """Call before long work whose result is to go there."""
-    if path is not None and (
-        Path(path).is_dir() or not Path(path).parent.is_dir() or not os.access(Path(path).parent, os.W_OK)
-    ):
+    if isinstance(path, Path) and (path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK)):
         raise ArgmaxError(f"cannot write {path}: it is a folder, or its own folder is missing or read-only.")

@@ -1,11 +1,13 @@
 """The base of every part's settings class, and the kinds of number and of plug that they hold."""
 
 import contextlib
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from argmax.arguments import Arguments
 from argmax.errors import did_you_mean
 
 
@@ -20,6 +22,13 @@ def _number(value: Any) -> Any:
     return value
 
 
+def _plain(value: Any) -> Any:
+    """A path as text, and NumPy's numbers and arrays as Python's own."""
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    return value.tolist() if hasattr(type(value), "tolist") else value
+
+
 Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 Integer = Annotated[int, Field(le=2**62), BeforeValidator(_number)]
 Count = Annotated[Integer, Field(ge=0)]
@@ -30,14 +39,21 @@ Fraction = Annotated[Real, Field(ge=0, le=1)]
 FractionBelowOne = Annotated[Real, Field(ge=0, lt=1)]
 
 
+def copy_sections(data: dict[str, Any]) -> dict[str, Any]:
+    """A config's data in new dictionaries, with the same values."""
+    return {key: copy_sections(value) if type(value) is dict else value for key, value in data.items()}
+
+
 class Settings(BaseModel):
     """Strict and immutable. A field's docstring is its entry in the config reference."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, ser_json_inf_nan="constants")
 
     @model_validator(mode="before")
     @classmethod
-    def _empty_section(cls, data: Any) -> Any:
+    def _as_plain_section(cls, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            return {key: _plain(value) for key, value in data.items()}
         return {} if data is None else data
 
 
@@ -46,7 +62,7 @@ class PlugSettings(Settings):
 
     name: str
     """`my_module:Name`."""
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: Arguments = {}
     """Arguments for its class, or further arguments for its function."""
 
 
@@ -92,7 +108,7 @@ class PlugEntry(NamedSettings):
     """One of several plugs in a table, with settings of its own."""
 
     name: str | None = None
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: Arguments = {}
     """Arguments for its class, or further arguments for its function."""
 
     @field_validator("name")

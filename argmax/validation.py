@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 import pydantic
 
-from argmax.errors import ArgmaxError, did_you_mean
+from argmax.errors import ArgmaxError, brief, did_you_mean
 from argmax.settings import PlugSettings, Settings
 
 S = TypeVar("S", bound=Settings)
 ANY_NAME = "NAME"  # stands for an entry of a table, as in agent.losses.NAME.weight
+MOST_PROBLEMS = 20  # that one message explains
 
 
 def validate(schema: type[S], data: Any, locate: Callable[[str], str] = lambda key: "") -> S:
@@ -19,11 +20,13 @@ def validate(schema: type[S], data: Any, locate: Callable[[str], str] = lambda k
     try:
         return schema.model_validate(data)
     except pydantic.ValidationError as error:
+        found = error.errors(include_url=False)
         problems: dict[str, str] = {}
-        for problem in error.errors():
+        for problem in found[:MOST_PROBLEMS]:
             key = _dotted_key(schema, problem)
             problems.setdefault(key, locate(key) + _explain(schema, key, problem))
-        raise ArgmaxError("\n".join(problems.values())) from None
+        rest = [f"There are {len(found) - MOST_PROBLEMS:,} more mistakes."] if len(found) > MOST_PROBLEMS else []
+        raise ArgmaxError("\n".join([*problems.values(), *rest])) from None
 
 
 def dotted_fields(schema: type[Settings], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -63,11 +66,11 @@ def _explain(schema: type[Settings], key: str, problem: Any) -> str:
     if problem["type"] == "missing":
         return f"'{key}' is required."
     if problem["type"] == "model_type":
-        return f"'{key or 'the config'}' should be a section of keys, not {problem['input']!r}."
+        return f"'{key or 'the config'}' should be a section of keys, not {brief(problem['input'])}."
     message = str(problem["msg"]).removeprefix("Value error, ").removeprefix("Input ")
     if not message.startswith("should"):
         return f"{key}: {message}" if key else message
-    return f"'{key}' {message}, not {problem['input']!r}."
+    return f"'{key}' {message}, not {brief(problem['input'])}."
 
 
 def _nearest_key(schema: type[Settings], key: str) -> str:

@@ -1,4 +1,4 @@
-# Double DQN on CartPole: a first run, of well under a minute.
+# Double DQN on CartPole, with a dueling head, 20-step returns and priorities: a first run, of well under a minute.
 steps: 50_000
 env: {id: CartPole-v1, num_envs: 4}
 network: {hidden: [128, 128], dueling: true}

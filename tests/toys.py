@@ -191,3 +191,27 @@ def masked_demonstrations():
     """From a rule, not from a person: the first legal action."""
     env = Masked()
     return argmax.record(lambda observation: int(env.mask.argmax()), episodes=4, env=env)
+
+
+def warnings_in(caplog):
+    return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+
+
+def stored_steps(agent):
+    """(observation, reward, continues, next observation) of each step in the replay, for `Counter`'s observations."""
+    storage = agent._learner.replay.storage
+    frames = storage.frames.read(0, 1000).view(np.float32)
+    rows = storage.table[: len(storage)]
+    return [
+        (*frames[r["observation"][0]], r["reward"], r["continues"], *frames[r["next_observation"][0]]) for r in rows
+    ]
+
+
+COUNTER_STEPS = [(episode, t, t + 1, t < 2 or episode % 2, episode, t + 1) for episode in range(4) for t in range(3)]
+
+
+def stored(env, steps):
+    """What training on a `Counter`, or on something like it, puts into the replay."""
+    agent = small_agent(Counter.observation_space, learning_starts=10**6)
+    argmax.Trainer(agent, env, progress=False).run(steps)
+    return stored_steps(agent)

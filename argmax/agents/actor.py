@@ -16,6 +16,7 @@ from argmax.engine.programs import Program
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Transitions, never_empty, refuse_unless_finite
 from argmax.envs.observations import ObservationEncoding
+from argmax.envs.values import require_finite
 from argmax.errors import ArgmaxError, NonFiniteValuesError
 from argmax.networks.noisy import clear_noise, draw_noise
 from argmax.networks.q_network import as_float
@@ -62,9 +63,19 @@ class Actor:
             inputs.upload()
             return to_numpy(step()["q"][:count])
 
+    def checked_q_values(self, observations: np.ndarray) -> np.ndarray:
+        """As `q_values`, where an observation or a result that is not finite is an error."""
+        require_finite(observations)
+        q = self.q_values(observations)
+        if not np.isfinite(q).all():
+            raise NonFiniteValuesError(
+                "a Q-value is not a finite number: the weights have diverged, or the observation is far too large."
+            )
+        return q
+
     def best(self, observations: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         """The legal action of the highest value, for each row."""
-        return np.asarray(only_legal(self.q_values(observations), masks).argmax(axis=1))
+        return np.asarray(only_legal(self.checked_q_values(observations), masks).argmax(axis=1))
 
     def explore(
         self, observations: np.ndarray, masks: np.ndarray | None, step: int, rows: Sequence[int], first_stream: int = 0
@@ -92,11 +103,13 @@ class Actor:
         return self.exploration.metrics(step) | seen.metrics()
 
     def get_state(self) -> State:
+        explorer = self.exploration.get_state() if "exploration" in vars(self) else None
         with self._networks.device:
-            return {"explorer": self.exploration.get_state(), "noisy_passes": int(self._noisy_passes[0])}
+            return {"explorer": explorer, "noisy_passes": int(self._noisy_passes[0])}
 
     def set_state(self, state: State) -> None:
-        self.exploration.set_state(state["explorer"])
+        if state["explorer"] is not None:
+            self.exploration.set_state(state["explorer"])
         with self._networks.device:
             self._noisy_passes.fill(state["noisy_passes"])
 

@@ -1,25 +1,27 @@
 """The agent, as users see it."""
 
 import functools
-import logging
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, BinaryIO, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from argmax.agents.actor import Actor, require_a_legal_action
 from argmax.agents.assembly import Assembly
+from argmax.agents.copying import Contents, contents_of, fill
 from argmax.agents.dqn import Algorithm
 from argmax.agents.hooks import Hook
+from argmax.agents.idle_keys import Circumstances, warn_of_idle_keys
 from argmax.agents.learner import Learner
 from argmax.agents.plug_checks import check_update
 from argmax.agents.plugs import Given
 from argmax.agents.presets import DEFAULT, warn_if_cancelled, with_preset
 from argmax.agents.replay_setup import ReplaySetup
 from argmax.agents.settings import AgentConfig
+from argmax.agents.sightings import Encoded, Sightings
 from argmax.agents.update import UpdateProgram
 from argmax.engine.arrays import Link, State
 from argmax.engine.chainer_loader import chainer
@@ -28,11 +30,14 @@ from argmax.engine.random_streams import derive_seed
 from argmax.envs.actions import ActionEncoding
 from argmax.envs.base import Transitions
 from argmax.envs.legacy import modern_space
-from argmax.envs.making import make_env, resolve
+from argmax.envs.making import adopt, make_env, resolve
 from argmax.envs.observations import ObservationEncoding
 from argmax.envs.settings import EnvSettings
 from argmax.envs.spaces import Space
+from argmax.envs.statistics import Statistics, freeze, statistics_from, statistics_state
+from argmax.envs.values import as_flag, as_reward, require_finite
 from argmax.errors import ArgmaxError, NonFiniteValuesError
+from argmax.files import as_place, saving
 from argmax.networks import building
 from argmax.replay.layout import Layout
 from argmax.replay.making import place_or_refuse
@@ -42,8 +47,6 @@ from argmax.storage.policy_file import Policy, write_policy
 from argmax.validation import validate
 
 C = TypeVar("C", bound=AgentConfig)
-
-logger = logging.getLogger(__name__)
 
 
 class Turn(NamedTuple):
@@ -65,6 +68,8 @@ def _encoding(observation_space: Space, config: AgentConfig) -> ObservationEncod
 
 class Agent:
     """A Q-network, with what it takes to act and to learn.
+
+    Threads may share it. `copy.deepcopy` and `pickle` give one that acts and goes on learning as this one would.
 
     Args:
         observation_space: The environment's.
@@ -89,6 +94,18 @@ class Agent:
         config = config.model_copy(update={"env": config.env and resolve(config.env)})
         self._build(observation_space, action_space, settled(config, observation_space), given)
         self._check_can_learn()
+        warn_of_idle_keys(self.config, self._circumstances())
+
+    def __deepcopy__(self, copies: dict[int, Any]) -> Self:
+        copies[id(self)] = twin = object.__new__(type(self))
+        fill(twin, contents_of(self, copies))
+        return twin
+
+    def __getstate__(self) -> Contents:
+        return contents_of(self, {id(self): self})
+
+    def __setstate__(self, contents: Contents) -> None:
+        fill(self, contents)
 
     def __repr__(self) -> str:
         return (
@@ -137,7 +154,9 @@ class Agent:
 
     def q_values(self, observations: Any) -> np.ndarray:
         """(batch, actions), for a batch of observations."""
-        return self._actor.q_values(self._observations.encode(observations))
+        encoded = self._observations.encode(observations)
+        require_finite(encoded)
+        return self._actor.q_values(encoded)
 
     def act(self, observation: Any, explore: bool = False, mask: Any = None, *, stream: int | None = None) -> Any:
         """An action of the environment's own space: the best, unless `explore`.
@@ -145,12 +164,15 @@ class Agent:
         `mask` marks the legal actions. `stream` numbers the environment, from 0, where there are several.
         """
         encoded, masks = self._encode(observation, mask)
-        if explore:
-            self._start_learning(masks is not None, streams=1).pretrain()
-            indices = self._explore(encoded, masks, self.steps, [0], self._stream(stream))
-        else:
-            require_a_legal_action(masks, self.steps)
-            indices = self._actor.best(encoded, masks)
+        with self._networks.device:
+            stream = self._stream(stream)
+            if as_flag(explore, "explore"):
+                self._start_learning(masks is not None, streams=1).pretrain()
+                indices = self._explore(encoded, masks, self.steps, [0], stream)
+            else:
+                require_a_legal_action(masks, self.steps)
+                indices = self._actor.best(encoded, masks)
+            self._sightings.note(stream, (observation, mask), (encoded, masks))
         return self._actions.decode(indices[0])
 
     def observe(
@@ -167,65 +189,90 @@ class Agent:
         stream: int | None = None,
     ) -> None:
         """Store one step, and learn if that is due. `stream` numbers the environment, where there are several."""
-        before, masks = self._encode(observation, mask)
-        after, next_masks = self._encode(next_observation, next_mask)
-        transitions = Transitions(
-            observations=before,
-            actions=self._actions.encode([action]),
-            rewards=np.array(reward, float).reshape(1),
-            next_observations=after,
-            terminated=np.array([terminated], bool),
-            truncated=np.array([truncated], bool),
-            life_lost=np.array([bool(self._turn and self._turn.life_lost)]),
-            streams=[0],
-            masks=masks,
-            next_masks=next_masks,
-        )
-        learner = self._start_learning(masks is not None or next_masks is not None, streams=1)
-        learner.pretrain()
-        learner.store(transitions, self._stream(stream))
-        if self._turn is None:
-            self._actor.end_episodes(transitions, self._stream(stream))
-            learner.advance(1)
+        terminated, truncated = as_flag(terminated, "terminated"), as_flag(truncated, "truncated")
+        now, later = self._encode(observation, mask), self._encode(next_observation, next_mask)
+        actions, rewards = self._actions.encode([action]), np.array([as_reward(reward)])
+        with self._networks.device:
+            stream = self._stream(stream)
+            before, masks = self._sightings.recall(stream, (observation, mask), (next_observation, next_mask), now)
+            self._sightings.note(stream, (next_observation, next_mask), later, has_ended=terminated or truncated)
+            transitions = Transitions(
+                observations=before,
+                actions=actions,
+                rewards=rewards,
+                next_observations=later[0],
+                terminated=np.array([terminated]),
+                truncated=np.array([truncated]),
+                life_lost=np.array([bool(self._turn and self._turn.life_lost)]),
+                streams=[0],
+                masks=masks,
+                next_masks=later[1],
+            )
+            learner = self._start_learning(masks is not None or later[1] is not None, streams=1)
+            learner.pretrain()
+            learner.store(transitions, stream)
+            if self._turn is None:
+                self._actor.end_episodes(transitions, stream)
+                learner.advance(1)
 
     def metrics(self) -> dict[str, float]:
         """ε, the range of Q-values seen, and the mean of each loss, since the last call."""
-        return {**(self._learner.take_metrics() if self._learner else {}), **self._actor.take_metrics(self.steps)}
+        with self._networks.device:
+            return {**(self._learner.take_metrics() if self._learner else {}), **self._actor.take_metrics(self.steps)}
 
     def make_env(self, **kwargs: Any) -> Any:
-        """A new Gymnasium environment like those that the agent trained on, with the same preprocessing."""
-        return make_env(self._env_settings(), self._given.env, **kwargs)
+        """A new Gymnasium environment like those that the agent trained on, with the same preprocessing.
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the policy, atomically, for `argmax.load`."""
-        path = Path(path)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_policy(path, self._policy())
-        except OSError as error:
-            raise ArgmaxError(f"cannot save the policy to {path}: {error.strerror}.") from error
+        Wrappers that normalize have the policy's statistics, frozen.
+        """
+        env = make_env(self._env_settings(), self._given.for_env, **kwargs)
+        if self._statistics:
+            freeze(adopt(env), self._statistics)
+        return env
+
+    def save(self, path: str | PathLike[str] | BinaryIO) -> None:
+        """Write the policy for `argmax.load`: to a path, atomically, or to an open file."""
+        with saving(place := as_place(path), "the policy"):
+            write_policy(place, self._policy())
 
     # The rest is for Argmax's own trainers and players.
 
     @staticmethod
-    def _from_config(observation_space: Space, action_space: Space, config: AgentConfig, given: Given) -> "Agent":
-        """An agent of the class that the preset names, from a settled config. It imports only what acting needs."""
+    def _from_config(
+        observation_space: Space, action_space: Space, config: AgentConfig, given: Given, stored: int | None = None
+    ) -> "Agent":
+        """An agent of the class that the preset names, from a settled config. It imports only what acting needs.
+
+        `stored` is the number of weights that it is about to be given from a file.
+        """
         classes = [kind for kind in Agent.__subclasses__() if kind.__module__.startswith("argmax.")]
         agent = object.__new__(next(kind for kind in classes if kind.preset == config.agent.name))
-        agent._build(observation_space, action_space, config, given)
+        agent._build(observation_space, action_space, config, given, stored=stored)
         return agent
 
-    def _build(self, observation_space: Space, action_space: Space, config: AgentConfig, given: Given) -> None:
+    def _build(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        config: AgentConfig,
+        given: Given,
+        link: Link | None = None,
+        stored: int | None = None,
+    ) -> None:
+        users = set(vars(self))
         self._settings = config
         self._given = given
         self._actions = ActionEncoding(modern_space(action_space))
         self._observations = _encoding(observation_space, config)
         self._assembly = Assembly(config, self._observations, self._actions, given)
         self._replay_setup = ReplaySetup(config, self._observations, self._actions, given)
-        self._networks = self._assembly.networks()
+        self._networks = self._assembly.networks(link, stored)
         self._actor = Actor(self._networks, self._observations, self._assembly.exploration, config.seed)
         self._learner: Learner | None = None  # made on first use: an agent that only acts needs no replay
         self._turn: Turn | None = None
+        self._sightings = Sightings()
+        self._statistics: dict[str, Statistics] = {}  # of the environment's normalizing wrappers
+        self._own_names = {*vars(self), "_own_names", "_learning_parts"} - users
 
     @functools.cached_property
     def _learning_parts(self) -> tuple[Algorithm, list[Hook]]:
@@ -237,8 +284,6 @@ class Agent:
         warn_if_cancelled(config)
         if config.demos is None and config.agent.name == "dqfd":
             raise ArgmaxError("dqfd learns from demonstrations: set demos.path. `argmax record` makes such a file.")
-        if config.demos is None and config.agent.margin:
-            logger.warning("agent.margin has no effect without demonstrations, which demos.path gives.")
         if not self._networks.online.count_params():
             raise ArgmaxError("network: the link has no parameters to learn. Create its layers inside init_scope().")
         _ = self._actor.exploration, self._learning_parts
@@ -249,6 +294,15 @@ class Agent:
         except ArgmaxError:  # it is not yet known whether there will be masks, which a plug may need
             self._try_plugs(self._replay_setup.layout(masked=True))
         place_or_refuse(layout, config.replay, self._networks.device)
+
+    def _circumstances(self, environments: int | None = None) -> Circumstances:
+        """For a run with that many environments."""
+        layout, env = self._replay_setup.layout_without_demos(), self.config.env
+        return Circumstances(
+            is_on_cpu=self.device == "cpu",
+            has_other_count=bool(env and environments and environments != env.num_envs),
+            has_small_frames=layout.own_frames == replace(layout, frames_per_step=1.0).own_frames,
+        )
 
     def _try_plugs(self, layout: Layout) -> None:
         (algorithm, _), networks = self._learning_parts, self._networks
@@ -279,12 +333,14 @@ class Agent:
         settings, given = self.config.env, self._given
         if settings is None:
             raise ArgmaxError("this agent was built from spaces alone, and cannot make its environment. Pass env=.")
-        given.require_trust(settings.code(without_id=given.env is not None), ", or pass the environment itself as env=")
+        given.require_trust(settings.code(given.objects), ", or pass the environment itself as env=")
         return settings
 
     def _policy(self, **notes: Any) -> Policy:
-        config, weights = self.config.model_dump(mode="json"), get_weights(self.network)
-        return Policy(self.observation_space, self.action_space, config, weights, {"steps": self.steps, **notes})
+        with self._networks.device:
+            config, weights = self.config.model_dump(mode="json"), get_weights(self.network)
+        notes = {"steps": self.steps, **notes}
+        return Policy(self.observation_space, self.action_space, config, weights, notes, dict(self._statistics))
 
     def _get_state(self) -> State:
         """All but the replay's rows and frames."""
@@ -293,15 +349,18 @@ class Agent:
             "learner": self._learner and self._learner.get_state(),
             "steps": self.steps,
             "plugs": plug_states(self._assembly.plugs),
+            "statistics": statistics_state(self._statistics),
             **self._actor.get_state(),
         }
 
-    def _set_state(self, state: State, learner: Learner) -> None:
-        """Call once the learner's replay has its rows and frames back."""
+    def _set_state(self, state: State) -> None:
+        """Call once the replay, if the state has a learner's, has its rows and frames back."""
         self._actor.set_state(state)
         self._networks.set_state(state["engine"])
-        learner.set_state(state["learner"], state["steps"])
+        if self._learner:
+            self._learner.set_state(state["learner"], state["steps"])
         set_plug_states(self._assembly.plugs, state.get("plugs", {}))
+        self._statistics.update(statistics_from(state.get("statistics", {})))
 
     def _stream(self, given: int | None) -> int:
         if given is None:
@@ -310,6 +369,6 @@ class Agent:
             raise ArgmaxError(f"stream should be the environment's number, from 0 up, not {given!r}.")
         return operator.index(given)
 
-    def _encode(self, observation: Any, mask: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    def _encode(self, observation: Any, mask: Any) -> Encoded:
         masks = self._observations.masks([observation]) if mask is None else [mask]
         return self._observations.encode([observation]), None if masks is None else self._actions.encode_masks(masks)

@@ -1,6 +1,5 @@
 """Makes an agent's parts from its config, with built-in and users' plugs alike going through `Given.make`."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +18,8 @@ from argmax.agents.own_td_loss import OwnTdLoss
 from argmax.agents.plug_checks import CheckedPlug, check_head
 from argmax.agents.plugs import LOSS, TORSO, Given, require_signature
 from argmax.agents.settings import AgentConfig
+from argmax.agents.support import support_measures
+from argmax.engine.arrays import Link
 from argmax.engine.engine import Engine
 from argmax.engine.links import global_random
 from argmax.engine.random_streams import derive_seed
@@ -29,8 +30,6 @@ from argmax.errors import ArgmaxError
 from argmax.networks.building import build_network
 from argmax.networks.torsos import TORSOS
 from argmax.settings import Plug, PlugSettings
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -50,20 +49,18 @@ class Assembly:
                 f"agent.margin.size should be one number or a {count}×{count} table, for {count} actions."
             )
 
-    def networks(self) -> NetworkPair:
-        config, settings, encoding = self.config, self.config.network, self.observations
+    def networks(self, link: Link | None = None, stored: int | None = None) -> NetworkPair:
+        """Around a whole `link`, or else a new one. `stored` is the number of weights that it is about to be given."""
+        config, settings = self.config, self.config.network
         device = choose_device(config.device, config.threads, config.tf32)
         head = self._make("network.head", settings.head, built_in_heads(config))
         if not isinstance(head, Head):
             raise ArgmaxError(f"network.head should be a subclass of argmax.agents.Head, and it is {head!r}.")
         if settings.has_own_head:
             check_head(head, self.actions.count)
-        with global_random(np.random.PCG64(derive_seed(config.seed, "weights"))):
-            torsos = {name: torso.make for name, torso in TORSOS.items()}
-            torso = self.given.make(TORSO, PlugSettings(name=settings.torso, kwargs=settings.kwargs), torsos)
-            link = build_network(settings, torso, encoding.shape, encoding.scale, self.actions.count, head.atoms)
+        link = self._link(head, stored) if link is None else link
         engine = Engine(config.engine, device, derive_seed(config.seed, "dropout"))
-        return NetworkPair(link, head, encoding.scale, config, engine)
+        return NetworkPair(link, head, self.observations.scale, config, engine)
 
     def exploration(self) -> Exploration:
         settings = self.config.exploration
@@ -93,18 +90,29 @@ class Assembly:
             output_shape += (networks.head.atoms,)
         target, td_loss = self._target(output_shape), self._td_loss(output_shape, networks)
         losses, weights = self._terms(target, td_loss)
-        measures = {"demo_share": dqfd.demo_share, "expert_agreement": dqfd.expert_agreement}
+        measures: dict[str, Loss] = dict(support_measures(self.config.network))
+        if self.config.demos:
+            measures |= {"demo_share": dqfd.demo_share, "expert_agreement": dqfd.expert_agreement}
         augment = self._compiled("agent.augment", settings.augment, ("nets", "observations"), None)
         priority = self._compiled("replay.priority", self.config.replay.priority, ("nets", "batch", "errors"), ())
 
         parts = (target, *losses.values(), augment, priority)
         networks.add_plugs({part.key: part.plug for part in parts if isinstance(part, CheckedPlug)})
-        return Algorithm(target, td_loss, losses, weights, measures if self.config.demos else {}, augment, priority)
+        return Algorithm(target, td_loss, losses, weights, measures, augment, priority)
 
     @property
     def has_plugs_in_update(self) -> bool:
         """Whether `algorithm` has made any plug of a user's."""
         return any(key.startswith(("agent.", "replay.")) and "hooks" not in key.split(".")[1] for key in self.plugs)
+
+    def _link(self, head: Head, stored: int | None) -> Link:
+        settings, encoding = self.config.network, self.observations
+        with global_random(np.random.PCG64(derive_seed(self.config.seed, "weights"))):
+            torsos = {name: torso.make for name, torso in TORSOS.items()}
+            torso = self.given.make(TORSO, PlugSettings(name=settings.torso, kwargs=settings.kwargs), torsos)
+            return build_network(
+                settings, torso, encoding.shape, encoding.scale, self.actions.count, head.atoms, stored
+            )
 
     def _make(self, key: str, plug: Plug, built_in: Any = None) -> Any:
         with global_random(np.random.PCG64(derive_seed(self.config.seed, key))):
@@ -127,8 +135,6 @@ class Assembly:
             if settings.munchausen:
                 return MunchausenTarget(settings.munchausen, settings.double)
             return built_in["double_dqn" if settings.double else "dqn"]
-        if settings.munchausen:
-            logger.warning("agent.munchausen has no effect, because agent.target names another target.")
         if isinstance(settings.target, str) and settings.target in built_in:
             return built_in[settings.target]
         return self._compiled("agent.target", settings.target, ("nets", "batch"), output_shape[2:])

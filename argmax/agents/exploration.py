@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
-from pydantic import JsonValue, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from argmax.agents.plugs import numbers_to_log
+from argmax.arguments import Arguments
 from argmax.engine.arrays import State
 from argmax.engine.schedules import linear
 from argmax.errors import ArgmaxError, Blame
@@ -19,7 +20,7 @@ EXPLORERS = ("epsilon_greedy", "boltzmann", "top_k")
 class ExplorationSettings(NamedSettings):
     name: str = "epsilon_greedy"
     """`epsilon_greedy`, `top_k` (a random one of the `k` best), `boltzmann`, or your own as `my_module:MyExplorer`."""
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: Arguments = {}
     """Arguments for your own explorer's class."""
     start: NonNegative = 1.0
     """ε, or Boltzmann's temperature, at the first step."""

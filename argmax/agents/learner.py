@@ -9,6 +9,7 @@ from argmax.agents.dqn import Algorithm
 from argmax.agents.hooks import Hook
 from argmax.agents.network_pair import NetworkPair
 from argmax.agents.settings import AgentConfig
+from argmax.agents.support import UPDATES_BETWEEN_CHECKS, SupportWatch
 from argmax.agents.timetable import Timetable
 from argmax.agents.update import UpdateProgram
 from argmax.engine.arrays import State
@@ -44,6 +45,7 @@ class Learner:
         self._networks = networks
         self._config = config
         self._done_up_to = 0  # the step up to which all that was due is done
+        self._support = SupportWatch(config.network)
         self._totals: dict[str, float] = {}
         self._measured = 0  # updates in those totals
         with networks.device:
@@ -76,18 +78,19 @@ class Learner:
 
     def update(self) -> None:
         """Draw a batch, take one step of the optimizer, and call the hooks that are due."""
-        with self.replay.drawing():
-            self._step()
-        self.updates += 1
-        self._measured += 1
-        for hook in self._hooks:
-            self._hooks_logs |= hook.call_if_due(self._networks, self.updates)
+        with self._networks.device:  # so that another thread never acts between an update and its hooks
+            with self.replay.drawing():
+                self._step()
+            self.updates += 1
+            self._measured += 1
+            for hook in self._hooks:
+                self._hooks_logs |= hook.call_if_due(self._networks, self.updates)
+        if self._support.unwarned and self.updates % UPDATES_BETWEEN_CHECKS == 0:
+            self._take_totals()
 
     def check_finite(self) -> None:
         """Raise an error if a loss has stopped being a number. It waits for the device."""
-        with self._networks.device:
-            for name, total in self.program.take_totals().items():
-                self._totals[name] = self._totals.get(name, 0.0) + total
+        self._take_totals()
         if names := [name for name, total in self._totals.items() if not math.isfinite(total)]:
             raise TrainingError(
                 f"{' and '.join(names)} is no longer a finite number, by step {self._done_up_to:,} (update "
@@ -132,6 +135,12 @@ class Learner:
         self.target_syncs = state["target_syncs"]
         self._done_up_to = state["step"]
         self.replay.set_state(state, draws=self.updates)
+
+    def _take_totals(self) -> None:
+        with self._networks.device:
+            for name, total in self.program.take_totals().items():
+                self._totals[name] = self._totals.get(name, 0.0) + total
+        self._support.check(self._totals, self._measured)
 
     def _sync_target(self) -> None:
         self._networks.sync_target(self._config.agent.target_tau)

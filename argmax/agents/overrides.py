@@ -81,11 +81,12 @@ class OwnMethod:
         keywords = {name: value for name, value in keywords.items() if value is not None}
         if self._takes_stream:
             keywords["stream"] = turn.stream
-        self._agent._turn = turn
-        try:
-            return getattr(self._agent, self._method)(*arguments, **keywords)
-        finally:
-            self._agent._turn = None
+        with self._agent._networks.device:  # the turn is no other thread's
+            self._agent._turn = turn
+            try:
+                return getattr(self._agent, self._method)(*arguments, **keywords)
+            finally:
+                self._agent._turn = None
 
 
 def _row(masks: np.ndarray | None, row: int) -> np.ndarray | None:

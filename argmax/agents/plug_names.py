@@ -11,8 +11,8 @@ import numpy as np
 from argmax.engine.arrays import is_array, to_numpy
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.links import global_random
+from argmax.importing import UNKNOWN_ARGUMENTS
 
-UNKNOWN_ARGUMENTS = "(...)"  # ends the name of an object that a config cannot describe well enough to make again
 _BOOKKEEPING = {*vars(chainer.Link()), "_local_link_hooks", "_overridden_to_methods"}  # Chainer's own, on every link
 
 

@@ -7,14 +7,19 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from argmax.agents.plug_names import UNKNOWN_ARGUMENTS, describe, name_of
-from argmax.engine.chainer_loader import chainer
-from argmax.errors import ArgmaxError
-from argmax.importing import import_object
-from argmax.replay.demonstrations import Demonstrations
-from argmax.settings import PlugSettings
+import gymnasium
 
-TORSO, ENV, DEMONSTRATIONS, LOSS = "network.torso", "env.id", "demos.path", "agent.loss"
+from argmax.agents.plug_names import describe, name_of
+from argmax.arguments import arguments_for
+from argmax.engine.chainer_loader import chainer
+from argmax.envs.making import Existing, is_factory
+from argmax.envs.settings import ENV, wrapper_key
+from argmax.errors import ArgmaxError
+from argmax.importing import UNKNOWN_ARGUMENTS, import_object
+from argmax.replay.demonstrations import Demonstrations
+from argmax.settings import PlugSettings, copy_sections
+
+TORSO, DEMONSTRATIONS, LOSS = "network.torso", "demos.path", "agent.loss"
 HEAD = "network.head"
 PLUG_KEYS = ("agent.target", "agent.augment", "replay.priority", HEAD)
 PLUG_TABLES = ("agent.losses", "agent.hooks")  # each of their entries is a plug
@@ -22,7 +27,7 @@ PLUG_TABLES = ("agent.losses", "agent.hooks")  # each of their entries is a plug
 # Keys that hold only a name, with the kinds of object that may stand in for it.
 _NAMED: dict[str, Callable[[Any], bool]] = {
     TORSO: lambda value: isinstance(value, chainer.Link),
-    ENV: callable,
+    ENV: lambda value: callable(value) or hasattr(value, "step"),
     DEMONSTRATIONS: lambda value: isinstance(value, Demonstrations),
     LOSS: callable,
 }
@@ -36,15 +41,16 @@ class Given:
     trusted: bool = True
 
     @property
-    def env(self) -> Callable[..., Any] | None:
-        return self.objects.get(ENV)
+    def for_env(self) -> dict[str, Any]:
+        """The objects that making the environment takes."""
+        return {key: thing for key, thing in self.objects.items() if key.startswith("env.")}
 
     def take_from(self, data: dict[str, Any], earlier: dict[str, Any] | None = None) -> dict[str, Any]:
         """A copy of a config's data in which each object is replaced by its name. The objects are kept here.
 
         `earlier` is the data of the run that this config goes on with.
         """
-        data = {key: _copy_sections(value) for key, value in data.items()}
+        data = copy_sections(data)
         _spell_out_torso(data)
         for dotted, is_object in _NAMED.items():
             section, key = dotted.split(".")
@@ -54,10 +60,12 @@ class Given:
             if isinstance(value, os.PathLike):
                 data[section][key] = os.fspath(value)
             elif is_object(value) or (dotted == TORSO and callable(value)):
-                self.objects[dotted] = value
+                self.objects[dotted] = Existing(value) if dotted == ENV and not is_factory(value) else value
                 data[section][key] = name_of(value)
                 if dotted == TORSO and isinstance(value, chainer.Link):
                     _describe_torso(value, data["network"], earlier["network"] if earlier else {})
+        if isinstance(data.get("env"), dict) and data["env"].get("wrappers"):
+            self._take_wrappers(data["env"])
         before = {dotted: section[key] for dotted, section, key in _plugs_in(earlier or {})}
         for dotted, section_data, key in _plugs_in(data):
             plug = section_data[key] if isinstance(section_data[key], dict) else {"name": section_data[key]}
@@ -78,7 +86,11 @@ class Given:
                 raise ArgmaxError(f"{key}: {name} is built in, and takes no kwargs.")
             return built_in[name]()
         thing = self.objects[key] if key in self.objects else self._import(key, name)
-        if isinstance(thing, type) or (key == TORSO and not isinstance(thing, chainer.Link)):
+        takes_kwargs = inspect.isfunction(thing) or (key not in self.objects and key != TORSO)
+        is_made_here = isinstance(thing, type) or (key == TORSO and not isinstance(thing, chainer.Link))
+        if takes_kwargs or is_made_here:
+            kwargs = arguments_for(thing, kwargs, "network.kwargs" if key == TORSO else f"{key}.kwargs")
+        if is_made_here:
             try:
                 return thing(**kwargs)
             except Exception as error:
@@ -86,7 +98,6 @@ class Given:
                 raise ArgmaxError(
                     f"{key}: {name} could not be made from {source}: {type(error).__name__}: {error}"
                 ) from error
-        takes_kwargs = inspect.isfunction(thing) or (key not in self.objects and key != TORSO)
         if not (kwargs and takes_kwargs):
             return thing
         try:
@@ -97,9 +108,8 @@ class Given:
 
     def code_named_in(self, data: dict[str, Any]) -> list[Any]:
         """The classes and functions that the plugs in a config's data name, and the classes of the given objects."""
-        plugs = {dotted: section[key] for dotted, section, key in _plugs_in(data)} | {LOSS: data["agent"]["loss"]}
-        names = {dotted: plug["name"] if isinstance(plug, dict) else plug for dotted, plug in plugs.items()}
-        found = [self.objects.get(key) or self._import(key, name) for key, name in names.items() if ":" in (name or "")]
+        names = plug_names(data).items()
+        found = [self.objects.get(key) or self._import(key, name) for key, name in names if ":" in name]
         return [thing if isinstance(thing, type) or inspect.isfunction(thing) else type(thing) for thing in found]
 
     def require_trust(self, names: list[str], alternative: str = "") -> None:
@@ -109,15 +119,28 @@ class Given:
                 f"Python){alternative}."
             )
 
+    def _take_wrappers(self, env: dict[str, Any]) -> None:
+        wrappers = list(env["wrappers"]) if isinstance(env["wrappers"], list | tuple) else [env["wrappers"]]
+        for number, wrapper in enumerate(wrappers):
+            entry = wrapper if isinstance(wrapper, dict) else {"name": wrapper}
+            if not callable(thing := entry.get("name")):
+                continue
+            if getattr(gymnasium.wrappers, name := getattr(thing, "__name__", ""), None) is thing:
+                wrappers[number] = entry | {"name": name}
+            else:
+                self.objects[wrapper_key(number)] = thing
+                wrappers[number] = entry | describe(thing, entry.get("kwargs") or {})
+        env["wrappers"] = wrappers
+
     def _import(self, key: str, name: str) -> Any:
         self.require_trust([name], ", or pass the link itself as network=" if key == TORSO else "")
-        if name.endswith(UNKNOWN_ARGUMENTS) or "<" in name:
-            to_load = {TORSO: ", or to load as network=", HEAD: ", or to load as network={'head': ...}"}
-            raise ArgmaxError(
-                f"{key}: {name} was passed as an object, and cannot be made again from its name. Pass it again in the "
-                f"overrides{to_load.get(key, '')}. A class that is given with its kwargs can always be made again."
-            )
         return import_object(name, key)
+
+
+def plug_names(data: dict[str, Any]) -> dict[str, str]:
+    """The name of each plug in a whole config's data, other than the torso, by its dotted key."""
+    plugs = {dotted: section[key] for dotted, section, key in _plugs_in(data)} | {LOSS: data["agent"]["loss"]}
+    return {dotted: (plug["name"] if isinstance(plug, dict) else plug) or "" for dotted, plug in plugs.items()}
 
 
 def require_signature(key: str, function: Any, *arguments: str) -> None:
@@ -142,10 +165,6 @@ def numbers_to_log(values: Any, source: str) -> dict[str, float]:
         return {str(name): float(getattr(value, "array", value)) for name, value in values.items()}
     except (AttributeError, TypeError, ValueError):
         raise ArgmaxError(f"{source} should be a dictionary with one number for each name, not {values!r}.") from None
-
-
-def _copy_sections(data: Any) -> Any:
-    return {key: _copy_sections(value) for key, value in data.items()} if isinstance(data, dict) else data
 
 
 def _spell_out_torso(data: dict[str, Any]) -> None:

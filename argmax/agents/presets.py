@@ -1,8 +1,9 @@
 """The presets that `agent.name` picks."""
 
-import copy
 import logging
 from typing import Any, NamedTuple
+
+from argmax.settings import copy_sections
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ DEFAULT = "double_dqn"
 
 def with_preset(data: dict[str, Any]) -> dict[str, Any]:
     """A copy of a config's data, with the preset's value for each key that it leaves out."""
-    data = copy.deepcopy(data)
+    data = copy_sections(data)
     section = data.get("agent")
     preset = PRESETS.get(str(section.get("name", DEFAULT) if isinstance(section, dict) else DEFAULT))
     for dotted, value in ({**preset.usual, **preset.defining} if preset else {}).items():

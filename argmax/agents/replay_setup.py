@@ -37,8 +37,8 @@ class ReplaySetup:
             sampler = make_sampler(layout, self.config.replay, self.sampling(), device, self.demo_steps(masked))
         return Replay(sampler, device, REWARD_CLIPS[self.config.agent.reward_clip])
 
-    def layout(self, masked: bool = False, streams: int = 1) -> Layout:
-        layout = Layout(
+    def layout_without_demos(self, masked: bool = False, streams: int = 1) -> Layout:
+        return Layout(
             shape=self.observations.shape,
             dtype=self.observations.dtype,
             stack=self.observations.frames,
@@ -47,6 +47,9 @@ class ReplaySetup:
             streams=streams,
             frames_per_step=self.config.replay.frames_per_step,
         )
+
+    def layout(self, masked: bool = False, streams: int = 1) -> Layout:
+        layout = self.layout_without_demos(masked, streams)
         if self.config.demos is None:
             return layout
         layout = with_room_for(layout, self.demo_steps(masked))

@@ -4,12 +4,14 @@ import argparse
 import logging
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NoReturn
 
 import argmax
 from argmax.cli import configs, doctor, evaluate, export, record, report, sweep, train
 from argmax.cli.pipes import reader_may_leave
-from argmax.errors import ArgmaxError, TrainingError, did_you_mean
+from argmax.cli.terminal import printable
+from argmax.errors import ArgmaxError, TrainingError, did_you_mean, explain
 
 COMMANDS = {
     command.__name__.rpartition(".")[2]: command
@@ -27,7 +29,7 @@ class _Parser(argparse.ArgumentParser):
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        return ("warning: " if record.levelno >= logging.WARNING else "") + printable(record.getMessage())
 
 
 @reader_may_leave()
@@ -65,7 +67,7 @@ def _run(name: str, program: str, arguments: Sequence[str]) -> None:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        command.run(parser.parse_intermixed_args(arguments))
+        _run_to_its_end(command, parser.parse_intermixed_args(arguments))
     except ArgmaxError as error:
         _fail(str(error), FAILURE if isinstance(error, TrainingError) else MISTAKE)
     except KeyboardInterrupt:
@@ -75,6 +77,16 @@ def _run(name: str, program: str, arguments: Sequence[str]) -> None:
         logger.setLevel(level)
 
 
+def _run_to_its_end(command: ModuleType, arguments: argparse.Namespace) -> None:
+    """Status 0 says that the work is done, so a user's code may not end the command with it."""
+    try:
+        command.run(arguments)
+    except SystemExit as error:
+        if error.code:
+            raise
+        raise TrainingError(f"the work was left unfinished: {explain(error)}") from error
+
+
 def _fail(message: str, status: int) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
+    print(f"error: {printable(message)}", file=sys.stderr)
     sys.exit(status)

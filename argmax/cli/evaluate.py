@@ -11,7 +11,7 @@ from typing import Any
 
 import argmax
 from argmax.errors import ArgmaxError
-from argmax.files import check_destination
+from argmax.files import as_path, check_destination
 
 
 def add_play_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,21 +30,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_play_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object for each policy")
     parser.add_argument("--all", action="store_true", help="score every policy that a run folder has kept")
-    parser.add_argument("--csv", metavar="FILE", type=Path, help="write a row for each episode")
-    parser.add_argument("--video", metavar="FILE", type=Path, help="film the first episode, as .mp4 or .gif")
+    parser.add_argument("--csv", metavar="FILE", type=as_path, help="write a row for each episode")
+    parser.add_argument("--video", metavar="FILE", type=as_path, help="film the first episode, as .mp4 or .gif")
     parser.add_argument("--q-bars", action="store_true", help="show the Q-values in the video")
     parser.add_argument("--saliency", action="store_true", help="show in the video where the network looks")
-    parser.add_argument("--filters", metavar="FILE", type=Path, help="draw the first layer's filters, as .png or .pdf")
+    parser.add_argument(
+        "--filters", metavar="FILE", type=as_path, help="draw the first layer's filters, as .png or .pdf"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
     _check(arguments)
     from argmax import evaluate, load
+    from argmax.experiments.tables import spreadsheet_cell
     from argmax.storage.folder import RunFolder
 
     options = {"seed": arguments.seed, "epsilon": arguments.epsilon, "max_steps": arguments.max_steps}
-    rows: list[list[object]] = [["policy", "episode", "return", "length", "truncated"]]
-    for policy in RunFolder(Path(arguments.policy)).policies() if arguments.all else [arguments.policy]:
+    rows: list[list[Any]] = [["policy", "episode", "return", "length", "truncated"]]
+    for policy in RunFolder(as_path(arguments.policy)).policies() if arguments.all else [arguments.policy]:
         with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
             agent = load(policy, arguments.device, trust=arguments.trust)
             _draw(agent, arguments, options)
@@ -55,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
         rows += [[Path(policy).name, n, *row] for n, row in enumerate(zip(*dataclasses.astuple(result), strict=True))]
     if arguments.csv:
         with arguments.csv.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows(rows)
+            csv.writer(file).writerows(map(spreadsheet_cell, row) for row in rows)
 
 
 def _check(arguments: argparse.Namespace) -> None:

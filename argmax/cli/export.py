@@ -1,16 +1,16 @@
 """Write a policy's network as ONNX, or as plain Chainer weights."""
 
 import argparse
-from pathlib import Path
 
 from argmax.errors import ArgmaxError
+from argmax.files import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "policy", metavar="POLICY", help="a policy file, a run folder for its last.npz, or pretrained:NAME"
     )
-    parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="ending in .onnx, .npz or .h5")
+    parser.add_argument("--out", metavar="FILE", type=as_path, required=True, help="ending in .onnx, .npz or .h5")
     parser.add_argument("--trust", action="store_true", help="import the network that the file names")
 
 

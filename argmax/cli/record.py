@@ -3,17 +3,19 @@
 import argparse
 import contextlib
 import sys
-from pathlib import Path
 
 from argmax.cli.evaluate import add_play_arguments
 from argmax.errors import ArgmaxError
+from argmax.files import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source", metavar="POLICY", help="a policy, a run or pretrained:NAME; with --human, also a config or an id"
     )
-    parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="the file to write, such as demos.npz")
+    parser.add_argument(
+        "--out", metavar="FILE", type=as_path, required=True, help="the file to write, such as demos.npz"
+    )
     parser.add_argument("--human", action="store_true", help="play it yourself, in a window")
     parser.add_argument("--fps", metavar="N", type=float, help="with --human, steps a second; 0 waits for each key")
     add_play_arguments(parser)

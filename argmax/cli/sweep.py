@@ -3,14 +3,15 @@
 import argparse
 import functools
 import sys
-from pathlib import Path
 
+from argmax.cli.terminal import printable
 from argmax.errors import ArgmaxError
+from argmax.files import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="SWEEP", help="a YAML file with base, grid and seeds")
-    parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="the folder for all the runs")
+    parser.add_argument("--out", metavar="DIR", type=as_path, required=True, help="the folder for all the runs")
     parser.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster; 'local' starts one")
     parser.add_argument(
         "--index", metavar="K", type=int, help="run only the run of that number, from 0: for job arrays"
@@ -39,6 +40,6 @@ def run(arguments: argparse.Namespace) -> None:
         raise ArgmaxError(f"cannot write to {arguments.out}: {error.strerror}.") from error
     for outcome in outcomes:
         score = "" if outcome.eval_mean_return is None else f"mean return {outcome.eval_mean_return:.2f}"
-        print(f"{outcome.status:<10}{outcome.run}  {outcome.error or score}")
+        print(printable(f"{outcome.status:<10}{outcome.run}  {outcome.error or score}"))
     if any(outcome.error for outcome in outcomes):
         sys.exit(1)

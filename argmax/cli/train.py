@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 
 from argmax.errors import ArgmaxError
+from argmax.files import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="set any key, such as optimizer.lr=1e-4")
     parser.add_argument("--config", metavar="FILE", help="a YAML file, or one that `argmax configs` lists")
-    parser.add_argument("--resume", metavar="DIR", type=Path, help="go on with the run in this folder")
+    parser.add_argument("--resume", metavar="DIR", type=as_path, help="go on with the run in this folder")
     parser.add_argument(
         "--out", metavar="DIR", help="the run folder; the same run in it goes on (default: under runs/)"
     )
@@ -46,7 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _report(path: Path, summary: dict[str, float]) -> str:
     text = f"{path}: {summary['steps']:,} steps and {summary['updates']:,} updates in {summary['seconds']:,.0f} s\n"
-    if summary["eval_mean_return"] is not None and summary["best_mean_return"] is not None:
+    if all(summary[key] is not None for key in ("eval_mean_return", "best_mean_return", "best_step")):
         text += (
             f"mean return {summary['eval_mean_return']:.2f} at the end (last.npz), "
             f"{summary['best_mean_return']:.2f} at step {summary['best_step']:,} (best.npz)\n"

@@ -1,16 +1,17 @@
 """Puts a config together from a file, those that it extends, and overrides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from argmax.agents.plugs import PLUG_KEYS, PLUG_TABLES, Given
 from argmax.config.schema import RunConfig
-from argmax.config.shipped import find_config
+from argmax.config.shipped import find_config, in_edition
 from argmax.config.yaml_reader import parse, read_file
 from argmax.envs.making import resolve
-from argmax.errors import ArgmaxError
+from argmax.errors import ArgmaxError, brief
+from argmax.files import as_path
 from argmax.validation import validate
 
 Source = str | PathLike[str] | Mapping[str, Any]
@@ -49,18 +50,28 @@ _SCHEDULE_LENGTHS = {
 
 
 def load_config(
-    source: Source, overrides: Overrides = None, given: Given | None = None, earlier: RunConfig | None = None
+    source: Source,
+    overrides: Overrides = None,
+    given: Given | None = None,
+    earlier: RunConfig | None = None,
+    edition: Path | None = None,
 ) -> RunConfig:
-    """`given` collects the objects in the config. Schedules keep the lengths that they had in `earlier`."""
-    layers = _Layers()
+    """The config, checked and with its preset applied.
+
+    Args:
+        given: Collects the objects in the config.
+        earlier: The config of the run that this one goes on with, whose schedules keep their lengths.
+        edition: One of `earlier_editions`, to read the shipped configs as they were then.
+    """
+    layers = _Layers(edition)
     if isinstance(source, Mapping):
         layers.add(source, {}, None, [])
     else:
-        layers.add_file(find_config(str(source)), [])
+        layers.add_file(find_config(source if isinstance(source, str) else str(as_path(source, "config"))), [])
     if isinstance(overrides, Mapping):
         layers.merge(overrides)
     else:
-        for text in [overrides] if isinstance(overrides, str) else overrides or ():
+        for text in overrides if isinstance(overrides, Iterable) and not isinstance(overrides, str) else [overrides]:
             layers.add_override(text)
     data = (given or Given()).take_from(layers.data, earlier.model_dump() if earlier else None)
     if not data.get("env"):
@@ -68,8 +79,6 @@ def load_config(
     _default_schedule_lengths(data, earlier)
     if data.get("distributed") and isinstance(data["replay"], dict):
         data["replay"].setdefault("prioritized", True)
-    if isinstance(data.get("init_from"), PathLike):
-        data["init_from"] = str(data["init_from"])
     config = validate(RunConfig, data, layers.locate)
     assert config.env
     return config.model_copy(update={"env": resolve(config.env)})
@@ -87,21 +96,22 @@ def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """By dotted key."""
     flat: dict[str, Any] = {}
     for key, value in data.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
 
 
 class _Layers:
     """Later layers win, key by key."""
 
-    def __init__(self) -> None:
+    def __init__(self, edition: Path | None) -> None:
+        self._edition = edition
         self.data: dict[str, Any] = {}
         self._places: dict[str, str] = {}
 
     def add_file(self, path: Path, children: list[Path]) -> None:
         if any(path.samefile(child) for child in children):
             raise ArgmaxError(f"extends goes round in a circle: {' -> '.join(map(str, [*children, path]))}.")
-        document = read_file(path)
+        document = read_file(in_edition(path, self._edition))
         if not isinstance(document.data, dict | None):
             raise ArgmaxError(f"{path}, line 1: a config should be a set of keys, such as `env: {{id: CartPole-v1}}`.")
         self.add(document.data or {}, document.places, path, [*children, path])
@@ -122,7 +132,11 @@ class _Layers:
         )
         self._places |= places
 
-    def add_override(self, text: str) -> None:
+    def add_override(self, text: Any) -> None:
+        if text is None:
+            return
+        if not isinstance(text, str):
+            raise ArgmaxError(f"overrides should be a dictionary, or texts such as 'seed=1', unlike {brief(text)}.")
         key, equals, value = text.partition("=")
         if not equals or not key:
             raise ArgmaxError(f"'{text}' should be KEY=VALUE, such as optimizer.lr=1e-4.")
@@ -144,13 +158,14 @@ class _Layers:
 
 def _merge(into: dict[str, Any], data: Mapping[str, Any], section: str) -> None:
     for name, value in data.items():
-        if "." in str(name) and not section.endswith("kwargs."):
+        if isinstance(name, str) and "." in name and not section.endswith("kwargs."):
             name, _, rest = name.partition(".")
             value = {rest: value}
         key = f"{section}{name}"
         if key in _SHORTHANDS and value is not None and not isinstance(value, Mapping | bool | int | float | list):
             value = {_SHORTHANDS[key]: value}
-        if isinstance(value, Mapping):
+        is_argument = ".kwargs." in f".{section}"  # whose own kind of dictionary is handed on as it is
+        if type(value) is dict or (isinstance(value, Mapping) and not is_argument):
             if not isinstance(into.get(name), dict):
                 is_plug = key in (*PLUG_KEYS, "network.torso") or section.removesuffix(".") in PLUG_TABLES
                 into[name] = {"name": into[name]} if is_plug and into.get(name) is not None else {}

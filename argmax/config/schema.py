@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from argmax.agents.settings import AgentConfig
 from argmax.settings import Count, Fraction, NonNegative, PositiveCount, Real, Settings
@@ -37,6 +37,11 @@ class LogSettings(Settings):
     """Steps between lines of metrics."""
     info_keys: list[str] = []
     """Numbers in `info` to log: as `info/KEY` over all steps, and as `final_info/KEY` over episodes' last steps."""
+
+    @field_validator("info_keys", mode="before")
+    @classmethod
+    def _one_key(cls, keys: object) -> object:
+        return [keys] if isinstance(keys, str) else keys
 
 
 class DistributedSettings(Settings):

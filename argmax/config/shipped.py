@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from argmax.errors import ArgmaxError, did_you_mean
+from argmax.files import as_path
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -15,7 +16,7 @@ def shipped_configs(pattern: str = "*.yaml") -> dict[str, Path]:
 
 def find_config(name: str, folder: Path = Path(), unless: Path | None = None) -> Path:
     """A file relative to `folder` or else, by that name, a shipped config or sweep. `unless` is a file to pass over."""
-    path, shipped = folder / Path(name).expanduser(), shipped_configs("**/*.yaml")
+    path, shipped = folder / as_path(name, "a config"), shipped_configs("**/*.yaml")
     if path.exists() and not path.is_dir() and not (unless and name in shipped and path.samefile(unless)):
         return path
     for candidate in (name, f"{name}.yaml"):
@@ -26,6 +27,18 @@ def find_config(name: str, folder: Path = Path(), unless: Path | None = None) ->
     nearby = [*shipped, *(str(other) for other in path.parent.glob("*.y*ml"))]
     hint = did_you_mean(name, nearby) or " `argmax configs` lists the shipped ones."
     raise ArgmaxError(f"there is no config '{name}', as a file or among the shipped ones.{hint}")
+
+
+def earlier_editions() -> list[Path]:
+    """For each release, a folder with those of its shipped configs that have changed since."""
+    return sorted((Path(__file__).parent / "earlier").iterdir(), reverse=True)
+
+
+def in_edition(path: Path, edition: Path | None) -> Path:
+    """The file that has this config's text as of that edition."""
+    if edition and (edition / path.name).exists() and path.samefile(shipped_configs()[path.name]):
+        return edition / path.name
+    return path
 
 
 def summary_line(path: Path) -> str:

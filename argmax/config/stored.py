@@ -1,15 +1,25 @@
 """The config in a run folder: its text, reading it back, and whether another config may go on with that run."""
 
+import contextlib
 import json
+import logging
+from collections.abc import Iterator
+from typing import Any
 
-from argmax.config.loading import flatten
+from argmax.agents.idle_keys import idle_keys, is_within
+from argmax.agents.plugs import Given, plug_names
+from argmax.config.loading import Overrides, Source, flatten, load_config
 from argmax.config.schema import RunConfig
+from argmax.config.shipped import earlier_editions
 from argmax.config.yaml_reader import read_file, to_yaml
 from argmax.errors import ArgmaxError
+from argmax.ray_cluster import LOCAL
 from argmax.storage.folder import RunFolder
 from argmax.validation import validate
 
 MAY_CHANGE = ("steps", "device", "engine", "threads", "eval", "checkpoint")
+
+logger = logging.getLogger(__name__)
 
 
 def config_text(config: RunConfig) -> str:
@@ -25,19 +35,60 @@ def stored_config(folder: RunFolder) -> RunConfig | None:
     return validate(RunConfig, document.data, lambda key: f"{document.places.get(key, folder.config_file)}: ")
 
 
+def config_for(folder: RunFolder | None, source: Source, overrides: Overrides) -> tuple[RunConfig, Given]:
+    """The config and its objects. A run that began before a shipped config was retuned goes on as it began."""
+    stored = stored_config(folder) if folder else None
+    overrides = list(overrides) if isinstance(overrides, Iterator) else overrides
+    config = load_config(source, overrides, given := Given(), stored)
+    if stored is None:
+        return config, given
+    for edition in earlier_editions() if _written_differences(stored, config) else ():
+        with contextlib.suppress(ArgmaxError):  # the overrides may not go with it
+            older = load_config(source, overrides, its_given := Given(), stored, edition)
+            if not _written_differences(stored, older):
+                logger.warning("The shipped config has changed since this run began. The run keeps its own settings.")
+                return older, its_given
+    return config, given
+
+
 def require_same(folder: RunFolder, config: RunConfig) -> None:
     """Refuse a config that would change the run in the folder, if there is one."""
     stored = stored_config(folder)
-    if stored is None:
-        return
-    old, new = (flatten(one.model_dump(mode="json")) for one in (stored, config))
-    differences = [
-        f"{key} is {json.dumps(old.get(key))} there and {json.dumps(new.get(key))} here"
-        for key in {**old, **new}
-        if key.partition(".")[0] not in MAY_CHANGE and old.get(key) != new.get(key)
-    ]
-    if differences:
+    if stored and (differences := _differences(stored, config)):
+        listed = "; ".join(
+            f"{key} is {json.dumps(old)} there and {json.dumps(new)} here" for key, (old, new) in differences.items()
+        )
         raise ArgmaxError(
-            f"{folder.path} holds a run with other settings: {'; '.join(differences)}. To go on with it, change only "
+            f"{folder.path} holds a run with other settings: {listed}. To go on with it, change only "
             f"{', '.join(MAY_CHANGE)}. To start a new run, choose another folder with --out."
         )
+
+
+def needs_trust(config: RunConfig) -> bool:
+    """Whether going on with a run of this config imports code that it names, or connects to a cluster."""
+    names = [*plug_names(config.model_dump()).values(), config.network.torso]
+    if config.distributed and config.distributed.address != LOCAL:
+        return True
+    return any(":" in name for name in names) or bool(config.env and config.env.code())
+
+
+def _differences(stored: RunConfig, config: RunConfig) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each key that may not change. Some runs have no record of a key that is idle."""
+    old, new = (flatten(one.model_dump(mode="json")) for one in (stored, config))
+    idle = idle_keys(config)
+    return {
+        key: (old.get(key), new.get(key))
+        for key in {**old, **new}
+        if key.partition(".")[0] not in MAY_CHANGE
+        and old.get(key) != new.get(key)
+        and not (old.get(key) is None and is_within(key, idle))
+    }
+
+
+def _written_differences(stored: RunConfig, config: RunConfig) -> list[str]:
+    """For a config that is not settled yet: without the keys that it leaves to the environment."""
+    return [
+        key
+        for key, (_, new) in _differences(stored, config).items()
+        if not (key.startswith("network.") and new in (None, "auto"))
+    ]

@@ -19,6 +19,8 @@ from argmax.errors import ArgmaxError
 LARGEST_FILE = 1_000_000  # bytes
 MOST_VALUES = 100_000  # once aliases are expanded
 DEEPEST = 32
+LONG_TEXT = 30_000  # characters
+LONGEST_NUMBER = 400
 
 _TAG = "tag:yaml.org,2002:"
 _PLAIN = _TAG + "plain"
@@ -46,9 +48,25 @@ class Document:
     places: dict[str, str]  # by dotted key: the file and line
 
 
-class _Parser(yaml.SafeLoader):
+class _PlainResolver:
+    """Leaves it to `_Builder` to say what an unquoted value is."""
+
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        return _PLAIN if kind is yaml.ScalarNode and implicit[0] else super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call,unused-ignore]
+        if kind is yaml.ScalarNode:
+            return _PLAIN if implicit[0] else _TAG + "str"
+        return _TAG + ("map" if kind is yaml.MappingNode else "seq")
+
+
+class _Parser(_PlainResolver, yaml.SafeLoader):
+    pass
+
+
+class _QuickParser(_PlainResolver, yaml.composer.Composer, yaml.CSafeLoader):
+    """With libyaml's scanner, which is many times as fast and explains less. Its own composer has no limit on depth."""
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -90,7 +108,8 @@ def parse(text: str, source: str) -> Document:
             json.loads(text)
             text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
     try:
-        nodes = [node for node in yaml.compose_all(text, _Parser) if node.value != ""]
+        parser = _QuickParser if len(text) > LONG_TEXT else _Parser
+        nodes = [node for node in yaml.compose_all(text, parser) if node.value != ""]
         if len(nodes) > 1:
             raise _problem(source, nodes[1], "a second document starts here, and a config is one")
         builder = _Builder(source)
@@ -120,6 +139,8 @@ def _decode(raw: bytes) -> str:
 
 
 def _plain_value(text: str) -> Any:
+    if len(text) > LONGEST_NUMBER:
+        return text
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text) and len(text) < 100:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -34,13 +35,20 @@ class Mirror:
 
 
 class Device(ABC):
-    """Work on a device's arrays happens inside `with device:`."""
+    """Work on a device's arrays happens inside `with device:`.
+
+    Each agent has its own `Device`, and only one thread at a time is inside it, since compiled code has one set of
+    buffers.
+    """
 
     name: str
     chainer_name: str
     xp: ModuleType
     has_graphs: bool
     skips_zeros: bool  # its products do
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
 
     @abstractmethod
     def zeros(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Array: ...
@@ -69,10 +77,11 @@ class Device(ABC):
         """Wait for all the work that has been started."""
 
     def __enter__(self) -> Device:
+        self._lock.acquire()
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        return None
+        self._lock.release()
 
 
 class Cpu(Device):
@@ -83,6 +92,7 @@ class Cpu(Device):
     skips_zeros = True
 
     def __init__(self, threads: int | None = None) -> None:
+        super().__init__()
         self.threads = threads or available_cores()
 
     def zeros(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Array:

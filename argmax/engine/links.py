@@ -24,12 +24,14 @@ def run_link(link: Link, *inputs: Array) -> Variable:
         return chainer.as_variable(link(*(chainer.Variable(array, requires_grad=False) for array in inputs)))
 
 
-def copy_link(link: Link) -> Link:
+def copy_link(link: Link, copies: dict[int, Any] | None = None) -> Link:
     """A deep copy, without the optimizer's state that hangs on the parameters.
 
-    A lambda that uses one of the link's layers is copied too, so that in the copy it uses the copy's layer.
+    A lambda that uses one of the link's layers is copied too, so that in the copy it uses the copy's layer. `copies`
+    is the memo of a larger `copy.deepcopy`.
     """
-    copies: dict[int, Any] = {id(parameter.update_rule): None for parameter in link.params()}
+    copies = {} if copies is None else copies
+    copies |= {id(parameter.update_rule): None for parameter in link.params()}
     cells = _copy_closures(link, copies)
     # Chainer refuses to copy a Sequential that holds a lambda, so those are made empty and then filled.
     sequences = [part for part in link.links() if isinstance(part, chainer.Sequential)]

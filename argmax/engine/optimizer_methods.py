@@ -1,6 +1,5 @@
 """The optimizers: their settings, their update rules as formulas, and the names of Chainer's own versions."""
 
-import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,9 +11,7 @@ from pydantic import model_validator
 from argmax.engine.plan.formulas import Term
 from argmax.settings import FractionBelowOne, NonNegative, Positive, PositiveCount, Settings
 
-logger = logging.getLogger(__name__)
-
-_OWN_KEYS: dict[str, dict[str, float]] = {
+OWN_KEYS: dict[str, dict[str, float]] = {
     "adam": {"eps": 1e-8, "beta1": 0.9, "beta2": 0.999},
     "rmsprop": {"eps": 1e-8, "smoothing": 0.99},
     "rmsprop_graves": {"eps": 1e-4, "smoothing": 0.95, "momentum": 0.0},
@@ -50,11 +47,9 @@ class OptimizerSettings(Settings):
     def _resolve(self) -> Self:
         if self.lr_end is not None and self.decay_steps is None:
             raise ValueError("lr_end needs decay_steps, the number of steps over which the rate gets there.")
-        for key in ("eps", "beta1", "beta2", "smoothing", "momentum"):
-            given, default = getattr(self, key), _OWN_KEYS[self.name].get(key)
-            if given is not None and default is None:
-                logger.warning("optimizer.%s has no effect on %s.", key, self.name)
-            object.__setattr__(self, key, default if given is None or default is None else given)
+        for key, default in OWN_KEYS[self.name].items():
+            if getattr(self, key) is None:
+                object.__setattr__(self, key, default)
         return self
 
 

@@ -5,6 +5,7 @@ that a user's code names.
 """
 
 import collections
+import contextlib
 import functools
 import itertools
 import numbers
@@ -227,6 +228,19 @@ class Snapshot:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             yield from self._add(_Cell(cell), [name])
         yield from (function.__defaults__, function.__kwdefaults__)
+
+
+@contextlib.contextmanager
+def undone(roots: Collection[Any]) -> Iterator[None]:
+    """A block after which all that can be reached from `roots` is as it was, the contents of arrays too."""
+    start = Snapshot(roots)
+    arrays = [(array, array.copy()) for array in start.arrays if getattr(array.flags, "writeable", True)]
+    try:
+        yield
+    finally:
+        start.restore()
+        for array, values in arrays:
+            array[...] = values
 
 
 def update_hooks(rule: Any) -> tuple[dict[str, Any], dict[str, Any]]:

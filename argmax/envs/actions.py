@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from argmax.envs.spaces import Space
-from argmax.errors import ArgmaxError
+from argmax.errors import ArgmaxError, brief
 
 MOST_COMBINATIONS = 4096  # of a MultiDiscrete's choices: each is one output of the network
 
@@ -49,9 +49,17 @@ class ActionEncoding:
         rows = [self._joint(mask) if self._start is None and isinstance(mask, tuple) else mask for mask in masks]
         if any(np.size(row) != self.count for row in rows):
             raise ArgmaxError(
-                f"an action mask should have one entry for each of {self.count} actions, not {rows[0]!r}."
+                f"an action mask should have one entry for each of {self.count} actions, not {brief(rows[0])}."
             )
-        return np.array(rows, bool).reshape(len(rows), self.count)
+        values = np.array([np.ravel(row) for row in rows]).reshape(len(rows), self.count)
+        if values.dtype == np.bool_:
+            return values
+        lists_indices = self.count > 2 and (values == np.arange(self.count)).all(axis=1).any()
+        if values.dtype.kind not in "iuf" or not (values >= 0).all() or lists_indices:
+            raise ArgmaxError(
+                f"an action mask should have 1 for each legal action and 0 for each other, not {brief(rows[0])}."
+            )
+        return values.astype(bool)
 
     @staticmethod
     def _joint(masks: tuple[Any, ...]) -> np.ndarray:

@@ -1,18 +1,22 @@
 """What a trainer steps: several environments at once, in arrays, whatever kind they are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from argmax.envs import sharing
 from argmax.envs.actions import ActionEncoding
+from argmax.envs.adapter import OWN_REWARD
+from argmax.envs.layers import holder_of, layers_of
 from argmax.envs.observations import MASK, ObservationEncoding
 from argmax.envs.spaces import Space
 from argmax.errors import TrainingError
 
 Info = Mapping[str, Any]
+T = TypeVar("T")
 
 
 @dataclass
@@ -30,6 +34,12 @@ class Transitions:
     masks: np.ndarray | None = None
     next_masks: np.ndarray | None = None
     infos: Sequence[Info] = ()
+    own_rewards: np.ndarray | None = None  # where a wrapper has scaled or clipped `rewards`, what they were
+
+    @property
+    def scores(self) -> np.ndarray:
+        """What each step adds to its episode's reported return."""
+        return self.rewards if self.own_rewards is None else self.own_rewards
 
 
 def never_empty(masks: np.ndarray) -> np.ndarray:
@@ -52,9 +62,12 @@ class Environments(ABC):
 
     observations: np.ndarray
     masks: np.ndarray | None = None
+    envs: Sequence[Any] = ()
+    """The separate Gymnasium environments, where they are in this process."""
 
     def __init__(self, count: int, observation_space: Space, action_space: Space, history: int | None, masked: bool):
-        self.count, self._masked = count, masked
+        self.count = count
+        self.obeys_masks = masked
         self.observation_encoding = ObservationEncoding(observation_space, history)
         self.action_encoding = ActionEncoding(action_space)
         self.streams: Sequence[int] = range(count)
@@ -77,19 +90,38 @@ class Environments(ABC):
     def rest(self, rows: Collection[int]) -> None:  # noqa: B027
         """These environments' steps are not wanted until they are reset, and may be left out."""
 
+    def inspect(self, function: Callable[[Sequence[Any]], T]) -> T:
+        """Call it on the layers of one of the environments, wherever that runs."""
+        return function([layer for env in self.envs[:1] for layer in layers_of(env)])
+
+    def attributes(self, name: str) -> list[Any]:
+        """For each environment that has a wrapper with this attribute, its value."""
+        return [getattr(holder, name) for holder in self._holders(name)]
+
+    def set_attributes(self, name: str, values: Sequence[Any]) -> None:
+        for holder, value in zip(self._holders(name), values, strict=True):
+            setattr(holder, name, value)
+
+    def position(self) -> list[Any]:
+        """To compare with a later one, to see whether someone else has played in the environments."""
+        return sharing.position(self.envs)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: Any) -> None:
         self.close()
 
+    def _holders(self, name: str) -> list[Any]:
+        return [holder for env in self.envs if (holder := holder_of(name, env)) is not None]
+
     def _encode(self, observations: list[Any], infos: Sequence[Info]) -> tuple[np.ndarray, np.ndarray | None]:
-        """New arrays, so that an environment may reuse its own."""
         encoded, masks = self.observation_encoding.encode(observations), None
-        if self._masked:
+        if self.obeys_masks:
             masks = self.observation_encoding.masks(observations)
-            if masks is None and (self.masks is not None or any(MASK in info for info in infos)):
-                masks = [info.get(MASK, np.ones(self.action_encoding.count)) for info in infos]
+            if masks is None and (self.masks is not None or any(info.get(MASK) is not None for info in infos)):
+                anything = np.ones(self.action_encoding.count, bool)
+                masks = [anything if info.get(MASK) is None else info[MASK] for info in infos]
         return encoded, None if masks is None else self.action_encoding.encode_masks(masks)
 
     def _restart(self, indices: Sequence[int], observations: list[Any], infos: Sequence[Info]) -> None:
@@ -109,16 +141,20 @@ class Environments(ABC):
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         before, masks = self.observations, self.masks
         self.observations, self.masks = self._encode(list(observations), infos)
+        own_rewards = None
+        if any(OWN_REWARD in info for info in infos):
+            own_rewards = np.array([info.get(OWN_REWARD, given) for info, given in zip(infos, rewards, strict=True)])
         return Transitions(
-            before,
-            actions,
-            np.array(rewards, np.float64).reshape(self.count),
-            self.observations,
-            np.array(terminated, bool).reshape(self.count),
-            np.array(truncated, bool).reshape(self.count),
-            np.array([info.get("life_lost", False) for info in infos], bool),
-            self.streams,
-            masks,
-            self.masks,
-            infos,
+            observations=before,
+            actions=actions,
+            rewards=np.array(rewards, np.float64),
+            next_observations=self.observations,
+            terminated=np.array(terminated, bool),
+            truncated=np.array(truncated, bool),
+            life_lost=np.array([info.get("life_lost", False) for info in infos], bool),
+            streams=self.streams,
+            masks=masks,
+            next_masks=self.masks,
+            infos=infos,
+            own_rewards=own_rewards,
         )

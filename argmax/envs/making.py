@@ -1,14 +1,15 @@
 """Makes environments from settings, and takes those that a user has made."""
 
 import functools
-import json
-import logging
-from collections.abc import Callable
+import inspect
+import types
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from argmax.arguments import Absent, arguments_for
 from argmax.engine.cpu.processor import available_cores
 from argmax.envs.atari import AtariEnvironments, AtariGame
 from argmax.envs.base import Environments
@@ -16,22 +17,23 @@ from argmax.envs.legacy import modern_env
 from argmax.envs.registry import atari_game, find_factory, find_wrapper
 from argmax.envs.separate_games import SeparateGames
 from argmax.envs.serial import SerialEnvironments
-from argmax.envs.settings import AtariSettings, EnvSettings
+from argmax.envs.settings import ENV, AtariSettings, EnvSettings, wrapper_key
+from argmax.envs.sharing import distinct
 from argmax.envs.vector import VectorEnvironments
 from argmax.envs.workers import WorkerEnvironments
-from argmax.errors import ArgmaxError
+from argmax.errors import ArgmaxError, explain
 
 ATARI_HISTORY = 4
 
-logger = logging.getLogger(__name__)
+Objects = Mapping[str, Any]
+"""The factory and the wrappers that were passed as objects, by their dotted keys."""
+NO_OBJECTS: Objects = types.MappingProxyType({})
 
 
 def resolve(settings: EnvSettings) -> EnvSettings:
     """Fill in what depends on the kind of environment."""
     if atari_game(settings.id) is None:
-        if settings.atari is not None:
-            logger.warning("env.atari has no effect on %s, which is not an Atari game.", settings.id)
-        return settings.model_copy(update={"history": settings.history or 1, "atari": None})
+        return settings.model_copy(update={"history": settings.history or 1})
     if settings.kwargs:
         raise ArgmaxError(
             f"env.kwargs: an Atari game takes none. Use env.atari: {', '.join(AtariSettings.model_fields)}."
@@ -40,27 +42,30 @@ def resolve(settings: EnvSettings) -> EnvSettings:
     return settings.model_copy(update=filled)
 
 
-def make_env(settings: EnvSettings, factory: Callable[..., Any] | None = None, **kwargs: Any) -> Any:
-    """One environment, with its wrappers and its history. `factory` stands in for the settings' id."""
-    game = None if factory else atari_game(settings.id)
+def make_env(settings: EnvSettings, objects: Objects = NO_OBJECTS, **kwargs: Any) -> Any:
+    """One environment, with its wrappers and its history. `objects` stand in for the names in the settings."""
+    game = None if ENV in objects else atari_game(settings.id)
     history = settings.history or (ATARI_HISTORY if game else 1)
     if game:
         env = AtariGame(game, history, settings.atari or AtariSettings(), **kwargs)
     else:
-        factory = factory or find_factory(settings.id)
-        env = modern_env(_call(factory, f"env.id: {settings.id}", **{**settings.kwargs, **kwargs}))
+        factory = objects.get(ENV) or find_factory(settings.id)
+        arguments = arguments_for(factory, _needed(settings.kwargs, objects.get(ENV)) | kwargs, "env.kwargs")
+        env = modern_env(_call(factory, f"env.id: {settings.id}", **arguments))
     if isinstance(env, VectorEnv) and (settings.wrappers or history > 1):
         raise ArgmaxError("env.wrappers and env.history do not apply to a vector environment: wrap it in its factory.")
-    for wrapper in settings.wrappers:
-        env = _call(find_wrapper(wrapper.name), f"env.wrappers: {wrapper.name}", env, **wrapper.kwargs)
+    for number, wrapper in enumerate(settings.wrappers):
+        wrap = objects.get(wrapper_key(number)) or find_wrapper(wrapper.name)
+        arguments = arguments_for(wrap, wrapper.kwargs, f"env.wrappers: {wrapper.name}: kwargs")
+        env = modern_env(_call(wrap, f"env.wrappers: {wrapper.name}", env, **arguments))
     return _with_history(env, history) if history > 1 and not game else env
 
 
 def make_environments(
-    settings: EnvSettings, threads: int | None = None, factory: Callable[..., Any] | None = None, resting: bool = False
+    settings: EnvSettings, threads: int | None = None, objects: Objects = NO_OBJECTS, resting: bool = False
 ) -> Environments:
     """With `resting`, they suit a caller that lets some of them rest."""
-    game = None if factory else atari_game(settings.id)
+    game = None if ENV in objects else atari_game(settings.id)
     if game and not settings.wrappers:
         history, atari = settings.history or ATARI_HISTORY, settings.atari or AtariSettings()
         count, threads = settings.num_envs, threads or available_cores()
@@ -68,27 +73,42 @@ def make_environments(
             return SeparateGames([AtariEnvironments(game, 1, history, atari) for _ in range(count)], history, threads)
         return AtariEnvironments(game, count, history, atari, threads)
     if settings.subprocess and not game:
-        make = functools.partial(make_env, settings, factory or _portable_factory(settings.id))
+        if ENV not in objects and ":" not in settings.id:  # a worker has not seen what this process registered
+            objects = {**objects, ENV: find_factory(settings.id)}
+        make = functools.partial(make_env, settings, dict(objects))
         return WorkerEnvironments(make, settings.num_envs, settings.history, settings.action_mask)
-    first = make_env(settings, factory)
+    first = make_env(settings, objects)
     if isinstance(first, VectorEnv):
-        if settings.num_envs not in (1, first.num_envs):
-            logger.warning("env.num_envs has no effect on a factory that makes its own %d.", first.num_envs)
-        return VectorEnvironments(first, settings.history, settings.action_mask)
-    envs = [first, *(make_env(settings, factory) for _ in range(settings.num_envs - 1))]
-    return SerialEnvironments(envs, settings.history, settings.action_mask)
+        return VectorEnvironments(distinct([first], unused=True)[0], settings.history, settings.action_mask)
+    envs = [first, *(make_env(settings, objects) for _ in range(settings.num_envs - 1))]
+    return SerialEnvironments(distinct(envs, unused=True), settings.history, settings.action_mask)
 
 
 def adopt(env: Any, history: int | None = None, masked: bool = True) -> Environments:
     """Take an environment, a vector environment, a list of environments, or a function that makes any of those."""
     if isinstance(env, Environments):
         return env
-    if isinstance(env, type) or (callable(env) and not hasattr(env, "step")):
-        env = env()
-    if isinstance(env, VectorEnv):
-        return VectorEnvironments(env, history, masked)
-    envs = env if isinstance(env, list | tuple) and env else [env]
-    return SerialEnvironments([modern_env(one) for one in envs], history, masked)
+    env = _made(env)
+    envs = [modern_env(_made(one)) for one in (env if isinstance(env, list | tuple) and env else [env])]
+    if not any(isinstance(one, VectorEnv) for one in envs):
+        return SerialEnvironments(envs, history, masked)
+    if len(envs) > 1:
+        raise ArgmaxError("a list of environments cannot hold a vector environment. Pass that by itself.")
+    return VectorEnvironments(envs[0], history, masked)
+
+
+def is_factory(thing: Any) -> bool:
+    return isinstance(thing, type) or (callable(thing) and not hasattr(thing, "step"))
+
+
+class Existing:
+    """A factory that gives an environment which is made already."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+
+    def __call__(self, **kwargs: Any) -> Any:
+        return self._env
 
 
 def settings_of(env: Any) -> EnvSettings | None:
@@ -101,15 +121,22 @@ def settings_of(env: Any) -> EnvSettings | None:
     if spec.max_episode_steps != registered.max_episode_steps:
         kwargs["max_episode_steps"] = spec.max_episode_steps or -1
     try:
-        return EnvSettings(id=spec.id, kwargs=json.loads(json.dumps(kwargs)), history=1)
+        return EnvSettings(id=spec.id, kwargs=kwargs, history=1)
     except (TypeError, ValueError):
         return None
 
 
-def _portable_factory(env_id: str) -> Callable[..., Any] | None:
-    """A worker imports a named factory itself, but has not seen what this process registered."""
-    factory = find_factory(env_id)
-    return None if ":" in env_id else factory
+def _made(env: Any) -> Any:
+    return env() if is_factory(env) else env
+
+
+def _needed(kwargs: dict[str, Any], factory: Callable[..., Any] | None) -> dict[str, Any]:
+    """A function that is passed in the place of a saved factory may bring the objects that the file lacks."""
+    absent = [name for name, value in kwargs.items() if isinstance(value, Absent)]
+    if not absent or factory is None or isinstance(factory, type):
+        return kwargs
+    named = inspect.signature(factory).parameters.keys() - getattr(factory, "keywords", {}).keys()
+    return {name: value for name, value in kwargs.items() if name in named or name not in absent}
 
 
 def _with_history(env: Any, history: int) -> Any:
@@ -123,5 +150,5 @@ def _call(function: Callable[..., Any], culprit: str, /, *args: Any, **kwargs: A
         return function(*args, **kwargs)
     except ArgmaxError:
         raise
-    except Exception as error:
-        raise ArgmaxError(f"{culprit} could not be made: {type(error).__name__}: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise ArgmaxError(f"{culprit} could not be made: {explain(error)}") from error

@@ -1,13 +1,14 @@
 """Turns observations of any space into the one array that a network takes and a replay stores."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
-from argmax.envs.spaces import LARGEST_OBSERVATION, Space, describe_space
+from argmax.envs.spaces import LARGEST_OBSERVATION, Space, require_readable
+from argmax.envs.values import as_numbers, require_whole
 from argmax.errors import ArgmaxError
 
 MASK = "action_mask"
@@ -22,7 +23,7 @@ class ObservationEncoding:
     """
 
     def __init__(self, space: Space, history: int | None = None) -> None:
-        describe_space(space)
+        require_readable(space)
         self.space = space
         self.is_composite = isinstance(space, spaces.Tuple | spaces.Dict)
         self.has_mask = isinstance(space, spaces.Dict) and MASK in space.spaces and len(space.spaces) > 1
@@ -49,21 +50,15 @@ class ObservationEncoding:
 
     def encode(self, observations: Any) -> np.ndarray:
         """Takes a sequence of observations, or a batch as a vector environment gives it. May share its memory."""
+        if isinstance(observations, Iterator):
+            observations = list(observations)
         if self._keys or self._only_key is not None:
             observations = self._without_mask(observations)
         if not self._is_box:
             return self._flatten(observations)
-        try:
-            batch = np.asarray(observations)
-        except ValueError as error:
-            raise ArgmaxError(f"observations should each have the shape {self.inner.shape}: {error}") from None
-        if batch.shape[1:] != self.inner.shape or not batch.ndim or batch.dtype.kind not in "biuf":
-            raise ArgmaxError(
-                f"observations should be numbers of shape {self.inner.shape} each, but a batch of them is "
-                f"{batch.dtype} of shape {batch.shape}."
-            )
-        if batch.dtype.kind == "f" and self.dtype == np.uint8 and (batch % 1).any():
-            raise ArgmaxError("observations should be whole numbers from 0 to 255, as their space says, not scaled.")
+        batch = as_numbers(observations, self.inner.shape)
+        if self.dtype == np.uint8:
+            require_whole(batch, _highest(self.inner))
         if self.channels_last:
             batch = np.moveaxis(batch, -1, -3)
         return np.ascontiguousarray(batch, self.dtype).reshape(len(batch), *self.shape)
@@ -74,6 +69,8 @@ class ObservationEncoding:
             return self.encode(observations)
         if observations.shape[1:] != self.shape:
             raise ArgmaxError(f"encoded observations should have the shape {self.shape}, not {observations.shape[1:]}.")
+        if self.dtype == np.uint8:
+            require_whole(observations, _highest(self.inner))
         return np.ascontiguousarray(observations, self.dtype)
 
     def decode_for_storing(self, encoded: np.ndarray) -> np.ndarray:
@@ -117,7 +114,7 @@ class ObservationEncoding:
     def _flatten(self, observations: Any) -> np.ndarray:
         try:
             return _flat(self.inner, observations)
-        except (ValueError, TypeError, KeyError, IndexError) as error:
+        except (ValueError, TypeError) as error:
             raise ArgmaxError(f"the observations do not belong to the space {self.space}: {error}") from None
 
 
@@ -143,21 +140,39 @@ def _layout(shape: tuple[int, ...], history: int) -> tuple[tuple[int, ...], bool
     return shape or (1,), False
 
 
+def _highest(space: Space) -> int:
+    """For a space of bytes or of bits."""
+    return 255 if space.dtype == np.uint8 else 1
+
+
 def _entry(observations: Any, key: Any) -> Any:
-    return observations[key] if isinstance(observations, Mapping) else [one[key] for one in observations]
+    try:
+        return observations[key] if isinstance(observations, Mapping) else [one[key] for one in observations]
+    except (KeyError, IndexError, TypeError):
+        raise ArgmaxError(f"each observation should be a dictionary with {key!r}, as its space says.") from None
+
+
+def _by_part(space: Space, batch: Any) -> list[Any]:
+    """A batch for each part of a Tuple. A list holds whole observations, and a tuple usually holds such batches."""
+    if isinstance(batch, tuple) and not all(isinstance(item, tuple) and len(item) == len(space) for item in batch):
+        return list(batch)
+    if isinstance(batch, tuple) and len(batch) == len(space) and not all(isinstance(p, spaces.Tuple) for p in space):
+        raise ValueError("a tuple of tuples could be whole observations or their parts. Pass a list of observations")
+    if isinstance(batch, tuple) and len(batch) == len(space):
+        return list(batch)
+    return [list(part) for part in zip(*batch, strict=True)]
 
 
 def _flat(space: Space, batch: Any) -> np.ndarray:
     if isinstance(space, spaces.Dict):
         return np.hstack([_flat(part, _entry(batch, key)) for key, part in space.spaces.items()])
-    if isinstance(space, spaces.Tuple):  # a tuple is one batch for each part; a list holds whole observations
-        parts = batch if isinstance(batch, tuple) else zip(*batch, strict=True)
-        return np.hstack([_flat(part, values) for part, values in zip(space.spaces, _listed(parts), strict=True)])
-    values = np.asarray(batch)
-    if values.shape[1:] != space.shape or not values.ndim:
-        raise ValueError(f"a batch for {space} has the shape {values.shape}")
+    if isinstance(space, spaces.Tuple):
+        return np.hstack([_flat(*pair) for pair in zip(space.spaces, _by_part(space, batch), strict=True)])
+    values = as_numbers(batch, space.shape)
     values = values.reshape(len(values), -1)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
+        if space.dtype in (np.uint8, np.bool_) or isinstance(space, spaces.MultiBinary):
+            require_whole(values, _highest(space))
         return values.astype(np.float32) * np.float32(1 / 255 if is_pixels(space) else 1)
     sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
     indices = values - np.ravel(space.start)
@@ -176,8 +191,3 @@ def _unflat(space: Space, vector: np.ndarray) -> Any:
         values = tuple(map(_unflat, parts, pieces))
         return dict(zip(space.spaces, values, strict=True)) if isinstance(space, spaces.Dict) else values
     return spaces.unflatten(space, np.rint(vector * 255) if is_pixels(space) else vector.copy())
-
-
-def _listed(parts: Any) -> Any:
-    """`zip` makes tuples, which a nested Tuple space would take for a batch of parts."""
-    return parts if isinstance(parts, tuple) else map(list, parts)

@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import pkgutil
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +11,8 @@ import gymnasium
 
 from argmax.errors import ArgmaxError, did_you_mean
 from argmax.importing import import_module, import_object, require_extra
+
+_ID = re.compile(r".*[-/].*")  # unlike a Python name
 
 
 def atari_game(env_id: str) -> str | None:
@@ -25,17 +29,27 @@ def find_factory(env_id: str) -> Callable[..., Any]:
         return functools.partial(require_extra("gym", "gym", env_id).make, env_id.removeprefix("gym:"))
     if module_name:
         import_module(module_name, "env.id")
-        if name not in gymnasium.registry:  # else `module:Name-v0`, whose module registers it
+        if name not in gymnasium.registry and not _ID.fullmatch(name):  # else the module registers `Name-v0`
             factory: Callable[..., Any] = import_object(env_id, "env.id")
             return factory
     if name.startswith("MinAtar/") and name not in gymnasium.registry:
         require_extra("minatar.gym", "minatar", env_id).register_envs()
     if name not in gymnasium.registry:
-        hint = did_you_mean(name, gymnasium.registry, most=3) or " For your own, write my_module:make_env."
-        raise ArgmaxError(f"env.id: no environment is registered as '{env_id}'.{hint}")
+        hint = "" if module_name else _how_to_register(name)
+        raise ArgmaxError(
+            f"env.id: no environment is registered as '{env_id}'.{did_you_mean(name, gymnasium.registry, most=3)}{hint}"
+        )
     if ".box2d." in str(gymnasium.registry[name].entry_point):
         require_extra("Box2D", "box2d", env_id)
     return functools.partial(gymnasium.make, gymnasium.registry[name])
+
+
+def _how_to_register(name: str) -> str:
+    """A package registers its ids when it is imported. Often the id starts like the package's name."""
+    word = re.split(r"[^a-z0-9]", name.lower())[0]
+    like = [module.name for module in pkgutil.iter_modules() if word and word in module.name.lower().split("_")]
+    package = min(like, key=len, default="PACKAGE")
+    return f" If a package registers it, write {package}:{name}. For your own, write my_module:make_env."
 
 
 def find_wrapper(name: str) -> Callable[..., Any]:

@@ -5,15 +5,25 @@ from typing import Any
 
 import numpy as np
 
+from argmax.envs import sharing
+from argmax.envs.adapter import Adapter
 from argmax.envs.base import Environments, Transitions
+from argmax.envs.spaces import require_same_space
 
 
 class SerialEnvironments(Environments):
     def __init__(self, envs: Sequence[Any], history: int | None = None, masked: bool = True) -> None:
-        super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, history, masked)
-        self.envs = envs
+        self.envs = [Adapter(env, masked) for env in sharing.distinct(envs)]
+        first = self.envs[0]
+        super().__init__(len(envs), first.observation_space, first.action_space, history, masked)
+        for number, env in enumerate(self.envs[1:], 1):
+            require_same_space("observation", first.observation_space, env.observation_space, f"environment {number}")
+            require_same_space("action", first.action_space, env.action_space, f"environment {number}")
+        sharing.take(self.envs, self)
 
     def reset(self, seeds: Mapping[int, int | None]) -> None:
+        if len(seeds) == self.count:
+            sharing.take(self.envs, self)
         observations, infos = zip(*(self.envs[index].reset(seed=seed) for index, seed in seeds.items()), strict=True)
         self._restart(list(seeds), list(observations), infos)
 
@@ -29,5 +39,6 @@ class SerialEnvironments(Environments):
         return transitions
 
     def close(self) -> None:
+        sharing.release(self.envs, self)
         for env in self.envs:
             env.close()

@@ -1,15 +1,22 @@
 """The `env` section of a config."""
 
+from collections.abc import Container
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from argmax.arguments import Arguments
 from argmax.settings import Count, Fraction, PositiveCount, Settings
 
+ENV = "env.id"
 PROTOCOLS = {
     "nature": {"no_op_starts": 30, "sticky_actions": 0.0, "life_loss_ends_backup": True},
     "sticky": {"no_op_starts": 0, "sticky_actions": 0.25, "life_loss_ends_backup": False},
 }
+
+
+def wrapper_key(number: int) -> str:
+    return f"env.wrappers.{number}"
 
 
 class AtariSettings(Settings):
@@ -39,7 +46,7 @@ class AtariSettings(Settings):
 class WrapperSettings(Settings):
     name: str
     """A wrapper in `gymnasium.wrappers`, or `my_module:MyWrapper`."""
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: Arguments = {}
     """Its arguments, after the environment."""
 
     @model_validator(mode="before")
@@ -51,7 +58,7 @@ class WrapperSettings(Settings):
 class EnvSettings(Settings):
     id: Annotated[str, Field(min_length=1)]
     """A registered id, `my_module:make_env`, or `gym:ID` for legacy Gym."""
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: Arguments = {}
     """Arguments for `gymnasium.make`, or for the factory."""
     wrappers: list[WrapperSettings] = []
     """Applied in order. Each is a name, or has a `name` and `kwargs`."""
@@ -75,15 +82,20 @@ class EnvSettings(Settings):
             return data
         return {key: value for key, value in data.items() if value is not None or key not in ("kwargs", "wrappers")}
 
-    def code(self, without_id: bool = False) -> list[str]:
-        """What making this environment would import, and the wrappers that would write files."""
-        ids = [] if without_id or ":" not in self.id.removeprefix("gym:") else [self.id]
-        return ids + [wrapper.name for wrapper in self.wrappers if ":" in wrapper.name or wrapper.name == "RecordVideo"]
+    @field_validator("wrappers", mode="before")
+    @classmethod
+    def _one_wrapper(cls, wrappers: Any) -> Any:
+        return [wrappers] if isinstance(wrappers, str | dict) else wrappers
+
+    def code(self, given: Container[str] = ()) -> list[str]:
+        """What making this environment would import, and the wrappers that would write files, but for `given` keys."""
+        names = {ENV: self.id.removeprefix("gym:")} | {wrapper_key(n): one.name for n, one in enumerate(self.wrappers)}
+        return [name for key, name in names.items() if key not in given and (":" in name or name == "RecordVideo")]
 
     def preprocessing(self) -> dict[str, Any]:
         """What shapes an observation, or the meaning of a step, by dotted key."""
         atari = self.atari.model_dump(include={"life_loss_ends_backup", "full_action_space"}) if self.atari else {}
-        wrappers = [wrapper.model_dump() for wrapper in self.wrappers]
+        wrappers = [wrapper.model_dump(mode="json") for wrapper in self.wrappers]
         keys = {
             "history": self.history,
             "wrappers": wrappers,

@@ -1,17 +1,21 @@
 """Gymnasium spaces as JSON, so that a file can carry them without pickle."""
 
+import json
 import math
+import operator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
-from argmax.errors import ArgmaxError
+from argmax.errors import ArgmaxError, brief
 
 Space: TypeAlias = Any
 """A `gymnasium.Space`."""
 
 LARGEST_OBSERVATION = 2**24  # numbers
+_TAKEN = "Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict"
 
 
 def describe_space(space: Space) -> dict[str, Any]:
@@ -30,17 +34,41 @@ def describe_space(space: Space) -> dict[str, Any]:
             return {"type": "Tuple", "parts": [describe_space(part) for part in space.spaces]}
         case spaces.Dict():
             return {"type": "Dict", "parts": [[key, describe_space(part)] for key, part in space.spaces.items()]}
-    raise ArgmaxError(
-        f"{space!r} is not a space that Argmax takes. Those are Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, "
-        "Tuple and Dict."
-    )
+    raise ArgmaxError(f"{brief(space)} is not a space that Argmax takes. Those are {_TAKEN}.")
 
 
-def build_space(description: dict[str, Any]) -> Space:
+def require_readable(space: Space) -> None:
+    """Refuse an observation space with a part that is not numbers, naming that part and the way to leave it out."""
+    if not (isinstance(space, spaces.Dict | spaces.Tuple) and (found := list(_unreadable_parts(space)))):
+        describe_space(space)
+        return
+    keep = [key for key, _ in _parts(space) if all(path[0] != key for path, _ in found)]
+    names = " and ".join(f"'{'.'.join(map(str, path))}' ({type(part).__name__})" for path, part in found)
+    cure = "Turn it into numbers with an ObservationWrapper of your own"
+    if keep:
+        wrapper = f"{{name: FilterObservation, kwargs: {{filter_keys: {json.dumps(keep)}}}}}"
+        cure = f"Leave it out with `env.wrappers: [{wrapper}]`, or turn it into numbers with a wrapper of your own"
+    raise ArgmaxError(f"Argmax cannot read {names} in the observation: it takes {_TAKEN}. {cure}.")
+
+
+def _parts(space: Space) -> Iterable[tuple[Any, Space]]:
+    return list(space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces))
+
+
+def _unreadable_parts(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in _parts(space):
+            yield from _unreadable_parts(part, (*path, key))
+    elif not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        yield path, space
+
+
+def build_space(description: dict[str, Any], most: int = LARGEST_OBSERVATION) -> Space:
+    """The reverse of `describe_space`. Its boxes may have `most` numbers in all."""
+    if (size := _numbers_in_boxes(description)) > min(most, LARGEST_OBSERVATION):
+        raise ValueError(f"it claims a space of {size:,} numbers, which is more than its contents allow")
     match description:
         case {"type": "Box", "shape": shape, "dtype": dtype, "low": low, "high": high}:
-            if math.prod(shape) > LARGEST_OBSERVATION:
-                raise ValueError(f"a space of shape {shape} has more than {LARGEST_OBSERVATION:,} numbers")
             low, high = (np.broadcast_to(np.array(bound, dtype), shape).copy() for bound in (low, high))
             return spaces.Box(low, high, tuple(shape), np.dtype(dtype).type)
         case {"type": "Discrete", "n": n, "start": start}:
@@ -54,6 +82,15 @@ def build_space(description: dict[str, Any]) -> Space:
         case {"type": "Dict", "parts": parts}:
             return spaces.Dict([(key, build_space(part)) for key, part in parts])
     raise ValueError(f"unknown space {description!r}")
+
+
+def _numbers_in_boxes(description: Any) -> int:
+    match description:
+        case {"type": "Box", "shape": shape}:
+            return math.prod(abs(operator.index(side)) for side in shape)
+        case {"parts": parts}:
+            return sum(_numbers_in_boxes(part[1] if isinstance(part, list) else part) for part in parts)
+    return 0
 
 
 def require_same_space(what: str, ours: Space, theirs: Space, owner: str) -> None:

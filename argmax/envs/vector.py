@@ -1,13 +1,17 @@
 """A Gymnasium vector environment, in any of its three autoreset modes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from argmax.envs.base import Environments, Info, Transitions
-from argmax.envs.observations import unbatch
+from argmax.envs import sharing
+from argmax.envs.adapter import MASK_METHOD, OWN_REWARD, Adapter, copied, split_mask
+from argmax.envs.base import Environments, Info, T, Transitions
+from argmax.envs.layers import holder_of, layers_of, tap_rewards
+from argmax.envs.observations import MASK, unbatch
+from argmax.envs.values import as_flag, as_reward
 
 
 class VectorEnvironments(Environments):
@@ -19,10 +23,23 @@ class VectorEnvironments(Environments):
         mode = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._in_flight = False
+        self._tap = tap_rewards(vector)
+        if isinstance(vector.unwrapped, SyncVectorEnv):
+            inner: Any = vector.unwrapped
+            bare = [env.env if isinstance(env, Adapter) else env for env in inner.envs]
+            self.envs = inner.envs = [Adapter(env, masked) for env in sharing.distinct(bare)]
+        self._read_masks = self._mask_method() if masked else None
+        sharing.take([vector], self)
+
+    @property
+    def hides_own_rewards(self) -> bool:
+        """Whether any wrapper that scales rewards is out of our reach."""
+        return not self.envs and self._tap is None
 
     def reset(self, seeds: Mapping[int, int | None]) -> None:
         if self._in_flight:
             self.receive()
+        sharing.take([self.vector], self)
         if len(seeds) == self.count and self.reseed_every is None:  # one number is the only seed that all accept
             observations, infos = self.vector.reset(seed=seeds[0])
         else:
@@ -30,7 +47,7 @@ class VectorEnvironments(Environments):
             listed = [seeds.get(index) for index in range(self.count)]
             seed = listed if any(value is not None for value in listed) else None
             observations, infos = self.vector.reset(seed=seed, options=None if mask.all() else {"reset_mask": mask})
-        self._restart_from_batch(list(seeds), observations, infos)
+        self._restart_rows(list(seeds), *self._separate(observations, infos))
         self.streams = range(self.count)
 
     def send(self, actions: np.ndarray) -> None:
@@ -44,39 +61,86 @@ class VectorEnvironments(Environments):
         batch, rewards, terminated, truncated, info = (
             self.vector.step_wait() if was_sent else self.vector.step(self._decoded)
         )
-        ended = np.flatnonzero(np.logical_or(terminated, truncated)).tolist()
-        observations, infos = self._separate(batch, info)
+        terminated = [as_flag(flag, "terminated") for flag in terminated]
+        truncated = [as_flag(flag, "truncated") for flag in truncated]
+        ended = [index for index in range(self.count) if terminated[index] or truncated[index]]
+        latest = self._separate(batch, info)
+        observations, infos = map(list, latest)
         if self._mode is AutoresetMode.SAME_STEP:
             for index in ended:
-                observations[index] = info["final_obs"][index]
-                infos[index] = _info_of(info.get("final_info", {}), index)
-        transitions = self._advance(
-            self._actions, list(zip(observations, rewards, terminated, truncated, infos, strict=True))
-        )
+                observations[index] = infos[index]["final_obs"]
+                infos[index] = dict(infos[index].get("final_info") or {})
+        if self._tap:
+            infos = [{OWN_REWARD: own, **one} for own, one in zip(self._tap.take(), infos, strict=True)]
+        results = zip(observations, map(as_reward, rewards), terminated, truncated, infos, strict=True)
+        transitions = self._advance(self._actions, list(results))
         if self._mode is AutoresetMode.NEXT_STEP:  # their next action only resets them
             self.streams = [index for index in range(self.count) if index not in ended]
         elif ended and self._mode is AutoresetMode.SAME_STEP:
-            self._restart_from_batch(ended, batch, info)
+            self._restart_rows(ended, *latest)
         elif ended:
             self.reset(dict.fromkeys(ended))
         return transitions
 
     def close(self) -> None:
+        sharing.release([self.vector], self)
         self.vector.close()
 
-    def _separate(self, batch: Any, info: Info) -> tuple[list[Any], list[Info]]:
-        observations = unbatch(self.observation_encoding.space, batch, self.count)
-        return observations, [_info_of(info, index) for index in range(self.count)]
+    def inspect(self, function: Callable[[Sequence[Any]], T]) -> T:
+        return function([*layers_of(self.vector)][:-1] + super().inspect(list))
 
-    def _restart_from_batch(self, indices: list[int], batch: Any, info: Info) -> None:
-        observations, infos = self._separate(batch, info)
+    def attributes(self, name: str) -> list[Any]:
+        return list(self.vector.unwrapped.get_attr(name)) if self._is_in_workers(name) else super().attributes(name)
+
+    def set_attributes(self, name: str, values: Sequence[Any]) -> None:
+        if self._is_in_workers(name):
+            self.vector.unwrapped.set_attr(name, list(values))
+        else:
+            super().set_attributes(name, values)
+
+    def position(self) -> list[Any]:
+        return sharing.position([self.vector, *self.envs])
+
+    def _holders(self, name: str) -> list[Any]:
+        holder = holder_of(name, self.vector)
+        return super()._holders(name) if holder is None else [holder]
+
+    def _is_in_workers(self, name: str) -> bool:
+        if not isinstance(inner := self.vector.unwrapped, AsyncVectorEnv) or self._holders(name):
+            return False
+        if self._in_flight:
+            self.receive()
+        return all(inner.call("has_wrapper_attr", name))
+
+    def _mask_method(self) -> Callable[[], Any] | None:
+        """It gives a mask for each environment. None where adapters see to that, or where there are no masks."""
+        if (holder := holder_of(MASK_METHOD, self.vector)) is not None:
+            return getattr(holder, MASK_METHOD)  # type: ignore[no-any-return]
+        return (lambda: self.vector.unwrapped.call(MASK_METHOD)) if self._is_in_workers(MASK_METHOD) else None
+
+    def _separate(self, batch: Any, info: Any) -> tuple[list[Any], list[dict[str, Any]]]:
+        infos = [_info_of(info, index) for index in range(self.count)]
+        for one, mask in zip(infos, self._read_masks(), strict=True) if self._read_masks else ():
+            one.setdefault(MASK, split_mask(mask, self.action_encoding.space))
+        return unbatch(self.observation_encoding.space, copied(batch), self.count), infos
+
+    def _restart_rows(self, indices: list[int], observations: list[Any], infos: Sequence[Info]) -> None:
         self._restart(indices, [observations[index] for index in indices], [infos[index] for index in indices])
 
 
-def _info_of(info: Info, index: int) -> Info:
-    """A vector environment's info has an array for each key, and under `_key` the environments that gave one."""
-    return {
-        key: values[index]
-        for key, values in info.items()
-        if np.ndim(values) and not key.startswith("_") and (f"_{key}" not in info or info[f"_{key}"][index])
-    }
+def _info_of(info: Any, index: int) -> dict[str, Any]:
+    """One environment's share of a vector environment's info.
+
+    That is a list, or has an array or a nested info for each key, and under `_key` the environments that gave one.
+    """
+    if not isinstance(info, Mapping):
+        return dict(info[index] or {}) if isinstance(info, list | tuple) and info else {}
+    share = {}
+    for key, values in info.items():
+        if str(key).startswith("_") or (f"_{key}" in info and not info[f"_{key}"][index]):
+            continue
+        if isinstance(values, Mapping):
+            share[key] = _info_of(values, index)
+        elif (isinstance(values, list | tuple) or getattr(values, "shape", None)) and index < len(values):
+            share[key] = values[index]
+    return share

@@ -2,14 +2,15 @@
 
 import contextlib
 import logging
-from pathlib import Path
 
 from argmax.agents.agent import Agent
+from argmax.agents.idle_keys import warn_of_idle_keys
 from argmax.agents.plugs import Given
 from argmax.config.loading import Overrides, Source, load_config
 from argmax.config.stored import config_text
 from argmax.errors import NoRoomError, format_bytes
 from argmax.experiments.starting import plan
+from argmax.files import as_path
 from argmax.networks.building import BYTES_FOR_A_PARAMETER
 from argmax.replay.making import place
 
@@ -22,7 +23,9 @@ def describe(source: Source, overrides: Overrides, trust: bool = True) -> tuple[
     with contextlib.ExitStack() as stack:
         config, envs = plan(load_config(source, overrides, given), given, stack)
     # The run may be meant for another machine, or for later. So what it lacks here is only a warning.
-    lacks_demos = config.demos and not config.demos.path.startswith("minari:") and not Path(config.demos.path).exists()
+    lacks_demos = (
+        config.demos and not config.demos.path.startswith("minari:") and not as_path(config.demos.path).exists()
+    )
     if config.demos and lacks_demos:
         logger.warning("demos.path: there is no %s yet. The estimate leaves it out.", config.demos.path)
     usable = config.model_copy(update={"demos": None}) if lacks_demos else config
@@ -32,6 +35,7 @@ def describe(source: Source, overrides: Overrides, trust: bool = True) -> tuple[
             agent._check_can_learn()
     except NoRoomError as error:
         logger.warning("%s", error)
+    warn_of_idle_keys(config, agent._circumstances(envs.count))
     link, encoding, layout = agent.network, agent._observations, agent._replay_setup.layout(streams=envs.count)
     way, parameters = place(layout, config.replay, agent._networks.device), link.count_params()
     lines = [

@@ -1,24 +1,30 @@
 """Writes an agent's network for other programs."""
 
+import logging
 from os import PathLike
-from pathlib import Path
 
 from argmax.agents.agent import Agent
 from argmax.engine.chainer_loader import chainer
+from argmax.envs.layers import OBSERVATIONS
 from argmax.errors import ArgmaxError
-from argmax.files import check_destination, write_atomically
+from argmax.files import as_path, check_destination, saving, write_atomically
 from argmax.importing import require_extra
+from argmax.playing.loading import as_agent
 
 SUFFIXES = (".onnx", ".npz", ".h5", ".hdf5")
 
+logger = logging.getLogger(__name__)
 
-def export(agent: Agent, path: str | PathLike[str]) -> None:
+
+def export(agent: Agent | str | PathLike[str], path: str | PathLike[str]) -> None:
     """Write ONNX (`.onnx`), or weights that `chainer.serializers` loads into the link (`.npz`, `.h5` or `.hdf5`)."""
-    path = Path(path)
+    agent, path = as_agent(agent), as_path(path)
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise ArgmaxError(f"the name should end in one of {', '.join(SUFFIXES)}, unlike {path}.")
     check_destination(path)
-    with write_atomically(path) as file:
+    if OBSERVATIONS in agent._statistics and suffix != ".onnx":
+        logger.warning("%s has only the weights, and not the statistics of NormalizeObservation. ONNX has both.", path)
+    with saving(path, "the export"), write_atomically(path) as file:
         if suffix == ".onnx":
             require_extra("onnx", "onnx", "Exporting to ONNX")
             from argmax.experiments.onnx_graph import to_onnx

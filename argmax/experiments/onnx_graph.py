@@ -1,6 +1,8 @@
 """An agent's network as an ONNX model: raw observations in, Q-values out, for any batch size."""
 
 import copy
+import json
+import logging
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from argmax.engine.chainer_loader import chainer
 from argmax.engine.links import copy_link, run_link
 from argmax.engine.plan.trace import Node, Value, trace
 from argmax.engine.refusals import NotCompilableError
+from argmax.envs.layers import OBSERVATIONS
 from argmax.envs.observations import is_pixels
 from argmax.envs.spaces import Space
 from argmax.errors import ArgmaxError
@@ -23,6 +26,8 @@ OPSET, IR_VERSION = 18, 9
 TRACED_BATCH = 3
 Rule = Any
 """`rule(graph, function, output shape, *input names)` adds a Chainer function's nodes, and gives the result's name."""
+
+logger = logging.getLogger(__name__)
 
 
 class Graph:
@@ -70,7 +75,10 @@ def _reduce(operator: str) -> Rule:
 
 def _pool(graph: Graph, f: Any, shape: tuple[int, ...], x: str) -> str:
     after = [pad + (stride - 1) * f.cover_all for pad, stride in zip(f.pad, f.stride, strict=True)]
-    return graph.add("MaxPool", x, kernel_shape=f.ksize, strides=f.stride, pads=[*f.pad, *after])
+    if all(pad < size for pad, size in zip(after, f.ksize, strict=True)):
+        return graph.add("MaxPool", x, kernel_shape=f.ksize, strides=f.stride, pads=[*f.pad, *after])
+    padded = graph.add("Pad", x, [0, 0, *f.pad, 0, 0, *after], -np.inf)  # onnxruntime takes no pad as wide as a window
+    return graph.add("MaxPool", padded, kernel_shape=f.ksize, strides=f.stride)
 
 
 def _same_name(operator: str) -> Rule:
@@ -144,6 +152,7 @@ def to_onnx(agent: Agent) -> Any:
         whole, producer_name="argmax", opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
     )
     _check(model, graph, x, link)
+    _add_statistics(model, agent)
     return model
 
 
@@ -173,13 +182,36 @@ def _encoded_observations(graph: Graph, agent: Agent) -> str:
     space = encoding.inner
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
         return _flattened(graph, space, "observations")
-    x = graph.add(
-        "Mul", graph.add("Cast", graph.input("observations", space), to=onnx.TensorProto.FLOAT), encoding.scale
-    )
+    x = graph.add("Mul", _normalized(graph, graph.input("observations", space), agent), encoding.scale)
     if encoding.channels_last:
         last = len(space.shape)
         x = graph.add("Transpose", x, perm=[*range(last - 2), last, last - 2, last - 1])
     return graph.add("Reshape", x, [-1, *encoding.shape])
+
+
+def _normalized(graph: Graph, x: str, agent: Agent) -> str:
+    """As float32, after what NormalizeObservation does with the policy's statistics."""
+    statistics, space = agent._statistics.get(OBSERVATIONS), agent._observations.inner
+    if statistics is None or statistics.epsilon is None:
+        return graph.add("Cast", x, to=onnx.TensorProto.FLOAT)
+    mean, spread = (
+        np.broadcast_to(a, space.shape) for a in (statistics.mean, np.sqrt(statistics.var + statistics.epsilon))
+    )
+    x = graph.add("Sub", graph.add("Cast", x, to=onnx.TensorProto.DOUBLE), graph.constant(mean))
+    return graph.add("Cast", graph.add("Div", x, graph.constant(spread)), to=onnx.TensorProto.FLOAT)
+
+
+def _add_statistics(model: Any, agent: Agent) -> None:
+    """Where a later wrapper changes the observations, the model cannot normalize them. Its user must."""
+    statistics = agent._statistics.get(OBSERVATIONS)
+    if statistics and statistics.epsilon is None:
+        found = {"observation_mean": statistics.mean, "observation_variance": statistics.var}
+        onnx.helper.set_model_props(model, {name: json.dumps(array.tolist()) for name, array in found.items()})
+        logger.warning(
+            "The ONNX model takes observations as the last wrapper gives them, since NormalizeObservation may not be "
+            "the last to change them. Its statistics are in the model's metadata, as %s.",
+            " and ".join(found),
+        )
 
 
 def _flattened(graph: Graph, space: Space, name: str) -> str:

@@ -4,6 +4,7 @@ import io
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from argmax.engine.arrays import to_numpy
 from argmax.errors import ArgmaxError
 from argmax.experiments import statistics
 from argmax.experiments.results import Groups, Result
+from argmax.playing.loading import as_agent
 
 POINTS = 60  # on a curve
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's
@@ -92,8 +94,9 @@ def aggregates(scores: Mapping[str, statistics.Scores], styles: Styles) -> Pictu
     return figure
 
 
-def plot_filters(agent: Agent) -> Picture:
+def plot_filters(agent: Agent | str | PathLike[str]) -> Picture:
     """A mosaic of the first convolution: a strip for each filter, with its input channels side by side."""
+    agent = as_agent(agent)
     filters = next(
         (
             to_numpy(p.array)

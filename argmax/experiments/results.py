@@ -60,6 +60,8 @@ def read_result(path: Path) -> Result:
             read_rows(path / "metrics.jsonl"),
             RunFolder(path).read_summary(),
         )
+        if not rows and b"\n" in (path / "metrics.jsonl").read_bytes():
+            raise ValueError("no line of metrics.jsonl can be read")
         steps = int(rows[-1]["step"]) if rows else 0
         summary = summary if summary.get("finished") and summary["steps"] >= steps else {}
         score = summary.get("eval_mean_return")

@@ -11,7 +11,7 @@ from argmax.training.metrics import read_rows
 
 
 class Run:
-    """A finished run.
+    """A finished run. It stands for its folder wherever a path is taken.
 
     Attributes:
         path: Its folder.
@@ -20,6 +20,9 @@ class Run:
 
     def __init__(self, path: Path, summary: dict[str, Any], get_agent: Callable[[], Agent]) -> None:
         self.path, self.summary, self._get_agent = path, summary, get_agent
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def __repr__(self) -> str:
         score = self.summary.get("eval_mean_return")

@@ -4,26 +4,29 @@ import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 
 from argmax.agents.agent import Agent, settled
+from argmax.agents.idle_keys import warn_of_idle_keys
 from argmax.agents.plugs import DEMONSTRATIONS, Given
 from argmax.config.loading import Overrides, Source, load_config
 from argmax.config.schema import RunConfig
-from argmax.config.stored import require_same, stored_config
+from argmax.config.stored import config_for, require_same, stored_config
 from argmax.envs.base import Environments
 from argmax.envs.making import make_environments
+from argmax.envs.wrapper_checks import has_mask_method
 from argmax.errors import ArgmaxError, TrainingError
 from argmax.experiments.run import Run
+from argmax.files import as_path
 from argmax.playing.loading import load_with
 from argmax.ray_cluster import LOCAL
 from argmax.replay.demonstrations import Demonstrations
 from argmax.storage.checkpoints import Checkpoints
-from argmax.storage.folder import RunFolder
+from argmax.storage.folder import RunFolder, is_whole
+from argmax.training.forewarning import warn_of_wrappers
 from argmax.training.initial_weights import start_from
 from argmax.training.runner import Runner, has_reached_target
 from argmax.training.signals import Interruption
-from argmax.training.stretches import Callback
+from argmax.training.stretches import Callback, Callbacks, as_callbacks
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +36,7 @@ def train(
     overrides: Overrides = None,
     out: str | PathLike[str] | None = None,
     *,
-    callbacks: Sequence[Callback] = (),
+    callbacks: Callbacks = (),
     progress: bool = True,
 ) -> Run:
     """Train as `train-agent` does. If `out` holds the same run already, go on with it.
@@ -43,14 +46,13 @@ def train(
         overrides: Values by dotted key. Here and in a dictionary, a key that names code may be given the
             object itself, and `demos.path` may be demonstrations.
         out: The run folder. By default, a new one under `runs`.
-        callbacks: Each is called with the agent and each line of metrics. Returning True ends the run there.
+        callbacks: One or several. Each gets the agent and each line of metrics. Returning True ends the run there.
         progress: Whether to show progress on standard error.
     """
-    folder, given = None if out is None else RunFolder(Path(out).expanduser()), Given()
-    settings = load_config(config, overrides, given, earlier=stored_config(folder) if folder else None)
-    return run_config(
-        settings, given, folder or ("run" if isinstance(config, Mapping) else Path(config).stem), callbacks, progress
-    )
+    folder, callbacks = None if out is None else RunFolder(as_path(out, "out")), as_callbacks(callbacks)
+    settings, given = config_for(folder, config, overrides)
+    name = "run" if isinstance(config, Mapping) else as_path(config).stem
+    return run_config(settings, given, folder or name, callbacks, progress)
 
 
 def resume(
@@ -58,32 +60,27 @@ def resume(
     overrides: Overrides = None,
     *,
     trust: bool = False,
-    callbacks: Sequence[Callback] = (),
+    callbacks: Callbacks = (),
     progress: bool = True,
 ) -> Run:
     """Go on with the run in a folder, to its `steps` or to those in `overrides`.
 
     The folder is data: code that its config names is imported only with `trust`.
     """
-    folder, given = RunFolder(Path(path).expanduser()), Given(trusted=trust)
+    folder, given = RunFolder(as_path(path)), Given(trusted=trust)
     if not folder.state.is_dir() or not folder.config_file.exists():
         raise ArgmaxError(f"{folder.path} is not a run folder: it should have config.yaml and state/.")
-    return run_config(
-        load_config(folder.config_file.absolute(), overrides, given, stored_config(folder)),
-        given,
-        folder,
-        callbacks,
-        progress,
-    )
+    config = load_config(folder.config_file.absolute(), overrides, given, stored_config(folder))
+    return run_config(config, given, folder, as_callbacks(callbacks), progress)
 
 
 def plan(config: RunConfig, given: Given, stack: contextlib.ExitStack) -> tuple[RunConfig, Environments]:
     """Make the environments, and settle the config for them."""
     assert config.env
-    given.require_trust(config.env.code(without_id=given.env is not None))
+    given.require_trust(config.env.code(given.objects))
     if config.distributed and config.distributed.address != LOCAL:  # a cluster can run code in whoever connects
         given.require_trust([f"the Ray cluster at {config.distributed.address}"])
-    envs = stack.enter_context(make_environments(config.env, config.threads, given.env))
+    envs = stack.enter_context(make_environments(config.env, config.threads, given.for_env))
     return settled(config, envs.observation_encoding.space), envs
 
 
@@ -105,10 +102,16 @@ def run_config(
                 raise ArgmaxError(
                     f"the run in {folder.path} is at step {checkpoints.step:,}, past steps={config.steps}."
                 )
+            if checkpoints.lacks_masks and envs.obeys_masks and envs.inspect(has_mask_method):
+                logger.warning("The run began without the masks of the environment's action_masks(), and stays so.")
+                envs.obeys_masks = False
             if path := checkpoints.demonstrations_file:
                 given.objects[DEMONSTRATIONS] = Demonstrations.load(path)
-        agent = Agent._from_config(envs.observation_encoding.space, envs.action_encoding.space, config, given)
+        spaces = envs.observation_encoding.space, envs.action_encoding.space
+        agent = Agent._from_config(*spaces, config, given, checkpoints.stored_numbers if folder else None)
         agent._check_can_learn()
+        warn_of_idle_keys(config, agent._circumstances(envs.count), stored_config(folder) if folder else None)
+        warn_of_wrappers(agent, envs)
         if config.init_from and not (folder and checkpoints.step is not None):
             start_from(agent, config.init_from)
         if not folder:
@@ -136,7 +139,7 @@ def run_config(
 
 def _if_finished(folder: RunFolder, config: RunConfig, given: Given) -> Run | None:
     summary = folder.read_summary()
-    if not summary.get("finished") or not (
+    if not (is_whole(summary) and summary["finished"]) or not (
         summary["steps"] >= config.steps or has_reached_target(config, summary["eval_mean_return"])
     ):
         return None

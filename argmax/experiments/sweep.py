@@ -131,7 +131,11 @@ def _ray_task(job: Job, threads: int, folder: Path) -> str | None:
     if folder.is_dir():  # where the config's own modules and files are
         os.chdir(folder)
     deadline = time.monotonic() + SECONDS_FOR_A_LOCK
-    with job.log_file.open("a", buffering=1) as log, contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):
+    with (
+        job.log_file.open("a", buffering=1, encoding="utf-8") as log,
+        contextlib.redirect_stdout(log),
+        contextlib.redirect_stderr(log),
+    ):
         logging.getLogger("argmax").addHandler(logging.StreamHandler(log))
         logging.getLogger("argmax").setLevel(logging.INFO)
         while True:
@@ -149,9 +153,9 @@ def _local_slots(jobs: Sequence[Job], resources: Resources) -> list[list[str]]:
     """The overrides for each process that may run at once."""
     threads, count = f"threads={resources.cpus}", max(available_cores() // resources.cpus, 1)
     cards = 0
-    while resources.gpus != 0 and _may_use_a_gpu(jobs) and why_no_gpu(cards) is None:
+    while resources.gpus != 0 and why_no_gpu(cards) is None:
         cards += 1
-    if not cards:
+    if not cards or not _may_use_a_gpu(jobs):
         return [[threads, *(["device=cpu"] if resources.gpus == 0 else [])] for _ in range(count)]
     on_each = max(int(1 / (resources.gpus or 1)), 1)
     return [[threads, f"device=gpu:{slot % cards}"] for slot in range(min(count, cards * on_each))]

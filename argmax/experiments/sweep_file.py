@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import math
+import random
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from argmax.validation import validate
 
 MOST_RUNS = 100_000
 LONGEST_NAME = 120
+MOST_POINTS_TRIED = 60
 
 
 class Resources(Settings):
@@ -67,23 +69,26 @@ def read_sweep(name: str, out: Path) -> tuple[list[Job], Resources]:
     base = {"extends": settings.base} if isinstance(settings.base, str) else dict(settings.base)
     if "extends" in base:
         base["extends"] = str(find_config(str(base["extends"]), path.parent, unless=path).absolute())
+    axes = list(settings.grid.values())
+    if any(len({json.dumps(value) for value in axis}) < len(axis) for axis in axes) or len(set(seeds)) < len(seeds):
+        raise ArgmaxError(f"{path}: a seed, or a value in the grid, is listed twice.")
+    points = [dict(zip(settings.grid, values, strict=True)) for values in itertools.product(*axes)]
+    _refuse_if_all_are_wrong(base, points, path)
     jobs = []
-    for *values, seed in itertools.product(*settings.grid.values(), seeds):
-        point = dict(zip(settings.grid, values, strict=True))
+    for point, seed in itertools.product(points, seeds):
         name = f"{_folder_name(point)}/seed={seed}"
         jobs.append(Job(name, out.absolute() / name, layered(base, {**point, "seed": seed})))
-    if len({job.name for job in jobs}) < len(jobs):
-        raise ArgmaxError(f"{path}: a seed, or a value in the grid, is listed twice.")
-    _refuse_if_all_are_wrong(jobs, path)
+    if len({job.name for job in jobs}) < len(jobs):  # such as 1 and "1"
+        raise ArgmaxError(f"{path}: a value in the grid is listed twice.")
     return jobs, settings.resources
 
 
-def _refuse_if_all_are_wrong(jobs: list[Job], path: Path) -> None:
-    """A mistake in one value of the grid fails only its own runs."""
+def _refuse_if_all_are_wrong(base: dict[str, Any], points: list[dict[str, Any]], path: Path) -> None:
+    """A mistake in one value of the grid fails only its own runs. A large grid is judged by a sample."""
     problem = None
-    for job in jobs:
+    for point in [points[0], *random.Random(0).sample(points[1:], min(len(points) - 1, MOST_POINTS_TRIED))]:
         try:
-            load_config(job.config)
+            load_config(layered(base, point))
             return
         except ArgmaxError as error:
             problem = problem or error

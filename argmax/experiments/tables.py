@@ -26,12 +26,9 @@ class Table:
         return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *body))
 
     def csv(self) -> str:
-        """A spreadsheet would run a cell that starts like a formula, so that gets an apostrophe."""
         writer = csv.writer(buffer := io.StringIO(), lineterminator="\n")
         for row in self._cells():
-            writer.writerow(
-                f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]", cell) else cell for cell in row
-            )
+            writer.writerow(map(spreadsheet_cell, row))
         return buffer.getvalue()
 
     def latex(self) -> str:
@@ -59,6 +56,11 @@ class Table:
 
     def _texts(self) -> list[list[str]]:
         return [[_text(cell) for cell in row] for row in self._cells()]
+
+
+def spreadsheet_cell(cell: Cell) -> Cell:
+    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]", cell) else cell
 
 
 def _text(cell: Cell) -> str:

@@ -1,6 +1,6 @@
 """Builds the network that settings describe, on the CPU, so that one seed gives one network on every device."""
 
-import logging
+import itertools
 
 import numpy as np
 import psutil
@@ -14,8 +14,8 @@ from argmax.networks.settings import NetworkSettings
 from argmax.networks.torsos import TORSOS
 
 BYTES_FOR_A_PARAMETER = 24  # its value, its target, its gradient, and up to three moments
-
-logger = logging.getLogger(__name__)
+SMALL_NETWORK = 500_000  # weights
+WEIGHTS_FOR_A_CHANNEL = 144  # at least, in the first convolution of a built-in torso
 
 
 def resolve(settings: NetworkSettings, shape: tuple[int, ...]) -> NetworkSettings:
@@ -28,24 +28,35 @@ def resolve(settings: NetworkSettings, shape: tuple[int, ...]) -> NetworkSetting
             f"network.torso: {torso} needs images of at least {needed}×{needed}, as (channels, height, width), and "
             f"the observations have the shape {shape}. Try auto."
         )
-    if settings.head == "scalar" and settings.atoms is not None:
-        logger.warning("network.atoms has no effect on a scalar head.")
     usual = TORSOS[torso].hidden if torso in TORSOS else []
     hidden = usual if settings.hidden is None else settings.hidden
-    if settings.layer_norm and not hidden:
-        logger.warning("network.layer_norm has no effect without layers in network.hidden.")
-    atoms = None if settings.head == "scalar" or settings.has_own_head else settings.outputs_per_action
+    atoms = settings.atoms if settings.head == "scalar" or settings.has_own_head else settings.outputs_per_action
     return settings.model_copy(update={"torso": torso, "hidden": hidden, "atoms": atoms})
 
 
 def build_network(
-    settings: NetworkSettings, link: Link, shape: tuple[int, ...], scale: float, actions: int, atoms: int
+    settings: NetworkSettings,
+    link: Link,
+    shape: tuple[int, ...],
+    scale: float,
+    actions: int,
+    atoms: int,
+    stored: int | None = None,
 ) -> Link:
-    """The network around the link that `settings.torso` names, which keeps the weights that it has."""
+    """The network around the link that `settings.torso` names, which keeps the weights that it has.
+
+    `stored` is the number of weights in a file that they are about to be read from. Layers that are far larger than
+    that are refused before they take any memory.
+    """
     if not isinstance(link, chainer.Link):
         raise ArgmaxError(f"network.torso: {settings.torso} should make a chainer.Link, not {type(link).__name__}.")
     link.to_device("@numpy")
-    found = _output_shape(link, shape)
+    is_built_in = settings.torso in TORSOS
+    if is_built_in and settings.torso != "mlp":
+        _check_stored(WEIGHTS_FOR_A_CHANNEL * shape[0], stored)
+    # An empty batch takes no memory, though Chainer's type checks object to it.
+    with chainer.using_config("type_check", not is_built_in):
+        found = _output_shape(link, (0 if is_built_in else 1, *shape))
     if settings.whole:
         if found != (actions,):
             raise ArgmaxError(
@@ -53,23 +64,34 @@ def build_network(
                 "To add layers after it, pass it as the torso: network={'torso': link}."
             )
         return link
-    _check_size([int(np.prod(found)), *(settings.hidden or ()), actions * atoms])
+    outputs = actions if settings.head == "implicit" else actions * atoms
+    _check_size([int(np.prod(found)), *(settings.hidden or ()), outputs], stored)
     return QNetwork(link, int(np.prod(found)), actions, atoms, scale, settings)
 
 
 def _output_shape(link: Link, shape: tuple[int, ...]) -> tuple[int, ...]:
     """Running it also makes the parameters whose sizes were left open."""
     try:
-        output = run_link(link, np.zeros((1, *shape), np.float32))
+        output = run_link(link, np.zeros(shape, np.float32))
     except Exception as error:
         raise ArgmaxError(
-            f"network: the link fails on a float32 batch of shape {(1, *shape)}: {type(error).__name__}: {error}"
+            f"network: the link fails on a float32 batch of shape {shape}: {type(error).__name__}: {error}"
         ) from error
     return tuple(output.shape[1:])
 
 
-def _check_size(widths: list[int]) -> None:
-    needed = BYTES_FOR_A_PARAMETER * sum(widths[i] * widths[i + 1] for i in range(len(widths) - 1))
+def _check_stored(weights: int, stored: int | None) -> None:
+    """A small misfit is left for the comparison of the weights, which can name the layer."""
+    if stored is not None and weights > 2 * stored + SMALL_NETWORK:
+        raise ArgmaxError(
+            f"the weights do not fit the network: there are {stored:,}, and the config asks for at least {weights:,}."
+        )
+
+
+def _check_size(widths: list[int], stored: int | None) -> None:
+    weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+    _check_stored(weights, stored)
+    needed = BYTES_FOR_A_PARAMETER * weights
     if needed > psutil.virtual_memory().total:
         raise ArgmaxError(
             f"network.hidden: layers of {widths} need {format_bytes(needed)}, more than this machine has."

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from argmax.arguments import Arguments
 from argmax.settings import Integer, NonNegative, Plug, PositiveCount, Real, Settings, known_plug, plug_name
 
 BUILT_IN = ("auto", "mlp", "nature", "impala", "minatar")
@@ -13,7 +14,7 @@ ATOMS = {"scalar": 1, "categorical": 51, "quantile": 200, "implicit": 32}
 class NetworkSettings(Settings):
     torso: str = "auto"
     """`mlp`, `nature`, `impala`, `minatar` or `my_module:MyChain`. `auto` goes by the observations' shape."""
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: Arguments = {}
     """Arguments for your own link's class."""
     whole: bool = False
     """Your own link gives the Q-values itself, so no layer is added to it."""

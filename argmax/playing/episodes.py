@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,12 @@ from argmax.agents.agent import Agent
 from argmax.agents.exploration import EpsilonGreedy, only_legal
 from argmax.agents.overrides import own_method
 from argmax.engine.random_streams import derive_seed
-from argmax.envs.base import Environments, Transitions
+from argmax.envs.base import Environments, Transitions, refuse_unless_finite
 from argmax.envs.making import adopt, make_environments, resolve
 from argmax.envs.settings import EnvSettings
 from argmax.envs.spaces import require_same_space
+from argmax.envs.statistics import frozen
+from argmax.validation import validate
 
 
 class Move(NamedTuple):
@@ -42,7 +44,7 @@ class AgentPlayer:
             chosen = own_act.act(envs, playing, explore=False)
             q = np.eye(envs.action_encoding.count)[chosen]
         else:
-            q = only_legal(self._agent._actor.q_values(envs.observations), envs.masks)
+            q = only_legal(self._agent._actor.checked_q_values(envs.observations), envs.masks)
         actions = np.asarray(q.argmax(axis=1))
         if self._explorer is None:
             return actions
@@ -67,6 +69,7 @@ def play(envs: Environments, player: Any, episodes: int, seed: int, max_steps: i
         envs.rest([row for row in free if row not in playing])
         envs.send(player(envs, playing))
         transitions = envs.receive()
+        refuse_unless_finite("a reward", transitions.scores, max(lengths))
         for row, episode in list(playing.items()):
             lengths[row] += 1
             is_over = bool(transitions.terminated[row] or transitions.truncated[row])
@@ -76,22 +79,27 @@ def play(envs: Environments, player: Any, episodes: int, seed: int, max_steps: i
             yield Move(episode, transitions, row, is_over or is_cut, is_cut)
 
 
+def described(env: Any) -> EnvSettings | None:
+    """The settings, if `env` is an id or a config's `env` section."""
+    return resolve(validate(EnvSettings, env)) if isinstance(env, str | Mapping) else None
+
+
 def make_or_adopt(agent: Agent, env: Any, count: int | None = None, resting: bool = False) -> Environments:
-    """New environments, like the agent's own or of an id, unless `env` is the environments themselves."""
+    """New environments, like the agent's own or as described, unless `env` is the environments themselves."""
     if not _is_made_here(env):
         return adopt(env, masked=agent.config.env.action_mask if agent.config.env else True)
-    settings = agent._env_settings() if env is None else resolve(EnvSettings(id=env))
-    factory = agent._given.env if env is None else None
-    return make_environments(settings.with_count(count or settings.num_envs), agent.config.threads, factory, resting)
+    settings, objects = described(env) or agent._env_settings(), agent._given.for_env if env is None else {}
+    return make_environments(settings.with_count(count or settings.num_envs), agent.config.threads, objects, resting)
 
 
 @contextlib.contextmanager
 def environments_for(agent: Agent, env: Any, count: int) -> Iterator[Environments]:
-    """Only those made here are closed afterwards."""
+    """For playing the policy, whose statistics they use. Those made here are closed afterwards."""
     environments = make_or_adopt(agent, env, count, resting=True)
     with environments if _is_made_here(env) else contextlib.nullcontext():
         fit_environments(agent, environments)
-        yield environments
+        with frozen(environments, agent._statistics, restore=not _is_made_here(env)):
+            yield environments
 
 
 def fit_environments(agent: Agent, environments: Environments) -> None:
@@ -103,4 +111,4 @@ def fit_environments(agent: Agent, environments: Environments) -> None:
 
 
 def _is_made_here(env: Any) -> bool:
-    return env is None or isinstance(env, str)
+    return env is None or isinstance(env, str | Mapping)

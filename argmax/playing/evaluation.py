@@ -11,7 +11,7 @@ from argmax.agents.agent import Agent
 from argmax.agents.overrides import is_overridden, takes
 from argmax.config.schema import EvalSettings
 from argmax.playing.episodes import AgentPlayer, Move, environments_for, play
-from argmax.playing.loading import load
+from argmax.playing.loading import as_agent
 from argmax.settings import Count, Fraction, PositiveCount, Settings
 from argmax.validation import validate
 
@@ -86,7 +86,7 @@ def evaluate(
         max_steps: Episodes are cut off here. By default, the run's `eval.max_steps`.
         trust: Import the code that a file names.
     """
-    agent = agent if isinstance(agent, Agent) else load(agent, trust=trust)
+    agent = as_agent(agent, trust)
     settings = play_settings(agent, episodes=episodes, seed=seed, epsilon=epsilon, max_steps=max_steps)
     with environments_for(agent, env, min(settings.num_envs, settings.episodes)) as environments:
         player = AgentPlayer(agent, settings.epsilon, settings.seed)
@@ -98,7 +98,7 @@ def evaluate(
 def score(moves: Iterable[Move], episodes: int) -> Evaluation:
     result, cut = Evaluation([0.0] * episodes, [0] * episodes, [False] * episodes), 0
     for move in moves:
-        result.returns[move.episode] += float(move.transitions.rewards[move.row])
+        result.returns[move.episode] += float(move.transitions.scores[move.row])
         result.lengths[move.episode] += 1
         result.truncated[move.episode] = move.ends and not move.transitions.terminated[move.row]
         cut += move.is_cut

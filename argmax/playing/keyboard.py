@@ -13,7 +13,7 @@ from argmax.envs.actions import ActionEncoding
 from argmax.envs.making import make_env
 from argmax.envs.settings import EnvSettings
 from argmax.errors import ArgmaxError
-from argmax.files import check_destination
+from argmax.files import as_path, check_destination
 from argmax.playing.loading import load
 from argmax.playing.recording import StopRecordingError, record_function
 from argmax.pretrained import PREFIX
@@ -34,9 +34,9 @@ _KNOWN_KEYS = {
 
 def env_settings_in(source: str, trust: bool) -> EnvSettings:
     """The environment of a policy, a run or a config, or else the one with that id."""
-    if source.endswith(".npz") or source.startswith(PREFIX) or Path(source).is_dir():
+    if source.endswith(".npz") or source.startswith(PREFIX) or as_path(source).is_dir():
         return load(source, "cpu", trust=trust)._env_settings()
-    is_config = Path(source).is_file() or source in shipped_configs() or source.endswith((".yaml", ".yml"))
+    is_config = as_path(source).is_file() or source in shipped_configs() or source.endswith((".yaml", ".yml"))
     settings = load_config(source if is_config else {"env": {"id": source}}).env
     assert settings
     return settings

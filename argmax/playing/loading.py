@@ -2,57 +2,77 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from argmax.agents.agent import Agent, settled
-from argmax.agents.plugs import ENV, HEAD, TORSO, Given
+from argmax.agents.plugs import HEAD, TORSO, Given
 from argmax.config.schema import RunConfig
 from argmax.engine.chainer_loader import chainer
-from argmax.errors import ArgmaxError
+from argmax.envs.making import Existing, is_factory
+from argmax.envs.settings import ENV
+from argmax.errors import ArgmaxError, brief
+from argmax.files import Place, as_place
 from argmax.pretrained import PREFIX, find_pretrained
 from argmax.storage.folder import RunFolder
 from argmax.storage.policy_file import read_policy
 from argmax.validation import validate
 
 
-def find_policy(source: str | PathLike[str]) -> Path:
+def find_policy(source: Any) -> Place:
     """The file that a path, a run folder or a pretrained policy's name stands for. What is on disk comes first."""
-    path = Path(source).expanduser()
+    path = as_place(source, "a policy")
+    if not isinstance(path, Path):
+        return path
     if path.is_dir():
         return RunFolder(path).policies()[-1]
     return find_pretrained(str(source)) if str(source).startswith(PREFIX) and not path.exists() else path
 
 
+def as_agent(agent: Any, trust: bool = False) -> Agent:
+    """From an agent, or from anything that `load` takes."""
+    return agent if isinstance(agent, Agent) else load(agent, trust=trust)
+
+
 def load(
-    path: str | PathLike[str], device: str = "auto", *, network: Any = None, env: Any = None, trust: bool = False
+    path: str | PathLike[str] | BinaryIO,
+    device: str = "auto",
+    *,
+    network: Any = None,
+    env: Any = None,
+    trust: bool = False,
 ) -> Agent:
     """An agent with a saved policy's weights and settings. Its replay and its counters start empty.
 
     Args:
-        path: A policy file, a run folder for its `last.npz`, or a policy that comes with Argmax: `pretrained:pong`.
+        path: A policy file, which may be open; a run or its folder, for its `last.npz`; or a policy that comes with
+            Argmax, such as `pretrained:pong`.
         device: Any; it need not be the one that the policy was trained on.
         network: A link of the class that the policy was trained with, if that was your own. It gets the weights.
             For a head of your own, give a dictionary with `head`, and `torso` if that is your own too.
         env: A function that makes the environment, in the place of the one that the policy names.
         trust: Import the code that the file names. Without it, nothing from the file is run.
     """
-    path = find_policy(path)
+    place = find_policy(path)
     torso, head = network, None
     if isinstance(network, dict) and network.keys() <= {"torso", "head"}:
         torso, head = network.get("torso"), network.get("head")
     if torso is not None and not isinstance(torso, chainer.Link):
         raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), not {torso!r}.")
-    factory = env if env is None or not hasattr(env, "step") or isinstance(env, type) else lambda **kwargs: env
+    if env is not None and not (callable(env) or hasattr(env, "step")):
+        raise ArgmaxError(f"env should be an environment or a function that makes one, not {brief(env)}.")
+    factory = env if env is None or is_factory(env) else Existing(env)
     objects = {key: thing for key, thing in ((TORSO, torso), (HEAD, head), (ENV, factory)) if thing is not None}
-    return load_with(path, device, Given(objects, trust))
+    return load_with(place, device, Given(objects, trust))
 
 
-def load_with(path: Path, device: str, given: Given) -> Agent:
+def load_with(path: Place, device: str, given: Given) -> Agent:
     """As `load`, for a policy file whose config names the objects in `given`."""
     policy = read_policy(path)
     here = {"device": device, "threads": None}
     config = validate(RunConfig, policy.config | here, lambda key: "" if key in here else f"{path}: ")
     config = settled(config, policy.observation_space)
-    agent = Agent._from_config(policy.observation_space, policy.action_space, config, given)
+    stored = sum(array.size for array in policy.weights.values())
+    agent = Agent._from_config(policy.observation_space, policy.action_space, config, given, stored)
     agent._networks.set_weights(policy.weights)
+    agent._statistics.update(policy.statistics)
     return agent

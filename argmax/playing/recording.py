@@ -1,30 +1,31 @@
 """Recording demonstrations, from an agent or from any function."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
-from typing import Any
+from typing import Any, BinaryIO
 
-import gymnasium
 import numpy as np
 
 from argmax.agents.agent import Agent
+from argmax.agents.plugs import require_signature
 from argmax.config.schema import LONGEST_EPISODE
 from argmax.envs.base import Environments
-from argmax.envs.legacy import modern_env
-from argmax.envs.making import make_env, resolve, settings_of
+from argmax.envs.layers import Shim
+from argmax.envs.legacy import modern_env, reset_any, step_any
+from argmax.envs.making import is_factory, make_env, settings_of
 from argmax.envs.serial import SerialEnvironments
 from argmax.envs.settings import EnvSettings
 from argmax.envs.spaces import describe_space
 from argmax.errors import ArgmaxError
-from argmax.files import check_destination
-from argmax.playing.episodes import AgentPlayer, Move, environments_for, play
+from argmax.files import Place, as_place, check_destination
+from argmax.playing.episodes import AgentPlayer, Move, described, environments_for, play
 from argmax.playing.evaluation import PlaySettings, play_settings
-from argmax.playing.loading import load
+from argmax.playing.loading import as_agent
 from argmax.replay.demonstrations import Demonstrations
 from argmax.validation import validate
 
-Destination = str | PathLike[str] | None
+Destination = Place | None
 
 
 class StopRecordingError(Exception):
@@ -34,7 +35,7 @@ class StopRecordingError(Exception):
 def record(
     player: Agent | str | PathLike[str] | Callable[[Any], Any],
     episodes: int = 10,
-    out: str | PathLike[str] | None = None,
+    out: str | PathLike[str] | BinaryIO | None = None,
     *,
     env: Any = None,
     seed: int = 0,
@@ -54,21 +55,25 @@ def record(
         max_steps: Episodes are cut off here.
         trust: Import the code that a file names.
     """
-    check_destination(out)
+    destination = None if out is None else as_place(out, "out")
+    check_destination(destination)
     given = {"episodes": episodes, "seed": seed, "epsilon": epsilon, "max_steps": max_steps}
-    player = load(player, trust=trust) if isinstance(player, str | PathLike) else player
+    player = player if callable(player) else as_agent(player, trust)
     with contextlib.ExitStack() as stack:
-        source = resolve(validate(EnvSettings, env)) if isinstance(env, str | dict) else settings_of(env)
-        if source and isinstance(env, str | dict):
+        source = described(env) or settings_of(env)
+        if source and isinstance(env, str | Mapping):
             env = stack.enter_context(make_env(source))
         if not isinstance(player, Agent):
             if env is None or epsilon:
                 raise ArgmaxError("recording a function needs env=, and takes no epsilon.")
-            return record_function(player, env, source, out, "function", episodes, seed, max_steps)
+            require_signature("player", player, "observation")
+            return record_function(
+                player, env() if is_factory(env) else env, source, destination, "function", episodes, seed, max_steps
+            )
         settings = play_settings(player, **given)
         envs = stack.enter_context(environments_for(player, env, min(settings.num_envs, settings.episodes)))
         actor = AgentPlayer(player, settings.epsilon, settings.seed)
-        return _record(envs, actor, settings, player.config.env if env is None else source, out, "agent")
+        return _record(envs, actor, settings, player.config.env if env is None else source, destination, "agent")
 
 
 def record_function(
@@ -97,23 +102,27 @@ def _record(
     if source:
         demonstrations.meta |= {"env": source.id, "preprocessing": source.preprocessing()}
     if out is not None:
-        try:
-            demonstrations.save(out)
-        except OSError as error:
-            raise ArgmaxError(f"cannot write {out}: {error.strerror}.") from error
+        demonstrations.save(out)
     return demonstrations
 
 
-class _FunctionPlayer(gymnasium.ObservationWrapper[Any, Any, Any]):
-    """Wraps the environment, to hand the function each observation as it was before encoding."""
+class _FunctionPlayer(Shim):
+    """Stands in for the environment, to hand the function each observation as it was before encoding."""
+
+    _function: Any = None
+    _latest: Any = None
 
     def __init__(self, env: Any, function: Callable[[Any], Any]) -> None:
         super().__init__(env)
-        self._function, self._latest = function, None
+        self._function = function
 
-    def observation(self, observation: Any) -> Any:
-        self._latest = observation
-        return observation
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self._latest, info = reset_any(self.env, seed, options)
+        return self._latest, info
+
+    def step(self, action: Any) -> Any:
+        self._latest, *rest = step_any(self.env, action)
+        return self._latest, *rest
 
     def __call__(self, envs: Environments, playing: dict[int, int]) -> np.ndarray:
         return envs.action_encoding.encode([self._function(self._latest)])
@@ -139,6 +148,12 @@ def _collect(moves: Iterable[Move], envs: Environments) -> Demonstrations:
         return np.array([row[name] for row in rows]) if all(name in row for row in rows) else None
 
     encoding, actions = envs.observation_encoding, envs.action_encoding
+    meta: dict[str, Any] = {
+        "observation_space": describe_space(encoding.space),
+        "action_space": describe_space(actions.space),
+    }
+    if column("own_rewards") is not None:
+        meta["own_returns"] = [float(column("own_rewards", rows).sum()) for rows in episodes]
     return Demonstrations(
         observations=encoding.decode_for_storing(column("observations")),
         actions=np.array([actions.decode(index) for index in column("actions")]),
@@ -146,5 +161,5 @@ def _collect(moves: Iterable[Move], envs: Environments) -> Demonstrations:
         final_observations=encoding.decode_for_storing(column("next_observations", lasts)),
         action_masks=column("masks"),
         final_action_masks=column("next_masks", lasts),
-        meta={"observation_space": describe_space(encoding.space), "action_space": describe_space(actions.space)},
+        meta=meta,
     )

@@ -17,10 +17,12 @@ from PIL import Image
 from argmax.agents.agent import Agent
 from argmax.envs.base import Environments
 from argmax.envs.legacy import modern_env
+from argmax.envs.making import is_factory
 from argmax.errors import ArgmaxError
-from argmax.files import check_destination
+from argmax.files import as_path, check_destination
 from argmax.playing.episodes import AgentPlayer, environments_for, play
 from argmax.playing.evaluation import play_settings, score
+from argmax.playing.loading import as_agent
 from argmax.playing.overlays import saliency_map, with_bars, with_saliency
 
 SMALLEST_SIDE = 320  # smaller pictures are enlarged
@@ -53,7 +55,7 @@ class Video:
 
 
 def video(
-    agent: Agent,
+    agent: Agent | str | PathLike[str],
     path: str | PathLike[str] = "video.mp4",
     episodes: int = 1,
     seed: int = 0,
@@ -71,7 +73,7 @@ def video(
         saliency: Tint the pixels to which the chosen action's Q-value is most sensitive.
         env: One environment with `render_mode="rgb_array"`. By default, a new one like the agent's own.
     """
-    path = Path(path)
+    agent, path = as_agent(agent), as_path(path)
     if path.suffix.lower() not in _ENCODINGS:
         raise ArgmaxError(f"a video's name should end in .mp4 or .gif, unlike {path}.")
     if saliency and len(agent._observations.shape) != 3:
@@ -80,7 +82,9 @@ def video(
     settings = play_settings(agent, episodes=episodes, seed=seed, epsilon=epsilon, max_steps=max_steps)
     _quieten_pygame()
     with contextlib.ExitStack() as stack:
-        env = stack.enter_context(agent.make_env(render_mode="rgb_array")) if env is None else modern_env(env)
+        if env is None:
+            env = stack.enter_context(agent.make_env(render_mode="rgb_array"))
+        env = modern_env(env() if is_factory(env) else env)
         write = stack.enter_context(_encoder(path, env.metadata.get("render_fps") or 15))
         player = AgentPlayer(agent, settings.epsilon, settings.seed)
         meanings = getattr(env.unwrapped, "get_action_meanings", None)

@@ -1,10 +1,10 @@
 """Demonstrations: episodes to learn from, and the file that holds them."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from os import PathLike
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 
@@ -12,10 +12,13 @@ from argmax.envs.actions import ActionEncoding
 from argmax.envs.observations import ObservationEncoding
 from argmax.envs.spaces import build_space, require_same_space
 from argmax.errors import ArgmaxError, did_you_mean
+from argmax.files import Place, as_place, saving
 from argmax.replay.ring import NO_MASK, Step
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
 
 KIND, FORMAT = "demonstrations", 1
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(repr=False, eq=False)
@@ -39,9 +42,7 @@ class Demonstrations:
 
     def __post_init__(self) -> None:
         for name, values in self._arrays().items():
-            setattr(self, name, values := np.asarray(values))
-            if not values.ndim or values.dtype.kind not in "biuf" or not _is_finite(values):
-                raise ArgmaxError(f"demonstrations: '{name}' should be an array of finite numbers, a row for each.")
+            setattr(self, name, _as_column(name, values))
         if not len(self.actions):
             raise ArgmaxError("demonstrations: there are no steps.")
         for name, values in self._arrays().items():
@@ -69,14 +70,18 @@ class Demonstrations:
 
     @property
     def returns(self) -> np.ndarray:
+        """Of each episode. In a recording, they are from before any wrapper scaled or clipped the rewards."""
+        if len(own := self.meta.get("own_returns", ())) == len(self.ends):
+            return np.array(own, float)
         return np.add.reduceat(self.rewards.astype(float), np.append(0, self.ends[:-1] + 1))
 
-    def save(self, path: str | PathLike[str]) -> None:
-        write_archive(Path(path), {**self.meta, "kind": KIND, "format": FORMAT}, self._arrays(), compress=True)
+    def save(self, path: str | PathLike[str] | BinaryIO) -> None:
+        with saving(place := as_place(path), "the demonstrations"):
+            self._write(place)
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
-        meta, arrays = read_archive(path := Path(path), KIND)
+    def load(cls, path: str | PathLike[str] | BinaryIO) -> Self:
+        meta, arrays = read_archive(path := as_place(path), KIND)
         if meta:  # a file made with np.savez has none
             check_format(meta, KIND, FORMAT, path)
         names = [entry.name for entry in fields(cls)]
@@ -89,6 +94,7 @@ class Demonstrations:
             for key in meta.keys() & {"observation_space", "action_space"}:
                 build_space(meta[key])
             dict(meta.get("preprocessing", {}))
+            list(map(float, meta.get("own_returns", ())))
         return cls(**arrays, meta=meta)
 
     def check_fit(
@@ -134,9 +140,29 @@ class Demonstrations:
                 action, reward, last = int(indices[row]), float(self.rewards[row]), at == len(seen) - 2
                 yield Step(seen[at], action, reward, seen[at + 1], terminal, last, legal[at], legal[at + 1])
 
+    def _write(self, place: Place) -> None:
+        write_archive(place, {**self.meta, "kind": KIND, "format": FORMAT}, self._arrays(), compress=True)
+
     def _arrays(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "meta" and value is not None}
 
 
-def _is_finite(values: np.ndarray) -> bool:
-    return values.dtype.kind != "f" or bool(np.isfinite(values).all())
+def _as_column(name: str, given: Any) -> np.ndarray:
+    wrong = ArgmaxError(f"demonstrations: '{name}' should be an array of finite numbers, a row for each.")
+    try:
+        values = np.asarray(given)
+    except ValueError:
+        raise wrong from None
+    if not values.ndim or values.dtype.kind not in "biuf":
+        raise wrong
+    if values.dtype.kind == "f" and not max(values.max(initial=0), -values.min(initial=0)) <= np.finfo(np.float32).max:
+        raise wrong
+    if name in ("terminated", "truncated", "life_lost") and values.dtype.kind == "f" and (values % 1).any():
+        raise ArgmaxError(f"demonstrations: '{name}' should be true or false for each step, not a fraction.")
+    is_list = isinstance(given, list) and len(given) > 1 and isinstance(given[0], np.ndarray)
+    if name == "observations" and is_list and all(row is given[0] for row in given):
+        logger.warning(
+            "demonstrations: every observation is one and the same array. If the environment rewrites it, all but its "
+            "last contents are lost: keep a copy at each step."
+        )
+    return values

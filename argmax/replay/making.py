@@ -49,8 +49,6 @@ def place(layout: Layout, settings: ReplaySettings, device: Device) -> Placement
 
 
 def place_or_refuse(layout: Layout, settings: ReplaySettings, device: Device) -> Placement:
-    if settings.device == "gpu" and isinstance(device, Cpu):
-        logger.warning("replay.device: gpu has no effect on a run on the CPU.")
     way = place(layout, settings, device)
     if way.bytes > way.room:
         raise NoRoomError(

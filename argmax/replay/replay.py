@@ -15,6 +15,7 @@ from argmax.replay.ring import NO_MASK, Step
 from argmax.replay.sampler import Sampler
 from argmax.replay.segments import Segments
 
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
 REWARD_CLIPS: dict[str, Callable[[float], float]] = {
     "none": lambda reward: reward,
     "sign": lambda reward: float(np.sign(reward)),
@@ -45,8 +46,9 @@ class Replay:
     def add(self, transitions: Transitions, first_stream: int, step: int) -> None:
         """Store one step of each environment. Their numbers start at `first_stream`; `step` is for messages."""
         rewards, actions = transitions.rewards.tolist(), transitions.actions.tolist()
-        if not math.isfinite(sum(rewards)):
-            refuse_unless_finite("a reward", transitions.rewards, step)
+        if not sum(map(abs, rewards)) < LARGEST_FLOAT:
+            with np.errstate(over="ignore"):
+                refuse_unless_finite("a reward", transitions.rewards.astype(np.float32), step)
         for observations in (transitions.observations, transitions.next_observations):
             if observations.dtype != np.uint8 and not math.isfinite(observations.sum()):
                 refuse_unless_finite("an observation", observations, step)
@@ -65,6 +67,10 @@ class Replay:
                 next_mask=next_masks[row % len(next_masks)],
             )
             self.storage.own.add(first_stream + row, stored)
+
+    def end_episodes(self) -> None:
+        """The next steps do not follow on from those so far."""
+        self.storage.own.end_episodes()
 
     @contextlib.contextmanager
     def drawing(self) -> Iterator[None]:

@@ -80,6 +80,9 @@ class Ring:
             self._latest[stream] = _Latest(after, next_frames, -1 if step.terminal else self.added)
         self.added += 1
 
+    def end_episodes(self) -> None:
+        self._latest.clear()
+
     def row_of(self, numbers: int | np.ndarray) -> int | np.ndarray:
         return self.rows.start + numbers % len(self.rows)
 

@@ -6,6 +6,7 @@ Reading never unpickles, checks each array's CRC-32, and allocates only what the
 import contextlib
 import json
 import math
+import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,29 +16,38 @@ import numpy as np
 import psutil
 
 from argmax.errors import ArgmaxError, format_bytes
-from argmax.files import write_atomically
+from argmax.files import Place, write_atomically
 
 META = "meta"
 MOST_ARRAYS = 100_000
 LARGEST_EXPANSION = 1100  # deflate cannot shrink data by more than 1032 times
+SMALL = 2**25  # bytes
 
 
 def write_archive(
-    path: Path, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray], compress: bool = False
+    path: Place, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray], compress: bool = False
 ) -> None:
     members = {META: np.frombuffer(json.dumps(meta).encode(), np.uint8), **arrays}
     compression = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-    with write_atomically(path) as file, zipfile.ZipFile(file, "w", compression) as archive:
+    destination = write_atomically(path) if isinstance(path, Path) else contextlib.nullcontext(path)
+    with destination as file, zipfile.ZipFile(file, "w", compression) as archive:
         for name, array in members.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
-def read_archive(path: Path, what: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The JSON part, which is empty if there is none, and the arrays. `what` names the kind of file for messages."""
+def read_archive(
+    path: Place, what: str, expansion: int = LARGEST_EXPANSION
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The JSON part, which is empty if there is none, and the arrays.
+
+    Args:
+        what: Names the kind of file, for messages.
+        expansion: How many times its own size a large file may hold.
+    """
     with reading(path, what), zipfile.ZipFile(path) as archive:
         members = archive.infolist()
-        _check_sizes(members, path.stat().st_size)
+        _check_sizes(members, path.stat().st_size if isinstance(path, Path) else path.seek(0, os.SEEK_END), expansion)
         arrays = {member.filename.removesuffix(".npy"): _read_array(archive, member) for member in members}
         meta = json.loads(arrays.pop(META).tobytes()) if META in arrays else {}
         if not isinstance(meta, dict):
@@ -45,7 +55,7 @@ def read_archive(path: Path, what: str) -> tuple[dict[str, Any], dict[str, np.nd
     return meta, arrays
 
 
-def check_format(meta: Mapping[str, Any], kind: str, newest: int, path: Path) -> None:
+def check_format(meta: Mapping[str, Any], kind: str, newest: int, path: Place) -> None:
     if meta.get("kind") != kind:
         found = f"it holds {meta['kind']}" if "kind" in meta else "Argmax did not write it"
         raise ArgmaxError(f"{path} is not a {kind} file: {found}.")
@@ -56,7 +66,7 @@ def check_format(meta: Mapping[str, Any], kind: str, newest: int, path: Path) ->
 
 
 @contextlib.contextmanager
-def reading(path: Path, what: str) -> Iterator[None]:
+def reading(path: Place, what: str) -> Iterator[None]:
     """Damaged data makes parsers raise nearly anything. Inside this block, all of it becomes an error of our own."""
     try:
         yield
@@ -69,11 +79,12 @@ def reading(path: Path, what: str) -> Iterator[None]:
         raise ArgmaxError(f"cannot read {what} {path}: it is damaged, or another kind of file ({cause}).") from error
 
 
-def _check_sizes(members: list[zipfile.ZipInfo], on_disk: int) -> None:
+def _check_sizes(members: list[zipfile.ZipInfo], on_disk: int, expansion: int) -> None:
     if len(members) > MOST_ARRAYS:
         raise ValueError(f"it has more than {MOST_ARRAYS:,} arrays")
     claimed = sum(member.file_size for member in members)
-    if claimed > min(on_disk * LARGEST_EXPANSION, psutil.virtual_memory().total):
+    room = max(on_disk * expansion, min(on_disk * LARGEST_EXPANSION, SMALL))
+    if claimed > min(room, psutil.virtual_memory().total):
         raise ValueError(f"it claims {format_bytes(claimed)}, more than the file or this machine's memory can hold")
 
 

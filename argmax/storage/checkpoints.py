@@ -20,6 +20,7 @@ from argmax.storage.archive import check_format, read_archive, reading, write_ar
 KIND, FORMAT = "run state", 1
 MANIFEST, PREVIOUS = "manifest.json", "manifest.previous.json"
 LOCK = "lock"
+UNSAVED = "unsaved"  # an empty file, which tells a run with no checkpoint yet from one that has lost its manifests
 _ARRAY = "__array__"
 
 Entry = dict[str, Any]
@@ -78,6 +79,22 @@ class Checkpoints:
         """None if there is no checkpoint yet."""
         return None if self._manifest is None else int(self._manifest["step"])
 
+    @property
+    def stored_numbers(self) -> int | None:
+        """The networks in the checkpoint cannot have more weights than this."""
+        return None if self._manifest is None else int(self._manifest["state"]["bytes"]) // 2
+
+    @property
+    def lacks_masks(self) -> bool:
+        """Whether there is a checkpoint whose steps have no action masks."""
+        return self._manifest is not None and not self._manifest["layout"]["mask_size"]
+
+    def begin(self) -> None:
+        """Call before a run writes anything else."""
+        if self._manifest is None:
+            (self._folder / UNSAVED).touch()
+            sync_folder(self._folder)
+
     def read_state(self) -> State | None:
         if self._manifest is None:
             return None
@@ -127,6 +144,7 @@ class Checkpoints:
             if self._folder.is_dir() and self._newest_number() <= old["number"]:
                 self._remove_all_but(old)  # give back the space that the attempt took
             raise
+        (self._folder / UNSAVED).unlink(missing_ok=True)
         self._remove_all_but(old, manifest)
 
     def _newest_number(self) -> int:

@@ -4,23 +4,50 @@ import contextlib
 import datetime
 import itertools
 import json
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
+import pydantic
 
 from argmax.errors import ArgmaxError, FolderBusyError
 from argmax.files import write_atomically
-from argmax.storage.checkpoints import LOCK
+from argmax.storage.checkpoints import LOCK, MANIFEST, PREVIOUS, UNSAVED
 
 _RESULTS = ("config.yaml", "metrics.jsonl", "summary.json", "best.npz", "last.npz", "tensorboard")
+
+logger = logging.getLogger(__name__)
+
+
+class _Summary(pydantic.BaseModel):
+    """What Argmax reads back from `summary.json`."""
+
+    model_config = pydantic.ConfigDict(strict=True, defer_build=True)
+
+    finished: bool
+    steps: int
+    updates: int = 0
+    seconds: float = 0.0
+    device: str = ""
+    eval_mean_return: float | None = None
+    best_mean_return: float | None = None
+    best_step: int | None = None
+
+
+def is_whole(summary: dict[str, Any]) -> bool:
+    return _Summary.model_fields.keys() <= summary.keys()
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self.state = path, path / "state"
-        self.config_file, self.best, self.last = path / "config.yaml", path / "best.npz", path / "last.npz"
+        self.path = path
+        self.state = path / "state"
+        self.config_file = path / "config.yaml"
+        self.summary_file = path / "summary.json"
+        self.best = path / "best.npz"
+        self.last = path / "last.npz"
 
     @staticmethod
     def new(name: str) -> "RunFolder":
@@ -56,7 +83,14 @@ class RunFolder:
                     f"{self.path} already has {found[0]}, but no state/ to go on from. Choose another --out."
                 )
             return False
-        if not self.config_file.exists() and any(self.state.glob("manifest*")):
+        has_manifest = any((self.state / name).exists() for name in (MANIFEST, PREVIOUS))
+        has_saved = self.last.exists() or self.summary_file.exists() or any(self.state.glob("*.npz"))
+        if has_saved and not has_manifest and not (self.state / UNSAVED).exists():
+            raise ArgmaxError(
+                f"{self.state / MANIFEST} is missing, so the run cannot go on, and nothing was changed. Restore that "
+                "file, or start from the run's weights in another folder, with --out and init_from."
+            )
+        if has_manifest and not self.config_file.exists():
             raise ArgmaxError(f"{self.config_file} is missing. Restore it, or choose another folder with --out.")
         return self.config_file.exists()
 
@@ -84,12 +118,19 @@ class RunFolder:
         self._write(self.config_file, config_text)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        self._write(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
+        self._write(self.summary_file, json.dumps(summary, indent=2) + "\n")
 
     def read_summary(self) -> dict[str, Any]:
-        with contextlib.suppress(OSError, ValueError, TypeError):  # the run writes it again
-            return dict(json.loads((self.path / "summary.json").read_bytes()))
-        return {}
+        """Empty if there is none, or if it is damaged. The run then writes it again."""
+        try:
+            summary = json.loads(self.summary_file.read_bytes())
+            _Summary.model_validate(summary)
+            return dict(summary)
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError, TypeError, RecursionError):
+            logger.warning("%s is damaged, so the run counts as unfinished. Resuming it mends that.", self.summary_file)
+            return {}
 
     @staticmethod
     def _write(path: Path, text: str) -> None:

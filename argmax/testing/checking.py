@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from argmax.agents.agent import Agent
-from argmax.agents.plugs import DEMONSTRATIONS, ENV, Given
+from argmax.agents.plugs import DEMONSTRATIONS, Given
 from argmax.config.loading import Overrides, Source, flatten, load_config
 from argmax.config.schema import RunConfig
 from argmax.engine.arrays import is_array, to_numpy
-from argmax.engine.snapshots import Snapshot
+from argmax.engine.snapshots import Snapshot, undone
 from argmax.errors import ArgmaxError
 from argmax.experiments.starting import run_config
 from argmax.storage.folder import RunFolder
@@ -69,17 +69,11 @@ class _Runs:
     def new_process(self, name: str, steps: int, **changes: Any) -> Iterator[Agent]:
         """Train in the folder of that name, with plugs as a new process would find them. Gives the agent."""
         objects = self._given.objects
-        shared = {id(objects[key]): objects[key] for key in (ENV, DEMONSTRATIONS) if key in objects}
+        shared = {id(thing): thing for key, thing in objects.items() if key.startswith(("env.", DEMONSTRATIONS))}
         given = Given(copy.deepcopy(objects, shared))
-        start = Snapshot(given.code_named_in(self._config.model_dump()))
-        arrays = [(array, array.copy()) for array in start.arrays if getattr(array.flags, "writeable", True)]
         config = self._config.model_copy(update={"steps": steps, **changes})
-        try:
+        with undone(given.code_named_in(self._config.model_dump())):
             yield run_config(config, given, RunFolder(self._folder / name), callbacks=(), progress=False).agent
-        finally:
-            start.restore()
-            for array, values in arrays:
-                array[...] = values
 
 
 def _shortened(config: RunConfig) -> RunConfig:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from argmax.agents.agent import Agent
-from argmax.agents.plugs import ENV, HEAD, TORSO, Given
+from argmax.agents.plugs import HEAD, TORSO, Given
 from argmax.config.schema import DistributedSettings, RunConfig
 from argmax.engine.arrays import State
 from argmax.engine.chainer_loader import chainer
@@ -21,15 +21,15 @@ from argmax.engine.links import copy_link, set_weights
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.making import make_environments
-from argmax.envs.rebuilding import Journal
-from argmax.errors import TrainingError
+from argmax.envs.statistics import Pool, Statistics
+from argmax.errors import ArgmaxError, Blame, TrainingError
 from argmax.ray_cluster import connected
 from argmax.training.loop import LocalSource, Source
 from argmax.training.scores import Scoreboard
 
 MOST_LOSSES_IN_A_ROW = 5  # of one actor, with nothing delivered in between
 SECONDS_BEFORE_A_WARNING = 60
-NEEDED_FOR_ACTING = (TORSO, ENV, HEAD, "exploration")
+NEEDED_FOR_ACTING = (TORSO, HEAD, "exploration")
 
 logger = logging.getLogger(__name__)
 
@@ -45,22 +45,32 @@ class Collector:
         assert config.env
         if folder.is_dir():  # where the config's own modules are
             os.chdir(folder)
-        envs = make_environments(config.env, config.threads, given.env)
+        envs = make_environments(config.env, config.threads, given.for_env)
         self._agent = Agent._from_config(envs.observation_encoding.space, envs.action_encoding.space, config, given)
-        self._source = LocalSource(self._agent, Journal(envs, config.seed, reseeds=False))
+        self._source = LocalSource(self._agent, envs, resumable=False)
 
     def collect(
-        self, weights: dict[str, np.ndarray], step: int, steps: int, info_keys: list[str]
-    ) -> tuple[list[Transitions], dict[str, float]]:
-        """Take at least that many steps with these weights. `step` is the learner's, which the explorer is told."""
+        self,
+        weights: dict[str, np.ndarray],
+        running: dict[str, Statistics],
+        step: int,
+        steps: int,
+        info_keys: list[str],
+    ) -> tuple[list[Transitions], dict[str, float], dict[str, Statistics]]:
+        """Take at least that many steps with these weights. `step` is the learner's, which the explorer is told.
+
+        Gives the steps, the actor's metrics, and the wrappers' `running` statistics with those steps in them.
+        """
+        pool = self._source.journal.pool
         set_weights(self._agent._networks.online, weights)
+        pool.share(running)
         batch = []
         while steps > 0:
             steps -= self._source.begin(step)
             transitions, _ = self._source.end()
             infos = [{key: info[key] for key in info_keys if key in info} for info in transitions.infos]
             batch.append(replace(transitions, infos=infos))
-        return batch, self._agent.metrics()
+        return batch, self._agent.metrics(), pool.pooled()
 
 
 class RemoteActors(Source):
@@ -77,7 +87,10 @@ class RemoteActors(Source):
         self._config = config
         self._settings = config.distributed
         self._width = envs.count
-        envs.reset(dict.fromkeys(range(envs.count), 0))  # to see whether there are masks
+        self._pool = Pool(envs, agent._statistics)
+        self._obeys_masks = envs.obeys_masks
+        with Blame(lambda: "the environment failed"):
+            envs.reset(dict.fromkeys(range(envs.count), 0))  # to see whether there are masks
         self.streams = envs.count * self._settings.actors
         self.masked = envs.masks is not None
         self._ray = stack.enter_context(connected(self._settings.address, least_cpus=self._settings.actors))
@@ -89,6 +102,7 @@ class RemoteActors(Source):
         self._losses = [0] * self._settings.actors
         self._acting: dict[int, dict[str, float]] = {}
         self._weights: tuple[int, Any] = (-1, None)
+        self._sent: dict[int, dict[str, Statistics]] = {}  # the statistics that each actor's batch started from
         stack.callback(lambda: [self._ray.kill(actor) for actor in self._actors.values()])
 
     def begin(self, step: int, scoreboard: Scoreboard) -> int | None:
@@ -124,8 +138,10 @@ class RemoteActors(Source):
             "device": "cpu",
             "threads": 1,
             "exploration": exploration,
+            "env": config.env and config.env.model_copy(update={"action_mask": self._obeys_masks}),
         }
         objects = {key: thing for key, thing in self._agent._given.objects.items() if key in NEEDED_FOR_ACTING}
+        objects |= self._agent._given.for_env
         if isinstance(objects.get(TORSO), chainer.Link):
             objects[TORSO] = copy_link(objects[TORSO]).to_device("@numpy")
         remote = self._ray.remote(Collector).options(num_cpus=self._settings.cpus)
@@ -137,8 +153,13 @@ class RemoteActors(Source):
     def _ask(self, number: int) -> None:
         if self._weights[0] != self._agent.updates:
             self._weights = self._agent.updates, self._ray.put(self._agent._policy().weights)
+        self._sent[number] = dict(self._pool.statistics)
         request = self._actors[number].collect.remote(
-            self._weights[1], self._agent.steps, self._settings.batch_steps, self._config.log.info_keys
+            self._weights[1],
+            self._sent[number],
+            self._agent.steps,
+            self._settings.batch_steps,
+            self._config.log.info_keys,
         )
         self._under_way[request] = number
 
@@ -148,14 +169,16 @@ class RemoteActors(Source):
         for request in self._ray.wait(list(self._under_way), timeout=0.2)[0]:
             number = self._under_way.pop(request)
             try:
-                batch, self._acting[number] = self._ray.get(request)
+                batch, self._acting[number], running = self._ray.get(request)
             except errors.RayTaskError as error:
-                raise TrainingError(f"actor {number} failed at step {self._agent.steps:,}: {error.cause!r}") from error
+                cause = error.cause if isinstance(error.cause, ArgmaxError) else repr(error.cause)
+                raise TrainingError(f"actor {number} failed at step {self._agent.steps:,}: {cause}") from error
             except (errors.RayActorError, errors.ObjectLostError) as error:
                 scoreboard.forget(range(number * self._width, (number + 1) * self._width))
                 self._replace(number, error)
             else:
                 self._losses[number] = 0
+                self._pool.add(running, since=self._sent[number])
                 self._arrived.extend((transitions, number * self._width) for transitions in batch)
                 self._ask(number)
 

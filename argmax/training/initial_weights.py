@@ -1,14 +1,13 @@
 """Weights to start a run from: those of any policy, or of a ChainerRL Nature DQN."""
 
-from pathlib import Path
-
 import numpy as np
 
 from argmax.agents.agent import Agent
 from argmax.errors import ArgmaxError
+from argmax.files import Place
 from argmax.playing.loading import find_policy
 from argmax.storage.archive import read_archive
-from argmax.storage.policy_file import read_policy
+from argmax.storage.policy_file import LARGEST_EXPANSION, read_policy
 
 # ChainerRL's Sequence(NatureDQNHead(), Linear(512, actions), DiscreteActionValue), in its model.npz.
 _CHAINERRL_LAYERS = {
@@ -23,15 +22,16 @@ _CHAINERRL_NAMES = {f"{theirs}/{name}": f"{ours}/{name}" for theirs, ours in _CH
 
 def start_from(agent: Agent, source: str) -> None:
     try:
-        agent._networks.set_weights(_read_weights(find_policy(source)))
+        path = find_policy(source)
+        meta, arrays = read_archive(path, "the weights", LARGEST_EXPANSION)
+        policy = read_policy(path) if meta else None
+        agent._networks.set_weights(policy.weights if policy else _renamed(arrays, path))
+        agent._statistics.update(policy.statistics if policy else {})
     except ArgmaxError as error:
         raise ArgmaxError(f"init_from: {error}") from None
 
 
-def _read_weights(path: Path) -> dict[str, np.ndarray]:
-    meta, arrays = read_archive(path, "the weights")
-    if meta:
-        return read_policy(path).weights
+def _renamed(arrays: dict[str, np.ndarray], path: Place) -> dict[str, np.ndarray]:
     if odd := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
         raise ArgmaxError(f"'{odd[0]}' in {path} does not hold numbers.")
     is_chainerrl = arrays.keys() == _CHAINERRL_NAMES.keys()

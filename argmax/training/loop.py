@@ -9,7 +9,7 @@ import numpy as np
 from argmax.agents.agent import Agent
 from argmax.agents.overrides import own_method
 from argmax.engine.arrays import State
-from argmax.envs.base import Transitions
+from argmax.envs.base import Environments, Transitions
 from argmax.envs.rebuilding import Journal
 from argmax.errors import Blame
 from argmax.playing.episodes import fit_environments
@@ -76,6 +76,12 @@ class Loop:
                 self.learning_seconds += time.perf_counter() - started
             yield
 
+    def drop_episodes(self) -> None:
+        """Forget the episodes that are under way, for a source that has started new ones."""
+        self._uncounted = None
+        self.scoreboard.forget(range(self._source.streams))
+        self.learner.replay.end_episodes()
+
     def take_metrics(self) -> dict[str, float]:
         return {**Agent.metrics(self._agent), **self._source.take_metrics(), **self.scoreboard.take_info_means()}
 
@@ -93,13 +99,13 @@ class Loop:
 class LocalSource(Source):
     """The agent's own actor, playing in environments that this process steps."""
 
-    def __init__(self, agent: Agent, journal: Journal, state: State | None = None) -> None:
+    def __init__(self, agent: Agent, envs: Environments, state: State | None = None, resumable: bool = True) -> None:
+        fit_environments(agent, envs)
+        self.journal = journal = Journal(envs, agent.config.seed, agent._statistics, reseeds=resumable)
         self._agent = agent
-        self._journal = journal
-        self._envs = journal.environments
+        self._envs = envs
         self._blame = Blame(lambda: f"the environment failed at step {agent.steps:,}")
         self._actions: np.ndarray | None = None  # of a joint step that has been sent and not yet received
-        fit_environments(agent, self._envs)
         with self._blame:
             self.is_restored = state is not None and journal.set_state(state["journal"])
             if state is None:
@@ -124,10 +130,18 @@ class LocalSource(Source):
 
     def end(self) -> tuple[Transitions, int]:
         with self._blame:
-            transitions = self._journal.receive()
+            transitions = self.journal.receive()
         self._actions = None
         self._agent._actor.end_episodes(transitions)
         return transitions, 0
 
+    def restart(self) -> None:
+        """Start new episodes in all the environments."""
+        with self._blame:
+            self.journal.start()
+        self._actions = None
+        for stream in range(self.streams):
+            self._agent._actor.exploration.end_episode(stream)
+
     def get_state(self) -> State:
-        return {"journal": self._journal.get_state(), "actions": self._actions}
+        return {"journal": self.journal.get_state(), "actions": self._actions}

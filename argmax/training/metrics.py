@@ -2,9 +2,11 @@
 
 import importlib
 import json
+import logging
 import math
 import os
 import sys
+import textwrap
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,11 +17,25 @@ from argmax.config.schema import RunConfig
 from argmax.config.stored import config_text
 from argmax.engine.arrays import State
 
+logger = logging.getLogger(__name__)
+
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
-    """All but a last line that a crash cut short."""
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in lines]
+    """All but a last line that a crash cut short, and any that is damaged."""
+    lines = [line for line in path.read_bytes().split(b"\n")[:-1] if line.strip()] if path.exists() else []
+    rows = [row for row in map(_row_in, lines) if row]
+    if len(rows) < len(lines):
+        logger.warning("%s has damaged lines, which are left out: %d of %d.", path, len(lines) - len(rows), len(lines))
+    return rows
+
+
+def _row_in(line: bytes) -> dict[str, Any] | None:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    is_sound = isinstance(row, dict) and all(isinstance(value, int | float | None) for value in row.values())
+    return row if is_sound and row.get("step", row.get("updates")) is not None else None
 
 
 class JsonLines:
@@ -75,14 +91,15 @@ class MetricsLog:
         for old in board.glob("events.out.tfevents.*"):
             old.unlink()
         self._events = self._board.event_file_writer.EventsWriter(str(board / "events"))
-        self._add_event(0, self._board.summary.text("config", f"```yaml\n{config_text(config)}```"))
+        # Indented, Markdown shows it as it is, whatever it holds.
+        self._add_event(0, self._board.summary.text("config", textwrap.indent(config_text(config), "    ")))
         flat = flatten(config.model_dump(mode="json"))
         values = {key: json.dumps(value) if isinstance(value, list) else value for key, value in flat.items()}
         for part in self._board.summary.hparams(values, dict.fromkeys(("eval_mean_return", "return")))[:2]:
             self._add_event(0, part)
         for name, lines in self._files.items():
             for row in read_rows(lines.path):
-                self._add_scalars(name, row[lines.key], row)
+                self._add_scalars(name, int(row.get(lines.key, 0)), row)
         self._events.flush()
 
     def write(self, row: Mapping[str, float], name: str = "metrics") -> None:

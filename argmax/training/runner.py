@@ -3,6 +3,9 @@
 import contextlib
 import itertools
 import logging
+import os
+import shlex
+import subprocess
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -12,11 +15,11 @@ import numpy as np
 from argmax.agents.agent import Agent
 from argmax.agents.plugs import DEMONSTRATIONS
 from argmax.config.schema import RunConfig
-from argmax.config.stored import config_text
+from argmax.config.stored import config_text, needs_trust
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments
-from argmax.envs.rebuilding import Journal
-from argmax.errors import ArgmaxError, TrainingError
+from argmax.envs.statistics import freeze
+from argmax.errors import ArgmaxError, Blame, TrainingError
 from argmax.playing.episodes import AgentPlayer, environments_for, play
 from argmax.playing.evaluation import score
 from argmax.storage.checkpoints import Checkpoints
@@ -62,15 +65,16 @@ class Runner:
         if config.distributed:
             source = RemoteActors(agent, config, envs, stack, loop_state)
         else:
-            source = LocalSource(agent, Journal(envs, config.seed), loop_state)
+            source = LocalSource(agent, envs, loop_state)
         self._loop = Loop(agent, source, config.log.info_keys, loop_state)
         if state:
             checkpoints.read_replay(self._loop.learner.replay.segments)
-            agent._set_state(state["agent"], self._loop.learner)
+            agent._set_state(state["agent"])
         self._evaluated: dict[str, Any] = state["evaluated"] if state else {"step": None, "mean_return": None}
         self._earlier_seconds: float = state["seconds"] if state else 0.0
         self._best = self._stored_best()
         self._eval_envs: Environments | None = None
+        checkpoints.begin()
         folder.start_writing(config_text(config))
         self._log = stack.enter_context(contextlib.closing(MetricsLog(folder.path, config, state and state["log"])))
 
@@ -96,12 +100,17 @@ class Runner:
         summary = self._summary(finished=not interrupted)
         self._folder.write_summary(summary)
         if interrupted:
-            logger.warning(
-                "Stopped at step %s, and saved. To go on: train-agent --resume %s",
-                f"{agent.steps:,}",
-                self._folder.path,
-            )
+            logger.warning("Stopped at step %s, and saved. To go on: %s", f"{agent.steps:,}", self._way_to_go_on())
         return summary
+
+    def _way_to_go_on(self) -> str:
+        given = self._agent._given
+        if given.objects.keys() - {DEMONSTRATIONS}:
+            return f"call argmax.train again with the same objects and out={str(self._folder.path)!r}"
+        path = str(self._folder.path)
+        words = ["train-agent", "--resume", f".{os.sep}{path}" if path.startswith("-") else path]
+        words += ["--trust"] if needs_trust(self._config) else []
+        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
     def _pretrain(self, interrupted: Interruption, show: bool) -> None:
         """Checkpoints come as often, in updates, as they do later."""
@@ -138,11 +147,13 @@ class Runner:
         if self._eval_envs is None:
             count = min(settings.num_envs or agent._env_settings().num_envs, settings.episodes)
             self._eval_envs = self._stack.enter_context(environments_for(agent, None, count))
+        freeze(self._eval_envs, agent._statistics)
         seed = derive_seed(self._config.seed, "evaluation", step)
         moves = play(
             self._eval_envs, AgentPlayer(agent, settings.epsilon, seed), settings.episodes, seed, settings.max_steps
         )
-        result = score(itertools.takewhile(lambda move: not interrupted, moves), settings.episodes)
+        with Blame(lambda: f"the evaluation at step {step:,} failed"):
+            result = score(itertools.takewhile(lambda move: not interrupted, moves), settings.episodes)
         if interrupted:  # it is played again on resuming
             return {}
         self._evaluated = {"step": step, "mean_return": result.mean_return}
@@ -173,7 +184,7 @@ class Runner:
             (folder.path / "policies").mkdir(exist_ok=True)
             write_policy(folder.path / "policies" / f"{agent.steps}.npz", policy)
         demonstrations = agent._given.objects.get(DEMONSTRATIONS)
-        self._checkpoints.save(agent.steps, state, learner.replay.segments, demonstrations and demonstrations.save)
+        self._checkpoints.save(agent.steps, state, learner.replay.segments, demonstrations and demonstrations._write)
 
     def _stored_best(self) -> dict[str, Any] | None:
         """The file has the last word: it may be newer than the checkpoint."""

@@ -34,7 +34,7 @@ class Scoreboard:
         self._infos: dict[str, list[float]] = collections.defaultdict(list)
 
     def add(self, transitions: Transitions, step: int, first_stream: int = 0) -> None:
-        rewards, ended = transitions.rewards.tolist(), (transitions.terminated | transitions.truncated).tolist()
+        rewards, ended = transitions.scores.tolist(), (transitions.terminated | transitions.truncated).tolist()
         for row in transitions.streams:
             stream = first_stream + row
             self.scores[stream] += rewards[row]

@@ -1,12 +1,13 @@
 """Training from one line of metrics to the next, with progress shown and signals heard."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from argmax.agents.agent import Agent
+from argmax.agents.plugs import require_signature
 from argmax.training.loop import Loop
 from argmax.training.progress import Progress
 from argmax.training.scores import Episode, episode_metrics
@@ -14,6 +15,16 @@ from argmax.training.signals import Interruption
 
 Callback = Callable[[Agent, dict[str, Any]], bool | None]
 """Gets the agent and a line of metrics. Returning True stops the training."""
+Callbacks = Callback | Iterable[Callback] | None
+
+
+def as_callbacks(given: Callbacks) -> list[Callback]:
+    """Check them now, and not at their first call."""
+    callbacks: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    callbacks = [callback for callback in callbacks if callback is not None]
+    for callback in callbacks:
+        require_signature("callbacks: each", callback, "agent", "metrics")
+    return callbacks
 
 
 def train_stretch(

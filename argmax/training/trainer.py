@@ -1,19 +1,20 @@
 """Trains an agent on an environment, with no run folder."""
 
-from collections.abc import Sequence
+import contextlib
+import numbers
+from collections.abc import Iterator
 from typing import Any
 
 from argmax.agents.agent import Agent
-from argmax.envs.making import resolve, settings_of
-from argmax.envs.rebuilding import Journal
-from argmax.envs.settings import EnvSettings
-from argmax.errors import ArgmaxError
-from argmax.playing.episodes import make_or_adopt
+from argmax.envs.making import settings_of
+from argmax.errors import ArgmaxError, brief
+from argmax.playing.episodes import described, make_or_adopt
+from argmax.training.forewarning import warn_of_wrappers
 from argmax.training.loop import LocalSource, Loop
 from argmax.training.progress import Progress
 from argmax.training.scores import Episode, episode_metrics
 from argmax.training.signals import Interruption
-from argmax.training.stretches import Callback, any_says_stop, next_multiple, train_stretch
+from argmax.training.stretches import Callbacks, any_says_stop, as_callbacks, next_multiple, train_stretch
 
 STEPS_BETWEEN_CALLBACKS = 1000
 
@@ -26,38 +27,35 @@ class Trainer:
     Args:
         agent: Built for the environment's spaces.
         env: A Gymnasium or legacy Gym environment, a vector environment, a list of environments, a function that
-            makes one of those, or an id. By default, the environment in the agent's config.
-        callbacks: Each is called every 1,000 steps with the agent and the latest metrics. Returning True stops the run.
+            makes one of those, an id, or a config's `env` section. By default, the environment in the agent's config.
+        callbacks: One or several. Each is called every 1,000 steps with the agent and the latest metrics. Returning
+            True stops the run.
         progress: Whether to show progress on standard error.
 
     Attributes:
         episodes: The `step`, `score` and `length` of each episode that has ended.
     """
 
-    def __init__(
-        self, agent: Agent, env: Any = None, *, callbacks: Sequence[Callback] = (), progress: bool = True
-    ) -> None:
+    def __init__(self, agent: Agent, env: Any = None, *, callbacks: Callbacks = (), progress: bool = True) -> None:
+        if not isinstance(agent, Agent):
+            raise ArgmaxError(f"Trainer takes an agent and then an environment, and its first is {brief(agent)}.")
         self.agent = agent
         self.episodes: list[Episode] = []
-        self._callbacks = callbacks
+        self._callbacks = as_callbacks(callbacks)
         self._show = progress
-        settings = resolve(EnvSettings(id=env)) if isinstance(env, str) else settings_of(env)
-        journal = Journal(make_or_adopt(agent, env), agent.config.seed, reseeds=False)
-        self._loop = Loop(agent, LocalSource(agent, journal))
-        if settings and not agent.config.env:  # so that it, and its saved policy, can be evaluated with nothing more
+        self._envs = make_or_adopt(agent, env)
+        warn_of_wrappers(agent, self._envs)
+        self._source = LocalSource(agent, self._envs, resumable=False)
+        self._loop = Loop(agent, self._source)
+        self._position = self._envs.position()
+        if not agent.config.env and (settings := described(env) or settings_of(env)):
+            # so that it, and its saved policy, can be evaluated with nothing more
             agent._settings = agent.config.model_copy(update={"env": settings})
 
     def run(self, steps: int) -> dict[str, float]:
         """Take that many more steps, and give the latest metrics. Ctrl-C stops between steps, leaving all usable."""
-        if (
-            isinstance(steps, bool)
-            or not (isinstance(steps, float) or hasattr(steps, "__index__"))
-            or steps < 0
-            or steps % 1
-        ):
-            raise ArgmaxError(f"steps should be a whole number from 0 up, not {steps!r}.")
         agent, loop, first = self.agent, self._loop, len(self.episodes)
-        total = agent.steps + int(steps)
+        total = agent.steps + _whole_steps(steps)
         with Interruption() as interrupted:
             pretraining = loop.learner.timetable.pretrain_updates
             with Progress(loop.learner.updates, pretraining, "updates", self._show) as progress:
@@ -68,7 +66,8 @@ class Trainer:
             with Progress(agent.steps, total, show=self._show) as progress:
                 while agent.steps < total and not interrupted:
                     pause = min(total, next_multiple(agent.steps, STEPS_BETWEEN_CALLBACKS))
-                    row, episodes = train_stretch(agent, loop, pause, progress, interrupted)
+                    with self._using_environments():
+                        row, episodes = train_stretch(agent, loop, pause, progress, interrupted)
                     self.episodes += episodes
                     if any_says_stop(self._callbacks, agent, row):
                         break
@@ -76,3 +75,21 @@ class Trainer:
 
     def __repr__(self) -> str:
         return f"<Trainer of {self.agent!r}, after {len(self.episodes):,} episodes>"
+
+    @contextlib.contextmanager
+    def _using_environments(self) -> Iterator[None]:
+        """Between stretches, an evaluation or the user may have played in them. Our episodes cannot go on then."""
+        if self._envs.position() != self._position:
+            self._source.restart()
+            self._loop.drop_episodes()
+        try:
+            yield
+        finally:
+            self._position = self._envs.position()
+
+
+def _whole_steps(steps: Any) -> int:
+    steps = steps.item() if getattr(steps, "shape", None) == () else steps
+    if isinstance(steps, bool) or not isinstance(steps, numbers.Real) or not float(steps).is_integer() or steps < 0:
+        raise ArgmaxError(f"steps should be a whole number from 0 up, not {steps!r}.")
+    return int(float(steps))

@@ -20,7 +20,7 @@ EVERYTHING = {
     "agent.losses": {"reward": {"name": "tests.ideas:PredictReward", "weight": 0.1}},
     "agent.hooks": {"renew": {"name": "tests.ideas:renew_output", "every_updates": 7}},
     "agent.augment": {"name": "tests.ideas:add_noise", "kwargs": {"size": 0.2}},
-    "exploration": {"name": "tests.ideas:Sticky", "kwargs": {"repeats": 4}},
+    "exploration": {"name": "tests.ideas:Sticky", "kwargs": {"repeats": 4}, "decay_steps": 10_000},
     "replay": {"prioritized": True, "priority": "tests.ideas:capped"},
     "network.torso": {"name": "tests.toys:Mlp", "kwargs": {"outputs": 5}},
     "optimizer": {"lr": 0.01, "eps": 0.01},

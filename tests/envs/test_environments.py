@@ -11,36 +11,17 @@ from argmax import ArgmaxError
 from argmax.envs.observations import ObservationEncoding
 from argmax.envs.spaces import build_space, describe_space
 from tests import toys
-from tests.toys import Counter, Sampled, assert_same, small_agent, weights_of
-
-
-def stored(env, steps):
-    """(observation, reward, continues, next observation) of each step in the replay."""
-    agent = small_agent(Counter.observation_space, learning_starts=10**6)
-    argmax.Trainer(agent, env, progress=False).run(steps)
-    storage = agent._learner.replay.storage
-    frames = storage.frames.read(0, 1000).view(np.float32)
-    rows = storage.table[: len(storage)]
-    return [
-        (*frames[r["observation"][0]], r["reward"], r["continues"], *frames[r["next_observation"][0]]) for r in rows
-    ]
-
-
-EXPECTED = [(episode, t, t + 1, t < 2 or episode % 2, episode, t + 1) for episode in range(4) for t in range(3)]
+from tests.toys import COUNTER_STEPS, Counter, Sampled, assert_same, small_agent, stored, weights_of
 
 
 def test_a_truncated_episode_bootstraps_from_its_last_observation_and_arrays_may_be_reused():
-    assert stored(Counter(), 12) == EXPECTED
+    assert stored(Counter(), 12) == COUNTER_STEPS
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_every_autoreset_mode_stores_the_same_steps(mode):
-    class Fresh(gymnasium.ObservationWrapper):  # Gymnasium's own same-step mode keeps the array that it is given
-        def observation(self, observation):
-            return observation.copy()
-
-    vector = SyncVectorEnv([lambda: Fresh(Counter())] * 2, autoreset_mode=mode, copy=False)
-    assert stored(vector, 24) == [step for step in EXPECTED for _ in range(2)]
+    vector = SyncVectorEnv([Counter] * 2, autoreset_mode=mode, copy=False)
+    assert stored(vector, 24) == [step for step in COUNTER_STEPS for _ in range(2)]
 
 
 def test_a_native_vector_environment_trains_and_evaluates():
@@ -164,7 +145,7 @@ def test_the_four_value_api_and_gyms_spaces():
             observation, reward, terminated, truncated, _ = self.inner.step(action)
             return observation, reward, terminated or truncated, {"TimeLimit.truncated": truncated}
 
-    assert stored(Old(), 12) == EXPECTED
+    assert stored(Old(), 12) == COUNTER_STEPS
     assert small_agent(Old.observation_space, Old.action_space).observation_space == Counter.observation_space
 
 

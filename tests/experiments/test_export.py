@@ -19,6 +19,11 @@ IMAGES = spaces.Box(0, 255, (38, 41, 3), np.uint8)
 ALL = {"dueling": True, "noisy": True, "layer_norm": True, "hidden": [8, 8], "atoms": 5}
 
 
+def pooled(size, stride, pad):
+    """Its inputs are below zero, so padding with zeros would show."""
+    return Net(lambda x, a: a(F.relu(F.max_pooling_2d(x - 2, size, stride, pad) + 2)), L.Linear(None, 2))
+
+
 def by_name(batch, name="observations"):
     if not isinstance(batch, dict | tuple):
         return {name: batch}
@@ -33,6 +38,7 @@ def by_name(batch, name="observations"):
         *((toys.VECTORS, {"head": head, **ALL}) for head in ("categorical", "quantile", "implicit")),
         (IMAGES, {"head": "implicit", **ALL}),
         (IMAGES, toys.Mlp()),
+        *((IMAGES, pooled(*sizes)) for sizes in [(3, 3, 1), (3, 2, 1), (2, 2, 0), (2, 2, 1), ((3, 2), (3, 1), (1, 0))]),
         *((space, {"hidden": [8]}) for space, _ in SPACES.values()),
     ],
     ids=lambda value: type(value).__name__,

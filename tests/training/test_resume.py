@@ -138,7 +138,7 @@ def test_atari_is_rebuilt_after_a_reseed(monkeypatch, caplog):
     monkeypatch.setattr(AtariEnvironments, "reseed_every", 150)
     assert_pieces_equal_whole([701, 800], env=ATARI["env"], network=ATARI["network"], exploration={"end": 1})
     assert state_of("whole")["journal"]["seeds_used"] > 2
-    assert not caplog.text
+    assert "not reproducible" not in caplog.text
 
 
 def test_a_finished_run_is_left_as_it_is(caplog):

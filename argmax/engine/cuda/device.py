@@ -31,6 +31,7 @@ class Gpu(Device):
     skips_zeros = False
 
     def __init__(self, index: int, tf32: bool = False) -> None:
+        super().__init__()
         self.name, self.chainer_name = f"gpu:{index}" if index else "gpu", f"@cupy:{index}"
         self._card = cupy.cuda.Device(index)
         with self:
@@ -38,11 +39,13 @@ class Gpu(Device):
         self._blas = Blas(tf32, self._lanes)
 
     def __enter__(self) -> "Gpu":
+        super().__enter__()
         self._card.__enter__()
         return self
 
     def __exit__(self, kind: Any = None, error: Any = None, trace: Any = None) -> None:
         self._card.__exit__(kind, error, trace)
+        super().__exit__()
         if isinstance(error, cupy.cuda.memory.OutOfMemoryError):
             free, total = self._card.mem_info
             raise NoRoomError(

@@ -1,0 +1,169 @@
+"""Warns of each key that a user has set and that cannot take effect.
+
+`RULES` is the one place that knows which keys depend on which. A test changes every key of the schema, and requires
+that the run either differs or warns.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from argmax.agents.presets import PRESETS
+from argmax.agents.settings import BUILT_IN_LOSSES, AgentConfig
+from argmax.engine.optimizer_methods import OWN_KEYS
+from argmax.envs.registry import atari_game
+from argmax.envs.settings import PROTOCOLS
+from argmax.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What a config does not say of its run. With the defaults, no key is idle on their account."""
+
+    is_on_cpu: bool = False
+    has_other_count: bool = False  # of environments than `env.num_envs`
+    has_small_frames: bool = False
+
+
+@dataclass(frozen=True)
+class Rule:
+    keys: str  # separated by spaces
+    applies: Callable[[Any, Circumstances], object]  # asked only if one of the keys is set
+    reason: str
+
+
+def _is_atari(config: Any) -> bool:
+    return atari_game(config.env.id) is not None
+
+
+def _overrules_protocol(config: Any, _: Circumstances) -> bool:
+    atari = config.env.atari
+    return all(getattr(atari, key) != value for key, value in PROTOCOLS[atari.protocol].items())
+
+
+def _ignores_error_clip(config: Any, _: Circumstances) -> bool:
+    if config.network.head in ("quantile", "implicit"):  # whose own loss also sets the priorities
+        return config.agent.loss != "huber" and not config.replay.prioritized
+    return bool(config.network.head != "scalar" or config.agent.loss != "huber")
+
+
+def _has_own_explorer(config: Any) -> bool:
+    return ":" in config.exploration.name
+
+
+def _never_explores(config: Any, _: Circumstances) -> bool:
+    return not (config.exploration.start or config.exploration.end or getattr(config, "distributed", None))
+
+
+def _optimizer_rule(key: str) -> Rule:
+    names = [name for name, keys in OWN_KEYS.items() if key in keys]
+    return Rule(f"optimizer.{key}", lambda c, _: c.optimizer.name not in names, f"it is for {' and '.join(names)}")
+
+
+_SCHEDULE = "exploration.start exploration.end exploration.decay_steps"
+_WEIGHTS = "replay.beta replay.beta_end replay.beta_steps"
+_MARGIN = "agent.margin.kind agent.margin.size agent.margin.temperature"
+
+RULES = [
+    Rule("tf32", lambda c, run: run.is_on_cpu, "the run is on the CPU"),
+    Rule("replay.device", lambda c, run: run.is_on_cpu and c.replay.device == "gpu", "the run is on the CPU"),
+    Rule(
+        "replay.frames_per_step", lambda c, run: run.has_small_frames, "the replay has room for all its frames anyway"
+    ),
+    Rule("env.num_envs", lambda c, run: run.has_other_count, "the factory makes a vector environment of another size"),
+    Rule("env.atari", lambda c, _: not _is_atari(c), "the environment is not an Atari game"),
+    Rule("env.atari.protocol", _overrules_protocol, "each of the keys that it would set is set itself"),
+    Rule("env.subprocess", lambda c, _: _is_atari(c), "Atari games run in threads of their own"),
+    Rule("env.action_mask", lambda c, _: _is_atari(c) and not c.env.wrappers, "Atari games have no masks"),
+    Rule("network.layer_norm", lambda c, _: not c.network.hidden, "network.hidden has no layers"),
+    Rule("network.noise_scale", lambda c, _: not c.network.noisy, "network.noisy is off"),
+    Rule("network.atoms", lambda c, _: c.network.head == "scalar", "the head is scalar"),
+    Rule("network.v_min network.v_max", lambda c, _: c.network.head != "categorical", "the head is not categorical"),
+    Rule("agent.double agent.munchausen", lambda c, _: c.agent.target, "agent.target names the target"),
+    Rule("agent.munchausen.floor", lambda c, _: not c.agent.munchausen.alpha, "agent.munchausen.alpha is 0"),
+    Rule("agent.error_clip", _ignores_error_clip, "the TD loss is not a Huber loss"),
+    Rule("agent.margin", lambda c, _: not c.demos, "there are no demonstrations, which demos.path gives"),
+    Rule(_MARGIN, lambda c, _: not (c.agent.margin.weight or c.agent.margin.weight_end), "its weight is 0"),
+    Rule("agent.margin.temperature", lambda c, _: c.agent.margin.kind != "soft", "agent.margin.kind is not soft"),
+    Rule("agent.margin.decay_steps", lambda c, _: c.agent.margin.weight_end is None, "no weight_end is set"),
+    Rule(" ".join(f"agent.losses.{name}.kwargs" for name in BUILT_IN_LOSSES), lambda c, _: True, "it is built in"),
+    Rule("optimizer.decay_steps", lambda c, _: c.optimizer.lr_end is None, "optimizer.lr_end is not set"),
+    *map(_optimizer_rule, ("eps", "beta1", "beta2", "smoothing", "momentum")),
+    Rule(_SCHEDULE, lambda c, _: _has_own_explorer(c), "the explorer is your own, and takes exploration.kwargs"),
+    Rule(_SCHEDULE, lambda c, _: getattr(c, "distributed", None), "each actor's ε follows from distributed.epsilon"),
+    Rule(
+        "exploration.start",
+        lambda c, _: not c.exploration.decay_steps and c.exploration.start != c.exploration.end,
+        "exploration.decay_steps is 0",
+    ),
+    Rule("exploration.decay_steps", lambda c, _: c.exploration.start == c.exploration.end, "start and end are equal"),
+    Rule("exploration.k", lambda c, _: c.exploration.name != "top_k", "exploration.name is not top_k"),
+    Rule(
+        "exploration.name exploration.k",
+        lambda c, run: not _has_own_explorer(c) and _never_explores(c, run),
+        "exploration.start and exploration.end are 0",
+    ),
+    Rule("exploration.no_op_action", lambda c, _: c.exploration.no_op_max is None, "exploration.no_op_max is not set"),
+    Rule(
+        f"replay.alpha replay.bonus {_WEIGHTS} demos.bonus",
+        lambda c, _: not c.replay.prioritized,
+        "replay.prioritized is off",
+    ),
+    Rule(f"replay.priority replay.bonus {_WEIGHTS} demos.bonus", lambda c, _: not c.replay.alpha, "replay.alpha is 0"),
+    Rule("replay.beta_steps", lambda c, _: c.replay.beta == c.replay.beta_end, "beta and beta_end are equal"),
+    Rule("demos.target_sync_updates", lambda c, _: not c.demos.pretrain_updates, "demos.pretrain_updates is 0"),
+    Rule("eval.every", lambda c, _: c.eval.every and not c.eval.episodes, "eval.episodes is 0"),
+    Rule("eval.stop_at", lambda c, _: not (c.eval.episodes and c.eval.every), "there is no evaluation during the run"),
+    Rule(
+        "distributed.epsilon distributed.epsilon_spread", lambda c, _: _has_own_explorer(c), "the explorer is your own"
+    ),
+    Rule("distributed.epsilon_spread", lambda c, _: c.distributed.actors == 1, "there is only one actor"),
+]
+
+
+def idle_keys(config: AgentConfig, run: Circumstances = Circumstances()) -> dict[str, str]:
+    """The reason why each is idle. A section that is idle as a whole stands for its keys."""
+    found: dict[str, str] = {}
+    for rule in RULES:
+        keys = [key for key in rule.keys.split() if _is_set(config, key) and not is_within(key, found)]
+        if keys and rule.applies(config, run):
+            found |= dict.fromkeys(keys, rule.reason)
+    return found
+
+
+def warn_of_idle_keys(config: AgentConfig, run: Circumstances, earlier: AgentConfig | None = None) -> None:
+    """A run that goes on from the config `earlier` has had its warnings, other than for what has changed."""
+    by_reason: dict[str, list[str]] = {}
+    known = idle_keys(earlier.model_copy(update={"steps": getattr(config, "steps", 0)}), run) if earlier else {}
+    for key, reason in idle_keys(config, run).items():
+        if key not in known:
+            by_reason.setdefault(reason, []).append(key)
+    for reason, keys in by_reason.items():
+        logger.warning("%s %s no effect, because %s.", " and ".join(keys), "has" if len(keys) == 1 else "have", reason)
+
+
+def is_within(key: str, sections: dict[str, str]) -> bool:
+    """Whether it is one of those dotted keys, or a key of one of them."""
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
+
+
+def _is_set(config: AgentConfig, dotted: str) -> bool:
+    """Whether the key has a value that Argmax would not have given it."""
+    *path, name = dotted.split(".")
+    section: Any = config
+    for part in path:
+        section = section.get(part) if isinstance(section, dict) else getattr(section, part, None)
+    return section is not None and all(getattr(section, name) != usual for usual in _usual(config, section, dotted))
+
+
+def _usual(config: AgentConfig, section: Settings, dotted: str) -> Iterator[Any]:
+    name, preset = dotted.rpartition(".")[2], PRESETS[config.agent.name]
+    usual = (preset.usual | preset.defining).get(dotted, type(section).model_fields[name].default)
+    value = getattr(section, name)
+    yield type(value)() if usual == {} and isinstance(value, Settings) else usual
+    yield None
+    if dotted == "replay.beta_steps":  # a run's config has it filled in
+        yield max(getattr(config, "steps", 0), 1)

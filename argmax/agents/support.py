@@ -1,0 +1,60 @@
+"""Notices when returns lie beyond what a categorical head can express, so that its Q-values are clipped."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from argmax.agents.batches import Batch
+from argmax.agents.nets import Nets, without_learning
+from argmax.engine.arrays import Variable
+from argmax.engine.chainer_loader import F
+from argmax.engine.functions import greater
+from argmax.networks.settings import NetworkSettings
+
+SIDES = {"above_v_max": "v_max", "below_v_min": "v_min"}  # each measure's name, and the key that it is about
+UPDATES_BETWEEN_CHECKS = 250
+SHARE_WORTH_A_WARNING = 0.002  # of the targets. Rare ones count too: a large reward may come only at an episode's end
+TOLERANCE = 1e-3  # of the support's width
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Beyond:
+    """A measure: 1 for each step whose expected target is past one end of the support, in the `direction` 1 or -1."""
+
+    limit: float
+    direction: float
+
+    def __call__(self, nets: Nets, batch: Batch) -> Variable:
+        with without_learning():
+            later = F.max(nets.target(batch.next_observations).legal(batch.next_masks), axis=1)
+            excess = self.direction * (batch.rewards + batch.discounts * later - self.limit)
+            return greater(excess, excess * 0)
+
+
+def support_measures(network: NetworkSettings) -> dict[str, Beyond]:
+    """None for other heads."""
+    if network.head != "categorical":
+        return {}
+    slack = TOLERANCE * (network.v_max - network.v_min)
+    return {"above_v_max": Beyond(network.v_max + slack, 1.0), "below_v_min": Beyond(network.v_min - slack, -1.0)}
+
+
+class SupportWatch:
+    """Warns once for each end of the support."""
+
+    def __init__(self, network: NetworkSettings) -> None:
+        self._network = network
+        self.unwarned = set(support_measures(network))
+
+    def check(self, totals: Mapping[str, float], updates: int) -> None:
+        """`totals` are those of the measures, over that many updates."""
+        for name in sorted(self.unwarned):
+            if (share := totals.get(name, 0.0) / max(updates, 1)) > SHARE_WORTH_A_WARNING:
+                self.unwarned.remove(name)
+                logger.warning(
+                    "%.1f%% of the targets lie beyond network.%s, which is %g, so the Q-values are clipped there. "
+                    "Widen the range to hold the discounted returns, scale the rewards, or use qr_dqn.",
+                    *(100 * share, SIDES[name], getattr(self._network, SIDES[name])),
+                )

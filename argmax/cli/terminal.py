@@ -1,0 +1,10 @@
+"""Keeps text from a file or a config from acting on the terminal that it is printed to."""
+
+import re
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """With each control character, other than a tab or a line's end, spelled out."""
+    return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)

@@ -1,0 +1,70 @@
+"""Reads a step's numbers in the forms that people give them, and refuses any that could only be misread."""
+
+from typing import Any
+
+import numpy as np
+
+from argmax.errors import ArgmaxError, brief
+
+
+def as_reward(value: Any) -> float:
+    """Any one number, also within an array or a list."""
+    if type(value) is float:
+        return value
+    array = np.asarray(value, object)
+    if array.size > 1:
+        raise ArgmaxError(
+            f"a reward should be one number, not {brief(value)}. Combine its parts, as TransformReward can."
+        )
+    if not array.size or isinstance(array.item(), complex) or not hasattr(array.item(), "__float__"):
+        raise ArgmaxError(f"a reward should be a number, not {brief(value)}.")
+    return float(array.item())
+
+
+def as_flag(value: Any, name: str) -> bool:
+    """A boolean or a whole number, also within an array or a list. None is false."""
+    if type(value) is bool:
+        return value
+    array = np.asarray(value, object)
+    if array.size != 1 or not (array.item() in (True, False, None) or hasattr(array.item(), "__index__")):
+        raise ArgmaxError(f"{name} should be True or False, not {brief(value)}.")
+    return bool(array.item())
+
+
+def as_numbers(batch: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """A batch of observations, or of one part of them, each of which has that shape."""
+    try:
+        array = np.asarray(batch)
+        if array.dtype.hasobject and all(isinstance(item, int | float | np.number) for item in array.flat):
+            array = array.astype(np.float64)  # such as a row of a table whose columns differ in type
+    except ValueError:
+        found = ", ".join(map(str, dict.fromkeys(np.asarray(one, object).shape for one in batch)))
+        raise ArgmaxError(f"observations should be numbers of shape {shape} each, and they have {found}.") from None
+    if array.shape[1:] != shape or not array.ndim or array.dtype.kind not in "biuf":
+        hint = " For a single observation, pass [observation]." if array.shape == shape else ""
+        raise ArgmaxError(
+            f"observations should be numbers of shape {shape} each, but a batch of them is {array.dtype} of shape "
+            f"{array.shape}.{hint}"
+        )
+    return array
+
+
+def require_whole(array: np.ndarray, highest: int) -> None:
+    """Refuse what is not a whole number from 0 to `highest`, which is 255 for a byte and 1 for a bit."""
+    if array.dtype == np.bool_ or (array.dtype == np.uint8 and highest == 255):
+        return
+    if len(wrong := array[~((array >= 0) & (array <= highest) & (array == np.floor(array)))]):
+        raise ArgmaxError(
+            f"observations should be whole numbers from 0 to {highest}, as their space says, not scaled. One is "
+            f"{wrong[0]}."
+        )
+
+
+def require_finite(observations: np.ndarray) -> None:
+    """For encoded observations, before a network sees them: a ReLU can turn NaN into an ordinary number."""
+    if observations.dtype != np.uint8 and not np.isfinite(observations).all():
+        place = tuple(np.argwhere(~np.isfinite(observations))[0])
+        raise ArgmaxError(
+            f"an observation has {observations[place]} in it, in row {place[0]} of its batch. Every number must be "
+            "finite as a float32."
+        )

@@ -1,0 +1,245 @@
+"""A key that is set either changes the run or gets a warning. And a shipped config is what it says it is."""
+
+import shutil
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import argmax
+from argmax.agents.agent import settled
+from argmax.agents.idle_keys import Circumstances, idle_keys, is_within
+from argmax.agents.presets import PRESETS
+from argmax.config.loading import flatten, layered, load_config
+from argmax.config.schema import RunConfig
+from argmax.config.shipped import earlier_editions, shipped_configs
+from argmax.validation import ANY_NAME, dotted_fields, section_of
+from tests import toys
+from tests.toys import small_agent, warnings_in
+
+PLAIN = {
+    "env": {"id": "CartPole-v1"},
+    "engine": "eager",
+    "steps": 40,
+    "network": {"hidden": [4]},
+    "agent": {"learning_starts": 20, "batch_size": 4, "target_sync_every": 24},
+    "eval": {"episodes": 1, "every": 0},
+    "replay": {"capacity": 100},
+}
+DEMOS = {"demos.path": Path(__file__).parent.parent / "fixtures/format-1/demos.npz", "demos.pretrain_updates": 2}
+SOFT = {**DEMOS, "agent.margin.kind": "soft"}
+PRIORITIES = {"replay.prioritized": True}
+C51 = {"network.head": "categorical", "network.atoms": 5, "network.v_min": -50, "network.v_max": 50}
+
+# For each key: another value than its default, and the settings that let it take effect, if it needs any.
+# It is tried without those too.
+TRIED = {
+    "seed": (1,),
+    "steps": (44,),
+    "init_from": ("pretrained:cartpole", {"network.hidden": [128, 128], "network.dueling": True}),
+    "env.id": ("Acrobot-v1",),
+    "env.kwargs": ({"max_episode_steps": 4},),
+    "env.wrappers": (["TimeAwareObservation"],),
+    "env.num_envs": (2,),
+    "env.history": (2,),
+    "network.torso": ("tests.toys:Mlp",),
+    "network.kwargs": ({"outputs": 3}, {"network.torso": "tests.toys:Mlp"}),
+    "network.whole": (True, {"network.torso": "tests.toys:Mlp", "network.hidden": []}),
+    "network.hidden": ([5],),
+    "network.layer_norm": (True,),
+    "network.dueling": (True,),
+    "network.noisy": (True,),
+    "network.noise_scale": (0.1, {"network.noisy": True}),
+    "network.head": ("quantile",),
+    "network.atoms": (3, C51),
+    "network.v_min": (-60, C51),
+    "network.v_max": (60, C51),
+    "agent.name": ("munchausen",),
+    "agent.double": (False, {"optimizer.lr": 0.1, "steps": 80, "network.hidden": [16]}),
+    "agent.gamma": (0.5,),
+    "agent.n_step": (2,),
+    "agent.one_step_weight": (1,),
+    "agent.batch_size": (5,),
+    "agent.learning_starts": (30,),
+    "agent.train_every": (3,),
+    "agent.updates_per_train": (2,),
+    "agent.target_sync_every": (28,),
+    "agent.target_tau": (0.5,),
+    "agent.loss": ("mse",),
+    "agent.error_clip": (0.1,),
+    "agent.reward_clip": ("sign", {"env.id": "tests.toys:Counter"}),
+    "agent.margin.kind": ("squared", DEMOS),
+    "agent.margin.size": (2, SOFT),
+    "agent.margin.temperature": (1, SOFT),
+    "agent.margin.weight": (2, SOFT),
+    "agent.margin.weight_end": (0, SOFT),
+    "agent.margin.decay_steps": (9, {**SOFT, "agent.margin.weight_end": 0}),
+    "agent.munchausen.alpha": (0.1,),
+    "agent.munchausen.temperature": (1,),
+    "agent.munchausen.floor": (-1e-4,),
+    "agent.cql_weight": (1,),
+    "agent.target": ("tests.ideas:soft_target",),
+    "agent.losses": ({"td": {"weight": 2}},),
+    "agent.hooks": ({"a": "tests.ideas:shrink"},),
+    "agent.augment": ("tests.ideas:add_noise",),
+    "optimizer.name": ("sgd",),
+    "optimizer.lr": (0.1,),
+    "optimizer.lr_end": (0,),
+    "optimizer.decay_steps": (9, {"optimizer.lr_end": 0}),
+    "optimizer.max_grad_norm": (0.01,),
+    "optimizer.l2": (1,),
+    "optimizer.eps": (0.1,),
+    "optimizer.beta1": (0.5,),
+    "optimizer.beta2": (0.5,),
+    "optimizer.smoothing": (0.5, {"optimizer.name": "rmsprop"}),
+    "optimizer.momentum": (0.5, {"optimizer.name": "sgd"}),
+    "exploration.name": ("boltzmann",),
+    "exploration.kwargs": ({"repeats": 9}, {"exploration.name": "tests.ideas:Sticky"}),
+    "exploration.start": (0.5,),
+    "exploration.end": (0.5,),
+    "exploration.decay_steps": (9,),
+    "exploration.k": (1, {"exploration.name": "top_k"}),
+    "exploration.no_op_max": (0,),
+    "exploration.no_op_action": (1, {"exploration.no_op_max": 0}),
+    "replay.capacity": (9,),
+    "replay.prioritized": (True,),
+    "replay.priority": ("tests.ideas:capped", PRIORITIES),
+    "replay.alpha": (0.1, PRIORITIES),
+    "replay.bonus": (1, PRIORITIES),
+    "replay.beta": (0.1, PRIORITIES),
+    "replay.beta_end": (0.1, PRIORITIES),
+    "replay.beta_steps": (900, PRIORITIES),
+    "demos.pretrain_updates": (3, DEMOS),
+    "demos.target_sync_updates": (1, DEMOS),
+    "demos.share": (0.25, DEMOS),
+    "demos.bonus": (9, DEMOS | PRIORITIES),
+    "eval.every": (20,),
+    "eval.episodes": (3,),
+    "eval.epsilon": (1,),
+    "eval.max_steps": (3,),
+    "eval.stop_at": (1, {"eval.every": 20}),
+    "checkpoint.every": (20,),
+    "checkpoint.keep_policies": (True,),
+    "log.every": (20,),
+    "log.info_keys": (["absent"],),
+}
+# These change nothing that a short run on CartPole shows. Each is here with the settings under which it is idle.
+IDLE = [
+    ("tf32", {"tf32": True}),
+    ("replay.device", {"replay.device": "gpu"}),
+    ("replay.frames_per_step", {"replay.frames_per_step": 2}),
+    ("env.atari", {"env.atari": {"no_op_starts": 3}}),
+    ("env.subprocess", {"env.id": "ALE/Pong-v5", "env.subprocess": True}),
+    ("env.action_mask", {"env.id": "ALE/Pong-v5", "env.action_mask": False}),
+    ("distributed.epsilon", {"distributed": {"actors": 2, "epsilon": 0.1}, "exploration": "tests.ideas:Sticky"}),
+    ("distributed.epsilon_spread", {"distributed": {"actors": 1, "epsilon_spread": 1}}),
+    # And these are idle under other settings than the plain ones.
+    ("network.layer_norm", {"network.layer_norm": True, "network.hidden": []}),
+    ("agent.error_clip", {"agent.error_clip": 5, "agent.loss": "mse"}),
+    ("agent.error_clip", {"agent.error_clip": 5, "agent.name": "c51"}),
+    ("agent.double", {"agent.double": False, "agent.target": "double_dqn"}),
+    ("agent.munchausen", {"agent.munchausen": True, "agent.target": "dqn"}),
+    ("agent.margin.temperature", {**DEMOS, "agent.margin.temperature": 1}),
+    ("agent.losses.td.kwargs", {"agent.losses.td.kwargs": {"a": 1}}),
+    ("optimizer.eps", {"optimizer.eps": 0.1, "optimizer.name": "sgd"}),
+    ("exploration.end", {"exploration.end": 0.1, "exploration.name": "tests.ideas:Sticky"}),
+    ("exploration.end", {"exploration.end": 0.1, "distributed.actors": 2}),
+    ("exploration.name", {"exploration.name": "boltzmann", "agent.name": "rainbow"}),
+    ("replay.beta", {"replay.beta": 0.1, "replay.alpha": 0, **PRIORITIES}),
+    ("demos.bonus", {**DEMOS, "demos.bonus": 2}),
+    ("eval.every", {"eval.every": 9, "eval.episodes": 0}),
+]
+# These choose how or where the work is done, which they always can. Other tests show that they do.
+ALWAYS = {"device", "engine", "threads", "replay.compress", "eval.num_envs", "demos.path"}
+ALWAYS |= {f"distributed.{key}" for key in ("actors", "address", "cpus", "batch_steps")}
+
+
+def test_every_key_of_the_schema_is_accounted_for():
+    known = {*TRIED, *ALWAYS, *dict(IDLE)} - {"agent.munchausen"}
+    keys = [key for key, field in dotted_fields(RunConfig) if not section_of(field)]
+    assert [key for key in keys if not is_within(key.replace(f".{ANY_NAME}", ""), known)] == []
+
+
+def outcome(overrides, caplog):
+    """What a short run leaves, other than its config and its timings, and what it says."""
+    caplog.clear()
+    try:
+        run = argmax.train(PLAIN, overrides, progress=False)
+    except argmax.ArgmaxError as error:
+        return "refused", str(error)
+    lines = [{name: value for name, value in line.items() if "second" not in name} for line in run.metrics]
+    weights = [array.tobytes() for array in toys.weights_of(run.agent).values()]
+    return (lines, weights, sorted(path.name for path in run.path.rglob("*.npz"))), caplog.text
+
+
+def test_a_key_changes_the_run_or_else_is_named_in_a_warning(caplog):
+    plain, _ = outcome({}, caplog)
+    for key, (value, *needs) in TRIED.items():
+        for base in [{}, *needs] if not key.startswith("demos.") else needs:
+            before = outcome(base, caplog)[0] if base else plain
+            after, said = outcome({**base, key: value}, caplog)
+            is_named = any(f"{name} " in said for name in (key, key.rpartition(".")[0])) and "no effect" in said
+            if after == "refused":
+                assert not base, f"{key}: {said}"
+            elif key == "log.info_keys":
+                assert key in said
+            elif base or key not in ("agent.double", "agent.reward_clip"):  # which depend on the data
+                assert is_named == (after == before), f"{key} with {base}: {said}"
+                assert not (base and is_named), key
+
+
+@pytest.mark.parametrize(("key", "overrides"), IDLE)
+def test_idle_keys_are_found(key, overrides):
+    config = settled(load_config(PLAIN, overrides), toys.VECTORS)
+    assert key in idle_keys(config, Circumstances(is_on_cpu=True, has_small_frames=True))
+
+
+def test_the_warning_comes_once_with_its_reason_from_python_and_not_on_resuming(caplog):
+    small_agent(replay={"alpha": 0.3, "beta": 0.5}, tf32=True)
+    toys.train(env={"id": lambda: gymnasium.make_vec("CartPole-v1", 3)}, steps=0)
+    toys.train("resumed", optimizer__momentum=0.5, steps=0)
+    argmax.resume("resumed", {"steps": 10}, progress=False)
+    assert warnings_in(caplog) == [
+        "tf32 has no effect, because the run is on the CPU.",
+        "replay.alpha and replay.beta have no effect, because replay.prioritized is off.",
+        "env.num_envs has no effect, because the factory makes a vector environment of another size.",
+        "optimizer.momentum has no effect, because it is for rmsprop_graves and sgd.",
+    ]
+
+
+@pytest.mark.parametrize(("reward", "key"), [(0.4, None), (0.6, "v_max"), (-0.6, "v_min")])
+def test_returns_beyond_a_categorical_heads_support_are_named_once(reward, key, caplog):
+    network = {"hidden": [4], "atoms": 11, "v_min": -1, "v_max": 1}
+    agent = small_agent(
+        name="c51", gamma=0.5, network=network, train_every=1, target_sync_every=20, optimizer={"lr": 0.02}
+    )
+    for _ in range(800):  # the true value is twice the reward
+        agent.observe(toys.X[0], 0, reward, toys.X[0], False, mask=[1, 0], next_mask=[1, 0])
+    assert [f"network.{key}" in said for said in warnings_in(caplog)] == ([True] if key else [])
+    np.testing.assert_allclose(agent.q_values(toys.X[:1])[0, 0], np.clip(2 * reward, -1, 1), atol=0.05)
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_a_shipped_config_keeps_its_presets_values_and_sets_nothing_idle(name):
+    config = load_config(name)
+    assert not idle_keys(config.model_copy(update={"network": config.network.model_copy(update={"hidden": [1]})}))
+    preset, values = PRESETS[config.agent.name], flatten(config.model_dump())
+    wanted = preset.defining | preset.usual
+    if name.removesuffix(".yaml") in PRESETS:
+        wanted.setdefault("agent.n_step", 1)
+    assert {key: values[key] for key in wanted if key in values} == {k: v for k, v in wanted.items() if v != {}}
+
+
+def test_a_run_goes_on_with_its_own_settings_after_its_shipped_config_has_changed(caplog):
+    for folder in (shipped_configs()["dqn.yaml"].parent, earlier_editions()[-1]):
+        shutil.copytree(folder, "released", dirs_exist_ok=True)
+    short = {"steps": 10, "eval.episodes": 0}
+    argmax.train("released/rainbow.yaml", short, "run", progress=False)
+    Path("mine.yaml").write_text("extends: rainbow.yaml")
+    for steps, config in ((20, "rainbow.yaml"), (30, "mine.yaml")):
+        run = argmax.train(config, layered(short, {"steps": steps}), "run", progress=False)
+        assert (run.summary["steps"], run.agent.config.agent.n_step) == (steps, 20)
+    assert "keeps its own settings" in caplog.text
+    with pytest.raises(argmax.ArgmaxError, match="other settings"):
+        argmax.train("c51.yaml", short, "run", progress=False)

@@ -1,0 +1,150 @@
+"""Environments, arrays and agents that are used from more than one place."""
+
+import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+
+import argmax
+from argmax import ArgmaxError
+from tests import toys
+from tests.toys import COUNTER_STEPS, Counter, assert_same, small_agent, stored, stored_steps, warnings_in, weights_of
+
+TWICE = [step for step in COUNTER_STEPS for _ in range(2)]
+
+
+@pytest.mark.parametrize(
+    "several",
+    [
+        lambda env: [env, env],
+        lambda env: [gymnasium.Wrapper(env), gymnasium.Wrapper(env)],
+        lambda env: SyncVectorEnv([lambda: env] * 2),
+    ],
+)
+def test_one_object_in_several_slots_is_copied(several, caplog):
+    assert stored(several(Counter()), 24) == TWICE
+    assert len(warnings_in(caplog)) == 1
+
+
+@pytest.mark.parametrize("as_id", [lambda env: env, lambda env: lambda: env], ids=["itself", "factory"])
+def test_one_object_for_training_and_evaluation_learns_what_new_ones_do(as_id):
+    shared = toys.train("shared", env__id=as_id(gymnasium.make("CartPole-v1")), eval__every=70)
+    fresh = toys.train("fresh", eval__every=70)
+    assert_same(weights_of(shared.agent), weights_of(fresh.agent))
+    assert shared.summary["eval_mean_return"] == fresh.summary["eval_mean_return"]
+
+
+def test_one_that_cannot_be_copied_is_refused():
+    (env := Counter()).connection = threading.Lock()
+    with pytest.raises(ArgmaxError, match=r"cannot be copied.*makes a new one"):
+        stored([env, env], 1)
+
+
+def by_hand(agent, env):
+    env.reset()
+    env.step(0)
+
+
+@pytest.mark.parametrize("disturb", [lambda agent, env: argmax.evaluate(agent, 1, env=env), by_hand])
+def test_a_trainer_starts_new_episodes_if_another_has_played_in_its_environment(disturb):
+    env = gymnasium.wrappers.TimeLimit(Counter(), 100)
+    trainer = argmax.Trainer(agent := small_agent(Counter.observation_space), env, progress=False)
+    trainer.run(2)
+    disturb(agent, env)
+    trainer.run(6)
+    assert stored_steps(agent) == COUNTER_STEPS[:2] + COUNTER_STEPS[:6]
+    assert [episode.score for episode in trainer.episodes] == [6, 6]
+
+
+def test_environments_may_all_write_to_one_array_and_keep_one_info():
+    screen = np.zeros(2, np.float32)
+
+    class OneScreen(Counter):
+        def reset(self, **options):
+            screen[:], self.info = super().reset(**options)[0], getattr(self, "info", {})
+            self.info["time"] = 0
+            return screen, self.info
+
+        def step(self, action):
+            screen[:], *outcome, _ = super().step(action)
+            self.info["time"] = screen[1]
+            return screen, *outcome, self.info
+
+    assert sorted(stored([OneScreen(), OneScreen(5)], 6)) == sorted(stored([Counter(), Counter(5)], 6))
+    run = toys.train(env__id=OneScreen, steps=30, log__info_keys="time")
+    assert run.metrics[0]["final_info/time"] == 3
+
+
+class InPlace(gymnasium.Wrapper):
+    """Rewrites one array for the state and one for the mask, which it gives in a new dictionary."""
+
+    def __init__(self):
+        super().__init__(toys.Masked())
+        self.observation_space = spaces.Dict(state=self.env.observation_space, time=spaces.Discrete(2))
+        self.state, self.legal = np.zeros(4, np.float32), np.zeros(3, bool)
+
+    def reset(self, **options):
+        self.state[:], info = self.env.reset(**options)
+        self.legal[:] = info["action_mask"]
+        return {"state": self.state, "time": 0}, self.legal
+
+    def step(self, action):
+        self.state[:], *outcome, info = self.env.step(action)
+        self.legal[:] = info["action_mask"]
+        return {"state": self.state, "time": 1}, *outcome, self.legal
+
+
+def own_loop(keep):
+    env = InPlace()
+    agent = small_agent(env.observation_space, env.action_space)
+    observation, mask = keep(env.reset(seed=0))
+    for _ in range(100):
+        action = agent.act(observation, explore=True, mask=mask)
+        following, reward, terminated, truncated, next_mask = keep(env.step(action))
+        agent.observe(observation, action, reward, following, terminated, truncated, mask=mask, next_mask=next_mask)
+        observation, mask = keep(env.reset()) if terminated else (following, next_mask)
+    return agent
+
+
+def test_an_own_loop_on_rewritten_arrays_learns_what_it_does_from_copies(caplog):
+    ours, theirs = own_loop(lambda result: result), own_loop(copy.deepcopy)
+    assert_same(weights_of(ours), weights_of(theirs))
+    assert_same(*(agent._learner.replay.storage.table["mask"] for agent in (ours, theirs)))
+    assert not warnings_in(caplog)
+
+
+def test_without_act_only_an_episodes_first_observation_is_lost_and_that_is_said(caplog):
+    env, agent = Counter(), small_agent(Counter.observation_space)
+    observation, _ = env.reset(seed=0)
+    for _ in range(6):
+        following, reward, terminated, truncated, _ = env.step(0)
+        agent.observe(observation, 0, reward, following, terminated, truncated)
+        observation = env.reset()[0] if terminated or truncated else following
+    assert stored_steps(agent)[4:] == COUNTER_STEPS[4:6]
+    assert "first observation is lost" in caplog.text
+
+
+def test_threads_get_their_own_answers(device):
+    agent = small_agent(network={"hidden": [64]}, device=device)
+    batches = np.random.default_rng(0).normal(size=(3000 if device == "cpu" else 200, 1, 4))
+    with ThreadPoolExecutor(4) as pool:  # first, so that they also race to compile
+        together = list(pool.map(agent.q_values, batches))
+        actions = list(pool.map(agent.act, batches[:, 0]))
+    np.testing.assert_array_equal(together, [agent.q_values(batch) for batch in batches])
+    assert actions == np.argmax(together, axis=2).ravel().tolist()
+
+
+def test_serving_from_another_thread_changes_nothing_that_is_learned():
+    alone, agent = small_agent(name="rainbow"), small_agent(name="rainbow")
+    argmax.Trainer(alone, "CartPole-v1", progress=False).run(300)
+    with ThreadPoolExecutor(1) as pool:
+        training = pool.submit(argmax.Trainer(agent, "CartPole-v1", progress=False).run, 300)
+        while not training.done():
+            assert np.isfinite(agent.q_values(toys.X[:1])).all()
+    training.result()
+    assert_same(weights_of(agent), weights_of(alone))
