@@ -85,9 +85,17 @@ def plan(config: RunConfig, given: Given, stack: contextlib.ExitStack) -> tuple[
 
 
 def run_config(
-    config: RunConfig, given: Given, where: RunFolder | str, callbacks: Sequence[Callback], progress: bool
+    config: RunConfig,
+    given: Given,
+    where: RunFolder | str,
+    callbacks: Sequence[Callback],
+    progress: bool,
+    is_trial: bool = False,
 ) -> Run:
-    """Train in a folder, or in a new one of that name. A new run touches the disk only after every check."""
+    """Train in a folder, or in a new one of that name. A new run touches the disk only after every check.
+
+    A trial's config is not the user's own, so its keys get no warnings.
+    """
     with contextlib.ExitStack() as stack:
         folder = where if isinstance(where, RunFolder) and where.state.is_dir() else None
         if folder:
@@ -110,7 +118,8 @@ def run_config(
         spaces = envs.observation_encoding.space, envs.action_encoding.space
         agent = Agent._from_config(*spaces, config, given, checkpoints.stored_numbers if folder else None)
         agent._check_can_learn()
-        warn_of_idle_keys(config, agent._circumstances(envs.count), stored_config(folder) if folder else None)
+        if not is_trial:
+            warn_of_idle_keys(config, agent._circumstances(envs.count), stored_config(folder) if folder else None)
         warn_of_wrappers(agent, envs)
         if config.init_from and not (folder and checkpoints.step is not None):
             start_from(agent, config.init_from)

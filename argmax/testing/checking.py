@@ -73,7 +73,7 @@ class _Runs:
         given = Given(copy.deepcopy(objects, shared))
         config = self._config.model_copy(update={"steps": steps, **changes})
         with undone(given.code_named_in(self._config.model_dump())):
-            yield run_config(config, given, RunFolder(self._folder / name), callbacks=(), progress=False).agent
+            yield run_config(config, given, RunFolder(self._folder / name), (), progress=False, is_trial=True).agent
 
 
 def _shortened(config: RunConfig) -> RunConfig:
