@@ -4,6 +4,7 @@ In a config's data a tuple, a small array, a dtype or a path is a dictionary wit
 was. Of any other object there is only a description, and whoever needs it must pass it again.
 """
 
+import contextlib
 import inspect
 import os
 import zlib
@@ -18,6 +19,7 @@ from pydantic import AfterValidator, PlainSerializer, SerializationInfo
 from argmax.errors import ArgmaxError
 
 LARGEST_ARRAY = 1000  # numbers that are written into a config
+_NUMBERS = {name: kind for kind in (int, float) for name in (kind.__name__, str(kind))}  # by their annotation
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,8 @@ Arguments = Annotated[dict[str, Any], AfterValidator(_read), PlainSerializer(_to
 def arguments_for(function: Callable[..., Any], arguments: Mapping[str, Any], key: str) -> dict[str, Any]:
     """What to call `function` with. Lists and dictionaries are new, so that no call can change another's.
 
-    YAML has only lists. Where the function's signature asks for a tuple or an array, a list becomes one.
+    YAML has only lists. Where the function's signature asks for a tuple or an array, a list becomes one. Likewise
+    a quoted number becomes a number.
     """
     try:
         parameters = dict(inspect.signature(function).parameters) if arguments else {}
@@ -122,6 +125,9 @@ def arguments_for(function: Callable[..., Any], arguments: Mapping[str, Any], ke
                 value = tuple(value)
             elif "ndarray" in wanted and all(isinstance(item, int | float) for item in value):
                 value = np.array(value)
+        elif type(value) is str and (kind := _NUMBERS.get(wanted)):
+            with contextlib.suppress(ValueError):
+                value = kind(value)
         ready[name] = value
     return ready
 

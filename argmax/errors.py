@@ -50,7 +50,9 @@ def explain(error: BaseException) -> str:
     if isinstance(error, ArgmaxError):
         return str(error)
     where = traceback.extract_tb(error.__traceback__)[-1]
-    cause = f"it called sys.exit({error})" if isinstance(error, SystemExit) else f"{type(error).__name__}: {error}"
+    cause = f"{type(error).__name__}: {error}"
+    if isinstance(error, SystemExit):
+        cause = f"it called sys.exit({'' if error.code is None else repr(error.code)})"
     return f"{cause} ({where.filename}, line {where.lineno})"
 
 

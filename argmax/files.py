@@ -24,8 +24,8 @@ def as_path(path: Any, what: str = "path") -> Path:
 
 def as_place(file: Any, what: str = "path") -> Place:
     """As `as_path`, where an open file will do too."""
-    if isinstance(file, io.TextIOBase):
-        raise ArgmaxError(f"{what} is a file that was opened for text. Open it with 'rb' or 'wb'.")
+    if isinstance(file, io.TextIOBase) or str(getattr(file, "mode", "")).startswith("a"):
+        raise ArgmaxError(f"{what} is a file that was opened for text or for appending. Open it with 'rb' or 'wb'.")
     place: Place = file if hasattr(file, "read") else as_path(file, what)
     return place
 

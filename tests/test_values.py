@@ -30,6 +30,7 @@ def test_arguments_come_back_from_a_policy_as_they_were():
         "shape": (2, [3, (4,)]),
         "prices": np.float32([[1.5, np.inf]]),
         "by_number": {1: "a"},
+        "by_ticker": {"BRK.B": float("nan")},
         "dtype": np.uint8,
         "file": Path("a/b.csv"),
         "rate": np.float64(0.5),

@@ -74,13 +74,14 @@ def contents_of(agent: "Agent", copies: dict[int, Any]) -> Contents:
             has_learning_parts="_learning_parts" in vars(agent),
             state=copy.deepcopy(agent._get_state()),
             learning=_learning_of(agent),
-            attributes=copy.deepcopy({k: v for k, v in vars(agent).items() if k not in agent._own_names}, copies),
+            attributes=copy.deepcopy(_users_attributes(agent), copies),
         )
 
 
 def fill(agent: "Agent", contents: Contents) -> None:
     """Make an empty agent like the one that the contents are of."""
-    vars(agent).update(contents.attributes)
+    for name, value in contents.attributes.items():
+        object.__setattr__(agent, name, value)
     contents.given.objects.update(contents.env_objects)
     agent._build(*contents.spaces, contents.config, contents.given, link=contents.link)
     if contents.has_learning_parts:
@@ -97,6 +98,12 @@ def fill(agent: "Agent", contents: Contents) -> None:
         for ours, theirs in zip(update_hooks(parameter.update_rule), hooks, strict=True):
             ours.update(theirs)
     agent._set_state(contents.state)
+
+
+def _users_attributes(agent: "Agent") -> dict[str, Any]:
+    state: Any = object.__getstate__(agent)
+    attributes = state[0] | state[1] if isinstance(state, tuple) else state  # the second has the slots
+    return {name: value for name, value in attributes.items() if name not in agent._own_names}
 
 
 def _own_settings(rule: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import argmax
+from argmax.cli.slow_imports import importing
 from argmax.errors import ArgmaxError
 from argmax.files import as_path, check_destination
 
@@ -41,9 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     _check(arguments)
-    from argmax import evaluate, load
-    from argmax.experiments.tables import spreadsheet_cell
-    from argmax.storage.folder import RunFolder
+    with importing():
+        from argmax import evaluate, load
+        from argmax.experiments.tables import spreadsheet_cell
+        from argmax.storage.folder import RunFolder
 
     options = {"seed": arguments.seed, "epsilon": arguments.epsilon, "max_steps": arguments.max_steps}
     rows: list[list[Any]] = [["policy", "episode", "return", "length", "truncated"]]

@@ -4,6 +4,7 @@ import argparse
 import functools
 import sys
 
+from argmax.cli.slow_imports import importing
 from argmax.cli.terminal import printable
 from argmax.errors import ArgmaxError
 from argmax.files import as_path
@@ -20,8 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from argmax.experiments import sweep
-    from argmax.experiments.sweep_file import read_sweep
+    with importing():
+        from argmax.experiments import sweep
+        from argmax.experiments.sweep_file import read_sweep
 
     jobs, resources = read_sweep(arguments.file, arguments.out)
     if arguments.dry_run:

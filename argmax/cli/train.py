@@ -2,11 +2,10 @@
 
 import argparse
 import contextlib
-import gc
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
+from argmax.cli.slow_imports import importing
 from argmax.errors import ArgmaxError
 from argmax.files import as_path
 
@@ -31,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ArgmaxError("--resume goes on in the run's own folder, so it takes no --out.")
     flags = {"seed": arguments.seed, "device": arguments.device}
     overrides = [*arguments.overrides, *(f"{key}={value}" for key, value in flags.items() if value is not None)]
-    with _importing():
+    with importing():
         from argmax.experiments import describing, starting
 
     with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
@@ -46,20 +45,6 @@ def run(arguments: argparse.Namespace) -> None:
                 finished = starting.train(arguments.config, overrides, arguments.out)
             result = _report(finished.path, finished.summary)
     print(result, end="")
-
-
-@contextlib.contextmanager
-def _importing() -> Iterator[None]:
-    """Modules stay for good, so the garbage collector need not look through them, now or later."""
-    if "argmax.experiments.starting" in sys.modules or not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _report(path: Path, summary: dict[str, float]) -> str:

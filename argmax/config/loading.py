@@ -157,14 +157,14 @@ class _Layers:
 
 
 def _merge(into: dict[str, Any], data: Mapping[str, Any], section: str) -> None:
+    is_argument = ".kwargs." in section  # whose keys and kind of dictionary are the user's own affair
     for name, value in data.items():
-        if isinstance(name, str) and "." in name and not section.endswith("kwargs."):
+        if isinstance(name, str) and "." in name and not is_argument:
             name, _, rest = name.partition(".")
             value = {rest: value}
         key = f"{section}{name}"
         if key in _SHORTHANDS and value is not None and not isinstance(value, Mapping | bool | int | float | list):
             value = {_SHORTHANDS[key]: value}
-        is_argument = ".kwargs." in f".{section}"  # whose own kind of dictionary is handed on as it is
         if type(value) is dict or (isinstance(value, Mapping) and not is_argument):
             if not isinstance(into.get(name), dict):
                 is_plug = key in (*PLUG_KEYS, "network.torso") or section.removesuffix(".") in PLUG_TABLES

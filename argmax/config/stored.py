@@ -32,6 +32,8 @@ def stored_config(folder: RunFolder) -> RunConfig | None:
     if not folder.has_started():
         return None
     document = read_file(folder.config_file)
+    if not isinstance(document.data, dict) or not document.data.get("env"):
+        raise ArgmaxError(f"{folder.config_file} is damaged. Restore it, or choose another folder with --out.")
     return validate(RunConfig, document.data, lambda key: f"{document.places.get(key, folder.config_file)}: ")
 
 
@@ -81,6 +83,7 @@ def _differences(stored: RunConfig, config: RunConfig) -> dict[str, tuple[Any, A
         for key in {**old, **new}
         if key.partition(".")[0] not in MAY_CHANGE
         and old.get(key) != new.get(key)
+        and json.dumps(old.get(key)) != json.dumps(new.get(key))  # NaN is not equal to itself
         and not (old.get(key) is None and is_within(key, idle))
     }
 

@@ -10,13 +10,15 @@ from gymnasium import spaces
 
 from argmax.envs.layers import RewardTap, Shim, is_gymnasiums, layers_of, tap_rewards
 from argmax.envs.legacy import Modernized, modern_space, reset_any, step_any
+from argmax.envs.mask_methods import mask_reader
 from argmax.envs.observations import MASK
 from argmax.envs.spaces import Space
 from argmax.envs.values import as_flag, as_reward
 from argmax.errors import ArgmaxError, explain
 
 OWN_REWARD = "argmax.own_reward"  # in `info`, where a wrapper has scaled or clipped the reward
-MASK_METHOD = "action_masks"  # the convention of sb3-contrib
+# These keep past observations, or would broadcast one of the wrong shape.
+_DEMANDING = {"FrameStackObservation", "DelayObservation", "NormalizeObservation"}
 
 
 class Adapter(Shim):
@@ -38,16 +40,13 @@ class Adapter(Shim):
         super().__init__(env)
         self.observation_space = modern_space(env.observation_space)
         self.action_space = modern_space(env.action_space)
+        support_wrappers(env)
         layers = list(layers_of(env))
-        for wrapper, inner in itertools.pairwise(layers):
-            is_bare = inner is layers[-1] and isinstance(inner, gymnasium.Env) and not isinstance(wrapper, Shim)
-            if is_bare and is_gymnasiums(wrapper) and not is_gymnasiums(inner):
-                wrapper.env = Modernized(inner)
         self._tap = tap_rewards(env)
         self._reward_normalizers = [
             layer for layer in layers if {"return_rms", "discounted_reward"} <= vars(layer).keys()
         ]
-        self.read_mask = _mask_method(layers, self.action_space) if masked else None
+        self.read_mask = mask_reader(layers) if masked else None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:  # so that what follows depends on the seed alone
@@ -74,10 +73,41 @@ class Adapter(Shim):
     def _with_mask(self, info: dict[str, Any], terminated: bool = False) -> dict[str, Any]:
         mask = info.pop(MASK, None)
         if mask is None and self.read_mask and not terminated:
-            mask = split_mask(self.read_mask(), self.action_space)
+            mask = self.read_mask()
         if mask is not None:
             info[MASK] = copied(mask)
         return info
+
+
+class _Steady(Modernized):
+    """Gives observations of the right shape, in memory of their own."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observation, info = super().reset(seed=seed, options=options)
+        return self._checked(observation), info
+
+    def step(self, action: Any) -> Any:
+        observation, *rest = super().step(action)
+        return self._checked(observation), *rest
+
+    def _checked(self, observation: Any) -> Any:
+        if isinstance(space := self.env.observation_space, spaces.Box) and np.shape(observation) != space.shape:
+            raise ArgmaxError(
+                f"an observation has the shape {np.shape(observation)}, and its space says {space.shape}."
+            )
+        return copied(observation)
+
+
+def support_wrappers(env: Any) -> None:
+    """Put below Gymnasium's own wrappers what they need to work with any environment that Argmax takes."""
+    layers = list(layers_of(env))
+    for wrapper, inner in itertools.pairwise(layers):
+        if not isinstance(wrapper, gymnasium.Wrapper) or not is_gymnasiums(wrapper) or isinstance(inner, Modernized):
+            continue
+        if type(wrapper).__name__ in _DEMANDING:
+            wrapper.env = _Steady(inner)  # type: ignore[assignment,unused-ignore]
+        elif inner is layers[-1] and isinstance(inner, gymnasium.Env) and not is_gymnasiums(inner):
+            wrapper.env = Modernized(inner)  # type: ignore[assignment,unused-ignore]
 
 
 def copied(value: Any) -> Any:
@@ -89,22 +119,3 @@ def copied(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(copied, value))
     return np.array(np.asarray(value)) if hasattr(value, "__len__") and not isinstance(value, str) else value
-
-
-def split_mask(mask: Any, space: Space) -> Any:
-    """For a MultiDiscrete, `action_masks()` gives the masks of all its choices end to end. We take a tuple."""
-    if not isinstance(space, spaces.MultiDiscrete) or mask is None:
-        return mask
-    if len(mask) == space.nvec.sum() and np.ndim(mask[0]) == 0:
-        return tuple(np.split(np.asarray(mask), space.nvec.cumsum()[:-1]))
-    return tuple(mask) if np.ndim(mask[0]) else mask
-
-
-def _mask_method(layers: list[Any], space: Space) -> Callable[[], Any] | None:
-    """That of the outermost layer that has one, unless a wrapper around that layer has other actions."""
-    for layer in layers:
-        if modern_space(getattr(layer, "action_space", None)) != space:
-            break
-        if callable(method := getattr(layer, MASK_METHOD, None)):
-            return method  # type: ignore[no-any-return]
-    return None

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 # The kinds of running statistics, by the names that Gymnasium's wrappers give them.
-OBSERVATIONS, RETURNS = KINDS = ("obs_rms", "return_rms")
+OBSERVATIONS = "obs_rms"
+KINDS = (OBSERVATIONS, "return_rms")
 LEARNING_AIDS = ("NormalizeReward", "ClipReward")  # they change what is learned from, and not the task's score
 
 
@@ -61,8 +63,11 @@ class RewardTap(Shim):
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self._total = self._total + np.asarray(result[1], np.float64).ravel()
-        return result
+        rewards = np.asarray(result[1], np.float64).ravel()
+        self._total = self._total + rewards
+        # NormalizeReward cannot take one reward inside an array.
+        is_boxed = np.ndim(result[1]) and rewards.size == 1 and not isinstance(self.env, VectorEnv)
+        return (result[0], float(rewards[0]), *result[2:]) if is_boxed else result
 
     def take(self) -> Any:
         """The sum since the last call."""

@@ -11,6 +11,7 @@ from gymnasium.vector import VectorEnv
 
 from argmax.arguments import Absent, arguments_for
 from argmax.engine.cpu.processor import available_cores
+from argmax.envs.adapter import support_wrappers
 from argmax.envs.atari import AtariEnvironments, AtariGame
 from argmax.envs.base import Environments
 from argmax.envs.legacy import modern_env
@@ -58,7 +59,9 @@ def make_env(settings: EnvSettings, objects: Objects = NO_OBJECTS, **kwargs: Any
         wrap = objects.get(wrapper_key(number)) or find_wrapper(wrapper.name)
         arguments = arguments_for(wrap, wrapper.kwargs, f"env.wrappers: {wrapper.name}: kwargs")
         env = modern_env(_call(wrap, f"env.wrappers: {wrapper.name}", env, **arguments))
-    return _with_history(env, history) if history > 1 and not game else env
+    env = _with_history(env, history) if history > 1 and not game else env
+    support_wrappers(env)
+    return env
 
 
 def make_environments(

@@ -45,6 +45,11 @@ class Journal:
         self._share(self.pool.statistics)
         self._reseed(list(range(self.environments.count)))
 
+    def restart(self) -> None:
+        """As `start`, keeping what the wrappers have seen."""
+        self.pool.statistics.update(self.pool.pooled())
+        self.start()
+
     def receive(self) -> Transitions:
         step, every, due = self.environments.receive(), self.environments.reseed_every, []
         self._time += 1

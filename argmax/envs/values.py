@@ -22,9 +22,11 @@ def as_reward(value: Any) -> float:
 
 
 def as_flag(value: Any, name: str) -> bool:
-    """A boolean or a whole number, also within an array or a list. None is false."""
+    """A boolean or a whole number, also within an array or a list. None and an empty `info` are false."""
     if type(value) is bool:
         return value
+    if isinstance(value, dict) and not value:
+        return False
     array = np.asarray(value, object)
     if array.size != 1 or not (array.item() in (True, False, None) or hasattr(array.item(), "__index__")):
         raise ArgmaxError(f"{name} should be True or False, not {brief(value)}.")

@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from argmax.envs import sharing
-from argmax.envs.adapter import MASK_METHOD, OWN_REWARD, Adapter, copied, split_mask
+from argmax.envs.adapter import OWN_REWARD, Adapter, copied
 from argmax.envs.base import Environments, Info, T, Transitions
-from argmax.envs.layers import holder_of, layers_of, tap_rewards
+from argmax.envs.layers import LEARNING_AIDS, holder_of, layers_of, tap_rewards
+from argmax.envs.mask_methods import MASK_METHOD, split_mask
 from argmax.envs.observations import MASK, unbatch
 from argmax.envs.values import as_flag, as_reward
 
@@ -31,10 +32,10 @@ class VectorEnvironments(Environments):
         self._read_masks = self._mask_method() if masked else None
         sharing.take([vector], self)
 
-    @property
     def hides_own_rewards(self) -> bool:
-        """Whether any wrapper that scales rewards is out of our reach."""
-        return not self.envs and self._tap is None
+        """Whether a wrapper scales or clips the rewards in a user's own workers, where we cannot tap them."""
+        inner = self.vector.unwrapped
+        return isinstance(inner, AsyncVectorEnv) and any(name in inner.call("__str__")[0] for name in LEARNING_AIDS)
 
     def reset(self, seeds: Mapping[int, int | None]) -> None:
         if self._in_flight:

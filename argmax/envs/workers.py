@@ -22,7 +22,6 @@ from argmax.errors import ArgmaxError, Blame
 
 class WorkerEnvironments(VectorEnvironments):
     reseed_every = Environments.reseed_every
-    hides_own_rewards = False
 
     def __init__(self, make: Callable[[], Any], count: int, history: int | None, masked: bool) -> None:
         makers = [functools.partial(_make_in_worker, make, masked)] * count
@@ -62,6 +61,9 @@ class WorkerEnvironments(VectorEnvironments):
         for process in self.vector.processes:
             process.kill()
             process.join()
+
+    def hides_own_rewards(self) -> bool:
+        return False
 
     def _mask_method(self) -> None:
         return None

@@ -1,16 +1,20 @@
 """What the wrappers around an environment mean for a policy. Each function takes the layers, outermost first."""
 
 import copy
+import itertools
+import random
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from argmax.engine.links import global_random
 from argmax.engine.snapshots import undone
-from argmax.envs.adapter import MASK_METHOD, copied
-from argmax.envs.layers import KINDS, OBSERVATIONS, Shim, is_gymnasiums, kinds_of
+from argmax.envs.adapter import copied
+from argmax.envs.layers import KINDS, LEARNING_AIDS, OBSERVATIONS, Shim, is_gymnasiums, kinds_of
 from argmax.envs.legacy import LegacyEnv
 
 # These hand each number of an observation on as it is.
@@ -18,8 +22,11 @@ _TRANSPARENT = {
     *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo", "StickyAction"),
     *("NormalizeReward", "RewardWrapper", "ActionWrapper", "VectorRewardWrapper", "DictInfoToList"),
 }
-_LIKE_STATISTICS = re.compile("mean|var|std|rms|norm|running|scale|avg|average|stat|min|max|sum|total")
-TRIAL_STEPS = 4
+_STATISTICS = re.compile(
+    r"(?<![a-z])(mean|var|variance|std|rms|running|mu|sigma|ema|avg|average|stats|moments)s?(?![a-z])"
+)
+_MAYBE_STATISTICS = re.compile("mean|norm|scale|cent[er]|min|max|sum|total")
+SAMPLES, TRIAL_STEPS = 4, 128
 
 
 def normalization_epsilon(layers: Sequence[Any]) -> float | None:
@@ -33,8 +40,8 @@ def normalization_epsilon(layers: Sequence[Any]) -> float | None:
     return None
 
 
-def has_mask_method(layers: Sequence[Any]) -> bool:
-    return any(callable(getattr(layer, MASK_METHOD, None)) for layer in layers)
+def has_learning_aid(layers: Sequence[Any]) -> bool:
+    return any(kinds_of(layer).intersection(LEARNING_AIDS) for layer in layers)
 
 
 def with_uncarried_state(layers: Sequence[Any]) -> list[str]:
@@ -49,28 +56,34 @@ def with_uncarried_state(layers: Sequence[Any]) -> list[str]:
 
 def _remembers(wrapper: Any) -> bool:
     """Show a copy of it the same made-up episode twice. The real environment is never touched."""
-    if not isinstance(wrapper, gymnasium.ObservationWrapper | gymnasium.RewardWrapper) and not any(
-        _LIKE_STATISTICS.search(name.lower()) for name in vars(wrapper)
-    ):
+    names = " ".join(vars(wrapper)).lower()
+    is_transform = isinstance(wrapper, gymnasium.ObservationWrapper | gymnasium.RewardWrapper)
+    if not (is_transform or _STATISTICS.search(names) or _MAYBE_STATISTICS.search(names)):
         return False  # it may count or record steps, and so is better left alone
     try:
         twin = copy.deepcopy(wrapper, {id(wrapper.env): _Script(wrapper.env)})
-        actions = _samples(wrapper.action_space)
         with undone([twin]):
-            first, second = _episode(twin, actions), _episode(twin, actions)
-        return not data_equivalence(first, second, exact=True)
-    except Exception:  # it needs the real environment, or cannot be copied
-        return False
+            return not data_equivalence(_episode(twin, wrapper), _episode(twin, wrapper), exact=True)
+    except Exception:  # it needs the real environment, or cannot be copied. So there are only the names to go by
+        return bool(_STATISTICS.search(names))
 
 
-def _episode(env: Any, actions: list[Any]) -> list[Any]:
-    """Its observations and rewards."""
-    return [copied(env.reset(seed=0)[0]), *(copied(env.step(action)[:2]) for action in actions)]
+def _episode(twin: Any, wrapper: Any) -> list[Any]:
+    """Its observations and rewards. Any noise is the same each time, since noise is no state."""
+    for name, value in vars(wrapper).items():
+        if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+            setattr(twin, name, copy.deepcopy(value))
+    actions, pythons = itertools.islice(itertools.cycle(_samples(wrapper.action_space)), TRIAL_STEPS), random.getstate()
+    try:
+        with global_random(np.random.PCG64(0)):
+            return [copied(twin.reset(seed=0)[0]), *(copied(twin.step(action)[:2]) for action in actions)]
+    finally:
+        random.setstate(pythons)
 
 
 def _samples(space: Any) -> list[Any]:
     (space := copy.deepcopy(space)).seed(0)
-    return [space.sample() for _ in range(TRIAL_STEPS)]
+    return [space.sample() for _ in range(SAMPLES)]
 
 
 class _Script(gymnasium.Env[Any, Any]):
@@ -89,4 +102,4 @@ class _Script(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._time += 1
-        return copied(self._observations[self._time - 1]), float(self._time), self._time == TRIAL_STEPS, False, {}
+        return copied(self._observations[self._time % SAMPLES]), float(self._time), self._time == TRIAL_STEPS, False, {}

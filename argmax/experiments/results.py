@@ -55,11 +55,9 @@ Groups = dict[str, dict[str, list[Result]]]
 
 def read_result(path: Path) -> Result:
     with reading(path, "the run"):
-        config, rows, summary = (
-            flatten(read_file(path / "config.yaml").data),
-            read_rows(path / "metrics.jsonl"),
-            RunFolder(path).read_summary(),
-        )
+        if not isinstance(data := read_file(path / "config.yaml").data, dict):
+            raise ValueError("config.yaml holds no keys")
+        config, rows, summary = flatten(data), read_rows(path / "metrics.jsonl"), RunFolder(path).read_summary()
         if not rows and b"\n" in (path / "metrics.jsonl").read_bytes():
             raise ValueError("no line of metrics.jsonl can be read")
         steps = int(rows[-1]["step"]) if rows else 0

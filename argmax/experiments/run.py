@@ -18,8 +18,10 @@ class Run:
         summary: What `summary.json` holds.
     """
 
-    def __init__(self, path: Path, summary: dict[str, Any], get_agent: Callable[[], Agent]) -> None:
-        self.path, self.summary, self._get_agent = path, summary, get_agent
+    def __init__(self, path: Path, summary: dict[str, Any], agent: Agent | Callable[[], Agent]) -> None:
+        self.path = path
+        self.summary = summary
+        self._agent = agent
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -33,7 +35,7 @@ class Run:
     @functools.cached_property
     def agent(self) -> Agent:
         """With the weights of the last step."""
-        return self._get_agent()
+        return self._agent if isinstance(self._agent, Agent) else self._agent()
 
     @property
     def metrics(self) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Starts a run, or goes on with the one in its folder."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -13,7 +14,7 @@ from argmax.config.schema import RunConfig
 from argmax.config.stored import config_for, require_same, stored_config
 from argmax.envs.base import Environments
 from argmax.envs.making import make_environments
-from argmax.envs.wrapper_checks import has_mask_method
+from argmax.envs.mask_methods import has_mask_method
 from argmax.errors import ArgmaxError, TrainingError
 from argmax.experiments.run import Run
 from argmax.files import as_path
@@ -69,7 +70,10 @@ def resume(
     """
     folder, given = RunFolder(as_path(path)), Given(trusted=trust)
     if not folder.state.is_dir() or not folder.config_file.exists():
-        raise ArgmaxError(f"{folder.path} is not a run folder: it should have config.yaml and state/.")
+        raise ArgmaxError(
+            f"{folder.path} is not a run folder: it should have config.yaml and state/. If only state/ is gone, "
+            "init_from can start a new run from its weights."
+        )
     config = load_config(folder.config_file.absolute(), overrides, given, stored_config(folder))
     return run_config(config, given, folder, as_callbacks(callbacks), progress)
 
@@ -143,16 +147,16 @@ def run_config(
                 else f"The checkpoint of step {checkpoints.step:,} is whole."
             )
             raise TrainingError(f"{cause}\n{kept}") from error
-        return Run(folder.path, summary, lambda: agent)
+        return Run(folder.path, summary, agent)
 
 
 def _if_finished(folder: RunFolder, config: RunConfig, given: Given) -> Run | None:
     summary = folder.read_summary()
-    if not (is_whole(summary) and summary["finished"]) or not (
+    if not (is_whole(summary) and summary["finished"] and folder.last.exists() and folder.best.exists()) or not (
         summary["steps"] >= config.steps or has_reached_target(config, summary["eval_mean_return"])
     ):
         return None
     logger.warning(
         "The run in %s is finished, at step %s: there is nothing to do.", folder.path, f"{summary['steps']:,}"
     )
-    return Run(folder.path, summary, lambda: load_with(folder.last, config.device, given))
+    return Run(folder.path, summary, functools.partial(load_with, folder.last, config.device, given))

@@ -71,6 +71,8 @@ class Checkpoints:
                 f"{' '.join(dict.fromkeys(problems))} No sound checkpoint is left, and nothing was changed. "
                 "Restore the file, or start a new run in another folder."
             )
+        if self._manifest and not (folder / MANIFEST).exists():
+            problems.append(f"{folder / MANIFEST} is missing.")
         if problems:
             logger.warning("%s Going on from the checkpoint before, at step %d.", problems[0], self.step)
 

@@ -138,7 +138,7 @@ class LocalSource(Source):
     def restart(self) -> None:
         """Start new episodes in all the environments."""
         with self._blame:
-            self.journal.start()
+            self.journal.restart()
         self._actions = None
         for stream in range(self.streams):
             self._agent._actor.exploration.end_episode(stream)

@@ -1,6 +1,7 @@
 """A run's logs: the same scalars as JSON lines and for TensorBoard."""
 
 import importlib
+import itertools
 import json
 import logging
 import math
@@ -44,11 +45,11 @@ class JsonLines:
     def __init__(self, path: Path, key: str, state: State | None = None) -> None:
         """Lines written after `state` was taken are dropped: those steps are about to be taken again."""
         self.path, self.key = path, key
-        self._start: int = state["start"] if state else 0  # of the last line
         self._last: dict[str, Any] = state["last"] if state else {}
+        self._start = 0  # of the last line
         if self._last or path.exists():
-            kept = path.read_bytes()[: self._start] if path.exists() else b""
-            self._start = kept.rfind(b"\n") + 1  # less than it was only if the file has been cut since
+            lines = path.read_bytes().split(b"\n")[:-1] if self._last and path.exists() else []
+            self._start = sum(len(line) + 1 for line in itertools.takewhile(self._is_earlier, lines))
             self._write_last()
 
     def write(self, row: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,6 +67,10 @@ class JsonLines:
             with self.path.open("ab") as file:
                 os.fsync(file.fileno())
         return {"start": self._start, "last": dict(self._last)}
+
+    def _is_earlier(self, line: bytes) -> bool:
+        """Than the last line. By its key and not by its place, which an editor may have moved."""
+        return bool((_row_in(line) or {}).get(self.key, -1) < self._last[self.key])
 
     def _line(self) -> bytes:
         row = {name: value if math.isfinite(value) else None for name, value in self._last.items()}
@@ -94,7 +99,7 @@ class MetricsLog:
         # Indented, Markdown shows it as it is, whatever it holds.
         self._add_event(0, self._board.summary.text("config", textwrap.indent(config_text(config), "    ")))
         flat = flatten(config.model_dump(mode="json"))
-        values = {key: json.dumps(value) if isinstance(value, list) else value for key, value in flat.items()}
+        values = {key: value if _is_plottable(value) else json.dumps(value) for key, value in flat.items()}
         for part in self._board.summary.hparams(values, dict.fromkeys(("eval_mean_return", "return")))[:2]:
             self._add_event(0, part)
         for name, lines in self._files.items():
@@ -123,6 +128,10 @@ class MetricsLog:
 
     def _add_event(self, step: int, summary: Any) -> None:
         self._events.write_event(self._board.proto.event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
+
+
+def _is_plottable(value: Any) -> bool:
+    return math.isfinite(value) if isinstance(value, float) else not isinstance(value, list)
 
 
 def _import_tensorboardx() -> Any:

@@ -19,6 +19,7 @@ from argmax.config.stored import config_text, needs_trust
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments
 from argmax.envs.statistics import freeze
+from argmax.envs.wrapper_checks import has_learning_aid
 from argmax.errors import ArgmaxError, Blame, TrainingError
 from argmax.playing.episodes import AgentPlayer, environments_for, play
 from argmax.playing.evaluation import score
@@ -73,6 +74,13 @@ class Runner:
         self._evaluated: dict[str, Any] = state["evaluated"] if state else {"step": None, "mean_return": None}
         self._earlier_seconds: float = state["seconds"] if state else 0.0
         self._best = self._stored_best()
+        if state and "statistics" not in state["agent"] and (agent._statistics or envs.inspect(has_learning_aid)):
+            logger.warning(
+                "The scores so far are from a version that took a wrapper's scaled rewards or fresh statistics for "
+                "them. Those from here on are right, and the next one replaces best.npz."
+            )
+            self._best = None if config.eval.episodes else self._best
+        self._obeys_masks = envs.obeys_masks
         self._eval_envs: Environments | None = None
         checkpoints.begin()
         folder.start_writing(config_text(config))
@@ -147,6 +155,7 @@ class Runner:
         if self._eval_envs is None:
             count = min(settings.num_envs or agent._env_settings().num_envs, settings.episodes)
             self._eval_envs = self._stack.enter_context(environments_for(agent, None, count))
+            self._eval_envs.obeys_masks = self._obeys_masks
         freeze(self._eval_envs, agent._statistics)
         seed = derive_seed(self._config.seed, "evaluation", step)
         moves = play(

@@ -3,7 +3,7 @@
 import contextlib
 import numbers
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from argmax.agents.agent import Agent
 from argmax.envs.making import settings_of
@@ -72,6 +72,9 @@ class Trainer:
                     if any_says_stop(self._callbacks, agent, row):
                         break
         return {**episode_metrics(self.episodes[first:]), **loop.take_metrics(), **row}
+
+    def __getstate__(self) -> NoReturn:
+        raise ArgmaxError("a Trainer cannot be copied or pickled. Copy its agent, and make a new Trainer for that.")
 
     def __repr__(self) -> str:
         return f"<Trainer of {self.agent!r}, after {len(self.episodes):,} episodes>"

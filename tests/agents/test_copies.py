@@ -17,6 +17,8 @@ WAYS = {"deepcopy": copy.deepcopy, "pickle": lambda agent: pickle.loads(pickle.d
 
 
 class Counting(DoubleDQN):
+    __slots__ = ("before",)
+
     def __init__(self):
         self.before = []
         super().__init__(toys.VECTORS, toys.TWO_ACTIONS, network=toys.Mlp(), learning_starts=8, device="cpu")
@@ -76,3 +78,8 @@ def test_a_loaded_policy_is_copied_without_its_plugs_being_imported(device):
     np.testing.assert_array_equal(twin.q_values(X), agent.q_values(X))
     with pytest.raises(argmax.ArgmaxError, match="--trust"):
         twin.act(X[0], explore=True)
+
+
+def test_a_worker_can_give_back_its_run():
+    run = toys.train(steps=50)
+    assert_same(weights_of(WAYS["pickle"](run).agent), weights_of(run.agent))

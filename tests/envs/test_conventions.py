@@ -164,3 +164,37 @@ def test_an_unknown_id_names_the_package_that_may_register_it(monkeypatch):
     with pytest.raises(ArgmaxError, match="Did you mean 'byway-fast-v0'"):
         toys.train(env__id="byway_env:byway-fats-v0")
     assert toys.train(env__id="byway_env:byway-fast-v0", steps=10).summary["eval_mean_return"] == 6
+
+
+class Flipped(gymnasium.ActionWrapper):
+    def action(self, action):
+        return 1 - action
+
+
+@pytest.mark.parametrize(
+    ("method", "wrap", "actions", "said"),
+    [
+        (property(lambda self: [0, 1]), None, {1}, ""),
+        (lambda self: [0, 1], Flipped, {0, 1}, "Flipped changes the actions"),
+        (lambda self, player: [0, 1], None, {0, 1}, "it needs arguments"),
+        (gymnasium.Env.render, None, {0, 1}, ""),  # which raises NotImplementedError
+    ],
+)
+def test_a_method_whose_masks_cannot_be_used_is_left_out(method, wrap, actions, said, caplog):
+    env = type("Masking", (Counter,), {"action_masks": method})()
+    agent = small_agent(Counter.observation_space)
+    argmax.Trainer(agent, wrap(env) if wrap else env, progress=False).run(30)
+    assert set(agent._learner.replay.storage.table["action"][:30]) == actions
+    assert [said in warning for warning in toys.warnings_in(caplog)] == [True] * bool(said)
+
+
+@pytest.mark.parametrize("env", [{"history": 2}, {"wrappers": "NormalizeObservation"}])
+def test_no_wrapper_hides_a_wrong_shape(env):
+    with pytest.raises(ArgmaxError, match=r"shape \(1,\), and its space says \(2,\)"):
+        toys.train(env={"id": counter(lambda o, *rest: (o[:1], *rest)), **env})
+
+
+def test_a_reward_in_an_array_can_be_normalized():
+    assert (
+        toys.train(env={"id": FORMS["arrays of one"], "wrappers": "NormalizeReward"}, steps=9).metrics[0]["return"] == 6
+    )

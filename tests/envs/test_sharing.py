@@ -148,3 +148,13 @@ def test_serving_from_another_thread_changes_nothing_that_is_learned():
             assert np.isfinite(agent.q_values(toys.X[:1])).all()
     training.result()
     assert_same(weights_of(agent), weights_of(alone))
+
+
+@pytest.mark.parametrize(
+    "env", [{"history": 2}, {"wrappers": {"name": "FrameStackObservation", "kwargs": {"stack_size": "2"}}}]
+)
+def test_a_stack_of_frames_from_one_rewritten_array_has_each_frame(env):
+    agent = toys.train(env={"id": Counter, **env}, steps=0).agent
+    assert argmax.record(agent, 1).observations[:, :, 1].tolist() == [[0, 0], [0, 1], [1, 2]]
+    (own := agent.make_env()).reset()
+    assert own.step(0)[0][:, 1].tolist() == [0, 1]

@@ -147,9 +147,33 @@ class WithinEpisode(OwnNormalizer):
         return super().reset(**options)
 
 
+class Noisy(gymnasium.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.random = np.random.default_rng()
+
+    def observation(self, observation):
+        return observation + self.random.normal() + np.random.normal()  # noqa: NPY002
+
+
+class NeedsTheRealOne(OwnNormalizer):
+    def __init__(self, env):
+        super().__init__(env)
+        self.running_mean = 0.0
+
+    def observation(self, observation):
+        return super().observation(observation) * self.unwrapped.gravity
+
+
 @pytest.mark.parametrize(
     ("names", "culprit"),
-    [([OwnNormalizer], "OwnNormalizer"), ([WithinEpisode], None), (["NormalizeObservation"] * 2, "NormalizeObs")],
+    [
+        ([Noisy], None),
+        ([NeedsTheRealOne], "NeedsTheRealOne"),
+        ([OwnNormalizer], "OwnNormalizer"),
+        ([WithinEpisode], None),
+        (["NormalizeObservation"] * 2, "NormalizeObs"),
+    ],
 )
 def test_state_that_cannot_be_carried_is_named_before_training(names, culprit, caplog):
     toys.train(env__wrappers=names, steps=0, eval__episodes=0)
@@ -190,4 +214,14 @@ def test_a_users_own_workers_share_statistics_and_are_warned_about_returns(caplo
     argmax.Trainer(agent, env, progress=False).run(100)
     env.close()
     assert agent._statistics["obs_rms"].count > 100
-    assert "reported returns are the scaled ones" in caplog.text
+    assert "reported returns are the changed ones" in caplog.text
+
+
+def test_evaluating_in_the_trainers_environment_loses_no_sample():
+    env, agent = wrappers.NormalizeObservation(Sign()), small_agent(Sign.observation_space, learning_starts=10**6)
+    trainer = argmax.Trainer(agent, env, progress=False)
+    trainer.run(100)
+    count = env.obs_rms.count
+    argmax.evaluate(agent, 2, env=env)
+    trainer.run(1)
+    assert env.obs_rms.count == pytest.approx(count + 2)  # a reset and a step

@@ -148,3 +148,20 @@ def test_text_is_no_formula_and_no_order_to_the_terminal(capsys):
     with pytest.raises(SystemExit):
         main(["train", "--config", "odd.yaml"])
     assert r"unknown key '\x1b[2J'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("edit", [lambda text: text.replace(b"\n", b"\r\n"), lambda text: b"?" * 1500 + b"\n" + text])
+def test_a_log_that_has_grown_keeps_every_line(edit):
+    toys.train(log__every=10, steps=40)
+    log = Path("run/metrics.jsonl")
+    log.write_bytes(edit(log.read_bytes()))
+    assert [line["step"] for line in toys.train(log__every=10, steps=50).metrics] == [10, 20, 30, 40, 50]
+
+
+def test_a_finished_run_writes_a_lost_policy_again_and_a_lost_manifest_is_named(caplog):
+    whole = toys.weights_of(toys.train(steps=50, checkpoint__every=30).agent)
+    for name in ("last.npz", "state/manifest.json"):
+        Path("run", name).unlink()
+    toys.train(steps=50, checkpoint__every=30)
+    toys.assert_same(toys.weights_of(argmax.load("run")), whole)
+    assert "manifest.json is missing" in caplog.text
