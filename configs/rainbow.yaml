@@ -10,5 +10,5 @@ agent:
   train_every: 4
   target_sync_every: 100
 optimizer: {name: adam, lr: 3e-3, lr_end: 5e-5}
-replay: {capacity: 50_000}
+replay: {capacity: 10_000}  # with 50,000, most seeds stay below 250
 eval: {every: 5_000, episodes: 20, num_envs: 20}
