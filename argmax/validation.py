@@ -79,6 +79,7 @@ def _nearest_key(schema: type[Settings], key: str) -> str:
     known = [dotted.rpartition(".") for dotted, _ in dotted_fields(schema)]
     siblings = [leaf for parent, _, leaf in known if parent == section]
     elsewhere = ["".join(parts) for parts in known if parts[2] == name and ANY_NAME not in parts[0] + section]
+    elsewhere = [dotted for dotted in elsewhere if not dotted.startswith("eval.env")]  # which repeats `env`
     if len(elsewhere) == 1:
         return f" Did you mean '{elsewhere[0]}'?"
     return did_you_mean(name, siblings) or f" The keys here are: {', '.join(siblings)}."

@@ -20,7 +20,7 @@ def describe_fields(section: type[Settings]) -> None:
         (definition,) = ast.parse(inspect.getsource(base)).body
         for field, following in itertools.pairwise(definition.body):
             if isinstance(field, ast.AnnAssign) and isinstance(following, ast.Expr):
-                section.model_fields[field.target.id].description = following.value.value
+                section.model_fields[field.target.id].description = " ".join(following.value.value.split())
     for subclass in section.__subclasses__():
         describe_fields(subclass)
 
@@ -29,7 +29,7 @@ def page_with_keys(page: str) -> str:
     describe_fields(Settings)
     sections: dict[str, list[str]] = {}
     for key, field in dotted_fields(RunConfig):
-        if section_of(field) and not field.description:
+        if (section_of(field) and not field.description) or key.startswith("eval.env."):
             continue
         default = "required" if field.is_required() else f"`{json.dumps(field.default).strip(chr(34))}`"
         choices = [choice for choice in getattr(field.annotation, "__args__", ()) if isinstance(choice, str)]

@@ -174,7 +174,7 @@ MISTAKES = {
     "swapped": (lambda: argmax.Trainer(toys.Counter(), small_agent()), "an agent and then an environment"),
     "no path": (lambda: small_agent().save(None), "name of a file"),
     "a text file": (lambda: argmax.load(io.StringIO()), "opened for text"),
-    "no config": (lambda: argmax.train(None), "config should be"),
+    "no config": (lambda: argmax.train(None), "name a config"),
     "pairs for overrides": (lambda: argmax.train(toys.SMALL, [("seed", 1)]), "overrides should be"),
     "an id for a factory": (lambda: argmax.load("pretrained:cartpole", env="CartPole-v1"), "a function that makes"),
 }

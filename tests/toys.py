@@ -27,6 +27,9 @@ SMALL = {
 VECTORS, TWO_ACTIONS = spaces.Box(-np.inf, np.inf, (4,)), spaces.Discrete(2)
 X = np.random.default_rng(0).standard_normal((64, 4), np.float32)
 MASKED = "tests.toys:Masked"
+# What a user must add to the shipped starting points.
+LEFT_OPEN = {"vectors.yaml": ["env=CartPole-v1"], "images.yaml": ["env=CartPole-v1"], "offline.yaml": ["demos=a.npz"]}
+NEED_DEMONSTRATIONS = ("dqfd", "bcq", "bc")
 
 
 def train(out="run", **overrides):
@@ -127,6 +130,12 @@ class Sampled(gymnasium.Env):
 
 def small_images():
     return Sampled(spaces.Box(0, 255, (7, 6, 3), np.uint8), spaces.Discrete(3))
+
+
+def shop():
+    """Its observations have an image beside other parts."""
+    parts = {"image": spaces.Box(0, 255, (7, 6, 3), np.uint8), "price": spaces.Box(0, 1e5, (2,))}
+    return Sampled(spaces.Dict(**parts, day=spaces.Discrete(3)))
 
 
 class Masked(Sampled):

@@ -2,6 +2,20 @@
 
 from argmax.agents.agent import Agent
 from argmax.agents.heads import Head
-from argmax.agents.named import C51, CQL, DQN, IQN, QRDQN, DoubleDQN, DQfD, Munchausen, Rainbow
+from argmax.agents.named import BC, BCQ, C51, CQL, DQN, IQN, QRDQN, DoubleDQN, DQfD, Munchausen, Rainbow
 
-__all__ = ["C51", "CQL", "DQN", "IQN", "QRDQN", "Agent", "DQfD", "DoubleDQN", "Head", "Munchausen", "Rainbow"]
+__all__ = [
+    "BC",
+    "BCQ",
+    "C51",
+    "CQL",
+    "DQN",
+    "IQN",
+    "QRDQN",
+    "Agent",
+    "DQfD",
+    "DoubleDQN",
+    "Head",
+    "Munchausen",
+    "Rainbow",
+]

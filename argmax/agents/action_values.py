@@ -26,8 +26,13 @@ class ActionValues:
 
     @property
     def q(self) -> Variable:
-        """(batch, actions)."""
+        """(batch, actions), in the units of `batch.rewards`."""
         return self._head.q(self.output)
+
+    @property
+    def logits(self) -> Variable:
+        """(batch, actions): a constrained head's model of the logged actions. For other heads, `q`."""
+        return self._head.logits(self.output)
 
     @property
     def features(self) -> Variable:
@@ -55,11 +60,14 @@ class ActionValues:
 
     def td_loss(self, actions: Variable, targets: Variable) -> Variable:
         """(batch,): the head's own loss between the values of these actions and their targets."""
-        return self._head.td_loss(self._of(actions), targets)
+        return self._head.td_loss(self._of(actions), self._as_predicted(targets))
 
     def td_errors(self, actions: Variable, targets: Variable) -> Variable:
         """(batch,): how wrong those values are, which sets the priorities."""
-        return self._head.td_errors(self._of(actions), targets)
+        return self._head.td_errors(self._of(actions), self._as_predicted(targets))
+
+    def _as_predicted(self, targets: Variable) -> Variable:
+        return self._head._as_predicted(targets)
 
     def _of(self, actions: Variable) -> Variable:
         if self.output.ndim == 2:

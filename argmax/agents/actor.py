@@ -122,7 +122,8 @@ class Actor:
                 Count().of(count)
             else:
                 clear_noise(networks.online)
-            return {"q": networks.head.q(networks.online(as_float(observations, networks.scale)))}
+            q = networks.head.q(networks.online(as_float(observations, networks.scale)))
+            return {"q": networks.in_users_units(q)}
 
         mirror = networks.device.mirror((size, *self._encoding.shape), self._encoding.dtype)
         inputs = {"observations": mirror.array, "count": self._noisy_passes}

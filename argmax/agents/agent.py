@@ -36,6 +36,7 @@ from argmax.envs.settings import EnvSettings
 from argmax.envs.spaces import Space
 from argmax.envs.statistics import Statistics, freeze, statistics_from, statistics_state
 from argmax.envs.values import as_flag, as_reward, require_finite
+from argmax.envs.views import chosen_space
 from argmax.errors import ArgmaxError, NonFiniteValuesError
 from argmax.files import as_place, saving
 from argmax.networks import building
@@ -58,12 +59,13 @@ class Turn(NamedTuple):
 
 def settled(config: C, observation_space: Space) -> C:
     """The config with all that depends on the observations filled in."""
-    shape = _encoding(observation_space, config).shape
-    return config.model_copy(update={"network": building.resolve(config.network, shape)})
+    network = building.resolve(config.network, _encoding(observation_space, config))
+    return config.model_copy(update={"network": network})
 
 
 def _encoding(observation_space: Space, config: AgentConfig) -> ObservationEncoding:
-    return ObservationEncoding(modern_space(observation_space), config.env.history if config.env else None)
+    space, env = modern_space(observation_space), config.env
+    return ObservationEncoding(chosen_space(space, env.keys), env.history) if env else ObservationEncoding(space)
 
 
 class Agent:
@@ -153,7 +155,7 @@ class Agent:
         return self._learner.target_syncs if self._learner else 0
 
     def q_values(self, observations: Any) -> np.ndarray:
-        """(batch, actions), for a batch of observations."""
+        """(batch, actions), for a batch of observations. `agent.reward_scale` and value rescaling are undone."""
         encoded = self._observations.encode(observations)
         require_finite(encoded)
         return self._actor.q_values(encoded)
@@ -173,7 +175,7 @@ class Agent:
                 require_a_legal_action(masks, self.steps)
                 indices = self._actor.best(encoded, masks)
             self._sightings.note(stream, (observation, mask), (encoded, masks))
-        return self._actions.decode(indices[0])
+        return self._actions.as_users(indices[0])
 
     def observe(
         self,
@@ -191,7 +193,7 @@ class Agent:
         """Store one step, and learn if that is due. `stream` numbers the environment, where there are several."""
         terminated, truncated = as_flag(terminated, "terminated"), as_flag(truncated, "truncated")
         now, later = self._encode(observation, mask), self._encode(next_observation, next_mask)
-        actions, rewards = self._actions.encode([action]), np.array([as_reward(reward)])
+        actions, rewards = self._actions.index_of_users(action), np.array([as_reward(reward)])
         with self._networks.device:
             stream = self._stream(stream)
             before, masks = self._sightings.recall(stream, (observation, mask), (next_observation, next_mask), now)
@@ -265,7 +267,7 @@ class Agent:
         self._actions = ActionEncoding(modern_space(action_space))
         self._observations = _encoding(observation_space, config)
         self._assembly = Assembly(config, self._observations, self._actions, given)
-        self._replay_setup = ReplaySetup(config, self._observations, self._actions, given)
+        self._replay_setup = ReplaySetup(config, self._observations, self._assembly.packing, self._actions, given)
         self._networks = self._assembly.networks(link, stored)
         self._actor = Actor(self._networks, self._observations, self._assembly.exploration, config.seed)
         self._learner: Learner | None = None  # made on first use: an agent that only acts needs no replay
@@ -282,8 +284,9 @@ class Agent:
         """Find out now, not at the first update, what would stop or spoil the learning."""
         config = self.config
         warn_if_cancelled(config)
-        if config.demos is None and config.agent.name == "dqfd":
-            raise ArgmaxError("dqfd learns from demonstrations: set demos.path. `argmax record` makes such a file.")
+        if config.demos is None and (config.agent.name == "dqfd" or config.agent.imitation_weight):
+            what = "dqfd" if config.agent.name == "dqfd" else "imitation"
+            raise ArgmaxError(f"{what} learns from demonstrations: set demos.path. `argmax record` makes such a file.")
         if not self._networks.online.count_params():
             raise ArgmaxError("network: the link has no parameters to learn. Create its layers inside init_scope().")
         _ = self._actor.exploration, self._learning_parts
@@ -302,6 +305,7 @@ class Agent:
             is_on_cpu=self.device == "cpu",
             has_other_count=bool(env and environments and environments != env.num_envs),
             has_small_frames=layout.own_frames == replace(layout, frames_per_step=1.0).own_frames,
+            has_one_part=not self._observations.is_composite,
         )
 
     def _try_plugs(self, layout: Layout) -> None:
@@ -332,7 +336,7 @@ class Agent:
     def _env_settings(self) -> EnvSettings:
         settings, given = self.config.env, self._given
         if settings is None:
-            raise ArgmaxError("this agent was built from spaces alone, and cannot make its environment. Pass env=.")
+            raise ArgmaxError("this agent's config names no environment. Pass env=, or env.id=ID to a command.")
         given.require_trust(settings.code(given.objects), ", or pass the environment itself as env=")
         return settings
 

@@ -12,6 +12,7 @@ from argmax.agents.dqn import TD, Algorithm, Loss, TdLoss, double_q_target, dqn_
 from argmax.agents.exploration import Exploration, built_in_explorers
 from argmax.agents.heads import Head, built_in_heads
 from argmax.agents.hooks import Hook
+from argmax.agents.imitation import imitation_loss
 from argmax.agents.munchausen import MunchausenTarget
 from argmax.agents.network_pair import NetworkPair
 from argmax.agents.own_td_loss import OwnTdLoss
@@ -27,8 +28,10 @@ from argmax.engine.selection import choose_device
 from argmax.envs.actions import ActionEncoding
 from argmax.envs.observations import ObservationEncoding
 from argmax.errors import ArgmaxError
-from argmax.networks.building import build_network
-from argmax.networks.torsos import TORSOS
+from argmax.networks.building import NetworkBuilder
+from argmax.networks.layer_names import freeze
+from argmax.networks.settings import BUILT_IN
+from argmax.replay.packing import Packing
 from argmax.settings import Plug, PlugSettings
 
 
@@ -43,6 +46,7 @@ class Assembly:
 
     def __post_init__(self) -> None:
         self.plugs: dict[str, Any] = {}  # those made so far, by key
+        self.packing = Packing.of(self.observations) if self.config.network.parts else None
         size, count = self.config.agent.margin.size if self.config.agent.margin else 0, self.actions.count
         if isinstance(size, list) and [len(row) for row in size] != [count] * count:
             raise ArgmaxError(
@@ -60,7 +64,9 @@ class Assembly:
             check_head(head, self.actions.count)
         link = self._link(head, stored) if link is None else link
         engine = Engine(config.engine, device, derive_seed(config.seed, "dropout"))
-        return NetworkPair(link, head, self.observations.scale, config, engine)
+        networks = NetworkPair(link, head, self.observations.scale, self.packing, config, engine)
+        freeze(networks.online, settings.freeze)
+        return networks
 
     def exploration(self) -> Exploration:
         settings = self.config.exploration
@@ -90,7 +96,7 @@ class Assembly:
             output_shape += (networks.head.atoms,)
         target, td_loss = self._target(output_shape), self._td_loss(output_shape, networks)
         losses, weights = self._terms(target, td_loss)
-        measures: dict[str, Loss] = dict(support_measures(self.config.network))
+        measures: dict[str, Loss] = dict(support_measures(self.config))
         if self.config.demos:
             measures |= {"demo_share": dqfd.demo_share, "expert_agreement": dqfd.expert_agreement}
         augment = self._compiled("agent.augment", settings.augment, ("nets", "observations"), None)
@@ -106,13 +112,13 @@ class Assembly:
         return any(key.startswith(("agent.", "replay.")) and "hooks" not in key.split(".")[1] for key in self.plugs)
 
     def _link(self, head: Head, stored: int | None) -> Link:
-        settings, encoding = self.config.network, self.observations
+        settings = self.config.network
         with global_random(np.random.PCG64(derive_seed(self.config.seed, "weights"))):
-            torsos = {name: torso.make for name, torso in TORSOS.items()}
-            torso = self.given.make(TORSO, PlugSettings(name=settings.torso, kwargs=settings.kwargs), torsos)
-            return build_network(
-                settings, torso, encoding.shape, encoding.scale, self.actions.count, head.atoms, stored
-            )
+            own = None
+            if settings.torso not in BUILT_IN:
+                own = self.given.make(TORSO, PlugSettings(name=settings.torso, kwargs=settings.kwargs))
+            builder = NetworkBuilder(settings, self.observations, stored)
+            return builder.build(own, self.actions.count, head.atoms, self.config.agent.reward_scale == "auto")
 
     def _make(self, key: str, plug: Plug, built_in: Any = None) -> Any:
         with global_random(np.random.PCG64(derive_seed(self.config.seed, key))):
@@ -137,11 +143,14 @@ class Assembly:
             return built_in["double_dqn" if settings.double else "dqn"]
         if isinstance(settings.target, str) and settings.target in built_in:
             return built_in[settings.target]
-        return self._compiled("agent.target", settings.target, ("nets", "batch"), output_shape[2:])
+        shape = () if self.config.network.head == "constrained" else output_shape[2:]
+        return self._compiled("agent.target", settings.target, ("nets", "batch"), shape)
 
     def _td_loss(self, output_shape: tuple[int, ...], networks: NetworkPair) -> TdLoss:
         if ":" not in self.config.agent.loss:
             return ActionValues.td_loss
+        if self.config.network.head == "constrained":
+            raise ArgmaxError("agent.loss does not go with a constrained head. Add your loss under agent.losses.")
         function = self._make(LOSS, self.config.agent.loss)
         require_signature(LOSS, function, "q", "actions", "targets")
         return OwnTdLoss(function, output_shape, networks.device)
@@ -151,6 +160,7 @@ class Assembly:
         settings = self.config.agent
         losses: dict[str, Any] = {"td_one_step": dqfd.OneStepLoss(target, td_loss), "cql": conservative_penalty}
         weights = {TD: 1.0, "td_one_step": settings.one_step_weight, "cql": settings.cql_weight, "margin": 0.0}
+        losses["imitation"], weights["imitation"] = imitation_loss, settings.imitation_weight
         if settings.margin and self.config.demos:
             losses["margin"], weights["margin"] = dqfd.MarginLoss(settings.margin), 1.0
         for name, entry in settings.losses.items():

@@ -60,15 +60,15 @@ def contents_of(agent: "Agent", copies: dict[int, Any]) -> Contents:
         for key, thing in (agent._given.objects | made).items():
             if key == DEMONSTRATIONS:
                 objects[key] = thing
-            elif key != TORSO and key not in agent._given.for_env:
+            elif key != TORSO and key not in agent._given.for_any_env:
                 is_link = isinstance(thing, chainer.Link)
                 objects[key] = copy_link(thing, copies).to_device("@numpy") if is_link else copy.deepcopy(thing, copies)
         rules = [parameter.update_rule for parameter in agent._networks.optimizer.parameters]
         return Contents(
             spaces=copy.deepcopy((agent.observation_space, agent.action_space), copies),
             config=agent.config,
-            given=Given(objects, agent._given.trusted),
-            env_objects=_EnvObjects(agent._given.for_env),
+            given=Given(objects, agent._given.trusted, set(agent._given.vouched_for)),
+            env_objects=_EnvObjects(agent._given.for_any_env),
             link=link,
             rules=copy.deepcopy([(rule.enabled, _own_settings(rule), update_hooks(rule)) for rule in rules], copies),
             has_learning_parts="_learning_parts" in vars(agent),

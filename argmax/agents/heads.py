@@ -1,13 +1,15 @@
 """What a network's output means: for each action its value, or its distribution of returns."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
 
+from argmax.agents.rescaling import NO_RESCALING, Rescaling
 from argmax.agents.settings import AgentConfig
 from argmax.engine.arrays import Variable
-from argmax.engine.chainer_loader import F
+from argmax.engine.chainer_loader import F, chainer
 from argmax.engine.functions import greater
 from argmax.networks.q_network import midpoints
 
@@ -21,6 +23,8 @@ class Head(ABC):
     atoms: int = 1
     """How many numbers the network gives for each action."""
 
+    _rescaling = NO_RESCALING
+
     @abstractmethod
     def q(self, output: Variable) -> Variable:
         """(batch, actions): the Q-values."""
@@ -31,7 +35,7 @@ class Head(ABC):
 
     def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
         """The target, given the next action's outcome. Termination is a discount of 0."""
-        return per_row(rewards, outcome) + per_row(discounts, outcome) * outcome
+        return per_row(rewards, outcome) + per_row(discounts, outcome) * self._rescaling.expand(outcome)
 
     def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
         """(batch,): numbers whose size sets the priorities."""
@@ -39,18 +43,31 @@ class Head(ABC):
 
     def mix(self, output: Variable, policy: Variable) -> Variable:
         """The outcome of choosing each action with the probability that `policy` gives it."""
-        return F.sum(per_row(policy, output) * output, axis=1)
+        return self._rescaling.squash(F.sum(per_row(policy, output) * self._rescaling.expand(output), axis=1))
+
+    def logits(self, output: Variable) -> Variable:
+        """(batch, actions): what the imitation loss takes the softmax of."""
+        return self.q(output)
+
+    def _estimates(self, output: Variable) -> Variable:
+        """As `q`, where no action is ruled out."""
+        return self.q(output)
+
+    def _as_predicted(self, targets: Variable) -> Variable:
+        """Targets in the form that a prediction should come to have."""
+        return self._rescaling.squash(targets)
 
 
 class ScalarHead(Head):
     """One value for each action, so its arrays have no axis of atoms."""
 
-    def __init__(self, squared: bool, error_clip: float) -> None:
+    def __init__(self, squared: bool, error_clip: float, rescaling: Rescaling = NO_RESCALING) -> None:
         self._squared = squared
         self._error_clip = error_clip
+        self._rescaling = rescaling
 
     def q(self, output: Variable) -> Variable:
-        return output
+        return self._rescaling.expand(output)
 
     def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
         if self._squared:
@@ -61,21 +78,57 @@ class ScalarHead(Head):
         return prediction - targets
 
 
+class ConstrainedHead(ScalarHead):
+    """For each action its value, and the logit of how often the data has it (Fujimoto et al., 2019).
+
+    An action that the data makes unlikely is ruled out: its `q` is below all others, and lower the less likely it is.
+    """
+
+    atoms = 2
+
+    def __init__(self, threshold: float, squared: bool, error_clip: float, rescaling: Rescaling) -> None:
+        super().__init__(squared, error_clip, rescaling)
+        self._lowest_lag = math.log(threshold) if threshold else -1e30
+
+    def q(self, output: Variable) -> Variable:
+        values, logits = self._estimates(output), self.logits(output)
+        lag = logits - F.max(logits, axis=1, keepdims=True)
+        is_allowed = greater(lag, lag * 0 + self._lowest_lag)
+        return is_allowed * values + (1 - is_allowed) * (F.min(values, axis=1, keepdims=True) + lag)
+
+    def logits(self, output: Variable) -> Variable:
+        return output[:, :, 1]
+
+    def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
+        return super().backup(outcome[:, 0], rewards, discounts)
+
+    def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
+        return super().td_loss(prediction[:, 0], targets)
+
+    def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
+        return super().td_errors(prediction[:, 0], targets)
+
+    def _estimates(self, output: Variable) -> Variable:
+        return super().q(output[:, :, 0])
+
+
 class CategoricalHead(Head):
     """Logits over evenly spaced returns (Bellemare et al., 2017). Its targets are probabilities."""
 
-    def __init__(self, atoms: int, lowest: float, highest: float) -> None:
+    def __init__(self, atoms: int, lowest: float, highest: float, rescaling: Rescaling = NO_RESCALING) -> None:
+        """Under value rescaling, the atoms are evenly spaced once they are squashed."""
         self.atoms = atoms
-        self._support = np.linspace(lowest, highest, atoms).astype(np.float32)
+        self._support = rescaling.expand(chainer.Variable(np.linspace(lowest, highest, atoms))).array.astype(np.float32)
         self._lowest = lowest
         self._spacing = (highest - lowest) / (atoms - 1)
+        self._rescaling = rescaling
 
     def q(self, output: Variable) -> Variable:
         return F.sum(F.softmax(output, axis=2) * output.xp.asarray(self._support), axis=2)
 
     def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
         """Move each atom by the Bellman equation, and share its probability between the two atoms nearest to that."""
-        returns = rewards[:, None] + discounts[:, None] * outcome.xp.asarray(self._support)
+        returns = self._rescaling.squash(rewards[:, None] + discounts[:, None] * outcome.xp.asarray(self._support))
         places = F.clip((returns - self._lowest) / self._spacing, 0.0, self.atoms - 1.0)
         distances = abs(places[:, :, None] - outcome.xp.arange(self.atoms, dtype=places.dtype))
         return F.sum(F.relu(1 - distances) * F.softmax(outcome)[:, :, None], axis=1)
@@ -89,19 +142,25 @@ class CategoricalHead(Head):
         return self.td_loss(prediction, targets) + F.sum(targets * F.log(F.clip(targets, 1e-30, None)), axis=1)
 
     def mix(self, output: Variable, policy: Variable) -> Variable:
-        return F.log(super().mix(F.softmax(output, axis=2), policy))
+        return F.log(F.sum(per_row(policy, output) * F.softmax(output, axis=2), axis=1))
+
+    def _as_predicted(self, targets: Variable) -> Variable:
+        return targets
 
 
 class QuantileHead(Head):
     """Quantiles of the return (Dabney et al., 2017), at evenly spaced fractions unless others are given."""
 
-    def __init__(self, atoms: int, error_clip: float, fractions: Variable | None = None) -> None:
+    def __init__(
+        self, atoms: int, error_clip: float, rescaling: Rescaling = NO_RESCALING, fractions: Variable | None = None
+    ) -> None:
         self.atoms = atoms
+        self._rescaling = rescaling
         self._error_clip = error_clip
         self._fractions = fractions
 
     def q(self, output: Variable) -> Variable:
-        return F.mean(output, axis=2)
+        return F.mean(self._rescaling.expand(output), axis=2)
 
     def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
         """The quantile Huber loss: averaged over the target's samples, and summed over the predicted quantiles."""
@@ -117,17 +176,19 @@ class ImplicitHead(QuantileHead):
     """Quantiles at whichever fractions the network is given as its second input (Dabney et al., 2018)."""
 
     def at(self, fractions: Variable) -> QuantileHead:
-        return QuantileHead(self.atoms, self._error_clip, fractions)
+        return QuantileHead(self.atoms, self._error_clip, self._rescaling, fractions)
 
 
 def built_in_heads(config: AgentConfig) -> dict[str, Callable[[], Head]]:
     """How to make each head that `network.head` can name."""
     network, clip = config.network, config.agent.error_clip
+    squared, rescaling = config.agent.loss == "mse", Rescaling(config.agent.value_rescale)
     return {
-        "scalar": lambda: ScalarHead(config.agent.loss == "mse", clip),
-        "categorical": lambda: CategoricalHead(network.outputs_per_action, network.v_min, network.v_max),
-        "quantile": lambda: QuantileHead(network.outputs_per_action, clip),
-        "implicit": lambda: ImplicitHead(network.outputs_per_action, clip),
+        "scalar": lambda: ScalarHead(squared, clip, rescaling),
+        "categorical": lambda: CategoricalHead(network.outputs_per_action, network.v_min, network.v_max, rescaling),
+        "quantile": lambda: QuantileHead(network.outputs_per_action, clip, rescaling),
+        "implicit": lambda: ImplicitHead(network.outputs_per_action, clip, rescaling),
+        "constrained": lambda: ConstrainedHead(network.threshold, squared, clip, rescaling),
     }
 
 

@@ -14,6 +14,7 @@ from argmax.agents.settings import BUILT_IN_LOSSES, AgentConfig
 from argmax.engine.optimizer_methods import OWN_KEYS
 from argmax.envs.registry import atari_game
 from argmax.envs.settings import PROTOCOLS
+from argmax.replay.settings import PARQUET_SUFFIXES
 from argmax.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ class Circumstances:
     is_on_cpu: bool = False
     has_other_count: bool = False  # of environments than `env.num_envs`
     has_small_frames: bool = False
+    has_one_part: bool = False  # in its observations
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,20 @@ def _overrules_protocol(config: Any, _: Circumstances) -> bool:
 def _ignores_error_clip(config: Any, _: Circumstances) -> bool:
     if config.network.head in ("quantile", "implicit"):  # whose own loss also sets the priorities
         return config.agent.loss != "huber" and not config.replay.prioritized
-    return bool(config.network.head != "scalar" or config.agent.loss != "huber")
+    return bool(config.network.head not in ("scalar", "constrained") or config.agent.loss != "huber")
+
+
+def _has_no_env(config: Any) -> bool:
+    """Of a run. An agent by itself may be given an environment later."""
+    return config.env is None and hasattr(config, "steps") and config.demos is not None
+
+
+def _pretrains(config: Any) -> bool:
+    return bool(config.demos and config.demos.pretrain_updates)
+
+
+def _evaluates(config: Any) -> bool:
+    return bool(config.eval.episodes or (config.demos and config.demos.holdout))
 
 
 def _has_own_explorer(config: Any) -> bool:
@@ -66,8 +81,16 @@ def _optimizer_rule(key: str) -> Rule:
 _SCHEDULE = "exploration.start exploration.end exploration.decay_steps"
 _WEIGHTS = "replay.beta replay.beta_end replay.beta_steps"
 _MARGIN = "agent.margin.kind agent.margin.size agent.margin.temperature"
+_BY_STEPS = (
+    "agent.learning_starts agent.target_sync_every optimizer.lr_end optimizer.decay_steps replay.capacity "
+    f"replay.beta_end demos.share eval.every log.every log.info_keys exploration.name {_SCHEDULE}"
+)
+_OF_EPISODES = "eval.episodes eval.epsilon eval.max_steps eval.num_envs eval.stop_at"
 
 RULES = [
+    Rule(_BY_STEPS, lambda c, _: _has_no_env(c), "the run has no environment, and so takes no steps"),
+    Rule(_OF_EPISODES, lambda c, _: _has_no_env(c) and c.eval.episodes, "the run has no environment to play in"),
+    Rule("init_layers", lambda c, _: not c.init_from, "init_from is not set"),
     Rule("tf32", lambda c, run: run.is_on_cpu, "the run is on the CPU"),
     Rule("replay.device", lambda c, run: run.is_on_cpu and c.replay.device == "gpu", "the run is on the CPU"),
     Rule(
@@ -78,9 +101,12 @@ RULES = [
     Rule("env.atari.protocol", _overrules_protocol, "each of the keys that it would set is set itself"),
     Rule("env.subprocess", lambda c, _: _is_atari(c), "Atari games run in threads of their own"),
     Rule("env.action_mask", lambda c, _: _is_atari(c) and not c.env.wrappers, "Atari games have no masks"),
+    Rule("network.parts", lambda c, run: run.has_one_part and not c.network.parts, "the observation is one array"),
     Rule("network.layer_norm", lambda c, _: not c.network.hidden, "network.hidden has no layers"),
     Rule("network.noise_scale", lambda c, _: not c.network.noisy, "network.noisy is off"),
     Rule("network.atoms", lambda c, _: c.network.head == "scalar", "the head is scalar"),
+    Rule("network.atoms", lambda c, _: c.network.head == "constrained", "the head is constrained"),
+    Rule("network.threshold", lambda c, _: c.network.head != "constrained", "the head is not constrained"),
     Rule("network.v_min network.v_max", lambda c, _: c.network.head != "categorical", "the head is not categorical"),
     Rule("agent.double agent.munchausen", lambda c, _: c.agent.target, "agent.target names the target"),
     Rule("agent.munchausen.floor", lambda c, _: not c.agent.munchausen.alpha, "agent.munchausen.alpha is 0"),
@@ -115,8 +141,18 @@ RULES = [
     Rule(f"replay.priority replay.bonus {_WEIGHTS} demos.bonus", lambda c, _: not c.replay.alpha, "replay.alpha is 0"),
     Rule("replay.beta_steps", lambda c, _: c.replay.beta == c.replay.beta_end, "beta and beta_end are equal"),
     Rule("demos.target_sync_updates", lambda c, _: not c.demos.pretrain_updates, "demos.pretrain_updates is 0"),
-    Rule("eval.every", lambda c, _: c.eval.every and not c.eval.episodes, "eval.episodes is 0"),
-    Rule("eval.stop_at", lambda c, _: not (c.eval.episodes and c.eval.every), "there is no evaluation during the run"),
+    Rule("demos.columns demos.decimal", lambda c, _: not c.demos.is_table, "demos.path is not a table"),
+    Rule("demos.decimal", lambda c, _: c.demos.path.lower().endswith(PARQUET_SUFFIXES), "the table is not text"),
+    Rule("demos.actions", lambda c, _: c.env and not c.demos.is_table, "the environment says what the actions are"),
+    Rule("eval.every", lambda c, _: c.eval.every and not _evaluates(c), "eval.episodes is 0"),
+    Rule("eval.every_updates", lambda c, _: not _pretrains(c), "there are no updates on demonstrations alone"),
+    Rule("eval.every_updates", lambda c, _: c.env and not _evaluates(c), "eval.episodes is 0"),
+    Rule("eval.fqe_updates", lambda c, _: not (c.demos and c.demos.holdout), "demos.holdout keeps no episodes back"),
+    Rule(
+        "eval.stop_at",
+        lambda c, _: not (c.eval.episodes and (c.eval.every or c.eval.every_updates)),
+        "there is no evaluation during the run",
+    ),
     Rule(
         "distributed.epsilon distributed.epsilon_spread", lambda c, _: _has_own_explorer(c), "the explorer is your own"
     ),
@@ -156,7 +192,9 @@ def _is_set(config: AgentConfig, dotted: str) -> bool:
     section: Any = config
     for part in path:
         section = section.get(part) if isinstance(section, dict) else getattr(section, part, None)
-    return section is not None and all(getattr(section, name) != usual for usual in _usual(config, section, dotted))
+    if not hasattr(section, name):  # an agent by itself has none of a run's keys
+        return False
+    return all(getattr(section, name) != usual for usual in _usual(config, section, dotted))
 
 
 def _usual(config: AgentConfig, section: Settings, dotted: str) -> Iterator[Any]:

@@ -11,6 +11,7 @@ from argmax.agents.network_pair import NetworkPair
 from argmax.agents.settings import AgentConfig
 from argmax.agents.support import UPDATES_BETWEEN_CHECKS, SupportWatch
 from argmax.agents.timetable import Timetable
+from argmax.agents.units import UnitKeeper
 from argmax.agents.update import UpdateProgram
 from argmax.engine.arrays import State
 from argmax.engine.engine import Feed, Outputs
@@ -45,7 +46,8 @@ class Learner:
         self._networks = networks
         self._config = config
         self._done_up_to = 0  # the step up to which all that was due is done
-        self._support = SupportWatch(config.network)
+        self._support = SupportWatch(config)
+        self._units = UnitKeeper(networks, config)
         self._totals: dict[str, float] = {}
         self._measured = 0  # updates in those totals
         with networks.device:
@@ -79,8 +81,11 @@ class Learner:
     def update(self) -> None:
         """Draw a batch, take one step of the optimizer, and call the hooks that are due."""
         with self._networks.device:  # so that another thread never acts between an update and its hooks
+            self._units.follow_rewards(self.replay.reward_size)
             with self.replay.drawing():
                 self._step()
+            if not self.updates:
+                self._units.check_observations(self.program.latest_observations())
             self.updates += 1
             self._measured += 1
             for hook in self._hooks:
@@ -94,8 +99,8 @@ class Learner:
         if names := [name for name, total in self._totals.items() if not math.isfinite(total)]:
             raise TrainingError(
                 f"{' and '.join(names)} is no longer a finite number, by step {self._done_up_to:,} (update "
-                f"{self.updates:,}). Lower optimizer.lr, set optimizer.max_grad_norm, or scale the observations and "
-                "rewards."
+                f"{self.updates:,}). Lower optimizer.lr, set optimizer.max_grad_norm, or scale the task with "
+                "network.normalize and agent.reward_scale."
             )
         names = [name for name, total in self._totals.items() if abs(total) > -ILLEGAL * 1e-10]
         if names and self.replay.batch.masks.size:
@@ -126,7 +131,7 @@ class Learner:
     def get_state(self) -> State:
         """All but `steps`, and the replay's rows and frames."""
         counts = {"step": self._done_up_to, "updates": self.updates, "target_syncs": self.target_syncs}
-        return {**counts, **self.replay.get_state()}
+        return {**counts, **self._units.get_state(), **self.replay.get_state()}
 
     def set_state(self, state: State, steps: int) -> None:
         """Call once the replay's rows and frames are back."""
@@ -134,6 +139,7 @@ class Learner:
         self.updates = state["updates"]
         self.target_syncs = state["target_syncs"]
         self._done_up_to = state["step"]
+        self._units.set_state(state)
         self.replay.set_state(state, draws=self.updates)
 
     def _take_totals(self) -> None:

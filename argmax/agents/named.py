@@ -55,3 +55,15 @@ class CQL(Agent):
     """Conservative Q-learning: pushes down the actions that the data lacks (Kumar et al., 2020)."""
 
     preset = "cql"
+
+
+class BCQ(Agent):
+    """Batch-constrained Q-learning: it chooses among the data's likely actions (Fujimoto et al., 2019)."""
+
+    preset = "bcq"
+
+
+class BC(Agent):
+    """Behaviour cloning: it imitates the demonstrations, and ignores their rewards."""
+
+    preset = "bc"

@@ -8,7 +8,7 @@ import numpy as np
 from argmax.agents.heads import Head
 from argmax.agents.settings import AgentConfig
 from argmax.agents.timetable import Timetable
-from argmax.engine.arrays import Link, State
+from argmax.engine.arrays import Link, State, Variable
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.engine import Engine
 from argmax.engine.links import assign, copy_link, distinct_parameters, get_weights, holdings, persistents, set_weights
@@ -18,6 +18,8 @@ from argmax.engine.plan.operations import Map
 from argmax.engine.plan.views import View
 from argmax.engine.watching import Watch
 from argmax.networks.noisy import clear_noise, noisy_layers
+from argmax.networks.scales import Normalizer, RewardScale, layer_of
+from argmax.replay.packing import Packing
 
 LOSSES = "agent.losses."
 
@@ -27,15 +29,20 @@ class NetworkPair:
 
     Attributes:
         scale: What observations that are bytes are multiplied by.
+        packing: How the replay holds observations, where that is not as the networks take them.
         loss_links: The losses that are links, by name.
         acting_watch: Over all that a pass of the online network reads.
         learning_watch: Over what an update reads besides.
     """
 
-    def __init__(self, link: Link, head: Head, scale: float, config: AgentConfig, engine: Engine) -> None:
+    def __init__(
+        self, link: Link, head: Head, scale: float, packing: Packing | None, config: AgentConfig, engine: Engine
+    ) -> None:
         self.online = link
         self.head = head
         self.scale = scale
+        self.packing = packing
+        self._reward_scale = config.agent.reward_scale
         self.engine = engine
         self.device = engine.device
         self.loss_links: dict[str, Link] = {}
@@ -68,6 +75,24 @@ class NetworkPair:
         with self.device:
             self.acting_watch.notice()
             self.learning_watch.notice()
+
+    def reward_scale(self, network: Link | None = None) -> Any:
+        """What rewards are multiplied by to be in the networks' units: None for 1, a number, or an array of one."""
+        layer = layer_of(self.online if network is None else network, RewardScale)
+        if layer is not None:
+            return layer.factor
+        return None if self._reward_scale == 1 else self._reward_scale
+
+    def in_users_units(self, q: Variable, network: Link | None = None) -> Variable:
+        """For the Q-values of the online network, or of a copy of it."""
+        factor = self.reward_scale(network)
+        return q if factor is None else q / factor
+
+    def normalize_by(self, observations: Variable) -> None:
+        """Have both networks' normalizers, if there are any, take in a batch."""
+        for network in (self.online, self.target):
+            if (normalizer := layer_of(network, Normalizer)) is not None:
+                normalizer.take_in(observations)
 
     def quiet_online(self) -> Link:
         """The online link, with no noise and with all work on it done."""

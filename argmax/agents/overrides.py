@@ -58,7 +58,7 @@ class OwnMethod:
             mask = _row(envs.masks, row)
             observation = envs.observation_encoding.decode(envs.observations[row], mask)
             action = self._call(Turn(row), observation, explore=explore if self._takes_explore else None, mask=mask)
-            (actions[row],) = envs.action_encoding.encode([action])
+            (actions[row],) = self._agent._actions.index_of_users(action)
         return actions
 
     def observe(self, transitions: Transitions, first_stream: int) -> None:
@@ -68,7 +68,7 @@ class OwnMethod:
             self._call(
                 Turn(first_stream + row, bool(transitions.life_lost[row])),
                 decode(transitions.observations[row], mask),
-                self._agent._actions.decode(transitions.actions[row]),
+                self._agent._actions.as_users(transitions.actions[row]),
                 float(transitions.rewards[row]),
                 decode(transitions.next_observations[row], next_mask),
                 bool(transitions.terminated[row]),

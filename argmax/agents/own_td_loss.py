@@ -41,6 +41,7 @@ class OwnTdLoss:
         self.watch = Watch(lambda: [] if self.opaque else [function], on_edit=lambda: self.opaque.append(function))
 
     def __call__(self, values: ActionValues, actions: Variable, targets: Variable) -> Variable:
+        targets = values._as_predicted(targets)
         if self.opaque:
             return Opaque(self._checked, _stand_in, KEY).apply((values.output, actions, targets))[0]
         return self._checked(values.output, actions, targets)

@@ -12,6 +12,7 @@ import gymnasium
 from argmax.agents.plug_names import describe, name_of
 from argmax.arguments import arguments_for
 from argmax.engine.chainer_loader import chainer
+from argmax.envs.changes import EnvChanges
 from argmax.envs.making import Existing, is_factory
 from argmax.envs.settings import ENV, wrapper_key
 from argmax.errors import ArgmaxError
@@ -21,6 +22,7 @@ from argmax.settings import PlugSettings, copy_sections
 
 TORSO, DEMONSTRATIONS, LOSS = "network.torso", "demos.path", "agent.loss"
 HEAD = "network.head"
+FOR_EVALUATION = "eval."  # before the key of an object in `eval.env`
 PLUG_KEYS = ("agent.target", "agent.augment", "replay.priority", HEAD)
 PLUG_TABLES = ("agent.losses", "agent.hooks")  # each of their entries is a plug
 
@@ -39,11 +41,24 @@ class Given:
 
     objects: dict[str, Any] = field(default_factory=dict)  # by dotted key
     trusted: bool = True
+    vouched_for: set[str] = field(default_factory=set)  # names that the user gave, beside a file that is not trusted
 
     @property
     def for_env(self) -> dict[str, Any]:
         """The objects that making the environment takes."""
         return {key: thing for key, thing in self.objects.items() if key.startswith("env.")}
+
+    @property
+    def for_any_env(self) -> dict[str, Any]:
+        """Those, and the objects in `eval.env`."""
+        return {key: thing for key, thing in self.objects.items() if key.startswith(("env.", FOR_EVALUATION))}
+
+    def for_evaluation_env(self, changes: EnvChanges) -> dict[str, Any]:
+        """As `for_env`, for the environment that `eval.env` makes of it."""
+        replaced = tuple(f"env.{key}" for key in ("id", "wrappers") if getattr(changes, key) is not None)
+        kept = {key: thing for key, thing in self.for_env.items() if not key.startswith(replaced)}
+        own = self.for_any_env.keys() - self.for_env.keys()
+        return kept | {key.removeprefix(FOR_EVALUATION): self.objects[key] for key in own}
 
     def take_from(self, data: dict[str, Any], earlier: dict[str, Any] | None = None) -> dict[str, Any]:
         """A copy of a config's data in which each object is replaced by its name. The objects are kept here.
@@ -66,6 +81,9 @@ class Given:
                     _describe_torso(value, data["network"], earlier["network"] if earlier else {})
         if isinstance(data.get("env"), dict) and data["env"].get("wrappers"):
             self._take_wrappers(data["env"])
+        if isinstance(data.get("eval"), dict) and data["eval"].get("env"):
+            data["eval"]["env"] = (inner := Given()).take_from({"env": data["eval"]["env"]})["env"]
+            self.objects |= {FOR_EVALUATION + key: thing for key, thing in inner.objects.items()}
         before = {dotted: section[key] for dotted, section, key in _plugs_in(earlier or {})}
         for dotted, section_data, key in _plugs_in(data):
             plug = section_data[key] if isinstance(section_data[key], dict) else {"name": section_data[key]}
@@ -113,6 +131,7 @@ class Given:
         return [thing if isinstance(thing, type) or inspect.isfunction(thing) else type(thing) for thing in found]
 
     def require_trust(self, names: list[str], alternative: str = "") -> None:
+        names = [name for name in names if name not in self.vouched_for]
         if names and not self.trusted:
             raise ArgmaxError(
                 f"this file names code to run, {' and '.join(names)}. If you trust it, add --trust (trust=True in "

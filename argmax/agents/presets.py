@@ -47,21 +47,30 @@ PRESETS = {
     ),
     "munchausen": Preset({"agent.munchausen": {}}, {}),
     "cql": Preset({"agent.cql_weight": 1.0}, {"agent.double": True}),
+    "bcq": Preset({"network.head": "constrained", "agent.imitation_weight": 1.0}, {"agent.double": True}),
+    "bc": Preset({"agent.imitation_weight": 1.0}, {"agent.losses": {"td": {"weight": 0.0}}}),
 }
 DEFAULT = "double_dqn"
+
+
+def preset_keys(data: dict[str, Any]) -> dict[str, Any]:
+    """The values of the preset that a config's data names, by dotted key."""
+    section = data.get("agent")
+    preset = PRESETS.get(str(section.get("name", DEFAULT) if isinstance(section, dict) else DEFAULT))
+    return {**preset.usual, **preset.defining} if preset else {}
 
 
 def with_preset(data: dict[str, Any]) -> dict[str, Any]:
     """A copy of a config's data, with the preset's value for each key that it leaves out."""
     data = copy_sections(data)
-    section = data.get("agent")
-    preset = PRESETS.get(str(section.get("name", DEFAULT) if isinstance(section, dict) else DEFAULT))
-    for dotted, value in ({**preset.usual, **preset.defining} if preset else {}).items():
+    for dotted, value in preset_keys(data).items():
         name, key = dotted.split(".")
         if data.get(name) is None:
             data[name] = {}
         if isinstance(data[name], dict):
-            data[name].setdefault(key, value)
+            given = data[name].setdefault(key, value)
+            if isinstance(value, dict) and isinstance(given, dict):  # a table keeps the preset's other entries
+                data[name][key] = value | given
     return data
 
 

@@ -1,7 +1,9 @@
 """Works out the replay that an agent's config asks for, and fills it with the demonstrations."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from argmax.agents.plugs import DEMONSTRATIONS, Given
 from argmax.agents.settings import AgentConfig
@@ -12,12 +14,15 @@ from argmax.envs.actions import ActionEncoding
 from argmax.envs.observations import ObservationEncoding
 from argmax.errors import ArgmaxError
 from argmax.replay.demonstrations import Demonstrations
+from argmax.replay.episodes import Episodes
 from argmax.replay.layout import Layout
 from argmax.replay.making import make_sampler
-from argmax.replay.minari_datasets import load_minari
-from argmax.replay.replay import REWARD_CLIPS, Replay
-from argmax.replay.ring import Step
+from argmax.replay.packing import Packing
+from argmax.replay.replay import Replay
+from argmax.replay.rewards import RewardIntake
 from argmax.replay.sampler import Prioritization, Sampling
+from argmax.replay.selections import Selection
+from argmax.replay.sources import load_demonstrations
 from argmax.replay.storage import with_room_for
 
 BETA_STEPS = 1_000_000  # where no run's length is known
@@ -27,21 +32,24 @@ BETA_STEPS = 1_000_000  # where no run's length is known
 class ReplaySetup:
     config: AgentConfig
     observations: ObservationEncoding
+    packing: Packing | None
     actions: ActionEncoding
     given: Given
 
     def make(self, masked: bool, streams: int, device: Device) -> Replay:
         """For steps that come with action masks or without, from that many environments."""
+        rewards = RewardIntake(self.config.agent.reward_clip)
+        pieces = (replace(piece, rewards=np.array(rewards.take(piece.rewards))) for piece in self.demo_pieces(masked))
         with device:
-            layout = self.layout(masked, streams)
-            sampler = make_sampler(layout, self.config.replay, self.sampling(), device, self.demo_steps(masked))
-        return Replay(sampler, device, REWARD_CLIPS[self.config.agent.reward_clip])
+            sampler = make_sampler(self.layout(masked, streams), self.config.replay, self.sampling(), device, pieces)
+        return Replay(sampler, device, rewards, self.packing)
 
     def layout_without_demos(self, masked: bool = False, streams: int = 1) -> Layout:
+        encoding, packing = self.observations, self.packing
         return Layout(
-            shape=self.observations.shape,
-            dtype=self.observations.dtype,
-            stack=self.observations.frames,
+            shape=packing.shape if packing else encoding.shape,
+            dtype=np.dtype(np.uint8) if packing else encoding.dtype,
+            stack=packing.records if packing else encoding.frames,
             mask_size=self.actions.count * masked,
             capacity=self.config.replay.capacity,
             streams=streams,
@@ -52,9 +60,12 @@ class ReplaySetup:
         layout = self.layout_without_demos(masked, streams)
         if self.config.demos is None:
             return layout
-        layout = with_room_for(layout, self.demo_steps(masked))
+        layout = with_room_for(layout, self.demo_pieces(masked))
         if not layout.demo_rows:
-            raise ArgmaxError("the demonstrations hold no whole step: add final_observations, or longer episodes.")
+            raise ArgmaxError(
+                "the demonstrations hold no whole step: add final_observations (for a table, next_observation), mark "
+                "the steps that are terminated, or give longer episodes."
+            )
         return layout
 
     def sampling(self) -> Sampling:
@@ -75,17 +86,27 @@ class ReplaySetup:
         if config.demos is None:
             return None
         if DEMONSTRATIONS not in objects:
-            path = config.demos.path
-            is_minari = path.startswith("minari:")
-            objects[DEMONSTRATIONS] = (
-                load_minari(path.removeprefix("minari:")) if is_minari else Demonstrations.load(path)
-            )
+            objects[DEMONSTRATIONS] = load_demonstrations(config.demos, config.env, self.observations, self.actions)
         demonstrations: Demonstrations = objects[DEMONSTRATIONS]
         demonstrations.check_fit(self.observations, self.actions, config.env.preprocessing() if config.env else {})
         return demonstrations
 
-    def demo_steps(self, masked: bool) -> Iterator[Step]:
-        clip = REWARD_CLIPS[self.config.agent.reward_clip]
-        if demonstrations := self.demonstrations():
-            for step in demonstrations.steps(self.observations, self.actions, masked):
-                yield step._replace(reward=clip(step.reward))
+    def demos_have_masks(self) -> bool:
+        demonstrations = self.demonstrations()
+        return demonstrations is not None and demonstrations.action_masks is not None
+
+    def split(self) -> tuple[Selection, Selection]:
+        """The demonstrations to learn from, and those that are held out."""
+        demonstrations = self.demonstrations()
+        assert demonstrations
+        assert self.config.demos
+        return Selection.of(demonstrations).split(self.config.demos.holdout or 0)
+
+    def demo_pieces(self, masked: bool) -> Iterator[Episodes]:
+        """Those to learn from, as the replay holds them, but with their rewards unclipped."""
+        for piece in self.split()[0].pieces() if self.config.demos else ():
+            episodes = piece.encoded(self.observations, self.actions, masked)
+            if self.packing:
+                self.packing.require_bytes(episodes.observations)
+                episodes = replace(episodes, observations=self.packing.pack(episodes.observations))
+            yield episodes

@@ -1,5 +1,6 @@
 """The `agent` section of a config, and all the sections that describe an agent."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -57,7 +58,7 @@ class MunchausenSettings(Settings):
     """The scaled log-policy is clipped from below at this."""
 
 
-BUILT_IN_LOSSES = ("td", "td_one_step", "cql", "margin")
+BUILT_IN_LOSSES = ("td", "td_one_step", "cql", "margin", "imitation")
 TARGETS = ("dqn", "double_dqn")
 
 
@@ -76,7 +77,9 @@ class HookSettings(PlugEntry):
 
 
 class AgentSettings(Settings):
-    name: Literal["dqn", "double_dqn", "dqfd", "c51", "qr_dqn", "iqn", "rainbow", "munchausen", "cql"] = "double_dqn"
+    name: Literal["dqn", "double_dqn", "dqfd", "c51", "qr_dqn", "iqn", "rainbow", "munchausen", "cql", "bcq", "bc"] = (
+        "double_dqn"
+    )
     """A preset: defaults for other keys. Any key that is set wins over it."""
     double: bool = False
     """The target picks its action with the online network."""
@@ -102,14 +105,20 @@ class AgentSettings(Settings):
     """`huber` (the clipped TD error), `mse`, or your own as `my_module:my_loss`."""
     error_clip: Positive = 1.0
     """Where `huber` clips the TD error."""
-    reward_clip: Literal["none", "sign", "clip"] = "none"
-    """What is learned from: the reward, its sign, or the reward within [-1, 1]. Reported returns are never clipped."""
+    reward_clip: Literal["none", "sign", "clip", "log"] = "none"
+    """What is learned from: the reward, its `sign`, the reward within [-1, 1] (`clip`), or its signed `log`."""
+    reward_scale: Positive | Literal["auto"] = 1.0
+    """What that is then multiplied by. `auto` brings it near 1. Reported returns are never clipped or scaled."""
+    value_rescale: bool = False
+    """The network learns roughly the square root of each value, which suits returns of very different sizes."""
     margin: MarginSettings | None = None
     """A large-margin loss on demonstrations."""
     munchausen: MunchausenSettings | None = None
     """Munchausen targets."""
     cql_weight: NonNegative = 0.0
     """Weight of the conservative penalty, `logsumexp(Q) - Q(action)`."""
+    imitation_weight: NonNegative = 0.0
+    """Weight of the cross-entropy to the demonstrations' actions."""
     target: Plug | None = None
     """Your own target, or `dqn` or `double_dqn`. By default it follows from `double` and `munchausen`."""
     losses: dict[str, LossSettings] = {}
@@ -157,6 +166,14 @@ class AgentSettings(Settings):
     def _as_switch(cls, section: Any) -> Any:
         return ({} if section else None) if isinstance(section, bool) else section
 
+    @field_validator("reward_scale", mode="wrap")
+    @classmethod
+    def _number_or_auto(cls, scale: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(1.0 if scale is None else scale)
+        except ValueError:
+            raise ValueError("should be a number above 0, or auto") from None
+
     @field_validator("reward_clip", mode="before")
     @classmethod
     def _null_is_none(cls, name: Any) -> Any:
@@ -197,11 +214,15 @@ class AgentConfig(Settings):
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         head = self.network.head
-        if self.agent.loss == "mse" and head != "scalar":
+        if self.agent.loss == "mse" and head not in ("scalar", "constrained"):
             reason = "it has a loss of its own"
             if head == "categorical":
                 reason = "its loss is a cross-entropy, with no TD error to square"
             elif head in ("quantile", "implicit"):
                 reason = "squared errors would learn expectiles, whose mean is not the Q-value"
             raise ValueError(f"agent.loss: mse has no meaning with the {plug_name(head)} head: {reason}.")
+        if self.agent.value_rescale and self.network.has_own_head:
+            raise ValueError("agent.value_rescale is for the built-in heads. Rescale within your own head's methods.")
+        if head == "constrained" and not self.agent.imitation_weight:
+            raise ValueError("a constrained head learns what to rule out by imitation: set agent.imitation_weight.")
         return self

@@ -4,12 +4,15 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from argmax.agents.batches import Batch
 from argmax.agents.nets import Nets, without_learning
+from argmax.agents.rescaling import Rescaling
+from argmax.agents.settings import AgentConfig
 from argmax.engine.arrays import Variable
-from argmax.engine.chainer_loader import F
+from argmax.engine.chainer_loader import F, chainer
 from argmax.engine.functions import greater
-from argmax.networks.settings import NetworkSettings
 
 SIDES = {"above_v_max": "v_max", "below_v_min": "v_min"}  # each measure's name, and the key that it is about
 UPDATES_BETWEEN_CHECKS = 250
@@ -33,20 +36,23 @@ class Beyond:
             return greater(excess, excess * 0)
 
 
-def support_measures(network: NetworkSettings) -> dict[str, Beyond]:
+def support_measures(config: AgentConfig) -> dict[str, Beyond]:
     """None for other heads."""
+    network = config.network
     if network.head != "categorical":
         return {}
     slack = TOLERANCE * (network.v_max - network.v_min)
-    return {"above_v_max": Beyond(network.v_max + slack, 1.0), "below_v_min": Beyond(network.v_min - slack, -1.0)}
+    edges = chainer.Variable(np.array([network.v_min - slack, network.v_max + slack]))
+    lowest, highest = Rescaling(config.agent.value_rescale).expand(edges).array.tolist()
+    return {"above_v_max": Beyond(highest, 1.0), "below_v_min": Beyond(lowest, -1.0)}
 
 
 class SupportWatch:
     """Warns once for each end of the support."""
 
-    def __init__(self, network: NetworkSettings) -> None:
-        self._network = network
-        self.unwarned = set(support_measures(network))
+    def __init__(self, config: AgentConfig) -> None:
+        self._network = config.network
+        self.unwarned = set(support_measures(config))
 
     def check(self, totals: Mapping[str, float], updates: int) -> None:
         """`totals` are those of the measures, over that many updates."""
@@ -55,6 +61,6 @@ class SupportWatch:
                 self.unwarned.remove(name)
                 logger.warning(
                     "%.1f%% of the targets lie beyond network.%s, which is %g, so the Q-values are clipped there. "
-                    "Widen the range to hold the discounted returns, scale the rewards, or use qr_dqn.",
+                    "Widen the range to hold the discounted returns, set agent.value_rescale, or use qr_dqn.",
                     *(100 * share, SIDES[name], getattr(self._network, SIDES[name])),
                 )

@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from argmax.agents.batches import Batch, batch_of, inputs_of
 from argmax.agents.dqn import Algorithm, Assessment
 from argmax.agents.nets import Nets
@@ -11,7 +13,7 @@ from argmax.agents.own_td_loss import OwnTdLoss
 from argmax.agents.settings import AgentConfig
 from argmax.agents.timetable import Timetable
 from argmax.engine.arrays import Variable, to_numpy
-from argmax.engine.chainer_loader import F
+from argmax.engine.chainer_loader import F, chainer
 from argmax.engine.functions import SeededDropout, write
 from argmax.engine.programs import Program
 from argmax.engine.random_streams import derive_seed
@@ -34,7 +36,7 @@ class UpdateProgram(Program):
         own_td_loss = algorithm.td_loss if isinstance(algorithm.td_loss, OwnTdLoss) else None
         super().__init__(
             function=self._update,
-            inputs={**inputs_of(arrays), **self._totals, "count": networks.optimizer.updates},
+            inputs={**inputs_of(arrays, networks), **self._totals, "count": networks.optimizer.updates},
             watches=[networks.acting_watch, networks.learning_watch, *([own_td_loss.watch] if own_td_loss else [])],
             learn=networks.optimizer,
             limits={"actions": actions, "is_demo": 2, "count": LONG_RUN},
@@ -47,13 +49,19 @@ class UpdateProgram(Program):
         networks, seed = self._networks, self._config.seed
         for number, link in enumerate((networks.online, networks.target)):
             draw_noise(link, derive_seed(seed, "update noise", number), count)
-        batch = batch_of({name: x for name, x in inputs.items() if name not in self._totals}, networks.scale)
+        batch = batch_of({name: x for name, x in inputs.items() if name not in self._totals}, networks)
         with SeededDropout(derive_seed(seed, "dropout"), count):
             yield Nets(networks, batch, count, Timetable.of(self._config), seed), batch
 
     def assess(self, count: Variable, **inputs: Variable) -> Assessment:
         with self.situation(count, inputs) as (nets, batch):
+            self._networks.normalize_by(batch.observations)
             return self._algorithm.assess(nets, batch)
+
+    def latest_observations(self) -> np.ndarray:
+        """Those of the last batch, as the networks took them."""
+        inputs = {name: chainer.Variable(x) for name, x in self.inputs.items() if name not in (*self._totals, "count")}
+        return to_numpy(batch_of(inputs, self._networks).observations.array)
 
     def take_totals(self) -> dict[str, float]:
         """Each log's mean over a batch, summed over the updates since the last call. It waits for the device."""

@@ -28,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "policy", metavar="POLICY_OR_RUN", help="a policy file, a run folder for its last.npz, or pretrained:NAME"
     )
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="change the environment, as in env.kwargs.split=test"
+    )
     add_play_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object for each policy")
     parser.add_argument("--all", action="store_true", help="score every policy that a run folder has kept")
@@ -51,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
     rows: list[list[Any]] = [["policy", "episode", "return", "length", "truncated"]]
     for policy in RunFolder(as_path(arguments.policy)).policies() if arguments.all else [arguments.policy]:
         with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
-            agent = load(policy, arguments.device, trust=arguments.trust)
+            agent = load(policy, arguments.device, trust=arguments.trust, overrides=arguments.overrides)
             _draw(agent, arguments, options)
             result = evaluate(agent, arguments.episodes, **options)
         fields = {"policy": str(policy), "mean_return": result.mean_return, "std_return": result.std_return}
@@ -64,6 +67,12 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> None:
+    for text in arguments.overrides:
+        if not text.startswith(("env.", "env=", "eval.env.", "eval.env=")):
+            raise ArgmaxError(
+                f"'{text}' should set a key of the environment, as in env.kwargs.split=test. The rest has flags, such "
+                "as --episodes, and one policy is scored at a time."
+            )
     if (arguments.q_bars or arguments.saliency) and not arguments.video:
         raise ArgmaxError("--q-bars and --saliency are drawn on a video: add --video FILE.")
     if arguments.all and (arguments.video or arguments.filters):

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import sys
 from pathlib import Path
+from typing import Any
 
 from argmax.cli.slow_imports import importing
 from argmax.errors import ArgmaxError
@@ -12,7 +13,11 @@ from argmax.files import as_path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="set any key, such as optimizer.lr=1e-4")
-    parser.add_argument("--config", metavar="FILE", help="a YAML file, or one that `argmax configs` lists")
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        help="a YAML file, or a shipped one (default: one that suits env.id)",
+    )
     parser.add_argument("--resume", metavar="DIR", type=as_path, help="go on with the run in this folder")
     parser.add_argument(
         "--out", metavar="DIR", help="the run folder; the same run in it goes on (default: under runs/)"
@@ -24,8 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if (arguments.config is None) == (arguments.resume is None):
+    if arguments.config is not None and arguments.resume:
         raise ArgmaxError("give either --config FILE to start a run, or --resume DIR to go on with one.")
+    if arguments.config is None and not (arguments.resume or arguments.overrides):
+        raise ArgmaxError("give env.id=ID or --config FILE to start a run, or --resume DIR to go on with one.")
     if arguments.resume and arguments.out:
         raise ArgmaxError("--resume goes on in the run's own folder, so it takes no --out.")
     flags = {"seed": arguments.seed, "device": arguments.device}
@@ -35,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
         if arguments.dry_run:
-            source = arguments.config or arguments.resume / "config.yaml"
+            source = arguments.resume / "config.yaml" if arguments.resume else arguments.config
             result, account = describing.describe(source, overrides, trust=arguments.trust or not arguments.resume)
             print(account)
         else:
@@ -47,11 +54,18 @@ def run(arguments: argparse.Namespace) -> None:
     print(result, end="")
 
 
-def _report(path: Path, summary: dict[str, float]) -> str:
-    text = f"{path}: {summary['steps']:,} steps and {summary['updates']:,} updates in {summary['seconds']:,.0f} s\n"
-    if all(summary[key] is not None for key in ("eval_mean_return", "best_mean_return", "best_step")):
-        text += (
-            f"mean return {summary['eval_mean_return']:.2f} at the end (last.npz), "
-            f"{summary['best_mean_return']:.2f} at step {summary['best_step']:,} (best.npz)\n"
-        )
-    return text
+def _report(path: Path, summary: dict[str, Any]) -> str:
+    lines = [f"{path}: {summary['steps']:,} steps and {summary['updates']:,} updates in {summary['seconds']:,.0f} s"]
+    is_by_updates = summary.get("best_updates") and not summary["best_step"]
+    place = f"update {summary['best_updates']:,}" if is_by_updates else f"step {summary['best_step'] or 0:,}"
+    held_out = summary.get("holdout", {})
+    scores = {
+        "mean return": (summary["eval_mean_return"], summary["best_mean_return"]),
+        "fitted Q value": (held_out.get("holdout/fqe_value"), summary.get("best_fqe_value")),
+    }
+    for name, (last, best) in scores.items():
+        if last is not None and best is not None:
+            lines.append(f"{name} {last:.2f} at the end (last.npz), {best:.2f} at {place} (best.npz)")
+    if "holdout/logged_value" in held_out:
+        lines.append(f"fitted Q value {held_out['holdout/logged_value']:.2f} for the policy that made the data")
+    return "\n".join([*lines, ""])

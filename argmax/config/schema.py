@@ -1,10 +1,12 @@
 """A run's whole config: the agent's sections, and those about the run."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from argmax.agents.settings import AgentConfig
+from argmax.envs.changes import EnvChanges
+from argmax.envs.settings import EnvSettings
 from argmax.settings import Count, Fraction, NonNegative, PositiveCount, Real, Settings
 
 LONGEST_EPISODE = 27_000  # Atari's limit of 108,000 frames
@@ -13,6 +15,8 @@ LONGEST_EPISODE = 27_000  # Atari's limit of 108,000 frames
 class EvalSettings(Settings):
     every: Count = 10_000
     """Steps between evaluations. There is also one at the end; 0 leaves only that."""
+    every_updates: Count = 0
+    """Updates between evaluations, while the agent learns from demonstrations alone. 0 is never."""
     episodes: Count = 10
     """In each. 0 turns evaluation off."""
     epsilon: Fraction = 0.0
@@ -23,13 +27,21 @@ class EvalSettings(Settings):
     """Episodes played at once. By default, `env.num_envs`."""
     stop_at: Real | None = None
     """The run ends once an evaluation's mean return reaches this."""
+    env: EnvChanges | None = None
+    """Any keys of `env`, to evaluate with other values than training has, such as `{kwargs: {split: validation}}`."""
+    fqe_updates: Count = 5000
+    """The length of each fitted Q evaluation on held-out episodes. 0 turns that off."""
+
+    def environments(self, env: EnvSettings | None) -> int:
+        """How many episodes to play at once, in a run with that `env` section."""
+        return self.num_envs or (self.env and self.env.num_envs) or (env.num_envs if env else 1)
 
 
 class CheckpointSettings(Settings):
     every: Count = 50_000
     """Steps between checkpoints. There is also one at the end and on a signal; 0 leaves only those."""
     keep_policies: bool = False
-    """Also keep each checkpoint's policy, as `policies/STEP.npz`."""
+    """Also keep each checkpoint's policy, as `policies/STEP.npz`, or `0-UPDATES.npz` before the first step."""
 
 
 class LogSettings(Settings):
@@ -64,7 +76,25 @@ class RunConfig(AgentConfig):
     """The run's total, summed over its environments."""
     init_from: str | None = None
     """Start from these weights: a policy, a run, `pretrained:NAME`, a Chainer `.npz`, or a ChainerRL Nature DQN's."""
+    init_layers: list[str] | None = None
+    """The layers to take from there, by the start of their weights' names. By default, all that fit."""
     eval: EvalSettings = Field(default_factory=EvalSettings)
     checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
     log: LogSettings = Field(default_factory=LogSettings)
     distributed: DistributedSettings | None = None
+
+    @field_validator("init_layers", mode="before")
+    @classmethod
+    def _one_layer(cls, names: object) -> object:
+        return [names] if isinstance(names, str) else names
+
+    @model_validator(mode="after")
+    def _check_evaluation(self) -> Self:
+        if self.eval.env and not self.env:
+            raise ValueError("eval.env changes env, and there is none. To evaluate only, name it as env with steps: 0.")
+        return self
+
+    @property
+    def goes_by_updates(self) -> bool:
+        """Whether the run learns from demonstrations alone, so that its progress is counted in updates."""
+        return self.demos is not None and not self.steps

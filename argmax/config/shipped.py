@@ -14,6 +14,10 @@ def shipped_configs(pattern: str = "*.yaml") -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in sorted(folder.glob(pattern))}
 
 
+def is_shipped(path: Path) -> bool:
+    return path.name in (shipped := shipped_configs()) and path.samefile(shipped[path.name])
+
+
 def find_config(name: str, folder: Path = Path(), unless: Path | None = None) -> Path:
     """A file relative to `folder` or else, by that name, a shipped config or sweep. `unless` is a file to pass over."""
     path, shipped = folder / as_path(name, "a config"), shipped_configs("**/*.yaml")
@@ -36,7 +40,7 @@ def earlier_editions() -> list[Path]:
 
 def in_edition(path: Path, edition: Path | None) -> Path:
     """The file that has this config's text as of that edition."""
-    if edition and (edition / path.name).exists() and path.samefile(shipped_configs()[path.name]):
+    if edition and (edition / path.name).exists() and is_shipped(path):
         return edition / path.name
     return path
 

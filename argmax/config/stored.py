@@ -8,7 +8,8 @@ from typing import Any
 
 from argmax.agents.idle_keys import idle_keys, is_within
 from argmax.agents.plugs import Given, plug_names
-from argmax.config.loading import Overrides, Source, flatten, load_config
+from argmax.config.layers import Overrides, flatten
+from argmax.config.loading import Source, load_config
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import earlier_editions
 from argmax.config.yaml_reader import read_file, to_yaml
@@ -32,7 +33,7 @@ def stored_config(folder: RunFolder) -> RunConfig | None:
     if not folder.has_started():
         return None
     document = read_file(folder.config_file)
-    if not isinstance(document.data, dict) or not document.data.get("env"):
+    if not isinstance(document.data, dict) or not (document.data.get("env") or document.data.get("demos")):
         raise ArgmaxError(f"{folder.config_file} is damaged. Restore it, or choose another folder with --out.")
     return validate(RunConfig, document.data, lambda key: f"{document.places.get(key, folder.config_file)}: ")
 
@@ -71,13 +72,16 @@ def needs_trust(config: RunConfig) -> bool:
     names = [*plug_names(config.model_dump()).values(), config.network.torso]
     if config.distributed and config.distributed.address != LOCAL:
         return True
-    return any(":" in name for name in names) or bool(config.env and config.env.code())
+    envs = [config.env, *([config.eval.env.over(config.env)] if config.eval.env else [])] if config.env else []
+    return any(":" in name for name in names) or any(env.code() for env in envs)
 
 
 def _differences(stored: RunConfig, config: RunConfig) -> dict[str, tuple[Any, Any]]:
     """The old and the new value of each key that may not change. Some runs have no record of a key that is idle."""
     old, new = (flatten(one.model_dump(mode="json")) for one in (stored, config))
     idle = idle_keys(config)
+    if stored.goes_by_updates and old["demos.pretrain_updates"] <= new.get("demos.pretrain_updates", 0):
+        old["demos.pretrain_updates"] = new["demos.pretrain_updates"]  # it is such a run's length, like `steps`
     return {
         key: (old.get(key), new.get(key))
         for key in {**old, **new}

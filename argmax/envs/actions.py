@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from argmax.envs.spaces import Space
+from argmax.envs.spaces import Labelled, Space
 from argmax.errors import ArgmaxError, brief
 
 MOST_COMBINATIONS = 4096  # of a MultiDiscrete's choices: each is one output of the network
@@ -33,6 +33,18 @@ class ActionEncoding:
         choices = np.reshape(np.unravel_index(index, self._sizes), self.space.shape)
         return (choices + self.space.start).astype(self.space.dtype)
 
+    def as_users(self, index: int) -> Any:
+        """As `decode`, but an action that has a label is given as that."""
+        return self.space.labels[index] if isinstance(self.space, Labelled) else self.decode(index)
+
+    def index_of_users(self, action: Any) -> np.ndarray:
+        """The reverse of `as_users`, as a batch of one."""
+        if not isinstance(self.space, Labelled):
+            return self.encode([action])
+        if action not in self.space.labels:
+            raise ArgmaxError(f"the action {brief(action)} is none of {brief(self.space.labels)}.")
+        return np.array([self.space.labels.index(action)])
+
     def encode(self, actions: Any) -> np.ndarray:
         """The index of each action in a batch."""
         try:
@@ -46,12 +58,14 @@ class ActionEncoding:
 
     def encode_masks(self, masks: Any) -> np.ndarray:
         """(batch, actions) booleans. For a MultiDiscrete, a mask may also be a tuple with one for each choice."""
-        rows = [self._joint(mask) if self._start is None and isinstance(mask, tuple) else mask for mask in masks]
-        if any(np.size(row) != self.count for row in rows):
+        rows = masks
+        if not (is_one_array := isinstance(masks, np.ndarray) and masks.dtype != object):
+            rows = [self._joint(mask) if self._start is None and isinstance(mask, tuple) else mask for mask in masks]
+        if any(np.size(row) != self.count for row in (rows[:1] if is_one_array else rows)):
             raise ArgmaxError(
                 f"an action mask should have one entry for each of {self.count} actions, not {brief(rows[0])}."
             )
-        values = np.array([np.ravel(row) for row in rows]).reshape(len(rows), self.count)
+        values = np.array(rows if is_one_array else [np.ravel(row) for row in rows]).reshape(len(rows), self.count)
         if values.dtype == np.bool_:
             return values
         lists_indices = self.count > 2 and (values == np.arange(self.count)).all(axis=1).any()

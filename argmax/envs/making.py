@@ -21,6 +21,7 @@ from argmax.envs.serial import SerialEnvironments
 from argmax.envs.settings import ENV, AtariSettings, EnvSettings, wrapper_key
 from argmax.envs.sharing import distinct
 from argmax.envs.vector import VectorEnvironments
+from argmax.envs.views import Keys, with_history, with_keys
 from argmax.envs.workers import WorkerEnvironments
 from argmax.errors import ArgmaxError, explain
 
@@ -53,13 +54,16 @@ def make_env(settings: EnvSettings, objects: Objects = NO_OBJECTS, **kwargs: Any
         factory = objects.get(ENV) or find_factory(settings.id)
         arguments = arguments_for(factory, _needed(settings.kwargs, objects.get(ENV)) | kwargs, "env.kwargs")
         env = modern_env(_call(factory, f"env.id: {settings.id}", **arguments))
-    if isinstance(env, VectorEnv) and (settings.wrappers or history > 1):
-        raise ArgmaxError("env.wrappers and env.history do not apply to a vector environment: wrap it in its factory.")
+    if isinstance(env, VectorEnv) and (settings.wrappers or settings.keys or history > 1):
+        raise ArgmaxError(
+            "env.wrappers, env.keys and env.history do not apply to a vector environment: wrap it in its factory."
+        )
     for number, wrapper in enumerate(settings.wrappers):
         wrap = objects.get(wrapper_key(number)) or find_wrapper(wrapper.name)
         arguments = arguments_for(wrap, wrapper.kwargs, f"env.wrappers: {wrapper.name}: kwargs")
         env = modern_env(_call(wrap, f"env.wrappers: {wrapper.name}", env, **arguments))
-    env = _with_history(env, history) if history > 1 and not game else env
+    env = with_keys(env, settings.keys) if settings.keys else env
+    env = with_history(env, history) if history > 1 and not game else env
     support_wrappers(env)
     return env
 
@@ -69,7 +73,7 @@ def make_environments(
 ) -> Environments:
     """With `resting`, they suit a caller that lets some of them rest."""
     game = None if ENV in objects else atari_game(settings.id)
-    if game and not settings.wrappers:
+    if game and not (settings.wrappers or settings.keys):
         history, atari = settings.history or ATARI_HISTORY, settings.atari or AtariSettings()
         count, threads = settings.num_envs, threads or available_cores()
         if resting and count > 1:
@@ -87,14 +91,14 @@ def make_environments(
     return SerialEnvironments(distinct(envs, unused=True), settings.history, settings.action_mask)
 
 
-def adopt(env: Any, history: int | None = None, masked: bool = True) -> Environments:
+def adopt(env: Any, history: int | None = None, masked: bool = True, keys: Keys = None) -> Environments:
     """Take an environment, a vector environment, a list of environments, or a function that makes any of those."""
     if isinstance(env, Environments):
         return env
     env = _made(env)
     envs = [modern_env(_made(one)) for one in (env if isinstance(env, list | tuple) and env else [env])]
     if not any(isinstance(one, VectorEnv) for one in envs):
-        return SerialEnvironments(envs, history, masked)
+        return SerialEnvironments([with_keys(one, keys) for one in envs], history, masked)
     if len(envs) > 1:
         raise ArgmaxError("a list of environments cannot hold a vector environment. Pass that by itself.")
     return VectorEnvironments(envs[0], history, masked)
@@ -140,12 +144,6 @@ def _needed(kwargs: dict[str, Any], factory: Callable[..., Any] | None) -> dict[
         return kwargs
     named = inspect.signature(factory).parameters.keys() - getattr(factory, "keywords", {}).keys()
     return {name: value for name, value in kwargs.items() if name in named or name not in absent}
-
-
-def _with_history(env: Any, history: int) -> Any:
-    if isinstance(env.observation_space, gymnasium.spaces.Dict) and "action_mask" in env.observation_space.spaces:
-        raise ArgmaxError("env.history would stack the observation's action_mask too. Give the mask in `info` instead.")
-    return gymnasium.wrappers.FrameStackObservation(env, history)
 
 
 def _call(function: Callable[..., Any], culprit: str, /, *args: Any, **kwargs: Any) -> Any:

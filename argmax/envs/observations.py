@@ -30,8 +30,8 @@ class ObservationEncoding:
         self._keys = [key for key in space.spaces if key != MASK] if self.has_mask else None
         if self._keys:
             space = spaces.Dict([(key, space[key]) for key in self._keys])
-        self._only_key = next(iter(space.spaces)) if isinstance(space, spaces.Dict) and len(space.spaces) == 1 else None
-        self.inner = inner = space if self._only_key is None else space[self._only_key]
+        self.only_key = next(iter(space.spaces)) if isinstance(space, spaces.Dict) and len(space.spaces) == 1 else None
+        self.inner = inner = space if self.only_key is None else space[self.only_key]
         if not 0 < spaces.flatdim(inner) <= LARGEST_OBSERVATION:
             raise ArgmaxError(f"an observation should have 1 to {LARGEST_OBSERVATION:,} numbers, unlike {self.space}.")
 
@@ -41,10 +41,11 @@ class ObservationEncoding:
         self.scale = 1 / 255 if is_pixels(inner) else 1.0
         if history is None:
             history = ATARI_SHAPE[0] if is_pixels(inner) and inner.shape == ATARI_SHAPE else 1
+        self.history: int = history
         self.shape: tuple[int, ...] = (spaces.flatdim(inner),)
         self.channels_last = False
         if self._is_box:
-            self.shape, self.channels_last = _layout(inner.shape, history)
+            self.shape, self.channels_last = layout_of(inner.shape, history)
         self.frames = history if inner.shape and inner.shape[0] == history else 1
         """Into how many equal parts an encoded observation splits, of which the next one repeats all but the oldest."""
 
@@ -52,7 +53,7 @@ class ObservationEncoding:
         """Takes a sequence of observations, or a batch as a vector environment gives it. May share its memory."""
         if isinstance(observations, Iterator):
             observations = list(observations)
-        if self._keys or self._only_key is not None:
+        if self._keys or self.only_key is not None:
             observations = self._without_mask(observations)
         if not self._is_box:
             return self._flatten(observations)
@@ -96,7 +97,7 @@ class ObservationEncoding:
             inner = np.moveaxis(encoded.reshape(*copies, channels, height, width), -3, -1).astype(self.inner.dtype)
         else:
             inner = encoded.reshape(self.inner.shape).astype(self.inner.dtype)
-        observation = inner if self._only_key is None else {self._only_key: inner}
+        observation = inner if self.only_key is None else {self.only_key: inner}
         if self.has_mask:
             space = self.space[MASK]
             observation[MASK] = np.ones(space.shape, space.dtype) if mask is None else mask.astype(space.dtype)
@@ -107,8 +108,8 @@ class ObservationEncoding:
         return _entry(observations, MASK) if self.has_mask else None
 
     def _without_mask(self, observations: Any) -> Any:
-        if self._only_key is not None:
-            return _entry(observations, self._only_key)
+        if self.only_key is not None:
+            return _entry(observations, self.only_key)
         return {key: _entry(observations, key) for key in self._keys or ()}
 
     def _flatten(self, observations: Any) -> np.ndarray:
@@ -127,7 +128,7 @@ def is_pixels(space: Space) -> bool:
     return isinstance(space, spaces.Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
 
 
-def _layout(shape: tuple[int, ...], history: int) -> tuple[tuple[int, ...], bool]:
+def layout_of(shape: tuple[int, ...], history: int) -> tuple[tuple[int, ...], bool]:
     """The encoded shape, and whether channels come last in the original."""
     stacked = len(shape) == 4 or (history > 1 and shape[:1] == (history,))
     copies, frame = (shape[0], shape[1:]) if stacked else (1, shape)

@@ -10,9 +10,10 @@ from typing import Any
 import gymnasium
 
 from argmax.errors import ArgmaxError, did_you_mean
-from argmax.importing import import_module, import_object, require_extra
+from argmax.importing import import_module, import_object, is_installed, require_extra
 
 _ID = re.compile(r".*[-/].*")  # unlike a Python name
+_REGISTERED_BY = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "highway-": "highway_env"}  # by how an id starts
 
 
 def atari_game(env_id: str) -> str | None:
@@ -34,6 +35,9 @@ def find_factory(env_id: str) -> Callable[..., Any]:
             return factory
     if name.startswith("MinAtar/") and name not in gymnasium.registry:
         require_extra("minatar.gym", "minatar", env_id).register_envs()
+    for prefix, package in _REGISTERED_BY.items():
+        if name.startswith(prefix) and name not in gymnasium.registry and is_installed(package):
+            import_module(package, "env.id")
     if name not in gymnasium.registry:
         hint = "" if module_name else _how_to_register(name)
         raise ArgmaxError(

@@ -68,6 +68,8 @@ class EnvSettings(Settings):
     """Step each environment in a process of its own. It pays for steps slower than about a millisecond."""
     history: Annotated[PositiveCount, Field(le=1024)] | None = None
     """The agent sees the last this many observations: 4 on Atari and otherwise 1, by default."""
+    keys: Annotated[list[str | int], Field(min_length=1)] | None = None
+    """The parts of a Dict or a Tuple that the agent sees. By default, all of them."""
     action_mask: bool = True
     """Obey the environment's `action_mask`, if it gives one."""
     atari: AtariSettings | None = None
@@ -82,10 +84,10 @@ class EnvSettings(Settings):
             return data
         return {key: value for key, value in data.items() if value is not None or key not in ("kwargs", "wrappers")}
 
-    @field_validator("wrappers", mode="before")
+    @field_validator("wrappers", "keys", mode="before")
     @classmethod
-    def _one_wrapper(cls, wrappers: Any) -> Any:
-        return [wrappers] if isinstance(wrappers, str | dict) else wrappers
+    def _one_as_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str | int | dict) else given
 
     def code(self, given: Container[str] = ()) -> list[str]:
         """What making this environment would import, and the wrappers that would write files, but for `given` keys."""

@@ -3,7 +3,7 @@
 import json
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +15,32 @@ Space: TypeAlias = Any
 """A `gymnasium.Space`."""
 
 LARGEST_OBSERVATION = 2**24  # numbers
+_READABLE = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 _TAKEN = "Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict"
+
+
+Label: TypeAlias = int | float | str
+
+
+class Labelled(spaces.Discrete):  # type: ignore[type-arg,unused-ignore]
+    """Actions that a table calls by names, or by numbers with gaps between them. An agent gives them as those."""
+
+    def __init__(self, labels: Sequence[Label]) -> None:
+        super().__init__(len(labels))
+        self.labels = list(labels)
+
+    def __repr__(self) -> str:
+        return f"Discrete({self.n}) for {brief(self.labels)}"
+
+
+def space_of_actions(logged: Sequence[Label], listed: Sequence[Label]) -> Space:
+    """The space with all of those actions: in the order of `listed` if that has them all, and otherwise sorted."""
+    labels = list(dict.fromkeys(listed))
+    if not set(logged) <= set(listed):
+        labels = sorted({*logged, *listed}, key=lambda label: (isinstance(label, str), label))
+    if isinstance(first := labels[0], int) and labels == list(range(first, first + len(labels))):
+        return spaces.Discrete(len(labels), start=first)
+    return Labelled(labels)
 
 
 def describe_space(space: Space) -> dict[str, Any]:
@@ -25,7 +50,8 @@ def describe_space(space: Space) -> dict[str, Any]:
             bounds = {"low": _compact(space.low), "high": _compact(space.high)}
             return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
         case spaces.Discrete():
-            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+            labels = {"labels": space.labels} if isinstance(space, Labelled) else {}
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **labels}
         case spaces.MultiDiscrete():
             return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
         case spaces.MultiBinary():
@@ -39,27 +65,33 @@ def describe_space(space: Space) -> dict[str, Any]:
 
 def require_readable(space: Space) -> None:
     """Refuse an observation space with a part that is not numbers, naming that part and the way to leave it out."""
-    if not (isinstance(space, spaces.Dict | spaces.Tuple) and (found := list(_unreadable_parts(space)))):
+    unreadable = [(path, part) for path, part in leaves(space) if not isinstance(part, _READABLE)]
+    if not (unreadable and isinstance(space, spaces.Dict | spaces.Tuple)):
         describe_space(space)
         return
-    keep = [key for key, _ in _parts(space) if all(path[0] != key for path, _ in found)]
-    names = " and ".join(f"'{'.'.join(map(str, path))}' ({type(part).__name__})" for path, part in found)
+    names = " and ".join(f"'{'.'.join(map(str, path))}' ({type(part).__name__})" for path, part in unreadable)
     cure = "Turn it into numbers with an ObservationWrapper of your own"
-    if keep:
-        wrapper = f"{{name: FilterObservation, kwargs: {{filter_keys: {json.dumps(keep)}}}}}"
-        cure = f"Leave it out with `env.wrappers: [{wrapper}]`, or turn it into numbers with a wrapper of your own"
+    if keep := readable_keys(space):
+        cure = f"Leave it out with `env.keys: {json.dumps(keep)}`, or turn it into numbers with a wrapper of your own"
     raise ArgmaxError(f"Argmax cannot read {names} in the observation: it takes {_TAKEN}. {cure}.")
 
 
-def _parts(space: Space) -> Iterable[tuple[Any, Space]]:
+def readable_keys(space: Space) -> list[Any]:
+    """The keys of a Dict's or a Tuple's parts that hold only numbers."""
+    return [key for key, part in named_parts(space) if all(isinstance(leaf, _READABLE) for _, leaf in leaves(part))]
+
+
+def named_parts(space: Space) -> list[tuple[Any, Space]]:
+    """Of a Dict or a Tuple."""
     return list(space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces))
 
 
-def _unreadable_parts(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
+def leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
+    """Each space within it that is neither a Dict nor a Tuple, with the keys that lead there."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in _parts(space):
-            yield from _unreadable_parts(part, (*path, key))
-    elif not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        for key, part in named_parts(space):
+            yield from leaves(part, (*path, key))
+    else:
         yield path, space
 
 
@@ -71,6 +103,8 @@ def build_space(description: dict[str, Any], most: int = LARGEST_OBSERVATION) ->
         case {"type": "Box", "shape": shape, "dtype": dtype, "low": low, "high": high}:
             low, high = (np.broadcast_to(np.array(bound, dtype), shape).copy() for bound in (low, high))
             return spaces.Box(low, high, tuple(shape), np.dtype(dtype).type)
+        case {"type": "Discrete", "labels": list(labels)}:
+            return Labelled(labels)
         case {"type": "Discrete", "n": n, "start": start}:
             return spaces.Discrete(n, start=start)
         case {"type": "MultiDiscrete", "nvec": nvec, "start": start}:
@@ -94,15 +128,23 @@ def _numbers_in_boxes(description: Any) -> int:
 
 
 def require_same_space(what: str, ours: Space, theirs: Space, owner: str) -> None:
-    """The bounds of a Box may differ: nothing reads them but the scaling of bytes, which is the agent's."""
-    if _without_bounds(describe_space(ours)) != _without_bounds(describe_space(theirs)):
+    """The bounds of a Box may differ: nothing reads them but the scaling of bytes, which is the agent's.
+
+    So may its kind of number, other than bytes and bits, since all those become float32. Actions with labels stand for
+    plain ones in the same order.
+    """
+    both_have_labels = isinstance(ours, Labelled) and isinstance(theirs, Labelled)
+    if _essence(describe_space(ours)) != _essence(describe_space(theirs)) or (
+        both_have_labels and ours.labels != theirs.labels
+    ):
         raise ArgmaxError(f"the {what} space of {owner} is {theirs}, but the agent's is {ours}.")
 
 
-def _without_bounds(part: Any) -> Any:
-    if isinstance(part, dict):
-        return {key: _without_bounds(value) for key, value in part.items() if key not in ("low", "high")}
-    return [_without_bounds(value) for value in part] if isinstance(part, list) else part
+def _essence(part: Any) -> Any:
+    if not isinstance(part, dict):
+        return [_essence(value) for value in part] if isinstance(part, list) else part
+    ignored = ("low", "high", "labels") + ("dtype",) * (part.get("dtype") not in ("uint8", "bool"))
+    return {key: _essence(value) for key, value in part.items() if key not in ignored}
 
 
 def _compact(bound: np.ndarray) -> Any:

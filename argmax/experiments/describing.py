@@ -6,7 +6,8 @@ import logging
 from argmax.agents.agent import Agent
 from argmax.agents.idle_keys import warn_of_idle_keys
 from argmax.agents.plugs import Given
-from argmax.config.loading import Overrides, Source, load_config
+from argmax.config.layers import Overrides
+from argmax.config.loading import Source, load_config
 from argmax.config.stored import config_text
 from argmax.errors import NoRoomError, format_bytes
 from argmax.experiments.starting import plan
@@ -21,7 +22,7 @@ def describe(source: Source, overrides: Overrides, trust: bool = True) -> tuple[
     """The resolved config as YAML, and an account of the network and the memory needed."""
     given = Given(trusted=trust)
     with contextlib.ExitStack() as stack:
-        config, envs = plan(load_config(source, overrides, given), given, stack)
+        config, envs, observation_space, action_space = plan(load_config(source, overrides, given), given, stack)
     # The run may be meant for another machine, or for later. So what it lacks here is only a warning.
     lacks_demos = (
         config.demos and not config.demos.path.startswith("minari:") and not as_path(config.demos.path).exists()
@@ -29,14 +30,15 @@ def describe(source: Source, overrides: Overrides, trust: bool = True) -> tuple[
     if config.demos and lacks_demos:
         logger.warning("demos.path: there is no %s yet. The estimate leaves it out.", config.demos.path)
     usable = config.model_copy(update={"demos": None}) if lacks_demos else config
-    agent = Agent._from_config(envs.observation_encoding.space, envs.action_encoding.space, usable, given)
+    agent = Agent._from_config(observation_space, action_space, usable, given)
     try:
         if not lacks_demos:
             agent._check_can_learn()
     except NoRoomError as error:
         logger.warning("%s", error)
-    warn_of_idle_keys(config, agent._circumstances(envs.count))
-    link, encoding, layout = agent.network, agent._observations, agent._replay_setup.layout(streams=envs.count)
+    count = envs.count if envs else 1
+    warn_of_idle_keys(config, agent._circumstances(count))
+    link, encoding, layout = agent.network, agent._observations, agent._replay_setup.layout(streams=count)
     way, parameters = place(layout, config.replay, agent._networks.device), link.count_params()
     lines = [
         f"Network: {config.network.torso}, {encoding.dtype} {encoding.shape} -> {agent._actions.count} actions, "

@@ -24,6 +24,8 @@ def export(agent: Agent | str | PathLike[str], path: str | PathLike[str]) -> Non
     check_destination(path)
     if OBSERVATIONS in agent._statistics and suffix != ".onnx":
         logger.warning("%s has only the weights, and not the statistics of NormalizeObservation. ONNX has both.", path)
+    if suffix != ".onnx" and (agent.config.agent.reward_scale != 1 or agent.config.agent.value_rescale):
+        logger.warning("The link in %s gives scaled values. The best action is the same. ONNX has your units.", path)
     with saving(path, "the export"), write_atomically(path) as file:
         if suffix == ".onnx":
             require_extra("onnx", "onnx", "Exporting to ONNX")

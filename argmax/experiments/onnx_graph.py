@@ -1,6 +1,6 @@
 """An agent's network as an ONNX model: raw observations in, Q-values out, for any batch size."""
 
-import copy
+import itertools
 import json
 import logging
 from typing import Any
@@ -18,96 +18,14 @@ from argmax.engine.plan.trace import Node, Value, trace
 from argmax.engine.refusals import NotCompilableError
 from argmax.envs.layers import OBSERVATIONS
 from argmax.envs.observations import is_pixels
-from argmax.envs.spaces import Space
+from argmax.envs.spaces import Space, describe_space
 from argmax.errors import ArgmaxError
+from argmax.experiments.onnx_rules import RULES, TRACED_BATCH, Graph
 from argmax.networks.q_network import midpoints
 
 OPSET, IR_VERSION = 18, 9
-TRACED_BATCH = 3
-Rule = Any
-"""`rule(graph, function, output shape, *input names)` adds a Chainer function's nodes, and gives the result's name."""
 
 logger = logging.getLogger(__name__)
-
-
-class Graph:
-    def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-        self.inputs: list[Any] = []
-        self.examples: dict[str, np.ndarray] = {}  # a batch for each input
-
-    def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """An input that is not a name becomes a constant: float32, or int64 if it is a list."""
-        names = [
-            x if isinstance(x, str) else self.constant(np.array(x, np.int64 if isinstance(x, list) else np.float32))
-            for x in inputs
-        ]
-        self.nodes.append(
-            onnx.helper.make_node(operator, names, [name := f"{operator}_{len(self.nodes)}"], **attributes)
-        )
-        return name
-
-    def constant(self, array: np.ndarray) -> str:
-        self.constants.append(
-            onnx.numpy_helper.from_array(np.array(array, order="C"), name := f"constant_{len(self.constants)}")
-        )
-        return name
-
-    def input(self, name: str, space: Space) -> str:
-        (space := copy.deepcopy(space)).seed(0)
-        self.examples[name] = np.array([space.sample() for _ in range(TRACED_BATCH - 1)], space.dtype)
-        self.inputs.append(
-            onnx.helper.make_tensor_value_info(
-                name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(space.dtype)), ["batch", *space.shape]
-            )
-        )
-        return name
-
-
-def _reshape(graph: Graph, f: Any, shape: tuple[int, ...], x: str) -> str:
-    return graph.add("Reshape", x, [-1, *shape[1:]])  # the batch is in the first axis
-
-
-def _reduce(operator: str) -> Rule:
-    return lambda graph, f, shape, x: graph.add(operator, x, list(f.axis), keepdims=int(f.keepdims))
-
-
-def _pool(graph: Graph, f: Any, shape: tuple[int, ...], x: str) -> str:
-    after = [pad + (stride - 1) * f.cover_all for pad, stride in zip(f.pad, f.stride, strict=True)]
-    if all(pad < size for pad, size in zip(after, f.ksize, strict=True)):
-        return graph.add("MaxPool", x, kernel_shape=f.ksize, strides=f.stride, pads=[*f.pad, *after])
-    padded = graph.add("Pad", x, [0, 0, *f.pad, 0, 0, *after], -np.inf)  # onnxruntime takes no pad as wide as a window
-    return graph.add("MaxPool", padded, kernel_shape=f.ksize, strides=f.stride)
-
-
-def _same_name(operator: str) -> Rule:
-    return lambda graph, f, shape, *inputs: graph.add(operator, *inputs)
-
-
-RULES: dict[str, Rule] = {
-    **{
-        name: _same_name(name)
-        for name in ("Add", "Sub", "Mul", "Div", "Neg", "Cos", "Sin", "Exp", "Log", "Sqrt", "Tanh", "Sigmoid")
-    },
-    **dict.fromkeys(("Reshape", "ExpandDims", "Squeeze"), _reshape),
-    "ReLU": _same_name("Relu"),
-    "LeakyReLU": lambda graph, f, shape, x: graph.add("LeakyRelu", x, alpha=float(f.slope)),
-    "ELU": lambda graph, f, shape, x: graph.add("Elu", x, alpha=float(f.alpha)),
-    "AddConstant": lambda graph, f, shape, x: graph.add("Add", x, f.value),
-    "MulConstant": lambda graph, f, shape, x: graph.add("Mul", x, f.value),
-    "Softmax": lambda graph, f, shape, x: graph.add("Softmax", x, axis=f.axis),
-    "Concat": lambda graph, f, shape, *inputs: graph.add("Concat", *inputs, axis=f.axis),
-    "Transpose": lambda graph, f, shape, x: graph.add("Transpose", x, perm=[axis % len(shape) for axis in f.axes]),
-    "Sum": _reduce("ReduceSum"),
-    "Mean": _reduce("ReduceMean"),
-    "LinearFunction": lambda graph, f, shape, *inputs: graph.add("Gemm", *inputs, transB=1),
-    "LayerNormalization": lambda graph, f, shape, *inputs: graph.add("LayerNormalization", *inputs, epsilon=f.eps),
-    "Convolution2DFunction": lambda graph, f, shape, *inputs: graph.add(
-        "Conv", *inputs, strides=[f.sy, f.sx], pads=[f.ph, f.pw] * 2, dilations=[f.dy, f.dx], group=f.groups
-    ),
-    "MaxPoolingND": _pool,
-}
 
 
 class _QValues(chainer.Chain):
@@ -115,12 +33,12 @@ class _QValues(chainer.Chain):
 
     def __init__(self, agent: Agent) -> None:
         super().__init__()
-        self.head = agent._networks.head
+        self.networks = agent._networks
         with self.init_scope():
             self.link = copy_link(agent.network).to_device("@numpy")
 
     def forward(self, *inputs: Variable) -> Variable:
-        return self.head.q(self.link(*inputs))
+        return self.networks.in_users_units(self.networks.head.q(self.link(*inputs)), self.link)
 
 
 def to_onnx(agent: Agent) -> Any:
@@ -144,7 +62,7 @@ def to_onnx(agent: Agent) -> Any:
             names[value] = next(
                 (name for name, array in inputs.items() if array is value.source), None
             ) or graph.constant(value.source)
-        names[node.outputs[0]] = _translate(graph, node, [names[value] for value in node.inputs])
+        names.update(zip(node.outputs, _translate(graph, node, [names[value] for value in node.inputs]), strict=True))
     graph.nodes.append(onnx.helper.make_node("Identity", [names[traced.outputs["q"]]], ["q_values"]))
     output = onnx.helper.make_tensor_value_info("q_values", onnx.TensorProto.FLOAT, ["batch", agent._actions.count])
     whole = onnx.helper.make_graph(graph.nodes, "argmax", graph.inputs, [output], graph.constants)
@@ -152,7 +70,7 @@ def to_onnx(agent: Agent) -> Any:
         whole, producer_name="argmax", opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
     )
     _check(model, graph, x, link)
-    _add_statistics(model, agent)
+    onnx.helper.set_model_props(model, _spaces(agent) | _statistics(agent))
     return model
 
 
@@ -170,10 +88,14 @@ def _check(model: Any, graph: Graph, encoded: str, link: Any) -> None:
         raise ArgmaxError("the ONNX model would give other Q-values: the network computes outside Chainer's functions.")
 
 
-def _translate(graph: Graph, node: Node, inputs: list[str]) -> str:
+def _translate(graph: Graph, node: Node, inputs: list[str]) -> list[str]:
+    """Gives the name of each of the node's outputs."""
+    if node.name == "SplitAxis" and (axis := node.function.axis % len(node.outputs[0].shape)):
+        edges = np.cumsum([0, *(piece.shape[axis] for piece in node.outputs)]).tolist()
+        return [graph.add("Slice", *inputs, [start], [stop], [axis]) for start, stop in itertools.pairwise(edges)]
     if node.name not in RULES or len(node.outputs) > 1 or node.held:
         raise ArgmaxError(f"the network uses {node.name}, which has no ONNX form here. Export to .npz or .h5 instead.")
-    return str(RULES[node.name](graph, node.function, node.outputs[0].shape, *inputs))
+    return [RULES[node.name](graph, node.function, node.outputs[0].shape, *inputs)]
 
 
 def _encoded_observations(graph: Graph, agent: Agent) -> str:
@@ -201,17 +123,28 @@ def _normalized(graph: Graph, x: str, agent: Agent) -> str:
     return graph.add("Cast", graph.add("Div", x, graph.constant(spread)), to=onnx.TensorProto.FLOAT)
 
 
-def _add_statistics(model: Any, agent: Agent) -> None:
+def _spaces(agent: Agent) -> dict[str, str]:
+    """What the model's user must know, as JSON that any parser reads: a bound that is infinite is null."""
+    found = {
+        "observation_space": describe_space(agent.observation_space),
+        "action_space": describe_space(agent.action_space),
+        "actions": [np.asarray(agent._actions.as_users(index)).tolist() for index in range(agent._actions.count)],
+    }
+    return {name: json.dumps(json.loads(json.dumps(x), parse_constant=lambda _: None)) for name, x in found.items()}
+
+
+def _statistics(agent: Agent) -> dict[str, str]:
     """Where a later wrapper changes the observations, the model cannot normalize them. Its user must."""
     statistics = agent._statistics.get(OBSERVATIONS)
-    if statistics and statistics.epsilon is None:
-        found = {"observation_mean": statistics.mean, "observation_variance": statistics.var}
-        onnx.helper.set_model_props(model, {name: json.dumps(array.tolist()) for name, array in found.items()})
-        logger.warning(
-            "The ONNX model takes observations as the last wrapper gives them, since NormalizeObservation may not be "
-            "the last to change them. Its statistics are in the model's metadata, as %s.",
-            " and ".join(found),
-        )
+    if statistics is None or statistics.epsilon is not None:
+        return {}
+    found = {"observation_mean": statistics.mean, "observation_variance": statistics.var}
+    logger.warning(
+        "The ONNX model takes observations as the last wrapper gives them, since NormalizeObservation may not be the "
+        "last to change them. Its statistics are in the model's metadata, as %s.",
+        " and ".join(found),
+    )
+    return {name: json.dumps(array.tolist()) for name, array in found.items()}
 
 
 def _flattened(graph: Graph, space: Space, name: str) -> str:

@@ -13,6 +13,7 @@ from matplotlib.ticker import EngFormatter
 
 from argmax.agents.agent import Agent
 from argmax.engine.arrays import to_numpy
+from argmax.envs.parts import first_image
 from argmax.errors import ArgmaxError
 from argmax.experiments import statistics
 from argmax.experiments.results import Groups, Result
@@ -49,13 +50,15 @@ def learning_curves(groups: Groups, styles: Styles) -> Picture:
     figure = Picture(max(4.4 * columns, 6), 3.3 * rows)
     for number, (task, by_label) in enumerate(groups.items(), 1):
         axes, lines = figure.add_subplot(rows, columns, number), {}
+        # Steps and updates cannot share an axis. Where a task has both kinds of run, those with steps are drawn.
+        first = min((run for runs in by_label.values() for run in runs), key=lambda run: run.by_updates)
         for label, runs in by_label.items():
-            if with_episodes := [run for run in runs if len(run.curve)]:
+            if with_episodes := [run for run in runs if len(run.curve) and run.by_updates == first.by_updates]:
                 steps, returns = on_common_steps(with_episodes)
                 name = f"{label} ({len(with_episodes)} seed{'s' * (len(with_episodes) > 1)})"
                 lines[name] = _band(axes, steps, statistics.with_interval(statistics.mean, [returns]), styles[label])
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        dress(axes, task, "steps", "training return", lines)
+        dress(axes, task, *first.axis_names, lines)
     return figure
 
 
@@ -97,14 +100,9 @@ def aggregates(scores: Mapping[str, statistics.Scores], styles: Styles) -> Pictu
 def plot_filters(agent: Agent | str | PathLike[str]) -> Picture:
     """A mosaic of the first convolution: a strip for each filter, with its input channels side by side."""
     agent = as_agent(agent)
-    filters = next(
-        (
-            to_numpy(p.array)
-            for p in agent.network.params(False)
-            if p.ndim == 4 and p.shape[1] == agent._observations.shape[0]
-        ),
-        None,
-    )
+    image = first_image(agent._observations)
+    weights = [p.array for p in agent.network.params(False) if image and p.ndim == 4 and p.shape[1] == image.shape[0]]
+    filters = to_numpy(weights[0]) if weights else None
     if filters is None:
         raise ArgmaxError("this network has no convolution, so it has no filters to show.")
     count, channels, height, width = filters.shape

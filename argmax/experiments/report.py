@@ -26,6 +26,7 @@ th, td {{ text-align: left; padding: 0.3em 0.8em; border-bottom: 1px solid #ddd;
 """
 BY_TASK = (
     "<h2>By task</h2><p>Curves are the mean training return over seeds. Scores are the mean return {}. "
+    "A run on logged data alone has its evaluations as its curve, and with no environment they are fitted Q values. "
     "Bands and intervals are 95% bootstrap intervals over seeds, and are too narrow for very few.</p>"
 )
 ACROSS_GAMES = (

@@ -21,7 +21,8 @@ def rescored(result: Result, episodes: int, trust: bool) -> Result:
     folder = RunFolder(result.path)
     try:
         best = evaluate(folder.best, episodes, trust=trust).mean_return
-        last_is_best = result.summary.get("best_step") == result.summary["steps"]
+        summary = result.summary
+        last_is_best = bool(summary["steps"]) and summary.get("best_step") == summary["steps"]
         last = best if last_is_best else evaluate(folder.last, episodes, trust=trust).mean_return
     except ArgmaxError as error:
         raise ArgmaxError(f"cannot score {result.path}: {error}") from None

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from argmax.config.loading import flatten
+from argmax.config.layers import flatten
 from argmax.config.yaml_reader import read_file
 from argmax.envs.registry import atari_game
 from argmax.errors import ArgmaxError
 from argmax.storage.archive import reading
 from argmax.storage.folder import RunFolder
+from argmax.training.held_out import FQE_VALUE
 from argmax.training.metrics import read_rows
 
 NOT_THE_EXPERIMENT = ("seed", "device", "engine", "threads", "checkpoint", "log")
@@ -30,11 +31,12 @@ class Result:
     path: Path
     config: dict[str, Any]  # by dotted key
     curve: np.ndarray  # (step, training return) for each line that has one
-    evaluations: np.ndarray  # (step, mean return)
+    evaluations: np.ndarray  # (step, score). With `by_updates`, both are (update, score)
     steps: int
     summary: dict[str, Any]  # empty unless the run is finished
     score: float | None  # of the final evaluation or, once rescored, of the best policy
     last_score: float | None = None  # once rescored
+    by_updates: bool = False  # it took no steps, and learned from logged data alone
 
     @property
     def is_finished(self) -> bool:
@@ -46,7 +48,14 @@ class Result:
 
     @property
     def task(self) -> str:
-        return self.game or str(self.config["env.id"])
+        return self.game or str(self.config.get("env.id") or self.config["demos.path"])
+
+    @property
+    def axis_names(self) -> tuple[str, str]:
+        """Of `curve`."""
+        if not self.by_updates:
+            return "steps", "training return"
+        return "updates", "evaluation return" if "env.id" in self.config else "fitted Q value"
 
 
 Groups = dict[str, dict[str, list[Result]]]
@@ -62,14 +71,21 @@ def read_result(path: Path) -> Result:
             raise ValueError("no line of metrics.jsonl can be read")
         steps = int(rows[-1]["step"]) if rows else 0
         summary = summary if summary.get("finished") and summary["steps"] >= steps else {}
-        score = summary.get("eval_mean_return")
-        config["env.id"] = str(config["env.id"])
-        curves = _curve(rows, "return"), _curve(rows, "eval_mean_return")
-        return Result(path, config, *curves, steps, summary, None if score is None else float(score))
+        if "env.id" in config or "demos.path" not in config:
+            config["env.id"], measure = str(config["env.id"]), "eval_mean_return"
+            score = summary.get(measure)
+        else:
+            measure = FQE_VALUE
+            score = summary.get("holdout", {}).get(measure)
+        by_updates = "demos.path" in config and not config.get("steps")
+        evaluations = _curve(rows, "updates" if by_updates else "step", measure)
+        curve = evaluations if by_updates else _curve(rows, "step", "return")
+        score = None if score is None else float(score)
+        return Result(path, config, curve, evaluations, steps, summary, score, by_updates=by_updates)
 
 
-def _curve(rows: Iterable[dict[str, Any]], key: str) -> np.ndarray:
-    return np.array([(row["step"], row[key]) for row in rows if row.get(key) is not None], float).reshape(-1, 2)
+def _curve(rows: Iterable[dict[str, Any]], x: str, y: str) -> np.ndarray:
+    return np.array([(row.get(x, 0), row[y]) for row in rows if row.get(y) is not None], float).reshape(-1, 2)
 
 
 def find_results(folders: Iterable[Path]) -> list[Result]:

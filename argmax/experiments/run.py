@@ -27,10 +27,9 @@ class Run:
         return str(self.path)
 
     def __repr__(self) -> str:
-        score = self.summary.get("eval_mean_return")
-        return (
-            f"<Run {self.path}: {self.summary['steps']:,} steps{'' if score is None else f', mean return {score:g}'}>"
-        )
+        summary, score = self.summary, self.summary.get("eval_mean_return")
+        unit = "updates" if summary.get("updates") and not summary["steps"] else "steps"
+        return f"<Run {self.path}: {summary[unit]:,} {unit}{'' if score is None else f', mean return {score:g}'}>"
 
     @functools.cached_property
     def agent(self) -> Agent:
@@ -52,9 +51,11 @@ class Run:
 
         result = results.read_result(self.path)
         figure = plots.learning_curves({result.task: {"training": [result]}}, plots.styles_for(["training"]))
-        if scores := [(row["step"], row["eval_mean_return"]) for row in self.metrics if "eval_mean_return" in row]:
-            (axes,) = figure.axes
-            axes.plot(*zip(*scores, strict=True), "o", color=plots.COLOURS[1])
+        (axes,) = figure.axes
+        if result.by_updates:
+            axes.legend([], frameon=False)
+        elif len(result.evaluations):
+            axes.plot(*result.evaluations.T, "o", color=plots.COLOURS[1])
             axes.legend(axes.lines, ["training", "evaluation"][-len(axes.lines) :], frameon=False)
             axes.set_ylabel("return")
         return figure

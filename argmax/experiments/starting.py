@@ -5,27 +5,32 @@ import functools
 import logging
 from collections.abc import Mapping, Sequence
 from os import PathLike
+from typing import NamedTuple
 
 from argmax.agents.agent import Agent, settled
 from argmax.agents.idle_keys import warn_of_idle_keys
 from argmax.agents.plugs import DEMONSTRATIONS, Given
-from argmax.config.loading import Overrides, Source, load_config
+from argmax.config.layers import Overrides
+from argmax.config.loading import Source, load_config
 from argmax.config.schema import RunConfig
 from argmax.config.stored import config_for, require_same, stored_config
 from argmax.envs.base import Environments
 from argmax.envs.making import make_environments
 from argmax.envs.mask_methods import has_mask_method
+from argmax.envs.spaces import Space
 from argmax.errors import ArgmaxError, TrainingError
 from argmax.experiments.run import Run
 from argmax.files import as_path
 from argmax.playing.loading import load_with
 from argmax.ray_cluster import LOCAL
 from argmax.replay.demonstrations import Demonstrations
+from argmax.replay.sources import load_demonstrations, spaces_of
 from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.folder import RunFolder, is_whole
+from argmax.training.examiner import Examiner
 from argmax.training.forewarning import warn_of_wrappers
 from argmax.training.initial_weights import start_from
-from argmax.training.runner import Runner, has_reached_target
+from argmax.training.runner import Runner, is_at_end
 from argmax.training.signals import Interruption
 from argmax.training.stretches import Callback, Callbacks, as_callbacks
 
@@ -33,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 
 def train(
-    config: Source,
+    config: Source = None,
     overrides: Overrides = None,
     out: str | PathLike[str] | None = None,
     *,
@@ -43,7 +48,8 @@ def train(
     """Train as `train-agent` does. If `out` holds the same run already, go on with it.
 
     Args:
-        config: A file, the name of a shipped config, or a dictionary.
+        config: A file, the name of a shipped config, or a dictionary. With none, the run starts from the shipped
+            config that suits the environment or the data in `overrides`.
         overrides: Values by dotted key. Here and in a dictionary, a key that names code may be given the
             object itself, and `demos.path` may be demonstrations.
         out: The run folder. By default, a new one under `runs`.
@@ -52,7 +58,7 @@ def train(
     """
     folder, callbacks = None if out is None else RunFolder(as_path(out, "out")), as_callbacks(callbacks)
     settings, given = config_for(folder, config, overrides)
-    name = "run" if isinstance(config, Mapping) else as_path(config).stem
+    name = "run" if isinstance(config, Mapping | None) else as_path(config).stem
     return run_config(settings, given, folder or name, callbacks, progress)
 
 
@@ -78,14 +84,27 @@ def resume(
     return run_config(config, given, folder, as_callbacks(callbacks), progress)
 
 
-def plan(config: RunConfig, given: Given, stack: contextlib.ExitStack) -> tuple[RunConfig, Environments]:
-    """Make the environments, and settle the config for them."""
-    assert config.env
+class Plan(NamedTuple):
+    config: RunConfig  # settled
+    envs: Environments | None
+    observation_space: Space
+    action_space: Space
+
+
+def plan(config: RunConfig, given: Given, stack: contextlib.ExitStack) -> Plan:
+    """Make the environments, or with none read the logged data, and settle the config for their spaces."""
+    if config.env is None:
+        assert config.demos
+        if DEMONSTRATIONS not in given.objects:
+            given.objects[DEMONSTRATIONS] = load_demonstrations(config.demos)
+        observations, actions = spaces_of(given.objects[DEMONSTRATIONS], config.demos)
+        return Plan(settled(config, observations), None, observations, actions)
     given.require_trust(config.env.code(given.objects))
     if config.distributed and config.distributed.address != LOCAL:  # a cluster can run code in whoever connects
         given.require_trust([f"the Ray cluster at {config.distributed.address}"])
     envs = stack.enter_context(make_environments(config.env, config.threads, given.for_env))
-    return settled(config, envs.observation_encoding.space), envs
+    observations = envs.observation_encoding.space
+    return Plan(settled(config, observations), envs, observations, envs.action_encoding.space)
 
 
 def run_config(
@@ -104,7 +123,9 @@ def run_config(
         folder = where if isinstance(where, RunFolder) and where.state.is_dir() else None
         if folder:
             stack.enter_context(folder.claimed())
-        config, envs = plan(config, given, stack)
+        if folder and config.env is None and (path := Checkpoints(folder.state).demonstrations_file):
+            given.objects[DEMONSTRATIONS] = Demonstrations.load(path)  # the spaces are those of the run's own copy
+        config, envs, observation_space, action_space = plan(config, given, stack)
         if folder:
             require_same(folder, config)
             if finished := _if_finished(folder, config, given):
@@ -114,19 +135,22 @@ def run_config(
                 raise ArgmaxError(
                     f"the run in {folder.path} is at step {checkpoints.step:,}, past steps={config.steps}."
                 )
-            if checkpoints.lacks_masks and envs.obeys_masks and envs.inspect(has_mask_method):
+            if envs and checkpoints.lacks_masks and envs.obeys_masks and envs.inspect(has_mask_method):
                 logger.warning("The run began without the masks of the environment's action_masks(), and stays so.")
                 envs.obeys_masks = False
-            if path := checkpoints.demonstrations_file:
+            if envs and (path := checkpoints.demonstrations_file):
                 given.objects[DEMONSTRATIONS] = Demonstrations.load(path)
-        spaces = envs.observation_encoding.space, envs.action_encoding.space
-        agent = Agent._from_config(*spaces, config, given, checkpoints.stored_numbers if folder else None)
+        stored = checkpoints.stored_numbers if folder else None
+        agent = Agent._from_config(observation_space, action_space, config, given, stored)
         agent._check_can_learn()
         if not is_trial:
-            warn_of_idle_keys(config, agent._circumstances(envs.count), stored_config(folder) if folder else None)
-        warn_of_wrappers(agent, envs)
+            circumstances = agent._circumstances(envs.count if envs else None)
+            warn_of_idle_keys(config, circumstances, stored_config(folder) if folder else None)
+        if envs:
+            warn_of_wrappers(agent, envs)
         if config.init_from and not (folder and checkpoints.step is not None):
-            start_from(agent, config.init_from)
+            start_from(agent, config.init_from, config.init_layers)
+        examiner = Examiner(agent, config, envs, stack)
         if not folder:
             folder = where if isinstance(where, RunFolder) else RunFolder.new(where)
             stack.enter_context(folder.claimed())
@@ -134,7 +158,7 @@ def run_config(
             checkpoints = Checkpoints(folder.state)
         logger.info("Training %s on %s, in %s.", config.agent.name, agent.device, folder.path)
         try:
-            runner = Runner(agent, envs, folder, checkpoints, callbacks, stack)
+            runner = Runner(agent, envs, examiner, folder, checkpoints, callbacks, stack)
             with Interruption() as interrupted:
                 summary = runner.run(interrupted, progress)
         except (OSError, TrainingError) as error:
@@ -152,11 +176,10 @@ def run_config(
 
 def _if_finished(folder: RunFolder, config: RunConfig, given: Given) -> Run | None:
     summary = folder.read_summary()
-    if not (is_whole(summary) and summary["finished"] and folder.last.exists() and folder.best.exists()) or not (
-        summary["steps"] >= config.steps or has_reached_target(config, summary["eval_mean_return"])
-    ):
+    if not (is_whole(summary) and summary["finished"] and folder.last.exists() and folder.best.exists()):
         return None
-    logger.warning(
-        "The run in %s is finished, at step %s: there is nothing to do.", folder.path, f"{summary['steps']:,}"
-    )
+    if not is_at_end(config, summary["steps"], summary["updates"], summary["eval_mean_return"]):
+        return None
+    position = f"update {summary['updates']:,}" if config.goes_by_updates else f"step {summary['steps']:,}"
+    logger.warning("The run in %s is finished, at %s: there is nothing to do.", folder.path, position)
     return Run(folder.path, summary, functools.partial(load_with, folder.last, config.device, given))

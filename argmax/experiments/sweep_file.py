@@ -12,7 +12,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, JsonValue
 
-from argmax.config.loading import layered, load_config
+from argmax.config.layers import layered
+from argmax.config.loading import load_config
 from argmax.config.shipped import find_config
 from argmax.config.yaml_reader import read_file, to_yaml
 from argmax.errors import ArgmaxError

@@ -1,6 +1,7 @@
 """Builds the network that settings describe, on the CPU, so that one seed gives one network on every device."""
 
 import itertools
+import math
 
 import numpy as np
 import psutil
@@ -8,91 +9,157 @@ import psutil
 from argmax.engine.arrays import Link
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.links import run_link
-from argmax.errors import ArgmaxError, format_bytes
-from argmax.networks.q_network import QNetwork
-from argmax.networks.settings import NetworkSettings
+from argmax.envs.observations import ObservationEncoding
+from argmax.envs.parts import parts_of
+from argmax.errors import ArgmaxError, brief, format_bytes
+from argmax.networks.parts import BRANCH_WIDTH, Branches, ByName, ImageBranch
+from argmax.networks.q_network import HiddenLayer, QNetwork
+from argmax.networks.scales import Normalizer, RewardScale, Scaled
+from argmax.networks.settings import BUILT_IN, NetworkSettings
 from argmax.networks.torsos import TORSOS
 
 BYTES_FOR_A_PARAMETER = 24  # its value, its target, its gradient, and up to three moments
 SMALL_NETWORK = 500_000  # weights
 WEIGHTS_FOR_A_CHANNEL = 144  # at least, in the first convolution of a built-in torso
+AFTER_BRANCHES = [128]
 
 
-def resolve(settings: NetworkSettings, shape: tuple[int, ...]) -> NetworkSettings:
+def resolve(settings: NetworkSettings, encoding: ObservationEncoding) -> NetworkSettings:
     """Settle what is left to a default, so that a saved policy does not depend on later defaults."""
-    side, torso = min(shape[1:]) if len(shape) == 3 else 0, settings.torso
-    if torso == "auto":
-        torso = next(name for name in ("nature", "minatar", "mlp") if side >= TORSOS[name].smallest_side)
-    if torso in TORSOS and side < (needed := TORSOS[torso].smallest_side):
+    parts, torso = parts_of(encoding), settings.torso
+    images = [part for part in parts if part.is_image] if len(parts) > 1 else []
+    can_branch = bool(images) and torso in BUILT_IN and torso != "mlp"
+    if settings.parts and not (can_branch or (encoding.is_composite and torso not in BUILT_IN)):
         raise ArgmaxError(
-            f"network.torso: {torso} needs images of at least {needed}×{needed}, as (channels, height, width), and "
+            "network.parts needs a Dict or a Tuple, with a link of your own or else with convolutions for an image "
+            f"beside other parts. Here network.torso is {torso}, and the space is {brief(encoding.space)}."
+        )
+    is_branched = can_branch and settings.parts is not False
+    if is_branched:
+        for image in images:
+            _torso_for(torso, image.shape)
+        usual = AFTER_BRANCHES
+    elif torso in BUILT_IN:
+        torso = _torso_for(torso, encoding.shape)
+        usual = TORSOS[torso].hidden
+    else:
+        usual = []
+    return settings.model_copy(
+        update={
+            "torso": torso,
+            "parts": is_branched or settings.parts,
+            "hidden": usual if settings.hidden is None else settings.hidden,
+            "atoms": settings.outputs_per_action if settings.is_distributional else settings.atoms,
+        }
+    )
+
+
+def _torso_for(name: str, shape: tuple[int, ...]) -> str:
+    """The built-in torso that the name stands for, on inputs of that shape."""
+    side = min(shape[1:]) if len(shape) == 3 else 0
+    if name == "auto":
+        return next(name for name in ("nature", "minatar", "mlp") if side >= TORSOS[name].smallest_side)
+    if side < (needed := TORSOS[name].smallest_side):
+        raise ArgmaxError(
+            f"network.torso: {name} needs images of at least {needed}×{needed}, as (channels, height, width), and "
             f"the observations have the shape {shape}. Try auto."
         )
-    usual = TORSOS[torso].hidden if torso in TORSOS else []
-    hidden = usual if settings.hidden is None else settings.hidden
-    atoms = settings.atoms if settings.head == "scalar" or settings.has_own_head else settings.outputs_per_action
-    return settings.model_copy(update={"torso": torso, "hidden": hidden, "atoms": atoms})
+    return name
 
 
-def build_network(
-    settings: NetworkSettings,
-    link: Link,
-    shape: tuple[int, ...],
-    scale: float,
-    actions: int,
-    atoms: int,
-    stored: int | None = None,
-) -> Link:
-    """The network around the link that `settings.torso` names, which keeps the weights that it has.
+class NetworkBuilder:
+    """Makes one network from resolved settings.
 
     `stored` is the number of weights in a file that they are about to be read from. Layers that are far larger than
     that are refused before they take any memory.
     """
-    if not isinstance(link, chainer.Link):
-        raise ArgmaxError(f"network.torso: {settings.torso} should make a chainer.Link, not {type(link).__name__}.")
-    link.to_device("@numpy")
-    is_built_in = settings.torso in TORSOS
-    if is_built_in and settings.torso != "mlp":
-        _check_stored(WEIGHTS_FOR_A_CHANNEL * shape[0], stored)
-    # An empty batch takes no memory, though Chainer's type checks object to it.
-    with chainer.using_config("type_check", not is_built_in):
-        found = _output_shape(link, (0 if is_built_in else 1, *shape))
-    if settings.whole:
-        if found != (actions,):
+
+    def __init__(self, settings: NetworkSettings, encoding: ObservationEncoding, stored: int | None = None) -> None:
+        self._settings = settings
+        self._encoding = encoding
+        self._parts = parts_of(encoding)
+        self._stored = stored
+        self._weights = 0  # at least, in the layers so far
+
+    def build(self, own_link: Link | None, actions: int, atoms: int, fits_reward_scale: bool) -> Link:
+        """`own_link` is what a user's `network.torso` has made. It keeps the weights that it has."""
+        settings, shape = self._settings, self._encoding.shape
+        if settings.torso not in BUILT_IN:
+            torso, found = self._own_torso(own_link)
+        elif settings.parts:
+            torso, found = self._branches()
+        else:
+            torso, found = self._built_in_torso(settings.torso, shape)
+        normalizer = Normalizer(shape, self._parts) if settings.normalize else None
+        reward_scale = RewardScale() if fits_reward_scale else None
+        if settings.whole:
+            if found != (actions,):
+                raise ArgmaxError(
+                    f"network: the link gives the shape {found} for an observation, but there are {actions} actions. "
+                    "To add layers after it, pass it as the torso: network={'torso': link}."
+                )
+            return Scaled(torso, normalizer, reward_scale) if settings.normalize or fits_reward_scale else torso
+        features, outputs = math.prod(found), actions if settings.head == "implicit" else actions * atoms
+        self._make_room_for([features, *(settings.hidden or ()), outputs])
+        return QNetwork(torso, normalizer, reward_scale, features, actions, atoms, self._encoding.scale, settings)
+
+    # Each of these gives a torso, and the shape of its output for one observation.
+
+    def _own_torso(self, link: Link | None) -> tuple[Link, tuple[int, ...]]:
+        settings = self._settings
+        if not isinstance(link, chainer.Link):
+            raise ArgmaxError(f"network.torso: {settings.torso} should make a chainer.Link, not {type(link).__name__}.")
+        link.to_device("@numpy")
+        shape = (1, *self._encoding.shape)
+        if settings.parts:
+            shapes = {part.name: (1, *part.shape) for part in self._parts}
+            return (link := ByName(link, self._parts)), _output_shape(link, shape, f"a dictionary of shapes {shapes}")
+        hint = " (network.parts would give it a dictionary of the parts)" if len(self._parts) > 1 else ""
+        return link, _output_shape(link, shape, f"a float32 batch of shape {shape}{hint}")
+
+    def _built_in_torso(self, name: str, shape: tuple[int, ...]) -> tuple[Link, tuple[int, ...]]:
+        link = TORSOS[name].make()
+        if name != "mlp":
+            self._count(WEIGHTS_FOR_A_CHANNEL * shape[0])
+        # An empty batch takes no memory, though Chainer's type checks object to it.
+        with chainer.using_config("type_check", False):
+            return link, _output_shape(link, (0, *shape), f"observations of shape {shape}")
+
+    def _branches(self) -> tuple[Link, tuple[int, ...]]:
+        images = []
+        for part in (part for part in self._parts if part.is_image):
+            convolutions, found = self._built_in_torso(_torso_for(self._settings.torso, part.shape), part.shape)
+            self._count(convolutions.count_params())
+            images.append(ImageBranch(part, convolutions, self._branch_layer(math.prod(found))))
+        others = tuple(part for part in self._parts if not part.is_image)
+        layer = self._branch_layer(sum(part.size for part in others)) if others else None
+        return Branches(images, others, layer), (BRANCH_WIDTH * (len(images) + bool(others)),)
+
+    def _branch_layer(self, inputs: int) -> Link:
+        self._make_room_for([inputs, BRANCH_WIDTH])
+        return HiddenLayer(inputs, BRANCH_WIDTH, self._settings)
+
+    def _make_room_for(self, widths: list[int]) -> None:
+        self._count(sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths)))
+        if (needed := BYTES_FOR_A_PARAMETER * self._weights) > psutil.virtual_memory().total:
             raise ArgmaxError(
-                f"network: the link gives the shape {found} for an observation, but there are {actions} actions. "
-                "To add layers after it, pass it as the torso: network={'torso': link}."
+                f"network.hidden: layers of {widths} need {format_bytes(needed)}, more than this machine has."
             )
-        return link
-    outputs = actions if settings.head == "implicit" else actions * atoms
-    _check_size([int(np.prod(found)), *(settings.hidden or ()), outputs], stored)
-    return QNetwork(link, int(np.prod(found)), actions, atoms, scale, settings)
+
+    def _count(self, weights: int) -> None:
+        """A small misfit is left for the comparison of the weights, which can name the layer."""
+        self._weights += weights
+        if self._stored is not None and self._weights > 2 * self._stored + SMALL_NETWORK:
+            raise ArgmaxError(
+                f"the weights do not fit the network: there are {self._stored:,}, and the config asks for at least "
+                f"{self._weights:,}."
+            )
 
 
-def _output_shape(link: Link, shape: tuple[int, ...]) -> tuple[int, ...]:
+def _output_shape(link: Link, shape: tuple[int, ...], described: str) -> tuple[int, ...]:
     """Running it also makes the parameters whose sizes were left open."""
     try:
         output = run_link(link, np.zeros(shape, np.float32))
     except Exception as error:
-        raise ArgmaxError(
-            f"network: the link fails on a float32 batch of shape {shape}: {type(error).__name__}: {error}"
-        ) from error
+        raise ArgmaxError(f"network: the link fails on {described}: {type(error).__name__}: {error}") from error
     return tuple(output.shape[1:])
-
-
-def _check_stored(weights: int, stored: int | None) -> None:
-    """A small misfit is left for the comparison of the weights, which can name the layer."""
-    if stored is not None and weights > 2 * stored + SMALL_NETWORK:
-        raise ArgmaxError(
-            f"the weights do not fit the network: there are {stored:,}, and the config asks for at least {weights:,}."
-        )
-
-
-def _check_size(widths: list[int], stored: int | None) -> None:
-    weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
-    _check_stored(weights, stored)
-    needed = BYTES_FOR_A_PARAMETER * weights
-    if needed > psutil.virtual_memory().total:
-        raise ArgmaxError(
-            f"network.hidden: layers of {widths} need {format_bytes(needed)}, more than this machine has."
-        )

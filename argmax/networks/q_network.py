@@ -8,6 +8,7 @@ import numpy as np
 from argmax.engine.arrays import Array, Link, Variable
 from argmax.engine.chainer_loader import F, L, chainer
 from argmax.networks.noisy import NoisyLinear
+from argmax.networks.scales import Normalizer, RewardScale, Scaled
 from argmax.networks.settings import NetworkSettings
 from argmax.settings import plug_name
 
@@ -60,13 +61,21 @@ class FractionEmbedding(chainer.Chain):
         return F.reshape(embedded * F.expand_dims(features, 1), (fractions.size, -1))
 
 
-class QNetwork(chainer.Chain):
+class QNetwork(Scaled):
     """Gives (batch, actions) for a scalar head, and (batch, actions, atoms) for the others."""
 
     def __init__(
-        self, torso: Link, features: int, actions: int, atoms: int, scale: float, settings: NetworkSettings
+        self,
+        torso: Link,
+        normalizer: Normalizer | None,
+        reward_scale: RewardScale | None,
+        features: int,
+        actions: int,
+        atoms: int,
+        scale: float,
+        settings: NetworkSettings,
     ) -> None:
-        super().__init__()
+        super().__init__(torso, normalizer, reward_scale)
         self.actions = actions
         self.atoms = atoms
         self.scale = scale
@@ -76,7 +85,6 @@ class QNetwork(chainer.Chain):
         self.embed_after = int(settings.torso == "mlp" and len(sizes) > 1)
         per_action = 1 if self.head == "implicit" else self.atoms
         with self.init_scope():
-            self.torso = torso
             self.hidden = chainer.ChainList(*(HiddenLayer(a, b, settings) for a, b in itertools.pairwise(sizes)))
             self.embedding = FractionEmbedding(sizes[self.embed_after]) if self.head == "implicit" else None
             self.output = _linear(sizes[-1], actions * per_action, settings, OUTPUT_GAIN)
@@ -85,7 +93,7 @@ class QNetwork(chainer.Chain):
     def forward(self, x: Variable, fractions: Variable | Array = None) -> Variable:
         """`fractions`, (batch, atoms), are for an implicit head. By default they are evenly spaced."""
         batch, layers = len(x), list(self.hidden)
-        h = F.reshape(self.torso(as_float(x, self.scale)), (batch, -1))
+        h = F.reshape(super().forward(as_float(x, self.scale)), (batch, -1))
         for layer in layers[: self.embed_after]:
             h = layer(h)
         if self.embedding is not None:

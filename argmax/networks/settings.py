@@ -5,10 +5,20 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from argmax.arguments import Arguments
-from argmax.settings import Integer, NonNegative, Plug, PositiveCount, Real, Settings, known_plug, plug_name
+from argmax.settings import (
+    FractionBelowOne,
+    Integer,
+    NonNegative,
+    Plug,
+    PositiveCount,
+    Real,
+    Settings,
+    known_plug,
+    plug_name,
+)
 
 BUILT_IN = ("auto", "mlp", "nature", "impala", "minatar")
-ATOMS = {"scalar": 1, "categorical": 51, "quantile": 200, "implicit": 32}
+ATOMS = {"scalar": 1, "categorical": 51, "quantile": 200, "implicit": 32, "constrained": 2}
 
 
 class NetworkSettings(Settings):
@@ -18,6 +28,12 @@ class NetworkSettings(Settings):
     """Arguments for your own link's class."""
     whole: bool = False
     """Your own link gives the Q-values itself, so no layer is added to it."""
+    parts: bool | None = None
+    """Take a Dict or a Tuple part by part. By default, true if it has an image and the torso is built in."""
+    normalize: bool = False
+    """Bring the observations to mean 0 and deviation 1, with running statistics that the policy keeps."""
+    freeze: list[str] = []
+    """Layers that do not learn, by the start of their weights' names, such as `torso` or `hidden/0`."""
     hidden: Annotated[list[PositiveCount], Field(max_length=100)] | None = None
     """Fully connected layers after the torso. By default [128, 128], [512], [256] and [128] for the four built in."""
     layer_norm: bool = False
@@ -29,13 +45,16 @@ class NetworkSettings(Settings):
     noise_scale: NonNegative = 0.5
     """The noise's size at the start: σ₀."""
     head: Plug = "scalar"
-    """`scalar` learns each action's value; `categorical`, `quantile` and `implicit` its distribution. Or your own."""
+    """`scalar` learns each action's value; `categorical`, `quantile` and `implicit` its distribution; `constrained`
+    is BCQ's. Or your own."""
     atoms: Annotated[Integer, Field(ge=1, le=4096)] | None = None
     """Numbers in that distribution: by default 51 for `categorical`, 200 for `quantile` and 32 for `implicit`."""
     v_min: Real = -10.0
     """The lowest return that a `categorical` head can express."""
     v_max: Real = 10.0
     """The highest."""
+    threshold: FractionBelowOne = 0.3
+    """A `constrained` head rules out each action that is less likely than this times the likeliest."""
 
     @field_validator("torso")
     @classmethod
@@ -51,6 +70,11 @@ class NetworkSettings(Settings):
     @classmethod
     def _one_layer(cls, hidden: Any) -> Any:
         return [hidden] if isinstance(hidden, int) else hidden
+
+    @field_validator("freeze", mode="before")
+    @classmethod
+    def _one_name(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names or []
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -69,10 +93,14 @@ class NetworkSettings(Settings):
         return plug_name(self.head) not in ATOMS
 
     @property
+    def is_distributional(self) -> bool:
+        return self.head in ("categorical", "quantile", "implicit")
+
+    @property
     def adds_layers(self) -> bool:
         return self.layer_norm or self.dueling or self.noisy or self.head != "scalar"
 
     @property
     def outputs_per_action(self) -> int:
         """For a built-in head."""
-        return 1 if self.head == "scalar" else self.atoms or ATOMS[plug_name(self.head)]
+        return (self.is_distributional and self.atoms) or ATOMS[plug_name(self.head)]

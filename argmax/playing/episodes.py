@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,13 +12,17 @@ from argmax.agents.actor import require_a_legal_action
 from argmax.agents.agent import Agent
 from argmax.agents.exploration import EpsilonGreedy, only_legal
 from argmax.agents.overrides import own_method
+from argmax.config.schema import RunConfig
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions, refuse_unless_finite
-from argmax.envs.making import adopt, make_environments, resolve
+from argmax.envs.making import Objects, adopt, make_environments, resolve
 from argmax.envs.settings import EnvSettings
-from argmax.envs.spaces import require_same_space
+from argmax.envs.spaces import Labelled, require_same_space
 from argmax.envs.statistics import frozen
+from argmax.errors import ArgmaxError, brief
 from argmax.validation import validate
+
+logger = logging.getLogger(__name__)
 
 
 class Move(NamedTuple):
@@ -84,18 +89,24 @@ def described(env: Any) -> EnvSettings | None:
     return resolve(validate(EnvSettings, env)) if isinstance(env, str | Mapping) else None
 
 
-def make_or_adopt(agent: Agent, env: Any, count: int | None = None, resting: bool = False) -> Environments:
+def make_or_adopt(
+    agent: Agent, env: Any, count: int | None = None, resting: bool = False, evaluating: bool = False
+) -> Environments:
     """New environments, like the agent's own or as described, unless `env` is the environments themselves."""
     if not _is_made_here(env):
-        return adopt(env, masked=agent.config.env.action_mask if agent.config.env else True)
-    settings, objects = described(env) or agent._env_settings(), agent._given.for_env if env is None else {}
+        own = agent.config.env
+        return adopt(env, masked=own.action_mask, keys=own.keys) if own else adopt(env)
+    settings, objects = (given, {}) if (given := described(env)) else own_env(agent, evaluating)
     return make_environments(settings.with_count(count or settings.num_envs), agent.config.threads, objects, resting)
 
 
 @contextlib.contextmanager
-def environments_for(agent: Agent, env: Any, count: int) -> Iterator[Environments]:
-    """For playing the policy, whose statistics they use. Those made here are closed afterwards."""
-    environments = make_or_adopt(agent, env, count, resting=True)
+def environments_for(agent: Agent, env: Any, count: int, evaluating: bool = True) -> Iterator[Environments]:
+    """For playing the policy, whose statistics they use. Those made here are closed afterwards.
+
+    When `evaluating`, the agent's own environment has the changes in its `eval.env`.
+    """
+    environments = make_or_adopt(agent, env, count, resting=True, evaluating=evaluating)
     with environments if _is_made_here(env) else contextlib.nullcontext():
         fit_environments(agent, environments)
         with frozen(environments, agent._statistics, restore=not _is_made_here(env)):
@@ -104,10 +115,30 @@ def environments_for(agent: Agent, env: Any, count: int) -> Iterator[Environment
 
 def fit_environments(agent: Agent, environments: Environments) -> None:
     """Check that the spaces agree, and have the environments encode observations as the agent does."""
-    theirs = environments.observation_encoding.space, environments.action_encoding.space
-    require_same_space("observation", agent.observation_space, theirs[0], "the environment")
-    require_same_space("action", agent.action_space, theirs[1], "the environment")
+    observations, actions = environments.observation_encoding.space, environments.action_encoding.space
+    require_same_space("observation", agent.observation_space, observations, "the environment")
+    demos = agent.config.demos
+    try:
+        require_same_space("action", agent.action_space, actions, "the environment")
+    except ArgmaxError as error:
+        hint = " If the logged data lacks some actions, list them in demos.actions and train again." if demos else ""
+        raise ArgmaxError(f"{error}{hint}") from None
+    if isinstance(agent.action_space, Labelled) and not (demos and demos.actions == agent.action_space.labels):
+        logger.warning(
+            "The logged actions %s are taken to be the environment's, in that order. demos.actions sets the order.",
+            brief(agent.action_space.labels),
+        )
     environments.observation_encoding = agent._observations
+
+
+def own_env(agent: Agent, evaluating: bool) -> tuple[EnvSettings, Objects]:
+    """What the agent's environment is made from."""
+    config, given = agent.config, agent._given
+    if not (evaluating and isinstance(config, RunConfig) and config.env and config.eval.env):
+        return agent._env_settings(), given.for_env
+    settings, objects = resolve(config.eval.env.over(config.env)), given.for_evaluation_env(config.eval.env)
+    given.require_trust(settings.code(objects), ", or pass the environment itself as env=")
+    return settings, objects
 
 
 def _is_made_here(env: Any) -> bool:

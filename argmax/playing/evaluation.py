@@ -58,7 +58,7 @@ def play_settings(agent: Agent, **given: Any) -> PlaySettings:
     defaults = {
         "epsilon": usual.epsilon,
         "max_steps": usual.max_steps,
-        "num_envs": usual.num_envs or (env.num_envs if env else 1),
+        "num_envs": usual.environments(env),
     }
     if is_overridden(agent, "act") and not takes(agent, "act", "stream"):
         defaults["num_envs"] = 1
@@ -82,7 +82,7 @@ def evaluate(
         episodes: How many.
         seed: Fixes the episodes.
         epsilon: The chance of a random action. By default, the run's `eval.epsilon`.
-        env: Anything that `Trainer` takes. By default, new environments like those that the agent trained on.
+        env: Anything that `Trainer` takes. By default, new environments like those of its run's evaluations.
         max_steps: Episodes are cut off here. By default, the run's `eval.max_steps`.
         trust: Import the code that a file names.
     """

@@ -1,31 +1,20 @@
 """Loading a saved policy as an agent."""
 
 from os import PathLike
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from argmax.agents.agent import Agent, settled
-from argmax.agents.plugs import HEAD, TORSO, Given
+from argmax.agents.plugs import FOR_EVALUATION, HEAD, TORSO, Given
+from argmax.config.layers import Overrides
+from argmax.config.policies import find_policy, overridden
 from argmax.config.schema import RunConfig
 from argmax.engine.chainer_loader import chainer
 from argmax.envs.making import Existing, is_factory
 from argmax.envs.settings import ENV
 from argmax.errors import ArgmaxError, brief
-from argmax.files import Place, as_place
-from argmax.pretrained import PREFIX, find_pretrained
-from argmax.storage.folder import RunFolder
+from argmax.files import Place
 from argmax.storage.policy_file import read_policy
 from argmax.validation import validate
-
-
-def find_policy(source: Any) -> Place:
-    """The file that a path, a run folder or a pretrained policy's name stands for. What is on disk comes first."""
-    path = as_place(source, "a policy")
-    if not isinstance(path, Path):
-        return path
-    if path.is_dir():
-        return RunFolder(path).policies()[-1]
-    return find_pretrained(str(source)) if str(source).startswith(PREFIX) and not path.exists() else path
 
 
 def as_agent(agent: Any, trust: bool = False) -> Agent:
@@ -40,6 +29,7 @@ def load(
     network: Any = None,
     env: Any = None,
     trust: bool = False,
+    overrides: Overrides = None,
 ) -> Agent:
     """An agent with a saved policy's weights and settings. Its replay and its counters start empty.
 
@@ -51,6 +41,8 @@ def load(
             For a head of your own, give a dictionary with `head`, and `torso` if that is your own too.
         env: A function that makes the environment, in the place of the one that the policy names.
         trust: Import the code that the file names. Without it, nothing from the file is run.
+        overrides: Other values for keys of its config, such as `{"exploration.start": 0.1, "optimizer.lr": 1e-5}`.
+            Those that the weights depend on cannot change.
     """
     place = find_policy(path)
     torso, head = network, None
@@ -61,15 +53,18 @@ def load(
     if env is not None and not (callable(env) or hasattr(env, "step")):
         raise ArgmaxError(f"env should be an environment or a function that makes one, not {brief(env)}.")
     factory = env if env is None or is_factory(env) else Existing(env)
-    objects = {key: thing for key, thing in ((TORSO, torso), (HEAD, head), (ENV, factory)) if thing is not None}
-    return load_with(place, device, Given(objects, trust))
+    objects = {TORSO: torso, HEAD: head, ENV: factory, FOR_EVALUATION + ENV: factory}
+    given = Given({key: thing for key, thing in objects.items() if thing is not None}, trust)
+    return load_with(place, device, given, overrides)
 
 
-def load_with(path: Place, device: str, given: Given) -> Agent:
+def load_with(path: Place, device: str, given: Given, overrides: Overrides = None) -> Agent:
     """As `load`, for a policy file whose config names the objects in `given`."""
     policy = read_policy(path)
     here = {"device": device, "threads": None}
     config = validate(RunConfig, policy.config | here, lambda key: "" if key in here else f"{path}: ")
+    if overrides:
+        config = overridden(config, overrides, given)
     config = settled(config, policy.observation_space)
     stored = sum(array.size for array in policy.weights.values())
     agent = Agent._from_config(policy.observation_space, policy.action_space, config, given, stored)

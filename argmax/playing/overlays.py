@@ -8,18 +8,20 @@ from PIL import Image, ImageDraw
 from argmax.agents.agent import Agent
 from argmax.engine.arrays import to_numpy
 from argmax.engine.chainer_loader import chainer
+from argmax.envs.parts import Part
+from argmax.networks.parts import shaped
 
 PANEL_HEIGHT = 96
 
 
-def saliency_map(agent: Agent, observation: np.ndarray, action: int) -> np.ndarray:
+def saliency_map(agent: Agent, observation: np.ndarray, action: int, part: Part) -> np.ndarray:
     """(y, x): the size of the gradient of the action's Q-value by each pixel (Simonyan et al., 2014)."""
     networks, link = agent._networks, agent.network
     with networks.device, chainer.using_config("train", False), chainer.force_backprop_mode():
         pixels = observation[None].astype(np.float32) * np.float32(networks.scale)
         image = chainer.Variable(networks.device.xp.asarray(pixels))
         (gradient,) = chainer.grad([networks.head.q(link(image))[0, int(action)]], [image])
-        return np.asarray(np.abs(to_numpy(gradient.array[0])).sum(axis=0))
+        return np.asarray(np.abs(to_numpy(shaped(gradient, part).array[0])).sum(axis=0))
 
 
 def with_saliency(picture: Image.Image, saliency: np.ndarray) -> Image.Image:

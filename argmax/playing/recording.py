@@ -71,7 +71,8 @@ def record(
                 player, env() if is_factory(env) else env, source, destination, "function", episodes, seed, max_steps
             )
         settings = play_settings(player, **given)
-        envs = stack.enter_context(environments_for(player, env, min(settings.num_envs, settings.episodes)))
+        count = min(settings.num_envs, settings.episodes)
+        envs = stack.enter_context(environments_for(player, env, count, evaluating=False))
         actor = AgentPlayer(player, settings.epsilon, settings.seed)
         return _record(envs, actor, settings, player.config.env if env is None else source, destination, "agent")
 

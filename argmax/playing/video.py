@@ -17,10 +17,11 @@ from PIL import Image
 from argmax.agents.agent import Agent
 from argmax.envs.base import Environments
 from argmax.envs.legacy import modern_env
-from argmax.envs.making import is_factory
+from argmax.envs.making import is_factory, make_env
+from argmax.envs.parts import first_image
 from argmax.errors import ArgmaxError
 from argmax.files import as_path, check_destination
-from argmax.playing.episodes import AgentPlayer, environments_for, play
+from argmax.playing.episodes import AgentPlayer, environments_for, own_env, play
 from argmax.playing.evaluation import play_settings, score
 from argmax.playing.loading import as_agent
 from argmax.playing.overlays import saliency_map, with_bars, with_saliency
@@ -71,29 +72,30 @@ def video(
     Args:
         q_bars: Show each action's Q-value below the picture.
         saliency: Tint the pixels to which the chosen action's Q-value is most sensitive.
-        env: One environment with `render_mode="rgb_array"`. By default, a new one like the agent's own.
+        env: One environment with `render_mode="rgb_array"`. By default, a new one like those of the evaluations.
     """
     agent, path = as_agent(agent), as_path(path)
     if path.suffix.lower() not in _ENCODINGS:
         raise ArgmaxError(f"a video's name should end in .mp4 or .gif, unlike {path}.")
-    if saliency and len(agent._observations.shape) != 3:
-        raise ArgmaxError("saliency needs observations that are images.")
+    image = first_image(agent._observations)
+    if saliency and image is None:
+        raise ArgmaxError("saliency needs observations that are images, or have one.")
     check_destination(path)
     settings = play_settings(agent, episodes=episodes, seed=seed, epsilon=epsilon, max_steps=max_steps)
     _quieten_pygame()
     with contextlib.ExitStack() as stack:
         if env is None:
-            env = stack.enter_context(agent.make_env(render_mode="rgb_array"))
+            env = stack.enter_context(make_env(*own_env(agent, evaluating=True), render_mode="rgb_array"))
         env = modern_env(env() if is_factory(env) else env)
         write = stack.enter_context(_encoder(path, env.metadata.get("render_fps") or 15))
         player = AgentPlayer(agent, settings.epsilon, settings.seed)
         meanings = getattr(env.unwrapped, "get_action_meanings", None)
-        names = meanings() if meanings else [str(agent._actions.decode(n)) for n in range(agent._actions.count)]
+        names = meanings() if meanings else [str(agent._actions.as_users(n)) for n in range(agent._actions.count)]
 
         def act_and_film(envs: Environments, playing: dict[int, int]) -> np.ndarray:
             actions, picture = player(envs, playing), _picture(env)
-            if saliency:
-                picture = with_saliency(picture, saliency_map(agent, envs.observations[0], actions[0]))
+            if saliency and image:
+                picture = with_saliency(picture, saliency_map(agent, envs.observations[0], actions[0], image))
             write(
                 with_bars(picture, agent._actor.q_values(envs.observations)[0], actions[0], names)
                 if q_bars

@@ -1,7 +1,6 @@
 """Demonstrations: episodes to learn from, and the file that holds them."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from os import PathLike
 from typing import Any, BinaryIO, Self
@@ -13,7 +12,6 @@ from argmax.envs.observations import ObservationEncoding
 from argmax.envs.spaces import build_space, require_same_space
 from argmax.errors import ArgmaxError, did_you_mean
 from argmax.files import Place, as_place, saving
-from argmax.replay.ring import NO_MASK, Step
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
 
 KIND, FORMAT = "demonstrations", 1
@@ -55,6 +53,11 @@ class Demonstrations:
         for name, values in self._arrays().items():
             if name.startswith("final") and len(values) != len(self.ends):
                 raise ArgmaxError(f"demonstrations: '{name}' has {len(values)} rows, for {len(self.ends)} episodes.")
+            others = getattr(self, name.removeprefix("final_"))
+            if others is not None and values.shape[1:] != others.shape[1:]:
+                raise ArgmaxError(
+                    f"demonstrations: a row of '{name}' has the shape {values.shape[1:]}, not {others.shape[1:]}."
+                )
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -110,35 +113,6 @@ class Demonstrations:
         for what, ours in (("observation", observations.space), ("action", actions.space)):
             if f"{what}_space" in self.meta:
                 require_same_space(what, ours, build_space(self.meta[f"{what}_space"]), "the demonstrations")
-
-    def steps(self, observations: ObservationEncoding, actions: ActionEncoding, masked: bool) -> Iterator[Step]:
-        """The steps as a replay takes them, with rewards unclipped."""
-        try:
-            yield from self._steps(observations, actions, masked)
-        except ArgmaxError as error:
-            raise ArgmaxError(f"the demonstrations do not fit the environment: {error}") from None
-
-    def _steps(self, encoding: ObservationEncoding, actions: ActionEncoding, masked: bool) -> Iterator[Step]:
-        indices, starts = actions.encode(self.actions), np.append(0, self.ends[:-1] + 1)
-        anything = np.ones(actions.count, bool) if masked else NO_MASK
-        masks, final_masks = (
-            actions.encode_masks(given) if masked and given is not None else None
-            for given in (self.action_masks, self.final_action_masks)
-        )
-        if masks is not None and len(illegal := np.flatnonzero(~masks[np.arange(len(self)), indices])):
-            raise ArgmaxError(f"the action in row {illegal[0]} is one that its mask forbids.")
-        for episode, (start, end) in enumerate(zip(starts, self.ends, strict=True)):
-            seen = list(encoding.encode_stored(self.observations[start : end + 1]))
-            legal = [anything] * len(seen) if masks is None else list(masks[start : end + 1])
-            if self.final_observations is not None:
-                seen.append(encoding.encode_stored(self.final_observations[episode : episode + 1])[0])
-            elif self.terminated[end]:
-                seen.append(seen[-1])  # its value is never used
-            legal.append(anything if final_masks is None or not final_masks[episode].any() else final_masks[episode])
-            for at, row in enumerate(range(start, start + len(seen) - 1)):
-                terminal = bool(self.terminated[row] or (self.life_lost is not None and self.life_lost[row]))
-                action, reward, last = int(indices[row]), float(self.rewards[row]), at == len(seen) - 2
-                yield Step(seen[at], action, reward, seen[at + 1], terminal, last, legal[at], legal[at + 1])
 
     def _write(self, place: Place) -> None:
         write_archive(place, {**self.meta, "kind": KIND, "format": FORMAT}, self._arrays(), compress=True)

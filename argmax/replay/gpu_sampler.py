@@ -1,7 +1,6 @@
 """Draws batches from a replay in the GPU's memory, with the kernels of `replay.cu`."""
 
 import math
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,8 @@ from argmax.engine.devices import Device
 from argmax.engine.schedules import ScheduledValue
 from argmax.replay.gpu_frames import GpuFrames
 from argmax.replay.layout import Layout
-from argmax.replay.ring import Step
 from argmax.replay.sampler import BatchArrays, Sampler, Sampling
-from argmax.replay.storage import Storage
+from argmax.replay.storage import Pieces, Storage
 from argmax.replay.sum_tree import SumTree, level_starts
 
 SOURCE = Path(__file__).with_name("replay.cu")
@@ -25,7 +23,7 @@ LINKED, NEW, EVICTED = range(3)
 class GpuSampler(Sampler):
     """The host decides where each step goes, and sends the rows that have changed before the next draw."""
 
-    def __init__(self, layout: Layout, sampling: Sampling, device: Device, demonstrations: Iterable[Step] = ()) -> None:
+    def __init__(self, layout: Layout, sampling: Sampling, device: Device, demonstrations: Pieces = ()) -> None:
         self._frames, self._priorities = GpuFrames(layout.frames, layout.frame_bytes, device), sampling.priorities
         self.storage, self.batch = (
             Storage(layout, self._frames, demonstrations),

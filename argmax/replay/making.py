@@ -1,7 +1,6 @@
 """Makes a replay where it fits."""
 
 import logging
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +10,9 @@ from argmax.errors import NoRoomError, format_bytes
 from argmax.replay.frames import FRAME_OVERHEAD, CompressedFrames, HostFrames
 from argmax.replay.host_sampler import host_sampler
 from argmax.replay.layout import Layout
-from argmax.replay.ring import Step
 from argmax.replay.sampler import BatchArrays, Sampler, Sampling
 from argmax.replay.settings import ReplaySettings
-from argmax.replay.storage import Storage
+from argmax.replay.storage import Pieces, Storage
 
 PRIORITY_BYTES = 9  # a leaf, and its share of the nodes above
 GPU_SHARE = 0.8  # of its free memory: the rest is for activations and workspaces
@@ -62,7 +60,7 @@ def place_or_refuse(layout: Layout, settings: ReplaySettings, device: Device) ->
 
 
 def make_sampler(
-    layout: Layout, settings: ReplaySettings, sampling: Sampling, device: Device, demonstrations: Iterable[Step] = ()
+    layout: Layout, settings: ReplaySettings, sampling: Sampling, device: Device, demonstrations: Pieces = ()
 ) -> Sampler:
     way, sizes = place_or_refuse(layout, settings, device), (layout.frames, layout.frame_bytes)
     if way.on_gpu:

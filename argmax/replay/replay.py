@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,13 @@ from argmax.engine.arrays import Array, State
 from argmax.engine.devices import Device
 from argmax.envs.base import Transitions, never_empty, refuse_unless_finite
 from argmax.errors import ArgmaxError
+from argmax.replay.packing import Packing
+from argmax.replay.rewards import RewardIntake
 from argmax.replay.ring import NO_MASK, Step
 from argmax.replay.sampler import Sampler
 from argmax.replay.segments import Segments
 
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
-REWARD_CLIPS: dict[str, Callable[[float], float]] = {
-    "none": lambda reward: reward,
-    "sign": lambda reward: float(np.sign(reward)),
-    "clip": lambda reward: min(max(reward, -1.0), 1.0),
-}
 
 
 class Replay:
@@ -31,22 +28,26 @@ class Replay:
         segments: Its contents, for checkpoints.
     """
 
-    def __init__(self, sampler: Sampler, device: Device, clip_reward: Callable[[float], float]) -> None:
+    def __init__(self, sampler: Sampler, device: Device, rewards: RewardIntake, packing: Packing | None) -> None:
         self.batch = sampler.batch
         self.storage = sampler.storage
         self.segments = Segments(sampler.storage, device)
         self._sampler = sampler
         self._device = device
-        self._clip_reward = clip_reward
+        self._rewards = rewards
+        self._packing = packing
         self._draws = 0
 
     def __len__(self) -> int:
         return len(self.storage)
 
+    @property
+    def reward_size(self) -> float:
+        return self._rewards.size
+
     def add(self, transitions: Transitions, first_stream: int, step: int) -> None:
         """Store one step of each environment. Their numbers start at `first_stream`; `step` is for messages."""
-        rewards, actions = transitions.rewards.tolist(), transitions.actions.tolist()
-        if not sum(map(abs, rewards)) < LARGEST_FLOAT:
+        if not sum(map(abs, transitions.rewards.tolist())) < LARGEST_FLOAT:
             with np.errstate(over="ignore"):
                 refuse_unless_finite("a reward", transitions.rewards.astype(np.float32), step)
         for observations in (transitions.observations, transitions.next_observations):
@@ -55,12 +56,17 @@ class Replay:
         masks = self._masks_to_store(transitions.masks, step)
         next_masks = self._masks_to_store(transitions.next_masks, step)
         terminated, truncated = transitions.terminated.tolist(), transitions.truncated.tolist()
-        for row in transitions.streams:
+        before, after, streams = transitions.observations, transitions.next_observations, transitions.streams
+        if self._packing:
+            before, after = self._packing.pack(before), self._packing.pack(after)
+        actions, rewards = transitions.actions.tolist(), transitions.rewards
+        clipped = self._rewards.take(rewards if len(streams) == len(rewards) else rewards[list(streams)])
+        for row, reward in zip(streams, clipped, strict=True):
             stored = Step(
-                observation=transitions.observations[row],
+                observation=before[row],
                 action=actions[row],
-                reward=self._clip_reward(rewards[row]),
-                next_observation=transitions.next_observations[row],
+                reward=reward,
+                next_observation=after[row],
                 terminal=terminated[row] or transitions.life_lost[row],
                 last=terminated[row] or truncated[row],
                 mask=masks[row % len(masks)],
@@ -98,11 +104,14 @@ class Replay:
     def get_state(self) -> State:
         """All but the rows and frames, which `segments` has."""
         with self._device:
-            return {"ring": self.storage.own.get_state(), "sampler": self._sampler.get_state()}
+            ring, sampler = self.storage.own.get_state(), self._sampler.get_state()
+        return {"ring": ring, "sampler": sampler, "rewards": self._rewards.get_state()}
 
     def set_state(self, state: State, draws: int) -> None:
         """Go on as after that many draws. Call it once the rows and frames are back."""
         self._draws = draws
+        if "rewards" in state:  # a run that began without it never scales by it
+            self._rewards.set_state(state["rewards"])
         with self._device:
             self.storage.own.set_state(state["ring"])
             self._sampler.set_state(state["sampler"])

@@ -4,7 +4,22 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from argmax.settings import Count, Fraction, NonNegative, Plug, Positive, PositiveCount, Real, Settings, known_plug
+from argmax.settings import (
+    Count,
+    Fraction,
+    FractionBelowOne,
+    NonNegative,
+    Plug,
+    Positive,
+    PositiveCount,
+    Real,
+    Settings,
+    known_plug,
+)
+
+MINARI = "minari:"
+PARQUET_SUFFIXES = (".parquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".csv.gz", ".tsv", ".txt", *PARQUET_SUFFIXES)
 
 
 class ReplaySettings(Settings):
@@ -45,9 +60,42 @@ class ReplaySettings(Settings):
         return self
 
 
+class ColumnSettings(Settings):
+    observation: Annotated[list[str], Field(min_length=1)]
+    """The columns of numbers that the agent sees before it acts."""
+    action: str
+    """The action that was taken: a number or a name."""
+    reward: str
+    """The reward for it."""
+    episode: str | None = None
+    """Has the same value in all the rows of an episode."""
+    terminated: str | None = None
+    """True where a step ends the task for good."""
+    truncated: str | None = None
+    """True where an episode was only cut off. With `episode`, it is not needed."""
+    next_observation: list[str] | None = None
+    """What the step led to. By default, that is the observation in the episode's next row."""
+    action_mask: list[str] | None = None
+    """A column for each action, which is true where that was legal."""
+
+    @field_validator("observation", "next_observation", "action_mask", mode="before")
+    @classmethod
+    def _as_names(cls, names: Any) -> Any:
+        names = [names] if isinstance(names, str | int) else names
+        return [str(name) if isinstance(name, int) else name for name in names] if isinstance(names, list) else names
+
+
 class DemoSettings(Settings):
     path: Annotated[str, Field(min_length=1)]
-    """A demonstration file, relative to the current folder, or `minari:DATASET_ID`."""
+    """A demonstration file or a CSV or Parquet table, relative to the current folder; or `minari:DATASET_ID`."""
+    columns: ColumnSettings | None = None
+    """For a table: which of its columns hold what."""
+    decimal: Literal[".", ","] = "."
+    """The decimal mark in a CSV file: `.` or `,`."""
+    actions: list[int | Real | str] = []
+    """Actions that the data lacks. If it lists all the actions, it also gives their order."""
+    holdout: FractionBelowOne | None = None
+    """The share of episodes to measure on, and not to learn from. By default 0.1 in a run with no `env`, or else 0."""
     pretrain_updates: Count = 10_000
     """Updates on the demonstrations alone, before the first step. Schedules wait meanwhile."""
     target_sync_updates: PositiveCount = 500
@@ -61,3 +109,7 @@ class DemoSettings(Settings):
     @classmethod
     def _from_path(cls, data: Any) -> Any:
         return {"path": data} if isinstance(data, str) else data
+
+    @property
+    def is_table(self) -> bool:
+        return self.path.lower().endswith(TABLE_SUFFIXES)

@@ -5,30 +5,58 @@ from dataclasses import replace
 
 import numpy as np
 
+from argmax.replay.episodes import Episodes
 from argmax.replay.frames import FrameStore
 from argmax.replay.layout import Layout
 from argmax.replay.ring import Ring, Step
+
+Pieces = Iterable[Iterable[Step]]
+"""Demonstrations, some episodes at a time."""
 
 
 class Storage:
     """The table is always on the host, even where a GPU has a copy."""
 
-    def __init__(self, layout: Layout, frames: FrameStore, demonstrations: Iterable[Step] = ()) -> None:
+    def __init__(self, layout: Layout, frames: FrameStore, demonstrations: Pieces = ()) -> None:
         self.layout, self.frames = layout, frames
         self.table = np.zeros(layout.rows, layout.row)
         demo_ring = Ring(layout, self.table, range(layout.demo_rows), range(layout.demo_frames), frames.put)
-        for step in demonstrations:
-            demo_ring.add(0, step)
+        for piece in demonstrations:
+            if isinstance(piece, Episodes) and layout.stack == 1:
+                self._add_at_once(piece, demo_ring)
+            else:
+                for step in piece:
+                    demo_ring.add(0, step)
         own_rows, own_slots = range(layout.demo_rows, layout.rows), range(layout.demo_frames, layout.frames)
         self.own = Ring(layout, self.table, own_rows, own_slots, frames.put)
 
     def __len__(self) -> int:
         return self.layout.demo_rows + len(self.own)
 
+    def _add_at_once(self, episodes: Episodes, ring: Ring) -> None:
+        """What `Ring.add` would do with each step. It is this simple where each observation is one frame."""
+        numbers, places = ring.added + np.arange(len(episodes)), episodes.places
+        rows, frames = self.table[ring.added : ring.added + len(episodes)], ring.frames_added + places
+        goes_on = ~(episodes.last | episodes.terminal)
+        rows["frames_before"] = frames + ~episodes.first
+        rows["observation"], rows["next_observation"] = frames[:, None], frames[:, None] + 1
+        rows["action"], rows["reward"], rows["continues"] = episodes.actions, episodes.rewards, ~episodes.terminal
+        rows["following"], rows["back"] = np.where(goes_on, numbers + 1, -1), np.append(False, goes_on[:-1])
+        rows["mask"], rows["next_mask"] = episodes.masks[places], episodes.masks[places + 1]
+        observations = episodes.observations
+        self.frames.write(ring.frames_added, observations.reshape(len(observations), -1).view(np.uint8))
+        ring.added += len(episodes)
+        ring.frames_added += len(observations)
 
-def with_room_for(layout: Layout, demonstrations: Iterable[Step]) -> Layout:
+
+def with_room_for(layout: Layout, demonstrations: Pieces) -> Layout:
     """Finds out how many frames the demonstrations take by adding them to a ring that keeps none."""
     ring = Ring(layout, np.zeros(1, layout.row), range(1), range(2**31), lambda slot, frame: None)
-    for step in demonstrations:
-        ring.add(0, step)
+    for piece in demonstrations:
+        if isinstance(piece, Episodes) and layout.stack == 1:
+            ring.added += len(piece)
+            ring.frames_added += len(piece.observations)
+        else:
+            for step in piece:
+                ring.add(0, step)
     return replace(layout, demo_rows=ring.added, demo_frames=ring.frames_added)

@@ -5,6 +5,7 @@ import datetime
 import itertools
 import json
 import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -69,10 +70,8 @@ class RunFolder:
             raise ArgmaxError(
                 f"{self.path} has no last.npz: it is not a run folder, or its run has saved no policy yet."
             )
-        kept = sorted(
-            (path for path in self.path.glob("policies/*.npz") if path.stem.isdecimal()),
-            key=lambda path: int(path.stem),
-        )
+        named = [path for path in self.path.glob("policies/*.npz") if re.fullmatch(r"(0-)?[0-9]+", path.stem)]
+        kept = sorted(named, key=lambda path: ("-" not in path.stem, int(path.stem.removeprefix("0-"))))
         return [*kept, *([self.best] if self.best.exists() else []), self.last]
 
     def has_started(self) -> bool:

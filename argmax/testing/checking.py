@@ -11,7 +11,8 @@ import numpy as np
 
 from argmax.agents.agent import Agent
 from argmax.agents.plugs import DEMONSTRATIONS, Given
-from argmax.config.loading import Overrides, Source, flatten, load_config
+from argmax.config.layers import Overrides, flatten
+from argmax.config.loading import Source, load_config
 from argmax.config.schema import RunConfig
 from argmax.engine.arrays import is_array, to_numpy
 from argmax.engine.snapshots import Snapshot, undone
@@ -69,9 +70,12 @@ class _Runs:
     def new_process(self, name: str, steps: int, **changes: Any) -> Iterator[Agent]:
         """Train in the folder of that name, with plugs as a new process would find them. Gives the agent."""
         objects = self._given.objects
-        shared = {id(thing): thing for key, thing in objects.items() if key.startswith(("env.", DEMONSTRATIONS))}
+        shared = {id(thing): thing for thing in (*self._given.for_any_env.values(), objects.get(DEMONSTRATIONS))}
         given = Given(copy.deepcopy(objects, shared))
         config = self._config.model_copy(update={"steps": steps, **changes})
+        if config.env is None and config.demos:  # so its length is in updates
+            demos = config.demos.model_copy(update={"pretrain_updates": steps // 4})
+            config = config.model_copy(update={"steps": 0, "demos": demos})
         with undone(given.code_named_in(self._config.model_dump())):
             yield run_config(config, given, RunFolder(self._folder / name), (), progress=False, is_trial=True).agent
 
@@ -85,7 +89,8 @@ def _shortened(config: RunConfig) -> RunConfig:
     if data["demos"]:
         data["demos"]["pretrain_updates"] = min(data["demos"]["pretrain_updates"], 2)
     data["replay"]["capacity"] = min(data["replay"]["capacity"], 2 * STEPS)
-    return validate(RunConfig, data | {"distributed": None, "eval": {"episodes": 0}, "checkpoint": {"every": 0}})
+    no_evaluation = {"episodes": 0, "fqe_updates": 0}
+    return validate(RunConfig, data | {"distributed": None, "eval": no_evaluation, "checkpoint": {"every": 0}})
 
 
 def _contents(agent: Agent) -> dict[str, list[Any]]:

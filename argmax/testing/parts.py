@@ -9,7 +9,7 @@ from argmax.agents.agent import Agent
 from argmax.agents.batches import Batch
 from argmax.agents.nets import Nets, without_learning
 from argmax.agents.plug_checks import CheckedPlug
-from argmax.config.loading import flatten
+from argmax.config.layers import flatten
 from argmax.engine.arrays import Variable, to_numpy
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.plan.lowering import LOSS, lower

@@ -1,13 +1,20 @@
 """Weights to start a run from: those of any policy, or of a ChainerRL Nature DQN."""
 
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+
 import numpy as np
 
 from argmax.agents.agent import Agent
+from argmax.config.policies import find_policy
+from argmax.engine.links import get_weights
 from argmax.errors import ArgmaxError
 from argmax.files import Place
-from argmax.playing.loading import find_policy
+from argmax.networks.layer_names import is_named, layer_name, require_layers
 from argmax.storage.archive import read_archive
 from argmax.storage.policy_file import LARGEST_EXPANSION, read_policy
+
+logger = logging.getLogger(__name__)
 
 # ChainerRL's Sequence(NatureDQNHead(), Linear(512, actions), DiscreteActionValue), in its model.npz.
 _CHAINERRL_LAYERS = {
@@ -20,15 +27,47 @@ _CHAINERRL_LAYERS = {
 _CHAINERRL_NAMES = {f"{theirs}/{name}": f"{ours}/{name}" for theirs, ours in _CHAINERRL_LAYERS.items() for name in "Wb"}
 
 
-def start_from(agent: Agent, source: str) -> None:
+def start_from(agent: Agent, source: str, wanted: Sequence[str] | None = None) -> None:
+    """Take the `wanted` layers, or by default all that fit. The others keep the weights that they were drawn with."""
+    require_layers(agent.network, wanted or (), "init_layers")
     try:
         path = find_policy(source)
         meta, arrays = read_archive(path, "the weights", LARGEST_EXPANSION)
         policy = read_policy(path) if meta else None
-        agent._networks.set_weights(policy.weights if policy else _renamed(arrays, path))
-        agent._statistics.update(policy.statistics if policy else {})
+        ours, theirs = get_weights(agent.network), policy.weights if policy else _renamed(arrays, path)
+        agent._networks.set_weights(ours | _taken(ours, theirs, wanted))
     except ArgmaxError as error:
         raise ArgmaxError(f"init_from: {error}") from None
+    if policy and policy.observation_space.shape == agent.observation_space.shape:
+        agent._statistics.update(policy.statistics)
+
+
+def _taken(
+    ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarray], wanted: Sequence[str] | None
+) -> dict[str, np.ndarray]:
+    """Their weights, in the layers that fit as a whole. It says which layers do not."""
+    misfits: dict[str, str] = {}
+    for path in sorted(ours.keys() | theirs.keys()):
+        there, here = (weights[path].shape if path in weights else "absent" for weights in (theirs, ours))
+        if there != here:
+            misfits.setdefault(layer_name(path), f"'{path}' is {there} in them and {here} in it")
+    candidates = [path for path in ours if wanted is None or is_named(path, wanted)]
+    taken = {path: theirs[path] for path in candidates if layer_name(path) not in misfits}
+    if unfit := [misfits[layer] for layer in _layers(candidates) if layer in misfits]:
+        has_a_matrix = any(array.ndim > 1 for array in taken.values())
+        if wanted is not None or not has_a_matrix:
+            raise ArgmaxError(f"the weights do not fit the network: {unfit[0]}.")
+    drawn, unused = _layers(ours.keys() - taken.keys()), sorted(set(_layers(theirs)) - set(_layers(ours)))
+    if drawn or unused:
+        account = [f"takes {', '.join(_layers(taken)) or 'no layer'}"]
+        account += [f"draws {', '.join(drawn)} anew"] if drawn else []
+        account += [f"has no place for the file's {', '.join(unused)}"] if unused else []
+        logger.log(logging.INFO if wanted else logging.WARNING, "init_from %s.", "; and ".join(account))
+    return taken
+
+
+def _layers(paths: Iterable[str]) -> list[str]:
+    return sorted(set(map(layer_name, paths)))
 
 
 def _renamed(arrays: dict[str, np.ndarray], path: Place) -> dict[str, np.ndarray]:

@@ -3,6 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from argmax.agents.overrides import own_method
 from argmax.engine.arrays import State
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.rebuilding import Journal
-from argmax.errors import Blame
+from argmax.errors import ArgmaxError, Blame
 from argmax.playing.episodes import fit_environments
 from argmax.training.scores import Scoreboard
 
@@ -94,6 +95,23 @@ class Loop:
             "uncounted": self._uncounted or 0,
             **self._source.get_state(),
         }
+
+
+class NoSource(Source):
+    """For an agent that has only logged data."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.streams = 1
+        self.masked = agent._replay_setup.demos_have_masks()
+
+    def begin(self, step: int, scoreboard: Scoreboard) -> NoReturn:
+        self.end()
+
+    def end(self) -> NoReturn:
+        raise ArgmaxError("there is no environment to take steps in.")
+
+    def get_state(self) -> State:
+        return {}
 
 
 class LocalSource(Source):

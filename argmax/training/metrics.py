@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from argmax.config.loading import flatten
+from argmax.config.layers import flatten
 from argmax.config.schema import RunConfig
 from argmax.config.stored import config_text
 from argmax.engine.arrays import State
@@ -39,8 +39,14 @@ def _row_in(line: bytes) -> dict[str, Any] | None:
     return row if is_sound and row.get("step", row.get("updates")) is not None else None
 
 
+def _point(row: Mapping[str, Any]) -> tuple[float, float]:
+    """Where in its run a line was written. Until the first step, only the updates tell."""
+    step = row.get("step") or 0
+    return step, 0 if step else row.get("updates") or 0
+
+
 class JsonLines:
-    """One line for each value of `key`: writing the same value again adds to its line."""
+    """One line for each point of a run: writing the same point again adds to its line."""
 
     def __init__(self, path: Path, key: str, state: State | None = None) -> None:
         """Lines written after `state` was taken are dropped: those steps are about to be taken again."""
@@ -54,7 +60,7 @@ class JsonLines:
 
     def write(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """Gives the entries that are new."""
-        if self._last and self._last[self.key] != row[self.key]:
+        if self._last and _point(self._last) != _point(row):
             self._start, self._last = self._start + len(self._line()), {}
         new = {name: value for name, value in row.items() if name not in self._last}
         self._last |= new
@@ -69,8 +75,8 @@ class JsonLines:
         return {"start": self._start, "last": dict(self._last)}
 
     def _is_earlier(self, line: bytes) -> bool:
-        """Than the last line. By its key and not by its place, which an editor may have moved."""
-        return bool((_row_in(line) or {}).get(self.key, -1) < self._last[self.key])
+        """Than the last line. By its point and not by its place, which an editor may have moved."""
+        return _point(_row_in(line) or {"step": -1}) < _point(self._last)
 
     def _line(self) -> bytes:
         row = {name: value if math.isfinite(value) else None for name, value in self._last.items()}
@@ -104,12 +110,11 @@ class MetricsLog:
             self._add_event(0, part)
         for name, lines in self._files.items():
             for row in read_rows(lines.path):
-                self._add_scalars(name, int(row.get(lines.key, 0)), row)
+                self._add_scalars(name, _point(row), row)
         self._events.flush()
 
     def write(self, row: Mapping[str, float], name: str = "metrics") -> None:
-        lines = self._files[name]
-        self._add_scalars(name, int(row[lines.key]), lines.write(row))
+        self._add_scalars(name, _point(row), self._files[name].write(row))
         self._events.flush()
 
     def get_state(self) -> State:
@@ -118,13 +123,18 @@ class MetricsLog:
     def close(self) -> None:
         self._events.close()
 
-    def _add_scalars(self, name: str, at: int, row: Mapping[str, float | None]) -> None:
-        summary = self._board.proto.summary_pb2.Summary
-        prefix = "" if name == "metrics" else f"{name}/"
+    def _add_scalars(self, name: str, point: tuple[float, float], row: Mapping[str, float | None]) -> None:
         scalars = {key: value for key, value in row.items() if key != self._files[name].key and value is not None}
-        self._add_event(
-            at, summary(value=[summary.Value(tag=prefix + key, simple_value=v) for key, v in scalars.items()])
-        )
+        step, updates = point
+        if name == "metrics":
+            self._add_values(step, scalars)
+            scalars = {key: value for key, value in scalars.items() if key.startswith(("eval_", "holdout/"))}
+        if updates and scalars:
+            self._add_values(updates, {f"pretraining/{key}": value for key, value in scalars.items()})
+
+    def _add_values(self, at: float, scalars: Mapping[str, float]) -> None:
+        summary = self._board.proto.summary_pb2.Summary
+        self._add_event(int(at), summary(value=[summary.Value(tag=tag, simple_value=v) for tag, v in scalars.items()]))
 
     def _add_event(self, step: int, summary: Any) -> None:
         self._events.write_event(self._board.proto.event_pb2.Event(wall_time=time.time(), step=step, summary=summary))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from argmax.agents.agent import Agent
+from argmax.agents.learner import Learner
 from argmax.agents.plugs import require_signature
 from argmax.training.loop import Loop
 from argmax.training.progress import Progress
@@ -42,6 +43,16 @@ def train_stretch(
             break
     row = {"step": agent.steps, "updates": agent.updates, **episode_metrics(episodes), **loop.take_metrics()}
     return {**row, "steps_per_second": (agent.steps - first) / max(time.monotonic() - started, 1e-9)}, episodes
+
+
+def pretrain_stretch(learner: Learner, total: int, progress: Progress, interrupted: Interruption) -> dict[str, float]:
+    """Learn from the demonstrations alone, up to the update `total`. Gives the line of metrics."""
+    while learner.updates < total:
+        learner.pretrain(1)
+        progress.update(learner.updates)
+        if interrupted:
+            break
+    return {"step": learner.steps, "updates": learner.updates, **learner.take_metrics()}
 
 
 def next_multiple(step: int, *intervals: int) -> int:

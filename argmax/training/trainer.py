@@ -6,15 +6,24 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from argmax.agents.agent import Agent
+from argmax.config.schema import EvalSettings
 from argmax.envs.making import settings_of
 from argmax.errors import ArgmaxError, brief
 from argmax.playing.episodes import described, make_or_adopt
 from argmax.training.forewarning import warn_of_wrappers
-from argmax.training.loop import LocalSource, Loop
+from argmax.training.held_out import HeldOut
+from argmax.training.loop import LocalSource, Loop, NoSource
 from argmax.training.progress import Progress
 from argmax.training.scores import Episode, episode_metrics
 from argmax.training.signals import Interruption
-from argmax.training.stretches import Callbacks, any_says_stop, as_callbacks, next_multiple, train_stretch
+from argmax.training.stretches import (
+    Callbacks,
+    any_says_stop,
+    as_callbacks,
+    next_multiple,
+    pretrain_stretch,
+    train_stretch,
+)
 
 STEPS_BETWEEN_CALLBACKS = 1000
 
@@ -28,8 +37,9 @@ class Trainer:
         agent: Built for the environment's spaces.
         env: A Gymnasium or legacy Gym environment, a vector environment, a list of environments, a function that
             makes one of those, an id, or a config's `env` section. By default, the environment in the agent's config.
-        callbacks: One or several. Each is called every 1,000 steps with the agent and the latest metrics. Returning
-            True stops the run.
+            An agent with demonstrations needs none: `run(0)` then learns from those alone.
+        callbacks: One or several. Each is called every 1,000 steps, or with no environment every 1,000 updates, with
+            the agent and the latest metrics. Returning True stops the run.
         progress: Whether to show progress on standard error.
 
     Attributes:
@@ -43,6 +53,11 @@ class Trainer:
         self.episodes: list[Episode] = []
         self._callbacks = as_callbacks(callbacks)
         self._show = progress
+        self._held_out = HeldOut.of(agent, getattr(agent.config, "eval", EvalSettings()).fqe_updates)
+        self._has_env = bool(env is not None or agent.config.env or not agent.config.demos)
+        if not self._has_env:
+            self._loop = Loop(agent, NoSource(agent))
+            return
         self._envs = make_or_adopt(agent, env)
         warn_of_wrappers(agent, self._envs)
         self._source = LocalSource(agent, self._envs, resumable=False)
@@ -56,13 +71,10 @@ class Trainer:
         """Take that many more steps, and give the latest metrics. Ctrl-C stops between steps, leaving all usable."""
         agent, loop, first = self.agent, self._loop, len(self.episodes)
         total = agent.steps + _whole_steps(steps)
+        if steps and not self._has_env:
+            raise ArgmaxError("there is no environment to take steps in. Give Trainer one, or call run(0).")
         with Interruption() as interrupted:
-            pretraining = loop.learner.timetable.pretrain_updates
-            with Progress(loop.learner.updates, pretraining, "updates", self._show) as progress:
-                while loop.learner.updates < pretraining and not interrupted:
-                    loop.learner.pretrain(1)
-                    progress.update(loop.learner.updates)
-            row: dict[str, float] = {"step": agent.steps}
+            row = self._pretrain(interrupted)
             with Progress(agent.steps, total, show=self._show) as progress:
                 while agent.steps < total and not interrupted:
                     pause = min(total, next_multiple(agent.steps, STEPS_BETWEEN_CALLBACKS))
@@ -71,6 +83,8 @@ class Trainer:
                     self.episodes += episodes
                     if any_says_stop(self._callbacks, agent, row):
                         break
+            measures = self._held_out.measure(lambda: bool(interrupted)) if self._held_out and not interrupted else {}
+            row |= {} if interrupted else measures
         return {**episode_metrics(self.episodes[first:]), **loop.take_metrics(), **row}
 
     def __getstate__(self) -> NoReturn:
@@ -78,6 +92,18 @@ class Trainer:
 
     def __repr__(self) -> str:
         return f"<Trainer of {self.agent!r}, after {len(self.episodes):,} episodes>"
+
+    def _pretrain(self, interrupted: Interruption) -> dict[str, float]:
+        """Gives the last line of metrics."""
+        learner, row = self._loop.learner, dict[str, float](step=self.agent.steps)
+        total = learner.timetable.pretrain_updates
+        with Progress(learner.updates, total, "updates", self._show) as progress:
+            while learner.updates < total and not interrupted:
+                pause = min(total, next_multiple(learner.updates, STEPS_BETWEEN_CALLBACKS))
+                row = pretrain_stretch(learner, pause, progress, interrupted)
+                if not self._has_env and any_says_stop(self._callbacks, self.agent, row):
+                    break
+        return row
 
     @contextlib.contextmanager
     def _using_environments(self) -> Iterator[None]:

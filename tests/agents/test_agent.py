@@ -158,7 +158,7 @@ def test_masks_bind_the_greedy_choice():
         (lambda: small_agent().q_values(X[0]), r"shape \(4,\) each"),
         (lambda: small_agent().observe(X[0], 2, 0, X[1], False), "not all in the action space"),
         (lambda: small_agent().observe(X[0] * np.nan, 1, 0, X[1], False), "an observation is nan"),
-        (lambda: small_agent().make_env(), "spaces alone"),
+        (lambda: small_agent().make_env(), "names no environment"),
         (lambda: argmax.Trainer(small_agent(), "Acrobot-v1"), "observation space of the environment"),
         (lambda: argmax.Trainer(small_agent(), "CartPole-v1").run(-1), "whole number"),
         (lambda: argmax.Trainer(small_agent(loss=lambda q, a, t: q), "CartPole-v1").run(50), r"shape \(8,\)"),

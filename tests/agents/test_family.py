@@ -9,9 +9,9 @@ import pytest
 import argmax
 from argmax.agents.presets import PRESETS
 from tests import toys
-from tests.toys import TinyMdp, assert_same, small_agent, weights_of
+from tests.toys import NEED_DEMONSTRATIONS, TinyMdp, assert_same, small_agent, weights_of
 
-BIASED = {"dqfd", "munchausen", "cql"}
+BIASED = {"dqfd", "munchausen", "cql", "bcq", "bc"}
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -25,7 +25,7 @@ def test_each_preset_learns_a_tiny_mdp(name):
         network={"hidden": [16], **({"atoms": 11, "v_min": 0, "v_max": 1} if head else {})},
         optimizer={"lr": 2e-2, "lr_end": 0, "decay_steps": 1200},
         exploration={"start": 1, "end": 1},
-        demos={"path": best, "pretrain_updates": 100} if name == "dqfd" else None,
+        demos={"path": best, "pretrain_updates": 100} if name in NEED_DEMONSTRATIONS else None,
     )
     argmax.Trainer(agent, env, progress=False).run(1200)
     if name in BIASED:

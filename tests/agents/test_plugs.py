@@ -127,7 +127,7 @@ def test_a_policy_acts_without_the_plugs_that_trained_it():
         fed(loaded)
 
 
-@pytest.mark.parametrize("name", [name for name in PRESETS if name != "dqfd"])
+@pytest.mark.parametrize("name", [name for name in PRESETS if name not in toys.NEED_DEMONSTRATIONS])
 def test_the_built_in_update_can_be_written_as_a_users(name):
     def my_td(nets, batch):
         with chainer.no_backprop_mode():

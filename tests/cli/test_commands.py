@@ -67,7 +67,7 @@ def test_a_dry_run_only_warns_of_what_this_machine_lacks(capsys):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("train", "either --config"),
+        ("train", "env.id=ID or --config"),
         ("trian", "Did you mean 'train'"),
         ("train --confg x", "Did you mean '--config'"),
         ("train --config atary.yaml", "Did you mean 'atari.yaml'"),

@@ -12,6 +12,7 @@ from argmax.config.shipped import shipped_configs
 from argmax.config.stored import config_text
 from argmax.config.yaml_reader import parse, to_yaml
 from argmax.validation import dotted_fields
+from tests.toys import LEFT_OPEN
 
 CLEAN = "env: {id: CartPole-v1}\nsteps: 1000000\nnetwork:\n  dueling: true\noptimizer:\n  lr: 0.0001\n"
 
@@ -119,7 +120,7 @@ def test_schedules_get_their_own_length():
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_shipped_configs_load_and_resolve_to_themselves(name, caplog):
-    config = load_config(name)
+    config = load_config(name, LEFT_OPEN.get(name))
     assert load(config_text(config)) == config
     assert not caplog.text
 

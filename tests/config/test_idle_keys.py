@@ -11,7 +11,8 @@ import argmax
 from argmax.agents.agent import settled
 from argmax.agents.idle_keys import Circumstances, idle_keys, is_within
 from argmax.agents.presets import PRESETS
-from argmax.config.loading import flatten, layered, load_config
+from argmax.config.layers import flatten, layered
+from argmax.config.loading import load_config
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import earlier_editions, shipped_configs
 from argmax.validation import ANY_NAME, dotted_fields, section_of
@@ -29,6 +30,7 @@ PLAIN = {
 }
 DEMOS = {"demos.path": Path(__file__).parent.parent / "fixtures/format-1/demos.npz", "demos.pretrain_updates": 2}
 SOFT = {**DEMOS, "agent.margin.kind": "soft"}
+SHOP = {"env.id": "tests.toys:shop"}
 PRIORITIES = {"replay.prioritized": True}
 C51 = {"network.head": "categorical", "network.atoms": 5, "network.v_min": -50, "network.v_max": 50}
 
@@ -38,11 +40,17 @@ TRIED = {
     "seed": (1,),
     "steps": (44,),
     "init_from": ("pretrained:cartpole", {"network.hidden": [128, 128], "network.dueling": True}),
+    "init_layers": (["output"], {"init_from": "pretrained:cartpole", "network.hidden": [128, 128]}),
     "env.id": ("Acrobot-v1",),
     "env.kwargs": ({"max_episode_steps": 4},),
     "env.wrappers": (["TimeAwareObservation"],),
     "env.num_envs": (2,),
     "env.history": (2,),
+    "env.keys": (["price"], SHOP),
+    "network.parts": (False, SHOP),
+    "network.normalize": (True,),
+    "network.freeze": (["output"],),
+    "network.threshold": (0.99, {**DEMOS, "agent.name": "bcq"}),
     "network.torso": ("tests.toys:Mlp",),
     "network.kwargs": ({"outputs": 3}, {"network.torso": "tests.toys:Mlp"}),
     "network.whole": (True, {"network.torso": "tests.toys:Mlp", "network.hidden": []}),
@@ -69,6 +77,9 @@ TRIED = {
     "agent.loss": ("mse",),
     "agent.error_clip": (0.1,),
     "agent.reward_clip": ("sign", {"env.id": "tests.toys:Counter"}),
+    "agent.reward_scale": (0.1,),
+    "agent.value_rescale": (True,),
+    "agent.imitation_weight": (1, DEMOS),
     "agent.margin.kind": ("squared", DEMOS),
     "agent.margin.size": (2, SOFT),
     "agent.margin.temperature": (1, SOFT),
@@ -114,7 +125,11 @@ TRIED = {
     "demos.target_sync_updates": (1, DEMOS),
     "demos.share": (0.25, DEMOS),
     "demos.bonus": (9, DEMOS | PRIORITIES),
+    "demos.holdout": (0.5, {**DEMOS, "eval.fqe_updates": 0}),
     "eval.every": (20,),
+    "eval.every_updates": (1, DEMOS),
+    "eval.fqe_updates": (40, {**DEMOS, "demos.holdout": 0.5, "eval.fqe_updates": 0}),
+    "eval.env": ({"kwargs": {"max_episode_steps": 3}},),
     "eval.episodes": (3,),
     "eval.epsilon": (1,),
     "eval.max_steps": (3,),
@@ -134,6 +149,9 @@ IDLE = [
     ("env.action_mask", {"env.id": "ALE/Pong-v5", "env.action_mask": False}),
     ("distributed.epsilon", {"distributed": {"actors": 2, "epsilon": 0.1}, "exploration": "tests.ideas:Sticky"}),
     ("distributed.epsilon_spread", {"distributed": {"actors": 1, "epsilon_spread": 1}}),
+    ("demos.columns", {**DEMOS, "demos.columns": {"observation": "a", "action": "b", "reward": "c"}}),
+    ("demos.decimal", {**DEMOS, "demos.decimal": ","}),
+    ("demos.actions", {**DEMOS, "demos.actions": [2]}),
     # And these are idle under other settings than the plain ones.
     ("network.layer_norm", {"network.layer_norm": True, "network.hidden": []}),
     ("agent.error_clip", {"agent.error_clip": 5, "agent.loss": "mse"}),
@@ -222,7 +240,7 @@ def test_returns_beyond_a_categorical_heads_support_are_named_once(reward, key, 
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_a_shipped_config_keeps_its_presets_values_and_sets_nothing_idle(name):
-    config = load_config(name)
+    config = load_config(name, toys.LEFT_OPEN.get(name))
     assert not idle_keys(config.model_copy(update={"network": config.network.model_copy(update={"hidden": [1]})}))
     preset, values = PRESETS[config.agent.name], flatten(config.model_dump())
     wanted = preset.defining | preset.usual

@@ -115,7 +115,7 @@ class Training:
     def __init__(self, link, x, kind, device, /, **optimizer):
         config = validate(AgentConfig, {"optimizer": optimizer, "agent": {"learning_starts": 1, "train_every": 1}})
         self.xp, self.gradient = device.xp, device.zeros(link(x).shape)
-        self.networks = networks = NetworkPair(link, ScalarHead(False, 1), 1, config, Engine(kind, device, 0))
+        self.networks = networks = NetworkPair(link, ScalarHead(False, 1), 1, None, config, Engine(kind, device, 0))
         inputs = {"x": device.xp.asarray(x), "gradient": self.gradient}
         watches = [networks.acting_watch, networks.learning_watch]
         program = Program(lambda x, gradient: {"loss": link(x) * gradient}, inputs, watches, networks.optimizer)

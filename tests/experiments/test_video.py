@@ -15,6 +15,7 @@ import argmax
 from argmax import ArgmaxError
 from argmax.cli import main
 from argmax.envs.making import make_env, resolve
+from argmax.envs.parts import first_image
 from argmax.envs.settings import EnvSettings
 from argmax.playing.overlays import saliency_map
 from tests import toys
@@ -74,8 +75,9 @@ def test_atari_is_filmed_in_colour_and_in_step_with_the_agent():
 def test_saliency_by_hand_and_the_filters():
     images = spaces.Box(0, 255, (2, 4, 5), np.uint8)
     agent = small_agent(images, network={"torso": "mlp", "hidden": []})
+    image = first_image(agent._observations)
     expected = np.abs(agent.network.output.W.array[1].reshape(2, 4, 5)).sum(axis=0)
-    np.testing.assert_allclose(saliency_map(agent, images.sample(), 1), expected, rtol=1e-5)
+    np.testing.assert_allclose(saliency_map(agent, images.sample(), 1, image), expected, rtol=1e-5)
     assert argmax.video(agent, env=Endless(images), max_steps=2, saliency=True).path.stat().st_size
     with pytest.raises(ArgmaxError, match="no convolution"):
         argmax.plot_filters(agent)

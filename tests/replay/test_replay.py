@@ -56,8 +56,8 @@ def play(script, stack, first=0):
 def replay(device=None, stack=2, capacity=16, demos=(), where="auto", **sampling):
     layout = Layout((stack, 3), np.dtype(np.uint8), stack, 3, capacity, streams=1)
     sampling = Sampling(**{"batch_size": 32, "gamma": GAMMA, "horizons": (3, 1), "seed": 0, **sampling})
-    layout = with_room_for(layout, demos) if demos else layout
-    return make_sampler(layout, ReplaySettings(device=where), sampling, device or Cpu(), demos)
+    layout = with_room_for(layout, [demos]) if demos else layout
+    return make_sampler(layout, ReplaySettings(device=where), sampling, device or Cpu(), [demos])
 
 
 def draw(sampler):

@@ -20,7 +20,8 @@ def balance(observation):
 
 def steps_of(demonstrations, space=Counter.observation_space):
     blueprint = small_agent(space, demos=demonstrations)._replay_setup
-    return [(*s.observation, s.reward, *s.next_observation, s.terminal, s.last) for s in blueprint.demo_steps(False)]
+    steps = [step for piece in blueprint.demo_pieces(False) for step in piece]
+    return [(*s.observation, s.reward, *s.next_observation, s.terminal, s.last) for s in steps]
 
 
 def test_a_recording_keeps_every_step_and_each_last_observation():

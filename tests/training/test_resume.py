@@ -51,7 +51,7 @@ def test_every_preset_resumes_bit_for_bit(name, monkeypatch):
         exploration={"no_op_max": 1},
         optimizer={"lr_end": 1e-4, "decay_steps": 400},
         network={"atoms": 5} if "network.head" in PRESETS[name].defining else {},
-        demos={"path": stacked_demonstrations(), "pretrain_updates": 5} if name == "dqfd" else None,
+        demos={"path": stacked_demonstrations(), "pretrain_updates": 5} if name in toys.NEED_DEMONSTRATIONS else None,
     )
 
 

@@ -1,0 +1,153 @@
+"""Lays files and overrides over one another, and remembers where each key came from."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from argmax.agents.plugs import PLUG_KEYS, PLUG_TABLES
+from argmax.config.shipped import find_config, in_edition, is_shipped
+from argmax.config.yaml_reader import parse, read_file
+from argmax.errors import ArgmaxError, brief
+
+Overrides = Mapping[str, Any] | Sequence[str] | None
+
+_SHORTHANDS = {
+    "env": "id",
+    "eval.env": "id",
+    "demos": "path",
+    "network": "torso",
+    "agent": "name",
+    "optimizer": "name",
+    "exploration": "name",
+}
+_SWITCHES = {
+    "demos",
+    "distributed",
+    "eval.env",
+    "agent.margin",
+    "agent.munchausen",
+}  # sections that null turns off; any other is just empty
+_SECTIONS = {
+    *_SHORTHANDS,
+    "replay",
+    "eval",
+    "checkpoint",
+    "log",
+    "env.atari",
+    "env.kwargs",
+    "eval.env.kwargs",
+    "network.kwargs",
+    "exploration.kwargs",
+} - _SWITCHES
+
+
+def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """One config's data from several, with dotted keys spelled out."""
+    data: dict[str, Any] = {}
+    for layer in layers:
+        _merge(data, layer, "")
+    return data
+
+
+def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in data.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+class Layers:
+    """Later layers win, key by key.
+
+    Attributes:
+        data: All the layers together.
+        own: The user's own, without the shipped configs.
+    """
+
+    def __init__(self, edition: Path | None = None) -> None:
+        self._edition = edition
+        self.data: dict[str, Any] = {}
+        self.own: dict[str, Any] = {}
+        self._places: dict[str, str] = {}
+
+    def add_file(self, path: Path, children: list[Path]) -> None:
+        if any(path.samefile(child) for child in children):
+            raise ArgmaxError(f"extends goes round in a circle: {' -> '.join(map(str, [*children, path]))}.")
+        document = read_file(in_edition(path, self._edition))
+        if not isinstance(document.data, dict | None):
+            raise ArgmaxError(f"{path}, line 1: a config should be a set of keys, such as `env: {{id: CartPole-v1}}`.")
+        self.add(document.data or {}, document.places, path, [*children, path])
+
+    def add(self, data: Mapping[str, Any], places: dict[str, str], path: Path | None, children: list[Path]) -> None:
+        if (base := data.get("extends")) is not None:
+            where = f"{places['extends']}: " if "extends" in places else ""
+            if not isinstance(base, str | PathLike) or "\0" in str(base):
+                raise ArgmaxError(f"{where}extends should name one config, not {base!r}.")
+            try:
+                found = find_config(str(base), path.parent if path else Path(), unless=path)
+            except (ArgmaxError, OSError, RuntimeError) as error:
+                raise ArgmaxError(f"{where}extends: {error}") from None
+            self.add_file(found, children)
+        # Keys that start with "x-" or "." only hold anchors, as in Compose and GitLab files.
+        keys = {key: value for key, value in data.items() if key != "extends" and not str(key).startswith(("x-", "."))}
+        self.merge(keys, is_own=path is None or not is_shipped(path))
+        self._places |= places
+
+    def add_overrides(self, overrides: Overrides) -> None:
+        if isinstance(overrides, Mapping):
+            self.merge(overrides)
+            return
+        for text in overrides if isinstance(overrides, Iterable) and not isinstance(overrides, str) else [overrides]:
+            self._add_override(text)
+
+    def suggest(self, values: Mapping[str, Any]) -> None:
+        """Set these dotted keys, other than those that the user has set."""
+        for key, value in values.items():
+            if not any(f"{own}.".startswith(f"{key}.") or key.startswith(f"{own}.") for own in flatten(self.own)):
+                self.merge({key: value}, is_own=False)
+                self._places.pop(key, None)
+
+    def merge(self, data: Mapping[str, Any], is_own: bool = True) -> None:
+        _merge(self.data, data, "")
+        if is_own:
+            _merge(self.own, data, "")
+
+    def locate(self, key: str) -> str:
+        """The place of the key, or else of something in it, or else of its section."""
+        inner = [place for known, place in self._places.items() if known.startswith(f"{key}.")]
+        place = self._places.get(key) or next(iter(inner), None)
+        if place is None and "." in key:
+            return self.locate(key.rpartition(".")[0])
+        return f"{place}: " if place else ""
+
+    def _add_override(self, text: Any) -> None:
+        if text is None:
+            return
+        if not isinstance(text, str):
+            raise ArgmaxError(f"overrides should be a dictionary, or texts such as 'seed=1', unlike {brief(text)}.")
+        key, equals, value = text.partition("=")
+        if not equals or not key:
+            raise ArgmaxError(f"'{text}' should be KEY=VALUE, such as optimizer.lr=1e-4.")
+        self.merge({key: parse(value, f"the value of {key}").data})
+        self._places = {known: place for known, place in self._places.items() if not f"{known}.".startswith(f"{key}.")}
+        self._places[key] = f"in {text}"
+
+
+def _merge(into: dict[str, Any], data: Mapping[str, Any], section: str) -> None:
+    is_argument = ".kwargs." in section  # whose keys and kind of dictionary are the user's own affair
+    for name, value in data.items():
+        if isinstance(name, str) and "." in name and not is_argument:
+            name, _, rest = name.partition(".")
+            value = {rest: value}
+        key = f"{section}{name}"
+        if key in _SHORTHANDS and value is not None and not isinstance(value, Mapping | bool | int | float | list):
+            value = {_SHORTHANDS[key]: value}
+        if type(value) is dict or (isinstance(value, Mapping) and not is_argument):
+            if not isinstance(into.get(name), dict):
+                is_plug = key in (*PLUG_KEYS, "network.torso") or section.removesuffix(".") in PLUG_TABLES
+                into[name] = {"name": into[name]} if is_plug and into.get(name) is not None else {}
+            _merge(into[name], value, f"{key}.")
+        elif value is not None or key not in _SECTIONS:
+            into[name] = value

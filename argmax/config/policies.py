@@ -1,0 +1,98 @@
+"""The config in a saved policy: what a new run takes over from it, and what may change when it is loaded."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from argmax.agents.plugs import Given
+from argmax.agents.presets import preset_keys
+from argmax.config.layers import Layers, Overrides, flatten
+from argmax.config.schema import RunConfig
+from argmax.envs.making import resolve
+from argmax.envs.settings import PROTOCOLS
+from argmax.errors import ArgmaxError
+from argmax.files import Place, as_place
+from argmax.pretrained import PREFIX, find_pretrained
+from argmax.storage.archive import read_archive
+from argmax.storage.folder import RunFolder
+from argmax.storage.policy_file import LARGEST_EXPANSION, read_policy
+from argmax.validation import validate
+
+_LAYER_KEYS = ("torso", "whole", "parts", "normalize", "hidden", "layer_norm", "dueling", "noisy")
+_HEAD_KEYS = ("head", "atoms", "v_min", "v_max")
+_UNIT_KEYS = ("agent.reward_scale", "agent.value_rescale")
+# The weights mean something only with these as they were.
+_FIXED = (*(f"network.{key}" for key in (*_LAYER_KEYS, *_HEAD_KEYS)), *_UNIT_KEYS, "env.keys", "env.history")
+_SCHEDULES = {"exploration.start": "exploration.end", "optimizer.lr": "optimizer.lr_end"}
+
+
+def find_policy(source: Any) -> Place:
+    """The file that a path, a run folder or a pretrained policy's name stands for. What is on disk comes first."""
+    path = as_place(source, "a policy")
+    if not isinstance(path, Path):
+        return path
+    if path.is_dir():
+        return RunFolder(path).policies()[-1]
+    return find_pretrained(str(source)) if str(source).startswith(PREFIX) and not path.exists() else path
+
+
+def brought_settings(data: dict[str, Any], earlier: RunConfig | None) -> dict[str, Any]:
+    """What the policy in a config's `init_from` brings, by dotted key. It never brings the name of any code.
+
+    A run that goes on has them in its `earlier` config, and does not need the file any more.
+    """
+    source = data.get("init_from")
+    theirs = (earlier or _config_in(source)) if isinstance(source, str | PathLike) else None
+    if theirs is None:
+        return {}
+    preset, network = preset_keys(data), theirs.network
+    ours = flatten(data) | preset
+    keys = list(_UNIT_KEYS)
+    torso = ours.get("network.torso", "auto")
+    is_built_in = isinstance(torso, str) and ":" not in torso + network.torso
+    if torso == network.torso or is_built_in:
+        keys += [f"network.{key}" for key in _LAYER_KEYS]
+    can_take_head = not network.has_own_head and network.head != "constrained"
+    if can_take_head and ours.get("network.head", network.head) == network.head:
+        keys += [f"network.{key}" for key in _HEAD_KEYS]
+    values = flatten(theirs.model_dump())
+    return {key: values[key] for key in keys if key not in preset}
+
+
+def overridden(stored: RunConfig, overrides: Overrides, given: Given) -> RunConfig:
+    """A policy's config with a user's changes. The objects among them, and the code that they name, go to `given`."""
+    layers, before = Layers(), stored.model_dump()
+    layers.merge(before, is_own=False)
+    layers.add_overrides(overrides)
+    own, old = flatten(layers.own), flatten(before)
+    if fixed := [key for key in _FIXED if key in own and key in old and own[key] != old[key]]:
+        raise ArgmaxError(
+            f"{' and '.join(fixed)} cannot change, since the saved weights depend on it. To take the layers that fit "
+            "into another network, start a run with init_from."
+        )
+    if own.get("agent.name", stored.agent.name) != stored.agent.name:
+        raise ArgmaxError("agent.name only gives defaults, and a policy has every key set. Set those keys instead.")
+    given.vouched_for |= {value for value in _texts_in(layers.own) if ":" in value}
+    layers.suggest({f"env.atari.{key}": x for key, x in PROTOCOLS.get(str(own.get("env.atari.protocol")), {}).items()})
+    if stored.eval.env and "env" in layers.own and "eval.env" not in own:
+        layers.merge({"eval.env": layers.own["env"]}, is_own=False)
+    for start, end in _SCHEDULES.items():  # one that starts below its end would rise
+        if isinstance(own.get(start), int | float) and old[end] is not None:
+            layers.suggest({end: max(min(own[start], old[end]), 0)})
+    config = validate(RunConfig, given.take_from(layers.data), layers.locate)
+    return config.model_copy(update={"env": config.env and resolve(config.env)})
+
+
+def _config_in(source: Any) -> RunConfig | None:
+    """None for bare weights, and for a file that cannot be read, which the run reports when it takes the weights."""
+    try:
+        meta, _ = read_archive(path := find_policy(source), "the weights", LARGEST_EXPANSION)
+        return validate(RunConfig, read_policy(path).config) if meta else None
+    except ArgmaxError:
+        return None
+
+
+def _texts_in(data: Any) -> list[str]:
+    if isinstance(data, dict | list):
+        return [text for value in (data.values() if isinstance(data, dict) else data) for text in _texts_in(value)]
+    return [data] if isinstance(data, str) else []

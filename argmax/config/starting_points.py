@@ -1,0 +1,93 @@
+"""Picks a shipped config for a run that has none, by the kind of its environment."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from gymnasium import spaces
+
+from argmax.agents.plugs import Given
+from argmax.agents.presets import preset_keys
+from argmax.config.layers import Layers, flatten
+from argmax.config.shipped import in_edition, shipped_configs
+from argmax.config.yaml_reader import read_file
+from argmax.envs.legacy import modern_space
+from argmax.envs.making import Existing, make_env
+from argmax.envs.observations import ObservationEncoding
+from argmax.envs.parts import parts_of
+from argmax.envs.registry import atari_game
+from argmax.envs.settings import ENV, EnvSettings
+from argmax.envs.spaces import Space, named_parts, readable_keys
+from argmax.envs.views import chosen_space
+from argmax.errors import ArgmaxError
+from argmax.settings import Settings
+from argmax.validation import validate
+
+logger = logging.getLogger(__name__)
+
+
+class _OnlyEnv(Settings):
+    """So that a mistake is reported under its whole key."""
+
+    env: EnvSettings
+
+
+def add_starting_point(layers: Layers, edition: Path | None) -> None:
+    """Fill in the keys that the user's overrides leave open, and say from which config."""
+    name, reason = _choose(layers)
+    if edition is None:
+        logger.info("Starting from the shipped %s, since %s.", name, reason)
+    layers.suggest(flatten(read_file(in_edition(shipped_configs()[name], edition)).data))
+    layers.suggest(preset_keys(layers.data))
+    head = flatten(layers.data).get("network.head", "scalar")
+    if head not in ("scalar", "constrained"):
+        layers.suggest({"agent.loss": "huber"})
+    if head == "categorical" and name != "atari.yaml":  # whose range then holds a hundred rewards
+        layers.suggest({"agent.value_rescale": True})
+
+
+def _choose(layers: Layers) -> tuple[str, str]:
+    """The config's name, and why it suits."""
+    data = (given := Given()).take_from(layers.data)
+    if data.get("demos") and (not data.get("env") or data.get("steps") == 0):
+        return "offline.yaml", "the run learns from logged data alone"
+    if not data.get("env"):
+        raise ArgmaxError("name a config, an environment as in env.id=CartPole-v1, or logged data as demos.path.")
+    settings = validate(_OnlyEnv, {"env": data["env"]}, layers.locate).env
+    if atari_game(settings.id):
+        return "atari.yaml", "the environment is an Atari game"
+    if settings.id.startswith("MinAtar/"):
+        return "minatar.yaml", "the environment is a MinAtar game"
+    space = _observation_space(settings, given)
+    if keys := _keys_without_text(space):
+        layers.suggest({"env.keys": keys})
+        space = chosen_space(space, keys)
+    if any(part.is_image for part in parts_of(ObservationEncoding(space))):
+        return "images.yaml", "the observations have an image"
+    return "vectors.yaml", "the observations are vectors of numbers"
+
+
+def _observation_space(settings: EnvSettings, given: Given) -> Space:
+    """Of one environment, and of one step."""
+    env = make_env(settings.model_copy(update={"history": 1}), given.for_env)
+    try:
+        return modern_space(getattr(env, "single_observation_space", env.observation_space))
+    finally:
+        if not isinstance(given.objects.get(ENV), Existing):
+            env.close()
+
+
+def _keys_without_text(space: Space) -> list[Any]:
+    """The parts that hold numbers, if there are others too."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return []
+    keys = readable_keys(space)
+    others = [repr(key) for key, _ in named_parts(space) if key not in keys]
+    if not (keys and others):
+        return []
+    logger.warning(
+        "The agent will not see %s in the observation, which is not numbers: env.keys is set to %s.",
+        *(" and ".join(others), json.dumps(keys)),
+    )
+    return keys

@@ -1,0 +1,41 @@
+"""Layers by name, as `network.freeze` and `init_layers` give them: the start of their weights' paths."""
+
+from collections.abc import Iterable, Sequence
+
+from argmax.engine.arrays import Link
+from argmax.engine.links import holdings
+from argmax.errors import ArgmaxError
+from argmax.networks.scales import Normalizer
+
+
+def layer_name(path: str) -> str:
+    """Of the layer that holds a weight."""
+    return path.rpartition("/")[0] or path
+
+
+def is_named(path: str, names: Iterable[str]) -> bool:
+    """Whether a weight or a layer is one of those, or lies within one."""
+    return any(f"{path.strip('/')}/".startswith(f"{name.strip('/')}/") for name in names)
+
+
+def require_layers(network: Link, names: Sequence[str], key: str) -> None:
+    paths = sorted(holdings(network))
+    for name in names:
+        if not any(is_named(path, [name]) for path in paths):
+            layers = ", ".join(dict.fromkeys(map(layer_name, paths)))
+            raise ArgmaxError(f"{key}: the network has no weights under '{name}'. Its layers are {layers}.")
+
+
+def freeze(network: Link, names: Sequence[str]) -> None:
+    """Stop those layers from learning. The network must have its optimizer already."""
+    if not names:
+        return
+    require_layers(network, names, "network.freeze")
+    for path, parameter in network.namedparams():
+        if is_named(path, names):
+            parameter.update_rule.enabled = False
+    for path, layer in network.namedlinks():
+        if isinstance(layer, Normalizer) and is_named(path, names):
+            layer.is_frozen = True
+    if not any(parameter.update_rule.enabled for parameter in network.params()):
+        raise ArgmaxError("network.freeze names every layer, which leaves nothing to learn.")
