@@ -35,7 +35,7 @@ class Table:
         with self._reading():
             if self._is_csv:  # the names are read as a row, since DuckDB would silently rename one that comes twice
                 whole = connection.read_csv(pattern, header=False, all_varchar=True, skiprows=0, comment="")
-                self._names = [(name or "").strip() for name in whole.limit(1).fetchone() or ()]
+                self._names = [(name or "").strip() for row in whole.limit(1).fetchall() for name in row]
             else:
                 whole = connection.read_parquet(pattern)
                 self._names = list(whole.columns)
@@ -100,7 +100,7 @@ class Table:
 
     def _wrong_cell(self, key: str, index: int, count: int) -> ArgmaxError:
         name, wanted = self._wanted[key]
-        (text,) = self._rows.select(self._as_text(name)).limit(1, int(self.row_numbers[index]) - 1).fetchone()
+        [(text,)] = self._rows.select(self._as_text(name)).limit(1, int(self.row_numbers[index]) - 1).fetchall()
         problem = f"it should be {wanted}, and is {'empty' if text is None else brief(text)}."
         if text and wanted == "a number" and any(mark in text for mark in {",", "."} - {self._decimal}):
             other = "," if self._decimal == "." else "."
@@ -134,7 +134,7 @@ class Table:
         if not self._is_list[place]:
             return [(column, self._is_text[place])]
         with self._reading():
-            (length,) = self._rows.aggregate(f"max(len({column}))").fetchone()
+            [(length,)] = self._rows.aggregate(f"max(len({column}))").fetchall()
         return [(f"list_extract({column}, {n + 1})", False) for n in range(length or 1)]
 
     def _as_text(self, name: str) -> str:

@@ -1,0 +1,122 @@
+"""Logged data in CSV and Parquet files."""
+
+import gzip
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import argmax
+from argmax import ArgmaxError
+from argmax.replay.settings import DemoSettings
+from argmax.replay.sources import load_demonstrations
+from tests.toys import assert_same, warnings_in
+
+CLEAN = """day,stock,price,order,profit,done
+1,1000,2.5,none,-3.5,0
+1,2000,2.25,large,4,1
+2,3000,1.5,small,0.5,0
+2,4000,1.75,none,6,0
+"""
+COLUMNS = {"observation": ["stock", "price"], "action": "order", "reward": "profit", "episode": "day"}
+COLUMNS["terminated"] = "done"
+
+
+def read(contents=CLEAN, name="log.csv", columns=None, **settings):
+    if contents is not None:
+        Path(name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+    return load_demonstrations(DemoSettings(path=name, columns=COLUMNS | (columns or {}), **settings))
+
+
+def test_a_clean_table_by_hand():
+    logged = read()
+    assert logged.observations.tolist() == [[1000, 2.5], [2000, 2.25], [3000, 1.5], [4000, 1.75]]
+    assert logged.meta["action_space"]["labels"] == ["large", "none", "small"]
+    assert (logged.actions.tolist(), logged.returns.tolist()) == ([1, 0, 2, 1], [0.5, 6.5])
+    assert (logged.terminated.tolist(), logged.truncated.tolist()) == ([0, 1, 0, 0], [0, 0, 0, 1])
+
+
+SAVED_AS = {
+    "a byte order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "spaces": CLEAN.replace(",", ", "),
+    "empty rows": CLEAN + ",,,,,\n,,,,,\n\n",
+    "empty columns": CLEAN.replace("\n", ",,\n"),
+    "no last newline": CLEAN.rstrip(),
+    "words for flags": CLEAN.replace(",0\n", ",FALSE\n").replace(",1\n", ",TRUE\n"),
+    "exponents": CLEAN.replace("1000", "1.00E+03"),
+    "interleaved episodes": "".join(CLEAN.splitlines(keepends=True)[n] for n in (0, 1, 3, 2, 4)),
+}
+
+
+@pytest.mark.parametrize("how", SAVED_AS)
+def test_a_table_as_spreadsheets_save_it_reads_like_a_clean_one(how):
+    assert_same(read(SAVED_AS[how])._arrays(), read()._arrays())
+
+
+def test_decimal_commas_gzip_and_parquet():
+    clean = read()._arrays()
+    duckdb.read_csv("log.csv").write_parquet("log.parquet")
+    assert_same(read(None, "log.parquet")._arrays(), clean)
+    assert_same(read(gzip.compress(CLEAN.encode()), "log.csv.gz")._arrays(), clean)
+    assert_same(read(CLEAN.replace(",", ";").replace(".", ","), decimal=",")._arrays(), clean)
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (CLEAN.replace("2.25", ""), "row 3, column 'price': it should be a number, and is empty"),
+        (CLEAN.replace("2.25", "#DIV/0!"), "row 3, column 'price'.*#DIV/0!"),
+        (CLEAN.replace("2.25", "NaN"), "row 3, column 'price'"),
+        (CLEAN.replace("3000", '"3,000"'), "row 4, column 'stock'.*groups thousands"),
+        (CLEAN.replace(",", ";").replace(".", ","), "row 2, column 'price'.*demos.decimal"),
+        (CLEAN.replace("4,1", "4,perhaps"), "row 3, column 'done'.*true or false"),
+        (CLEAN.replace("small", "2"), "row 4, column 'order'.*mix numbers and text"),
+        (CLEAN.replace("profit", "profits"), "no column 'profit'.*'profits'"),
+        (CLEAN.replace("done", "price"), "two columns are named 'price'"),
+        (CLEAN.partition("\n")[0], "no rows of data"),
+        (CLEAN.replace("none", "né").encode("cp1252"), "UTF-8"),
+    ],
+)
+def test_a_wrong_cell_is_named_by_row_and_column(contents, message):
+    with pytest.raises(ArgmaxError, match=message):
+        read(contents)
+
+
+def test_without_terminated_every_episode_is_truncated_and_the_run_says_so(caplog):
+    logged = read(columns={"terminated": None})
+    assert (logged.terminated.any(), logged.truncated.tolist()) == (False, [0, 1, 0, 1])
+    assert "counts as truncated" in warnings_in(caplog)[0]
+
+
+def test_next_observations_masks_and_actions_that_the_log_lacks():
+    contents = "x,a,r,then,m0,m1,m2\n1,0,1,2,1,1,0\n2,1,1,3,0,1,1\n7,1,1,8,1,1,1\n"
+    columns = {"observation": "x", "action": "a", "reward": "r", "episode": None, "terminated": None}
+    columns |= {"next_observation": "then", "action_mask": ["m0", "m1", "m2"]}
+    logged = read(contents, columns=columns, actions=[2])
+    assert (logged.ends.tolist(), logged.final_observations.tolist()) == ([1, 2], [[3], [8]])
+    with pytest.raises(ArgmaxError, match="3 columns, for the 2 actions"):
+        read(contents, columns=columns)
+    with pytest.raises(ArgmaxError, match="row 2, column 'a'.*mask forbids"):
+        read(contents.replace("1,0,1,2,1", "1,0,1,2,0"), columns=columns, actions=[2])
+
+
+def test_a_policy_answers_with_the_tables_own_names_for_the_actions():
+    Path("log.csv").write_text(CLEAN)
+    config = {"agent": "bc", "network": {"normalize": True}, "optimizer": {"lr": 0.01}, "engine": "eager"}
+    config["demos"] = {"path": "log.csv", "columns": COLUMNS, "pretrain_updates": 60, "holdout": 0}
+    agent = argmax.load(argmax.train(config, progress=False))
+    assert [agent.act(row) for row in ([1000, 2.5], [2000, 2.25], [3000, 1.5])] == ["none", "large", "small"]
+
+
+def test_names_stand_for_an_environments_actions_only_in_a_listed_order():
+    Path("log.csv").write_text(CLEAN)
+    both, demos = (spaces.Box(0, 1e4, (2,)), spaces.Discrete(3)), {"path": "log.csv", "columns": COLUMNS}
+    with pytest.raises(ArgmaxError, match="list them all in demos.actions"):
+        argmax.agents.CQL(*both, demos=demos)
+    agent = argmax.agents.CQL(*both, demos=demos | {"actions": ["none", "small", "large"]})
+    np.testing.assert_array_equal(agent._replay_setup.demonstrations().actions, [0, 2, 1, 0])
