@@ -17,7 +17,7 @@ class Inventory(gymnasium.Env):
 
     def __init__(self, by_hand=False):
         self.by_hand = by_hand
-        self.observation_space = spaces.Box(0, np.inf, (3,))
+        self.observation_space = spaces.Box(0, np.inf, (4,))
         self.action_space = spaces.Discrete(7)
 
     def reset(self, *, seed=None, options=None):
@@ -33,19 +33,19 @@ class Inventory(gymnasium.Env):
         self.stock, self.week = min(self.stock - sold + ordered, self.ROOM), self.week + 1
         return self._observation(), profit / self.REWARD_UNIT**self.by_hand, self.week == self.WEEKS, False, {}
 
-    def rule(self, reorder=1.75, up_to=3.8):
+    def rule(self, reorder=1.75, up_to=4.6):
         """Below so many weeks of demand, order up to so many. Near the end, order only what can still be sold."""
-        forecast, weeks_left = self._forecast(), self.WEEKS - self.week
+        forecast, weeks_left = self._forecast(1), self.WEEKS - self.week
         if self.stock > reorder * forecast or weeks_left < 2:
             return 0
         return int(np.clip(round((min(up_to, weeks_left) * forecast - self.stock) / self.LOT), 0, 6))
 
-    def _forecast(self):
-        return 15_000 + 8_000 * np.sin(self.phase + 2 * np.pi * self.week / 26)
+    def _forecast(self, weeks_ahead=0):
+        return 15_000 + 8_000 * np.sin(self.phase + 2 * np.pi * (self.week + weeks_ahead) / 26)
 
     def _observation(self):
-        values = np.array([self.stock, self._forecast(), self.WEEKS - self.week], np.float32)
-        return values / np.float32([30_000, 15_000, 26]) if self.by_hand else values
+        values = np.array([self.stock, self._forecast(), self._forecast(4), self.WEEKS - self.week], np.float32)
+        return values / np.float32([30_000, 15_000, 15_000, 26]) if self.by_hand else values
 
 
 class Battery(gymnasium.Env):

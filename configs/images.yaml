@@ -5,7 +5,7 @@ network: {normalize: true, layer_norm: true, dueling: true}
 agent:
   name: double_dqn
   gamma: 0.99
-  n_step: 3
+  n_step: 1
   batch_size: 32
   learning_starts: 1_000
   train_every: 4

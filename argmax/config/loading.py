@@ -8,6 +8,7 @@ from typing import Any
 from argmax.agents.plugs import Given
 from argmax.config.layers import Layers, Overrides, flatten, layered
 from argmax.config.policies import brought_settings
+from argmax.config.schedules import default_schedule_lengths
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import find_config
 from argmax.config.starting_points import add_starting_point
@@ -20,11 +21,6 @@ Source = str | PathLike[str] | Mapping[str, Any] | None
 """None stands for the shipped starting point that suits the overrides."""
 
 HOLDOUT_WITHOUT_ENV = 0.1
-_SCHEDULE_LENGTHS = {
-    "optimizer.decay_steps": "lr_end",
-    "replay.beta_steps": None,
-    "agent.margin.decay_steps": "weight_end",
-}
 
 
 def load_config(
@@ -48,12 +44,12 @@ def load_config(
         layers.add_file(find_config(source if isinstance(source, str) else str(as_path(source, "config"))), [])
     layers.add_overrides(overrides)
     if source is None:
-        add_starting_point(layers, edition)
+        add_starting_point(layers, earlier, edition)
     layers.suggest(brought_settings(layers.data, earlier))
     data = (given or Given()).take_from(layers.data, earlier.model_dump() if earlier else None)
     if not data.get("env"):
         _do_without_env(data)
-    _default_schedule_lengths(data, earlier)
+    default_schedule_lengths(data, earlier)
     if earlier and earlier.network.torso == "mlp" and flatten(data).get("network.torso", "auto") == "auto":
         data = layered(data, {"network.torso": "mlp"})  # which `auto` once chose for any Dict or Tuple
     if data.get("distributed") and isinstance(data["replay"], dict):
@@ -76,32 +72,3 @@ def _do_without_env(data: dict[str, Any]) -> None:
     data["env"] = None
     if data["demos"].get("holdout") is None:
         data["demos"]["holdout"] = HOLDOUT_WITHOUT_ENV
-
-
-def _default_schedule_lengths(data: dict[str, Any], earlier: RunConfig | None) -> None:
-    """A schedule lasts the run's first `steps`. That goes into the config, so extending the run cannot bend it."""
-    before = flatten(earlier.model_dump()) if earlier else {}
-    steps = data.get("steps", RunConfig.model_fields["steps"].default)
-    for dotted, needed_by in _SCHEDULE_LENGTHS.items():
-        *path, key = dotted.split(".")
-        section: Any = data
-        for name in path:
-            section = (
-                (section.get(name) if needed_by else section.setdefault(name, {}))
-                if isinstance(section, dict)
-                else None
-            )
-        if (
-            isinstance(section, dict)
-            and section.get(key) is None
-            and (not needed_by or section.get(needed_by) is not None)
-        ):
-            section[key] = before.get(dotted) or _length(steps)
-
-
-def _length(steps: Any) -> int:
-    """If `steps` is no count, that is the mistake to report, and not its echo in a schedule."""
-    try:
-        return min(max(int(float(steps)), 1), 2**62)
-    except (TypeError, ValueError, OverflowError):
-        return 1

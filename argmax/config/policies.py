@@ -7,6 +7,7 @@ from typing import Any
 from argmax.agents.plugs import Given
 from argmax.agents.presets import preset_keys
 from argmax.config.layers import Layers, Overrides, flatten
+from argmax.config.schedules import keep_schedules_falling
 from argmax.config.schema import RunConfig
 from argmax.envs.making import resolve
 from argmax.envs.settings import PROTOCOLS
@@ -23,7 +24,6 @@ _HEAD_KEYS = ("head", "atoms", "v_min", "v_max")
 _UNIT_KEYS = ("agent.reward_scale", "agent.value_rescale")
 # The weights mean something only with these as they were.
 _FIXED = (*(f"network.{key}" for key in (*_LAYER_KEYS, *_HEAD_KEYS)), *_UNIT_KEYS, "env.keys", "env.history")
-_SCHEDULES = {"exploration.start": "exploration.end", "optimizer.lr": "optimizer.lr_end"}
 
 
 def find_policy(source: Any) -> Place:
@@ -55,7 +55,8 @@ def brought_settings(data: dict[str, Any], earlier: RunConfig | None) -> dict[st
     can_take_head = not network.has_own_head and network.head != "constrained"
     if can_take_head and ours.get("network.head", network.head) == network.head:
         keys += [f"network.{key}" for key in _HEAD_KEYS]
-    values = flatten(theirs.model_dump())
+        keys += ["agent.loss"] if network.is_distributional and ours.get("agent.loss") == "mse" else []
+    values = flatten(theirs.model_dump()) | {"agent.loss": "huber"}
     return {key: values[key] for key in keys if key not in preset}
 
 
@@ -76,9 +77,7 @@ def overridden(stored: RunConfig, overrides: Overrides, given: Given) -> RunConf
     layers.suggest({f"env.atari.{key}": x for key, x in PROTOCOLS.get(str(own.get("env.atari.protocol")), {}).items()})
     if stored.eval.env and "env" in layers.own and "eval.env" not in own:
         layers.merge({"eval.env": layers.own["env"]}, is_own=False)
-    for start, end in _SCHEDULES.items():  # one that starts below its end would rise
-        if isinstance(own.get(start), int | float) and old[end] is not None:
-            layers.suggest({end: max(min(own[start], old[end]), 0)})
+    keep_schedules_falling(layers)
     config = validate(RunConfig, given.take_from(layers.data), layers.locate)
     return config.model_copy(update={"env": config.env and resolve(config.env)})
 

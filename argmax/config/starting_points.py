@@ -10,6 +10,8 @@ from gymnasium import spaces
 from argmax.agents.plugs import Given
 from argmax.agents.presets import preset_keys
 from argmax.config.layers import Layers, flatten
+from argmax.config.schedules import fit_exploration, keep_schedules_falling
+from argmax.config.schema import RunConfig
 from argmax.config.shipped import in_edition, shipped_configs
 from argmax.config.yaml_reader import read_file
 from argmax.envs.legacy import modern_space
@@ -33,13 +35,16 @@ class _OnlyEnv(Settings):
     env: EnvSettings
 
 
-def add_starting_point(layers: Layers, edition: Path | None) -> None:
+def add_starting_point(layers: Layers, earlier: RunConfig | None, edition: Path | None) -> None:
     """Fill in the keys that the user's overrides leave open, and say from which config."""
     name, reason = _choose(layers)
     if edition is None:
         logger.info("Starting from the shipped %s, since %s.", name, reason)
-    layers.suggest(flatten(read_file(in_edition(shipped_configs()[name], edition)).data))
+    layers.suggest(shipped := flatten(read_file(in_edition(shipped_configs()[name], edition)).data))
     layers.suggest(preset_keys(layers.data))
+    keep_schedules_falling(layers)
+    if shipped["steps"]:
+        fit_exploration(layers, shipped["steps"], earlier)
     head = flatten(layers.data).get("network.head", "scalar")
     if head not in ("scalar", "constrained"):
         layers.suggest({"agent.loss": "huber"})

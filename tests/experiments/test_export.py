@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,20 @@ import argmax
 from argmax import ArgmaxError, F, L, chainer
 from argmax.cli import main
 from tests import toys
+from tests.agents.test_parts import SHOP, ByName
 from tests.engine.zoo import Net
 from tests.envs.test_environments import SPACES
 from tests.toys import assert_same, small_agent, weights_of
 
 IMAGES = spaces.Box(0, 255, (38, 41, 3), np.uint8)
 ALL = {"dueling": True, "noisy": True, "layer_norm": True, "hidden": [8, 8], "atoms": 5}
+SLICES = [
+    lambda x, a: a(x[:, :2]) + a(x[:, 2:]),
+    lambda x, a: a(x[:, ::-1]) * x[:, -1, None],
+    lambda x, a: a(x[..., [3, 0]]) - F.reshape(x, (-1, 2, 2))[:, 1],
+    lambda x, a: sum(a(half) for half in F.split_axis(x, 2, 1)),
+    lambda x, a: a(F.clip(abs(x) ** 2, 0.1, 1.0) + 1 / (2 - F.tanh(x))),
+]
 
 
 def pooled(size, stride, pad):
@@ -39,6 +48,9 @@ def by_name(batch, name="observations"):
         (IMAGES, {"head": "implicit", **ALL}),
         (IMAGES, toys.Mlp()),
         *((IMAGES, pooled(*sizes)) for sizes in [(3, 3, 1), (3, 2, 1), (2, 2, 0), (2, 2, 1), ((3, 2), (3, 1), (1, 0))]),
+        (SHOP, {"normalize": True}),
+        (SHOP, {"torso": ByName(), "whole": True, "parts": True}),
+        *((toys.VECTORS, Net(function, L.Linear(None, 2))) for function in SLICES),
         *((space, {"hidden": [8]}) for space, _ in SPACES.values()),
     ],
     ids=lambda value: type(value).__name__,
@@ -53,6 +65,22 @@ def test_onnxruntime_gives_our_q_values_from_raw_observations(space, network):
         samples = [space.sample() for _ in range(count)]
         (found,) = session.run(["q_values"], by_name(concatenate(space, samples, create_empty_array(space, count))))
         np.testing.assert_allclose(found, agent.q_values(samples), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["double_dqn", "c51", "bcq"])
+def test_onnx_has_a_trained_agents_scales_and_says_what_its_spaces_are(name):
+    actions = spaces.Discrete(2, start=5)
+    logged = argmax.Demonstrations(1e5 * toys.X, 5 + (toys.X[:, 0] > 0), 1e3 * toys.X[:, 1], np.ones(64, bool))
+    settings = {"name": name, "reward_scale": "auto", "value_rescale": True, "network": {"normalize": True}}
+    agent = small_agent(actions=actions, demos={"path": logged, "pretrain_updates": 40}, engine="eager", **settings)
+    argmax.Trainer(agent, progress=False).run(0)
+    argmax.export(agent, "model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx")
+    (found,) = session.run(["q_values"], {"observations": logged.observations})
+    np.testing.assert_allclose(found, agent.q_values(logged.observations), rtol=1e-3, atol=0.05)
+    about = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+    assert about["actions"] == [5, 6]
+    assert about["observation_space"] == {"type": "Box", "shape": [4], "dtype": "float32", "low": None, "high": None}
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,7 @@ def test_with_an_environment_the_curve_is_of_its_returns(capsys):
 def test_mistakes_and_idle_keys(caplog, capsys):
     with pytest.raises(ArgmaxError, match="no environment to take steps in"):
         train(steps=10)
-    with pytest.raises(ArgmaxError, match="eval.env changes env"):
+    with pytest.raises(ArgmaxError, match=r"eval.env changes env"):
         train(**{"eval.env": "CartPole-v1"})
     train(updates=1, **{"exploration.end": 0.5, "eval.fqe_updates": 0})
     assert "exploration.end has no effect, because the run has no environment" in warnings_in(caplog)[0]

@@ -101,7 +101,7 @@ def test_next_observations_masks_and_actions_that_the_log_lacks():
     assert (logged.ends.tolist(), logged.final_observations.tolist()) == ([1, 2], [[3], [8]])
     with pytest.raises(ArgmaxError, match="3 columns, for the 2 actions"):
         read(contents, columns=columns)
-    with pytest.raises(ArgmaxError, match="row 2, column 'a'.*mask forbids"):
+    with pytest.raises(ArgmaxError, match=r"row 2, column 'a'.*mask forbids"):
         read(contents.replace("1,0,1,2,1", "1,0,1,2,0"), columns=columns, actions=[2])
 
 
@@ -116,7 +116,7 @@ def test_a_policy_answers_with_the_tables_own_names_for_the_actions():
 def test_names_stand_for_an_environments_actions_only_in_a_listed_order():
     Path("log.csv").write_text(CLEAN)
     both, demos = (spaces.Box(0, 1e4, (2,)), spaces.Discrete(3)), {"path": "log.csv", "columns": COLUMNS}
-    with pytest.raises(ArgmaxError, match="list them all in demos.actions"):
+    with pytest.raises(ArgmaxError, match=r"list them all in demos.actions"):
         argmax.agents.CQL(*both, demos=demos)
     agent = argmax.agents.CQL(*both, demos=demos | {"actions": ["none", "small", "large"]})
     np.testing.assert_array_equal(agent._replay_setup.demonstrations().actions, [0, 2, 1, 0])

@@ -1,0 +1,131 @@
+"""Tasks in raw units: normalized observations, scaled rewards and rescaled values."""
+
+import copy
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import argmax
+from argmax import chainer
+from argmax.agents.rescaling import EPSILON, Rescaling
+from tests import toys
+from tests.toys import TinyMdp, X, assert_same, small_agent, warnings_in, weights_of
+from tests.training.test_resume import assert_pieces_equal_whole
+
+RAW = X * np.float32([1e5, 1, 1e-4, 0]) + np.float32([3e5, -2, 0, 7])
+SCALED = {"reward_scale": "auto", "value_rescale": True}
+
+
+def fed(agent, observations=RAW, reward=1000.0, steps=60):
+    for at in range(steps):
+        agent.observe(observations[at % 63], at % 2, reward * X[at % 63, 0], observations[at % 63 + 1], at % 7 == 6)
+    return agent
+
+
+def test_the_normalizer_has_the_mean_and_variance_of_all_the_batches_so_far(device):
+    agent, batches = small_agent(network={"hidden": [4], "normalize": True}, reward_scale="auto", device=device), []
+    fed(agent, steps=39)
+    for _ in range(6):
+        agent._learner.update()
+        batches.append(agent._learner.program.latest_observations().astype(float))
+    seen, weights = np.concatenate(batches), weights_of(agent)
+    np.testing.assert_allclose(weights["normalizer/mean"], seen.mean(axis=0), rtol=1e-4, atol=1e-9)
+    np.testing.assert_allclose(weights["normalizer/variance"][:3], seen.var(axis=0)[:3], rtol=1e-3)
+    assert np.isfinite(agent.q_values(RAW)).all()
+    assert_same(weights_of(agent), weights)  # acting changes no statistic
+
+
+def test_the_units_of_a_task_change_nothing_but_the_units_of_its_q_values():
+    settings = {"network": {"hidden": [16], "normalize": True}, "reward_scale": "auto", "train_every": 1}
+    stretched = X * np.float32([1e5, 1, 1e-4, 30]) + np.float32([3e5, -2, 0, 7])
+    plain, raw = fed(small_agent(**settings), X, 1.0), fed(small_agent(**settings), stretched, 5000.0)
+    np.testing.assert_allclose(raw.q_values(stretched) / 5000, plain.q_values(X), atol=2e-3)
+
+
+@pytest.mark.parametrize("head", ["scalar", "categorical", "quantile", "implicit"])
+def test_compiled_code_agrees_with_plain_chainer(head, device):
+    settings = {"network": {"hidden": [8], "normalize": True, "head": head}, "optimizer": {"eps": 0.01}, **SCALED}
+    compiled = fed(small_agent(**settings, device=device, engine="compiled"))
+    plain = fed(small_agent(**settings, engine="eager"))
+    assert_same(weights_of(compiled), weights_of(plain), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "network"),
+    [
+        ({"reward_scale": 0.001}, {}),
+        ({"reward_scale": "auto"}, {}),
+        ({"reward_scale": 0.01, "value_rescale": True}, {}),
+        ({"reward_scale": 0.01, "value_rescale": True}, {"head": "categorical", "v_min": -1, "v_max": 3}),
+        (SCALED, {"head": "quantile", "atoms": 5}),
+    ],
+)
+def test_q_values_are_in_the_users_units_also_when_saved(settings, network, caplog):
+    env = gymnasium.wrappers.TransformReward(TinyMdp(), lambda reward: 1000 * reward)
+    agent = small_agent(
+        *(env.observation_space, env.action_space),
+        **{"gamma": 0.9, "batch_size": 32, "train_every": 1, "target_sync_every": 50, **settings},
+        network={"hidden": [16], **network},
+        optimizer={"lr": 2e-2, "lr_end": 0, "decay_steps": 1200},
+        exploration={"start": 1, "end": 1},
+    )
+    argmax.Trainer(agent, env, progress=False).run(1200)
+    np.testing.assert_allclose(agent.q_values([0, 1]), 1000 * TinyMdp.Q, atol=30)
+    agent.save("policy.npz")
+    for twin in (argmax.load("policy.npz"), copy.deepcopy(agent)):
+        np.testing.assert_array_equal(twin.q_values([0, 1]), agent.q_values([0, 1]))
+    assert not warnings_in(caplog)
+
+
+def test_value_rescaling_is_the_papers_function_and_its_inverse():
+    values = np.float32([-1e6, -3, -1e-4, 0, 1e-4, 3, 1e6])
+    squashed = Rescaling(True).squash(chainer.Variable(values))
+    exact = values.astype(float)
+    np.testing.assert_allclose(squashed.array, np.sign(exact) * (np.sqrt(abs(exact) + 1) - 1) + EPSILON * exact, 1e-6)
+    np.testing.assert_allclose(Rescaling(True).expand(squashed).array, values, rtol=1e-5)
+
+
+def test_signed_log_rewards():
+    agent = small_agent(reward_clip="log")
+    for reward in (np.e - 1, 1 - np.e**2):
+        agent.observe(X[0], 0, reward, X[1], True)
+    assert agent._learner.replay.storage.table["reward"][:2].tolist() == pytest.approx([1, -2])
+
+
+def test_a_harmful_scale_is_named_once_with_its_cure(caplog):
+    fed(small_agent(), steps=100)
+    assert [("reward_scale to auto" in said, "normalize to true" in said) for said in warnings_in(caplog)] == [
+        (True, False),
+        (False, True),
+    ]
+
+
+def test_an_automatic_scale_is_fitted_again_when_far_larger_rewards_turn_up():
+    agent = fed(small_agent(reward_scale="auto"), X, 1.0)
+    first = weights_of(agent)["reward_scale/factor"]
+    assert weights_of(fed(agent, X, 2.0))["reward_scale/factor"] == first
+    assert weights_of(fed(agent, X, 1e4))["reward_scale/factor"] < first / 500
+
+
+def test_a_whole_link_of_a_users_is_normalized_too():
+    network = {"torso": toys.Mlp(), "whole": True, "normalize": True}
+    agent = fed(small_agent(network=network, reward_scale="auto"))
+    agent.save("policy.npz")
+    np.testing.assert_array_equal(argmax.load("policy.npz", network=toys.Mlp()).q_values(RAW), agent.q_values(RAW))
+    assert abs(agent.q_values(RAW)).max() < 1e4
+
+
+def test_an_images_pixels_share_the_statistics_of_their_channel():
+    space = spaces.Box(0, 255, (5, 6, 3), np.uint8)
+    agent, image = small_agent(space, network={"normalize": True}), np.zeros(space.shape, np.uint8)
+    image[:, :3, 1] = 255
+    for _ in range(40):
+        agent.observe(image, 0, 1.0, image, False)
+    np.testing.assert_allclose(weights_of(agent)["normalizer/mean"][:, 4, 5], [0, 0.5, 0], atol=1e-6)
+
+
+def test_a_scaled_run_resumes_bit_for_bit(device):
+    settings = {"agent": SCALED, "network.normalize": True, "env.id": "tests.toys:shop", "device": device}
+    assert_pieces_equal_whole([21, 61, 90] if device == "gpu" else [21, 101, 300], **settings)

@@ -1,0 +1,57 @@
+"""Runs that have no config."""
+
+import pytest
+
+from argmax import ArgmaxError
+from argmax.agents.idle_keys import idle_keys
+from argmax.agents.presets import PRESETS, warn_if_cancelled
+from argmax.cli import main
+from argmax.config.loading import load_config
+from tests.toys import warnings_in
+
+
+@pytest.mark.parametrize(
+    ("overrides", "name"),
+    [
+        (["env.id=CartPole-v1"], "vectors"),
+        (["env=FrozenLake-v1", "env.history=4"], "vectors"),
+        (["env.id=tests.toys:shop"], "images"),
+        (["env.id=tests.toys:shop", "env.keys=[price]"], "vectors"),
+        (["env.id=ALE/Breakout-v5"], "atari"),
+        (["env.id=MinAtar/Freeway-v0"], "minatar"),
+        (["demos.path=log.npz"], "offline"),
+        (["demos.path=log.npz", "env.id=CartPole-v1", "steps=0"], "offline"),
+    ],
+)
+def test_the_kind_of_task_picks_a_shipped_config_and_the_run_says_which(overrides, name, caplog):
+    caplog.set_level("INFO")
+    assert load_config(None, overrides) == load_config(name, overrides)
+    assert f"Starting from the shipped {name}.yaml" in caplog.text
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_any_preset_goes_with_a_starting_point(name, caplog):
+    config = load_config(None, {"env.id": "CartPole-v1", "agent.name": name, "demos.path": "log.npz"})
+    warn_if_cancelled(config)
+    assert not warnings_in(caplog)
+    assert not idle_keys(config.model_copy(update={"network": config.network.model_copy(update={"hidden": [1]})}))
+
+
+def test_text_in_the_observations_is_left_out_with_a_warning(caplog):
+    assert load_config(None, ["env.id=tests.agents.test_parts:with_text"]).env.keys == ["image", "price"]
+    assert "will not see 'mission'" in warnings_in(caplog)[0]
+
+
+def test_the_command_starts_and_goes_on_with_no_config(capsys):
+    for steps in (10, 20):
+        main(["train", "env.id=CartPole-v1", f"steps={steps}", "--out", "run"])
+    assert "run: 20 steps" in capsys.readouterr().out
+    with pytest.raises(ArgmaxError, match=r"env.id=CartPole-v1"):
+        load_config(None, ["seed=1"])
+
+
+def test_schedules_follow_a_shorter_run_and_a_lower_rate():
+    config = load_config(None, ["env.id=CartPole-v1", "steps=20000", "optimizer.lr=1e-6"])
+    usual = load_config(None, ["env.id=CartPole-v1"])
+    assert config.exploration.decay_steps / config.steps == usual.exploration.decay_steps / usual.steps
+    assert config.optimizer.lr_end == 1e-6
