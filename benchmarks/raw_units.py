@@ -15,16 +15,16 @@ EPISODES = 500
 NO_SCALING = {"env.kwargs.by_hand": True, "network.normalize": False, "agent.reward_scale": 1}
 
 
-def mean_return(env, choose):
+def mean_return(env, choose, episodes=EPISODES):
     """Of a function from an observation to an action. Every policy plays the same episodes, in raw units."""
     total = 0.0
-    for episode in range(EPISODES):
+    for episode in range(episodes):
         observation, _ = env.reset(seed=10**6 + episode)
         is_over = False
         while not is_over:
             observation, reward, terminated, truncated, _ = env.step(choose(observation))
             total, is_over = total + reward, terminated or truncated
-    return total / EPISODES * env.REWARD_UNIT**env.by_hand
+    return total / episodes * env.REWARD_UNIT**env.by_hand
 
 
 def random_return(env):
