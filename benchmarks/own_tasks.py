@@ -117,11 +117,14 @@ class Courier(gymnasium.Env):
         return self._observation(), reward, bool(fee), self.steps == self.MOST_STEPS, {}
 
     def rule(self):
-        """Walk straight to the customer who pays the most after the costs, and not over the other one."""
-        best = np.argmax(self._fees() - self.STEP_COST * self._distances())
-        distances = abs(self.place + self.MOVES - self.customers[best]).sum(axis=1)
-        is_blocked = (self.place + self.MOVES == self.customers[1 - best]).all(axis=1) | (self._mask() == 0)
-        return int(np.argmin(distances + 100 * is_blocked))
+        """Take the shortest way to the customer who pays the most after the costs, and not over the other one."""
+        worth = np.full((self.SIDE + 2, self.SIDE + 2), -np.inf)  # of arriving in each cell, with a wall around them
+        rows, columns = np.transpose(self.customers) + 1
+        for _ in range(2 * self.SIDE + 2):
+            neighbours = [np.roll(worth, move, axis=(0, 1)) for move in self.MOVES]
+            worth[1:-1, 1:-1] = np.max(neighbours, axis=0)[1:-1, 1:-1] - self.STEP_COST
+            worth[rows, columns] = self._fees()
+        return int(np.argmax(worth[tuple((self.place + self.MOVES + 1).T)]))
 
     def _fees(self):
         return self.orders / 10
