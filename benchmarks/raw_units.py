@@ -4,6 +4,7 @@ python -m benchmarks.raw_units Inventory Battery Courier
 """
 
 import argparse
+import multiprocessing
 import tempfile
 
 import numpy as np
@@ -48,13 +49,20 @@ def main():
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
+    pool = multiprocessing.get_context("spawn").Pool()
     for name in arguments.tasks:
+        runs = {
+            by_hand: [
+                pool.apply_async(learned_return, (name, seed, by_hand, arguments.set))
+                for seed in range(arguments.seeds)
+            ]
+            for by_hand in (False, True)
+        }
         env = getattr(own_tasks, name)()
         rule = mean_return(env, lambda _, env=env: env.rule())
         print(f"{name}: random {random_return(env):,.0f}, rule {rule:,.0f}", flush=True)
         for by_hand in (False, True):
-            runs = [learned_return(name, seed, by_hand, arguments.set) for seed in range(arguments.seeds)]
-            scores, seconds = np.transpose(runs)
+            scores, seconds = np.transpose([run.get() for run in runs[by_hand]])
             print(
                 f"  {'scaled by hand' if by_hand else 'raw units'}: mean {scores.mean():,.0f}, as shares of the rule's "
                 f"{' '.join(f'{score / rule:.3f}' for score in scores)}, in {seconds.mean():.0f} s each",
