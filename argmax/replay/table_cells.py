@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,8 @@ class Table:
             if self._is_csv:  # the names are read as a row, since DuckDB would silently rename one that comes twice
                 whole = connection.read_csv(pattern, header=False, all_varchar=True, skiprows=0, comment="")
                 self._names = [(name or "").strip() for row in whole.limit(1).fetchall() for name in row]
+                if len(self._names) == 1:
+                    _raise_at_uneven_row(connection, pattern, self._names[0])
             else:
                 whole = connection.read_parquet(pattern)
                 self._names = list(whole.columns)
@@ -154,6 +157,16 @@ class Table:
         try:
             yield
         except self._duckdb.Error as error:
-            cause = " ".join(str(error).partition("Possible")[0].split()[:80])
-            cure = " It should be saved as CSV in UTF-8, with as many cells in each row as in the first." * self._is_csv
-            raise ArgmaxError(f"cannot read {self.path}: {cause}{cure}") from error
+            cause = " ".join(re.split("Possible|The search space", str(error))[0].split()[:80]).rstrip(".")
+            cure = " Save it as CSV in UTF-8, with one kind of line end, and as many cells in each row as in the first."
+            raise ArgmaxError(f"cannot read {self.path}: {cause}.{cure * self._is_csv}") from error
+
+
+def _raise_at_uneven_row(connection: Any, pattern: str, first_line: str) -> None:
+    """DuckDB takes a file whose rows differ in length for one column. Told the columns, it names the row."""
+    separator = max(",;\t", key=first_line.count)
+    if count := first_line.count(separator):
+        columns = {f"c{number}": "varchar" for number in range(count + 1)}
+        connection.read_csv(pattern, auto_detect=False, sep=separator, columns=columns).aggregate(
+            "count(c0)"
+        ).fetchall()

@@ -78,6 +78,8 @@ def test_decimal_commas_gzip_and_parquet():
         (CLEAN.replace("small", "2"), "row 4, column 'order'.*mix numbers and text"),
         (CLEAN.replace("profit", "profits"), "no column 'profit'.*'profits'"),
         (CLEAN.replace("done", "price"), "two columns are named 'price'"),
+        (CLEAN + "2,50", "Line: 6.*as many cells"),
+        (CLEAN.replace("3000", "3,000"), "Line: 4.*as many cells"),
         (CLEAN.partition("\n")[0], "no rows of data"),
         (CLEAN.replace("none", "né").encode("cp1252"), "UTF-8"),
     ],
