@@ -35,7 +35,7 @@ def write_log(env, path, seed):
     """Gives the `demos.columns` that read it."""
     rng, seen = np.random.default_rng(seed), [f"x{n}" for n in range(env.observation_space.shape[0])]
     (observation, _), episode = env.reset(seed=seed), 0
-    with open(path, "w", newline="") as file:
+    with path.open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["episode", *seen, "action", "reward", "ended"])
         for _ in range(LOGGED_STEPS):

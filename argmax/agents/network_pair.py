@@ -43,6 +43,7 @@ class NetworkPair:
         self.scale = scale
         self.packing = packing
         self._reward_scale = config.agent.reward_scale
+        self._gives_logits = config.agent.only_imitates and config.network.head == "scalar"
         self.engine = engine
         self.device = engine.device
         self.loss_links: dict[str, Link] = {}
@@ -86,7 +87,7 @@ class NetworkPair:
     def in_users_units(self, q: Variable, network: Link | None = None) -> Variable:
         """For the Q-values of the online network, or of a copy of it."""
         factor = self.reward_scale(network)
-        return q if factor is None else q / factor
+        return q if factor is None or self._gives_logits else q / factor
 
     def normalize_by(self, observations: Variable) -> None:
         """Have both networks' normalizers, if there are any, take in a batch."""

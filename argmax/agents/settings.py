@@ -141,6 +141,12 @@ class AgentSettings(Settings):
             return {name: entry for name, entry in (table or {}).items() if entry is not None}
         raise ValueError("should give each entry a name, as in {mine: my_module:my_function}")
 
+    @property
+    def only_imitates(self) -> bool:
+        """Whether it copies the demonstrations and learns nothing from rewards, so that its outputs are logits."""
+        is_td_off = "td" in self.losses and not self.losses["td"].weight
+        return bool(self.imitation_weight) and is_td_off and not any(loss.name for loss in self.losses.values())
+
     @field_validator("losses")
     @classmethod
     def _check_names(cls, losses: dict[str, LossSettings]) -> dict[str, LossSettings]:

@@ -7,7 +7,7 @@ import numpy as np
 from argmax.agents.network_pair import NetworkPair
 from argmax.agents.settings import AgentConfig
 from argmax.engine.arrays import State
-from argmax.networks.scales import RewardScale, layer_of
+from argmax.networks.scales import FURTHEST, Normalizer, RewardScale, layer_of
 
 LARGEST_DRIFT = 10.0  # the factor by which the rewards' size may change before their scale is fitted again
 LARGE_OBSERVATION = 100.0
@@ -43,7 +43,14 @@ class UnitKeeper:
     def check_observations(self, observations: np.ndarray) -> None:
         """Call once, with a batch as the network takes it."""
         size = float(np.sqrt(np.square(observations, dtype=np.float64).mean(axis=0)).max())
-        if size and not self._config.network.normalize and not SMALL_OBSERVATION <= size <= LARGE_OBSERVATION:
+        normalizer = layer_of(self._networks.online, Normalizer)
+        if normalizer is not None and normalizer.is_frozen and not float(normalizer.batches[0]):
+            logger.warning(
+                "network.freeze names the normalizer, which has no statistics yet, and so only clips the observations "
+                "to ±%g. Take it out of network.freeze, or bring its statistics with init_from.",
+                FURTHEST,
+            )
+        elif size and normalizer is None and not SMALL_OBSERVATION <= size <= LARGE_OBSERVATION:
             logger.warning(
                 "The largest numbers in an observation are about %.3g in size, and a network learns best from numbers "
                 "near 1. Set network.normalize to true%s.",

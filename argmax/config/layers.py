@@ -98,6 +98,7 @@ class Layers:
     def add_overrides(self, overrides: Overrides) -> None:
         if isinstance(overrides, Mapping):
             self.merge(overrides)
+            self._places = {known: place for known, place in self._places.items() if not _is_in(known, overrides)}
             return
         for text in overrides if isinstance(overrides, Iterable) and not isinstance(overrides, str) else [overrides]:
             self._add_override(text)
@@ -131,8 +132,12 @@ class Layers:
         if not equals or not key:
             raise ArgmaxError(f"'{text}' should be KEY=VALUE, such as optimizer.lr=1e-4.")
         self.merge({key: parse(value, f"the value of {key}").data})
-        self._places = {known: place for known, place in self._places.items() if not f"{known}.".startswith(f"{key}.")}
+        self._places = {known: place for known, place in self._places.items() if not _is_in(known, [key])}
         self._places[key] = f"in {text}"
+
+
+def _is_in(key: str, sections: Iterable[str]) -> bool:
+    return any(f"{key}.".startswith(f"{section}.") for section in sections)
 
 
 def _merge(into: dict[str, Any], data: Mapping[str, Any], section: str) -> None:

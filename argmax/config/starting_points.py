@@ -45,11 +45,21 @@ def add_starting_point(layers: Layers, earlier: RunConfig | None, edition: Path 
     keep_schedules_falling(layers)
     if shipped["steps"]:
         fit_exploration(layers, shipped["steps"], earlier)
+    _fit_own_link(layers)
     head = flatten(layers.data).get("network.head", "scalar")
     if head not in ("scalar", "constrained"):
         layers.suggest({"agent.loss": "huber"})
     if head == "categorical" and name != "atari.yaml":  # whose range then holds a hundred rewards
         layers.suggest({"agent.value_rescale": True})
+
+
+def _fit_own_link(layers: Layers) -> None:
+    """Take back the shipped keys that are for layers which a user's link does without."""
+    keys = flatten(Given().take_from(layers.data))
+    if ":" in str(keys.get("network.torso")) and not keys.get("network.hidden"):
+        layers.suggest({"network.layer_norm": False})
+    if keys.get("network.whole"):
+        layers.suggest({"network.dueling": False})
 
 
 def _choose(layers: Layers) -> tuple[str, str]:

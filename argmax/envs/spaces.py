@@ -43,6 +43,11 @@ def space_of_actions(logged: Sequence[Label], listed: Sequence[Label]) -> Space:
     return Labelled(labels)
 
 
+def labels_of(space: Space) -> list[Label]:
+    """What the actions of a Discrete are called, in the order of a network's outputs."""
+    return space.labels if isinstance(space, Labelled) else list(range(int(space.start), int(space.start + space.n)))
+
+
 def describe_space(space: Space) -> dict[str, Any]:
     """Two spaces are the same, for an agent, if their descriptions are equal."""
     match space:
@@ -138,6 +143,18 @@ def require_same_space(what: str, ours: Space, theirs: Space, owner: str) -> Non
         both_have_labels and ours.labels != theirs.labels
     ):
         raise ArgmaxError(f"the {what} space of {owner} is {theirs}, but the agent's is {ours}.")
+
+
+def require_same_actions(ours: Space, theirs: Space, owner: str) -> None:
+    """Actions with labels stand for as many plain ones in order, unless that would make one number mean another."""
+    are_discrete = isinstance(ours, spaces.Discrete) and isinstance(theirs, spaces.Discrete)
+    if not (are_discrete and ours.n == theirs.n and isinstance(ours, Labelled) != isinstance(theirs, Labelled)):
+        require_same_space("action", ours, theirs, owner)
+    elif set(labels_of(ours)) == set(labels_of(theirs)):
+        raise ArgmaxError(
+            f"the actions of {owner} are {brief(labels_of(theirs))}, and the agent's are the same numbers in another "
+            f"order, {brief(labels_of(ours))}. List them in rising order in demos.actions."
+        )
 
 
 def _essence(part: Any) -> Any:

@@ -9,6 +9,7 @@ from argmax.agents.plugs import Given
 from argmax.config.layers import Overrides
 from argmax.config.loading import Source, load_config
 from argmax.config.stored import config_text
+from argmax.engine.links import get_weights
 from argmax.errors import NoRoomError, format_bytes
 from argmax.experiments.starting import plan
 from argmax.files import as_path
@@ -43,7 +44,7 @@ def describe(source: Source, overrides: Overrides, trust: bool = True) -> tuple[
     lines = [
         f"Network: {config.network.torso}, {encoding.dtype} {encoding.shape} -> {agent._actions.count} actions, "
         f"{parameters:,} parameters",
-        *(f"  {name.lstrip('/'):<28}{parameter.shape}" for name, parameter in link.namedparams(include_uninit=False)),
+        *(f"  {name:<27} {array.shape}" for name, array in get_weights(link).items()),
         f"Memory: {format_bytes(way.bytes)} for a{' compressed' * way.compressed} replay of {layout.rows:,} steps "
         f"({way.bytes / layout.rows:,.0f} bytes each){' on the GPU' * way.on_gpu}, "
         f"{format_bytes(parameters * BYTES_FOR_A_PARAMETER)} for the networks and the optimizer",

@@ -9,7 +9,7 @@ import numpy as np
 from argmax.errors import ArgmaxError
 from argmax.experiments import plots, run_tables, statistics
 from argmax.experiments.rescoring import rescored
-from argmax.experiments.results import Groups, find_results, group, human_normalized
+from argmax.experiments.results import Groups, find_results, group, human_normalized, score_name
 from argmax.experiments.tables import Cell, Table
 
 PAGE = """<!doctype html>
@@ -73,7 +73,7 @@ def _scores(groups: Groups, with_last: bool) -> Table:
             if with_last:
                 last = [run.last_score for run in runs if run.last_score is not None]
                 rows[-1].append(float(np.mean(last)) if last else None)
-    header = ["task", "group", "steps", "seeds", "not scored", "mean return", "low", "high"]
+    header = ["task", "group", "steps", "seeds", "not scored", score_name(groups), "low", "high"]
     return Table(header + ["last policy"] * with_last, rows)
 
 

@@ -62,6 +62,12 @@ Groups = dict[str, dict[str, list[Result]]]
 """Runs by task, and then by label."""
 
 
+def score_name(groups: Groups) -> str:
+    """What the runs' scores are. A run with no environment has only an estimate."""
+    runs = [run for by_label in groups.values() for runs in by_label.values() for run in runs]
+    return " or ".join(dict.fromkeys("mean return" if "env.id" in run.config else "fitted Q value" for run in runs))
+
+
 def read_result(path: Path) -> Result:
     with reading(path, "the run"):
         if not isinstance(data := read_file(path / "config.yaml").data, dict):

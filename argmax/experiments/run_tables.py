@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from argmax.experiments.plots import on_common_steps
-from argmax.experiments.results import Groups, Result
+from argmax.experiments.results import Groups, Result, score_name
 from argmax.experiments.tables import Cell, Table
 
 NAMES = ["task", "group", "seed"]
@@ -16,7 +16,7 @@ def runs(groups: Groups) -> Table:
     for names, run in _each(groups):
         facts = [run.summary.get(key) for key in ("best_step", "seconds", "device")]
         rows.append([*names, run.steps, *(_rounded(value) for value in (run.score, run.last_score, *facts))])
-    return Table([*NAMES, "steps", "mean return", "last policy", "best step", "seconds", "device"], rows)
+    return Table([*NAMES, "steps", score_name(groups), "last policy", "best step", "seconds", "device"], rows)
 
 
 def curves(groups: Groups) -> Table:

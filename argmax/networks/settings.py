@@ -83,7 +83,10 @@ class NetworkSettings(Settings):
         if (self.whole or self.kwargs) and ":" not in self.torso:
             raise ValueError("whole and kwargs are for a link of your own, named in torso as my_module:MyChain.")
         if self.whole and (self.adds_layers or self.hidden):
-            raise ValueError("a whole link takes no hidden, layer_norm, dueling, noisy or head. Set whole to false.")
+            raise ValueError(
+                "a whole link takes no hidden, layer_norm, dueling, noisy or head. Set whole to false, or turn those "
+                "off, also where a config that you extend sets them."
+            )
         if self.has_own_head and self.atoms:
             raise ValueError("a head of your own says by itself how many atoms it has. Leave atoms out.")
         return self

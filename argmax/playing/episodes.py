@@ -17,7 +17,7 @@ from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions, refuse_unless_finite
 from argmax.envs.making import Objects, adopt, make_environments, resolve
 from argmax.envs.settings import EnvSettings
-from argmax.envs.spaces import Labelled, require_same_space
+from argmax.envs.spaces import Labelled, require_same_actions, require_same_space
 from argmax.envs.statistics import frozen
 from argmax.errors import ArgmaxError, brief
 from argmax.validation import validate
@@ -119,9 +119,10 @@ def fit_environments(agent: Agent, environments: Environments) -> None:
     require_same_space("observation", agent.observation_space, observations, "the environment")
     demos = agent.config.demos
     try:
-        require_same_space("action", agent.action_space, actions, "the environment")
+        require_same_actions(agent.action_space, actions, "the environment")
     except ArgmaxError as error:
-        hint = " If the logged data lacks some actions, list them in demos.actions and train again." if demos else ""
+        lacks_some = demos and agent._actions.count < environments.action_encoding.count
+        hint = " If the logged data lacks some actions, list them in demos.actions and train again." * bool(lacks_some)
         raise ArgmaxError(f"{error}{hint}") from None
     if isinstance(agent.action_space, Labelled) and not (demos and demos.actions == agent.action_space.labels):
         logger.warning(

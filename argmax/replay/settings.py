@@ -110,6 +110,13 @@ class DemoSettings(Settings):
     def _from_path(cls, data: Any) -> Any:
         return {"path": data} if isinstance(data, str) else data
 
+    @field_validator("actions", mode="before")
+    @classmethod
+    def _no_flags(cls, actions: Any) -> Any:
+        if isinstance(actions, list) and any(isinstance(action, bool) for action in actions):
+            raise ValueError("on, off, yes, no, true and false are read as flags. Put such names in quotes.")
+        return actions
+
     @property
     def is_table(self) -> bool:
         return self.path.lower().endswith(TABLE_SUFFIXES)

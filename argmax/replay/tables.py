@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from argmax.envs.actions import ActionEncoding
 from argmax.envs.observations import ObservationEncoding
-from argmax.envs.spaces import Label, Space, describe_space, space_of_actions
+from argmax.envs.spaces import describe_space
 from argmax.errors import ArgmaxError, brief
 from argmax.replay.demonstrations import Demonstrations
 from argmax.replay.settings import ColumnSettings, DemoSettings
+from argmax.replay.table_actions import check_masks, read_actions
 from argmax.replay.table_cells import Table
 
 logger = logging.getLogger(__name__)
@@ -32,9 +32,9 @@ def load_table(
         )
     table = Table(path, settings.decimal)
     columns = _read(table, names)
-    space, indices = _actions(table, names.action, columns.pop("action"), settings, actions and actions.space)
+    space, indices = read_actions(table, names.action, columns.pop("action"), settings, actions and actions.space)
     if (masks := columns.get("action_mask")) is not None:
-        _check_masks(table, names, masks, indices, space)
+        check_masks(table, names.action, masks, indices, space)
     columns["action"] = indices if hasattr(space, "labels") else indices + int(space.start)
     if "episode" in columns:
         columns = _grouped_by_episode(columns, path)
@@ -45,6 +45,8 @@ def load_table(
             "have gone on. If episodes come to a real end, add a column that marks it.",
             path,
         )
+    elif "episode" in columns:
+        _warn_of_rows_after_the_end(columns["episode"], terminated, path)
     is_last = _is_last(columns) | terminated
     finals = columns["next_observation"][is_last] if "next_observation" in columns else None
     return Demonstrations(
@@ -84,59 +86,6 @@ def _read(table: Table, names: ColumnSettings) -> dict[str, np.ndarray]:
     return columns
 
 
-def _actions(
-    table: Table, name: str, identities: np.ndarray, settings: DemoSettings, known: Space | None
-) -> tuple[Space, np.ndarray]:
-    """The action space, and the index of each row's action in it."""
-    texts = table.texts(name)
-    distinct = np.array(sorted(texts), np.uint64)
-    which = np.searchsorted(distinct, identities)
-    logged = [_as_label(texts[identity], settings.decimal) for identity in distinct.tolist()]
-    listed = [_as_label(label, ".") if isinstance(label, str) else label for label in settings.actions]
-    is_text = np.array([isinstance(label, str) for label in logged])
-    if is_text.any() and not is_text.all():
-        is_odd = is_text[which] if is_text[which].mean() < 0.5 else ~is_text[which]
-        if (odd := logged[which[is_odd.argmax()]]) not in listed:
-            problem = (
-                f"the actions mix numbers and text, such as {odd!r}. If that is an action, list it in demos.actions."
-            )
-            raise table.error(int(is_odd.argmax()), name, problem)
-    if known is not None and not isinstance(known, spaces.Discrete):
-        raise ArgmaxError(f"a table's actions are a choice from one list, and the action space is {known}.")
-    space = space_of_actions(logged, listed)
-    if known is not None and (hasattr(known, "labels") or not (listed and hasattr(space, "labels"))):
-        space = known
-    choices = getattr(space, "labels", None) or range(int(space.start), int(space.start + space.n))
-    for number, label in enumerate(logged):
-        if label not in choices:
-            problem = (
-                f"{label!r} is not in the action space {space}. If the table has other names for the actions, list "
-                "them all in demos.actions, in the environment's order."
-            )
-            raise table.error(int((which == number).argmax()), name, problem)
-    return space, np.array([choices.index(label) for label in logged], np.int32)[which]  # type: ignore[arg-type]
-
-
-def _as_label(text: str, decimal: str) -> Label:
-    """A number, if it is one, so that 2 and 2.0 are the same action."""
-    try:
-        number = float({"true": "1", "false": "0"}.get(text.lower(), text.replace(decimal, ".")))
-    except ValueError:
-        return text
-    return text if not math.isfinite(number) else int(number) if number.is_integer() else number
-
-
-def _check_masks(table: Table, names: ColumnSettings, masks: np.ndarray, indices: np.ndarray, space: Space) -> None:
-    assert names.action_mask
-    if masks.shape[1] != space.n:
-        raise ArgmaxError(
-            f"demos.columns.action_mask has {masks.shape[1]} columns, for the {space.n} actions of {brief(space)}. "
-            "It needs one for each, in that order. List the actions that the table lacks in demos.actions."
-        )
-    if (is_illegal := ~masks[np.arange(len(masks)), indices]).any():
-        raise table.error(int(is_illegal.argmax()), names.action, "the row's own mask forbids this action.")
-
-
 def _grouped_by_episode(columns: dict[str, np.ndarray], path: Path) -> dict[str, np.ndarray]:
     """A log may have several episodes going on at once. Each keeps the order of its own rows."""
     episodes = columns["episode"]
@@ -151,6 +100,15 @@ def _grouped_by_episode(columns: dict[str, np.ndarray], path: Path) -> dict[str,
     )
     order = np.argsort(np.repeat(firsts[numbers], np.diff(starts, append=len(episodes))), kind="stable")
     return {role: values[order] for role, values in columns.items()}
+
+
+def _warn_of_rows_after_the_end(episodes: np.ndarray, terminated: np.ndarray, path: Path) -> None:
+    if count := np.count_nonzero(terminated[:-1] & (episodes[1:] == episodes[:-1])):
+        logger.warning(
+            "%s: %s rows come after a row that has terminated their episode, and are taken to start new ones. If the "
+            "table is sorted newest first, reverse it. If `terminated` is true while an episode goes on, invert it.",
+            *(path, f"{count:,}"),
+        )
 
 
 def _is_last(columns: dict[str, np.ndarray]) -> np.ndarray:

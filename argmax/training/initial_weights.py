@@ -4,15 +4,18 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from argmax.agents.agent import Agent
+from argmax.agents.settings import AgentSettings
 from argmax.config.policies import find_policy
 from argmax.engine.links import get_weights
-from argmax.errors import ArgmaxError
+from argmax.envs.spaces import Labelled, labels_of
+from argmax.errors import ArgmaxError, brief
 from argmax.files import Place
 from argmax.networks.layer_names import is_named, layer_name, require_layers
 from argmax.storage.archive import read_archive
-from argmax.storage.policy_file import LARGEST_EXPANSION, read_policy
+from argmax.storage.policy_file import LARGEST_EXPANSION, Policy, read_policy
 
 logger = logging.getLogger(__name__)
 
@@ -35,11 +38,44 @@ def start_from(agent: Agent, source: str, wanted: Sequence[str] | None = None) -
         meta, arrays = read_archive(path, "the weights", LARGEST_EXPANSION)
         policy = read_policy(path) if meta else None
         ours, theirs = get_weights(agent.network), policy.weights if policy else _renamed(arrays, path)
-        agent._networks.set_weights(ours | _taken(ours, theirs, wanted))
+        taken = _taken(ours, theirs, wanted)
+        if policy and (taken.keys() == ours.keys() or "output" in _layers(taken)):  # its Q-values are taken over
+            _check_actions(agent, policy)
+            _check_units(agent, policy)
+        agent._networks.set_weights(ours | taken)
     except ArgmaxError as error:
         raise ArgmaxError(f"init_from: {error}") from None
     if policy and policy.observation_space.shape == agent.observation_space.shape:
         agent._statistics.update(policy.statistics)
+
+
+def _check_actions(agent: Agent, policy: Policy) -> None:
+    """Each output is taken by its place, so it should stand for the same action in both."""
+    spaces = agent.action_space, policy.action_space
+    if not (all(isinstance(space, Discrete) for space in spaces) and any(isinstance(s, Labelled) for s in spaces)):
+        return
+    ours, theirs = map(labels_of, spaces)
+    if ours != theirs and set(ours) == set(theirs):
+        raise ArgmaxError(
+            f"the policy has its actions in the order {brief(theirs)}, and this run in the order {brief(ours)}. Give "
+            "the policy's order in demos.actions, or leave out the layer `output` with init_layers."
+        )
+    is_declared = (policy.config.get("demos") or {}).get("actions") == theirs and not isinstance(spaces[0], Labelled)
+    if ours != theirs and not is_declared:
+        logger.warning(
+            "init_from: the policy's actions %s are taken to be %s, in that order.", brief(theirs), brief(ours)
+        )
+
+
+def _check_units(agent: Agent, policy: Policy) -> None:
+    for key in ("reward_scale", "value_rescale"):
+        then = policy.config.get("agent", {}).get(key, AgentSettings.model_fields[key].default)
+        if then != (now := getattr(agent.config.agent, key)):
+            logger.warning(
+                "init_from: the policy learned with agent.%s=%s, and this run has %s. So it starts with the same "
+                "choices, but with Q-values in other units, which it has to learn again.",
+                *(key, then, now),
+            )
 
 
 def _taken(
@@ -56,7 +92,10 @@ def _taken(
     if unfit := [misfits[layer] for layer in _layers(candidates) if layer in misfits]:
         has_a_matrix = any(array.ndim > 1 for array in taken.values())
         if wanted is not None or not has_a_matrix:
-            raise ArgmaxError(f"the weights do not fit the network: {unfit[0]}.")
+            raise ArgmaxError(
+                f"the weights do not fit the network: {unfit[0]}. A layer is taken only as a whole, so the keys of "
+                "`network` that shape it, such as hidden and noisy, should be as they were."
+            )
     drawn, unused = _layers(ours.keys() - taken.keys()), sorted(set(_layers(theirs)) - set(_layers(ours)))
     if drawn or unused:
         account = [f"takes {', '.join(_layers(taken)) or 'no layer'}"]

@@ -55,3 +55,10 @@ def test_schedules_follow_a_shorter_run_and_a_lower_rate():
     usual = load_config(None, ["env.id=CartPole-v1"])
     assert config.exploration.decay_steps / config.steps == usual.exploration.decay_steps / usual.steps
     assert config.optimizer.lr_end == 1e-6
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_link_of_ones_own_goes_with_a_starting_point(whole):
+    config = load_config(None, {"env.id": "CartPole-v1", "network.torso": "mine:Net", "network.whole": whole})
+    assert (config.network.normalize, config.network.dueling) == (True, not whole)
+    assert not idle_keys(config)

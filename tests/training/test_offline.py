@@ -58,6 +58,7 @@ def test_a_run_has_a_curve_callbacks_and_checkpoints_along_its_updates(caplog):
     assert run.plot().axes[0].get_xlabel() == "updates"
     main(["report", "run", "--out", "report"])
     assert "fitted Q value by update,300" in Path("report/curves.csv").read_text()
+    assert all("mean return" not in Path(f"report/{name}.csv").read_text() for name in ("table", "runs"))
     assert not warnings_in(caplog)
 
 

@@ -4,6 +4,7 @@ import gzip
 from pathlib import Path
 
 import duckdb
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -108,10 +109,7 @@ def test_next_observations_masks_and_actions_that_the_log_lacks():
 
 
 def test_a_policy_answers_with_the_tables_own_names_for_the_actions():
-    Path("log.csv").write_text(CLEAN)
-    config = {"agent": "bc", "network": {"normalize": True}, "optimizer": {"lr": 0.01}, "engine": "eager"}
-    config["demos"] = {"path": "log.csv", "columns": COLUMNS, "pretrain_updates": 60, "holdout": 0}
-    agent = argmax.load(argmax.train(config, progress=False))
+    agent = argmax.load(cloned([]))
     assert [agent.act(row) for row in ([1000, 2.5], [2000, 2.25], [3000, 1.5])] == ["none", "large", "small"]
 
 
@@ -122,3 +120,78 @@ def test_names_stand_for_an_environments_actions_only_in_a_listed_order():
         argmax.agents.CQL(*both, demos=demos)
     agent = argmax.agents.CQL(*both, demos=demos | {"actions": ["none", "small", "large"]})
     np.testing.assert_array_equal(agent._replay_setup.demonstrations().actions, [0, 2, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("contents", "actions", "message"),
+    [
+        ("".join(CLEAN.splitlines(keepends=True)[n] for n in (0, 4, 3, 2, 1)), [], "sorted newest first"),
+        (CLEAN.replace("small", "None"), [], "'None' and 'none' count as two actions"),
+        (CLEAN.replace("small", "smal"), ["none", "small", "large"], "lacks the table's ['smal']"),
+    ],
+)
+def test_a_table_that_is_likely_to_be_misread_gets_a_warning(contents, actions, message, caplog):
+    read(actions=["huge"])
+    assert not warnings_in(caplog)
+    read(contents, actions=actions)
+    assert message in warnings_in(caplog)[0]
+
+
+def test_the_actions_are_counted_and_flags_are_no_names(caplog):
+    caplog.set_level("INFO")
+    read()
+    assert "'large' 1, 'none' 2, 'small' 1." in caplog.text
+    with pytest.raises(ValueError, match="in quotes"):
+        read(actions=[False, True])
+
+
+class Shifted(gymnasium.Env):
+    """One step, whose reward is the action."""
+
+    observation_space, action_space = spaces.Box(0, 1e4, (2,)), spaces.Discrete(3, start=-1)
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([2000, 2.25]), {}
+
+    def step(self, action):
+        return self.reset()[0], action, True, False, {}
+
+
+def cloned(actions, contents=CLEAN, out=None, **overrides):
+    Path("log.csv").write_text(contents)
+    demos = {"path": "log.csv", "columns": COLUMNS, "actions": actions, "pretrain_updates": 60, "holdout": 0}
+    config = {"agent": "bc", "network": {"normalize": True}, "optimizer": {"lr": 0.01}, "engine": "eager"}
+    return argmax.train({**config, "demos": demos, "steps": 0}, overrides, out, progress=False)
+
+
+def test_names_stand_for_actions_that_do_not_start_at_zero():
+    names = ["none", "small", "large"]
+    assert argmax.evaluate(cloned(names).agent, 1, env=Shifted()).mean_return == 1
+    assert cloned(names, env=Shifted).summary["eval_mean_return"] == 1
+
+
+def test_a_number_never_stands_for_another_of_the_environments_numbers():
+    numbered = CLEAN.replace("none", "-1").replace("small", "0").replace("large", "1")
+    with pytest.raises(ArgmaxError, match="same numbers in another order"):
+        argmax.evaluate(cloned([1, 0, -1], numbered).agent, 1, env=Shifted())
+    with pytest.raises(ArgmaxError, match="same numbers in another order"):
+        cloned([1, 0, -1], numbered, env=Shifted)
+
+
+def test_init_from_does_not_swap_named_actions_in_silence(caplog):
+    names = ["none", "small", "large"]
+    cloned([], out="sorted")
+    cloned(names, out="listed")
+    with pytest.raises(ArgmaxError, match=r"in the order \['large', 'none', 'small'\]"):
+        cloned(names, init_from="sorted")
+    cloned(names, init_from="sorted", init_layers=["hidden"])
+    in_env = {"env": Shifted, "steps": 0, "engine": "eager"}
+    argmax.train(in_env, {"init_from": "listed"}, progress=False)
+    assert not warnings_in(caplog)
+    argmax.train(in_env, {"init_from": "sorted"}, progress=False)
+    assert "are taken to be [-1, 0, 1]" in warnings_in(caplog)[0]
+
+
+def test_the_logits_of_behaviour_cloning_do_not_depend_on_the_rewards_scale():
+    plain, scaled = (cloned([], **{"agent.reward_scale": scale}).agent for scale in (1, "auto"))
+    np.testing.assert_array_equal(plain.q_values([[1000, 2.5]]), scaled.q_values([[1000, 2.5]]))

@@ -70,3 +70,14 @@ def test_a_loaded_agent_goes_on_at_the_epsilon_and_the_rate_that_are_given(teach
     for key, value in {"network.hidden": [3], "agent.reward_scale": 1, "agent.name": "dqn", "gamma": 1}.items():
         with pytest.raises(ArgmaxError, match=key):
             argmax.load("teacher", overrides={key: value})
+
+
+@pytest.mark.parametrize("key", ["agent.reward_scale", "agent.value_rescale"])
+def test_q_values_that_are_taken_over_in_other_units_get_a_warning(teacher, key, caplog):
+    argmax.train(SHORT, {key: 2 if "reward" in key else True}, progress=False)
+    assert f"the policy learned with {key}=" in caplog.text
+
+
+def test_a_normalizer_that_is_frozen_before_it_has_statistics_gets_a_warning(caplog):
+    toys.train(network={"normalize": True, "freeze": "normalizer"}, steps=60, engine="eager")
+    assert "has no statistics yet" in warnings_in(caplog)[0]
