@@ -64,12 +64,14 @@ class Layers:
     Attributes:
         data: All the layers together.
         own: The user's own, without the shipped configs.
+        shipped: The names of the shipped configs among them.
     """
 
     def __init__(self, edition: Path | None = None) -> None:
         self._edition = edition
         self.data: dict[str, Any] = {}
         self.own: dict[str, Any] = {}
+        self.shipped: list[str] = []
         self._places: dict[str, str] = {}
 
     def add_file(self, path: Path, children: list[Path]) -> None:
@@ -93,6 +95,7 @@ class Layers:
         # Keys that start with "x-" or "." only hold anchors, as in Compose and GitLab files.
         keys = {key: value for key, value in data.items() if key != "extends" and not str(key).startswith(("x-", "."))}
         self.merge(keys, is_own=path is None or not is_shipped(path))
+        self.shipped += [path.name] if path and is_shipped(path) else []
         self._places |= places
 
     def add_overrides(self, overrides: Overrides) -> None:

@@ -11,7 +11,7 @@ from argmax.config.policies import brought_settings
 from argmax.config.schedules import default_schedule_lengths
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import find_config
-from argmax.config.starting_points import add_starting_point
+from argmax.config.starting_points import FOR_ANY_TASK, add_starting_point, fit_starting_point
 from argmax.envs.making import resolve
 from argmax.errors import ArgmaxError
 from argmax.files import as_path
@@ -45,6 +45,8 @@ def load_config(
     layers.add_overrides(overrides)
     if source is None:
         add_starting_point(layers, earlier, edition)
+    for name in set(FOR_ANY_TASK).intersection(layers.shipped):
+        fit_starting_point(layers, name, earlier, edition)
     layers.suggest(brought_settings(layers.data, earlier))
     data = (given or Given()).take_from(layers.data, earlier.model_dump() if earlier else None)
     if not data.get("env"):

@@ -1,4 +1,4 @@
-"""Picks a shipped config for a run that has none, by the kind of its environment."""
+"""Picks a shipped config for a run that has none, by the kind of its environment, and fits it to the user's keys."""
 
 import json
 import logging
@@ -26,6 +26,8 @@ from argmax.errors import ArgmaxError
 from argmax.settings import Settings
 from argmax.validation import validate
 
+FOR_ANY_TASK = ("vectors.yaml", "images.yaml", "offline.yaml")  # these are fitted also where a user names them
+
 logger = logging.getLogger(__name__)
 
 
@@ -40,8 +42,15 @@ def add_starting_point(layers: Layers, earlier: RunConfig | None, edition: Path 
     name, reason = _choose(layers)
     if edition is None:
         logger.info("Starting from the shipped %s, since %s.", name, reason)
-    layers.suggest(shipped := flatten(read_file(in_edition(shipped_configs()[name], edition)).data))
-    layers.suggest(preset_keys(layers.data))
+    layers.suggest(_keys_of(name, edition))
+    fit_starting_point(layers, name, earlier, edition)
+
+
+def fit_starting_point(layers: Layers, name: str, earlier: RunConfig | None, edition: Path | None) -> None:
+    """Change those keys of that shipped config that do not go with the user's own."""
+    shipped = _keys_of(name, edition)
+    if flatten(layers.data).get("agent.name") != shipped.get("agent.name"):
+        layers.suggest({"agent.cql_weight": 0.0} | preset_keys(layers.data))
     keep_schedules_falling(layers)
     if shipped["steps"]:
         fit_exploration(layers, shipped["steps"], earlier)
@@ -51,6 +60,10 @@ def add_starting_point(layers: Layers, earlier: RunConfig | None, edition: Path 
         layers.suggest({"agent.loss": "huber"})
     if head == "categorical" and name != "atari.yaml":  # whose range then holds a hundred rewards
         layers.suggest({"agent.value_rescale": True})
+
+
+def _keys_of(name: str, edition: Path | None) -> dict[str, Any]:
+    return flatten(read_file(in_edition(shipped_configs()[name], edition)).data)
 
 
 def _fit_own_link(layers: Layers) -> None:

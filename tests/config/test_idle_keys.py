@@ -244,6 +244,8 @@ def test_a_shipped_config_keeps_its_presets_values_and_sets_nothing_idle(name):
     assert not idle_keys(config.model_copy(update={"network": config.network.model_copy(update={"hidden": [1]})}))
     preset, values = PRESETS[config.agent.name], flatten(config.model_dump())
     wanted = preset.defining | preset.usual
+    if name == "offline.yaml":  # tuned for rewards that are scaled to about 1
+        wanted["agent.cql_weight"] = 0.1
     if name.removesuffix(".yaml") in PRESETS:
         wanted.setdefault("agent.n_step", 1)
     assert {key: values[key] for key in wanted if key in values} == {k: v for k, v in wanted.items() if v != {}}

@@ -62,3 +62,11 @@ def test_a_link_of_ones_own_goes_with_a_starting_point(whole):
     config = load_config(None, {"env.id": "CartPole-v1", "network.torso": "mine:Net", "network.whole": whole})
     assert (config.network.normalize, config.network.dueling) == (True, not whole)
     assert not idle_keys(config)
+
+
+@pytest.mark.parametrize(("name", "weight"), [("cql", 0.1), ("bcq", 0), ("bc", 0), ("rainbow", 0)])
+def test_a_starting_point_gives_way_to_another_preset_also_where_it_is_extended(name, weight):
+    overrides = {"demos.path": "log.npz", "agent.name": name}
+    config = load_config({"extends": "offline.yaml"}, overrides)
+    assert config == load_config(None, overrides)
+    assert config.agent.cql_weight == weight
