@@ -118,7 +118,7 @@ def test_every_update_is_one_launch(name, mock, caplog):
     if not mock:
         pytest.skip("only the mock counts")
     settings = ideas.whole_idea() if name == "own idea" else {"name": name}
-    if name == "dqfd":
+    if name in ("dqfd", "bcq", "bc"):
         settings["demos"] = {"path": argmax.record(lambda state: 0, 1, env="CartPole-v1"), "pretrain_updates": 1}
     agent = trained("gpu", steps=44, engine="compiled", **settings)
     agent._learner.update()
