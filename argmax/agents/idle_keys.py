@@ -5,7 +5,7 @@ that the run either differs or warns.
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -181,7 +181,7 @@ def warn_of_idle_keys(config: AgentConfig, run: Circumstances, earlier: AgentCon
         logger.warning("%s %s no effect, because %s.", " and ".join(keys), "has" if len(keys) == 1 else "have", reason)
 
 
-def is_within(key: str, sections: dict[str, str]) -> bool:
+def is_within(key: str, sections: Iterable[str]) -> bool:
     """Whether it is one of those dotted keys, or a key of one of them."""
     return any(f"{key}.".startswith(f"{section}.") for section in sections)
 

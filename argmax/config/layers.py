@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from argmax.agents.idle_keys import is_within
 from argmax.agents.plugs import PLUG_KEYS, PLUG_TABLES
 from argmax.config.shipped import find_config, in_edition, is_shipped
 from argmax.config.yaml_reader import parse, read_file
@@ -101,7 +102,7 @@ class Layers:
     def add_overrides(self, overrides: Overrides) -> None:
         if isinstance(overrides, Mapping):
             self.merge(overrides)
-            self._places = {known: place for known, place in self._places.items() if not _is_in(known, overrides)}
+            self._places = {known: place for known, place in self._places.items() if not is_within(known, overrides)}
             return
         for text in overrides if isinstance(overrides, Iterable) and not isinstance(overrides, str) else [overrides]:
             self._add_override(text)
@@ -135,12 +136,8 @@ class Layers:
         if not equals or not key:
             raise ArgmaxError(f"'{text}' should be KEY=VALUE, such as optimizer.lr=1e-4.")
         self.merge({key: parse(value, f"the value of {key}").data})
-        self._places = {known: place for known, place in self._places.items() if not _is_in(known, [key])}
+        self._places = {known: place for known, place in self._places.items() if not is_within(known, [key])}
         self._places[key] = f"in {text}"
-
-
-def _is_in(key: str, sections: Iterable[str]) -> bool:
-    return any(f"{key}.".startswith(f"{section}.") for section in sections)
 
 
 def _merge(into: dict[str, Any], data: Mapping[str, Any], section: str) -> None:
