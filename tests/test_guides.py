@@ -37,7 +37,7 @@ def test_the_page_on_your_own_task_ends_in_a_good_exported_policy(monkeypatch):
     del sys.modules["shop"]
 
 
-def test_the_page_on_logged_data_trains_and_goes_on(capsys):
+def test_the_page_on_logged_data_trains_a_policy_that_names_its_actions(capsys):
     Path("log.csv").write_text(examples("logged-data.md", "csv")[0])
     Path("log.yaml").write_text(examples("logged-data.md", "yaml")[0])
     shell(examples("logged-data.md", "sh")[0].strip() + " demos.pretrain_updates=50 eval.fqe_updates=40")
