@@ -4,6 +4,8 @@ import contextlib
 import io
 import os
 import secrets
+import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,6 +14,12 @@ from argmax.errors import ArgmaxError, brief
 
 Place = Path | BinaryIO
 """A file's path, or the open file."""
+
+SECONDS_FOR_A_READER = 3.0  # to close a file that is to be replaced
+
+
+class FileHeldError(PermissionError):
+    """Another program has the file open, and Windows lets no one replace such a file."""
 
 
 def as_path(path: Any, what: str = "path") -> Path:
@@ -38,11 +46,41 @@ def write_atomically(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
         with partial.open("w+b") as file:
             yield file
             if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        partial.replace(path)
+                sync_file(file)
+        replace_file(partial, path)
     finally:
-        partial.unlink(missing_ok=True)
+        remove_unless_held(partial)
+
+
+def replace_file(new: Path, path: Path) -> None:
+    """Move `new` to `path`. On Windows, a program that is reading the old file gets a moment to finish."""
+    deadline = time.monotonic() + SECONDS_FOR_A_READER
+    while True:
+        try:
+            new.replace(path)
+            return
+        except PermissionError as error:
+            if time.monotonic() > deadline:
+                cause = f"{path.name} is open in another program, or is read-only"
+                raise FileHeldError(error.errno, cause, str(path)) from error
+            time.sleep(0.02)
+
+
+def remove_unless_held(path: Path) -> None:
+    """For a file that does no harm by staying, as it must on Windows while another program has it open."""
+    with contextlib.suppress(PermissionError):
+        path.unlink(missing_ok=True)
+
+
+def sync_file(file: BinaryIO) -> None:
+    """Put what has been written on the disk, so that it outlasts a power cut."""
+    file.flush()
+    os.fsync(file.fileno())
+    if sys.platform == "darwin":  # where fsync leaves the data in the drive's own cache
+        import fcntl
+
+        with contextlib.suppress(OSError):  # network drives do not offer it
+            fcntl.fcntl(file.fileno(), fcntl.F_FULLFSYNC)
 
 
 def sync_folder(folder: Path) -> None:

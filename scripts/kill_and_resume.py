@@ -1,6 +1,7 @@
 """Kill a run at random instants, resume it each time, and compare its end with an undisturbed run's."""
 
 import argparse
+import contextlib
 import json
 import random
 import subprocess
@@ -29,7 +30,10 @@ def start(folder: Path, steps: int) -> subprocess.Popen[str]:
 
 def saved_step(folder: Path) -> int:
     manifest = folder / "state" / "manifest.json"
-    return int(json.loads(manifest.read_text())["step"]) if manifest.exists() else 0
+    while manifest.exists():
+        with contextlib.suppress(PermissionError):  # on Windows, while it is being replaced
+            return int(json.loads(manifest.read_text())["step"])
+    return 0
 
 
 def kill_once(folder: Path, steps: int, chance: random.Random) -> None:
@@ -41,19 +45,24 @@ def kill_once(folder: Path, steps: int, chance: random.Random) -> None:
         while process.poll() is None and saved_step(folder) == before:
             time.sleep(0.005)
         time.sleep(chance.uniform(0, 0.15))
+    own_status = process.poll()
     process.kill()
     errors = process.communicate()[1]
     if process.returncode == 0:
         sys.exit("The run finished before all the kills. Raise --steps.")
-    if process.returncode > 0 or "warning" in errors or saved_step(folder) < before:
+    warnings = [line for line in errors.splitlines() if "warning" in line and "open in another program" not in line]
+    if own_status or warnings or saved_step(folder) < before:
         sys.exit(f"The run did not resume cleanly:\n{errors}")
 
 
-def finish(folder: Path, steps: int) -> dict[str, bytes]:
+def finish(folder: Path, steps: int) -> None:
     process = start(folder, steps)
     errors = process.communicate()[1]
     if process.returncode:
         sys.exit(errors)
+
+
+def results(folder: Path) -> dict[str, bytes]:
     logged = [json.loads(line)["step"] for line in (folder / "metrics.jsonl").read_text().splitlines()]
     found = {"logged steps": np.array(logged).tobytes()}
     for name in ("last.npz", "best.npz"):
@@ -67,16 +76,25 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--steps", type=int, default=50_000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--hold", action="store_true", help="keep best.npz open meanwhile, as a notebook might")
     arguments = parser.parse_args()
     chance, inside_a_write = random.Random(arguments.seed), 0
     with tempfile.TemporaryDirectory() as scratch:
         killed, undisturbed = Path(scratch, "killed"), Path(scratch, "undisturbed")
-        for number in range(1, arguments.kills + 1):
-            earlier = set(killed.rglob("*.partial"))
-            kill_once(killed, arguments.steps, chance)
-            inside_a_write += bool(set(killed.rglob("*.partial")) - earlier)
-            print(f"kill {number}: the checkpoint is at step {saved_step(killed):,}", file=sys.stderr)
-        ours, expected = finish(killed, arguments.steps), finish(undisturbed, arguments.steps)
+        with contextlib.ExitStack() as held:
+            for number in range(1, arguments.kills + 1):
+                if arguments.hold and (killed / "best.npz").exists():
+                    held.enter_context((killed / "best.npz").open("rb"))
+                earlier = set(killed.rglob("*.partial"))
+                kill_once(killed, arguments.steps, chance)
+                inside_a_write += bool(set(killed.rglob("*.partial")) - earlier)
+                print(f"kill {number}: the checkpoint is at step {saved_step(killed):,}", file=sys.stderr)
+            finish(killed, arguments.steps)
+        if (killed / "best.npz.waiting").exists():
+            print("best.npz was held to the end. The command is given again, to put the newer one in its place.")
+            finish(killed, arguments.steps)
+        finish(undisturbed, arguments.steps)
+        ours, expected = results(killed), results(undisturbed)
     if differences := [name for name in expected if ours.get(name) != expected[name]]:
         sys.exit(f"These differ from the undisturbed run's: {', '.join(differences)}")
     print(f"{arguments.kills} kills, {inside_a_write} inside a write: the policies and logged steps are equal.")

@@ -11,6 +11,12 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 gc.set_threshold(20_000)  # compiling makes many small objects, and looking them over would take an eighth of the time
 MOCK = pytest.StashKey()
+KEEP_TO_THIS_MACHINE = {
+    "WANDB_MODE": "offline",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
 
 
 def pytest_configure(config):
@@ -19,6 +25,7 @@ def pytest_configure(config):
         filter(None, [str(Path(__file__).parent.parent), os.getenv("PYTHONPATH")])
     )
     os.environ["SDL_VIDEODRIVER"] = "dummy"
+    os.environ.update(KEEP_TO_THIS_MACHINE)
     config.stash[MOCK] = None
     if config.option.markexpr != "gpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""

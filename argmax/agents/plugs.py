@@ -25,6 +25,7 @@ HEAD, MEMORY = "network.head", "network.memory"
 FOR_EVALUATION = "eval."  # before the key of an object in `eval.env`
 PLUG_KEYS = ("agent.target", "agent.augment", "replay.priority", HEAD, MEMORY)
 PLUG_TABLES = ("agent.losses", "agent.hooks")  # each of their entries is a plug
+CALLBACKS, TRACKERS = "callbacks", "log.trackers"  # lists of plugs
 
 # Keys that hold only a name, with the kinds of object that may stand in for it.
 _NAMED: dict[str, Callable[[Any], bool]] = {
@@ -67,6 +68,7 @@ class Given:
         """
         data = copy_sections(data)
         _spell_out_torso(data)
+        _copy_plug_lists(data)
         for dotted, is_object in _NAMED.items():
             section, key = dotted.split(".")
             if dotted != LOSS and (isinstance(data.get(section), os.PathLike) or is_object(data.get(section))):
@@ -194,8 +196,25 @@ def _spell_out_torso(data: dict[str, Any]) -> None:
         network.update(torso=torso["name"], kwargs=(torso.get("kwargs") or {}) | (network.get("kwargs") or {}))
 
 
-def _plugs_in(data: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], str]]:
-    """The dotted key of each plug that the data has, with the dictionary that holds it and its key there."""
+def _plug_lists_in(data: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """The dotted key of each list of plugs that the data has, with the dictionary that holds it and its key there."""
+    if CALLBACKS in data:
+        yield CALLBACKS, data, CALLBACKS
+    if isinstance(data.get("log"), dict) and "trackers" in data["log"]:
+        yield TRACKERS, data["log"], "trackers"
+
+
+def _copy_plug_lists(data: dict[str, Any]) -> None:
+    """One plug by itself stands for a list of one, and null for an empty one."""
+    for _, section, key in _plug_lists_in(data):
+        plugs = section[key] if isinstance(section[key], list | tuple) else [section[key]]
+        section[key] = [plug for plug in plugs if plug is not None]
+
+
+def _plugs_in(data: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    """The dotted key of each plug that the data has, with the dictionary or list that holds it and its key there."""
+    for dotted, holder, key in _plug_lists_in(data):
+        yield from ((f"{dotted}.{number}", holder[key], number) for number in range(len(holder[key])))
     if "exploration" in data:
         yield "exploration", data, "exploration"
     for dotted in (*PLUG_KEYS, *PLUG_TABLES):

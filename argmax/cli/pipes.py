@@ -1,12 +1,13 @@
 """Ends a command quietly when the reader of its output has gone, as in `argmax configs | head -1`."""
 
 import contextlib
+import errno
 import os
-import select
 import sys
 from collections.abc import Iterator
 
 READER_GONE = 141  # what a shell reports of a program that SIGPIPE ends
+_BROKEN_PIPE = (errno.EPIPE, errno.EINVAL)  # Windows gives the second
 
 
 @contextlib.contextmanager
@@ -17,16 +18,19 @@ def reader_may_leave() -> Iterator[None]:
         finally:
             sys.stdout.flush()
             sys.stderr.flush()
-    except BrokenPipeError:
-        unread = [stream.fileno() for stream in (sys.stdout, sys.stderr) if _has_no_reader(stream.fileno())]
-        if not unread:
+    except OSError as error:
+        streams = [sys.stdout.fileno(), sys.stderr.fileno()] if error.errno in _BROKEN_PIPE else []
+        if not any(map(_has_no_reader, streams)):
             raise
-        for descriptor in unread:  # Python flushes once more as it exits
+        for descriptor in streams:  # Python flushes once more as it exits
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         sys.exit(READER_GONE)
 
 
 def _has_no_reader(descriptor: int) -> bool:
-    poll = select.poll()
-    poll.register(descriptor, select.POLLERR | select.POLLHUP)
-    return bool(poll.poll(0))
+    """Only writing tells that on every system."""
+    try:
+        os.write(descriptor, b"\n")
+    except OSError as error:
+        return error.errno in _BROKEN_PIPE
+    return False

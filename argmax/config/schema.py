@@ -7,9 +7,10 @@ from pydantic import Field, field_validator, model_validator
 from argmax.agents.settings import AgentConfig
 from argmax.envs.changes import EnvChanges
 from argmax.envs.settings import EnvSettings
-from argmax.settings import Count, Fraction, NonNegative, PositiveCount, Real, Settings
+from argmax.settings import Count, Fraction, NonNegative, Plug, PositiveCount, Real, Settings, known_plug, plug_name
 
 LONGEST_EPISODE = 27_000  # Atari's limit of 108,000 frames
+BUILT_IN_TRACKERS = ("wandb", "mlflow")
 
 
 class EvalSettings(Settings):
@@ -49,6 +50,16 @@ class LogSettings(Settings):
     """Steps between lines of metrics."""
     info_keys: list[str] = []
     """Numbers in `info` to log: as `info/KEY` over all steps, and as `final_info/KEY` over episodes' last steps."""
+    trackers: list[Plug] = []
+    """Where else the log goes: `wandb`, `mlflow`, or your own, as `my_module:Name` or `{name, kwargs}`."""
+
+    @field_validator("trackers")
+    @classmethod
+    def _check_trackers(cls, trackers: list[Plug]) -> list[Plug]:
+        names = [plug_name(known_plug(tracker, BUILT_IN_TRACKERS)) for tracker in trackers]
+        if len(set(names)) < len(names):
+            raise ValueError("should name each tracker once")
+        return trackers
 
     @field_validator("info_keys", mode="before")
     @classmethod
@@ -81,7 +92,14 @@ class RunConfig(AgentConfig):
     eval: EvalSettings = Field(default_factory=EvalSettings)
     checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
     log: LogSettings = Field(default_factory=LogSettings)
+    callbacks: list[Plug] = []
+    """Your own functions or classes, which get the agent and each line of metrics. Returning True ends the run."""
     distributed: DistributedSettings | None = None
+
+    @field_validator("callbacks")
+    @classmethod
+    def _name_code(cls, callbacks: list[Plug]) -> list[Plug]:
+        return [known_plug(callback, ()) for callback in callbacks]
 
     @field_validator("init_layers", mode="before")
     @classmethod

@@ -19,7 +19,7 @@ from argmax.storage.folder import RunFolder
 from argmax.validation import validate
 
 MAY_CHANGE = (
-    *("steps", "eval", "checkpoint"),
+    *("steps", "eval", "checkpoint", "log.trackers", "callbacks"),
     *("device", "engine", "threads", "precision", "replay.compress", "replay.device"),
 )
 

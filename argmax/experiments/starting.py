@@ -31,6 +31,7 @@ from argmax.storage.folder import RunFolder, is_whole
 from argmax.training.examiner import Examiner
 from argmax.training.forewarning import warn_of_wrappers
 from argmax.training.initial_weights import start_from
+from argmax.training.observers import Observers, observers_of
 from argmax.training.runner import Runner, is_at_end
 from argmax.training.signals import Interruption
 from argmax.training.stretches import Callback, Callbacks, as_callbacks
@@ -118,7 +119,7 @@ def run_config(
 ) -> Run:
     """Train in a folder, or in a new one of that name. A new run touches the disk only after every check.
 
-    A trial's config is not the user's own, so its keys get no warnings.
+    A trial's config is not the user's own, so its keys get no warnings, and its callbacks and trackers are left out.
     """
     with contextlib.ExitStack() as stack:
         folder = where if isinstance(where, RunFolder) and where.state.is_dir() else None
@@ -151,6 +152,7 @@ def run_config(
             warn_of_wrappers(agent, envs)
         if config.init_from and not (folder and checkpoints.step is not None):
             start_from(agent, config.init_from, config.init_layers)
+        observers = Observers((), callbacks, {}) if is_trial else observers_of(config, given, callbacks)
         examiner = Examiner(agent, config, envs, stack)
         if not folder:
             folder = where if isinstance(where, RunFolder) else RunFolder.new(where)
@@ -159,7 +161,7 @@ def run_config(
             checkpoints = Checkpoints(folder.state)
         logger.info("Training %s on %s, in %s.", config.agent.name, agent.device, folder.path)
         try:
-            runner = Runner(agent, envs, examiner, folder, checkpoints, callbacks, stack)
+            runner = Runner(agent, envs, examiner, folder, checkpoints, observers, stack)
             with Interruption() as interrupted:
                 summary = runner.run(interrupted, progress)
         except (OSError, TrainingError) as error:
@@ -179,7 +181,9 @@ def _if_finished(folder: RunFolder, config: RunConfig, given: Given) -> Run | No
     summary = folder.read_summary()
     if not (is_whole(summary) and summary["finished"] and folder.last.exists() and folder.best.exists()):
         return None
-    if not is_at_end(config, summary["steps"], summary["updates"], summary["eval_mean_return"]):
+    stored = stored_config(folder) if summary.get("ended_by_callback") else None
+    is_ended = stored is not None and stored.callbacks == config.callbacks
+    if not (is_ended or is_at_end(config, summary["steps"], summary["updates"], summary["eval_mean_return"])):
         return None
     position = f"update {summary['updates']:,}" if config.goes_by_updates else f"step {summary['steps']:,}"
     logger.warning("The run in %s is finished, at %s: there is nothing to do.", folder.path, position)

@@ -20,7 +20,7 @@ from argmax.envs.legacy import modern_env
 from argmax.envs.making import is_factory, make_env
 from argmax.envs.parts import first_image
 from argmax.errors import ArgmaxError
-from argmax.files import as_path, check_destination
+from argmax.files import as_path, check_destination, remove_unless_held, replace_file
 from argmax.playing.episodes import AgentPlayer, environments_for, own_env, play
 from argmax.playing.evaluation import play_settings, score
 from argmax.playing.loading import as_agent
@@ -155,8 +155,8 @@ def _encoder(path: Path, fps: float) -> Iterator[Any]:
         finally:
             for writer, _ in writers:
                 writer.close()
-        partial.replace(path)
+        replace_file(partial, path)
     except OSError as error:
         raise ArgmaxError(f"cannot write the video {path}: {error}") from error
     finally:
-        partial.unlink(missing_ok=True)
+        remove_unless_held(partial)

@@ -14,7 +14,7 @@ import numpy as np
 
 from argmax.engine.arrays import State
 from argmax.errors import ArgmaxError
-from argmax.files import sync_folder, write_atomically
+from argmax.files import remove_unless_held, sync_folder, write_atomically
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
 
 KIND, FORMAT = "run state", 2  # since format 2, a segment's frames may be compressed
@@ -164,7 +164,7 @@ class Checkpoints:
         needed = {entry["name"] for manifest in manifests for entry in _entries(manifest)}
         for path in (*self._folder.glob("*.npz"), *self._folder.glob(".*.partial")):
             if path.name not in needed:
-                path.unlink()
+                remove_unless_held(path)
 
     def _entry(self, name: str) -> Entry:
         size = crc = 0

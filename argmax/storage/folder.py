@@ -14,8 +14,9 @@ import filelock
 import pydantic
 
 from argmax.errors import ArgmaxError, FolderBusyError
-from argmax.files import write_atomically
+from argmax.files import FileHeldError, remove_unless_held, write_atomically
 from argmax.storage.checkpoints import LOCK, MANIFEST, PREVIOUS, UNSAVED
+from argmax.storage.policy_file import Policy, waiting_version, write_policy
 
 _RESULTS = ("config.yaml", "metrics.jsonl", "summary.json", "best.npz", "last.npz", "tensorboard")
 
@@ -107,14 +108,33 @@ class RunFolder:
         except OSError as error:
             raise ArgmaxError(f"cannot write to {self.path}: {error.strerror}. Choose a folder with --out.") from None
         try:
+            self._put_policies_in_place()
             yield
         finally:
+            self._put_policies_in_place()
             lock.release()
 
     def start_writing(self, config_text: str) -> None:
         for leftover in self.path.glob(".*.partial"):
-            leftover.unlink()
+            remove_unless_held(leftover)
         self._write(self.config_file, config_text)
+
+    def write_policy(self, path: Path, policy: Policy) -> None:
+        """Save `best` or `last`. While another program holds that file open on Windows, the policy waits beside it."""
+        waiting = waiting_version(path)
+        if not waiting.exists():
+            try:
+                write_policy(path, policy)
+                return
+            except FileHeldError:
+                logger.warning(
+                    "%s is open in another program. Until that closes it, the newer policy waits as %s, which Argmax "
+                    "reads in its place.",
+                    path,
+                    waiting.name,
+                )
+        write_policy(waiting, policy)
+        self._put_policies_in_place()
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         self._write(self.summary_file, json.dumps(summary, indent=2) + "\n")
@@ -130,6 +150,11 @@ class RunFolder:
         except (OSError, ValueError, TypeError, RecursionError):
             logger.warning("%s is damaged, so the run counts as unfinished. Resuming it mends that.", self.summary_file)
             return {}
+
+    def _put_policies_in_place(self) -> None:
+        for path in (self.best, self.last):
+            with contextlib.suppress(OSError):  # none is waiting, or it must wait longer
+                waiting_version(path).replace(path)
 
     @staticmethod
     def _write(path: Path, text: str) -> None:

@@ -1,6 +1,7 @@
 """The policy file: weights, spaces and config, for any device."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,14 @@ def write_policy(path: Place, policy: Policy) -> None:
     write_archive(path, meta, arrays)
 
 
+def waiting_version(path: Path) -> Path:
+    """Where a run keeps a policy that cannot take its place yet, because the old file is open in another program."""
+    return path.with_name(f"{path.name}.waiting")
+
+
 def read_policy(path: Place) -> Policy:
+    if isinstance(path, Path) and path.is_file() and waiting_version(path).exists():
+        path = waiting_version(path)
     meta, arrays = read_archive(path, "the policy", LARGEST_EXPANSION)
     check_format(meta, KIND, FORMAT, path)
     with reading(path, "the policy"):

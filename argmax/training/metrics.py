@@ -1,22 +1,17 @@
-"""A run's logs: the same scalars as JSON lines and for TensorBoard."""
+"""A run's log: JSON lines, whose scalars also go to TensorBoard and to any trackers."""
 
-import importlib
 import itertools
 import json
 import logging
 import math
-import os
-import textwrap
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from argmax.config.layers import flatten
-from argmax.config.schema import RunConfig
-from argmax.config.stored import config_text
 from argmax.engine.arrays import State
-from argmax.engine.deferred_imports import deferring, hiding
+from argmax.files import sync_file
+from argmax.training.board import Board
+from argmax.training.tracking import PRETRAINING, Tracking
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +31,14 @@ def _row_in(line: bytes) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     is_sound = isinstance(row, dict) and all(isinstance(value, int | float | None) for value in row.values())
+    is_sound = is_sound and all(math.isfinite(row.get(key) or 0) for key in ("step", "updates"))
     return row if is_sound and row.get("step", row.get("updates")) is not None else None
 
 
-def _point(row: Mapping[str, Any]) -> tuple[float, float]:
+def _point(row: Mapping[str, Any]) -> tuple[int, int]:
     """Where in its run a line was written. Until the first step, only the updates tell."""
-    step = row.get("step") or 0
-    return step, 0 if step else row.get("updates") or 0
+    step = int(row.get("step") or 0)
+    return step, 0 if step else int(row.get("updates") or 0)
 
 
 class JsonLines:
@@ -71,7 +67,7 @@ class JsonLines:
         """Puts the file on the disk first."""
         if self._last:
             with self.path.open("ab") as file:
-                os.fsync(file.fileno())
+                sync_file(file)
         return {"start": self._start, "last": dict(self._last)}
 
     def _is_earlier(self, line: bytes) -> bool:
@@ -91,60 +87,31 @@ class JsonLines:
 class MetricsLog:
     """Training's scalars go by step. Pretraining's, where the step stays 0, go by update in a file of their own."""
 
-    def __init__(self, folder: Path, config: RunConfig, state: State | None = None) -> None:
-        self._board = _import_tensorboardx()
+    def __init__(self, folder: Path, board: Board, tracking: Tracking, state: State | None = None) -> None:
+        self._board = board
+        self._tracking = tracking
         self._files = {
             name: JsonLines(folder / f"{name}.jsonl", key, state and state[name])
             for name, key in (("pretraining", "updates"), ("metrics", "step"))
         }
-        # Events cannot be taken back, so a resumed run writes them anew from the lines that it keeps.
-        (board := folder / "tensorboard").mkdir(exist_ok=True)
-        for old in board.glob("events.out.tfevents.*"):
-            old.unlink()
-        self._events = self._board.event_file_writer.EventsWriter(str(board / "events"))
-        # Indented, Markdown shows it as it is, whatever it holds.
-        self._add_event(0, self._board.summary.text("config", textwrap.indent(config_text(config), "    ")))
-        flat = flatten(config.model_dump(mode="json"))
-        values = {key: value if _is_plottable(value) else json.dumps(value) for key, value in flat.items()}
-        for part in self._board.summary.hparams(values, dict.fromkeys(("eval_mean_return", "return")))[:2]:
-            self._add_event(0, part)
         for name, lines in self._files.items():
             for row in read_rows(lines.path):
-                self._add_scalars(name, _point(row), row)
-        self._events.flush()
+                self._chart(name, _point(row), row)
 
     def write(self, row: Mapping[str, float], name: str = "metrics") -> None:
-        self._add_scalars(name, _point(row), self._files[name].write(row))
-        self._events.flush()
+        self._chart(name, _point(row), self._files[name].write(row))
+        self._board.flush()
 
     def get_state(self) -> State:
         return {name: lines.get_state() for name, lines in self._files.items()}
 
-    def close(self) -> None:
-        self._events.close()
-
-    def _add_scalars(self, name: str, point: tuple[float, float], row: Mapping[str, float | None]) -> None:
+    def _chart(self, name: str, point: tuple[int, int], row: Mapping[str, float | None]) -> None:
         scalars = {key: value for key, value in row.items() if key != self._files[name].key and value is not None}
         step, updates = point
         if name == "metrics":
-            self._add_values(step, scalars)
-            scalars = {key: value for key, value in scalars.items() if key.startswith(("eval_", "holdout/"))}
-        if updates and scalars:
-            self._add_values(updates, {f"pretraining/{key}": value for key, value in scalars.items()})
-
-    def _add_values(self, at: float, scalars: Mapping[str, float]) -> None:
-        summary = self._board.proto.summary_pb2.Summary
-        self._add_event(int(at), summary(value=[summary.Value(tag=tag, simple_value=v) for tag, v in scalars.items()]))
-
-    def _add_event(self, step: int, summary: Any) -> None:
-        self._events.write_event(self._board.proto.event_pb2.Event(wall_time=time.time(), step=step, summary=summary))
-
-
-def _is_plottable(value: Any) -> bool:
-    return math.isfinite(value) if isinstance(value, float) else not isinstance(value, list)
-
-
-def _import_tensorboardx() -> Any:
-    """It would spend seconds on importing PyTorch, for one type annotation, and the clients of cloud services."""
-    with hiding("torch"), deferring("boto3", "comet_ml", "google.cloud.storage", "PIL.Image"):
-        return importlib.import_module("tensorboardX")
+            self._board.add(step, scalars)
+        if updates:
+            own = [key for key in scalars if name == "pretraining" or key.startswith(("eval_", "holdout/"))]
+            scalars = {PRETRAINING + key: scalars[key] for key in own}
+            self._board.add(updates, scalars)
+        self._tracking.add(point, scalars)

@@ -6,7 +6,6 @@ import os
 import shlex
 import subprocess
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,15 +20,18 @@ from argmax.errors import TrainingError
 from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.folder import RunFolder
 from argmax.storage.policy_file import write_policy
+from argmax.training.board import Board
 from argmax.training.diagnosis import versions
 from argmax.training.distributed import RemoteActors
 from argmax.training.examiner import Examiner
 from argmax.training.loop import LocalSource, Loop, NoSource, Source
 from argmax.training.metrics import MetricsLog
+from argmax.training.observers import Observers
 from argmax.training.progress import Progress
 from argmax.training.signals import Interruption
 from argmax.training.standings import Standings
-from argmax.training.stretches import Callback, any_says_stop, next_multiple, pretrain_stretch, train_stretch
+from argmax.training.stretches import any_says_stop, next_multiple, pretrain_stretch, train_stretch
+from argmax.training.tracking import Tracking
 
 UPDATES_BETWEEN_LINES = 100  # in pretraining
 
@@ -44,19 +46,20 @@ class Runner:
         examiner: Examiner,
         folder: RunFolder,
         checkpoints: Checkpoints,
-        callbacks: Sequence[Callback],
+        observers: Observers,
         stack: contextlib.ExitStack,
     ) -> None:
         config, state = agent.config, checkpoints.read_state()
         assert isinstance(config, RunConfig)
         self._agent = agent
         self._config = config
-        self._callbacks = callbacks
+        self._observers = observers
         self._folder = folder
         self._checkpoints = checkpoints
         self._examiner = examiner
         self._started = time.monotonic()
         self._is_told_to_stop = False
+        self._is_ended_by_config = False  # by one of its callbacks, which would end it again
         loop_state = state["loop"] if state else None
         source: Source
         if envs is None:
@@ -82,7 +85,10 @@ class Runner:
             self._standings.best = None if config.eval.episodes else self._standings.best
         checkpoints.begin()
         folder.start_writing(config_text(config))
-        self._log = stack.enter_context(contextlib.closing(MetricsLog(folder.path, config, state and state["log"])))
+        board = stack.enter_context(contextlib.closing(Board(folder.path / "tensorboard", config)))
+        self._tracking = Tracking(observers.trackers, folder.path, config.model_dump(mode="json"))
+        stack.callback(self._tracking.close)
+        self._log = MetricsLog(folder.path, board, self._tracking, state and state["log"])
 
     def run(self, interrupted: Interruption, show: bool) -> dict[str, Any]:
         """Gives the summary. If interrupted, it has saved all that it takes to go on."""
@@ -93,6 +99,7 @@ class Runner:
         self._save()
         summary = self._summary(finished=not interrupted)
         self._folder.write_summary(summary)
+        self._tracking.status = "stopped" if interrupted else "finished"
         if interrupted:
             logger.warning("Stopped at %s, and saved. To go on: %s", self._position(), self._way_to_go_on())
         return summary
@@ -148,9 +155,13 @@ class Runner:
         """`row` is the line that has just been logged, if any."""
         if evaluates or self._is_done():
             row = {**row, **self._evaluate(interrupted, progress)}
-        if row and any_says_stop(self._callbacks, self._agent, row):
-            self._is_told_to_stop = True
-            self._evaluate(interrupted, progress)
+        if row:
+            self._is_ended_by_config = any_says_stop(self._observers.from_config, self._agent, row)
+            if any_says_stop(self._observers.from_caller, self._agent, row) or self._is_ended_by_config:
+                self._is_told_to_stop = True
+                self._evaluate(interrupted, progress)
+        if not interrupted:  # or else the resume may still add an evaluation to this line
+            self._tracking.send()
 
     def _is_done(self) -> bool:
         agent, mean_return = self._agent, self._standings.latest["mean_return"]
@@ -186,9 +197,9 @@ class Runner:
             )
         state = {"agent": agent._get_state(), "loop": self._loop.get_state(), "log": self._log.get_state()}
         state |= {"evaluated": self._standings.latest, "seconds": self._seconds()}  # type: ignore[dict-item,unused-ignore]
-        write_policy(folder.last, policy)
+        folder.write_policy(folder.last, policy)
         if self._standings.best is None:
-            write_policy(folder.best, policy)
+            folder.write_policy(folder.best, policy)
         if self._config.checkpoint.keep_policies:
             (folder.path / "policies").mkdir(exist_ok=True)
             name = f"0-{agent.updates}" if agent.updates < learner.timetable.pretrain_updates else agent.steps
@@ -208,6 +219,7 @@ class Runner:
         )
         return {
             "finished": finished,
+            **({"ended_by_callback": True} if self._is_ended_by_config else {}),
             "steps": agent.steps,
             "updates": loop.learner.updates,
             "target_syncs": loop.learner.target_syncs,

@@ -26,6 +26,10 @@ class Interruption:
         if self._received is not None and error is None:
             if callable(handler := self._previous[self._received]):
                 handler(self._received, None)
+            self.raise_if_received()
+
+    def raise_if_received(self) -> None:
+        if self._received is not None:
             raise KeyboardInterrupt if self._received == signal.SIGINT else SystemExit(128 + self._received)
 
     def _note(self, number: int, frame: object) -> None:

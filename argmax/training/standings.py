@@ -8,7 +8,7 @@ from argmax.agents.agent import Agent
 from argmax.config.schema import RunConfig
 from argmax.errors import ArgmaxError
 from argmax.storage.folder import RunFolder
-from argmax.storage.policy_file import read_policy, write_policy
+from argmax.storage.policy_file import read_policy
 from argmax.training.examiner import Report
 from argmax.training.held_out import FQE_VALUE
 
@@ -45,7 +45,7 @@ class Standings:
         if score is None or (self.best and score < self.best.get(name, score)):
             return False
         policy = agent._policy(updates=agent.updates, **{name: score})
-        write_policy(self._folder.best, policy)
+        self._folder.write_policy(self._folder.best, policy)
         self.best = policy.notes
         return True
 

@@ -216,7 +216,7 @@ IDLE = [
     ("eval.every", {"eval.every": 9, "eval.episodes": 0}),
 ]
 # These choose how or where the work is done, which they always can. Other tests show that they do.
-ALWAYS = {"device", "engine", "threads", "replay.compress", "eval.num_envs", "demos.path"}
+ALWAYS = {"device", "engine", "threads", "replay.compress", "eval.num_envs", "demos.path", "callbacks", "log.trackers"}
 ALWAYS |= {f"distributed.{key}" for key in ("actors", "address", "cpus", "batch_steps")}
 
 

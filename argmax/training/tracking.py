@@ -1,0 +1,165 @@
+"""Sends a run's lines to its trackers: each line once, however often the run is resumed, and never in its way."""
+
+import collections
+import logging
+import math
+import queue
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from argmax.errors import explain
+from argmax.files import write_atomically
+
+PRETRAINING = "pretraining/"  # before the name of a scalar that goes by updates
+SECONDS_BETWEEN_TRIES = 60.0  # after a tracker has failed
+SECONDS_TO_FINISH = 120.0  # that the end of a run waits for its trackers
+SECONDS_TO_STOP = 10.0  # and a run that a signal stops, since its resume sends what is left
+
+Point = tuple[int, int]
+"""A line's step and, until the first step, its updates."""
+Line = tuple[Point, dict[str, float]]
+Status = Literal["finished", "stopped", "failed"]
+
+logger = logging.getLogger(__name__)
+
+
+class Tracker(Protocol):
+    """What `log.trackers` names. All its methods are called in one thread of its own."""
+
+    def start(self, folder: Path, config: dict[str, Any], run_id: str | None) -> str:
+        """Go on with the tracked run of that id, or begin one. Gives its id."""
+
+    def log(self, step: int, values: dict[str, float]) -> None: ...
+
+    def finish(self, status: Status) -> None: ...
+
+
+class Tracking:
+    """Collects each line until it is complete, and then hands it to every tracker.
+
+    Attributes:
+        status: What the trackers are told at the end.
+    """
+
+    def __init__(self, trackers: Mapping[str, Tracker], folder: Path, config: dict[str, Any]) -> None:
+        self.status: Status = "failed"
+        self._lines: dict[Point, dict[str, float]] = {}
+        self._senders = [_Sender(name, tracker, folder, config) for name, tracker in trackers.items()]
+
+    def add(self, point: Point, scalars: Mapping[str, float]) -> None:
+        if self._senders:
+            finite = {name: float(value) for name, value in scalars.items() if math.isfinite(value)}
+            self._lines.setdefault(point, {}).update(finite)
+
+    def send(self) -> None:
+        """Call when nothing more will be added to the lines so far."""
+        for sender in self._senders:
+            sender.inbox.put(sorted(self._lines.items()))
+        self._lines = {}
+
+    def close(self) -> None:
+        deadline = time.monotonic() + (SECONDS_TO_STOP if self.status == "stopped" else SECONDS_TO_FINISH)
+        for sender in self._senders:
+            sender.inbox.put(self.status)
+        for sender in self._senders:
+            sender.wait_until(deadline)
+
+
+class _Record(BaseModel):
+    """What a run folder remembers of one tracker."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    id: str | None = None
+    sent: Point = (-1, -1)  # the last line that it has
+
+
+class _Sender:
+    """The thread that talks to one tracker. Lines that a failure holds up are tried again later, in their order."""
+
+    def __init__(self, name: str, tracker: Tracker, folder: Path, config: dict[str, Any]) -> None:
+        self.inbox: queue.SimpleQueue[list[Line] | Status] = queue.SimpleQueue()
+        self._name = name
+        self._tracker = tracker
+        self._folder = folder
+        self._config = config
+        self._file = folder / "trackers" / f"{name.replace(':', '.')}.json"
+        self._record = self._stored_record()
+        self._unsent: collections.deque[Line] = collections.deque()
+        self._has_started = False
+        self._is_abandoned = False
+        self._failed_at: float | None = None
+        self._thread = threading.Thread(target=self._serve, name=f"tracker {name}", daemon=True)
+        self._thread.start()
+
+    def wait_until(self, deadline: float) -> None:
+        self._thread.join(max(deadline - time.monotonic(), 0))
+        if self._thread.is_alive():
+            self._is_abandoned = True
+            logger.warning("The tracker %s does not answer, and may lack some lines of the log.", self._name)
+
+    def _serve(self) -> None:
+        while isinstance(message := self.inbox.get(), list):
+            self._unsent += message
+            if self._failed_at is None or time.monotonic() - self._failed_at >= SECONDS_BETWEEN_TRIES:
+                self._send_unsent()
+        self._send_unsent()
+        if self._unsent and not self._is_abandoned:
+            logger.warning("The tracker %s lacks the last lines of the log. The run folder has them all.", self._name)
+        try:
+            if self._has_started:
+                self._tracker.finish(message)
+        except (Exception, SystemExit) as error:
+            logger.warning("The tracker %s failed at the end of the run: %s", self._name, explain(error))
+
+    def _send_unsent(self) -> None:
+        try:
+            if not self._has_started:
+                self._start()
+            while self._unsent and not self._is_abandoned:
+                self._send(*self._unsent[0])
+                self._unsent.popleft()
+            self._failed_at = None
+        except (Exception, SystemExit) as error:
+            if self._failed_at is None:
+                logger.warning("The tracker %s failed, and will be tried again: %s", self._name, explain(error))
+            self._failed_at = time.monotonic()
+
+    def _start(self) -> None:
+        run_id = str(self._tracker.start(self._folder, dict(self._config), self._record.id))
+        self._has_started = True
+        if run_id != self._record.id:
+            self._store(_Record(id=run_id))
+
+    def _send(self, point: Point, values: dict[str, float]) -> None:
+        """The record comes first, so that a kill between the two leaves one line out, and never sends one twice."""
+        before = self._record
+        if point <= before.sent or not values:
+            return
+        self._store(_Record(id=before.id, sent=point))
+        try:
+            step, updates = point
+            self._tracker.log(step or updates, dict(values))
+        except (Exception, SystemExit):
+            self._store(before)
+            raise
+
+    def _store(self, record: _Record) -> None:
+        if self._is_abandoned:  # the folder may be another process's by now
+            return
+        self._file.parent.mkdir(exist_ok=True)
+        with write_atomically(self._file) as file:
+            file.write(record.model_dump_json().encode())
+        self._record = record
+
+    def _stored_record(self) -> _Record:
+        try:
+            return _Record.model_validate_json(self._file.read_bytes()) if self._file.exists() else _Record()
+        except ValidationError:
+            logger.warning("%s is damaged, so the whole log goes to a new tracked run.", self._file)
+            return _Record()
