@@ -1,7 +1,6 @@
 """Run a grid of configs and seeds. Running it again goes on with what is left."""
 
 import argparse
-import functools
 import sys
 
 from argmax.cli.slow_imports import importing
@@ -36,12 +35,9 @@ def run(arguments: argparse.Namespace) -> None:
         return
     try:
         if arguments.index is not None:
-            run_one = functools.partial(sweep.in_this_process, resources=resources)
-            outcomes = sweep.run_sweep([jobs[arguments.index]], run_one, None)
+            outcomes = sweep.run_here(jobs[arguments.index], resources)
         else:
-            on_ray = functools.partial(sweep.on_ray, resources=resources, address=arguments.ray)
-            run_all = on_ray if arguments.ray else functools.partial(sweep.in_local_processes, resources=resources)
-            outcomes = sweep.run_sweep(jobs, run_all, arguments.out / "sweep.json")
+            outcomes = sweep.run_sweep(jobs, resources, arguments.ray, arguments.out / "sweep.json")
     except OSError as error:
         raise ArgmaxError(f"cannot write to {arguments.out}: {error.strerror}.") from error
     for outcome in outcomes:

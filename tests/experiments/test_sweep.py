@@ -151,3 +151,20 @@ def run_under_way_on(node):
             if 7 < len(read_rows(lock.parent.parent / "metrics.jsonl")) < 25:
                 return lock.parent.parent
     return None
+
+
+@pytest.mark.parametrize("end", ["terminate", "kill"])
+def test_the_runs_of_a_sweep_that_is_ended_save_and_stop(end):
+    """On Windows, both are a kill."""
+    write_sweep(base={"extends": "base.yaml", "steps": 10**8, "checkpoint": {"every": 0}})
+    sweep, run = psutil.Popen([sys.executable, "-m", "argmax", "sweep", "sweep.yaml", "--out", "out"]), Path("out/base")
+    while not read_rows(run / "seed=0/metrics.jsonl"):
+        assert sweep.poll() is None
+        time.sleep(0.05)
+    getattr(sweep, end)()
+    assert sweep.wait() == 143 or end == "kill" or sys.platform == "win32"
+    for _ in range(1200):
+        if "and saved" in (run / "seed=0.log").read_text():
+            break
+        time.sleep(0.05)
+    assert json.loads((run / "seed=0/state/manifest.json").read_text())["step"] >= 100
