@@ -48,7 +48,7 @@ def small_tasks() -> Picture:
     figure = Picture(11, 5.6)
     for axes, (task, sweep) in zip(figure.subplots(2, 3).flat, SMALL_TASKS.items(), strict=True):
         draw_runs(axes, sweep, task)
-        dress(axes, task, "steps", "training return", {})
+        dress(axes, task, "steps", "training return")
     return figure
 
 
@@ -66,7 +66,7 @@ def atari() -> Picture:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.xaxis.set_minor_formatter(NullFormatter())
-        dress(axes, game.title(), "steps of 4 frames (log scale)", "return", {})
+        dress(axes, game.title(), "steps of 4 frames (log scale)", "return")
         axes.legend(lines.values(), lines.keys(), loc="upper center", bbox_to_anchor=(0.5, -0.16), **LEGEND)
     return figure
 
@@ -74,7 +74,7 @@ def atari() -> Picture:
 def pong() -> Picture:
     figure = Picture(5.2, 3.2)
     draw_runs(axes := figure.subplots(), "pong", "pong")
-    dress(axes, "atari.yaml on Pong", "steps", "training return", {})
+    dress(axes, "atari.yaml on Pong", "steps", "training return")
     return figure
 
 

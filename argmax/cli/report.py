@@ -14,6 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", metavar="REPORT", type=as_path, required=True, help="the folder to write")
     parser.add_argument("--episodes", metavar="N", type=int, help="score each best and last policy in N new episodes")
+    parser.add_argument(
+        "--key", metavar="NAME", action="append", default=[], help="also draw this logged key, such as loss; repeatable"
+    )
     parser.add_argument("--trust", action="store_true", help="with --episodes, import the code that a policy names")
 
 
@@ -22,6 +25,6 @@ def run(arguments: argparse.Namespace) -> None:
         raise ArgmaxError(f"--episodes should be at least 1, not {arguments.episodes}.")
     from argmax.experiments.report import write_report
 
-    table = write_report(arguments.folders, arguments.out, arguments.episodes, arguments.trust)
+    table = write_report(arguments.folders, arguments.out, arguments.episodes, arguments.trust, arguments.key)
     print(printable(table.markdown()), end="")
     print(f"The report is {arguments.out / 'index.html'}.", file=sys.stderr)

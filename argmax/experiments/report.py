@@ -1,32 +1,21 @@
 """From run folders to figures, tables and one page that holds them all."""
 
-import base64
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from argmax.errors import ArgmaxError
+from argmax.errors import ArgmaxError, did_you_mean
 from argmax.experiments import atari_tables, plots, run_tables, statistics
+from argmax.experiments.pages import save_figure, save_page, save_table
 from argmax.experiments.rescoring import rescored
 from argmax.experiments.results import Groups, find_results, group, human_normalized, score_name
 from argmax.experiments.tables import Cell, Table
 
-PAGE = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>Argmax report</title>
-<style>
-body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em; color: #222; }}
-img {{ max-width: 100%; }} table {{ border-collapse: collapse; margin: 1em 0; }}
-th, td {{ text-align: left; padding: 0.3em 0.8em; border-bottom: 1px solid #ddd; }}
-.number {{ text-align: right; font-variant-numeric: tabular-nums; }}
-</style>
-<h1>Argmax report</h1>
-{}
-</html>
-"""
 BY_TASK = (
-    "<h2>By task</h2><p>Curves are the mean training return over seeds. Scores are the mean return {}. "
-    "A run on logged data alone has its evaluations as its curve, and with no environment they are fitted Q values. "
+    "<h2>By task</h2><p>Scores are the mean return {}, and curves are means over seeds. "
+    "A run on logged data alone goes by updates, and with no environment its evaluations are fitted Q values. "
     "Bands and intervals are 95% bootstrap intervals over seeds, and are too narrow for very few.</p>"
 )
 ACROSS_GAMES = (
@@ -45,9 +34,17 @@ ATARI_5 = (
 )
 
 
-def write_report(folders: Iterable[Path], out: Path, episodes: int | None = None, trust: bool = False) -> Table:
-    """Gives the table of scores. With `episodes`, they are those of each run's best policy, in that many new ones."""
-    groups, scored = group(find_results(folders)), "in each finished run's final evaluation"
+def write_report(
+    folders: Iterable[Path], out: Path, episodes: int | None = None, trust: bool = False, keys: Sequence[str] = ()
+) -> Table:
+    """Gives the table of scores. With `episodes`, they are those of each run's best policy, in that many new ones.
+
+    Each of `keys`, which are names in the runs' logs, gets a figure of its own.
+    """
+    results = find_results(folders)
+    if keys:
+        _require_logged(keys, {key for result in results for key in result.logged})
+    groups, scored = group(results), "in each finished run's final evaluation"
     if episodes is not None:
         scored = f"of each finished run's best policy, in {episodes:,} new episodes"
         for runs in (runs for by_label in groups.values() for runs in by_label.values()):
@@ -58,19 +55,32 @@ def write_report(folders: Iterable[Path], out: Path, episodes: int | None = None
     try:
         out.mkdir(parents=True, exist_ok=True)
         (out / "curves.csv").write_text(run_tables.curves(groups).csv(), encoding="utf-8")
-        parts = [BY_TASK.format(scored), _save(plots.learning_curves(groups, styles), out, "curves")]
-        parts += [_write(table, out, "table"), "<h2>By run</h2>", _write(run_tables.runs(groups), out, "runs")]
+        parts = [BY_TASK.format(scored), save_table(table, out, "table")]
+        measures = {"evaluations": plots.EVALUATIONS, "curves": plots.TRAINING}
+        measures |= {"key-" + re.sub(r"[^\w.-]", "-", key): plots.logged(key) for key in keys}
+        for name, measure in measures.items():
+            if drawn := plots.having(groups, measure):
+                parts.append(save_figure(plots.curves(drawn, styles, measure), out, name))
+        parts += ["<h2>By run</h2>", save_table(run_tables.runs(groups), out, "runs")]
         if normalized:
-            figure = _save(plots.aggregates(normalized, styles), out, "aggregates")
-            parts += [ACROSS_GAMES, figure, _write(_aggregates(normalized), out, "aggregates")]
+            figure = save_figure(plots.aggregates(normalized, styles), out, "aggregates")
+            parts += [ACROSS_GAMES, figure, save_table(_aggregates(normalized), out, "aggregates")]
         if beside := atari_tables.beside_atari_100k(groups):
-            parts += [ATARI_100K, _write(beside, out, "atari100k")]
+            parts += [ATARI_100K, save_table(beside, out, "atari100k")]
         if estimates := atari_tables.atari_5(groups):
-            parts += [ATARI_5, _write(estimates, out, "atari5")]
-        (out / "index.html").write_text(PAGE.format("\n".join(parts)), encoding="utf-8")
+            parts += [ATARI_5, save_table(estimates, out, "atari5")]
+        save_page("Argmax report", parts, out)
     except OSError as error:
         raise ArgmaxError(f"cannot write the report to {out}: {error.strerror}.") from error
     return table
+
+
+def _require_logged(keys: Sequence[str], logged: set[str]) -> None:
+    for key in keys:
+        if key not in logged:
+            raise ArgmaxError(
+                f"no run has logged '{key}'.{did_you_mean(key, logged)} Their logs have: {', '.join(sorted(logged))}."
+            )
 
 
 def _scores(groups: Groups, with_last: bool) -> Table:
@@ -95,16 +105,3 @@ def _aggregates(normalized: Mapping[str, statistics.Scores]) -> Table:
         for name, statistic in statistics.AGGREGATES.items()
     ]
     return Table(["group", "aggregate", "games", "runs", "score", "low", "high"], rows)
-
-
-def _save(figure: plots.Picture, out: Path, name: str) -> str:
-    for suffix in ("png", "pdf"):
-        figure.savefig(out / f"{name}.{suffix}", dpi=150)
-    data = base64.b64encode((out / f"{name}.png").read_bytes()).decode()
-    return f'<img alt="{name}" src="data:image/png;base64,{data}">'
-
-
-def _write(table: Table, out: Path, name: str) -> str:
-    for suffix, text in (("md", table.markdown()), ("csv", table.csv()), ("tex", table.latex())):
-        (out / f"{name}.{suffix}").write_text(text, encoding="utf-8")
-    return table.html()

@@ -40,6 +40,16 @@ class Result:
     last_score: float | None = None  # once rescored
     by_updates: bool = False  # it took no steps, and learned from logged data alone
 
+    @functools.cached_property
+    def logged(self) -> dict[str, np.ndarray]:
+        """By name, every curve in its log, as (step, value) or with `by_updates` as (update, value)."""
+        files = ["metrics.jsonl", *(["pretraining.jsonl"] if self.by_updates else [])]
+        x, curves = "updates" if self.by_updates else "step", {}
+        for rows in (read_rows(self.path / name) for name in files):
+            names = {name for row in rows for name in row} - {"step", x}
+            curves |= {name: _curve(rows, x, name) for name in names}
+        return curves
+
     @property
     def is_finished(self) -> bool:
         return bool(self.summary)
@@ -55,9 +65,11 @@ class Result:
     @property
     def axis_names(self) -> tuple[str, str]:
         """Of `curve`."""
-        if not self.by_updates:
-            return "steps", "training return"
-        return "updates", "evaluation return" if "env.id" in self.config else "fitted Q value"
+        return ("updates", self.evaluation_name) if self.by_updates else ("steps", "training return")
+
+    @property
+    def evaluation_name(self) -> str:
+        return "evaluation return" if "env.id" in self.config else "fitted Q value"
 
 
 Groups = dict[str, dict[str, list[Result]]]

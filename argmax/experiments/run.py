@@ -49,13 +49,4 @@ class Run:
         """The learning curve, as a Matplotlib figure."""
         from argmax.experiments import plots, results  # here, because Matplotlib is slow to import
 
-        result = results.read_result(self.path)
-        figure = plots.learning_curves({result.task: {"training": [result]}}, plots.styles_for(["training"]))
-        (axes,) = figure.axes
-        if result.by_updates:
-            axes.legend([], frameon=False)
-        elif len(result.evaluations):
-            axes.plot(*result.evaluations.T, "o", color=plots.COLOURS[1])
-            axes.legend(axes.lines, ["training", "evaluation"][-len(axes.lines) :], frameon=False)
-            axes.set_ylabel("return")
-        return figure
+        return plots.one_run(results.read_result(self.path))

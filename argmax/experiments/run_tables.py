@@ -23,7 +23,7 @@ def curves(groups: Groups) -> Table:
     """Every evaluation, and the training return averaged as in the figure."""
     rows: list[list[Cell]] = []
     for names, run in _each(groups):
-        training = np.column_stack(on_common_steps([run])) if len(run.curve) else run.curve
+        training = np.column_stack(on_common_steps([run.curve])) if len(run.curve) else run.curve
         kinds = {"training": training, "evaluation": run.evaluations}
         for kind, curve in ({f"{run.axis_names[1]} by update": run.evaluations} if run.by_updates else kinds).items():
             rows += [[*names, kind, round(step), _rounded(value)] for step, value in curve.tolist()]

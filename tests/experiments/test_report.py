@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from argmax import ArgmaxError
 from argmax.cli import main
 from argmax.config.loading import load_config
 from argmax.config.stored import config_text
-from argmax.experiments import rescoring, statistics
+from argmax.experiments import plots, rescoring, results, statistics
 from argmax.experiments.report import write_report
 from argmax.experiments.tables import Table
 from tests import toys
@@ -56,6 +57,39 @@ def test_runs_are_grouped_by_what_differs():
     assert Path("report/curves.pdf").read_bytes().startswith(b"%PDF")
     page = Path("report/index.html").read_text()
     assert page.count("src=") == page.count('src="data:image/png') == 1
+
+
+@pytest.mark.parametrize(("count", "games"), [(1, 1), (4, 2), (12, 1)])
+def test_a_legend_keeps_off_the_curves_and_takes_none_of_their_room(count, games):
+    for number, game in itertools.product(range(count), ["ALE/Pong-v5", "ALE/Breakout-v5"][:games]):
+        write_run(number, env__id=game, agent__target=f"{'a_long_module_name.' * 6}ideas:target_{number}")
+    groups = results.group(results.find_results([Path("runs")]))
+    styles = plots.styles_for(next(iter(groups.values())))
+    figures = [plots.curves(groups, styles, plots.TRAINING)]
+    figures += [plots.aggregates(results.human_normalized(groups), styles)] if games > 1 else []
+    for figure in figures:
+        figure.draw_without_rendering()
+        (legend,) = figure.legends
+        box = legend.get_window_extent()
+        assert len(legend.get_texts()) == count
+        assert figure.bbox.contains(*box.min)
+        assert figure.bbox.contains(*box.max)
+        assert not any(box.overlaps(axes.get_tightbbox()) for axes in figure.axes)
+        assert figure.axes[-1].bbox.height > 2 * figure.dpi
+
+
+def test_evaluations_and_any_logged_key_are_drawn(capsys):
+    runs = [toys.train(f"runs/{seed}", seed=seed, eval__every=100) for seed in range(2)]
+    groups = results.group(results.find_results([Path("runs")]))
+    for key, measure in (("eval_mean_return", plots.EVALUATIONS), ("loss", plots.logged("loss"))):
+        (line,) = plots.curves(groups, plots.styles_for(["double_dqn"]), measure).axes[0].lines
+        assert list(line.get_xdata()) == [100, 200, 300]
+        assert line.get_ydata() == pytest.approx(np.mean([[row[key] for row in run.metrics] for run in runs], axis=0))
+    main(["report", "runs", "--out", "report", "--key", "loss/td"])
+    assert {path.name for path in Path("report").glob("*.png")} == {"evaluations.png", "curves.png", "key-loss-td.png"}
+    with pytest.raises(SystemExit, match="2"):
+        main(["report", "runs", "--out", "report", "--key", "los"])
+    assert "Did you mean 'loss'" in capsys.readouterr().err
 
 
 def test_each_runs_summary_and_curve_are_kept():
