@@ -245,7 +245,7 @@ def idle_keys(config: AgentConfig, run: Circumstances = Circumstances()) -> dict
     """The reason why each is idle. A section that is idle as a whole stands for its keys."""
     found: dict[str, str] = {}
     for rule in RULES:
-        keys = [key for key in rule.keys.split() if _is_set(config, key) and not is_within(key, found)]
+        keys = [key for key in rule.keys.split() if is_set(config, key) and not is_within(key, found)]
         if keys and rule.applies(config, run):
             found |= dict.fromkeys(keys, rule.reason)
     return found
@@ -268,7 +268,7 @@ def is_within(key: str, sections: Iterable[str]) -> bool:
     return any(f"{key}.".startswith(f"{section}.") for section in sections)
 
 
-def _is_set(config: AgentConfig, dotted: str) -> bool:
+def is_set(config: AgentConfig, dotted: str) -> bool:
     """Whether the key has a value that Argmax would not have given it."""
     *path, name = dotted.split(".")
     section: Any = config

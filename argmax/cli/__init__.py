@@ -8,14 +8,14 @@ from types import ModuleType
 from typing import NoReturn
 
 import argmax
-from argmax.cli import configs, doctor, evaluate, export, record, report, sweep, train
+from argmax.cli import configs, doctor, evaluate, export, record, report, share, sweep, train, tune
 from argmax.cli.pipes import reader_may_leave
 from argmax.cli.terminal import printable
 from argmax.errors import ArgmaxError, TrainingError, did_you_mean, explain
 
 COMMANDS = {
     command.__name__.rpartition(".")[2]: command
-    for command in (train, evaluate, record, sweep, report, export, doctor, configs)
+    for command in (train, evaluate, record, sweep, tune, report, export, share, doctor, configs)
 }
 MISTAKE, FAILURE, INTERRUPTED = 2, 1, 130
 

@@ -26,7 +26,7 @@ def add_play_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "policy", metavar="POLICY_OR_RUN", help="a policy file, a run folder for its last.npz, or pretrained:NAME"
+        "policy", metavar="POLICY_OR_RUN", help="a file, a run (its last.npz), pretrained:NAME or hf:USER/REPO"
     )
     parser.add_argument(
         "overrides", nargs="*", metavar="KEY=VALUE", help="change the environment, as in env.kwargs.split=test"

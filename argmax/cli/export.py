@@ -8,7 +8,7 @@ from argmax.files import as_path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "policy", metavar="POLICY", help="a policy file, a run folder for its last.npz, or pretrained:NAME"
+        "policy", metavar="POLICY", help="a file, a run (its last.npz), pretrained:NAME or hf:USER/REPO"
     )
     parser.add_argument("--out", metavar="FILE", type=as_path, required=True, help="ending in .onnx, .npz or .h5")
     parser.add_argument("--trust", action="store_true", help="import the network that the file names")

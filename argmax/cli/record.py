@@ -11,7 +11,9 @@ from argmax.files import as_path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source", metavar="POLICY", help="a policy, a run or pretrained:NAME; with --human, also a config or an id"
+        "source",
+        metavar="POLICY",
+        help="a policy, its name or a run; with --human, also a config or an id",
     )
     parser.add_argument(
         "--out", metavar="FILE", type=as_path, required=True, help="the file to write, such as demos.npz"

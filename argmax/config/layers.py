@@ -7,7 +7,7 @@ from typing import Any
 
 from argmax.agents.idle_keys import is_within
 from argmax.agents.plugs import PLUG_KEYS, PLUG_TABLES
-from argmax.config.shipped import find_config, in_edition, is_shipped
+from argmax.config.shipped import find_config, in_edition, shipped_name
 from argmax.config.yaml_reader import parse, read_file
 from argmax.errors import ArgmaxError, brief
 
@@ -65,7 +65,7 @@ class Layers:
     Attributes:
         data: All the layers together.
         own: The user's own, without the shipped configs.
-        shipped: The names of the shipped configs among them.
+        shipped: The names of the shipped configs among them, each after the one that it extends.
     """
 
     def __init__(self, edition: Path | None = None) -> None:
@@ -95,8 +95,9 @@ class Layers:
             self.add_file(found, children)
         # Keys that start with "x-" or "." only hold anchors, as in Compose and GitLab files.
         keys = {key: value for key, value in data.items() if key != "extends" and not str(key).startswith(("x-", "."))}
-        self.merge(keys, is_own=path is None or not is_shipped(path))
-        self.shipped += [path.name] if path and is_shipped(path) else []
+        name = shipped_name(path) if path else None
+        self.merge(keys, is_own=name is None)
+        self.shipped += [name] if name else []
         self._places |= places
 
     def add_overrides(self, overrides: Overrides) -> None:

@@ -1,9 +1,11 @@
 """The config in a saved policy: what a new run takes over from it, and what may change when it is loaded."""
 
+import os
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from argmax import hub, pretrained
 from argmax.agents.plugs import Given
 from argmax.agents.presets import preset_keys
 from argmax.config.layers import Layers, Overrides, flatten
@@ -14,7 +16,6 @@ from argmax.envs.settings import PROTOCOLS
 from argmax.errors import ArgmaxError
 from argmax.files import Place, as_place
 from argmax.networks.memory import MEMORIES
-from argmax.pretrained import PREFIX, find_pretrained
 from argmax.storage.archive import read_archive
 from argmax.storage.folder import RunFolder
 from argmax.storage.policy_file import LARGEST_EXPANSION, read_policy
@@ -47,13 +48,20 @@ _FIXED = (*(f"network.{key}" for key in _NETWORK_KEYS), *_UNIT_KEYS, "env.keys",
 
 
 def find_policy(source: Any) -> Place:
-    """The file that a path, a run folder or a pretrained policy's name stands for. What is on disk comes first."""
+    """The file that a path, a run folder or a policy's name stands for. What is on disk comes first."""
     path = as_place(source, "a policy")
     if not isinstance(path, Path):
         return path
     if path.is_dir():
         return RunFolder(path).policies()[-1]
-    return find_pretrained(str(source)) if str(source).startswith(PREFIX) and not path.exists() else path
+    if not is_policy_name(name := os.fsdecode(source)) or path.exists():
+        return path
+    return hub.download_policy(name) if name.startswith(hub.PREFIX) else pretrained.find_pretrained(name)
+
+
+def is_policy_name(text: str) -> bool:
+    """Whether it stands for a policy that comes with Argmax, or one on the Hub."""
+    return text.startswith((pretrained.PREFIX, hub.PREFIX))
 
 
 def brought_settings(data: dict[str, Any], earlier: RunConfig | None) -> dict[str, Any]:

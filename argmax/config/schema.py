@@ -86,7 +86,7 @@ class RunConfig(AgentConfig):
     steps: Count = 100_000
     """The run's total, summed over its environments."""
     init_from: str | None = None
-    """Start from these weights: a policy, a run, `pretrained:NAME`, a Chainer `.npz`, or a ChainerRL Nature DQN's."""
+    """Weights to start from: a policy, a run, `pretrained:NAME`, `hf:user/repo`, a Chainer or ChainerRL `.npz`."""
     init_layers: list[str] | None = None
     """The layers to take from there, by the start of their weights' names. By default, all that fit."""
     eval: EvalSettings = Field(default_factory=EvalSettings)

@@ -14,12 +14,8 @@ def shipped_configs(pattern: str = "*.yaml") -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in sorted(folder.glob(pattern))}
 
 
-def is_shipped(path: Path) -> bool:
-    return _shipped_name(path) is not None
-
-
-def _shipped_name(path: Path) -> str | None:
-    """Such as `atari.yaml` or `papers/iqn.yaml`."""
+def shipped_name(path: Path) -> str | None:
+    """Such as `atari.yaml` or `papers/iqn.yaml`. None for a file of the user's."""
     shipped = shipped_configs() | shipped_configs("papers/*.yaml")
     names = (path.name, f"papers/{path.name}")
     return next((name for name in names if name in shipped and path.samefile(shipped[name])), None)
@@ -47,7 +43,7 @@ def earlier_editions() -> list[Path]:
 
 def in_edition(path: Path, edition: Path | None) -> Path:
     """The file that has this config's text as of that edition."""
-    if edition and (name := _shipped_name(path)) and (edition / name).exists():
+    if edition and (name := shipped_name(path)) and (edition / name).exists():
         return edition / name
     return path
 

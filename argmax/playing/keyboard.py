@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from argmax.config.loading import load_config
+from argmax.config.policies import is_policy_name
 from argmax.config.shipped import shipped_configs
 from argmax.envs.actions import ActionEncoding
 from argmax.envs.making import make_env
@@ -16,7 +17,6 @@ from argmax.errors import ArgmaxError
 from argmax.files import as_path, check_destination
 from argmax.playing.loading import load
 from argmax.playing.recording import StopRecordingError, record_function
-from argmax.pretrained import PREFIX
 from argmax.replay.demonstrations import Demonstrations
 
 WINDOW_SIDE = 640  # small pictures are enlarged up to this
@@ -34,7 +34,7 @@ _KNOWN_KEYS = {
 
 def env_settings_in(source: str, trust: bool) -> EnvSettings:
     """The environment of a policy, a run or a config, or else the one with that id."""
-    if source.endswith(".npz") or source.startswith(PREFIX) or as_path(source).is_dir():
+    if source.endswith(".npz") or is_policy_name(source) or as_path(source).is_dir():
         return load(source, "cpu", trust=trust)._env_settings()
     is_config = as_path(source).is_file() or source in shipped_configs() or source.endswith((".yaml", ".yml"))
     settings = load_config(source if is_config else {"env": {"id": source}}).env

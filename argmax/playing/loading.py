@@ -34,8 +34,8 @@ def load(
     """An agent with a saved policy's weights and settings. Its replay and its counters start empty.
 
     Args:
-        path: A policy file, which may be open; a run or its folder, for its `last.npz`; or a policy that comes with
-            Argmax, such as `pretrained:pong`.
+        path: A policy file, which may be open; a run or its folder, for its `last.npz`; a policy that comes with
+            Argmax, such as `pretrained:pong`; or one on the Hugging Face Hub, as `hf:user/repo`.
         device: Any; it need not be the one that the policy was trained on.
         network: A link of the class that the policy was trained with, if that was your own. It gets the weights.
             For a head or a memory of your own, give a dictionary with those of `torso`, `head` and `memory` that are.

@@ -152,7 +152,7 @@ def test_a_sweep_and_a_report_name_the_run_that_did_not_get_its_precision(caplog
     said = "precision=bf16/seed=0 asks for precision bf16, but ran in float32"
     assert caplog.text.count("asks for") == caplog.text.count(said) == 1
     find_results([Path("out")])
-    assert caplog.text.count("asks for") == caplog.text.count(said) == 2
+    assert caplog.text.count("asks for") == caplog.text.replace("\\", "/").count(said) == 2
 
 
 def test_another_precision_is_refused():

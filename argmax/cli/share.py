@@ -1,0 +1,44 @@
+"""Upload a run's best policy to the Hugging Face Hub, with its config, scores, a video and a model card."""
+
+import argparse
+import contextlib
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from argmax import hub
+from argmax.cli.slow_imports import importing
+from argmax.errors import ArgmaxError
+from argmax.files import as_path, saving
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run folder for its best.npz, or a policy")
+    parser.add_argument("repository", metavar="USER/REPO", help="it is made if it does not exist")
+    parser.add_argument("--episodes", metavar="N", type=int, default=30, help="to score it in (default: 30)")
+    parser.add_argument("--private", action="store_true", help="make a new repository private, and refuse a public one")
+    parser.add_argument("--out", metavar="DIR", type=as_path, help="write the files to this folder, and upload nothing")
+    parser.add_argument("--trust", action="store_true", help="import the network or environment that the policy names")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    repository, out = hub.repository_in(arguments.repository), arguments.out
+    if out is None:
+        hub.check_can_upload(repository)
+    elif out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ArgmaxError(f"{out} exists and is not an empty folder. Choose another --out.")
+    with importing():
+        from argmax.experiments.sharing import OPTIONAL_FILES, write_shared_files
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
+            write_shared_files(arguments.run, repository, folder, arguments.episodes, arguments.trust)
+        if out:
+            with saving(out, "the files"):
+                shutil.copytree(folder, out, dirs_exist_ok=True)
+            print(f"The files are in {out}. Nothing was uploaded.", file=sys.stderr)
+        else:
+            outdated = [name for name in OPTIONAL_FILES if not (folder / name).exists()]
+            print(hub.upload(folder, repository, arguments.private, outdated))

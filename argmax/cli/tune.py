@@ -1,0 +1,32 @@
+"""Search for the values of a config's keys that score best. Running it again goes on."""
+
+import argparse
+import sys
+
+from argmax.cli.slow_imports import importing
+from argmax.cli.terminal import printable
+from argmax.errors import ArgmaxError
+from argmax.files import as_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a YAML file with base, space, trials and seeds")
+    parser.add_argument("--out", metavar="DIR", type=as_path, required=True, help="the folder for all that it makes")
+    parser.add_argument("--trials", metavar="N", type=int, help="how many in all, in the place of the file's number")
+    parser.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster; 'local' starts one")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.trials is not None and arguments.trials < 1:
+        raise ArgmaxError(f"--trials should be at least 1, not {arguments.trials}.")
+    with importing():
+        from argmax.experiments.tuning.tuner import tune
+        from argmax.experiments.tuning.tuning_file import read_tuning
+
+    tuning, out = read_tuning(arguments.file), arguments.out
+    try:
+        table = tune(tuning, out, arguments.trials or tuning.settings.trials, arguments.ray)
+    except OSError as error:
+        raise ArgmaxError(f"cannot write to {out}: {error.strerror}.") from error
+    print(printable(table.markdown()), end="")
+    print(f"The config is {out / 'best.yaml'}, and the page is {out / 'index.html'}.", file=sys.stderr)

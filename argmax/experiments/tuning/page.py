@@ -1,0 +1,133 @@
+"""A tuning's page: the scores on fresh seeds, the search's history, and how much each key matters."""
+
+import html
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from argmax.experiments import plots, statistics
+from argmax.experiments.pages import save_figure, save_page, save_table
+from argmax.experiments.results import Result, score_name
+from argmax.experiments.tables import Cell, Table
+from argmax.experiments.tuning.search import described, value_text
+from argmax.experiments.tuning.trials import Trial, ranked
+from argmax.experiments.tuning.tuning_file import Range, Space, Tuning
+
+WINNER, BASE = "best.yaml", "base"
+MARKERS = {
+    "finished": {"marker": "o", "color": plots.COLOURS[0]},
+    "pruned": {"marker": "x", "color": "grey"},
+    "failed": {"marker": "v", "color": plots.COLOURS[1]},
+}
+FRESH = (
+    "<h2>The winner on fresh seeds</h2><p>Trial {number} won, with {values}. Its own score of {score:.2f} is the "
+    "highest of many noisy ones, and so is likely too high. These scores are from seeds that the search never used, "
+    "with 95% bootstrap intervals over them.</p>"
+)
+HISTORY = "<h2>The search</h2><p>A pruned trial is shown with the score that it had when it was stopped.</p>"
+IMPORTANCE = (
+    "<h2>Each key's importance</h2><p>A key's share is large if the best quarter of the trials keep to a narrow part "
+    "of the values that were tried (PED-ANOVA; Watanabe et al., 2023). With a few dozen trials it is a rough guide.</p>"
+)
+NO_IMPORTANCE = "<h2>Each key's importance</h2><p>There are too few trials with different scores to tell.</p>"
+
+logger = logging.getLogger(__name__)
+
+
+def write_page(
+    out: Path, tuning: Tuning, trials: list[Trial], importance: dict[str, float], fresh: dict[str, list[Result | None]]
+) -> Table:
+    """Gives the table of the scores on fresh seeds."""
+    winner = ranked(trials)[0]
+    runs = {label: [run for run in results if run and run.score is not None] for label, results in fresh.items()}
+    groups = {"Fresh seeds": {label: found for label, found in runs.items() if found}}
+    measure = score_name(groups) or "score"
+    table = _fresh_scores(runs, len(tuning.fresh_seeds), measure)
+    parts = [FRESH.format(number=winner.number, values=html.escape(described(winner.values)), score=winner.score)]
+    parts.append(save_table(table, out, "fresh"))
+    if any(runs.values()):
+        parts.append(save_figure(plots.curves(groups, plots.styles_for(fresh), plots.EVALUATIONS), out, "fresh"))
+    parts += [HISTORY, save_figure(_history(trials, measure), out, "history")]
+    parts += [IMPORTANCE, save_figure(_bars(importance), out, "importance")] if importance else [NO_IMPORTANCE]
+    parts.append(save_figure(_by_key(tuning.space, trials, measure), out, "keys"))
+    parts += ["<h2>Every trial</h2>", save_table(_all_trials(tuning.space, trials, measure), out, "trials")]
+    save_page("Argmax tuning", parts, out)
+    return table
+
+
+def _fresh_scores(runs: dict[str, list[Result]], seeds: int, measure: str) -> Table:
+    rows: list[list[Cell]] = []
+    for label, found in runs.items():
+        scores = np.array([run.score for run in found])
+        estimate = statistics.table_cells(statistics.mean, [scores]) if found else [None, None, None]
+        rows.append([label, len(found), seeds - len(found), *estimate])
+    winner, base = (row[3] for row in rows)
+    if isinstance(winner, float) and isinstance(base, float) and winner <= base:
+        logger.warning("On fresh seeds, best.yaml is no better than the base. More trials or more seeds may help.")
+    return Table(["config", "fresh seeds", "failed", measure, "low", "high"], rows)
+
+
+def _all_trials(space: Space, trials: list[Trial], measure: str) -> Table:
+    rows: list[list[Cell]] = []
+    for trial in [*ranked(trials), *(trial for trial in trials if trial.status != "finished")]:
+        values = [value_text(trial.values[key]) for key in space]
+        rows.append([trial.number, trial.status, trial.score, len(trial.scores), *values, trial.error or ""])
+    return Table(["trial", "status", measure, "seeds finished", *space, "error"], rows)
+
+
+def _history(trials: list[Trial], measure: str) -> plots.Picture:
+    figure = plots.Picture(8, 3.6)
+    axes = figure.subplots()
+    lines = _scatter(axes, trials, [trial.number for trial in trials])
+    scores = np.array([trial.score if trial.status == "finished" else np.nan for trial in trials])
+    (lines["the best so far"],) = axes.step(range(len(trials)), np.fmax.accumulate(scores), where="post", color="black")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    plots.dress(axes, "", "trial", measure)
+    figure.add_legend(lines)
+    return figure
+
+
+def _bars(importance: dict[str, float]) -> plots.Picture:
+    figure = plots.Picture(8, 0.9 + 0.32 * len(importance))
+    axes = figure.subplots()
+    axes.bar_label(axes.barh(range(len(importance)), list(importance.values()), color=plots.COLOURS[0]), fmt=" %.2f")
+    axes.set_yticks(range(len(importance)), list(importance), parse_math=False)
+    axes.invert_yaxis()
+    plots.dress(axes, "", "share", "")
+    return figure
+
+
+def _by_key(space: Space, trials: list[Trial], measure: str) -> plots.Picture:
+    """A panel for each key, with every trial's score against its value."""
+    columns = min(len(space), 3)
+    rows = math.ceil(len(space) / columns)
+    figure = plots.Picture(max(3.6 * columns, 6), 2.9 * rows)
+    for number, (key, values) in enumerate(space.items(), 1):
+        axes = figure.add_subplot(rows, columns, number)
+        if isinstance(values, Range):
+            lines = _scatter(axes, trials, [trial.values[key] for trial in trials])
+            axes.set_xscale("log" if values.log else "linear")
+        else:
+            names = [value_text(value) for value in values]
+            lines = _scatter(axes, trials, [names.index(value_text(trial.values[key])) for trial in trials])
+            slant = {"rotation": 30, "ha": "right"} if len("".join(names)) > 30 else {}
+            axes.set_xticks(range(len(names)), [plots.wrapped(name, 24) for name in names], parse_math=False, **slant)
+            axes.set_xlim(-0.5, len(names) - 0.5)
+        plots.dress(axes, key, "", measure)
+    figure.add_legend(lines)
+    return figure
+
+
+def _scatter(axes: Any, trials: list[Trial], places: list[Any]) -> dict[str, Any]:
+    """Gives what the legend should show. A failed trial has no score, and lies on the lower edge."""
+    lines = {}
+    for status, style in MARKERS.items():
+        points = [(x, trial.score or 0) for x, trial in zip(places, trials, strict=True) if trial.status == status]
+        edge = {"transform": axes.get_xaxis_transform(), "clip_on": False} if status == "failed" else {}
+        if points:
+            (lines[status],) = axes.plot(*zip(*points, strict=True), linestyle="", alpha=0.8, **style, **edge)
+    return lines

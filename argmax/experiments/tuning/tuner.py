@@ -1,0 +1,81 @@
+"""A tuning from start to end: the search, `best.yaml`, the winner's score on fresh seeds, and the page."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from argmax.config.yaml_reader import to_yaml
+from argmax.errors import ArgmaxError, FolderBusyError, TrainingError
+from argmax.experiments.job import Job
+from argmax.experiments.pools import Pool, open_pool, run_all
+from argmax.experiments.results import Result, read_result
+from argmax.experiments.tables import Table
+from argmax.experiments.tuning.adviser import Adviser
+from argmax.experiments.tuning.page import BASE, WINNER, write_page
+from argmax.experiments.tuning.search import Search, described
+from argmax.experiments.tuning.trials import Trial, ranked, read_trials, write_trials
+from argmax.experiments.tuning.tuning_file import Tuning
+from argmax.files import write_atomically
+
+logger = logging.getLogger(__name__)
+
+
+def tune(tuning: Tuning, out: Path, total: int, ray_address: str | None) -> Table:
+    """Go on until there are `total` trials. Gives the winner's and the base's scores on fresh seeds."""
+    adviser, record = Adviser(tuning.space), out / "trials.json"
+    with _claimed(out), open_pool(tuning.settings.resources, ray_address, [tuning.base]) as pool:
+        if trials := read_trials(record, tuning):
+            logger.info("Going on with the %d trials in %s.", len(trials), out)
+
+        def save() -> None:
+            write_trials(record, tuning, trials)
+            _write_best(out / "best.yaml", tuning, trials)
+
+        Search(tuning, adviser, trials, out.absolute() / "trials", pool, save).run(total)
+        if not ranked(trials):
+            raise TrainingError(
+                f"no trial finished. The first failed with: {trials[0].error}\nOnce that is mended, start again with "
+                "another --out."
+            )
+        save()
+        fresh = _on_fresh_seeds(tuning, ranked(trials)[0], out.absolute() / "fresh", pool)
+        return write_page(out, tuning, trials, adviser.importance(trials), fresh)
+
+
+@contextlib.contextmanager
+def _claimed(out: Path) -> Iterator[None]:
+    if not (out / "trials.json").exists() and (found := [x for x in ("trials", "best.yaml") if (out / x).exists()]):
+        raise ArgmaxError(f"{out} already has {found[0]}, but no trials.json to go on from. Choose another --out.")
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(out / ".lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise FolderBusyError(f"another process is tuning in {out}. Wait for it, or use another --out.") from None
+    with lock:
+        yield
+
+
+def _write_best(path: Path, tuning: Tuning, trials: list[Trial]) -> None:
+    if best := ranked(trials):
+        heading = f"# The best of {len(best)} finished trials, number {best[0].number}: {described(best[0].values)}"
+        with write_atomically(path) as file:
+            file.write(f"{' '.join(heading.split())}\n{to_yaml(tuning.config(best[0].values))}".encode())
+
+
+def _on_fresh_seeds(tuning: Tuning, winner: Trial, folder: Path, pool: Pool) -> dict[str, list[Result | None]]:
+    """The winner's own score is the highest of many noisy ones, and so is too high. None stands for a failed run."""
+    logger.info("Training trial %d and the base on %d fresh seeds.", winner.number, len(tuning.fresh_seeds))
+    jobs: dict[str, list[Job]] = {WINNER: [], BASE: []}
+    for label, group, point in ((WINNER, f"trial-{winner.number:03}", winner.values), (BASE, "base", {})):
+        for seed in tuning.fresh_seeds:
+            name = f"{group}/seed={seed}"
+            jobs[label].append(Job(name, folder / name, tuning.config({**point, "seed": seed})))
+    errors = {job.name: error for job, error in run_all(pool, [*jobs[WINNER], *jobs[BASE]]) if error}
+    for name, error in sorted(errors.items()):
+        logger.warning("%s failed: %s", name, error)
+    return {
+        label: [None if job.name in errors else read_result(job.folder) for job in its] for label, its in jobs.items()
+    }

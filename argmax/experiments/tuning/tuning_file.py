@@ -1,0 +1,173 @@
+"""A tuning file: the base config, and the space of values to search."""
+
+import json
+import logging
+import math
+import random
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from argmax.agents.idle_keys import idle_keys, is_set, is_within
+from argmax.config.layers import Layers, flatten, layered
+from argmax.config.loading import load_config
+from argmax.config.schema import RunConfig
+from argmax.config.shipped import find_config
+from argmax.config.yaml_reader import read_file
+from argmax.errors import ArgmaxError
+from argmax.experiments.sweep_file import StudySettings, read_settings, refuse_if_all_are_wrong
+from argmax.settings import Count, PositiveCount, Real, Settings
+from argmax.validation import validate
+
+POINTS_CHECKED = 30
+MOST_SEEDS = 1000
+
+Point = dict[str, Any]
+"""A value for each key of the space."""
+
+logger = logging.getLogger(__name__)
+
+
+class Bounds(Settings):
+    low: Real
+    high: Real
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError("low must be below high. To fix a key, set it in base.")
+        if self.log and self.low <= 0:
+            raise ValueError("with log, low must be above 0.")
+        return self
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    log: bool
+    is_whole: bool
+
+
+Space = dict[str, Range | list[Any]]
+
+
+class TuningSettings(StudySettings):
+    space: Annotated[dict[str, JsonValue], Field(min_length=1)]
+    trials: PositiveCount = 30
+    seeds: Annotated[list[Count], Field(min_length=1)] | PositiveCount = 2
+    fresh_seeds: Annotated[PositiveCount, Field(le=MOST_SEEDS)] = 5
+    prune: bool = True
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What a tuning file asks for."""
+
+    settings: TuningSettings
+    base: dict[str, Any]  # it extends no file of the user's, so that it means the same in any folder
+    space: Space
+    seeds: list[int]
+
+    @property
+    def fresh_seeds(self) -> range:
+        first = max(self.seeds) + 1
+        return range(first, first + self.settings.fresh_seeds)
+
+    def config(self, point: Point) -> dict[str, Any]:
+        return layered(self.base, point)
+
+
+def read_tuning(name: str) -> Tuning:
+    path = find_config(name)
+    settings, places = read_settings(TuningSettings, path), read_file(path).places
+    seeds = settings.seed_list
+    if len(seeds) > MOST_SEEDS or len(set(seeds)) < len(seeds):
+        raise ArgmaxError(f"{places['seeds']}: a trial may have up to {MOST_SEEDS:,} seeds, and none twice.")
+    written = {
+        key: _choices_or_bounds(key, value, f"{places.get(f'space.{key}', path)}: space: {key}")
+        for key, value in _dotted(settings.space).items()
+    }
+    base = _self_contained(settings.base_config(path))
+    points = _sample_points(written)
+    config = refuse_if_all_are_wrong(base, points, path)
+    if not (config.eval.episodes if config.env else config.eval.fqe_updates):
+        raise ArgmaxError(f"{path}: trials are scored by their last evaluation, which the base turns off.")
+    _warn_of_wasted_keys(base, points)
+    values = flatten(config.model_dump())
+    space = {key: _as_range(x, values.get(key)) if isinstance(x, Bounds) else x for key, x in written.items()}
+    return Tuning(settings, base, space, list(seeds))
+
+
+def _dotted(space: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The space may have sections, as a config does."""
+    found: dict[str, Any] = {}
+    for key, value in space.items():
+        is_section = isinstance(value, dict) and value and all(isinstance(x, dict | list) for x in value.values())
+        found |= _dotted(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
+    return found
+
+
+def _choices_or_bounds(key: str, value: Any, where: str) -> Bounds | list[Any]:
+    if key == "seed":
+        raise ArgmaxError(f"{where} is not a thing to tune. List the seeds under `seeds`.")
+    if isinstance(value, dict):
+        return validate(Bounds, value, lambda _: f"{where}: ")
+    if not (isinstance(value, list) and value):
+        raise ArgmaxError(f"{where} should be a list of values, or a range such as {{low: 0.1, high: 1, log: true}}.")
+    if len({json.dumps(choice) for choice in value}) < len(value):
+        raise ArgmaxError(f"{where} lists a value twice.")
+    return value
+
+
+def _as_range(bounds: Bounds, loaded: Any) -> Range:
+    """`loaded` is one of its ends as the config holds it, which tells whether the key takes whole numbers."""
+    return Range(bounds.low, bounds.high, bounds.log, is_whole=isinstance(loaded, int) and _has_whole_ends(bounds))
+
+
+def _has_whole_ends(bounds: Bounds) -> bool:
+    return bounds.low.is_integer() and bounds.high.is_integer()
+
+
+def _self_contained(base: dict[str, Any]) -> dict[str, Any]:
+    layers = Layers()
+    layers.add(base, {}, None, [])
+    return ({"extends": layers.shipped[-1]} if layers.shipped else {}) | layers.own
+
+
+def _sample_points(written: dict[str, Bounds | list[Any]]) -> list[Point]:
+    """Of the choices, and of the ranges' ends."""
+    chance = random.Random(0)
+    options = {key: x if isinstance(x, list) else _ends(x) for key, x in written.items()}
+    points = [{key: chance.choice(values) for key, values in options.items()} for _ in range(POINTS_CHECKED)]
+    return list({json.dumps(point): point for point in points}.values())
+
+
+def _ends(bounds: Bounds) -> list[Any]:
+    ends = [bounds.low, bounds.high]
+    return [math.floor(end) for end in ends] if _has_whole_ends(bounds) else ends
+
+
+def _warn_of_wasted_keys(base: dict[str, Any], points: list[Point]) -> None:
+    """Of values that can only fail, and of keys that change nothing, while there is time to mend them."""
+    configs: list[RunConfig] = []
+    problems: dict[str, None] = {}
+    for point in points:
+        try:
+            configs.append(load_config(layered(base, point)))
+        except ArgmaxError as error:
+            problems[str(error).partition("\n")[0]] = None
+    for problem in problems:
+        logger.warning("Some trials may fail: %s", problem)
+    idle = [idle_keys(config) for config in configs]
+    for key in points[0]:
+        # A key at its default is never called idle, so only the other points can tell.
+        reasons = [found[key] for found in idle if key in found]
+        if reasons and all(_is_idle_or_default(key, *pair) for pair in zip(configs, idle, strict=True)):
+            logger.warning("Tuning %s is of no use, because %s.", key, reasons[0])
+
+
+def _is_idle_or_default(key: str, config: RunConfig, idle: dict[str, str]) -> bool:
+    return is_within(key, idle) or not is_set(config, key)

@@ -1,0 +1,128 @@
+"""The Hub's real client, against a stand-in server."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import argmax
+from argmax import ArgmaxError
+from argmax.cli import main
+from argmax.config.loading import load_config
+from tests import toys
+from tests.stand_in_hub import TOKEN, Hub
+from tests.toys import assert_same, weights_of
+
+
+@pytest.fixture(scope="module")
+def _server(tmp_path_factory):
+    """The client reads its address as it is imported."""
+    with Hub() as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_ENDPOINT", server.address)
+        patch.setenv("HF_HOME", str(tmp_path_factory.mktemp("hub")))
+        patch.setenv("HF_HUB_DISABLE_XET", "1")
+        patch.delenv("HF_HUB_CACHE", raising=False)
+        patch.delenv("HF_HUB_OFFLINE", raising=False)
+        for name in [name for name in sys.modules if name.partition(".")[0] == "huggingface_hub"]:
+            patch.delitem(sys.modules, name)
+        from huggingface_hub import constants
+
+        assert server.address == constants.ENDPOINT
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def hub(_server, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    return _server
+
+
+def refusal(capsys, *arguments):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    return capsys.readouterr().err
+
+
+def test_a_shared_run_comes_back_by_its_name(hub, capsys, monkeypatch):
+    from huggingface_hub import ModelCard
+
+    run = toys.train(eval__every=50, optimizer__lr=0.03)
+    assert run.summary["best_step"] < 300
+    main(["share", "run", "ada/poles", "--episodes", "4"])
+    assert capsys.readouterr().out == f"{hub.address}/ada/poles\n"
+    files = hub.files("ada/poles")
+    assert files.keys() == {"policy.npz", "config.yaml", "scores.json", "replay.mp4", "README.md"}
+    assert files["replay.mp4"][4:8] == b"ftyp"
+    Path("config.yaml").write_bytes(files["config.yaml"])
+    assert load_config("config.yaml") == run.agent.config
+
+    monkeypatch.delenv("HF_TOKEN")
+    assert_same(weights_of(argmax.load("hf:ada/poles")), weights_of(argmax.load("run/best.npz")))
+    main(["evaluate", "hf:ada/poles", "--episodes", "4", "--json"])
+    result = json.loads(capsys.readouterr().out)
+    assert result["returns"] == json.loads(files["scores.json"])["returns"]
+    (entry,) = ModelCard(files["README.md"].decode()).data.eval_results
+    assert (entry.dataset_name, entry.metric_value.split()[0]) == ("CartPole-v1", f"{result['mean_return']:.2f}")
+    follower = toys.train("follower", init_from="hf:ada/poles", steps=0)
+    assert_same(weights_of(follower.agent), weights_of(argmax.load("run/best.npz")))
+    main(["export", "hf:ada/poles", "--out", "weights.npz"])
+    main(["record", "hf:ada/poles", "--episodes", "1", "--out", "demos.npz"])
+    assert hub.downloads == ["policy.npz"]
+
+
+def test_code_needs_trust_and_an_outdated_video_goes(hub, capsys):
+    hub.commit("ada/own", {"replay.mp4": b"old", "LICENSE": b"kept"})
+    toys.train(env={"id": "tests.toys:Counter"}, network__torso="tests.toys:Mlp", steps=0)
+    assert "--trust" in refusal(capsys, "share", "run", "ada/own")
+    main(["share", "run", "hf:ada/own", "--trust", "--episodes", "1"])
+    assert hub.files("ada/own").keys() == {"policy.npz", "config.yaml", "scores.json", "README.md", "LICENSE"}
+    assert b"evaluate-agent hf:ada/own --trust" in hub.files("ada/own")["README.md"]
+    assert "names code to run, tests.toys:Mlp" in refusal(capsys, "evaluate", "hf:ada/own")
+    assert argmax.evaluate("hf:ada/own", 1, trust=True).returns
+
+
+def test_a_file_and_a_revision_may_be_named_and_the_cache_serves_offline(hub, monkeypatch):
+    agents = [toys.small_agent(seed=seed) for seed in range(2)]
+    for agent in agents:
+        agent.save("agent.npz")
+        hub.commit("ada/many", {"seeds/a.npz": Path("agent.npz").read_bytes()})
+    first = next(iter(hub.commits["ada/many"]))
+    assert_same(weights_of(argmax.load(f"hf:ada/many/seeds/a.npz@{first}")), weights_of(agents[0]))
+    assert_same(weights_of(argmax.load("hf:ada/many/seeds/a.npz")), weights_of(agents[1]))
+    mistakes = {
+        "ada/many": "no such file",
+        "ada/many@v9": "no such revision",
+        "ada/none": "no such repository",
+        "many": "should be hf:user/repo",
+    }
+    for name, cause in mistakes.items():
+        with pytest.raises(ArgmaxError, match=cause):
+            argmax.load(f"hf:{name}")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert_same(weights_of(argmax.load("hf:ada/many/seeds/a.npz")), weights_of(agents[1]))
+    with pytest.raises(ArgmaxError, match="cannot be reached"):
+        argmax.load("hf:ada/many/b.npz")
+
+
+def test_who_may_upload_and_who_may_see(hub, capsys, monkeypatch):
+    toys.small_agent().save("agent.npz")  # with no environment
+    main(["share", "agent.npz", "ada/secret", "--private"])
+    assert hub.files("ada/secret").keys() == {"policy.npz", "config.yaml", "README.md"}
+    argmax.load("hf:ada/secret")
+    hub.commit("ada/open", {})
+    assert "is public" in refusal(capsys, "share", "agent.npz", "ada/open", "--private")
+    assert not hub.files("ada/open")
+    assert "refuses your token" in refusal(capsys, "share", "agent.npz", "bob/poles")
+    assert "as user/repo" in refusal(capsys, "share", "agent.npz", "poles")
+    monkeypatch.setenv("HF_TOKEN", "hf_wrong")
+    assert "refuses your token" in refusal(capsys, "share", "agent.npz", "ada/secret")
+    monkeypatch.delenv("HF_TOKEN")
+    assert "hf auth login" in refusal(capsys, "share", "agent.npz", "ada/secret")
+    assert "ada/secret" in hub.private
+    main(["share", "agent.npz", "ada/secret", "--out", "files"])
+    assert {path.name: path.stat().st_size for path in Path("files").iterdir()} == {
+        name: len(data) for name, data in hub.files("ada/secret").items()
+    }
+    assert "not an empty folder" in refusal(capsys, "share", "agent.npz", "ada/secret", "--out", "files")
