@@ -1,4 +1,4 @@
-"""List the shipped configs and sweeps, or print one."""
+"""List the shipped configs, sweeps and tunings, or print one."""
 
 import argparse
 
@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    shipped = shipped_configs() | shipped_configs("papers/*.yaml") | shipped_configs("sweeps/*.yaml")
+    shipped = shipped_configs() | shipped_configs("*/*.yaml")
     if arguments.name:
         print((shipped.get(arguments.name) or find_config(arguments.name)).read_text(encoding="utf-8"), end="")
         return

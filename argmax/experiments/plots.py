@@ -75,6 +75,14 @@ def styles_for(labels: Iterable[str]) -> Styles:
     }
 
 
+def in_panels(count: int) -> tuple[Picture, list[Any]]:
+    """A figure with that many axes, up to three in a row."""
+    rows = math.ceil(count / 3)
+    columns = math.ceil(count / rows)
+    figure = Picture(4.6 * columns, 3.3 * rows) if count > 1 else Picture(8, 4.2)
+    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+
+
 def wrapped(text: str, width: int) -> str:
     return textwrap.fill(text, width, break_on_hyphens=False)
 
@@ -90,12 +98,9 @@ def having(groups: Groups, measure: Measure) -> Groups:
 
 def curves(groups: Groups, styles: Styles, measure: Measure) -> Picture:
     """A panel for each task: each group's mean, with its 95% interval over the seeds."""
-    columns = min(len(groups), 3)
-    rows = math.ceil(len(groups) / columns)
-    figure = Picture(max(4.4 * columns, 7), 3.3 * rows if columns > 1 else 4)
+    figure, panels = in_panels(len(groups))
     lines, seeds = {}, defaultdict(set)
-    for number, (task, by_label) in enumerate(groups.items(), 1):
-        axes = figure.add_subplot(rows, columns, number)
+    for axes, (task, by_label) in zip(panels, groups.items(), strict=True):
         # Steps and updates cannot share an axis. Where a task has both kinds of run, those with steps are drawn.
         first = min((run for runs in by_label.values() for run in runs), key=lambda run: run.by_updates)
         for label, runs in by_label.items():

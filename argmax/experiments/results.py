@@ -44,7 +44,8 @@ class Result:
     def logged(self) -> dict[str, np.ndarray]:
         """By name, every curve in its log, as (step, value) or with `by_updates` as (update, value)."""
         files = ["metrics.jsonl", *(["pretraining.jsonl"] if self.by_updates else [])]
-        x, curves = "updates" if self.by_updates else "step", {}
+        x = "updates" if self.by_updates else "step"
+        curves: dict[str, np.ndarray] = {}
         for rows in (read_rows(self.path / name) for name in files):
             names = {name for row in rows for name in row} - {"step", x}
             curves |= {name: _curve(rows, x, name) for name in names}

@@ -110,7 +110,8 @@ class Mlflow:
             self._client.update_run(run_id, "RUNNING")
             return run_id
         name = self._settings.name or _run_name(folder)
-        self._id = self._client.create_run(self._experiment_id(), tags=self._settings.tags, run_name=name).info.run_id
+        created = self._client.create_run(self._experiment_id(), tags=self._settings.tags, run_name=name)
+        self._id = str(created.info.run_id)
         texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in flatten(config).items()}
         parameters = [
             self._mlflow.entities.Param(_mlflow_name(key), text[: self.LONGEST_VALUE]) for key, text in texts.items()

@@ -87,9 +87,8 @@ def test_a_relu_in_place_has_no_masked_store():
 
 def test_cores_and_memory_respect_the_container(tmp_path):
     (tmp_path / "cpu.max").write_text("max 100000")
-    assert processor.available_cores(tmp_path) == (
-        len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    )
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    assert processor.available_cores(tmp_path) == cores
     (tmp_path / "cpu.max").write_text("50000 100000")
     (tmp_path / "memory.max").write_text("1000")
     assert (processor.available_cores(tmp_path), processor.container_memory(tmp_path)) == (1, 1000)

@@ -2,7 +2,6 @@
 
 import html
 import logging
-import math
 from pathlib import Path
 from typing import Any
 
@@ -103,18 +102,15 @@ def _bars(importance: dict[str, float]) -> plots.Picture:
 
 def _by_key(space: Space, trials: list[Trial], measure: str) -> plots.Picture:
     """A panel for each key, with every trial's score against its value."""
-    columns = min(len(space), 3)
-    rows = math.ceil(len(space) / columns)
-    figure = plots.Picture(max(3.6 * columns, 6), 2.9 * rows)
-    for number, (key, values) in enumerate(space.items(), 1):
-        axes = figure.add_subplot(rows, columns, number)
+    figure, panels = plots.in_panels(len(space))
+    for axes, (key, values) in zip(panels, space.items(), strict=True):
         if isinstance(values, Range):
             lines = _scatter(axes, trials, [trial.values[key] for trial in trials])
             axes.set_xscale("log" if values.log else "linear")
         else:
             names = [value_text(value) for value in values]
             lines = _scatter(axes, trials, [names.index(value_text(trial.values[key])) for trial in trials])
-            slant = {"rotation": 30, "ha": "right"} if len("".join(names)) > 30 else {}
+            slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len("".join(names)) > 30 else {}
             axes.set_xticks(range(len(names)), [plots.wrapped(name, 24) for name in names], parse_math=False, **slant)
             axes.set_xlim(-0.5, len(names) - 0.5)
         plots.dress(axes, key, "", measure)
