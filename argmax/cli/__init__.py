@@ -10,7 +10,7 @@ from typing import NoReturn
 import argmax
 from argmax.cli import configs, doctor, evaluate, export, record, report, share, sweep, train, tune
 from argmax.cli.pipes import reader_may_leave
-from argmax.cli.terminal import printable
+from argmax.cli.terminal import printable, write_utf_8
 from argmax.errors import ArgmaxError, TrainingError, did_you_mean, explain
 
 COMMANDS = {
@@ -57,6 +57,7 @@ def evaluate_agent() -> None:
 
 
 def _run(name: str, program: str, arguments: Sequence[str]) -> None:
+    write_utf_8()
     command, logger, handler = COMMANDS[name], logging.getLogger("argmax"), logging.StreamHandler()
     parser = _Parser(program, description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)

@@ -1,6 +1,8 @@
 """Keeps text from a file or a config from acting on the terminal that it is printed to."""
 
+import io
 import re
+import sys
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -8,3 +10,10 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def printable(text: str) -> str:
     """With each control character, other than a tab or a line's end, spelled out."""
     return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def write_utf_8() -> None:
+    """Windows would write redirected output in a code page that lacks letters such as ε."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)

@@ -39,3 +39,8 @@ def test_another_broken_pipe_is_not_hidden():
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ended.returncode == 1
     assert "BrokenPipeError: other" in ended.stderr
+
+
+def test_redirected_output_is_utf_8_whatever_the_code_page(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert "ε" in subprocess.check_output([sys.executable, "-m", "argmax", "configs"]).decode()

@@ -180,5 +180,5 @@ def test_no_runs_and_damaged_runs_are_named():
         report()
     write_run(1)
     Path("runs/0/metrics.jsonl").write_text("{oops\n")
-    with pytest.raises(ArgmaxError, match=r"runs/0.*damaged"):
+    with pytest.raises(ArgmaxError, match=r"runs.0.*damaged"):
         report()
