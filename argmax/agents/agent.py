@@ -344,7 +344,7 @@ class Agent:
         settings, given = self.config.env, self._given
         if settings is None:
             raise ArgmaxError("this agent's config names no environment. Pass env=, or env.id=ID to a command.")
-        given.require_trust(settings.code(given.objects), ", or pass the environment itself as env=")
+        given.require_trust(settings.code(given.objects), ", or in Python pass the environment itself as env=")
         return settings
 
     def _policy(self, **notes: Any) -> Policy:

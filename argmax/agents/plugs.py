@@ -154,7 +154,7 @@ class Given:
         env["wrappers"] = wrappers
 
     def _import(self, key: str, name: str) -> Any:
-        self.require_trust([name], ", or pass the link itself as network=" if key == TORSO else "")
+        self.require_trust([name], ", or in Python pass the link itself as network=" if key == TORSO else "")
         return import_object(name, key)
 
 

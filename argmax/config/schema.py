@@ -56,6 +56,8 @@ class LogSettings(Settings):
     @field_validator("trackers")
     @classmethod
     def _check_trackers(cls, trackers: list[Plug]) -> list[Plug]:
+        if any("," in plug_name(tracker) for tracker in trackers):
+            raise ValueError("should be a list, such as [wandb, mlflow]")
         names = [plug_name(known_plug(tracker, BUILT_IN_TRACKERS)) for tracker in trackers]
         if len(set(names)) < len(names):
             raise ValueError("should name each tracker once")

@@ -114,6 +114,8 @@ class _LocalProcesses:
             _ask_to_stop(process)
         for process in self._running:
             process.wait()
+        if self._interrupted:
+            logger.warning("Stopped, and the runs under way have saved. The same command goes on from here.")
 
     def _start(self, job: Job, slot: dict[str, Any]) -> None:
         command = [sys.executable, "-m", "argmax.experiments.job", str(job.folder), json.dumps(slot)]

@@ -22,6 +22,7 @@ from argmax.settings import plug_name
 from argmax.storage.folder import RunFolder
 from argmax.storage.policy_file import Policy, read_policy, write_policy
 from argmax.validation import validate
+from argmax.version import VERSION
 
 SCORES_FILE = "scores.json"
 VIDEO_FILE = "replay.mp4"  # the name under which the Hub shows it beside the card
@@ -32,37 +33,43 @@ CARD = """---
 
 # {title}
 
-A policy trained for {length} with Argmax, a library of value-based reinforcement learning.
+This policy was trained with Argmax, a library of value-based reinforcement learning. {length}
 
 {score}
 
+| | |
+| --- | --- |
+{facts}
+
 ## Use
 
-With Argmax and its extra `hub` installed:
-
-```sh
-evaluate-agent {name}{trust_flag}
-```
+It needs Argmax (`argmax-rl`) {version} or later, with its extra `hub`.
 
 ```python
 import argmax
 
-agent = argmax.load("{name}"{trust_argument})
-```
-{own_code}
-`config.yaml` has the settings that it was trained with, and `train-agent --config config.yaml` trains it again. Read a
-config before you train from it, since it may name code to run.
-"""
-OWN_CODE = """
-The policy is data, but its config names code that is not in this repository. You need that code too, and Argmax imports
-it only with `--trust`.
+agent = argmax.load("{name}"{trust})
+action = agent.act(observation)
+{evaluation}```
+
+{notes}
 """
 SCORE = (
     "Its mean return is **{result.mean_return:.2f} ± {result.std_return:.2f}** (standard deviation) in {episodes:,} "
     "episodes at ε = {epsilon:g}. They were played for this card, and had no part in choosing the policy. "
     "`scores.json` has each of them."
 )
+FILMED = f" `{VIDEO_FILE}` shows the first."
 NO_SCORE = "It names no environment, so it has no measured return."
+CONFIG = (
+    "`config.yaml` has the settings of its run, for `train-agent --config`. Read a config before you train from it, "
+    "since it may name code to run."
+)
+OWN_DATA = "The data that it learned from, `{}`, is not in this repository."
+OWN_CODE = (
+    "The policy is data, but it names code that is not in this repository. You need that code too, and Argmax imports "
+    "it only with `trust=True`, or `--trust` in a command."
+)
 
 logger = logging.getLogger(__name__)
 
@@ -82,33 +89,52 @@ def write_shared_files(source: str, repository: str, folder: Path, episodes: int
         (folder / SCORES_FILE).write_text(json.dumps(scores | dataclasses.asdict(result)), encoding="utf-8")
         logger.info("%s", result)
         score = SCORE.format(result=result, episodes=episodes, epsilon=settings.epsilon)
-        _film(agent, folder / VIDEO_FILE)
+        score += FILMED if _film(agent, folder / VIDEO_FILE) else ""
     (folder / "README.md").write_text(_card(policy, config, repository, result, score), encoding="utf-8")
 
 
-def _film(agent: Agent, path: Path) -> None:
+def _film(agent: Agent, path: Path) -> bool:
     try:
         video(agent, path)
+        return True
     except ArgmaxError as error:
         logger.warning("There is no video, because %s", error)
+        return False
 
 
 def _card(policy: Policy, config: RunConfig, repository: str, result: Evaluation | None, score: str) -> str:
-    steps, updates = policy.notes.get("steps", 0), policy.notes.get("updates", 0)
     played = config.eval.env.over(config.env) if config.env and config.eval.env else config.env
     task = played.id if played else None
     network = [config.network.torso, *(plug_name(plug or "") for plug in (config.network.head, config.network.memory))]
     names_code = bool(played and played.code()) or any(":" in name for name in network)
+    notes = [CONFIG, *([OWN_DATA.format(config.demos.path)] if config.demos else []), *[OWN_CODE] * names_code]
     return CARD.format(
         metadata=to_yaml(_metadata(repository, task, result)),
         title=f"{config.agent.name} on {task or 'logged data'}",
-        length=f"{steps:,} steps" if steps or not updates else f"{updates:,} updates",
+        length=_length(policy),
         score=score,
+        facts="\n".join(f"| {name} | `{' '.join(text.split())}` |" for name, text in _facts(policy, config).items()),
+        version=VERSION,
         name=PREFIX + repository,
-        trust_flag=" --trust" * names_code,
-        trust_argument=", trust=True" * names_code,
-        own_code=OWN_CODE * names_code,
+        trust=", trust=True" * names_code,
+        evaluation="print(argmax.evaluate(agent))\n" if result else "",
+        notes="\n\n".join(notes),
     )
+
+
+def _length(policy: Policy) -> str:
+    steps, updates = policy.notes.get("steps", 0), policy.notes.get("updates", 0)
+    length = f"{steps:,} steps" if steps or not updates else f"{updates:,} updates"
+    is_chosen = policy.notes.keys() & {"mean_return", "fqe_value"}
+    return f"It had its run's best evaluation, after {length}." if is_chosen else f"It trained for {length}."
+
+
+def _facts(policy: Policy, config: RunConfig) -> dict[str, str]:
+    """What a stranger needs in order to act with it."""
+    facts = {"Observations": str(policy.observation_space), "Actions": str(policy.action_space)}
+    if config.demos and config.demos.columns:
+        facts["The observations' columns, in order"] = ", ".join(config.demos.columns.observation)
+    return facts
 
 
 def _metadata(repository: str, task: str | None, result: Evaluation | None) -> dict[str, Any]:

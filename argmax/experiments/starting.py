@@ -31,7 +31,7 @@ from argmax.storage.folder import RunFolder, is_whole
 from argmax.training.examiner import Examiner
 from argmax.training.forewarning import warn_of_wrappers
 from argmax.training.initial_weights import start_from
-from argmax.training.observers import Observers, observers_of
+from argmax.training.observers import Observers, catch_up_trackers, observers_of
 from argmax.training.runner import Runner, is_at_end
 from argmax.training.signals import Interruption
 from argmax.training.stretches import Callback, Callbacks, as_callbacks
@@ -186,5 +186,7 @@ def _if_finished(folder: RunFolder, config: RunConfig, given: Given) -> Run | No
     if not (is_ended or is_at_end(config, summary["steps"], summary["updates"], summary["eval_mean_return"])):
         return None
     position = f"update {summary['updates']:,}" if config.goes_by_updates else f"step {summary['steps']:,}"
-    logger.warning("The run in %s is finished, at %s: there is nothing to do.", folder.path, position)
+    if not catch_up_trackers(folder.path, config, given):
+        cure = " A callback ended it, and callbacks=[] lets it go on." if is_ended else ""
+        logger.warning("The run in %s is finished, at %s: there is nothing to do.%s", folder.path, position, cure)
     return Run(folder.path, summary, functools.partial(load_with, folder.last, config.device, given))

@@ -162,7 +162,7 @@ def own_env(agent: Agent, evaluating: bool) -> tuple[EnvSettings, Objects]:
     if not (evaluating and isinstance(config, RunConfig) and config.env and config.eval.env):
         return agent._env_settings(), given.for_env
     settings, objects = resolve(config.eval.env.over(config.env)), given.for_evaluation_env(config.eval.env)
-    given.require_trust(settings.code(objects), ", or pass the environment itself as env=")
+    given.require_trust(settings.code(objects), ", or in Python pass the environment itself as env=")
     return settings, objects
 
 

@@ -11,7 +11,9 @@ from typing import Any
 from argmax.engine.arrays import State
 from argmax.files import sync_file
 from argmax.training.board import Board
-from argmax.training.tracking import PRETRAINING, Tracking
+from argmax.training.tracking import PRETRAINING, Line, Point, Tracking
+
+_AXES = {"pretraining": "updates", "metrics": "step"}  # what the lines of each file go by
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ def _row_in(line: bytes) -> dict[str, Any] | None:
     return row if is_sound and row.get("step", row.get("updates")) is not None else None
 
 
-def _point(row: Mapping[str, Any]) -> tuple[int, int]:
+def _point(row: Mapping[str, Any]) -> Point:
     """Where in its run a line was written. Until the first step, only the updates tell."""
     step = int(row.get("step") or 0)
     return step, 0 if step else int(row.get("updates") or 0)
@@ -91,8 +93,7 @@ class MetricsLog:
         self._board = board
         self._tracking = tracking
         self._files = {
-            name: JsonLines(folder / f"{name}.jsonl", key, state and state[name])
-            for name, key in (("pretraining", "updates"), ("metrics", "step"))
+            name: JsonLines(folder / f"{name}.jsonl", key, state and state[name]) for name, key in _AXES.items()
         }
         for name, lines in self._files.items():
             for row in read_rows(lines.path):
@@ -105,13 +106,30 @@ class MetricsLog:
     def get_state(self) -> State:
         return {name: lines.get_state() for name, lines in self._files.items()}
 
-    def _chart(self, name: str, point: tuple[int, int], row: Mapping[str, float | None]) -> None:
-        scalars = {key: value for key, value in row.items() if key != self._files[name].key and value is not None}
+    def _chart(self, name: str, point: Point, row: Mapping[str, float | None]) -> None:
         step, updates = point
         if name == "metrics":
-            self._board.add(step, scalars)
+            self._board.add(step, _scalars(name, row))
+        tracked = _tracked_scalars(name, point, row)
         if updates:
-            own = [key for key in scalars if name == "pretraining" or key.startswith(("eval_", "holdout/"))]
-            scalars = {PRETRAINING + key: scalars[key] for key in own}
-            self._board.add(updates, scalars)
-        self._tracking.add(point, scalars)
+            self._board.add(updates, tracked)
+        self._tracking.add(point, tracked)
+
+
+def tracked_lines(folder: Path) -> list[Line]:
+    """A run's whole log, as trackers get it."""
+    rows = [(name, row) for name in _AXES for row in read_rows(folder / f"{name}.jsonl")]
+    return [(_point(row), scalars) for name, row in rows if (scalars := _tracked_scalars(name, _point(row), row))]
+
+
+def _scalars(name: str, row: Mapping[str, float | None]) -> dict[str, float]:
+    return {key: value for key, value in row.items() if key != _AXES[name] and value is not None}
+
+
+def _tracked_scalars(name: str, point: Point, row: Mapping[str, float | None]) -> dict[str, float]:
+    """Before the first step they go by updates, under names of their own. Of `metrics.jsonl`, only evaluations do."""
+    scalars, (_, updates) = _scalars(name, row), point
+    if not updates:
+        return scalars
+    own = [key for key in scalars if name == "pretraining" or key.startswith(("eval_", "holdout/"))]
+    return {PRETRAINING + key: scalars[key] for key in own}

@@ -1,6 +1,8 @@
 """What follows a run from outside: its callbacks and its trackers."""
 
+import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from argmax.agents.agent import Agent
@@ -8,9 +10,12 @@ from argmax.agents.plugs import CALLBACKS, Given, require_signature
 from argmax.config.schema import RunConfig
 from argmax.errors import Blame
 from argmax.settings import Plug, plug_name
-from argmax.training.stretches import Callback
+from argmax.training.metrics import tracked_lines
+from argmax.training.stretches import Callback, any_says_stop
 from argmax.training.trackers import trackers_of
-from argmax.training.tracking import Tracker
+from argmax.training.tracking import Tracker, Tracking, last_sent
+
+logger = logging.getLogger(__name__)
 
 
 class Observers(NamedTuple):
@@ -24,6 +29,24 @@ def observers_of(config: RunConfig, given: Given, from_caller: Sequence[Callback
     return Observers(from_config, from_caller, trackers_of(config, given))
 
 
+def catch_up_trackers(folder: Path, config: RunConfig, given: Given) -> bool:
+    """Send a finished run's log to the trackers that lack some of it. Gives whether any did."""
+    lines = tracked_lines(folder) if config.log.trackers else []
+    last = max((point for point, _ in lines), default=None)
+    behind = [name for name in map(plug_name, config.log.trackers) if last and last_sent(folder, name) < last]
+    if not behind:
+        return False
+    logger.info("The run in %s is finished. Sending its log to %s.", folder, " and ".join(behind))
+    trackers = trackers_of(config, given)
+    tracking = Tracking({name: trackers[name] for name in behind}, folder, config.model_dump(mode="json"))
+    for line in lines:
+        tracking.add(*line)
+    tracking.send()
+    tracking.status = "finished"
+    tracking.close()
+    return True
+
+
 def _callback(key: str, plug: Plug, given: Given) -> Callback:
     """Its errors are told as a command's user wants them: in one line, with the step."""
     callback: Callback = given.make(key, plug)
@@ -31,6 +54,9 @@ def _callback(key: str, plug: Plug, given: Given) -> Callback:
 
     def call(agent: Agent, metrics: dict[str, Any]) -> bool | None:
         with Blame(lambda: f"the callback {plug_name(plug)} failed at step {agent.steps:,}"):
-            return callback(agent, metrics)
+            says_stop = any_says_stop([callback], agent, metrics)
+        if says_stop:
+            logger.info("The callback %s ends the run at step %s.", plug_name(plug), f"{agent.steps:,}")
+        return says_stop
 
     return call

@@ -3,11 +3,15 @@
 Where they send to, and as whom, is left to their own environment variables. So a config needs no trust to name them.
 """
 
+import contextlib
 import json
 import os
 import re
 import secrets
+import sqlite3
+import tempfile
 import time
+import urllib.parse
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +20,14 @@ import filelock
 from argmax.agents.plugs import TRACKERS, Given, require_signature
 from argmax.config.layers import flatten
 from argmax.config.schema import RunConfig
-from argmax.engine.cpu.jit import cache_folder
 from argmax.errors import ArgmaxError
+from argmax.files import write_atomically
 from argmax.importing import require_extra
 from argmax.settings import PlugSettings, Settings, plug_name
 from argmax.training.tracking import PRETRAINING, Status, Tracker
 from argmax.validation import validate
 
+_SQLITE = "sqlite:///"
 _METHODS = {"start": ("folder", "config", "run_id"), "log": ("step", "values"), "finish": ("status",)}
 
 
@@ -102,9 +107,8 @@ class Mlflow:
 
     def start(self, folder: Path, config: dict[str, Any], run_id: str | None) -> str:
         """MLflow's parameters can never change, so they are those of the run's first start."""
-        # Runs that start together would all set up the same new local store, which damages it.
-        with filelock.FileLock(cache_folder().with_name("mlflow.lock")):
-            self._client = self._mlflow.MlflowClient()
+        self._make_local_store()
+        self._client = self._mlflow.MlflowClient()
         if run_id and self._has_run(run_id):
             self._id = run_id
             self._client.update_run(run_id, "RUNNING")
@@ -127,6 +131,23 @@ class Mlflow:
 
     def finish(self, status: Status) -> None:
         self._client.set_terminated(self._id, self.STATUSES[status])
+
+    def _make_local_store(self) -> None:
+        """MLflow would make a new one in place, where a kill, or a second run that does the same, ruins it for good."""
+        address = self._mlflow.get_tracking_uri()
+        path = Path(urllib.parse.unquote(address.removeprefix(_SQLITE).partition("?")[0]))
+        if not address.startswith(_SQLITE) or path.exists():
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            filelock.FileLock(path.with_name(f".{path.name}.lock")),
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        ):
+            if not path.exists():
+                new = Path(scratch, "new.db")
+                self._mlflow.MlflowClient(_SQLITE + new.as_posix())
+                with contextlib.closing(sqlite3.connect(new)) as store, write_atomically(path) as file:
+                    file.write(store.serialize())
 
     def _has_run(self, run_id: str) -> bool:
         """It may have been deleted, or be in another store."""
@@ -152,9 +173,9 @@ BUILT_IN: dict[str, Any] = {"wandb": Wandb, "mlflow": Mlflow}
 
 
 def _run_name(folder: Path) -> str:
-    """A sweep's runs are told apart by two folders, as in `agent.n_step=3/seed=0`."""
-    folder = folder.resolve()
-    return f"{folder.parent.name}/{folder.name}" if folder.name.startswith("seed=") else folder.name
+    """Its path from the current folder, since the runs of a sweep differ only in the folders above their own."""
+    folder = folder.absolute()
+    return (folder.relative_to(Path.cwd()) if Path.cwd() in folder.parents else folder).as_posix()
 
 
 def _mlflow_name(name: str) -> str:

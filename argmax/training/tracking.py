@@ -4,6 +4,7 @@ import collections
 import logging
 import math
 import queue
+import re
 import threading
 import time
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ PRETRAINING = "pretraining/"  # before the name of a scalar that goes by updates
 SECONDS_BETWEEN_TRIES = 60.0  # after a tracker has failed
 SECONDS_TO_FINISH = 120.0  # that the end of a run waits for its trackers
 SECONDS_TO_STOP = 10.0  # and a run that a signal stops, since its resume sends what is left
+_CATCHING_UP = "Resuming the run sends what it lacks, even once the run is finished."
 
 Point = tuple[int, int]
 """A line's step and, until the first step, its updates."""
@@ -88,8 +90,8 @@ class _Sender:
         self._tracker = tracker
         self._folder = folder
         self._config = config
-        self._file = folder / "trackers" / f"{name.replace(':', '.')}.json"
-        self._record = self._stored_record()
+        self._file = _record_file(folder, name)
+        self._record = _read_record(self._file)
         self._unsent: collections.deque[Line] = collections.deque()
         self._has_started = False
         self._is_abandoned = False
@@ -98,10 +100,13 @@ class _Sender:
         self._thread.start()
 
     def wait_until(self, deadline: float) -> None:
-        self._thread.join(max(deadline - time.monotonic(), 0))
+        self._thread.join(min(SECONDS_TO_STOP, max(deadline - time.monotonic(), 0)))
+        if self._thread.is_alive() and (left := deadline - time.monotonic()) > 1:
+            logger.info("Waiting up to %.0f s more for the tracker %s. The run itself is saved.", left, self._name)
+            self._thread.join(left)
         if self._thread.is_alive():
             self._is_abandoned = True
-            logger.warning("The tracker %s does not answer, and may lack some lines of the log.", self._name)
+            logger.warning("The tracker %s does not answer. %s", self._name, _CATCHING_UP)
 
     def _serve(self) -> None:
         while isinstance(message := self.inbox.get(), list):
@@ -110,7 +115,7 @@ class _Sender:
                 self._send_unsent()
         self._send_unsent()
         if self._unsent and not self._is_abandoned:
-            logger.warning("The tracker %s lacks the last lines of the log. The run folder has them all.", self._name)
+            logger.warning("The tracker %s has not taken the whole log. %s", self._name, _CATCHING_UP)
         try:
             if self._has_started:
                 self._tracker.finish(message)
@@ -127,7 +132,8 @@ class _Sender:
             self._failed_at = None
         except (Exception, SystemExit) as error:
             if self._failed_at is None:
-                logger.warning("The tracker %s failed, and will be tried again: %s", self._name, explain(error))
+                cause = explain(error).partition("\n")[0]
+                logger.warning("The tracker %s failed, and will be tried again: %s", self._name, cause)
             self._failed_at = time.monotonic()
 
     def _start(self) -> None:
@@ -157,9 +163,18 @@ class _Sender:
             file.write(record.model_dump_json().encode())
         self._record = record
 
-    def _stored_record(self) -> _Record:
-        try:
-            return _Record.model_validate_json(self._file.read_bytes()) if self._file.exists() else _Record()
-        except ValidationError:
-            logger.warning("%s is damaged, so the whole log goes to a new tracked run.", self._file)
-            return _Record()
+
+def last_sent(folder: Path, tracker: str) -> Point:
+    return _read_record(_record_file(folder, tracker)).sent
+
+
+def _record_file(folder: Path, tracker: str) -> Path:
+    return folder / "trackers" / (re.sub(r"[^\w.-]", ".", tracker) + ".json")
+
+
+def _read_record(path: Path) -> _Record:
+    try:
+        return _Record.model_validate_json(path.read_bytes()) if path.exists() else _Record()
+    except ValidationError:
+        logger.warning("%s is damaged, so the whole log goes to a new tracked run.", path)
+        return _Record()

@@ -69,6 +69,8 @@ def test_a_shared_run_comes_back_by_its_name(hub, capsys, monkeypatch):
     assert_same(weights_of(follower.agent), weights_of(argmax.load("run/best.npz")))
     main(["export", "hf:ada/poles", "--out", "weights.npz"])
     main(["record", "hf:ada/poles", "--episodes", "1", "--out", "demos.npz"])
+    code = files["README.md"].decode().split("```")[1].removeprefix("python")
+    exec(code, {"observation": toys.X[0]})
     assert hub.downloads == ["policy.npz"]
 
 
@@ -78,7 +80,7 @@ def test_code_needs_trust_and_an_outdated_video_goes(hub, capsys):
     assert "--trust" in refusal(capsys, "share", "run", "ada/own")
     main(["share", "run", "hf:ada/own", "--trust", "--episodes", "1"])
     assert hub.files("ada/own").keys() == {"policy.npz", "config.yaml", "scores.json", "README.md", "LICENSE"}
-    assert b"evaluate-agent hf:ada/own --trust" in hub.files("ada/own")["README.md"]
+    assert b'argmax.load("hf:ada/own", trust=True)' in hub.files("ada/own")["README.md"]
     assert "names code to run, tests.toys:Mlp" in refusal(capsys, "evaluate", "hf:ada/own")
     assert argmax.evaluate("hf:ada/own", 1, trust=True).returns
 

@@ -126,9 +126,9 @@ def test_a_resume_goes_on_with_the_trials_under_way_and_refuses_another_search(t
     with pytest.raises(SystemExit, match="130"):
         tune_with(MadeUpRuns(looks=14))
     before = trials_in()
-    running = [trial for trial in before if trial.status == "running"]
+    running = [trial for trial in before if trial.status in ("running", "failed")]
     pool = tune_with(MadeUpRuns(), "--trials", "12")
-    assert pool.submitted[:2] == [f"trial-{trial.number:03}/seed={len(trial.scores)}" for trial in running]
+    assert pool.submitted[: len(running)] == [f"trial-{trial.number:03}/seed={len(trial.scores)}" for trial in running]
     after = trials_in()
     assert [trial.values for trial in after[: len(before)]] == [trial.values for trial in before]
     assert len({str(trial.values) for trial in after if trial.status in ("finished", "failed")}) == 12
@@ -154,6 +154,16 @@ def test_if_every_trial_fails_there_is_no_winner(tune_with, capsys):
     assert not Path("out/best.yaml").exists()
 
 
+def test_a_trial_that_failed_is_tried_again_by_the_next_command(tune_with, caplog):
+    write_tuning(space={"optimizer.lr": [1e-3, 1e-2]})
+    full_disk = MadeUpRuns()
+    full_disk.stopped = ["trial-001/seed=1"]
+    tune_with(full_disk)
+    assert "1 of the 2 trials failed" in warnings_in(caplog)[-1]
+    assert tune_with(MadeUpRuns()).submitted[0] == "trial-001/seed=1"
+    assert [(trial.status, trial.error) for trial in trials_in()] == [("finished", None)] * 2
+
+
 def test_of_equal_scores_the_one_that_learned_sooner_wins():
     slow, quick = (Trial(number=0, values={}, status="finished", scores=[9], curve={50: x, 100: 9}) for x in (1, 5))
     assert ranked([slow, quick]) == [quick, slow]
@@ -161,10 +171,13 @@ def test_of_equal_scores_the_one_that_learned_sooner_wins():
 
 def test_a_range_is_of_whole_numbers_only_if_its_key_is():
     space = {"agent": {"gamma": {"low": 0, "high": 1}, "batch_size": {"low": "8", "high": 1e2, "log": True}}}
+    space |= {"env.kwargs.slip": {"low": 0, "high": 1.0}, "env.kwargs.size": {"low": 2, "high": 9}}
     write_tuning(space=space)
     assert read_tuning("tune.yaml").space == {
         "agent.gamma": Range(0, 1, log=False, is_whole=False),
         "agent.batch_size": Range(8, 100, log=True, is_whole=True),
+        "env.kwargs.slip": Range(0, 1, log=False, is_whole=False),
+        "env.kwargs.size": Range(2, 9, log=False, is_whole=True),
     }
 
 
@@ -202,6 +215,7 @@ def test_a_key_that_changes_nothing_or_a_value_that_must_fail_gets_a_warning(cap
         ({"seeds": [1, 1]}, "none twice"),
         ({"trails": 3}, "Did you mean 'trials'"),
         ({"base": {"extends": "base.yaml", "eval.episodes": 0}}, "last evaluation"),
+        ({"base": {"demos": "log.npz"}, "space": {"agent.gamma": [0.5, 0.9]}}, "would not compare"),
     ],
 )
 def test_mistakes(keys, cause, capsys):

@@ -11,7 +11,7 @@ import argmax
 from argmax import ArgmaxError
 from argmax.cli import main
 from argmax.config.yaml_reader import to_yaml
-from argmax.training import tracking
+from argmax.training import trackers, tracking
 from tests import toys
 from tests.toys import warnings_in
 
@@ -99,6 +99,27 @@ def test_a_failure_ends_no_training_and_loses_no_line(fails_at, caplog):
     assert [step for step, _ in calls("log")] == [100, 200, 300]
     (said,) = warnings_in(caplog)
     assert "ConnectionError: no answer" in said
+
+
+def test_a_finished_run_sends_what_an_outage_held_up_and_then_nothing(caplog):
+    toys.train(log__trackers=[{"name": f"{HERE}:Notebook", "kwargs": {"fails_at": [200, 200]}}])
+    assert "Resuming the run sends" in warnings_in(caplog)[-1]
+    for _ in range(2):
+        toys.train(log__trackers=Notebook)
+    assert [step for step, _ in calls("log")] == [100, 200, 300]
+    assert calls("start") == [[None], ["first"]]
+
+
+def test_a_new_mlflow_store_appears_whole_or_not_at_all(monkeypatch):
+    def cut_short(address):
+        Path(address.removeprefix("sqlite:///")).write_bytes(b"half a store")
+        raise KeyboardInterrupt
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///store.db")
+    monkeypatch.setattr("mlflow.MlflowClient", cut_short)
+    with pytest.raises(KeyboardInterrupt):
+        trackers.Mlflow({}).start(Path("run"), {}, None)
+    assert not Path("store.db").exists()
 
 
 def test_a_tracker_that_hangs_holds_up_neither_training_nor_the_others(monkeypatch, caplog):
@@ -194,6 +215,7 @@ def test_a_configs_callback_that_raises_is_named_with_the_step():
     ("settings", "cause"),
     [
         ({"log.trackers": ["wanb"]}, "Did you mean 'wandb'"),
+        ({"log.trackers": "wandb,mlflow"}, "should be a list"),
         ({"log.trackers": ["mlflow", "mlflow"]}, "each tracker once"),
         ({"log.trackers": [{"name": "wandb", "kwargs": {"projct": "a"}}]}, "Did you mean 'project'"),
         ({"log.trackers": [f"{HERE}:stop_at"]}, "should have the methods start, log, finish"),

@@ -44,12 +44,11 @@ def write_page(
     winner = ranked(trials)[0]
     runs = {label: [run for run in results if run and run.score is not None] for label, results in fresh.items()}
     groups = {"Fresh seeds": {label: found for label, found in runs.items() if found}}
-    measure = score_name(groups) or "score"
+    measure = score_name(groups)
     table = _fresh_scores(runs, len(tuning.fresh_seeds), measure)
     parts = [FRESH.format(number=winner.number, values=html.escape(described(winner.values)), score=winner.score)]
     parts.append(save_table(table, out, "fresh"))
-    if any(runs.values()):
-        parts.append(save_figure(plots.curves(groups, plots.styles_for(fresh), plots.EVALUATIONS), out, "fresh"))
+    parts.append(save_figure(plots.curves(groups, plots.styles_for(fresh), plots.EVALUATIONS), out, "fresh"))
     parts += [HISTORY, save_figure(_history(trials, measure), out, "history")]
     parts += [IMPORTANCE, save_figure(_bars(importance), out, "importance")] if importance else [NO_IMPORTANCE]
     parts.append(save_figure(_by_key(tuning.space, trials, measure), out, "keys"))

@@ -39,8 +39,10 @@ class Search:
         self._log_sizes: dict[str, int] = {}
 
     def run(self, total: int) -> None:
+        """A trial that failed before is tried again: the cause may have been a full disk or a missing module."""
         for trial in self._trials:
-            if trial.status == "running":
+            if trial.status in ("running", "failed"):
+                trial.status, trial.error = "running", None
                 self._start_next_seed(trial)
         self._start_new_trials(total)
         while self._under_way:
@@ -93,7 +95,8 @@ class Search:
             except ArgmaxError as failure:
                 trial.status, trial.error = "failed", str(failure)
         self._save()
-        shutil.rmtree(RunFolder(job.folder).state, ignore_errors=True)  # the replay, which nothing will resume
+        if trial.status != "failed":
+            shutil.rmtree(RunFolder(job.folder).state, ignore_errors=True)  # the replay, which nothing will resume
         if trial.status == "running":
             self._start_next_seed(trial)
         else:

@@ -20,6 +20,8 @@ from argmax.experiments.tuning.trials import Trial, ranked, read_trials, write_t
 from argmax.experiments.tuning.tuning_file import Tuning
 from argmax.files import write_atomically
 
+RETRYING = "The same command tries them again."
+
 logger = logging.getLogger(__name__)
 
 
@@ -35,11 +37,11 @@ def tune(tuning: Tuning, out: Path, total: int, ray_address: str | None) -> Tabl
             _write_best(out / "best.yaml", tuning, trials)
 
         Search(tuning, adviser, trials, out.absolute() / "trials", pool, save).run(total)
+        failed = [trial for trial in trials if trial.status == "failed"]
         if not ranked(trials):
-            raise TrainingError(
-                f"no trial finished. The first failed with: {trials[0].error}\nOnce that is mended, start again with "
-                "another --out."
-            )
+            raise TrainingError(f"no trial finished. The first failed with: {failed[0].error}\n{RETRYING}")
+        if failed:
+            logger.warning("%d of the %d trials failed. %s", len(failed), len(trials), RETRYING)
         save()
         fresh = _on_fresh_seeds(tuning, ranked(trials)[0], out.absolute() / "fresh", pool)
         return write_page(out, tuning, trials, adviser.importance(trials), fresh)
@@ -67,13 +69,15 @@ def _write_best(path: Path, tuning: Tuning, trials: list[Trial]) -> None:
 
 def _on_fresh_seeds(tuning: Tuning, winner: Trial, folder: Path, pool: Pool) -> dict[str, list[Result | None]]:
     """The winner's own score is the highest of many noisy ones, and so is too high. None stands for a failed run."""
-    logger.info("Training trial %d and the base on %d fresh seeds.", winner.number, len(tuning.fresh_seeds))
+    logger.info("Trial %d is the best. It and the base are scored on fresh seeds.", winner.number)
     jobs: dict[str, list[Job]] = {WINNER: [], BASE: []}
     for label, group, point in ((WINNER, f"trial-{winner.number:03}", winner.values), (BASE, "base", {})):
         for seed in tuning.fresh_seeds:
             name = f"{group}/seed={seed}"
             jobs[label].append(Job(name, folder / name, tuning.config({**point, "seed": seed})))
     errors = {job.name: error for job, error in run_all(pool, [*jobs[WINNER], *jobs[BASE]]) if error}
+    if all(job.name in errors for job in jobs[WINNER]):
+        raise TrainingError(f"the winner failed on every fresh seed, with: {errors[jobs[WINNER][0].name]}\n{RETRYING}")
     for name, error in sorted(errors.items()):
         logger.warning("%s failed: %s", name, error)
     return {

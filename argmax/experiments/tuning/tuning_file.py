@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import random
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
@@ -17,11 +16,12 @@ from argmax.config.shipped import find_config
 from argmax.config.yaml_reader import read_file
 from argmax.errors import ArgmaxError
 from argmax.experiments.sweep_file import StudySettings, read_settings, refuse_if_all_are_wrong
-from argmax.settings import Count, PositiveCount, Real, Settings
+from argmax.settings import Count, Integer, PositiveCount, Real, Settings
 from argmax.validation import validate
 
 POINTS_CHECKED = 30
 MOST_SEEDS = 1000
+PART_OF_FITTED_VALUES = ("agent.gamma", "demos.path", "demos.holdout", "demos.columns.reward", "eval.fqe_updates")
 
 Point = dict[str, Any]
 """A value for each key of the space."""
@@ -30,8 +30,8 @@ logger = logging.getLogger(__name__)
 
 
 class Bounds(Settings):
-    low: Real
-    high: Real
+    low: Integer | Real
+    high: Integer | Real
     log: bool = False
 
     @model_validator(mode="after")
@@ -95,6 +95,11 @@ def read_tuning(name: str) -> Tuning:
     config = refuse_if_all_are_wrong(base, points, path)
     if not (config.eval.episodes if config.env else config.eval.fqe_updates):
         raise ArgmaxError(f"{path}: trials are scored by their last evaluation, which the base turns off.")
+    if not config.env and (unfair := [key for key in written if is_within(key, PART_OF_FITTED_VALUES)]):
+        raise ArgmaxError(
+            f"{path}: with no environment, a trial's score is its fitted Q value, and {unfair[0]} changes what that "
+            "measures. The scores would not compare, so set it in base."
+        )
     _warn_of_wasted_keys(base, points)
     values = flatten(config.model_dump())
     space = {key: _as_range(x, values.get(key)) if isinstance(x, Bounds) else x for key, x in written.items()}
@@ -123,12 +128,9 @@ def _choices_or_bounds(key: str, value: Any, where: str) -> Bounds | list[Any]:
 
 
 def _as_range(bounds: Bounds, loaded: Any) -> Range:
-    """`loaded` is one of its ends as the config holds it, which tells whether the key takes whole numbers."""
-    return Range(bounds.low, bounds.high, bounds.log, is_whole=isinstance(loaded, int) and _has_whole_ends(bounds))
-
-
-def _has_whole_ends(bounds: Bounds) -> bool:
-    return bounds.low.is_integer() and bounds.high.is_integer()
+    """`loaded` is one of its ends as the config holds it: as its key's kind of number or, in kwargs, as written."""
+    ends = bounds.low, bounds.high
+    return Range(*ends, bounds.log, is_whole=isinstance(loaded, int) and all(end % 1 == 0 for end in ends))
 
 
 def _self_contained(base: dict[str, Any]) -> dict[str, Any]:
@@ -146,8 +148,9 @@ def _sample_points(written: dict[str, Bounds | list[Any]]) -> list[Point]:
 
 
 def _ends(bounds: Bounds) -> list[Any]:
+    """If either is written with a decimal point, both count as floats."""
     ends = [bounds.low, bounds.high]
-    return [math.floor(end) for end in ends] if _has_whole_ends(bounds) else ends
+    return ends if all(isinstance(end, int) for end in ends) else [float(end) for end in ends]
 
 
 def _warn_of_wasted_keys(base: dict[str, Any], points: list[Point]) -> None:
