@@ -5,7 +5,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from annotated_types import Ge, Gt, Le, Lt
+from pydantic import AllowInfNan, BaseModel, BeforeValidator, ConfigDict, field_validator, model_validator
 
 from argmax.arguments import Arguments
 from argmax.errors import did_you_mean
@@ -29,14 +30,15 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(type(value), "tolist") else value
 
 
-Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
-Integer = Annotated[int, Field(le=2**62), BeforeValidator(_number)]
-Count = Annotated[Integer, Field(ge=0)]
-PositiveCount = Annotated[Integer, Field(ge=1)]
-NonNegative = Annotated[Real, Field(ge=0)]
-Positive = Annotated[Real, Field(gt=0)]
-Fraction = Annotated[Real, Field(ge=0, le=1)]
-FractionBelowOne = Annotated[Real, Field(ge=0, lt=1)]
+# With `Field` for the limits, older versions of pydantic give one field's default to the others of its kind.
+Real = Annotated[float, AllowInfNan(False), BeforeValidator(_number)]
+Integer = Annotated[int, Le(2**62), BeforeValidator(_number)]
+Count = Annotated[Integer, Ge(0)]
+PositiveCount = Annotated[Integer, Ge(1)]
+NonNegative = Annotated[Real, Ge(0)]
+Positive = Annotated[Real, Gt(0)]
+Fraction = Annotated[Real, Ge(0), Le(1)]
+FractionBelowOne = Annotated[Real, Ge(0), Lt(1)]
 
 
 def copy_sections(data: dict[str, Any]) -> dict[str, Any]:

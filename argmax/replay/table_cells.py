@@ -43,6 +43,7 @@ class Table:
                 whole = connection.read_parquet(pattern)
                 self._names = list(whole.columns)
         self._rows = whole
+        self._connection = connection  # which DuckDB 1.4 closes unless it is kept
         self._is_text = [str(kind) == "VARCHAR" for kind in whole.types]
         self._is_list = [str(kind).endswith("]") for kind in whole.types]
         self.row_numbers = np.zeros(0, np.intp)  # of the rows that `read` gave

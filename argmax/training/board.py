@@ -1,5 +1,6 @@
 """A run's config and scalars, for TensorBoard."""
 
+import contextlib
 import importlib
 import json
 import math
@@ -49,7 +50,9 @@ class Board:
         self._writer.flush()
 
     def close(self) -> None:
-        self._writer.close()
+        """A full disk has been reported by `flush`, or costs only events that a resume writes anew."""
+        with contextlib.suppress(OSError):
+            self._writer.close()
 
 
 def _is_plottable(value: Any) -> bool:
