@@ -14,7 +14,7 @@ from argmax.agents.plugs import DEMONSTRATIONS, MEMORY, TORSO, Given
 from argmax.agents.settings import AgentConfig
 from argmax.engine.arrays import Link, State
 from argmax.engine.chainer_loader import chainer
-from argmax.engine.links import copy_link
+from argmax.engine.link_copies import copy_link
 from argmax.engine.snapshots import is_users, update_hooks
 from argmax.envs.spaces import Space
 from argmax.storage.checkpoints import Segment

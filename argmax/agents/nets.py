@@ -16,7 +16,7 @@ from argmax.agents.timetable import Timetable
 from argmax.engine.arrays import Array, Link, Variable
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.functions import Random, RandomRows, Scheduled
-from argmax.engine.links import copy_link
+from argmax.engine.link_copies import copy_link
 from argmax.engine.random_streams import derive_seed
 from argmax.engine.schedules import check_curve
 from argmax.errors import ArgmaxError

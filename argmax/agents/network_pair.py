@@ -13,7 +13,8 @@ from argmax.engine.arrays import Link, State, Variable, is_array
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.engine import Engine
 from argmax.engine.functions import write
-from argmax.engine.links import assign, copy_link, distinct_parameters, get_weights, holdings, persistents, set_weights
+from argmax.engine.link_copies import copy_link
+from argmax.engine.links import assign, distinct_parameters, get_weights, holdings, persistents, set_weights
 from argmax.engine.optimizer import Optimizer
 from argmax.engine.parameters import FlatParameters, flattened
 from argmax.engine.plan.operations import Map

@@ -1,10 +1,7 @@
 """Reading and writing what a link holds: its parameters, and persistent values such as batch statistics."""
 
 import contextlib
-import copy
-import functools
 import threading
-import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,7 +9,6 @@ import numpy as np
 
 from argmax.engine.arrays import Array, Link, Variable, array_module, to_numpy
 from argmax.engine.chainer_loader import chainer
-from argmax.engine.snapshots import Snapshot
 from argmax.errors import ArgmaxError
 
 _global_random_lock = threading.RLock()
@@ -22,43 +18,6 @@ def run_link(link: Link, *inputs: Array) -> Variable:
     """The link's output in test mode, in plain Chainer."""
     with chainer.using_config("train", False), chainer.no_backprop_mode():
         return chainer.as_variable(link(*(chainer.Variable(array, requires_grad=False) for array in inputs)))
-
-
-def copy_link(link: Link, copies: dict[int, Any] | None = None) -> Link:
-    """A deep copy, without the optimizer's state that hangs on the parameters.
-
-    A lambda that uses one of the link's layers is copied too, so that in the copy it uses the copy's layer. `copies`
-    is the memo of a larger `copy.deepcopy`.
-    """
-    copies = {} if copies is None else copies
-    copies |= {id(parameter.update_rule): None for parameter in link.params()}
-    cells = _copy_closures(link, copies)
-    # Chainer refuses to copy a Sequential that holds a lambda, so those are made empty and then filled.
-    sequences = [part for part in link.links() if isinstance(part, chainer.Sequential)]
-    copies |= {id(sequence): object.__new__(type(sequence)) for sequence in sequences}
-    for sequence in sequences:
-        vars(copies[id(sequence)]).update(copy.deepcopy(vars(sequence), copies))
-    for cell in cells:
-        cell.cell_contents = copy.deepcopy(cell.cell_contents, copies)
-    return copy.deepcopy(link, copies)
-
-
-def _copy_closures(link: Link, copies: dict[int, Any]) -> list[types.CellType]:
-    """Add to `copies` the functions that close over a part of the link. Gives their new cells for those parts."""
-    parts = {id(part) for part in (*link.links(), *link.params())}
-    new_cells: list[types.CellType] = []
-    for function in Snapshot([link]).values:
-        if not isinstance(function, types.FunctionType) or not function.__closure__:
-            continue
-        closure = list(function.__closure__)
-        for index, cell in enumerate(closure):
-            if cell != types.CellType() and id(cell.cell_contents) in parts:
-                closure[index] = types.CellType(cell.cell_contents)
-                new_cells.append(closure[index])
-        twin = types.FunctionType(function.__code__, function.__globals__, None, function.__defaults__, tuple(closure))
-        twin.__kwdefaults__ = function.__kwdefaults__
-        copies[id(function)] = functools.update_wrapper(twin, function)
-    return new_cells
 
 
 def distinct_parameters(*links: Link) -> list[Any]:

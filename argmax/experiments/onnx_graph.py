@@ -17,7 +17,7 @@ from argmax.agents.agent import Agent
 from argmax.agents.nets import without_learning
 from argmax.engine.arrays import Array, Variable
 from argmax.engine.chainer_loader import chainer
-from argmax.engine.links import copy_link
+from argmax.engine.link_copies import copy_link
 from argmax.engine.plan.trace import Node, Value, trace
 from argmax.engine.refusals import NotCompilableError
 from argmax.envs.layers import OBSERVATIONS

@@ -11,7 +11,8 @@ import numpy as np
 
 from argmax.engine.arrays import Array, Link, Variable
 from argmax.engine.chainer_loader import F, L, chainer
-from argmax.engine.links import copy_link, fresh_values
+from argmax.engine.link_copies import copy_link
+from argmax.engine.links import fresh_values
 from argmax.errors import ArgmaxError
 from argmax.networks.latent import TorsoEnd
 from argmax.networks.q_network import OUTPUT_GAIN, Memory, as_float

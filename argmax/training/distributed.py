@@ -17,7 +17,8 @@ from argmax.agents.plugs import HEAD, MEMORY, TORSO, Given
 from argmax.config.schema import DistributedSettings, RunConfig
 from argmax.engine.arrays import State
 from argmax.engine.chainer_loader import chainer
-from argmax.engine.links import copy_link, set_weights
+from argmax.engine.link_copies import copy_link
+from argmax.engine.links import set_weights
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.making import make_environments

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import time
 import types
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from argmax import F, L, chainer
+from argmax.engine.link_copies import copy_link
 from tests.toys import assert_same, small_agent, weights_of
 
 X = np.random.default_rng(1).standard_normal((64, 4), np.float32) + 1
@@ -229,6 +231,26 @@ class WithLambdas(chainer.Chain):
 
     def forward(self, x):
         return self.both(x)
+
+
+@pytest.mark.parametrize(
+    ("keep", "find"),
+    [
+        (lambda f: f, lambda kept: kept),
+        (lambda f: [f], lambda kept: kept[0]),
+        (lambda f: {"f": (1, f)}, lambda kept: kept["f"][1]),
+        (lambda f: types.SimpleNamespace(f=f), lambda kept: kept.f),
+        (functools.partial, lambda kept: kept),
+        (lambda f: lambda: f(), lambda kept: kept),
+    ],
+    ids=["attribute", "list", "tuple in a dict", "object", "partial", "closure"],
+)
+def test_a_copys_lambda_uses_the_copys_layer_wherever_it_is_kept(keep, find):
+    link = WithLambdas()
+    link.kept = keep(lambda: link.a)
+    twin = copy_link(link)
+    assert find(twin.kept)() is twin.a
+    assert find(link.kept)() is link.a is not twin.a
 
 
 @pytest.mark.parametrize("engine", ["compiled", "eager"])
