@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the README's tests with other versions than CI has. Any further arguments go to pytest.
-#   PYTHON=python3.14 versions.sh newest     that Python, with the newest packages
+#   PYTHON=python3.14 versions.sh newest     that Python, with the newest packages; Box2D needs SWIG there
 #   versions.sh lowest                       each package at the lower bound in pyproject.toml
 which=${1:?say newest or lowest}
 shift

@@ -13,7 +13,7 @@ from argmax.config.loading import load_config
 from argmax.config.yaml_reader import to_yaml
 from argmax.experiments.tuning import tuner
 from argmax.experiments.tuning.adviser import Adviser
-from argmax.experiments.tuning.trials import Trial, ranked
+from argmax.experiments.tuning.trials import Trial, ranked, read_trials
 from argmax.experiments.tuning.tuning_file import Range, read_tuning
 from tests import toys
 from tests.toys import assert_same, warnings_in, weights_of
@@ -137,6 +137,15 @@ def test_a_resume_goes_on_with_the_trials_under_way_and_refuses_another_search(t
         tune_with(MadeUpRuns())
     assert "another base.steps" in capsys.readouterr().err
     assert trials_in() == after
+
+
+def test_a_tuning_of_format_1_opens_whole_and_can_go_on():
+    folder = Path(__file__).parent.parent / "fixtures/tuning-format-1"
+    tuning = read_tuning(str(folder / "tune.yaml"))
+    trials = read_trials(folder / "trials.json", tuning)
+    assert [(trial.number, trial.score) for trial in ranked(trials)[:2]] == [(4, 500), (0, pytest.approx(400.95))]
+    assert [trial.status for trial in trials].count("pruned") == 10
+    assert Adviser(tuning.space).next_point(trials).keys() == tuning.space.keys()
 
 
 def test_no_point_is_tried_twice(tune_with, caplog):
