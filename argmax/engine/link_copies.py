@@ -42,7 +42,7 @@ def _copy_closures(link: Link, copies: dict[int, Any]) -> list[types.CellType]:
     parts |= set(map(id, functions))  # since one may call another
     new_cells: list[types.CellType] = []
     for function in functions:
-        closure = list(function.__closure__)
+        closure = list(function.__closure__ or ())
         for index, cell in enumerate(closure):
             if cell != types.CellType() and id(cell.cell_contents) in parts:
                 closure[index] = types.CellType(cell.cell_contents)
