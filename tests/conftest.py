@@ -25,6 +25,7 @@ def pytest_configure(config):
         filter(None, [str(Path(__file__).parent.parent), os.getenv("PYTHONPATH")])
     )
     os.environ["SDL_VIDEODRIVER"] = "dummy"
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, on the core that the other worker needs
     os.environ.update(KEEP_TO_THIS_MACHINE)
     config.stash[MOCK] = None
     if config.option.markexpr != "gpu":

@@ -53,6 +53,7 @@ def build_for_host(source):
     source = re.sub(r'#include [<"]cupy/(complex|atomics|math_constants|float16)\.c?u?h[>"]', "", source)
     exports = "".join(f"\nEXPORT({name})" for name in re.findall(r"__global__ void (\w+)", source))
     options = ["-shared", "-Wl,-Bsymbolic", "-include", _header(), f"-I{Path(cupy.__file__).parent}/_core/include"]
+    options += ["-pipe", "-nodefaultlibs"]  # a quarter faster; the process has those libraries already
     return ctypes.PyDLL(_gpp(source + exports, ".so", *options, "-xc++"))
 
 
