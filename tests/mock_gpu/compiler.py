@@ -11,7 +11,7 @@ from pathlib import Path
 from argmax.engine.cpu.jit import cache_folder
 
 HERE = Path(__file__).parent
-FLAGS = ["g++", "-std=c++17", "-O1", "-w", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-gnu-unique"]
+FLAGS = ["g++", "-std=c++17", "-w", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-gnu-unique"]
 
 
 def _cached(text, suffix, make):
@@ -35,24 +35,29 @@ def _gpp(source, suffix, *options):
 
 @functools.cache
 def threads_library():
-    library = ctypes.PyDLL(_gpp((HERE / "threads.cpp").read_text(), ".so", "-shared", "-xc++"), ctypes.RTLD_GLOBAL)
+    library = ctypes.PyDLL(
+        _gpp((HERE / "threads.cpp").read_text(), ".so", "-O1", "-shared", "-xc++"), ctypes.RTLD_GLOBAL
+    )
     library.run_grid.restype = ctypes.c_bool
     return library
 
 
 @functools.cache
-def _header():
+def _header(level):
     """Precompiled, which takes most of the time off each kernel."""
-    return str(_gpp((HERE / "cuda_host.h").read_text(), ".h.gch", "-xc++-header")).removesuffix(".gch")
+    return str(_gpp((HERE / "cuda_host.h").read_text(), ".h.gch", level, "-xc++-header")).removesuffix(".gch")
 
 
-def build_for_host(source):
+@functools.cache
+def build_for_host(source, optimized=False):
+    """Optimizing doubles the time to compile, which only a large launch wins back."""
     import cupy
 
     threads_library()
     source = re.sub(r'#include [<"]cupy/(complex|atomics|math_constants|float16)\.c?u?h[>"]', "", source)
     exports = "".join(f"\nEXPORT({name})" for name in re.findall(r"__global__ void (\w+)", source))
-    options = ["-shared", "-Wl,-Bsymbolic", "-include", _header(), f"-I{Path(cupy.__file__).parent}/_core/include"]
+    level, includes = "-O1" if optimized else "-O0", f"-I{Path(cupy.__file__).parent}/_core/include"
+    options = [level, "-shared", "-Wl,-Bsymbolic", "-include", _header(level), includes]
     options += ["-pipe", "-nodefaultlibs"]  # a quarter faster; the process has those libraries already
     return ctypes.PyDLL(_gpp(source + exports, ".so", *options, "-xc++"))
 

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import ctypes
 import itertools
+import math
 import mmap
 
 from tests.mock_gpu.compiler import build_for_host, threads_library
@@ -11,6 +12,7 @@ from tests.mock_gpu.recording import Recording
 
 HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
 NOT_READY = 600
+LARGE_LAUNCH = 20_000  # threads
 ATTRIBUTES = {1: 1024, 10: 32, 16: 132, 75: 9, 76: 0}  # threads in a block and a warp, processors, and sm_90
 
 
@@ -172,18 +174,17 @@ class MockDevice:
     # Kernels
 
     def moduleLoadData(self, image):
-        source = image.decode()
-        return self._new((build_for_host(source), "__syncthreads" in source))
+        return self._new(image.decode())
 
     def moduleGetFunction(self, module, name):
-        library, waits = self._objects[module]
-        get_sizes = getattr(library, f"sizes_{name}")
+        source = self._objects[module]
+        get_sizes = getattr(build_for_host(source), f"sizes_{name}")
         get_sizes.restype = ctypes.POINTER(ctypes.c_int)
         sizes = list(itertools.takewhile(bool, get_sizes()))
-        return self._new((name, getattr(library, f"run_{name}"), sizes, waits and not name.startswith("elementwise")))
+        return self._new((name, source, sizes, "__syncthreads" in source and not name.startswith("elementwise")))
 
     def launchKernel(self, function, gx, gy, gz, bx, by, bz, shared_bytes, stream, arguments, extra):
-        name, run, sizes, waits = self._objects[function]
+        name, source, sizes, waits = self._objects[function]
         if not (0 < bx * by * bz <= 1024 and 0 < gx < 2**31 and 0 < gy < 2**16 and 0 < gz < 2**16) or shared_bytes:
             self.faults.append(f"{name} was launched as {(gx, gy, gz)} blocks of {(bx, by, bz)} threads")
             return
@@ -192,6 +193,7 @@ class MockDevice:
             ctypes.create_string_buffer(ctypes.string_at(pointers[n], size), size) for n, size in enumerate(sizes)
         ]
         shape = (ctypes.c_uint * 6)(gx, gy, gz, bx, by, bz)
+        run = getattr(build_for_host(source, math.prod(shape) > LARGE_LAUNCH), f"run_{name}")
 
         def work():
             addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
