@@ -10,8 +10,8 @@ from typing import NoReturn
 import argmax
 from argmax.cli import configs, doctor, evaluate, export, record, report, share, sweep, train, tune
 from argmax.cli.pipes import reader_may_leave
-from argmax.cli.terminal import printable, write_utf_8
 from argmax.errors import ArgmaxError, TrainingError, did_you_mean, explain
+from argmax.terminal import MessageFormatter, printable, write_utf_8
 
 COMMANDS = {
     command.__name__.rpartition(".")[2]: command
@@ -25,11 +25,6 @@ class _Parser(argparse.ArgumentParser):
         unknown = message.removeprefix("unrecognized arguments: ").split()[0].partition("=")[0]
         hint = did_you_mean(unknown, self._option_string_actions) if unknown.startswith("-") else ""
         raise ArgmaxError(f"{message}.{hint} See {self.prog} --help.")
-
-
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + printable(record.getMessage())
 
 
 @reader_may_leave()
@@ -61,7 +56,7 @@ def _run(name: str, program: str, arguments: Sequence[str]) -> None:
     command, logger, handler = COMMANDS[name], logging.getLogger("argmax"), logging.StreamHandler()
     parser = _Parser(program, description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(MessageFormatter())
     said: set[str] = set()  # a config is validated more than once on its way
     handler.addFilter(lambda record: record.getMessage() not in said and not said.add(record.getMessage()))  # type: ignore[func-returns-value]
     level = logger.level

@@ -4,9 +4,9 @@ import argparse
 import sys
 
 from argmax.cli.slow_imports import importing
-from argmax.cli.terminal import printable
 from argmax.errors import ArgmaxError
 from argmax.files import as_path
+from argmax.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,5 +1,6 @@
 """Lays files and overrides over one another, and remembers where each key came from."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -57,6 +58,11 @@ def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in data.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
+
+
+def value_text(value: object) -> str:
+    """A key's value as it would be written in an override: text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 class Layers:

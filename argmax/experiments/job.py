@@ -17,6 +17,7 @@ from argmax.config.yaml_reader import to_yaml
 from argmax.errors import ArgmaxError, FolderBusyError
 from argmax.experiments.starting import train
 from argmax.files import write_atomically
+from argmax.terminal import MessageFormatter, printable
 
 SECONDS_FOR_A_LOCK = 90  # the runs of a lost node, or of a command that was killed, take a moment to end
 ERROR = "error: "  # starts the last line in the log of a run that failed
@@ -55,7 +56,7 @@ def train_with_log(job: Job, overrides: dict[str, Any], working_folder: Path) ->
     ):
         logging.getLogger("argmax").addHandler(handler := logging.StreamHandler(log))
         logging.getLogger("argmax").setLevel(logging.INFO)
-        handler.setFormatter(_Formatter())
+        handler.setFormatter(MessageFormatter())
         try:
             _train_once_free(job, overrides)
             return None
@@ -63,13 +64,8 @@ def train_with_log(job: Job, overrides: dict[str, Any], working_folder: Path) ->
             if not isinstance(error, ArgmaxError):
                 traceback.print_exc()
             message = " ".join(str(error).split()) if isinstance(error, ArgmaxError) else repr(error)
-            print(ERROR + message)
+            print(ERROR + printable(message))
             return message
-
-
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
 
 
 def _train_once_free(job: Job, overrides: dict[str, Any]) -> None:

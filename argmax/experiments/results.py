@@ -3,7 +3,6 @@
 import csv
 import functools
 import itertools
-import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from argmax.config.layers import flatten
+from argmax.config.layers import flatten, value_text
 from argmax.config.yaml_reader import read_file
 from argmax.envs.registry import atari_game
 from argmax.errors import ArgmaxError
@@ -195,5 +194,4 @@ def _telling_keys(results: Sequence[Result]) -> list[str]:
 
 
 def _text(result: Result, key: str) -> str:
-    value = result.config.get(key)
-    return value if isinstance(value, str) else json.dumps(value)
+    return value_text(result.config.get(key))

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, JsonValue
 
-from argmax.config.layers import layered
+from argmax.config.layers import layered, value_text
 from argmax.config.loading import load_config
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import find_config
@@ -95,6 +95,6 @@ def refuse_if_all_are_wrong(base: dict[str, Any], points: list[dict[str, Any]], 
 
 def _folder_name(point: dict[str, Any]) -> str:
     """Readable, and with a hash wherever making it safe could make two alike."""
-    exact = ",".join(f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in point.items())
+    exact = ",".join(f"{key}={value_text(value)}" for key, value in point.items())
     safe = re.sub(r"[^\w.,=+-]+", "_", exact, flags=re.ASCII)[:LONGEST_NAME]
     return (exact or "base") if safe == exact else f"{safe}-{hashlib.sha256(exact.encode()).hexdigest()[:6]}"

@@ -4,7 +4,6 @@ Where they send to, and as whom, is left to their own environment variables. So 
 """
 
 import contextlib
-import json
 import os
 import re
 import secrets
@@ -18,7 +17,7 @@ from typing import Any
 import filelock
 
 from argmax.agents.plugs import TRACKERS, Given, require_signature
-from argmax.config.layers import flatten
+from argmax.config.layers import flatten, value_text
 from argmax.config.schema import RunConfig
 from argmax.errors import ArgmaxError
 from argmax.files import write_atomically
@@ -116,9 +115,9 @@ class Mlflow:
         name = self._settings.name or _run_name(folder)
         created = self._client.create_run(self._experiment_id(), tags=self._settings.tags, run_name=name)
         self._id = str(created.info.run_id)
-        texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in flatten(config).items()}
         parameters = [
-            self._mlflow.entities.Param(_mlflow_name(key), text[: self.LONGEST_VALUE]) for key, text in texts.items()
+            self._mlflow.entities.Param(_mlflow_name(key), value_text(value)[: self.LONGEST_VALUE])
+            for key, value in flatten(config).items()
         ]
         for first in range(0, len(parameters), self.MOST_PARAMETERS):
             self._client.log_batch(self._id, params=parameters[first : first + self.MOST_PARAMETERS])

@@ -150,6 +150,13 @@ def test_text_is_no_formula_and_no_order_to_the_terminal(capsys):
     assert r"unknown key '\x1b[2J'" in capsys.readouterr().err
 
 
+def test_a_runs_log_in_a_sweep_gives_no_order_to_the_terminal_either():
+    Path("sweep.yaml").write_text('base: {env: "No\\e[2J-v0"}')
+    with pytest.raises(SystemExit):
+        main(["sweep", "sweep.yaml", "--out", "out"])
+    assert r"No\x1b[2J-v0" in Path("out/base/seed=0.log").read_text()
+
+
 @pytest.mark.parametrize("edit", [lambda text: text.replace(b"\n", b"\r\n"), lambda text: b"?" * 1500 + b"\n" + text])
 def test_a_log_that_has_grown_keeps_every_line(edit):
     toys.train(log__every=10, steps=40)

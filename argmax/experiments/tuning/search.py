@@ -1,7 +1,6 @@
 """Runs a tuning's trials in a pool: starts new ones, follows their evaluations, and prunes those that lag."""
 
 import contextlib
-import json
 import logging
 import math
 import shutil
@@ -9,6 +8,7 @@ import statistics
 from collections.abc import Callable
 from pathlib import Path
 
+from argmax.config.layers import value_text
 from argmax.errors import ArgmaxError
 from argmax.experiments.job import Job
 from argmax.experiments.pools import Pool
@@ -128,10 +128,6 @@ class Search:
 
 def described(point: Point) -> str:
     return ", ".join(f"{key}={value_text(value)}" for key, value in point.items())
-
-
-def value_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _curve_of(result: Result, earlier_scores: list[float]) -> dict[int, float]:
