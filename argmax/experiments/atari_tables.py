@@ -1,5 +1,6 @@
 """Atari runs in the terms of two protocols: beside the published scores of Atari-100k, and as Atari-5's estimate."""
 
+import itertools
 import logging
 
 import numpy as np
@@ -9,6 +10,8 @@ from argmax.experiments.results import Groups, Result, as_human_normalized, publ
 from argmax.experiments.tables import Cell, Table
 
 STEPS = 100_000
+PUBLISHED = "atari_100k.csv"
+FEWEST_GAMES = 4  # for an interval over games
 _DEPARTURES = (
     "env.atari.sticky_actions",
     "env.atari.full_action_space",
@@ -20,30 +23,78 @@ _DEPARTURES = (
 ATARI_5 = {"battle_zone": 0.3820, "double_dunk": 0.0679, "name_this_game": 0.3108, "phoenix": 0.1241, "qbert": 0.0805}
 """The weight of each game (Aitchison et al., 2023)."""
 
+Columns = dict[str, dict[str, float]]
+"""Scores by whose they are, and then by game."""
+
 logger = logging.getLogger(__name__)
 
 
-def beside_atari_100k(groups: Groups) -> Table | None:
-    """Each group's mean score on each game, and then over the games that all have. None if no run is of that kind."""
-    published = published_scores("atari_100k.csv")
-    ours: dict[str, dict[str, float]] = {}
-    for game in sorted(groups.keys() & published.keys()):
+def atari_100k_scores(groups: Groups) -> Columns:
+    """By label, the mean score on each game of Atari-100k, of the runs that kept to its protocol."""
+    ours: Columns = {}
+    for game in sorted(groups.keys() & published_scores(PUBLISHED).keys()):
         for label, runs in groups[game].items():
             comparable = _of_atari_100k(runs)
             if scores := [score for run in comparable if (score := _final_score(run)) is not None]:
                 ours.setdefault(label, {})[game] = float(np.mean(scores))
-    if not ours:
-        return None
+    return ours
+
+
+def beside_atari_100k(ours: Columns) -> Table:
+    """Our scores and the published ones on each game, and then over the games that all have."""
+    columns = ours | _published_columns()
     games = sorted({game for scores in ours.values() for game in scores})
-    theirs = {f"published {name}": {game: published[game][name] for game in games} for name in published[games[0]]}
-    columns = ours | theirs
     rows: list[list[Cell]] = [[game, *(scores.get(game) for scores in columns.values())] for game in games]
-    if shared := [game for game in games if all(game in scores for scores in ours.values())]:
-        normalized = [[as_human_normalized(game, scores[game]) for game in shared] for scores in columns.values()]
+    if shared := _shared_games(ours):
+        normalized = [_normalized(scores, shared) for scores in columns.values()]
         of_games = f"of {len(shared)} game{'s' * (len(shared) > 1)}"
         rows.append([f"human-normalized median {of_games}", *np.median(normalized, axis=1).tolist()])
         rows.append([f"human-normalized mean {of_games}", *np.mean(normalized, axis=1).tolist()])
     return Table(["game", *columns], rows)
+
+
+def atari_100k_intervals(ours: Columns) -> Table | None:
+    """How sure those medians and means are, and ours less each published one. None for too few games.
+
+    It is the games that are resampled, so one seed a game will do. A difference takes the same games from both sides.
+    """
+    games = _shared_games(ours)
+    if len(games) < FEWEST_GAMES:
+        return None
+    theirs = _published_columns()
+    normalized = {label: _normalized(scores, games) for label, scores in (ours | theirs).items()}
+    rows: list[list[Cell]] = []
+    for label, scores in normalized.items():
+        rows.append([label, len(games), *_median_and_mean(scores, less=np.zeros(len(games)))])
+    for label, other in itertools.product(ours, theirs):
+        rows.append([f"{label} less {other}", len(games), *_median_and_mean(normalized[label], normalized[other])])
+    return Table(
+        ["group", "games", "median", "median's low", "median's high", "mean", "mean's low", "mean's high"], rows
+    )
+
+
+def _median_and_mean(scores: np.ndarray, less: np.ndarray) -> list[float]:
+    """Of `scores`, less that of `less`. Each is followed by the ends of its interval."""
+    cells: list[float] = []
+    for average in (np.median, np.mean):
+        cells += statistics.paired_difference(average, scores, less).tolist()
+    return cells
+
+
+def _published_columns() -> Columns:
+    columns: Columns = {}
+    for game, by_agent in published_scores(PUBLISHED).items():
+        for agent, score in by_agent.items():
+            columns.setdefault(f"published {agent}", {})[game] = score
+    return columns
+
+
+def _shared_games(ours: Columns) -> list[str]:
+    return sorted(set.intersection(*map(set, ours.values())))
+
+
+def _normalized(scores: dict[str, float], games: list[str]) -> np.ndarray:
+    return np.array([as_human_normalized(game, scores[game]) for game in games])
 
 
 def atari_5(groups: Groups) -> Table | None:

@@ -28,6 +28,10 @@ ATARI_100K = (
     "from van Hasselt et al. (2019), DrQ(ε) and SPR from Agarwal et al. (2021), and BBF from Schwarzer et al. "
     "(2023).</p>"
 )
+OVER_GAMES = (
+    "<p>These 95% intervals come from resampling the games, so they need only one seed a game. A difference takes the "
+    "same games from both sides. Where its interval holds 0, these runs do not show which side is better.</p>"
+)
 ATARI_5 = (
     "<h2>Atari-5</h2><p>The median human-normalized score on all 57 games, as estimated from five (Aitchison et al., "
     "2023). The formula was fitted to fully trained agents, so it says little of short runs.</p>"
@@ -65,8 +69,10 @@ def write_report(
         if normalized:
             figure = save_figure(plots.aggregates(normalized, styles), out, "aggregates")
             parts += [ACROSS_GAMES, figure, save_table(_aggregates(normalized), out, "aggregates")]
-        if beside := atari_tables.beside_atari_100k(groups):
-            parts += [ATARI_100K, save_table(beside, out, "atari100k")]
+        if ours := atari_tables.atari_100k_scores(groups):
+            parts += [ATARI_100K, save_table(atari_tables.beside_atari_100k(ours), out, "atari100k")]
+            if intervals := atari_tables.atari_100k_intervals(ours):
+                parts += [OVER_GAMES, save_table(intervals, out, "atari100k_intervals")]
         if estimates := atari_tables.atari_5(groups):
             parts += [ATARI_5, save_table(estimates, out, "atari5")]
         save_page("Argmax report", parts, out)

@@ -43,6 +43,16 @@ def with_interval(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> 
     return np.array([statistic(scores), *np.percentile(statistic(resampled), [2.5, 97.5], axis=0)])
 
 
+def paired_difference(average: Callable[..., np.ndarray], first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The average of `first` less that of `second`, and its 95% interval when their pairs are resampled."""
+
+    def difference(scores: Scores) -> np.ndarray:
+        averages = average(scores[0], axis=-1)
+        return np.asarray(averages[..., 0] - averages[..., 1])
+
+    return with_interval(difference, [np.stack([first, second])])
+
+
 def table_cells(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> list[float | None]:
     """As `with_interval`, for a table. With one run of each task there is nothing to resample, and so no interval."""
     value, low, high = with_interval(statistic, scores).tolist()

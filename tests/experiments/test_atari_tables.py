@@ -1,5 +1,6 @@
 """The report's tables for Atari-100k and Atari-5, and the sweeps that they go with."""
 
+import itertools
 import json
 import math
 from pathlib import Path
@@ -60,8 +61,27 @@ def test_only_runs_of_the_protocol_stand_beside_the_published_scores(caplog):
     assert (median[0], float(median[1])) == ("human-normalized median of 2 games", pytest.approx(0.75))
     assert float(mean[-1]) == pytest.approx((86.2 / 12 + 37.1 / 35.3) / 2)
     assert not Path("report/atari5.csv").exists()
+    assert not Path("report/atari100k_intervals.csv").exists()  # two games are too few
     assert "because of its env.atari.sticky_actions" in caplog.text
     assert "because of its init_from" in caplog.text
+
+
+def test_one_seed_a_game_has_intervals_over_the_games_and_differences_are_paired():
+    games = {"Boxing": "boxing", "Hero": "hero", "Pong": "pong", "Qbert": "qbert", "Seaquest": "seaquest"}
+    ours = []
+    for name, game in games.items():  # a tenth of the tester's lead above the published score, on every game
+        known = published_scores("atari_scores.csv")[game]
+        score = published_scores("atari_100k.csv")[game]["DrQ(eps)"] + 0.1 * (known["human"] - known["random"])
+        write_run(name, score)
+        ours.append(as_human_normalized(game, score))
+    rows = {row.pop("group"): list(map(float, row.values())) for row in report("atari100k_intervals")}
+    assert rows["drq less published DrQ(eps)"] == pytest.approx([5, *[0.1] * 6])
+    every_resample = np.array(list(itertools.product(ours, repeat=5)))
+    expected = [5]
+    for average in (np.median, np.mean):
+        expected += [average(ours), *np.percentile(average(every_resample, axis=1), [2.5, 97.5])]
+    assert rows["drq"] == pytest.approx(expected, abs=0.02)
+    assert len(rows) == 1 + 2 * 5
 
 
 def test_the_atari_5_estimate():
