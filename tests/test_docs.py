@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 import argmax
+from argmax.config.loading import load_config
+from argmax.config.schema import RunConfig
+from argmax.validation import dotted_fields
 from tests.toys import small_agent
 
 ROOT = Path(__file__).parent.parent
@@ -18,7 +21,7 @@ def examples(page, language="python"):
     return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("name", ["python.md", "demonstrations.md", "memory.md"])
+@pytest.mark.parametrize("name", ["python.md", "demonstrations.md", "memory.md", "coming-from.md"])
 def test_the_examples_run(name):
     exec("\n".join(examples(name)), {"__name__": "example"})
     assert list(Path().glob("*.npz"))
@@ -73,6 +76,17 @@ def test_the_config_of_the_ideas_page_learns(idea_module):
     errors = [line["loss/reward"] for line in run.metrics if "loss/reward" in line]
     assert errors[-1] < errors[0] / 4
     assert run.summary["eval_mean_return"] > 80  # random play scores 22
+
+
+def test_the_page_for_users_of_other_libraries_names_real_keys_and_has_a_config_that_loads():
+    keys = {key for key, _ in dotted_fields(RunConfig)}
+    sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
+    page = (ROOT / "docs/coming-from.md").read_text()
+    named = set(re.findall(rf"`((?:{sections})\.[\w.]+)[`:=]", page))
+    assert len(named) > 25
+    assert named - keys == {"agent.act", "agent.observe"}  # which are methods
+    Path("zoo.yaml").write_text(examples("coming-from.md", "yaml")[0])
+    assert load_config("zoo.yaml").agent.updates_per_train == 128
 
 
 def test_the_config_reference_is_current():
