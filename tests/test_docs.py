@@ -89,6 +89,20 @@ def test_the_page_for_users_of_other_libraries_names_real_keys_and_has_a_config_
     assert load_config("zoo.yaml").agent.updates_per_train == 128
 
 
+def test_the_page_on_chainer_is_right_about_which_use_of_an_array_compiles():
+    def through_chainer(nets, batch):
+        q = nets.online(batch.observations).q
+        return argmax.F.sum(q - argmax.F.max(q.array), axis=1)
+
+    def through_numpy(nets, batch):
+        q = nets.online(batch.observations).q
+        return argmax.F.sum(q - q.array.max(), axis=1)
+
+    argmax.testing.check({"env": "CartPole-v1"}, {"agent.losses": {"own": through_chainer}})
+    with pytest.raises(argmax.ArgmaxError, match="compile"):
+        argmax.testing.check({"env": "CartPole-v1"}, {"agent.losses": {"own": through_numpy}})
+
+
 def test_the_config_reference_is_current():
     script = runpy.run_path(ROOT / "scripts/config_reference.py")
     assert script["page_with_keys"](page := script["PAGE"].read_text()) == page

@@ -25,16 +25,16 @@ class ExplorationSettings(NamedSettings):
     start: NonNegative = 1.0
     """ε, or Boltzmann's temperature, at the first step."""
     end: NonNegative = 0.02
-    """The same after `decay_steps`."""
+    """ε, or Boltzmann's temperature, after `decay_steps`."""
     decay_steps: Count = 10_000
-    """Length of the schedule between them."""
+    """The steps that it takes to move from `start` to `end`."""
     hold_steps: Count = 0
-    """It stays at `start` for this many steps first."""
+    """The steps for which the schedule stays at `start` before it begins to move."""
     curve: Curve = "linear"
-    """`linear`; `geometric`, by the same factor at each step; or `exponential`, where what is left of the way to `end`
-    shrinks by a factor of e in each `decay_steps`."""
+    """The schedule's shape, with T as `decay_steps`. It is `linear`; `geometric`, which is start × (end / start)^(t/T)
+    until T; or `exponential`, which is end + (start - end) × exp(-t/T)."""
     k: PositiveCount = 2
-    """For `top_k`."""
+    """How many of the best actions `top_k` chooses among."""
     no_op_max: Count | None = None
     """After this many no-ops in a row, the next is replaced by a random other action."""
     no_op_action: Integer = 0

@@ -13,9 +13,9 @@ class MarginSettings(Settings):
     size: NonNegative | list[list[NonNegative]] = 0.8
     """One number, or a table with a row for each expert action and a column for each other action."""
     temperature: Positive = 0.1
-    """For `soft`."""
+    """The temperature of the `soft` margin."""
     weight: NonNegative = 1.0
-    """Of the margin loss beside the TD loss."""
+    """The weight of the margin loss beside the TD loss."""
     weight_end: NonNegative | None = None
     """If set, the weight moves linearly to this over `decay_steps`."""
     decay_steps: PositiveCount | None = None
@@ -32,7 +32,7 @@ class MunchausenSettings(Settings):
     alpha: Fraction = 0.9
     """The share of the scaled log-policy that is added to the reward."""
     temperature: Positive = 0.03
-    """Of the softmax policy."""
+    """The temperature of the softmax policy."""
     floor: Annotated[Real, Field(le=0)] = -1.0
     """The scaled log-policy is clipped from below at this."""
 
@@ -60,11 +60,14 @@ class ResetSettings(Settings):
     every_updates: PositiveCount = 40_000
     """The network is reset after each multiple of this many updates."""
     keep: Fraction = 0.5
-    """The share of their weights that `layers` keep. The rest is fresh weights, and the other layers are all fresh."""
+    """At a reset, the weights of `layers` become `keep` × the old ones + (1 - `keep`) × fresh ones. All other layers
+    start afresh."""
     layers: list[str] | None = None
-    """By the start of their weights' names. By default the torso, an `mlp`'s first layer, or all of a whole link."""
+    """The layers that keep that share, by the beginning of their weights' names. By default the torso, the first layer
+    of an `mlp`, or with `network.whole` every layer."""
     until: PositiveCount | None = None
-    """No reset comes less than `every_updates` before this step. In a config it defaults to the run's `steps`."""
+    """A reset is skipped if fewer than `every_updates` updates remain before this step. In a config it defaults to the
+    run's `steps`."""
 
     @field_validator("layers", mode="before")
     @classmethod
@@ -78,4 +81,4 @@ class AnnealSettings(Settings):
     gamma: FractionBelowOne | None = None
     """γ starts here, and 1 - γ moves geometrically until γ is `agent.gamma`."""
     updates: PositiveCount = 10_000
-    """How long that takes. It starts again after each of `agent.resets`."""
+    """How many updates the move takes. It starts again after each of `agent.resets`."""

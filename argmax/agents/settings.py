@@ -62,9 +62,9 @@ class AgentSettings(Settings):
     gamma: Fraction = 0.99
     """The discount."""
     n_step: Annotated[PositiveCount, Field(le=10_000)] = 1
-    """Rewards in a target, before it bootstraps."""
+    """How many rewards a target sums before it bootstraps."""
     anneal: AnnealSettings | None = None
-    """Start from another n and γ, and move to those two."""
+    """Start from other values of n and γ, and move to `agent.n_step` and `agent.gamma`."""
     one_step_weight: NonNegative = 0.0
     """Adds the 1-step TD loss beside the n-step one, with this weight."""
     batch_size: Annotated[PositiveCount, Field(le=65_536)] = 32
@@ -72,7 +72,7 @@ class AgentSettings(Settings):
     sequence_length: Annotated[PositiveCount, Field(le=1000)] = 16
     """With `network.memory`, the steps of a sequence that are trained on. A gradient reaches no further back."""
     burn_in: Annotated[Count, Field(le=1000)] = 8
-    """The steps before those, which only bring the state up to date."""
+    """With `network.memory`, the steps before a sequence that only bring the recurrent state up to date."""
     rollout: RolloutSettings | None = None
     """Learn from the latest steps alone, by their λ-returns, with no replay and no target network."""
     learning_starts: Count = 1000
@@ -80,9 +80,9 @@ class AgentSettings(Settings):
     train_every: PositiveCount = 4
     """Training happens at each multiple of this many steps."""
     updates_per_train: PositiveCount = 1
-    """Updates each time."""
+    """How many updates are made each time that training happens."""
     target_sync_every: PositiveCount | Literal["update"] = 500
-    """The target network is synced at each multiple of this many steps, or with `update`, as each update begins."""
+    """Steps between syncs of the target network. The word `update` syncs it before every update."""
     target_tau: Annotated[Fraction, Field(gt=0)] = 1.0
     """How far a sync moves the target. Below 1, it is Polyak averaging."""
     act_with_target: bool = False
@@ -94,7 +94,8 @@ class AgentSettings(Settings):
     reward_clip: Literal["none", "sign", "clip", "log"] = "none"
     """What is learned from: the reward, its `sign`, the reward within [-1, 1] (`clip`), or its signed `log`."""
     reward_scale: Positive | Literal["auto"] = 1.0
-    """What that is then multiplied by. `auto` brings it near 1. Reported returns are never clipped or scaled."""
+    """What the rewards are multiplied by, after any clipping. `auto` brings them near 1. Reported returns are never
+    clipped or scaled."""
     value_rescale: bool = False
     """The network learns roughly the square root of each value, which suits returns of very different sizes."""
     margin: MarginSettings | None = None
@@ -112,7 +113,7 @@ class AgentSettings(Settings):
     random_shift: Annotated[Count, Field(le=64)] = 0
     """An update sees each image moved by up to this many pixels each way, with its edges repeated."""
     random_intensity: Annotated[NonNegative, Field(le=0.5)] = 0.0
-    """It sees each image multiplied by 1 plus this times a normal number, which is clipped to ±2."""
+    """An update sees each image multiplied by 1 + `random_intensity` × z, where z is a normal draw clipped to ±2."""
     resets: ResetSettings | None = None
     """Now and then, shrink the weights and perturb them with fresh ones, and start the optimizer anew."""
     target: Plug | None = None
@@ -122,7 +123,7 @@ class AgentSettings(Settings):
     hooks: dict[str, HookSettings] = {}
     """Your own code to run between updates, by name."""
     augment: Plug | None = None
-    """Your own change to the observations that an update sees. It comes after the two built in."""
+    """Your own change to the observations that an update sees. It comes after `random_shift` and `random_intensity`."""
 
     @field_validator("target", "augment")
     @classmethod
@@ -220,13 +221,15 @@ class AgentConfig(Settings):
     device: str = "auto"
     """`cpu`, `gpu`, `gpu:N`, or `auto` for a GPU if there is one."""
     engine: EngineName = "auto"
-    """`compiled`, plain Chainer (`eager`), or `auto`: compiled unless your own code does not allow it."""
+    """`compiled` runs fast kernels, and `eager` runs plain Chainer. `auto` compiles unless your own code does not allow
+    it."""
     threads: Annotated[PositiveCount, Field(le=4096)] | None = None
-    """For the CPU's kernels and for Atari's emulators. By default, the cores that the process may use."""
+    """Threads for the CPU's kernels and for Atari's emulators. By default, the cores that the process may use."""
     tf32: bool = False
     """Let a GPU's matrix products round their inputs to 10 bits, for speed."""
     precision: Precision = "float32"
-    """`bf16` rounds the inputs of an update's large products to bfloat16, for speed. Weights and sums stay float32."""
+    """`bf16` rounds the inputs of an update's large matrix products to bfloat16, for speed. Weights and sums stay
+    `float32`."""
     env: EnvSettings | None = None
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     agent: AgentSettings = Field(default_factory=AgentSettings)

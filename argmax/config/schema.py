@@ -19,7 +19,7 @@ class EvalSettings(Settings):
     every_updates: Count = 0
     """Updates between evaluations, while the agent learns from demonstrations alone. 0 is never."""
     episodes: Count = 10
-    """In each. 0 turns evaluation off."""
+    """Episodes in each evaluation. 0 turns evaluation off."""
     epsilon: Fraction = 0.0
     """The chance of a random action."""
     max_steps: PositiveCount = LONGEST_EPISODE
@@ -73,7 +73,7 @@ class DistributedSettings(Settings):
     actors: Annotated[PositiveCount, Field(le=4096)]
     """Processes that each step `env.num_envs` environments."""
     address: str = "local"
-    """Of the Ray cluster. `local` starts one on this machine."""
+    """The address of the Ray cluster. `local` starts one on this machine, and `auto` finds one that is running."""
     cpus: NonNegative = 1.0
     """What each actor asks Ray for."""
     batch_steps: PositiveCount = 64
@@ -86,7 +86,7 @@ class DistributedSettings(Settings):
 
 class RunConfig(AgentConfig):
     steps: Count = 100_000
-    """The run's total, summed over its environments."""
+    """How many steps the run takes, summed over its environments."""
     init_from: str | None = None
     """Weights to start from: a policy, a run, `pretrained:NAME`, `hf:user/repo`, a Chainer or ChainerRL `.npz`."""
     init_layers: list[str] | None = None

@@ -42,7 +42,7 @@ class OptimizerSettings(Settings):
     l2: NonNegative = 0.0
     """Adds `l2 / 2` times the sum of the squared parameters to the loss."""
     weight_decay: NonNegative | None = None
-    """Each update takes this times the rate, as a share, off every weight but the biases and the norms' scales. By
+    """Each update multiplies the weights by 1 - `lr` × `weight_decay`, apart from the biases and the norms' scales. By
     default it is 0.01 for `adamw`, and otherwise 0."""
     eps: Positive | None = None
     """Added to the denominator: 1e-8 by default, and 1e-4, under the root, for `rmsprop_graves`."""

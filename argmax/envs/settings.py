@@ -67,7 +67,7 @@ class EnvSettings(Settings):
     subprocess: bool = False
     """Step each environment in a process of its own. It pays for steps slower than about a millisecond."""
     history: Annotated[PositiveCount, Field(le=1024)] | None = None
-    """The agent sees the last this many observations: 4 on Atari and otherwise 1, by default."""
+    """How many of the latest observations the agent sees at once. By default 4 on Atari, and otherwise 1."""
     keys: Annotated[list[str | int], Field(min_length=1)] | None = None
     """The parts of a Dict or a Tuple that the agent sees. By default, all of them."""
     action_mask: bool = True

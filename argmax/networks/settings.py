@@ -38,7 +38,8 @@ class NetworkSettings(Settings):
     freeze: list[str] = []
     """Layers that do not learn, by the start of their weights' names, such as `torso` or `hidden/0`."""
     hidden: Annotated[list[PositiveCount], Field(max_length=100)] | None = None
-    """Fully connected layers after the torso. By default [128, 128], [512], [256] and [128] for the four built in."""
+    """The widths of the fully connected layers after the torso. By default [128, 128] for `mlp`, [512] for `nature`,
+    [256] for `impala` and [128] for `minatar`."""
     layer_norm: bool = False
     """Layer normalization in each hidden layer."""
     channel_norm: bool = False
@@ -54,8 +55,8 @@ class NetworkSettings(Settings):
     min_max: bool = False
     """Scale the torso's output for each observation so that it spans 0 to 1."""
     init: Literal["usual", "orthogonal", "glorot"] = "usual"
-    """How the built-in linear layers and convolutions start: `orthogonal` as in CleanRL, or `glorot` as in Dopamine.
-    The `usual` is He's, with a small last layer. Noisy layers have a way of their own."""
+    """How the built-in linear layers and convolutions are initialized. `usual` is He initialization with a small last
+    layer, `orthogonal` is CleanRL's, and `glorot` is Dopamine's. Noisy layers have their own way."""
     memory: Plug | None = None
     """A recurrent layer after the first hidden one: `lstm`, `gru`, or your own as `my_module:MyCell`."""
     memory_size: Annotated[PositiveCount, Field(le=16_384)] = 64
@@ -76,13 +77,13 @@ class NetworkSettings(Settings):
     v_min: Real = -10.0
     """The lowest return that a `categorical` head can express."""
     v_max: Real = 10.0
-    """The highest."""
+    """The highest return that a `categorical` head can express."""
     threshold: FractionBelowOne = 0.3
-    """A `constrained` head rules out each action that is less likely than this times the likeliest."""
+    """A `constrained` head rules out an action whose probability is below `threshold` × that of the likeliest one."""
     members: Annotated[Integer, Field(ge=1, le=4096)] = 10
     """The networks in an `ensemble`. They share the torso, and each has hidden layers of its own."""
     prior_scale: NonNegative = 3.0
-    """Each member adds this many times a random network that never learns. 0 leaves those priors out."""
+    """Each member adds a fixed random network, its prior, scaled by this factor. 0 leaves the priors out."""
     member_share: Annotated[Fraction, Field(gt=0)] = 0.5
     """The chance that a member learns from a stored step."""
 

@@ -30,11 +30,12 @@ class ReplaySettings(Settings):
     compress: bool | Literal["auto"] = "auto"
     """Keep frames compressed, without loss, on the host. `auto` does so for images that would not otherwise fit."""
     frames_per_step: Annotated[Real, Field(ge=1)] = 1.02
-    """Room for large observations. An episode's start takes up to two more frames, so short episodes need more."""
+    """How many large observations the replay has room for, for each step of its capacity. Short episodes need more,
+    since each start takes up to two more. If it is too low, the replay holds fewer steps and the run warns."""
     prioritized: bool = False
     """Draw steps in proportion to their priority, `(error + bonus) ** alpha`."""
     priority: Plug | None = None
-    """Your own rule for that error. It needs `prioritized`."""
+    """Your own function for the error that a priority is made from. It needs `prioritized`."""
     alpha: Fraction = 0.6
     """How much priorities count."""
     bonus: Positive = 1e-3
@@ -42,15 +43,15 @@ class ReplaySettings(Settings):
     beta: Fraction = 0.4
     """The exponent of the importance weights, at the start."""
     beta_end: Fraction = 1.0
-    """That exponent after `beta_steps`."""
+    """The exponent of the importance weights after `beta_steps`."""
     beta_steps: PositiveCount | None = None
     """Length of that schedule. In a config it defaults to the run's `steps`, and otherwise to 1,000,000."""
     sequence_stride: PositiveCount | None = None
-    """With `network.memory`, a sequence starts after each this many steps. By default, half of its length."""
+    """With `network.memory`, the steps from one sequence's start to the next one's. By default, half of its length."""
     stored_states: bool = True
     """A sequence starts from the state that the actor had there. Otherwise it starts from zeros."""
     peak_share: Fraction = 0.9
-    """A sequence's error is this share of its steps' largest, and for the rest their mean."""
+    """A sequence's error is `peak_share` × the largest error of its steps + (1 - `peak_share`) × their mean."""
 
     @field_validator("priority")
     @classmethod
@@ -72,7 +73,7 @@ class ColumnSettings(Settings):
     action: str
     """The action that was taken: a number or a name."""
     reward: str
-    """The reward for it."""
+    """The reward for that action."""
     episode: str | None = None
     """Has the same value in all the rows of an episode."""
     terminated: str | None = None
@@ -107,7 +108,8 @@ class DemoSettings(Settings):
     target_sync_updates: PositiveCount = 500
     """Updates between target syncs during pretraining."""
     share: Fraction | None = None
-    """A fixed share of each batch. If unset, demonstrations compete with the agent's own steps."""
+    """The share of each batch that is demonstrations. If unset, they are drawn from one pool with the agent's own
+    steps."""
     bonus: NonNegative = 1.0
     """With priorities, added to a demonstration's error on top of `replay.bonus`."""
 
