@@ -92,7 +92,7 @@ def test_the_page_for_users_of_other_libraries_names_real_keys_and_has_a_config_
 def test_the_page_on_chainer_is_right_about_which_use_of_an_array_compiles():
     def through_chainer(nets, batch):
         q = nets.online(batch.observations).q
-        return argmax.F.sum(q - argmax.F.max(q.array), axis=1)
+        return argmax.F.sum(q - argmax.F.max(q.array) - 0.5 * argmax.chainer.Variable(q.array), axis=1)
 
     def through_numpy(nets, batch):
         q = nets.online(batch.observations).q
