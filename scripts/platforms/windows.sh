@@ -6,11 +6,10 @@ source "$(dirname "$0")/common.sh" windows
 # Wine 8's own C runtime lacks functions that NumPy calls, so Python's copy is preferred.
 export WINEPREFIX="$work/wine" WINEDLLOVERRIDES="ucrtbase=n,b" WINEDEBUG=-all
 export WINEPATH="Z:$work/python;Z:$work/python/Library/bin"
-export PYTHONPYCACHEPREFIX="Z:$work/bytecode"
 
 # Under Wine 8, Python starts only if its standard streams are pipes.
 windows_python() {
-    : | wine "$work/python/python.exe" "$@" 2>&1 | cat
+    : | PYTHONPYCACHEPREFIX="Z:$work/bytecode" wine "$work/python/python.exe" "$@" 2>&1 | cat
 }
 
 build_wheel
