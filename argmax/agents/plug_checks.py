@@ -16,6 +16,7 @@ from argmax.agents.update import UpdateProgram
 from argmax.engine.arrays import Variable, array_module
 from argmax.engine.chainer_loader import F, chainer
 from argmax.engine.functions import rehearsal
+from argmax.engine.links import parameters_behind
 from argmax.engine.snapshots import is_users
 from argmax.errors import ArgmaxError
 
@@ -132,7 +133,7 @@ def _make_up_batch(program: UpdateProgram) -> None:
 
 def _require_gradient(key: str, loss: Variable, program: UpdateProgram) -> None:
     assert program.learn
-    reached = _parameters_behind(loss)
+    reached = parameters_behind(loss)
     trained = {id(parameter) for parameter in program.learn.parameters}
     if any(id(parameter) not in trained for parameter in reached):
         raise ArgmaxError(
@@ -144,17 +145,6 @@ def _require_gradient(key: str, loss: Variable, program: UpdateProgram) -> None:
             f"{key} gives no gradient: compute it from nets.online(...) with chainer.functions. None flows through "
             "nets.target, an argmax or a variable's `.array`."
         )
-
-
-def _parameters_behind(variable: Variable) -> list[Any]:
-    """Those that the variable's gradient flows back to."""
-    seen, waiting = set(), [variable.node]
-    while waiting:
-        node = waiting.pop()
-        if node not in seen and node.dtype.kind == "f":
-            seen.add(node)
-            waiting += node.creator_node.inputs if node.creator_node else ()
-    return [found for node in seen if isinstance(found := node.get_variable_or_none(), chainer.Parameter)]
 
 
 def _described(result: Any) -> str:

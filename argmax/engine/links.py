@@ -25,6 +25,17 @@ def distinct_parameters(*links: Link) -> list[Any]:
     return list({id(parameter): parameter for link in links for parameter in link.params(False)}.values())
 
 
+def parameters_behind(variable: Variable) -> list[Any]:
+    """The parameters that the variable's gradient flows back to."""
+    seen, waiting = set(), [variable.node]
+    while waiting:
+        node = waiting.pop()
+        if node not in seen and node.dtype.kind == "f":
+            seen.add(node)
+            waiting += node.creator_node.inputs if node.creator_node else ()
+    return [found for node in seen if isinstance(found := node.get_variable_or_none(), chainer.Parameter)]
+
+
 def persistents(link: Link) -> dict[str, tuple[Link, str]]:
     """The owner and attribute of each persistent value, by path."""
     return {

@@ -4,12 +4,10 @@ import itertools
 import math
 from typing import Any
 
-import numpy as np
 import psutil
 
 from argmax.engine.arrays import Link
 from argmax.engine.chainer_loader import L, chainer
-from argmax.engine.links import run_link
 from argmax.envs.observations import ObservationEncoding
 from argmax.envs.parts import parts_of
 from argmax.errors import ArgmaxError, brief, format_bytes
@@ -21,6 +19,7 @@ from argmax.networks.q_network import HiddenLayer, Memory, QNetwork, layers_befo
 from argmax.networks.scales import Normalizer, RewardScale, Scaled
 from argmax.networks.settings import BUILT_IN, NetworkSettings
 from argmax.networks.torsos import TORSOS, Convolutions
+from argmax.networks.trials import output_shape, tried_memory
 from argmax.settings import plug_name
 
 BYTES_FOR_A_PARAMETER = 24  # its value, its target, its gradient, and up to three moments
@@ -137,7 +136,7 @@ class NetworkBuilder:
         if settings.memory is None:
             return None
         if (name := plug_name(settings.memory)) not in MEMORIES:
-            return _own_memory(own, name, inputs)
+            return tried_memory(own, name, inputs)
         self._make_room_for([inputs + settings.memory_size, 3 * settings.memory_size], key="memory_size")
         return Memory(MEMORIES[name](inputs, settings.memory_size), settings.memory_size)
 
@@ -151,9 +150,9 @@ class NetworkBuilder:
         shape = (1, *self._encoding.shape)
         if settings.parts:
             shapes = {part.name: (1, *part.shape) for part in self._parts}
-            return (link := ByName(link, self._parts)), _output_shape(link, shape, f"a dictionary of shapes {shapes}")
+            return (link := ByName(link, self._parts)), output_shape(link, shape, f"a dictionary of shapes {shapes}")
         hint = " (network.parts would give it a dictionary of the parts)" if len(self._parts) > 1 else ""
-        return link, _output_shape(link, shape, f"a float32 batch of shape {shape}{hint}")
+        return link, output_shape(link, shape, f"a float32 batch of shape {shape}{hint}")
 
     def _built_in_torso(self, name: str, shape: tuple[int, ...]) -> tuple[Link, tuple[int, ...]]:
         settings = self._settings
@@ -164,7 +163,7 @@ class NetworkBuilder:
         link = TORSOS[name].make(convolutions)
         # An empty batch takes no memory, though Chainer's type checks object to it.
         with chainer.using_config("type_check", False):
-            return link, _output_shape(link, (0, *shape), f"observations of shape {shape}")
+            return link, output_shape(link, (0, *shape), f"observations of shape {shape}")
 
     def _branches(self) -> tuple[Link, tuple[int, ...]]:
         images = []
@@ -201,46 +200,3 @@ def _initialize(network: Link, initializer: Any, unless: list[str]) -> None:
         if isinstance(layer, L.Linear | L.Convolution2D) and not is_named(path, unless):
             layer.W.initializer = initializer
             initializer(layer.W.array)
-
-
-def _own_memory(link: Link | None, name: str, inputs: int) -> Memory:
-    """Try a user's memory on one step. That also makes the parameters whose sizes were left open."""
-    sizes = getattr(link, "state_sizes", None)
-    has_sizes = isinstance(sizes, list | tuple) and sizes and all(isinstance(size, int) and size > 0 for size in sizes)
-    if not (isinstance(link, chainer.Link) and has_sizes):
-        raise ArgmaxError(
-            f"network.memory: {name} should make a chainer.Link with state_sizes, the width of each array in its "
-            "state, such as (64,). Its forward(x, *state) gives (output, *state)."
-        )
-    link.to_device("@numpy")
-    x, *state = (chainer.Variable(np.full((3, size), 0.5, np.float32)) for size in (inputs, *link.state_sizes))
-    try:
-        with chainer.using_config("train", False), chainer.no_backprop_mode():
-            x = link.project(x) if hasattr(link, "project") else x
-            given, again = link(x, *state), link(x, *state)
-    except Exception as error:
-        raise ArgmaxError(
-            f"network.memory: {name} fails as forward(x, *state), with x of shape {x.shape}: "
-            f"{type(error).__name__}: {error}"
-        ) from error
-    found = [np.shape(part) for part in given] if isinstance(given, tuple | list) else []
-    if found[1:] != (wanted := [part.shape for part in state]) or found[0][:-1] != (len(x),):
-        raise ArgmaxError(
-            f"network.memory: for a batch of {len(x)}, {name} should give a tuple: its output as (batch, features), "
-            f"and then its state, of the shapes {wanted}. It gave {found or 'one array'}."
-        )
-    if not np.array_equal(chainer.as_array(given[0]), chainer.as_array(again[0]), equal_nan=True):
-        raise ArgmaxError(
-            f"network.memory: {name} gives another output for the same input and state, so it keeps state on the link, "
-            "which would mix episodes. Pass all of it through forward(x, *state), as with L.StatelessLSTM."
-        )
-    return Memory(link, found[0][1])
-
-
-def _output_shape(link: Link, shape: tuple[int, ...], described: str) -> tuple[int, ...]:
-    """Running it also makes the parameters whose sizes were left open."""
-    try:
-        output = run_link(link, np.zeros(shape, np.float32))
-    except Exception as error:
-        raise ArgmaxError(f"network: the link fails on {described}: {type(error).__name__}: {error}") from error
-    return tuple(output.shape[1:])

@@ -102,3 +102,27 @@ def test_a_mistake_gets_one_clear_error_before_the_first_step(settings, cause):
     with pytest.raises(ArgmaxError, match=cause) as caught:
         small_agent(**settings)
     assert "\n" not in str(caught.value)
+
+
+class TwoLayers(chainer.Chain):
+    """A torso or a memory, whose second layer, of 20 weights, is set by `keep`."""
+
+    state_sizes = (4,)
+
+    def __init__(self, keep):
+        super().__init__()
+        with self.init_scope():
+            self.first = L.Linear(None, 4)
+            self.others = keep(L.Linear(4, 4))
+
+    def forward(self, x, *state):
+        output = self.others[0](self.first(x))
+        return (output, output) if state else output
+
+
+@pytest.mark.parametrize(("key", "named"), [("torso", "network"), ("memory", "network.memory")])
+def test_a_layer_in_a_plain_list_is_warned_of_and_one_in_a_chain_list_is_not(key, named, caplog):
+    small_agent(network={key: TwoLayers(chainer.ChainList), "hidden": [8]})
+    assert "not its own" not in caplog.text
+    small_agent(network={key: TwoLayers(lambda layer: [layer]), "hidden": [8]})
+    assert caplog.text.count(f"{named}: the link uses 20 weights that are not its own") == 1
