@@ -12,6 +12,7 @@ from argmax.experiments.tables import Cell, Table
 STEPS = 100_000
 PUBLISHED = "atari_100k.csv"
 FEWEST_GAMES = 4  # for an interval over games
+_AVERAGES = (np.median, np.mean)
 _DEPARTURES = (
     "env.atari.sticky_actions",
     "env.atari.full_action_space",
@@ -65,20 +66,15 @@ def atari_100k_intervals(ours: Columns) -> Table | None:
     normalized = {label: _normalized(scores, games) for label, scores in (ours | theirs).items()}
     rows: list[list[Cell]] = []
     for label, scores in normalized.items():
-        rows.append([label, len(games), *_median_and_mean(scores, less=np.zeros(len(games)))])
+        median, mean = (statistics.average_over_tasks(average, scores) for average in _AVERAGES)
+        rows.append([label, len(games), *median.tolist(), *mean.tolist()])
     for label, other in itertools.product(ours, theirs):
-        rows.append([f"{label} less {other}", len(games), *_median_and_mean(normalized[label], normalized[other])])
+        pair = normalized[label], normalized[other]
+        median, mean = (statistics.paired_difference(average, *pair) for average in _AVERAGES)
+        rows.append([f"{label} less {other}", len(games), *median.tolist(), *mean.tolist()])
     return Table(
         ["group", "games", "median", "median's low", "median's high", "mean", "mean's low", "mean's high"], rows
     )
-
-
-def _median_and_mean(scores: np.ndarray, less: np.ndarray) -> list[float]:
-    """Of `scores`, less that of `less`. Each is followed by the ends of its interval."""
-    cells: list[float] = []
-    for average in (np.median, np.mean):
-        cells += statistics.paired_difference(average, scores, less).tolist()
-    return cells
 
 
 def _published_columns() -> Columns:

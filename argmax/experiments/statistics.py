@@ -43,6 +43,11 @@ def with_interval(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> 
     return np.array([statistic(scores), *np.percentile(statistic(resampled), [2.5, 97.5], axis=0)])
 
 
+def average_over_tasks(average: Callable[..., np.ndarray], scores: np.ndarray) -> np.ndarray:
+    """The average of one score for each task, and its 95% interval when the tasks are resampled."""
+    return with_interval(lambda resampled: average(resampled[0], axis=-1), [scores])
+
+
 def paired_difference(average: Callable[..., np.ndarray], first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The average of `first` less that of `second`, and its 95% interval when their pairs are resampled."""
 
