@@ -15,6 +15,7 @@ from argmax.envs.making import resolve
 from argmax.envs.settings import PROTOCOLS
 from argmax.errors import ArgmaxError
 from argmax.files import Place, as_place
+from argmax.networks.layer_names import is_named
 from argmax.networks.memory import MEMORIES
 from argmax.storage.archive import read_archive
 from argmax.storage.folder import RunFolder
@@ -70,9 +71,24 @@ def brought_settings(data: dict[str, Any], earlier: RunConfig | None) -> dict[st
     A run that goes on has them in its `earlier` config, and does not need the file any more.
     """
     source = data.get("init_from")
-    theirs = (earlier or _config_in(source)) if isinstance(source, str | PathLike) else None
-    if theirs is None:
+    if not isinstance(source, str | PathLike):
         return {}
+    return _brought_by_config(earlier, data) if earlier else _brought_by_file(source, data)
+
+
+def _brought_by_file(source: Any, data: dict[str, Any]) -> dict[str, Any]:
+    """Nothing for a file that cannot be read, which the run reports when it takes the weights."""
+    try:
+        meta, arrays = read_archive(path := find_policy(source), "the weights", LARGEST_EXPANSION)
+        if meta:
+            return _brought_by_config(validate(RunConfig, read_policy(path).config), data)
+    except ArgmaxError:
+        return {}
+    # Bare weights have no config, but they do show whether they learned on normalized observations.
+    return {"network.normalize": any(is_named(name, ["normalizer"]) for name in arrays)}
+
+
+def _brought_by_config(theirs: RunConfig, data: dict[str, Any]) -> dict[str, Any]:
     preset, network = preset_keys(data), theirs.network
     ours = flatten(data) | preset
     keys = list(_UNIT_KEYS)
@@ -112,15 +128,6 @@ def overridden(stored: RunConfig, overrides: Overrides, given: Given) -> RunConf
     keep_schedules_falling(layers)
     config = validate(RunConfig, given.take_from(layers.data), layers.locate)
     return config.model_copy(update={"env": config.env and resolve(config.env)})
-
-
-def _config_in(source: Any) -> RunConfig | None:
-    """None for bare weights, and for a file that cannot be read, which the run reports when it takes the weights."""
-    try:
-        meta, _ = read_archive(path := find_policy(source), "the weights", LARGEST_EXPANSION)
-        return validate(RunConfig, read_policy(path).config) if meta else None
-    except ArgmaxError:
-        return None
 
 
 def _texts_in(data: Any) -> list[str]:

@@ -116,6 +116,19 @@ def test_a_run_starts_from_a_policy_or_an_export():
         toys.train(init_from="teacher", network__hidden=[3])
 
 
+@pytest.mark.parametrize("normalize", [False, True])
+def test_bare_weights_see_observations_as_they_did_whatever_the_shipped_config_says(normalize):
+    settings = {"env.id": "CartPole-v1", "steps": 0, "eval.episodes": 0}
+    config = "cartpole.yaml" if normalize else "vectors.yaml"
+    assert argmax.train(config, settings).agent.config.network.normalize is not normalize
+    first = argmax.train(config, settings | {"network.normalize": normalize, "seed": 1}).agent
+    chainer.serializers.save_npz("model.npz", first.network)
+    second = argmax.train(config, settings | {"init_from": "model.npz"}).agent
+    assert second.config.network.normalize is normalize
+    beyond_the_normalizers_clip = np.full((1, 4), 20, np.float32)
+    np.testing.assert_allclose(*(agent.q_values(beyond_the_normalizers_clip) for agent in (first, second)))
+
+
 def test_a_chainerrl_nature_dqn_is_imported():
     """Links nested as ChainerRL nests them, saved by Chainer's own serializer."""
     head = chainer.ChainList(
