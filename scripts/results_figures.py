@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from matplotlib.ticker import EngFormatter, NullFormatter
+from matplotlib.ticker import EngFormatter
 from PIL import Image, ImageSequence
 
 import argmax
@@ -53,28 +53,21 @@ def small_tasks() -> Picture:
 
 
 def atari() -> Picture:
-    figure = Picture(12, 4.4)
-    for axes, game in zip(figure.subplots(1, 2), ("pong", "breakout"), strict=True):
-        lines = {"atari.yaml: no-op starts": draw_runs(axes, game, game)}
-        if game == "pong":  # too few training games end in so short a run to make a curve
-            (curve,) = curves("dqfd_pong/curves.csv", ("seed",), kind="evaluation").values()
-            label = "dqfd_atari.yaml, in evaluation: no-op starts"
-            (lines[label],) = axes.plot(*zip(*curve, strict=True), "o-", color=COLOURS[2], markersize=4)
+    figure = Picture(11, 4)
+    for axes, game in zip(figure.subplots(1, 2), ("breakout", "qbert"), strict=True):
+        lines = {"atari.yaml": draw_runs(axes, "sticky_games", game)}
         published = curves("dopamine.csv", ("agent",), game=game)
-        for ((agent,), curve), colour in zip(published.items(), (COLOURS[1], COLOURS[3]), strict=True):
-            (lines[f"Dopamine's {agent}: sticky actions"],) = axes.plot(*zip(*curve, strict=True), "--", color=colour)
-        axes.set_xscale("log")
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        dress(axes, game.title(), "steps of 4 frames (log scale)", "return")
-        axes.legend(lines.values(), lines.keys(), loc="upper center", bbox_to_anchor=(0.5, -0.16), **LEGEND)
+        for ((agent,), curve), colour in zip(published.items(), (COLOURS[1], COLOURS[3]), strict=False):
+            (lines[f"Dopamine's {agent}"],) = axes.plot(*zip(*curve, strict=True), "--", color=colour)
+        dress(axes, game.title(), "steps of 4 frames", "training return")
+        axes.legend(lines.values(), lines.keys(), **LEGEND)
     return figure
 
 
 def pong() -> Picture:
     figure = Picture(5.2, 3.2)
     draw_runs(axes := figure.subplots(), "pong", "pong")
-    dress(axes, "atari.yaml on Pong", "steps", "training return")
+    dress(axes, "Double DQN on Pong", "steps", "training return")
     return figure
 
 
