@@ -14,9 +14,9 @@ from argmax.errors import ArgmaxError
 _global_random_lock = threading.RLock()
 
 
-def run_link(link: Link, *inputs: Array) -> Variable:
-    """The link's output in test mode, in plain Chainer."""
-    with chainer.using_config("train", False), chainer.no_backprop_mode():
+def run_link(link: Link, *inputs: Array, with_graph: bool = False) -> Variable:
+    """The link's output in test mode, in plain Chainer. `with_graph` keeps the record of how it was computed."""
+    with chainer.using_config("train", False), chainer.using_config("enable_backprop", with_graph):
         return chainer.as_variable(link(*(chainer.Variable(array, requires_grad=False) for array in inputs)))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from argmax.engine.arrays import Link, Variable
 from argmax.engine.chainer_loader import chainer
-from argmax.engine.links import parameters_behind
+from argmax.engine.links import parameters_behind, run_link
 from argmax.errors import ArgmaxError
 from argmax.networks.q_network import Memory
 
@@ -50,10 +50,8 @@ def tried_memory(link: Link | None, name: str, inputs: int) -> Memory:
 
 def output_shape(link: Link, shape: tuple[int, ...], described: str) -> tuple[int, ...]:
     """The shape of a torso's output for one observation. This also makes the parameters whose sizes were left open."""
-    x = chainer.Variable(np.zeros(shape, np.float32), requires_grad=False)
     try:
-        with chainer.using_config("train", False), chainer.force_backprop_mode():
-            output = chainer.as_variable(link(x))
+        output = run_link(link, np.zeros(shape, np.float32), with_graph=True)
     except Exception as error:
         raise ArgmaxError(f"network: the link fails on {described}: {type(error).__name__}: {error}") from error
     _warn_of_loose_layers("network", link, output)
