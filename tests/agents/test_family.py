@@ -104,9 +104,10 @@ def test_switches_combine_and_match_eager_chainer(row, device):
     assert_same(ours, plain, rtol=1e-3, atol=1e-4)
 
 
-def test_the_atari_config_matches_eager_chainer_on_real_frames():
+@pytest.mark.parametrize("changes", [{}, {"agent.random_shift": 0}], ids=["shifted", "with a background to skip"])
+def test_the_atari_config_matches_eager_chainer_on_real_frames(changes):
     settings = {"steps": 176, "agent.learning_starts": 168, "replay.capacity": 1000, "eval.episodes": 0}
-    settings["agent.random_shift"] = 0  # only frames that are not moved take the path that skips their background
+    settings |= changes
     settings["env.num_envs"] = 2  # each emulator is slow to start, and these get further into their games
     before = weights_of(argmax.load("pretrained:pong"))  # trained, so that its ReLUs are as sparse as in a real run
     ours, plain = (
