@@ -19,7 +19,7 @@ agent:
   train_every: 4
   target_sync_every: 1_000
   reward_clip: sign
-  random_shift: 2  # as in DrQ. Without it, Breakout soon stops improving
+  random_shift: 2  # DrQ's idea, at half its size. Without it, Breakout soon stops improving
 optimizer: {name: adam, lr: 2.5e-4, lr_end: 5e-5, eps: 1.5e-4, max_grad_norm: 10}
 exploration: {start: 1.0, end: 0.01, decay_steps: 25_000}
 replay: {capacity: 500_000, prioritized: true, alpha: 0.5}  # up to 3.6 GB; replay.compress=true takes about a tenth
