@@ -13,6 +13,7 @@ STEPS = 100_000
 PUBLISHED = "atari_100k.csv"
 FEWEST_GAMES = 4  # for an interval over games
 _AVERAGES = (np.median, np.mean)
+_MADE_FOR_IT = ("der", "drq", "spr", "bbf")  # presets whose runs are meant for the table, whatever their length
 _DEPARTURES = (
     "env.atari.sticky_actions",
     "env.atari.full_action_space",
@@ -21,6 +22,8 @@ _DEPARTURES = (
     "init_from",  # these two bring experience beyond the run's own steps
     "demos.path",
 )
+_WHOLE_GAME = {"eval.max_steps": 27_000, "env.atari.max_frames": 108_000, "eval.env.atari.max_frames": 108_000}
+"""Each key that can cut an evaluation's game short, with its value under the protocol."""
 ATARI_5 = {"battle_zone": 0.3820, "double_dunk": 0.0679, "name_this_game": 0.3108, "phoenix": 0.1241, "qbert": 0.0805}
 """The weight of each game (Aitchison et al., 2023)."""
 
@@ -55,12 +58,13 @@ def beside_atari_100k(ours: Columns) -> Table:
 
 
 def atari_100k_intervals(ours: Columns) -> Table | None:
-    """How sure those medians and means are, and ours less each published one. None for too few games.
+    """How sure those medians and means are, and ours minus each published one. None for too few games.
 
     It is the games that are resampled, so one seed a game will do. A difference takes the same games from both sides.
     """
     games = _shared_games(ours)
     if len(games) < FEWEST_GAMES:
+        logger.info("Atari-100k's intervals need %d games, and these runs share %d.", FEWEST_GAMES, len(games))
         return None
     theirs = _published_columns()
     normalized = {label: _normalized(scores, games) for label, scores in (ours | theirs).items()}
@@ -71,7 +75,7 @@ def atari_100k_intervals(ours: Columns) -> Table | None:
     for label, other in itertools.product(ours, theirs):
         pair = normalized[label], normalized[other]
         median, mean = (statistics.paired_difference(average, *pair) for average in _AVERAGES)
-        rows.append([f"{label} less {other}", len(games), *median.tolist(), *mean.tolist()])
+        rows.append([f"{label} minus {other}", len(games), *median.tolist(), *mean.tolist()])
     return Table(
         ["group", "games", "median", "median's low", "median's high", "mean", "mean's low", "mean's high"], rows
     )
@@ -115,16 +119,30 @@ def median_of_57(scores: statistics.Scores) -> np.ndarray:
 
 
 def _of_atari_100k(runs: list[Result]) -> list[Result]:
-    """Those whose scores can be set beside the published ones. It says why any other of that length cannot."""
+    """Those whose scores can be set beside the published ones. It says why any other that seems meant to cannot."""
     found = []
-    for run in (run for run in runs if run.game and run.steps == STEPS):
-        departures = [key for key in _DEPARTURES if run.config.get(key)]
-        departures += ["eval.env.atari.protocol"] * (run.config.get("eval.env.atari.protocol") == "sticky")
-        if departures:
-            logger.warning("%s is not set beside Atari-100k's scores, because of its %s.", run.path, departures[0])
-        else:
+    for run in (run for run in runs if run.game and run.is_finished):
+        departure = _departure(run)
+        if departure is None:
             found.append(run)
+        elif run.steps == STEPS or run.config.get("agent.name") in _MADE_FOR_IT:
+            logger.warning("%s is not set beside Atari-100k's scores, because of its %s.", run.path, departure)
     return found
+
+
+def _departure(run: Result) -> str | None:
+    """The first way in which a run departs from the protocol, or None if it keeps to it."""
+    if run.steps != STEPS:
+        return f"length, which is {run.steps:,} steps and not {STEPS:,}"
+    for key in _DEPARTURES:
+        if run.config.get(key):
+            return key
+    if run.config.get("eval.env.atari.protocol") == "sticky":
+        return "eval.env.atari.protocol"
+    for key, whole in _WHOLE_GAME.items():
+        if (limit := run.config.get(key)) and limit < whole:
+            return f"{key}, which cuts a game off at {limit:,} and not {whole:,}"
+    return None
 
 
 def _final_score(run: Result) -> float | None:

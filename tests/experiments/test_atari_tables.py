@@ -11,8 +11,8 @@ import pytest
 from argmax.config.loading import load_config
 from argmax.config.stored import config_text
 from argmax.envs.registry import atari_game
-from argmax.experiments.atari_tables import ATARI_5
-from argmax.experiments.results import as_human_normalized, published_scores
+from argmax.experiments.atari_tables import ATARI_5, atari_100k_scores
+from argmax.experiments.results import as_human_normalized, find_results, group, published_scores
 from argmax.experiments.sweep_file import read_sweep
 from tests.experiments.test_report import report
 
@@ -66,6 +66,27 @@ def test_only_runs_of_the_protocol_stand_beside_the_published_scores(caplog):
     assert "because of its init_from" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"steps": 400}, "length, which is 400 steps and not 100,000"),
+        ({"eval.max_steps": 300}, "eval.max_steps, which cuts a game off at 300 and not 27,000"),
+        ({"env.atari.max_frames": 900}, "env.atari.max_frames, which cuts a game off at 900 and not 108,000"),
+        ({"eval.env": {"atari": {"max_frames": 900}}}, "eval.env.atari.max_frames, which cuts a game off at 900"),
+    ],
+)
+def test_a_shortened_run_or_game_is_left_out_with_the_reason(settings, reason, caplog):
+    write_run("Boxing", 5, **settings)
+    assert atari_100k_scores(group(find_results([Path("runs")]))) == {}
+    assert f"because of its {reason}" in caplog.text
+
+
+def test_a_long_run_of_another_agent_is_left_out_quietly(caplog):
+    write_run("Boxing", 5, steps=500_000, **{"agent.name": "double_dqn"})
+    assert atari_100k_scores(group(find_results([Path("runs")]))) == {}
+    assert not caplog.text
+
+
 def test_one_seed_a_game_has_intervals_over_the_games_and_differences_are_paired():
     games = {"Boxing": "boxing", "Hero": "hero", "Pong": "pong", "Qbert": "qbert", "Seaquest": "seaquest"}
     ours = []
@@ -75,7 +96,7 @@ def test_one_seed_a_game_has_intervals_over_the_games_and_differences_are_paired
         write_run(name, score)
         ours.append(as_human_normalized(game, score))
     rows = {row.pop("group"): list(map(float, row.values())) for row in report("atari100k_intervals")}
-    assert rows["drq less published DrQ(eps)"] == pytest.approx([5, *[0.1] * 6])
+    assert rows["drq minus published DrQ(eps)"] == pytest.approx([5, *[0.1] * 6])
     every_resample = np.array(list(itertools.product(ours, repeat=5)))
     expected = [5]
     for average in (np.median, np.mean):
