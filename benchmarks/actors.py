@@ -1,5 +1,6 @@
 """Ape-X on an environment that sleeps 5 ms a step, with 1 actor and with 4: python -m benchmarks.actors"""
 
+import argparse
 import tempfile
 import time
 from typing import Any
@@ -26,5 +27,6 @@ def steps_per_second(actors: int) -> float:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     one, four = steps_per_second(1), steps_per_second(4)
     print(f"1 actor: {one:.0f} steps/s. 4 actors: {four:.0f} steps/s, {four / one:.2f} times as many.")

@@ -1,5 +1,6 @@
 """The table in docs/demonstrations.md: the four margins, none, and no demonstrations, on MountainCar over 5 seeds."""
 
+import argparse
 import logging
 import statistics
 import tempfile
@@ -32,6 +33,7 @@ def score(variant: str, seed: int) -> float:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     print(argmax.record(with_the_motion, 20, env="MountainCar-v0"))
     print("| Agent | Mean return | By seed |\n| --- | --- | --- |")
     with ProcessPoolExecutor() as pool:

@@ -1,5 +1,6 @@
 """Rewrite the table of keys in docs/config.md from the schema. A test checks that it is current."""
 
+import argparse
 import ast
 import inspect
 import itertools
@@ -46,4 +47,5 @@ def page_with_keys(page: str) -> str:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     PAGE.write_text(page_with_keys(PAGE.read_text(encoding="utf-8")), encoding="utf-8")

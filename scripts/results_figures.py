@@ -1,5 +1,6 @@
 """Draw the figures of the README and of docs/results.md from the data in results/."""
 
+import argparse
 import csv
 from collections import defaultdict
 from pathlib import Path
@@ -84,6 +85,7 @@ def film_pong(path: Path) -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     film_pong(FIGURES / "pong.gif")
     for draw in (small_tasks, atari, pong):
         draw().savefig(FIGURES / f"{draw.__name__}.png", dpi=100)
