@@ -14,7 +14,7 @@ from argmax.experiments.plots import COLOURS, Picture, dress
 
 ROOT = Path(__file__).resolve().parent.parent
 FIGURES = ROOT / "docs" / "figures"
-LEGEND = {"ncols": 2, "fontsize": 8, "frameon": False}
+LEGEND = {"loc": "upper left", "fontsize": 8, "frameon": False}
 Curve = list[tuple[int, float]]
 SMALL_TASKS = {
     "CartPole-v1": "cartpole",
@@ -55,12 +55,12 @@ def small_tasks() -> Picture:
 
 def atari() -> Picture:
     figure = Picture(11, 4)
-    for axes, game in zip(figure.subplots(1, 2), ("breakout", "qbert"), strict=True):
+    for axes, game in zip(figure.subplots(1, 3), ("breakout", "qbert", "name_this_game"), strict=True):
         lines = {"atari.yaml": draw_runs(axes, "sticky_games", game)}
         published = curves("dopamine.csv", ("agent",), game=game)
         for ((agent,), curve), colour in zip(published.items(), (COLOURS[1], COLOURS[3]), strict=False):
             (lines[f"Dopamine's {agent}"],) = axes.plot(*zip(*curve, strict=True), "--", color=colour)
-        dress(axes, game.title(), "steps of 4 frames", "training return")
+        dress(axes, game.replace("_", " ").title(), "steps of 4 frames", "training return")
         axes.legend(lines.values(), lines.keys(), **LEGEND)
     return figure
 
@@ -68,7 +68,7 @@ def atari() -> Picture:
 def pong() -> Picture:
     figure = Picture(5.2, 3.2)
     draw_runs(axes := figure.subplots(), "pong", "pong")
-    dress(axes, "Double DQN on Pong", "steps", "training return")
+    dress(axes, "atari.yaml on Pong", "steps", "training return")
     return figure
 
 
