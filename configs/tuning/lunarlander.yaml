@@ -1,13 +1,12 @@
 # A tuning of lunarlander.yaml for half of its budget, on other seeds than its results have.
-base: {extends: lunarlander.yaml, steps: 100_000, eval: {every: 25_000, episodes: 30, num_envs: 30}}
+# A trial has eight seeds, because a config may learn to land with most seeds and fail with a few.
+base: {extends: lunarlander.yaml, steps: 100_000, eval: {every: 50_000, episodes: 30, num_envs: 30}}
 space:
-  optimizer.lr: {low: 5e-4, high: 5e-3, log: true}
-  agent.gamma: [0.99, 0.995]
-  agent.n_step: [3, 5, 8]
-  agent.train_every: [2, 4]
-  agent.target_sync_every: {low: 50, high: 500, log: true}
-  exploration.decay_steps: [5_000, 20_000]
-trials: 14
-seeds: [100, 101]
-fresh_seeds: 3
+  agent.train_every: [1, 2]
+  optimizer.lr: [1e-3, 2.5e-3]
+  agent.gamma: [0.99]
+trials: 4
+seeds: [110, 111, 112, 113, 114, 115, 116, 117]
+fresh_seeds: 2
+prune: false
 resources: {gpus: 0}
