@@ -7,15 +7,15 @@ from argmax.errors import ArgmaxError
 from argmax.version import VERSION
 
 if TYPE_CHECKING:
+    from argmax.datasets.demonstrations import Demonstrations
     from argmax.engine.chainer_loader import F, L, chainer
-    from argmax.experiments.exporting import export
-    from argmax.experiments.plots import plot_filters
-    from argmax.experiments.starting import resume, train
-    from argmax.playing.evaluation import evaluate
-    from argmax.playing.loading import load
-    from argmax.playing.recording import record
+    from argmax.exporting.export import export
+    from argmax.loading import load
+    from argmax.playing.evaluate import evaluate
+    from argmax.playing.record import record
     from argmax.playing.video import video
-    from argmax.replay.demonstrations import Demonstrations
+    from argmax.reports.plots import plot_filters
+    from argmax.training.train import resume, train
     from argmax.training.trainer import Trainer
 
 __version__ = VERSION
@@ -41,14 +41,14 @@ _HOMES = {
     "chainer": "argmax.engine.chainer_loader",
     "F": "argmax.engine.chainer_loader",
     "L": "argmax.engine.chainer_loader",
-    "evaluate": "argmax.playing.evaluation",
-    "load": "argmax.playing.loading",
-    "train": "argmax.experiments.starting",
-    "resume": "argmax.experiments.starting",
-    "record": "argmax.playing.recording",
-    "Demonstrations": "argmax.replay.demonstrations",
-    "export": "argmax.experiments.exporting",
-    "plot_filters": "argmax.experiments.plots",
+    "evaluate": "argmax.playing.evaluate",
+    "load": "argmax.loading",
+    "train": "argmax.training.train",
+    "resume": "argmax.training.train",
+    "record": "argmax.playing.record",
+    "Demonstrations": "argmax.datasets.demonstrations",
+    "export": "argmax.exporting.export",
+    "plot_filters": "argmax.reports.plots",
     "video": "argmax.playing.video",
     "Trainer": "argmax.training.trainer",
 }

@@ -37,7 +37,9 @@ def measure(contender: Contender, unit: str, checkout: Path) -> float | str:
 
 @functools.cache
 def _config_keys(checkout: Path) -> list[str]:
-    result = _python("from argmax.agents.settings import AgentConfig; print(*AgentConfig.model_fields)", checkout, {})
+    result = _python(
+        "from argmax.agents.settings.config import AgentConfig; print(*AgentConfig.model_fields)", checkout, {}
+    )
     if result.returncode:
         sys.exit(f"Argmax cannot be imported from {checkout}.\n{result.stderr[-2000:]}")
     return result.stdout.split()

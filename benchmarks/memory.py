@@ -12,7 +12,7 @@ import psutil
 
 import argmax
 from argmax.storage.checkpoints import Checkpoints
-from argmax.training.metrics import read_rows
+from argmax.training.logs.metrics import read_rows
 from benchmarks.ours import add_steps, full_replay
 
 

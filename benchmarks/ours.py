@@ -45,7 +45,7 @@ def atari(
 
 def update(name: str = "dqn", own_link: bool = False, **settings: Any) -> float:
     """Milliseconds for a whole update, sampling included, on frames of random bytes."""
-    from argmax.training.diagnosis import agent_with_random_steps
+    from argmax.cli.diagnosis import agent_with_random_steps
     from benchmarks.plugs import OwnNatureNetwork
 
     if own_link:
@@ -81,7 +81,7 @@ def cartpole(steps: int = work.CARTPOLE_STEPS) -> None:
 
 def full_replay(capacity: int, **settings: Any) -> Any:
     """An agent whose Atari-sized replay is full of random frames."""
-    from argmax.training.diagnosis import agent_with_random_steps
+    from argmax.cli.diagnosis import agent_with_random_steps
 
     agent = agent_with_random_steps((4, 84, 84), steps=1, device="cpu", replay={"capacity": capacity}, **settings)
     add_steps(agent, capacity)
@@ -89,7 +89,7 @@ def full_replay(capacity: int, **settings: Any) -> Any:
 
 
 def add_steps(agent: Any, count: int) -> None:
-    from argmax.replay.ring import Step
+    from argmax.replay.storage.ring import Step
 
     frames = np.random.default_rng(0).integers(0, 256, (1004, 84, 84), np.uint8)
     for number in range(count):

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import argmax
-from argmax.engine.links import get_weights
+from argmax.engine.frontend.links import get_weights
 
 RECIPES = ("der", "drq", "spr", "bbf", "btr")
 FIRST_UPDATE, STOP, END = 60, 61, 68  # steps

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from argmax import chainer
-from argmax.engine.links import get_weights
+from argmax.engine.frontend.links import get_weights
 from benchmarks import work
 from benchmarks.pytorch import TWINS
 from benchmarks.torch_losses import Batch, Nets
@@ -54,7 +54,7 @@ def compare(name: str, twin_name: str | None = None) -> Comparison:
         link.output.W.array += random.normal(0, 0.05, link.output.W.shape).astype(np.float32)
     inputs = {key: chainer.Variable(_random_like(key, x, random)) for key, x in program.inputs.items()}
     with program.trial():  # or it would move the vectors of spectral normalization on
-        our_loss = float(program.assess(**inputs).loss.array)
+        our_loss = float(program.compute_loss(**inputs).loss.array)
 
     theirs = Nets(twin.shape)
     with program.situation(inputs.pop("count"), inputs) as (ours, batch):  # draws the same numbers again

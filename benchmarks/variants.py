@@ -8,7 +8,7 @@ import numpy as np
 
 import argmax
 from argmax.agents import Agent
-from argmax.agents.presets import PRESETS
+from argmax.agents.settings.presets import PRESETS
 from benchmarks import ideas, plugs, work
 
 STEPS = 200  # in the replay, and as many again of demonstrations

@@ -8,8 +8,8 @@ import json
 from pathlib import Path
 
 from argmax.config.schema import RunConfig
-from argmax.settings import Settings
-from argmax.validation import dotted_fields, section_of
+from argmax.settings.base import Settings
+from argmax.settings.validation import dotted_fields, section_of
 
 PAGE = Path(__file__).parent.parent / "docs" / "config.md"
 HEADING = "## Keys\n"

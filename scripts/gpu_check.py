@@ -32,9 +32,9 @@ MOST_AT_ONCE = 14  # processes on the card. Each needs most of a gigabyte there
 
 
 def card(device: str) -> Result:
-    from argmax.engine.selection import choose_device
+    from argmax.cli.diagnosis import versions
+    from argmax.engine.device_selection import choose_device
     from argmax.errors import ArgmaxError
-    from argmax.training.diagnosis import versions
     from benchmarks.machine import describe_cpu
 
     try:
@@ -46,7 +46,7 @@ def card(device: str) -> Result:
 
 
 def tests(device: str) -> Result:
-    from argmax.engine.selection import choose_device
+    from argmax.engine.device_selection import choose_device
 
     if device == "cpu":
         return {"skipped": "these tests need a card"}

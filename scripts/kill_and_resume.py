@@ -80,7 +80,7 @@ def main() -> None:
     arguments = parser.parse_args()
     chance, inside_a_write = random.Random(arguments.seed), 0
     with tempfile.TemporaryDirectory() as scratch:
-        killed, undisturbed = Path(scratch, "killed"), Path(scratch, "undisturbed")
+        killed, guards_off = Path(scratch, "killed"), Path(scratch, "undisturbed")
         with contextlib.ExitStack() as held:
             for number in range(1, arguments.kills + 1):
                 if arguments.hold and (killed / "best.npz").exists():
@@ -93,8 +93,8 @@ def main() -> None:
         if (killed / "best.npz.waiting").exists():
             print("best.npz was held to the end. The command is given again, to put the newer one in its place.")
             finish(killed, arguments.steps)
-        finish(undisturbed, arguments.steps)
-        ours, expected = results(killed), results(undisturbed)
+        finish(guards_off, arguments.steps)
+        ours, expected = results(killed), results(guards_off)
     if differences := [name for name in expected if ours.get(name) != expected[name]]:
         sys.exit(f"These differ from the undisturbed run's: {', '.join(differences)}")
     print(f"{arguments.kills} kills, {inside_a_write} inside a write: the policies and logged steps are equal.")

@@ -10,7 +10,7 @@ from matplotlib.ticker import EngFormatter
 from PIL import Image, ImageSequence
 
 import argmax
-from argmax.experiments.plots import COLOURS, Picture, dress
+from argmax.reports.plots import COLOURS, Picture, dress
 
 ROOT = Path(__file__).resolve().parent.parent
 FIGURES = ROOT / "docs" / "figures"

@@ -10,7 +10,7 @@ import pytest
 import argmax
 from argmax.config.loading import load_config
 from argmax.config.schema import RunConfig
-from argmax.validation import dotted_fields
+from argmax.settings.validation import dotted_fields
 from tests.toys import small_agent
 
 ROOT = Path(__file__).parent.parent

@@ -4,7 +4,7 @@ import functools
 import os
 import time
 
-from argmax.agents.presets import PRESETS
+from argmax.agents.settings.presets import PRESETS
 from benchmarks import gpu_report
 from benchmarks.turns import in_turns
 from benchmarks.variants import VARIANTS

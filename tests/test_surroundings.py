@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from argmax import ArgmaxError
-from argmax.engine.selection import choose_device
+from argmax.cli.diagnosis import diagnose
+from argmax.engine.device_selection import choose_device
 from argmax.importing import require_extra
 from argmax.ray_cluster import connected
-from argmax.training.diagnosis import diagnose
 
 
 @pytest.mark.gpu

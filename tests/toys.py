@@ -11,7 +11,7 @@ from gymnasium import spaces
 import argmax
 from argmax import F, L, chainer
 from argmax.agents import Agent
-from argmax.engine.links import get_weights
+from argmax.engine.frontend.links import get_weights
 from argmax.storage.archive import read_archive
 
 SMALL = {

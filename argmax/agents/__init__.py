@@ -1,8 +1,8 @@
 """The agents. There is one `Agent`; the other classes name sets of its switches."""
 
 from argmax.agents.agent import Agent
-from argmax.agents.heads import Head
-from argmax.agents.named import (
+from argmax.agents.heads.head import Head
+from argmax.agents.preset_agents import (
     BBF,
     BC,
     BCQ,

@@ -8,46 +8,46 @@ from typing import Any, BinaryIO, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from argmax.agents.actor import Actor, Outputs, require_a_legal_action
-from argmax.agents.assembly import Assembly
+from argmax.agents.acting.actor import Actor, Outputs, require_a_legal_action
+from argmax.agents.algorithms.dqn import Algorithm
+from argmax.agents.algorithms.pqn import RolloutLearner
+from argmax.agents.builder import AgentBuilder
+from argmax.agents.checks.episode_order import EpisodeOrderCheck
+from argmax.agents.checks.preflight import check_can_learn, run_facts, try_plugs
+from argmax.agents.checks.reused_arrays import Encoded, ReusedArrayGuard
 from argmax.agents.copying import Contents, contents_of, fill
-from argmax.agents.dqn import Algorithm
-from argmax.agents.hooks import Hook
 from argmax.agents.idle_keys import warn_of_idle_keys
-from argmax.agents.learner import Learner
-from argmax.agents.loop_watch import LoopWatch
+from argmax.agents.learning.hooks import Hook
+from argmax.agents.learning.learner import Learner
 from argmax.agents.own_actor import OwnActor
-from argmax.agents.plugs import Given
-from argmax.agents.pqn import RolloutLearner
-from argmax.agents.presets import DEFAULT, with_paper_network, with_preset
-from argmax.agents.readiness import check_can_learn, circumstances, try_plugs
 from argmax.agents.replay_setup import ReplaySetup
-from argmax.agents.settings import AgentConfig
-from argmax.agents.sightings import Encoded, Sightings
-from argmax.engine.arrays import Link, State
-from argmax.engine.chainer_loader import chainer
-from argmax.engine.links import get_weights
-from argmax.envs.actions import ActionEncoding
+from argmax.agents.settings.config import AgentConfig
+from argmax.agents.settings.presets import DEFAULT, with_paper_network, with_preset
+from argmax.engine.arrays import State
+from argmax.engine.chainer_loader import Link, chainer
+from argmax.engine.frontend.links import get_weights
 from argmax.envs.base import Transitions
-from argmax.envs.legacy import modern_space
+from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.encoding.spaces import Space
+from argmax.envs.encoding.values import as_flag, as_reward, require_finite
 from argmax.envs.making import adopt, make_env, resolve
-from argmax.envs.observations import ObservationEncoding
+from argmax.envs.running_statistics import Statistics, freeze, statistics_from, statistics_state
 from argmax.envs.settings import EnvSettings
-from argmax.envs.spaces import Space
-from argmax.envs.statistics import Statistics, freeze, statistics_from, statistics_state
-from argmax.envs.values import as_flag, as_reward, require_finite
-from argmax.envs.views import chosen_space
+from argmax.envs.wrappers.keys_and_history import chosen_space
+from argmax.envs.wrappers.legacy_gym import modern_space
 from argmax.errors import ArgmaxError, NonFiniteValuesError
 from argmax.files import as_place, saving
-from argmax.networks import building
-from argmax.storage.packing import plug_states, set_plug_states
-from argmax.storage.policy_file import Policy, write_policy
-from argmax.validation import validate
+from argmax.networks import builder as building
+from argmax.plugs.resolver import PlugResolver
+from argmax.plugs.state import plug_states, set_plug_states
+from argmax.settings.validation import validate
+from argmax.storage.policy_file import SavedPolicy, write_policy
 
 C = TypeVar("C", bound=AgentConfig)
 
 
-class Turn(NamedTuple):
+class OverrideContext(NamedTuple):
     """The step for which a trainer is calling a subclass's `act` or `observe`. The trainer counts it itself."""
 
     stream: int
@@ -86,10 +86,12 @@ class Agent:
     """
 
     preset: ClassVar[str] = DEFAULT
+    counter_names: ClassVar[tuple[str, ...]] = ("steps", "updates", "target_syncs")
+    """The properties that a user's compiled code may read. The engine notices when they change."""
 
     def __init__(self, observation_space: Space, action_space: Space, *, network: Any = None, **settings: Any) -> None:
         data = {key: settings.pop(key) for key in AgentConfig.model_fields.keys() & settings.keys() - {"agent"}}
-        given = Given()
+        given = PlugResolver()
         data = given.take_from({**data, "network": network, "agent": {"name": self.preset, **settings}})
         if isinstance(network, chainer.Link):
             data["network"]["whole"] = with_preset(data)["network"].keys() <= {"torso", "kwargs"}
@@ -97,7 +99,7 @@ class Agent:
         config = config.model_copy(update={"env": config.env and resolve(config.env)})
         self._build(observation_space, action_space, settled(config, observation_space), given)
         check_can_learn(self)
-        warn_of_idle_keys(self.config, circumstances(self))
+        warn_of_idle_keys(self.config, run_facts(self))
 
     def __deepcopy__(self, copies: dict[int, Any]) -> Self:
         copies[id(self)] = twin = object.__new__(type(self))
@@ -261,7 +263,11 @@ class Agent:
 
     @staticmethod
     def _from_config(
-        observation_space: Space, action_space: Space, config: AgentConfig, given: Given, stored: int | None = None
+        observation_space: Space,
+        action_space: Space,
+        config: AgentConfig,
+        given: PlugResolver,
+        stored: int | None = None,
     ) -> "Agent":
         """An agent of the class that the preset names, from a settled config. It imports only what acting needs.
 
@@ -277,7 +283,7 @@ class Agent:
         observation_space: Space,
         action_space: Space,
         config: AgentConfig,
-        given: Given,
+        given: PlugResolver,
         link: Link | None = None,
         stored: int | None = None,
     ) -> None:
@@ -286,16 +292,16 @@ class Agent:
         self._given = given
         self._actions = ActionEncoding(modern_space(action_space))
         self._observations = _encoding(observation_space, config)
-        self._assembly = Assembly(config, self._observations, self._actions, given)
+        self._assembly = AgentBuilder(config, self._observations, self._actions, given)
         self._networks = self._assembly.networks(link, stored)
         self._actor = Actor(self._networks, self._observations, self._assembly.exploration, config.seed)
         self._replay_setup = ReplaySetup(
             config, self._observations, self._assembly.packing, self._actions, given, self._actor.state_size
         )
         self._learner: Learner | None = None  # made on first use: an agent that only acts needs no replay
-        self._turn: Turn | None = None
-        self._sightings = Sightings()
-        self._loop_watch = LoopWatch() if self._actor.state_size else None
+        self._turn: OverrideContext | None = None
+        self._sightings = ReusedArrayGuard()
+        self._loop_watch = EpisodeOrderCheck() if self._actor.state_size else None
         self._statistics: dict[str, Statistics] = {}  # of the environment's normalizing wrappers
         self._own_names = {*vars(self), "_own_names", "_learning_parts"} - users
 
@@ -347,11 +353,11 @@ class Agent:
         given.require_trust(settings.code(given.objects), ", or in Python pass the environment itself as env=")
         return settings
 
-    def _policy(self, **notes: Any) -> Policy:
+    def _policy(self, **notes: Any) -> SavedPolicy:
         with self._networks.device:
             config, weights = self.config.model_dump(mode="json"), get_weights(self._networks.policy())
         notes = {"steps": self.steps, **notes}
-        return Policy(self.observation_space, self.action_space, config, weights, notes, dict(self._statistics))
+        return SavedPolicy(self.observation_space, self.action_space, config, weights, notes, dict(self._statistics))
 
     def _get_state(self) -> State:
         """All but the replay's rows and frames."""

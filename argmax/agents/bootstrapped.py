@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from argmax.agents.action_values import legal
-from argmax.agents.batches import Batch
-from argmax.agents.nets import Nets
-from argmax.engine.arrays import Variable
-from argmax.engine.chainer_loader import F
-from argmax.engine.functions import equal
+from argmax.agents.heads.action_values import legal
+from argmax.agents.learning.batch import Batch
+from argmax.agents.learning.nets import Nets
+from argmax.engine.chainer_loader import F, Variable
+from argmax.engine.frontend.functions import equal
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 import numpy as np
 
-from argmax.agents.plugs import DEMONSTRATIONS, MEMORY, TORSO, Given
-from argmax.agents.settings import AgentConfig
-from argmax.engine.arrays import Link, State
-from argmax.engine.chainer_loader import chainer
-from argmax.engine.link_copies import copy_link
-from argmax.engine.snapshots import is_users, update_hooks
-from argmax.envs.spaces import Space
+from argmax.agents.settings.config import AgentConfig
+from argmax.engine.arrays import State
+from argmax.engine.chainer_loader import Link, chainer
+from argmax.engine.frontend.link_copies import copy_link
+from argmax.engine.guards.snapshots import is_user_code, update_hooks
+from argmax.envs.encoding.spaces import Space
+from argmax.plugs.resolver import DEMONSTRATIONS, MEMORY, TORSO, PlugResolver
 from argmax.storage.checkpoints import Segment
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class _Learning:
 class Contents:
     spaces: tuple[Space, Space]
     config: AgentConfig
-    given: Given
+    given: PlugResolver
     env_objects: dict[str, Any]
     link: Link
     rules: list[tuple[Any, ...]]  # for each parameter: whether it learns, and any settings and hooks of its own
@@ -55,7 +55,7 @@ def contents_of(agent: "Agent", copies: dict[int, Any]) -> Contents:
     """It shares nothing that changes with the agent. `copies` is the memo of `copy.deepcopy`, and has the agent."""
     with agent._networks.device:
         link = copy_link(agent.network, copies).to_device("@numpy")
-        made = {key: plug for key, plug in agent._assembly.plugs.items() if is_users(type(plug).__module__)}
+        made = {key: plug for key, plug in agent._assembly.plugs.items() if is_user_code(type(plug).__module__)}
         objects = {}
         for key, thing in (agent._given.objects | made).items():
             if key == DEMONSTRATIONS:
@@ -67,7 +67,7 @@ def contents_of(agent: "Agent", copies: dict[int, Any]) -> Contents:
         return Contents(
             spaces=copy.deepcopy((agent.observation_space, agent.action_space), copies),
             config=agent.config,
-            given=Given(objects, agent._given.trusted, set(agent._given.vouched_for)),
+            given=PlugResolver(objects, agent._given.trusted, set(agent._given.vouched_for)),
             env_objects=_EnvObjects(agent._given.for_any_env),
             link=link,
             rules=copy.deepcopy([(rule.enabled, _own_settings(rule), update_hooks(rule)) for rule in rules], copies),

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from argmax.agents.settings import AgentConfig
-from argmax.agents.timetable import NEVER, Timetable
+from argmax.agents.settings.config import AgentConfig
+from argmax.agents.settings.schedule import NEVER, UpdateSchedule
 from argmax.engine.plan.formulas import Term
 from argmax.engine.schedules import Schedule, geometric
 
@@ -22,7 +22,7 @@ class Cycles:
         resets = config.agent.resets
         if resets is None or resets.until is None:
             return Cycles(config, NEVER if resets else 0)
-        whole_cycles = Timetable.of(config).updates_by(resets.until) // resets.every_updates
+        whole_cycles = UpdateSchedule.of(config).updates_by(resets.until) // resets.every_updates
         return Cycles(config, max(whole_cycles - 1, 0) * resets.every_updates)
 
     @property

@@ -10,21 +10,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from argmax.agents.cycles import Cycles
-from argmax.agents.presets import PRESETS
-from argmax.agents.settings import BUILT_IN_LOSSES, AgentConfig
-from argmax.engine.optimizer_methods import OWN_KEYS
+from argmax.agents.settings.config import BUILT_IN_LOSSES, AgentConfig
+from argmax.agents.settings.presets import PRESETS
+from argmax.engine.optimizers.settings import OWN_KEYS
 from argmax.envs.registry import atari_game
 from argmax.envs.settings import PROTOCOLS
+from argmax.networks.layers.torsos import TAKE_NORMS
 from argmax.networks.settings import SINGLE_VALUE_HEADS
-from argmax.networks.torsos import TAKE_NORMS
 from argmax.replay.settings import PARQUET_SUFFIXES
-from argmax.settings import Settings, plug_name
+from argmax.settings.base import Settings, plug_name
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class RunFacts:
     """What a config does not say of its run. With the defaults, no key is idle on their account."""
 
     is_on_cpu: bool = False
@@ -37,7 +37,7 @@ class Circumstances:
 @dataclass(frozen=True)
 class Rule:
     keys: str  # separated by spaces
-    applies: Callable[[Any, Circumstances], object]  # asked only if one of the keys is set
+    applies: Callable[[Any, RunFacts], object]  # asked only if one of the keys is set
     reason: str
 
 
@@ -45,12 +45,12 @@ def _is_atari(config: Any) -> bool:
     return atari_game(config.env.id) is not None
 
 
-def _overrules_protocol(config: Any, _: Circumstances) -> bool:
+def _overrules_protocol(config: Any, _: RunFacts) -> bool:
     atari = config.env.atari
     return all(getattr(atari, key) != value for key, value in PROTOCOLS[atari.protocol].items())
 
 
-def _ignores_error_clip(config: Any, _: Circumstances) -> bool:
+def _ignores_error_clip(config: Any, _: RunFacts) -> bool:
     if config.network.head in ("quantile", "implicit"):  # whose own loss also sets the priorities
         return config.agent.loss != "huber" and not config.replay.prioritized
     return bool(config.network.head not in SINGLE_VALUE_HEADS or config.agent.loss != "huber")
@@ -78,7 +78,7 @@ def _has_own_explorer(config: Any) -> bool:
     return ":" in config.exploration.name
 
 
-def _never_explores(config: Any, _: Circumstances) -> bool:
+def _never_explores(config: Any, _: RunFacts) -> bool:
     return not (config.exploration.start or config.exploration.end or getattr(config, "distributed", None))
 
 
@@ -241,7 +241,7 @@ RULES = [
 ]
 
 
-def idle_keys(config: AgentConfig, run: Circumstances = Circumstances()) -> dict[str, str]:
+def idle_keys(config: AgentConfig, run: RunFacts = RunFacts()) -> dict[str, str]:
     """The reason why each is idle. A section that is idle as a whole stands for its keys."""
     found: dict[str, str] = {}
     for rule in RULES:
@@ -251,7 +251,7 @@ def idle_keys(config: AgentConfig, run: Circumstances = Circumstances()) -> dict
     return found
 
 
-def warn_of_idle_keys(config: AgentConfig, run: Circumstances, earlier: AgentConfig | None = None) -> None:
+def warn_of_idle_keys(config: AgentConfig, run: RunFacts, earlier: AgentConfig | None = None) -> None:
     """A run that goes on from the config `earlier` has had its warnings, other than for what has changed."""
     by_reason: dict[str, list[str]] = {}
     known = idle_keys(earlier.model_copy(update={"steps": getattr(config, "steps", 0)}), run) if earlier else {}

@@ -1,9 +1,8 @@
 """Behaviour cloning. Batch-constrained Q-learning has the same loss, and the `ConstrainedHead`."""
 
-from argmax.agents.batches import Batch
-from argmax.agents.nets import Nets
-from argmax.engine.arrays import Variable
-from argmax.engine.chainer_loader import F
+from argmax.agents.learning.batch import Batch
+from argmax.agents.learning.nets import Nets
+from argmax.engine.chainer_loader import F, Variable
 
 
 def imitation_loss(nets: Nets, batch: Batch) -> Variable:

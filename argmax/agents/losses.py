@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from argmax.agents.action_values import legal, one_hot
-from argmax.engine.arrays import Array, Variable
-from argmax.engine.chainer_loader import F, chainer
+from argmax.agents.heads.action_values import legal, one_hot
+from argmax.engine.arrays import Array
+from argmax.engine.chainer_loader import F, Variable, chainer
 from argmax.errors import ArgmaxError, did_you_mean
 
 __all__ = ["large_margin_loss"]

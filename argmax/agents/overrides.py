@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from argmax.agents.agent import Agent, Turn
+from argmax.agents.agent import Agent, OverrideContext
 from argmax.envs.base import Environments, Transitions
 
 logger = logging.getLogger(__name__)
@@ -57,7 +57,9 @@ class OwnMethod:
         for row in rows:
             mask = _row(envs.masks, row)
             observation = envs.observation_encoding.decode(envs.observations[row], mask)
-            action = self._call(Turn(row), observation, explore=explore if self._takes_explore else None, mask=mask)
+            action = self._call(
+                OverrideContext(row), observation, explore=explore if self._takes_explore else None, mask=mask
+            )
             (actions[row],) = self._agent._actions.index_of_users(action)
         return actions
 
@@ -67,7 +69,7 @@ class OwnMethod:
             mask, next_mask = _row(transitions.masks, row), _row(transitions.next_masks, row)
             states = [None if x is None else x[[row]] for x in (transitions.states, transitions.next_states)]
             self._call(
-                Turn(first_stream + row, bool(transitions.life_lost[row]), *states),
+                OverrideContext(first_stream + row, bool(transitions.life_lost[row]), *states),
                 decode(transitions.observations[row], mask),
                 self._agent._actions.as_users(transitions.actions[row]),
                 float(transitions.rewards[row]),
@@ -78,7 +80,7 @@ class OwnMethod:
                 next_mask=next_mask,
             )
 
-    def _call(self, turn: Turn, *arguments: Any, **keywords: Any) -> Any:
+    def _call(self, turn: OverrideContext, *arguments: Any, **keywords: Any) -> Any:
         keywords = {name: value for name, value in keywords.items() if value is not None}
         if self._takes_stream:
             keywords["stream"] = turn.stream

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from argmax.agents.carried import Carried
+from argmax.agents.acting.episode_state import EpisodeState
 
 if TYPE_CHECKING:
     from argmax.agents.agent import Agent
@@ -15,7 +15,7 @@ class OwnActor:
 
     def __init__(self, agent: "Agent") -> None:
         self._agent = agent
-        self._carried = Carried(agent._actor.state_size)
+        self._carried = EpisodeState(agent._actor.state_size)
 
     def act(self, observation: Any, explore: bool = False, mask: Any = None) -> Any:
         """As `Agent.act`."""

@@ -6,28 +6,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from argmax.agents.cycles import Cycles
-from argmax.agents.plugs import DEMONSTRATIONS, Given
-from argmax.agents.settings import AgentConfig
-from argmax.agents.timetable import Timetable
+from argmax.agents.settings.config import AgentConfig
+from argmax.agents.settings.schedule import UpdateSchedule
+from argmax.datasets.demonstrations import Demonstrations
+from argmax.datasets.loading import load_demonstrations
+from argmax.datasets.selections import Selection
 from argmax.engine.devices import Device
 from argmax.engine.random_streams import derive_seed
-from argmax.envs.actions import ActionEncoding
-from argmax.envs.observations import ObservationEncoding
+from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.errors import ArgmaxError
-from argmax.replay.demonstrations import Demonstrations
-from argmax.replay.episodes import Episodes
-from argmax.replay.layout import Layout
-from argmax.replay.making import make_sampler
+from argmax.plugs.resolver import DEMONSTRATIONS, PlugResolver
 from argmax.replay.packing import Packing
+from argmax.replay.placement import make_sampler
 from argmax.replay.replay import Replay
 from argmax.replay.rewards import RewardIntake
-from argmax.replay.rollouts import RolloutShape
-from argmax.replay.sampler import Prioritization, Sampling
-from argmax.replay.selections import Selection
-from argmax.replay.sequences import Sequencing
-from argmax.replay.side_tables import bytes_of
-from argmax.replay.sources import load_demonstrations
-from argmax.replay.storage import with_room_for
+from argmax.replay.sampling.rollouts import RolloutShape
+from argmax.replay.sampling.sampler import Prioritization, Sampling
+from argmax.replay.storage.episodes import Episodes
+from argmax.replay.storage.layout import Layout
+from argmax.replay.storage.sequence_index import Sequencing
+from argmax.replay.storage.side_tables import bytes_of
+from argmax.replay.storage.storage import with_room_for
 
 BETA_STEPS = 1_000_000  # where no run's length is known
 
@@ -38,7 +38,7 @@ class ReplaySetup:
     observations: ObservationEncoding
     packing: Packing | None
     actions: ActionEncoding
-    given: Given
+    given: PlugResolver
     state_size: int  # of the network's memory
 
     def make(self, masked: bool, streams: int, device: Device) -> Replay:
@@ -88,7 +88,7 @@ class ReplaySetup:
             return Sampling(self.config.steps_in_update, agent.gamma, (1,), seed, rollout=shape, future_steps=ahead)
         stride = replay.sequence_stride or max(agent.sequence_length // 2, 1)
         sequencing = Sequencing(agent.sequence_length, agent.burn_in, stride, self.state_size, replay.stored_states)
-        beta = Timetable.of(self.config).ramp(replay.beta, replay.beta_end, replay.beta_steps or BETA_STEPS)
+        beta = UpdateSchedule.of(self.config).ramp(replay.beta, replay.beta_end, replay.beta_steps or BETA_STEPS)
         priorities = Prioritization(replay.alpha, replay.bonus, replay.bonus + (demos.bonus if demos else 0), beta)
         return Sampling(
             batch_size=agent.batch_size,

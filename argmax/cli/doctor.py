@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from argmax.training.diagnosis import diagnose
+    from argmax.cli.diagnosis import diagnose
 
     is_well = True
     for finding in diagnose(arguments.small):

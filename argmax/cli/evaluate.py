@@ -47,8 +47,8 @@ def run(arguments: argparse.Namespace) -> None:
     _check(arguments)
     with importing():
         from argmax import evaluate, load
-        from argmax.experiments.tables import spreadsheet_cell
-        from argmax.storage.folder import RunFolder
+        from argmax.reports.tables import spreadsheet_cell
+        from argmax.storage.run_folder import RunFolder
 
     options = {"seed": arguments.seed, "epsilon": arguments.epsilon, "max_steps": arguments.max_steps}
     rows: list[list[Any]] = [["policy", "episode", "return", "length", "truncated"]]

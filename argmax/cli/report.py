@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.episodes is not None and arguments.episodes < 1:
         raise ArgmaxError(f"--episodes should be at least 1, not {arguments.episodes}.")
-    from argmax.experiments.report import write_report
+    from argmax.reports.report import write_report
 
     table = write_report(arguments.folders, arguments.out, arguments.episodes, arguments.trust, arguments.key)
     print(printable(table.markdown()), end="")

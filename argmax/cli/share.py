@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     elif out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ArgmaxError(f"{out} exists and is not an empty folder. Choose another --out.")
     with importing():
-        from argmax.experiments.sharing import OPTIONAL_FILES, write_shared_files
+        from argmax.exporting.model_card import OPTIONAL_FILES, write_shared_files
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     with importing():
-        from argmax.experiments import sweep
-        from argmax.experiments.sweep_file import read_sweep
+        from argmax.experiments.sweeps import sweep
+        from argmax.experiments.sweeps.sweep_file import read_sweep
 
     jobs, resources = read_sweep(arguments.file, arguments.out)
     if arguments.index is not None and arguments.ray:

@@ -41,7 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
     flags = {"seed": arguments.seed, "device": arguments.device}
     overrides = [*arguments.overrides, *(f"{key}={value}" for key, value in flags.items() if value is not None)]
     with importing():
-        from argmax.experiments import describing, starting
+        from argmax.training import train as starting
+        from argmax.training.dry_run import description as describing
 
     with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
         if arguments.dry_run:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from argmax.agents.idle_keys import is_within
-from argmax.agents.plugs import PLUG_KEYS, PLUG_TABLES
 from argmax.config.shipped import find_config, in_edition, shipped_name
 from argmax.config.yaml_reader import parse, read_file
 from argmax.errors import ArgmaxError, brief
+from argmax.plugs.resolver import PLUG_KEYS, PLUG_TABLES
 
 Overrides = Mapping[str, Any] | Sequence[str] | None
 

@@ -5,9 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from argmax.agents.plugs import Given
 from argmax.config.layers import Layers, Overrides, flatten, layered
-from argmax.config.policies import brought_settings
+from argmax.config.saved_policies import brought_settings
 from argmax.config.schedules import default_schedule_lengths
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import find_config
@@ -15,7 +14,8 @@ from argmax.config.starting_points import FOR_ANY_TASK, add_starting_point, fit_
 from argmax.envs.making import resolve
 from argmax.errors import ArgmaxError
 from argmax.files import as_path
-from argmax.validation import validate
+from argmax.plugs.resolver import PlugResolver
+from argmax.settings.validation import validate
 
 Source = str | PathLike[str] | Mapping[str, Any] | None
 """None stands for the shipped starting point that suits the overrides."""
@@ -26,7 +26,7 @@ HOLDOUT_WITHOUT_ENV = 0.1
 def load_config(
     source: Source,
     overrides: Overrides = None,
-    given: Given | None = None,
+    given: PlugResolver | None = None,
     earlier: RunConfig | None = None,
     edition: Path | None = None,
 ) -> RunConfig:
@@ -48,7 +48,7 @@ def load_config(
     for name in set(FOR_ANY_TASK).intersection(layers.shipped):
         fit_starting_point(layers, name, earlier, edition)
     layers.suggest(brought_settings(layers.data, earlier))
-    data = (given or Given()).take_from(layers.data, earlier.model_dump() if earlier else None)
+    data = (given or PlugResolver()).take_from(layers.data, earlier.model_dump() if earlier else None)
     if not data.get("env"):
         _do_without_env(data)
     default_schedule_lengths(data, earlier)

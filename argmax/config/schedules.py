@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from argmax.agents.exploration import ExplorationSettings
-from argmax.agents.presets import with_preset
+from argmax.agents.acting.exploration import ExplorationSettings
+from argmax.agents.settings.presets import with_preset
 from argmax.config.layers import Layers, flatten
 from argmax.config.schema import RunConfig
 

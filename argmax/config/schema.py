@@ -4,10 +4,20 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from argmax.agents.settings import AgentConfig
-from argmax.envs.changes import EnvChanges
+from argmax.agents.settings.config import AgentConfig
+from argmax.envs.eval_settings import EnvChanges
 from argmax.envs.settings import EnvSettings
-from argmax.settings import Count, Fraction, NonNegative, Plug, PositiveCount, Real, Settings, known_plug, plug_name
+from argmax.settings.base import (
+    Count,
+    Fraction,
+    NonNegative,
+    Plug,
+    PositiveCount,
+    Real,
+    Settings,
+    known_plug,
+    plug_name,
+)
 
 LONGEST_EPISODE = 27_000  # Atari's limit of 108,000 frames
 BUILT_IN_TRACKERS = ("wandb", "mlflow")

@@ -8,24 +8,24 @@ from typing import Any
 from gymnasium import spaces
 
 from argmax.agents.idle_keys import OF_A_REPLAY, is_within
-from argmax.agents.plugs import Given
-from argmax.agents.presets import preset_keys
+from argmax.agents.settings.presets import preset_keys
 from argmax.config.layers import Layers, flatten
 from argmax.config.schedules import fit_exploration, keep_schedules_falling
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import shipped_configs
-from argmax.envs.legacy import modern_space
+from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.encoding.parts import has_image
+from argmax.envs.encoding.spaces import Space, named_parts, readable_keys
 from argmax.envs.making import Existing, make_env
-from argmax.envs.observations import ObservationEncoding
-from argmax.envs.parts import has_image
 from argmax.envs.registry import atari_game
 from argmax.envs.settings import ENV, EnvSettings
-from argmax.envs.spaces import Space, named_parts, readable_keys
-from argmax.envs.views import chosen_space
+from argmax.envs.wrappers.keys_and_history import chosen_space
+from argmax.envs.wrappers.legacy_gym import modern_space
 from argmax.errors import ArgmaxError
 from argmax.networks.settings import SINGLE_VALUE_HEADS
-from argmax.settings import Settings
-from argmax.validation import dotted_fields, validate
+from argmax.plugs.resolver import PlugResolver
+from argmax.settings.base import Settings
+from argmax.settings.validation import dotted_fields, validate
 
 FOR_ANY_TASK = ("vectors.yaml", "images.yaml", "offline.yaml")  # these are fitted also where a user names them
 _RECIPES = ("der.yaml", "drq.yaml", "spr.yaml", "bbf.yaml", "btr.yaml")  # for Atari, each named after its preset
@@ -84,7 +84,7 @@ def _fit_way_of_learning(layers: Layers, shipped: dict[str, Any]) -> None:
 
 def _fit_own_link(layers: Layers) -> None:
     """Take back the shipped keys that are for layers which a user's link does without."""
-    keys = flatten(Given().take_from(layers.data))
+    keys = flatten(PlugResolver().take_from(layers.data))
     if ":" in str(keys.get("network.torso")) and not keys.get("network.hidden"):
         layers.suggest({"network.layer_norm": False})
     if keys.get("network.whole"):
@@ -93,7 +93,7 @@ def _fit_own_link(layers: Layers) -> None:
 
 def _choose(layers: Layers) -> tuple[str, str]:
     """The config's name, and why it suits."""
-    data = (given := Given()).take_from(layers.data)
+    data = (given := PlugResolver()).take_from(layers.data)
     if data.get("demos") and (not data.get("env") or data.get("steps") == 0):
         return "offline.yaml", "the run learns from logged data alone"
     if not data.get("env"):
@@ -114,7 +114,7 @@ def _choose(layers: Layers) -> tuple[str, str]:
     return "vectors.yaml", "the observations are vectors of numbers"
 
 
-def _observation_space(settings: EnvSettings, given: Given) -> Space:
+def _observation_space(settings: EnvSettings, given: PlugResolver) -> Space:
     """Of one environment, and of one step."""
     env = make_env(settings.model_copy(update={"history": 1}), given.for_env)
     try:

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from argmax.agents.idle_keys import idle_keys, is_within
-from argmax.agents.plugs import Given, plug_names
 from argmax.config.layers import Overrides, flatten
 from argmax.config.loading import Source, load_config
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import earlier_editions
 from argmax.config.yaml_reader import read_file, to_yaml
 from argmax.errors import ArgmaxError
+from argmax.plugs.resolver import PlugResolver, plug_names
 from argmax.ray_cluster import LOCAL
-from argmax.storage.folder import RunFolder
-from argmax.validation import validate
+from argmax.settings.validation import validate
+from argmax.storage.run_folder import RunFolder
 
 MAY_CHANGE = (
     *("steps", "eval", "checkpoint", "log.trackers", "callbacks"),
@@ -41,16 +41,16 @@ def stored_config(folder: RunFolder) -> RunConfig | None:
     return validate(RunConfig, document.data, lambda key: f"{document.places.get(key, folder.config_file)}: ")
 
 
-def config_for(folder: RunFolder | None, source: Source, overrides: Overrides) -> tuple[RunConfig, Given]:
+def config_for(folder: RunFolder | None, source: Source, overrides: Overrides) -> tuple[RunConfig, PlugResolver]:
     """The config and its objects. A run that began before a shipped config was retuned goes on as it began."""
     stored = stored_config(folder) if folder else None
     overrides = list(overrides) if isinstance(overrides, Iterator) else overrides
-    config = load_config(source, overrides, given := Given(), stored)
+    config = load_config(source, overrides, given := PlugResolver(), stored)
     if stored is None:
         return config, given
     for edition in earlier_editions() if _written_differences(stored, config) else ():
         with contextlib.suppress(ArgmaxError):  # the overrides may not go with it
-            older = load_config(source, overrides, its_given := Given(), stored, edition)
+            older = load_config(source, overrides, its_given := PlugResolver(), stored, edition)
             if not _written_differences(stored, older):
                 logger.warning("The shipped config has changed since this run began. The run keeps its own settings.")
                 return older, its_given

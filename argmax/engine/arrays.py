@@ -4,15 +4,10 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-Array: TypeAlias = Any
-"""A NumPy or a CuPy array."""
-
-Link: TypeAlias = Any
-"""A `chainer.Link`."""
-
-Variable: TypeAlias = Any
-"""A `chainer.Variable`."""
+Array: TypeAlias = NDArray[Any]
+"""A NumPy or a CuPy array. CuPy mirrors NumPy's interface, so NumPy's type checks code for both."""
 
 State: TypeAlias = dict[str, Any]
 """All that a part needs to go on: nested dictionaries of NumPy arrays and JSON values."""

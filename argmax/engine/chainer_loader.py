@@ -9,14 +9,14 @@ import types
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from argmax.engine.deferred_imports import deferring, hiding
 from argmax.engine.gpu_driver import why_no_driver
 
-__all__ = ["F", "L", "chainer"]
+__all__ = ["F", "L", "Link", "Variable", "chainer"]
 
 _SELDOM_USED = ("scipy.io", "scipy.linalg", "scipy.sparse", "scipy.special", "h5py", "PIL.Image")
 _SCTYPES = {"int": [np.int8, np.int16, np.int32, np.int64], "float": [np.float16, np.float32, np.float64]}
@@ -95,6 +95,14 @@ def _keep_early_freezing(module: Any) -> None:
     module.Link.disable_update = disable_and_remember
 
 
-chainer = _import_chainer()
-F = chainer.functions
-L = chainer.links
+if TYPE_CHECKING:  # the stubs in `typings/` describe what Argmax uses of it
+    import chainer
+    from chainer import Link, Variable
+    from chainer import functions as F
+    from chainer import links as L
+else:
+    chainer = _import_chainer()
+    F = chainer.functions
+    L = chainer.links
+    Link = chainer.Link
+    Variable = chainer.Variable

@@ -14,7 +14,7 @@ import psutil
 from argmax.engine.arrays import Array
 from argmax.engine.cpu import backend
 from argmax.engine.cpu.processor import available_cores, container_memory, processor
-from argmax.engine.cpu.runner import Program
+from argmax.engine.cpu.runner import NativeRun
 from argmax.engine.plan.operations import Operation, Run
 
 T = TypeVar("T")
@@ -101,7 +101,7 @@ class Cpu(Device):
     def __init__(self, threads: int | None = None) -> None:
         super().__init__()
         self.threads = threads or available_cores()
-        self._unfinished: Program | None = None
+        self._unfinished: NativeRun | None = None
 
     def __enter__(self) -> Cpu:
         self._lock.acquire()
@@ -110,7 +110,7 @@ class Cpu(Device):
         return self
 
     def start(self, run: Run, times: int) -> None:
-        if not isinstance(run, Program):
+        if not isinstance(run, NativeRun):
             run(times)
             return
         self._unfinished = run

@@ -13,18 +13,18 @@ from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.devices import Device
 from argmax.engine.feeds import Feed
-from argmax.engine.functions import rehearsal
-from argmax.engine.graph_check import check_graph
-from argmax.engine.links import global_random
-from argmax.engine.optimizer import Optimizer
+from argmax.engine.frontend.functions import tracing
+from argmax.engine.frontend.links import global_random
+from argmax.engine.guards.guard import Guard
+from argmax.engine.not_compilable import NotCompilableError, failures_as_reasons
+from argmax.engine.optimizers.optimizer import Optimizer
 from argmax.engine.plan.lowering import LOSS, lower
 from argmax.engine.plan.operations import Operation, Run
 from argmax.engine.plan.rounding import Precision, with_large_products_in_bf16
 from argmax.engine.plan.rules.foreign import ForeignCall
-from argmax.engine.probing import Recording, check_plan, probe, record, require_alike
 from argmax.engine.programs import Program
-from argmax.engine.refusals import NotCompilableError, failures_as_reasons
-from argmax.engine.watching import Watch
+from argmax.engine.verification.graph_check import check_graph
+from argmax.engine.verification.probing import Recording, check_plan, probe, record, require_alike
 from argmax.errors import ArgmaxError
 
 EngineName = Literal["auto", "compiled", "eager"]
@@ -52,7 +52,7 @@ class Engine:
     def __init__(self, choice: EngineName, device: Device, seed: int, precision: Precision = "float32") -> None:
         self.device = device
         self.precision = precision
-        self.is_undisturbed = False
+        self.guards_are_off = False
         self.compiles = choice != "eager"
         self.name = "compiled" if self.compiles else "eager"
         self.random = np.random.PCG64(seed)
@@ -64,11 +64,11 @@ class Engine:
         """float32 wherever bf16 was asked for and cannot serve."""
         return self.precision if self.name == "compiled" and self.device.has_bf16() else "float32"
 
-    def compile(self, program: Program, feed: Feed | None = None, known_as: str = "the function") -> "Step":
+    def compile(self, program: Program, feed: Feed | None = None, known_as: str = "the function") -> "CompiledFunction":
         """`known_as` names it in messages."""
-        return Step(self, program, feed or Feed(), known_as)
+        return CompiledFunction(self, program, feed or Feed(), known_as)
 
-    def give_up(self, known_as: str, reason: str) -> None:
+    def fall_back(self, known_as: str, reason: str) -> None:
         """Say, once, that something runs in plain Chainer."""
         if self._insists:
             raise ArgmaxError(f"engine: {known_as} cannot be compiled, because {reason}. Set engine to auto or eager.")
@@ -103,7 +103,7 @@ class Engine:
             self._reported.update(names)
 
 
-class Step:
+class CompiledFunction:
     """Calling it runs the function on what the inputs now hold, and gives outputs that are valid until the next call.
 
     It is compiled at its first call, and again whenever the links or the code that it reads have been edited.
@@ -114,7 +114,7 @@ class Step:
         self._program = program
         self._feed = feed
         self._known_as = known_as
-        self._sources_of_change: list[Watch | Optimizer] = [*program.watches, *filter(None, [program.learn])]
+        self._sources_of_change: list[Guard | Optimizer] = [*program.guards, *filter(None, [program.learn])]
         self._versions: list[int] | None = None  # of those, when `_run` was made
         self._run: Run = self._run_in_chainer
         self._outputs: Outputs = {}
@@ -133,21 +133,21 @@ class Step:
 
     def repeat(self, most: int) -> int:
         """Do up to `most` calls in one, and give how many that was. Call it inside `with device`."""
-        if not self._engine.is_undisturbed:
-            self._program.take_in_edits()
+        if not self._engine.guards_are_off:
+            self._program.check_guards()
         if [source.version for source in self._sources_of_change] != self._versions:
             self._prepare()
         if self._calls + 1 >= self._next_audit:
             self._audit()
         times = min(most, self._most_at_once)
         self._calls += times
-        if self._engine.is_undisturbed and self._program.learn:
+        if self._engine.guards_are_off and self._program.learn:
             self._engine.device.start(self._run, times)
         else:
             self._run(times)
         return times
 
-    @rehearsal()
+    @tracing()
     def _prepare(self) -> None:
         self._program.initialize(self._engine.random)
         if self._may_compile:
@@ -162,7 +162,7 @@ class Step:
                 self._last_trace = self._calls
         self._versions = [source.version for source in self._sources_of_change]
 
-    @rehearsal()
+    @tracing()
     def _audit(self) -> None:
         """Trace a user's code again now and then, for what it reads that no watch can see, such as a clock."""
         self._next_audit += min(3 * self._next_audit, MOST_CALLS_BETWEEN_AUDITS)
@@ -178,7 +178,7 @@ class Step:
             with failures_as_reasons("compiling it failed"):
                 yield
         except NotCompilableError as reason:
-            self._engine.give_up(self._known_as, f"{reason}{remark}")
+            self._engine.fall_back(self._known_as, f"{reason}{remark}")
             self._may_compile, self._recording = False, None
             self._run, self._most_at_once = self._run_in_chainer, 1
 
@@ -248,7 +248,7 @@ class Step:
         def run_and_keep(times: int = 1) -> None:
             for name, (link, attribute) in recording.kept.items():
                 setattr(link, attribute, variables[name])
-            for watch in self._program.watches:
+            for watch in self._program.guards:
                 watch.accept(matters=False)
             run(times)
 
@@ -257,7 +257,7 @@ class Step:
     def _run_in_chainer(self, times: int = 1) -> None:
         for _ in range(times):
             self._outputs = self._step_in_chainer()
-            for watch in self._program.watches:
+            for watch in self._program.guards:
                 watch.accept(matters=True)
 
     @functools.cached_property

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from argmax.engine.arrays import Array, Variable
-from argmax.engine.chainer_loader import chainer
-from argmax.engine.links import global_random, seeded_initializers
-from argmax.engine.optimizer import Optimizer
-from argmax.engine.snapshots import Snapshot
-from argmax.engine.watching import Watch
+from argmax.engine.arrays import Array
+from argmax.engine.chainer_loader import Variable, chainer
+from argmax.engine.frontend.links import global_random, seeded_initializers
+from argmax.engine.guards.guard import Guard
+from argmax.engine.guards.snapshots import Snapshot
+from argmax.engine.optimizers.optimizer import Optimizer
 
 Function = Callable[..., Mapping[str, Variable]]
 """Takes a variable for each input, by name, and gives its outputs by name."""
@@ -22,7 +22,7 @@ Function = Callable[..., Mapping[str, Variable]]
 class Program:
     function: Function
     inputs: Mapping[str, Array]  # the same arrays on every call, with new values
-    watches: Sequence[Watch] = ()  # over the links and other objects that the function reads
+    guards: Sequence[Guard] = ()  # over the links and other objects that the function reads
     learn: Optimizer | None = None  # takes a step down the output `loss`, after each call
     limits: Mapping[str, int] = field(default_factory=dict)  # these inputs hold whole numbers from 0 to below this
     opaque: Collection[Any] = ()  # what the function calls only within `Opaque` nodes, which no graph can hold
@@ -36,31 +36,31 @@ class Program:
 
     @property
     def has_users_code(self) -> bool:
-        return any(watch.snapshot.has_users_code for watch in self.watches)
+        return any(watch.snapshot.has_users_code for watch in self.guards)
 
     @property
     def reads_counters(self) -> bool:
-        return any(watch.snapshot.has_counters for watch in self.watches)
+        return any(watch.snapshot.has_counters for watch in self.guards)
 
-    def take_in_edits(self) -> None:
+    def check_guards(self) -> None:
         """Call it before a trial, which would otherwise undo them."""
-        for watch in self.watches:
+        for watch in self.guards:
             watch.notice()
 
     def parameters(self) -> list[Any]:
         """All that it may read, whether they learn or not."""
-        return [parameter for watch in self.watches for parameter in watch.snapshot.parameters]
+        return [parameter for watch in self.guards for parameter in watch.snapshot.parameters]
 
     def state(self) -> list[Array]:
         """The arrays that it may read or write, other than its inputs."""
-        arrays = {id(array): array for watch in self.watches for array in watch.snapshot.arrays}
+        arrays = {id(array): array for watch in self.guards for array in watch.snapshot.arrays}
         return [array for array in arrays.values() if _holds_state(array)]
 
     @contextlib.contextmanager
     def trial(self, seed: int = 0, more: Sequence[Array] = ()) -> Iterator[None]:
         """A block whose calls leave no mark on the inputs, the links, the optimizer, `more` or any random generator."""
         opaque = Snapshot(self.opaque)
-        snapshots = [opaque, *(watch.snapshot for watch in self.watches)]
+        snapshots = [opaque, *(watch.snapshot for watch in self.guards)]
         arrays = [*self.inputs.values(), *self.state(), *filter(_holds_state, opaque.arrays), *more]
         arrays += self.learn.arrays() if self.learn else []
         copies = [array.copy(order="K") for array in arrays]
@@ -85,7 +85,7 @@ class Program:
             arrays = [parameter.array for parameter in waiting]
         for parameter, array in zip(waiting, arrays, strict=True):
             parameter.array = array
-        self.take_in_edits()
+        self.check_guards()
 
 
 def _holds_state(array: Array) -> bool:

@@ -7,12 +7,12 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from argmax.envs import sharing
-from argmax.envs.actions import ActionEncoding
-from argmax.envs.adapter import OWN_REWARD
-from argmax.envs.layers import holder_of, layers_of
-from argmax.envs.observations import MASK, ObservationEncoding
-from argmax.envs.spaces import Space
+from argmax.envs import ownership as sharing
+from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.observations import MASK, ObservationEncoding
+from argmax.envs.encoding.spaces import Space
+from argmax.envs.wrappers.adapter import OWN_REWARD
+from argmax.envs.wrappers.layers import holder_of, layers_of
 from argmax.errors import TrainingError
 
 Info = Mapping[str, Any]

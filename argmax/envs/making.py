@@ -9,21 +9,21 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from argmax.arguments import Absent, arguments_for
 from argmax.engine.cpu.processor import available_cores
-from argmax.envs.adapter import support_wrappers
 from argmax.envs.atari import AtariEnvironments, AtariGame
 from argmax.envs.base import Environments
-from argmax.envs.legacy import modern_env
+from argmax.envs.ownership import distinct
 from argmax.envs.registry import atari_game, find_factory, find_wrapper
 from argmax.envs.separate_games import SeparateGames
 from argmax.envs.serial import SerialEnvironments
 from argmax.envs.settings import ENV, AtariSettings, EnvSettings, wrapper_key
-from argmax.envs.sharing import distinct
+from argmax.envs.subprocesses import WorkerEnvironments
 from argmax.envs.vector import VectorEnvironments
-from argmax.envs.views import Keys, with_history, with_keys
-from argmax.envs.workers import WorkerEnvironments
+from argmax.envs.wrappers.adapter import support_wrappers
+from argmax.envs.wrappers.keys_and_history import Keys, with_history, with_keys
+from argmax.envs.wrappers.legacy_gym import modern_env
 from argmax.errors import ArgmaxError, explain
+from argmax.settings.arguments import Absent, arguments_for
 
 ATARI_HISTORY = 4
 

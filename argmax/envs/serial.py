@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from argmax.envs import sharing
-from argmax.envs.adapter import Adapter
+from argmax.envs import ownership as sharing
 from argmax.envs.base import Environments, Transitions
-from argmax.envs.spaces import require_same_space
+from argmax.envs.encoding.spaces import require_same_space
+from argmax.envs.wrappers.adapter import Adapter
 
 
 class SerialEnvironments(Environments):

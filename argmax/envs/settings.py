@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from argmax.arguments import Arguments
-from argmax.settings import Count, Fraction, PositiveCount, Settings
+from argmax.settings.arguments import Arguments
+from argmax.settings.base import Count, Fraction, PositiveCount, Settings
 
 ENV = "env.id"
 PROTOCOLS = {

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from argmax.envs import sharing
-from argmax.envs.adapter import OWN_REWARD, Adapter, copied
+from argmax.envs import ownership as sharing
 from argmax.envs.base import Environments, Info, T, Transitions
-from argmax.envs.layers import LEARNING_AIDS, holder_of, layers_of, tap_rewards
-from argmax.envs.mask_methods import MASK_METHOD, split_mask
-from argmax.envs.observations import MASK, unbatch
-from argmax.envs.values import as_flag, as_reward
+from argmax.envs.encoding.observations import MASK, unbatch
+from argmax.envs.encoding.values import as_flag, as_reward
+from argmax.envs.wrappers.action_masks import MASK_METHOD, split_mask
+from argmax.envs.wrappers.adapter import OWN_REWARD, Adapter, copied
+from argmax.envs.wrappers.layers import LEARNING_AIDS, holder_of, layers_of, tap_rewards
 
 
 class VectorEnvironments(Environments):

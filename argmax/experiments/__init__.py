@@ -1,1 +1,1 @@
-"""Around many runs, and after one: sweeps, reports, video and export."""
+"""Work that starts many runs: sweeps and tunings."""

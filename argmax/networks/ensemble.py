@@ -9,17 +9,17 @@ import math
 
 import numpy as np
 
-from argmax.engine.arrays import Array, Link, Variable
-from argmax.engine.chainer_loader import F, L, chainer
-from argmax.engine.link_copies import copy_link
-from argmax.engine.links import fresh_values
+from argmax.engine.arrays import Array
+from argmax.engine.chainer_loader import F, L, Link, Variable, chainer
+from argmax.engine.frontend.link_copies import copy_link
+from argmax.engine.frontend.links import fresh_values
 from argmax.errors import ArgmaxError
-from argmax.networks.latent import TorsoEnd
+from argmax.networks.base import QNetworkBase
+from argmax.networks.layers.normalization import Normalizer, RewardScale, Scaled
+from argmax.networks.layers.torso_end import TorsoEnd
+from argmax.networks.layers.torsos import Identity
 from argmax.networks.q_network import OUTPUT_GAIN, Memory, as_float
-from argmax.networks.scales import Normalizer, RewardScale, Scaled
 from argmax.networks.settings import NetworkSettings
-from argmax.networks.staged import Staged
-from argmax.networks.torsos import Identity
 
 
 class FirstLinear(L.Linear):
@@ -81,7 +81,7 @@ class MembersLayer(chainer.Chain):
         return F.relu(self.linear(x) if self.norm is None else self.norm(self.linear(x)))
 
 
-class Members(Staged):
+class EnsembleQNetwork(QNetworkBase):
     """Gives (batch, actions, members): each member's Q-values, with its prior's added if there is one.
 
     A prior is a whole network, with a torso of its own. With a memory, it has no torso, and reads the memory's output.
@@ -114,7 +114,7 @@ class Members(Staged):
             value_hidden = MembersLayer(sizes[-2], sizes[-1], len(layers) == 1, settings)
         if self.prior_scale:
             its_torso = Identity() if memory else _drawn_anew(torso)
-            prior = Members(its_torso, None, None, sizes[0], actions, 1.0, settings, is_prior=True)
+            prior = EnsembleQNetwork(its_torso, None, None, sizes[0], actions, 1.0, settings, is_prior=True)
         with self.init_scope():
             self.hidden = chainer.ChainList(*layers)
             self.output = _linear(sizes[-1], actions, settings.members, not layers, gain)
@@ -126,12 +126,12 @@ class Members(Staged):
         return self.torso_end(Scaled.forward(self, as_float(x, self.scale)))
 
     def encode(self, x: Variable) -> Variable:
-        """With no memory the torso is left to `decide`, since the prior needs what comes before it."""
+        """With no memory the torso is left to `head_forward`, since the prior needs what comes before it."""
         x = as_float(x, self.scale)
         x = x if self.normalizer is None else self.normalizer(x)
         return x if self.memory is None else self._features(x)
 
-    def decide(self, features: Variable, fractions: Variable | Array = None) -> Variable:
+    def head_forward(self, features: Variable, fractions: Variable | Array = None) -> Variable:
         h = self._features(features) if self.memory is None else features
         for layer in self.hidden:
             shared, h = h, layer(h)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from argmax.engine.arrays import Link
-from argmax.engine.links import holdings
+from argmax.engine.chainer_loader import Link
+from argmax.engine.frontend.links import holdings
 from argmax.errors import ArgmaxError
-from argmax.networks.scales import Normalizer
+from argmax.networks.layers.normalization import Normalizer
 
 
 def layer_name(path: str) -> str:

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argmax.engine.arrays import Array, Link, Variable
-from argmax.engine.chainer_loader import F, L, chainer
+from argmax.engine.arrays import Array
+from argmax.engine.chainer_loader import F, L, Link, Variable, chainer
 from argmax.errors import ArgmaxError
-from argmax.networks.latent import TorsoEnd
-from argmax.networks.noisy import NoisyLinear
-from argmax.networks.scales import Normalizer, RewardScale, Scaled
+from argmax.networks.base import QNetworkBase
+from argmax.networks.layers.noisy import NoisyLinear
+from argmax.networks.layers.normalization import Normalizer, RewardScale, Scaled
+from argmax.networks.layers.torso_end import TorsoEnd
 from argmax.networks.settings import NetworkSettings
-from argmax.networks.staged import Staged
-from argmax.settings import plug_name
+from argmax.settings.base import plug_name
 
 COSINES = 64  # in an implicit head's embedding of a fraction
 OUTPUT_GAIN = 0.1  # Q-values start near zero, so that the first targets are mostly reward
@@ -79,7 +79,7 @@ def layers_in_torso(settings: NetworkSettings) -> int:
     return int(settings.torso == "mlp" and bool(settings.hidden))
 
 
-class QNetwork(Staged):
+class QNetwork(QNetworkBase):
     """Gives (batch, actions) for a scalar head, and (batch, actions, atoms) for the others."""
 
     def __init__(
@@ -130,7 +130,7 @@ class QNetwork(Staged):
             h = layer(h)
         return h
 
-    def decide(self, features: Variable, fractions: Variable | Array = None) -> Variable:
+    def head_forward(self, features: Variable, fractions: Variable | Array = None) -> Variable:
         """`fractions`, (batch, atoms), are for an implicit head. By default they are evenly spaced."""
         batch, h = len(features), features
         if self.embedding is not None:

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from argmax.arguments import Arguments
-from argmax.settings import (
+from argmax.settings.arguments import Arguments
+from argmax.settings.base import (
     Fraction,
     FractionBelowOne,
     Integer,
@@ -125,12 +125,12 @@ class NetworkSettings(Settings):
             )
         if self.head == "ensemble" and self.noisy:
             raise ValueError("an ensemble explores with its members, and has no noisy layers. Set noisy to false.")
-        if self.has_own_head and self.atoms:
+        if self.has_custom_head and self.atoms:
             raise ValueError("a head of your own says by itself how many atoms it has. Leave atoms out.")
         return self
 
     @property
-    def has_own_head(self) -> bool:
+    def has_custom_head(self) -> bool:
         return plug_name(self.head) not in HEADS
 
     @property

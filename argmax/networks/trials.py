@@ -4,9 +4,8 @@ import logging
 
 import numpy as np
 
-from argmax.engine.arrays import Link, Variable
-from argmax.engine.chainer_loader import chainer
-from argmax.engine.links import parameters_behind, run_link
+from argmax.engine.chainer_loader import Link, Variable, chainer
+from argmax.engine.frontend.links import parameters_behind, run_link
 from argmax.errors import ArgmaxError
 from argmax.networks.q_network import Memory
 

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from argmax.agents.actor import require_a_legal_action
+from argmax.agents.acting.actor import require_a_legal_action
+from argmax.agents.acting.episode_state import EpisodeState
+from argmax.agents.acting.exploration import EpsilonGreedy, only_legal
 from argmax.agents.agent import Agent
-from argmax.agents.carried import Carried
-from argmax.agents.exploration import EpsilonGreedy, only_legal
 from argmax.agents.overrides import own_method
 from argmax.config.schema import RunConfig
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions, refuse_unless_finite
+from argmax.envs.encoding.spaces import Labelled, require_same_actions, require_same_space
 from argmax.envs.making import Objects, adopt, make_environments, resolve
+from argmax.envs.running_statistics import frozen
 from argmax.envs.settings import EnvSettings
-from argmax.envs.spaces import Labelled, require_same_actions, require_same_space
-from argmax.envs.statistics import frozen
 from argmax.errors import ArgmaxError, brief
-from argmax.playing.passes import ShrinkingPass
-from argmax.validation import validate
+from argmax.playing.shrinking_pass import ShrinkingPass
+from argmax.settings.validation import validate
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class AgentPlayer:
         self._own_act = functools.cache(functools.partial(own_method, agent, "act"))
         self._pass = ShrinkingPass(agent)
         self._seed = seed
-        self._carried = Carried(agent._actor.state_size)
+        self._carried = EpisodeState(agent._actor.state_size)
         self._episodes: dict[int, int] = {}  # the latest in each row
         self._randoms: dict[int, np.random.Generator] = {}  # for each row, its episode's
 

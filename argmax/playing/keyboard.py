@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from argmax.config.loading import load_config
-from argmax.config.policies import is_policy_name
+from argmax.config.saved_policies import is_policy_name
 from argmax.config.shipped import shipped_configs
-from argmax.envs.actions import ActionEncoding
+from argmax.datasets.demonstrations import Demonstrations
+from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.making import make_env
 from argmax.envs.settings import EnvSettings
 from argmax.errors import ArgmaxError
 from argmax.files import as_path, check_destination
-from argmax.playing.loading import load
-from argmax.playing.recording import StopRecordingError, record_function
-from argmax.replay.demonstrations import Demonstrations
+from argmax.loading import load
+from argmax.playing.record import StopRecordingError, record_function
 
 WINDOW_SIDE = 640  # small pictures are enlarged up to this
 Keys = Mapping[frozenset[str], int]

@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw
 from argmax.agents.agent import Agent
 from argmax.engine.arrays import to_numpy
 from argmax.engine.chainer_loader import chainer
-from argmax.envs.parts import Part
-from argmax.networks.parts import shaped
+from argmax.envs.encoding.parts import Part
+from argmax.networks.layers.dict_torsos import shaped
 
 PANEL_HEIGHT = 96
 

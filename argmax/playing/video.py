@@ -16,14 +16,14 @@ from PIL import Image
 
 from argmax.agents.agent import Agent
 from argmax.envs.base import Environments
-from argmax.envs.legacy import modern_env
+from argmax.envs.encoding.parts import first_image
 from argmax.envs.making import is_factory, make_env
-from argmax.envs.parts import first_image
+from argmax.envs.wrappers.legacy_gym import modern_env
 from argmax.errors import ArgmaxError
 from argmax.files import as_path, check_destination, remove_unless_held, replace_file
+from argmax.loading import as_agent
 from argmax.playing.episodes import AgentPlayer, environments_for, own_env, play
-from argmax.playing.evaluation import play_settings, score
-from argmax.playing.loading import as_agent
+from argmax.playing.evaluate import play_settings, score
 from argmax.playing.overlays import saliency_map, with_bars, with_saliency
 
 SMALLEST_SIDE = 320  # smaller pictures are enlarged

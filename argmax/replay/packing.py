@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from argmax.envs.observations import ObservationEncoding
-from argmax.envs.parts import Part, parts_of
-from argmax.envs.spaces import leaves
+from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.encoding.parts import Part, parts_of
+from argmax.envs.encoding.spaces import leaves
 from argmax.errors import ArgmaxError
 
 FLOAT_BYTES = 4

@@ -11,9 +11,9 @@ from argmax.envs.base import Transitions, never_empty, refuse_unless_finite
 from argmax.errors import ArgmaxError
 from argmax.replay.packing import Packing
 from argmax.replay.rewards import RewardIntake
-from argmax.replay.ring import NO_MASK, Step
-from argmax.replay.sampler import Sampler
-from argmax.replay.segments import Segments
+from argmax.replay.sampling.sampler import Sampler
+from argmax.replay.storage.ring import NO_MASK, Step
+from argmax.replay.storage.segments import Segments
 
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from argmax.settings import (
+from argmax.settings.base import (
     Count,
     Fraction,
     FractionBelowOne,

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from argmax.envs.layers import KINDS
-from argmax.envs.spaces import LARGEST_OBSERVATION, Space, build_space, describe_space
-from argmax.envs.statistics import Statistics
+from argmax.envs.encoding.spaces import LARGEST_OBSERVATION, Space, build_space, describe_space
+from argmax.envs.running_statistics import Statistics
+from argmax.envs.wrappers.layers import KINDS
 from argmax.files import Place
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
 from argmax.version import VERSION
@@ -21,7 +21,7 @@ NUMBERS_FOR_FREE, NUMBERS_FOR_A_WEIGHT = 2**20, 4
 
 
 @dataclass
-class Policy:
+class SavedPolicy:
     observation_space: Space
     action_space: Space
     config: dict[str, Any]
@@ -30,7 +30,7 @@ class Policy:
     statistics: dict[str, Statistics] = field(default_factory=dict)  # of the environment's normalizing wrappers
 
 
-def write_policy(path: Place, policy: Policy) -> None:
+def write_policy(path: Place, policy: SavedPolicy) -> None:
     meta = {
         "kind": KIND,
         "format": FORMAT,
@@ -51,7 +51,7 @@ def waiting_version(path: Path) -> Path:
     return path.with_name(f"{path.name}.waiting")
 
 
-def read_policy(path: Place) -> Policy:
+def read_policy(path: Place) -> SavedPolicy:
     if isinstance(path, Path) and path.is_file() and waiting_version(path).exists():
         path = waiting_version(path)
     meta, arrays = read_archive(path, "the policy", LARGEST_EXPANSION)
@@ -68,7 +68,7 @@ def read_policy(path: Place) -> Policy:
         most = NUMBERS_FOR_FREE + NUMBERS_FOR_A_WEIGHT * sum(array.size for array in weights.values())
         observations = build_space(meta["observation_space"], LARGEST_OBSERVATION if is_own else most)
         actions = build_space(meta["action_space"], NUMBERS_FOR_FREE)
-        return Policy(observations, actions, dict(meta["config"]), weights, dict(meta["notes"]), statistics)
+        return SavedPolicy(observations, actions, dict(meta["config"]), weights, dict(meta["notes"]), statistics)
 
 
 def _under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

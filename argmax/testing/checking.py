@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from argmax.agents.agent import Agent
-from argmax.agents.plugs import DEMONSTRATIONS, Given
 from argmax.config.layers import Overrides, flatten
 from argmax.config.loading import Source, load_config
 from argmax.config.schema import RunConfig
 from argmax.engine.arrays import is_array, to_numpy
-from argmax.engine.snapshots import Snapshot, undone
+from argmax.engine.guards.snapshots import Snapshot, undone
 from argmax.errors import ArgmaxError
-from argmax.experiments.starting import run_config
-from argmax.storage.folder import RunFolder
-from argmax.storage.packing import plug_states, set_plug_states
+from argmax.plugs.resolver import DEMONSTRATIONS, PlugResolver
+from argmax.plugs.state import plug_states, set_plug_states
+from argmax.settings.validation import validate
+from argmax.storage.run_folder import RunFolder
 from argmax.testing.parts import check_parts, label
-from argmax.validation import validate
+from argmax.training.train import run_config
 
 LEARNING_STARTS, HALFWAY, STEPS = 64, 104, 144
 MOST_UPDATES_BETWEEN_HOOKS = 4
@@ -40,7 +40,7 @@ def check(config: Source, overrides: Overrides = None) -> None:
     Raises:
         ArgmaxError: With the name of the part that failed, and the cause.
     """
-    given = Given()
+    given = PlugResolver()
     short = _shortened(load_config(config, overrides, given))
     with tempfile.TemporaryDirectory() as folder:
         runs = _Runs(short, given, Path(folder))
@@ -61,7 +61,7 @@ def check(config: Source, overrides: Overrides = None) -> None:
 
 
 class _Runs:
-    def __init__(self, config: RunConfig, given: Given, folder: Path) -> None:
+    def __init__(self, config: RunConfig, given: PlugResolver, folder: Path) -> None:
         self._config = config
         self._given = given
         self._folder = folder
@@ -71,7 +71,7 @@ class _Runs:
         """Train in the folder of that name, with plugs as a new process would find them. Gives the agent."""
         objects = self._given.objects
         shared = {id(thing): thing for thing in (*self._given.for_any_env.values(), objects.get(DEMONSTRATIONS))}
-        given = Given(copy.deepcopy(objects, shared))
+        given = PlugResolver(copy.deepcopy(objects, shared))
         config = self._config.model_copy(update={"steps": steps, **changes})
         if config.env is None and config.demos:  # so its length is in updates
             demos = config.demos.model_copy(update={"pretrain_updates": steps // 4})

@@ -10,9 +10,9 @@ import numpy as np
 
 from argmax.engine.arrays import to_numpy
 from argmax.engine.chainer_loader import chainer
+from argmax.engine.frontend.trace import Node, Trace, Value
+from argmax.engine.guards.snapshots import is_user_code
 from argmax.engine.plan.lowering import LOSS
-from argmax.engine.plan.trace import Node, Trace, Value
-from argmax.engine.snapshots import is_users
 
 STEP_SIZES = (1e-6, 1e-3)  # the small one steps over no kink, and the large one suits a node that rounds to float32
 TOLERANCE = 0.02
@@ -33,7 +33,7 @@ def numerical_disagreement(traced: Trace, gradients: Mapping[int, np.ndarray]) -
             slopes = (_slope(traced, values, value, direction, size) for size in STEP_SIZES)
             allowed = TOLERANCE * float(np.linalg.norm(gradient)) + floor + 1e-7
             if not any(abs((last := slope) - claimed) <= allowed for slope in slopes):
-                own = [node.name for node in traced.nodes if is_users(type(node.function).__module__)]
+                own = [node.name for node in traced.nodes if is_user_code(type(node.function).__module__)]
                 return (
                     f"its gradient differs from the numerical one: along one direction of a parameter "
                     f"'{value.parameter.name}' it is {claimed:.4g}, and should be {last:.4g}"

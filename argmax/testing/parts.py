@@ -6,17 +6,17 @@ from collections.abc import Callable
 import numpy as np
 
 from argmax.agents.agent import Agent
-from argmax.agents.batches import Batch
-from argmax.agents.nets import Nets, without_learning
-from argmax.agents.plug_checks import CheckedPlug
+from argmax.agents.checks.plug_trials import CheckedPlug
+from argmax.agents.learning.batch import Batch
+from argmax.agents.learning.nets import Nets, without_learning
 from argmax.config.layers import flatten
-from argmax.engine.arrays import Variable, to_numpy
-from argmax.engine.chainer_loader import chainer
+from argmax.engine.arrays import to_numpy
+from argmax.engine.chainer_loader import Variable, chainer
+from argmax.engine.frontend.trace import trace
+from argmax.engine.not_compilable import NotCompilableError, failures_as_reasons
 from argmax.engine.plan.lowering import LOSS, lower
-from argmax.engine.plan.trace import trace
-from argmax.engine.probing import check_plan, probe
 from argmax.engine.programs import Program
-from argmax.engine.refusals import NotCompilableError, failures_as_reasons
+from argmax.engine.verification.probing import check_plan, probe
 from argmax.errors import ArgmaxError
 from argmax.testing.numerical import numerical_disagreement
 
@@ -43,7 +43,7 @@ def check_parts(agent: Agent, compiled: bool) -> None:
         program = Program(**{field.name: getattr(update, field.name) for field in dataclasses.fields(Program)})
         program.function = function
         with agent._networks.device:
-            program.take_in_edits()
+            program.check_guards()
             problem = _problem(program, compiled)
         if problem:
             raise ArgmaxError(f"{label(agent, key)}: {problem}.")

@@ -10,13 +10,7 @@ from argmax.config.schema import EvalSettings
 from argmax.envs.making import settings_of
 from argmax.errors import ArgmaxError, brief
 from argmax.playing.episodes import described, make_or_adopt
-from argmax.training.forewarning import warn_of_wrappers
-from argmax.training.held_out import HeldOut
-from argmax.training.loop import LocalSource, Loop, NoSource
-from argmax.training.progress import Progress
-from argmax.training.scores import Episode, episode_metrics
-from argmax.training.signals import Interruption
-from argmax.training.stretches import (
+from argmax.training.driver.driver import (
     Callbacks,
     any_says_stop,
     as_callbacks,
@@ -24,6 +18,12 @@ from argmax.training.stretches import (
     pretrain_stretch,
     train_stretch,
 )
+from argmax.training.driver.signals import Interruption
+from argmax.training.driver.step_loop import LocalSource, Loop, NoSource
+from argmax.training.evaluation.held_out import HeldOut
+from argmax.training.logs.episode_returns import Episode, episode_metrics
+from argmax.training.logs.progress import Progress
+from argmax.training.wrapper_warnings import warn_of_wrappers
 
 STEPS_BETWEEN_CALLBACKS = 1000
 

@@ -6,7 +6,7 @@ from gymnasium import spaces
 import argmax
 from argmax import ArgmaxError
 from argmax.agents import DQN, DoubleDQN, DQfD, Rainbow
-from argmax.networks.noisy import draw_noise
+from argmax.networks.layers.noisy import draw_noise
 from tests import toys
 from tests.toys import TWO_ACTIONS, VECTORS, Mlp, assert_same, small_agent, weights_of
 

@@ -8,21 +8,21 @@ from gymnasium import spaces
 
 import argmax
 from argmax import F, chainer
-from argmax.agents.action_values import ActionValues
-from argmax.agents.batches import Batch
-from argmax.agents.heads import CategoricalHead
+from argmax.agents.heads.action_values import ActionValues
+from argmax.agents.heads.head import CategoricalHead
+from argmax.agents.learning.batch import Batch
 from tests.toys import VECTORS, Sampled, small_agent
 
 
 def batch(observations="now", next_observations="next", one_step=None, **given):
-    """Its observations are names, by which `assess` looks up the networks' outputs."""
+    """Its observations are names, by which `compute_loss` looks up the networks' outputs."""
     plain = {"actions": [0], "rewards": [1.0], "discounts": [0.5], "weights": [1.0], "is_demo": [1.0]}
     kinds = {"actions": np.int32, "masks": bool, "next_masks": bool}
     variables = {name: chainer.as_variable(np.array(v, kinds.get(name, float))) for name, v in (plain | given).items()}
     return Batch(observations=observations, next_observations=next_observations, one_step=one_step, **variables)
 
 
-def assess(steps, online, next_target=None, network=None, fractions=None, **more):
+def compute_loss(steps, online, next_target=None, network=None, fractions=None, **more):
     """What an agent's algorithm makes of a batch, if its networks give these outputs. `more` has further ones too."""
     outputs = {
         ("online", "now"): online,
@@ -41,7 +41,7 @@ def assess(steps, online, next_target=None, network=None, fractions=None, **more
         online=lambda x: ActionValues(head, outputs["online", x], None),
         target=lambda x: ActionValues(head, outputs["target", x], None),
     )
-    assessment = algorithm.assess(nets, steps)
+    assessment = algorithm.compute_loss(nets, steps)
     assessment.loss.backward()
     return SimpleNamespace(
         targets=algorithm.target(nets, steps).array,
@@ -66,7 +66,7 @@ NEXT = {"online": [[0, 0, 0]], "next_target": [[2, 8, 4]]}
     ids=["dqn", "double", "terminal", "masked", "masked double"],
 )
 def test_scalar_targets(more, given, expected):
-    assert assess(batch(**given), **NEXT, **more).targets.tolist() == [expected]
+    assert compute_loss(batch(**given), **NEXT, **more).targets.tolist() == [expected]
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_scalar_targets(more, given, expected):
     [({}, 1.5, 0.125, 0.5), ({}, -2, 2.5, -1), ({"error_clip": 2}, -2, 4, -2), ({"loss": "mse"}, -2, 9, -6)],
 )
 def test_td_losses(settings, q, loss, gradient):
-    result = assess(batch(actions=[1]), [[9, q]], **settings)
+    result = compute_loss(batch(actions=[1]), [[9, q]], **settings)
     assert (result.measures["loss/td"].item(), result.errors.item()) == (loss, q - 1)
     assert result.gradient.tolist() == [[0, gradient]]
 
@@ -84,19 +84,21 @@ def test_the_older_clipped_error_has_the_huber_gradient_times_two_over_actions()
     target = q.array.copy()
     target[[0, 1], actions] += np.clip(1 - q.array[[0, 1], actions], -1, 1)
     F.mean_squared_error(q, target).backward()
-    ours = assess(batch(actions=actions, rewards=[1, 1], discounts=[0, 0], weights=[1, 1]), q.array)
+    ours = compute_loss(batch(actions=actions, rewards=[1, 1], discounts=[0, 0], weights=[1, 1]), q.array)
     np.testing.assert_allclose(q.grad, ours.gradient * 2 / 3)
 
 
 def test_a_row_of_weight_zero_gives_no_gradient():
     two = batch(actions=[0, 0], rewards=[1, 1], discounts=[0, 0], weights=[0, 0.5], is_demo=[1, 0])
-    result = assess(two, [[0, 5], [0, 5]], margin={})
+    result = compute_loss(two, [[0, 5], [0, 5]], margin={})
     assert result.gradient.tolist() == [[0, 0], [-0.25, 0]]
 
 
 def test_one_step_term_beside_the_n_step_one():
     steps = batch(rewards=[3], discounts=[0.25], one_step=batch(next_observations="after one"))
-    result = assess(steps, [[1, 0]], [[4, 0]], one_step_target=[[2, 0]], n_step=3, one_step_weight=0.5, loss="mse")
+    result = compute_loss(
+        steps, [[1, 0]], [[4, 0]], one_step_target=[[2, 0]], n_step=3, one_step_weight=0.5, loss="mse"
+    )
     assert (result.measures["loss/td"].item(), result.measures["loss/td_one_step"].item()) == (9, 0.5)
     assert result.gradient.tolist() == [[-6 - 1, 0]]
 
@@ -105,12 +107,12 @@ def test_munchausen_target():
     """At temperature 1, the policy is (1/4, 3/4) now and next, where the soft value is logsumexp = ln 4."""
     q = [[0, np.log(3)]]
     for floor, log_policy in ((-10, np.log(1 / 4)), (-1, -1)):
-        soft = assess(batch(), q, q, target=q, munchausen={"alpha": 0.9, "temperature": 1, "floor": floor})
+        soft = compute_loss(batch(), q, q, target=q, munchausen={"alpha": 0.9, "temperature": 1, "floor": floor})
         assert soft.targets == pytest.approx([1 + 0.9 * log_policy + 0.5 * np.log(4)])
 
 
 def test_conservative_penalty():
-    result = assess(batch(rewards=[0], discounts=[0]), [[0, np.log(3)]], cql_weight=2)
+    result = compute_loss(batch(rewards=[0], discounts=[0]), [[0, np.log(3)]], cql_weight=2)
     assert result.measures["loss/cql"] == pytest.approx([2 * np.log(4)])
     np.testing.assert_allclose(result.gradient, [[2 * (1 / 4 - 1), 2 * 3 / 4]])
 
@@ -128,7 +130,7 @@ def test_conservative_penalty():
     ],
 )
 def test_margins(margin, given, expected):
-    result = assess(batch(**given), [[1, 0.5, 0.7, -1]], margin={"weight": 2, **margin})
+    result = compute_loss(batch(**given), [[1, 0.5, 0.7, -1]], margin={"weight": 2, **margin})
     assert result.measures["loss/margin"] == pytest.approx([2 * expected])
     assert np.isfinite(result.gradient).all()
     assert result.measures["expert_agreement"].tolist() == given.get("is_demo", [1])
@@ -153,7 +155,7 @@ def test_categorical_loss():
     """The second action has the higher mean. Its returns 0, 1, 2 become 1, 1.5, 2."""
     network = {"head": "categorical", "atoms": 3, "v_min": 0, "v_max": 2}
     next_target = np.log([[[0.5, 0.4, 0.1], [0.2, 0.4, 0.4]]])
-    result = assess(batch(), np.log([[[0.5, 0.25, 0.25], [0.1, 0.1, 0.8]]]), next_target, network)
+    result = compute_loss(batch(), np.log([[[0.5, 0.25, 0.25], [0.1, 0.1, 0.8]]]), next_target, network)
     assert result.measures["loss/td"] == pytest.approx([np.log(4)])
     np.testing.assert_allclose(result.gradient, [[[0.5, 0.25 - 0.4, 0.25 - 0.6], [0, 0, 0]]], atol=1e-12)
     assert result.errors == pytest.approx([0.4 * np.log(0.4 / 0.25) + 0.6 * np.log(0.6 / 0.25)])
@@ -163,6 +165,6 @@ def test_categorical_loss():
 def test_quantile_loss(head, fractions):
     """The targets are 1 and 4. The first quantile, 0.5, is below both; the second, 2, is between them."""
     more = {"fractions": [fractions]} if head == "implicit" else {}
-    result = assess(batch(), [[[0.5, 2], [9, 9]]], [[[-9, 7], [0, 6]]], {"head": head, "atoms": 2}, **more)
+    result = compute_loss(batch(), [[[0.5, 2], [9, 9]]], [[[-9, 7], [0, 6]]], {"head": head, "atoms": 2}, **more)
     low, high = fractions
     assert result.measures["loss/td"] == pytest.approx([(low * (0.125 + 3) + (1 - high) * 0.5 + high * 1.5) / 2])

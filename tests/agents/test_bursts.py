@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import argmax
-from argmax.agents.dqn import double_q_target
-from argmax.agents.timetable import Timetable
+from argmax.agents.algorithms.dqn import double_q_target
+from argmax.agents.settings.schedule import UpdateSchedule
 from argmax.engine.devices import Cpu
-from argmax.engine.engine import Step
+from argmax.engine.engine import CompiledFunction
 from tests.toys import assert_same, small_agent
 
 BURSTS = {"train_every": 3, "updates_per_train": 5, "target_sync_every": 7, "learning_starts": 20}
@@ -23,8 +23,8 @@ def trained(agent, steps=60):
 @pytest.fixture
 def sizes(monkeypatch):
     """How many calls each `repeat` stood for."""
-    found, repeat = [], Step.repeat
-    monkeypatch.setattr(Step, "repeat", lambda step, most: found.append(repeat(step, most)) or found[-1])
+    found, repeat = [], CompiledFunction.repeat
+    monkeypatch.setattr(CompiledFunction, "repeat", lambda step, most: found.append(repeat(step, most)) or found[-1])
     return found
 
 
@@ -63,7 +63,7 @@ def test_code_that_reads_the_count_of_updates_sees_each_one():
 
 @given(st.integers(1, 5), st.integers(1, 5), st.integers(1, 4), st.integers(0, 30), st.integers(0, 30))
 def test_the_timetable_counts_as_a_loop_over_the_steps_does(start, every, burst, done, more):
-    timetable = Timetable(start * every, every, burst, sync_every=start, pretrain_updates=0)
+    timetable = UpdateSchedule(start * every, every, burst, sync_every=start, pretrain_updates=0)
     due = [step for step in range(done + 1, 100) if step >= start * every and step % every == 0]
     assert timetable.updates_between(done, done + more) == burst * sum(step <= done + more for step in due)
     assert timetable.next_update(done) == due[0]

@@ -46,7 +46,7 @@ def test_a_member_learns_from_its_own_target_and_always_from_the_same_share_of_t
         with program.situation(
             chainer.Variable(np.array([count])), {n: x for n, x in variables.items() if n != "count"}
         ) as (nets, batch):
-            losses = agent._learning_parts[0].assess(nets, batch).logs["loss/td"].array
+            losses = agent._learning_parts[0].compute_loss(nets, batch).logs["loss/td"].array
             shares.append(nets._head._learns.array)
         np.testing.assert_allclose(losses, (errors**2 * shares[-1]).mean(axis=1), rtol=1e-4)
     np.testing.assert_array_equal(*shares)

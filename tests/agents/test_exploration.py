@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from argmax.agents.exploration import Exploration, ExplorationSettings, built_in_explorers
+from argmax.agents.acting.exploration import Exploration, ExplorationSettings, built_in_explorers
 from tests.toys import small_agent
 
 Q = np.log(np.array([1, 4, 2, 1], np.float32))

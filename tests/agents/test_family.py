@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import argmax
-from argmax.agents.presets import PRESETS
+from argmax.agents.settings.presets import PRESETS
 from tests import toys
 from tests.toys import NEED_DEMONSTRATIONS, TinyMdp, assert_same, small_agent, weights_of
 

@@ -4,7 +4,7 @@ import pytest
 from argmax import ArgmaxError, F, chainer
 from argmax.agents.losses import large_margin_loss
 from argmax.engine.arrays import to_numpy
-from argmax.engine.selection import choose_device
+from argmax.engine.device_selection import choose_device
 
 
 def test_value_weights_and_gradient(device):

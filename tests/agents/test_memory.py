@@ -66,7 +66,7 @@ def test_an_update_is_that_of_each_sequence_by_itself_with_no_padding(assessed, 
     inputs = {name: random.random(x.shape).astype(x.dtype) for name, x in program.inputs.items()}
     inputs["actions"] = random.integers(2, size=LENGTH * BATCH).astype(np.int32)
     inputs["earlier"], inputs["later"] = np.array(ends, np.int32).T
-    found = program.assess(**{name: chainer.Variable(x, requires_grad=False) for name, x in inputs.items()})
+    found = program.compute_loss(**{name: chainer.Variable(x, requires_grad=False) for name, x in inputs.items()})
 
     losses, priorities = [], []
     for n, (earlier, later) in enumerate(ends):

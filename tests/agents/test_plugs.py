@@ -10,8 +10,8 @@ import pytest
 
 import argmax
 from argmax import ArgmaxError, F, L, chainer
-from argmax.agents.presets import PRESETS
-from argmax.storage.packing import plug_states, set_plug_states
+from argmax.agents.settings.presets import PRESETS
+from argmax.plugs.state import plug_states, set_plug_states
 from tests import ideas, toys
 from tests.toys import X, assert_same, fed, small_agent, weights_of
 

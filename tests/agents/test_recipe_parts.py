@@ -10,17 +10,17 @@ from gymnasium import spaces
 
 import argmax
 from argmax import ArgmaxError, F, chainer
-from argmax.agents.augmentation import ShiftAndIntensity
+from argmax.agents.acting.exploration import ExplorationSettings
+from argmax.agents.algorithms.drq import ShiftAndIntensity
 from argmax.agents.cycles import Cycles
-from argmax.agents.exploration import ExplorationSettings
 from argmax.config.loading import load_config
 from argmax.engine.arrays import to_numpy
-from argmax.engine.functions import Shift
-from argmax.engine.links import get_weights
-from argmax.envs.observations import ObservationEncoding
-from argmax.envs.parts import parts_of
+from argmax.engine.frontend.functions import Shift
+from argmax.engine.frontend.links import get_weights
+from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.encoding.parts import parts_of
 from argmax.networks import adaptive_pooling_2d
-from argmax.networks.latent import min_max_scaled
+from argmax.networks.layers.torso_end import min_max_scaled
 from tests import toys
 from tests.toys import X, assert_same, fed, small_agent, weights_of
 

@@ -8,8 +8,8 @@ from gymnasium import spaces
 import argmax
 from argmax.agents import BBF, BTR, Agent
 from argmax.agents.agent import settled
-from argmax.agents.plugs import Given
 from argmax.config.loading import load_config
+from argmax.plugs.resolver import PlugResolver
 from tests import toys
 from tests.toys import assert_same
 from tests.training.test_resume import assert_pieces_equal_whole, state_of
@@ -59,7 +59,7 @@ IN_SOURCES = {
 @pytest.mark.parametrize("name", IN_SOURCES)
 def test_a_recipe_has_the_parameters_of_its_source(name):
     config = settled(load_config(name, {"device": "cpu", "engine": "eager", "demos": None}), SCREENS)
-    agent = Agent._from_config(SCREENS, spaces.Discrete(ACTIONS), config, Given())
+    agent = Agent._from_config(SCREENS, spaces.Discrete(ACTIONS), config, PlugResolver())
     _ = agent._learning_parts
     assert sum(parameter.size for parameter in agent._networks.optimizer.parameters) == sum(IN_SOURCES[name])
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import argmax
-from argmax.agents.presets import PRESETS
+from argmax.agents.settings.presets import PRESETS
 from tests import released, released_presets
 from tests.toys import assert_same, weights_of
 

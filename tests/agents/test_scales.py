@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import argmax
 from argmax import chainer
-from argmax.agents.rescaling import EPSILON, Rescaling
+from argmax.agents.heads.rescaling import EPSILON, Rescaling
 from tests import toys
 from tests.toys import TinyMdp, X, assert_same, small_agent, warnings_in, weights_of
 from tests.training.test_resume import assert_pieces_equal_whole

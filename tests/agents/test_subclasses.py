@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import argmax
 from argmax.agents import DoubleDQN
-from argmax.envs.observations import ObservationEncoding
+from argmax.envs.encoding.observations import ObservationEncoding
 from tests import toys
 from tests.toys import assert_same, weights_of
 

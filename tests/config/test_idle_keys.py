@@ -9,13 +9,13 @@ import pytest
 
 import argmax
 from argmax.agents.agent import settled
-from argmax.agents.idle_keys import Circumstances, idle_keys, is_within
-from argmax.agents.presets import PRESETS
+from argmax.agents.idle_keys import RunFacts, idle_keys, is_within
+from argmax.agents.settings.presets import PRESETS
 from argmax.config.layers import flatten, layered
 from argmax.config.loading import load_config
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import earlier_editions, shipped_configs
-from argmax.validation import ANY_NAME, dotted_fields, section_of
+from argmax.settings.validation import ANY_NAME, dotted_fields, section_of
 from tests import toys
 from tests.toys import small_agent, warnings_in
 
@@ -259,7 +259,7 @@ def test_a_key_changes_the_run_or_else_is_named_in_a_warning(caplog):
 @pytest.mark.parametrize(("key", "overrides"), IDLE)
 def test_idle_keys_are_found(key, overrides):
     config = settled(load_config(PLAIN, overrides), toys.VECTORS)
-    assert key in idle_keys(config, Circumstances(is_on_cpu=True, has_small_frames=True))
+    assert key in idle_keys(config, RunFacts(is_on_cpu=True, has_small_frames=True))
 
 
 def test_the_warning_comes_once_with_its_reason_from_python_and_not_on_resuming(caplog):

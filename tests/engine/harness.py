@@ -5,12 +5,12 @@ import numpy as np
 from argmax import F, chainer
 from argmax.engine.arrays import to_numpy
 from argmax.engine.engine import Engine
-from argmax.engine.functions import SeededDropout
-from argmax.engine.links import get_weights
-from argmax.engine.optimizer import Optimizer
-from argmax.engine.optimizer_methods import OptimizerSettings
+from argmax.engine.frontend.functions import SeededDropout
+from argmax.engine.frontend.links import get_weights
+from argmax.engine.guards.guard import Guard
+from argmax.engine.optimizers.optimizer import Optimizer
+from argmax.engine.optimizers.settings import OptimizerSettings
 from argmax.engine.programs import Program
-from argmax.engine.watching import Watch
 
 # With a rate of 1, this optimizer's moments are the negated gradient. The weights are put back after each step.
 GRADIENT_KEEPER = OptimizerSettings(name="sgd", max_grad_norm=None)
@@ -38,7 +38,7 @@ def differentiated(function, arrays, kind, device, link, limit=2):
         return {"loss": sum(terms), **results}
 
     limits = {name: limit for name, array in inputs.items() if array.dtype.kind == "i"} | {"count": 100}
-    watch = Watch(lambda: [link, function])
+    watch = Guard(lambda: [link, function])
     step = Engine(kind, device, 0).compile(
         Program(program, inputs | {"count": optimizer.updates}, [watch], optimizer, limits)
     )

@@ -8,17 +8,17 @@ import pytest
 
 import argmax
 from argmax.cli import main
+from argmax.cli.diagnosis import agent_with_random_steps
 from argmax.config.yaml_reader import to_yaml
 from argmax.engine.arrays import to_numpy
 from argmax.engine.cpu import processor
+from argmax.engine.device_selection import choose_device
 from argmax.engine.devices import Cpu
 from argmax.engine.plan import rounding
 from argmax.engine.plan.operations import Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, MatMul
 from argmax.engine.plan.rules.layers import FILTER_ORDER
 from argmax.engine.plan.views import CHANNELS_LAST, Contents, View
-from argmax.engine.selection import choose_device
-from argmax.experiments.results import find_results
-from argmax.training.diagnosis import agent_with_random_steps
+from argmax.reports.results import find_results
 from tests import toys
 from tests.mock_gpu.blas import as_bf16
 from tests.toys import assert_same, fed, small_agent, weights_of

@@ -10,14 +10,14 @@ import pytest
 
 from argmax import ArgmaxError
 from argmax.engine.cpu import jit, processor, runner
+from argmax.engine.cpu.kernels.product import Axis, ProductKernel
 from argmax.engine.cpu.launches import assign
-from argmax.engine.cpu.product_kernel import Axis, ProductKernel
+from argmax.engine.device_selection import choose_device
 from argmax.engine.plan.formulas import relu
 from argmax.engine.plan.operations import Map
 from argmax.engine.plan.random_numbers import stream_formula
 from argmax.engine.plan.views import View
 from argmax.engine.random_streams import stream_numbers
-from argmax.engine.selection import choose_device
 
 DOUBLING = """
 import numpy as np

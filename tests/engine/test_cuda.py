@@ -12,9 +12,9 @@ import pytest
 
 import argmax
 from argmax import ArgmaxError, F, L
-from argmax.agents.presets import PRESETS
-from argmax.engine.selection import choose_device
-from argmax.training.diagnosis import agent_with_random_steps
+from argmax.agents.settings.presets import PRESETS
+from argmax.cli.diagnosis import agent_with_random_steps
+from argmax.engine.device_selection import choose_device
 from tests import ideas, toys
 from tests.engine.zoo import Net
 from tests.mock_gpu.compiler import build_for_card

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from argmax import F, L, chainer
-from argmax.engine.link_copies import copy_link
+from argmax.engine.frontend.link_copies import copy_link
 from tests.toys import assert_same, small_agent, weights_of
 
 X = np.random.default_rng(1).standard_normal((64, 4), np.float32) + 1

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from argmax.cli.diagnosis import agent_with_random_steps
+from argmax.engine.device_selection import choose_device
 from argmax.engine.plan.operations import Map
 from argmax.engine.plan.views import View
-from argmax.engine.selection import choose_device
-from argmax.training.diagnosis import agent_with_random_steps
 from tests.toys import assert_same, weights_of
 
 pytestmark = pytest.mark.gpu
@@ -19,7 +19,7 @@ RANGES = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 4)).map(lambda at
 
 @given(st.lists(st.tuples(RANGES, RANGES), max_size=25), st.integers(1, 5))
 def test_steps_that_conflict_keep_their_order(steps, lanes):
-    from argmax.engine.cuda.lanes import place_steps
+    from argmax.engine.cuda.streams import place_steps
 
     memory = View.new((40,))
     views = [[[memory[part.start : part.stop] for part in parts] for parts in step] for step in steps]
@@ -53,7 +53,7 @@ def test_lanes_and_joined_kernels_change_no_bit(name, monkeypatch):
         return weights_of(agent)
 
     side_by_side = weights()
-    monkeypatch.setattr("argmax.engine.cuda.lanes.LANES", 1)
+    monkeypatch.setattr("argmax.engine.cuda.streams.LANES", 1)
     monkeypatch.setattr("argmax.engine.cuda.backend.joined", list)
     assert_same(side_by_side, weights())
     assert all(np.isfinite(values).all() for values in side_by_side.values())

@@ -8,7 +8,7 @@ import pytest
 
 import argmax
 from argmax import ArgmaxError, F, L, chainer
-from argmax.engine.links import global_random
+from argmax.engine.frontend.links import global_random
 from tests.engine.zoo import Net
 from tests.toys import Mlp, assert_same, small_agent, weights_of
 

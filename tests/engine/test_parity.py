@@ -6,20 +6,20 @@ import numpy as np
 import pytest
 
 from argmax import F, L
-from argmax.agents.heads import ScalarHead
-from argmax.agents.network_pair import NetworkPair
-from argmax.agents.settings import AgentConfig
+from argmax.agents.heads.head import ScalarHead
+from argmax.agents.learning.network_pair import NetworkPair
+from argmax.agents.settings.config import AgentConfig
 from argmax.engine.arrays import to_numpy
 from argmax.engine.cpu import backend, convolutions, processor
-from argmax.engine.cpu.changed_pixels_kernel import ChangedPixelsKernel
-from argmax.engine.cpu.sparse_kernels import ShortSumsKernel, SkipZerosKernel
+from argmax.engine.cpu.kernels.changed_pixels import ChangedPixelsKernel
+from argmax.engine.cpu.kernels.sparse import ShortSumsKernel, SkipZerosKernel
+from argmax.engine.device_selection import choose_device
 from argmax.engine.devices import Cpu
 from argmax.engine.engine import Engine
-from argmax.engine.links import global_random
+from argmax.engine.frontend.links import global_random
 from argmax.engine.programs import Program
-from argmax.engine.selection import choose_device
 from argmax.networks.q_network import as_float
-from argmax.validation import validate
+from argmax.settings.validation import validate
 from tests.engine import zoo
 from tests.engine.harness import assert_close, differentiated
 from tests.toys import assert_same
@@ -155,8 +155,8 @@ class Training:
         self.xp, self.gradient = device.xp, device.zeros(link(x).shape)
         self.networks = networks = NetworkPair(link, ScalarHead(False, 1), 1, None, config, Engine(kind, device, 0))
         inputs = {"x": device.xp.asarray(x), "gradient": self.gradient}
-        watches = [networks.acting_watch, networks.learning_watch]
-        program = Program(lambda x, gradient: {"loss": link(x) * gradient}, inputs, watches, networks.optimizer)
+        guards = [networks.acting_guard, networks.learning_guard]
+        program = Program(lambda x, gradient: {"loss": link(x) * gradient}, inputs, guards, networks.optimizer)
         self.step = networks.engine.compile(program)
 
     def run(self, count, first=0):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from argmax import F, L, chainer
+from argmax.engine.device_selection import choose_device
 from argmax.engine.devices import Cpu
-from argmax.engine.links import global_random
-from argmax.engine.selection import choose_device
+from argmax.engine.frontend.links import global_random
 from tests.engine.harness import assert_close, differentiated
 from tests.toys import assert_same, small_agent, weights_of
 

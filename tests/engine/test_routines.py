@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from argmax.engine.arrays import to_numpy
+from argmax.engine.device_selection import choose_device
 from argmax.engine.plan.routines import in_parallel, single
 from argmax.engine.plan.translation import routine
-from argmax.engine.selection import choose_device
 
 FACTORS = (2, 3)
 

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from argmax import F, L, chainer
-from argmax.engine import functions
+from argmax.engine.device_selection import choose_device
 from argmax.engine.devices import Cpu
 from argmax.engine.engine import Engine
-from argmax.engine.links import global_random
+from argmax.engine.frontend import functions
+from argmax.engine.frontend.links import global_random
 from argmax.engine.plan import lowering
 from argmax.engine.plan.operations import MatMul
 from argmax.engine.plan.rules import RULES
 from argmax.engine.programs import Program
-from argmax.engine.selection import choose_device
 from argmax.networks import adaptive_pooling_2d
 from tests.engine import zoo
 from tests.engine.harness import assert_close, differentiated, holding

@@ -3,9 +3,9 @@
 import numpy as np
 
 from argmax import F, L, chainer
-from argmax.engine.links import global_random
+from argmax.engine.frontend.links import global_random
 from argmax.networks import NoisyLinear
-from argmax.networks.torsos import ImpalaStage, NatureTorso
+from argmax.networks.layers.torsos import ImpalaStage, NatureTorso
 
 
 class Net(chainer.ChainList):

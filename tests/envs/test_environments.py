@@ -8,8 +8,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import argmax
 from argmax import ArgmaxError
-from argmax.envs.observations import ObservationEncoding
-from argmax.envs.spaces import build_space, describe_space
+from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.encoding.spaces import build_space, describe_space
 from tests import toys
 from tests.toys import COUNTER_STEPS, Counter, Sampled, assert_same, small_agent, stored, weights_of
 

@@ -11,9 +11,9 @@ import pytest
 from argmax.config.loading import load_config
 from argmax.config.stored import config_text
 from argmax.envs.registry import atari_game
-from argmax.experiments.atari_tables import ATARI_5, atari_100k_scores
-from argmax.experiments.results import as_human_normalized, find_results, group, published_scores
-from argmax.experiments.sweep_file import read_sweep
+from argmax.experiments.sweeps.sweep_file import read_sweep
+from argmax.reports.atari_tables import ATARI_5, atari_100k_scores
+from argmax.reports.results import as_human_normalized, find_results, group, published_scores
 from tests.experiments.test_report import report
 
 

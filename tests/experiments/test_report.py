@@ -11,9 +11,9 @@ from argmax import ArgmaxError
 from argmax.cli import main
 from argmax.config.loading import load_config
 from argmax.config.stored import config_text
-from argmax.experiments import plots, rescoring, results, statistics
-from argmax.experiments.report import write_report
-from argmax.experiments.tables import Table
+from argmax.reports import plots, rescoring, results, statistics
+from argmax.reports.report import write_report
+from argmax.reports.tables import Table
 from tests import toys
 
 

@@ -12,9 +12,9 @@ from argmax.cli import main
 from argmax.config.loading import load_config
 from argmax.config.shipped import shipped_configs
 from argmax.config.yaml_reader import to_yaml
-from argmax.experiments.sweep_file import read_sweep
+from argmax.experiments.sweeps.sweep_file import read_sweep
 from argmax.ray_cluster import connected, private_variables
-from argmax.training.metrics import read_rows
+from argmax.training.logs.metrics import read_rows
 from tests import toys
 from tests.toys import assert_same, weights_of
 

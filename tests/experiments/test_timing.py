@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from argmax.agents.learner import Learner
+from argmax.agents.learning.learner import Learner
 from argmax.cli import main
-from argmax.experiments import timing
+from argmax.training.dry_run import timing
 
 DEMOS = Path(__file__).parent.parent / "fixtures/format-1/demos.npz"
 

@@ -14,8 +14,8 @@ from PIL import Image
 import argmax
 from argmax import ArgmaxError
 from argmax.cli import main
+from argmax.envs.encoding.parts import first_image
 from argmax.envs.making import make_env, resolve
-from argmax.envs.parts import first_image
 from argmax.envs.settings import EnvSettings
 from argmax.playing.overlays import saliency_map
 from tests import toys

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import argmax
-from argmax.playing import passes
+from argmax.playing import shrinking_pass as passes
 from tests import toys
 
 

@@ -11,20 +11,20 @@ from hypothesis import strategies as st
 
 from argmax import ArgmaxError
 from argmax.engine.arrays import array_module, to_numpy
+from argmax.engine.device_selection import choose_device
 from argmax.engine.devices import Cpu
 from argmax.engine.plan.routines import in_parallel
 from argmax.engine.plan.translation import routine
 from argmax.engine.random_streams import stream_numbers
-from argmax.engine.selection import choose_device
-from argmax.replay import layout as layouts
-from argmax.replay import sum_tree
-from argmax.replay.frames import CompressedFrames
-from argmax.replay.layout import Layout
-from argmax.replay.making import make_sampler, place
-from argmax.replay.ring import Step
-from argmax.replay.sampler import Prioritization, Sampling
+from argmax.replay.placement import make_sampler, place
+from argmax.replay.sampling import sum_tree
+from argmax.replay.sampling.sampler import Prioritization, Sampling
 from argmax.replay.settings import ReplaySettings
-from argmax.replay.storage import with_room_for
+from argmax.replay.storage import layout as layouts
+from argmax.replay.storage.frames import CompressedFrames
+from argmax.replay.storage.layout import Layout
+from argmax.replay.storage.ring import Step
+from argmax.replay.storage.storage import with_room_for
 
 GAMMA = 0.5
 PRIORITIES = Prioritization(alpha=0.5, bonus=0.01, demo_bonus=1.01, beta=lambda update: 0.5 + update * 0.01)
@@ -190,7 +190,7 @@ def change_and_search(tree, changes, search):
     for _ in in_parallel(1):
         for n in range(len(changes.leaves)):
             tree.leaves[changes.leaves[n]] = changes.values[n]
-    sum_tree.mend(tree, len(changes.leaves), changed_leaf, changes)
+    sum_tree.update_parents(tree, len(changes.leaves), changed_leaf, changes)
     for n in in_parallel(len(search.masses)):
         search.found[n] = sum_tree.find(tree, search.masses[n])
         search.before[n] = sum_tree.sum_before(tree, search.found[n])

@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from argmax.engine.devices import Cpu
-from argmax.replay.frames import HostFrames
-from argmax.replay.host_sampler import HostSampler
-from argmax.replay.layout import Layout
-from argmax.replay.ring import Step
-from argmax.replay.rollouts import RolloutShape, lambda_returns, set_course
-from argmax.replay.sampler import BatchArrays, Sampling
-from argmax.replay.sequences import Sequencing
-from argmax.replay.side_tables import SideTables
-from argmax.replay.storage import Storage
+from argmax.replay.sampling.host_sampler import HostSampler
+from argmax.replay.sampling.rollouts import RolloutShape, lambda_returns, set_course
+from argmax.replay.sampling.sampler import BatchArrays, Sampling
+from argmax.replay.storage.frames import HostFrames
+from argmax.replay.storage.layout import Layout
+from argmax.replay.storage.ring import Step
+from argmax.replay.storage.sequence_index import Sequencing
+from argmax.replay.storage.side_tables import SideTables
+from argmax.replay.storage.storage import Storage
 
 GAMMA, BATCH, STREAMS, CAPACITY = 0.5, 48, 3, 24
 ENDINGS = ["goes on"] * 6 + ["life lost", "terminated", "truncated"]

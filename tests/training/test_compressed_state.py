@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 import argmax
 from argmax import ArgmaxError
-from argmax.replay import layout, segments
+from argmax.replay.storage import layout, segments
 from argmax.storage import checkpoints
 from argmax.storage.archive import read_archive, write_archive
 from argmax.storage.checkpoints import Checkpoints

@@ -14,7 +14,7 @@ import argmax
 from argmax import ArgmaxError
 from argmax.cli import main
 from argmax.config import loading, yaml_reader
-from argmax.experiments import sweep_file
+from argmax.experiments.sweeps import sweep_file
 from argmax.storage.archive import read_archive, write_archive
 from argmax.storage.checkpoints import Checkpoints
 from tests import toys

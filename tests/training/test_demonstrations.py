@@ -9,7 +9,7 @@ import pytest
 import argmax
 from argmax import ArgmaxError, Demonstrations
 from argmax.cli import main
-from argmax.training.metrics import read_rows
+from argmax.training.logs.metrics import read_rows
 from tests import toys
 from tests.toys import Counter, small_agent
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import argmax
-from argmax.agents.plugs import Given
 from argmax.config.schema import DistributedSettings
 from argmax.errors import TrainingError
+from argmax.plugs.resolver import PlugResolver
 from argmax.ray_cluster import connected
-from argmax.training.distributed import Collector, actor_epsilon
+from argmax.training.apex import Collector, actor_epsilon
 from tests import toys
 
 
@@ -22,7 +22,7 @@ def test_each_actor_has_its_own_epsilon():
 
 def test_an_actor_sends_its_memorys_states_and_keeps_them_from_one_batch_to_the_next():
     learner = toys.train(agent={"name": "r2d2"}, env={"id": "tests.toys:Counter"}, steps=0, engine="eager").agent
-    actor = Collector(learner.config, Given(), Path.cwd())
+    actor = Collector(learner.config, PlugResolver(), Path.cwd())
     steps = [step for _ in range(3) for step in actor.collect(toys.weights_of(learner), {}, 0, 4, [])[0]]
     state = np.zeros((2, 128), np.float32)
     for step in steps:

@@ -12,15 +12,15 @@ import argmax
 from argmax import ArgmaxError, Demonstrations
 from argmax.agents import CQL
 from argmax.cli import main
+from argmax.datasets.atari_frames import as_observations
+from argmax.datasets.selections import Selection
 from argmax.envs.atari import AtariGame
 from argmax.envs.settings import AtariSettings
-from argmax.replay.atari_frames import as_observations
-from argmax.replay.frames import HostFrames
-from argmax.replay.selections import Selection
-from argmax.replay.storage import Storage, with_room_for
+from argmax.replay.storage.frames import HostFrames
+from argmax.replay.storage.storage import Storage, with_room_for
 from argmax.storage.checkpoints import Checkpoints
-from argmax.storage.folder import RunFolder
-from argmax.training.held_out import HeldOut
+from argmax.storage.run_folder import RunFolder
+from argmax.training.evaluation.held_out import HeldOut
 from tests import toys
 from tests.toys import assert_same, small_agent, warnings_in, weights_of
 

@@ -11,14 +11,14 @@ import pytest
 
 import argmax
 from argmax import ArgmaxError
-from argmax.agents.presets import PRESETS
+from argmax.agents.settings.presets import PRESETS
 from argmax.config.yaml_reader import to_yaml
 from argmax.errors import TrainingError
-from argmax.replay import layout, segments
+from argmax.replay.storage import layout, segments
 from argmax.storage import checkpoints
 from argmax.storage.checkpoints import Checkpoints
-from argmax.storage.folder import RunFolder
-from argmax.training.metrics import read_rows
+from argmax.storage.run_folder import RunFolder
+from argmax.training.logs.metrics import read_rows
 from tests import toys
 from tests.toys import assert_same, weights_of
 

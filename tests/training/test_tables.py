@@ -11,8 +11,8 @@ from gymnasium import spaces
 
 import argmax
 from argmax import ArgmaxError
+from argmax.datasets.loading import load_demonstrations
 from argmax.replay.settings import DemoSettings
-from argmax.replay.sources import load_demonstrations
 from tests.toys import assert_same, warnings_in
 
 CLEAN = """day,stock,price,order,profit,done

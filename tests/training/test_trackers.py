@@ -11,7 +11,7 @@ import argmax
 from argmax import ArgmaxError
 from argmax.cli import main
 from argmax.config.yaml_reader import to_yaml
-from argmax.training import trackers, tracking
+from argmax.training.logs import trackers, tracking
 from tests import toys
 from tests.toys import warnings_in
 
@@ -77,7 +77,9 @@ def test_a_resume_goes_on_with_the_tracked_run_and_sends_each_line_once():
 def test_a_line_whose_evaluation_was_interrupted_is_sent_whole_by_the_resume(monkeypatch):
     settings = {"log__trackers": [f"{HERE}:Notebook"], "eval__every": 100}
     with monkeypatch.context() as patch:
-        patch.setattr("argmax.training.examiner.Examiner.examine", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(
+            "argmax.training.evaluation.evaluator.Examiner.examine", lambda *_: signal.raise_signal(signal.SIGINT)
+        )
         with pytest.raises(KeyboardInterrupt):
             toys.train(**settings)
     toys.train(**settings)

@@ -5,8 +5,8 @@ import pytest
 
 import argmax
 from argmax import F, L, chainer
-from argmax.agents.dqn import double_q_target
-from argmax.engine.cpu.runner import Program
+from argmax.agents.algorithms.dqn import double_q_target
+from argmax.engine.cpu.runner import NativeRun
 from tests.toys import assert_same, small_agent
 
 
@@ -17,10 +17,10 @@ def trainer(agent):
 @pytest.fixture
 def left_running(monkeypatch):
     """The updates that went on beside the loop. With one thread they run as late as they can."""
-    programs, start = [], Program.start
-    monkeypatch.setattr(Program, "start", lambda program, times: start(program, times) or True)
-    finish = Program.finish
-    monkeypatch.setattr(Program, "finish", lambda program: programs.append(program) or finish(program))
+    programs, start = [], NativeRun.start
+    monkeypatch.setattr(NativeRun, "start", lambda program, times: start(program, times) or True)
+    finish = NativeRun.finish
+    monkeypatch.setattr(NativeRun, "finish", lambda program: programs.append(program) or finish(program))
     monkeypatch.setattr("argmax.engine.cpu.runner.WORK_WORTH_A_HELPER", 1)
     return programs
 

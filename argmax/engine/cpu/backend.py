@@ -8,9 +8,9 @@ import numpy as np
 
 from argmax.engine.arrays import address
 from argmax.engine.cpu.background import with_backgrounds
-from argmax.engine.cpu.codegen import CACHE_LINE
+from argmax.engine.cpu.kernels.codegen import CACHE_LINE
 from argmax.engine.cpu.lowering import launches
-from argmax.engine.cpu.runner import Program
+from argmax.engine.cpu.runner import NativeRun
 from argmax.engine.cpu.schedule import Stage, stages
 from argmax.engine.cpu.scratch import scratch_buffers
 from argmax.engine.plan.operations import Callback, Operation, Run, in_turn
@@ -34,8 +34,10 @@ def load(operations: Sequence[Operation], threads: int) -> Run:
     in_python = [view for call in parts if isinstance(call, Callback) for view in (*call.inputs, *call.outputs)]
     native = [stage for part in parts if isinstance(part, list) for stage in part]
     scratch = scratch_buffers(native, in_python, threads)
-    steps = [_call(part) if isinstance(part, Callback) else Program(part, _address, scratch, threads) for part in parts]
-    return steps[0] if len(steps) == 1 and isinstance(steps[0], Program) else in_turn(steps)
+    steps = [
+        _call(part) if isinstance(part, Callback) else NativeRun(part, _address, scratch, threads) for part in parts
+    ]
+    return steps[0] if len(steps) == 1 and isinstance(steps[0], NativeRun) else in_turn(steps)
 
 
 def _call(call: Callback) -> Callable[[], None]:

@@ -11,10 +11,10 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from argmax.engine.cpu.changed_pixels_kernel import ChangedPixelsKernel
+from argmax.engine.cpu.kernels.changed_pixels import ChangedPixelsKernel
+from argmax.engine.cpu.kernels.elementwise import Operand
+from argmax.engine.cpu.kernels.sparse import WORD
 from argmax.engine.cpu.launches import Launch, assign, cut, map_launches
-from argmax.engine.cpu.map_kernel import Operand
-from argmax.engine.cpu.sparse_kernels import WORD
 from argmax.engine.plan.formulas import Formula
 from argmax.engine.plan.operations import Convolution, ConvolutionWeightGradient, Map, Operation
 from argmax.engine.plan.views import Buffer, Contents, View

@@ -8,11 +8,11 @@ import math
 from collections.abc import Iterator
 
 from argmax.engine.cpu.background import Background
+from argmax.engine.cpu.kernels.product import ProductKernel
+from argmax.engine.cpu.kernels.sparse import SHORTEST_SPARSE, ShortSumsKernel, SkipZerosKernel, skipping_zeros_pays
 from argmax.engine.cpu.launches import MULTIPLIES_IN_A_TASK, Launch, assign, cut, finish, product_launches
 from argmax.engine.cpu.pairing import in_pairs
 from argmax.engine.cpu.processor import processor
-from argmax.engine.cpu.product_kernel import ProductKernel
-from argmax.engine.cpu.sparse_kernels import SHORTEST_SPARSE, ShortSumsKernel, SkipZerosKernel, skipping_zeros_pays
 from argmax.engine.plan.operations import Convolution, ConvolutionInputGradient, ConvolutionWeightGradient
 from argmax.engine.plan.views import CHANNELS_LAST, View
 

@@ -12,7 +12,7 @@ import llvmlite
 import llvmlite.binding as llvm
 import platformdirs
 
-from argmax.engine.cpu.codegen import Emitter
+from argmax.engine.cpu.kernels.codegen import Emitter
 from argmax.engine.cpu.processor import Processor, processor
 from argmax.files import write_atomically
 
@@ -84,5 +84,5 @@ def _linker() -> tuple[Any, dict[str, int]]:
 
 @functools.cache
 def _compiler_version() -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     return f"{llvmlite.__version__}{llvm.get_process_triple()}{hashlib.sha256(sources).hexdigest()}"

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from argmax.engine.cpu.jit import Kernel
-from argmax.engine.cpu.map_kernel import MapKernel, Operand
-from argmax.engine.cpu.product_kernel import Axis, ProductKernel
-from argmax.engine.cpu.transpose_kernel import SIDE, TransposeKernel
+from argmax.engine.cpu.kernels.elementwise import MapKernel, Operand
+from argmax.engine.cpu.kernels.product import Axis, ProductKernel
+from argmax.engine.cpu.kernels.transpose import SIDE, TransposeKernel
 from argmax.engine.plan.formulas import Term, relu
 from argmax.engine.plan.operations import Map
 from argmax.engine.plan.views import View

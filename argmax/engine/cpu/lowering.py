@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from argmax.engine.cpu import convolutions
 from argmax.engine.cpu.background import FindBackground, OverBackground
+from argmax.engine.cpu.kernels.routines import RoutineKernel, TakeKernel, TakeRunKernel
 from argmax.engine.cpu.launches import ELEMENTS_IN_A_TASK, Launch, cut, map_launches
 from argmax.engine.cpu.matrix_products import matrix_product, stacked_product
-from argmax.engine.cpu.routine_kernel import RoutineKernel, TakeKernel, TakeRunKernel
 from argmax.engine.plan.operations import (
     Convolution,
     ConvolutionInputGradient,

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Iterator
 
-from argmax.engine.cpu.launches import MULTIPLIES_IN_A_TASK, Launch, assign, cut, finish, product_launches
-from argmax.engine.cpu.pairing import in_pairs
-from argmax.engine.cpu.processor import processor
-from argmax.engine.cpu.product_kernel import tile_shape
-from argmax.engine.cpu.sparse_kernels import (
+from argmax.engine.cpu.kernels.product import tile_shape
+from argmax.engine.cpu.kernels.sparse import (
     FEWEST_COLUMNS,
     SHORTEST_SPARSE,
     WORD,
     SkipZerosKernel,
     skipping_zeros_pays,
 )
+from argmax.engine.cpu.launches import MULTIPLIES_IN_A_TASK, Launch, assign, cut, finish, product_launches
+from argmax.engine.cpu.pairing import in_pairs
+from argmax.engine.cpu.processor import processor
 from argmax.engine.plan.operations import MatMul, StackedMatMul, lies_by_rows
 from argmax.engine.plan.rules.layers import LARGE_MATRIX
 from argmax.engine.plan.views import View

@@ -20,8 +20,8 @@ from dataclasses import dataclass
 import numpy as np
 from llvmlite import ir
 
-from argmax.engine.cpu.codegen import I8, I32, I64, KERNEL_TYPE, Emitter, Value
 from argmax.engine.cpu.jit import function_address
+from argmax.engine.cpu.kernels.codegen import I8, I32, I64, KERNEL_TYPE, Emitter, Value
 from argmax.engine.cpu.processor import Processor
 from argmax.engine.cpu.schedule import Stage
 from argmax.engine.plan.views import Buffer, View
@@ -150,7 +150,7 @@ def _offer_core(code: Emitter, program: Value) -> None:
     b.call(b.inttoptr(b.load(code.at(program, YIELD)), ir.FunctionType(I32, []).as_pointer()), [])
 
 
-class Program:
+class NativeRun:
     """Calling it runs the stages, as many times over as asked, in one native call."""
 
     def __init__(
@@ -210,19 +210,19 @@ class Program:
         self._run(CALLER)
 
 
-_inboxes: list[queue.SimpleQueue[Program]] = []
+_inboxes: list[queue.SimpleQueue[NativeRun]] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_inboxes.clear)
 
 
-def _helper_inboxes(count: int) -> list[queue.SimpleQueue[Program]]:
+def _helper_inboxes(count: int) -> list[queue.SimpleQueue[NativeRun]]:
     while len(_inboxes) < count:
         _inboxes.append(queue.SimpleQueue())
         threading.Thread(target=_help, args=(_inboxes[-1], len(_inboxes)), name="argmax-kernels", daemon=True).start()
     return _inboxes[:count]
 
 
-def _help(inbox: queue.SimpleQueue[Program], number: int) -> None:
+def _help(inbox: queue.SimpleQueue[NativeRun], number: int) -> None:
     while True:
         program = inbox.get()  # held by name: a helper that comes late may be the last to know it
         program._run(number)

@@ -13,8 +13,8 @@ from argmax.engine.cuda import routine_kernel
 from argmax.engine.cuda.blas import Blas, Stack
 from argmax.engine.cuda.joining import Step, joined
 from argmax.engine.cuda.kernels import Kernel, Launch, blocks_for, compile_launches
-from argmax.engine.cuda.lanes import Lanes, place_steps
 from argmax.engine.cuda.map_kernel import map_kernel
+from argmax.engine.cuda.streams import Streams, place_steps
 from argmax.engine.plan.formulas import relu
 from argmax.engine.plan.operations import (
     Callback,
@@ -40,7 +40,7 @@ CONVOLUTION = Path(__file__).with_name("convolution.cu")
 TILE = 32  # as in that file
 
 
-def load(operations: Sequence[Operation], blas: Blas, lanes: Lanes) -> Run:
+def load(operations: Sequence[Operation], blas: Blas, lanes: Streams) -> Run:
     steps = [step for operation in operations for step in _steps(operation, blas)]
     keeps_order = any(isinstance(operation, Callback) for operation in operations)  # what else it touches is unknown
     steps = steps if keeps_order else joined(steps)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import cupy
 
 from argmax.engine.arrays import Array
-from argmax.engine.cuda.lanes import Lanes
+from argmax.engine.cuda.streams import Streams
 
 NO_TRANSPOSE, TRANSPOSE = 0, 1  # cublasOperation_t
 DEFAULT_MATH, TF32_MATH = 0, 3  # cublasMath_t
@@ -57,7 +57,7 @@ class Stack(NamedTuple):
 class Blas:
     """For the card that is current at its first product."""
 
-    def __init__(self, tf32: bool, lanes: Lanes) -> None:
+    def __init__(self, tf32: bool, lanes: Streams) -> None:
         self._math, self._lanes, self._stream = TF32_MATH if tf32 else DEFAULT_MATH, lanes, None
 
     @functools.cached_property

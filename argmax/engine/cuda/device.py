@@ -11,10 +11,10 @@ import numpy as np
 from argmax.engine.arrays import Array
 from argmax.engine.cuda import backend
 from argmax.engine.cuda.blas import Blas
-from argmax.engine.cuda.lanes import Lanes
+from argmax.engine.cuda.streams import Streams
 from argmax.engine.devices import Device, Mirror
+from argmax.engine.not_compilable import failures_as_reasons
 from argmax.engine.plan.operations import Operation, Run
-from argmax.engine.refusals import failures_as_reasons
 from argmax.errors import NoRoomError, format_bytes
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class Gpu(Device):
         self.name, self.chainer_name = f"gpu:{index}" if index else "gpu", f"@cupy:{index}"
         self._card = cupy.cuda.Device(index)
         with self:
-            self._recording_stream, self._lanes = cupy.cuda.Stream(non_blocking=True), Lanes()
+            self._recording_stream, self._lanes = cupy.cuda.Stream(non_blocking=True), Streams()
         self._blas = Blas(tf32, self._lanes)
 
     def __enter__(self) -> "Gpu":

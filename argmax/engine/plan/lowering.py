@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from argmax.engine.arrays import Array
+from argmax.engine.frontend.trace import Node, Trace, Value
 from argmax.engine.plan.builder import Builder
 from argmax.engine.plan.fusion import fuse
 from argmax.engine.plan.operations import Operation
 from argmax.engine.plan.rules import rule_for
 from argmax.engine.plan.rules.foreign import ForeignCall
 from argmax.engine.plan.rules.rule import Backward, Lowered
-from argmax.engine.plan.trace import Node, Trace, Value
 from argmax.engine.plan.views import View
 
 LOSS = "loss"

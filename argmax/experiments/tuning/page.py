@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from argmax.config.layers import value_text
-from argmax.experiments import plots, statistics
-from argmax.experiments.pages import save_figure, save_page, save_table
-from argmax.experiments.results import Result, score_name
-from argmax.experiments.tables import Cell, Table
 from argmax.experiments.tuning.search import described
 from argmax.experiments.tuning.trials import Trial, ranked
 from argmax.experiments.tuning.tuning_file import Range, Space, Tuning
+from argmax.reports import plots, statistics
+from argmax.reports.pages import save_figure, save_page, save_table
+from argmax.reports.results import Result, score_name
+from argmax.reports.tables import Cell, Table
 
 WINNER, BASE = "best.yaml", "base"
 MARKERS = {

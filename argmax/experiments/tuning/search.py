@@ -10,13 +10,13 @@ from pathlib import Path
 
 from argmax.config.layers import value_text
 from argmax.errors import ArgmaxError
-from argmax.experiments.job import Job
-from argmax.experiments.pools import Pool
-from argmax.experiments.results import Result, read_result
+from argmax.experiments.jobs.job import Job
+from argmax.experiments.jobs.pools import Pool
 from argmax.experiments.tuning.adviser import RANDOM_TRIALS, Adviser
 from argmax.experiments.tuning.trials import Trial, ranked
 from argmax.experiments.tuning.tuning_file import Point, Tuning
-from argmax.storage.folder import RunFolder
+from argmax.reports.results import Result, read_result
+from argmax.storage.run_folder import RunFolder
 
 ONE_SEED = 100  # of progress
 

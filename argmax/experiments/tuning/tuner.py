@@ -9,16 +9,16 @@ import filelock
 
 from argmax.config.yaml_reader import to_yaml
 from argmax.errors import ArgmaxError, FolderBusyError, TrainingError
-from argmax.experiments.job import Job
-from argmax.experiments.pools import Pool, open_pool, run_all
-from argmax.experiments.results import Result, read_result
-from argmax.experiments.tables import Table
+from argmax.experiments.jobs.job import Job
+from argmax.experiments.jobs.pools import Pool, open_pool, run_all
 from argmax.experiments.tuning.adviser import Adviser
 from argmax.experiments.tuning.page import BASE, WINNER, write_page
 from argmax.experiments.tuning.search import Search, described
 from argmax.experiments.tuning.trials import Trial, ranked, read_trials, write_trials
 from argmax.experiments.tuning.tuning_file import Tuning
 from argmax.files import write_atomically
+from argmax.reports.results import Result, read_result
+from argmax.reports.tables import Table
 
 RETRYING = "The same command tries them again."
 

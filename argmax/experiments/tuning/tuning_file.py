@@ -15,9 +15,9 @@ from argmax.config.schema import RunConfig
 from argmax.config.shipped import find_config
 from argmax.config.yaml_reader import read_file
 from argmax.errors import ArgmaxError
-from argmax.experiments.sweep_file import StudySettings, read_settings, refuse_if_all_are_wrong
-from argmax.settings import Count, Integer, PositiveCount, Real, Settings
-from argmax.validation import validate
+from argmax.experiments.sweeps.sweep_file import StudySettings, read_settings, refuse_if_all_are_wrong
+from argmax.settings.base import Count, Integer, PositiveCount, Real, Settings
+from argmax.settings.validation import validate
 
 POINTS_CHECKED = 30
 MOST_SEEDS = 1000

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from argmax.engine.plan.rules import elementwise, indexing, layers, normalizations, own, reductions, shapes
+from argmax.engine.frontend.trace import Node
+from argmax.engine.plan.rules import argmax_functions as own
+from argmax.engine.plan.rules import elementwise, indexing, layers, normalizations, reductions, shapes
 from argmax.engine.plan.rules.rule import Rule
-from argmax.engine.plan.trace import Node
 
 RULES: dict[str, Rule] = {
     name: rule

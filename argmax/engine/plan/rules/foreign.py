@@ -7,10 +7,10 @@ from typing import Any
 
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import chainer
+from argmax.engine.frontend.trace import Node
 from argmax.engine.plan.builder import Builder
 from argmax.engine.plan.operations import Callback
 from argmax.engine.plan.rules.rule import Lowered
-from argmax.engine.plan.trace import Node
 from argmax.engine.plan.views import View
 
 

@@ -1,0 +1,46 @@
+"""DrQ's augmentation (Kostrikov et al., 2020): each image that an update sees is moved, and made lighter or darker."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from argmax.agents.learning.nets import Nets
+from argmax.engine.chainer_loader import F, Variable
+from argmax.engine.frontend.functions import Shift
+from argmax.envs.encoding.parts import Part
+from argmax.errors import ArgmaxError
+from argmax.networks.layers.dict_torsos import cut_out
+
+
+@dataclass(frozen=True)
+class ShiftAndIntensity:
+    """Changes each image among an observation's `parts` by itself, and leaves the other parts alone."""
+
+    parts: Sequence[Part]
+    shift: int
+    intensity: float
+
+    def __call__(self, nets: Nets, observations: Variable) -> Variable:
+        if observations.ndim > 2:
+            return self._changed(nets, observations, rows_axis=2)
+        pieces = []
+        for part in self.parts:
+            piece = cut_out(observations, part)
+            if part.is_image:
+                piece = self._changed(nets, piece, rows_axis=piece.ndim - 2 - part.channels_last)
+            pieces.append(F.reshape(piece, (len(piece), -1)))
+        return F.concat(pieces)
+
+    def _changed(self, nets: Nets, images: Variable, rows_axis: int) -> Variable:
+        rows, columns = images.shape[rows_axis : rows_axis + 2]
+        if self.shift >= max(rows, columns):
+            raise ArgmaxError(
+                f"agent.random_shift is {self.shift} pixels, which would move an image of {rows}×{columns} out of "
+                "sight. Lower it, or set it to 0."
+            )
+        if self.shift:
+            top, left = (F.floor(nets.uniform(len(images)) * (2 * self.shift + 1)) for _ in range(2))
+            images = Shift(self.shift, rows_axis).of(images, top, left)
+        if self.intensity:
+            draws = nets.normal((len(images), *[1] * (images.ndim - 1)))
+            images = images * (1 + self.intensity * F.clip(draws, -2.0, 2.0))
+        return images

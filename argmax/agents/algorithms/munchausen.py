@@ -1,0 +1,29 @@
+"""Munchausen reinforcement learning (Vieillard et al., 2020)."""
+
+from dataclasses import dataclass
+
+from argmax.agents.learning.batch import Batch
+from argmax.agents.learning.nets import Nets
+from argmax.agents.settings.sections import MunchausenSettings
+from argmax.engine.chainer_loader import F, Variable
+
+
+@dataclass(frozen=True)
+class MunchausenTarget:
+    """The soft target of the softmax policy, with the action's own scaled log-probability added to the reward."""
+
+    settings: MunchausenSettings
+    double: bool  # the next step's policy is the online network's
+
+    def __call__(self, nets: Nets, batch: Batch) -> Variable:
+        temperature = self.settings.temperature
+        log_policy = F.log_softmax(nets.target(batch.observations).legal(batch.masks) / temperature)
+        bonus = F.clip(temperature * F.select_item(log_policy, batch.actions), self.settings.floor, None)
+
+        chooser = nets.online if self.double else nets.target
+        next_log_policy = F.log_softmax(chooser(batch.next_observations).legal(batch.next_masks) / temperature)
+        next_policy = F.exp(next_log_policy)
+        entropy = -F.sum(next_policy * next_log_policy, axis=1)
+
+        rewards = batch.rewards + batch.discounts * temperature * entropy + self.settings.alpha * bonus
+        return nets.target(batch.next_observations).backup(next_policy, rewards, batch.discounts)

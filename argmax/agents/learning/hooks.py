@@ -1,0 +1,32 @@
+"""Hooks: a user's plain Python, called between updates."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from argmax.agents.learning.nets import HookNets
+from argmax.agents.learning.network_pair import NetworkPair
+from argmax.engine.frontend.links import seeded_initializers
+from argmax.engine.random_streams import derive_seed
+from argmax.errors import Blame
+from argmax.plugs.resolver import numbers_to_log
+
+
+@dataclass(frozen=True)
+class Hook:
+    name: str
+    function: Callable[[HookNets], object]
+    every_updates: int
+    seed: int  # the run's
+
+    def call_if_due(self, networks: NetworkPair, updates: int) -> dict[str, float]:
+        """Gives what the hook wants logged. NumPy's global generator and Chainer's initializers are seeded for it."""
+        if updates % self.every_updates:
+            return {}
+        own_seed, global_seed = (derive_seed(self.seed, f"hook {self.name}", updates, number) for number in range(2))
+        blame = Blame(lambda: f"agent.hooks.{self.name} failed after update {updates:,}")
+        with blame, networks.device, seeded_initializers(np.random.PCG64(global_seed)):
+            result = self.function(HookNets(networks, updates, np.random.default_rng(own_seed)))
+            logs = numbers_to_log(result, "its result") if isinstance(result, Mapping) else {}
+        return {f"{self.name}/{name}": value for name, value in logs.items()}

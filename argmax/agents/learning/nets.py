@@ -1,0 +1,226 @@
+"""`nets`: what a target, a loss or a hook is given to reach the networks, random numbers and schedules."""
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from argmax.agents.heads.action_values import ActionValues
+from argmax.agents.heads.head import EnsembleHead, Head, ImplicitHead
+from argmax.agents.learning.batch import Batch
+from argmax.agents.learning.network_pair import NetworkPair
+from argmax.agents.settings.schedule import UpdateSchedule
+from argmax.engine.arrays import Array
+from argmax.engine.chainer_loader import Link, Variable, chainer
+from argmax.engine.frontend.functions import Random, RandomRows, Scheduled
+from argmax.engine.frontend.link_copies import copy_link
+from argmax.engine.random_streams import derive_seed
+from argmax.engine.schedules import check_curve
+from argmax.errors import ArgmaxError
+from argmax.networks.base import QNetworkBase
+from argmax.networks.q_network import as_float
+
+
+@contextlib.contextmanager
+def without_learning() -> Iterator[None]:
+    """A block that no gradient flows through, and in which dropout and batch normalization are in test mode."""
+    with chainer.using_config("train", False), chainer.no_backprop_mode():
+        yield
+
+
+class Network:
+    """One of the two networks. Calling it gives `ActionValues`; its attributes, such as `params`, are the link's."""
+
+    __slots__ = ("_call", "_link")
+    _call: Callable[[Variable], ActionValues]
+    _link: Link
+
+    def __init__(self, link: Link, call: Callable[[Variable], ActionValues]) -> None:
+        object.__setattr__(self, "_link", link)
+        object.__setattr__(self, "_call", call)
+
+    def __call__(self, observations: Variable | Array) -> ActionValues:
+        return self._call(chainer.as_variable(observations))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._link, name)  # `__dict__` too, which `copyparams` reads
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._link, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._link, name)
+
+    def __getitem__(self, index: int) -> Link:
+        return self._link[index]
+
+    def __copy__(self) -> Link:
+        return self._link.copy()
+
+    def __deepcopy__(self, copies: dict[int, Any]) -> Link:
+        return copy_link(self._link)
+
+
+def action_values(
+    link: Link, head: Head, observations: Variable, fractions: Variable | None = None, past: Variable | None = None
+) -> ActionValues:
+    """Run a network on float observations. `fractions` are for an implicit head, and `past` is a memory's output."""
+    function, x = (link, observations) if past is None else (link.head_forward, past)
+    with _Insides(link) as seen:
+        output = function(x) if fractions is None else function(x, fractions)
+    if isinstance(head, ImplicitHead) and fractions is not None:
+        head = head.at(fractions)
+    train, backprop = chainer.config.train, chainer.config.enable_backprop
+
+    @functools.cache
+    def latent() -> Variable:
+        if not isinstance(link, QNetworkBase):
+            raise ArgmaxError("a whole link has no latent. Set network.whole to false, to make the link a torso.")
+        with chainer.using_config("train", train), chainer.using_config("enable_backprop", backprop):
+            return link.latent(observations) if seen.latent is None else seen.latent
+
+    return ActionValues(head, chainer.as_variable(output), x if seen.last_input is None else seen.last_input, latent)
+
+
+class _Insides(chainer.LinkHook):
+    """Notes a network's latent, and the input of the last link to be called that has parameters of its own."""
+
+    name = "argmax.features"
+
+    def __init__(self, network: Link) -> None:
+        self.last_input: Variable = None
+        self.latent: Variable = None
+        self._torso_end = network.torso_end if isinstance(network, QNetworkBase) else None
+
+    def forward_preprocess(self, call: Any) -> None:
+        if call.link._params and call.args:
+            self.last_input = call.args[0]
+
+    def forward_postprocess(self, call: Any) -> None:
+        if call.link is self._torso_end:
+            self.latent = call.out
+
+
+class Nets:
+    """For compiled code: targets, losses, augmentation and priorities. It lasts for one update.
+
+    Attributes:
+        online: The network that learns. It is in training mode within a loss or an augmentation, and only there.
+        target: Its lagging copy, always in test mode and without a gradient. With `agent.rollout`, it does not lag.
+        losses: The losses that are links, by name.
+    """
+
+    def __init__(
+        self, networks: NetworkPair, batch: Batch, count: Variable, timetable: UpdateSchedule, seed: int
+    ) -> None:
+        self.online = Network(networks.online, self._online)
+        self.target = Network(networks.target, self._target)
+        self.losses = networks.loss_links
+        self._networks = networks
+        self._count = count  # of the updates so far
+        self._timetable = timetable
+        self._seed = seed
+        self._draws = 0
+        self._draws_for_steps = 0
+        self._rows = batch.rows
+        self._head = networks.head
+        self._passes: dict[object, tuple[Variable, ActionValues]] = {}  # the variable is kept, so that its id lasts
+        self._fractions: dict[int, Variable] = {}
+        if isinstance(self._head, EnsembleHead):
+            self._head = self._head.for_steps(self.uniform_for_steps(self._head.atoms))
+        self.use_batch(batch)
+
+    def uniform(self, shape: int | Sequence[int]) -> Variable:
+        """Random numbers from 0 to below 1, new in each update."""
+        return self._random(shape, is_normal=False)
+
+    def normal(self, shape: int | Sequence[int]) -> Variable:
+        """Standard normal random numbers, new in each update."""
+        return self._random(shape, is_normal=True)
+
+    def uniform_for_steps(self, count: int) -> Variable:
+        """(batch, count): random numbers from 0 to below 1. A stored step has the same ones whenever it is drawn."""
+        self._draws_for_steps += 1
+        seed = derive_seed(self._seed, "draw for steps", self._draws_for_steps)
+        return RandomRows(seed, operator.index(count)).of(self._rows)
+
+    def schedule(self, start: float, end: float, steps: int, curve: str = "linear") -> Variable:
+        """One number that moves from `start` to `end` over that many environment steps, as `exploration.curve` says."""
+        check_curve(curve, start, end)
+        return Scheduled(self._timetable.ramp(float(start), float(end), int(steps), curve)).of(self._count)
+
+    def use_batch(self, batch: Batch) -> None:
+        """Give the batch's observations their fractions, if the head takes any. Both networks get the same ones."""
+        self._sequences = batch._sequences
+        if isinstance(self._networks.head, ImplicitHead):
+            inputs = [batch.observations, batch.next_observations]
+            inputs += [batch.one_step.next_observations] if batch.one_step else []
+            shape = (len(inputs), len(batch.actions), self._networks.head.atoms)
+            fractions = Random(derive_seed(self._seed, "fractions"), shape).of(self._count)
+            self._fractions = {id(x): fractions[number] for number, x in enumerate(inputs)}
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("rng", "updates", "reset_optimizer"):
+            raise ArgmaxError(
+                f"nets.{name} is for hooks. Compiled code runs only once in Python, so it takes what changes from "
+                "nets.uniform, nets.normal and nets.schedule."
+            )
+        raise AttributeError(f"nets has no '{name}'")
+
+    def _random(self, shape: int | Sequence[int], is_normal: bool) -> Variable:
+        self._draws += 1
+        sizes = tuple(map(operator.index, np.atleast_1d(shape)))
+        return Random(derive_seed(self._seed, "draw", self._draws), sizes, is_normal).of(self._count)
+
+    def _online(self, observations: Variable) -> ActionValues:
+        return self._run(self._networks.online, observations)
+
+    def _target(self, observations: Variable) -> ActionValues:
+        with without_learning():
+            return self._run(self._networks.target, observations)
+
+    def _run(self, link: Link, observations: Variable) -> ActionValues:
+        """The same link on the same variable runs once, however many terms ask."""
+        key = (id(link), id(observations), chainer.config.train, chainer.config.enable_backprop)
+        if key not in self._passes:
+            head = self._head
+            if isinstance(head, ImplicitHead) and id(observations) not in self._fractions:
+                self._fractions[id(observations)] = self.uniform((len(observations), head.atoms))
+            x, past = as_float(observations, self._networks.scale), None
+            if self._sequences:
+                past = self._sequences.remembered(link, observations, link is self._networks.online)
+            self._passes[key] = observations, action_values(link, head, x, self._fractions.get(id(observations)), past)
+        return self._passes[key][1]
+
+
+class HookNets:
+    """For hooks, which are plain Python and may write to the weights.
+
+    Attributes:
+        online: The network that learns. Calling it runs it in test mode.
+        target: Its lagging copy.
+        losses: The losses that are links, by name.
+        updates: How many there have been.
+        rng: A NumPy generator that follows from the run's seed, the hook's name and `updates`.
+    """
+
+    def __init__(self, networks: NetworkPair, updates: int, rng: np.random.Generator) -> None:
+        self.online = Network(networks.online, lambda x: self._run(networks.online, x))
+        self.target = Network(networks.target, lambda x: self._run(networks.target, x))
+        self.losses = networks.loss_links
+        self.updates = updates
+        self.rng = rng
+        self._networks = networks
+
+    def reset_optimizer(self, link: Link | Network, *more: Link | Network) -> None:
+        """Make the optimizer forget what it knows of these links' parameters. The learning rate goes on."""
+        self._networks.check_guards()
+        self._networks.optimizer.reset(link, *more)
+
+    def _run(self, link: Link, observations: Variable) -> ActionValues:
+        on_device = chainer.Variable(link.device.send(observations.array))
+        with without_learning():
+            return action_values(link, self._networks.head, as_float(on_device, self._networks.scale))

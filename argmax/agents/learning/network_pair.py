@@ -1,0 +1,260 @@
+"""The online network and its target copy on their device, with the optimizer that trains the first."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from argmax.agents.heads.head import Head
+from argmax.agents.settings.config import AgentConfig
+from argmax.agents.settings.schedule import UpdateSchedule
+from argmax.engine.arrays import State, is_array
+from argmax.engine.chainer_loader import Link, Variable, chainer
+from argmax.engine.engine import Engine
+from argmax.engine.frontend.functions import write
+from argmax.engine.frontend.link_copies import copy_link
+from argmax.engine.frontend.links import assign, distinct_parameters, get_weights, holdings, persistents, set_weights
+from argmax.engine.guards.guard import Guard
+from argmax.engine.optimizers.flat_parameters import FlatParameters, flattened
+from argmax.engine.optimizers.optimizer import Optimizer
+from argmax.engine.plan.operations import Map
+from argmax.engine.plan.views import View
+from argmax.networks.layers.noisy import NoisyLinear, clear_noise, noisy_layers
+from argmax.networks.layers.normalization import Normalizer, RewardScale, layer_of
+from argmax.replay.packing import Packing
+
+LOSSES = "agent.losses."
+
+
+class NetworkPair:
+    """It follows what a user does to the links: each method first takes in any edits.
+
+    Attributes:
+        target: The lagging copy. With rollouts, or where it would never differ, this is the online network itself.
+        acts_with_target: Whether the target network acts. That begins with learning.
+        scale: What observations that are bytes are multiplied by.
+        packing: How the replay holds observations, where that is not as the networks take them.
+        loss_links: The losses that are links, by name.
+        is_private: Whether no code of a user's has ever had the links.
+        acting_watch: Over all that a pass of the online network reads.
+        learning_watch: Over what an update reads besides.
+    """
+
+    def __init__(
+        self, link: Link, head: Head, scale: float, packing: Packing | None, config: AgentConfig, engine: Engine
+    ) -> None:
+        self.online = link
+        self.head = head
+        self.scale = scale
+        self.packing = packing
+        self._reward_scale = config.agent.reward_scale
+        self._gives_logits = config.agent.only_imitates and config.network.head == "scalar"
+        self.engine = engine
+        self.device = engine.device
+        self.is_private = False
+        self.loss_links: dict[str, Link] = {}
+        self._plugs: dict[str, Any] = {}
+        self._prefix = "link/" if config.network.whole else ""  # of the weights' paths in a checkpoint
+        never_lags = config.agent.syncs_in_update and config.agent.target_tau == 1 and not noisy_layers(link)
+        self._has_target = not (config.agent.rollout or never_lags)
+        self.acts_with_target = False
+        self._flat_target: FlatParameters | None = None
+        self._blends: dict[float, Callable[[], None]] = {}
+        settings = config.optimizer
+        rate = UpdateSchedule.of(config).ramp(settings.lr, settings.lr_end, settings.decay_steps, settings.curve)
+        with self.device:
+            self._move_here(link)
+            self.target = copy_link(link) if self._has_target else link
+            links = {f"/{self._prefix}".rstrip("/"): link}
+            self.optimizer = Optimizer(links, settings, rate, self.device, flatten=engine.compiles)
+            self._lay_out()
+        self.acting_guard = Guard(lambda: [self.online, self.head], self._follow_online)
+        self.learning_guard = Guard(self._read_in_learning, self._settle)
+
+    @property
+    def both(self) -> tuple[Link, ...]:
+        """The online network, and the target network if there is one."""
+        return (self.online, self.target) if self._has_target else (self.online,)
+
+    @property
+    def acting(self) -> Link:
+        """The network that chooses the actions."""
+        return self.target if self.acts_with_target else self.online
+
+    def start_acting_with_target(self) -> None:
+        """It takes over the online network's weights, so that what was done to them so far counts."""
+        self.sync_target()
+        self.acts_with_target = self._has_target
+
+    def add_plugs(self, plugs: Mapping[str, Any]) -> None:
+        """Watch these parts of the update too, which come by their keys, and train the losses that are links."""
+        self.check_guards()
+        self._plugs.update(plugs)
+        for key, link in self._plug_links().items():
+            if key.startswith(LOSSES):
+                self.loss_links[key.removeprefix(LOSSES)] = self.optimizer.links[f":{key.removeprefix(LOSSES)}"] = link
+        with self.device:
+            self._settle()
+
+    def check_guards(self) -> None:
+        with self.device:
+            if not self.engine.guards_are_off:
+                self.acting_guard.notice()
+                self.learning_guard.notice()
+
+    def hand_out(self) -> Link:
+        """The online link, for a user to keep."""
+        self.is_private = self.engine.guards_are_off = False
+        return self.quiet_online()
+
+    @contextlib.contextmanager
+    def guards_off(self) -> Iterator[None]:
+        """A block in which Argmax itself edits no link. If no one else can either, the engine saves time."""
+        self.check_guards()
+        self.engine.guards_are_off = self.is_private and self.engine.name == "compiled"
+        try:
+            yield
+        finally:
+            with self.device:  # which finishes any update
+                self.engine.guards_are_off = False
+
+    def reward_scale(self, network: Link | None = None) -> Any:
+        """What rewards are multiplied by to be in the networks' units: None for 1, a number, or an array of one."""
+        layer = layer_of(self.online if network is None else network, RewardScale)
+        if layer is not None:
+            return layer.factor
+        return None if self._reward_scale == 1 else self._reward_scale
+
+    def in_users_units(self, q: Variable, network: Link | None = None) -> Variable:
+        """For the Q-values of the online network, or of a copy of it."""
+        factor = self.reward_scale(network)
+        return q if factor is None or self._gives_logits else q / factor
+
+    def normalize_by(self, observations: Variable) -> None:
+        """Have both networks' normalizers, if there are any, take in a batch."""
+        for network in self.both:
+            if (normalizer := layer_of(network, Normalizer)) is not None:
+                normalizer.take_in(observations)
+
+    def quiet_online(self) -> Link:
+        """The online link, with no noise and with all work on it done."""
+        self.check_guards()
+        with self.device:
+            clear_noise(self.online)
+        self.device.synchronize()
+        return self.online
+
+    def policy(self) -> Link:
+        """As `hand_out`, but the link that acts."""
+        self.hand_out()
+        with self.device:
+            clear_noise(self.acting)
+        self.device.synchronize()
+        return self.acting
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+        """Load these weights into the online and the target network."""
+        self.check_guards()
+        with self.device:
+            set_weights(self.online, weights)
+        self.sync_target()
+
+    def sync_target(self, tau: float = 1.0) -> None:
+        """Move the target's parameters a share `tau` of the way to the online ones, and copy the persistent values."""
+        if not self._has_target:
+            return
+        self.check_guards()
+        with self.device:
+            if tau not in self._blends:
+                self._blends[tau] = self._make_blend(tau)
+            self._blends[tau]()
+            for target, source in self._persistents:
+                assign(*target, getattr(*source))
+
+    def sync_within_update(self, tau: float) -> None:
+        """As `sync_target`, but written with Chainer's functions, so that it is compiled into the update."""
+        if not self._has_target:
+            return
+        with chainer.no_backprop_mode():
+            for ours, theirs in zip(distinct_parameters(self.target), distinct_parameters(self.online), strict=True):
+                write(ours.array, theirs if tau == 1 else ours + (theirs - ours) * tau)
+            for (owner, name), source in self._persistents:
+                array = getattr(owner, name)
+                if is_array(array) and array.dtype == np.float32 and not isinstance(owner, NoisyLinear):
+                    write(array, getattr(*source))
+
+    def get_state(self) -> State:
+        """The same for every engine and device, so that a run can move between them."""
+        self.quiet_online()  # whether the last noise is still there depends on evaluations, and never matters
+        with self.device:
+            clear_noise(self.acting)
+            lagging = get_weights(self.target) if self._has_target else {}
+            return {
+                "online": {self._prefix + path: array for path, array in get_weights(self.online).items()},
+                "target": {self._prefix + path: array for path, array in lagging.items()},
+                "plugs": {key: get_weights(link) for key, link in self._plug_links().items()},
+                "random": self.engine.random.state,
+                **self.optimizer.get_state(),
+            }
+
+    def set_state(self, state: State) -> None:
+        self.check_guards()
+        with self.device:
+            for link, weights in zip(self.both, (state["online"], state["target"]), strict=False):
+                set_weights(link, {path.removeprefix(self._prefix): array for path, array in weights.items()})
+            for key, link in self._plug_links().items():
+                set_weights(link, state["plugs"][key])
+            self.optimizer.set_state(state)
+        self.engine.random.state = state["random"]
+
+    def _read_in_learning(self) -> list[Any]:
+        rules = [parameter.update_rule for parameter in self.optimizer.parameters]
+        return [*self.both[1:], *self._plugs.values(), *rules]
+
+    def _plug_links(self) -> dict[str, Link]:
+        return {key: plug for key, plug in self._plugs.items() if isinstance(plug, chainer.Link)}
+
+    def _move_here(self, link: Link) -> None:
+        link.cleargrads()
+        link.to_device(self.device.chainer_name)
+
+    def _follow_online(self) -> None:
+        """After an edit, the target becomes the same function as the online network, and keeps its own weights."""
+        self._move_here(self.online)
+        if self._has_target:
+            lagging = {path: getattr(*place) for path, place in holdings(self.target).items()}
+            self.target = copy_link(self.online)
+            for path, place in holdings(self.target).items():
+                if path in lagging and np.shape(lagging[path]) == np.shape(getattr(*place)):
+                    assign(*place, lagging[path])
+        self._settle()
+
+    def _settle(self) -> None:
+        for link in self._plug_links().values():
+            self._move_here(link)
+        self.optimizer.refresh()
+        self._lay_out()
+        self.acting_guard.renew()
+        self.learning_guard.renew()
+
+    def _lay_out(self) -> None:
+        self.is_noisy = bool(noisy_layers(self.online))
+        self._blends.clear()
+        sources = persistents(self.online)
+        self._persistents = [(place, sources[path]) for path, place in persistents(self.target).items()]
+        if self.engine.compiles and self._has_target:
+            self._flat_target = flattened(distinct_parameters(self.target), self.device, self._flat_target)
+
+    def _make_blend(self, tau: float) -> Callable[[], None]:
+        pairs = list(zip(distinct_parameters(self.target), distinct_parameters(self.online), strict=True))
+        if self._flat_target and self.optimizer.flat:  # the online network's parameters come first in theirs
+            target = View.of(self._flat_target.flat)
+            online = View.of(self.optimizer.flat.flat)[: target.size]
+            return self.device.load([Map.of((target, online if tau == 1 else target + tau * (online - target)))])
+
+        def blend() -> None:
+            for ours, theirs in pairs:
+                ours.array[...] = theirs.array if tau == 1 else ours.array + tau * (theirs.array - ours.array)
+
+        return blend

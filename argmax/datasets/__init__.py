@@ -1,0 +1,1 @@
+"""Logged data to learn from: demonstration files, CSV and Parquet tables, and Minari datasets."""

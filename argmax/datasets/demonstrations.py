@@ -1,0 +1,142 @@
+"""Demonstrations: episodes to learn from, and the file that holds them."""
+
+import logging
+from dataclasses import dataclass, field, fields
+from os import PathLike
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+
+from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.encoding.spaces import build_space, require_same_space
+from argmax.errors import ArgmaxError, did_you_mean
+from argmax.files import Place, as_place, saving
+from argmax.storage.archive import check_format, read_archive, reading, write_archive
+
+KIND, FORMAT = "demonstrations", 1
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(repr=False, eq=False)
+class Demonstrations:
+    """Episodes, one after another, with a row for each step. The last row ends an episode, whatever its flags."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    """As the environment gave them: unclipped."""
+    terminated: np.ndarray
+    truncated: np.ndarray | None = None
+    final_observations: np.ndarray | None = None
+    """What each episode's last step led to. Without it, a truncated episode's last step serves only as that."""
+    life_lost: np.ndarray | None = None
+    """Steps that end the Bellman backup, though the episode goes on."""
+    action_masks: np.ndarray | None = None
+    final_action_masks: np.ndarray | None = None
+    meta: dict[str, Any] = field(default_factory=dict)
+    """What a recording knows of itself: its spaces, its environment, and who or what played."""
+
+    def __post_init__(self) -> None:
+        for name, values in self._arrays().items():
+            setattr(self, name, _as_column(name, values))
+        if not len(self.actions):
+            raise ArgmaxError("demonstrations: there are no steps.")
+        for name, values in self._arrays().items():
+            if name in ("rewards", "terminated", "truncated", "life_lost") and values.ndim != 1:
+                raise ArgmaxError(
+                    f"demonstrations: '{name}' should have one number a step, not the shape {values.shape}."
+                )
+            if not name.startswith("final") and len(values) != len(self):
+                raise ArgmaxError(f"demonstrations: '{name}' has {len(values)} rows, for {len(self)} actions.")
+        for name, values in self._arrays().items():
+            if name.startswith("final") and len(values) != len(self.ends):
+                raise ArgmaxError(f"demonstrations: '{name}' has {len(values)} rows, for {len(self.ends)} episodes.")
+            others = getattr(self, name.removeprefix("final_"))
+            if others is not None and values.shape[1:] != others.shape[1:]:
+                raise ArgmaxError(
+                    f"demonstrations: a row of '{name}' has the shape {values.shape[1:]}, not {others.shape[1:]}."
+                )
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __repr__(self) -> str:
+        return f"<Demonstrations: {len(self.ends)} episodes, {len(self):,} steps, mean return {self.returns.mean():g}>"
+
+    @property
+    def ends(self) -> np.ndarray:
+        """The row of each episode's last step."""
+        is_last = np.logical_or(self.terminated, False if self.truncated is None else self.truncated)
+        return np.append(np.flatnonzero(is_last[:-1]), len(self) - 1)
+
+    @property
+    def returns(self) -> np.ndarray:
+        """Of each episode. In a recording, they are from before any wrapper scaled or clipped the rewards."""
+        if len(own := self.meta.get("own_returns", ())) == len(self.ends):
+            return np.array(own, float)
+        return np.add.reduceat(self.rewards.astype(float), np.append(0, self.ends[:-1] + 1))
+
+    def save(self, path: str | PathLike[str] | BinaryIO) -> None:
+        with saving(place := as_place(path), "the demonstrations"):
+            self._write(place)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str] | BinaryIO) -> Self:
+        meta, arrays = read_archive(path := as_place(path), KIND)
+        if meta:  # a file made with np.savez has none
+            check_format(meta, KIND, FORMAT, path)
+        names = [entry.name for entry in fields(cls)]
+        for name in arrays.keys() - names:
+            raise ArgmaxError(f"{path}: demonstrations have no array '{name}'.{did_you_mean(name, names)}")
+        for name in ("observations", "actions", "rewards", "terminated"):
+            if name not in arrays:
+                raise ArgmaxError(f"{path}: demonstrations need the array '{name}'.")
+        with reading(path, KIND):
+            for key in meta.keys() & {"observation_space", "action_space"}:
+                build_space(meta[key])
+            dict(meta.get("preprocessing", {}))
+            list(map(float, meta.get("own_returns", ())))
+        return cls(**arrays, meta=meta)
+
+    def check_fit(
+        self, observations: ObservationEncoding, actions: ActionEncoding, preprocessing: dict[str, Any]
+    ) -> None:
+        theirs = self.meta.get("preprocessing", {})
+        for key in preprocessing.keys() & theirs.keys():
+            if preprocessing[key] != theirs[key]:
+                raise ArgmaxError(
+                    f"the demonstrations were recorded with {key} = {theirs[key]!r}, but this run has "
+                    f"{preprocessing[key]!r}. Change one of them."
+                )
+        for what, ours in (("observation", observations.space), ("action", actions.space)):
+            if f"{what}_space" in self.meta:
+                require_same_space(what, ours, build_space(self.meta[f"{what}_space"]), "the demonstrations")
+
+    def _write(self, place: Place) -> None:
+        write_archive(place, {**self.meta, "kind": KIND, "format": FORMAT}, self._arrays(), compress=True)
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "meta" and value is not None}
+
+
+def _as_column(name: str, given: Any) -> np.ndarray:
+    wrong = ArgmaxError(f"demonstrations: '{name}' should be an array of finite numbers, a row for each.")
+    try:
+        values = np.asarray(given)
+    except ValueError:
+        raise wrong from None
+    if not values.ndim or values.dtype.kind not in "biuf":
+        raise wrong
+    if values.dtype.kind == "f" and not max(values.max(initial=0), -values.min(initial=0)) <= np.finfo(np.float32).max:
+        raise wrong
+    if name in ("terminated", "truncated", "life_lost") and values.dtype.kind == "f" and (values % 1).any():
+        raise ArgmaxError(f"demonstrations: '{name}' should be true or false for each step, not a fraction.")
+    is_list = isinstance(given, list) and len(given) > 1 and isinstance(given[0], np.ndarray)
+    if name == "observations" and is_list and all(row is given[0] for row in given):
+        logger.warning(
+            "demonstrations: every observation is one and the same array. If the environment rewrites it, all but its "
+            "last contents are lost: keep a copy at each step."
+        )
+    return values

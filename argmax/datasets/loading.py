@@ -1,0 +1,52 @@
+"""Where demonstrations come from, and what they say of the spaces when there is no environment to ask."""
+
+import numpy as np
+from gymnasium import spaces
+
+from argmax.datasets.demonstrations import Demonstrations
+from argmax.datasets.minari import load_minari
+from argmax.datasets.tables import load_table
+from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.encoding.spaces import Space, build_space
+from argmax.envs.settings import EnvSettings
+from argmax.errors import ArgmaxError
+from argmax.files import as_path
+from argmax.replay.settings import MINARI, DemoSettings
+
+
+def load_demonstrations(
+    settings: DemoSettings,
+    env: EnvSettings | None = None,
+    observations: ObservationEncoding | None = None,
+    actions: ActionEncoding | None = None,
+) -> Demonstrations:
+    """The encodings are the agent's, where its spaces are known already."""
+    if settings.path.startswith(MINARI):
+        return load_minari(settings.path.removeprefix(MINARI), env, observations)
+    if settings.path.lower().endswith((".xlsx", ".xls", ".ods")):
+        raise ArgmaxError(f"demos.path: {settings.path} is a workbook. Save its sheet as CSV.")
+    if settings.is_table:
+        return load_table(as_path(settings.path), settings, observations, actions)
+    return Demonstrations.load(settings.path)
+
+
+def spaces_of(demonstrations: Demonstrations, settings: DemoSettings) -> tuple[Space, Space]:
+    """The observation space and the action space: as recorded, or else the simplest that hold the data."""
+    meta, seen = demonstrations.meta, demonstrations.observations
+    if "observation_space" in meta:
+        observations = build_space(meta["observation_space"])
+    elif seen.dtype == np.uint8:
+        observations = spaces.Box(0, 255, seen.shape[1:], np.uint8)
+    else:
+        observations = spaces.Box(-np.inf, np.inf, seen.shape[1:], np.float32)
+    if "action_space" in meta:
+        return observations, build_space(meta["action_space"])
+    actions, masks = demonstrations.actions, demonstrations.action_masks
+    if actions[0].size > 1 or (actions % 1).any() or not all(isinstance(action, int) for action in settings.actions):
+        raise ArgmaxError(
+            "with no environment, the demonstrations' actions and demos.actions should be whole numbers, one a step."
+        )
+    known = [int(actions.min()), int(actions.max()), *map(int, settings.actions)]
+    lowest = min(0, *known)
+    return observations, spaces.Discrete(max(known) + 1 - lowest if masks is None else masks[0].size, start=lowest)

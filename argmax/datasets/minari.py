@@ -1,0 +1,99 @@
+"""Reads a local Minari dataset as demonstrations."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from argmax.datasets.atari_frames import SCREEN, as_observations
+from argmax.datasets.demonstrations import Demonstrations
+from argmax.envs.atari import FRAMES_IN_A_STEP
+from argmax.envs.encoding.observations import ATARI_SHAPE, ObservationEncoding, is_pixels
+from argmax.envs.encoding.spaces import Space, describe_space, leaves
+from argmax.envs.settings import EnvSettings
+from argmax.envs.wrappers.keys_and_history import chosen_space
+from argmax.errors import ArgmaxError
+from argmax.importing import require_extra
+
+logger = logging.getLogger(__name__)
+
+
+def load_minari(dataset_id: str, env: EnvSettings | None, seen_as: ObservationEncoding | None) -> Demonstrations:
+    """Nothing is downloaded: the dataset is in Minari's own folder, which MINARI_DATASETS_PATH sets.
+
+    `seen_as` is the agent's encoding, where its spaces are known already.
+    """
+    minari = require_extra("minari", "minari", "demos.path: a Minari dataset")
+    try:
+        dataset = minari.load_dataset(dataset_id, download=False)
+    except (FileNotFoundError, ValueError) as error:
+        raise ArgmaxError(f"demos.path: cannot load the Minari dataset '{dataset_id}': {error}") from error
+    if not dataset.total_episodes:
+        raise ArgmaxError(f"demos.path: the Minari dataset '{dataset_id}' has no episodes.")
+    _warn_of_jpeg(dataset)
+    history = _atari_history(dataset, seen_as)
+    space = chosen_space(dataset.observation_space, env.keys if env else None)
+    encoding = ObservationEncoding(spaces.Box(0, 255, (history, *ATARI_SHAPE[1:]), np.uint8) if history else space)
+    watches_lives = bool(history and env and env.atari and env.atari.life_loss_ends_backup)
+    episodes = [_arrays_of(episode, encoding, history, watches_lives) for episode in dataset.iterate_episodes()]
+    names = [name for name in episodes[0] if all(name in episode for episode in episodes)]
+    if watches_lives and "life_lost" not in names:
+        logger.warning(
+            "The Minari dataset '%s' does not log the lives, so a lost life ends no backup in it.", dataset_id
+        )
+    arrays: dict[str, Any] = {name: np.concatenate([episode[name] for episode in episodes]) for name in names}
+    meta = {"observation_space": describe_space(encoding.space), "action_space": describe_space(dataset.action_space)}
+    return Demonstrations(**arrays, meta=meta)
+
+
+def _arrays_of(episode: Any, encoding: ObservationEncoding, history: int, watches_lives: bool) -> dict[str, Any]:
+    seen, infos = episode.observations, episode.infos or {}
+    masks = encoding.masks(seen) if encoding.has_mask else infos.get("action_mask")
+    if history:
+        seen = as_observations(np.asarray(seen), history)
+    else:
+        seen = encoding.encode(seen) if encoding.is_composite else np.asarray(seen)
+    arrays = {
+        "observations": seen[:-1],
+        "final_observations": seen[-1:],
+        "actions": episode.actions,
+        "rewards": episode.rewards,
+        "terminated": episode.terminations,
+        "truncated": np.append(episode.truncations[:-1], not episode.terminations[-1]),
+    }
+    if masks is not None and len(masks) == len(seen):
+        arrays |= {"action_masks": masks[:-1], "final_action_masks": masks[-1:]}
+    if watches_lives and len(infos.get("lives", ())) == len(seen):
+        arrays["life_lost"] = np.diff(infos["lives"]) < 0
+    return arrays
+
+
+def _atari_history(dataset: Any, seen_as: ObservationEncoding | None) -> int:
+    """How many frames the agent sees at once, if the dataset has raw Atari screens that it would not see. Else 0."""
+    wanted = ATARI_SHAPE if seen_as is None else seen_as.space.shape
+    if dataset.observation_space.shape != SCREEN or not wanted or wanted[1:] != ATARI_SHAPE[1:]:
+        return 0
+    skipped = dataset.env_spec.kwargs.get("frameskip", FRAMES_IN_A_STEP) if dataset.env_spec else FRAMES_IN_A_STEP
+    if skipped != FRAMES_IN_A_STEP:
+        raise ArgmaxError(
+            f"demos.path: the Minari dataset '{dataset.id}' was recorded with frameskip={skipped}, and a step of an "
+            f"Atari game here is {FRAMES_IN_A_STEP} frames."
+        )
+    return int(wanted[0])
+
+
+def _warn_of_jpeg(dataset: Any) -> None:
+    if getattr(dataset.storage, "jpeg_encoding", True) and any(
+        _is_image(part) for _, part in leaves(dataset.observation_space)
+    ):
+        logger.warning(
+            "The Minari dataset '%s' stores its images as JPEG, which changes their pixels. The agent learns from "
+            "slightly other images than an environment will show it. Minari's jpeg_encoding=False avoids that.",
+            dataset.id,
+        )
+
+
+def _is_image(space: Space) -> bool:
+    """By Minari's own rule."""
+    return is_pixels(space) and len(space.shape) in (2, 3) and min(space.shape[:2]) >= 32 and not space.low.any()

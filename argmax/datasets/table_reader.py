@@ -1,0 +1,173 @@
+"""Reads the columns of a CSV or Parquet file, and names the row and the column of any cell that is wrong."""
+
+import contextlib
+import glob
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from argmax.errors import ArgmaxError, brief, did_you_mean
+from argmax.importing import require_extra
+from argmax.replay.settings import PARQUET_SUFFIXES
+
+MOST_LABELS = 4096
+
+
+class TableReader:
+    """Say which columns are wanted, as `numbers`, `flags` or `identities`. `read` then gets them all in one pass.
+
+    Rows are numbered as a spreadsheet shows them: a CSV's first row of data is row 2, and a Parquet file's is row 1.
+    """
+
+    def __init__(self, path: Path, decimal: str) -> None:
+        self.path = path
+        self._duckdb = require_extra("duckdb", "tables", "demos.path: a table")
+        self._decimal = decimal
+        self._wanted: dict[str, tuple[str, str]] = {}  # for each expression, its column and what that should hold
+        self._is_csv = not path.name.lower().endswith(PARQUET_SUFFIXES)
+        if not path.is_file():
+            raise ArgmaxError(f"demos.path: there is no file {path}.")
+        pattern = glob.escape(str(path.absolute()))
+        connection = self._duckdb.connect(config={"autoinstall_known_extensions": False})
+        connection.execute("set enable_progress_bar = false")
+        with self._reading():
+            if self._is_csv:  # the names are read as a row, since DuckDB would silently rename one that comes twice
+                whole = connection.read_csv(pattern, header=False, all_varchar=True, skiprows=0, comment="")
+                self._names = [(name or "").strip() for row in whole.limit(1).fetchall() for name in row]
+                if len(self._names) == 1:
+                    _raise_at_uneven_row(connection, pattern, self._names[0])
+            else:
+                whole = connection.read_parquet(pattern)
+                self._names = list(whole.columns)
+        self._rows = whole
+        self._connection = connection  # which DuckDB 1.4 closes unless it is kept
+        self._is_text = [str(kind) == "VARCHAR" for kind in whole.types]
+        self._is_list = [str(kind).endswith("]") for kind in whole.types]
+        self.row_numbers = np.zeros(0, np.intp)  # of the rows that `read` gave
+
+    def numbers(self, names: Sequence[str]) -> list[str]:
+        """Gives the keys of those columns in what `read` returns. A column of lists stands for several."""
+        return [self._want(self._as_number(*cell), name, "a number") for name in names for cell in self._cells(name)]
+
+    def flags(self, names: Sequence[str]) -> list[str]:
+        keys = []
+        for name in names:
+            for cell, is_text in self._cells(name):
+                by_number = f"case {self._as_number(cell, is_text)} when 0 then false when 1 then true end"
+                flag = f"coalesce({by_number}, try_cast(trim({cell}) as boolean))" if is_text else by_number
+                keys.append(self._want(flag, name, "true or false, or 1 or 0"))
+        return keys
+
+    def identities(self, name: str) -> str:
+        """A number for each cell, which is the same for the same contents."""
+        text = self._as_text(name)
+        return self._want(f"case when {text} is not null then hash({text}) end", name, "a value")
+
+    def texts(self, name: str) -> dict[int, str]:
+        """What each of a column's `identities` stands for."""
+        text = self._as_text(name)
+        with self._reading():
+            found = self._body().filter(f"{text} is not null").select(f"hash({text}), {text}").distinct()
+            pairs = found.limit(MOST_LABELS + 1).fetchall()
+        if len(pairs) > MOST_LABELS:
+            raise ArgmaxError(
+                f"{self.path}: the column '{name}' has more than {MOST_LABELS:,} different values, and Q-learning "
+                "chooses from a list of actions. Round them to a few levels."
+            )
+        return dict(pairs)
+
+    def read(self) -> dict[str, np.ndarray]:
+        """The wanted columns, without the rows in which all cells are empty."""
+        cells = (f"trim(#{n}::varchar) <> ''" for n in range(1, len(self._names) + 1))
+        is_filled = f"coalesce({' or '.join(cells)}, false)" if self._is_csv else "true"
+        expressions = [f"{expression} as c{n}" for n, expression in enumerate([is_filled, *self._wanted])]
+        with self._reading():
+            filled, *columns = self._body().select(", ".join(expressions)).fetchnumpy().values()
+        self.row_numbers = np.flatnonzero(filled) + 1 + self._is_csv
+        if not len(self.row_numbers):
+            raise ArgmaxError(f"{self.path} has no rows of data.")
+        found = {}
+        for key in self._wanted:
+            column = columns.pop(0)[filled]
+            found[key] = np.ma.getdata(column)
+            is_wrong = np.ma.getmaskarray(column) | ~np.isfinite(found[key])
+            if is_wrong.any():
+                raise self._wrong_cell(key, int(is_wrong.argmax()), int(is_wrong.sum()))
+        return found
+
+    def error(self, index: int, name: str, problem: str) -> ArgmaxError:
+        """For the row at that index in what `read` gave."""
+        return ArgmaxError(f"{self.path}, row {self.row_numbers[index]:,}, column '{name}': {problem}")
+
+    def _wrong_cell(self, key: str, index: int, count: int) -> ArgmaxError:
+        name, wanted = self._wanted[key]
+        [(text,)] = self._rows.select(self._as_text(name)).limit(1, int(self.row_numbers[index]) - 1).fetchall()
+        problem = f"it should be {wanted}, and is {'empty' if text is None else brief(text)}."
+        if text and wanted == "a number" and any(mark in text for mark in {",", "."} - {self._decimal}):
+            other = "," if self._decimal == "." else "."
+            problem += (
+                f" If '{other}' marks decimals, set demos.decimal to '{other}'. If it groups thousands, remove it."
+            )
+        return self.error(index, name, problem + (f" {count - 1:,} more in that column are wrong." * (count > 1)))
+
+    def _body(self) -> Any:
+        return self._rows.limit(2**62 - 1, offset=1) if self._is_csv else self._rows
+
+    def _want(self, expression: str, name: str, kind: str) -> str:
+        self._wanted[expression] = name, kind
+        return expression
+
+    def _place(self, name: str) -> int:
+        if self._names.count(name) > 1:
+            raise ArgmaxError(f"{self.path}, row 1: two columns are named '{name}'. Rename one of them.")
+        if name not in self._names:
+            raise ArgmaxError(
+                f"demos.columns: {self.path} has no column '{name}'.{did_you_mean(name, self._names)} "
+                f"{'Its first row should name them, and has' if self._is_csv else 'It has'} "
+                f"{', '.join(map(brief, self._names[:30])) or 'nothing'}."
+            )
+        return self._names.index(name)
+
+    def _cells(self, name: str) -> list[tuple[str, bool]]:
+        """The expression for each value in a row of that column, and whether it is text."""
+        place = self._place(name)
+        column = f"#{place + 1}"
+        if not self._is_list[place]:
+            return [(column, self._is_text[place])]
+        with self._reading():
+            [(length,)] = self._rows.aggregate(f"max(len({column}))").fetchall()
+        return [(f"list_extract({column}, {n + 1})", False) for n in range(length or 1)]
+
+    def _as_text(self, name: str) -> str:
+        return f"nullif(trim(#{self._place(name) + 1}::varchar), '')"
+
+    def _as_number(self, cell: str, is_text: bool) -> str:
+        if not is_text:
+            return f"try_cast({cell} as float)"
+        # Swapping the two marks leaves a point that groups thousands as a comma, which is then no number.
+        text = f"translate({cell}, ',.', '.,')" if self._decimal == "," else cell
+        return (
+            f"coalesce(try_cast({text} as float), case upper(trim({cell})) when 'TRUE' then 1 when 'FALSE' then 0 end)"
+        )
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except self._duckdb.Error as error:
+            cause = " ".join(re.split("Possible|The search space", str(error))[0].split()[:80]).rstrip(".")
+            cure = " Save it as CSV in UTF-8, with one kind of line end, and as many cells in each row as in the first."
+            raise ArgmaxError(f"cannot read {self.path}: {cause}.{cure * self._is_csv}") from error
+
+
+def _raise_at_uneven_row(connection: Any, pattern: str, first_line: str) -> None:
+    """DuckDB takes a file whose rows differ in length for one column. Told the columns, it names the row."""
+    separator = max(",;\t", key=first_line.count)
+    if count := first_line.count(separator):
+        columns = {f"c{number}": "varchar" for number in range(count + 1)}
+        connection.read_csv(pattern, auto_detect=False, sep=separator, columns=columns).aggregate(
+            "count(c0)"
+        ).fetchall()

@@ -1,0 +1,1 @@
+"""The CPU's kernels, as generators of LLVM code for exact shapes."""

@@ -1,0 +1,43 @@
+"""Copies a matrix to its transpose, in squares that are turned in registers."""
+
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from argmax.engine.cpu.kernels.codegen import I32, Emitter, Value
+from argmax.engine.cpu.processor import Processor
+
+SIDE = 8
+
+
+@dataclass(frozen=True)
+class TransposeKernel:
+    """`target[row, column] = source[column, row]`, for sizes that are multiples of `SIDE`. Both have dense rows."""
+
+    rows: int  # in a task
+    columns: int
+    target_stride: int
+    source_stride: int
+
+    def emit(self, code: Emitter, cpu: Processor) -> None:
+        target = code.at(code.pointer(0), code.task * (self.rows * self.target_stride))
+        source = code.at(code.pointer(1), code.task * self.rows)
+        with code.loops([self.rows // SIDE, self.columns // SIDE]) as (down, across):
+            row, column = down * SIDE, across * SIDE
+            square = [code.load(code.at(source, (column + n) * self.source_stride + row), SIDE) for n in range(SIDE)]
+            for n, vector in enumerate(_turned(code, square)):
+                code.store(code.at(target, (row + n) * self.target_stride + column), vector)
+
+
+def _turned(code: Emitter, square: list[Value]) -> list[Value]:
+    """Swap the blocks across the diagonal: those of side 1, then 2, then 4."""
+    for side in (1, 2, 4):
+        upper = [lane + SIDE - side if lane & side else lane for lane in range(SIDE)]
+        lower = [lane + SIDE if lane & side else lane + side for lane in range(SIDE)]
+        square = [
+            code.builder.shuffle_vector(
+                square[n & ~side], square[n | side], ir.Constant(ir.VectorType(I32, SIDE), lower if n & side else upper)
+            )
+            for n in range(SIDE)
+        ]
+    return square

@@ -1,0 +1,78 @@
+"""Rules for the function nodes of `engine/functions.py`."""
+
+from typing import Any
+
+import numpy as np
+
+from argmax.engine.frontend.functions import BELOW_ONE, box_muller
+from argmax.engine.plan.builder import Builder
+from argmax.engine.plan.formulas import Term, sign
+from argmax.engine.plan.operations import TakeRuns
+from argmax.engine.plan.random_numbers import stream_formula
+from argmax.engine.plan.rules.rule import Lowered, Rule, no_gradient
+from argmax.engine.plan.views import Shape, View
+
+
+def _stepwise(plan: Builder, f: Any, shape: Shape, *inputs: View) -> Lowered:
+    special = {np.sign: sign, np.ceil: lambda x: -np.floor(-x)}
+    return plan.compute(special.get(f.ufunc, f.ufunc)(*inputs)), no_gradient
+
+
+def _random(plan: Builder, f: Any, shape: Shape, count: View) -> Lowered:
+    if not f.is_normal:
+        return _uniform(plan, stream_formula(f.seed, count.reshape(), shape), shape)
+    first, second = (stream_formula(f.seed, count.reshape() * 2 + half, shape) for half in range(2))
+    return plan.compute(box_muller(_in_double(plan, 1 - first, shape), _in_double(plan, second, shape))), no_gradient
+
+
+def _random_rows(plan: Builder, f: Any, shape: Shape, rows: View) -> Lowered:
+    return _uniform(plan, stream_formula(f.seed, rows[:, None], shape[1:]), shape)
+
+
+def _uniform(plan: Builder, numbers: Term, shape: Shape) -> Lowered:
+    uniform = _in_double(plan, numbers, shape)
+    return plan.compute(np.minimum(uniform, BELOW_ONE)), no_gradient  # type: ignore[call-overload,unused-ignore]
+
+
+def _scheduled(plan: Builder, f: Any, shape: Shape, count: View) -> Lowered:
+    return plan.compute(_in_double(plan, f.schedule(count.reshape()), shape)), no_gradient
+
+
+def _shift(plan: Builder, f: Any, shape: Shape, images: View, top: View, left: View) -> Lowered:
+    """In a padded image, a crop starts somewhere and keeps the image's strides. So it lies within one run of memory."""
+    most, axes = f.most, (f.axis, f.axis + 1)
+    padded = View.new(tuple(size + 2 * most * (axis in axes) for axis, size in enumerate(shape)))
+    across = padded[(*[slice(None)] * f.axis, slice(most, -most))]
+    plan.assign(across[(*[slice(None)] * axes[1], slice(most, -most))], images)
+    for view, axis in ((across, axes[1]), (padded, axes[0])):
+        for border, edge in ((slice(most), slice(most, most + 1)), (slice(-most, None), slice(-most - 1, -most))):
+            plan.assign(view[(*[slice(None)] * axis, border)], view[(*[slice(None)] * axis, edge)])
+
+    down, right = (padded.strides[axis] for axis in axes)
+    starts = plan.assign(View.new(top.shape, dtype=np.int32), top * down + left * right)
+    runs = View.new((shape[0], padded.strides[0] - 2 * most * (down + right)))
+    plan.emit(TakeRuns(padded.reshape(shape[0], -1), starts, runs))
+    return View(runs.buffer, shape, (runs.strides[0], *padded.strides[1:])), no_gradient
+
+
+def _count(plan: Builder, f: Any, shape: Shape, count: View) -> Lowered:
+    return plan.assign(count, count + 1), no_gradient
+
+
+def _write(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+    return plan.assign(f.target, x), no_gradient
+
+
+def _in_double(plan: Builder, term: Term, shape: Shape) -> View:
+    return plan.assign(View.new(shape, dtype=np.float64), term)
+
+
+RULES: dict[str, Rule] = {
+    "Stepwise": _stepwise,
+    "Random": _random,
+    "RandomRows": _random_rows,
+    "Shift": _shift,
+    "Scheduled": _scheduled,
+    "Count": _count,
+    "Write": _write,
+}

@@ -1,0 +1,1 @@
+"""Checks that a compiled plan, or a recorded CUDA graph, computes what plain Chainer does."""

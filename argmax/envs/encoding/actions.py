@@ -1,0 +1,80 @@
+"""Numbers an environment's actions from 0, as the columns of a network's output."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from argmax.envs.encoding.spaces import Labelled, Space
+from argmax.errors import ArgmaxError, brief
+
+MOST_COMBINATIONS = 4096  # of a MultiDiscrete's choices: each is one output of the network
+
+
+class ActionEncoding:
+    def __init__(self, space: Space) -> None:
+        if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            kind = "continuous" if isinstance(space, spaces.Box) else "not discrete"
+            raise ArgmaxError(
+                f"the action space {space} is {kind}, and Q-learning takes a maximum over a list of actions. Use a "
+                "Discrete or MultiDiscrete space, for example through the wrapper DiscretizeAction."
+            )
+        self.space: Space = space
+        self._sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
+        self.count: int = math.prod(self._sizes)
+        if self._start is None and self.count > MOST_COMBINATIONS:
+            raise ArgmaxError(f"{space} has {self.count:,} combinations, and the limit is {MOST_COMBINATIONS:,}.")
+
+    def decode(self, index: int) -> Any:
+        if self._start is not None:
+            return int(index) + self._start
+        choices = np.reshape(np.unravel_index(index, self._sizes), self.space.shape)
+        return (choices + self.space.start).astype(self.space.dtype)
+
+    def as_users(self, index: int) -> Any:
+        """As `decode`, but an action that has a label is given as that."""
+        return self.space.labels[index] if isinstance(self.space, Labelled) else self.decode(index)
+
+    def index_of_users(self, action: Any) -> np.ndarray:
+        """The reverse of `as_users`, as a batch of one."""
+        if not isinstance(self.space, Labelled):
+            return self.encode([action])
+        if action not in self.space.labels:
+            raise ArgmaxError(f"the action {brief(action)} is none of {brief(self.space.labels)}.")
+        return np.array([self.space.labels.index(action)])
+
+    def encode(self, actions: Any) -> np.ndarray:
+        """The index of each action in a batch."""
+        try:
+            choices = np.asarray(actions).reshape(len(actions), len(self._sizes)) - np.ravel(self.space.start)
+            if (choices % 1).any():
+                raise ValueError
+            return np.asarray(np.ravel_multi_index(tuple(choices.astype(np.intp).T), self._sizes))
+        except (ValueError, TypeError):
+            shown = np.array2string(np.asarray(actions, object), threshold=10)
+            raise ArgmaxError(f"the actions {shown} are not all in the action space {self.space}.") from None
+
+    def encode_masks(self, masks: Any) -> np.ndarray:
+        """(batch, actions) booleans. For a MultiDiscrete, a mask may also be a tuple with one for each choice."""
+        rows = masks
+        if not (is_one_array := isinstance(masks, np.ndarray) and masks.dtype != object):
+            rows = [self._joint(mask) if self._start is None and isinstance(mask, tuple) else mask for mask in masks]
+        if any(np.size(row) != self.count for row in (rows[:1] if is_one_array else rows)):
+            raise ArgmaxError(
+                f"an action mask should have one entry for each of {self.count} actions, not {brief(rows[0])}."
+            )
+        values = np.array(rows if is_one_array else [np.ravel(row) for row in rows]).reshape(len(rows), self.count)
+        if values.dtype == np.bool_:
+            return values
+        lists_indices = self.count > 2 and (values == np.arange(self.count)).all(axis=1).any()
+        if values.dtype.kind not in "iuf" or not (values >= 0).all() or lists_indices:
+            raise ArgmaxError(
+                f"an action mask should have 1 for each legal action and 0 for each other, not {brief(rows[0])}."
+            )
+        return values.astype(bool)
+
+    @staticmethod
+    def _joint(masks: tuple[Any, ...]) -> np.ndarray:
+        return np.asarray(np.all(np.meshgrid(*masks, indexing="ij"), axis=0)).ravel()

@@ -1,0 +1,194 @@
+"""Turns observations of any space into the one array that a network takes and a replay stores."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
+
+from argmax.envs.encoding.spaces import LARGEST_OBSERVATION, Space, require_readable
+from argmax.envs.encoding.values import as_numbers, require_whole
+from argmax.errors import ArgmaxError
+
+MASK = "action_mask"
+SMALLEST_PLAIN_IMAGE = 16  # a 2-D Box with a shorter side is more likely a table, or a history of vectors
+ATARI_SHAPE = (4, 84, 84)
+
+
+class ObservationEncoding:
+    """A Box stays as it is, except that images become (channel, y, x). Every other space becomes a flat vector.
+
+    Bytes stay bytes, which the network's first step multiplies by `scale`. Other numbers become float32.
+    """
+
+    def __init__(self, space: Space, history: int | None = None) -> None:
+        require_readable(space)
+        self.space = space
+        self.is_composite = isinstance(space, spaces.Tuple | spaces.Dict)
+        self.has_mask = isinstance(space, spaces.Dict) and MASK in space.spaces and len(space.spaces) > 1
+        self._keys = [key for key in space.spaces if key != MASK] if self.has_mask else None
+        if self._keys:
+            space = spaces.Dict([(key, space[key]) for key in self._keys])
+        self.only_key = next(iter(space.spaces)) if isinstance(space, spaces.Dict) and len(space.spaces) == 1 else None
+        self.inner = inner = space if self.only_key is None else space[self.only_key]
+        if not 0 < spaces.flatdim(inner) <= LARGEST_OBSERVATION:
+            raise ArgmaxError(f"an observation should have 1 to {LARGEST_OBSERVATION:,} numbers, unlike {self.space}.")
+
+        self._is_box = isinstance(inner, spaces.Box | spaces.MultiBinary)
+        is_bytes = self._is_box and (inner.dtype in (np.uint8, np.bool_) or isinstance(inner, spaces.MultiBinary))
+        self.dtype = np.dtype(np.uint8 if is_bytes else np.float32)
+        self.scale = 1 / 255 if is_pixels(inner) else 1.0
+        if history is None:
+            history = ATARI_SHAPE[0] if is_pixels(inner) and inner.shape == ATARI_SHAPE else 1
+        self.history: int = history
+        self.shape: tuple[int, ...] = (spaces.flatdim(inner),)
+        self.channels_last = False
+        if self._is_box:
+            self.shape, self.channels_last = layout_of(inner.shape, history)
+        self.frames = history if inner.shape and inner.shape[0] == history else 1
+        """Into how many equal parts an encoded observation splits, of which the next one repeats all but the oldest."""
+
+    def encode(self, observations: Any) -> np.ndarray:
+        """Takes a sequence of observations, or a batch as a vector environment gives it. May share its memory."""
+        if isinstance(observations, Iterator):
+            observations = list(observations)
+        if self._keys or self.only_key is not None:
+            observations = self._without_mask(observations)
+        if not self._is_box:
+            return self._flatten(observations)
+        batch = as_numbers(observations, self.inner.shape)
+        if self.dtype == np.uint8:
+            require_whole(batch, _highest(self.inner))
+        if self.channels_last:
+            batch = np.moveaxis(batch, -1, -3)
+        return np.ascontiguousarray(batch, self.dtype).reshape(len(batch), *self.shape)
+
+    def encode_stored(self, observations: np.ndarray) -> np.ndarray:
+        """A file holds observations as the environment gives them, or encoded if they are Tuples or Dicts."""
+        if not self.is_composite:
+            return self.encode(observations)
+        if observations.shape[1:] != self.shape:
+            raise ArgmaxError(f"encoded observations should have the shape {self.shape}, not {observations.shape[1:]}.")
+        if self.dtype == np.uint8:
+            require_whole(observations, _highest(self.inner))
+        return np.ascontiguousarray(observations, self.dtype)
+
+    def decode_for_storing(self, encoded: np.ndarray) -> np.ndarray:
+        """The reverse of `encode_stored`."""
+        space, count = self.inner, len(encoded)
+        if self.is_composite:
+            return encoded
+        if not self._is_box:
+            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            indices = encoded.nonzero()[1].reshape(count, -1) - (sizes.cumsum() - sizes)
+            return np.asarray(indices.reshape(count, *space.shape) + space.start)
+        if not self.channels_last:
+            return encoded.reshape(count, *space.shape)
+        *copies, height, width, channels = space.shape
+        return np.moveaxis(encoded.reshape(count, *copies, channels, height, width), -3, -1)
+
+    def decode(self, encoded: np.ndarray, mask: np.ndarray | None = None) -> Any:
+        """One observation as the environment gave it, except that its numbers have been rounded to float32."""
+        if not self._is_box:
+            inner = _unflat(self.inner, encoded)
+        elif self.channels_last:
+            *copies, height, width, channels = self.inner.shape
+            inner = np.moveaxis(encoded.reshape(*copies, channels, height, width), -3, -1).astype(self.inner.dtype)
+        else:
+            inner = encoded.reshape(self.inner.shape).astype(self.inner.dtype)
+        observation = inner if self.only_key is None else {self.only_key: inner}
+        if self.has_mask:
+            space = self.space[MASK]
+            observation[MASK] = np.ones(space.shape, space.dtype) if mask is None else mask.astype(space.dtype)
+        return observation
+
+    def masks(self, observations: Any) -> Any:
+        """The `action_mask` entry of each observation, or None where the space has none."""
+        return _entry(observations, MASK) if self.has_mask else None
+
+    def _without_mask(self, observations: Any) -> Any:
+        if self.only_key is not None:
+            return _entry(observations, self.only_key)
+        return {key: _entry(observations, key) for key in self._keys or ()}
+
+    def _flatten(self, observations: Any) -> np.ndarray:
+        try:
+            return _flat(self.inner, observations)
+        except (ValueError, TypeError) as error:
+            raise ArgmaxError(f"the observations do not belong to the space {self.space}: {error}") from None
+
+
+def unbatch(space: Space, batch: Any, count: int) -> list[Any]:
+    """The separate observations in a vector environment's batch."""
+    return list(iterate(batch_space(space, count), batch))
+
+
+def is_pixels(space: Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
+
+
+def layout_of(shape: tuple[int, ...], history: int) -> tuple[tuple[int, ...], bool]:
+    """The encoded shape, and whether channels come last in the original."""
+    stacked = len(shape) == 4 or (history > 1 and shape[:1] == (history,))
+    copies, frame = (shape[0], shape[1:]) if stacked else (1, shape)
+    if len(frame) == 3:
+        channels_last = frame[2] < frame[0] or (frame[0] == frame[1] != frame[2])
+        channels, height, width = (frame[2], *frame[:2]) if channels_last else frame
+        return (copies * channels, height, width), channels_last
+    if len(frame) == 2 and min(frame) >= SMALLEST_PLAIN_IMAGE:
+        return (copies, *frame), False
+    return shape or (1,), False
+
+
+def _highest(space: Space) -> int:
+    """For a space of bytes or of bits."""
+    return 255 if space.dtype == np.uint8 else 1
+
+
+def _entry(observations: Any, key: Any) -> Any:
+    try:
+        return observations[key] if isinstance(observations, Mapping) else [one[key] for one in observations]
+    except (KeyError, IndexError, TypeError):
+        raise ArgmaxError(f"each observation should be a dictionary with {key!r}, as its space says.") from None
+
+
+def _by_part(space: Space, batch: Any) -> list[Any]:
+    """A batch for each part of a Tuple. A list holds whole observations, and a tuple usually holds such batches."""
+    if isinstance(batch, tuple) and not all(isinstance(item, tuple) and len(item) == len(space) for item in batch):
+        return list(batch)
+    if isinstance(batch, tuple) and len(batch) == len(space) and not all(isinstance(p, spaces.Tuple) for p in space):
+        raise ValueError("a tuple of tuples could be whole observations or their parts. Pass a list of observations")
+    if isinstance(batch, tuple) and len(batch) == len(space):
+        return list(batch)
+    return [list(part) for part in zip(*batch, strict=True)]
+
+
+def _flat(space: Space, batch: Any) -> np.ndarray:
+    if isinstance(space, spaces.Dict):
+        return np.hstack([_flat(part, _entry(batch, key)) for key, part in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return np.hstack([_flat(*pair) for pair in zip(space.spaces, _by_part(space, batch), strict=True)])
+    values = as_numbers(batch, space.shape)
+    values = values.reshape(len(values), -1)
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        if space.dtype in (np.uint8, np.bool_) or isinstance(space, spaces.MultiBinary):
+            require_whole(values, _highest(space))
+        return values.astype(np.float32) * np.float32(1 / 255 if is_pixels(space) else 1)
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    indices = values - np.ravel(space.start)
+    if ((indices < 0) | (indices >= sizes) | (indices % 1 != 0)).any():
+        raise ValueError(f"{values.tolist()} is not within {space}")
+    one_hot = np.zeros((len(values), sizes.sum()), np.float32)
+    np.put_along_axis(one_hot, indices.astype(np.intp) + (sizes.cumsum() - sizes), 1, axis=1)
+    return one_hot
+
+
+def _unflat(space: Space, vector: np.ndarray) -> Any:
+    """The reverse of `_flat`, for one observation."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = list(space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces)
+        pieces = np.split(vector, np.cumsum([spaces.flatdim(part) for part in parts])[:-1])
+        values = tuple(map(_unflat, parts, pieces))
+        return dict(zip(space.spaces, values, strict=True)) if isinstance(space, spaces.Dict) else values
+    return spaces.unflatten(space, np.rint(vector * 255) if is_pixels(space) else vector.copy())

@@ -1,0 +1,82 @@
+"""Where each part of a Dict or a Tuple lies in an encoded observation, and what kind of numbers it holds."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from argmax.envs.encoding.observations import ObservationEncoding, is_pixels, layout_of
+from argmax.envs.encoding.spaces import Space, leaves
+
+SMALLEST_IMAGE = 3  # pixels on a side: the size of a convolution's window
+
+
+@dataclass(frozen=True)
+class Part:
+    """A run of numbers in a flattened observation.
+
+    Attributes:
+        name: Its key in a Dict or its place in a Tuple. A nested part's path is joined by dots.
+        flattened_from: The shape that those numbers are in the order of.
+        shape: The shape in which a network takes it. An image's is (channel, y, x).
+        channels_last: Whether `flattened_from` has an image's channels last.
+        byte_scale: For a part whose numbers are bytes, what they have been multiplied by.
+        is_quantity: False for bits and one-hot vectors, which need no normalizing.
+    """
+
+    name: Any
+    start: int
+    flattened_from: tuple[int, ...]
+    shape: tuple[int, ...]
+    channels_last: bool
+    byte_scale: float | None
+    is_quantity: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.size)
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3 and min(self.shape[1:]) >= SMALLEST_IMAGE
+
+
+def has_image(encoding: ObservationEncoding) -> bool:
+    """Whether the observation is an image, or has one among its parts."""
+    return any(part.is_image for part in parts_of(encoding))
+
+
+def parts_of(encoding: ObservationEncoding) -> tuple[Part, ...]:
+    """In order. An observation that is not flattened is its own only part."""
+    if not isinstance(encoding.inner, spaces.Dict | spaces.Tuple):
+        return (_part(encoding.only_key, 0, encoding.inner, encoding.shape, encoding.shape, False),)
+    parts, start = [], 0
+    for path, space in leaves(encoding.inner, () if encoding.only_key is None else (encoding.only_key,)):
+        name = path[0] if len(path) == 1 else ".".join(map(str, path))
+        if isinstance(space, spaces.Box | spaces.MultiBinary):
+            parts.append(_part(name, start, space, space.shape or (1,), *layout_of(space.shape, encoding.history)))
+        else:
+            one_hot = (spaces.flatdim(space),)
+            parts.append(_part(name, start, space, one_hot, one_hot, False))
+        start += parts[-1].size
+    return tuple(parts)
+
+
+def first_image(encoding: ObservationEncoding) -> Part | None:
+    return next((part for part in parts_of(encoding) if len(part.shape) == 3), None)
+
+
+def _part(
+    name: Any, start: int, space: Space, flattened_from: tuple[int, ...], shape: tuple[int, ...], channels_last: bool
+) -> Part:
+    is_bits = isinstance(space, spaces.MultiBinary) or space.dtype == np.bool_
+    is_box = isinstance(space, spaces.Box)
+    is_bytes = is_bits or (is_box and space.dtype == np.uint8)
+    byte_scale = (1 / 255 if is_pixels(space) else 1.0) if is_bytes else None
+    return Part(name, start, flattened_from, shape, channels_last, byte_scale, is_quantity=is_box and not is_bits)

@@ -1,0 +1,133 @@
+"""Environments that each step in a process of their own."""
+
+import contextlib
+import functools
+import multiprocessing
+import numbers
+import signal
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode
+
+from argmax.envs.base import Environments, T, Transitions
+from argmax.envs.encoding.observations import MASK, ObservationEncoding
+from argmax.envs.vector import VectorEnvironments
+from argmax.envs.wrappers.adapter import Adapter
+from argmax.envs.wrappers.layers import holder_of, layers_of
+from argmax.errors import ArgmaxError, Blame
+
+
+class WorkerEnvironments(VectorEnvironments):
+    reseed_every = Environments.reseed_every
+
+    def __init__(self, make: Callable[[], Any], count: int, history: int | None, masked: bool) -> None:
+        makers = [functools.partial(_make_in_worker, make, masked)] * count
+        try:
+            # A fresh interpreter, because forking a process that has threads, or CUDA, can deadlock.
+            vector = AsyncVectorEnv(
+                makers, shared_memory=False, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP
+            )
+        except (EOFError, ConnectionError) as error:
+            raise ArgmaxError(
+                "env.subprocess: a worker process ended while it made its environment. A script that trains with "
+                "workers needs its work under `if __name__ == '__main__':`."
+            ) from error
+        super().__init__(vector, history, masked)
+
+    def reset(self, seeds: Mapping[int, int | None]) -> None:
+        with self._one_message():
+            super().reset(seeds)
+
+    def send(self, actions: Any) -> None:
+        with self._one_message():
+            super().send(actions)
+
+    def receive(self) -> Transitions:
+        with self._one_message():
+            return super().receive()
+
+    def inspect(self, function: Callable[[Sequence[Any]], T]) -> T:
+        result: T = self.vector.call("inspect", function)[0]
+        return result
+
+    def close(self) -> None:
+        with warnings.catch_warnings(), contextlib.suppress(EOFError, OSError, AttributeError):
+            warnings.simplefilter("ignore")  # about a step that is still in flight
+            self.vector.close(timeout=5)
+        self.vector.closed = True
+        for process in self.vector.processes:
+            process.kill()
+            process.join()
+
+    def hides_own_rewards(self) -> bool:
+        return False
+
+    def _mask_method(self) -> None:
+        return None
+
+    @contextlib.contextmanager
+    def _one_message(self) -> Iterator[None]:
+        """Gymnasium prints a traceback for each worker that fails, though its error says it all."""
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", r"(?s).{0,8}ERROR: ")
+                yield
+        except (EOFError, ConnectionError) as error:
+            processes = self.vector.processes
+            for process in processes:
+                process.join(timeout=0.1)
+            codes = {number: process.exitcode for number, process in enumerate(processes) if not process.is_alive()}
+            raise ArgmaxError(f"a worker process died (exit codes by environment: {codes})") from error
+
+
+class _InWorker(Adapter):
+    """Checks each observation before Gymnasium casts it into a batch, and sends only what can be sent whole."""
+
+    _encoding: Any = None
+
+    def __init__(self, env: Any, masked: bool) -> None:
+        super().__init__(env, masked)
+        self._encoding = ObservationEncoding(self.observation_space)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        with Blame(lambda: "in a worker"):
+            observation, info = super().reset(seed=seed, options=options)
+            self._encoding.encode([observation])
+        return observation, _numbers_in(info)
+
+    def step(self, action: Any) -> Any:
+        with Blame(lambda: "in a worker"):
+            observation, *outcome, info = super().step(action)
+            self._encoding.encode([observation])
+        return observation, *outcome, _numbers_in(info)
+
+    def inspect(self, function: Callable[[Sequence[Any]], T]) -> T:
+        return function(list(layers_of(self)))
+
+    # Gymnasium's workers reach attributes through these three.
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return holder_of(name, self) is not None
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return getattr(holder_of(name, self), name)
+
+    def set_wrapper_attr(self, name: str, value: Any) -> None:
+        setattr(holder_of(name, self), name, value)
+
+
+def _numbers_in(info: dict[str, Any]) -> dict[str, Any]:
+    """All as floats, since Gymnasium would cast each key's values to the type of the first. And the mask."""
+    found: dict[str, Any] = {MASK: info[MASK]} if MASK in info else {}
+    return found | {str(key): float(value) for key, value in info.items() if isinstance(value, numbers.Real | np.bool_)}
+
+
+def _make_in_worker(make: Callable[[], Any], masked: bool) -> Any:
+    """Ctrl-C and a scheduler's SIGTERM reach the whole process group. Workers outlive them, for the run to save."""
+    if multiprocessing.current_process().name.startswith("Worker<AsyncVectorEnv>"):
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+    return _InWorker(make(), masked)

@@ -1,0 +1,1 @@
+"""Runs many trainings side by side, in local processes or on Ray."""

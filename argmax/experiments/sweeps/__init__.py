@@ -1,0 +1,1 @@
+"""`argmax sweep`: a grid of configs and seeds."""

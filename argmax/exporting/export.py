@@ -1,0 +1,39 @@
+"""Writes an agent's network for other programs."""
+
+import logging
+from os import PathLike
+
+from argmax.agents.agent import Agent
+from argmax.engine.chainer_loader import chainer
+from argmax.envs.wrappers.layers import OBSERVATIONS
+from argmax.errors import ArgmaxError
+from argmax.files import as_path, check_destination, saving, write_atomically
+from argmax.importing import require_extra
+from argmax.loading import as_agent
+
+SUFFIXES = (".onnx", ".npz", ".h5", ".hdf5")
+
+logger = logging.getLogger(__name__)
+
+
+def export(agent: Agent | str | PathLike[str], path: str | PathLike[str]) -> None:
+    """Write ONNX (`.onnx`), or weights that `chainer.serializers` loads into the link (`.npz`, `.h5` or `.hdf5`)."""
+    agent, path = as_agent(agent), as_path(path)
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
+        raise ArgmaxError(f"the name should end in one of {', '.join(SUFFIXES)}, unlike {path}.")
+    check_destination(path)
+    if OBSERVATIONS in agent._statistics and suffix != ".onnx":
+        logger.warning("%s has only the weights, and not the statistics of NormalizeObservation. ONNX has both.", path)
+    if suffix != ".onnx" and (agent.config.agent.reward_scale != 1 or agent.config.agent.value_rescale):
+        logger.warning("The link in %s gives scaled values. The best action is the same. ONNX has your units.", path)
+    with saving(path, "the export"), write_atomically(path) as file:
+        if suffix == ".onnx":
+            require_extra("onnx", "onnx", "Exporting to ONNX")
+            from argmax.exporting.onnx_graph import to_onnx
+
+            file.write(to_onnx(agent).SerializeToString())
+        elif suffix == ".npz":
+            chainer.serializers.save_npz(file, agent._networks.policy())
+        else:
+            with require_extra("h5py", "hdf5", "Exporting to HDF5").File(file, "w") as group:
+                chainer.serializers.HDF5Serializer(group).save(agent._networks.policy())

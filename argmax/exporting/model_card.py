@@ -1,0 +1,150 @@
+"""What `argmax share` puts in a repository: a policy, its config, its scores, a video and a model card."""
+
+import dataclasses
+import json
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+from argmax.agents.agent import Agent
+from argmax.config.saved_policies import find_policy
+from argmax.config.schema import RunConfig
+from argmax.config.stored import config_text
+from argmax.config.yaml_reader import to_yaml
+from argmax.errors import ArgmaxError
+from argmax.files import as_path
+from argmax.hub import POLICY_FILE, PREFIX
+from argmax.loading import load
+from argmax.playing.evaluate import Evaluation, evaluate, play_settings
+from argmax.playing.video import video
+from argmax.settings.base import plug_name
+from argmax.settings.validation import validate
+from argmax.storage.policy_file import SavedPolicy, read_policy, write_policy
+from argmax.storage.run_folder import RunFolder
+from argmax.version import VERSION
+
+SCORES_FILE = "scores.json"
+VIDEO_FILE = "replay.mp4"  # the name under which the Hub shows it beside the card
+OPTIONAL_FILES = (SCORES_FILE, VIDEO_FILE)
+
+CARD = """---
+{metadata}---
+
+# {title}
+
+This policy was trained with Argmax, a library of value-based reinforcement learning. {length}
+
+{score}
+
+| | |
+| --- | --- |
+{facts}
+
+## Use
+
+It needs Argmax (`argmax-rl`) {version} or later, with its extra `hub`.
+
+```python
+import argmax
+
+agent = argmax.load("{name}"{trust})
+action = agent.act(observation)
+{evaluation}```
+
+{notes}
+"""
+SCORE = (
+    "Its mean return is **{result.mean_return:.2f} ± {result.std_return:.2f}** (standard deviation) in {episodes:,} "
+    "episodes at ε = {epsilon:g}. They were played for this card, and had no part in choosing the policy. "
+    "`scores.json` has each of them."
+)
+FILMED = f" `{VIDEO_FILE}` shows the first."
+NO_SCORE = "It names no environment, so it has no measured return."
+CONFIG = (
+    "`config.yaml` has the settings of its run, for `train-agent --config`. Read a config before you train from it, "
+    "since it may name code to run."
+)
+OWN_DATA = "The data that it learned from, `{}`, is not in this repository."
+OWN_CODE = (
+    "The policy is data, but it names code that is not in this repository. You need that code too, and Argmax imports "
+    "it only with `trust=True`, or `--trust` in a command."
+)
+
+logger = logging.getLogger(__name__)
+
+
+def write_shared_files(source: str, repository: str, folder: Path, episodes: int, trust: bool) -> None:
+    """`source` is a run, for its best policy, or anything that `load` takes."""
+    best = RunFolder(as_path(source)).best
+    policy = read_policy(best if best.exists() else find_policy(source))
+    write_policy(folder / POLICY_FILE, policy)  # and this copy is scored, since a live run may replace its own
+    config = validate(RunConfig, policy.config)
+    agent = load(folder / POLICY_FILE, trust=trust)
+    (folder / "config.yaml").write_text(config_text(config), encoding="utf-8")
+    result, score = None, NO_SCORE
+    if config.env:
+        result, settings = evaluate(agent, episodes), play_settings(agent, episodes=episodes, seed=0)
+        scores = {"mean_return": result.mean_return, "std_return": result.std_return, **settings.model_dump()}
+        (folder / SCORES_FILE).write_text(json.dumps(scores | dataclasses.asdict(result)), encoding="utf-8")
+        logger.info("%s", result)
+        score = SCORE.format(result=result, episodes=episodes, epsilon=settings.epsilon)
+        score += FILMED if _film(agent, folder / VIDEO_FILE) else ""
+    (folder / "README.md").write_text(_card(policy, config, repository, result, score), encoding="utf-8")
+
+
+def _film(agent: Agent, path: Path) -> bool:
+    try:
+        video(agent, path)
+        return True
+    except ArgmaxError as error:
+        logger.warning("There is no video, because %s", error)
+        return False
+
+
+def _card(policy: SavedPolicy, config: RunConfig, repository: str, result: Evaluation | None, score: str) -> str:
+    played = config.eval.env.over(config.env) if config.env and config.eval.env else config.env
+    task = played.id if played else None
+    network = [config.network.torso, *(plug_name(plug or "") for plug in (config.network.head, config.network.memory))]
+    names_code = bool(played and played.code()) or any(":" in name for name in network)
+    notes = [CONFIG, *([OWN_DATA.format(config.demos.path)] if config.demos else []), *[OWN_CODE] * names_code]
+    return CARD.format(
+        metadata=to_yaml(_metadata(repository, task, result)),
+        title=f"{config.agent.name} on {task or 'logged data'}",
+        length=_length(policy),
+        score=score,
+        facts="\n".join(f"| {name} | `{' '.join(text.split())}` |" for name, text in _facts(policy, config).items()),
+        version=VERSION,
+        name=PREFIX + repository,
+        trust=", trust=True" * names_code,
+        evaluation="print(argmax.evaluate(agent))\n" if result else "",
+        notes="\n\n".join(notes),
+    )
+
+
+def _length(policy: SavedPolicy) -> str:
+    steps, updates = policy.notes.get("steps", 0), policy.notes.get("updates", 0)
+    length = f"{steps:,} steps" if steps or not updates else f"{updates:,} updates"
+    is_chosen = policy.notes.keys() & {"mean_return", "fqe_value"}
+    return f"It had its run's best evaluation, after {length}." if is_chosen else f"It trained for {length}."
+
+
+def _facts(policy: SavedPolicy, config: RunConfig) -> dict[str, str]:
+    """What a stranger needs in order to act with it."""
+    facts = {"Observations": str(policy.observation_space), "Actions": str(policy.action_space)}
+    if config.demos and config.demos.columns:
+        facts["The observations' columns, in order"] = ", ".join(config.demos.columns.observation)
+    return facts
+
+
+def _metadata(repository: str, task: str | None, result: Evaluation | None) -> dict[str, Any]:
+    """In the form that the Hub reads, and under the names that its other reinforcement-learning models use."""
+    kind, tag = "reinforcement-learning", re.sub(r"[^\w.-]", "-", task or "offline")
+    metadata: dict[str, Any] = {"library_name": "argmax", "pipeline_tag": kind}
+    metadata["tags"] = [kind, "deep-reinforcement-learning", tag]
+    if result:
+        value = f"{result.mean_return:.2f} +/- {result.std_return:.2f}"
+        metric = {"type": "mean_reward", "name": "mean_reward", "value": value, "verified": False}
+        entry = {"task": {"type": kind, "name": kind}, "dataset": {"name": task, "type": tag}, "metrics": [metric]}
+        metadata["model-index"] = [{"name": repository.partition("/")[2], "results": [entry]}]
+    return metadata

@@ -1,0 +1,194 @@
+"""An agent's network as an ONNX model: raw observations in, Q-values out, for any batch size.
+
+With a memory, its state goes in too, and the next state comes out.
+"""
+
+import itertools
+import json
+import logging
+from typing import Any
+
+import numpy as np
+import onnx
+from gymnasium import spaces
+from onnx.reference import ReferenceEvaluator
+
+from argmax.agents.agent import Agent
+from argmax.agents.learning.nets import without_learning
+from argmax.engine.arrays import Array
+from argmax.engine.chainer_loader import Variable, chainer
+from argmax.engine.frontend.link_copies import copy_link
+from argmax.engine.frontend.trace import Node, Value, trace
+from argmax.engine.not_compilable import NotCompilableError
+from argmax.envs.encoding.observations import is_pixels
+from argmax.envs.encoding.spaces import Space, describe_space
+from argmax.envs.wrappers.layers import OBSERVATIONS
+from argmax.errors import ArgmaxError
+from argmax.exporting.onnx_rules import RULES, TRACED_BATCH, Graph
+from argmax.networks.q_network import midpoints
+
+OPSET, IR_VERSION = 18, 9
+Q_VALUES, STATE, NEXT_STATE = "q_values", "state", "next_state"
+
+logger = logging.getLogger(__name__)
+
+
+class _Outputs:
+    """The model's outputs in plain Chainer, by their names."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._networks = agent._networks
+        self._link = copy_link(agent._networks.policy()).to_device("@numpy")
+
+    def __call__(self, x: Array, fractions: Array = None, state: Array = None) -> dict[str, Variable]:
+        found = {}
+        with without_learning():
+            x, *extra = (chainer.Variable(array) for array in (x, fractions) if array is not None)
+            if state is None:
+                output = chainer.as_variable(self._link(x, *extra))
+            else:
+                output, found[NEXT_STATE] = self._link.step(x, chainer.Variable(state), *extra)
+            return {Q_VALUES: self._networks.in_users_units(self._networks.head.q(output), self._link), **found}
+
+
+def to_onnx(agent: Agent) -> Any:
+    graph, encoding, settings = Graph(), agent._observations, agent.config.network
+    x = _encoded_observations(graph, agent)
+    arguments, sources = {"x": np.zeros((TRACED_BATCH, *encoding.shape), np.float32)}, {"x": x}
+    widths = {Q_VALUES: agent._actions.count, NEXT_STATE: agent._actor.state_size}
+    if settings.head == "implicit":
+        rows = graph.add("Concat", graph.add("Shape", x, end=1), [1], axis=0)
+        fractions = midpoints(settings.outputs_per_action)
+        arguments["fractions"] = np.tile(fractions, (TRACED_BATCH, 1))
+        sources["fractions"] = graph.add("Expand", fractions[None], rows)
+    if settings.memory:
+        arguments[STATE] = np.zeros((TRACED_BATCH, widths[NEXT_STATE]), np.float32)
+        sources[STATE] = graph.input(STATE, spaces.Box(-1, 1, (widths[NEXT_STATE],)))
+    inputs, function = {sources[name]: array for name, array in arguments.items()}, _Outputs(agent)
+    try:
+        traced = trace(lambda: function(**arguments))
+    except NotCompilableError as reason:
+        raise ArgmaxError(f"the network cannot be written as ONNX, because {reason}.") from None
+    names, folded = dict[Value, str](), dict[Value, Array]()
+    for node in traced.nodes:
+        arrays: dict[Value, Array] = {value: folded.get(value, value.source) for value in (*node.inputs, *node.held)}
+        is_fixed = all(array is not None and not any(array is x for x in inputs.values()) for array in arrays.values())
+        if is_fixed and isinstance(node.function, chainer.FunctionNode):
+            folded.update(zip(node.outputs, _results(node, arrays), strict=True))
+            continue
+        for value in (value for value in node.inputs if value not in names):
+            given = (name for name, array in inputs.items() if array is value.source)
+            names[value] = next(given, None) or graph.constant(arrays[value])
+        names.update(zip(node.outputs, _translate(graph, node, [names[value] for value in node.inputs]), strict=True))
+    if any(value not in names for value in traced.outputs.values()):
+        raise ArgmaxError("the network cannot be written as ONNX, because it computes outside Chainer's functions.")
+    outputs = []
+    for name, value in traced.outputs.items():
+        graph.nodes.append(onnx.helper.make_node("Identity", [names[value]], [name]))
+        outputs.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", widths[name]]))
+    whole = onnx.helper.make_graph(graph.nodes, "argmax", graph.inputs, outputs, graph.constants)
+    model = onnx.helper.make_model(
+        whole, producer_name="argmax", opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
+    )
+    _check(model, graph, x, function)
+    onnx.helper.set_model_props(model, _spaces(agent) | _statistics(agent))
+    return model
+
+
+def _check(model: Any, graph: Graph, encoded: str, function: _Outputs) -> None:
+    """Raw array code in a link leaves no node, and would be frozen into the model. So try it on another batch."""
+    try:
+        with np.errstate(all="ignore"):  # the evaluator's sigmoid also computes the branch that it does not take
+            x, *found = ReferenceEvaluator(model).run([encoded, *(y.name for y in model.graph.output)], graph.examples)
+        expected = [variable.array for variable in function(x, state=graph.examples.get(STATE)).values()]
+        matches = all(
+            ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=1e-3 * np.abs(theirs).max())
+            for ours, theirs in zip(found, expected, strict=True)
+        )
+    except (ValueError, TypeError, RuntimeError):
+        matches = False
+    if not matches:
+        raise ArgmaxError("the ONNX model would give other Q-values: the network computes outside Chainer's functions.")
+
+
+def _results(node: Node, arrays: dict[Value, Array]) -> list[Array]:
+    """Of a node that reads only weights, as spectral normalization's do. They go into the model as constants."""
+    with without_learning():
+        results = node.holding([arrays[value] for value in node.held]).apply([arrays[value] for value in node.inputs])
+    return [result.array for result in results]
+
+
+def _translate(graph: Graph, node: Node, inputs: list[str]) -> list[str]:
+    """Gives the name of each of the node's outputs."""
+    if node.name == "SplitAxis" and (axis := node.function.axis % len(node.outputs[0].shape)):
+        edges = np.cumsum([0, *(piece.shape[axis] for piece in node.outputs)]).tolist()
+        return [graph.add("Slice", *inputs, [start], [stop], [axis]) for start, stop in itertools.pairwise(edges)]
+    if node.name not in RULES or len(node.outputs) > 1 or node.held:
+        raise ArgmaxError(f"the network uses {node.name}, which has no ONNX form here. Export to .npz or .h5 instead.")
+    return [RULES[node.name](graph, node.function, node.outputs[0].shape, *inputs)]
+
+
+def _encoded_observations(graph: Graph, agent: Agent) -> str:
+    """What `ObservationEncoding` does, and the scaling of bytes."""
+    encoding = agent._observations
+    space = encoding.inner
+    if not isinstance(space, spaces.Box | spaces.MultiBinary):
+        return _flattened(graph, space, "observations")
+    x = graph.add("Mul", _normalized(graph, graph.input("observations", space), agent), encoding.scale)
+    if encoding.channels_last:
+        last = len(space.shape)
+        x = graph.add("Transpose", x, perm=[*range(last - 2), last, last - 2, last - 1])
+    return graph.add("Reshape", x, [-1, *encoding.shape])
+
+
+def _normalized(graph: Graph, x: str, agent: Agent) -> str:
+    """As float32, after what NormalizeObservation does with the policy's statistics."""
+    statistics, space = agent._statistics.get(OBSERVATIONS), agent._observations.inner
+    if statistics is None or statistics.epsilon is None:
+        return graph.add("Cast", x, to=onnx.TensorProto.FLOAT)
+    mean, spread = (
+        np.broadcast_to(a, space.shape) for a in (statistics.mean, np.sqrt(statistics.var + statistics.epsilon))
+    )
+    x = graph.add("Sub", graph.add("Cast", x, to=onnx.TensorProto.DOUBLE), graph.constant(mean))
+    return graph.add("Cast", graph.add("Div", x, graph.constant(spread)), to=onnx.TensorProto.FLOAT)
+
+
+def _spaces(agent: Agent) -> dict[str, str]:
+    """What the model's user must know, as JSON that any parser reads: a bound that is infinite is null."""
+    found = {
+        "observation_space": describe_space(agent.observation_space),
+        "action_space": describe_space(agent.action_space),
+        "actions": [np.asarray(agent._actions.as_users(index)).tolist() for index in range(agent._actions.count)],
+    }
+    return {name: json.dumps(json.loads(json.dumps(x), parse_constant=lambda _: None)) for name, x in found.items()}
+
+
+def _statistics(agent: Agent) -> dict[str, str]:
+    """Where a later wrapper changes the observations, the model cannot normalize them. Its user must."""
+    statistics = agent._statistics.get(OBSERVATIONS)
+    if statistics is None or statistics.epsilon is not None:
+        return {}
+    found = {"observation_mean": statistics.mean, "observation_variance": statistics.var}
+    logger.warning(
+        "The ONNX model takes observations as the last wrapper gives them, since NormalizeObservation may not be the "
+        "last to change them. Its statistics are in the model's metadata, as %s.",
+        " and ".join(found),
+    )
+    return {name: json.dumps(array.tolist()) for name, array in found.items()}
+
+
+def _flattened(graph: Graph, space: Space, name: str) -> str:
+    """A Tuple or Dict has an input for each part, named by its path."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        return graph.add("Concat", *(_flattened(graph, part, f"{name}.{key}") for key, part in parts), axis=1)
+    x = graph.add("Cast", graph.input(name, space), to=onnx.TensorProto.FLOAT)
+    x = graph.add("Reshape", x, [-1, int(np.prod(space.shape))])
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return graph.add("Mul", x, 1 / 255 if is_pixels(space) else 1)
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    choices = np.concatenate(
+        [np.arange(size) + start for size, start in zip(sizes, np.ravel(space.start), strict=True)]
+    )
+    repeated = graph.add("Gather", x, np.repeat(np.arange(len(sizes)), sizes).tolist(), axis=1)
+    return graph.add("Cast", graph.add("Equal", repeated, choices), to=onnx.TensorProto.FLOAT)

@@ -1,0 +1,73 @@
+"""Loading a saved policy as an agent."""
+
+from os import PathLike
+from typing import Any, BinaryIO
+
+from argmax.agents.agent import Agent, settled
+from argmax.config.layers import Overrides
+from argmax.config.saved_policies import find_policy, overridden
+from argmax.config.schema import RunConfig
+from argmax.engine.chainer_loader import chainer
+from argmax.envs.making import Existing, is_factory
+from argmax.envs.settings import ENV
+from argmax.errors import ArgmaxError, brief
+from argmax.files import Place
+from argmax.plugs.resolver import FOR_EVALUATION, HEAD, MEMORY, TORSO, PlugResolver
+from argmax.settings.validation import validate
+from argmax.storage.policy_file import read_policy
+
+
+def as_agent(agent: Any, trust: bool = False) -> Agent:
+    """From an agent, or from anything that `load` takes."""
+    return agent if isinstance(agent, Agent) else load(agent, trust=trust)
+
+
+def load(
+    path: str | PathLike[str] | BinaryIO,
+    device: str = "auto",
+    *,
+    network: Any = None,
+    env: Any = None,
+    trust: bool = False,
+    overrides: Overrides = None,
+) -> Agent:
+    """An agent with a saved policy's weights and settings. Its replay and its counters start empty.
+
+    Args:
+        path: A policy file, which may be open; a run or its folder, for its `last.npz`; a policy that comes with
+            Argmax, such as `pretrained:pong`; or one on the Hugging Face Hub, as `hf:user/repo`.
+        device: Any; it need not be the one that the policy was trained on.
+        network: A link of the class that the policy was trained with, if that was your own. It gets the weights.
+            For a head or a memory of your own, give a dictionary with those of `torso`, `head` and `memory` that are.
+        env: A function that makes the environment, in the place of the one that the policy names.
+        trust: Import the code that the file names. Without it, nothing from the file is run.
+        overrides: Other values for keys of its config, such as `{"exploration.start": 0.1, "optimizer.lr": 1e-5}`.
+            Those that the weights depend on cannot change.
+    """
+    place = find_policy(path)
+    torso, head, memory = network, None, None
+    if isinstance(network, dict) and network.keys() <= {"torso", "head", "memory"}:
+        torso, head, memory = network.get("torso"), network.get("head"), network.get("memory")
+    if torso is not None and not isinstance(torso, chainer.Link):
+        raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), not {torso!r}.")
+    if env is not None and not (callable(env) or hasattr(env, "step")):
+        raise ArgmaxError(f"env should be an environment or a function that makes one, not {brief(env)}.")
+    factory = env if env is None or is_factory(env) else Existing(env)
+    objects = {TORSO: torso, HEAD: head, MEMORY: memory, ENV: factory, FOR_EVALUATION + ENV: factory}
+    given = PlugResolver({key: thing for key, thing in objects.items() if thing is not None}, trust)
+    return load_with(place, device, given, overrides)
+
+
+def load_with(path: Place, device: str, given: PlugResolver, overrides: Overrides = None) -> Agent:
+    """As `load`, for a policy file whose config names the objects in `given`."""
+    policy = read_policy(path)
+    here = {"device": device, "threads": None}
+    config = validate(RunConfig, policy.config | here, lambda key: "" if key in here else f"{path}: ")
+    if overrides:
+        config = overridden(config, overrides, given)
+    config = settled(config, policy.observation_space)
+    stored = sum(array.size for array in policy.weights.values())
+    agent = Agent._from_config(policy.observation_space, policy.action_space, config, given, stored)
+    agent._networks.set_weights(policy.weights)
+    agent._statistics.update(policy.statistics)
+    return agent

@@ -1,0 +1,1 @@
+"""The links and functions that Q-networks are made of."""

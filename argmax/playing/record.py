@@ -1,0 +1,171 @@
+"""Recording demonstrations, from an agent or from any function."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
+from os import PathLike
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from argmax.agents.agent import Agent
+from argmax.agents.own_actor import OwnActor
+from argmax.config.schema import LONGEST_EPISODE
+from argmax.datasets.demonstrations import Demonstrations
+from argmax.envs.base import Environments
+from argmax.envs.encoding.spaces import describe_space
+from argmax.envs.making import is_factory, make_env, settings_of
+from argmax.envs.serial import SerialEnvironments
+from argmax.envs.settings import EnvSettings
+from argmax.envs.wrappers.layers import Shim
+from argmax.envs.wrappers.legacy_gym import modern_env, reset_any, step_any
+from argmax.errors import ArgmaxError
+from argmax.files import Place, as_place, check_destination
+from argmax.loading import as_agent
+from argmax.playing.episodes import AgentPlayer, Move, described, environments_for, play
+from argmax.playing.evaluate import PlaySettings, play_settings
+from argmax.plugs.resolver import require_signature
+from argmax.settings.validation import validate
+
+Destination = Place | None
+
+
+class StopRecordingError(Exception):
+    """A player raises this to end the recording and keep what has been played."""
+
+
+def record(
+    player: Agent | OwnActor | str | PathLike[str] | Callable[[Any], Any],
+    episodes: int = 10,
+    out: str | PathLike[str] | BinaryIO | None = None,
+    *,
+    env: Any = None,
+    seed: int = 0,
+    epsilon: float | None = None,
+    max_steps: int | None = None,
+    trust: bool = False,
+) -> Demonstrations:
+    """Play episodes and keep every step.
+
+    Args:
+        player: An agent, its `actor()`, anything that `load` takes, or a function from an observation to an action.
+        episodes: How many.
+        out: A file to save them to.
+        env: An environment, an id, or a config's `env` section. An agent's own is the default.
+        seed: Fixes the episodes.
+        epsilon: An agent's chance of a random action. By default, its run's `eval.epsilon`.
+        max_steps: Episodes are cut off here.
+        trust: Import the code that a file names.
+    """
+    destination = None if out is None else as_place(out, "out")
+    check_destination(destination)
+    given = {"episodes": episodes, "seed": seed, "epsilon": epsilon, "max_steps": max_steps}
+    player = player.act if isinstance(player, OwnActor) else player
+    player = player if callable(player) else as_agent(player, trust)
+    with contextlib.ExitStack() as stack:
+        source = described(env) or settings_of(env)
+        if source and isinstance(env, str | Mapping):
+            env = stack.enter_context(make_env(source))
+        if not isinstance(player, Agent):
+            if env is None or epsilon:
+                raise ArgmaxError("recording a function needs env=, and takes no epsilon.")
+            require_signature("player", player, "observation")
+            return record_function(
+                player, env() if is_factory(env) else env, source, destination, "function", episodes, seed, max_steps
+            )
+        settings = play_settings(player, **given)
+        count = min(settings.num_envs, settings.episodes)
+        envs = stack.enter_context(environments_for(player, env, count, evaluating=False))
+        actor = AgentPlayer(player, settings.epsilon, settings.seed)
+        return _record(envs, actor, settings, player.config.env if env is None else source, destination, "agent")
+
+
+def record_function(
+    function: Callable[[Any], Any],
+    env: Any,
+    source: EnvSettings | None,
+    out: Destination,
+    made_by: str,
+    episodes: int,
+    seed: int,
+    max_steps: int | None,
+) -> Demonstrations:
+    """`source` describes `env`, where that is known."""
+    limits = {"episodes": episodes, "seed": seed, "max_steps": LONGEST_EPISODE if max_steps is None else max_steps}
+    settings = validate(PlaySettings, {**limits, "epsilon": 0, "num_envs": 1})
+    player = _FunctionPlayer(modern_env(env), function)
+    envs = SerialEnvironments([player], source.history if source else None, source.action_mask if source else True)
+    return _record(envs, player, settings, source, out, made_by)
+
+
+def _record(
+    envs: Environments, player: Any, settings: PlaySettings, source: EnvSettings | None, out: Destination, made_by: str
+) -> Demonstrations:
+    demonstrations = _collect(play(envs, player, settings.episodes, settings.seed, settings.max_steps), envs)
+    demonstrations.meta["made_by"] = made_by
+    if source:
+        demonstrations.meta |= {"env": source.id, "preprocessing": source.preprocessing()}
+    if out is not None:
+        demonstrations.save(out)
+    return demonstrations
+
+
+class _FunctionPlayer(Shim):
+    """Stands in for the environment, to hand the function each observation as it was before encoding."""
+
+    _function: Any = None
+    _latest: Any = None
+
+    def __init__(self, env: Any, function: Callable[[Any], Any]) -> None:
+        super().__init__(env)
+        self._function = function
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        owner = getattr(self._function, "__self__", None)
+        if isinstance(owner, Agent | OwnActor):  # the function is its `act`
+            owner.start_episode()
+        self._latest, info = reset_any(self.env, seed, options)
+        return self._latest, info
+
+    def step(self, action: Any) -> Any:
+        self._latest, *rest = step_any(self.env, action)
+        return self._latest, *rest
+
+    def __call__(self, envs: Environments, playing: dict[int, int]) -> np.ndarray:
+        return envs.action_encoding.encode([self._function(self._latest)])
+
+
+def _collect(moves: Iterable[Move], envs: Environments) -> Demonstrations:
+    by_episode: dict[int, list[dict[str, Any]]] = {}
+    with contextlib.suppress(StopRecordingError):
+        for episode, step, row, _, _ in moves:
+            rows = by_episode.setdefault(episode, [])
+            if rows:  # only an episode's last is needed
+                rows[-1]["next_observations"] = None
+            arrays = {name: value for name, value in vars(step).items() if isinstance(value, np.ndarray)}
+            rows.append({name: array[row].copy() for name, array in arrays.items()})
+    if not by_episode:
+        raise ArgmaxError("no step was played, so there is nothing to save.")
+    episodes = [by_episode[number] for number in sorted(by_episode)]
+    lasts, steps = [rows[-1] for rows in episodes], [row for rows in episodes for row in rows]
+    for last in lasts:
+        last["truncated"] = not last["terminated"]
+
+    def column(name: str, rows: list[dict[str, Any]] = steps) -> Any:
+        return np.array([row[name] for row in rows]) if all(name in row for row in rows) else None
+
+    encoding, actions = envs.observation_encoding, envs.action_encoding
+    meta: dict[str, Any] = {
+        "observation_space": describe_space(encoding.space),
+        "action_space": describe_space(actions.space),
+    }
+    if column("own_rewards") is not None:
+        meta["own_returns"] = [float(column("own_rewards", rows).sum()) for rows in episodes]
+    return Demonstrations(
+        observations=encoding.decode_for_storing(column("observations")),
+        actions=np.array([actions.decode(index) for index in column("actions")]),
+        **{name: column(name) for name in ("rewards", "terminated", "truncated", "life_lost")},
+        final_observations=encoding.decode_for_storing(column("next_observations", lasts)),
+        action_masks=column("masks"),
+        final_action_masks=column("next_masks", lasts),
+        meta=meta,
+    )

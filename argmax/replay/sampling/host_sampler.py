@@ -1,0 +1,37 @@
+"""Draws batches from a replay in the host's memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from argmax.engine.arrays import Array
+from argmax.engine.devices import Cpu
+from argmax.engine.plan.operations import Callback, Operation, Take
+from argmax.engine.plan.views import View
+from argmax.replay.sampling.device_sampler import DeviceSampler
+from argmax.replay.sampling.routines import ADDED, OLDEST
+from argmax.replay.sampling.sampler import BatchArrays, Sampling
+from argmax.replay.storage.frames import CompressedFrames, HostFrames
+from argmax.replay.storage.storage import Storage
+
+
+class HostSampler(DeviceSampler):
+    def __init__(self, storage: Storage, sampling: Sampling, device: Cpu, batch: BatchArrays) -> None:
+        table = storage.table.view(np.uint8).reshape(len(storage.table), -1)
+        super().__init__(storage, sampling, device, table, storage.side.arrays, batch)
+
+    def prepare(self) -> None:
+        own, extent = self.storage.own, self.memory.extent
+        extent[OLDEST] = own.oldest
+        extent[ADDED] = own.added
+
+    def _gather(self, slots: Array, stacks: Array) -> Operation:
+        frames = self.storage.frames
+        if isinstance(frames, HostFrames):
+            return Take(View.of(frames.read(0, self.storage.layout.frames)), View.of(slots), View.of(stacks))
+        assert isinstance(frames, CompressedFrames)
+
+        def decompress(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+            frames.gather(*inputs, *outputs)
+
+        return Callback(decompress, (View.of(slots),), (View.of(stacks),))

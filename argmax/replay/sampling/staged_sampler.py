@@ -1,0 +1,68 @@
+"""Feeds a GPU from a replay that stays on the host, with one copy from pinned memory for each batch."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from argmax.engine.arrays import Array, State, to_numpy
+from argmax.engine.devices import Cpu, Device
+from argmax.engine.feeds import Feed
+from argmax.replay.sampling.host_sampler import HostSampler
+from argmax.replay.sampling.sampler import BatchArrays, Sampler, Sampling
+from argmax.replay.storage.storage import Storage
+
+ALIGNMENT = 256  # bytes
+
+
+class StagedSampler(Sampler):
+    """The host draws the next batch while the GPU learns, unless it has to wait for new priorities."""
+
+    def __init__(self, storage: Storage, sampling: Sampling, device: Device) -> None:
+        self.storage, layout = storage, storage.layout
+        size = sum(_padded(array.nbytes) for array in vars(BatchArrays.allocate(layout, sampling, np.zeros)).values())
+        self._mirror = device.mirror((size,), np.uint8)
+        self.batch = BatchArrays.allocate(layout, sampling, _carver(self._mirror.array))
+        cpu, staged = Cpu(threads=1), BatchArrays.allocate(layout, sampling, _carver(self._mirror.host()))
+        self._host = HostSampler(storage, sampling, cpu, staged)
+        self._draw = cpu.load(self._host.feed.before)
+        self._prioritize = cpu.load(self._host.feed.after)
+        outputs = {name: device.zeros(array.shape) for name, array in self._host.feed.outputs.items()}
+        self.feed = Feed(outputs=outputs, needs_host=True)
+
+    def prepare(self) -> None:
+        self._mirror.host()
+        self._host.prepare()
+        self._draw()
+        self._mirror.upload()
+
+    def finish(self) -> None:
+        for name, array in self.feed.outputs.items():
+            self._host.feed.outputs[name][...] = to_numpy(array)
+        self._prioritize()
+
+    def seek(self, draws: int) -> None:
+        self._host.seek(draws)
+
+    def get_state(self) -> State:
+        return self._host.get_state()
+
+    def set_state(self, state: State) -> None:
+        self._host.set_state(state)
+
+
+def _padded(size: int) -> int:
+    return math.ceil(size / ALIGNMENT) * ALIGNMENT
+
+
+def _carver(memory: Array) -> Callable[[tuple[int, ...], Any], Array]:
+    """Hands out one array after another from a block of bytes."""
+
+    def carve(shape: tuple[int, ...], dtype: Any) -> Array:
+        nonlocal memory
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        array, memory = memory[:size].view(dtype).reshape(shape), memory[_padded(size) :]
+        return array
+
+    return carve

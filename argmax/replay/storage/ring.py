@@ -1,0 +1,149 @@
+"""Decides where each step and its frames go, and which steps that pushes out."""
+
+import logging
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from argmax.engine.arrays import State
+from argmax.replay.storage.layout import Layout
+
+NO_MASK = np.zeros(0, bool)
+
+logger = logging.getLogger(__name__)
+
+
+class Step(NamedTuple):
+    observation: np.ndarray
+    action: int
+    reward: float
+    next_observation: np.ndarray
+    terminal: bool  # nothing after it counts toward its value
+    last: bool  # of its episode, terminated or truncated
+    mask: np.ndarray = NO_MASK
+    next_mask: np.ndarray = NO_MASK
+
+
+class _Latest(NamedTuple):
+    """Where a stream has got to."""
+
+    observation: bytes
+    frames: list[int]
+    step: int  # the number of the step that the next one follows, or -1
+
+
+class Ring:
+    """Steps and frames are numbered as they arrive, and a number's place is its remainder in `rows` or `slots`.
+
+    A frame is shared only after its bytes have been compared, so what comes out is always what went in.
+    """
+
+    def __init__(
+        self, layout: Layout, table: np.ndarray, rows: range, slots: range, put: Callable[[int, bytes], None]
+    ) -> None:
+        self.layout, self.table, self.rows, self.slots, self._put = layout, table, rows, slots, put
+        self.added = self.oldest = self.frames_added = 0
+        self._latest: dict[int, _Latest] = {}
+        self._frames_before, self._following = table["frames_before"], table["following"]
+        self._bytes, self._row_format = table.view(np.uint8).data, layout.row_format
+        self._has_warned = False
+
+    def __len__(self) -> int:
+        return self.added - self.oldest
+
+    def add(self, stream: int, step: Step) -> bool:
+        """`stream` tells environments apart. Gives whether the step goes on with its stream's episode."""
+        before, size = self.frames_added, self.layout.frame_bytes
+        observation, after = step.observation.tobytes(), step.next_observation.tobytes()
+        latest = self._latest.pop(stream, None)
+        if latest and latest.observation != observation:
+            latest = None
+        is_near = latest and latest.frames[0] >= before - self.layout.reach
+        frames = latest.frames if latest and is_near else self._add_stack(observation)
+        if after[:-size] == observation[size:]:
+            next_frames = [*frames[1:], self._add_frame(after[-size:])]
+        else:
+            next_frames = self._add_stack(after)
+        self._evict()
+
+        row, back = self.row_of(self.added), 0
+        if latest and latest.step >= self.oldest:
+            self._following[self.row_of(latest.step)], back = row, self.added - latest.step
+        first, count = self.slots.start, len(self.slots)
+        places = [first + number % count for number in frames + next_frames]
+        values = (step.action, step.reward, not step.terminal, -1, back, step.mask.tobytes(), step.next_mask.tobytes())
+        self._row_format.pack_into(self._bytes, row * self.table.itemsize, before, *places, *values)
+        if not step.last:
+            self._latest[stream] = _Latest(after, next_frames, -1 if step.terminal else self.added)
+        self.added += 1
+        return latest is not None
+
+    def end_episodes(self) -> None:
+        self._latest.clear()
+
+    def row_of(self, numbers: int | np.ndarray) -> int | np.ndarray:
+        return self.rows.start + numbers % len(self.rows)
+
+    def rows_between(self, start: int, stop: int) -> np.ndarray:
+        """The rows of the steps with those numbers, once each."""
+        return np.asarray(self.row_of(np.arange(max(start, stop - len(self.rows)), stop)))
+
+    def links_since(self, start: int) -> tuple[np.ndarray, np.ndarray]:
+        """For the kept steps from number `start` on that follow a kept step: that step's row, and their own."""
+        numbers = np.arange(max(start, self.oldest), self.added)
+        rows = np.asarray(self.row_of(numbers))
+        earlier = numbers - self.table["back"][rows]
+        linked = (earlier < numbers) & (earlier >= self.oldest)
+        return np.asarray(self.row_of(earlier[linked])), rows[linked]
+
+    @property
+    def oldest_frame(self) -> int:
+        """No kept step, and no step to come, points further back."""
+        before = self._frames_before[self.row_of(self.oldest)] if len(self) else self.frames_added
+        return max(int(before) - self.layout.reach, 0)
+
+    def get_state(self) -> State:
+        """All but the rows and frames themselves."""
+        streams = {
+            str(stream): {**latest._asdict(), "observation": np.frombuffer(latest.observation, np.uint8)}
+            for stream, latest in self._latest.items()
+        }
+        return {"added": self.added, "oldest": self.oldest, "frames_added": self.frames_added, "streams": streams}
+
+    def set_state(self, state: State) -> None:
+        """Call once the rows are back. They may have been saved before their successors came."""
+        self.added, self.oldest, self.frames_added = state["added"], state["oldest"], state["frames_added"]
+        self._latest = {
+            int(stream): _Latest(latest["observation"].tobytes(), latest["frames"], latest["step"])
+            for stream, latest in state["streams"].items()
+        }
+        earlier, later = self.links_since(0)
+        self._following[earlier] = later
+
+    def _add_frame(self, frame: bytes) -> int:
+        self._put(self.slots.start + self.frames_added % len(self.slots), frame)
+        self.frames_added += 1
+        return self.frames_added - 1
+
+    def _add_stack(self, stack: bytes) -> list[int]:
+        """An episode's first stack is padded with copies of one frame, which are stored once."""
+        size, numbers = self.layout.frame_bytes, list[int]()
+        for start in range(0, len(stack), size):
+            frame = stack[start : start + size]
+            numbers.append(numbers[-1] if start and frame == stack[start - size : start] else self._add_frame(frame))
+        return numbers
+
+    def _evict(self) -> None:
+        """Make room for a row, and drop the steps whose frames may have been overwritten."""
+        self.oldest = max(self.oldest, self.added + 1 - len(self.rows))
+        overwritten = self.frames_added - len(self.slots)
+        while overwritten > 0 and len(self) and self.oldest_frame < overwritten:
+            self.oldest += 1
+            if len(self) < 0.9 * len(self.rows) and not self._has_warned:
+                self._has_warned = True
+                logger.warning(
+                    "The replay holds only about %d steps, because they take %.2f frames each. To keep all %d, "
+                    "raise replay.frames_per_step to that.",
+                    *(len(self), self.frames_added / self.added, len(self.rows)),
+                )

@@ -1,0 +1,1 @@
+"""`argmax report`: learning curves, tables and statistics from run folders."""

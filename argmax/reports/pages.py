@@ -1,0 +1,40 @@
+"""A self-contained HTML page, whose figures and tables are also saved beside it as files."""
+
+import base64
+from collections.abc import Iterable
+from pathlib import Path
+
+from argmax.reports.plots import Picture
+from argmax.reports.tables import Table
+
+PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>
+<style>
+body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em; color: #222; }}
+img {{ max-width: 100%; }} table {{ border-collapse: collapse; margin: 1em 0; }}
+th, td {{ text-align: left; padding: 0.3em 0.8em; border-bottom: 1px solid #ddd; }}
+.number {{ text-align: right; font-variant-numeric: tabular-nums; }}
+</style>
+<h1>{title}</h1>
+{body}
+</html>
+"""
+
+
+def save_page(title: str, parts: Iterable[str], out: Path) -> None:
+    (out / "index.html").write_text(PAGE.format(title=title, body="\n".join(parts)), encoding="utf-8")
+
+
+def save_figure(figure: Picture, out: Path, name: str) -> str:
+    """Gives its part of the page."""
+    for suffix in ("png", "pdf"):
+        figure.savefig(out / f"{name}.{suffix}", dpi=150)
+    data = base64.b64encode((out / f"{name}.png").read_bytes()).decode()
+    return f'<img alt="{name}" src="data:image/png;base64,{data}">'
+
+
+def save_table(table: Table, out: Path, name: str) -> str:
+    """Gives its part of the page."""
+    for suffix, text in (("md", table.markdown()), ("csv", table.csv()), ("tex", table.latex())):
+        (out / f"{name}.{suffix}").write_text(text, encoding="utf-8")
+    return table.html()

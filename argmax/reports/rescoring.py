@@ -1,0 +1,30 @@
+"""Plays new episodes with each run's best and last policy.
+
+The score that made a policy the best is the highest of several noisy ones, so it is too high. A new one is not.
+"""
+
+import logging
+from dataclasses import replace
+
+from argmax.errors import ArgmaxError
+from argmax.playing.evaluate import evaluate
+from argmax.reports.results import Result
+from argmax.storage.run_folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+
+def rescored(result: Result, episodes: int, trust: bool) -> Result:
+    """All policies play from the same seeds, which no run's own evaluations use. An unfinished run is left as it is."""
+    if not result.is_finished:
+        return result
+    folder = RunFolder(result.path)
+    try:
+        best = evaluate(folder.best, episodes, trust=trust).mean_return
+        summary = result.summary
+        last_is_best = bool(summary["steps"]) and summary.get("best_step") == summary["steps"]
+        last = best if last_is_best else evaluate(folder.last, episodes, trust=trust).mean_return
+    except ArgmaxError as error:
+        raise ArgmaxError(f"cannot score {result.path}: {error}") from None
+    logger.info("%s: %.2f for the best policy, and %.2f for the last.", result.path, best, last)
+    return replace(result, score=best, last_score=last)

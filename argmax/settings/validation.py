@@ -1,0 +1,88 @@
+"""Checks data against a settings class, and explains what is wrong in the user's own terms."""
+
+import re
+import typing
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import pydantic
+
+from argmax.errors import ArgmaxError, brief, did_you_mean
+from argmax.settings.base import PlugSettings, Settings
+
+S = TypeVar("S", bound=Settings)
+ANY_NAME = "NAME"  # stands for an entry of a table, as in agent.losses.NAME.weight
+MOST_PROBLEMS = 20  # that one message explains
+
+
+def validate(schema: type[S], data: Any, locate: Callable[[str], str] = lambda key: "") -> S:
+    """`locate` gives the prefix, such as a file and line, for a message about a dotted key."""
+    try:
+        return schema.model_validate(data)
+    except pydantic.ValidationError as error:
+        found = error.errors(include_url=False)
+        problems: dict[str, str] = {}
+        for problem in found[:MOST_PROBLEMS]:
+            key = _dotted_key(schema, problem)
+            problems.setdefault(key, locate(key) + _explain(schema, key, problem))
+        rest = [f"There are {len(found) - MOST_PROBLEMS:,} more mistakes."] if len(found) > MOST_PROBLEMS else []
+        raise ArgmaxError("\n".join([*problems.values(), *rest])) from None
+
+
+def dotted_fields(schema: type[Settings], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every key of the schema, sections included, with its pydantic field."""
+    for name, field in schema.model_fields.items():
+        yield prefix + name, field
+        if section := section_of(field):
+            is_table = typing.get_origin(field.annotation) is dict
+            yield from dotted_fields(section, f"{prefix}{name}.{ANY_NAME}." if is_table else f"{prefix}{name}.")
+
+
+def section_of(field: Any) -> type[Settings] | None:
+    kinds = (field.annotation, *typing.get_args(field.annotation))
+    sections = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)]
+    return next((kind for kind in sections if kind is not PlugSettings), None)
+
+
+def _dotted_key(schema: type[Settings], problem: Any) -> str:
+    """Pydantic's location, without the list positions and union members that it appends."""
+    parts, known = [str(part) for part in problem["loc"]], dict(dotted_fields(schema))
+    if problem["type"] not in ("extra_forbidden", "invalid_key"):
+        while parts and _general(".".join(parts), known) not in known:
+            parts.pop()
+    return ".".join(parts)
+
+
+def _general(key: str, known: Iterable[str]) -> str:
+    """The key with `ANY_NAME` for the name of a table's entry."""
+    for table in {dotted.partition(f".{ANY_NAME}.")[0] for dotted in known if f".{ANY_NAME}." in dotted}:
+        key = re.sub(rf"^{re.escape(table)}\.[^.]+\.", f"{table}.{ANY_NAME}.", key)
+    return key
+
+
+def _explain(schema: type[Settings], key: str, problem: Any) -> str:
+    if problem["type"] in ("extra_forbidden", "invalid_key"):
+        return f"unknown key '{key}'.{_nearest_key(schema, key)}"
+    if problem["type"] == "missing":
+        return f"'{key}' is required."
+    if problem["type"] == "model_type":
+        return f"'{key or 'the config'}' should be a section of keys, not {brief(problem['input'])}."
+    message = str(problem["msg"]).removeprefix("Value error, ").removeprefix("Input ")
+    message = message.removesuffix(", got a number with a fractional part")
+    if not message.startswith("should"):
+        return f"{key}: {message}" if key else message
+    return f"'{key}' {message}, not {brief(problem['input'])}."
+
+
+def _nearest_key(schema: type[Settings], key: str) -> str:
+    """The same name in another section, else a similar name in this one, else all that this one takes."""
+    section, _, name = _general(key, dict(dotted_fields(schema))).rpartition(".")
+    known = [dotted.rpartition(".") for dotted, _ in dotted_fields(schema)]
+    siblings = [leaf for parent, _, leaf in known if parent == section]
+    elsewhere = ["".join(parts) for parts in known if parts[2] == name and ANY_NAME not in parts[0] + section]
+    elsewhere = [dotted for dotted in elsewhere if not dotted.startswith("eval.env")]  # which repeats `env`
+    depth = min((dotted.count(".") for dotted in elsewhere), default=0)
+    elsewhere = [dotted for dotted in elsewhere if dotted.count(".") == depth]  # so agent.gamma, not agent.anneal.gamma
+    if len(elsewhere) == 1:
+        return f" Did you mean '{elsewhere[0]}'?"
+    return did_you_mean(name, siblings) or f" The keys here are: {', '.join(siblings)}."

@@ -1,0 +1,162 @@
+"""A run folder, and the claim that one process has on it."""
+
+import contextlib
+import datetime
+import itertools
+import json
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pydantic
+
+from argmax.errors import ArgmaxError, FolderBusyError
+from argmax.files import FileHeldError, remove_unless_held, write_atomically
+from argmax.storage.checkpoints import LOCK, MANIFEST, PREVIOUS, UNSAVED
+from argmax.storage.policy_file import SavedPolicy, waiting_version, write_policy
+
+_RESULTS = ("config.yaml", "metrics.jsonl", "summary.json", "best.npz", "last.npz", "tensorboard")
+
+logger = logging.getLogger(__name__)
+
+
+class _Summary(pydantic.BaseModel):
+    """What Argmax reads back from `summary.json`."""
+
+    model_config = pydantic.ConfigDict(strict=True, defer_build=True)
+
+    finished: bool
+    steps: int
+    updates: int = 0
+    seconds: float = 0.0
+    device: str = ""
+    eval_mean_return: float | None = None
+    best_mean_return: float | None = None
+    best_step: int | None = None
+
+
+def is_whole(summary: dict[str, Any]) -> bool:
+    return _Summary.model_fields.keys() <= summary.keys()
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.state = path / "state"
+        self.config_file = path / "config.yaml"
+        self.summary_file = path / "summary.json"
+        self.best = path / "best.npz"
+        self.last = path / "last.npz"
+
+    @staticmethod
+    def new(name: str) -> "RunFolder":
+        """A folder under `runs` that no other run has, even one that starts in the same second."""
+        stem = f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
+        for number in itertools.count(1):
+            path = Path("runs", stem if number == 1 else f"{stem}-{number}")
+            try:
+                path.mkdir(parents=True)
+                break
+            except OSError as error:
+                if not path.is_dir():
+                    raise ArgmaxError(f"cannot create {path}: {error.strerror}. Choose a folder with --out.") from None
+        return RunFolder(path)
+
+    def policies(self) -> list[Path]:
+        """Those that `checkpoint.keep_policies` kept, in order, then the best and the last."""
+        if not self.last.exists():
+            raise ArgmaxError(
+                f"{self.path} has no last.npz: it is not a run folder, or its run has saved no policy yet."
+            )
+        named = [path for path in self.path.glob("policies/*.npz") if re.fullmatch(r"(0-)?[0-9]+", path.stem)]
+        kept = sorted(named, key=lambda path: ("-" not in path.stem, int(path.stem.removeprefix("0-"))))
+        return [*kept, *([self.best] if self.best.exists() else []), self.last]
+
+    def has_started(self) -> bool:
+        """Whether a run has begun here. A folder with only a part of one is an error."""
+        if not self.state.is_dir():
+            if found := [name for name in _RESULTS if (self.path / name).exists()]:
+                raise ArgmaxError(
+                    f"{self.path} already has {found[0]}, but no state/ to go on from. Choose another --out."
+                )
+            return False
+        has_manifest = any((self.state / name).exists() for name in (MANIFEST, PREVIOUS))
+        has_saved = self.last.exists() or self.summary_file.exists() or any(self.state.glob("*.npz"))
+        if has_saved and not has_manifest and not (self.state / UNSAVED).exists():
+            raise ArgmaxError(
+                f"{self.state / MANIFEST} is missing, so the run cannot go on, and nothing was changed. Restore that "
+                "file, or start from the run's weights in another folder, with --out and init_from."
+            )
+        if has_manifest and not self.config_file.exists():
+            raise ArgmaxError(f"{self.config_file} is missing. Restore it, or choose another folder with --out.")
+        return self.config_file.exists()
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """The system drops the lock when its process ends, however that happens."""
+        lock = filelock.FileLock(self.state / LOCK, timeout=0)
+        try:
+            self.state.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise FolderBusyError(
+                f"another process is training in {self.path}. Wait for it, or use another --out."
+            ) from None
+        except OSError as error:
+            raise ArgmaxError(f"cannot write to {self.path}: {error.strerror}. Choose a folder with --out.") from None
+        try:
+            self._put_policies_in_place()
+            yield
+        finally:
+            self._put_policies_in_place()
+            lock.release()
+
+    def start_writing(self, config_text: str) -> None:
+        for leftover in self.path.glob(".*.partial"):
+            remove_unless_held(leftover)
+        self._write(self.config_file, config_text)
+
+    def write_policy(self, path: Path, policy: SavedPolicy) -> None:
+        """Save `best` or `last`. While another program holds that file open on Windows, the policy waits beside it."""
+        waiting = waiting_version(path)
+        if not waiting.exists():
+            try:
+                write_policy(path, policy)
+                return
+            except FileHeldError:
+                logger.warning(
+                    "%s is open in another program. Until that closes it, the newer policy waits as %s, which Argmax "
+                    "reads in its place.",
+                    path,
+                    waiting.name,
+                )
+        write_policy(waiting, policy)
+        self._put_policies_in_place()
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        self._write(self.summary_file, json.dumps(summary, indent=2) + "\n")
+
+    def read_summary(self) -> dict[str, Any]:
+        """Empty if there is none, or if it is damaged. The run then writes it again."""
+        try:
+            summary = json.loads(self.summary_file.read_bytes())
+            _Summary.model_validate(summary)
+            return dict(summary)
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError, TypeError, RecursionError):
+            logger.warning("%s is damaged, so the run counts as unfinished. Resuming it mends that.", self.summary_file)
+            return {}
+
+    def _put_policies_in_place(self) -> None:
+        for path in (self.best, self.last):
+            with contextlib.suppress(OSError):  # none is waiting, or it must wait longer
+                waiting_version(path).replace(path)
+
+    @staticmethod
+    def _write(path: Path, text: str) -> None:
+        with write_atomically(path) as file:
+            file.write(text.encode())

@@ -1,0 +1,192 @@
+"""Ape-X (Horgan et al., 2018): actors on Ray, each with its own ε, feed one learner's replay."""
+
+import collections
+import contextlib
+import logging
+import os
+import statistics
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from argmax.agents.agent import Agent
+from argmax.config.schema import DistributedSettings, RunConfig
+from argmax.engine.arrays import State
+from argmax.engine.chainer_loader import chainer
+from argmax.engine.frontend.link_copies import copy_link
+from argmax.engine.frontend.links import set_weights
+from argmax.engine.random_streams import derive_seed
+from argmax.envs.base import Environments, Transitions
+from argmax.envs.making import make_environments
+from argmax.envs.running_statistics import SharedStatistics, Statistics
+from argmax.errors import ArgmaxError, Blame, TrainingError
+from argmax.plugs.resolver import HEAD, MEMORY, TORSO, PlugResolver
+from argmax.ray_cluster import connected
+from argmax.training.driver.step_loop import LocalSource, Source
+from argmax.training.logs.episode_returns import Scoreboard
+
+MOST_LOSSES_IN_A_ROW = 5  # of one actor, with nothing delivered in between
+SECONDS_BEFORE_A_WARNING = 60
+NEEDED_FOR_ACTING = (TORSO, HEAD, MEMORY, "exploration")
+
+logger = logging.getLogger(__name__)
+
+
+def actor_epsilon(settings: DistributedSettings, number: int) -> float:
+    return float(settings.epsilon ** (1 + settings.epsilon_spread * number / max(settings.actors - 1, 1)))
+
+
+class Collector:
+    """One actor: its environments, and a copy of the network on its CPU."""
+
+    def __init__(self, config: RunConfig, given: PlugResolver, folder: Path) -> None:
+        assert config.env
+        if folder.is_dir():  # where the config's own modules are
+            os.chdir(folder)
+        envs = make_environments(config.env, config.threads, given.for_env)
+        self._agent = Agent._from_config(envs.observation_encoding.space, envs.action_encoding.space, config, given)
+        self._source = LocalSource(self._agent, envs, resumable=False)
+
+    def collect(
+        self,
+        weights: dict[str, np.ndarray],
+        running: dict[str, Statistics],
+        step: int,
+        steps: int,
+        info_keys: list[str],
+    ) -> tuple[list[Transitions], dict[str, float], dict[str, Statistics]]:
+        """Take at least that many steps with these weights. `step` is the learner's, which the explorer is told.
+
+        Gives the steps, the actor's metrics, and the wrappers' `running` statistics with those steps in them.
+        """
+        pool = self._source.journal.pool
+        set_weights(self._agent._networks.online, weights)
+        pool.share(running)
+        batch = []
+        while steps > 0:
+            steps -= self._source.begin(step)
+            transitions, _ = self._source.end()
+            infos = [{key: info[key] for key in info_keys if key in info} for info in transitions.infos]
+            batch.append(replace(transitions, infos=infos))
+        return batch, self._agent.metrics(), pool.pooled()
+
+
+class RemoteActors(Source):
+    """Steps from actors on Ray. Each has one batch under way, and the loop does what is due before it takes the next.
+
+    So the queue is bounded, and there are exactly as many updates for a step as without actors.
+    """
+
+    def __init__(
+        self, agent: Agent, config: RunConfig, envs: Environments, stack: contextlib.ExitStack, state: State | None
+    ) -> None:
+        assert config.distributed
+        self._agent = agent
+        self._config = config
+        self._settings = config.distributed
+        self._width = envs.count
+        self._pool = SharedStatistics(envs, agent._statistics)
+        self._obeys_masks = envs.obeys_masks
+        with Blame(lambda: "the environment failed"):
+            envs.reset(dict.fromkeys(range(envs.count), 0))  # to see whether there are masks
+        self.streams = envs.count * self._settings.actors
+        self.masked = envs.masks is not None
+        self._ray = stack.enter_context(connected(self._settings.address, least_cpus=self._settings.actors))
+        self._starts: int = state["starts"] if state else 0
+        self._actors: dict[int, Any] = {}
+        self._under_way: dict[Any, int] = {}  # the actor of each batch, oldest first
+        self._arrived: collections.deque[tuple[Transitions, int]] = collections.deque()  # as `end` gives them
+        self._waiting_since: float | None = None
+        self._losses = [0] * self._settings.actors
+        self._acting: dict[int, dict[str, float]] = {}
+        self._weights: tuple[int, Any] = (-1, None)
+        self._sent: dict[int, dict[str, Statistics]] = {}  # the statistics that each actor's batch started from
+        stack.callback(lambda: [self._ray.kill(actor) for actor in self._actors.values()])
+
+    def begin(self, step: int, scoreboard: Scoreboard) -> int | None:
+        for number in range(len(self._actors), self._settings.actors):
+            self._start(number)
+        if self._arrived:
+            self._waiting_since = None
+            return len(self._arrived[0][0].streams)
+        self._waiting_since = self._waiting_since or time.monotonic()
+        self._wait(scoreboard)
+        if time.monotonic() - self._waiting_since > SECONDS_BEFORE_A_WARNING:
+            logger.warning("No actor has delivered for a minute. Does the cluster have free CPUs?")
+            self._waiting_since = None
+        return None
+
+    def end(self) -> tuple[Transitions, int]:
+        return self._arrived.popleft()
+
+    def take_metrics(self) -> dict[str, float]:
+        """The actors' latest reports, as one."""
+        reports, extremes = self._acting.values(), {"q_max": max, "q_min": min}
+        values = {name: [report[name] for report in reports if name in report] for one in reports for name in one}
+        return {name: extremes.get(name, statistics.fmean)(found) for name, found in values.items()}
+
+    def get_state(self) -> State:
+        return {"starts": self._starts}
+
+    def _start(self, number: int) -> None:
+        config, epsilon = self._config, actor_epsilon(self._settings, number)
+        exploration = config.exploration.model_copy(update={"start": epsilon, "end": epsilon})
+        own = {
+            "seed": derive_seed(config.seed, "actor", self._starts),
+            "device": "cpu",
+            "threads": 1,
+            "exploration": exploration,
+            "env": config.env and config.env.model_copy(update={"action_mask": self._obeys_masks}),
+        }
+        objects = {key: thing for key, thing in self._agent._given.objects.items() if key in NEEDED_FOR_ACTING}
+        objects |= self._agent._given.for_env
+        for key in (TORSO, MEMORY):
+            if isinstance(objects.get(key), chainer.Link):
+                objects[key] = copy_link(objects[key]).to_device("@numpy")
+        remote = self._ray.remote(Collector).options(num_cpus=self._settings.cpus)
+        given = PlugResolver(objects, self._agent._given.trusted)
+        self._actors[number] = remote.remote(config.model_copy(update=own), given, Path.cwd())
+        self._starts += 1
+        self._ask(number)
+
+    def _ask(self, number: int) -> None:
+        if self._weights[0] != self._agent.updates:
+            self._weights = self._agent.updates, self._ray.put(self._agent._policy().weights)
+        self._sent[number] = dict(self._pool.statistics)
+        request = self._actors[number].collect.remote(
+            self._weights[1],
+            self._sent[number],
+            self._agent.steps,
+            self._settings.batch_steps,
+            self._config.log.info_keys,
+        )
+        self._under_way[request] = number
+
+    def _wait(self, scoreboard: Scoreboard) -> None:
+        """Briefly, so that a signal is noticed."""
+        errors = self._ray.exceptions
+        for request in self._ray.wait(list(self._under_way), timeout=0.2)[0]:
+            number = self._under_way.pop(request)
+            try:
+                batch, self._acting[number], running = self._ray.get(request)
+            except errors.RayTaskError as error:
+                cause = error.cause if isinstance(error.cause, ArgmaxError) else repr(error.cause)
+                raise TrainingError(f"actor {number} failed at step {self._agent.steps:,}: {cause}") from error
+            except (errors.RayActorError, errors.ObjectLostError) as error:
+                scoreboard.forget(range(number * self._width, (number + 1) * self._width))
+                self._replace(number, error)
+            else:
+                self._losses[number] = 0
+                self._pool.add(running, since=self._sent[number])
+                self._arrived.extend((transitions, number * self._width) for transitions in batch)
+                self._ask(number)
+
+    def _replace(self, number: int, error: Exception) -> None:
+        self._losses[number] += 1
+        if self._losses[number] >= MOST_LOSSES_IN_A_ROW:
+            raise TrainingError(f"actor {number} was lost {MOST_LOSSES_IN_A_ROW} times in a row: {error}") from error
+        logger.warning("Actor %d was lost at step %d, and starts again.", number, self._agent.steps)
+        self._start(number)

@@ -1,0 +1,86 @@
+"""Fitted Q evaluation (Le et al., 2019): the value of a fixed policy, estimated from logged steps alone.
+
+It is DQN in which the next action is the policy's and not the best one. So it is run as a DQN on episodes of one step,
+where the only legal action after each step is the one that the policy would take.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium import spaces
+
+from argmax.agents.agent import Agent, settled
+from argmax.agents.settings.config import AgentConfig
+from argmax.datasets.demonstrations import Demonstrations
+from argmax.engine.random_streams import derive_seed
+from argmax.plugs.resolver import DEMONSTRATIONS, PlugResolver
+from argmax.settings.validation import validate
+
+UPDATES_BETWEEN_SYNCS = 10  # each sync lets the values see one step further
+READINGS = 40  # of the estimate, evenly spaced. Those of the last quarter are averaged
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Logged steps, encoded, in no order."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminal: np.ndarray
+    next_observations: np.ndarray
+
+
+def fitted_value(
+    agent: Agent,
+    steps: Steps,
+    next_actions: np.ndarray,
+    starts: tuple[np.ndarray, np.ndarray],
+    updates: int,
+    should_stop: Callable[[], bool],
+) -> float:
+    """The mean discounted return of a policy, in the units of the rewards.
+
+    Args:
+        agent: Gives the spaces, the discount and the device. It is not changed.
+        next_actions: The policy's, after each step.
+        starts: The observations to start from, and the policy's actions there.
+        should_stop: Asked now and then. Once it says so, the result means nothing.
+    """
+    # The values are learned relative to the one constant that fits best, which spares most of the syncs.
+    fading = 1 - agent.config.agent.gamma * ~steps.terminal
+    level = float(steps.rewards.sum() / fading.sum()) if fading.any() else 0.0
+    judge = _judge(agent, steps, steps.rewards - level * fading, next_actions, updates)
+    learner, (observations, actions), readings = judge._start_learning(masked=True, streams=1), starts, []
+    for number in range(READINGS):
+        if should_stop():
+            break
+        learner.pretrain(-(-updates // READINGS))
+        if number >= READINGS * 3 // 4:
+            readings.append(judge._actor.q_values(observations)[np.arange(len(actions)), actions].mean())
+    return level + float(np.mean(readings or [0.0]))
+
+
+def _judge(agent: Agent, steps: Steps, rewards: np.ndarray, next_actions: np.ndarray, updates: int) -> Agent:
+    config, count, stored = agent.config, agent._actions.count, agent._observations.decode_for_storing
+    episodes = Demonstrations(
+        *(stored(steps.observations), steps.actions, rewards, steps.terminal),
+        truncated=np.ones(len(rewards), bool),
+        final_observations=stored(steps.next_observations),
+        action_masks=np.ones((len(rewards), count), bool),
+        final_action_masks=next_actions[:, None] == np.arange(count),
+    )
+    settings = {
+        **config.model_dump(include={"device", "engine", "threads", "env"}),
+        "seed": derive_seed(config.seed, "fitted Q") % 2**31,
+        "network": {"normalize": True, "layer_norm": True, "dueling": True},
+        "agent": {"name": "dqn", "gamma": config.agent.gamma, "loss": "mse", "batch_size": 128, "reward_scale": "auto"},
+        "optimizer": {"lr": 1e-3},
+        "replay": {"capacity": 16},
+        "demos": {"path": "given", "pretrain_updates": updates, "target_sync_updates": UPDATES_BETWEEN_SYNCS},
+    }
+    own = settled(validate(AgentConfig, settings), agent.observation_space)
+    return Agent._from_config(
+        agent.observation_space, spaces.Discrete(count), own, PlugResolver({DEMONSTRATIONS: episodes})
+    )

@@ -1,0 +1,181 @@
+"""The built-in trackers, for Weights & Biases and MLflow, and making those that a config names.
+
+Where they send to, and as whom, is left to their own environment variables. So a config needs no trust to name them.
+"""
+
+import contextlib
+import os
+import re
+import secrets
+import sqlite3
+import tempfile
+import time
+import urllib.parse
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from argmax.config.layers import flatten, value_text
+from argmax.config.schema import RunConfig
+from argmax.errors import ArgmaxError
+from argmax.files import write_atomically
+from argmax.importing import require_extra
+from argmax.plugs.resolver import TRACKERS, PlugResolver, require_signature
+from argmax.settings.base import PlugSettings, Settings, plug_name
+from argmax.settings.validation import validate
+from argmax.training.logs.tracking import PRETRAINING, Status, Tracker
+
+_SQLITE = "sqlite:///"
+_METHODS = {"start": ("folder", "config", "run_id"), "log": ("step", "values"), "finish": ("status",)}
+
+
+def trackers_of(config: RunConfig, given: PlugResolver) -> dict[str, Tracker]:
+    """By name. A mistake in them is found here, before the run starts."""
+    trackers = {}
+    for number, plug in enumerate(config.log.trackers):
+        key, name = f"{TRACKERS}.{number}", plug_name(plug)
+        kwargs = plug.kwargs if isinstance(plug, PlugSettings) else {}
+        tracker = BUILT_IN[name](kwargs) if name in BUILT_IN else given.make(key, plug)
+        for method, arguments in _METHODS.items():
+            if not hasattr(tracker, method):
+                raise ArgmaxError(f"{TRACKERS}: {name} should have the methods {', '.join(_METHODS)}.")
+            require_signature(f"{TRACKERS}: the {method} of {name}", getattr(tracker, method), *arguments)
+        trackers[name] = tracker
+    return trackers
+
+
+class WandbSettings(Settings):
+    project: str | None = None
+    group: str | None = None
+    name: str | None = None
+    tags: list[str] = []
+
+
+class Wandb:
+    def __init__(self, kwargs: dict[str, Any]) -> None:
+        self._settings = validate(WandbSettings, kwargs, lambda _: f"{TRACKERS}: the kwargs of wandb: ")
+        self._wandb = require_extra("wandb", "wandb", "The tracker wandb")
+        self._run: Any = None
+        self._pretrain_updates = 0
+
+    def start(self, folder: Path, config: dict[str, Any], run_id: str | None) -> str:
+        self._pretrain_updates = (config["demos"] or {}).get("pretrain_updates", 0)
+        self._run = self._wandb.init(
+            **self._settings.model_dump() | {"name": self._settings.name or _run_name(folder)},
+            id=run_id or secrets.token_hex(6),
+            resume="allow",
+            reinit="create_new",  # beside any run that the caller's own program has open
+            dir=folder,
+            # It would take over the terminal, and wait there for a login.
+            settings=self._wandb.Settings(console="off", quiet=True, login_timeout=1),
+        )
+        self._run.config.update(config, allow_val_change=True)
+        if self._pretrain_updates:
+            self._run.define_metric("*", step_metric="step")
+            self._run.define_metric(f"{PRETRAINING}*", step_metric=f"{PRETRAINING}updates")
+        return str(self._run.id)
+
+    def log(self, step: int, values: dict[str, float]) -> None:
+        """W&B's own counter may never fall, so it counts the updates of pretraining and then the steps."""
+        if any(name.startswith(PRETRAINING) for name in values):
+            self._run.log({**values, f"{PRETRAINING}updates": step}, step=step, commit=True)
+        else:
+            self._run.log({**values, "step": step}, step=self._pretrain_updates + step, commit=True)
+
+    def finish(self, status: Status) -> None:
+        self._run.finish(exit_code=int(status != "finished"))
+
+
+class MlflowSettings(Settings):
+    experiment: str | None = None
+    name: str | None = None
+    tags: dict[str, str] = {}
+
+
+class Mlflow:
+    STATUSES = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
+    LONGEST_VALUE = 500  # of a parameter, in characters
+    MOST_PARAMETERS = 100  # in one request
+
+    def __init__(self, kwargs: dict[str, Any]) -> None:
+        self._settings = validate(MlflowSettings, kwargs, lambda _: f"{TRACKERS}: the kwargs of mlflow: ")
+        self._mlflow = require_extra("mlflow", "mlflow", "The tracker mlflow")
+        self._client: Any = None
+        self._id = ""
+
+    def start(self, folder: Path, config: dict[str, Any], run_id: str | None) -> str:
+        """MLflow's parameters can never change, so they are those of the run's first start."""
+        self._make_local_store()
+        self._client = self._mlflow.MlflowClient()
+        if run_id and self._has_run(run_id):
+            self._id = run_id
+            self._client.update_run(run_id, "RUNNING")
+            return run_id
+        name = self._settings.name or _run_name(folder)
+        created = self._client.create_run(self._experiment_id(), tags=self._settings.tags, run_name=name)
+        self._id = str(created.info.run_id)
+        parameters = [
+            self._mlflow.entities.Param(_mlflow_name(key), value_text(value)[: self.LONGEST_VALUE])
+            for key, value in flatten(config).items()
+        ]
+        for first in range(0, len(parameters), self.MOST_PARAMETERS):
+            self._client.log_batch(self._id, params=parameters[first : first + self.MOST_PARAMETERS])
+        return self._id
+
+    def log(self, step: int, values: dict[str, float]) -> None:
+        now = round(time.time() * 1000)
+        metrics = [self._mlflow.entities.Metric(_mlflow_name(name), value, now, step) for name, value in values.items()]
+        self._client.log_batch(self._id, metrics=metrics)
+
+    def finish(self, status: Status) -> None:
+        self._client.set_terminated(self._id, self.STATUSES[status])
+
+    def _make_local_store(self) -> None:
+        """MLflow would make a new one in place, where a kill, or a second run that does the same, ruins it for good."""
+        address = self._mlflow.get_tracking_uri()
+        path = Path(urllib.parse.unquote(address.removeprefix(_SQLITE).partition("?")[0]))
+        if not address.startswith(_SQLITE) or path.exists():
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            filelock.FileLock(path.with_name(f".{path.name}.lock")),
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        ):
+            if not path.exists():
+                new = Path(scratch, "new.db")
+                self._mlflow.MlflowClient(_SQLITE + new.as_posix())
+                with contextlib.closing(sqlite3.connect(new)) as store, write_atomically(path) as file:
+                    file.write(store.serialize())
+
+    def _has_run(self, run_id: str) -> bool:
+        """It may have been deleted, or be in another store."""
+        try:
+            return bool(self._client.get_run(run_id).info.lifecycle_stage == "active")
+        except self._mlflow.MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return False
+
+    def _experiment_id(self) -> str:
+        name = self._settings.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "argmax"
+        try:
+            found = self._client.get_experiment_by_name(name)
+            return str(found.experiment_id if found else self._client.create_experiment(name))
+        except self._mlflow.MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":  # as when another run of a sweep was quicker
+                raise
+            return str(self._client.get_experiment_by_name(name).experiment_id)
+
+
+BUILT_IN: dict[str, Any] = {"wandb": Wandb, "mlflow": Mlflow}
+
+
+def _run_name(folder: Path) -> str:
+    """Its path from the current folder, since the runs of a sweep differ only in the folders above their own."""
+    folder = folder.absolute()
+    return (folder.relative_to(Path.cwd()) if Path.cwd() in folder.parents else folder).as_posix()
+
+
+def _mlflow_name(name: str) -> str:
+    return re.sub(r"[^\w./ -]", "_", name)

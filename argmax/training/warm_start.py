@@ -1,0 +1,117 @@
+"""Weights to start a run from: those of any policy, or of a ChainerRL Nature DQN."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from argmax.agents.agent import Agent
+from argmax.agents.settings.config import AgentSettings
+from argmax.config.saved_policies import find_policy
+from argmax.engine.frontend.links import get_weights
+from argmax.envs.encoding.spaces import Labelled, labels_of
+from argmax.errors import ArgmaxError, brief
+from argmax.files import Place
+from argmax.networks.layer_names import is_named, layer_name, require_layers
+from argmax.storage.archive import read_archive
+from argmax.storage.policy_file import LARGEST_EXPANSION, SavedPolicy, read_policy
+
+logger = logging.getLogger(__name__)
+
+# ChainerRL's Sequence(NatureDQNHead(), Linear(512, actions), DiscreteActionValue), in its model.npz.
+_CHAINERRL_LAYERS = {
+    "0/0": "torso/conv1",
+    "0/1": "torso/conv2",
+    "0/2": "torso/conv3",
+    "0/3": "hidden/0/linear",
+    "1": "output",
+}
+_CHAINERRL_NAMES = {f"{theirs}/{name}": f"{ours}/{name}" for theirs, ours in _CHAINERRL_LAYERS.items() for name in "Wb"}
+
+
+def start_from(agent: Agent, source: str, wanted: Sequence[str] | None = None) -> None:
+    """Take the `wanted` layers, or by default all that fit. The others keep the weights that they were drawn with."""
+    require_layers(agent._networks.quiet_online(), wanted or (), "init_layers")
+    try:
+        path = find_policy(source)
+        meta, arrays = read_archive(path, "the weights", LARGEST_EXPANSION)
+        policy = read_policy(path) if meta else None
+        ours, theirs = get_weights(agent._networks.quiet_online()), policy.weights if policy else _renamed(arrays, path)
+        taken = _taken(ours, theirs, wanted)
+        if policy and (taken.keys() == ours.keys() or "output" in _layers(taken)):  # its Q-values are taken over
+            _check_actions(agent, policy)
+            _check_units(agent, policy)
+        agent._networks.set_weights(ours | taken)
+    except ArgmaxError as error:
+        raise ArgmaxError(f"init_from: {error}") from None
+    if policy and policy.observation_space.shape == agent.observation_space.shape:
+        agent._statistics.update(policy.statistics)
+
+
+def _check_actions(agent: Agent, policy: SavedPolicy) -> None:
+    """Each output is taken by its place, so it should stand for the same action in both."""
+    spaces = agent.action_space, policy.action_space
+    if not (all(isinstance(space, Discrete) for space in spaces) and any(isinstance(s, Labelled) for s in spaces)):
+        return
+    ours, theirs = map(labels_of, spaces)
+    if ours != theirs and set(ours) == set(theirs):
+        raise ArgmaxError(
+            f"the policy has its actions in the order {brief(theirs)}, and this run in the order {brief(ours)}. Give "
+            "the policy's order in demos.actions, or leave out the layer `output` with init_layers."
+        )
+    is_declared = (policy.config.get("demos") or {}).get("actions") == theirs and not isinstance(spaces[0], Labelled)
+    if ours != theirs and not is_declared:
+        logger.warning(
+            "init_from: the policy's actions %s are taken to be %s, in that order.", brief(theirs), brief(ours)
+        )
+
+
+def _check_units(agent: Agent, policy: SavedPolicy) -> None:
+    for key in ("reward_scale", "value_rescale"):
+        then = policy.config.get("agent", {}).get(key, AgentSettings.model_fields[key].default)
+        if then != (now := getattr(agent.config.agent, key)):
+            logger.warning(
+                "init_from: the policy learned with agent.%s=%s, and this run has %s. So it starts with the same "
+                "choices, but with Q-values in other units, which it has to learn again.",
+                *(key, then, now),
+            )
+
+
+def _taken(
+    ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarray], wanted: Sequence[str] | None
+) -> dict[str, np.ndarray]:
+    """Their weights, in the layers that fit as a whole. It says which layers do not."""
+    misfits: dict[str, str] = {}
+    for path in sorted(ours.keys() | theirs.keys()):
+        there, here = (weights[path].shape if path in weights else "absent" for weights in (theirs, ours))
+        if there != here:
+            misfits.setdefault(layer_name(path), f"'{path}' is {there} in them and {here} in it")
+    candidates = [path for path in ours if wanted is None or is_named(path, wanted)]
+    taken = {path: theirs[path] for path in candidates if layer_name(path) not in misfits}
+    if unfit := [misfits[layer] for layer in _layers(candidates) if layer in misfits]:
+        has_a_matrix = any(array.ndim > 1 for array in taken.values())
+        if wanted is not None or not has_a_matrix:
+            raise ArgmaxError(
+                f"the weights do not fit the network: {unfit[0]}. A layer is taken only as a whole, so the keys of "
+                "`network` that shape it, such as hidden and noisy, should be as they were."
+            )
+    drawn, unused = _layers(ours.keys() - taken.keys()), sorted(set(_layers(theirs)) - set(_layers(ours)))
+    if drawn or unused:
+        account = [f"takes {', '.join(_layers(taken)) or 'no layer'}"]
+        account += [f"draws {', '.join(drawn)} anew"] if drawn else []
+        account += [f"has no place for the file's {', '.join(unused)}"] if unused else []
+        why = f" Of the weights that do not fit the network, {unfit[0]}." if unfit else ""
+        logger.log(logging.INFO if wanted else logging.WARNING, "init_from %s.%s", "; and ".join(account), why)
+    return taken
+
+
+def _layers(paths: Iterable[str]) -> list[str]:
+    return sorted(set(map(layer_name, paths)))
+
+
+def _renamed(arrays: dict[str, np.ndarray], path: Place) -> dict[str, np.ndarray]:
+    if odd := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
+        raise ArgmaxError(f"'{odd[0]}' in {path} does not hold numbers.")
+    is_chainerrl = arrays.keys() == _CHAINERRL_NAMES.keys()
+    return {_CHAINERRL_NAMES[name]: array for name, array in arrays.items()} if is_chainerrl else arrays
