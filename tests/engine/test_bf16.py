@@ -41,7 +41,8 @@ def everything_rounds(monkeypatch):
 
 def filled(shape, order=None, has_zeros=False, xp=np):
     """A view of random numbers, and those numbers."""
-    view, values = View.new(shape, order), np.random.default_rng(shape).standard_normal(shape, np.float32)
+    view = View.new(shape, order)
+    values = np.random.default_rng(shape).standard_normal(shape, np.float32)
     values = np.maximum(values, 0) if has_zeros else values
     view.buffer.array = xp.asarray(values.transpose(view.order).ravel())
     view.buffer.contents = Contents.MANY_ZEROS if has_zeros else Contents.ANYTHING
@@ -53,7 +54,8 @@ def assert_rounded_product(op, device, subscripts, a, b):
     device.load([replace(op, in_bf16=True)])()
     order = op.out.order
     found = to_numpy(op.out.buffer.array).reshape([op.out.shape[axis] for axis in order]).transpose(np.argsort(order))
-    rounded, exact = (np.einsum(subscripts, f(a), f(b), dtype=float, optimize=True) for f in (as_bf16, np.asarray))
+    rounded = np.einsum(subscripts, as_bf16(a), as_bf16(b), dtype=float, optimize=True)
+    exact = np.einsum(subscripts, np.asarray(a), np.asarray(b), dtype=float, optimize=True)
     assert abs(found - rounded).max() < 0.01 * abs(exact - rounded).max()
 
 
@@ -61,7 +63,8 @@ def assert_rounded_product(op, device, subscripts, a, b):
 @pytest.mark.parametrize("has_zeros", [False, True])
 @pytest.mark.parametrize(("a_order", "b_order"), [((0, 1), (0, 1)), ((1, 0), (0, 1)), ((0, 1), (1, 0))])
 def test_matrix_products(a_order, b_order, has_zeros):
-    (a, x), (b, y) = filled((24, 144), a_order, has_zeros), filled((144, 70), b_order)
+    a, x = filled((24, 144), a_order, has_zeros)
+    b, y = filled((144, 70), b_order)
     assert_rounded_product(MatMul(a, b, View.new((24, 70))), Cpu(), "mk,kn->mn", x, y)
 
 
@@ -70,16 +73,19 @@ def test_a_matrix_product_on_the_gpu(mock):
     if not mock:
         pytest.skip("cuBLAS may choose not to round")
     device = choose_device("gpu")
-    (a, x), (b, y) = filled((24, 144), (1, 0), xp=device.xp), filled((144, 70), xp=device.xp)
+    a, x = filled((24, 144), (1, 0), xp=device.xp)
+    b, y = filled((144, 70), xp=device.xp)
     assert_rounded_product(MatMul(a, b, View.new((24, 70))), device, "mk,kn->mn", x, y)
 
 
 @pytest.mark.usefixtures("any_processor")
 @pytest.mark.parametrize("order", [None, CHANNELS_LAST])
 def test_a_convolution_and_its_gradients(order):
-    (image, x), (filters, w) = filled((6, 4, 11, 9), order, has_zeros=True), filled((18, 4, 3, 3), FILTER_ORDER)
+    image, x = filled((6, 4, 11, 9), order, has_zeros=True)
+    filters, w = filled((18, 4, 3, 3), FILTER_ORDER)
     gradient, g = filled((6, 18, 5, 4), CHANNELS_LAST, has_zeros=True)
-    windows, out = image.windows((3, 3), (2, 2)), View.new(g.shape, CHANNELS_LAST)
+    windows = image.windows((3, 3), (2, 2))
+    out = View.new(g.shape, CHANNELS_LAST)
     patches = np.lib.stride_tricks.sliding_window_view(x, (3, 3), axis=(2, 3))[:, :, ::2, ::2]
     assert_rounded_product(Convolution(windows, filters, out), Cpu(), "bcyxij,ocij->boyx", patches, w)
     op = ConvolutionWeightGradient(windows, gradient, View.new(w.shape, FILTER_ORDER))
@@ -93,9 +99,11 @@ def test_a_convolution_and_its_gradients(order):
 
 
 def test_what_cannot_be_folded_stays_in_float32():
-    (image, x), (filters, w) = filled((2, 6, 5, 5), CHANNELS_LAST), filled((16, 4, 3, 3), FILTER_ORDER)
+    image, x = filled((2, 6, 5, 5), CHANNELS_LAST)
+    filters, w = filled((16, 4, 3, 3), FILTER_ORDER)
     for channels in (slice(4), slice(2, 6), slice(3)):
-        part, out = filters[:, : len(range(6)[channels])], View.new((2, 16, 3, 3), CHANNELS_LAST)
+        part = filters[:, : len(range(6)[channels])]
+        out = View.new((2, 16, 3, 3), CHANNELS_LAST)
         Cpu().load([Convolution(image[:, channels].windows((3, 3), (1, 1)), part, out, in_bf16=True)])()
         patches = np.lib.stride_tricks.sliding_window_view(x[:, channels], (3, 3), axis=(2, 3))
         exact = np.einsum("bcyxij,ocij->byxo", patches, w[:, : part.shape[1]])
@@ -115,11 +123,13 @@ def test_updates_stay_near_float32_whatever_the_threads_and_acting_is_exact(devi
     def changes(**settings):
         settings = {"device": device, "batch_size": 4, "optimizer": {"name": "sgd", "lr": 1e-3}, **settings}
         agent = agent_with_random_steps((4, 36, 36), 20, engine="compiled", **settings)
-        q, before = agent.q_values(np.full((1, 4, 36, 36), 77, np.uint8)), weights_of(agent)
+        q = agent.q_values(np.full((1, 4, 36, 36), 77, np.uint8))
+        before = weights_of(agent)
         agent._learner.update(2)
         return q, np.concatenate([(after - before[path]).ravel() for path, after in weights_of(agent).items()])
 
-    (q, exact), (same_q, rounded) = changes(), changes(precision="bf16", threads=3)
+    q, exact = changes()
+    same_q, rounded = changes(precision="bf16", threads=3)
     np.testing.assert_array_equal(q, same_q)
     gap = np.linalg.norm(rounded - exact) / np.linalg.norm(exact)
     assert gap < 0.1

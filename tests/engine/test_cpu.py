@@ -48,17 +48,18 @@ def test_kernels_are_cached_and_a_damaged_cache_is_rebuilt(tmp_path):
 
 
 def test_a_late_helper_keeps_its_program_alive():
-    alive, finished = [], threading.Event()
+    alive = []
+    finished = threading.Event()
 
     class Late:
         def __init__(self):
-            self._run = functools.partial(look, weakref.ref(self))
+            self.run_on_thread = functools.partial(look, weakref.ref(self))
 
     def look(reference, task):
         alive.append(reference() is not None)
         finished.set()
 
-    runner._helper_inboxes(1)[0].put(Late())
+    runner.helper_inboxes(1)[0].put(Late())
     finished.wait()
     assert alive == [True]
 
@@ -68,7 +69,7 @@ def test_products_are_vectorized_for_avx2():
         pytest.skip("needs an x86")
     one = Axis(1, (0, 0, 0))
     kernel = ProductKernel((one,), (), (Axis(12, (64, 0, 32)),), (Axis(64, (1, 32, 0)),), Axis(32, (0, 1, 1)))
-    cpu = processor._OLDER_X86["avx2"]
+    cpu = processor.OLDER_X86["avx2"]
     assembly = jit.target_machine(cpu).emit_assembly(jit.optimized_module(kernel, "product", cpu))
     multiplies = [line for line in assembly.splitlines() if "vfmadd" in line]
     assert multiplies
@@ -78,7 +79,8 @@ def test_products_are_vectorized_for_avx2():
 def test_a_relu_in_place_has_no_masked_store():
     if not processor.processor().is_x86:
         pytest.skip("needs an x86")
-    x, cpu = View.new((1024,)), processor._OLDER_X86["avx2"]
+    x = View.new((1024,))
+    cpu = processor.OLDER_X86["avx2"]
     (launch,) = assign(x, relu(x))
     assembly = jit.target_machine(cpu).emit_assembly(jit.optimized_module(launch.kernel, "relu", cpu))
     assert "vmaxps" in assembly

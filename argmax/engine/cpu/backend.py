@@ -9,42 +9,53 @@ import numpy as np
 from argmax.engine.arrays import address
 from argmax.engine.cpu.background import with_backgrounds
 from argmax.engine.cpu.kernels.codegen import CACHE_LINE
-from argmax.engine.cpu.lowering import launches
+from argmax.engine.cpu.lowering import lower_operation
 from argmax.engine.cpu.runner import NativeRun
-from argmax.engine.cpu.schedule import Stage, stages
+from argmax.engine.cpu.schedule import Stage, schedule_launches
 from argmax.engine.cpu.scratch import scratch_buffers
 from argmax.engine.plan.operations import Callback, Operation, Run, in_turn
 from argmax.engine.plan.views import View
 
 
 def aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
-    """A vector that straddles two cache lines takes twice as long to load."""
+    """A flat array of `size` zeros that begins at a cache line.
+
+    A vector that straddles two cache lines takes twice as long to load.
+    """
     raw = np.zeros(size * dtype.itemsize + CACHE_LINE, np.uint8)
     start = -address(raw) % CACHE_LINE
     return raw[start : start + size * dtype.itemsize].view(dtype)
 
 
 def load(operations: Sequence[Operation], threads: int) -> Run:
+    """Compile a plan's operations, allocate their buffers, and return the function that runs them on `threads` threads.
+
+    Each stretch of operations between two Python callbacks becomes one native call.
+    """
     parts: list[Callback | list[Stage]] = []
     for is_python, group in itertools.groupby(with_backgrounds(operations), lambda op: isinstance(op, Callback)):
         if is_python:
             parts += [call for call in group if isinstance(call, Callback)]
         else:
-            parts.append(stages(itertools.chain.from_iterable(map(launches, group))))
+            parts.append(schedule_launches(itertools.chain.from_iterable(map(lower_operation, group))))
     in_python = [view for call in parts if isinstance(call, Callback) for view in (*call.inputs, *call.outputs)]
     native = [stage for part in parts if isinstance(part, list) for stage in part]
     scratch = scratch_buffers(native, in_python, threads)
     steps = [
-        _call(part) if isinstance(part, Callback) else NativeRun(part, _address, scratch, threads) for part in parts
+        _bind_callback(part) if isinstance(part, Callback) else NativeRun(part, _address, scratch, threads)
+        for part in parts
     ]
     return steps[0] if len(steps) == 1 and isinstance(steps[0], NativeRun) else in_turn(steps)
 
 
-def _call(call: Callback) -> Callable[[], None]:
-    return functools.partial(call.function, [*map(_array, call.inputs)], [*map(_array, call.outputs)])
+def _bind_callback(call: Callback) -> Callable[[], None]:
+    inputs = [_as_array(view) for view in call.inputs]
+    outputs = [_as_array(view) for view in call.outputs]
+    return functools.partial(call.function, inputs, outputs)
 
 
 def _storage(view: View) -> np.ndarray:
+    """The array behind a view's buffer, which is allocated and filled on first use."""
     buffer = view.buffer
     if buffer.array is None:
         buffer.array = aligned_zeros(buffer.size, buffer.dtype)
@@ -57,7 +68,8 @@ def _address(view: View) -> int:
     return address(_storage(view)) + view.offset * view.buffer.dtype.itemsize
 
 
-def _array(view: View) -> np.ndarray:
+def _as_array(view: View) -> np.ndarray:
+    """A NumPy array that shares a view's memory, shape and strides."""
     storage = _storage(view)
     strided = np.lib.stride_tricks.as_strided
     first = strided(storage, (2,), (view.offset * storage.itemsize,))[1:]

@@ -1,32 +1,37 @@
-"""A first convolution over game frames, most of which is background.
+"""Speeds up a network's first convolution over game frames, most of whose pixels are background.
 
-A convolution is linear: convolve the background once, and add what each frame's few other pixels bring. The background
-is the median of the batch's first three frames, so nothing is kept between calls. The fourth frame decides whether
-that pays; if not, the dense kernels run. Only those need the frames as floats, which are four times the memory.
+A convolution is linear: convolve the background once, and add what each frame's few other pixels contribute. The
+background is the median of the batch's first three frames, so nothing is kept between calls. The batch counts as sparse
+if few pixels of its fourth frame differ from that; otherwise the dense kernels run. Only the dense kernels need the
+frames as floats, which take four times the memory of bytes.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 
 from argmax.engine.cpu.kernels.changed_pixels import ChangedPixelsKernel
 from argmax.engine.cpu.kernels.elementwise import Operand
-from argmax.engine.cpu.kernels.sparse import WORD
-from argmax.engine.cpu.launches import Launch, assign, cut, map_launches
-from argmax.engine.plan.formulas import Formula
+from argmax.engine.cpu.kernels.sparse import WORD_BITS
+from argmax.engine.cpu.launches import CpuLaunch, assign, map_launches, split_into_tasks
+from argmax.engine.plan.formulas import Formula, Term
 from argmax.engine.plan.operations import Convolution, ConvolutionWeightGradient, Map, Operation
 from argmax.engine.plan.views import Buffer, Contents, View
 
-SMALLEST_BATCH = 8  # the first four rows of an acting pass of this size are never padding
-SMALLEST_IMAGE = 4096  # elements
-SMALLEST_CELL = 16  # elements: with fewer, looking at a cell costs more than computing it
-MOST_CHANGED = 0.4  # a changed pixel costs about twice as much as a dense one
+MIN_BATCH = 8  # the first four rows of an acting pass of this size are never padding
+MIN_IMAGE_SIZE = 4096  # elements in one sample
+MIN_CELL_SIZE = 16  # elements under one stride: with fewer, looking for changes costs more than convolving them all
+MAX_CHANGED_FRACTION = 0.4  # of a frame's pixels: a changed pixel costs about twice as much as one in a dense kernel
 
 
-def has_background(windows: View) -> bool:
-    """Whether these are undilated windows of enough whole frames, stored as (channel, y, x), that suit the kernel."""
+def suits_background_kernel(windows: View) -> bool:
+    """Whether `ChangedPixelsKernel` can run a convolution with these windows, and may gain by it.
+
+    They must be undilated windows of enough whole frames, stored as (channel, y, x). A window must be a whole number of
+    cells, where a cell is one stride's height and width in every channel.
+    """
     sample, channel, down, across, row, column = windows.strides
     if windows.buffer.contents is not Contents.FRAMES or windows.offset or column != 1 or min(windows.strides) < 1:
         return False
@@ -34,23 +39,28 @@ def has_background(windows: View) -> bool:
     is_whole = sample * batch == windows.buffer.size and sample == channel * channels
     is_plain = channel % row == 0 and down % row == 0 and (columns - 1) * across + width <= row
     fits = (rows - 1) * down + height * row <= channel
-    if not (is_whole and is_plain and fits and batch >= SMALLEST_BATCH and sample >= SMALLEST_IMAGE):
+    if not (is_whole and is_plain and fits and batch >= MIN_BATCH and sample >= MIN_IMAGE_SIZE):
         return False
-    cell_height, cell_rows = down // row, channels * down // row
+    cell_height = down // row
+    cell_rows = channels * down // row
     is_in_cells = height % cell_height == 0 and width % across == 0
-    return is_in_cells and cell_rows * across >= SMALLEST_CELL and 2 ** (cell_rows - 1).bit_length() * across <= WORD
+    return (
+        is_in_cells and cell_rows * across >= MIN_CELL_SIZE and 2 ** (cell_rows - 1).bit_length() * across <= WORD_BITS
+    )
 
 
 class Background:
-    """Of one batch of frames, for all the convolutions over them.
+    """The background image of one batch of frames, which all the convolutions over those frames share.
 
     Args:
-        windows: Any of those convolutions' windows.
-        conversion: The map that makes the frames of bytes, if nothing else needs its result. It is then run from here.
+        windows: The windows of any one of those convolutions.
+        conversion: The map that converts the frames from bytes to floats, if nothing else needs its result. `find` then
+            runs it, and only for a dense batch.
     """
 
     def __init__(self, windows: View, conversion: Map | None) -> None:
-        (batch, channels, *_), (_, channel, _, _, row, _) = windows.shape, windows.strides
+        batch, channels, *_ = windows.shape
+        _, channel, _, _, row, _ = windows.strides
         self._conversion = conversion
         self._images = replace(View.new((batch, channels, channel // row, row)), buffer=windows.buffer)
         self._pixel: Formula = self._images
@@ -58,96 +68,145 @@ class Background:
             self._images = replace(self._images, buffer=conversion.reads()[0].buffer)
             self._pixel = conversion.assignments[0][1]
         self._image = View.new((1, *self._images.shape[1:]))
-        self._pays, self._does_not_pay = View.new((1,)), View.new((1,))
+        self._is_sparse = View.new((1,))
+        self._is_dense = View.new((1,))
 
-    def like(self, windows: View) -> View:
-        """The same windows, of the background."""
+    def background_windows(self, windows: View) -> View:
+        """The windows of the background image that match a convolution's `windows` of the frames, as a batch of one."""
         return replace(windows[:1], buffer=self._image.buffer)
 
-    def find(self) -> Iterator[Launch]:
-        a, b, c, probe = (self._pixels_of(self._images[number : number + 1]) for number in range(4))
+    def find(self) -> Iterator[CpuLaunch]:
+        """The launches that compute the background image, and decide whether the batch is sparse or dense."""
+        a, b, c, probe = (self._as_pixels(self._images[number : number + 1]) for number in range(4))
         yield from assign(self._image, np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c)))
-        changed, limit = View.new((1,)), MOST_CHANGED * self._image.size
+        changed = View.new((1,))
+        limit = MAX_CHANGED_FRACTION * self._image.size
         yield from assign(changed, np.absolute(probe - self._image) > 0)
-        yield from assign(self._pays, changed < limit)
-        yield from assign(self._does_not_pay, changed >= limit)
-        yield from self.otherwise(map_launches(self._conversion)) if self._conversion else ()
+        yield from assign(self._is_sparse, changed < limit)
+        yield from assign(self._is_dense, changed >= limit)
+        if self._conversion:
+            yield from self.if_dense(map_launches(self._conversion))
 
-    def if_it_pays(self, launches: Iterable[Launch]) -> Iterator[Launch]:
-        return (replace(launch, gate=self._pays) for launch in launches)
+    def if_sparse(self, launches: Iterable[CpuLaunch]) -> Iterator[CpuLaunch]:
+        """Gate the launches, so that they run only when few of a frame's pixels differ from the background."""
+        return (replace(launch, gate=self._is_sparse) for launch in launches)
 
-    def otherwise(self, launches: Iterable[Launch]) -> Iterator[Launch]:
-        return (replace(launch, gate=self._does_not_pay) for launch in launches)
+    def if_dense(self, launches: Iterable[CpuLaunch]) -> Iterator[CpuLaunch]:
+        """Gate the launches, so that they run only when many of a frame's pixels differ from the background."""
+        return (replace(launch, gate=self._is_dense) for launch in launches)
 
     def add_changes(
-        self, windows: View, filters: View, results: View, samples: int, to_filters: bool
-    ) -> Iterator[Launch]:
-        """A task takes `samples` frames. `filters` has a first axis with one for each task, or one for all."""
+        self, windows: View, filters: View, results: View, samples: int, is_weight_gradient: bool
+    ) -> Iterator[CpuLaunch]:
+        """The launches that add the contribution of the pixels which differ from the background to a convolution.
+
+        Args:
+            windows: The convolution's windows of the frames.
+            filters: The weights, behind a first axis of length 1. For a weight gradient, the partial sums to add to,
+                one for each task along the first axis.
+            results: The convolution's result, to add to. For a weight gradient, that result's gradient.
+            samples: How many frames each task takes.
+            is_weight_gradient: Whether to compute the weights' gradient, and not the forward pass.
+        """
         _, _, down, across, row, _ = windows.strides
-        pixel, first = self._pixels_of(Operand(0, self._images.buffer.dtype.str, ())), 0
-        for images, part in zip(cut(self._images, 0, samples), cut(results, 0, samples), strict=True):
+        pixel = self._as_pixels(Operand(0, self._images.buffer.dtype.str, ()))
+        first = 0
+        image_parts = split_into_tasks(self._images, 0, samples)
+        result_parts = split_into_tasks(results, 0, samples)
+        for images, task_results in zip(image_parts, result_parts, strict=True):
             tasks = images.shape[0]
-            own = filters[first : first + tasks] if to_filters else filters.broadcast_to((tasks, *filters.shape[1:]))
-            views = (images, self._image.broadcast_to((tasks, *self._image.shape[1:])), own, part)
-            strides = tuple(view.strides[0] for view in views)
-            geometry = (images.shape[2:], part.shape[2:], windows.shape[4:], (down // row, across))
-            kernel = ChangedPixelsKernel(images.shape[1], strides, *geometry, to_filters, pixel)
-            yield Launch(kernel, views, (own if to_filters else part,), images.size)
+            if is_weight_gradient:
+                task_filters = filters[first : first + tasks]
+            else:
+                task_filters = filters.broadcast_to((tasks, *filters.shape[1:]))
+            views = (images, self._image.broadcast_to((tasks, *self._image.shape[1:])), task_filters, task_results)
+            kernel = ChangedPixelsKernel(
+                samples=images.shape[1],
+                task_strides=tuple(view.strides[0] for view in views),
+                image=images.shape[2:],
+                result=task_results.shape[2:],
+                window=windows.shape[4:],
+                stride=(down // row, across),
+                is_weight_gradient=is_weight_gradient,
+                pixel=pixel,
+            )
+            yield CpuLaunch(kernel, views, (task_filters if is_weight_gradient else task_results,), images.size)
             first += tasks
 
-    def _pixels_of(self, stored: Formula) -> Any:
+    def _as_pixels(self, stored: Formula) -> Term:
+        """The formula for the float values of pixels, given their stored form, which may be bytes."""
         return self._pixel.substitute(lambda _: stored)
 
 
 @dataclass(frozen=True)
 class FindBackground(Operation):
+    """The operation that computes a batch's background image, ahead of the convolutions that use it."""
+
     background: Background
 
 
 @dataclass(frozen=True)
-class OverBackground(Operation):
+class ConvolveOverBackground(Operation):
+    """A convolution over frames, or its weight gradient, that visits only the changed pixels if they are few."""
+
     product: Convolution | ConvolutionWeightGradient
     background: Background
 
 
 def with_backgrounds(operations: Sequence[Operation]) -> list[Operation]:
-    """The same plan, with these two operations in the place of the convolutions that suit them."""
+    """Rewrite a plan so that each suitable convolution over frames becomes a `ConvolveOverBackground`.
+
+    A `FindBackground` goes before the first such convolution over each batch of frames.
+    """
     result: list[Operation] = []
-    backgrounds: dict[tuple[Buffer, int, int], Background] = {}  # by the frames, and the strides of their shape
+    backgrounds: dict[tuple[Buffer, int, int], Background] = {}
     for operation in operations:
-        if not _suits(operation):
+        if not _can_use_background(operation):
             result.append(operation)
             written = {view.buffer.memory for view in operation.writes()}
             backgrounds = {key: one for key, one in backgrounds.items() if key[0].memory not in written}
             continue
-        if (key := _frames(operation.windows)) not in backgrounds:
-            conversion = _needless_conversion(operation.windows, operations)
+        key = _frames_key(operation.windows)
+        if key not in backgrounds:
+            conversion = _skippable_conversion(operation.windows, operations)
             backgrounds[key] = Background(operation.windows, conversion)
-            result = [*(earlier for earlier in result if earlier is not conversion), FindBackground(backgrounds[key])]
-        result.append(OverBackground(operation, backgrounds[key]))
+            result = [earlier for earlier in result if earlier is not conversion]
+            result.append(FindBackground(backgrounds[key]))
+        result.append(ConvolveOverBackground(operation, backgrounds[key]))
     return result
 
 
-def _suits(operation: Operation) -> TypeGuard[Convolution | ConvolutionWeightGradient]:
-    return isinstance(operation, Convolution | ConvolutionWeightGradient) and has_background(operation.windows)
+def _can_use_background(operation: Operation) -> TypeGuard[Convolution | ConvolutionWeightGradient]:
+    return isinstance(operation, Convolution | ConvolutionWeightGradient) and suits_background_kernel(operation.windows)
 
 
-def _frames(windows: View) -> tuple[Buffer, int, int]:
+def _frames_key(windows: View) -> tuple[Buffer, int, int]:
+    """What identifies the frames under a convolution's windows: their buffer, and their channel and row strides."""
     return windows.buffer, windows.strides[1], windows.strides[4]
 
 
-def _needless_conversion(windows: View, operations: Sequence[Operation]) -> Map | None:
-    """The map that makes these frames of bytes, if the bytes stay as they are and only such windows read the frames."""
+def _skippable_conversion(windows: View, operations: Sequence[Operation]) -> Map | None:
+    """The map that converts bytes to the float frames under `windows`, or None if a sparse batch could not skip it.
+
+    It can be skipped if nothing later overwrites the bytes, and only convolutions over a background read the floats.
+    """
     frames = windows.buffer
     places = [place for place, op in enumerate(operations) if any(view.buffer is frames for view in op.writes())]
-    if frames.is_given or len(places) != 1 or not isinstance(conversion := operations[places[0]], Map):
+    if frames.is_given or len(places) != 1:
         return None
-    if len(conversion.writes()) != 1 or len(conversion.reads()) != 1:
+    conversion = operations[places[0]]
+    if not isinstance(conversion, Map) or len(conversion.writes()) != 1 or len(conversion.reads()) != 1:
         return None
-    (floats,), (source,), later = conversion.writes(), conversion.reads(), operations[places[0] :]
+    (floats,) = conversion.writes()
+    (source,) = conversion.reads()
+    later = operations[places[0] :]
     if source.buffer.dtype != np.uint8 or source.offset or not floats.is_whole or source.layout != floats.layout:
         return None
     if any(view.buffer.memory == source.buffer.memory for op in later for view in op.writes()):
         return None
     readers = [op for op in later if any(view.buffer is frames for view in op.reads())]
-    return conversion if all(_suits(op) and _frames(op.windows) == _frames(windows) for op in readers) else None
+    return (
+        conversion
+        if all(_can_use_background(op) and _frames_key(op.windows) == _frames_key(windows) for op in readers)
+        else None
+    )

@@ -6,7 +6,7 @@ import hashlib
 import os
 import threading
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -20,17 +20,23 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 _lock = threading.Lock()
 
 
-class Kernel(Protocol):
-    """A frozen dataclass whose `repr` settles the code that it emits."""
+class KernelSpec(Protocol):
+    """The description of a CPU kernel, from which its code is generated.
 
-    def emit(self, code: Emitter, cpu: Processor) -> None: ...
+    Each is a frozen dataclass. Its `repr` is part of the cache's key, so it must determine the code completely.
+    """
+
+    def emit(self, code: Emitter, cpu: Processor) -> None:
+        """Write the LLVM code for one task of the kernel, tiled for the vector registers of `cpu`."""
 
 
 def cache_folder() -> Path:
+    """The folder of compiled kernels: under ARGMAX_CACHE if that is set, and otherwise in the user's cache."""
     return Path(os.environ.get("ARGMAX_CACHE") or platformdirs.user_cache_dir("argmax")) / "kernels"
 
 
-def function_address(kernel: Kernel) -> int:
+def function_address(kernel: KernelSpec) -> int:
+    """The address of a kernel's machine code in this process. The first call compiles it, or loads it from disk."""
     cpu = processor()
     name = "kernel_" + hashlib.sha256(f"{_compiler_version()}{cpu}{kernel}".encode()).hexdigest()[:32]
     with _lock:
@@ -42,28 +48,37 @@ def function_address(kernel: Kernel) -> int:
         return loaded[name]
 
 
-def optimized_module(kernel: Kernel, name: str, cpu: Processor) -> Any:
+def optimized_module(kernel: KernelSpec, name: str, cpu: Processor) -> llvm.ModuleRef:
+    """An optimized LLVM module that holds the kernel as a function called `name`."""
     code = Emitter(name, cpu.has_bf16)
     kernel.emit(code, cpu)
     machine = target_machine(cpu)
     module = llvm.parse_assembly(code.finish())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.triple = machine.triple
+    module.data_layout = str(machine.target_data)
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False  # the kernels do their own
+    # The kernels unroll and vectorize their own loops.
+    tuning.loop_unrolling = False
+    tuning.loop_vectorization = False
+    tuning.slp_vectorization = False
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     return module
 
 
-def target_machine(cpu: Processor) -> Any:
+def target_machine(cpu: Processor) -> llvm.TargetMachine:
+    """LLVM's code generator for a processor."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(cpu=cpu.name, features=cpu.features, opt=3, jit=True)
 
 
-def _cached_object(kernel: Kernel, name: str, cpu: Processor) -> bytes:
-    """A cache file is a checksum and then an object file: loading a damaged one would crash the process."""
+def _cached_object(kernel: KernelSpec, name: str, cpu: Processor) -> bytes:
+    """A kernel's object file, read from the disk cache, or else compiled and written there.
+
+    A cache file begins with a checksum, because loading a damaged object file would crash the process.
+    """
     path = cache_folder() / name
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
@@ -78,11 +93,13 @@ def _cached_object(kernel: Kernel, name: str, cpu: Processor) -> bytes:
 
 
 @functools.cache
-def _linker() -> tuple[Any, dict[str, int]]:
+def _linker() -> tuple[llvm.ExecutionEngine, dict[str, int]]:
+    """The process's one JIT engine, and the addresses of the kernels loaded into it, by name."""
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(processor())), {}
 
 
 @functools.cache
 def _compiler_version() -> str:
+    """A cache key that changes with llvmlite's version, the platform, or any source file of the CPU backend."""
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     return f"{llvmlite.__version__}{llvm.get_process_triple()}{hashlib.sha256(sources).hexdigest()}"

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from argmax.engine.cpu import convolutions
-from argmax.engine.cpu.background import FindBackground, OverBackground
+from argmax.engine.cpu.background import ConvolveOverBackground, FindBackground
 from argmax.engine.cpu.kernels.routines import RoutineKernel, TakeKernel, TakeRunKernel
-from argmax.engine.cpu.launches import ELEMENTS_IN_A_TASK, Launch, cut, map_launches
+from argmax.engine.cpu.launches import ELEMENTS_PER_TASK, CpuLaunch, map_launches, split_into_tasks
 from argmax.engine.cpu.matrix_products import matrix_product, stacked_product
 from argmax.engine.plan.operations import (
     Convolution,
@@ -22,7 +22,8 @@ from argmax.engine.plan.operations import (
 from argmax.engine.plan.routines import Routine
 
 
-def launches(operation: Operation) -> Iterator[Launch]:
+def lower_operation(operation: Operation) -> Iterator[CpuLaunch]:
+    """The kernel launches that carry out one operation of a plan, in order."""
     match operation:
         case Map():
             return map_launches(operation)
@@ -38,24 +39,25 @@ def launches(operation: Operation) -> Iterator[Launch]:
             return convolutions.input_gradient(operation)
         case FindBackground():
             return operation.background.find()
-        case OverBackground(product=Convolution() as product):
+        case ConvolveOverBackground(product=Convolution() as product):
             return convolutions.forward_over_background(product, operation.background)
-        case OverBackground(product=ConvolutionWeightGradient() as product):
+        case ConvolveOverBackground(product=ConvolutionWeightGradient() as product):
             return convolutions.weight_gradient_over_background(product, operation.background)
         case Take():
             return _take(operation)
         case TakeRuns(source, starts, out):
             kernel = TakeRunKernel(out.shape[1], source.shape[1])
-            return iter([Launch(kernel, (out, starts, source), (out,), out.size)])
+            return iter([CpuLaunch(kernel, (out, starts, source), (out,), out.size)])
         case Routine():
-            views, written = (tuple(view[None] for view in these) for these in (operation.operands, operation.written))
-            return iter([Launch(RoutineKernel(operation.body, operation.locals), views, written, work=0)])
+            views = tuple(view[None] for view in operation.operands)
+            written = tuple(view[None] for view in operation.written)
+            return iter([CpuLaunch(RoutineKernel(operation.body, operation.locals), views, written, work=0)])
     raise TypeError(f"no CPU kernel for {type(operation).__name__}")
 
 
-def _take(op: Take) -> Iterator[Launch]:
+def _take(op: Take) -> Iterator[CpuLaunch]:
     row_bytes = op.out.shape[1]
-    rows = math.ceil(ELEMENTS_IN_A_TASK / row_bytes)
-    for out, indices in zip(cut(op.out, 0, rows), cut(op.indices, 0, rows), strict=True):
+    rows = math.ceil(ELEMENTS_PER_TASK / row_bytes)
+    for out, indices in zip(split_into_tasks(op.out, 0, rows), split_into_tasks(op.indices, 0, rows), strict=True):
         source = op.source.broadcast_to((out.shape[0], *op.source.shape))
-        yield Launch(TakeKernel(out.shape[1], row_bytes), (out, indices, source), (out,), out.size // 4)
+        yield CpuLaunch(TakeKernel(out.shape[1], row_bytes), (out, indices, source), (out,), out.size // 4)

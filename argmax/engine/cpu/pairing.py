@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from argmax.engine.cpu.launches import Launch, assign
+from argmax.engine.cpu.launches import CpuLaunch, assign
 from argmax.engine.plan.formulas import Call
 from argmax.engine.plan.operations import (
     Convolution,
@@ -21,8 +21,8 @@ from argmax.engine.plan.operations import (
 from argmax.engine.plan.views import Contents, View
 
 P = TypeVar("P", bound=Product)
-Folded = tuple[View, Iterable[Launch]]
-"""A view of pairs, and the launches that fill it."""
+_Folded = tuple[View, Iterable[CpuLaunch]]
+"""A view of packed bfloat16 pairs, and the launches that fill it."""
 
 SUMMED_AXES: dict[type, dict[str, int]] = {
     MatMul: {"a": 1, "b": 0},
@@ -33,12 +33,17 @@ SUMMED_AXES: dict[type, dict[str, int]] = {
 """For each kind of product, its two factors, and the axis along which each is folded."""
 
 
-def in_pairs(op: P) -> tuple[P, list[Launch]]:
-    """The product to launch, and the launches that must come first. If it is still `in_bf16`, its factors are pairs."""
+def pack_pairs(op: P) -> tuple[P, list[CpuLaunch]]:
+    """Rewrite a product that may round to bfloat16 so that both its factors are packed pairs.
+
+    Returns:
+        The product to launch, and the packing launches that must come first. The product is `in_bf16` only if its
+        factors were packed: where they cannot be folded, it stays in float32.
+    """
     if not op.in_bf16:
         return op, []
     factors: dict[str, Any] = {}
-    launches: list[Launch] = []
+    launches: list[CpuLaunch] = []
     for name, axis in SUMMED_AXES[type(op)].items():
         view = getattr(op, name)
         if view.shape[axis] % 2 or (name == "windows" and not _can_fold_image(view, axis)):
@@ -50,16 +55,24 @@ def in_pairs(op: P) -> tuple[P, list[Launch]]:
     return replace(op, **factors), launches
 
 
-def _fold(view: View, axis: int) -> Folded:
-    half, before = view.shape[axis] // 2, (slice(None),) * axis
-    first, second = view[(*before, slice(half))], view[(*before, slice(half, None))]
+def _fold(view: View, axis: int) -> _Folded:
+    """Pack the two halves of a view along `axis` into a new buffer of bfloat16 pairs."""
+    half = view.shape[axis] // 2
+    before = (slice(None),) * axis
+    first = view[(*before, slice(half))]
+    second = view[(*before, slice(half, None))]
     pairs = View.new(first.shape, view.order)
     return pairs, assign(pairs, Call.of("pair", first, second))
 
 
-def _fold_image(windows: View, axis: int) -> Folded:
-    """Windows overlap, so it is the image under them that is folded."""
-    batch, count, step = windows.shape[0], windows.shape[axis], windows.strides[axis]
+def _fold_image(windows: View, axis: int) -> _Folded:
+    """Pack a convolution's windows into bfloat16 pairs along `axis`.
+
+    Windows overlap, so the image under them is packed, and the result is windows of the packed image.
+    """
+    batch = windows.shape[0]
+    count = windows.shape[axis]
+    step = windows.strides[axis]
     whole = View(windows.buffer, (windows.buffer.size,), (1,))
     pairs, launches = _fold(whole.reshape(batch if axis else 1, -1, count, step), 2)
     strides = tuple(stride // 2 if stride >= count * step else stride for stride in windows.strides)
@@ -68,8 +81,12 @@ def _fold_image(windows: View, axis: int) -> Folded:
 
 
 def _can_fold_image(windows: View, axis: int) -> bool:
-    """Whether the image is its whole buffer, with each other axis either outside the folded one or within it."""
-    buffer, step = windows.buffer, windows.strides[axis]
+    """Whether the image under a convolution's windows can be packed into pairs along `axis`.
+
+    The image must be its whole buffer, and each other axis must lie in memory either outside `axis` or within it.
+    """
+    buffer = windows.buffer
+    step = windows.strides[axis]
     if windows.offset or min(windows.strides) < 1 or (buffer.is_given and not buffer.array.flags.c_contiguous):
         return False
     period = windows.shape[axis] * step

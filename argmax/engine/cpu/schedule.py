@@ -2,22 +2,25 @@
 
 from collections.abc import Iterable, Sequence
 
-from argmax.engine.cpu.launches import Launch
+from argmax.engine.cpu.launches import CpuLaunch
 from argmax.engine.plan.hazards import Clash, Hazards
 
-Chain = list[Launch]
-"""Launches whose task i needs only task i of those before it. One thread runs all of them, while the data is warm."""
+Chain = list[CpuLaunch]
+"""A sequence of launches in which task i of each needs only task i of the earlier ones.
+
+One thread runs task i of them all, while the data is in its cache.
+"""
 
 Stage = list[Chain]
 """Chains that do not depend on each other. A stage begins when the one before has ended."""
 
 
-def stages(launches: Iterable[Launch]) -> list[Stage]:
-    """Each launch joins the earliest stage that it can."""
+def schedule_launches(launches: Iterable[CpuLaunch]) -> list[Stage]:
+    """Group launches into stages of independent chains. Each joins the earliest stage that its dependencies allow."""
     result: list[Stage] = []
     hazards = Hazards[tuple[int, int]]()  # a launch is known by the numbers of its stage and its chain
     for launch in launches:
-        reads = [*launch.views, *filter(None, [launch.gate])]
+        reads = launch.views_and_gate
         clashes = hazards.clashes(reads, launch.written)
         stage, chain = max((clash.owner for clash in clashes), default=(-1, 0))
         latest = [clash for clash in clashes if clash.owner[0] == stage]
@@ -32,11 +35,16 @@ def stages(launches: Iterable[Launch]) -> list[Stage]:
     return result
 
 
-def _can_follow(launch: Launch, chain: Chain, clashes: Sequence[Clash[tuple[int, int]]]) -> bool:
-    """Whether the launch waits for this chain alone, and each of its tasks only for the chain's task of that number."""
+def _can_follow(launch: CpuLaunch, chain: Chain, clashes: Sequence[Clash[tuple[int, int]]]) -> bool:
+    """Whether a launch can join the end of a chain.
+
+    It must depend on no other chain of the stage, and its task i only on the chain's task i.
+    """
     if launch.tasks != chain[0].tasks or len({clash.owner for clash in clashes}) > 1:
         return False
-    for clash in clashes if launch.tasks > 1 else ():
+    if launch.tasks <= 1:
+        return True
+    for clash in clashes:
         views = (clash.earlier, clash.later)
         steps = {view.strides[0] * view.buffer.dtype.itemsize for view in views}
         reach = max(view.span(1).stop for view in views) - min(view.span(1).start for view in views)

@@ -1,6 +1,6 @@
-"""Finds the results that never leave the task that computes them.
+"""Finds the intermediate results that never leave the task that computes them.
 
-A thread can keep those of all its tasks in one place, which then stays in its core's cache.
+A thread can reuse one place for such a result in all its tasks, and that place then stays in its core's cache.
 """
 
 from collections import defaultdict
@@ -13,17 +13,21 @@ from argmax.engine.plan.views import Buffer, View
 
 
 def scratch_buffers(stages: Sequence[Stage], used_elsewhere: Iterable[View], threads: int) -> set[Buffer]:
-    """Each has a part for every task of one chain. Thread n may use part n in the place of its task's."""
+    """The buffers that only one chain uses, and of which each task touches only its own part.
+
+    Thread n may use part n of such a buffer for every task that it runs. No buffer of `used_elsewhere` is among them.
+    """
     uses: dict[Buffer, list[tuple[int, View]]] = defaultdict(list)
     for number, chain in enumerate(chain for stage in stages for chain in stage):
         for launch in chain:
-            for view in (*launch.views, *filter(None, [launch.gate])):
+            for view in launch.views_and_gate:
                 uses[view.buffer].append((number, view))
     found = set()
-    for buffer, these in uses.items():
-        if buffer.is_given or np.ndim(buffer.fill) or len({(number, view.strides[0]) for number, view in these}) > 1:
+    for buffer, its_uses in uses.items():
+        chains_and_strides = {(number, view.strides[0]) for number, view in its_uses}
+        if buffer.is_given or np.ndim(buffer.fill) or len(chains_and_strides) > 1:
             continue
-        if all(view.shape[0] > threads and _stays_in_its_part(view) for _, view in these):
+        if all(view.shape[0] > threads and _stays_in_its_part(view) for _, view in its_uses):
             found.add(buffer)
     return found - {view.buffer for view in used_elsewhere}
 

@@ -1,74 +1,86 @@
-"""The part of a first convolution that the pixels which differ from a game's background bring."""
+"""The kernel that convolves only those pixels of a game's frames that differ from the background."""
 
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
-from argmax.engine.cpu.kernels.codegen import FLOAT, I32, I64, Emitter, Index, Value, as_value, element_type, unravel
-from argmax.engine.cpu.kernels.elementwise import convert, evaluate
-from argmax.engine.cpu.kernels.sparse import VECTORS, nonzero_lanes, vectors_of
+from argmax.engine.cpu.kernels.codegen import FLOAT, I32, I64, Emitter, Index, IRValue, as_value, element_type, unravel
+from argmax.engine.cpu.kernels.elementwise import Operand, convert, evaluate
+from argmax.engine.cpu.kernels.sparse import ACCUMULATORS, nonzero_lanes, vector_spans
 from argmax.engine.cpu.processor import Processor
 from argmax.engine.plan.formulas import Formula
 
-IMAGES, BACKGROUND, FILTERS, RESULTS = range(4)
+IMAGES, BACKGROUND, FILTERS, RESULTS = range(4)  # the operands' numbers
+
+
+class _ResultVector(NamedTuple):
+    """One vector of output channels, in the result of one of the windows over a cell."""
+
+    pointer: IRValue
+    window: tuple[int, ...]  # how many cells above and to the left of this cell the window begins
+    start: int  # the first output channel
+    width: int
 
 
 @dataclass(frozen=True)
 class ChangedPixelsKernel:
-    """Adds what each image's difference from a background brings to a convolution's result.
+    """Convolves each image's difference from a background, and adds that to the result, skipping unchanged pixels.
 
-    With `to_filters`, `result` is a gradient, and it adds to the filters' gradient. The operands are the images as
-    (channel, y, x), the background, the filters as (y, x, channel, output), and the results as (y, x, output).
+    With `is_weight_gradient`, the results hold their gradient, and the kernel adds to the filters' gradient. The
+    operands are the images as (channel, y, x), the background, the filters as (y, x, channel, output), and the results
+    as (y, x, output).
 
-    It takes an image in cells of one stride's height and width. All pixels of a cell lie in the same few windows, whose
-    results stay in registers meanwhile. So a window must be a whole number of strides, and a cell at most a word.
+    The tile is a cell: one stride's height and width, in every channel. All pixels of a cell lie in the same few
+    windows, whose results stay in registers meanwhile, `ACCUMULATORS` vectors at a time. So a window must be a whole
+    number of strides. A cell has at most 64 pixels, so that one word of bits tells which have changed.
     """
 
     samples: int  # in a task
-    task_strides: tuple[int, ...]
+    task_strides: tuple[int, ...]  # of each operand
     image: tuple[int, ...]  # (channels, height, width)
     result: tuple[int, ...]  # (outputs, height, width)
-    window: tuple[int, ...]
-    stride: tuple[int, ...]
-    to_filters: bool
-    pixel: Formula  # of an element of the images, which is its one operand
+    window: tuple[int, ...]  # (height, width)
+    stride: tuple[int, ...]  # (down, across)
+    is_weight_gradient: bool
+    pixel: Formula  # converts a stored element of the images, which is its one operand, to the pixel's value
 
     def emit(self, code: Emitter, cpu: Processor) -> None:
-        stored: Any = next(iter(self.pixel.leaves()))
-        pointers = [code.pointer(IMAGES, element_type(np.dtype(stored.dtype))), *map(code.pointer, range(1, 4))]
+        stored: Operand = next(iter(self.pixel.leaves()))
+        pointers = [code.pointer(IMAGES, element_type(np.dtype(stored.dtype)))]
+        pointers += [code.pointer(number) for number in (BACKGROUND, FILTERS, RESULTS)]
         operands = [code.at(at, code.task * stride) for at, stride in zip(pointers, self.task_strides, strict=True)]
-        nowhere = code.scratch(self.result[0])  # stands for the result of a window beyond the image's edge
-        code.store(nowhere, code.constant(0.0, self.result[0]))
-        cells = [count + reach - 1 for count, reach in zip(self.result[1:], self._reach, strict=True)]
+        dummy = code.scratch(self.result[0])  # stands for the result of a window beyond the image's edge
+        code.store(dummy, code.constant(0.0, self.result[0]))
+        cells = [count + reach - 1 for count, reach in zip(self.result[1:], self._windows_per_cell, strict=True)]
         with code.loops([self.samples, *cells]) as (sample, y, x):
             image = code.at(operands[IMAGES], sample * math.prod(self.image))
             changes = code.builder.fsub(self._pixels(code, image, y, x), self._cell(code, operands[BACKGROUND], y, x))
-            kept = code.scratch(changes.type.count)
-            code.store(kept, changes)
+            stored_changes = code.scratch(changes.type.count)
+            code.store(stored_changes, changes)
             result = code.at(operands[RESULTS], sample * math.prod(self.result))
             places = [
                 (window, start, width)
-                for window in itertools.product(*map(range, self._reach))
-                for start, width in vectors_of(self.result[0], cpu)
+                for window in itertools.product(*map(range, self._windows_per_cell))
+                for start, width in vector_spans(self.result[0], cpu)
             ]
-            for first in range(0, len(places), VECTORS):
-                vectors = [
-                    (code.at(self._result(code, result, y, x, window, nowhere), start), window, start, width)
-                    for window, start, width in places[first : first + VECTORS]
-                ]
-                self._add_changes(code, changes, kept, operands[FILTERS], vectors)
+            for first in range(0, len(places), ACCUMULATORS):
+                vectors = []
+                for window, start, width in places[first : first + ACCUMULATORS]:
+                    pointer = self._result_pointer(code, result, y, x, window, dummy)
+                    vectors.append(_ResultVector(code.at(pointer, start), window, start, width))
+                self._add_changes(code, changes, stored_changes, operands[FILTERS], vectors)
 
     @property
-    def _reach(self) -> list[int]:
+    def _windows_per_cell(self) -> list[int]:
         """How many windows lie over a cell, along each axis."""
         return [size // step for size, step in zip(self.window, self.stride, strict=True)]
 
-    def _pixels(self, code: Emitter, image: Value, y: Index | int, x: Index | int) -> Value:
-        """The values of a cell of an image."""
+    def _pixels(self, code: Emitter, image: IRValue, y: Index | int, x: Index | int) -> IRValue:
+        """Load the cell at (y, x) of an image, converted to pixel values. Lanes beyond the cell's size are 0."""
         stored = convert(code, self._cell(code, image, y, x), FLOAT)
         (pixels,) = evaluate(code, [self.pixel], lambda _: stored, stored.type)
         count = self.image[0] * math.prod(self.stride)
@@ -77,9 +89,13 @@ class ChangedPixelsKernel:
         )
         return code.builder.select(is_pixel, pixels, code.constant(0.0, stored.type.count))
 
-    def _cell(self, code: Emitter, image: Value, y: Index | int, x: Index | int) -> Value:
-        """Its pixels as one vector, in the order (channel, y, x), and then zeros."""
-        (channels, height, width), (down, across) = self.image, self.stride
+    def _cell(self, code: Emitter, image: IRValue, y: Index | int, x: Index | int) -> IRValue:
+        """Load the stored elements of an image's cell at (y, x) as one vector.
+
+        The order is (channel, y, x), and zeros pad the count of rows to a power of two.
+        """
+        channels, height, width = self.image
+        down, across = self.stride
         corner = code.at(image, y * (down * width) + x * across)
         starts = [(channel * height + row) * width for channel in range(channels) for row in range(down)]
         pieces = [code.load(code.at(corner, start), across) for start in starts]
@@ -87,41 +103,54 @@ class ChangedPixelsKernel:
         while len(pieces) > 1:
             count = 2 * pieces[0].type.count
             both = ir.Constant(ir.VectorType(I32, count), list(range(count)))
-            pieces = [code.builder.shuffle_vector(*pair, both) for pair in zip(pieces[::2], pieces[1::2], strict=True)]
+            pieces = [code.builder.shuffle_vector(a, b, both) for a, b in zip(pieces[::2], pieces[1::2], strict=True)]
         return pieces[0]
 
-    def _result(
-        self, code: Emitter, result: Value, y: Index | int, x: Index | int, window: tuple[int, ...], nowhere: Value
-    ) -> Value:
-        """That of the window which begins so many cells before this one."""
-        builder, (outputs, height, width) = code.builder, self.result
-        row, column = y + -window[0], x + -window[1]
-        exists = [builder.icmp_unsigned("<", as_value(at), I64(size)) for at, size in ((row, height), (column, width))]
+    def _result_pointer(
+        self, code: Emitter, result: IRValue, y: Index | int, x: Index | int, window: tuple[int, ...], dummy: IRValue
+    ) -> IRValue:
+        """A pointer to the result of the window that begins `window` cells above and to the left of the cell (y, x).
+
+        It is `dummy` where that window would reach beyond the image's edge.
+        """
+        builder = code.builder
+        outputs, height, width = self.result
+        row = y + -window[0]
+        column = x + -window[1]
+        row_exists = builder.icmp_unsigned("<", as_value(row), I64(height))
+        column_exists = builder.icmp_unsigned("<", as_value(column), I64(width))
         place = builder.gep(result, [as_value((row * width + column) * outputs)])
-        return builder.select(builder.and_(*exists), place, nowhere)
+        return builder.select(builder.and_(row_exists, column_exists), place, dummy)
 
     def _add_changes(
         self,
         code: Emitter,
-        changes: Value,
-        kept: Value,
-        filters: Value,
-        vectors: list[tuple[Value, tuple[int, ...], int, int]],
+        changes: IRValue,
+        stored_changes: IRValue,
+        filters: IRValue,
+        vectors: list[_ResultVector],
     ) -> None:
-        """Each of `vectors` is a pointer into the results, with its window, its first output and its width."""
-        builder, outputs, channels = code.builder, self.result[0], self.image[0]
+        """Emit the loop over a cell's changed pixels, which adds to the result `vectors` or to the filters' gradient.
+
+        `changes` is the cell's difference from the background, and `stored_changes` points to a copy of it in memory.
+        """
+        builder = code.builder
+        outputs = self.result[0]
+        channels = self.image[0]
         with builder.if_then(builder.icmp_unsigned("!=", code.nonzero_bits(changes), I64(0))):
-            slots = [code.variable(code.load(pointer, width)) for pointer, _, _, width in vectors]
+            slots = [code.variable(code.load(vector.pointer, vector.width)) for vector in vectors]
             with nonzero_lanes(code, changes) as lane:
                 channel, y, x = unravel(lane, [channels, *self.stride])
                 in_first_window = code.at(filters, ((y * self.window[1] + x) * channels + channel) * outputs)
                 for slot, (_, window, start, width) in zip(slots, vectors, strict=True):
                     further = window[0] * self.stride[0] * self.window[1] + window[1] * self.stride[1]
                     weights = code.at(in_first_window, further * channels * outputs + start)
-                    change, held = code.load(code.at(kept, lane), width, 0), builder.load(slot)
-                    if self.to_filters:
+                    change = code.load(code.at(stored_changes, lane), width, 0)
+                    held = builder.load(slot)
+                    if self.is_weight_gradient:
                         code.store(weights, code.math("fmuladd", change, held, code.load(weights, width)))
                     else:
                         builder.store(code.math("fmuladd", change, code.load(weights, width), held), slot)
-            for slot, (pointer, *_) in zip(slots, vectors, strict=True) if not self.to_filters else ():
-                code.store(pointer, builder.load(slot))
+            if not self.is_weight_gradient:
+                for slot, vector in zip(slots, vectors, strict=True):
+                    code.store(vector.pointer, builder.load(slot))

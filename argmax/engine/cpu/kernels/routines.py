@@ -1,10 +1,10 @@
-"""The kernels that are not arithmetic on vectors: a routine, on one thread, and the copying of chosen rows."""
+"""The kernels that do no arithmetic on vectors: gathers of rows by index, and routines of scalar code."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from argmax.engine.cpu.kernels.codegen import DOUBLE, FLOAT, I8, I32, I64, Emitter, Index, Value, element_type
+from argmax.engine.cpu.kernels.codegen import DOUBLE, FLOAT, I8, I32, I64, Emitter, Index, IRValue, element_type
 from argmax.engine.cpu.processor import Processor
 from argmax.engine.plan.routines import Applied, Assignment, Branch, Element, Expression, Local, Number, Statements
 
@@ -25,13 +25,15 @@ BYTES_AT_ONCE = 128
 
 @dataclass(frozen=True)
 class TakeKernel:
-    """`out[row] = source[indices[row]]`, for dense rows of bytes. The operands are out, indices and source."""
+    """Gathers dense rows of bytes: `out[row] = source[indices[row]]`. The operands are out, indices and source."""
 
     rows: int  # in a task
     row_bytes: int
 
     def emit(self, code: Emitter, cpu: Processor) -> None:
-        out, indices, source = code.pointer(0, I8), code.pointer(1, I32), code.pointer(2, I8)
+        out = code.pointer(0, I8)
+        indices = code.pointer(1, I32)
+        source = code.pointer(2, I8)
         with code.loop(self.rows) as place:
             row = code.task * self.rows + place
             chosen = Index(code.builder, code.builder.sext(code.builder.load(code.at(indices, row)), I64))
@@ -42,13 +44,18 @@ class TakeKernel:
 
 @dataclass(frozen=True)
 class TakeRunKernel:
-    """Task t copies a run of floats from `source[t, starts[t]]` on. The operands are out, starts and source."""
+    """Copies a slice of each row of floats: task t sets `out[t] = source[t, starts[t] : starts[t] + length]`.
+
+    The operands are out, starts and source.
+    """
 
     length: int
     source_length: int
 
     def emit(self, code: Emitter, cpu: Processor) -> None:
-        out, starts, source = code.pointer(0, FLOAT), code.pointer(1, I32), code.pointer(2, FLOAT)
+        out = code.pointer(0, FLOAT)
+        starts = code.pointer(1, I32)
+        source = code.pointer(2, FLOAT)
         first = Index(code.builder, code.builder.sext(code.builder.load(code.at(starts, code.task)), I64))
         for start, count in code.pieces(self.length, cpu.lanes):
             piece = code.load(code.at(source, code.task * self.source_length + first + start), count)
@@ -57,20 +64,25 @@ class TakeRunKernel:
 
 @dataclass(frozen=True)
 class RoutineKernel:
+    """Runs a routine, which is scalar code with loops and branches such as the replay's sampling, on one thread."""
+
     body: Statements
     locals: tuple[Local, ...]
 
     def emit(self, code: Emitter, cpu: Processor) -> None:
-        _Writer(code, self.locals).write(self.body)
+        _RoutineEmitter(code, self.locals).write(self.body)
 
 
-class _Writer:
+class _RoutineEmitter:
+    """Translates a routine's statements to LLVM code, in which every number is a float64 or an int64."""
+
     def __init__(self, code: Emitter, locals_: tuple[Local, ...]) -> None:
         self._code = code
         self._builder = code.builder
         self._slots = {local: code.variable(DOUBLE(0) if local.is_real else I64(0)) for local in locals_}
 
     def write(self, statements: Statements) -> None:
+        """Emit the code of a routine's statements, in order."""
         for statement in statements:
             if isinstance(statement, Assignment):
                 self._store(statement.target, self._value(statement.value))
@@ -83,8 +95,9 @@ class _Writer:
             else:
                 self._loop(statement.counter, self._value(statement.count), statement.body)
 
-    def _loop(self, counter: Local, count: Value, body: Statements) -> None:
-        builder, slot = self._builder, self._slots[counter]
+    def _loop(self, counter: Local, count: IRValue, body: Statements) -> None:
+        builder = self._builder
+        slot = self._slots[counter]
         test, turn, after = (builder.append_basic_block() for _ in range(3))
         builder.store(I64(0), slot)
         builder.branch(test)
@@ -96,18 +109,19 @@ class _Writer:
         builder.branch(test)
         builder.position_at_end(after)
 
-    def _place(self, place: Local | Element) -> Value:
+    def _place(self, place: Local | Element) -> IRValue:
+        """A pointer to a local variable, or to an element of an operand."""
         if isinstance(place, Local):
             return self._slots[place]
         first = self._code.pointer(place.operand, element_type(np.dtype(place.dtype)))
         return self._builder.gep(first, [self._value(place.offset)])
 
-    def _store(self, target: Local | Element, value: Value) -> None:
+    def _store(self, target: Local | Element, value: IRValue) -> None:
         pointer = self._place(target)
         narrow = self._builder.fptrunc if target.is_real else self._builder.trunc
         self._builder.store(narrow(value, pointer.type.pointee), pointer)
 
-    def _value(self, expression: Expression) -> Value:
+    def _value(self, expression: Expression) -> IRValue:
         builder = self._builder
         if isinstance(expression, Number):
             return (DOUBLE if expression.is_real else I64)(expression.value)
@@ -119,7 +133,7 @@ class _Writer:
         is_unsigned = isinstance(expression, Element) and np.dtype(expression.dtype).kind != "i"
         return (builder.zext if is_unsigned else builder.sext)(stored, I64)
 
-    def _apply(self, function: str, *x: Value) -> Value:
+    def _apply(self, function: str, *x: IRValue) -> IRValue:
         builder = self._builder
         if function in _COMPARISONS:
             return builder.zext(self._compare(_COMPARISONS[function], *x), I64)
@@ -138,10 +152,10 @@ class _Writer:
                 return builder.fpext(builder.fptrunc(x[0], FLOAT), DOUBLE)
         return getattr(builder, (_ON_REALS if x[0].type == DOUBLE else _ON_INTEGERS)[function])(*x)
 
-    def _compare(self, relation: str, left: Value, right: Value) -> Value:
+    def _compare(self, relation: str, left: IRValue, right: IRValue) -> IRValue:
         if left.type != DOUBLE:
             return self._builder.icmp_signed(relation, left, right)
         return (self._builder.fcmp_unordered if relation == "!=" else self._builder.fcmp_ordered)(relation, left, right)
 
-    def _is_true(self, value: Value) -> Value:
+    def _is_true(self, value: IRValue) -> IRValue:
         return self._compare("!=", value, value.type(0))

@@ -1,18 +1,22 @@
-"""Copies a matrix to its transpose, in squares that are turned in registers."""
+"""Copies a matrix to its transpose, in squares that are transposed in registers."""
 
 from dataclasses import dataclass
 
 from llvmlite import ir
 
-from argmax.engine.cpu.kernels.codegen import I32, Emitter, Value
+from argmax.engine.cpu.kernels.codegen import I32, Emitter, IRValue
 from argmax.engine.cpu.processor import Processor
 
-SIDE = 8
+SIDE = 8  # elements along a square's side
 
 
 @dataclass(frozen=True)
 class TransposeKernel:
-    """`target[row, column] = source[column, row]`, for sizes that are multiples of `SIDE`. Both have dense rows."""
+    """Transposes a float32 matrix, `target[row, column] = source[column, row]`, in squares of `SIDE` x `SIDE`.
+
+    A square is loaded and stored as whole vectors, and shuffled in registers between. Both matrices must have dense
+    rows, and sizes that are multiples of `SIDE`.
+    """
 
     rows: int  # in a task
     columns: int
@@ -23,14 +27,15 @@ class TransposeKernel:
         target = code.at(code.pointer(0), code.task * (self.rows * self.target_stride))
         source = code.at(code.pointer(1), code.task * self.rows)
         with code.loops([self.rows // SIDE, self.columns // SIDE]) as (down, across):
-            row, column = down * SIDE, across * SIDE
+            row = down * SIDE
+            column = across * SIDE
             square = [code.load(code.at(source, (column + n) * self.source_stride + row), SIDE) for n in range(SIDE)]
-            for n, vector in enumerate(_turned(code, square)):
+            for n, vector in enumerate(_transposed(code, square)):
                 code.store(code.at(target, (row + n) * self.target_stride + column), vector)
 
 
-def _turned(code: Emitter, square: list[Value]) -> list[Value]:
-    """Swap the blocks across the diagonal: those of side 1, then 2, then 4."""
+def _transposed(code: Emitter, square: list[IRValue]) -> list[IRValue]:
+    """Transpose a square of row vectors, by swapping blocks across the diagonal: those of side 1, then 2, then 4."""
     for side in (1, 2, 4):
         upper = [lane + SIDE - side if lane & side else lane for lane in range(SIDE)]
         lower = [lane + SIDE if lane & side else lane + side for lane in range(SIDE)]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from argmax.engine.cpu.kernels.codegen import DOUBLE, I32, I64, Emitter, Value
+from argmax.engine.cpu.kernels.codegen import DOUBLE, I32, I64, Emitter, IRValue
 from argmax.engine.random_streams import GOLDEN
 
 LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
@@ -16,16 +16,17 @@ EXP_LIMITS = {"<": -104.0, ">": 89.0}  # beyond them, float32 has only 0 and inf
 HALF_ROOT_TWO = 0x3F3504F3  # the bits of sqrt(2) / 2
 SMALLEST_NORMAL = 2.0**-126  # the kernels take anything smaller for 0
 TANH_SERIES = (1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075)  # of tanh(x) / x, in x**2
-TANH_SERIES_LIMIT = 0.45
-SIN_TERMS = 7
+TANH_SERIES_LIMIT = 0.45  # the series serves for magnitudes below this
+SIN_TERMS = 7  # of Taylor's series, on ±pi / 2
 LARGEST_ANGLE = 1e6  # beyond it, float64's pi has too few digits, and the C library takes over
 
 
-def exp(code: Emitter, x: Value) -> Value:
-    """e to a float32 vector, as 2**n * exp(r), with n whole and r small."""
-    builder, width = code.builder, x.type.count
+def exp(code: Emitter, x: IRValue) -> IRValue:
+    """Emit the exponential of a float32 vector, as 2**n * exp(r), with n whole and r small."""
+    builder = code.builder
+    width = x.type.count
 
-    def number(value: float) -> Value:
+    def number(value: float) -> IRValue:
         return code.constant(value, width)
 
     for beyond, limit in EXP_LIMITS.items():
@@ -44,11 +45,15 @@ def exp(code: Emitter, x: Value) -> Value:
     return result
 
 
-def log(code: Emitter, x: Value) -> Value:
-    """As n * log(2) + log(m), with n whole and m near 1. There, log(m) = 2 * atanh((m - 1) / (m + 1))."""
-    builder, width = code.builder, x.type.count
+def log(code: Emitter, x: IRValue) -> IRValue:
+    """Emit the natural logarithm of a float32 vector, as n * log(2) + log(m), with n whole and m near 1.
 
-    def number(value: float) -> Value:
+    log(m) comes from the series of 2 * atanh((m - 1) / (m + 1)).
+    """
+    builder = code.builder
+    width = x.type.count
+
+    def number(value: float) -> IRValue:
         return code.constant(value, width)
 
     bits = builder.bitcast(x, ir.VectorType(I32, width))
@@ -62,21 +67,28 @@ def log(code: Emitter, x: Value) -> Value:
     return builder.select(builder.fcmp_unordered("<", x, number(0.0)), number(math.nan), result)
 
 
-def tanh(code: Emitter, x: Value) -> Value:
-    """From exp, but near 0, where that would lose digits, from Taylor's series."""
-    builder, width = code.builder, x.type.count
-    size, one, two = code.math("fabs", x), code.constant(1.0, width), code.constant(2.0, width)
+def tanh(code: Emitter, x: IRValue) -> IRValue:
+    """Emit the tanh of a float32 vector: from exp, or from Taylor's series near 0, where exp would lose digits."""
+    builder = code.builder
+    width = x.type.count
+    size = code.math("fabs", x)
+    one = code.constant(1.0, width)
+    two = code.constant(2.0, width)
     far = builder.fsub(one, builder.fdiv(two, builder.fadd(exp(code, builder.fmul(two, size)), one)))
     near = builder.fmul(size, _polynomial(code, builder.fmul(x, x), TANH_SERIES))
     is_near = builder.fcmp_ordered("<", size, code.constant(TANH_SERIES_LIMIT, width))
     return code.math("copysign", builder.select(is_near, near, far), x)
 
 
-def sin(code: Emitter, x: Value, quarter_turns: int = 0) -> Value:
-    """The sine of x and that many right angles. Whole half turns are taken off in float64, which keeps the digits."""
-    builder, width = code.builder, x.type.count
+def sin(code: Emitter, x: IRValue, quarter_turns: int = 0) -> IRValue:
+    """Emit `sin(x + quarter_turns * pi / 2)` for a float32 vector: the sine for 0, and the cosine for 1.
 
-    def number(value: float) -> Value:
+    Whole multiples of pi are taken off in float64, which keeps the digits.
+    """
+    builder = code.builder
+    width = x.type.count
+
+    def number(value: float) -> IRValue:
         return code.constant(value, width, DOUBLE)
 
     angle = builder.fpext(x, number(0.0).type)
@@ -95,15 +107,15 @@ def sin(code: Emitter, x: Value, quarter_turns: int = 0) -> Value:
     return builder.load(result)
 
 
-def _polynomial(code: Emitter, x: Value, coefficients: Sequence[float]) -> Value:
-    """The coefficients begin with the constant."""
+def _polynomial(code: Emitter, x: IRValue, coefficients: Sequence[float]) -> IRValue:
+    """Emit a polynomial of a float32 vector, by Horner's rule. The coefficients begin with the constant term."""
     result = code.constant(coefficients[-1], x.type.count)
     for coefficient in reversed(coefficients[:-1]):
         result = code.math("fmuladd", result, x, code.constant(coefficient, x.type.count))
     return result
 
 
-OF_FLOAT32: dict[str, Callable[[Emitter, Value], Value]] = {
+FLOAT32_FUNCTIONS: dict[str, Callable[[Emitter, IRValue], IRValue]] = {
     "exp": exp,
     "log": log,
     "tanh": tanh,
@@ -112,11 +124,15 @@ OF_FLOAT32: dict[str, Callable[[Emitter, Value], Value]] = {
 }
 
 
-def splitmix(code: Emitter, number: Value, seed_high: Value, seed_low: Value) -> Value:
-    """Those numbers of a random stream, as `random_streams.py` makes them. All three are whole float64s."""
-    builder, width = code.builder, number.type.count
+def splitmix(code: Emitter, number: IRValue, seed_high: IRValue, seed_low: IRValue) -> IRValue:
+    """Emit the SplitMix64 random numbers in [0, 1) at the positions `number` of a stream, as `random_streams.py` does.
 
-    def integer(value: int) -> Value:
+    The positions, and the seed's upper and lower 32 bits, are whole numbers in float64 vectors.
+    """
+    builder = code.builder
+    width = number.type.count
+
+    def integer(value: int) -> IRValue:
         return code.constant(value, width, I64)
 
     number, seed_high, seed_low = (builder.fptosi(x, ir.VectorType(I64, width)) for x in (number, seed_high, seed_low))
