@@ -16,9 +16,26 @@ Term: TypeAlias = Any
 """A formula, or a number or array standing in its place."""
 
 UFUNCS = {
-    *("add", "subtract", "multiply", "divide", "maximum", "minimum", "greater", "greater_equal", "equal"),
-    *("sqrt", "exp", "log", "tanh", "cos", "sin", "floor", "absolute", "power"),
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "maximum",
+    "minimum",
+    "greater",
+    "greater_equal",
+    "equal",
+    "sqrt",
+    "exp",
+    "log",
+    "tanh",
+    "cos",
+    "sin",
+    "floor",
+    "absolute",
+    "power",
 }
+"""The names of the NumPy ufuncs that a formula may apply."""
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Formula, Term], Formula]:
@@ -26,14 +43,20 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Formula, Term], F
 
 
 class Formula:
-    """A node of the tree. Comparisons give 1 or 0."""
+    """A node in the tree of an elementwise expression. Comparisons give 1 or 0."""
 
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
-    __gt__, __lt__ = _operator("greater"), _operator("greater", reflected=True)
-    __ge__, __le__ = _operator("greater_equal"), _operator("greater_equal", reflected=True)
+    __add__ = _operator("add")
+    __radd__ = _operator("add", reflected=True)
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", reflected=True)
+    __mul__ = _operator("multiply")
+    __rmul__ = _operator("multiply", reflected=True)
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", reflected=True)
+    __gt__ = _operator("greater")
+    __lt__ = _operator("greater", reflected=True)
+    __ge__ = _operator("greater_equal")
+    __le__ = _operator("greater_equal", reflected=True)
 
     def __neg__(self) -> Formula:
         return self * -1.0
@@ -46,12 +69,14 @@ class Formula:
         yield self
 
     def substitute(self, replace: Callable[[Any], Formula]) -> Formula:
-        """The same formula with each operand swapped for `replace(operand)`."""
+        """A copy of the formula with each operand swapped for `replace(operand)`."""
         return replace(self)
 
 
 @dataclass(frozen=True)
 class Constant(Formula):
+    """A fixed number in a formula."""
+
     value: float
 
     def leaves(self) -> Iterator[Any]:
@@ -63,11 +88,14 @@ class Constant(Formula):
 
 @dataclass(frozen=True)
 class Call(Formula):
-    function: str  # one of UFUNCS, "where" or "splitmix"; or the CPU's own "pair"
+    """The application of an elementwise function to other formulas."""
+
+    function: str  # one of UFUNCS, "where" or "splitmix"; or "pair", which only the CPU's backend has
     arguments: tuple[Formula, ...]
 
     @staticmethod
     def of(function: str, *arguments: Term) -> Call:
+        """The call of the named function on formulas or plain numbers."""
         return Call(function, tuple(map(as_formula, arguments)))
 
     def leaves(self) -> Iterator[Any]:
@@ -79,33 +107,42 @@ class Call(Formula):
 
 
 def as_formula(term: Term) -> Formula:
+    """Wrap a plain number in a `Constant`. A formula is returned as it is."""
     return term if isinstance(term, Formula) else Constant(float(term))
 
 
 def where(condition: Term, if_true: Term, if_false: Term) -> Formula:
+    """The formula that gives `if_true` where `condition` is not 0, and `if_false` elsewhere."""
     return Call.of("where", condition, if_true, if_false)
 
 
 def relu(x: Term) -> Formula:
+    """The formula `maximum(x, 0)`."""
     return Call.of("maximum", x, 0.0)
 
 
 def sign(x: Term) -> Term:
+    """The formula that gives 1 where `x` is positive, -1 where it is negative, and 0 elsewhere."""
     return (x > 0) - (x < 0)
 
 
 def clip(x: Term, low: float, high: float) -> Term:
+    """Limit `x`, which may be a formula, a number or an array, to the range from `low` to `high`."""
     return np.minimum(np.maximum(x, low), high)
 
 
 def splitmix(number: Term, seed_high: Term, seed_low: Term) -> Formula:
-    """That number of a random stream, as `random_streams.py` makes it. It takes a map that computes in float64."""
+    """The formula of the random value in [0, 1) at position `number` of a SplitMix64 stream.
+
+    The seed comes as its two 32-bit halves. The values are those of `random_streams.py`, provided that the map computes
+    in float64.
+    """
     return Call.of("splitmix", number, seed_high, seed_low)
 
 
-def parts(formula: Formula) -> Iterator[Formula]:
-    """Every node of the tree, with repeats."""
+def subformulas(formula: Formula) -> Iterator[Formula]:
+    """Every node of a formula's tree, starting with the root, with repeats."""
     yield formula
     if isinstance(formula, Call):
         for argument in formula.arguments:
-            yield from parts(argument)
+            yield from subformulas(argument)

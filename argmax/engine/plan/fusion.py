@@ -15,17 +15,17 @@ from argmax.engine.plan.views import Buffer, View
 
 
 def fuse(operations: list[Operation]) -> list[Operation]:
-    """An equivalent plan of fewer operations."""
-    return _remove_copies(_prune(inline(_remove_copies(_prune(operations)))))
+    """Optimize a plan's operations: remove dead code and needless copies, and inline elementwise formulas."""
+    return _remove_copies(_remove_dead_code(inline(_remove_copies(_remove_dead_code(operations)))))
 
 
-def _prune(operations: list[Operation]) -> list[Operation]:
+def _remove_dead_code(operations: list[Operation]) -> list[Operation]:
     """Drop the operations whose results nothing uses."""
     needed: set[Buffer] = set()
     kept = []
     for operation in reversed(operations):
         written = [view.buffer for view in operation.writes()]
-        if not operation.overwrites or any(buffer.is_given or buffer in needed for buffer in written):
+        if not operation.is_pure or any(buffer.is_given or buffer in needed for buffer in written):
             needed.update(view.buffer for view in operation.reads())
             kept.append(operation)
     return kept[::-1]
@@ -36,39 +36,45 @@ def _remove_copies(operations: list[Operation]) -> list[Operation]:
     readers = Counter(buffer for op in operations for buffer in {view.buffer for view in op.reads()})
     writers = Counter(view.buffer for op in operations for view in op.writes())
     result: list[Operation] = []
-    made_at: dict[Buffer, int] = {}  # the place in `result`
+    producer_at: dict[Buffer, int] = {}  # for each temporary, the index in `result` of the operation that writes it
     already_read: set[object] = set()  # memory that must not be written any earlier than it is
     for operation in operations:
-        reads, writes = operation.reads(), operation.writes()
+        reads = operation.reads()
+        writes = operation.writes()
         already_read.update(view.buffer.memory for view in reads)
-        place, joined = len(result), None
-        if isinstance(operation, Map) and len(reads) == len(writes) == 1 and reads[0].buffer in made_at:
-            source, target = reads[0].buffer, writes[0].buffer
+        place = len(result)
+        fused = None
+        if isinstance(operation, Map) and len(reads) == len(writes) == 1 and reads[0].buffer in producer_at:
+            source = reads[0].buffer
+            target = writes[0].buffer
             if readers[source] == writers[source] == writers[target] == 1 and target.memory not in already_read:
-                joined = _write_directly(result[made_at[source]], operation)
-        if joined:
-            place = made_at[reads[0].buffer]
-            result[place] = joined
+                fused = _write_directly(result[producer_at[source]], operation)
+        if fused:
+            place = producer_at[reads[0].buffer]
+            result[place] = fused
         else:
             result.append(operation)
-        if operation.overwrites and len(writes) == 1 and not writes[0].buffer.is_given:
-            made_at[writes[0].buffer] = place
+        if operation.is_pure and len(writes) == 1 and not writes[0].buffer.is_given:
+            producer_at[writes[0].buffer] = place
     return result
 
 
 def _write_directly(producer: Operation, consumer: Map) -> Operation | None:
-    (made,), (used,), ((target, formula),) = producer.writes(), consumer.reads(), consumer.assignments
-    is_complete = made.is_whole or (isinstance(producer, Map) and producer.reduces and not made.offset)
-    if not is_complete or not used.is_whole or used.layout != target.layout:
+    """`producer`, changed to write the target of a `consumer` that is a copy or a ReLU. None if that cannot be done."""
+    (produced,) = producer.writes()
+    (consumed,) = consumer.reads()
+    ((target, formula),) = consumer.assignments
+    is_complete = produced.is_whole or (isinstance(producer, Map) and producer.reduces and not produced.offset)
+    if not is_complete or not consumed.is_whole or consumed.layout != target.layout:
         return None
-    if not target.buffer.dtype == made.buffer.dtype == np.float32:
+    if not target.buffer.dtype == produced.buffer.dtype == np.float32:
         return None
-    if formula == relu(used) and isinstance(producer, MatMul | Convolution):
+    if formula == relu(consumed) and isinstance(producer, MatMul | Convolution):
         producer = replace(producer, relu=True)
-    elif formula != used:
+    elif formula != consumed:
         return None
 
     def move(view: View) -> View:
-        return replace(view, buffer=target.buffer, offset=target.offset) if view.buffer is made.buffer else view
+        return replace(view, buffer=target.buffer, offset=target.offset) if view.buffer is produced.buffer else view
 
     return producer.with_views(move)

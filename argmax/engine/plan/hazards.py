@@ -1,4 +1,4 @@
-"""Finds the earlier work that a piece of work must wait for."""
+"""Finds data hazards: the earlier work that a piece of work must wait for, because both use the same memory."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,31 +12,36 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Clash(Generic[T]):
-    """Two views that overlap, at least one of which is written."""
+    """A data hazard: two views that overlap, at least one of which is written."""
 
-    owner: T  # of the earlier one
+    owner: T  # the piece of work that uses `earlier`
     earlier: View
     later: View
 
 
 class Hazards(Generic[T]):
-    """What has been read and written so far. It is kept by memory, so a question looks only at that memory's users."""
+    """A record of the views that earlier work has read and written, for finding what later work must wait for.
+
+    The record is kept by block of memory, so a query looks only at the users of the same block.
+    """
 
     def __init__(self) -> None:
         self._reads: dict[object, list[tuple[T, View, range]]] = defaultdict(list)
         self._writes: dict[object, list[tuple[T, View, range]]] = defaultdict(list)
 
     def add(self, owner: T, reads: Iterable[View], writes: Iterable[View]) -> None:
+        """Record that the piece of work called `owner` reads and writes these views."""
         for uses, views in ((self._reads, reads), (self._writes, writes)):
             for view in views:
                 uses[view.buffer.memory].append((owner, view, view.span()))
 
     def clashes(self, reads: Sequence[View], writes: Sequence[View]) -> list[Clash[T]]:
+        """The hazards between the recorded work and new work that reads and writes these views."""
         found = []
         for uses, views in ((self._writes, [*reads, *writes]), (self._reads, writes)):
             for view in views:
                 span = view.span()
-                for owner, earlier, other in uses[view.buffer.memory]:
-                    if span.start < other.stop and other.start < span.stop:
+                for owner, earlier, earlier_span in uses[view.buffer.memory]:
+                    if span.start < earlier_span.stop and earlier_span.start < span.stop:
                         found.append(Clash(owner, earlier, view))
         return found

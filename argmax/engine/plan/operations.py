@@ -1,4 +1,4 @@
-"""The operations of a plan. A device that can run these can run any function."""
+"""The operations that plans are made of. A device that can run all of them can run any function."""
 
 from __future__ import annotations
 
@@ -13,22 +13,25 @@ from argmax.engine.plan.formulas import Formula, Term, as_formula
 from argmax.engine.plan.views import Shape, View
 
 Reduction = Literal["add", "maximum"]
-STARTING_VALUES = {"add": 0.0, "maximum": -math.inf}  # of a reduction
+STARTING_VALUES = {"add": 0.0, "maximum": -math.inf}  # each reduction's identity, from which it starts
 
 
 @dataclass(frozen=True)
 class Operation:
-    """By default an operation writes its field `out`, and reads its other views."""
+    """One instruction of a plan. By default it writes the view in its field `out`, and reads its other views."""
 
-    overwrites: ClassVar[bool] = True  # whether it sets all of what it writes, and does nothing else
+    is_pure: ClassVar[bool] = True  # whether it sets every element of the views that it writes, and has no other effect
 
     def reads(self) -> list[View]:
+        """The views that the operation reads."""
         return [view for name, view in self._views().items() if name != "out"]
 
     def writes(self) -> list[View]:
+        """The views that the operation writes."""
         return [self._views()["out"]]
 
     def with_views(self, change: Callable[[View], View]) -> Self:
+        """A copy of the operation with each of its views swapped for `change(view)`."""
         changed: dict[str, Any] = {name: change(view) for name, view in self._views().items()}
         return replace(self, **changed)
 
@@ -39,10 +42,11 @@ class Operation:
 
 @dataclass(frozen=True)
 class Map(Operation):
-    """`target[i] = formula[i]` for each assignment, at every index of `shape`, to which all views are broadcast.
+    """An elementwise operation or a reduction: `target[i] = formula[i]` for each assignment, at every index of `shape`.
 
-    Along an axis where the target is broadcast, the values are reduced to their sum or their maximum; such a map has
-    one assignment. At each index all formulas are computed before any target is written, so a map may update in place.
+    All views are broadcast to `shape`. Along an axis where the target is broadcast, the values are reduced to their sum
+    or their maximum; such a map has one assignment. At each index all formulas are computed before any target is
+    written, so a map may update in place.
     """
 
     shape: Shape
@@ -51,6 +55,7 @@ class Map(Operation):
 
     @staticmethod
     def of(*assignments: tuple[View, Term], reduction: Reduction = "add") -> Map:
+        """The map that makes these `(target, formula)` assignments, with all views broadcast to one shape."""
         pairs = [(target, as_formula(term)) for target, term in assignments]
         views = [view for target, formula in pairs for view in (target, *formula.leaves())]
         shape = np.broadcast_shapes(*(view.shape for view in views))
@@ -58,11 +63,12 @@ class Map(Operation):
 
     @property
     def reduces(self) -> bool:
+        """Whether the map takes a sum or a maximum along some axis."""
         return self.assignments[0][0].is_broadcast
 
     @property
     def is_double(self) -> bool:
-        """Maps compute in float32, unless they write a float64."""
+        """Whether the map computes in float64, which it does if it writes a float64. Otherwise it uses float32."""
         return any(target.buffer.dtype == np.float64 for target in self.writes())
 
     def reads(self) -> list[View]:
@@ -76,9 +82,10 @@ class Map(Operation):
         return replace(self, assignments=assignments)
 
     def simplified(self) -> Map:
-        """The same map over as few axes as possible, in memory order, with the reduced ones last."""
+        """An equivalent map over as few axes as possible, in memory order, with the reduced axes last."""
         views = [*self.writes(), *self.reads()]
-        target, source = views[0], max(views, key=lambda view: sum(map(bool, view.strides)))
+        target = views[0]
+        source = max(views, key=lambda view: sum(map(bool, view.strides)))
         axes = [axis for axis, size in enumerate(self.shape) if size > 1]
         axes.sort(key=lambda a: (not target.strides[a], -abs(target.strides[a] or source.strides[a])))
         groups: list[list[int]] = []  # runs of axes that every view steps through as if they were one
@@ -97,14 +104,17 @@ class Map(Operation):
 
 @dataclass(frozen=True)
 class Product(Operation):
-    """Sums of products. `in_bf16` lets a device round the factors to bfloat16; the sums stay float32."""
+    """The base of matrix products and convolutions.
+
+    `in_bf16` lets a device round the factors to bfloat16; the sums stay float32.
+    """
 
     in_bf16: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
 class MatMul(Product):
-    """`out = a @ b + bias`, then a ReLU if asked. `out` has dense rows."""
+    """The matrix product `out = a @ b + bias`, then a ReLU if asked. `out` has dense rows."""
 
     a: View  # (m, k)
     b: View  # (k, n)
@@ -115,7 +125,10 @@ class MatMul(Product):
 
 @dataclass(frozen=True)
 class StackedMatMul(Operation):
-    """`out[s] = a[s] @ b[s]` for each matrix of a stack. `out` is dense, and `lies_by_rows` tells the rest."""
+    """A batched matrix product: `out[s] = a[s] @ b[s]` for each matrix of a stack.
+
+    `out` is dense. In each factor, either every row or every column is dense; `lies_by_rows` tells which.
+    """
 
     a: View  # (s, m, k)
     b: View  # (s, k, n)
@@ -123,8 +136,12 @@ class StackedMatMul(Operation):
 
 
 def lies_by_rows(stack: View) -> bool:
-    """Whether each row of each matrix is dense. A factor of a `StackedMatMul` lies so, or else its transpose does."""
-    (_, rows, columns), (_, down, across) = stack.shape, stack.strides
+    """Whether each row of each matrix in a stack is dense in memory.
+
+    This holds for each factor of a `StackedMatMul`, or else for the factor's transpose.
+    """
+    _, rows, columns = stack.shape
+    _, down, across = stack.strides
     return min(stack.strides) >= 0 and (columns == 1 or across == 1) and (rows == 1 or down >= columns)
 
 
@@ -134,6 +151,8 @@ def lies_by_rows(stack: View) -> bool:
 
 @dataclass(frozen=True)
 class Convolution(Product):
+    """The forward pass of a 2-D convolution: each window times the weights, plus the bias, then a ReLU if asked."""
+
     windows: View
     weights: View
     out: View
@@ -143,6 +162,8 @@ class Convolution(Product):
 
 @dataclass(frozen=True)
 class ConvolutionWeightGradient(Product):
+    """Computes the gradient of a convolution's weights, from its input's windows and its result's gradient."""
+
     windows: View
     gradient: View
     out: View
@@ -150,6 +171,8 @@ class ConvolutionWeightGradient(Product):
 
 @dataclass(frozen=True)
 class ConvolutionInputGradient(Product):
+    """Computes the gradient of a convolution's padded input, from its weights and its result's gradient."""
+
     gradient: View
     weights: View
     out: View  # the padded image's gradient, channels-last
@@ -159,7 +182,7 @@ class ConvolutionInputGradient(Product):
 
 @dataclass(frozen=True)
 class Take(Operation):
-    """`out[row] = source[indices[row]]`, for dense rows of bytes and int32 indices that are in range."""
+    """Gathers rows: `out[row] = source[indices[row]]`, for dense rows of bytes and int32 indices that are in range."""
 
     source: View
     indices: View
@@ -168,7 +191,10 @@ class Take(Operation):
 
 @dataclass(frozen=True)
 class TakeRuns(Operation):
-    """Each row of `out` is the run of that row of `source` from its own int32 start on. The rows are dense float32."""
+    """Copies a slice from each row: `out[row] = source[row, starts[row] : starts[row] + out.shape[1]]`.
+
+    The rows are dense float32, and `starts` is int32.
+    """
 
     source: View
     starts: View
@@ -177,11 +203,11 @@ class TakeRuns(Operation):
 
 @dataclass(frozen=True)
 class Callback(Operation):
-    """Calls Python with the arrays of `inputs` and `outputs`: the way for functions that have no rule."""
+    """An operation that calls Python with the arrays of `inputs` and `outputs`, as for a function that has no rule."""
 
-    overwrites: ClassVar[bool] = False
+    is_pure: ClassVar[bool] = False
 
-    function: Callable[[Sequence[Any], Sequence[Any]], None]
+    function: Callable[[Sequence[Any], Sequence[Any]], None]  # takes the device's arrays: inputs, then outputs
     inputs: tuple[View, ...]
     outputs: tuple[View, ...]
 
@@ -196,14 +222,14 @@ class Callback(Operation):
 
 
 class Run(Protocol):
-    """A loaded plan."""
+    """A plan that a device has compiled and allocated, ready to be called."""
 
     def __call__(self, times: int = 1) -> None:
-        """Run its operations, that many times over."""
+        """Run all of the plan's operations, `times` times over."""
 
 
 def in_turn(steps: Sequence[Callable[[], None]]) -> Run:
-    """One function that calls each of a loaded plan's steps."""
+    """Make a loaded plan that calls each of `steps`, in order."""
 
     def run(times: int = 1) -> None:
         for _ in range(times):

@@ -1,4 +1,4 @@
-"""The numbers of `random_streams.py`, made within a plan."""
+"""Makes the counter-based random numbers of `random_streams.py` within a plan."""
 
 import math
 
@@ -9,8 +9,12 @@ from argmax.engine.plan.views import Shape, View
 
 
 def stream_formula(seed: int, draws: Term, shape: Shape) -> Formula:
-    """The numbers of a stream that follow that many `draws`, each of which filled an array of this shape."""
+    """The formula of an array of uniform random numbers in [0, 1), from the stream that `seed` selects.
+
+    `draws` counts the earlier arrays of this shape that were drawn from the stream.
+    """
     size = math.prod(shape)
-    halves = View.constant(np.array(divmod(seed, 2**32), np.float64))  # an operand, so that all seeds share a kernel
-    places = View.constant(np.arange(size, dtype=np.float64).reshape(shape))
-    return splitmix(draws * size + places, halves[0], halves[1])
+    # The seed is an operand and no constant of the formula, so that all seeds share one kernel.
+    seed_halves = View.constant(np.array(divmod(seed, 2**32), np.float64))
+    offsets = View.constant(np.arange(size, dtype=np.float64).reshape(shape))
+    return splitmix(draws * size + offsets, seed_halves[0], seed_halves[1])

@@ -2,9 +2,9 @@
 
 The function may use assignments, `if`, `for`, arithmetic, comparisons, elements of arrays, the functions in `BUILT_IN`,
 and other functions like itself, whose only `return` is their last statement. All that does not depend on an array's
-contents is worked out now: a branch on a setting leaves no trace, and a loop over a list is unrolled.
+contents is worked out during translation: a branch on a setting leaves no trace, and a loop over a list is unrolled.
 
-It means what it means in Python, with two limits: `//` and `%` are for numbers that are not negative, and both sides
+The routine does what Python would, with two limits: `//` and `%` are for numbers that are not negative, and both sides
 of `and`, `or` and `x if c else y` are computed.
 """
 
@@ -33,21 +33,34 @@ from argmax.engine.plan.routines import (
 from argmax.engine.plan.views import View
 
 OPERATORS: dict[type, str] = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"},
-    **{ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.And: "and_", ast.Or: "or_"},
-    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.Pow: "pow",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.And: "and_",
+    ast.Or: "or_",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
 }
-"""By their names in Python's module `operator`."""
+"""For each operator that a routine may use, the name of its function in Python's module `operator`."""
 BUILT_IN = (abs, min, max, int, float, single)
-_ON_REALS = {"truediv", "pow", "abs", "single", "float"}
-_GIVE_INTEGERS = {"lt", "le", "gt", "ge", "eq", "ne", "int"}
+"""The functions that a routine may call on numbers that are known only at run time, besides its own helpers."""
+_ON_REALS = {"truediv", "pow", "abs", "single", "float"}  # these functions take their arguments as reals
+_GIVE_INTEGERS = {"lt", "le", "gt", "ge", "eq", "ne", "int"}  # these give an integer, even from reals
 
 Scope = dict[str, Any]
-"""What each name stands for: an expression, or any Python object."""
+"""What each name in a function stands for during translation: a routine's expression, or any Python object."""
 
 
 def routine(function: Callable[..., None], *arguments: Any) -> Routine:
-    """An operation that does what calling the function would do to the arrays that it reaches."""
+    """Translate the call `function(*arguments)` into an operation that has the same effect on the arrays it reaches."""
     translator = _Translator()
     translator.call(function, list(arguments))
     views = {key: view for key, (_, view) in translator.operands.items()}
@@ -56,71 +69,79 @@ def routine(function: Callable[..., None], *arguments: Any) -> Routine:
 
 
 class _Translator:
+    """Walks the syntax tree of a Python function, and collects the statements, locals and arrays of its routine."""
+
     def __init__(self) -> None:
         self.statements: list[Assignment | Branch | Loop] = []  # of the block that is being translated
         self.locals: list[Local] = []
-        self.operands: dict[int, tuple[int, View]] = {}  # each array's number and view, by its id
-        self.written: set[int] = set()
+        self.operands: dict[int, tuple[int, View]] = {}  # each array's number and view, by the array's id
+        self.written: set[int] = set()  # the ids of the arrays that are assigned to
 
     def call(self, function: Any, arguments: list[Any]) -> Any:
-        """Put the function's statements here, and give what it returns."""
-        definition = _definition(function)
+        """Inline a function's statements into the current block, and return the value that the function returns."""
+        definition = _syntax_tree(function)
         scope = dict(function.__builtins__) | function.__globals__
         for parameter, value in zip(definition.args.args, arguments, strict=True):
-            scope[parameter.arg] = self._copy(value) if isinstance(value, Expression) else value
+            scope[parameter.arg] = self._store_in_local(value) if isinstance(value, Expression) else value
         *statements, last = definition.body
         for statement in statements:
             self._statement(statement, scope)
         if isinstance(last, ast.Return) and last.value:
-            return self._value(last.value, scope)
+            return self._evaluate(last.value, scope)
         return self._statement(last, scope)
 
     def _statement(self, node: ast.stmt, scope: Scope) -> None:
         match node:
             case ast.Expr(value):
-                self._value(value, scope)
+                self._evaluate(value, scope)
             case ast.Assign([target], value):
-                self._assign(target, self._value(value, scope), scope)
+                self._assign(target, self._evaluate(value, scope), scope)
             case ast.AugAssign(target, op, value):
-                self._assign(target, self._value(ast.BinOp(target, op, value), scope), scope)
+                self._assign(target, self._evaluate(ast.BinOp(target, op, value), scope), scope)
             case ast.If(test, then, otherwise):
-                condition = self._value(test, scope)
+                condition = self._evaluate(test, scope)
                 if isinstance(condition, Expression):
                     self.statements.append(Branch(condition, self._block(then, scope), self._block(otherwise, scope)))
                 else:
                     self.statements += self._block(then if condition else otherwise, scope)
             case ast.For(ast.Name(name), ast.Call(ast.Name(kind), [count])) if scope[kind] in (range, in_parallel):
-                limit, scope[name] = self._copy(self._value(count, scope)), self._local(is_real=False)
-                counter = scope[name]
+                limit = self._store_in_local(self._evaluate(count, scope))
+                counter = self._new_local(is_real=False)
+                scope[name] = counter
                 self.statements.append(Loop(counter, limit, self._block(node.body, scope), scope[kind] is in_parallel))
             case ast.For(ast.Name(name), values):
-                for item in self._value(values, scope):
+                for item in self._evaluate(values, scope):
                     scope[name] = item
                     self.statements += self._block(node.body, scope)
             case _:
                 raise TypeError(f"a routine cannot have the statement `{ast.unparse(node)}`")
 
     def _block(self, nodes: list[ast.stmt], scope: Scope) -> Statements:
-        outer, self.statements = self.statements, []
+        outer = self.statements
+        self.statements = []
         for node in nodes:
             self._statement(node, scope)
-        block, self.statements = tuple(self.statements), outer
+        block = tuple(self.statements)
+        self.statements = outer
         return block
 
     def _assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
         if isinstance(target, ast.Name) and target.id not in scope:
-            scope[target.id] = self._copy(value) if isinstance(value, Expression | int | float) else value
+            scope[target.id] = self._store_in_local(value) if isinstance(value, Expression | int | float) else value
             return
-        place, value = self._value(target, scope), _expression(value)
+        place = self._evaluate(target, scope)
+        value = _as_expression(value)
         if not isinstance(place, Local | Element) or (value.is_real and not place.is_real):
             raise TypeError(f"in a routine, `{ast.unparse(target)}` is a constant, or an integer that is given a float")
         if isinstance(target, ast.Subscript):
-            self.written.add(id(self._value(target.value, scope)))
-        self.statements.append(Assignment(place, _real(value) if place.is_real else value))
+            self.written.add(id(self._evaluate(target.value, scope)))
+        self.statements.append(Assignment(place, _as_real(value) if place.is_real else value))
 
-    def _value(self, node: ast.expr, scope: Scope) -> Any:
+    def _evaluate(self, node: ast.expr, scope: Scope) -> Any:
+        """The value of a syntax node: a Python object if it is known during translation, or else an `Expression`."""
+
         def each(*nodes: ast.expr) -> list[Any]:
-            return [self._value(part, scope) for part in nodes]
+            return [self._evaluate(part, scope) for part in nodes]
 
         match node:
             case ast.Constant(value):
@@ -128,48 +149,50 @@ class _Translator:
             case ast.Name(name):
                 return scope[name]
             case ast.Attribute(owner, name):
-                return getattr(self._value(owner, scope), name)
+                return getattr(self._evaluate(owner, scope), name)
             case ast.Subscript(owner, index):
-                array, *places = each(owner, *(index.elts if isinstance(index, ast.Tuple) else [index]))
-                return self._element(array, places) if is_array(array) else array[places[0]]
+                array = self._evaluate(owner, scope)
+                indices = each(*index.elts) if isinstance(index, ast.Tuple) else each(index)
+                return self._element(array, indices) if is_array(array) else array[indices[0]]
             case ast.BinOp(left, op, right):
                 return _operate(op, *each(left, right))
             case ast.Compare(left, [comparison], [right]):
                 return _operate(comparison, *each(left, right))
-            case ast.BoolOp(joint, parts):
-                return functools.reduce(functools.partial(_operate, joint), each(*parts))
+            case ast.BoolOp(op, parts):
+                return functools.reduce(functools.partial(_operate, op), each(*parts))
             case ast.IfExp(test, then, otherwise):
-                condition = self._value(test, scope)
+                condition = self._evaluate(test, scope)
                 if not isinstance(condition, Expression):
-                    return self._value(then if condition else otherwise, scope)
-                choices = _alike(each(then, otherwise))
+                    return self._evaluate(then if condition else otherwise, scope)
+                choices = _promoted(each(then, otherwise))
                 return Applied("where", (condition, *choices), choices[0].is_real)
             case ast.Call(callee, arguments, []):
-                function, *values = each(callee, *arguments)
+                function = self._evaluate(callee, scope)
+                values = each(*arguments)
                 if function in BUILT_IN:
                     return _apply(function, values)
                 return self.call(function, values) if inspect.isfunction(function) else function(*values)
         raise TypeError(f"a routine cannot have the expression `{ast.unparse(node)}`")
 
-    def _element(self, array: Array, places: list[Any]) -> Element:
+    def _element(self, array: Array, indices: list[Any]) -> Element:
         number, view = self.operands.setdefault(id(array), (len(self.operands), View.of(array)))
-        steps = [_operate(ast.Mult(), place, stride) for place, stride in zip(places, view.strides, strict=True)]
+        steps = [_operate(ast.Mult(), place, stride) for place, stride in zip(indices, view.strides, strict=True)]
         offset = functools.reduce(functools.partial(_operate, ast.Add()), steps)
-        return Element(number, array.dtype.name, _expression(offset), array.dtype.kind == "f")
+        return Element(number, array.dtype.name, _as_expression(offset), array.dtype.kind == "f")
 
-    def _local(self, is_real: bool) -> Local:
+    def _new_local(self, is_real: bool) -> Local:
         self.locals.append(Local(len(self.locals), is_real))
         return self.locals[-1]
 
-    def _copy(self, value: Any) -> Local:
-        expression = _expression(value)
-        local = self._local(expression.is_real)
+    def _store_in_local(self, value: Any) -> Local:
+        expression = _as_expression(value)
+        local = self._new_local(expression.is_real)
         self.statements.append(Assignment(local, expression))
         return local
 
 
 @functools.cache
-def _definition(function: Any) -> Any:
+def _syntax_tree(function: Any) -> Any:
     return ast.parse(inspect.getsource(function)).body[0]
 
 
@@ -178,26 +201,27 @@ def _operate(op: ast.AST, left: Any, right: Any) -> Any:
 
 
 def _apply(function: Callable[..., Any], values: list[Any]) -> Any:
+    """Call `function` if all values are known during translation, and otherwise make the expression of the call."""
     if not any(isinstance(value, Expression) for value in values):
         return function(*values)
     name = function.__name__
-    arguments = _alike(values, as_reals=name in _ON_REALS)
+    arguments = _promoted(values, as_reals=name in _ON_REALS)
     if name == "float" or (name == "int" and not arguments[0].is_real):
         return arguments[0]
     return Applied(name, arguments, arguments[0].is_real and name not in _GIVE_INTEGERS)
 
 
-def _alike(values: list[Any], as_reals: bool = False) -> tuple[Expression, ...]:
-    """All as reals, if any is one."""
-    expressions = tuple(map(_expression, values))
-    return tuple(map(_real, expressions)) if as_reals or any(e.is_real for e in expressions) else expressions
+def _promoted(values: list[Any], as_reals: bool = False) -> tuple[Expression, ...]:
+    """The values as expressions of one type: reals if any is real or `as_reals` is set, and otherwise integers."""
+    expressions = tuple(map(_as_expression, values))
+    return tuple(map(_as_real, expressions)) if as_reals or any(e.is_real for e in expressions) else expressions
 
 
-def _real(value: Expression) -> Expression:
+def _as_real(value: Expression) -> Expression:
     return value if value.is_real else Applied("float", (value,), True)
 
 
-def _expression(value: Any) -> Expression:
+def _as_expression(value: Any) -> Expression:
     if isinstance(value, Expression):
         return value
     return Number(float(value), True) if isinstance(value, float) else Number(int(operator.index(value)), False)

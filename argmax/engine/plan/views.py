@@ -10,16 +10,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from argmax.engine.arrays import Array, address, allocation
 from argmax.engine.plan.formulas import Formula
 
 Shape = tuple[int, ...]
 CHANNELS_LAST = (0, 2, 3, 1)
+"""The order of axes in which a (batch, channel, y, x) array lies in memory as (batch, y, x, channel)."""
 
 
 class Contents(enum.Enum):
-    """What a buffer is likely to hold. It steers the choice of kernel, and never the result."""
+    """What a buffer is likely to hold. This hint steers the choice of kernel, and never changes the result."""
 
     ANYTHING = enum.auto()
     MANY_ZEROS = enum.auto()  # a ReLU's result, or its gradient
@@ -32,47 +34,51 @@ class Buffer:
 
     size: int
     dtype: np.dtype[Any]
-    array: Array = None
+    array: Array | None = None  # None for a temporary, until a device loads the plan
     fill: float | np.ndarray = 0.0  # what the elements that nothing writes hold: padding, or a table of constants
     contents: Contents = Contents.ANYTHING
-    is_given: bool = False  # it is an existing array, which others see too
+    is_given: bool = False  # whether it is an existing array, which code outside the plan sees too
 
     @functools.cached_property
     def memory(self) -> object:
-        """The same for all buffers that may overlap."""
-        return allocation(self.array) if self.is_given else self
+        """A key for the allocation that the buffer lies in, which is equal for all buffers that may overlap."""
+        return allocation(self.array) if self.is_given and self.array is not None else self
 
     @functools.cached_property
     def start(self) -> int:
-        """Where it lies in that memory, in bytes."""
-        return address(self.array) if self.is_given else 0
+        """Where the buffer starts, in bytes: the address of an existing array, or 0 for a temporary."""
+        return address(self.array) if self.is_given and self.array is not None else 0
 
 
 @dataclass(frozen=True)
 class View(Formula):
+    """A strided view of a buffer, which is an operand in formulas. Strides and the offset count elements."""
+
     buffer: Buffer
     shape: Shape
     strides: Shape
     offset: int = 0
 
     @staticmethod
-    def new(shape: Shape, order: Sequence[int] | None = None, dtype: Any = np.float32, fill: float = 0.0) -> View:
+    def new(shape: Shape, order: Sequence[int] | None = None, dtype: DTypeLike = np.float32, fill: float = 0.0) -> View:
         """A dense view of a new buffer, whose axes lie in memory in `order`, outermost first."""
-        strides, size = [0] * len(shape), 1
+        strides = [0] * len(shape)
+        size = 1
         for axis in reversed(order or range(len(shape))):
-            strides[axis], size = size, size * shape[axis]
+            strides[axis] = size
+            size *= shape[axis]
         return View(Buffer(size, np.dtype(dtype), fill=fill), shape, tuple(strides))
 
     @staticmethod
     def of(array: Array) -> View:
-        """A view of an existing array, so that the plan sees what is written to it later."""
+        """A view of an existing array, which is not copied, so that a plan sees what is written to it later."""
         strides = tuple(stride // array.itemsize for stride in array.strides)
         contents = Contents.FRAMES if array.dtype == np.uint8 else Contents.ANYTHING
         return View(Buffer(array.size, array.dtype, array, contents=contents, is_given=True), array.shape, strides)
 
     @staticmethod
     def constant(values: np.ndarray) -> View:
-        """A view of a new buffer that holds these values."""
+        """A view of a new buffer that is filled with `values` when the plan is loaded."""
         view = View.new(values.shape, dtype=values.dtype)
         view.buffer.fill = values.ravel()
         return view
@@ -83,16 +89,17 @@ class View(Formula):
 
     @property
     def order(self) -> Shape:
-        """The axes from the outermost in memory to the innermost."""
+        """The view's axes, from the outermost in memory to the innermost."""
         return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
 
     @property
     def is_broadcast(self) -> bool:
+        """Whether the view repeats elements, by a stride of 0 along an axis that is longer than 1."""
         return any(size > 1 and not stride for size, stride in zip(self.shape, self.strides, strict=True))
 
     @property
     def layout(self) -> tuple[tuple[int, int], ...]:
-        """(size, stride) of each axis that matters. Views of equal layouts step through memory alike."""
+        """The (size, stride) of each axis that is longer than 1. Views of equal layouts step through memory alike."""
         return tuple(axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] > 1)
 
     @property
@@ -101,24 +108,28 @@ class View(Formula):
         return self.size == self.buffer.size and self.is_dense(self.order)
 
     def span(self, first_axis: int = 0) -> range:
-        """The bytes of its buffer's memory that the axes from `first_axis` on reach."""
+        """The range of bytes in the buffer's memory that the view reaches, along its axes from `first_axis` on."""
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)][first_axis:]
         lowest = self.offset + sum(reach for reach in reaches if reach < 0)
         highest = self.offset + sum(reach for reach in reaches if reach > 0)
-        start, itemsize = self.buffer.start, self.buffer.dtype.itemsize
+        start = self.buffer.start
+        itemsize = self.buffer.dtype.itemsize
         return range(start + lowest * itemsize, start + (highest + 1) * itemsize)
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
+        """Whether the elements lie without gaps, with the axes in `order`, outermost first. The default is C order."""
         return self.layout == View.new(self.shape, order).layout
 
     def transpose(self, *axes: int) -> View:
+        """A view of the same elements with the axes permuted, or reversed if no axes are given."""
         return self.rearranged(lambda array: array.transpose(axes or None))
 
     def broadcast_to(self, shape: Shape) -> View:
+        """A view that repeats the elements to fill `shape`, by NumPy's rules of broadcasting."""
         return self if shape == self.shape else self.rearranged(lambda array: np.broadcast_to(array, shape))
 
     def reshape(self, *shape: int) -> View:
-        """Raises ValueError if the elements would have to move."""
+        """A view of the same elements in another shape. Raises ValueError if the elements would have to move."""
         return self.rearranged(lambda array: np.reshape(array, shape, copy=False))
 
     def __getitem__(self, index: Any) -> View:
@@ -126,13 +137,19 @@ class View(Formula):
         return self.rearranged(lambda array: array[index if ... in index else (*index, ...)])
 
     def windows(self, size: Shape, stride: Shape, dilation: Shape = (1, 1)) -> View:
-        """(batch, channel, y, x) -> (batch, channel, window y, window x, y in the window, x in the window)."""
+        """A view of the sliding windows of a batch of images, as a convolution or a pooling reads them.
+
+        (batch, channel, y, x) becomes (batch, channel, window y, window x, y in the window, x in the window).
+        """
         spans = tuple((extent - 1) * gap + 1 for extent, gap in zip(size, dilation, strict=True))
         every = self.rearranged(lambda array: np.lib.stride_tricks.sliding_window_view(array, spans, axis=(2, 3)))  # type: ignore[call-overload,unused-ignore]
         return every[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
 
     def rearranged(self, change: Callable[[np.ndarray], np.ndarray]) -> View:
-        """What a NumPy function that gives a view makes of this one. It gets a stand-in, which it must not read."""
+        """The view that results from applying `change`, a NumPy function that returns a view of its argument.
+
+        `change` gets a dummy array with this view's shape and strides, whose elements it must not read.
+        """
         before = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), self.shape, self.strides)
         after = change(before)
         moved = after.ctypes.data - before.ctypes.data

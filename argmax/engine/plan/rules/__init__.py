@@ -1,30 +1,36 @@
-"""How each Chainer function, and its gradient, is written as operations of a plan."""
+"""Lowering rules, which write each Chainer function and its gradient as operations of a plan."""
 
 import numpy as np
 
 from argmax.engine.frontend.trace import Node
-from argmax.engine.plan.rules import argmax_functions as own
-from argmax.engine.plan.rules import elementwise, indexing, layers, normalizations, reductions, shapes
+from argmax.engine.plan.rules import argmax_functions, elementwise, indexing, layers, normalizations, reductions, shapes
 from argmax.engine.plan.rules.rule import Rule
 
 RULES: dict[str, Rule] = {
     name: rule
-    for module in (elementwise, indexing, layers, normalizations, own, reductions, shapes)
+    for module in (elementwise, indexing, layers, normalizations, argmax_functions, reductions, shapes)
     for name, rule in module.RULES.items()
 }
-"""By the name of the function node's class."""
+"""Every lowering rule, by the class name of the function node that it lowers."""
 
 # A plan keeps its own integers and booleans as float32, which is exact for choices and indices but not for arithmetic.
 _TAKE_INTEGERS = {
     *shapes.RULES,
     *indexing.RULES,
-    *("Cast", "Identity", "Where", "Stepwise", "ArgMax", "ArgMin", "SoftmaxCrossEntropy", "RandomRows"),
+    "Cast",
+    "Identity",
+    "Where",
+    "Stepwise",
+    "ArgMax",
+    "ArgMin",
+    "SoftmaxCrossEntropy",
+    "RandomRows",
 }
-_TAKE_A_COUNT = {"Random", "Scheduled", "Count"}
+_TAKE_A_COUNT = {"Random", "Scheduled", "Count"}  # a count of calls is a float64
 
 
 def rule_for(node: Node) -> Rule | None:
-    """None if the node has to run through Chainer."""
+    """The rule that lowers a traced node, or None if the node has to run through Chainer."""
     is_known = type(node.function).__module__.startswith(("chainer.", "argmax."))  # not a user's class of the same name
     if not is_known or node.name not in RULES:
         return None

@@ -1,4 +1,4 @@
-"""Rules for the function nodes of `engine/functions.py`."""
+"""Rules for Argmax's own function nodes, which `engine/frontend/functions.py` defines."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from argmax.engine.plan.formulas import Term, sign
 from argmax.engine.plan.operations import TakeRuns
 from argmax.engine.plan.random_numbers import stream_formula
 from argmax.engine.plan.rules.rule import Lowered, Rule, no_gradient
+from argmax.engine.plan.rules.shapes import index_along
 from argmax.engine.plan.views import Shape, View
 
 
@@ -39,18 +40,23 @@ def _scheduled(plan: Builder, f: Any, shape: Shape, count: View) -> Lowered:
 
 
 def _shift(plan: Builder, f: Any, shape: Shape, images: View, top: View, left: View) -> Lowered:
-    """In a padded image, a crop starts somewhere and keeps the image's strides. So it lies within one run of memory."""
-    most, axes = f.most, (f.axis, f.axis + 1)
-    padded = View.new(tuple(size + 2 * most * (axis in axes) for axis, size in enumerate(shape)))
-    across = padded[(*[slice(None)] * f.axis, slice(most, -most))]
-    plan.assign(across[(*[slice(None)] * axes[1], slice(most, -most))], images)
-    for view, axis in ((across, axes[1]), (padded, axes[0])):
-        for border, edge in ((slice(most), slice(most, most + 1)), (slice(-most, None), slice(-most - 1, -most))):
-            plan.assign(view[(*[slice(None)] * axis, border)], view[(*[slice(None)] * axis, edge)])
+    """The rule for shifting images: pad each image with copies of its edges, and crop it at its own corner.
 
-    down, right = (padded.strides[axis] for axis in axes)
-    starts = plan.assign(View.new(top.shape, dtype=np.int32), top * down + left * right)
-    runs = View.new((shape[0], padded.strides[0] - 2 * most * (down + right)))
+    A crop keeps the padded image's strides, so it lies within one run of memory, which is copied whole.
+    """
+    most = f.most
+    axes = (f.axis, f.axis + 1)
+    padded = View.new(tuple(size + 2 * most if axis in axes else size for axis, size in enumerate(shape)))
+    image_rows = padded[index_along(f.axis, slice(most, -most))]
+    plan.assign(image_rows[index_along(axes[1], slice(most, -most))], images)
+    for view, axis in ((image_rows, axes[1]), (padded, axes[0])):
+        for border, edge in ((slice(most), slice(most, most + 1)), (slice(-most, None), slice(-most - 1, -most))):
+            plan.assign(view[index_along(axis, border)], view[index_along(axis, edge)])
+
+    row_stride = padded.strides[f.axis]
+    column_stride = padded.strides[f.axis + 1]
+    starts = plan.assign(View.new(top.shape, dtype=np.int32), top * row_stride + left * column_stride)
+    runs = View.new((shape[0], padded.strides[0] - 2 * most * (row_stride + column_stride)))
     plan.emit(TakeRuns(padded.reshape(shape[0], -1), starts, runs))
     return View(runs.buffer, shape, (runs.strides[0], *padded.strides[1:])), no_gradient
 
@@ -64,6 +70,7 @@ def _write(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
 
 
 def _in_double(plan: Builder, term: Term, shape: Shape) -> View:
+    """Emit the evaluation of a formula in float64, and return a view of the result."""
     return plan.assign(View.new(shape, dtype=np.float64), term)
 
 

@@ -1,12 +1,11 @@
-"""The rule of last resort: run the function through Chainer, in the middle of the plan."""
+"""The fallback for a function that has no rule: run it through Chainer, in the middle of the plan."""
 
 import functools
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from argmax.engine.arrays import Array
-from argmax.engine.chainer_loader import chainer
+from argmax.engine.chainer_loader import Variable, chainer
 from argmax.engine.frontend.trace import Node
 from argmax.engine.plan.builder import Builder
 from argmax.engine.plan.operations import Callback
@@ -15,25 +14,29 @@ from argmax.engine.plan.views import View
 
 
 class ForeignCall:
-    """A node that has no rule. `learns` marks the inputs that need a gradient."""
+    """Runs one traced node through Chainer from within a plan, because no rule covers the node.
 
-    def __init__(self, node: Node, learns: Sequence[bool]) -> None:
+    `needs_gradient` has a flag for each of the node's inputs.
+    """
+
+    def __init__(self, node: Node, needs_gradient: Sequence[bool]) -> None:
         self.name: str = getattr(node.function, "known_as", node.name)
-        self.seconds = 0.0  # that the latest call took, forward and backward
-        self.is_timed = node.name != "Opaque"  # which is not run before its first real call
+        self.seconds = 0.0  # how long the latest call took, forward and backward
+        self.is_timed = node.name != "Opaque"  # an `Opaque` node's code does not run before its first real call
         self._node = node
-        self._learns = learns
-        self._variables: list[Any] = []  # of the latest call, for its backward pass
-        self._results: Sequence[Any] = []
+        self._needs_gradient = needs_gradient
+        self._variables: list[Variable] = []  # the latest call's inputs, kept for its backward pass
+        self._results: Sequence[Variable] = []
 
     def lower(self, plan: Builder, inputs: Sequence[View], held: Sequence[View]) -> Lowered:
+        """Emit the call into Chainer, and return the node's outputs and the function that emits its backward pass."""
         outputs = [View.new(value.shape, dtype=value.dtype) for value in self._node.outputs]
         plan.emit(Callback(self._run_forward, (*inputs, *held), tuple(outputs)))
 
         def backward(*given: View | None) -> list[View | None]:
             gradients = [
-                View.new(value.shape, dtype=value.dtype) if learns else None
-                for value, learns in zip(self._node.inputs, self._learns, strict=True)
+                View.new(value.shape, dtype=value.dtype) if is_needed else None
+                for value, is_needed in zip(self._node.inputs, self._needs_gradient, strict=True)
             ]
             run = functools.partial(self._run_backward, [gradient is not None for gradient in given])
             plan.emit(Callback(run, tuple(filter(None, given)), tuple(filter(None, gradients))))
@@ -42,17 +45,21 @@ class ForeignCall:
         return outputs, backward
 
     def _run_forward(self, sources: Sequence[Array], targets: Sequence[Array]) -> None:
-        started, node = time.perf_counter(), self._node
+        started = time.perf_counter()
+        node = self._node
         values = [*node.inputs, *node.held]
         arrays = [array.astype(value.dtype, copy=False) for array, value in zip(sources, values, strict=True)]
         self._variables = [
-            chainer.Variable(array, requires_grad=learns) for array, learns in zip(arrays, self._learns, strict=False)
+            Variable(array, requires_grad=is_needed)
+            for array, is_needed in zip(arrays, self._needs_gradient, strict=False)
         ]
         function = node.holding(arrays[len(node.inputs) :])
-        with chainer.using_config("train", node.train), chainer.using_config("enable_backprop", any(self._learns)):
-            self._results = (function.node if isinstance(function, chainer.Function) else function).apply(
-                self._variables
-            )
+        with (
+            chainer.using_config("train", node.train),
+            chainer.using_config("enable_backprop", any(self._needs_gradient)),
+        ):
+            function_node = function.node if isinstance(function, chainer.Function) else function
+            self._results = function_node.apply(self._variables)
         for target, result in zip(targets, self._results, strict=True):
             target[...] = result.array
         self.seconds = time.perf_counter() - started
@@ -61,10 +68,10 @@ class ForeignCall:
         started = time.perf_counter()
         results = [result for result, given in zip(self._results, is_given, strict=True) if given]
         gradients = [
-            chainer.Variable(source.astype(result.dtype, copy=False))
-            for source, result in zip(sources, results, strict=True)
+            Variable(source.astype(result.dtype, copy=False)) for source, result in zip(sources, results, strict=True)
         ]
-        found = chainer.grad(results, [variable for variable in self._variables if variable.requires_grad], gradients)
-        for target, gradient in zip(targets, found, strict=True):
+        inputs = [variable for variable in self._variables if variable.requires_grad]
+        input_gradients = chainer.grad(results, inputs, gradients)
+        for target, gradient in zip(targets, input_gradients, strict=True):
             target[...] = 0 if gradient is None else gradient.array
         self.seconds += time.perf_counter() - started

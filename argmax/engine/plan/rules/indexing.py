@@ -6,7 +6,7 @@ an index as out of range, the result is NaN.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,12 @@ from argmax.engine.plan.views import Shape, View
 
 MOST_COMPARISONS = 2**24  # beyond this, Chainer's own indexing is faster
 
+_Picked = tuple[View, Callable[[View], View]]
+"""The picked elements, and a function that turns their gradient into that of the array they were picked from."""
+
 
 def _is_at(index: Term, shape: Shape, axis: int) -> Term:
-    """1 where the index means that position along the axis. A negative one counts from the end."""
+    """A one-hot mask: 1 at the position along `axis` that `index` names. A negative index counts from the end."""
     return np.equal(where(index < 0, index + shape[axis], index), positions(shape, axis))  # type: ignore[call-overload,unused-ignore]
 
 
@@ -28,8 +31,8 @@ def _is_in_range(index: Term, size: int) -> Term:
     return (index >= -size) * (index < size)
 
 
-def _pick(plan: Builder, x: View, is_picked: Term, is_valid: Term, kept: Shape) -> tuple[View, Any]:
-    """The picked elements, as `kept`, and the function that gives the gradient of `x`."""
+def _pick(plan: Builder, x: View, is_picked: Term, is_valid: Term, kept: Shape) -> _Picked:
+    """Emit the elements of `x` that the mask `is_picked` selects, in the shape `kept`. Invalid picks give NaN."""
     y = plan.sum_to(where(is_picked, x, where(is_valid, 0, math.nan)), kept)
     return y, lambda g: plan.sum_to(where(is_picked, plan.reshape(g, kept), 0), x.shape)
 
@@ -40,9 +43,13 @@ def _select_item(plan: Builder, f: Any, shape: Shape, x: View, index: View) -> L
     return plan.reshape(y, shape), lambda g: [gradient(g)]
 
 
-def _take(plan: Builder, x: View, indices: Sequence[View], ignored: int | None = None) -> tuple[View, Any] | None:
-    """`x[indices]`, with an array for each leading axis. An index equal to `ignored` gives zeros."""
-    count, picks = len(indices), np.broadcast_shapes(*(index.shape for index in indices))
+def _take(plan: Builder, x: View, indices: Sequence[View], ignored: int | None = None) -> _Picked | None:
+    """Emit `x[indices]`, with an integer array for each leading axis. An index equal to `ignored` gives zeros.
+
+    Returns None if that would take too many comparisons.
+    """
+    count = len(indices)
+    picks = np.broadcast_shapes(*(index.shape for index in indices))
     if math.prod(picks) * x.size > MOST_COMPARISONS:
         return None
     is_picked: Term = 1
@@ -66,7 +73,7 @@ def _embed(plan: Builder, f: Any, shape: Shape, index: View, table: View) -> Low
 
 
 def _get_item(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
-    index = tuple(_as_array(part) for part in f.slices)
+    index = tuple(_list_as_constant(part) for part in f.slices)
     if not all(part is None or part is ... or _is_whole_number(part) or isinstance(part, slice) for part in index):
         return _get_by_arrays(plan, shape, x, index)
 
@@ -79,7 +86,7 @@ def _get_item(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
 
 
 def _get_by_arrays(plan: Builder, shape: Shape, x: View, index: tuple[Any, ...]) -> Lowered | None:
-    """Integer arrays on neighbouring axes, with all of each other axis."""
+    """The rule for indexing with integer arrays on neighbouring axes, and `:` on the others. None for other indices."""
     axes = [axis for axis, part in enumerate(index) if isinstance(part, View)]
     is_plain = all(isinstance(part, View) or (isinstance(part, slice) and part == slice(None)) for part in index)
     if not is_plain or axes[-1] - axes[0] >= len(axes):
@@ -104,7 +111,7 @@ def _is_whole_number(part: object) -> bool:
     return type(part) is int or isinstance(part, np.integer)
 
 
-def _as_array(part: Any) -> Any:
+def _list_as_constant(part: Any) -> Any:
     is_list = isinstance(part, list | range) and all(map(_is_whole_number, part))
     return View.constant(np.array(part, np.float32)) if is_list else part
 

@@ -15,16 +15,16 @@ from argmax.engine.plan.views import CHANNELS_LAST, Shape, View
 FILTER_ORDER = (2, 3, 1, 0)
 """Chainer's (out, in, y, x) filters lie in memory as (y, x, in, out), so that a vector spans output channels."""
 
-LARGE_MATRIX = 100_000  # elements: more than stays in a core's own cache from one update to the next
-NARROWEST_TRANSPOSED = 16  # outputs: fewer would not fill a vector
-SMALLEST_STACKED = 16  # elements in each result of a stack of products, for a kernel to beat a sum of elementwise ones
-LARGEST_POOL = 16  # elements in a window; each is a term of one formula
+LARGE_MATRIX = 100_000  # elements: a larger matrix does not stay in a core's cache from one update to the next
+NARROWEST_TRANSPOSED = 16  # outputs of a matrix that lies as (in, out): fewer would not fill a vector
+SMALLEST_STACKED = 16  # elements in each result of a batched product: with fewer, a map that sums is faster
+LARGEST_POOL = 16  # elements in a pooling window, each of which is a term of one formula
 
 
 def storage_order(shape: Shape, skips_zeros: bool) -> Shape:
-    """How a parameter's axes lie in memory, outermost first.
+    """The order in which the axes of a parameter of this shape lie in memory, outermost first.
 
-    A matrix lies as (in, out), so that an input of 0 skips a whole row. On a device that skips nothing, a large one
+    A matrix lies as (in, out), so that an input of 0 skips a whole row. On a device that skips no zeros, a large matrix
     stays (out, in), to be read in order.
     """
     if len(shape) == 2 and shape[0] >= NARROWEST_TRANSPOSED and (skips_zeros or math.prod(shape) <= LARGE_MATRIX):
@@ -34,11 +34,11 @@ def storage_order(shape: Shape, skips_zeros: bool) -> Shape:
 
 def _linear(plan: Builder, function: Any, shape: Shape, x: View, weights: View, bias: View | None = None) -> Lowered:
     def backward(g: View) -> list[View | None]:
-        g = plan.arrange(g)
+        g = plan.as_dense(g)
         g_weights = plan.matmul(g.transpose(), x) if weights.is_dense() else plan.matmul(x.transpose(), g).transpose()
         return [plan.matmul(g, weights), g_weights, bias and plan.sum_to(g, bias.shape)]
 
-    return plan.matmul(x, weights.transpose(), bias and plan.arrange(bias)), backward
+    return plan.matmul(x, weights.transpose(), bias and plan.as_dense(bias)), backward
 
 
 def _matmul(plan: Builder, f: Any, shape: Shape, a: View, b: View) -> Lowered | None:
@@ -49,7 +49,7 @@ def _matmul(plan: Builder, f: Any, shape: Shape, a: View, b: View) -> Lowered | 
         return view.rearranged(lambda array: array.swapaxes(-1, -2)) if is_asked and len(view.shape) > 1 else view
 
     def product(left: View, right: View, shape: Shape) -> View:
-        """It is summed over the stack where `shape` has none."""
+        """Emit `left @ right`, summed over each batch axis that `shape` lacks or has as 1."""
         axes = max(len(left.shape), len(right.shape))
         if axes == 2:
             return plan.matmul(left, right)
@@ -64,7 +64,8 @@ def _matmul(plan: Builder, f: Any, shape: Shape, a: View, b: View) -> Lowered | 
 
     def backward(g: View) -> list[View | None]:
         g = plan.reshape(g, matrices)
-        g_left, g_right = product(g, transposed(right), left.shape), product(transposed(left), g, right.shape)
+        g_left = product(g, transposed(right), left.shape)
+        g_right = product(transposed(left), g, right.shape)
         return [
             plan.reshape(transposed(g_left, f.transa), a.shape),
             plan.reshape(transposed(g_right, f.transb), b.shape),
@@ -76,7 +77,10 @@ def _matmul(plan: Builder, f: Any, shape: Shape, a: View, b: View) -> Lowered | 
 def _padded(
     plan: Builder, x: View, out_shape: Shape, span: Shape, stride: Shape, pad: Shape, fill: float
 ) -> tuple[View, tuple[slice, ...]]:
-    """The image with as much border as windows of `span` need to give `out_shape`, and where `x` lies in it."""
+    """Pad the images `x` with as much `fill` as windows of size `span` need to give `out_shape`.
+
+    Returns the padded images, and the index at which `x` lies in them.
+    """
     sizes = [max(x.shape[2 + i] + pad[i], (out_shape[2 + i] - 1) * stride[i] + span[i]) for i in range(2)]
     inside = (slice(None), slice(None), *(slice(pad[i], pad[i] + x.shape[2 + i]) for i in range(2)))
     if tuple(sizes) == x.shape[2:]:
@@ -91,16 +95,20 @@ def _convolution(
 ) -> Lowered | None:
     if f.groups != 1:
         return None
-    size, stride, dilation = weights.shape[2:], (f.sy, f.sx), (f.dy, f.dx)
+    size = weights.shape[2:]
+    stride = (f.sy, f.sx)
+    dilation = (f.dy, f.dx)
     span = tuple((extent - 1) * gap + 1 for extent, gap in zip(size, dilation, strict=True))
     image, inside = _padded(plan, x, shape, span, stride, (f.ph, f.pw), fill=0.0)
     windows = image.windows(size, stride, dilation)
-    filters, y = plan.arrange(weights, FILTER_ORDER), View.new(shape, CHANNELS_LAST)
-    plan.emit(Convolution(windows, filters, y, bias and plan.arrange(bias)))
+    filters = plan.as_dense(weights, FILTER_ORDER)
+    y = View.new(shape, CHANNELS_LAST)
+    plan.emit(Convolution(windows, filters, y, bias and plan.as_dense(bias)))
 
     def backward(g: View) -> list[View | None]:
-        g = plan.arrange(g, CHANNELS_LAST)
-        g_image, g_filters = View.new(image.shape, CHANNELS_LAST), View.new(filters.shape, FILTER_ORDER)
+        g = plan.as_dense(g, CHANNELS_LAST)
+        g_image = View.new(image.shape, CHANNELS_LAST)
+        g_filters = View.new(filters.shape, FILTER_ORDER)
         plan.emit(ConvolutionWeightGradient(windows, g, g_filters))
         g_bias = bias and plan.sum_to(g, (*bias.shape, 1, 1)).reshape(*bias.shape)
         plan.emit(ConvolutionInputGradient(g, filters, g_image, stride, dilation))
@@ -115,6 +123,7 @@ def _max_pooling(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None
     image, inside = _padded(plan, x, shape, f.ksize, f.stride, f.pad, fill=-np.inf)
 
     def taps(view: View) -> list[View]:
+        """For each position within the pooling window, a view of the element at that position in every window."""
         windows = view.windows(f.ksize, f.stride)
         return [windows[..., i, j] for i, j in np.ndindex(*f.ksize)]
 
@@ -134,7 +143,8 @@ def _max_pooling(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None
 
 
 def _average_pooling(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
-    size, stride = (f.kh, f.kw), (f.sy, f.sx)
+    size = (f.kh, f.kw)
+    stride = (f.sy, f.sx)
     overlaps = any(step < extent and count > 1 for step, extent, count in zip(stride, size, shape[2:], strict=True))
     if overlaps and math.prod(size) > LARGEST_POOL:
         return None

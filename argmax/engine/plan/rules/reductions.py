@@ -12,14 +12,14 @@ from argmax.engine.plan.rules.rule import Lowered, Rule, no_gradient
 from argmax.engine.plan.views import Shape, View
 
 
-def kept_shape(shape: Shape, axes: int | tuple[int, ...] | None) -> Shape:
-    """The shape with a 1 for each axis that is reduced. None stands for all of them."""
+def keepdims_shape(shape: Shape, axes: int | tuple[int, ...] | None) -> Shape:
+    """The shape that is left after reducing over `axes`, with a 1 kept for each. None stands for all axes."""
     reduced = range(len(shape)) if axes is None else [axis % len(shape) for axis in np.atleast_1d(axes)]
     return tuple(1 if axis in reduced else size for axis, size in enumerate(shape))
 
 
 def _sum(plan: Builder, f: Any, shape: Shape, x: View, mean: bool = False) -> Lowered:
-    kept = kept_shape(x.shape, f.axis)
+    kept = keepdims_shape(x.shape, f.axis)
     scale = math.prod(kept) / x.size
 
     def backward(g: View) -> list[View]:
@@ -33,7 +33,7 @@ def _extreme(plan: Builder, x: View, kept: Shape, smallest: bool) -> View:
 
 
 def _max(plan: Builder, f: Any, shape: Shape, x: View, smallest: bool = False) -> Lowered:
-    kept = kept_shape(x.shape, f.axis)
+    kept = keepdims_shape(x.shape, f.axis)
     y: Term = _extreme(plan, x, kept, smallest)
 
     def backward(g: View) -> list[View]:  # as in Chainer, each of several equal extremes gets the whole gradient
@@ -43,8 +43,11 @@ def _max(plan: Builder, f: Any, shape: Shape, x: View, smallest: bool = False) -
 
 
 def _argmax(plan: Builder, f: Any, shape: Shape, x: View, smallest: bool = False) -> Lowered:
-    x, axis = (plan.reshape(x, (x.size,)), 0) if f.axis is None else (x, f.axis)
-    kept = kept_shape(x.shape, axis)
+    axis = f.axis
+    if axis is None:
+        x = plan.reshape(x, (x.size,))
+        axis = 0
+    kept = keepdims_shape(x.shape, axis)
     best = _extreme(plan, x, kept, smallest)
     is_worse = x > best if smallest else x < best
     last = x.shape[axis] - 1
@@ -52,27 +55,27 @@ def _argmax(plan: Builder, f: Any, shape: Shape, x: View, smallest: bool = False
     return plan.compute(last - from_the_end).reshape(*shape), no_gradient
 
 
-def _log_of_total(plan: Builder, x: View, kept: Shape) -> View:
-    """logsumexp, shifted by the maximum so that nothing overflows."""
+def _emit_logsumexp(plan: Builder, x: View, kept: Shape) -> View:
+    """Emit `log(sum(exp(x)))`, reduced to the shape `kept`. It is shifted by the maximum, so that nothing overflows."""
     largest: Term = plan.max_to(x, kept)
     total: Term = plan.sum_to(np.exp(x - largest), kept)
     return plan.compute(largest + np.log(total))
 
 
 def _logsumexp(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
-    kept = kept_shape(x.shape, f.axis)
-    y: Term = _log_of_total(plan, x, kept)
+    kept = keepdims_shape(x.shape, f.axis)
+    y: Term = _emit_logsumexp(plan, x, kept)
     return plan.reshape(y, shape), lambda g: [plan.compute(plan.reshape(g, kept) * np.exp(x - y), like=x)]
 
 
 def _log_softmax(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
-    kept = kept_shape(shape, f.axis)
-    y: Term = plan.compute(x - _log_of_total(plan, x, kept))
+    kept = keepdims_shape(shape, f.axis)
+    y: Term = plan.compute(x - _emit_logsumexp(plan, x, kept))
     return y, lambda g: [plan.compute(g - np.exp(y) * plan.sum_to(g, kept), like=x)]
 
 
 def _softmax(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
-    kept = kept_shape(shape, f.axis)
+    kept = keepdims_shape(shape, f.axis)
     largest: Term = plan.max_to(x, kept)
     powers = plan.compute(np.exp(x - largest))
     y = plan.compute(powers / plan.sum_to(powers, kept))
@@ -82,7 +85,7 @@ def _softmax(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
 def _huber(plan: Builder, f: Any, shape: Shape, x: View, target: View) -> Lowered:
     error = x - target
     clipped = clip(error, -f.delta, f.delta)
-    kept = x.shape if f.reduce == "no" else kept_shape(x.shape, 1)
+    kept = x.shape if f.reduce == "no" else keepdims_shape(x.shape, 1)
 
     def backward(g: View) -> list[View]:
         gradient = plan.reshape(g, kept) * clipped
@@ -92,34 +95,37 @@ def _huber(plan: Builder, f: Any, shape: Shape, x: View, target: View) -> Lowere
 
 
 def _softmax_cross_entropy(plan: Builder, f: Any, shape: Shape, x: View, labels: Term) -> Lowered | None:
-    """For (batch, classes) with a label for each row. A label that is out of range gives NaN."""
+    """The rule for the cross-entropy of (batch, classes) logits and one label a row. A label out of range gives NaN."""
     if len(x.shape) != 2 or len(labels.shape) != 1 or f.class_weight is not None:
         return None
     column = labels[:, None]
-    counts = plan.compute(1 - np.equal(column, f.ignore_label))
+    is_counted = plan.compute(1 - np.equal(column, f.ignore_label))
     classes: Term = positions(x.shape, 1)
     is_label = np.equal(column, classes)
-    log_policy: Term = plan.compute(x - _log_of_total(plan, x, column.shape))
-    otherwise = where((column >= 0) * (column < x.shape[1]) + 1 - counts, 0, math.nan)
+    log_probabilities: Term = plan.compute(x - _emit_logsumexp(plan, x, column.shape))
+    otherwise = where((column >= 0) * (column < x.shape[1]) + 1 - is_counted, 0, math.nan)
     scale: Term = 1.0
     if f.reduce == "mean":
-        scale = 1 / np.maximum(plan.sum_to(counts, ()), 1) if f.normalize else 1 / x.shape[0]  # type: ignore[call-overload,unused-ignore]
+        scale = 1 / np.maximum(plan.sum_to(is_counted, ()), 1) if f.normalize else 1 / x.shape[0]  # type: ignore[call-overload,unused-ignore]
     kept = column.shape if f.reduce == "no" else ()
-    loss = plan.sum_to(where(is_label * counts, -log_policy, otherwise) * scale, kept)
+    loss = plan.sum_to(where(is_label * is_counted, -log_probabilities, otherwise) * scale, kept)
 
     def backward(g: View) -> list[View]:
-        return [plan.compute(plan.reshape(g, kept) * scale * counts * (np.exp(log_policy) - is_label), like=x)]
+        return [
+            plan.compute(plan.reshape(g, kept) * scale * is_counted * (np.exp(log_probabilities) - is_label), like=x)
+        ]
 
     return plan.reshape(loss, shape), backward
 
 
-def _squared_lengths(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
-    kept = kept_shape(x.shape, tuple(range(1, len(x.shape))))
+def _batch_l2_norm_squared(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+    kept = keepdims_shape(x.shape, tuple(range(1, len(x.shape))))
     return plan.sum_to(x * x, kept).reshape(*shape), lambda g: [plan.compute(plan.reshape(g, kept) * x * 2, like=x)]
 
 
 def _mean_squared_error(plan: Builder, f: Any, shape: Shape, x: View, target: View) -> Lowered:
-    error, scale = x - target, 1 / x.size
+    error = x - target
+    scale = 1 / x.size
 
     def backward(g: View) -> list[View]:
         return [plan.compute(g * error * (factor * scale)) for factor in (2, -2)]
@@ -138,7 +144,7 @@ RULES: dict[str, Rule] = {
     "LogSoftmax": _log_softmax,
     "Softmax": _softmax,
     "SoftmaxCrossEntropy": _softmax_cross_entropy,
-    "BatchL2NormSquared": _squared_lengths,
+    "BatchL2NormSquared": _batch_l2_norm_squared,
     "HuberLoss": _huber,
     "MeanSquaredError": _mean_squared_error,
 }

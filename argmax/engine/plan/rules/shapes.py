@@ -18,7 +18,7 @@ def _reshape(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
 
 
 def _permutation(apply: Callable[[Any, np.ndarray], np.ndarray]) -> Rule:
-    """The rule of a function that reorders axes, given as `apply(function node, NumPy array)`."""
+    """Make the rule of a function that reorders axes. `apply(function node, array)` does the same to a NumPy array."""
 
     def lower(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
         axes = apply(f, np.empty(range(len(shape)))).shape  # an array with no elements, whose sizes number its axes
@@ -28,7 +28,7 @@ def _permutation(apply: Callable[[Any, np.ndarray], np.ndarray]) -> Rule:
 
 
 def _flip(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
-    index = _along(f.axis % len(shape), slice(None, None, -1))
+    index = index_along(f.axis % len(shape), slice(None, None, -1))
     return x[index], lambda g: [g[index]]
 
 
@@ -38,25 +38,26 @@ def _broadcast(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
 
 def _tile(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
     sizes = (1,) * (len(shape) - len(x.shape)) + x.shape
-    one = tuple(part for size in sizes for part in (1, size))
-    every = tuple(part for size, total in zip(sizes, shape, strict=True) for part in (total // size, size))
+    unrepeated = tuple(part for size in sizes for part in (1, size))
+    repeated = tuple(part for size, total in zip(sizes, shape, strict=True) for part in (total // size, size))
 
     def backward(g: View) -> list[View]:
-        return [plan.reshape(plan.sum_to(plan.reshape(g, every), one), x.shape)]
+        return [plan.reshape(plan.sum_to(plan.reshape(g, repeated), unrepeated), x.shape)]
 
-    return plan.reshape(plan.reshape(x, one).broadcast_to(every), shape), backward
+    return plan.reshape(plan.reshape(x, unrepeated).broadcast_to(repeated), shape), backward
 
 
 def _repeat(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
     if len(f.repeats) > 1 or f.axis is None:
         return None
     after = f.axis % len(shape) + 1
-    one, every = ((*x.shape[:after], count, *x.shape[after:]) for count in (1, f.repeats[0]))
+    unrepeated = (*x.shape[:after], 1, *x.shape[after:])
+    repeated = (*x.shape[:after], f.repeats[0], *x.shape[after:])
 
     def backward(g: View) -> list[View]:
-        return [plan.reshape(plan.sum_to(plan.reshape(g, every), one), x.shape)]
+        return [plan.reshape(plan.sum_to(plan.reshape(g, repeated), unrepeated), x.shape)]
 
-    return plan.reshape(plan.reshape(x, one).broadcast_to(every), shape), backward
+    return plan.reshape(plan.reshape(x, unrepeated).broadcast_to(repeated), shape), backward
 
 
 def _pad(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
@@ -70,12 +71,13 @@ def _pad(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
     return y, lambda g: [g[inside]]
 
 
-def _along(axis: int, part: int | slice) -> Index:
+def index_along(axis: int, part: int | slice) -> Index:
+    """The index that picks `part` along `axis`, and all of every other axis."""
     return (*[slice(None)] * axis, part)
 
 
-def _joined(plan: Builder, whole: View, parts: Sequence[Index], pieces: Sequence[View | None]) -> View:
-    """A piece that is None leaves zeros."""
+def _assemble(plan: Builder, whole: View, parts: Sequence[Index], pieces: Sequence[View | None]) -> View:
+    """Emit a copy of each piece into its part of `whole`, and return `whole`. A piece that is None leaves zeros."""
     for part, piece in zip(parts, pieces, strict=True):
         if piece:
             plan.assign(whole[part], piece)
@@ -85,20 +87,21 @@ def _joined(plan: Builder, whole: View, parts: Sequence[Index], pieces: Sequence
 def _concatenate(plan: Builder, f: Any, shape: Shape, *inputs: View) -> Lowered:
     axis = f.axis % len(shape)
     edges = itertools.accumulate((x.shape[axis] for x in inputs), initial=0)
-    parts = [_along(axis, slice(start, stop)) for start, stop in itertools.pairwise(edges)]
-    whole = _joined(plan, View.new(shape, inputs[0].order), parts, inputs)
-    if (largest := max(inputs, key=lambda x: x.size)).buffer.contents is Contents.MANY_ZEROS:
+    parts = [index_along(axis, slice(start, stop)) for start, stop in itertools.pairwise(edges)]
+    whole = _assemble(plan, View.new(shape, inputs[0].order), parts, inputs)
+    largest = max(inputs, key=lambda x: x.size)
+    if largest.buffer.contents is Contents.MANY_ZEROS:
         whole.buffer.contents = largest.buffer.contents
     return whole, lambda g: [g[part] for part in parts]
 
 
 def _stack(plan: Builder, f: Any, shape: Shape, *inputs: View) -> Lowered:
-    parts = [_along(f.axis % len(shape), number) for number in range(len(inputs))]
-    return _joined(plan, View.new(shape), parts, inputs), lambda g: [g[part] for part in parts]
+    parts = [index_along(f.axis % len(shape), number) for number in range(len(inputs))]
+    return _assemble(plan, View.new(shape), parts, inputs), lambda g: [g[part] for part in parts]
 
 
 def _split_into(plan: Builder, x: View, parts: Sequence[Index]) -> Lowered:
-    return [x[part] for part in parts], lambda *gradients: [_joined(plan, View.new(x.shape), parts, gradients)]
+    return [x[part] for part in parts], lambda *gradients: [_assemble(plan, View.new(x.shape), parts, gradients)]
 
 
 def _split(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
@@ -106,12 +109,12 @@ def _split(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
         return None
     axis = f.axis % len(shape)
     cuts = range(shape[axis], x.shape[axis], shape[axis]) if f.indices is None else f.indices
-    return _split_into(plan, x, [_along(axis, slice(*ends)) for ends in itertools.pairwise([0, *cuts, None])])
+    return _split_into(plan, x, [index_along(axis, slice(*ends)) for ends in itertools.pairwise([0, *cuts, None])])
 
 
 def _separate(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
     axis = f.axis % len(x.shape)
-    return _split_into(plan, x, [_along(axis, number) for number in range(x.shape[axis])])
+    return _split_into(plan, x, [index_along(axis, number) for number in range(x.shape[axis])])
 
 
 RULES: dict[str, Rule] = {
