@@ -1,1 +1,1 @@
-"""Runs plans on an NVIDIA GPU, through CuPy. Only `discovery` can be imported without it."""
+"""Runs plans on an NVIDIA GPU, through CuPy. `discovery`, which looks for a GPU, can be imported without CuPy."""

@@ -4,17 +4,18 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
 import cupy
 import numpy as np
 
-from argmax.engine.arrays import Array
 from argmax.engine.cuda import routine_kernel
-from argmax.engine.cuda.blas import Blas, Stack
-from argmax.engine.cuda.joining import Step, joined
-from argmax.engine.cuda.kernels import Kernel, Launch, blocks_for, compile_launches
+from argmax.engine.cuda.blas import Blas, MatrixStack
+from argmax.engine.cuda.cupy_types import CupyArray
+from argmax.engine.cuda.joining import GpuCommand, join_launches
+from argmax.engine.cuda.kernels import CudaKernel, CudaLaunch, blocks_for, compile_launches
 from argmax.engine.cuda.map_kernel import map_kernel
-from argmax.engine.cuda.streams import Streams, place_steps
+from argmax.engine.cuda.streams import Streams, assign_streams
 from argmax.engine.plan.formulas import relu
 from argmax.engine.plan.operations import (
     Callback,
@@ -37,27 +38,32 @@ from argmax.engine.plan.rules.layers import FILTER_ORDER
 from argmax.engine.plan.views import CHANNELS_LAST, View
 
 CONVOLUTION = Path(__file__).with_name("convolution.cu")
-TILE = 32  # as in that file
+TILE = 32  # the side of the piece of the result that a block computes; it must equal TILE in convolution.cu
 
 
-def load(operations: Sequence[Operation], blas: Blas, lanes: Streams) -> Run:
-    steps = [step for operation in operations for step in _steps(operation, blas)]
-    keeps_order = any(isinstance(operation, Callback) for operation in operations)  # what else it touches is unknown
-    steps = steps if keeps_order else joined(steps)
-    launches = iter(compile_launches([step.work for step in steps if isinstance(step.work, Launch)]))
-    calls = [next(launches) if isinstance(step.work, Launch) else step.work for step in steps]
-    if keeps_order:
+def load(operations: Sequence[Operation], blas: Blas, streams: Streams) -> Run:
+    """Compile a plan's operations for the GPU, allocate their buffers, and return the function that runs them."""
+    commands = [command for operation in operations for command in _commands_for(operation, blas)]
+    # A callback may touch memory that it does not declare, so a plan that has one must run in its given order.
+    has_callback = any(isinstance(operation, Callback) for operation in operations)
+    commands = commands if has_callback else join_launches(commands)
+    launches = iter(compile_launches([command.work for command in commands if isinstance(command.work, CudaLaunch)]))
+    calls = [next(launches) if isinstance(command.work, CudaLaunch) else command.work for command in commands]
+    if has_callback:
         return in_turn(calls)
-    places = place_steps([(step.reads, step.writes) for step in steps], lanes.count)
-    if not any(place.lane for place in places):
+    assignments = assign_streams([(command.reads, command.writes) for command in commands], streams.count)
+    if not any(assignment.stream for assignment in assignments):
         return in_turn(calls)
-    return in_turn([functools.partial(lanes.run, calls, places)])
+    return in_turn([functools.partial(streams.run, calls, assignments)])
 
 
-def _steps(op: Operation, blas: Blas) -> Iterator[Step]:
-    def product(a: View, b: View, out: View) -> Step:
+def _commands_for(op: Operation, blas: Blas) -> Iterator[GpuCommand]:
+    """The kernel launches, cuBLAS calls and Python calls that carry out one operation, in order."""
+
+    def product(a: View, b: View, out: View) -> GpuCommand:
         in_bf16 = isinstance(op, Product) and op.in_bf16
-        return Step(functools.partial(blas.gemm, _array(a), _array(b), _array(out), in_bf16), [a, b], [out])
+        call = functools.partial(blas.gemm, _array_of(a), _array_of(b), _array_of(out), in_bf16)
+        return GpuCommand(call, [a, b], [out])
 
     match op:
         case Map():
@@ -68,100 +74,113 @@ def _steps(op: Operation, blas: Blas) -> Iterator[Step]:
                 biased = op.out + op.bias if op.bias else op.out
                 yield _map(Map.of((op.out, relu(biased) if op.relu else biased)))
         case StackedMatMul():
-            call = functools.partial(blas.stacked_gemm, _stack(op.a), _stack(op.b), _array(op.out))
-            yield Step(call, op.reads(), op.writes())
+            call = functools.partial(blas.stacked_gemm, _matrix_stack(op.a), _matrix_stack(op.b), _array_of(op.out))
+            yield GpuCommand(call, op.reads(), op.writes())
         case Convolution():
-            yield _whole(op, _convolve(op))
+            yield _single_kernel(op, _convolve(op))
         case ConvolutionWeightGradient():
             windows = op.windows.transpose(0, 2, 3, 4, 5, 1)
-            copied, filters = View.new(windows.shape), _filter_matrix(op.out)
+            copied = View.new(windows.shape)
+            filters = _filter_matrix(op.out)
             yield _map(Map.of((copied, windows)))
             yield product(copied.reshape(-1, filters.shape[0]).transpose(), _position_matrix(op.gradient), filters)
         case ConvolutionInputGradient():
-            gradient, filters = _position_matrix(op.gradient), _filter_matrix(op.weights)
+            gradient = _position_matrix(op.gradient)
+            filters = _filter_matrix(op.weights)
             windows = View.new((gradient.shape[0], filters.shape[0]))
             yield product(gradient, filters.transpose(), windows)
-            yield Step(Launch([_add_up_windows(op, windows)]), [windows], [op.out])
+            yield GpuCommand(CudaLaunch([_col2im(op, windows)]), [windows], [op.out])
         case Take():
-            yield _whole(op, _take(op))
+            yield _single_kernel(op, _take(op))
         case TakeRuns():
-            yield _whole(op, _take_runs(op))
+            yield _single_kernel(op, _take_runs(op))
         case Routine():
-            yield _whole(op, routine_kernel.routine_kernel(op, [*map(_array, op.operands)]))
+            yield _single_kernel(op, routine_kernel.routine_kernel(op, _arrays_of(op.operands)))
         case Callback():
-            call = functools.partial(op.function, [*map(_array, op.inputs)], [*map(_array, op.outputs)])
-            yield Step(call, op.inputs, op.outputs)
+            call = functools.partial(op.function, _arrays_of(op.inputs), _arrays_of(op.outputs))
+            yield GpuCommand(call, op.inputs, op.outputs)
 
 
-def _map(op: Map) -> Step:
-    return _whole(op, map_kernel(op, _array))
+def _map(op: Map) -> GpuCommand:
+    return _single_kernel(op, map_kernel(op, _array_of))
 
 
-def _whole(op: Operation, kernel: Kernel) -> Step:
-    """For an operation that one kernel does."""
-    return Step(Launch([kernel]), op.reads(), op.writes())
+def _single_kernel(op: Operation, kernel: CudaKernel) -> GpuCommand:
+    """The command for an operation that one kernel carries out alone."""
+    return GpuCommand(CudaLaunch([kernel]), op.reads(), op.writes())
 
 
-def _take(op: Take) -> Kernel:
+def _take(op: Take) -> CudaKernel:
     word = np.dtype(f"u{math.gcd(op.out.shape[1], 8)}")
-    out, source = (_array(view).view(word) for view in (op.out, op.source))
+    out = _array_of(op.out).view(word)
+    source = _array_of(op.source).view(word)
     constants = {"WORDS": out.size, "ROW_WORDS": out.shape[1]}
-    return Kernel(
-        routine_kernel.SOURCE, "take_rows", constants, [out, _array(op.indices), source], blocks_for(out.size)
+    return CudaKernel(
+        routine_kernel.SOURCE, "take_rows", constants, [out, _array_of(op.indices), source], blocks_for(out.size)
     )
 
 
-def _take_runs(op: TakeRuns) -> Kernel:
+def _take_runs(op: TakeRuns) -> CudaKernel:
     constants = {"FLOATS": op.out.size, "RUN": op.out.shape[1], "SOURCE_ROW": op.source.shape[1]}
-    arrays = [_array(view) for view in (op.out, op.starts, op.source)]
-    return Kernel(routine_kernel.SOURCE, "take_runs", constants, arrays, blocks_for(op.out.size))
+    arrays = _arrays_of([op.out, op.starts, op.source])
+    return CudaKernel(routine_kernel.SOURCE, "take_runs", constants, arrays, blocks_for(op.out.size))
 
 
-def _stack(view: View) -> Stack:
+def _matrix_stack(view: View) -> MatrixStack:
     by_rows = view if lies_by_rows(view) else view.transpose(0, 2, 1)
-    return Stack(_array(view), by_rows is view, max(by_rows.strides[1], by_rows.shape[2]), view.strides[0])
+    return MatrixStack(_array_of(view), by_rows is view, max(by_rows.strides[1], by_rows.shape[2]), view.strides[0])
 
 
 def _filter_matrix(filters: View) -> View:
+    """A convolution's filters as a matrix: a row for each (y, x, input channel), a column for each output channel."""
     return filters.transpose(*FILTER_ORDER).reshape(-1, filters.shape[0])
 
 
 def _position_matrix(result: View) -> View:
+    """A convolution's result as a matrix: a row for each (sample, y, x), and a column for each output channel."""
     return result.transpose(*CHANNELS_LAST).reshape(-1, result.shape[1])
 
 
-def _sizes(result: View, filters: View) -> dict[str, int]:
+def _size_constants(result: View, filters: View) -> dict[str, int]:
     names = ("OUTPUTS", "INPUTS", "HEIGHT", "WIDTH", "ROWS", "COLUMNS")
     return dict(zip(names, (*filters.shape, *result.shape[2:]), strict=True))
 
 
-def _convolve(op: Convolution) -> Kernel:
+def _convolve(op: Convolution) -> CudaKernel:
     positions, outputs = _position_matrix(op.out).shape
     axes = ("SAMPLE", "INPUT", "ROW", "COLUMN", "Y", "X")
     strides = {f"{axis}_STRIDE": stride for axis, stride in zip(axes, op.windows.strides, strict=True)}
     constants = {
-        **_sizes(op.out, op.weights),
+        **_size_constants(op.out, op.weights),
         **strides,
         "POSITIONS": positions,
         "BIAS": bool(op.bias),
         "RELU": op.relu,
     }
-    arrays = [_array(view) for view in (op.windows, op.weights, op.bias or op.weights, op.out)]
+    arrays = _arrays_of([op.windows, op.weights, op.bias or op.weights, op.out])
     blocks = math.ceil(positions / TILE) * math.ceil(outputs / TILE)
-    return Kernel(CONVOLUTION, "convolve", constants, arrays, blocks, needs_whole_block=True)
+    return CudaKernel(CONVOLUTION, "convolve", constants, arrays, blocks, needs_whole_block=True)
 
 
-def _add_up_windows(op: ConvolutionInputGradient, windows: View) -> Kernel:
+def _col2im(op: ConvolutionInputGradient, windows: View) -> CudaKernel:
+    """The kernel that adds up the gradients of a convolution's overlapping windows into the image's gradient."""
     names = ("IMAGE_HEIGHT", "IMAGE_WIDTH", "Y_STEP", "X_STEP", "Y_DILATION", "X_DILATION", "ELEMENTS")
     geometry = dict(zip(names, (*op.out.shape[2:], *op.stride, *op.dilation, op.out.size), strict=True))
-    constants = {**_sizes(op.gradient, op.weights), **geometry}
-    return Kernel(CONVOLUTION, "add_up_windows", constants, [_array(windows), _array(op.out)], blocks_for(op.out.size))
+    constants = {**_size_constants(op.gradient, op.weights), **geometry}
+    return CudaKernel(CONVOLUTION, "col2im", constants, _arrays_of([windows, op.out]), blocks_for(op.out.size))
 
 
-def _array(view: View) -> Array:
+def _arrays_of(views: Sequence[View]) -> list[CupyArray]:
+    return [_array_of(view) for view in views]
+
+
+def _array_of(view: View) -> CupyArray:
+    """A CuPy array over the elements of a view. The view's buffer is allocated and filled on first use."""
     buffer = view.buffer
     if buffer.array is None:
         buffer.array = cupy.asarray(np.full(buffer.size, buffer.fill, buffer.dtype))
     size = buffer.dtype.itemsize
     strides = tuple(stride * size for stride in view.strides)
-    return cupy.ndarray(view.shape, buffer.dtype, buffer.array.data + view.offset * size, strides)
+    start = cast(CupyArray, buffer.array).data + view.offset * size
+    array: CupyArray = cupy.ndarray(view.shape, buffer.dtype, start, strides)
+    return array

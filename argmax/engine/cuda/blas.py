@@ -7,16 +7,21 @@ from typing import Any, NamedTuple
 
 import cupy
 
-from argmax.engine.arrays import Array
+from argmax.engine.cuda.cupy_types import CupyArray
 from argmax.engine.cuda.streams import Streams
 
-NO_TRANSPOSE, TRANSPOSE = 0, 1  # cublasOperation_t
-DEFAULT_MATH, TF32_MATH = 0, 3  # cublasMath_t
-FLOAT32, IN_BF16, DEFAULT_ALGORITHM = 0, 75, -1  # cudaDataType, cublasComputeType_t and cublasGemmAlgo_t
-WORKSPACE = 8 * 2**20  # bytes for each lane, since products that run side by side cannot share one
+NO_TRANSPOSE = 0  # CUBLAS_OP_N
+TRANSPOSE = 1  # CUBLAS_OP_T
+DEFAULT_MATH = 0  # CUBLAS_DEFAULT_MATH
+TF32_MATH = 3  # CUBLAS_TF32_TENSOR_OP_MATH
+FLOAT32 = 0  # CUDA_R_32F
+IN_BF16 = 75  # CUBLAS_COMPUTE_32F_FAST_16BF
+DEFAULT_ALGORITHM = -1  # CUBLAS_GEMM_DEFAULT
+WORKSPACE_BYTES = 8 * 2**20  # for each stream, since products that run side by side cannot share a workspace
 
-_POINTER, _INT = ctypes.c_void_p, ctypes.c_int
-_STACK = [_POINTER, _INT, ctypes.c_longlong]
+_POINTER = ctypes.c_void_p
+_INT = ctypes.c_int
+_STACK = [_POINTER, _INT, ctypes.c_longlong]  # an address, a leading dimension, and the stride between matrices
 SIGNATURES: dict[str, list[Any]] = {
     "cublasCreate_v2": [_POINTER],
     "cublasDestroy_v2": [_POINTER],
@@ -27,11 +32,13 @@ SIGNATURES: dict[str, list[Any]] = {
     "cublasGemmEx": [_POINTER, *[_INT] * 5, _POINTER, *[_POINTER, _INT, _INT] * 2, _POINTER, _POINTER, *[_INT] * 4],
     "cublasSgemmStridedBatched": [_POINTER, *[_INT] * 5, _POINTER, *_STACK, *_STACK, _POINTER, *_STACK, _INT],
 }
-_ONE, _ZERO = ctypes.c_float(1), ctypes.c_float(0)
+_ONE = ctypes.c_float(1)
+_ZERO = ctypes.c_float(0)
 
 
 @functools.cache
-def library() -> Any:
+def library() -> ctypes.CDLL:
+    """The cuBLAS shared library, loaded once, with the argument types of the functions in `SIGNATURES` declared."""
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
     cublas = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
@@ -41,61 +48,81 @@ def library() -> Any:
 
 
 def _call(name: str, *arguments: Any) -> None:
-    if status := getattr(library(), name)(*arguments):
+    status = getattr(library(), name)(*arguments)
+    if status:
         raise RuntimeError(f"{name} failed with cuBLAS status {status}")
 
 
-class Stack(NamedTuple):
-    """Matrices that are a factor of `Blas.stacked_gemm`. The steps count elements."""
+def _transpose_and_leading_dimension(matrix: CupyArray) -> tuple[int, int]:
+    """The two arguments that make cuBLAS read a dense matrix, which lies by rows or by columns, as its transpose."""
+    rows, columns = matrix.shape
+    return (NO_TRANSPOSE, columns) if matrix.flags.c_contiguous else (TRANSPOSE, rows)
 
-    array: Array
-    is_by_rows: bool  # each row is dense; or else each column is
-    line_step: int  # from one of those to the next
-    matrix_step: int
+
+class MatrixStack(NamedTuple):
+    """A stack of matrices that is a factor of `Blas.stacked_gemm`, with its layout. Strides count elements."""
+
+    array: CupyArray
+    is_by_rows: bool  # whether each row is dense; otherwise each column is
+    leading_dimension: int  # the stride from one dense row or column to the next
+    matrix_stride: int  # from one matrix to the next
 
 
 class Blas:
-    """For the card that is current at its first product."""
+    """Multiplies matrices through a cuBLAS handle, which is made for the card that is current at the first product."""
 
-    def __init__(self, tf32: bool, lanes: Streams) -> None:
-        self._math, self._lanes, self._stream = TF32_MATH if tf32 else DEFAULT_MATH, lanes, None
+    def __init__(self, tf32: bool, streams: Streams) -> None:
+        self._math_mode = TF32_MATH if tf32 else DEFAULT_MATH
+        self._streams = streams
+        self._bound_stream: int | None = None  # the address of the stream that the handle is set to
 
     @functools.cached_property
     def _handle(self) -> int | None:
         handle = ctypes.c_void_p()
-        self._workspaces = cupy.empty((self._lanes.count, WORKSPACE), cupy.uint8)  # or cuBLAS allocates in each graph
+        # Without a workspace, cuBLAS would allocate memory in each graph.
+        self._workspaces = cupy.empty((self._streams.count, WORKSPACE_BYTES), cupy.uint8)
         _call("cublasCreate_v2", ctypes.addressof(handle))
         weakref.finalize(self, library().cublasDestroy_v2, handle.value).atexit = False
-        _call("cublasSetMathMode", handle.value, self._math)
+        _call("cublasSetMathMode", handle.value, self._math_mode)
         return handle.value
 
-    def gemm(self, a: Array, b: Array, out: Array, in_bf16: bool = False) -> None:
-        """`out = a @ b` in float32, on the current stream. Each is dense: `out` by rows, the others either way."""
-        handle = self._on_current_stream()
+    def gemm(self, a: CupyArray, b: CupyArray, out: CupyArray, in_bf16: bool = False) -> None:
+        """Compute `out = a @ b` in float32, on the current stream. `in_bf16` lets cuBLAS round the factors.
+
+        All three are dense: `out` by rows, and `a` and `b` by rows or by columns.
+        """
+        handle = self._handle_on_current_stream()
         # cuBLAS reads by columns, so to it a matrix that is dense by rows is its own transpose: outᵀ = bᵀ aᵀ.
-        (m, k), n = a.shape, b.shape[1]
-        b_form, b_step = (NO_TRANSPOSE, n) if b.flags.c_contiguous else (TRANSPOSE, k)
-        a_form, a_step = (NO_TRANSPOSE, k) if a.flags.c_contiguous else (TRANSPOSE, m)
-        first, zero = (handle, b_form, a_form, n, m, k, ctypes.addressof(_ONE)), ctypes.addressof(_ZERO)
+        m, k = a.shape
+        n = b.shape[1]
+        b_transpose, ldb = _transpose_and_leading_dimension(b)
+        a_transpose, lda = _transpose_and_leading_dimension(a)
+        first = (handle, b_transpose, a_transpose, n, m, k, ctypes.addressof(_ONE))
+        zero = ctypes.addressof(_ZERO)
         if not in_bf16:
-            _call("cublasSgemm_v2", *first, b.data.ptr, b_step, a.data.ptr, a_step, zero, out.data.ptr, n)
+            _call("cublasSgemm_v2", *first, b.data.ptr, ldb, a.data.ptr, lda, zero, out.data.ptr, n)
             return
-        factors = (b.data.ptr, FLOAT32, b_step, a.data.ptr, FLOAT32, a_step)
+        factors = (b.data.ptr, FLOAT32, ldb, a.data.ptr, FLOAT32, lda)
         _call("cublasGemmEx", *first, *factors, zero, out.data.ptr, FLOAT32, n, IN_BF16, DEFAULT_ALGORITHM)
 
-    def stacked_gemm(self, a: Stack, b: Stack, out: Array) -> None:
-        """`out[s] = a[s] @ b[s]` for each s, in one call. `out` is dense."""
-        (count, m, k), n = a.array.shape, out.shape[2]
-        forms = [NO_TRANSPOSE if stack.is_by_rows else TRANSPOSE for stack in (b, a)]
-        factors = [part for stack in (b, a) for part in (stack.array.data.ptr, stack.line_step, stack.matrix_step)]
-        first = (self._on_current_stream(), *forms, n, m, k, ctypes.addressof(_ONE))
-        _call("cublasSgemmStridedBatched", *first, *factors, ctypes.addressof(_ZERO), out.data.ptr, n, m * n, count)
+    def stacked_gemm(self, a: MatrixStack, b: MatrixStack, out: CupyArray) -> None:
+        """Compute `out[s] = a[s] @ b[s]` for each matrix of the stacks, in one call to cuBLAS. `out` is dense."""
+        count, m, k = a.array.shape
+        n = out.shape[2]
+        transposes = [NO_TRANSPOSE if stack.is_by_rows else TRANSPOSE for stack in (b, a)]
+        b_arguments = (b.array.data.ptr, b.leading_dimension, b.matrix_stride)
+        a_arguments = (a.array.data.ptr, a.leading_dimension, a.matrix_stride)
+        out_arguments = (out.data.ptr, n, m * n)
+        first = (self._handle_on_current_stream(), *transposes, n, m, k, ctypes.addressof(_ONE))
+        zero = ctypes.addressof(_ZERO)
+        _call("cublasSgemmStridedBatched", *first, *b_arguments, *a_arguments, zero, *out_arguments, count)
 
-    def _on_current_stream(self) -> int | None:
-        """The handle, set to that stream."""
-        handle, stream = self._handle, cupy.cuda.get_current_stream().ptr
-        if stream != self._stream:  # in this order, because setting the stream forgets the workspace
+    def _handle_on_current_stream(self) -> int | None:
+        """The cuBLAS handle, set to CuPy's current stream and to that stream's workspace."""
+        handle = self._handle
+        stream = cupy.cuda.get_current_stream().ptr
+        if stream != self._bound_stream:  # in this order, because setting the stream forgets the workspace
             _call("cublasSetStream_v2", handle, stream)
-            _call("cublasSetWorkspace_v2", handle, self._workspaces[self._lanes.current].data.ptr, WORKSPACE)
-            self._stream = stream
+            _call("cublasSetWorkspace_v2", handle, self._workspaces[self._streams.current].data.ptr, WORKSPACE_BYTES)
+            self._bound_stream = stream
         return handle

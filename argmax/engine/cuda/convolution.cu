@@ -71,9 +71,9 @@ template <class C> __device__ void convolve(const float* image, const float* fil
   }
 }
 
-// The gradient of an image, from that of its windows, (positions, y, x, input). Each element gathers from the windows
-// that cover it, so that no two threads write to one place.
-template <class C> __device__ void add_up_windows(const float* windows, float* image) {
+// Computes an image's gradient from its windows' gradients, which are (positions, y, x, input). Each element gathers
+// from the windows that cover it, so that no two threads write to one place.
+template <class C> __device__ void col2im(const float* windows, float* image) {
   const long long element = (long long)blockIdx.x * THREADS + threadIdx.x;
   if (element >= C::ELEMENTS) return;
   const int input = element % C::INPUTS, x = element / C::INPUTS % C::IMAGE_WIDTH;

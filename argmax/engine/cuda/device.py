@@ -1,16 +1,18 @@
-"""The GPU as a `Device`."""
+"""The GPU as a `Device`, with its CUDA graphs and its uploads from pinned memory."""
 
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import cupy
 import numpy as np
+from numpy.typing import DTypeLike
 
 from argmax.engine.arrays import Array
 from argmax.engine.cuda import backend
 from argmax.engine.cuda.blas import Blas
+from argmax.engine.cuda.cupy_types import CudaStream, CupyArray
 from argmax.engine.cuda.streams import Streams
 from argmax.engine.devices import Device, Mirror
 from argmax.engine.not_compilable import failures_as_reasons
@@ -18,31 +20,37 @@ from argmax.engine.plan.operations import Operation, Run
 from argmax.errors import NoRoomError, format_bytes
 
 T = TypeVar("T")
-AMPERE = 80  # its compute capability
+AMPERE_CAPABILITY = 80  # the compute capability of the first cards that multiply bfloat16 in hardware
 
 
 class Gpu(Device):
-    """Work goes to the current stream, so it is in order with a user's own. Only recording uses others."""
+    """One NVIDIA card, driven through CuPy.
+
+    Work goes to the current stream, so it stays in order with a user's own CuPy code. Other streams are used only while
+    a CUDA graph is recorded.
+    """
 
     xp = cupy
     has_graphs = True
     skips_zeros = False
-    most_at_once = 8  # each number up to this may need a graph of its own
+    most_at_once = 8  # each number of joined runs up to this may need a graph of its own
 
     def __init__(self, index: int, tf32: bool = False) -> None:
         super().__init__()
-        self.name, self.chainer_name = f"gpu:{index}" if index else "gpu", f"@cupy:{index}"
+        self.name = f"gpu:{index}" if index else "gpu"
+        self.chainer_name = f"@cupy:{index}"
         self._card = cupy.cuda.Device(index)
         with self:
-            self._recording_stream, self._lanes = cupy.cuda.Stream(non_blocking=True), Streams()
-        self._blas = Blas(tf32, self._lanes)
+            self._recording_stream = cupy.cuda.Stream(non_blocking=True)
+            self._streams = Streams()
+        self._blas = Blas(tf32, self._streams)
 
     def __enter__(self) -> "Gpu":
         super().__enter__()
         self._card.__enter__()
         return self
 
-    def __exit__(self, kind: Any = None, error: Any = None, trace: Any = None) -> None:
+    def __exit__(self, kind: object = None, error: object = None, trace: object = None) -> None:
         self._card.__exit__(kind, error, trace)
         super().__exit__()
         if isinstance(error, cupy.cuda.memory.OutOfMemoryError):
@@ -53,24 +61,26 @@ class Gpu(Device):
             ) from error
 
     def describe(self) -> str:
+        """A line that gives the card's name, its compute capability and the size of its memory."""
         name = cupy.cuda.runtime.getDeviceProperties(self._card.id)["name"].decode()
         return f"{name}, sm_{self._card.compute_capability}, {format_bytes(self._card.mem_info[1])}"
 
-    def zeros(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
-        return cupy.zeros(shape, dtype)
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+        array: Array = cupy.zeros(shape, dtype)
+        return array
 
     def load(self, operations: Sequence[Operation]) -> Run:
-        return backend.load(operations, self._blas, self._lanes)
+        return backend.load(operations, self._blas, self._streams)
 
     def free_memory(self) -> int:
         with self:
             return int(self._card.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
 
-    def mirror(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Mirror:
+    def mirror(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Mirror:
         return PinnedMirror(self.zeros(shape, dtype))
 
     def has_bf16(self) -> bool:
-        return int(self._card.compute_capability) >= AMPERE
+        return int(self._card.compute_capability) >= AMPERE_CAPABILITY
 
     def capture(self, work: Callable[[], T]) -> Callable[[], T]:
         work()  # compiling a kernel, and allocating what lasts, cannot be recorded
@@ -81,10 +91,15 @@ class Gpu(Device):
 
 
 class Graph(Generic[T]):
-    """Recorded work. Its temporaries come from a pool of its own, or CuPy would hand them on to later arrays."""
+    """A function's GPU work, recorded as a CUDA graph. Calling the graph replays the work.
 
-    def __init__(self, work: Callable[[], T], stream: Any) -> None:
-        self._work, self._pool = work, cupy.cuda.MemoryPool()  # both own memory that the graph uses
+    Its temporaries come from a private memory pool, or CuPy would hand them on to later arrays.
+    """
+
+    def __init__(self, work: Callable[[], T], stream: CudaStream) -> None:
+        # The function and the pool are kept because both own memory that the graph uses.
+        self._work = work
+        self._pool = cupy.cuda.MemoryPool()
         refusals = failures_as_reasons("it does something that a CUDA graph cannot record")
         with refusals, stream, cupy.cuda.using_allocator(self._pool.malloc):
             stream.begin_capture()
@@ -92,7 +107,7 @@ class Graph(Generic[T]):
                 self._result = work()
                 self._graph = stream.end_capture()
             except BaseException:
-                with contextlib.suppress(RuntimeError):  # the failure may have ended it already
+                with contextlib.suppress(RuntimeError):  # the failure may have ended the capture already
                     stream.end_capture()
                 raise
 
@@ -102,31 +117,39 @@ class Graph(Generic[T]):
 
 
 class PinnedBuffer:
-    """Host memory that the GPU reads by itself, later. So it may not be written until the last copy is done."""
+    """A page-locked array on the host, from which the GPU copies asynchronously.
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
+    The array may not be written until the last copy is done, so take it from `writable` each time.
+    """
+
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         size = math.prod(shape)
         memory = cupy.cuda.alloc_pinned_memory(size * np.dtype(dtype).itemsize)
         self._array = np.frombuffer(memory, dtype, size).reshape(shape)
         self._array[...] = 0
-        self._copied, self._is_busy = cupy.cuda.Event(disable_timing=True), False
+        self._copied = cupy.cuda.Event(disable_timing=True)
+        self._is_busy = False
 
     def writable(self) -> np.ndarray:
+        """Wait until the GPU has finished its last copy from the buffer, and return the buffer's array."""
         if self._is_busy and not self._copied.done:
             self._copied.synchronize()
         self._is_busy = False
         return self._array
 
     def send(self, target: Array) -> None:
-        """Fill a dense array with the buffer's first bytes."""
-        target.data.copy_from_host_async(self._array.ctypes.data, target.nbytes)
+        """Start to fill a dense array on the GPU with the buffer's first bytes, without waiting for the copy."""
+        cast(CupyArray, target).data.copy_from_host_async(self._array.ctypes.data, target.nbytes)
         self._copied.record()
         self._is_busy = True
 
 
 class PinnedMirror(Mirror):
+    """An array on the GPU with a twin in pinned host memory, which is uploaded asynchronously."""
+
     def __init__(self, array: Array) -> None:
-        self.array, self._buffer = array, PinnedBuffer(array.shape, array.dtype)
+        self.array = array
+        self._buffer = PinnedBuffer(array.shape, array.dtype)
 
     def host(self) -> np.ndarray:
         return self._buffer.writable()

@@ -4,73 +4,82 @@ Small kernels that follow each other become one, in which a single block does ea
 run side by side, as those of the three forward passes can, become one with a row of blocks for each.
 """
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from argmax.engine.cuda.kernels import Kernel, Launch
+from argmax.engine.cuda.kernels import CudaKernel, CudaLaunch
 from argmax.engine.plan.hazards import Hazards
 from argmax.engine.plan.views import View
 
-MOST_KERNELS = 16  # in a launch: each sum has shared memory of its own, and a block may have 48 kB
-MOST_ARGUMENTS = 256  # CUDA allows 4 kB of them
+MOST_KERNELS = 16  # in one launch: each reduction has shared memory of its own, and a block may have 48 kB
+MOST_ARGUMENTS = 256  # in one launch: CUDA allows 4 kB of arguments
 
 
-class Step(NamedTuple):
-    work: Launch | Callable[[], None]
+class GpuCommand(NamedTuple):
+    """A kernel launch, or a call to cuBLAS or to Python, with the views that it reads and writes."""
+
+    work: CudaLaunch | Callable[[], None]
     reads: Sequence[View]
     writes: Sequence[View]
 
 
-def joined(steps: Sequence[Step]) -> list[Step]:
-    """Fewer steps with the same results. No chain of steps that wait for each other gets longer."""
-    groups: dict[tuple[int, object], list[Step]] = defaultdict(list)
-    for number, (step, depth) in enumerate(zip(steps, _depths(steps), strict=True)):
-        groups[depth, _kind(step) or number].append(step)
+def join_launches(commands: Sequence[GpuCommand]) -> list[GpuCommand]:
+    """Join kernel launches, to give fewer commands with the same results. No chain of dependencies gets longer."""
+    groups: dict[tuple[int, object], list[GpuCommand]] = defaultdict(list)
+    for number, (command, depth) in enumerate(zip(commands, _depths(commands), strict=True)):
+        groups[depth, _join_key(command) or number].append(command)
     in_order = [groups[key] for key in sorted(groups, key=lambda key: key[0])]
-    return [_as_one(part) for group in in_order for part in _within_limits(group)]
+    return [_join(part) for group in in_order for part in _split_to_limits(group)]
 
 
-def _depths(steps: Sequence[Step]) -> list[int]:
-    """How many launches must end before each step, if a small step shares a launch with the small ones before it."""
+def _depths(commands: Sequence[GpuCommand]) -> list[int]:
+    """For each command, the length of the longest chain of launches that must end before it can start.
+
+    A kernel of one block is taken to share a launch with the kernels of one block that it depends on.
+    """
     depths: list[int] = []
     hazards = Hazards[int]()
-    for number, step in enumerate(steps):
-        earlier = {clash.owner for clash in hazards.clashes(step.reads, step.writes)}
-        depths.append(max((depths[n] + (not (_is_small(step) and _is_small(steps[n]))) for n in earlier), default=0))
-        hazards.add(number, step.reads, step.writes)
+    for number, command in enumerate(commands):
+        earlier = {clash.owner for clash in hazards.clashes(command.reads, command.writes)}
+        depth = 0
+        for other in earlier:
+            can_share_launch = _is_small(command) and _is_small(commands[other])
+            depth = max(depth, depths[other] if can_share_launch else depths[other] + 1)
+        depths.append(depth)
+        hazards.add(number, command.reads, command.writes)
     return depths
 
 
-def _kind(step: Step) -> object:
-    """Steps of one kind and one depth may share a launch. A library's call has none."""
-    if not isinstance(step.work, Launch):
+def _join_key(command: GpuCommand) -> object:
+    """A key that is equal for commands that may share a launch if their depths are equal. None for other calls."""
+    if not isinstance(command.work, CudaLaunch):
         return None
-    return "small" if step.work.is_one_block else (step.work.source(""), step.work.grid)
+    return "small" if command.work.is_one_block else (command.work.source(""), command.work.grid)
 
 
-def _is_small(step: Step) -> bool:
-    return isinstance(step.work, Launch) and step.work.is_one_block
+def _is_small(command: GpuCommand) -> bool:
+    return isinstance(command.work, CudaLaunch) and command.work.is_one_block
 
 
-def _kernels(steps: Sequence[Step]) -> list[Kernel]:
-    return [kernel for step in steps if isinstance(step.work, Launch) for kernel in step.work.kernels]
+def _kernels(commands: Sequence[GpuCommand]) -> list[CudaKernel]:
+    return [kernel for command in commands if isinstance(command.work, CudaLaunch) for kernel in command.work.kernels]
 
 
-def _within_limits(group: list[Step]) -> Iterator[list[Step]]:
-    part: list[Step] = []
-    for step in group:
-        arguments = sum(len(kernel.arguments) for kernel in _kernels([*part, step]))
+def _split_to_limits(group: list[GpuCommand]) -> Iterator[list[GpuCommand]]:
+    part: list[GpuCommand] = []
+    for command in group:
+        arguments = sum(len(kernel.arguments) for kernel in _kernels([*part, command]))
         if part and (len(part) == MOST_KERNELS or arguments > MOST_ARGUMENTS):
             yield part
             part = []
-        part.append(step)
+        part.append(command)
     yield part
 
 
-def _as_one(steps: list[Step]) -> Step:
-    if len(steps) == 1:
-        return steps[0]
-    reads, writes = (list(itertools.chain(*views)) for views in zip(*(step[1:] for step in steps), strict=True))
-    return Step(Launch(_kernels(steps)), reads, writes)
+def _join(commands: list[GpuCommand]) -> GpuCommand:
+    if len(commands) == 1:
+        return commands[0]
+    reads = [view for command in commands for view in command.reads]
+    writes = [view for command in commands for view in command.writes]
+    return GpuCommand(CudaLaunch(_kernels(commands)), reads, writes)

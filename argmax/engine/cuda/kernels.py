@@ -1,39 +1,51 @@
 """Compiles and launches CUDA kernels.
 
-A `.cu` file holds function templates over a struct of constants. A `Kernel` gives one of them its constants and its
-arguments, so sizes and strides are known to the compiler.
+A `.cu` file holds function templates over a struct of constants. A `CudaKernel` gives one template its constants and
+its arguments, so sizes and strides are known to the compiler.
 """
 
 import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import cupy
 
-THREADS = 256  # in a block; the kernels' own THREADS is this
-OPTIONS = ("--std=c++17",)
+from argmax.engine.cuda.cupy_types import CupyArray
+
+THREADS = 256  # in a block; the `.cu` files get their THREADS from here
+OPTIONS = ("--std=c++17",)  # for NVRTC, the compiler
 C_TYPES = {
-    **{"float32": "float", "float64": "double", "bool": "bool"},
-    **{"int8": "signed char", "int16": "short", "int32": "int", "int64": "long long"},
-    **{"uint8": "unsigned char", "uint16": "unsigned short", "uint32": "unsigned", "uint64": "unsigned long long"},
+    "float32": "float",
+    "float64": "double",
+    "bool": "bool",
+    "int8": "signed char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long long",
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned",
+    "uint64": "unsigned long long",
 }
 
 
 @dataclass(frozen=True)
-class Kernel:
+class CudaKernel:
+    """A function template of a `.cu` file, with its compile-time constants, its arrays and its number of blocks."""
+
     file: Path
     function: str
     constants: Mapping[str, bool | int | float]
-    arguments: Sequence[Any]  # arrays
+    arguments: Sequence[CupyArray]
     blocks: int = 1
-    members: str = field(default="")  # more of the struct, for a generated formula
-    needs_whole_block: bool = False  # so much of its shared memory that no other kernel can be in it
+    members: str = ""  # C++ source of more members of the struct, such as a generated formula
+    needs_whole_block: bool = False  # whether it takes so much shared memory that no other kernel fits in its block
 
     def struct(self, name: str) -> str:
+        """The C++ source of a struct called `name` that holds the kernel's constants and generated members."""
         constants = "".join(
             f"  static constexpr auto {key} = {literal(value)};\n" for key, value in self.constants.items()
         )
@@ -41,32 +53,42 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Launch:
-    """Either kernels of one block, which run in turn, or kernels that differ only in their arguments, side by side."""
+class CudaLaunch:
+    """The kernels that one CUDA launch runs.
 
-    kernels: Sequence[Kernel]
+    Either each needs a single block, and one block runs them in turn. Or they differ only in their arguments, and run
+    side by side, each in a row of the grid.
+    """
+
+    kernels: Sequence[CudaKernel]
 
     @property
     def is_one_block(self) -> bool:
+        """Whether the launch is of small kernels, which a single block runs in turn."""
         return self.kernels[0].blocks == 1 and not self.kernels[0].needs_whole_block
 
     @property
     def name(self) -> str:
-        return "in_turn" if self.is_one_block and len(self.kernels) > 1 else self.kernels[0].function
+        """The stem of the name of the launch's entry point, which a profiler shows."""
+        return "sequence" if self.is_one_block and len(self.kernels) > 1 else self.kernels[0].function
 
     @property
     def grid(self) -> tuple[int, ...]:
+        """The number of blocks along each axis of the launch's grid."""
         return (1,) if self.is_one_block else (self.kernels[0].blocks, len(self.kernels))
 
     @property
-    def arguments(self) -> tuple[Any, ...]:
+    def arguments(self) -> tuple[CupyArray, ...]:
+        """The arrays that the launch's entry point takes: the arguments of each of its kernels, in order."""
         return tuple(argument for kernel in self.kernels for argument in kernel.arguments)
 
     def source(self, name: str) -> str:
+        """The C++ source of an entry point called `name` that runs the launch's kernels, with their structs."""
         numbers = itertools.count()
         calls = [(kernel, [f"a{next(numbers)}" for _ in kernel.arguments]) for kernel in self.kernels]
         if not self.is_one_block:
-            calls = [(self.kernels[0], [*map(_by_row, zip(*(names for _, names in calls), strict=True))])]
+            alternatives = zip(*(names for _, names in calls), strict=True)
+            calls = [(self.kernels[0], [_argument_by_row(names) for names in alternatives])]
         structs = "".join(kernel.struct(f"{name}_{n}_constants") for n, (kernel, _) in enumerate(calls))
         body = "  __syncthreads();\n".join(
             f"  {kernel.function}<{name}_{n}_constants>({', '.join(names)});\n"
@@ -75,40 +97,43 @@ class Launch:
         return f'{structs}extern "C" __global__ void {name}({parameters(self.arguments)}) {{\n{body}}}\n'
 
 
-def _by_row(names: Sequence[str]) -> str:
-    """The argument of the kernel that this row of blocks runs."""
+def _argument_by_row(names: Sequence[str]) -> str:
+    """A C++ expression that picks from `names` by `blockIdx.y`, so that each row of blocks gets its own argument."""
     return "".join(f"blockIdx.y == {row} ? {name} : " for row, name in enumerate(names[:-1])) + names[-1]
 
 
 def blocks_for(threads: int) -> int:
+    """How many blocks it takes to have at least `threads` threads."""
     return math.ceil(threads / THREADS)
 
 
 def literal(value: bool | int | float) -> str:
+    """A Python number or truth value as C++ source."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
-        return (
-            repr(value)
-            if math.isfinite(value)
-            else f"({0 if math.isnan(value) else math.copysign(1, value):.1f} / 0.0)"
-        )
+        if math.isnan(value):
+            return "(0.0 / 0.0)"
+        if math.isinf(value):
+            return "(1.0 / 0.0)" if value > 0 else "(-1.0 / 0.0)"
+        return repr(value)
     return str(value) if abs(value) < 2**31 else f"{value}LL"
 
 
-def parameters(arguments: Sequence[Any]) -> str:
+def parameters(arguments: Sequence[CupyArray]) -> str:
+    """The C++ parameter list for some arrays, as typed pointers called `a0`, `a1` and so on."""
     return ", ".join(f"{C_TYPES[argument.dtype.name]}* a{number}" for number, argument in enumerate(arguments))
 
 
-def module_source(launches: Mapping[str, Launch]) -> str:
-    """With an entry point for each launch, by its name."""
+def module_source(launches: Mapping[str, CudaLaunch]) -> str:
+    """The C++ source of a CUDA module with an entry point for each launch, named by the launch's key."""
     files = dict.fromkeys(kernel.file for launch in launches.values() for kernel in launch.kernels)
     entries = "".join(launch.source(name) for name, launch in launches.items())
-    return f"constexpr int THREADS = {THREADS};\n{''.join(map(_text, files))}{entries}"
+    return f"constexpr int THREADS = {THREADS};\n{''.join(map(_read_source, files))}{entries}"
 
 
-def compile_launches(launches: Sequence[Launch]) -> list[Callable[[], None]]:
-    """One module for all, which CuPy caches on disk."""
+def compile_launches(launches: Sequence[CudaLaunch]) -> list[Callable[[], None]]:
+    """Compile launches into one CUDA module, which CuPy caches on disk, and return a function that starts each."""
     if not launches:
         return []
     sources = [launch.source("") for launch in launches]
@@ -123,5 +148,5 @@ def compile_launches(launches: Sequence[Launch]) -> list[Callable[[], None]]:
 
 
 @functools.cache
-def _text(file: Path) -> str:
+def _read_source(file: Path) -> str:
     return file.read_text(encoding="utf-8")

@@ -4,7 +4,7 @@
 template <class Real> __device__ Real maximum(Real a, Real b) { return a > b || a != a ? a : b; }
 template <class Real> __device__ Real minimum(Real a, Real b) { return a < b || a != a ? a : b; }
 
-// That number of a random stream, as random_streams.py makes it.
+// The value in [0, 1) at position `number` of a SplitMix64 random stream, as random_streams.py makes it.
 __device__ inline double splitmix(double number, double seed_high, double seed_low) {
   typedef unsigned long long Bits;
   Bits bits = ((Bits)seed_high << 32) + (Bits)seed_low + (Bits)number * 0x9E3779B97F4A7C15ULL;
@@ -15,25 +15,26 @@ __device__ inline double splitmix(double number, double seed_high, double seed_l
 
 template <class Op, class Real> __device__ Real combine(Real a, Real b) { return Op::IS_MAXIMUM ? maximum(a, b) : a + b; }
 
-// A thread for each element.
+// Computes a map that reduces no axis, with a thread for each element.
 template <class Op, class... Arrays> __device__ void elementwise(Arrays... arrays) {
   const typename Op::Index kept = (typename Op::Index)blockIdx.x * THREADS + threadIdx.x;
   if (kept < Op::KEPT) Op::assign(kept, arrays...);
 }
 
-// LANES neighbouring threads for each sum or maximum. They add up in a fixed order, so every run rounds alike.
-template <class Op, class... Arrays> __device__ void summed(Arrays... arrays) {
+// Computes a map that reduces: KEPT sums or maxima of SUMMED terms each. A team of TEAM_SIZE neighbouring threads shares
+// each result, and adds up in a fixed order, so every run rounds alike.
+template <class Op, class... Arrays> __device__ void reduce_axes(Arrays... arrays) {
   __shared__ typename Op::Real partial[THREADS];
-  const int lane = threadIdx.x % Op::LANES;
-  const typename Op::Index kept = (typename Op::Index)blockIdx.x * (THREADS / Op::LANES) + threadIdx.x / Op::LANES;
+  const int member = threadIdx.x % Op::TEAM_SIZE;
+  const typename Op::Index kept = (typename Op::Index)blockIdx.x * (THREADS / Op::TEAM_SIZE) + threadIdx.x / Op::TEAM_SIZE;
   typename Op::Real total = Op::start();
   if (kept < Op::KEPT)
-    for (typename Op::Index term = lane; term < Op::SUMMED; term += Op::LANES)
+    for (typename Op::Index term = member; term < Op::SUMMED; term += Op::TEAM_SIZE)
       total = combine<Op>(total, Op::value(kept, term, arrays...));
   partial[threadIdx.x] = total;
-  for (int half = Op::LANES / 2; half > 0; half /= 2) {
+  for (int half = Op::TEAM_SIZE / 2; half > 0; half /= 2) {
     __syncthreads();
-    if (lane < half) partial[threadIdx.x] = combine<Op>(partial[threadIdx.x], partial[threadIdx.x + half]);
+    if (member < half) partial[threadIdx.x] = combine<Op>(partial[threadIdx.x], partial[threadIdx.x + half]);
   }
-  if (lane == 0 && kept < Op::KEPT) Op::store(kept, partial[threadIdx.x], arrays...);
+  if (member == 0 && kept < Op::KEPT) Op::store(kept, partial[threadIdx.x], arrays...);
 }

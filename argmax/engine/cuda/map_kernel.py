@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-from argmax.engine.arrays import Array
-from argmax.engine.cuda.kernels import THREADS, Kernel, blocks_for, literal, parameters
+from argmax.engine.cuda.cupy_types import CupyArray
+from argmax.engine.cuda.kernels import THREADS, CudaKernel, blocks_for, literal, parameters
 from argmax.engine.plan.formulas import Call, Constant, Formula
 from argmax.engine.plan.operations import STARTING_VALUES, Map
 from argmax.engine.plan.views import View
@@ -13,7 +13,7 @@ from argmax.engine.plan.views import View
 SOURCE = Path(__file__).with_name("map.cu")
 TERMS_FOR_A_THREAD = 8  # a longer sum is shared among more threads, up to a block
 
-_FORMS = {
+_TEMPLATES = {
     "add": "{} + {}",
     "subtract": "{} - {}",
     "multiply": "{} * {}",
@@ -27,12 +27,15 @@ _FORMS = {
 }
 
 
-def map_kernel(operation: Map, array_of: Callable[[View], Array]) -> Kernel:
+def map_kernel(operation: Map, array_of: Callable[[View], CupyArray]) -> CudaKernel:
+    """Generate the CUDA kernel of an elementwise operation or a reduction. `array_of` gives each view's array."""
     operation = operation.simplified()
     views = list(dict.fromkeys([*operation.writes(), *operation.reads()]))
-    arrays, shape = [array_of(view) for view in views], operation.shape
+    arrays = [array_of(view) for view in views]
+    shape = operation.shape
     first_summed = len(shape) - views[0].strides.count(0)
-    kept, summed = math.prod(shape[:first_summed]), math.prod(shape[first_summed:])
+    kept = math.prod(shape[:first_summed])
+    summed = math.prod(shape[first_summed:])
     positions = _positions("kept", shape[:first_summed]) + _positions("term", shape[first_summed:])
 
     def element(view: View) -> str:
@@ -51,27 +54,27 @@ def map_kernel(operation: Map, array_of: Callable[[View], Array]) -> Kernel:
     if not operation.reduces:
         stores = [f"{element(view)} = {result};" for view, result in zip(operation.writes(), results, strict=True)]
         members += method("void assign(Index kept", body.lines + stores)
-        return Kernel(SOURCE, "elementwise", {"KEPT": kept}, arrays, blocks_for(kept), members)
+        return CudaKernel(SOURCE, "elementwise", {"KEPT": kept}, arrays, blocks_for(kept), members)
     members += method("Real value(Index kept, Index term", [*body.lines, f"return {results[0]};"])
     members += method("void store(Index kept, Real total", [f"{element(views[0])} = total;"])
     members += f"  static __device__ Real start() {{ return {literal(STARTING_VALUES[operation.reduction])}; }}\n"
-    lanes = min(1 << (math.ceil(summed / TERMS_FOR_A_THREAD) - 1).bit_length(), THREADS)
+    team_size = min(1 << (math.ceil(summed / TERMS_FOR_A_THREAD) - 1).bit_length(), THREADS)
     constants = {
         "KEPT": kept,
         "SUMMED": summed,
-        "LANES": lanes,
+        "TEAM_SIZE": team_size,
         "IS_MAXIMUM": operation.reduction == "maximum",
     }
-    return Kernel(SOURCE, "summed", constants, arrays, blocks_for(kept * lanes), members)
+    return CudaKernel(SOURCE, "reduce_axes", constants, arrays, blocks_for(kept * team_size), members)
 
 
 def _positions(index: str, sizes: tuple[int, ...]) -> list[str]:
-    """The position along each axis of a flat index, the last axis running fastest."""
+    """C++ expressions for the position along each axis, given the name of a flat index in C order."""
     return [f"({index} / {literal(math.prod(sizes[axis + 1 :]))} % {literal(size)})" for axis, size in enumerate(sizes)]
 
 
 class _Body:
-    """A line for each distinct part of the formulas."""
+    """Collects the C++ lines that compute some formulas, with one variable for each distinct subformula."""
 
     def __init__(self, element: Callable[[View], str]) -> None:
         self.lines: list[str] = []
@@ -79,9 +82,11 @@ class _Body:
         self._names: dict[Formula, str] = {}
 
     def name_of(self, formula: Formula) -> str:
+        """The name of the C++ variable that holds a formula's value. Lines that compute it are added if it is new."""
         if formula not in self._names:
             expression = self._expression(formula)
-            self._names[formula] = name = f"v{len(self._names)}"
+            name = f"v{len(self._names)}"
+            self._names[formula] = name
             self.lines.append(f"const Real {name} = {expression};")
         return self._names[formula]
 
@@ -92,5 +97,5 @@ class _Body:
             return self._element(formula)
         assert isinstance(formula, Call)
         names = [self.name_of(argument) for argument in formula.arguments]
-        form = _FORMS.get(formula.function)
-        return form.format(*names) if form else f"{formula.function}({', '.join(names)})"
+        template = _TEMPLATES.get(formula.function)
+        return template.format(*names) if template else f"{formula.function}({', '.join(names)})"

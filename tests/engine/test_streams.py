@@ -18,17 +18,19 @@ RANGES = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 4)).map(lambda at
 
 
 @given(st.lists(st.tuples(RANGES, RANGES), max_size=25), st.integers(1, 5))
-def test_steps_that_conflict_keep_their_order(steps, lanes):
-    from argmax.engine.cuda.streams import place_steps
+def test_commands_that_conflict_keep_their_order(commands, stream_count):
+    from argmax.engine.cuda.streams import assign_streams
 
     memory = View.new((40,))
-    views = [[[memory[part.start : part.stop] for part in parts] for parts in step] for step in steps]
-    places, before = place_steps(views, lanes), []
-    for number, place in enumerate(places):
-        direct = [*place.waits_for, *(n for n in range(number) if places[n].lane == place.lane)]
+    views = [[[memory[part.start : part.stop] for part in parts] for parts in command] for command in commands]
+    assignments = assign_streams(views, stream_count)
+    before = []
+    for number, assignment in enumerate(assignments):
+        direct = [*assignment.waits_for, *(n for n in range(number) if assignments[n].stream == assignment.stream)]
         before.append(set(direct).union(*(before[n] for n in direct)))
-    reads, writes = ([set().union(*step[kind]) for step in steps] for kind in range(2))
-    for first, second in itertools.combinations(range(len(steps)), 2):
+    reads = [set().union(*command[0]) for command in commands]
+    writes = [set().union(*command[1]) for command in commands]
+    for first, second in itertools.combinations(range(len(commands)), 2):
         if writes[first] & (reads[second] | writes[second]) or reads[first] & writes[second]:
             assert first in before[second]
 
@@ -36,8 +38,11 @@ def test_steps_that_conflict_keep_their_order(steps, lanes):
 @pytest.mark.parametrize("part", [slice(7, None), slice(7, None, 2)])
 def test_two_views_of_one_array_are_known_to_overlap(part):
     device = choose_device("gpu")
-    shared, source, result = device.zeros((9,)), device.zeros((8,)), device.zeros((9,))[part]
-    write, read = Map.of((View.of(shared[:8])[::-1], View.of(source))), Map.of((View.of(result), View.of(shared[part])))
+    shared = device.zeros((9,))
+    source = device.zeros((8,))
+    result = device.zeros((9,))[part]
+    write = Map.of((View.of(shared[:8])[::-1], View.of(source)))
+    read = Map.of((View.of(result), View.of(shared[part])))
     graph = device.capture(device.load([write, read]))
     source.fill(5)
     graph()
@@ -45,7 +50,7 @@ def test_two_views_of_one_array_are_known_to_overlap(part):
 
 
 @pytest.mark.parametrize("name", ["double_dqn", "rainbow", "munchausen"])
-def test_lanes_and_joined_kernels_change_no_bit(name, monkeypatch):
+def test_streams_and_joined_kernels_change_no_bit(name, monkeypatch):
     def weights():
         agent = agent_with_random_steps((4, 36, 36), 20, name=name, batch_size=4, device="gpu", engine="compiled")
         for _ in range(3):
@@ -53,7 +58,7 @@ def test_lanes_and_joined_kernels_change_no_bit(name, monkeypatch):
         return weights_of(agent)
 
     side_by_side = weights()
-    monkeypatch.setattr("argmax.engine.cuda.streams.LANES", 1)
-    monkeypatch.setattr("argmax.engine.cuda.backend.joined", list)
+    monkeypatch.setattr("argmax.engine.cuda.streams.STREAM_COUNT", 1)
+    monkeypatch.setattr("argmax.engine.cuda.backend.join_launches", list)
     assert_same(side_by_side, weights())
     assert all(np.isfinite(values).all() for values in side_by_side.values())
