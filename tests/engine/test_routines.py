@@ -40,7 +40,8 @@ def everything(reals, whole, small, flags, out, counts):
 
 
 def test_a_routine_does_what_python_does(device_in_both_orders):
-    random, device = np.random.default_rng(0), choose_device(device_in_both_orders)
+    random = np.random.default_rng(0)
+    device = choose_device(device_in_both_orders)
     reals = np.append(random.normal(0, 2, 296), [2, 0, np.inf, np.nan])
     arrays = [reals, random.integers(0, 9, 300), random.integers(-9, 9, 300, np.int32), random.random(300) < 0.5]
     arrays += [np.zeros((7, 300)).T, np.zeros(300, np.int32)]

@@ -211,7 +211,8 @@ def test_forward_and_backward(name, device_in_both_orders, caplog):
 def test_every_rule_is_among_the_cases(monkeypatch):
     from tests.engine.test_parity import outputs_and_gradients
 
-    used, choose = set(), lowering.rule_for
+    used = set()
+    choose = lowering.rule_for
     monkeypatch.setattr(lowering, "rule_for", lambda node: used.add(node.name) or choose(node))
     for name in (*FUNCTIONS, *LINKS):
         outcome(name, "compiled", Cpu())
@@ -243,7 +244,9 @@ def test_an_index_out_of_range_gives_nan():
 
 
 def test_the_same_link_on_the_same_input_is_computed_once(monkeypatch):
-    plans, load, link = [], Cpu.load, L.Linear(4, 3)
+    plans = []
+    load = Cpu.load
+    link = L.Linear(4, 3)
     monkeypatch.setattr(Cpu, "load", lambda cpu, operations: plans.append(operations) or load(cpu, operations))
     compiled(lambda x: {"a": F.tanh(link(x)), "b": F.exp(link(x))}, x=np.ones((2, 4), "f"))
     assert sum(isinstance(operation, MatMul) for operation in plans[0]) == 1
@@ -256,6 +259,7 @@ def test_state_is_read_and_written_in_order():
         functions.write(b.array, doubled)
         return {"again": a * 2}
 
-    a, b = np.array([1, 2], "f"), np.array([10, 20], "f")
+    a = np.array([1, 2], "f")
+    b = np.array([10, 20], "f")
     assert compiled(swap, a=a, b=b)["again"].tolist() == [22, 42]
     assert (a.tolist(), b.tolist()) == ([11, 21], [2, 4])

@@ -27,7 +27,8 @@ def _product(
     """The work of a gemm, or None if NVIDIA's documentation calls its arguments invalid."""
     if lda < (k if transpose_a else m) or ldb < (n if transpose_b else k) or ldc < m:
         return None
-    alpha, beta = (_matrix(scalar, 1, 1, 1, dtype).item() for scalar in (alpha, beta))
+    alpha = _matrix(alpha, 1, 1, 1, dtype).item()
+    beta = _matrix(beta, 1, 1, 1, dtype).item()
     a = _matrix(a, k, m, lda, dtype).T if transpose_a else _matrix(a, m, k, lda, dtype)
     b = _matrix(b, n, k, ldb, dtype).T if transpose_b else _matrix(b, k, n, ldb, dtype)
     c = _matrix(c, m, n, ldc, dtype)
@@ -49,10 +50,12 @@ class Handle:
 
 class MockCublas:
     def __init__(self, device):
-        self.device, self.handles = device, {}
+        self.device = device
+        self.handles = {}
 
     def cublasCreate_v2(self, address):
-        ctypes.c_void_p.from_address(address).value = handle = len(self.handles) + 1
+        handle = len(self.handles) + 1
+        ctypes.c_void_p.from_address(address).value = handle
         self.handles[handle] = Handle(self.device.card)
 
     def cublasDestroy_v2(self, handle):
@@ -62,7 +65,8 @@ class MockCublas:
         self.handles[handle].math_mode = mode
 
     def cublasSetStream_v2(self, handle, stream):
-        self.handles[handle].stream, self.handles[handle].workspace = stream, None
+        self.handles[handle].stream = stream
+        self.handles[handle].workspace = None
 
     def cublasSetWorkspace_v2(self, handle, address, size):
         self.handles[handle].workspace = address
@@ -78,8 +82,12 @@ class MockCublas:
         return self._submit(handle, [_product(*arguments)])
 
     def cublasSgemmStridedBatched(self, handle, *arguments):
-        sizes, a, b, c = arguments[:6], arguments[6:9], arguments[9:12], arguments[13:16]
-        beta, count = arguments[12], arguments[16]
+        sizes = arguments[:6]
+        a = arguments[6:9]
+        b = arguments[9:12]
+        c = arguments[13:16]
+        beta = arguments[12]
+        count = arguments[16]
 
         def matrix(stack, number):
             address, step, stride = stack
@@ -112,7 +120,11 @@ def replace_cublas(device):
         device.submit("gemm", _product(ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, dtype), stream)
 
     def stacked_gemm_ex(handle, ta, tb, m, n, k, alpha, *rest):
-        a, b, beta, c, count = rest[0:4], rest[4:8], rest[8], rest[9:13], rest[13]
+        a = rest[0:4]
+        b = rest[4:8]
+        beta = rest[8]
+        c = rest[9:13]
+        count = rest[13]
         size = {0: 4, 1: 8}[c[1]]
         for number in range(count):
             one_a, one_b, one_c = ((at + number * stride * size, kind, step) for at, kind, step, stride in (a, b, c))
@@ -123,7 +135,10 @@ def replace_cublas(device):
         for at_a, at_b, at_c in zip(*((ctypes.c_size_t * count).from_address(at) for at in (a, b, c)), strict=True):
             gemm_ex(handle, ta, tb, m, n, k, alpha, at_a, 0, lda, at_b, 0, ldb, beta, at_c, 0, ldc)
 
-    cublas.gemmStridedBatchedEx, cublas.sgemmBatched = stacked_gemm_ex, listed_gemm
-    cublas.gemmEx, cublas.create, cublas.destroy = gemm_ex, lambda: 1, lambda handle: None
+    cublas.gemmStridedBatchedEx = stacked_gemm_ex
+    cublas.sgemmBatched = listed_gemm
+    cublas.gemmEx = gemm_ex
+    cublas.create = lambda: 1
+    cublas.destroy = lambda handle: None
     device.cublas = MockCublas(device)
     blas.library = lambda: device.cublas

@@ -19,7 +19,8 @@ def _cached(text, suffix, make):
     path = cache_folder().with_name("mock-gpu") / (hashlib.sha256(text.encode()).hexdigest()[:32] + suffix)
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        make(partial := path.with_suffix(f".{os.getpid()}.partial"))
+        partial = path.with_suffix(f".{os.getpid()}.partial")
+        make(partial)
         partial.replace(path)
     return path
 
@@ -56,7 +57,8 @@ def build_for_host(source, optimized=False):
     threads_library()
     source = re.sub(r'#include [<"]cupy/(complex|atomics|math_constants|float16)\.c?u?h[>"]', "", source)
     exports = "".join(f"\nEXPORT({name})" for name in re.findall(r"__global__ void (\w+)", source))
-    level, includes = "-O1" if optimized else "-O0", f"-I{Path(cupy.__file__).parent}/_core/include"
+    level = "-O1" if optimized else "-O0"
+    includes = f"-I{Path(cupy.__file__).parent}/_core/include"
     options = [level, "-shared", "-Wl,-Bsymbolic", "-include", _header(level), includes]
     options += ["-pipe", "-nodefaultlibs"]  # a quarter faster; the process has those libraries already
     return ctypes.PyDLL(_gpp(source + exports, ".so", *options, "-xc++"))
@@ -89,4 +91,4 @@ def replace_nvrtc():
         module.load(source.encode())
         return module
 
-    compiler._compile_module_with_cache = compile_module
+    compiler._compile_module_with_cache = compile_module  # noqa: SLF001 (CuPy has no public hook for its compiler)

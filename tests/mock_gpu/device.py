@@ -10,7 +10,8 @@ import mmap
 from tests.mock_gpu.compiler import build_for_host, threads_library
 from tests.mock_gpu.recording import Recording
 
-HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
+HOST_TO_DEVICE = 1
+DEVICE_TO_HOST = 2
 NOT_READY = 600
 LARGE_LAUNCH = 20_000  # threads
 ATTRIBUTES = {1: 1024, 10: 32, 16: 132, 75: 9, 76: 0}  # threads in a block and a warp, processors, and sm_90
@@ -20,20 +21,27 @@ class MockDevice:
     """`log` names each call that costs time on a card. `faults` has what a card would have refused or got wrong."""
 
     def __init__(self):
-        self.log, self.faults = [], []
+        self.log = []
+        self.faults = []
         self.backwards = False  # the order of threads and blocks
         self.memory = 8 * 2**30
-        self.cards, self.card = 2, 0
+        self.cards = 2
+        self.card = 0
         self.last_graph = []  # the operations in the graph launched last
-        self._queue, self._queued, self._done = collections.deque(), 0, 0
+        self._queue = collections.deque()
+        self._queued = 0
+        self._done = 0
         self._recording = None
-        self._handles, self._objects = itertools.count(100), {}
-        self._blocks, self._pinned = [], []
+        self._handles = itertools.count(100)
+        self._objects = {}
+        self._blocks = []
+        self._pinned = []
 
     @contextlib.contextmanager
     def counting(self):
         """Gives a counter of the calls made inside the block, filled in at its end."""
-        counts, start = collections.Counter(), len(self.log)
+        counts = collections.Counter()
+        start = len(self.log)
         yield counts
         counts.update(self.log[start:])
 
@@ -59,7 +67,8 @@ class MockDevice:
         self._run_until(count)
 
     def _new(self, value=None):
-        self._objects[handle := next(self._handles)] = value
+        handle = next(self._handles)
+        self._objects[handle] = value
         return handle
 
     # The card
@@ -91,12 +100,14 @@ class MockDevice:
 
     def malloc(self, size):
         self.log.append("allocate")
-        self._blocks.append(block := mmap.mmap(-1, size))
+        block = mmap.mmap(-1, size)
+        self._blocks.append(block)
         address = ctypes.addressof(ctypes.c_char.from_buffer(block))
         return ctypes.memset(address, 0xFF, size)
 
     def hostAlloc(self, size, flags):
-        self._pinned.append(range(address := self.malloc(size), address + size))
+        address = self.malloc(size)
+        self._pinned.append(range(address, address + size))
         return address
 
     def pointerGetMemoryType(self, address):
@@ -160,7 +171,8 @@ class MockDevice:
         self._recording = Recording(stream, self.faults)
 
     def streamEndCapture(self, stream):
-        graph, self._recording = self._recording, None
+        graph = self._recording
+        self._recording = None
         return self._new(graph.finish())
 
     def graphInstantiate(self, graph):

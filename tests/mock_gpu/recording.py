@@ -15,10 +15,13 @@ class Operation(NamedTuple):
 class Recording:
     def __init__(self, stream, faults):
         self.behind = {stream: set()}  # for each stream that has joined, what its next operation comes after
-        self._stream, self._faults, self._operations = stream, faults, []
+        self._stream = stream
+        self._faults = faults
+        self._operations = []
 
     def add(self, name, work, stream, workspace):
-        after, operations = frozenset(self.behind[stream]), self._operations
+        after = frozenset(self.behind[stream])
+        operations = self._operations
         if workspace and any(op.workspace == workspace and n not in after for n, op in enumerate(operations)):
             self._faults.append("two products that may run at once share a workspace")
         self.behind[stream].add(len(operations))
@@ -29,7 +32,8 @@ class Recording:
         """The operations, as far from their recorded order as they may go, so that a missing dependency shows."""
         if len(self.behind[self._stream]) < len(self._operations):
             self._faults.append("a recording ended with work on a stream that had not joined it again")
-        done, waiting = {}, dict(enumerate(self._operations))
+        done = {}
+        waiting = dict(enumerate(self._operations))
         while waiting:
             number = max(n for n, op in waiting.items() if op.after <= done.keys())
             done[number] = waiting.pop(number)
