@@ -1,4 +1,4 @@
-"""Names and helpers for arrays that may live on either device."""
+"""Types and helpers for arrays that may live on the CPU (NumPy) or on a GPU (CuPy)."""
 
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -10,30 +10,30 @@ Array: TypeAlias = NDArray[Any]
 """A NumPy or a CuPy array. CuPy mirrors NumPy's interface, so NumPy's type checks code for both."""
 
 State: TypeAlias = dict[str, Any]
-"""All that a part needs to go on: nested dictionaries of NumPy arrays and JSON values."""
+"""What a checkpoint stores of one component, so that it can resume: nested dicts of NumPy arrays and JSON values."""
 
 
 def array_module(array: Array) -> ModuleType:
-    """`numpy` or `cupy`, whichever holds `array`."""
+    """The module that `array` belongs to: `numpy` or `cupy`."""
     if isinstance(array, np.ndarray | np.generic):
         return np
     import cupy
 
-    return cupy  # type: ignore[no-any-return]
+    return cupy
 
 
 def to_numpy(array: Array) -> np.ndarray:
-    """A copy of `array` on the host."""
+    """A C-ordered NumPy copy of `array`, whichever device holds the original."""
     return np.array(array if isinstance(array, np.ndarray | np.generic) else array.get(), order="C")
 
 
 def address(array: Array) -> int:
-    """Where the array's first element is, in its device's memory."""
+    """The address of the array's first element, in its device's memory."""
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
 def allocation(array: Array) -> int:
-    """A number that is the same for all arrays that are views of one block of memory."""
+    """An identifier of the block of memory behind `array`. All views of one block have the same identifier."""
     if not isinstance(array, np.ndarray):
         return int(array.data.mem.ptr)
     owner: Any = array
@@ -43,5 +43,5 @@ def allocation(array: Array) -> int:
 
 
 def is_array(value: object) -> bool:
-    """Whether this is a NumPy or a CuPy array."""
+    """Whether `value` is a NumPy or a CuPy array."""
     return isinstance(value, np.ndarray) or hasattr(type(value), "__cuda_array_interface__")

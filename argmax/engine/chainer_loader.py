@@ -16,14 +16,14 @@ import numpy as np
 from argmax.engine.deferred_imports import deferring, hiding
 from argmax.engine.gpu_driver import why_no_driver
 
-__all__ = ["F", "L", "Link", "Variable", "chainer"]
+__all__ = ["F", "L", "Link", "Parameter", "Variable", "chainer"]
 
 _SELDOM_USED = ("scipy.io", "scipy.linalg", "scipy.sparse", "scipy.special", "h5py", "PIL.Image")
 _SCTYPES = {"int": [np.int8, np.int16, np.int32, np.int64], "float": [np.float16, np.float32, np.float64]}
 
 
 class _NumPyWithOldNames:
-    """NumPy as the two Chainer modules that use its removed names at call time expect it."""
+    """A proxy for NumPy that adds two names which NumPy has removed, and which two Chainer modules use when called."""
 
     sctypes = _SCTYPES
     float = float
@@ -33,7 +33,8 @@ class _NumPyWithOldNames:
 
 
 @contextlib.contextmanager
-def _lending_sctypes() -> Iterator[None]:
+def _temporary_sctypes() -> Iterator[None]:
+    """Inside the block, NumPy has `sctypes`, which NumPy 2 removed and importing Chainer needs."""
     if "sctypes" in vars(np):
         yield
         return
@@ -45,8 +46,11 @@ def _lending_sctypes() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _skipping_useless_cupy() -> Iterator[None]:
-    """With no driver, Chainer does without CuPy, and gives that reason to whoever asks it for a GPU."""
+def _hiding_cupy_without_driver() -> Iterator[None]:
+    """Hide CuPy from Chainer's import if there is no NVIDIA driver.
+
+    Chainer then gives the missing driver as the reason to whoever asks it for a GPU.
+    """
     reason = why_no_driver()
     with hiding("cupy") if reason else contextlib.nullcontext():
         yield
@@ -54,21 +58,25 @@ def _skipping_useless_cupy() -> Iterator[None]:
         vars(sys.modules["chainer.backends.cuda"])["_resolution_error"] = f" There is no NVIDIA driver: {reason}"
 
 
-def _carried_folders() -> list[str]:
-    """Where Chainer was put. From a checkout's folder Python imports the checkout, but the installed copy has it."""
+def _vendored_folders() -> list[str]:
+    """The folders that hold the copy of Chainer which is installed with Argmax.
+
+    All of `sys.path` is searched: in a checkout's folder Python imports the checkout, but only the installed Argmax has
+    Chainer.
+    """
     packages = [Path(__file__).parent.parent, *(Path(entry, "argmax") for entry in sys.path)]
     return [str(package / "_carried") for package in packages if (package / "_carried").is_dir()]
 
 
 def _import_chainer() -> Any:
-    sys.path.extend(_carried_folders()[:1])  # last, so that a Chainer of the user's own wins
+    sys.path.extend(_vendored_folders()[:1])  # last, so that a Chainer of the user's own wins
     os.environ.setdefault("CHAINER_CUDNN", "0")  # CuPy 14 has no cuDNN
     # The real module needs numpy.distutils and pkg_resources, and only ever warns.
     environment_check = types.ModuleType("chainer._environment_check")
     vars(environment_check)["check"] = lambda: None
     sys.modules.setdefault(environment_check.__name__, environment_check)
     try:
-        with _lending_sctypes(), _skipping_useless_cupy(), deferring(*_SELDOM_USED), warnings.catch_warnings():
+        with _temporary_sctypes(), _hiding_cupy_without_driver(), deferring(*_SELDOM_USED), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # its docstrings and imports predate today's Python
             module = importlib.import_module("chainer")
             importlib.import_module("chainer.link_hooks")  # which users cannot import before they have Argmax
@@ -83,7 +91,10 @@ def _import_chainer() -> Any:
 
 
 def _keep_early_freezing(module: Any) -> None:
-    """Chainer forgets `disable_update()` on a link that has no optimizer yet. A bare update rule remembers it."""
+    """Patch `Link.disable_update()` to last on a link that has no optimizer yet.
+
+    Chainer forgets the call on such a link. The patch gives each parameter a bare update rule, which remembers it.
+    """
     disable_update = module.Link.disable_update
 
     @functools.wraps(disable_update)
@@ -95,9 +106,9 @@ def _keep_early_freezing(module: Any) -> None:
     module.Link.disable_update = disable_and_remember
 
 
-if TYPE_CHECKING:  # the stubs in `typings/` describe what Argmax uses of it
+if TYPE_CHECKING:  # the stubs in `typings/` describe what Argmax uses of Chainer
     import chainer
-    from chainer import Link, Variable
+    from chainer import Link, Parameter, Variable
     from chainer import functions as F
     from chainer import links as L
 else:
@@ -105,4 +116,5 @@ else:
     F = chainer.functions
     L = chainer.links
     Link = chainer.Link
+    Parameter = chainer.Parameter
     Variable = chainer.Variable

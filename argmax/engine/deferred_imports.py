@@ -13,42 +13,42 @@ from collections.abc import Iterator
 from typing import Any
 
 
-class _StandIn(types.ModuleType):
-    """Takes a module's place, and imports it when one of its attributes is first wanted."""
+class _LazyModule(types.ModuleType):
+    """A placeholder in `sys.modules` that imports the real module when one of its attributes is first read."""
 
     def __getattr__(self, name: str) -> Any:
-        _withdraw(self.__name__)
+        _remove_lazy_module(self.__name__)
         return getattr(importlib.import_module(self.__name__), name)
 
 
 @contextlib.contextmanager
 def deferring(*names: str) -> Iterator[None]:
-    """Code that imports these modules inside the block gets them only on first use, so it loses nothing."""
+    """Make imports of the named modules lazy inside the block: each module is loaded when it is first used."""
     for name in names:
         with contextlib.suppress(Exception):  # its package is absent or broken, as the library will find for itself
             if name not in sys.modules and (spec := importlib.util.find_spec(name)):
-                sys.modules[name] = _StandIn(name)
+                sys.modules[name] = _LazyModule(name)
                 sys.modules[name].__spec__ = spec
     try:
         yield
     finally:
         for name in names:
-            _withdraw(name)
+            _remove_lazy_module(name)
 
 
 @contextlib.contextmanager
 def hiding(name: str) -> Iterator[None]:
-    """Inside the block, this package seems not to be installed, unless it has been imported already."""
+    """Inside the block, the named package seems not to be installed, unless it has been imported already."""
     modules: dict[str, Any] = sys.modules
-    hides = name not in modules
+    is_hidden = name not in modules
     modules.setdefault(name, None)
     try:
         yield
     finally:
-        if hides:
+        if is_hidden:
             del modules[name]
 
 
-def _withdraw(name: str) -> None:
-    if isinstance(sys.modules.get(name), _StandIn):
+def _remove_lazy_module(name: str) -> None:
+    if isinstance(sys.modules.get(name), _LazyModule):
         del sys.modules[name]

@@ -1,4 +1,4 @@
-"""Chooses the device."""
+"""Turns a device's name, such as `auto` or `gpu:1`, into a `Device`."""
 
 import logging
 import re
@@ -12,6 +12,10 @@ logger = logging.getLogger(__name__)
 
 
 def choose_device(name: str, threads: int | None = None, tf32: bool = False) -> Device:
+    """The device that `name` asks for: `cpu`, `gpu`, `gpu:N`, or `auto` for a GPU if one works and else the CPU.
+
+    `threads` applies only to the CPU, and `tf32` only to a GPU. Raises ArgmaxError if the GPU asked for is unusable.
+    """
     if not DEVICE_PATTERN.fullmatch(name):
         raise ArgmaxError(f"device should be auto, cpu, gpu or gpu:N, not {name!r}.")
     if name == "cpu":

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import psutil
+from numpy.typing import DTypeLike
 
 from argmax.engine.arrays import Array
 from argmax.engine.cpu import backend
@@ -21,66 +22,79 @@ T = TypeVar("T")
 
 
 class Mirror:
-    """An array on the device, and its twin on the host. On the CPU they are one array."""
+    """An array on the device, with a host buffer through which it is filled. On the CPU the two are one array."""
 
     def __init__(self, array: Array) -> None:
-        self.array = self._host = array
+        self.array = array
+        self._host = array
 
     def host(self) -> np.ndarray:
-        """The twin, ready to be written."""
-        return self._host  # type: ignore[no-any-return]
+        """The host buffer, ready to be written."""
+        return self._host
 
     def upload(self, length: int | None = None) -> None:
-        """Send the twin, or its first `length` rows, without waiting."""
+        """Start copying the host buffer, or its first `length` rows, to the device, and return without waiting."""
 
 
 class Device(ABC):
-    """Work on a device's arrays happens inside `with device:`.
+    """A CPU or a GPU, which allocates arrays and runs compiled plans.
 
-    Each agent has its own `Device`, and only one thread at a time is inside it, since compiled code has one set of
-    buffers.
+    Work on a device's arrays happens inside `with device:`. Each agent has its own `Device`, and only one thread at a
+    time is inside it, since compiled code has one set of buffers.
+
+    Attributes:
+        name: The device's name in a config, such as `cpu` or `gpu:1`.
+        chainer_name: The device's name for Chainer's `to_device`.
+        xp: The array module: `numpy` or `cupy`.
+        has_graphs: Whether the device can record work as a CUDA graph.
+        skips_zeros: Whether its matrix products skip inputs that are zero.
+        most_at_once: The most repeats of a plan that are worth joining into one call.
     """
 
     name: str
     chainer_name: str
     xp: ModuleType
     has_graphs: bool
-    skips_zeros: bool  # its products do
-    most_at_once: int  # runs of a plan that are worth joining into one
+    skips_zeros: bool
+    most_at_once: int
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
 
     @abstractmethod
-    def zeros(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Array: ...
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
+        """A new array of zeros on the device."""
 
     @abstractmethod
     def load(self, operations: Sequence[Operation]) -> Run:
-        """Compile a plan's operations, and allocate their buffers. The result runs them."""
+        """Compile a plan's operations into kernels, allocate their buffers, and return a function that runs them."""
 
     @abstractmethod
-    def free_memory(self) -> int: ...
+    def free_memory(self) -> int:
+        """How many bytes of the device's memory are still available."""
 
     @abstractmethod
-    def mirror(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Mirror: ...
+    def mirror(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Mirror:
+        """A new array of zeros on the device, with a host buffer through which to fill it."""
 
     @abstractmethod
     def has_bf16(self) -> bool:
-        """Whether its hardware multiplies bfloat16 faster than float32."""
+        """Whether the device's hardware multiplies bfloat16 faster than float32."""
 
     def capture(self, work: Callable[[], T]) -> Callable[[], T]:
-        """A faster way to repeat `work`, where the device has one. Raises NotCompilableError if it cannot be recorded.
+        """Record `work` as a CUDA graph, and return a function that replays it. A CPU returns `work` itself.
 
-        Recording first runs `work` once, for real. Its result is then the same arrays each time, with new values.
+        Recording first runs `work` once, for real. Each replay then returns the same arrays, with new values. Raises
+        NotCompilableError if `work` cannot be recorded.
         """
         return work
 
     def start(self, run: Run, times: int) -> None:
-        """As `run(times)`, but it may go on beside the caller until the device is next entered, as a GPU's does."""
+        """Start `run(times)`, which may go on in the background until the device is next entered, as on a GPU."""
         run(times)
 
     def synchronize(self) -> None:  # noqa: B027
-        """Wait for all the work that has been started."""
+        """Wait for all the work that has been started on the device."""
 
     def __enter__(self) -> Device:
         self._lock.acquire()
@@ -91,6 +105,8 @@ class Device(ABC):
 
 
 class Cpu(Device):
+    """The CPU as a `Device`. Its plans run on `threads` threads, by default one for each available core."""
+
     name = "cpu"
     chainer_name = "@numpy"
     xp = np
@@ -101,11 +117,11 @@ class Cpu(Device):
     def __init__(self, threads: int | None = None) -> None:
         super().__init__()
         self.threads = threads or available_cores()
-        self._unfinished: NativeRun | None = None
+        self._background_run: NativeRun | None = None
 
     def __enter__(self) -> Cpu:
         self._lock.acquire()
-        if self._unfinished:
+        if self._background_run:
             self.synchronize()
         return self
 
@@ -113,17 +129,17 @@ class Cpu(Device):
         if not isinstance(run, NativeRun):
             run(times)
             return
-        self._unfinished = run
+        self._background_run = run
         if not run.start(times):
             self.synchronize()
 
     def synchronize(self) -> None:
         with self._lock:
-            if self._unfinished:
-                self._unfinished.finish()
-                self._unfinished = None
+            if self._background_run:
+                self._background_run.finish()
+                self._background_run = None
 
-    def zeros(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
         return backend.aligned_zeros(int(np.prod(shape)), np.dtype(dtype)).reshape(shape)
 
     def load(self, operations: Sequence[Operation]) -> Run:
@@ -132,7 +148,7 @@ class Cpu(Device):
     def free_memory(self) -> int:
         return int(min(psutil.virtual_memory().available, container_memory()))
 
-    def mirror(self, shape: tuple[int, ...], dtype: Any = np.float32) -> Mirror:
+    def mirror(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Mirror:
         return Mirror(self.zeros(shape, dtype))
 
     def has_bf16(self) -> bool:

@@ -24,29 +24,37 @@ from argmax.engine.plan.rounding import Precision, with_large_products_in_bf16
 from argmax.engine.plan.rules.foreign import ForeignCall
 from argmax.engine.programs import Program
 from argmax.engine.verification.graph_check import check_graph
-from argmax.engine.verification.probing import Recording, check_plan, probe, record, require_alike
+from argmax.engine.verification.probing import TracedCall, check_plan, probe, require_same_trace, trace_call
 from argmax.errors import ArgmaxError
 
 EngineName = Literal["auto", "compiled", "eager"]
 Outputs = Mapping[str, Array]
 
-FREE_COMPILATIONS = 12  # of one step, after edits
-CALLS_FOR_A_COMPILATION = 500  # each further one must serve this many, or plain Chainer would be faster
-FIRST_AUDIT, FIRST_AUDIT_OF_A_GRAPH = 2, 256  # calls; an audit makes the host wait for a GPU
-MOST_CALLS_BETWEEN_AUDITS = 20_000
+# A function may be compiled FREE_COMPILATIONS times, and once more for each CALLS_PER_COMPILATION calls. If edits need
+# more than that, eager Chainer is faster.
+FREE_COMPILATIONS = 12
+CALLS_PER_COMPILATION = 500
+
+# The call at which a user's code is first traced again. It is later on a GPU, since a trace makes the host wait for it.
+FIRST_RETRACE = 2
+FIRST_RETRACE_ON_GPU = 256
+MAX_CALLS_BETWEEN_RETRACES = 20_000
 
 logger = logging.getLogger(__name__)
 
 
 class Engine:
-    """Compiles functions for a device. With `choice` at `compiled`, one that cannot be compiled is an error.
+    """Compiles Chainer functions for a device, and falls back to eager Chainer for any that cannot be compiled.
+
+    With `choice` at `compiled`, such a function is an error instead. With `eager`, nothing is compiled.
 
     Attributes:
-        name: `compiled`, or `eager` once any function runs in plain Chainer.
-        is_undisturbed: Set while no other code can reach the links. Calls then look for no edits, and one that learns
-            may go on beside its caller, until the device is next entered.
-        precision: Of the large products in the functions that learn. All others are in float32.
-        random: What NumPy's global generator is replaced by while something learns.
+        name: `compiled`, or `eager` once any function runs in eager Chainer.
+        compiles: Whether the engine tries to compile at all.
+        guards_are_off: Set while no other code can reach the links. Calls then check no guards, and a call that learns
+            may go on in the background, until the device is next entered.
+        precision: The precision of the large matrix products in functions that learn. All others are in float32.
+        random: The generator that replaces NumPy's global one while a function that learns is running.
     """
 
     def __init__(self, choice: EngineName, device: Device, seed: int, precision: Precision = "float32") -> None:
@@ -56,28 +64,34 @@ class Engine:
         self.compiles = choice != "eager"
         self.name = "compiled" if self.compiles else "eager"
         self.random = np.random.PCG64(seed)
-        self._insists = choice == "compiled"
-        self._reported: set[str] = set()
+        self._must_compile = choice == "compiled"
+        self._reported_foreign_calls: set[str] = set()
 
     @property
     def precision_in_use(self) -> Precision:
-        """float32 wherever bf16 was asked for and cannot serve."""
+        """The precision that updates really run in: float32 if bf16 was asked for but cannot be used."""
         return self.precision if self.name == "compiled" and self.device.has_bf16() else "float32"
 
     def compile(self, program: Program, feed: Feed | None = None, known_as: str = "the function") -> "CompiledFunction":
-        """`known_as` names it in messages."""
+        """Wrap a program as a function that is compiled at its first call. `known_as` is its name in messages."""
         return CompiledFunction(self, program, feed or Feed(), known_as)
 
     def fall_back(self, known_as: str, reason: str) -> None:
-        """Say, once, that something runs in plain Chainer."""
-        if self._insists:
+        """Note that a function must run in eager Chainer, and warn if it is the first to do so.
+
+        Raises ArgmaxError instead if the engine was set to `compiled`.
+        """
+        if self._must_compile:
             raise ArgmaxError(f"engine: {known_as} cannot be compiled, because {reason}. Set engine to auto or eager.")
         if self.name != "eager":
             logger.warning("%s runs in eager Chainer, which is slower, because %s.", known_as.capitalize(), reason)
         self.name = "eager"
 
-    def in_precision(self, known_as: str, operations: list[Operation]) -> list[Operation]:
-        """The plan of a function that learns. Where bf16 is asked for and cannot serve, say so once, and leave it."""
+    def apply_precision(self, known_as: str, operations: list[Operation]) -> list[Operation]:
+        """The operations of a function that learns, with its large products in bfloat16 if that was asked for.
+
+        Where the device lacks bfloat16, or no product is large enough, this warns once and returns `operations` itself.
+        """
         if self.precision == "float32":
             return operations
         rounded = with_large_products_in_bf16(operations)
@@ -91,22 +105,24 @@ class Engine:
         self.precision = "float32"
         return operations
 
-    def report(self, known_as: str, foreign: Sequence[ForeignCall]) -> None:
-        """Name, once, the functions that run through Chainer in the middle of a plan."""
-        names = [name for name in dict.fromkeys(call.name for call in foreign) if name not in self._reported]
+    def warn_of_foreign_calls(self, known_as: str, foreign: Sequence[ForeignCall]) -> None:
+        """Warn, once each, of the function nodes that have no kernel and so run through Chainer inside a plan."""
+        distinct_names = dict.fromkeys(call.name for call in foreign)
+        names = [name for name in distinct_names if name not in self._reported_foreign_calls]
         if names and self.name != "eager":  # after a fallback, the run has had its one warning
             seconds = sum(call.seconds for call in foreign if call.is_timed)
             cost = f", and takes about {1000 * seconds:.2g} ms a call" if seconds else ", which is slower"
             logger.warning(
                 "No compiled kernel for %s: that part of %s runs through Chainer%s.", ", ".join(names), known_as, cost
             )
-            self._reported.update(names)
+            self._reported_foreign_calls.update(names)
 
 
 class CompiledFunction:
-    """Calling it runs the function on what the inputs now hold, and gives outputs that are valid until the next call.
+    """A program that is ready to be called: each call runs it on what its input arrays hold at the time.
 
-    It is compiled at its first call, and again whenever the links or the code that it reads have been edited.
+    The outputs are valid until the next call. The program is compiled at its first call, and again whenever the links
+    or the code that it reads have been edited.
     """
 
     def __init__(self, engine: Engine, program: Program, feed: Feed, known_as: str) -> None:
@@ -114,17 +130,19 @@ class CompiledFunction:
         self._program = program
         self._feed = feed
         self._known_as = known_as
-        self._sources_of_change: list[Guard | Optimizer] = [*program.guards, *filter(None, [program.learn])]
-        self._versions: list[int] | None = None  # of those, when `_run` was made
-        self._run: Run = self._run_in_chainer
+        self._dependencies: list[Guard | Optimizer] = list(program.guards)
+        if program.learn:
+            self._dependencies.append(program.learn)
+        self._versions: list[int] | None = None  # of the dependencies, when `_run` was made
+        self._run: Run = self._run_eagerly
         self._outputs: Outputs = {}
         self._most_at_once = 1  # calls that `_run` can stand for, with no Python between them
-        self._recording: Recording | None = None  # that `_run` was compiled from
+        self._traced: TracedCall | None = None  # the trace that `_run` was compiled from
         self._may_compile = engine.compiles
         self._calls = 0
         self._compilations = 0
-        self._last_trace = 0  # the calls before it
-        self._next_audit = FIRST_AUDIT_OF_A_GRAPH if engine.device.has_graphs else FIRST_AUDIT
+        self._calls_at_last_trace = 0
+        self._next_retrace = FIRST_RETRACE_ON_GPU if engine.device.has_graphs else FIRST_RETRACE
 
     def __call__(self) -> Outputs:
         with self._engine.device:
@@ -132,13 +150,13 @@ class CompiledFunction:
             return self._outputs
 
     def repeat(self, most: int) -> int:
-        """Do up to `most` calls in one, and give how many that was. Call it inside `with device`."""
+        """Run the function up to `most` times in one go, and return how often it ran. Call inside `with device`."""
         if not self._engine.guards_are_off:
             self._program.check_guards()
-        if [source.version for source in self._sources_of_change] != self._versions:
+        if [dependency.version for dependency in self._dependencies] != self._versions:
             self._prepare()
-        if self._calls + 1 >= self._next_audit:
-            self._audit()
+        if self._calls + 1 >= self._next_retrace:
+            self._retrace()
         times = min(most, self._most_at_once)
         self._calls += times
         if self._engine.guards_are_off and self._program.learn:
@@ -149,82 +167,95 @@ class CompiledFunction:
 
     @tracing()
     def _prepare(self) -> None:
+        """Initialize any new parameters, then compile the program or fall back to eager Chainer."""
         self._program.initialize(self._engine.random)
         if self._may_compile:
             with self._falling_back():
                 self._compilations += 1
-                if self._compilations > FREE_COMPILATIONS + self._calls / CALLS_FOR_A_COMPILATION:
+                if self._compilations > FREE_COMPILATIONS + self._calls / CALLS_PER_COMPILATION:
                     raise NotCompilableError(
                         "the Python values that it reads keep changing. Keep such a value in a float32 array, and "
                         "write into that"
                     )
                 self._compile()
-                self._last_trace = self._calls
-        self._versions = [source.version for source in self._sources_of_change]
+                self._calls_at_last_trace = self._calls
+        self._versions = [dependency.version for dependency in self._dependencies]
 
     @tracing()
-    def _audit(self) -> None:
-        """Trace a user's code again now and then, for what it reads that no watch can see, such as a clock."""
-        self._next_audit += min(3 * self._next_audit, MOST_CALLS_BETWEEN_AUDITS)
-        if self._recording and self._program.has_users_code:
-            doubt = f". Calls since number {self._last_trace + 1:,} may have used an outdated value"
-            with self._falling_back(doubt), self._program.trial():
-                require_alike(self._recording.trace, record(self._program).trace)
-        self._last_trace = self._calls
+    def _retrace(self) -> None:
+        """Trace a user's code again, to catch a change in something that no guard can see, such as a clock."""
+        self._next_retrace += min(3 * self._next_retrace, MAX_CALLS_BETWEEN_RETRACES)
+        if self._traced and self._program.has_user_code:
+            remark = f". Calls since number {self._calls_at_last_trace + 1:,} may have used an outdated value"
+            with self._falling_back(remark), self._program.trial():
+                require_same_trace(self._traced.trace, trace_call(self._program).trace)
+        self._calls_at_last_trace = self._calls
 
     @contextlib.contextmanager
     def _falling_back(self, remark: str = "") -> Iterator[None]:
+        """A block whose failure switches the function to eager Chainer. `remark` is added to the warning."""
         try:
             with failures_as_reasons("compiling it failed"):
                 yield
         except NotCompilableError as reason:
             self._engine.fall_back(self._known_as, f"{reason}{remark}")
-            self._may_compile, self._recording = False, None
-            self._run, self._most_at_once = self._run_in_chainer, 1
+            self._may_compile = False
+            self._traced = None
+            self._run = self._run_eagerly
+            self._most_at_once = 1
 
     def _compile(self) -> None:
-        program, device, feed = self._program, self._engine.device, self._feed
+        """Trace the program, lower it to a plan, load the plan on the device, and check it against eager Chainer."""
+        program = self._program
+        device = self._engine.device
+        feed = self._feed
         if any(parameter.dtype != np.float32 for parameter in program.parameters() if parameter.array is not None):
             raise NotCompilableError("some of its parameters are not float32")
         optimizer = program.learn
         fused = optimizer.fuse() if optimizer else None
-        self._recording = recording = probe(program)
-        outputs = {name: device.zeros(value.shape, value.dtype) for name, value in recording.trace.outputs.items()}
+        traced = probe(program)
+        self._traced = traced
+        outputs = {name: device.zeros(value.shape, value.dtype) for name, value in traced.trace.outputs.items()}
         outputs |= feed.outputs
-        plan = lower(recording.trace, outputs, fused.gradient_of if fused else None)
+        plan = lower(traced.trace, outputs, fused.gradient_of if fused else None)
         if optimizer and fused:
             plan.operations += fused.plan(optimizer.rate, optimizer.updates, optimizer.gradient_norm)
-        alone = device.load(plan.operations)
-        check_plan(program, recording.trace, alone, outputs)
+        without_feed = device.load(plan.operations)
+        check_plan(program, traced.trace, without_feed, outputs)
+        is_graph = device.has_graphs and not program.opaque
 
-        def runnable(operations: list[Operation]) -> Run:
-            is_alone = operations is plan.operations and not (feed.before or feed.after)
-            run = alone if is_alone else device.load([*feed.before, *operations, *feed.after])
-            run = self._with_own_random(run) if plan.foreign and optimizer else run
+        def load_with_feed(operations: list[Operation]) -> Run:
+            is_loaded = operations is plan.operations and not (feed.before or feed.after)
+            run = without_feed if is_loaded else device.load([*feed.before, *operations, *feed.after])
+            if plan.foreign and optimizer:
+                run = self._with_engine_random(run)
             return self._as_graphs(run) if is_graph else run
 
         # The checks are of the plan in float32, since bfloat16's rounding would hide mistakes.
-        is_graph = device.has_graphs and not program.opaque
-        final = self._engine.in_precision(self._known_as, plan.operations) if optimizer else plan.operations
-        run = runnable(final)
+        final = self._engine.apply_precision(self._known_as, plan.operations) if optimizer else plan.operations
+        run = load_with_feed(final)
         if is_graph and optimizer:
-            exact = run if final is plan.operations else runnable(plan.operations)
-            check_graph(exact, self._step_in_chainer, optimizer, self._trial)
-        self._engine.report(self._known_as, plan.foreign)
-        self._run = self._keeping_variables(run, recording, outputs) if recording.kept else run
+            in_float32 = run if final is plan.operations else load_with_feed(plan.operations)
+            check_graph(in_float32, self._step_eagerly, optimizer, self._trial)
+        self._engine.warn_of_foreign_calls(self._known_as, plan.foreign)
+        self._run = self._keeping_variables(run, traced, outputs) if traced.kept_variables else run
         self._outputs = outputs
         needs_python = feed.needs_host or plan.foreign or program.reads_counters
         self._most_at_once = 1 if needs_python else device.most_at_once
 
     @contextlib.contextmanager
     def _trial(self) -> Iterator[None]:
-        random = self._engine.random.state
-        with self._program.trial(more=self._feed.state()):
+        """A block after which the program's state, the feed's arrays and the engine's generator are restored."""
+        random_state = self._engine.random.state
+        with self._program.trial(extra_arrays=self._feed.state()):
             yield
-        self._engine.random.state = random
+        self._engine.random.state = random_state
 
     def _as_graphs(self, run: Run) -> Run:
-        """Each number of times is a graph of its own. That of one is recorded now, and others when needed."""
+        """Wrap `run` so that it replays CUDA graphs, one for each number of repeats.
+
+        The graph for a single run is recorded now, and the others when they are first needed.
+        """
 
         @functools.cache
         def graph(times: int) -> Callable[[], None]:
@@ -234,44 +265,46 @@ class CompiledFunction:
         graph(1)
         return lambda times=1: graph(times)()
 
-    def _with_own_random(self, run: Run) -> Run:
+    def _with_engine_random(self, run: Run) -> Run:
         def run_seeded(times: int = 1) -> None:
             with global_random(self._engine.random):
                 run(times)
 
         return run_seeded
 
-    def _keeping_variables(self, run: Run, recording: Recording, outputs: Outputs) -> Run:
-        """Leave on the links the variables that plain Chainer would leave there."""
-        variables = {name: chainer.Variable(outputs[name], requires_grad=False) for name in recording.kept}
+    def _keeping_variables(self, run: Run, traced: TracedCall, outputs: Outputs) -> Run:
+        """Wrap `run` so that it leaves on the links the variables that eager Chainer would, as with `self.h = h`."""
+        variables = {name: chainer.Variable(outputs[name], requires_grad=False) for name in traced.kept_variables}
 
         def run_and_keep(times: int = 1) -> None:
-            for name, (link, attribute) in recording.kept.items():
+            for name, (link, attribute) in traced.kept_variables.items():
                 setattr(link, attribute, variables[name])
-            for watch in self._program.guards:
-                watch.accept(matters=False)
+            for guard in self._program.guards:
+                guard.accept_changes(invalidates_plans=False)
             run(times)
 
         return run_and_keep
 
-    def _run_in_chainer(self, times: int = 1) -> None:
+    def _run_eagerly(self, times: int = 1) -> None:
         for _ in range(times):
-            self._outputs = self._step_in_chainer()
-            for watch in self._program.guards:
-                watch.accept(matters=True)
+            self._outputs = self._step_eagerly()
+            for guard in self._program.guards:
+                guard.accept_changes(invalidates_plans=True)
 
     @functools.cached_property
-    def _feed_alone(self) -> tuple[Run, Run]:
+    def _loaded_feed(self) -> tuple[Run, Run]:
+        """The feed's `before` and `after` operations, each loaded by itself, to run around an eager call."""
         return self._engine.device.load(self._feed.before), self._engine.device.load(self._feed.after)
 
-    def _step_in_chainer(self) -> Outputs:
-        program, (before, after) = self._program, self._feed_alone
+    def _step_eagerly(self) -> Outputs:
+        program = self._program
+        before, after = self._loaded_feed
         before()
         with global_random(self._engine.random) if program.learn else contextlib.nullcontext():
             variables = program()
             outputs = {name: variable.array.copy() for name, variable in variables.items()}
             if program.learn:
-                program.learn.step_in_chainer(variables[LOSS])
+                program.learn.step_eagerly(variables[LOSS])
         for name, array in self._feed.outputs.items():
             array[...] = outputs[name]
         after()

@@ -9,12 +9,21 @@ from argmax.engine.plan.operations import Operation
 
 @dataclass(frozen=True)
 class Feed:
-    before: Sequence[Operation] = ()  # gives the function's inputs their next values
+    """Operations that run just before and after each call of a compiled function, such as drawing its batch.
+
+    Attributes:
+        before: The operations that give the function's inputs their next values.
+        after: The operations that follow the function and its optimizer step.
+        outputs: The arrays in which `after` expects outputs of the function, by the outputs' names.
+        needs_host: Whether Python code must run between one call and the next, so that calls cannot be joined.
+    """
+
+    before: Sequence[Operation] = ()
     after: Sequence[Operation] = ()
-    outputs: Mapping[str, Array] = field(default_factory=dict)  # where `after` expects these outputs of the function
-    needs_host: bool = False  # to do its share between one call and the next
+    outputs: Mapping[str, Array] = field(default_factory=dict)
+    needs_host: bool = False
 
     def state(self) -> list[Array]:
-        """The arrays that it writes."""
+        """The existing arrays that the feed's operations write, as opposed to their temporary buffers."""
         views = [view for operation in (*self.before, *self.after) for view in operation.writes()]
         return [view.buffer.array for view in views if view.buffer.is_given]

@@ -7,7 +7,10 @@ DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 
 def why_no_driver() -> str | None:
-    """Why NVIDIA's driver does not load. None if it does, or if CuPy is imported already and can speak for itself."""
+    """The error from loading NVIDIA's driver, or None if the driver loads.
+
+    Also None if CuPy is imported already, since CuPy can then report the problem itself.
+    """
     if sys.modules.get("cupy"):
         return None
     try:

@@ -1,4 +1,4 @@
-"""How the fast path says that it cannot serve."""
+"""The error by which the compiler says that a function must fall back to eager Chainer."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,7 +12,10 @@ class NotCompilableError(Exception):
 
 @contextlib.contextmanager
 def failures_as_reasons(what: str) -> Iterator[None]:
-    """Turn a failure of the fast path into a reason to use plain Chainer, unless that would fail as well."""
+    """Turn an unexpected exception in the block into a NotCompilableError, whose message starts with `what`.
+
+    An ArgmaxError or a MemoryError passes unchanged, since eager Chainer would fail in the same way.
+    """
     try:
         yield
     except (NotCompilableError, ArgmaxError, MemoryError):

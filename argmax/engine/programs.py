@@ -3,66 +3,83 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from argmax.engine.arrays import Array
-from argmax.engine.chainer_loader import Variable, chainer
+from argmax.engine.chainer_loader import Parameter, Variable, chainer
 from argmax.engine.frontend.links import global_random, seeded_initializers
 from argmax.engine.guards.guard import Guard
 from argmax.engine.guards.snapshots import Snapshot
 from argmax.engine.optimizers.optimizer import Optimizer
 
 Function = Callable[..., Mapping[str, Variable]]
-"""Takes a variable for each input, by name, and gives its outputs by name."""
+"""A Chainer function that takes a variable for each input, by name, and returns its outputs by name."""
 
 
 @dataclass
 class Program:
+    """A Chainer function together with its input arrays, its guards and, if it learns, its optimizer.
+
+    Attributes:
+        function: The code to run.
+        inputs: The function's arguments, by name. They are the same arrays on every call, with new values.
+        guards: The guards on the links and other objects that the function reads.
+        learn: The optimizer that takes a step down the output `loss` after each call.
+        limits: For inputs that hold whole numbers from 0 up, the exclusive upper bound, by the input's name.
+        opaque: The code that the function calls only within `Opaque` nodes, which no CUDA graph can hold.
+    """
+
     function: Function
-    inputs: Mapping[str, Array]  # the same arrays on every call, with new values
-    guards: Sequence[Guard] = ()  # over the links and other objects that the function reads
-    learn: Optimizer | None = None  # takes a step down the output `loss`, after each call
-    limits: Mapping[str, int] = field(default_factory=dict)  # these inputs hold whole numbers from 0 to below this
-    opaque: Collection[Any] = ()  # what the function calls only within `Opaque` nodes, which no graph can hold
+    inputs: Mapping[str, Array]
+    guards: Sequence[Guard] = ()
+    learn: Optimizer | None = None
+    limits: Mapping[str, int] = field(default_factory=dict)
+    opaque: Collection[object] = ()
 
     def __call__(self) -> Mapping[str, Variable]:
-        """Call the function in plain Chainer: in training mode if something learns, and otherwise in test mode."""
+        """Call the function in eager Chainer: in training mode if it has an optimizer, and otherwise in test mode."""
         variables = {name: chainer.Variable(array, requires_grad=False) for name, array in self.inputs.items()}
         learns = self.learn is not None
         with chainer.using_config("train", learns), chainer.using_config("enable_backprop", learns):
             return self.function(**variables)
 
     @property
-    def has_users_code(self) -> bool:
-        return any(watch.snapshot.has_users_code for watch in self.guards)
+    def has_user_code(self) -> bool:
+        """Whether the guards reach any class or function that a user wrote."""
+        return any(guard.snapshot.has_user_code for guard in self.guards)
 
     @property
     def reads_counters(self) -> bool:
-        return any(watch.snapshot.has_counters for watch in self.guards)
+        """Whether a user's code in the program reads a counter, such as an agent's `updates`."""
+        return any(guard.snapshot.has_counters for guard in self.guards)
 
     def check_guards(self) -> None:
-        """Call it before a trial, which would otherwise undo them."""
-        for watch in self.guards:
-            watch.notice()
+        """Let every guard take in the user's edits. Call this before a `trial`, which would otherwise undo them."""
+        for guard in self.guards:
+            guard.notice()
 
-    def parameters(self) -> list[Any]:
-        """All that it may read, whether they learn or not."""
-        return [parameter for watch in self.guards for parameter in watch.snapshot.parameters]
+    def parameters(self) -> list[Parameter]:
+        """Every parameter that the function may read, whether or not it is trained."""
+        return [parameter for guard in self.guards for parameter in guard.snapshot.parameters]
 
     def state(self) -> list[Array]:
-        """The arrays that it may read or write, other than its inputs."""
-        arrays = {id(array): array for watch in self.guards for array in watch.snapshot.arrays}
+        """The writable numeric arrays that the function may read or write, other than its inputs."""
+        arrays = {id(array): array for guard in self.guards for array in guard.snapshot.arrays}
         return [array for array in arrays.values() if _holds_state(array)]
 
     @contextlib.contextmanager
-    def trial(self, seed: int = 0, more: Sequence[Array] = ()) -> Iterator[None]:
-        """A block whose calls leave no mark on the inputs, the links, the optimizer, `more` or any random generator."""
+    def trial(self, seed: int = 0, extra_arrays: Sequence[Array] = ()) -> Iterator[None]:
+        """A block in which the program can be called with no lasting effect.
+
+        At its end the inputs, the links, the optimizer and `extra_arrays` are restored. Inside it, NumPy's global
+        generator is replaced by one with this `seed`.
+        """
         opaque = Snapshot(self.opaque)
-        snapshots = [opaque, *(watch.snapshot for watch in self.guards)]
-        arrays = [*self.inputs.values(), *self.state(), *filter(_holds_state, opaque.arrays), *more]
-        arrays += self.learn.arrays() if self.learn else []
+        snapshots = [opaque, *(guard.snapshot for guard in self.guards)]
+        arrays = [*self.inputs.values(), *self.state(), *filter(_holds_state, opaque.arrays), *extra_arrays]
+        if self.learn:
+            arrays += self.learn.arrays()
         copies = [array.copy(order="K") for array in arrays]
         try:
             with np.errstate(all="ignore"), global_random(np.random.PCG64(seed)):
@@ -74,16 +91,19 @@ class Program:
                 snapshot.restore()
 
     def initialize(self, random: np.random.BitGenerator, inputs: Mapping[str, Array] | None = None) -> None:
-        """Give an array to each parameter whose size was left to the first call, which may be on other `inputs`."""
-        waiting = [parameter for parameter in self.parameters() if parameter.array is None]
-        if not waiting:
+        """Initialize the parameters whose shapes were left to the first call, by calling the function in a trial.
+
+        The initializers draw from `random`. The call is on the values in `inputs`, where those are given.
+        """
+        uninitialized = [parameter for parameter in self.parameters() if parameter.array is None]
+        if not uninitialized:
             return
         with self.trial(), seeded_initializers(random):
             for name, values in (inputs or {}).items():
                 self.inputs[name][...] = values
             self()
-            arrays = [parameter.array for parameter in waiting]
-        for parameter, array in zip(waiting, arrays, strict=True):
+            arrays = [parameter.array for parameter in uninitialized]
+        for parameter, array in zip(uninitialized, arrays, strict=True):
             parameter.array = array
         self.check_guards()
 

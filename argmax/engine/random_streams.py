@@ -1,30 +1,30 @@
-"""Random numbers that are the same on every device, and whose whole state is a count.
+"""Counter-based random numbers, which are the same on every device and whose whole state is a count.
 
 Number n of a stream is SplitMix64 (Steele, Lea and Flood, 2014) of `seed + n * GOLDEN`, so any number can be made
-without those before it. The kernels of both devices compute the same.
+without those before it. The kernels of both devices compute the same numbers.
 """
 
 import numpy as np
 
 from argmax.engine.arrays import Array
 
-GOLDEN = 0x9E3779B97F4A7C15
+GOLDEN = 0x9E3779B97F4A7C15  # SplitMix64's increment: 2**64 divided by the golden ratio
 
 
 def derive_seed(seed: int, purpose: str, *numbers: int) -> int:
-    """An unrelated 63-bit seed for each purpose."""
+    """A 63-bit seed made from `seed`. Each `purpose`, and each choice of `numbers`, gives an unrelated one."""
     sequence = np.random.SeedSequence(seed, spawn_key=(*purpose.encode(), *numbers))
     return int(sequence.generate_state(1, np.uint64)[0]) >> 1
 
 
 def stream_numbers(seed: int, first: int, count: int) -> Array:
-    """`count` numbers of a stream, from number `first` on, as float64 in [0, 1)."""
-    return numbers_at(seed, np.arange(first, first + count, dtype=np.uint64))
+    """`count` consecutive numbers of the seed's random stream, from index `first` on, as float64 in [0, 1)."""
+    return stream_numbers_at(seed, np.arange(first, first + count, dtype=np.uint64))
 
 
-def numbers_at(seed: int, places: np.ndarray) -> Array:
-    """The same, for the numbers at any places in the stream."""
-    bits = places.astype(np.uint64, copy=False) * GOLDEN + seed
+def stream_numbers_at(seed: int, indices: np.ndarray) -> Array:
+    """The numbers at the given indices of the seed's random stream, as float64 in [0, 1)."""
+    bits = indices.astype(np.uint64, copy=False) * GOLDEN + seed
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
     return ((bits ^ (bits >> 31)) >> 11).view(np.int64) * 2.0**-53

@@ -9,23 +9,26 @@ import numpy as np
 from argmax.engine.plan.formulas import Term
 
 Schedule = Callable[[Term], Term]
-"""A value, given the number of updates so far. Written with NumPy's ufuncs, it runs on numbers and on formulas."""
+"""Maps the number of updates so far to a value. Written with NumPy's ufuncs, it runs on numbers and on formulas."""
 
 Curve = Literal["linear", "geometric", "exponential"]
 
 
 def linear(start: float, end: float, length: int, position: Term) -> Term:
-    """From `start` to `end` as `position` goes from 0 to `length`, and `end` after that."""
+    """Interpolate linearly from `start` to `end` as `position` goes from 0 to `length`, then stay at `end`."""
     return start + (end - start) * np.minimum(position / length, 1.0) if length else end
 
 
 def geometric(start: float, end: float, length: int, position: Term) -> Term:
-    """As `linear`, but by the same factor at each step. Both ends are above 0."""
+    """Go from `start` to `end` by a constant factor a step as `position` goes from 0 to `length`, then stay there.
+
+    Both `start` and `end` must be above 0.
+    """
     return np.exp(linear(math.log(start), math.log(end), length, position))
 
 
 def exponential(start: float, end: float, length: int, position: Term) -> Term:
-    """Ever closer to `end`: what is left of the way shrinks by a factor of e over each `length`."""
+    """Decay from `start` towards `end`: the gap shrinks by a factor of e whenever `position` grows by `length`."""
     return end + (start - end) * np.exp(position / -length) if length else end
 
 
@@ -33,7 +36,7 @@ CURVES = {"linear": linear, "geometric": geometric, "exponential": exponential}
 
 
 def check_curve(curve: str, start: float, end: float) -> None:
-    """Raise ValueError unless that curve can lead from `start` to `end`."""
+    """Raise ValueError unless `curve` names a curve that can lead from `start` to `end`."""
     if curve not in CURVES:
         raise ValueError(f"the curve should be one of {', '.join(CURVES)}, not {curve!r}.")
     if curve == "geometric" and min(start, end) <= 0:

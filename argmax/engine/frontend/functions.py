@@ -1,6 +1,6 @@
-"""Chainer functions of our own, for what a compiled function needs and Chainer does only with raw arrays.
+"""Argmax's own Chainer function nodes, for what a compiled function needs and Chainer does only with raw arrays.
 
-Each runs in plain Chainer too. A `count` is a float64 array of one element, which says how many calls came before.
+Each runs in eager Chainer too. A `count` is a float64 array of one element, which says how many calls came before.
 """
 
 import contextlib
@@ -10,27 +10,30 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from argmax.engine.arrays import Array, array_module, to_numpy
 from argmax.engine.chainer_loader import Variable, chainer
-from argmax.engine.random_streams import derive_seed, numbers_at, stream_numbers
+from argmax.engine.random_streams import derive_seed, stream_numbers, stream_numbers_at
 
-BELOW_ONE = 1 - 2.0**-24  # the largest float32 that is
+BELOW_ONE = 1 - 2.0**-24  # the largest float32 that is less than 1
+_DROPOUT_NODE = chainer.functions.noise.dropout.Dropout  # type: ignore[attr-defined]
 
 
-class _Flat(chainer.FunctionNode):
-    """A function through which no gradient flows."""
+class _NonDifferentiable(chainer.FunctionNode):
+    """A Chainer function node with one output, through which no gradient flows."""
 
     def of(self, *inputs: Variable | Array) -> Variable:
+        """Apply the function node to `inputs`, and return its output as a variable that needs no gradient."""
         with chainer.no_backprop_mode():
             (result,) = self.apply(inputs)
         return chainer.Variable(result.array, requires_grad=False)
 
 
-class Stepwise(_Flat):
-    """A NumPy ufunc whose graph is made of steps: a comparison, the sign, or rounding."""
+class Stepwise(_NonDifferentiable):
+    """A function node that applies a piecewise constant NumPy ufunc: a comparison, the sign, or rounding."""
 
-    def __init__(self, ufunc: np.ufunc, dtype: Any) -> None:
+    def __init__(self, ufunc: np.ufunc, dtype: DTypeLike) -> None:
         self.ufunc = ufunc
         self.dtype = np.dtype(dtype)
 
@@ -40,16 +43,18 @@ class Stepwise(_Flat):
 
 
 def greater(a: Variable, b: Variable) -> Variable:
-    """1 where `a > b`, and 0 elsewhere."""
+    """A variable that is 1 where `a > b`, and 0 elsewhere. No gradient flows through it."""
     return Stepwise(np.greater, a.dtype).of(a, b)
 
 
-def equal(a: Variable | Array, b: Variable | Array, dtype: Any = np.float32) -> Variable:
-    """1 where `a == b`, and 0 elsewhere."""
+def equal(a: Variable | Array, b: Variable | Array, dtype: DTypeLike = np.float32) -> Variable:
+    """A variable that is 1 where `a == b`, and 0 elsewhere. No gradient flows through it."""
     return Stepwise(np.equal, dtype).of(a, b)
 
 
-class Write(_Flat):
+class Write(_NonDifferentiable):
+    """A function node that copies its input into the array `target`."""
+
     def __init__(self, target: Array) -> None:
         self.target = target
 
@@ -59,20 +64,23 @@ class Write(_Flat):
 
 
 def write(target: Array, value: Variable | Array) -> None:
-    """`target[...] = value`: the way for a compiled function to keep state."""
+    """Do `target[...] = value` as a function node, which is the way for a compiled function to keep state."""
     Write(target).of(value)
 
 
-class Increment(_Flat):
-    """Adds 1 to a count, in place."""
+class Increment(_NonDifferentiable):
+    """A function node that adds 1 to its input, a count of calls, in place."""
 
     def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
         inputs[0][...] += 1
         return (inputs[0],)
 
 
-class Scheduled(_Flat):
-    """A schedule's value at a count. The schedule is a dataclass, so that two can be compared."""
+class Scheduled(_NonDifferentiable):
+    """A function node that gives a schedule's value at the count which is its input.
+
+    The schedule must be a dataclass, so that two traces' schedules can be compared.
+    """
 
     def __init__(self, schedule: Callable[[Any], Any]) -> None:
         self.schedule = schedule
@@ -82,8 +90,11 @@ class Scheduled(_Flat):
         return (array_module(count).asarray(np.array(self.schedule(to_numpy(count)[0]), np.float32)),)
 
 
-class Random(_Flat):
-    """The numbers of a random stream that belong to a count: uniform on [0, 1), or standard normal."""
+class Random(_NonDifferentiable):
+    """A function node that gives counter-based random numbers: uniform on [0, 1), or standard normal.
+
+    Its input is a count of calls, which selects the part of the seed's random stream.
+    """
 
     def __init__(self, seed: int, shape: tuple[int, ...], is_normal: bool = False) -> None:
         self.seed = seed
@@ -91,9 +102,10 @@ class Random(_Flat):
         self.is_normal = is_normal
 
     def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
-        (count,), size = inputs, math.prod(self.shape)
-        each_call = 2 * size if self.is_normal else size
-        uniform = stream_numbers(self.seed, int(to_numpy(count)[0]) * each_call, each_call)
+        (count,) = inputs
+        size = math.prod(self.shape)
+        numbers_per_call = 2 * size if self.is_normal else size
+        uniform = stream_numbers(self.seed, int(to_numpy(count)[0]) * numbers_per_call, numbers_per_call)
         if self.is_normal:
             numbers = box_muller((1 - uniform[:size]).astype(np.float32), uniform[size:].astype(np.float32))
         else:
@@ -101,8 +113,11 @@ class Random(_Flat):
         return (array_module(count).asarray(numbers.reshape(self.shape)),)
 
 
-class RandomRows(_Flat):
-    """For each of some whole numbers, the row of a random table that has that number: uniform on [0, 1)."""
+class RandomRows(_NonDifferentiable):
+    """A function node that looks up rows, by index, in an endless random table that `seed` fixes.
+
+    Each row has `width` numbers, uniform on [0, 1), so the same index always gives the same numbers.
+    """
 
     def __init__(self, seed: int, width: int) -> None:
         self.seed = seed
@@ -110,14 +125,16 @@ class RandomRows(_Flat):
 
     def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
         (rows,) = inputs
-        places = to_numpy(rows).astype(np.int64)[:, None] * self.width + np.arange(self.width)
-        return (array_module(rows).asarray(np.minimum(numbers_at(self.seed, places).astype(np.float32), BELOW_ONE)),)
+        indices = to_numpy(rows).astype(np.int64)[:, None] * self.width + np.arange(self.width)
+        uniform = stream_numbers_at(self.seed, indices).astype(np.float32)
+        return (array_module(rows).asarray(np.minimum(uniform, BELOW_ONE)),)
 
 
-class Shift(_Flat):
-    """Pads each image by `most` copies of its edges, and crops it back, with its own top row and left column.
+class Shift(_NonDifferentiable):
+    """A function node that shifts images: it pads each by `most` copies of its edges, and crops it to its old size.
 
-    Those two are whole numbers from 0 to twice `most`. `axis` is that of the rows, and the next that of the columns.
+    Its inputs are the images, each crop's top row and each crop's left column. The last two are whole numbers from 0 to
+    twice `most`. `axis` is the axis of the images' rows, and the next is that of their columns.
     """
 
     def __init__(self, most: int, axis: int) -> None:
@@ -129,53 +146,55 @@ class Shift(_Flat):
         xp = array_module(images)
         for axis, starts in enumerate(corners, self.axis):
             size = images.shape[axis]
-            places = xp.clip(starts.astype(np.int32)[:, None] + xp.arange(size) - self.most, 0, size - 1)
+            indices = xp.clip(starts.astype(np.int32)[:, None] + xp.arange(size) - self.most, 0, size - 1)
             shape = [len(images), *(size if other == axis else 1 for other in range(1, images.ndim))]
-            images = xp.take_along_axis(images, places.reshape(shape), axis)
+            images = xp.take_along_axis(images, indices.reshape(shape), axis)
         return (images,)
 
 
 def box_muller(first: Any, second: Any) -> Any:
-    """A standard normal number from two uniform ones, of which the first is not 0."""
+    """The Box-Muller transform: a standard normal number from two uniform ones, of which `first` must not be 0."""
     return np.sqrt(-2 * np.log(first)) * np.cos(2 * math.pi * second)
 
 
 class SeededDropout(chainer.FunctionHook):
-    """Within this block, `F.dropout` takes its masks from our random streams, which are the same on every device."""
+    """A hook under which `F.dropout` takes its masks from Argmax's random streams, the same on every device."""
 
     name = "argmax.dropout"
 
     def __init__(self, seed: int, count: Variable) -> None:
         self._seed = seed
         self._count = count
-        self._masks = 0
+        self._masks_drawn = 0
 
     def forward_preprocess(self, function: Any, in_data: Sequence[Array]) -> None:
-        if type(function) is chainer.functions.noise.dropout.Dropout and function.mask is None:
-            (x,), ratio = in_data, function.dropout_ratio
-            uniform = Random(derive_seed(self._seed, "mask", self._masks), x.shape).of(self._count)
+        if type(function) is _DROPOUT_NODE and function.mask is None:
+            (x,) = in_data
+            ratio = function.dropout_ratio
+            uniform = Random(derive_seed(self._seed, "mask", self._masks_drawn), x.shape).of(self._count)
             is_kept = Stepwise(np.greater_equal, x.dtype).of(uniform, array_module(x).full((), ratio, np.float32))
             function.mask = (is_kept * (1 / (1 - ratio))).array
-            self._masks += 1
+            self._masks_drawn += 1
 
 
-_is_rehearsal = contextvars.ContextVar("is_rehearsal", default=False)
+_is_tracing = contextvars.ContextVar("is_tracing", default=False)
 
 
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
-    """A block whose calls are only for compiling or checking, which the code in an `Opaque` node must not notice."""
-    token = _is_rehearsal.set(True)
+    """Mark the block's calls as being only for compiling or checking, so that `Opaque` nodes skip the user's code."""
+    token = _is_tracing.set(True)
     try:
         yield
     finally:
-        _is_rehearsal.reset(token)
+        _is_tracing.reset(token)
 
 
 class Opaque(chainer.FunctionNode):
-    """Any Chainer code as one node, which therefore runs anew on each call. Only its first argument is a variable.
+    """A function node that wraps any Chainer code, so that the code is not traced but runs anew on each call.
 
-    In a rehearsal, `stand_in` is called in its place. That gives a result of the same shape.
+    Only the first argument of `function` is a variable and gets a gradient. Inside `tracing()`, `stand_in` is called
+    instead, and must give a result of the same shape. `known_as` names the code in messages.
     """
 
     def __init__(self, function: Callable[..., Variable], stand_in: Callable[..., Variable], known_as: str) -> None:
@@ -185,11 +204,11 @@ class Opaque(chainer.FunctionNode):
 
     def forward(self, inputs: Sequence[Array]) -> tuple[Array]:
         self._variable = chainer.Variable(inputs[0])
-        function = self.stand_in if _is_rehearsal.get() else self.function
+        function = self.stand_in if _is_tracing.get() else self.function
         with chainer.force_backprop_mode():
             self._result = function(self._variable, *inputs[1:])
         return (self._result.array,)
 
-    def backward(self, indexes: Sequence[int], gradients: Sequence[Variable]) -> list[Variable]:
+    def backward(self, indexes: Sequence[int], gradients: Sequence[Variable]) -> list[Variable | None]:
         (gradient,) = chainer.grad([self._result], [self._variable], list(gradients))
         return [gradient if index == 0 else None for index in indexes]

@@ -8,57 +8,78 @@ from typing import Any
 import numpy as np
 
 from argmax.engine.arrays import Array, array_module, to_numpy
-from argmax.engine.chainer_loader import Link, Variable, chainer
+from argmax.engine.chainer_loader import Link, Parameter, Variable, chainer
 from argmax.errors import ArgmaxError
 
 _global_random_lock = threading.RLock()
 
 
 def run_link(link: Link, *inputs: Array, with_graph: bool = False) -> Variable:
-    """The link's output in test mode, in plain Chainer. `with_graph` keeps the record of how it was computed."""
+    """Call the link in eager Chainer, in test mode. With `with_graph`, the output can be differentiated."""
     with chainer.using_config("train", False), chainer.using_config("enable_backprop", with_graph):
         return chainer.as_variable(link(*(chainer.Variable(array, requires_grad=False) for array in inputs)))
 
 
-def distinct_parameters(*links: Link) -> list[Any]:
-    """The parameters that have an array, once each even where a layer is shared."""
-    return list({id(parameter): parameter for link in links for parameter in link.params(False)}.values())
+def distinct_parameters(*links: Link) -> list[Parameter]:
+    """The links' initialized parameters, each listed once even where a layer is shared."""
+    by_id = {id(parameter): parameter for link in links for parameter in link.params(include_uninit=False)}
+    return list(by_id.values())
 
 
-def parameters_behind(variable: Variable) -> list[Any]:
+def parameters_behind(variable: Variable) -> list[Parameter]:
     """The parameters that the variable's gradient flows back to."""
-    seen, waiting = set(), [variable.node]
+    seen = set()
+    waiting = [variable.node]
     while waiting:
         node = waiting.pop()
         if node not in seen and node.dtype.kind == "f":
             seen.add(node)
-            waiting += node.creator_node.inputs if node.creator_node else ()
-    return [found for node in seen if isinstance(found := node.get_variable_or_none(), chainer.Parameter)]
+            if node.creator_node:
+                waiting += node.creator_node.inputs
+    variables = [node.get_variable_or_none() for node in seen]
+    return [found for found in variables if isinstance(found, Parameter)]
+
+
+def has_direct_parameters(link: Link) -> bool:
+    """Whether the link itself has parameters, not counting those of its children."""
+    return bool(link._params)  # type: ignore[attr-defined]  # noqa: SLF001 (`params()` includes the children's)
+
+
+def persistent_names(link: Link) -> set[str]:
+    """The names of the link's persistent attributes, such as batch statistics, not counting those of its children."""
+    return set(link._persistent)  # type: ignore[attr-defined]  # noqa: SLF001 (Chainer has no public list of them)
 
 
 def persistents(link: Link) -> dict[str, tuple[Link, str]]:
-    """The owner and attribute of each persistent value, by path."""
+    """The owner and attribute name of each persistent value in the link and its children, by the value's path."""
     return {
         f"{path}/{name}".lstrip("/"): (owner, name)
         for path, owner in link.namedlinks()
-        for name in sorted(owner._persistent)
+        for name in sorted(persistent_names(owner))
         if getattr(owner, name) is not None
     }
 
 
-def holdings(link: Link) -> dict[str, tuple[Any, str]]:
-    """The owner and attribute of all that the link holds, under the names that Chainer's serializers give them."""
+def holdings(link: Link) -> dict[str, tuple[Link | Parameter, str]]:
+    """The owner and attribute name of each of the link's parameter arrays and persistent values, by path.
+
+    The paths are the names that Chainer's serializers give them.
+    """
     parameters = {path.lstrip("/"): (parameter, "array") for path, parameter in link.namedparams(include_uninit=False)}
     return {**parameters, **persistents(link)}
 
 
 def get_weights(link: Link) -> dict[str, np.ndarray]:
+    """NumPy copies of the link's parameters and persistent values, by path."""
     values = {path: getattr(*place) for path, place in holdings(link).items()}
     return {path: to_numpy(value) if hasattr(value, "shape") else np.array(value) for path, value in values.items()}
 
 
 def set_weights(link: Link, weights: Mapping[str, np.ndarray]) -> None:
-    """Write in place, and only if everything fits."""
+    """Write `weights` into the link's parameters and persistent values, in place.
+
+    Raises ArgmaxError, before anything is written, unless all paths and shapes match.
+    """
     places = holdings(link)
     for path in sorted(places.keys() | weights.keys()):
         ours = np.shape(getattr(*places[path])) if path in places else "absent"
@@ -69,8 +90,8 @@ def set_weights(link: Link, weights: Mapping[str, np.ndarray]) -> None:
         assign(*place, weights[path])
 
 
-def assign(owner: Any, attribute: str, value: Any) -> None:
-    """Set a held value, in place if it is an array: a compiled plan keeps reading the same memory."""
+def assign(owner: Link | Parameter, attribute: str, value: Any) -> None:
+    """Set a parameter's array or a persistent value. An array is written in place, since plans read its memory."""
     current = getattr(owner, attribute)
     if np.isscalar(current):
         setattr(owner, attribute, type(current)(value))
@@ -78,8 +99,11 @@ def assign(owner: Any, attribute: str, value: Any) -> None:
         current[...] = array_module(current).asarray(value)
 
 
-def fresh_values(parameter: Any) -> np.ndarray | None:
-    """A new draw from its initializer. None for a parameter that was made from an array, or filled in afterwards."""
+def fresh_values(parameter: Parameter) -> np.ndarray | None:
+    """New values for the parameter, drawn from its initializer.
+
+    None if the parameter has no array yet, was made from an array, or was filled in afterwards.
+    """
     if parameter.array is None or not callable(parameter.initializer):
         return None
     values: np.ndarray = chainer.initializers.generate_array(parameter.initializer, parameter.shape, np)
@@ -88,30 +112,37 @@ def fresh_values(parameter: Any) -> np.ndarray | None:
 
 @contextlib.contextmanager
 def global_random(generator: np.random.BitGenerator) -> Iterator[None]:
-    """Chainer's initializers and dropout draw from NumPy's global generator: lend it ours, then put the user's back."""
-    legacy: Any = np.random
+    """Make `generator` NumPy's global generator inside the block, and put the user's back afterwards.
+
+    Chainer's initializers and dropout draw from the global generator.
+    """
+    numpy_random: Any = np.random
     with _global_random_lock:
-        users = legacy.get_bit_generator()
-        legacy.set_bit_generator(generator)
+        previous = numpy_random.get_bit_generator()
+        numpy_random.set_bit_generator(generator)
         try:
             yield
         finally:
-            legacy.set_bit_generator(users)
+            numpy_random.set_bit_generator(previous)
 
 
 @contextlib.contextmanager
 def seeded_initializers(generator: np.random.BitGenerator) -> Iterator[None]:
-    """As `global_random`, and Chainer's initializers draw from it for a GPU's arrays too, not from CuPy's own."""
+    """Make `generator` NumPy's global generator inside the block, and have all of Chainer's initializers use it.
+
+    For a GPU's arrays they would otherwise draw from CuPy's generator.
+    """
 
     def on_host(fill: Callable[[Any, Array], None]) -> Callable[[Any, Array], None]:
         def fill_from_host(initializer: Any, array: Array) -> None:
-            fill(initializer, values := np.empty(array.shape, array.dtype))
+            values = np.empty(array.shape, array.dtype)
+            fill(initializer, values)
             array[...] = array_module(array).asarray(values)
 
         return fill_from_host
 
     with global_random(generator), contextlib.ExitStack() as stack:
-        for kind in (chainer.initializers.Normal, chainer.initializers.Uniform):  # the others call these
+        for kind in (chainer.initializers.Normal, chainer.initializers.Uniform):  # the other initializers call these
             stack.callback(setattr, kind, "__call__", kind.__call__)
             kind.__call__ = on_host(kind.__call__)
         yield

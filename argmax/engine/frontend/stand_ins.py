@@ -30,7 +30,10 @@ def _power_iteration(matrix: Variable, u: Array, iterations: int, eps: float) ->
 
 
 class _BackendThatWrites:
-    """`chainer.backend`, as spectral normalization uses it."""
+    """A proxy for `chainer.backend` whose `copyto` is a function node, so that a trace sees the write.
+
+    Spectral normalization stores its vector with `copyto`.
+    """
 
     copyto = staticmethod(write)
 
@@ -39,18 +42,23 @@ class _BackendThatWrites:
 
 
 _SPECTRAL = chainer.link_hooks.spectral_normalization
-_STAND_INS = [
-    *((F, ufunc.__name__, functools.partial(_stepwise, ufunc)) for ufunc in (np.sign, np.floor, np.ceil)),
+_STAND_INS = [  # a module, one of its attributes, and what replaces that attribute during a trace
+    (F, "sign", functools.partial(_stepwise, np.sign)),
+    (F, "floor", functools.partial(_stepwise, np.floor)),
+    (F, "ceil", functools.partial(_stepwise, np.ceil)),
     (_SPECTRAL, "update_approximate_vectors", _power_iteration),
     (_SPECTRAL, "backend", _BackendThatWrites()),
 ]
 
 
 @contextlib.contextmanager
-def standing_in() -> Iterator[None]:
-    """Put them in place for a while. They give the same results, so another thread may meet them without harm."""
+def traceable_stand_ins() -> Iterator[None]:
+    """Inside the block, replace the parts of Chainer that compute with raw arrays by versions that can be traced.
+
+    The replacements give the same results, so another thread may meet them without harm.
+    """
     with _lock, contextlib.ExitStack() as stack:
-        for module, name, ours in _STAND_INS:
+        for module, name, stand_in in _STAND_INS:
             stack.callback(setattr, module, name, getattr(module, name))
-            setattr(module, name, ours)
+            setattr(module, name, stand_in)
         yield

@@ -1,1 +1,1 @@
-"""Notices when the Python objects that a compiled function has read are changed, so that it is compiled again."""
+"""Guards, which notice changes to the Python objects that a compiled function read, so that it is compiled again."""

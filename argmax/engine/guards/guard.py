@@ -1,53 +1,69 @@
-"""Notices what a user has done to links and functions between two calls."""
+"""The guard that notices what a user has done to links and functions between two calls of a compiled function."""
 
 from collections.abc import Callable, Collection
-from typing import Any
 
 from argmax.engine.arrays import array_module, is_array, to_numpy
 from argmax.engine.chainer_loader import chainer
-from argmax.engine.guards.snapshots import Edit, Snapshot
+from argmax.engine.guards.snapshots import Edit, Snapshot, is_persistent
 
 
 class Guard:
-    """Keeps a snapshot of what `roots()` gives up to date.
+    """Detects edits to the Python objects that can be reached from `roots()`, by comparing them with a snapshot.
+
+    `on_edit` is called after an edit that may make a compiled plan wrong.
 
     Attributes:
-        version: Goes up with each change that may make a plan wrong.
+        snapshot: The latest record of those objects.
+        version: A number that goes up with each change that may make a compiled plan wrong.
     """
 
-    def __init__(self, roots: Callable[[], Collection[Any]], on_edit: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, roots: Callable[[], Collection[object]], on_edit: Callable[[], None] = lambda: None) -> None:
         self._roots = roots
         self._on_edit = on_edit
         self.snapshot = Snapshot(roots())
         self.version = 0
 
     def notice(self) -> None:
-        """Take in any edits. It costs a few microseconds if there are none."""
+        """Check the guarded objects for edits, and increase `version` if any may make a compiled plan wrong.
+
+        The check costs a few microseconds if nothing has changed.
+        """
         if self.snapshot.is_current():
             return
-        if [edit for edit in self.snapshot.edits() if not _adopt(edit)]:
+        absorbed = [_absorb_new_array(edit) for edit in self.snapshot.edits()]
+        if not all(absorbed):
             self._on_edit()
             self.version += 1
         self.snapshot = Snapshot(self._roots())
 
     def renew(self) -> None:
-        """Start afresh after changes of our own, to the roots or to where the arrays lie."""
-        old, self.snapshot = self.snapshot, Snapshot(self._roots())
-        self.version += [id(array) for array in old.arrays] != [id(array) for array in self.snapshot.arrays]
+        """Take a new snapshot after Argmax itself has changed the roots or moved their arrays.
 
-    def accept(self, matters: bool) -> None:
-        """Let pass what a function itself has just changed. `matters` says whether other plans may have read it."""
+        `version` goes up only if the arrays are other ones than before.
+        """
+        old = self.snapshot
+        self.snapshot = Snapshot(self._roots())
+        if [id(array) for array in old.arrays] != [id(array) for array in self.snapshot.arrays]:
+            self.version += 1
+
+    def accept_changes(self, invalidates_plans: bool) -> None:
+        """Take a new snapshot if the running function itself has just changed the guarded objects.
+
+        `invalidates_plans` says whether other compiled plans may have read what changed.
+        """
         if not self.snapshot.is_current():
             self.snapshot = Snapshot(self._roots())
-            self.version += matters
+            if invalidates_plans:
+                self.version += 1
 
 
-def _adopt(edit: Edit) -> bool:
-    """After `link.W.array = new`, take the new values and put the old array back, which plans go on reading."""
-    owner = edit.table.owner
-    is_weights = isinstance(owner, chainer.Parameter) or (
-        isinstance(owner, chainer.Link) and edit.key in owner._persistent
-    )
+def _absorb_new_array(edit: Edit) -> bool:
+    """Handle an edit like `link.W.array = new` without compiling again, and return whether that was possible.
+
+    The new values are copied into the old array, which plans go on reading, and the old array is put back.
+    """
+    owner = edit.container.owner
+    is_weights = isinstance(owner, chainer.Parameter) or is_persistent(owner, edit.key)
     if not (is_weights and is_array(edit.old) and is_array(edit.new) and edit.old.shape == edit.new.shape):
         return False
     edit.old[...] = array_module(edit.old).asarray(to_numpy(edit.new))

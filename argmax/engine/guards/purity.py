@@ -17,9 +17,16 @@ IMPURE_NAMES = {"print", "open", "input", "setattr", "getattr", "eval", "exec", 
 IMPURE_INSTRUCTIONS = {"STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "IMPORT_NAME"}
 
 
-def is_pure(thing: Any, avoiding: frozenset[str] = frozenset(), _seen: frozenset[int] = frozenset()) -> bool:
-    """False wherever there is doubt. The user's code in it must also use none of the names in `avoiding`."""
-    if isinstance(thing, CONSTANTS) or is_array(thing) or id(thing) in _seen:
+def is_pure(thing: object, avoiding: frozenset[str] = frozenset()) -> bool:
+    """Whether a function has no side effects and reads only constants, as far as its code shows. False if in doubt.
+
+    Whatever the function refers to must be pure too, and a user's code in it must use none of the names in `avoiding`.
+    """
+    return _is_pure(thing, avoiding, seen=frozenset())
+
+
+def _is_pure(thing: Any, avoiding: frozenset[str], seen: frozenset[int]) -> bool:
+    if isinstance(thing, CONSTANTS) or is_array(thing) or id(thing) in seen:
         return True
     parts: list[Any]
     if isinstance(thing, tuple):
@@ -27,7 +34,8 @@ def is_pure(thing: Any, avoiding: frozenset[str] = frozenset(), _seen: frozenset
     elif isinstance(thing, functools.partial):
         parts = [thing.func, *thing.args, *thing.keywords.values()]
     elif isinstance(thing, types.FunctionType) and is_user_code(thing.__module__):
-        names, cells = names_in(thing.__code__), thing.__closure__ or ()
+        names = names_in(thing.__code__)
+        cells = thing.__closure__ or ()
         instructions = {one.opname for code in code_objects(thing.__code__) for one in dis.get_instructions(code)}
         if instructions & IMPURE_INSTRUCTIONS or (IMPURE_NAMES | avoiding).intersection(names):
             return False
@@ -37,11 +45,11 @@ def is_pure(thing: Any, avoiding: frozenset[str] = frozenset(), _seen: frozenset
         parts += [thing.__defaults__, *(thing.__kwdefaults__ or {}).values()]
     else:
         return _is_from_a_pure_library(thing)
-    return all(is_pure(part, avoiding, _seen | {id(thing)}) for part in parts)
+    return all(_is_pure(part, avoiding, seen | {id(thing)}) for part in parts)
 
 
 def _is_from_a_pure_library(thing: Any) -> bool:
-    """Whether it is one of their modules, functions or classes."""
+    """Whether `thing` is a module, function or class from one of `PURE_LIBRARIES`, outside their random modules."""
     if not isinstance(thing, types.ModuleType | types.FunctionType | types.BuiltinFunctionType | type):
         return False
     module = thing.__name__ if isinstance(thing, types.ModuleType) else thing.__module__ or ""

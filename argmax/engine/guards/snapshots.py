@@ -16,22 +16,29 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from argmax.engine.arrays import Array, is_array
-from argmax.engine.chainer_loader import chainer
+from argmax.engine.chainer_loader import Parameter, Variable, chainer
 
 LIBRARIES = {"argmax", "chainer", "cupy", "gymnasium", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
-LONGEST_CONTAINER = 1000  # a longer one is data, and looking through it before each call would cost too much
-MOST_TABLES = 5000
-MISSING = object()
+MAX_CONTAINER_LENGTH = 1000  # a longer one is data, and looking through it before each call would cost too much
+MAX_CONTAINERS = 5000  # a snapshot stops growing when it tracks this many
+MISSING = object()  # stands for an entry that does not exist
 SEQUENCES = (list, set, collections.deque)
 
 
 def is_user_code(module: str | None) -> bool:
-    """Whether a module of this name holds a user's code."""
+    """Whether the module of this name holds a user's code, rather than that of Argmax or of a known library."""
     return module is None or module.partition(".")[0] not in LIBRARIES
 
 
-class Table:
-    """Some or all of the entries of a dictionary or of one of `SEQUENCES`, or of the attributes of `owner`."""
+class TrackedContainer:
+    """A dictionary, list, set or deque that a snapshot tracks, with the entries that it had at the time.
+
+    Attributes:
+        entries: The live container.
+        keys: The keys that are tracked, or None for all of them.
+        owner: The object whose attributes the entries are, if any.
+        saved: The tracked entries when the snapshot was taken, by key.
+    """
 
     def __init__(self, entries: Any, keys: Iterable[Any] | None = None, owner: Any = None) -> None:
         self.entries = entries
@@ -40,6 +47,7 @@ class Table:
         self.saved = self.read()
 
     def read(self) -> dict[Any, Any]:
+        """The tracked entries as they are now. A sequence's items are keyed by index, and a set's by themselves."""
         if self.keys is not None:
             return {key: self.entries[key] for key in self.keys if key in self.entries}
         if isinstance(self.entries, set):
@@ -47,6 +55,7 @@ class Table:
         return dict(enumerate(self.entries) if isinstance(self.entries, SEQUENCES) else self.entries)
 
     def write(self, key: Any, value: Any) -> None:
+        """Set one entry of the live container, or delete the entry if `value` is `MISSING`."""
         if isinstance(self.owner, type):
             setattr(self.owner, key, value)
         elif value is MISSING:
@@ -55,8 +64,8 @@ class Table:
             self.entries[key] = value
 
 
-class _Cell:
-    """A closure's variable, as a dictionary with one entry."""
+class _CellAsDict:
+    """A closure's variable, presented as a dictionary with one entry so that a snapshot can track it."""
 
     def __init__(self, cell: types.CellType) -> None:
         self._cell = cell
@@ -71,8 +80,8 @@ class _Cell:
         self._cell.cell_contents = value
 
 
-class _Attributes:
-    """An object's slots and properties, as a dictionary."""
+class _AttributesAsDict:
+    """An object's slots and properties, presented as a dictionary so that a snapshot can track them."""
 
     def __init__(self, owner: Any) -> None:
         self._owner = owner
@@ -88,49 +97,54 @@ class _Attributes:
 
 
 class Edit(NamedTuple):
-    table: Table
+    """One entry of a tracked container that differs from the snapshot. `old` or `new` may be `MISSING`."""
+
+    container: TrackedContainer
     key: Any
-    old: Any  # either may be MISSING
+    old: Any
     new: Any
 
 
 class Snapshot:
-    """What can be reached from `roots`. It holds the objects themselves, so it does not see a write into an array.
+    """A record of the Python objects that can be reached from `roots`, for finding or undoing later edits.
+
+    It holds the objects themselves and not copies, so it does not see a write into an array.
 
     Attributes:
-        values: Every object that an entry held.
+        values: Every object that a tracked entry held.
         arrays: Every array that was reached.
         parameters: Every parameter that was reached.
-        has_users_code: Whether any of it is not a library's.
-        has_counters: Whether that code reads a count, such as an agent's `updates`.
+        has_user_code: Whether a class or function that a user wrote was reached.
+        has_counters: Whether the user's code reads a counter, such as an agent's `updates`.
     """
 
     def __init__(self, roots: Collection[Any]) -> None:
         self.arrays: list[Array] = []
-        self.parameters: list[Any] = []
-        self.has_users_code = False
+        self.parameters: list[Parameter] = []
+        self.has_user_code = False
         self.has_counters = False
-        self._tables: list[Table] = []
-        self._names: set[str] = set()  # that the user's code mentions
-        self._foreign: list[Any] = []  # libraries' objects, of which only what has one of those names is recorded
+        self._containers: list[TrackedContainer] = []
+        self._mentioned_names: set[str] = set()  # the globals and attributes that the user's code mentions
+        self._library_objects: list[Any] = []  # only their attributes with those names are tracked
         seen: dict[int, Any] = {}
         waiting = [roots]
-        while waiting and len(self._tables) < MOST_TABLES:
-            if id(thing := waiting.pop()) not in seen:
+        while waiting and len(self._containers) < MAX_CONTAINERS:
+            thing = waiting.pop()
+            if id(thing) not in seen:
                 seen[id(thing)] = thing
-                waiting.extend(self._look_into(thing))
-            while self._names and self._foreign and not waiting:
-                waiting.extend(self._look_into_foreign(self._foreign.pop()))
+                waiting.extend(self._visit(thing))
+            while self._mentioned_names and self._library_objects and not waiting:
+                waiting.extend(self._visit_library_object(self._library_objects.pop()))
 
         # What `is_current` needs, in a form that takes no Python loop: it runs before every call of a plan.
-        whole = [table.entries for table in self._tables if table.keys is None]
+        whole = [container.entries for container in self._containers if container.keys is None]
         self._views = [entries if isinstance(entries, SEQUENCES) else entries.values() for entries in whole]
-        self._partial = [table.entries for table in self._tables for _ in table.keys or ()]
-        self._keys = [key for table in self._tables for key in table.keys or ()]
+        self._partial = [container.entries for container in self._containers for _ in container.keys or ()]
+        self._keys = [key for container in self._containers for key in container.keys or ()]
         self.values = self._read()
 
     def is_current(self) -> bool:
-        """Whether every entry is still the very same object."""
+        """Whether every tracked entry still holds the very same object as when the snapshot was taken."""
         try:
             now = self._read()
         except (KeyError, ValueError):  # a name was deleted
@@ -138,53 +152,57 @@ class Snapshot:
         return len(now) == len(self.values) and all(map(operator.is_, now, self.values))
 
     def edits(self) -> list[Edit]:
-        """What has changed. A number or a string that was replaced by an equal one has not."""
+        """The entries that have changed since the snapshot, except numbers and strings replaced by equal ones."""
         found = []
-        for table in self._tables:
-            now = table.read()
-            for key in {**table.saved, **now}:
-                old, new = table.saved.get(key, MISSING), now.get(key, MISSING)
+        for container in self._containers:
+            now = container.read()
+            for key in {**container.saved, **now}:
+                old = container.saved.get(key, MISSING)
+                new = now.get(key, MISSING)
                 is_equal = type(old) is type(new) and isinstance(old, numbers.Number | str) and old == new
                 if old is not new and not is_equal:
-                    found.append(Edit(table, key, old, new))
+                    found.append(Edit(container, key, old, new))
         return found
 
     def restore(self) -> None:
-        """Put the same objects back."""
-        for table in dict.fromkeys(edit.table for edit in self.edits()):
-            if isinstance(table.entries, SEQUENCES):
-                table.entries.clear()
-                refill = table.entries.update if isinstance(table.entries, set) else table.entries.extend
-                refill(table.saved.values())
+        """Undo the edits since the snapshot, by putting the original objects back into their containers."""
+        for container in dict.fromkeys(edit.container for edit in self.edits()):
+            if isinstance(container.entries, SEQUENCES):
+                container.entries.clear()
+                refill = container.entries.update if isinstance(container.entries, set) else container.entries.extend
+                refill(container.saved.values())
                 continue
-            now = table.read()
-            for key in {**table.saved, **now}:
-                if table.saved.get(key, MISSING) is not now.get(key, MISSING):
-                    table.write(key, table.saved.get(key, MISSING))
+            now = container.read()
+            for key in {**container.saved, **now}:
+                if container.saved.get(key, MISSING) is not now.get(key, MISSING):
+                    container.write(key, container.saved.get(key, MISSING))
 
     def _read(self) -> list[Any]:
         return [*itertools.chain.from_iterable(self._views), *map(operator.getitem, self._partial, self._keys)]
 
-    def _add(self, entries: Any, keys: Iterable[Any] | None = None, owner: Any = None) -> Iterable[Any]:
-        self._tables.append(Table(entries, keys, owner))
-        return self._tables[-1].saved.values()
+    def _track(self, entries: Any, keys: Iterable[Any] | None = None, owner: Any = None) -> Iterable[Any]:
+        """Start tracking a container's entries, or only those with these `keys`, and return their values."""
+        self._containers.append(TrackedContainer(entries, keys, owner))
+        return self._containers[-1].saved.values()
 
-    def _look_into(self, thing: Any) -> Iterator[Any]:
-        """Record what belongs to one object, and give the objects that it leads to."""
+    def _visit(self, thing: Any) -> Iterator[Any]:
+        """Track the entries or attributes of one object, and yield the objects that it leads to."""
         if is_array(thing):
             self.arrays.append(thing)
         elif isinstance(thing, (dict, tuple, *SEQUENCES)):
-            if len(thing) <= LONGEST_CONTAINER:
-                yield from thing if isinstance(thing, tuple) else self._add(thing)
+            if len(thing) <= MAX_CONTAINER_LENGTH:
+                yield from thing if isinstance(thing, tuple) else self._track(thing)
         elif isinstance(thing, chainer.Variable):
-            self.parameters += [thing] * isinstance(thing, chainer.Parameter)
-            yield from self._add(thing._data, owner=thing)
+            if isinstance(thing, chainer.Parameter):
+                self.parameters.append(thing)
+            yield from self._track(array_holder(thing), owner=thing)
         elif isinstance(thing, chainer.UpdateRule):
-            self._add(vars(thing), ["enabled"])
+            self._track(vars(thing), ["enabled"])
             for settings in (vars(thing.hyperparam), *update_hooks(thing)):
-                self._add(settings)
+                self._track(settings)
         elif isinstance(thing, types.FunctionType):
-            yield from self._look_into_function(thing) if is_user_code(thing.__module__) else ()
+            if is_user_code(thing.__module__):
+                yield from self._visit_function(thing)
         elif isinstance(thing, types.MethodType):
             yield from (thing.__self__, thing.__func__)
         elif isinstance(thing, functools.partial):
@@ -193,47 +211,48 @@ class Snapshot:
             yield thing.fget if isinstance(thing, property) else thing.__func__
         elif isinstance(thing, type):
             if is_user_code(thing.__module__):
-                self.has_users_code = True
+                self.has_user_code = True
                 names = [name for name in vars(thing) if name == "__call__" or not name.startswith("__")]
-                yield from (*self._add(vars(thing), names, thing), *thing.__bases__)
+                yield from (*self._track(vars(thing), names, thing), *thing.__bases__)
         elif isinstance(thing, chainer.Link | types.SimpleNamespace) or is_user_code(type(thing).__module__):
             yield type(thing)
-            yield from self._add(vars(thing), owner=thing) if hasattr(thing, "__dict__") else ()
+            if hasattr(thing, "__dict__"):
+                yield from self._track(vars(thing), owner=thing)
             if slots := _slots_of(type(thing)):
-                yield from self._add(_Attributes(thing), slots, thing)
+                yield from self._track(_AttributesAsDict(thing), slots, thing)
             if not isinstance(thing, chainer.Link):
-                self._foreign.append(thing)  # for what it inherits, as a subclass of an agent does
+                self._library_objects.append(thing)  # for what it inherits, as a subclass of an agent does
         elif hasattr(thing, "__dict__") and not isinstance(thing, types.ModuleType):
-            self._foreign.append(thing)
+            self._library_objects.append(thing)
 
-    def _look_into_foreign(self, thing: Any) -> Iterator[Any]:
-        """Record what the user's code names of a library's object, such as an agent's `steps`.
+    def _visit_library_object(self, thing: Any) -> Iterator[Any]:
+        """Track those attributes of a library's object that the user's code names, such as an agent's `steps`.
 
         A property may do anything when it is called, so only those in the class's `counter_names` are read.
         """
-        named = sorted(self._names)
-        counters = [name for name in getattr(type(thing), "counter_names", ()) if name in self._names]
+        named = sorted(self._mentioned_names)
+        counters = [name for name in getattr(type(thing), "counter_names", ()) if name in self._mentioned_names]
         if counters:
             self.has_counters = True
-            self._add(_Attributes(thing), counters)
+            self._track(_AttributesAsDict(thing), counters)
         if attributes := [name for name in named if name in getattr(thing, "__dict__", ())]:
-            yield from self._add(vars(thing), attributes, thing)
+            yield from self._track(vars(thing), attributes, thing)
 
-    def _look_into_function(self, function: types.FunctionType) -> Iterator[Any]:
-        self.has_users_code = True
+    def _visit_function(self, function: types.FunctionType) -> Iterator[Any]:
+        self.has_user_code = True
         names = names_in(function.__code__)
-        self._names.update(names)
-        for value in self._add(function.__globals__, names):
-            is_users_module = isinstance(value, types.ModuleType) and is_user_code(value.__name__)
-            yield from self._add(vars(value), names) if is_users_module else [value]
+        self._mentioned_names.update(names)
+        for value in self._track(function.__globals__, names):
+            is_user_module = isinstance(value, types.ModuleType) and is_user_code(value.__name__)
+            yield from self._track(vars(value), names) if is_user_module else [value]
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            yield from self._add(_Cell(cell), [name])
+            yield from self._track(_CellAsDict(cell), [name])
         yield from (function.__defaults__, function.__kwdefaults__)
 
 
 @contextlib.contextmanager
 def undone(roots: Collection[Any]) -> Iterator[None]:
-    """A block after which all that can be reached from `roots` is as it was, the contents of arrays too."""
+    """A block at whose end all that can be reached from `roots` is restored, including the contents of arrays."""
     start = Snapshot(roots)
     arrays = [(array, array.copy()) for array in start.arrays if getattr(array.flags, "writeable", True)]
     try:
@@ -245,12 +264,26 @@ def undone(roots: Collection[Any]) -> Iterator[None]:
 
 
 def update_hooks(rule: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The hooks that were added to one parameter's update rule."""
-    return rule._hookable._pre_update_hooks, rule._hookable._post_update_hooks
+    """The hooks that were added to a parameter's update rule: those that run before the update, and after it."""
+    hookable = rule._hookable  # noqa: SLF001 (Chainer has no public list of the hooks)
+    return hookable._pre_update_hooks, hookable._post_update_hooks  # noqa: SLF001
+
+
+def array_holder(variable: Variable) -> list[Array | None]:
+    """The list of one item in which Chainer keeps a variable's array. Setting `variable.array` replaces the item."""
+    # No public attribute can be tracked without calling a property before each run of a plan.
+    holder: list[Array | None] = variable._data  # type: ignore[attr-defined]  # noqa: SLF001
+    return holder
+
+
+def is_persistent(owner: Any, name: object) -> bool:
+    """Whether `owner` is a link, and `name` is one of its persistent attributes, such as a batch statistic."""
+    # Chainer has no public list of them, and `frontend.links.persistent_names` is in a package that imports this one.
+    return isinstance(owner, chainer.Link) and name in owner._persistent  # type: ignore[attr-defined]  # noqa: SLF001
 
 
 def code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
-    """The code, and that of the functions and comprehensions within it."""
+    """Yield `code` itself, and the code of every function and comprehension that is nested in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
@@ -258,7 +291,7 @@ def code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def names_in(code: types.CodeType) -> list[str]:
-    """The globals and attributes that it mentions."""
+    """The names of the globals and attributes that `code` mentions, also in its nested functions."""
     return list(dict.fromkeys(name for part in code_objects(code) for name in part.co_names))
 
 

@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from argmax.engine.arrays import Array
+from argmax.engine.chainer_loader import Parameter
 from argmax.engine.devices import Device
 from argmax.engine.plan.rules.layers import storage_order
 
-ALIGNMENT = 64  # elements: 256 bytes suit both a CPU's vectors and cuBLAS
-BLOCK = 4096  # the flat array is a whole number of these, the unit in which the gradient's norm is summed
+ALIGNMENT = (
+    64  # each parameter starts at a multiple of so many elements: 256 bytes suit both a CPU's vectors and cuBLAS
+)
+BLOCK = 4096  # elements in each partial sum of the gradient's norm; the flat array is a whole number of blocks
 
 
-def why_not_flat(parameters: Sequence[Any]) -> str | None:
-    """What keeps these parameters out of one flat array, if anything does."""
+def why_not_flat(parameters: Sequence[Parameter]) -> str | None:
+    """The reason why these parameters cannot share one flat array, or None if they can."""
     if any(parameter.dtype != np.float32 for parameter in parameters):
         return "some of its parameters are not float32"
     if len({id(parameter.array) for parameter in parameters}) < len(parameters):
@@ -24,14 +26,14 @@ def why_not_flat(parameters: Sequence[Any]) -> str | None:
 
 
 class FlatParameters:
-    """Each parameter's array becomes a view of `flat`, with the shape that Chainer expects."""
+    """Moves parameters into one float32 array, `flat`. Each parameter's array becomes a view with the same shape."""
 
-    def __init__(self, parameters: Sequence[Any], device: Device) -> None:
+    def __init__(self, parameters: Sequence[Parameter], device: Device) -> None:
         self._device = device
-        self._starts: dict[int, int] = {}
+        self._offsets: dict[int, int] = {}
         size = 0
         for parameter in parameters:
-            self._starts[id(parameter)] = size
+            self._offsets[id(parameter)] = size
             size += math.ceil(parameter.size / ALIGNMENT) * ALIGNMENT
         self.flat = device.zeros((max(math.ceil(size / BLOCK), 1) * BLOCK,))
         for parameter in parameters:
@@ -40,23 +42,27 @@ class FlatParameters:
             parameter.array = view
         self._arrays = [parameter.array for parameter in parameters]
 
-    def holds(self, parameters: Sequence[Any]) -> bool:
-        """Whether these are just the parameters in it, and still have their views."""
+    def holds(self, parameters: Sequence[Parameter]) -> bool:
+        """Whether the flat array holds exactly these parameters, in this order, and each still uses its view."""
         return [id(parameter.array) for parameter in parameters] == [id(array) for array in self._arrays]
 
-    def start(self, parameter: Any) -> int:
-        return self._starts[id(parameter)]
+    def offset(self, parameter: Parameter) -> int:
+        """The index in the flat array at which the parameter starts."""
+        return self._offsets[id(parameter)]
 
-    def view(self, flat: Array, parameter: Any) -> Array:
-        """The part of `flat`, or of any array like it, that belongs to a parameter."""
-        part = flat[self.start(parameter) :][: parameter.size]
+    def view(self, flat: Array, parameter: Parameter) -> Array:
+        """A parameter's part of `flat`, in the parameter's shape.
+
+        `flat` is any array that is laid out like the flat weights, such as their gradients or moments.
+        """
+        part = flat[self.offset(parameter) :][: parameter.size]
         order = storage_order(parameter.shape, self._device.skips_zeros)
         stored = part.reshape([parameter.shape[axis] for axis in order])
         return stored.transpose([order.index(axis) for axis in range(len(order))])
 
 
-def flattened(parameters: Sequence[Any], device: Device, earlier: FlatParameters | None) -> FlatParameters | None:
-    """The parameters in a flat array: `earlier` if that still holds them, and None if they cannot be."""
+def flattened(parameters: Sequence[Parameter], device: Device, earlier: FlatParameters | None) -> FlatParameters | None:
+    """Move the parameters into one flat array, or reuse `earlier` if it still holds them. None if they cannot move."""
     if earlier and earlier.holds(parameters):
         return earlier
     return None if why_not_flat(parameters) else FlatParameters(parameters, device)

@@ -1,4 +1,4 @@
-"""The optimizers: their settings, their update rules as formulas, and the names of Chainer's own versions."""
+"""Each built-in optimizer's update rule as a formula, and the Chainer optimizer that does the same eagerly."""
 
 import math
 from collections.abc import Callable
@@ -7,18 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from argmax.engine.chainer_loader import chainer
-from argmax.engine.optimizers.radam import LEAST_SAMPLES, RAdam
+from argmax.engine.chainer_loader import Parameter, chainer
+from argmax.engine.optimizers.radam import RHO_THRESHOLD, RAdam
 from argmax.engine.plan.formulas import Term
 
 
-def decays(parameter: Any) -> bool:
-    """Whether weight decay applies to it. An ensemble's biases and scales are matrices, so their names count too."""
+def decays(parameter: Parameter) -> bool:
+    """Whether weight decay applies to the parameter: it does to weights, but not to biases or a norm's scales.
+
+    An ensemble's biases and scales are matrices, so a parameter's name counts as well as its shape.
+    """
     return bool(parameter.ndim > 1 and parameter.name not in ("b", "beta", "gamma"))
 
 
-# A rule takes the settings, the `step_sizes`, the weight, its gradient and its state.
-# It gives the new weight and state.
+# An update rule takes the settings `s`, the `step_sizes`, the weight `w`, its gradient `g` and the rule's state.
+# It returns the new weight and the new state.
 
 
 def _adam(s: Any, rate: Term, w: Term, g: Term, mean: Term, square: Term) -> tuple[Term, ...]:
@@ -27,9 +30,9 @@ def _adam(s: Any, rate: Term, w: Term, g: Term, mean: Term, square: Term) -> tup
     return w - rate * mean / (np.sqrt(square) + s.eps), mean, square
 
 
-def _radam(s: Any, rate: Term, plain_rate: Term, w: Term, g: Term, mean: Term, square: Term) -> tuple[Term, ...]:
+def _radam(s: Any, rate: Term, momentum_rate: Term, w: Term, g: Term, mean: Term, square: Term) -> tuple[Term, ...]:
     w, mean, square = _adam(s, rate, w, g, mean, square)
-    return w - plain_rate * mean, mean, square
+    return w - momentum_rate * mean, mean, square
 
 
 def _rmsprop(s: Any, rate: Term, w: Term, g: Term, square: Term) -> tuple[Term, ...]:
@@ -50,45 +53,63 @@ def _sgd(s: Any, rate: Term, w: Term, g: Term, step: Term) -> tuple[Term, ...]:
     return w + step, step
 
 
-def step_sizes(settings: Any, rate: Term, update: Term) -> tuple[Term, ...]:
-    """The rate with Adam's bias correction folded in. Updates count from 1.
+def _bias_correction(beta: float, update: Term) -> Term:
+    """Adam's `1 - beta ** update`, in a form that works on a plan's formulas."""
+    return 1 - np.exp(update * math.log(beta)) if beta else 1.0
 
-    RAdam has two, of which one is 0: that of Adam's step, and that of the plain momentum which its first updates use.
+
+def step_sizes(settings: Any, rate: Term, update: Term) -> tuple[Term, ...]:
+    """The step sizes of update number `update`, counted from 1: the learning rate, with Adam's bias correction.
+
+    RAdam has two sizes, of which one is always 0: that of Adam's step, and that of the plain momentum which its first
+    updates use. Every other optimizer has one.
     """
     if settings.name not in ("adam", "adamw", "radam"):
         return (rate,)
-    first, second = (1 - np.exp(update * math.log(beta)) if beta else 1.0 for beta in (settings.beta1, settings.beta2))
-    adams = rate * np.sqrt(second) / first
+    correction1 = _bias_correction(settings.beta1, update)
+    correction2 = _bias_correction(settings.beta2, update)
+    adam_rate = rate * np.sqrt(correction2) / correction1
     if settings.name != "radam":
-        return (adams,)
-    most = 2 / (1 - settings.beta2) - 1
-    if most <= LEAST_SAMPLES:
-        return 0.0, rate / first
-    samples = most - 2 * update * (1 - second) / second
-    enough = np.maximum(samples, LEAST_SAMPLES)
-    rectifier = np.sqrt((enough - 4) * (enough - 2) * most / ((most - 4) * (most - 2) * enough))
-    return (samples > LEAST_SAMPLES) * rectifier * adams, (samples <= LEAST_SAMPLES) * rate / first
+        return (adam_rate,)
+    rho_max = 2 / (1 - settings.beta2) - 1
+    if rho_max <= RHO_THRESHOLD:
+        return 0.0, rate / correction1
+    rho = rho_max - 2 * update * (1 - correction2) / correction2
+    safe_rho = np.maximum(rho, RHO_THRESHOLD)
+    rectifier = np.sqrt((safe_rho - 4) * (safe_rho - 2) * rho_max / ((rho_max - 4) * (rho_max - 2) * safe_rho))
+    return (rho > RHO_THRESHOLD) * rectifier * adam_rate, (rho <= RHO_THRESHOLD) * rate / correction1
 
 
 @dataclass(frozen=True)
-class Method:
+class OptimizerSpec:
+    """How one kind of optimizer is run, in a compiled plan and in eager Chainer.
+
+    Attributes:
+        rule: The update rule, as a formula for a plan.
+        state: The arrays that it keeps for each parameter, by Chainer's names and in the order that `rule` takes them.
+        chainer_class: The Chainer optimizer that does the same.
+        chainer_arguments: Chainer's name for each of Argmax's settings.
+    """
+
     rule: Callable[..., tuple[Term, ...]]
-    state: tuple[str, ...]  # under Chainer's names
+    state: tuple[str, ...]
     chainer_class: Callable[..., Any]
-    chainer_arguments: dict[str, str]  # Chainer's name for each of our settings
+    chainer_arguments: dict[str, str]
 
 
-_ADAMS_ARGUMENTS = {"lr": "alpha", "beta1": "beta1", "beta2": "beta2", "eps": "eps"}
-METHODS = {
-    "adam": Method(_adam, ("m", "v"), chainer.optimizers.Adam, _ADAMS_ARGUMENTS),
-    "adamw": Method(_adam, ("m", "v"), chainer.optimizers.Adam, _ADAMS_ARGUMENTS),
-    "radam": Method(_radam, ("m", "v"), RAdam, _ADAMS_ARGUMENTS),
-    "rmsprop": Method(_rmsprop, ("ms",), chainer.optimizers.RMSprop, {"lr": "lr", "smoothing": "alpha", "eps": "eps"}),
-    "rmsprop_graves": Method(
+_ADAM_ARGUMENTS = {"lr": "alpha", "beta1": "beta1", "beta2": "beta2", "eps": "eps"}
+OPTIMIZERS = {
+    "adam": OptimizerSpec(_adam, ("m", "v"), chainer.optimizers.Adam, _ADAM_ARGUMENTS),
+    "adamw": OptimizerSpec(_adam, ("m", "v"), chainer.optimizers.Adam, _ADAM_ARGUMENTS),
+    "radam": OptimizerSpec(_radam, ("m", "v"), RAdam, _ADAM_ARGUMENTS),
+    "rmsprop": OptimizerSpec(
+        _rmsprop, ("ms",), chainer.optimizers.RMSprop, {"lr": "lr", "smoothing": "alpha", "eps": "eps"}
+    ),
+    "rmsprop_graves": OptimizerSpec(
         _rmsprop_graves,
         ("n", "g", "delta"),
         chainer.optimizers.RMSpropGraves,
         {"lr": "lr", "smoothing": "alpha", "momentum": "momentum", "eps": "eps"},
     ),
-    "sgd": Method(_sgd, ("v",), chainer.optimizers.MomentumSGD, {"lr": "lr", "momentum": "momentum"}),
+    "sgd": OptimizerSpec(_sgd, ("v",), chainer.optimizers.MomentumSGD, {"lr": "lr", "momentum": "momentum"}),
 }

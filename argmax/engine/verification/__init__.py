@@ -1,1 +1,1 @@
-"""Checks that a compiled plan, or a recorded CUDA graph, computes what plain Chainer does."""
+"""Checks that a compiled plan, or a recorded CUDA graph, computes what eager Chainer does."""
