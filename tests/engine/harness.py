@@ -38,9 +38,9 @@ def differentiated(function, arrays, kind, device, link, limit=2):
         return {"loss": sum(terms), **results}
 
     limits = {name: limit for name, array in inputs.items() if array.dtype.kind == "i"} | {"count": 100}
-    watch = Guard(lambda: [link, function])
+    guard = Guard(lambda: [link, function])
     step = Engine(kind, device, 0).compile(
-        Program(program, inputs | {"count": optimizer.updates}, [watch], optimizer, limits)
+        Program(program, inputs | {"count": optimizer.updates}, [guard], optimizer, limits)
     )
     weights = [parameter.array.copy() for parameter in optimizer.parameters]
     for _ in range(2):

@@ -31,12 +31,18 @@ class Base(chainer.Chain):
 
     def __init__(self, middle=lambda link, h: h):
         super().__init__()
-        self.middle, self.activation, self.factors = middle, F.tanh, [1.0]
-        self.mask, self.calls = np.ones(8, bool), 0
-        self.options, self.flags, self.recent = Options(), set(), collections.deque([1.0], 1)
+        self.middle = middle
+        self.activation = F.tanh
+        self.factors = [1.0]
+        self.mask = np.ones(8, bool)
+        self.calls = 0
+        self.options = Options()
+        self.flags = set()
+        self.recent = collections.deque([1.0], 1)
         self.add_persistent("mean", np.zeros(8, np.float32))
         with self.init_scope():
-            self.a, self.b = linear(4, 8), linear(8, 2)
+            self.a = linear(4, 8)
+            self.b = linear(8, 2)
 
     def forward(self, x):
         scale = (
@@ -46,7 +52,8 @@ class Base(chainer.Chain):
 
 
 def outcome(engine, build, edit=lambda link: None, **settings):
-    KNOBS.scale, Base.scale = 1.0, 1.0
+    KNOBS.scale = 1.0
+    Base.scale = 1.0
     optimizer = {"lr": 0.02, "eps": 0.01}
     agent = small_agent(
         network=build(),
@@ -72,7 +79,8 @@ def replace_layer(link, layer):
 
 
 def widen(link):
-    link.a.W.array, link.a.b.array = np.ones((3, 4), "f") / 4, np.zeros(3, "f")
+    link.a.W.array = np.ones((3, 4), "f") / 4
+    link.a.b.array = np.zeros(3, "f")
     link.b.W.array = np.eye(2, 3, dtype="f")
 
 
@@ -199,7 +207,7 @@ def test_a_write_into_a_float32_array_needs_no_new_plan(caplog):
     assert_same(*found, rtol=1e-3, atol=1e-5)
 
 
-def test_what_no_watch_can_see_is_found_by_a_later_trace(monkeypatch, caplog):
+def test_what_no_guard_can_see_is_found_by_a_later_trace(monkeypatch, caplog):
     monkeypatch.setattr(time, "own_clock", 1.0, raising=False)
     agent = small_agent(network=Base(lambda link, h: h * time.own_clock))
     agent.q_values(X[:1])
@@ -225,7 +233,8 @@ class WithLambdas(chainer.Chain):
     def __init__(self):
         super().__init__()
         with self.init_scope():
-            self.a = first = linear(4, 8)
+            first = linear(4, 8)
+            self.a = first
             self.b = linear(8, 2)
             self.both = chainer.Sequential(lambda x: F.tanh(first(x)), lambda h: self.b(h))
 
@@ -255,7 +264,8 @@ def test_a_copys_lambda_uses_the_copys_layer_wherever_it_is_kept(keep, find):
 
 @pytest.mark.parametrize("engine", ["compiled", "eager"])
 def test_lambdas_in_the_target_network_use_its_own_layers(engine):
-    ours, plain = outcome(engine, WithLambdas)[1], outcome("eager", Base)[1]
+    ours = outcome(engine, WithLambdas)[1]
+    plain = outcome("eager", Base)[1]
     del plain["mean"]
     assert_same(ours, plain, rtol=0, atol=1e-5)
 

@@ -50,7 +50,8 @@ def normalized():
 
 
 def test_unknown_functions_run_through_chainer_and_are_named_once(caplog):
-    ours, plain = trained(normalized), trained(normalized, engine="eager")
+    ours = trained(normalized)
+    plain = trained(normalized, engine="eager")
     assert ours.engine == "compiled"
     assert caplog.text.count("No compiled kernel") == 1
     assert re.search(r"for Arctan: .* takes about [\d.]+ ms a call", caplog.text)

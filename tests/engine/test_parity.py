@@ -33,7 +33,8 @@ def outputs_and_gradients(name, kind, device):
 @pytest.fixture
 def launches(monkeypatch):
     """Gives the launches, of a kind of kernel, in all the plans that the CPU has loaded."""
-    programs, load = [], Cpu.load
+    programs = []
+    load = Cpu.load
     monkeypatch.setattr(Cpu, "load", lambda *arguments: programs.append(load(*arguments)) or programs[-1])
 
     def of(kind):
@@ -44,7 +45,8 @@ def launches(monkeypatch):
 
 
 def assert_matches_chainer(name, device):
-    found, expected = outputs_and_gradients(name, "compiled", device), outputs_and_gradients(name, "eager", Cpu())
+    found = outputs_and_gradients(name, "compiled", device)
+    expected = outputs_and_gradients(name, "eager", Cpu())
     for key, values in expected.items():
         np.testing.assert_allclose(found[key], values, rtol=0, atol=1e-5 * np.abs(values).max(), err_msg=key)
 
@@ -92,7 +94,8 @@ def _also_summed(x, link):
     ids=["alone", "at two scales", "with another reader"],
 )
 def test_frames_stay_bytes_only_if_nothing_else_needs_their_floats(function, reads_bytes, launches):
-    random, shape = np.random.default_rng(0), (9, 4, 36, 40)
+    random = np.random.default_rng(0)
+    shape = (9, 4, 36, 40)
     frames = np.where(random.random(shape) < 0.02, 255, random.integers(0, 256, shape[1:])).astype(np.uint8)
 
     def run(kind):
@@ -106,7 +109,8 @@ def test_frames_stay_bytes_only_if_nothing_else_needs_their_floats(function, rea
 
 
 def test_results_that_a_thread_keeps_in_one_place_change_no_bit(monkeypatch):
-    found, find = set(), backend.scratch_buffers
+    found = set()
+    find = backend.scratch_buffers
     monkeypatch.setattr(backend, "scratch_buffers", lambda *arguments: found.update(find(*arguments)) or found)
     shared = outputs_and_gradients("narrow", "compiled", Cpu(2))
     assert found
@@ -152,8 +156,10 @@ class Training:
 
     def __init__(self, link, x, kind, device, /, **optimizer):
         config = validate(AgentConfig, {"optimizer": optimizer, "agent": {"learning_starts": 1, "train_every": 1}})
-        self.xp, self.gradient = device.xp, device.zeros(link(x).shape)
-        self.networks = networks = NetworkPair(link, ScalarHead(False, 1), 1, None, config, Engine(kind, device, 0))
+        self.xp = device.xp
+        self.gradient = device.zeros(link(x).shape)
+        networks = NetworkPair(link, ScalarHead(False, 1), 1, None, config, Engine(kind, device, 0))
+        self.networks = networks
         inputs = {"x": device.xp.asarray(x), "gradient": self.gradient}
         guards = [networks.acting_guard, networks.learning_guard]
         program = Program(lambda x, gradient: {"loss": link(x) * gradient}, inputs, guards, networks.optimizer)

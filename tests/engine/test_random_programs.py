@@ -66,10 +66,12 @@ class RandomLink(chainer.ChainList):
 def random_loss(seed):
     random = np.random.default_rng(seed)
     first, second = random.integers(len(STEPS), size=2)
-    network, field = random.choice(["online", "target"]), random.choice(["observations", "next_observations"])
+    network = random.choice(["online", "target"])
+    field = random.choice(["observations", "next_observations"])
 
     def loss(nets, batch):
-        ours, other = nets.online(batch.observations), getattr(nets, network)(getattr(batch, field))
+        ours = nets.online(batch.observations)
+        other = getattr(nets, network)(getattr(batch, field))
         mixed = STEPS[second](STEPS[first](ours.features, other.features), nets.normal((len(batch.rewards), WIDTH)))
         return F.mean(mixed**2, axis=1) * 0.1 + F.select_item(ours.q, batch.actions) * nets.schedule(0.1, 0, 30)
 
@@ -81,7 +83,8 @@ def check_gradients(seed, device):
         link = RandomLink(seed)
         return differentiated(lambda x: link(x), [X[: 3 + seed % 20].copy()], kind, device, link)
 
-    found, expected = run("compiled", device), run("eager", Cpu())
+    found = run("compiled", device)
+    expected = run("eager", Cpu())
     gradients = [{"all": np.concatenate([values.ravel() for values in one.values()])} for one in (found, expected)]
     assert_close(*gradients)
 
