@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import os
 import secrets
 import sys
@@ -10,12 +11,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import charset_normalizer
+
 from argmax.errors import ArgmaxError, brief
 
 Place = Path | BinaryIO
 """A file's path, or the open file."""
 
 SECONDS_FOR_A_READER = 3.0  # to close a file that is to be replaced
+
+
+TEXT_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]  # what editors and Excel write
 
 
 class FileHeldError(PermissionError):
@@ -36,6 +42,11 @@ def as_place(file: Any, what: str = "path") -> Place:
         raise ArgmaxError(f"{what} is a file that was opened for text or for appending. Open it with 'rb' or 'wb'.")
     place: Place = file if hasattr(file, "read") else as_path(file, what)
     return place
+
+
+def decode_text(raw: bytes) -> str:
+    """The text in a file that a user has saved, in whichever of `TEXT_ENCODINGS` it is. Empty if it is in none."""
+    return str(charset_normalizer.from_bytes(raw, cp_isolation=TEXT_ENCODINGS, threshold=math.inf).best() or "")
 
 
 @contextlib.contextmanager

@@ -9,14 +9,6 @@ from typing import Any
 
 from argmax.errors import ArgmaxError, did_you_mean, explain
 
-UNKNOWN_ARGUMENTS = "(...)"  # ends the name of an object that a config cannot describe well enough to make again
-_WAYS_TO_LOAD = {
-    "network.torso": ", or to load as network=",
-    "network.head": ", or to load as network={'head': ...}",
-    "env.id": ", or to load as env=",
-    "env.wrappers": ", or pass the wrapped environment to evaluate as env=",
-}
-
 
 def import_module(name: str, key: str) -> Any:
     """Import a module, looking in the current folder too. `key` is the config key that names it."""
@@ -36,12 +28,8 @@ def import_module(name: str, key: str) -> Any:
 
 
 def import_object(reference: str, key: str) -> Any:
+    """Import what `module:name` refers to. `key` is the config key that holds the reference."""
     module_name, _, name = reference.partition(":")
-    if name.endswith(UNKNOWN_ARGUMENTS) or "<" in name:
-        raise ArgmaxError(
-            f"{key}: {reference} was passed as an object, and cannot be made again from its name. Pass it again in the "
-            f"overrides{_WAYS_TO_LOAD.get(key, '')}. A class that is given with its kwargs can always be made again."
-        )
     module = import_module(module_name, key)
     try:
         return functools.reduce(getattr, name.split("."), module)

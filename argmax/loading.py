@@ -1,20 +1,24 @@
-"""Loading a saved policy as an agent."""
+"""`argmax.load`: a saved policy as an agent."""
 
 from os import PathLike
 from typing import Any, BinaryIO
 
-from argmax.agents.agent import Agent, settled
+from argmax.agents.agent import Agent
+from argmax.agents.builder import settled
+from argmax.agents.preset_agents import build_agent
 from argmax.config.layers import Overrides
 from argmax.config.saved_policies import find_policy, overridden
 from argmax.config.schema import RunConfig
 from argmax.engine.chainer_loader import chainer
-from argmax.envs.making import Existing, is_factory
-from argmax.envs.settings import ENV
 from argmax.errors import ArgmaxError, brief
 from argmax.files import Place
-from argmax.plugs.resolver import FOR_EVALUATION, HEAD, MEMORY, TORSO, PlugResolver
+from argmax.plugs import slots
+from argmax.plugs.resolver import PlugResolver
+from argmax.plugs.slots import SLOTS, Stage
 from argmax.settings.validation import validate
 from argmax.storage.policy_file import read_policy
+
+_NETWORK_PLUGS = {slot.key.removeprefix("network."): slot.key for slot in SLOTS if slot.stage is Stage.NETWORK}
 
 
 def as_agent(agent: Any, trust: bool = False) -> Agent:
@@ -45,29 +49,29 @@ def load(
             Those that the weights depend on cannot change.
     """
     place = find_policy(path)
-    torso, head, memory = network, None, None
-    if isinstance(network, dict) and network.keys() <= {"torso", "head", "memory"}:
-        torso, head, memory = network.get("torso"), network.get("head"), network.get("memory")
-    if torso is not None and not isinstance(torso, chainer.Link):
+    is_by_part = isinstance(network, dict) and network.keys() <= _NETWORK_PLUGS.keys()
+    objects = (
+        {_NETWORK_PLUGS[name]: part for name, part in network.items()} if is_by_part else {slots.TORSO.key: network}
+    )
+    if (torso := objects.get(slots.TORSO.key)) is not None and not isinstance(torso, chainer.Link):
         raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), not {torso!r}.")
     if env is not None and not (callable(env) or hasattr(env, "step")):
         raise ArgmaxError(f"env should be an environment or a function that makes one, not {brief(env)}.")
-    factory = env if env is None or is_factory(env) else Existing(env)
-    objects = {TORSO: torso, HEAD: head, MEMORY: memory, ENV: factory, FOR_EVALUATION + ENV: factory}
-    given = PlugResolver({key: thing for key, thing in objects.items() if thing is not None}, trust)
-    return load_with(place, device, given, overrides)
+    objects |= {slots.ENV.key: env, slots.EVAL_ENV.key: env}
+    plugs = PlugResolver({key: thing for key, thing in objects.items() if thing is not None}, trust)
+    return load_with(place, device, plugs, overrides)
 
 
-def load_with(path: Place, device: str, given: PlugResolver, overrides: Overrides = None) -> Agent:
-    """As `load`, for a policy file whose config names the objects in `given`."""
+def load_with(path: Place, device: str, plugs: PlugResolver, overrides: Overrides = None) -> Agent:
+    """As `load`, for a policy file whose config names the objects in `plugs`."""
     policy = read_policy(path)
     here = {"device": device, "threads": None}
     config = validate(RunConfig, policy.config | here, lambda key: "" if key in here else f"{path}: ")
     if overrides:
-        config = overridden(config, overrides, given)
+        config = overridden(config, overrides, plugs)
     config = settled(config, policy.observation_space)
     stored = sum(array.size for array in policy.weights.values())
-    agent = Agent._from_config(policy.observation_space, policy.action_space, config, given, stored)
-    agent._networks.set_weights(policy.weights)
-    agent._statistics.update(policy.statistics)
+    agent = build_agent(policy.observation_space, policy.action_space, config, plugs, stored)
+    agent.core.networks.set_weights(policy.weights)
+    agent.core.policy.statistics.update(policy.statistics)
     return agent

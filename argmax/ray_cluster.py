@@ -67,7 +67,7 @@ def private_variables() -> dict[str, str]:
 @contextlib.contextmanager
 def _on_loopback() -> Iterator[None]:
     """Ray reads `_LOOPBACK_ONLY` when it is imported, which a user may have done already. So set what it has read."""
-    from ray._private import ray_constants
+    from ray._private import ray_constants  # noqa: PLC2701 (Ray has no public way to set it)
 
     before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
     try:

@@ -1,3 +1,15 @@
-"""The version, where any module can import it."""
+"""Argmax's version, and those of the packages that it runs on."""
 
-VERSION = "0.1.0"
+import platform
+import sys
+
+VERSION = "0.3.0"
+
+
+def installed_versions() -> dict[str, str]:
+    """The version of Argmax, of Python and of each package that a run's results depend on. Chainer must be imported."""
+    import importlib.metadata  # here, because it is slow to import and `--help` does not need it
+
+    packages = {name: importlib.metadata.version(name) for name in ("numpy", "gymnasium", "ale-py", "llvmlite")}
+    chainer = sys.modules["chainer"].__version__
+    return {"argmax": VERSION, "python": platform.python_version(), "chainer": chainer, **packages}

@@ -38,7 +38,10 @@ def measure(contender: Contender, unit: str, checkout: Path) -> float | str:
 @functools.cache
 def _config_keys(checkout: Path) -> list[str]:
     result = _python(
-        "from argmax.agents.settings.config import AgentConfig; print(*AgentConfig.model_fields)", checkout, {}
+        "from argmax.agents import DQN; from gymnasium.spaces import Discrete; "
+        "print(*dict(DQN(Discrete(2), Discrete(2), device='cpu').config))",
+        checkout,
+        {},
     )
     if result.returncode:
         sys.exit(f"Argmax cannot be imported from {checkout}.\n{result.stderr[-2000:]}")

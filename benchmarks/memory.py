@@ -12,7 +12,7 @@ import psutil
 
 import argmax
 from argmax.storage.checkpoints import Checkpoints
-from argmax.training.logs.metrics import read_rows
+from argmax.storage.metrics_file import read_rows
 from benchmarks.ours import add_steps, full_replay
 
 
@@ -30,12 +30,13 @@ def timed(what: str, work: Callable[[], object]) -> None:
 
 def checkpoint(capacity: int, folder: Path) -> None:
     agent = full_replay(capacity)
-    replay, checkpoints = agent._learner.replay, Checkpoints(folder)
+    replay, checkpoints = agent.core.learner.replay, Checkpoints(folder)
     timed(
-        f"first save of {len(replay):,} steps", lambda: checkpoints.save(1, agent._get_state(), replay.segments, None)
+        f"first save of {len(replay):,} steps",
+        lambda: checkpoints.save(1, agent.core.get_state(), replay.segments, None),
     )
     add_steps(agent, 50_000)
-    timed("next save, 50,000 steps later", lambda: checkpoints.save(2, agent._get_state(), replay.segments, None))
+    timed("next save, 50,000 steps later", lambda: checkpoints.save(2, agent.core.get_state(), replay.segments, None))
     timed("verifying and loading it", lambda: Checkpoints(folder).read_replay(replay.segments))
 
 

@@ -50,7 +50,7 @@ def update(name: str = "dqn", own_link: bool = False, **settings: Any) -> float:
 
     if own_link:
         settings["network"] = OwnNatureNetwork()
-    learner = agent_with_random_steps((4, 84, 84), name=name, device="cpu", **settings)._learner
+    learner = agent_with_random_steps((4, 84, 84), name=name, device="cpu", **settings).core.learner
     return work.median_milliseconds(learner.update)
 
 
@@ -95,12 +95,12 @@ def add_steps(agent: Any, count: int) -> None:
     for number in range(count):
         at = number % 1000
         step = Step(frames[at : at + 4], 0, 0.0, frames[at + 1 : at + 5], False, at == 999)
-        agent._learner.replay.storage.own.add(0, step)
+        agent.core.learner.replay.storage.own.add(0, step)
 
 
 def full_replay_update(capacity: int) -> float:
     """Milliseconds for an update from a full replay. The network is tiny, so that drawing the batch shows."""
-    return work.median_milliseconds(full_replay(capacity, network={"torso": "mlp", "hidden": [4]})._learner.update)
+    return work.median_milliseconds(full_replay(capacity, network={"torso": "mlp", "hidden": [4]}).core.learner.update)
 
 
 def command(*arguments: str, **variables: str) -> float:
@@ -123,5 +123,5 @@ def compressed_step(game: str, steps: int = 8000) -> float:
     settings = {"env.id": f"ALE/{game}-v5", "steps": steps, "eval.episodes": 0, "device": "cpu"}
     with tempfile.TemporaryDirectory() as folder:
         agent = argmax.train("atari.yaml", {**settings, "replay": {"capacity": steps, "compress": True}}, folder).agent
-    storage = agent._learner.replay.storage
+    storage = agent.core.learner.replay.storage
     return (storage.frames.bytes + storage.table.nbytes) / steps

@@ -27,9 +27,10 @@ def atari(game: str, envs: int) -> float:
         device="cpu",
     )
     model.learn(work.WARM_STEPS)
-    started, updates = time.perf_counter(), model._n_updates
+    updates = model._n_updates  # noqa: SLF001 (it has no public count)
+    started = time.perf_counter()
     model.learn(work.TIMED_STEPS, reset_num_timesteps=False)
-    assert model._n_updates - updates == work.TIMED_STEPS // work.TRAIN_EVERY
+    assert model._n_updates - updates == work.TIMED_STEPS // work.TRAIN_EVERY  # noqa: SLF001
     return work.TIMED_STEPS / (time.perf_counter() - started)
 
 

@@ -30,7 +30,7 @@ _RENAMED = {
     "b_sigma": "bias_sigma",
 }
 _LSTM = {".upward.weight": ".weight_ih_l0", ".upward.bias": ".bias_ih_l0", ".lateral.weight": ".weight_hh_l0"}
-_LIMITS = {"actions": work.ACTIONS, "future_actions": work.ACTIONS, "future_is_real": 2, "is_demo": 2, "count": 100}
+_LIMITS = {"actions": work.ACTIONS, "future_actions": work.ACTIONS, "future_is_real": 2, "is_pinned": 2, "count": 100}
 _WITH_NO_PADDING = {"earlier": work.BURN_IN, "later": work.SEQUENCE_LENGTH + work.N_STEP}
 
 
@@ -49,7 +49,7 @@ class Comparison(NamedTuple):
 def compare(name: str, twin_name: str | None = None) -> Comparison:
     """Argmax's variant, in plain Chainer, beside its twin or else beside the one named."""
     agent, twin = make_agent(name, "cpu"), TWINS[twin_name or VARIANTS[name].twin]
-    networks, program, random = agent._networks, agent._learner.program, np.random.default_rng(0)
+    networks, program, random = agent.core.networks, agent.core.learner.program, np.random.default_rng(0)
     for link in networks.both:  # so that the two differ, and Q-values are as large as rewards
         link.output.W.array += random.normal(0, 0.05, link.output.W.shape).astype(np.float32)
     inputs = {key: chainer.Variable(_random_like(key, x, random)) for key, x in program.inputs.items()}
@@ -57,12 +57,12 @@ def compare(name: str, twin_name: str | None = None) -> Comparison:
         our_loss = float(program.compute_loss(**inputs).loss.array)
 
     theirs = Nets(twin.shape)
-    with program.situation(inputs.pop("count"), inputs) as (ours, batch):  # draws the same numbers again
+    with program.nets_and_batch(inputs.pop("count"), inputs) as (ours, batch):  # draws the same numbers again
         theirs.normal_like = lambda x: _tensor(ours.normal(x.shape))
         theirs.uniform_like = lambda x: _tensor(ours.uniform(x.shape))
-        theirs.fractions = lambda *_: [_tensor(x) for x in ours._fractions.values()]
+        theirs.fractions = lambda *_: [_tensor(x) for x in ours.fractions.values()]
         if twin.shape.kind == "ensemble":
-            theirs.members_learn = _tensor(ours._head._learns)
+            theirs.members_learn = _tensor(ours.head.bootstrap_mask)
         _copy_weights(networks.online, theirs.online)
         _copy_weights(networks.target, theirs.target)
         if "reward" in ours.losses:
@@ -92,8 +92,8 @@ def _tensor(variable: Any) -> torch.Tensor:
 
 def _as_torch(batch: Any) -> Batch:
     values = {field.name: getattr(batch, field.name, None) for field in fields(Batch) if field.name != "one_step"}
-    if sequences := batch._sequences:
-        values |= {"observations": sequences.observations, "states": sequences._states}
+    if sequences := getattr(batch, "sequences", None):
+        values |= {"observations": sequences.observations, "states": sequences.first_states}
     values = {name: _tensor(value) for name, value in values.items() if value is not None}
     return Batch(**values, one_step=batch.one_step and _as_torch(batch.one_step))
 

@@ -15,7 +15,7 @@ def argmax_job(variant: str, device: str) -> Callable[[], Result]:
     from benchmarks.variants import make_agent
 
     agent = make_agent(variant, device, explored_steps=4)
-    learner = agent._learner
+    learner = agent.core.learner
     for _ in range(UPDATES_IN_A_LAUNCH):  # so that a hook falls due between two launches
         learner.update()
     learner.update(UPDATES_IN_A_LAUNCH)
@@ -31,7 +31,7 @@ def argmax_job(variant: str, device: str) -> Callable[[], Result]:
             "one_at_a_time": calls_per_second(learner.update, learner.check_finite),
             "several_in_a_launch": UPDATES_IN_A_LAUNCH * launches,
             "engine": agent.engine,
-            "precision": agent._networks.engine.precision_in_use,
+            "precision": agent.core.networks.engine.precision_in_use,
             "device": agent.device,
         }
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from argmax.config.schema import RunConfig
 from argmax.settings.base import Settings
-from argmax.settings.validation import dotted_fields, section_of
+from argmax.settings.fields import dotted_fields, section_of
 
 PAGE = Path(__file__).parent.parent / "docs" / "config.md"
 HEADING = "## Keys\n"

@@ -10,7 +10,7 @@ import pytest
 import argmax
 from argmax.config.loading import load_config
 from argmax.config.schema import RunConfig
-from argmax.settings.validation import dotted_fields
+from argmax.settings.fields import dotted_fields
 from tests.toys import small_agent
 
 ROOT = Path(__file__).parent.parent
@@ -45,7 +45,7 @@ def test_the_ideas_compile_and_compute_what_the_page_says(idea_module, caplog):
     def first_metrics(**settings):
         agent = small_agent(learning_starts=2, train_every=2, gamma=0.5, loss="mse", engine="compiled", **settings)
         agent.network.output.b.array[:] = [0.3, 0.4]
-        agent._networks.sync_target()
+        agent.core.networks.sync_target()
         q = agent.q_values([here, there]).astype(float)
         for _ in range(2):
             agent.observe(here, 1, 1.0, there, False, True)

@@ -43,7 +43,7 @@ def test_a_module_named_cupy_leaves_the_cpu_usable():
 
 def test_a_local_cluster_keeps_to_this_machine_though_ray_was_imported_first(monkeypatch):
     import ray
-    from ray._private import ray_constants, services
+    from ray._private import ray_constants, services  # noqa: PLC2701 (it tests what we assume of them)
 
     seen = {}
 

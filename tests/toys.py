@@ -215,7 +215,7 @@ def warnings_in(caplog):
 
 def stored_steps(agent):
     """(observation, reward, continues, next observation) of each step in the replay, for `Counter`'s observations."""
-    storage = agent._learner.replay.storage
+    storage = agent.core.learner.replay.storage
     frames = storage.frames.read(0, 1000).view(np.float32)
     rows = storage.table[: len(storage)]
     return [

@@ -1,72 +1,33 @@
-"""The agent, as users see it."""
+"""`Agent`: the public face of an agent. It takes observations and actions as the environment has them."""
 
-import functools
-import operator
-from collections.abc import Sequence
 from os import PathLike
-from typing import Any, BinaryIO, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, BinaryIO, ClassVar, Self
 
 import numpy as np
 
-from argmax.agents.acting.actor import Actor, Outputs, require_a_legal_action
-from argmax.agents.algorithms.dqn import Algorithm
-from argmax.agents.algorithms.pqn import RolloutLearner
-from argmax.agents.builder import AgentBuilder
+from argmax.agents import copying
+from argmax.agents.builder import AgentBuilder, settled
 from argmax.agents.checks.episode_order import EpisodeOrderCheck
-from argmax.agents.checks.preflight import check_can_learn, run_facts, try_plugs
-from argmax.agents.checks.reused_arrays import Encoded, ReusedArrayGuard
-from argmax.agents.copying import Contents, contents_of, fill
-from argmax.agents.idle_keys import warn_of_idle_keys
-from argmax.agents.learning.hooks import Hook
-from argmax.agents.learning.learner import Learner
-from argmax.agents.own_actor import OwnActor
-from argmax.agents.replay_setup import ReplaySetup
+from argmax.agents.checks.idle_keys import warn_of_idle_keys
+from argmax.agents.checks.preflight import check_can_learn, run_facts
+from argmax.agents.checks.reused_arrays import ReusedArrayGuard
+from argmax.agents.core import AgentCore
 from argmax.agents.settings.config import AgentConfig
-from argmax.agents.settings.presets import DEFAULT, with_paper_network, with_preset
-from argmax.engine.arrays import State
+from argmax.agents.settings.presets import DEFAULT, with_preset
 from argmax.engine.chainer_loader import Link, chainer
-from argmax.engine.frontend.links import get_weights
 from argmax.envs.base import Transitions
-from argmax.envs.encoding.actions import ActionEncoding
-from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import Space
-from argmax.envs.encoding.values import as_flag, as_reward, require_finite
+from argmax.envs.encoding.values import as_flag, as_reward
 from argmax.envs.making import adopt, make_env, resolve
-from argmax.envs.running_statistics import Statistics, freeze, statistics_from, statistics_state
-from argmax.envs.settings import EnvSettings
-from argmax.envs.wrappers.keys_and_history import chosen_space
-from argmax.envs.wrappers.legacy_gym import modern_space
-from argmax.errors import ArgmaxError, NonFiniteValuesError
+from argmax.envs.running_statistics import freeze
+from argmax.errors import ArgmaxError
 from argmax.files import as_place, saving
-from argmax.networks import builder as building
 from argmax.plugs.resolver import PlugResolver
-from argmax.plugs.state import plug_states, set_plug_states
+from argmax.plugs.slots import Stage
 from argmax.settings.validation import validate
-from argmax.storage.policy_file import SavedPolicy, write_policy
+from argmax.storage.policy_file import write_policy
 
-C = TypeVar("C", bound=AgentConfig)
-
-
-class OverrideContext(NamedTuple):
-    """The step for which a trainer is calling a subclass's `act` or `observe`. The trainer counts it itself."""
-
-    stream: int
-    life_lost: bool = False
-    states: np.ndarray | None = None  # as in `Transitions`, with one row
-    next_states: np.ndarray | None = None
-
-
-def settled(config: C, observation_space: Space) -> C:
-    """The config with all that depends on the observations filled in."""
-    encoding, network = _encoding(observation_space, config), config.network
-    if network.torso == "auto" and building.resolve(network, encoding).torso == "nature":
-        network = with_paper_network(network, config.agent.name)
-    return config.model_copy(update={"network": building.resolve(network, encoding)})
-
-
-def _encoding(observation_space: Space, config: AgentConfig) -> ObservationEncoding:
-    space, env = modern_space(observation_space), config.env
-    return ObservationEncoding(chosen_space(space, env.keys), env.history) if env else ObservationEncoding(space)
+_OUR_ATTRIBUTES = ("_core", "_reused_arrays", "_episode_order")  # any others are a user's or a subclass's
 
 
 class Agent:
@@ -90,109 +51,117 @@ class Agent:
     """The properties that a user's compiled code may read. The engine notices when they change."""
 
     def __init__(self, observation_space: Space, action_space: Space, *, network: Any = None, **settings: Any) -> None:
-        data = {key: settings.pop(key) for key in AgentConfig.model_fields.keys() & settings.keys() - {"agent"}}
-        given = PlugResolver()
-        data = given.take_from({**data, "network": network, "agent": {"name": self.preset, **settings}})
+        sections = {key: settings.pop(key) for key in AgentConfig.model_fields.keys() & settings.keys() - {"agent"}}
+        plugs = PlugResolver()
+        data = plugs.take_objects({**sections, "network": network, "agent": {"name": self.preset, **settings}})
         if isinstance(network, chainer.Link):
             data["network"]["whole"] = with_preset(data)["network"].keys() <= {"torso", "kwargs"}
         config = validate(AgentConfig, data)
-        config = config.model_copy(update={"env": config.env and resolve(config.env)})
-        self._build(observation_space, action_space, settled(config, observation_space), given)
-        check_can_learn(self)
-        warn_of_idle_keys(self.config, run_facts(self))
+        config = settled(config.model_copy(update={"env": config.env and resolve(config.env)}), observation_space)
+        builder = AgentBuilder(observation_space, action_space, config, plugs)
+        self._take_core(AgentCore(builder))
+        check_can_learn(builder)
+        warn_of_idle_keys(config, run_facts(builder))
 
-    def __deepcopy__(self, copies: dict[int, Any]) -> Self:
-        copies[id(self)] = twin = object.__new__(type(self))
-        fill(twin, contents_of(self, copies))
-        return twin
+    @classmethod
+    def around(cls, core: AgentCore) -> Self:
+        """An agent of this class that is the face of parts which are built already."""
+        agent: Self = cls.__new__(cls)
+        agent._take_core(core)
+        return agent
 
-    def __getstate__(self) -> Contents:
-        return contents_of(self, {id(self): self})
-
-    def __setstate__(self, contents: Contents) -> None:
-        fill(self, contents)
-
-    def __repr__(self) -> str:
-        return (
-            f"<{type(self).__name__}: {self.config.network.torso} network of "
-            f"{self._networks.online.count_params():,} parameters, {self._actions.count} actions, {self.steps:,} "
-            f"steps, {self.updates:,} updates, {self.engine} on {self.device}>"
-        )
+    @property
+    def core(self) -> AgentCore:
+        """The agent's parts, for Argmax's own trainers and players. They may change from one release to the next."""
+        return self._core
 
     @property
     def config(self) -> AgentConfig:
         """Every setting, resolved and read-only: `agent.config.optimizer.lr`."""
-        return self._settings
+        return self._core.config
 
     @property
     def observation_space(self) -> Space:
-        return self._observations.space
+        """The space of the observations that the agent takes."""
+        return self._core.policy.observations.space
 
     @property
     def action_space(self) -> Space:
-        return self._actions.space
+        """The space of the actions that the agent gives."""
+        return self._core.policy.actions.space
 
     @property
     def network(self) -> Link:
-        """The Chainer link, with its current weights and no noise. What you do to it takes effect."""
-        return self._networks.hand_out()
+        """The Chainer link that learns, with its current weights and no noise. What you do to it takes effect."""
+        return self._core.networks.hand_out()
 
     @property
     def device(self) -> str:
-        return self._networks.device.name
+        """Where the network is: `cpu`, or a GPU's name such as `gpu:0`."""
+        return self._core.device.name
 
     @property
     def engine(self) -> str:
-        return self._networks.engine.name
+        """`compiled`, or `eager` once any of the agent's work runs in plain Chainer."""
+        return self._core.networks.engine.name
 
     @property
     def steps(self) -> int:
-        return self._learner.steps if self._learner else 0
+        """How many environment steps the agent has observed."""
+        return self._core.steps
 
     @property
     def updates(self) -> int:
-        return self._learner.updates if self._learner else 0
+        """How many steps the optimizer has taken."""
+        return self._core.updates
 
     @property
     def target_syncs(self) -> int:
-        return self._learner.target_syncs if self._learner else 0
+        """How many times the target network has been synced."""
+        return self._core.learner.target_syncs if self._core.learner else 0
 
     def q_values(self, observations: Any, *, stream: int | None = None) -> np.ndarray:
-        """(batch, actions), for a batch of observations. `agent.reward_scale` and value rescaling are undone.
+        """The Q-values of a batch of observations, as (batch, actions), in the units of the environment's rewards.
 
         With a memory, every row starts from the state that `act` has in that stream, which stays as it is.
         """
-        return self._outputs(observations, self._stream(stream))["q"]
+        return self._peek(observations, stream)["q"]
 
     def member_q_values(self, observations: Any, *, stream: int | None = None) -> np.ndarray:
-        """(batch, members, actions), from an ensemble. `q_values` is their mean, and their spread is its doubt."""
-        if self.config.network.head != "ensemble":
-            raise ArgmaxError("only an ensemble has members: set network.head to ensemble, or use BootstrappedDQN.")
-        return self._outputs(observations, self._stream(stream))["members"].transpose(0, 2, 1)
+        """Each member's Q-values, as (batch, members, actions). `q_values` is their mean, and their spread its doubt."""
+        outputs = self._peek(observations, stream)
+        if "members" not in outputs:
+            raise ArgmaxError(
+                "this agent's head gives only one estimate, and so has no members. BootstrappedDQN has several."
+            )
+        return outputs["members"].transpose(0, 2, 1)
 
     def act(self, observation: Any, explore: bool = False, mask: Any = None, *, stream: int | None = None) -> Any:
         """An action of the environment's own space: the best, unless `explore`. A memory takes the observation in.
 
         `mask` marks the legal actions. `stream` numbers the environment, from 0, where there are several.
         """
-        encoded = self._encode(observation, mask)
-        with self._networks.device:
-            action = self._choose(*encoded, explore, stream := self._stream(stream))
-            self._sightings.note(stream, (observation, mask), encoded)
-            if self._loop_watch and not self._turn:
-                self._loop_watch.acted(stream)
+        core = self._core
+        encoded = core.encode(observation, mask)
+        with core.device:
+            actor, stream = core.actor_and_stream(stream)
+            action = core.act(actor, encoded, explore, stream)
+            self._reused_arrays.note(stream, (observation, mask), encoded)
+            if self._episode_order and not core.override:
+                self._episode_order.acted(stream)
         return action
 
     def start_episode(self, *, stream: int | None = None) -> None:
-        """Clear the memory, and let another member of an ensemble act. `observe` does so at an episode's end."""
-        with self._networks.device:
-            self._actor.carried.forget(stream := self._stream(stream))
-            if self._loop_watch:
-                self._loop_watch.started(stream)
+        """Forget the episode so far, as `observe` does at an episode's end. It clears a memory, and redraws a member."""
+        with self._core.device:
+            actor, stream = self._core.actor_and_stream(stream)
+            actor.episodes.forget(stream)
+            if self._episode_order:
+                self._episode_order.started(stream)
 
-    def actor(self) -> OwnActor:
-        """Something that has `act`, `q_values` and `start_episode`, with these weights and a state of its own."""
-        return OwnActor(self)
+    def actor(self) -> "IndependentActor":
+        """An object with `act`, `q_values` and `start_episode` that uses these weights, in episodes of its own."""
+        return IndependentActor(self._core)
 
     def observe(
         self,
@@ -208,184 +177,119 @@ class Agent:
         stream: int | None = None,
     ) -> None:
         """Store one step, and learn if that is due. `stream` numbers the environment, where there are several."""
-        terminated, truncated = as_flag(terminated, "terminated"), as_flag(truncated, "truncated")
-        now, later = self._encode(observation, mask), self._encode(next_observation, next_mask)
-        actions, rewards = self._actions.index_of_users(action), np.array([as_reward(reward)])
-        with self._networks.device:
-            stream = self._stream(stream)
-            before, masks = self._sightings.recall(stream, (observation, mask), (next_observation, next_mask), now)
-            self._sightings.note(stream, (next_observation, next_mask), later, has_ended=terminated or truncated)
+        core = self._core
+        terminated = as_flag(terminated, "terminated")
+        truncated = as_flag(truncated, "truncated")
+        now = core.encode(observation, mask)
+        after, next_masks = core.encode(next_observation, next_mask)
+        actions = core.policy.actions.index_of_users(action)
+        rewards = np.array([as_reward(reward)])
+        with core.device:
+            actor, stream = core.actor_and_stream(stream)
+            before, masks = self._reused_arrays.recall(stream, (observation, mask), (next_observation, next_mask), now)
+            self._reused_arrays.note(
+                stream, (next_observation, next_mask), (after, next_masks), terminated or truncated
+            )
+            override = core.override
             transitions = Transitions(
                 observations=before,
                 actions=actions,
                 rewards=rewards,
-                next_observations=later[0],
+                next_observations=after,
                 terminated=np.array([terminated]),
                 truncated=np.array([truncated]),
-                life_lost=np.array([bool(self._turn and self._turn.life_lost)]),
+                life_lost=np.array([bool(override and override.life_lost)]),
                 streams=[0],
                 masks=masks,
-                next_masks=later[1],
-                states=self._turn and self._turn.states,
-                next_states=self._turn and self._turn.next_states,
+                next_masks=next_masks,
+                extras=dict(override.extras) if override else {},
             )
-            learner = self._start_learning(masks is not None or later[1] is not None, streams=1)
-            learner.pretrain()
-            if self._turn:
+            learner = core.learner_for_own_loop(masked=masks is not None or next_masks is not None)
+            if override:  # the trainer has taken the step in, and counts it itself
                 learner.store(transitions, stream)
-            else:
-                if self._loop_watch:
-                    self._loop_watch.observed(stream, before, later[0], terminated or truncated)
-                learner.store(self._actor.take_in(transitions, stream), stream)
-                learner.advance(1)
+                return
+            if self._episode_order:
+                self._episode_order.observed(stream, before, after, terminated or truncated)
+            learner.store(actor.take_in(transitions, stream), stream)
+            learner.advance(1)
 
     def metrics(self) -> dict[str, float]:
-        """ε, the range of Q-values seen, and the mean of each loss, since the last call."""
-        with self._networks.device:
-            return {**(self._learner.take_metrics() if self._learner else {}), **self._actor.take_metrics(self.steps)}
+        """ε, the range of the Q-values seen, and the mean of each loss, since the last call."""
+        return self._core.take_metrics()
 
     def make_env(self, **kwargs: Any) -> Any:
         """A new Gymnasium environment like those that the agent trained on, with the same preprocessing.
 
         Wrappers that normalize have the policy's statistics, frozen.
         """
-        env = make_env(self._env_settings(), self._given.for_env, **kwargs)
-        if self._statistics:
-            freeze(adopt(env), self._statistics)
+        core = self._core
+        env = make_env(core.env_settings(), core.plugs.objects_for(Stage.ENVIRONMENT), **kwargs)
+        if core.policy.statistics:
+            freeze(adopt(env), core.policy.statistics)
         return env
 
     def save(self, path: str | PathLike[str] | BinaryIO) -> None:
         """Write the policy for `argmax.load`: to a path, atomically, or to an open file."""
-        with saving(place := as_place(path), "the policy"):
-            write_policy(place, self._policy())
+        place = as_place(path)
+        with saving(place, "the policy"):
+            write_policy(place, self._core.saved_policy())
 
-    # The rest is for Argmax's own trainers and players.
+    def __deepcopy__(self, copies: dict[int, Any]) -> Self:
+        twin = object.__new__(type(self))
+        copies[id(self)] = twin
+        twin.__setstate__(copying.contents_of(self._core, self._further_attributes(), copies))
+        return twin
 
-    @staticmethod
-    def _from_config(
-        observation_space: Space,
-        action_space: Space,
-        config: AgentConfig,
-        given: PlugResolver,
-        stored: int | None = None,
-    ) -> "Agent":
-        """An agent of the class that the preset names, from a settled config. It imports only what acting needs.
+    def __getstate__(self) -> copying.AgentContents:
+        return copying.contents_of(self._core, self._further_attributes(), {id(self): self})
 
-        `stored` is the number of weights that it is about to be given from a file.
-        """
-        classes = [kind for kind in Agent.__subclasses__() if kind.__module__.startswith("argmax.")]
-        agent = object.__new__(next(kind for kind in classes if kind.preset == config.agent.name))
-        agent._build(observation_space, action_space, config, given, stored=stored)
-        return agent
+    def __setstate__(self, contents: copying.AgentContents) -> None:
+        for name, value in contents.attributes.items():
+            object.__setattr__(self, name, value)
+        self._take_core(copying.blank_core(contents))
+        copying.restore(self._core, contents)  # only now, since it runs plugs, which may read the agent
 
-    def _build(
-        self,
-        observation_space: Space,
-        action_space: Space,
-        config: AgentConfig,
-        given: PlugResolver,
-        link: Link | None = None,
-        stored: int | None = None,
-    ) -> None:
-        users = set(vars(self))
-        self._settings = config
-        self._given = given
-        self._actions = ActionEncoding(modern_space(action_space))
-        self._observations = _encoding(observation_space, config)
-        self._assembly = AgentBuilder(config, self._observations, self._actions, given)
-        self._networks = self._assembly.networks(link, stored)
-        self._actor = Actor(self._networks, self._observations, self._assembly.exploration, config.seed)
-        self._replay_setup = ReplaySetup(
-            config, self._observations, self._assembly.packing, self._actions, given, self._actor.state_size
+    def __repr__(self) -> str:
+        core = self._core
+        return (
+            f"<{type(self).__name__}: {self.config.network.torso} network of "
+            f"{core.networks.online.count_params():,} parameters, {core.policy.actions.count} actions, {self.steps:,} "
+            f"steps, {self.updates:,} updates, {self.engine} on {self.device}>"
         )
-        self._learner: Learner | None = None  # made on first use: an agent that only acts needs no replay
-        self._turn: OverrideContext | None = None
-        self._sightings = ReusedArrayGuard()
-        self._loop_watch = EpisodeOrderCheck() if self._actor.state_size else None
-        self._statistics: dict[str, Statistics] = {}  # of the environment's normalizing wrappers
-        self._own_names = {*vars(self), "_own_names", "_learning_parts"} - users
 
-    @functools.cached_property
-    def _learning_parts(self) -> tuple[Algorithm, list[Hook]]:
-        return self._assembly.algorithm(self._networks), self._assembly.hooks()
+    def _take_core(self, core: AgentCore) -> None:
+        self._core = core
+        self._reused_arrays = ReusedArrayGuard()
+        self._episode_order = EpisodeOrderCheck() if core.policy.state_size else None
 
-    def _start_learning(self, masked: bool, streams: int) -> Learner:
-        if self._learner is None:
-            replay = self._replay_setup.make(masked, streams, self._networks.device)
-            try_plugs(self, replay.storage.layout)
-            parts = (*self._learning_parts, self._networks, replay, self._actions.count, self.config)
-            rollout = self._replay_setup.sampling().rollout
-            self._learner = RolloutLearner(*parts, rollout, self._actor.next_values) if rollout else Learner(*parts)
-            if self.config.agent.act_with_target:
-                self._networks.start_acting_with_target()
-        return self._learner
+    def _peek(self, observations: Any, stream: int | None) -> dict[str, np.ndarray]:
+        encoded = self._core.policy.observations.encode(observations)
+        with self._core.device:
+            actor, stream = self._core.actor_and_stream(stream)
+            return actor.peek(encoded, stream)
 
-    def _outputs(self, observations: Any, stream: int) -> Outputs:
-        encoded = self._observations.encode(observations)
-        require_finite(encoded)
-        with self._networks.device:
-            return self._actor.outputs(encoded, self._actor.states([stream] * len(encoded)) if len(encoded) else None)
+    def _further_attributes(self) -> dict[str, Any]:
+        state: Any = object.__getstate__(self)
+        attributes = state[0] | state[1] if isinstance(state, tuple) else state  # the second has the slots
+        return {name: value for name, value in attributes.items() if name not in _OUR_ATTRIBUTES}
 
-    def _choose(self, observations: np.ndarray, masks: np.ndarray | None, explore: bool, stream: int) -> Any:
-        """The action for a batch of one, as the environment takes it."""
-        if as_flag(explore, "explore"):
-            self._start_learning(masks is not None, streams=1).pretrain()
-            indices = self._explore(observations, masks, self.steps, [0], stream)
-        else:
-            require_a_legal_action(masks, self.steps)
-            indices = self._actor.best(observations, masks, stream)
-        return self._actions.as_users(indices[0])
 
-    def _explore(
-        self, observations: np.ndarray, masks: np.ndarray | None, step: int, rows: Sequence[int], first_stream: int = 0
-    ) -> np.ndarray:
-        try:
-            return self._actor.explore(observations, masks, step, rows, first_stream)
-        except NonFiniteValuesError:
-            if self._learner:
-                self._learner.check_finite()  # a loss that went first says more about the cause
-            raise
+class IndependentActor:
+    """What `agent.actor()` gives. It plays with the agent's current weights, and keeps its episode to itself."""
 
-    def _env_settings(self) -> EnvSettings:
-        settings, given = self.config.env, self._given
-        if settings is None:
-            raise ArgmaxError("this agent's config names no environment. Pass env=, or env.id=ID to a command.")
-        given.require_trust(settings.code(given.objects), ", or in Python pass the environment itself as env=")
-        return settings
+    def __init__(self, core: AgentCore) -> None:
+        self._core = core
+        self._actor = core.new_actor()
 
-    def _policy(self, **notes: Any) -> SavedPolicy:
-        with self._networks.device:
-            config, weights = self.config.model_dump(mode="json"), get_weights(self._networks.policy())
-        notes = {"steps": self.steps, **notes}
-        return SavedPolicy(self.observation_space, self.action_space, config, weights, notes, dict(self._statistics))
+    def act(self, observation: Any, explore: bool = False, mask: Any = None) -> Any:
+        """An action for the next observation of this actor's episode. The arguments are those of `Agent.act`."""
+        with self._core.device:
+            return self._core.act(self._actor, self._core.encode(observation, mask), explore, stream=0)
 
-    def _get_state(self) -> State:
-        """All but the replay's rows and frames."""
-        return {
-            "engine": self._networks.get_state(),
-            "learner": self._learner and self._learner.get_state(),
-            "steps": self.steps,
-            "plugs": plug_states(self._assembly.plugs),
-            "statistics": statistics_state(self._statistics),
-            **self._actor.get_state(),
-        }
+    def q_values(self, observations: Any) -> np.ndarray:
+        """The Q-values of each observation if it came next in this actor's episode, as (batch, actions)."""
+        return self._actor.peek(self._core.policy.observations.encode(observations), stream=0)["q"]
 
-    def _set_state(self, state: State) -> None:
-        """Call once the replay, if the state has a learner's, has its rows and frames back."""
-        self._actor.set_state(state)
-        self._networks.set_state(state["engine"])
-        if self._learner:
-            self._learner.set_state(state["learner"], state["steps"])
-        set_plug_states(self._assembly.plugs, state.get("plugs", {}))
-        self._statistics.update(statistics_from(state.get("statistics", {})))
-
-    def _stream(self, given: int | None) -> int:
-        if given is None:
-            return self._turn.stream if self._turn else 0
-        if not hasattr(given, "__index__") or given < 0:
-            raise ArgmaxError(f"stream should be the environment's number, from 0 up, not {given!r}.")
-        return operator.index(given)
-
-    def _encode(self, observation: Any, mask: Any) -> Encoded:
-        masks = self._observations.masks([observation]) if mask is None else [mask]
-        return self._observations.encode([observation]), None if masks is None else self._actions.encode_masks(masks)
+    def start_episode(self) -> None:
+        """Forget the episode so far."""
+        self._actor.episodes.forget(0)

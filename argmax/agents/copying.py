@@ -5,114 +5,137 @@ Compiled code points into the agent's own memory, so it is left behind, and the 
 
 import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 
+from argmax.agents.builder import AgentBuilder
+from argmax.agents.core import AgentCore
 from argmax.agents.settings.config import AgentConfig
 from argmax.engine.arrays import State
 from argmax.engine.chainer_loader import Link, chainer
 from argmax.engine.frontend.link_copies import copy_link
 from argmax.engine.guards.snapshots import is_user_code, update_hooks
 from argmax.envs.encoding.spaces import Space
-from argmax.plugs.resolver import DEMONSTRATIONS, MEMORY, TORSO, PlugResolver
+from argmax.plugs import slots
+from argmax.plugs.resolver import PlugResolver
+from argmax.plugs.slots import Stage, slot_of
 from argmax.storage.checkpoints import Segment
 
-if TYPE_CHECKING:
-    from argmax.agents.agent import Agent
+_MAKES_ENVIRONMENTS = (Stage.ENVIRONMENT, Stage.EVALUATION_ENVIRONMENT)
 
 
 class _EnvObjects(dict[str, Any]):
-    """Factories and wrappers are often lambdas, which plain `pickle` refuses."""
+    """Factories and wrappers, by dotted key. They are often lambdas, which only cloudpickle takes."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return cloudpickle.loads, (cloudpickle.dumps(dict(self)),)
 
 
-@dataclass
-class _Learning:
+class _ReplayContents(NamedTuple):
     masked: bool
     streams: int
     segments: list[tuple[Segment, np.ndarray]]
 
 
+class _RuleContents(NamedTuple):
+    """What a user may have done to one parameter's update rule."""
+
+    enabled: bool
+    hyperparameters: dict[str, Any]
+    hooks: tuple[dict[str, Any], ...]
+
+
 @dataclass
-class Contents:
+class AgentContents:
+    """A copy of all that an agent is, which shares nothing that changes with it.
+
+    Attributes:
+        has_objective: Whether the agent has made the plugs that only learning needs.
+        attributes: Those that a user or a subclass has set on the agent.
+    """
+
     spaces: tuple[Space, Space]
     config: AgentConfig
-    given: PlugResolver
+    plugs: PlugResolver
     env_objects: dict[str, Any]
     link: Link
-    rules: list[tuple[Any, ...]]  # for each parameter: whether it learns, and any settings and hooks of its own
-    has_learning_parts: bool
+    rules: list[_RuleContents]
+    has_objective: bool
     state: State
-    learning: _Learning | None
-    attributes: dict[str, Any]  # a user's or a subclass's own
+    replay: _ReplayContents | None
+    attributes: dict[str, Any]
 
 
-def contents_of(agent: "Agent", copies: dict[int, Any]) -> Contents:
-    """It shares nothing that changes with the agent. `copies` is the memo of `copy.deepcopy`, and has the agent."""
-    with agent._networks.device:
-        link = copy_link(agent.network, copies).to_device("@numpy")
-        made = {key: plug for key, plug in agent._assembly.plugs.items() if is_user_code(type(plug).__module__)}
-        objects = {}
-        for key, thing in (agent._given.objects | made).items():
-            if key == DEMONSTRATIONS:
-                objects[key] = thing
-            elif key not in (TORSO, MEMORY) and key not in agent._given.for_any_env:
-                is_link = isinstance(thing, chainer.Link)
-                objects[key] = copy_link(thing, copies).to_device("@numpy") if is_link else copy.deepcopy(thing, copies)
-        rules = [parameter.update_rule for parameter in agent._networks.optimizer.parameters]
-        return Contents(
-            spaces=copy.deepcopy((agent.observation_space, agent.action_space), copies),
-            config=agent.config,
-            given=PlugResolver(objects, agent._given.trusted, set(agent._given.vouched_for)),
-            env_objects=_EnvObjects(agent._given.for_any_env),
+def contents_of(core: AgentCore, attributes: dict[str, Any], copies: dict[int, Any]) -> AgentContents:
+    """Copy an agent's core and its further attributes. `copies` is the memo of `copy.deepcopy`, and has the agent."""
+    with core.device:
+        core.networks.settle()
+        link = copy_link(core.networks.online, copies).to_device("@numpy")
+        objects = _copied_objects(core, copies)
+        rules = [parameter.update_rule for parameter in core.networks.optimizer.parameters]
+        return AgentContents(
+            spaces=copy.deepcopy((core.policy.observations.space, core.policy.actions.space), copies),
+            config=core.config,
+            plugs=PlugResolver(objects, core.plugs.trusted, set(core.plugs.vouched_for)),
+            env_objects=_EnvObjects(core.plugs.objects_for(*_MAKES_ENVIRONMENTS)),
             link=link,
-            rules=copy.deepcopy([(rule.enabled, _own_settings(rule), update_hooks(rule)) for rule in rules], copies),
-            has_learning_parts="_learning_parts" in vars(agent),
-            state=copy.deepcopy(agent._get_state()),
-            learning=_learning_of(agent),
-            attributes=copy.deepcopy(_users_attributes(agent), copies),
+            rules=copy.deepcopy([_rule_contents(rule) for rule in rules], copies),
+            has_objective=core.builder.has_made("objective"),
+            state=copy.deepcopy(core.get_state()),
+            replay=_replay_contents(core),
+            attributes=copy.deepcopy(attributes, copies),
         )
 
 
-def fill(agent: "Agent", contents: Contents) -> None:
-    """Make an empty agent like the one that the contents are of."""
-    for name, value in contents.attributes.items():
-        object.__setattr__(agent, name, value)
-    contents.given.objects.update(contents.env_objects)
-    agent._build(*contents.spaces, contents.config, contents.given, link=contents.link)
-    if contents.has_learning_parts:
-        _ = agent._learning_parts
-    if learning := contents.learning:
-        replay = agent._start_learning(learning.masked, learning.streams).replay
-        for segment, data in learning.segments:
+def blank_core(contents: AgentContents) -> AgentCore:
+    """A core with the contents' config, plugs and network, to which `restore` gives the rest."""
+    contents.plugs.objects.update(contents.env_objects)
+    return AgentCore(AgentBuilder(*contents.spaces, contents.config, contents.plugs, link=contents.link))
+
+
+def restore(core: AgentCore, contents: AgentContents) -> None:
+    """Give a core from `blank_core` the replay, the optimizer and the counters that the contents hold."""
+    if contents.has_objective:
+        _ = core.builder.objective, core.builder.hooks
+    if contents.replay:
+        replay = core.start_learning(contents.replay.masked, contents.replay.streams).replay
+        for segment, data in contents.replay.segments:
             replay.segments.restore(segment, data)
-    for parameter, (enabled, settings, hooks) in zip(
-        agent._networks.optimizer.parameters, contents.rules, strict=False
-    ):
-        parameter.update_rule.enabled = enabled
-        vars(parameter.update_rule.hyperparam).update(settings)
-        for ours, theirs in zip(update_hooks(parameter.update_rule), hooks, strict=True):
-            ours.update(theirs)
-    agent._set_state(contents.state)
+    for parameter, saved in zip(core.networks.optimizer.parameters, contents.rules, strict=False):
+        parameter.update_rule.enabled = saved.enabled
+        vars(parameter.update_rule.hyperparam).update(saved.hyperparameters)
+        for hooks, saved_hooks in zip(update_hooks(parameter.update_rule), saved.hooks, strict=True):
+            hooks.update(saved_hooks)
+    core.set_state(contents.state)
 
 
-def _users_attributes(agent: "Agent") -> dict[str, Any]:
-    state: Any = object.__getstate__(agent)
-    attributes = state[0] | state[1] if isinstance(state, tuple) else state  # the second has the slots
-    return {name: value for name, value in attributes.items() if name not in agent._own_names}
+def _copied_objects(core: AgentCore, copies: dict[int, Any]) -> dict[str, Any]:
+    """The user's plugs, other than those that are within the network or that make environments."""
+    made = {key: plug for key, plug in core.builder.made.items() if is_user_code(type(plug).__module__)}
+    objects = {}
+    for key, thing in (core.plugs.objects | made).items():
+        slot = slot_of(key)
+        if slot.stage in _MAKES_ENVIRONMENTS or (slot.stage is Stage.NETWORK and slot is not slots.HEAD):
+            continue
+        if slot.stage is Stage.DATA:  # which nothing changes
+            objects[key] = thing
+        elif isinstance(thing, chainer.Link):
+            objects[key] = copy_link(thing, copies).to_device("@numpy")
+        else:
+            objects[key] = copy.deepcopy(thing, copies)
+    return objects
 
 
-def _own_settings(rule: Any) -> dict[str, Any]:
-    return {name: value for name, value in vars(rule.hyperparam).items() if name != "_parent"}
+def _rule_contents(rule: Any) -> _RuleContents:
+    hyperparameters = {name: value for name, value in vars(rule.hyperparam).items() if name != "_parent"}
+    return _RuleContents(rule.enabled, hyperparameters, update_hooks(rule))
 
 
-def _learning_of(agent: "Agent") -> _Learning | None:
-    if agent._learner is None:
+def _replay_contents(core: AgentCore) -> _ReplayContents | None:
+    if core.learner is None:
         return None
-    replay = agent._learner.replay
+    replay = core.learner.replay
     segments = [(segment, np.array(replay.segments.read(segment))) for segment in replay.segments.unsaved({})]
-    return _Learning(bool(replay.storage.layout.mask_size), replay.storage.layout.streams, segments)
+    return _ReplayContents(replay.has_masks, replay.storage.layout.streams, segments)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from argmax.agents.heads.action_values import legal, one_hot
+from argmax.agents.heads.head import legal, one_hot
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import F, Variable, chainer
 from argmax.errors import ArgmaxError, did_you_mean

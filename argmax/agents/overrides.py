@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from argmax.agents.agent import Agent, OverrideContext
+from argmax.agents.acting.actor import Actor
+from argmax.agents.agent import Agent
+from argmax.agents.core import OverrideContext
 from argmax.envs.base import Environments, Transitions
 
 logger = logging.getLogger(__name__)
@@ -22,7 +24,9 @@ def takes(agent: Agent, method: str, keyword: str) -> bool:
     return any(parameter.name == keyword or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
-def own_method(agent: Agent, method: str, environments: int, masked: bool, explore: bool = False) -> "OwnMethod | None":
+def overridden_method(
+    agent: Agent, method: str, environments: int, masked: bool, explore: bool = False
+) -> "OverriddenMethod | None":
     """The user's `act` or `observe`, if there is one that can be called. It warns where that is not so."""
     if not is_overridden(agent, method):
         return None
@@ -39,39 +43,42 @@ def own_method(agent: Agent, method: str, environments: int, masked: bool, explo
             "the next, give it the keyword argument stream=None.",
             *(name, environments),
         )
-    return OwnMethod(agent, method)
+    return OverriddenMethod(agent, method)
 
 
-class OwnMethod:
-    """Calls the user's method once for each environment, with observations and actions in the spaces' own form."""
+class OverriddenMethod:
+    """Calls a subclass's `act` or `observe` once for each environment, with values in the spaces' own form."""
 
     def __init__(self, agent: Agent, method: str) -> None:
         self._agent = agent
+        self._policy = agent.core.policy
         self._method = method
         self._takes_stream = takes(agent, method, "stream")
         self._takes_explore = takes(agent, method, "explore")
 
-    def act(self, envs: Environments, rows: Iterable[int], explore: bool) -> np.ndarray:
-        """An action's index for each environment. Those that are not in `rows` get any legal one."""
-        actions = np.zeros(envs.count, np.intp) if envs.masks is None else envs.masks.argmax(axis=1)
+    def act(self, actor: Actor, envs: Environments, rows: Iterable[int], explore: bool) -> np.ndarray:
+        """An encoded action for each environment, in the actor's episodes. Those not in `rows` get any legal one."""
+        actions = self._policy.greedy(np.zeros((envs.count, self._policy.actions.count)), envs.masks)
         for row in rows:
             mask = _row(envs.masks, row)
             observation = envs.observation_encoding.decode(envs.observations[row], mask)
-            action = self._call(
-                OverrideContext(row), observation, explore=explore if self._takes_explore else None, mask=mask
+            keywords = {"explore": explore if self._takes_explore else None, "mask": mask}
+            (actions[row],) = self._policy.actions.index_of_users(
+                self._call(OverrideContext(row, actor), observation, **keywords)
             )
-            (actions[row],) = self._agent._actions.index_of_users(action)
         return actions
 
     def observe(self, transitions: Transitions, first_stream: int) -> None:
-        decode = self._agent._observations.decode
+        """Show the method one step of each environment. The environments' numbers start at `first_stream`."""
+        decode = self._policy.observations.decode
         for row in transitions.streams:
-            mask, next_mask = _row(transitions.masks, row), _row(transitions.next_masks, row)
-            states = [None if x is None else x[[row]] for x in (transitions.states, transitions.next_states)]
+            mask = _row(transitions.masks, row)
+            next_mask = _row(transitions.next_masks, row)
+            extras = {name: column[[row]] for name, column in transitions.extras.items()}
             self._call(
-                OverrideContext(first_stream + row, bool(transitions.life_lost[row]), *states),
+                OverrideContext(first_stream + row, life_lost=bool(transitions.life_lost[row]), extras=extras),
                 decode(transitions.observations[row], mask),
-                self._agent._actions.as_users(transitions.actions[row]),
+                self._policy.actions.as_users(transitions.actions[row]),
                 float(transitions.rewards[row]),
                 decode(transitions.next_observations[row], next_mask),
                 bool(transitions.terminated[row]),
@@ -80,16 +87,17 @@ class OwnMethod:
                 next_mask=next_mask,
             )
 
-    def _call(self, turn: OverrideContext, *arguments: Any, **keywords: Any) -> Any:
+    def _call(self, context: OverrideContext, *arguments: Any, **keywords: Any) -> Any:
         keywords = {name: value for name, value in keywords.items() if value is not None}
         if self._takes_stream:
-            keywords["stream"] = turn.stream
-        with self._agent._networks.device:  # the turn is no other thread's
-            self._agent._turn = turn
+            keywords["stream"] = context.stream
+        core = self._agent.core
+        with core.device:  # so that no other thread takes the context for its own
+            core.override = context
             try:
                 return getattr(self._agent, self._method)(*arguments, **keywords)
             finally:
-                self._agent._turn = None
+                core.override = None
 
 
 def _row(masks: np.ndarray | None, row: int) -> np.ndarray | None:

@@ -1,6 +1,11 @@
-"""A class for each preset. `presets.py` has their switches."""
+"""A subclass of `Agent` for each preset. `settings/presets.py` has their switches."""
 
 from argmax.agents.agent import Agent
+from argmax.agents.builder import AgentBuilder
+from argmax.agents.core import AgentCore
+from argmax.agents.settings.config import AgentConfig
+from argmax.envs.encoding.spaces import Space
+from argmax.plugs.resolver import PlugResolver
 
 
 class DQN(Agent):
@@ -121,3 +126,19 @@ class BTR(Agent):
     """Beyond the Rainbow: Munchausen IQN with a wide, spectrally normalized Impala torso (Clark et al., 2024)."""
 
     preset = "btr"
+
+
+def build_agent(
+    observation_space: Space,
+    action_space: Space,
+    config: AgentConfig,
+    plugs: PlugResolver,
+    stored_weights: int | None = None,
+) -> Agent:
+    """An agent of the class that a settled config's preset names. It imports only the plugs that acting needs.
+
+    `stored_weights` is how many weights a file is about to give it. A far larger network is refused.
+    """
+    classes = {kind.preset: kind for kind in Agent.__subclasses__() if kind.__module__ == __name__}
+    builder = AgentBuilder(observation_space, action_space, config, plugs, stored_weights=stored_weights)
+    return classes[config.agent.name].around(AgentCore(builder))

@@ -1,7 +1,5 @@
 """What `argmax doctor` finds out."""
 
-import importlib.metadata
-import platform
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,13 +8,12 @@ import gymnasium
 import numpy as np
 
 from argmax.agents import Agent
-from argmax.engine.chainer_loader import chainer
 from argmax.engine.cpu.jit import cache_folder
 from argmax.engine.cpu.processor import available_cores, processor
 from argmax.engine.cuda.discovery import why_no_gpu
 from argmax.engine.devices import Cpu
 from argmax.errors import format_bytes
-from argmax.version import VERSION
+from argmax.version import installed_versions
 
 SECONDS = 1.0  # of timing
 
@@ -25,16 +22,6 @@ class Finding(NamedTuple):
     subject: str
     text: str
     is_failure: bool = False
-
-
-def versions() -> dict[str, str]:
-    installed = {name: importlib.metadata.version(name) for name in ("numpy", "gymnasium", "ale-py", "llvmlite")}
-    return {
-        "argmax": VERSION,
-        "python": platform.python_version(),
-        "chainer": chainer.__version__,
-        **installed,
-    }
 
 
 def agent_with_random_steps(shape: tuple[int, ...], steps: int = 200, **settings: Any) -> Agent:
@@ -50,7 +37,7 @@ def agent_with_random_steps(shape: tuple[int, ...], steps: int = 200, **settings
 
 
 def updates_per_second(agent: Agent, seconds: float = SECONDS) -> float:
-    learner, device, count = agent._learner, agent._networks.device, 1
+    learner, device, count = agent.core.learner, agent.core.device, 1
     assert learner
     learner.update()  # compiles
     while True:
@@ -66,7 +53,7 @@ def updates_per_second(agent: Agent, seconds: float = SECONDS) -> float:
 
 def diagnose(small: bool) -> Iterator[Finding]:
     cpu, reason = processor(), why_no_gpu()
-    yield Finding("Versions", ", ".join(f"{name} {version}" for name, version in versions().items()))
+    yield Finding("Versions", ", ".join(f"{name} {version}" for name, version in installed_versions().items()))
     yield Finding(
         "CPU", f"{cpu.name}, {cpu.instructions}, {available_cores()} cores, {format_bytes(Cpu().free_memory())} free"
     )

@@ -41,36 +41,26 @@ def run(arguments: argparse.Namespace) -> None:
     flags = {"seed": arguments.seed, "device": arguments.device}
     overrides = [*arguments.overrides, *(f"{key}={value}" for key, value in flags.items() if value is not None)]
     with importing():
-        from argmax.training import train as starting
-        from argmax.training.dry_run import description as describing
+        from argmax.training.dry_run.description import describe
+        from argmax.training.train import resume, train
 
     with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
         if arguments.dry_run:
             source = arguments.resume / "config.yaml" if arguments.resume else arguments.config
             is_trusted = arguments.trust or not arguments.resume
-            result, account = describing.describe(source, overrides, is_trusted, arguments.time)
+            result, account = describe(source, overrides, is_trusted, arguments.time)
             print(account)
         else:
             if arguments.resume:
-                finished = starting.resume(arguments.resume, overrides, trust=arguments.trust)
+                finished = resume(arguments.resume, overrides, trust=arguments.trust)
             else:
-                finished = starting.train(arguments.config, overrides, arguments.out)
+                finished = train(arguments.config, overrides, arguments.out)
             result = _report(finished.path, finished.summary)
     print(result, end="")
 
 
 def _report(path: Path, summary: dict[str, Any]) -> str:
-    lines = [f"{path}: {summary['steps']:,} steps and {summary['updates']:,} updates in {summary['seconds']:,.0f} s"]
-    is_by_updates = summary.get("best_updates") and not summary["best_step"]
-    place = f"update {summary['best_updates']:,}" if is_by_updates else f"step {summary['best_step'] or 0:,}"
-    held_out = summary.get("holdout", {})
-    scores = {
-        "mean return": (summary["eval_mean_return"], summary["best_mean_return"]),
-        "fitted Q value": (held_out.get("holdout/fqe_value"), summary.get("best_fqe_value")),
-    }
-    for name, (last, best) in scores.items():
-        if last is not None and best is not None:
-            lines.append(f"{name} {last:.2f} at the end (last.npz), {best:.2f} at {place} (best.npz)")
-    if "holdout/logged_value" in held_out:
-        lines.append(f"fitted Q value {held_out['holdout/logged_value']:.2f} for the policy that made the data")
-    return "\n".join([*lines, ""])
+    from argmax.storage.scores import score_lines
+
+    length = f"{path}: {summary['steps']:,} steps and {summary['updates']:,} updates in {summary['seconds']:,.0f} s"
+    return "\n".join([length, *score_lines(summary), ""])

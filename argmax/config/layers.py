@@ -6,42 +6,31 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from argmax.agents.idle_keys import is_within
-from argmax.config.shipped import find_config, in_edition, shipped_name
+from argmax.config.schema import RunConfig
+from argmax.config.shipped import find_config, shipped_name
 from argmax.config.yaml_reader import parse, read_file
 from argmax.errors import ArgmaxError, brief
-from argmax.plugs.resolver import PLUG_KEYS, PLUG_TABLES
+from argmax.plugs import slots
+from argmax.plugs.slots import SLOTS, Form
+from argmax.settings.facts import NULL_CHANGES_NOTHING
+from argmax.settings.fields import dotted_fields, is_within, section_of
 
 Overrides = Mapping[str, Any] | Sequence[str] | None
+"""Values by dotted key, or texts of the form `KEY=VALUE`."""
 
-_SHORTHANDS = {
-    "env": "id",
-    "eval.env": "id",
-    "demos": "path",
-    "network": "torso",
-    "agent": "name",
-    "optimizer": "name",
-    "exploration": "name",
+_FIELDS = dict(dotted_fields(RunConfig))
+_SHORTHANDS = {  # for each section that a bare name can stand for, the key that the name is the value of
+    key: section.shorthand
+    for key, field in _FIELDS.items()
+    if (section := section_of(field)) and section.shorthand and not isinstance(field.default, list | dict)
 }
-_SWITCHES = {
-    "demos",
-    "distributed",
-    "eval.env",
-    "agent.margin",
-    "agent.munchausen",
-}  # sections that null turns off; any other is just empty
-_SECTIONS = {
-    *_SHORTHANDS,
-    "replay",
-    "eval",
-    "checkpoint",
-    "log",
-    "env.atari",
-    "env.kwargs",
-    "eval.env.kwargs",
-    "network.kwargs",
-    "exploration.kwargs",
-} - _SWITCHES
+_KEPT_BY_NULL = {  # null turns an optional section off, and leaves these as they are
+    key
+    for key, field in _FIELDS.items()
+    if field.default_factory or key.endswith(".kwargs") or NULL_CHANGES_NOTHING in field.metadata
+}
+_PLUGS = {slots.TORSO.key, *(slot.key for slot in SLOTS if slot.form is Form.PLUG)}
+_PLUG_TABLES = {slot.key for slot in SLOTS if slot.form is Form.TABLE}
 
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,19 +61,20 @@ class Layers:
         data: All the layers together.
         own: The user's own, without the shipped configs.
         shipped: The names of the shipped configs among them, each after the one that it extends.
+        starting_point: The name of the shipped config that was picked because the user named none.
     """
 
-    def __init__(self, edition: Path | None = None) -> None:
-        self._edition = edition
+    def __init__(self) -> None:
         self.data: dict[str, Any] = {}
         self.own: dict[str, Any] = {}
         self.shipped: list[str] = []
+        self.starting_point: str | None = None
         self._places: dict[str, str] = {}
 
     def add_file(self, path: Path, children: list[Path]) -> None:
         if any(path.samefile(child) for child in children):
             raise ArgmaxError(f"extends goes round in a circle: {' -> '.join(map(str, [*children, path]))}.")
-        document = read_file(in_edition(path, self._edition))
+        document = read_file(path)
         if not isinstance(document.data, dict | None):
             raise ArgmaxError(f"{path}, line 1: a config should be a set of keys, such as `env: {{id: CartPole-v1}}`.")
         self.add(document.data or {}, document.places, path, [*children, path])
@@ -158,8 +148,8 @@ def _merge(into: dict[str, Any], data: Mapping[str, Any], section: str) -> None:
             value = {_SHORTHANDS[key]: value}
         if type(value) is dict or (isinstance(value, Mapping) and not is_argument):
             if not isinstance(into.get(name), dict):
-                is_plug = key in (*PLUG_KEYS, "network.torso") or section.removesuffix(".") in PLUG_TABLES
+                is_plug = key in _PLUGS or section.removesuffix(".") in _PLUG_TABLES
                 into[name] = {"name": into[name]} if is_plug and into.get(name) is not None else {}
             _merge(into[name], value, f"{key}.")
-        elif value is not None or key not in _SECTIONS:
+        elif value is not None or key not in _KEPT_BY_NULL:
             into[name] = value

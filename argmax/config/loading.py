@@ -2,75 +2,63 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from argmax.config.layers import Layers, Overrides, flatten, layered
 from argmax.config.saved_policies import brought_settings
-from argmax.config.schedules import default_schedule_lengths
+from argmax.config.schedules import with_schedule_lengths
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import find_config
-from argmax.config.starting_points import FOR_ANY_TASK, add_starting_point, fit_starting_point
+from argmax.config.starting_points import FOR_ANY_TASK, add_starting_point, fit_starting_point, fit_to_no_environment
 from argmax.envs.making import resolve
-from argmax.errors import ArgmaxError
 from argmax.files import as_path
 from argmax.plugs.resolver import PlugResolver
 from argmax.settings.validation import validate
 
-Source = str | PathLike[str] | Mapping[str, Any] | None
-"""None stands for the shipped starting point that suits the overrides."""
-
-HOLDOUT_WITHOUT_ENV = 0.1
+ConfigSource = str | PathLike[str] | Mapping[str, Any] | None
+"""A file, a shipped config's name, or a config's data. None stands for the starting point that suits the overrides."""
 
 
 def load_config(
-    source: Source,
+    source: ConfigSource,
     overrides: Overrides = None,
-    given: PlugResolver | None = None,
+    plugs: PlugResolver | None = None,
     earlier: RunConfig | None = None,
-    edition: Path | None = None,
 ) -> RunConfig:
-    """The config, checked and with its preset applied.
+    """Read a config, lay the overrides over it, apply its preset, and validate the result.
 
     Args:
-        given: Collects the objects in the config.
+        plugs: Collects the objects in the config.
         earlier: The config of the run that this one goes on with, whose schedules keep their lengths.
-        edition: One of `earlier_editions`, to read the shipped configs as they were then.
     """
-    layers = Layers(edition)
+    return config_from(read_layers(source, overrides, earlier), plugs or PlugResolver(), earlier)
+
+
+def read_layers(source: ConfigSource, overrides: Overrides, earlier: RunConfig | None) -> Layers:
+    """The first half of `load_config`: everything that the source and the overrides say, with no validation yet."""
+    layers = Layers()
     if isinstance(source, Mapping):
         layers.add(source, {}, None, [])
     elif source is not None:
         layers.add_file(find_config(source if isinstance(source, str) else str(as_path(source, "config"))), [])
     layers.add_overrides(overrides)
     if source is None:
-        add_starting_point(layers, earlier, edition)
+        add_starting_point(layers, earlier)
     for name in set(FOR_ANY_TASK).intersection(layers.shipped):
-        fit_starting_point(layers, name, earlier, edition)
+        fit_starting_point(layers, name, earlier)
     layers.suggest(brought_settings(layers.data, earlier))
-    data = (given or PlugResolver()).take_from(layers.data, earlier.model_dump() if earlier else None)
+    return layers
+
+
+def config_from(layers: Layers, plugs: PlugResolver, earlier: RunConfig | None) -> RunConfig:
+    """The second half of `load_config`: fill in the defaults that depend on other keys, and validate."""
+    data = plugs.take_objects(layers.data, earlier.model_dump() if earlier else None)
     if not data.get("env"):
-        _do_without_env(data)
-    default_schedule_lengths(data, earlier)
+        fit_to_no_environment(data)
+    data = with_schedule_lengths(data, earlier)
     if earlier and earlier.network.torso == "mlp" and flatten(data).get("network.torso", "auto") == "auto":
-        data = layered(data, {"network.torso": "mlp"})  # which `auto` once chose for any Dict or Tuple
+        data = layered(data, {"network.torso": "mlp"})  # a run keeps the torso that `auto` chose when it began
     if data.get("distributed") and isinstance(data["replay"], dict):
         data["replay"].setdefault("prioritized", True)
     config = validate(RunConfig, data, layers.locate)
     return config.model_copy(update={"env": config.env and resolve(config.env)})
-
-
-def _do_without_env(data: dict[str, Any]) -> None:
-    """Such a run takes no steps, and has only held-out episodes to measure itself on."""
-    if not isinstance(data.get("demos"), dict):
-        raise ArgmaxError(
-            "the config names no environment. Add one, as in `env: {id: CartPole-v1}`, or logged data as demos.path."
-        )
-    if data.setdefault("steps", 0) or data.get("distributed"):
-        raise ArgmaxError(
-            "the config names no environment to take steps in. Add one as env.id. To learn from the data alone, leave "
-            "out steps and distributed: demos.pretrain_updates is then the run's length."
-        )
-    data["env"] = None
-    if data["demos"].get("holdout") is None:
-        data["demos"]["holdout"] = HOLDOUT_WITHOUT_ENV

@@ -15,37 +15,17 @@ from argmax.envs.settings import PROTOCOLS
 from argmax.errors import ArgmaxError
 from argmax.files import Place, as_place
 from argmax.networks.layer_names import is_named
-from argmax.networks.layers.recurrent import MEMORIES
+from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
+from argmax.plugs.slots import is_custom
+from argmax.settings.facts import FixedByWeights
+from argmax.settings.fields import facts_by_key
 from argmax.settings.validation import validate
 from argmax.storage.archive import read_archive
 from argmax.storage.policy_file import LARGEST_EXPANSION, read_policy
 from argmax.storage.run_folder import RunFolder
 
-_LAYER_KEYS = (
-    "torso",
-    "whole",
-    "parts",
-    "normalize",
-    "hidden",
-    "layer_norm",
-    "channel_norm",
-    "dueling",
-    "noisy",
-    "width",
-    "padded",
-    "spectral_norm",
-    "pool",
-    "min_max",
-    "separate_streams",
-)
-_MEMORY_KEYS = ("memory", "memory_size")
-_ENSEMBLE_KEYS = ("members", "prior_scale")
-_HEAD_KEYS = ("head", "atoms", "v_min", "v_max")
-_UNIT_KEYS = ("agent.reward_scale", "agent.value_rescale")
-# The weights mean something only with these as they were.
-_NETWORK_KEYS = (*_LAYER_KEYS, *_MEMORY_KEYS, *_HEAD_KEYS, *_ENSEMBLE_KEYS)
-_FIXED = (*(f"network.{key}" for key in _NETWORK_KEYS), *_UNIT_KEYS, "env.keys", "env.history")
+_FIXED_BY_WEIGHTS = facts_by_key(RunConfig, FixedByWeights)
 
 
 def find_policy(source: Any) -> Place:
@@ -89,44 +69,46 @@ def _brought_by_file(source: Any, data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _brought_by_config(theirs: RunConfig, data: dict[str, Any]) -> dict[str, Any]:
-    preset, network = preset_keys(data), theirs.network
+    """The keys of each part of the policy that the new config can take over, other than those that its preset sets."""
+    network = theirs.network
+    preset = preset_keys(data)
     ours = flatten(data) | preset
-    keys = list(_UNIT_KEYS)
+    parts = {"units"}
     torso = ours.get("network.torso", "auto")
-    is_built_in = isinstance(torso, str) and ":" not in torso + network.torso
-    if torso == network.torso or is_built_in:
-        keys += [f"network.{key}" for key in _LAYER_KEYS]
-    if isinstance(network.memory, str) and network.memory in MEMORIES:
-        keys += [f"network.{key}" for key in _MEMORY_KEYS]
+    if torso == network.torso or (isinstance(torso, str) and not is_custom(torso) and not network.has_custom_torso):
+        parts.add("layers")
+    if network.memory in slots.MEMORY.built_ins:
+        parts.add("recurrence")
         preset.pop("network.memory", None)  # a preset with a memory is content with either kind
-    can_take_head = not network.has_custom_head and network.head != "constrained" and "agent.rollout" not in preset
+    can_take_head = not (network.has_custom_head or network.head_kind.needs_imitation or "agent.rollout" in preset)
     if can_take_head and ours.get("network.head", network.head) == network.head:
-        keys += [f"network.{key}" for key in _HEAD_KEYS]
-        keys += [f"network.{key}" for key in _ENSEMBLE_KEYS if network.head == "ensemble"]
-        keys += ["agent.loss"] if network.is_distributional and ours.get("agent.loss") == "mse" else []
-    values = flatten(theirs.model_dump()) | {"agent.loss": "huber"}
-    return {key: values[key] for key in keys if key not in preset}
+        parts.add("head")
+    values = flatten(theirs.model_dump())
+    brought = {key: values[key] for key, fact in _FIXED_BY_WEIGHTS.items() if fact.part in parts}
+    if "head" in parts and network.head_kind.objection_to_mse and ours.get("agent.loss") == "mse":
+        brought["agent.loss"] = "huber"
+    return {key: value for key, value in brought.items() if key not in preset}
 
 
-def overridden(stored: RunConfig, overrides: Overrides, given: PlugResolver) -> RunConfig:
-    """A policy's config with a user's changes. The objects among them, and the code that they name, go to `given`."""
+def overridden(stored: RunConfig, overrides: Overrides, plugs: PlugResolver) -> RunConfig:
+    """A policy's config with a user's changes. The objects among them, and the code that they name, go to `plugs`."""
     layers, before = Layers(), stored.model_dump()
     layers.merge(before, is_own=False)
     layers.add_overrides(overrides)
     own, old = flatten(layers.own), flatten(before)
-    if fixed := [key for key in _FIXED if key in own and key in old and own[key] != old[key]]:
+    if fixed := [key for key in _FIXED_BY_WEIGHTS if key in own and key in old and own[key] != old[key]]:
         raise ArgmaxError(
             f"{' and '.join(fixed)} cannot change, since the saved weights depend on it. To take the layers that fit "
             "into another network, start a run with init_from."
         )
     if own.get("agent.name", stored.agent.name) != stored.agent.name:
         raise ArgmaxError("agent.name only gives defaults, and a policy has every key set. Set those keys instead.")
-    given.vouched_for |= {value for value in _texts_in(layers.own) if ":" in value}
+    plugs.vouched_for |= {value for value in _texts_in(layers.own) if is_custom(value)}
     layers.suggest({f"env.atari.{key}": x for key, x in PROTOCOLS.get(str(own.get("env.atari.protocol")), {}).items()})
     if stored.eval.env and "env" in layers.own and "eval.env" not in own:
         layers.merge({"eval.env": layers.own["env"]}, is_own=False)
     keep_schedules_falling(layers)
-    config = validate(RunConfig, given.take_from(layers.data), layers.locate)
+    config = validate(RunConfig, plugs.take_objects(layers.data), layers.locate)
     return config.model_copy(update={"env": config.env and resolve(config.env)})
 
 

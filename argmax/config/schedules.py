@@ -2,23 +2,20 @@
 
 from typing import Any
 
-from argmax.agents.acting.exploration import ExplorationSettings
+from argmax.agents.settings.exploration import ExplorationSettings
 from argmax.agents.settings.presets import with_preset
-from argmax.config.layers import Layers, flatten
+from argmax.config.layers import Layers, flatten, layered
 from argmax.config.schema import RunConfig
-
-_ENDS = {"exploration.start": "exploration.end", "optimizer.lr": "optimizer.lr_end"}
-_SCHEDULE_LENGTHS = {
-    "optimizer.decay_steps": "lr_end",
-    "replay.beta_steps": None,
-    "agent.margin.decay_steps": "weight_end",
-}
+from argmax.settings.facts import EndOf, LastsTheRun
+from argmax.settings.fields import facts_by_key, locate
 
 
 def keep_schedules_falling(layers: Layers) -> None:
-    """Where the user starts one below an end that is not their own, it stays there."""
-    own, values = flatten(layers.own), flatten(layers.data)
-    for start, end in _ENDS.items():
+    """Where the user starts a falling schedule below an end that is not their own, lower the end to that start."""
+    own = flatten(layers.own)
+    values = flatten(layers.data)
+    for end, fact in facts_by_key(RunConfig, EndOf).items():
+        start = f"{end.rpartition('.')[0]}.{fact.start}"
         if isinstance(own.get(start), int | float) and isinstance(values.get(end), int | float):
             layers.suggest({end: max(min(own[start], values[end]), 0)})
 
@@ -34,35 +31,26 @@ def fit_exploration(layers: Layers, usual_steps: int, earlier: RunConfig | None)
         layers.suggest({key: round(values[key] * min(_length(values["steps"]) / usual_steps, 1))})
 
 
-def default_schedule_lengths(data: dict[str, Any], earlier: RunConfig | None) -> None:
-    """A schedule lasts the run's first `steps`. That goes into the config, so extending the run cannot bend it."""
+def with_schedule_lengths(data: dict[str, Any], earlier: RunConfig | None) -> dict[str, Any]:
+    """A config's data in which each schedule that has no length lasts for the run's first `steps`.
+
+    The length goes into the config, so that extending the run cannot bend the schedule.
+    """
     before = flatten(earlier.model_dump()) if earlier else {}
-    steps = data.get("steps", RunConfig.model_fields["steps"].default)
-    for dotted, needed_by in _SCHEDULE_LENGTHS.items():
-        *path, key = dotted.split(".")
-        section: Any = data
-        for name in path:
-            section = (
-                (section.get(name) if needed_by else section.setdefault(name, {}))
-                if isinstance(section, dict)
-                else None
-            )
-        if (
-            isinstance(section, dict)
-            and section.get(key) is None
-            and (not needed_by or section.get(needed_by) is not None)
-        ):
-            section[key] = before.get(dotted) or _length(steps)
-    _default_end_of_resets(data, before.get("agent.resets.until") or _length(steps))
-
-
-def _default_end_of_resets(data: dict[str, Any], until: int) -> None:
-    """Also where it is the preset that turns them on."""
-    agent = with_preset(data).get("agent")
-    resets = agent.get("resets") if isinstance(agent, dict) else None
-    resets = {} if resets is True else resets
-    if isinstance(resets, dict) and resets.get("until") is None:
-        data["agent"]["resets"] = resets | {"until": until}
+    steps = _length(data.get("steps", RunConfig.model_fields["steps"].default))
+    with_defaults = with_preset(data)  # which may be what turns a section on
+    lengths = {}
+    for key, fact in facts_by_key(RunConfig, LastsTheRun).items():
+        section_key, _, name = key.rpartition(".")
+        holder, section_name = locate(with_defaults, section_key)
+        section = holder.get(section_name)
+        is_top_level = section_key == section_name  # and so never off
+        if section is True or (section is None and is_top_level):
+            section = {}
+        is_missing = isinstance(section, dict) and section.get(name) is None
+        if is_missing and (fact.needed_by is None or section.get(fact.needed_by) is not None):
+            lengths[key] = before.get(key) or steps
+    return layered(data, lengths)
 
 
 def _length(steps: Any) -> int:

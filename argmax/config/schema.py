@@ -1,46 +1,81 @@
 """A run's whole config: the agent's sections, and those about the run."""
 
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from argmax.agents.settings.config import AgentConfig
 from argmax.envs.eval_settings import EnvChanges
 from argmax.envs.settings import EnvSettings
-from argmax.settings.base import (
-    Count,
-    Fraction,
-    NonNegative,
-    Plug,
-    PositiveCount,
-    Real,
-    Settings,
-    known_plug,
-    plug_name,
+from argmax.plugs import slots
+from argmax.plugs.settings import Plug, plug_name
+from argmax.plugs.slots import is_custom
+from argmax.settings.base import Settings
+from argmax.settings.conditions import NEEDS_STEPS
+from argmax.settings.facts import (
+    CHANGES_ESTIMATE,
+    CHANGES_RETURN,
+    MAY_CHANGE_ON_RESUME,
+    NOT_THE_EXPERIMENT,
+    IdleIf,
+    KeyContext,
 )
+from argmax.settings.values import ONE_OR_LIST, Count, Fraction, NonNegative, PositiveCount, Real
 
 LONGEST_EPISODE = 27_000  # Atari's limit of 108,000 frames
-BUILT_IN_TRACKERS = ("wandb", "mlflow")
+
+
+def _holds_out_data(at: KeyContext) -> bool:
+    return bool(at.config.demos and at.config.demos.holdout)
+
+
+def _evaluates_nothing(at: KeyContext) -> bool:
+    return not (at.section.episodes or _holds_out_data(at))
+
+
+def _evaluates_only_at_the_end(at: KeyContext) -> bool:
+    return not (at.section.episodes and (at.section.every or at.section.every_updates))
+
+
+_NEEDS_PLAY = IdleIf(
+    lambda at: at.config.has_no_environment and at.section.episodes, "the run has no environment to play in"
+)
+_NEEDS_BUILT_IN_EXPLORER = IdleIf(lambda at: is_custom(at.config.exploration.name), "the explorer is your own")
 
 
 class EvalSettings(Settings):
-    every: Count = 10_000
+    """The `eval` section: when and how a run scores its policy."""
+
+    every: Annotated[
+        Count, NEEDS_STEPS, IdleIf(lambda at: at.section.every and _evaluates_nothing(at), "eval.episodes is 0")
+    ] = 10_000
     """Steps between evaluations. There is also one at the end; 0 leaves only that."""
-    every_updates: Count = 0
+    every_updates: Annotated[
+        Count,
+        IdleIf(lambda at: not at.config.schedule.pretrain_updates, "there are no updates on demonstrations alone"),
+        IdleIf(lambda at: at.config.env and _evaluates_nothing(at), "eval.episodes is 0"),
+    ] = 0
     """Updates between evaluations, while the agent learns from demonstrations alone. 0 is never."""
-    episodes: Count = 10
+    episodes: Annotated[Count, _NEEDS_PLAY] = 10
     """Episodes in each evaluation. 0 turns evaluation off."""
-    epsilon: Fraction = 0.0
+    epsilon: Annotated[Fraction, CHANGES_RETURN, _NEEDS_PLAY] = 0.0
     """The chance of a random action."""
-    max_steps: PositiveCount = LONGEST_EPISODE
+    max_steps: Annotated[PositiveCount, CHANGES_RETURN, _NEEDS_PLAY] = LONGEST_EPISODE
     """An episode is cut off here, so that an environment with no time limit cannot hang the run."""
-    num_envs: Annotated[PositiveCount, Field(le=65_536)] | None = None
+    num_envs: Annotated[Annotated[PositiveCount, Field(le=65_536)] | None, _NEEDS_PLAY] = None
     """Episodes played at once. By default, `env.num_envs`."""
-    stop_at: Real | None = None
+    stop_at: Annotated[
+        Real | None, _NEEDS_PLAY, IdleIf(_evaluates_only_at_the_end, "there is no evaluation during the run")
+    ] = None
     """The run ends once an evaluation's mean return reaches this."""
-    env: EnvChanges | None = None
+    env: Annotated[EnvChanges | None, CHANGES_RETURN] = None
     """Any keys of `env`, to evaluate with other values than training has, such as `{kwargs: {split: validation}}`."""
-    fqe_updates: Count = 5000
+    fqe_updates: Annotated[
+        Count,
+        CHANGES_ESTIMATE,
+        IdleIf(lambda at: at.config.network.memory, "fitted Q evaluation is for policies with no memory"),
+        IdleIf(lambda at: not _holds_out_data(at), "demos.holdout keeps no episodes back"),
+    ] = 5000
     """The length of each fitted Q evaluation on held-out episodes. 0 turns that off."""
 
     def environments(self, env: EnvSettings | None) -> int:
@@ -49,6 +84,8 @@ class EvalSettings(Settings):
 
 
 class CheckpointSettings(Settings):
+    """The `checkpoint` section: when a run saves itself."""
+
     every: Count = 50_000
     """Steps between checkpoints. There is also one at the end and on a signal; 0 leaves only those."""
     keep_policies: bool = False
@@ -56,30 +93,33 @@ class CheckpointSettings(Settings):
 
 
 class LogSettings(Settings):
-    every: PositiveCount = 1000
+    """The `log` section: what a run logs, how often, and where to."""
+
+    every: Annotated[PositiveCount, NEEDS_STEPS] = 1000
     """Steps between lines of metrics."""
-    info_keys: list[str] = []
+    info_keys: Annotated[list[str], ONE_OR_LIST, NEEDS_STEPS] = []
     """Numbers in `info` to log: as `info/KEY` over all steps, and as `final_info/KEY` over episodes' last steps."""
-    trackers: list[Plug] = []
+    trackers: Annotated[list[Annotated[Plug, slots.TRACKERS.validator]], MAY_CHANGE_ON_RESUME] = []
     """Where else the log goes: `wandb`, `mlflow`, or your own, as `my_module:Name` or `{name, kwargs}`."""
+
+    @field_validator("trackers", mode="before")
+    @classmethod
+    def _no_commas(cls, trackers: object) -> object:
+        if isinstance(trackers, list) and any(isinstance(name, str) and "," in name for name in trackers):
+            raise ValueError("should be a list, such as [wandb, mlflow]")
+        return trackers
 
     @field_validator("trackers")
     @classmethod
-    def _check_trackers(cls, trackers: list[Plug]) -> list[Plug]:
-        if any("," in plug_name(tracker) for tracker in trackers):
-            raise ValueError("should be a list, such as [wandb, mlflow]")
-        names = [plug_name(known_plug(tracker, BUILT_IN_TRACKERS)) for tracker in trackers]
-        if len(set(names)) < len(names):
+    def _each_once(cls, trackers: list[Plug]) -> list[Plug]:
+        if len(set(map(plug_name, trackers))) < len(trackers):
             raise ValueError("should name each tracker once")
         return trackers
 
-    @field_validator("info_keys", mode="before")
-    @classmethod
-    def _one_key(cls, keys: object) -> object:
-        return [keys] if isinstance(keys, str) else keys
-
 
 class DistributedSettings(Settings):
+    """The `distributed` section: Ape-X's actors."""
+
     actors: Annotated[PositiveCount, Field(le=4096)]
     """Processes that each step `env.num_envs` environments."""
     address: str = "local"
@@ -88,35 +128,41 @@ class DistributedSettings(Settings):
     """What each actor asks Ray for."""
     batch_steps: PositiveCount = 64
     """Steps that an actor takes with one set of weights, and then sends."""
-    epsilon: Fraction = 0.4
+    epsilon: Annotated[Fraction, _NEEDS_BUILT_IN_EXPLORER] = 0.4
     """The first actor's ε, in the place of `exploration`'s schedule."""
-    epsilon_spread: NonNegative = 7.0
+    epsilon_spread: Annotated[
+        NonNegative, _NEEDS_BUILT_IN_EXPLORER, IdleIf(lambda at: at.section.actors == 1, "there is only one actor")
+    ] = 7.0
     """The last actor's is `epsilon ** (1 + epsilon_spread)`, with the others evenly between in the exponent."""
 
 
+class RunLength(NamedTuple):
+    """How long a run is, and the dotted key that says so."""
+
+    key: str
+    amount: int
+    unit: str
+
+
 class RunConfig(AgentConfig):
-    steps: Count = 100_000
+    """A whole config: an agent's settings, and those of the run that trains it."""
+
+    steps: Annotated[Count, MAY_CHANGE_ON_RESUME] = 100_000
     """How many steps the run takes, summed over its environments."""
     init_from: str | None = None
     """Weights to start from: a policy, a run, `pretrained:NAME`, `hf:user/repo`, a Chainer or ChainerRL `.npz`."""
-    init_layers: list[str] | None = None
+    init_layers: Annotated[
+        list[str] | None, ONE_OR_LIST, IdleIf(lambda at: not at.section.init_from, "init_from is not set")
+    ] = None
     """The layers to take from there, by the start of their weights' names. By default, all that fit."""
-    eval: EvalSettings = Field(default_factory=EvalSettings)
-    checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
-    log: LogSettings = Field(default_factory=LogSettings)
-    callbacks: list[Plug] = []
+    eval: Annotated[EvalSettings, MAY_CHANGE_ON_RESUME] = Field(default_factory=EvalSettings)
+    checkpoint: Annotated[CheckpointSettings, MAY_CHANGE_ON_RESUME, NOT_THE_EXPERIMENT] = Field(
+        default_factory=CheckpointSettings
+    )
+    log: Annotated[LogSettings, NOT_THE_EXPERIMENT] = Field(default_factory=LogSettings)
+    callbacks: Annotated[list[Annotated[Plug, slots.CALLBACKS.validator]], MAY_CHANGE_ON_RESUME] = []
     """Your own functions or classes, which get the agent and each line of metrics. Returning True ends the run."""
     distributed: DistributedSettings | None = None
-
-    @field_validator("callbacks")
-    @classmethod
-    def _name_code(cls, callbacks: list[Plug]) -> list[Plug]:
-        return [known_plug(callback, ()) for callback in callbacks]
-
-    @field_validator("init_layers", mode="before")
-    @classmethod
-    def _one_layer(cls, names: object) -> object:
-        return [names] if isinstance(names, str) else names
 
     @model_validator(mode="after")
     def _check_evaluation(self) -> Self:
@@ -126,13 +172,35 @@ class RunConfig(AgentConfig):
 
     @model_validator(mode="after")
     def _check_actors(self) -> Self:
-        if self.distributed and self.agent.rollout:
+        if self.distributed and not self.agent.uses_replay:
             raise ValueError(
                 "distributed actors feed a replay, and agent.rollout has none. Raise env.num_envs instead."
             )
         return self
 
     @property
-    def goes_by_updates(self) -> bool:
-        """Whether the run learns from demonstrations alone, so that its progress is counted in updates."""
-        return self.demos is not None and not self.steps
+    def has_no_environment(self) -> bool:
+        return self.env is None
+
+    @property
+    def length(self) -> RunLength:
+        """How long the run is: in steps, or in updates if it takes no steps and learns from logged data alone."""
+        if self.demos and not self.steps:
+            return RunLength("demos.pretrain_updates", self.demos.pretrain_updates, "updates")
+        return RunLength("steps", self.steps, "steps")
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether the run ends with a score: a mean return or, with no environment, a fitted Q value."""
+        return bool(self.eval.episodes if self.env else self.eval.fqe_updates)
+
+    @property
+    def evaluation_env(self) -> EnvSettings | None:
+        """The environment that evaluations play in: `env` with the changes in `eval.env`."""
+        return self.eval.env.over(self.env) if self.env and self.eval.env else self.env
+
+    def is_finished_at(self, steps: int, updates: int, mean_return: float | None) -> bool:
+        """Whether a run with these counts and this latest score has gone its length, or has reached `eval.stop_at`."""
+        if self.eval.stop_at is not None and mean_return is not None and mean_return >= self.eval.stop_at:
+            return True
+        return steps >= self.steps and updates >= self.schedule.pretrain_updates

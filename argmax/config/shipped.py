@@ -36,18 +36,6 @@ def find_config(name: str, folder: Path = Path(), unless: Path | None = None) ->
     raise ArgmaxError(f"there is no config '{name}', as a file or among the shipped ones.{hint}")
 
 
-def earlier_editions() -> list[Path]:
-    """For each release, a folder with those of its shipped configs that have changed since."""
-    return sorted((Path(__file__).parent / "earlier").iterdir(), reverse=True)
-
-
-def in_edition(path: Path, edition: Path | None) -> Path:
-    """The file that has this config's text as of that edition."""
-    if edition and (name := shipped_name(path)) and (edition / name).exists():
-        return edition / name
-    return path
-
-
 def summary_line(path: Path) -> str:
     """A shipped config's first line says what it is for."""
     return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("#").strip()

@@ -1,13 +1,8 @@
 """Picks a shipped config for a run that has none, by the kind of its environment, and fits it to the user's keys."""
 
-import json
 import logging
-from pathlib import Path
 from typing import Any
 
-from gymnasium import spaces
-
-from argmax.agents.idle_keys import OF_A_REPLAY, is_within
 from argmax.agents.settings.presets import preset_keys
 from argmax.config.layers import Layers, flatten
 from argmax.config.schedules import fit_exploration, keep_schedules_falling
@@ -15,18 +10,22 @@ from argmax.config.schema import RunConfig
 from argmax.config.shipped import shipped_configs
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import has_image
-from argmax.envs.encoding.spaces import Space, named_parts, readable_keys
-from argmax.envs.making import Existing, make_env
-from argmax.envs.registry import atari_game
-from argmax.envs.settings import ENV, EnvSettings
-from argmax.envs.wrappers.keys_and_history import chosen_space
+from argmax.envs.encoding.spaces import Space
+from argmax.envs.making import is_factory, make_env
+from argmax.envs.settings import EnvSettings
+from argmax.envs.wrappers.keys_and_history import chosen_space, keys_without_text
 from argmax.envs.wrappers.legacy_gym import modern_space
 from argmax.errors import ArgmaxError
-from argmax.networks.settings import SINGLE_VALUE_HEADS
+from argmax.networks.head_kinds import head_kind
+from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
+from argmax.plugs.slots import Stage, is_custom
 from argmax.settings.base import Settings
-from argmax.settings.validation import dotted_fields, validate
+from argmax.settings.conditions import NEEDS_REPLAY
+from argmax.settings.fields import dotted_fields, is_within, keys_with
+from argmax.settings.validation import validate
 
+HOLDOUT_WITHOUT_ENV = 0.1
 FOR_ANY_TASK = ("vectors.yaml", "images.yaml", "offline.yaml")  # these are fitted also where a user names them
 _RECIPES = ("der.yaml", "drq.yaml", "spr.yaml", "bbf.yaml", "btr.yaml")  # for Atari, each named after its preset
 
@@ -39,19 +38,19 @@ class _OnlyEnv(Settings):
     env: EnvSettings
 
 
-def add_starting_point(layers: Layers, earlier: RunConfig | None, edition: Path | None) -> None:
+def add_starting_point(layers: Layers, earlier: RunConfig | None) -> None:
     """Fill in the keys that the user's overrides leave open, and say from which config."""
     name, reason = _choose(layers)
-    if edition is None:
-        logger.info("Starting from the shipped %s, since %s.", name, reason)
-    layers.suggest(_keys_of(name, edition))
+    logger.info("Starting from the shipped %s, since %s.", name, reason)
+    layers.suggest(_keys_of(name))
+    layers.starting_point = name
     if name not in _RECIPES:  # a paper's settings stay as they are
-        fit_starting_point(layers, name, earlier, edition)
+        fit_starting_point(layers, name, earlier)
 
 
-def fit_starting_point(layers: Layers, name: str, earlier: RunConfig | None, edition: Path | None) -> None:
+def fit_starting_point(layers: Layers, name: str, earlier: RunConfig | None) -> None:
     """Change those keys of that shipped config that do not go with the user's own."""
-    shipped = _keys_of(name, edition)
+    shipped = _keys_of(name)
     if flatten(layers.data).get("agent.name") != shipped.get("agent.name"):
         layers.suggest({"agent.cql_weight": 0.0} | preset_keys(layers.data))
     _fit_way_of_learning(layers, shipped)
@@ -59,15 +58,31 @@ def fit_starting_point(layers: Layers, name: str, earlier: RunConfig | None, edi
     if shipped["steps"]:
         fit_exploration(layers, shipped["steps"], earlier)
     _fit_own_link(layers)
-    head = flatten(layers.data).get("network.head", "scalar")
-    if head not in SINGLE_VALUE_HEADS:
+    head = head_kind(flatten(layers.data).get("network.head", "scalar"))
+    if head.objection_to_mse:
         layers.suggest({"agent.loss": "huber"})
-    if head == "categorical" and name != "atari.yaml":  # whose range then holds a hundred rewards
+    if head.has_fixed_support and name != "atari.yaml":  # whose range then holds a hundred rewards
         layers.suggest({"agent.value_rescale": True})
 
 
-def _keys_of(name: str, edition: Path | None) -> dict[str, Any]:
-    layers = Layers(edition)
+def fit_to_no_environment(data: dict[str, Any]) -> None:
+    """Complete the data of a config with no `env`. Its run takes no steps, and is measured on held-out episodes."""
+    if not isinstance(data.get("demos"), dict):
+        raise ArgmaxError(
+            "the config names no environment. Add one, as in `env: {id: CartPole-v1}`, or logged data as demos.path."
+        )
+    if data.setdefault("steps", 0) or data.get("distributed"):
+        raise ArgmaxError(
+            "the config names no environment to take steps in. Add one as env.id. To learn from the data alone, leave "
+            "out steps and distributed: demos.pretrain_updates is then the run's length."
+        )
+    data["env"] = None
+    if data["demos"].get("holdout") is None:
+        data["demos"]["holdout"] = HOLDOUT_WITHOUT_ENV
+
+
+def _keys_of(name: str) -> dict[str, Any]:
+    layers = Layers()
     layers.add_file(shipped_configs()[name], [])
     return flatten(layers.data)
 
@@ -76,7 +91,7 @@ def _fit_way_of_learning(layers: Layers, shipped: dict[str, Any]) -> None:
     """Rollouts have no use for a replay's keys. Sequences make a batch far larger, so there are fewer, less often."""
     values = preset_keys(layers.data) | flatten(layers.data)
     if any(is_within(key, ["agent.rollout"]) and value not in (None, False) for key, value in values.items()):
-        idle = shipped.keys() & set(OF_A_REPLAY.split())
+        idle = shipped.keys() & set(keys_with(RunConfig, NEEDS_REPLAY))
         layers.suggest({key: field.default for key, field in dotted_fields(RunConfig) if key in idle})
     elif values.get("network.memory") or values.get("network.memory.name"):
         layers.suggest({"agent.batch_size": 16} | ({"agent.train_every": 8} if shipped["steps"] else {}))
@@ -84,8 +99,8 @@ def _fit_way_of_learning(layers: Layers, shipped: dict[str, Any]) -> None:
 
 def _fit_own_link(layers: Layers) -> None:
     """Take back the shipped keys that are for layers which a user's link does without."""
-    keys = flatten(PlugResolver().take_from(layers.data))
-    if ":" in str(keys.get("network.torso")) and not keys.get("network.hidden"):
+    keys = flatten(PlugResolver().take_objects(layers.data))
+    if is_custom(str(keys.get("network.torso"))) and not keys.get("network.hidden"):
         layers.suggest({"network.layer_norm": False})
     if keys.get("network.whole"):
         layers.suggest({"network.dueling": False})
@@ -93,20 +108,21 @@ def _fit_own_link(layers: Layers) -> None:
 
 def _choose(layers: Layers) -> tuple[str, str]:
     """The config's name, and why it suits."""
-    data = (given := PlugResolver()).take_from(layers.data)
+    plugs = PlugResolver()
+    data = plugs.take_objects(layers.data)
     if data.get("demos") and (not data.get("env") or data.get("steps") == 0):
         return "offline.yaml", "the run learns from logged data alone"
     if not data.get("env"):
         raise ArgmaxError("name a config, an environment as in env.id=CartPole-v1, or logged data as demos.path.")
     settings = validate(_OnlyEnv, {"env": data["env"]}, layers.locate).env
-    if atari_game(settings.id):
+    if settings.is_atari:
         if (recipe := f"{flatten(data).get('agent.name')}.yaml") in _RECIPES:
             return recipe, "it has that agent's settings for Atari"
         return "atari.yaml", "the environment is an Atari game"
     if settings.id.startswith("MinAtar/"):
         return "minatar.yaml", "the environment is a MinAtar game"
-    space = _observation_space(settings, given)
-    if keys := _keys_without_text(space):
+    space = _observation_space(settings, plugs)
+    if keys := keys_without_text(space):
         layers.suggest({"env.keys": keys})
         space = chosen_space(space, keys)
     if has_image(ObservationEncoding(space)):
@@ -114,26 +130,12 @@ def _choose(layers: Layers) -> tuple[str, str]:
     return "vectors.yaml", "the observations are vectors of numbers"
 
 
-def _observation_space(settings: EnvSettings, given: PlugResolver) -> Space:
+def _observation_space(settings: EnvSettings, plugs: PlugResolver) -> Space:
     """Of one environment, and of one step."""
-    env = make_env(settings.model_copy(update={"history": 1}), given.for_env)
+    env = make_env(settings.model_copy(update={"history": 1}), plugs.objects_for(Stage.ENVIRONMENT))
     try:
         return modern_space(getattr(env, "single_observation_space", env.observation_space))
     finally:
-        if not isinstance(given.objects.get(ENV), Existing):
+        passed = plugs.objects.get(slots.ENV.key)
+        if passed is None or is_factory(passed):
             env.close()
-
-
-def _keys_without_text(space: Space) -> list[Any]:
-    """The parts that hold numbers, if there are others too."""
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        return []
-    keys = readable_keys(space)
-    others = [repr(key) for key, _ in named_parts(space) if key not in keys]
-    if not (keys and others):
-        return []
-    logger.warning(
-        "The agent will not see %s in the observation, which is not numbers: env.keys is set to %s.",
-        *(" and ".join(others), json.dumps(keys)),
-    )
-    return keys

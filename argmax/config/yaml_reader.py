@@ -4,7 +4,6 @@ PyYAML parses. Values are built here, because its own reading takes `1e-4` for t
 two equal keys in silence, and expands aliases without limit.
 """
 
-import codecs
 import contextlib
 import json
 import re
@@ -15,11 +14,11 @@ from typing import Any
 import yaml
 
 from argmax.errors import ArgmaxError
+from argmax.files import decode_text
 
 LARGEST_FILE = 1_000_000  # bytes
 MOST_VALUES = 100_000  # once aliases are expanded
 DEEPEST = 32
-LONG_TEXT = 30_000  # characters
 LONGEST_NUMBER = 400
 
 _TAG = "tag:yaml.org,2002:"
@@ -34,12 +33,6 @@ _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
 _REAL = re.compile(rf"[-+]?(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?")
 _PASTED_SPACES = re.compile(r"(?:^|(?<=[:,]))[ \xa0]+", re.MULTILINE)  # web pages indent with no-break spaces
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 
 
 @dataclass
@@ -48,25 +41,13 @@ class Document:
     places: dict[str, str]  # by dotted key: the file and line
 
 
-class _PlainResolver:
-    """Leaves it to `_Builder` to say what an unquoted value is."""
+class _Parser(yaml.SafeLoader):
+    """PyYAML's parser, but it leaves it to `_Builder` to say what an unquoted value is."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         if kind is yaml.ScalarNode:
             return _PLAIN if implicit[0] else _TAG + "str"
         return _TAG + ("map" if kind is yaml.MappingNode else "seq")
-
-
-class _Parser(_PlainResolver, yaml.SafeLoader):
-    pass
-
-
-class _QuickParser(_PlainResolver, yaml.composer.Composer, yaml.CSafeLoader):
-    """With libyaml's scanner, which is many times as fast and explains less. Its own composer has no limit on depth."""
-
-    def __init__(self, text: str) -> None:
-        yaml.CSafeLoader.__init__(self, text)
-        yaml.composer.Composer.__init__(self)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -98,7 +79,7 @@ def read_file(path: Path) -> Document:
         raise ArgmaxError(f"cannot read {path}: {error.strerror}.") from None
     if len(raw) > LARGEST_FILE:
         raise ArgmaxError(f"{path} is larger than {LARGEST_FILE:,} bytes, which is the limit for a config.")
-    return parse(_decode(raw), str(path))
+    return parse(decode_text(raw), str(path))
 
 
 def parse(text: str, source: str) -> Document:
@@ -108,8 +89,7 @@ def parse(text: str, source: str) -> Document:
             json.loads(text)
             text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
     try:
-        parser = _QuickParser if len(text) > LONG_TEXT else _Parser
-        nodes = [node for node in yaml.compose_all(text, parser) if node.value != ""]
+        nodes = [node for node in yaml.compose_all(text, _Parser) if node.value != ""]
         if len(nodes) > 1:
             raise _problem(source, nodes[1], "a second document starts here, and a config is one")
         builder = _Builder(source)
@@ -124,18 +104,6 @@ def parse(text: str, source: str) -> Document:
         raise ArgmaxError(f"{source}, line {line}: this is not YAML: it has a control character.") from None
     except RecursionError:
         raise ArgmaxError(f"{source}: values are nested more than {DEEPEST} deep.") from None
-
-
-def _decode(raw: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if raw.startswith(mark):
-            return raw.decode(encoding, "replace")
-    if b"\0" in raw[:2]:  # UTF-16 with no mark: a config starts with an ASCII character
-        return raw.decode("utf-16-le" if raw[0] else "utf-16-be", "replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", "replace")  # what older Windows editors write
 
 
 def _plain_value(text: str) -> Any:

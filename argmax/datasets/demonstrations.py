@@ -39,18 +39,18 @@ class Demonstrations:
     """What a recording knows of itself: its spaces, its environment, and who or what played."""
 
     def __post_init__(self) -> None:
-        for name, values in self._arrays().items():
+        for name, values in self.arrays().items():
             setattr(self, name, _as_column(name, values))
         if not len(self.actions):
             raise ArgmaxError("demonstrations: there are no steps.")
-        for name, values in self._arrays().items():
+        for name, values in self.arrays().items():
             if name in ("rewards", "terminated", "truncated", "life_lost") and values.ndim != 1:
                 raise ArgmaxError(
                     f"demonstrations: '{name}' should have one number a step, not the shape {values.shape}."
                 )
             if not name.startswith("final") and len(values) != len(self):
                 raise ArgmaxError(f"demonstrations: '{name}' has {len(values)} rows, for {len(self)} actions.")
-        for name, values in self._arrays().items():
+        for name, values in self.arrays().items():
             if name.startswith("final") and len(values) != len(self.ends):
                 raise ArgmaxError(f"demonstrations: '{name}' has {len(values)} rows, for {len(self.ends)} episodes.")
             others = getattr(self, name.removeprefix("final_"))
@@ -80,7 +80,7 @@ class Demonstrations:
 
     def save(self, path: str | PathLike[str] | BinaryIO) -> None:
         with saving(place := as_place(path), "the demonstrations"):
-            self._write(place)
+            self.write(place)
 
     @classmethod
     def load(cls, path: str | PathLike[str] | BinaryIO) -> Self:
@@ -114,10 +114,12 @@ class Demonstrations:
             if f"{what}_space" in self.meta:
                 require_same_space(what, ours, build_space(self.meta[f"{what}_space"]), "the demonstrations")
 
-    def _write(self, place: Place) -> None:
-        write_archive(place, {**self.meta, "kind": KIND, "format": FORMAT}, self._arrays(), compress=True)
+    def write(self, place: Place) -> None:
+        """Write the file as `save` does, but leave an `OSError` for the caller to explain."""
+        write_archive(place, {**self.meta, "kind": KIND, "format": FORMAT}, self.arrays(), compress=True)
 
-    def _arrays(self) -> dict[str, Any]:
+    def arrays(self) -> dict[str, Any]:
+        """Each of the arrays that is present, by its field's name."""
         return {name: value for name, value in vars(self).items() if name != "meta" and value is not None}
 
 

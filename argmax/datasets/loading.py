@@ -5,6 +5,7 @@ from gymnasium import spaces
 
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.minari import load_minari
+from argmax.datasets.settings import MINARI, DemoSettings
 from argmax.datasets.tables import load_table
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
@@ -12,7 +13,6 @@ from argmax.envs.encoding.spaces import Space, build_space
 from argmax.envs.settings import EnvSettings
 from argmax.errors import ArgmaxError
 from argmax.files import as_path
-from argmax.replay.settings import MINARI, DemoSettings
 
 
 def load_demonstrations(

@@ -53,7 +53,7 @@ def _arrays_of(episode: Any, encoding: ObservationEncoding, history: int, watche
     if history:
         seen = as_observations(np.asarray(seen), history)
     else:
-        seen = encoding.encode(seen) if encoding.is_composite else np.asarray(seen)
+        seen = encoding.for_storing(seen)
     arrays = {
         "observations": seen[:-1],
         "final_observations": seen[-1:],

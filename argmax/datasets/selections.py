@@ -37,7 +37,7 @@ class Selection:
         ends = source.ends
         is_whole = source.terminated[ends].astype(bool) | (source.final_observations is not None)
         finishes = np.where(is_whole, np.arange(len(ends)), WITHIN)
-        return Selection(source, np.append(0, ends[:-1] + 1), ends - ~is_whole, finishes)._without_empty_runs()
+        return Selection(source, np.append(0, ends[:-1] + 1), ends - ~is_whole, finishes).without_empty_runs()
 
     def __len__(self) -> int:
         return int(self._lengths.sum())
@@ -51,7 +51,7 @@ class Selection:
         if share and share * count < 1:
             cuts = self.ends - (self._lengths * share).astype(np.intp)
             kept = replace(self, ends=cuts, finishes=np.where(cuts < self.ends, WITHIN, self.finishes))
-            return kept, replace(self, starts=cuts + 1)._without_empty_runs()
+            return kept, replace(self, starts=cuts + 1).without_empty_runs()
         is_held_out = np.random.default_rng(0).permutation(count) < min(round(share * count), count - 1)
         return self._runs(~is_held_out), self._runs(is_held_out)
 
@@ -83,7 +83,7 @@ class Selection:
                 terminal=terminal,
                 last=last,
             )
-            if masked and len(illegal := rows[~episodes.masks[episodes.places, episodes.actions]]):
+            if masked and len(illegal := rows[~actions.are_legal(episodes.actions, episodes.masks[episodes.places])]):
                 raise ArgmaxError(f"the action in row {illegal[0]} is one that its mask forbids.")
         except ArgmaxError as error:
             raise ArgmaxError(f"the demonstrations do not fit the environment: {error}") from None
@@ -101,7 +101,7 @@ class Selection:
     def _runs(self, which: np.ndarray | slice) -> "Selection":
         return Selection(self.source, self.starts[which], self.ends[which], self.finishes[which])
 
-    def _without_empty_runs(self) -> "Selection":
+    def without_empty_runs(self) -> "Selection":
         return self._runs(self._lengths > 0)
 
     def _rows(self, lengths: np.ndarray) -> np.ndarray:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
+from argmax.datasets.settings import DemoSettings
 from argmax.datasets.table_reader import TableReader
 from argmax.envs.encoding.spaces import Label, Labelled, Space, labels_of, require_same_actions, space_of_actions
 from argmax.errors import ArgmaxError, brief
-from argmax.replay.settings import DemoSettings
 
 MOST_SHOWN = 20  # actions, in the line that counts them
 

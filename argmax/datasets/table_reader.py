@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from argmax.datasets.settings import PARQUET_SUFFIXES
 from argmax.errors import ArgmaxError, brief, did_you_mean
 from argmax.importing import require_extra
-from argmax.replay.settings import PARQUET_SUFFIXES
 
 MOST_LABELS = 4096
 

@@ -2,20 +2,18 @@
 
 import logging
 import math
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from argmax.datasets.demonstrations import Demonstrations
+from argmax.datasets.settings import ColumnSettings, DemoSettings
 from argmax.datasets.table_actions import check_masks, read_actions
 from argmax.datasets.table_reader import TableReader
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import describe_space
 from argmax.errors import ArgmaxError, brief
-from argmax.replay.settings import ColumnSettings, DemoSettings
 
 logger = logging.getLogger(__name__)
 
@@ -125,7 +123,7 @@ def _is_last(columns: dict[str, np.ndarray]) -> np.ndarray:
 def _shaped(observations: np.ndarray, seen_as: ObservationEncoding | None) -> np.ndarray:
     if seen_as is None:
         return observations
-    shape: Sequence[Any] = seen_as.shape if seen_as.is_composite else seen_as.space.shape
+    shape = seen_as.stored_shape
     if math.prod(shape) != observations.shape[1]:
         raise ArgmaxError(
             f"demos.columns.observation has {observations.shape[1]} numbers, and an observation of "

@@ -16,7 +16,7 @@ from argmax.engine.arrays import Array
 from argmax.engine.cpu import backend
 from argmax.engine.cpu.processor import available_cores, container_memory, processor
 from argmax.engine.cpu.runner import NativeRun
-from argmax.engine.plan.operations import Operation, Run
+from argmax.engine.plan.operations import LoadedPlan, Operation
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ class Device(ABC):
     xp: ModuleType
     has_graphs: bool
     skips_zeros: bool
-    most_at_once: int
+    max_repeats: int
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -66,7 +66,7 @@ class Device(ABC):
         """A new array of zeros on the device."""
 
     @abstractmethod
-    def load(self, operations: Sequence[Operation]) -> Run:
+    def load(self, operations: Sequence[Operation]) -> LoadedPlan:
         """Compile a plan's operations into kernels, allocate their buffers, and return a function that runs them."""
 
     @abstractmethod
@@ -89,7 +89,7 @@ class Device(ABC):
         """
         return work
 
-    def start(self, run: Run, times: int) -> None:
+    def start(self, run: LoadedPlan, times: int) -> None:
         """Start `run(times)`, which may go on in the background until the device is next entered, as on a GPU."""
         run(times)
 
@@ -112,7 +112,7 @@ class Cpu(Device):
     xp = np
     has_graphs = False
     skips_zeros = True
-    most_at_once = 64  # so that Ctrl-C is heard within about a second
+    max_repeats = 64  # so that Ctrl-C is heard within about a second
 
     def __init__(self, threads: int | None = None) -> None:
         super().__init__()
@@ -125,7 +125,7 @@ class Cpu(Device):
             self.synchronize()
         return self
 
-    def start(self, run: Run, times: int) -> None:
+    def start(self, run: LoadedPlan, times: int) -> None:
         if not isinstance(run, NativeRun):
             run(times)
             return
@@ -142,7 +142,7 @@ class Cpu(Device):
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
         return backend.aligned_zeros(int(np.prod(shape)), np.dtype(dtype)).reshape(shape)
 
-    def load(self, operations: Sequence[Operation]) -> Run:
+    def load(self, operations: Sequence[Operation]) -> LoadedPlan:
         return backend.load(operations, self.threads)
 
     def free_memory(self) -> int:

@@ -19,9 +19,9 @@ from argmax.engine.guards.guard import Guard
 from argmax.engine.not_compilable import NotCompilableError, failures_as_reasons
 from argmax.engine.optimizers.optimizer import Optimizer
 from argmax.engine.plan.lowering import LOSS, lower
-from argmax.engine.plan.operations import Operation, Run
+from argmax.engine.plan.operations import LoadedPlan, Operation
 from argmax.engine.plan.rounding import Precision, with_large_products_in_bf16
-from argmax.engine.plan.rules.foreign import ForeignCall
+from argmax.engine.plan.rules.foreign import FallbackCall
 from argmax.engine.programs import Program
 from argmax.engine.verification.graph_check import check_graph
 from argmax.engine.verification.probing import TracedCall, check_plan, probe, require_same_trace, trace_call
@@ -105,7 +105,7 @@ class Engine:
         self.precision = "float32"
         return operations
 
-    def warn_of_foreign_calls(self, known_as: str, foreign: Sequence[ForeignCall]) -> None:
+    def warn_of_foreign_calls(self, known_as: str, foreign: Sequence[FallbackCall]) -> None:
         """Warn, once each, of the function nodes that have no kernel and so run through Chainer inside a plan."""
         distinct_names = dict.fromkeys(call.name for call in foreign)
         names = [name for name in distinct_names if name not in self._reported_foreign_calls]
@@ -134,13 +134,13 @@ class CompiledFunction:
         if program.learn:
             self._dependencies.append(program.learn)
         self._versions: list[int] | None = None  # of the dependencies, when `_run` was made
-        self._run: Run = self._run_eagerly
+        self._run: LoadedPlan = self._run_eagerly
         self._outputs: Outputs = {}
-        self._most_at_once = 1  # calls that `_run` can stand for, with no Python between them
+        self._max_repeats = 1  # calls that `_run` can stand for, with no Python between them
         self._traced: TracedCall | None = None  # the trace that `_run` was compiled from
         self._may_compile = engine.compiles
         self._calls = 0
-        self._compilations = 0
+        self.compilations = 0
         self._calls_at_last_trace = 0
         self._next_retrace = FIRST_RETRACE_ON_GPU if engine.device.has_graphs else FIRST_RETRACE
 
@@ -157,7 +157,7 @@ class CompiledFunction:
             self._prepare()
         if self._calls + 1 >= self._next_retrace:
             self._retrace()
-        times = min(most, self._most_at_once)
+        times = min(most, self._max_repeats)
         self._calls += times
         if self._engine.guards_are_off and self._program.learn:
             self._engine.device.start(self._run, times)
@@ -171,8 +171,8 @@ class CompiledFunction:
         self._program.initialize(self._engine.random)
         if self._may_compile:
             with self._falling_back():
-                self._compilations += 1
-                if self._compilations > FREE_COMPILATIONS + self._calls / CALLS_PER_COMPILATION:
+                self.compilations += 1
+                if self.compilations > FREE_COMPILATIONS + self._calls / CALLS_PER_COMPILATION:
                     raise NotCompilableError(
                         "the Python values that it reads keep changing. Keep such a value in a float32 array, and "
                         "write into that"
@@ -202,7 +202,7 @@ class CompiledFunction:
             self._may_compile = False
             self._traced = None
             self._run = self._run_eagerly
-            self._most_at_once = 1
+            self._max_repeats = 1
 
     def _compile(self) -> None:
         """Trace the program, lower it to a plan, load the plan on the device, and check it against eager Chainer."""
@@ -224,7 +224,7 @@ class CompiledFunction:
         check_plan(program, traced.trace, without_feed, outputs)
         is_graph = device.has_graphs and not program.opaque
 
-        def load_with_feed(operations: list[Operation]) -> Run:
+        def load_with_feed(operations: list[Operation]) -> LoadedPlan:
             is_loaded = operations is plan.operations and not (feed.before or feed.after)
             run = without_feed if is_loaded else device.load([*feed.before, *operations, *feed.after])
             if plan.foreign and optimizer:
@@ -241,7 +241,7 @@ class CompiledFunction:
         self._run = self._keeping_variables(run, traced, outputs) if traced.kept_variables else run
         self._outputs = outputs
         needs_python = feed.needs_host or plan.foreign or program.reads_counters
-        self._most_at_once = 1 if needs_python else device.most_at_once
+        self._max_repeats = 1 if needs_python else device.max_repeats
 
     @contextlib.contextmanager
     def _trial(self) -> Iterator[None]:
@@ -251,7 +251,7 @@ class CompiledFunction:
             yield
         self._engine.random.state = random_state
 
-    def _as_graphs(self, run: Run) -> Run:
+    def _as_graphs(self, run: LoadedPlan) -> LoadedPlan:
         """Wrap `run` so that it replays CUDA graphs, one for each number of repeats.
 
         The graph for a single run is recorded now, and the others when they are first needed.
@@ -265,14 +265,14 @@ class CompiledFunction:
         graph(1)
         return lambda times=1: graph(times)()
 
-    def _with_engine_random(self, run: Run) -> Run:
+    def _with_engine_random(self, run: LoadedPlan) -> LoadedPlan:
         def run_seeded(times: int = 1) -> None:
             with global_random(self._engine.random):
                 run(times)
 
         return run_seeded
 
-    def _keeping_variables(self, run: Run, traced: TracedCall, outputs: Outputs) -> Run:
+    def _keeping_variables(self, run: LoadedPlan, traced: TracedCall, outputs: Outputs) -> LoadedPlan:
         """Wrap `run` so that it leaves on the links the variables that eager Chainer would, as with `self.h = h`."""
         variables = {name: chainer.Variable(outputs[name], requires_grad=False) for name in traced.kept_variables}
 
@@ -292,7 +292,7 @@ class CompiledFunction:
                 guard.accept_changes(invalidates_plans=True)
 
     @functools.cached_property
-    def _loaded_feed(self) -> tuple[Run, Run]:
+    def _loaded_feed(self) -> tuple[LoadedPlan, LoadedPlan]:
         """The feed's `before` and `after` operations, each loaded by itself, to run around an eager call."""
         return self._engine.device.load(self._feed.before), self._engine.device.load(self._feed.after)
 

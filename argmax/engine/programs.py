@@ -57,7 +57,7 @@ class Program:
     def check_guards(self) -> None:
         """Let every guard take in the user's edits. Call this before a `trial`, which would otherwise undo them."""
         for guard in self.guards:
-            guard.notice()
+            guard.check()
 
     def parameters(self) -> list[Parameter]:
         """Every parameter that the function may read, whether or not it is trained."""

@@ -83,7 +83,7 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
         # ALE's vector environment cannot render, so a twin with the same seed and actions shows the whole screen.
         self._twins = [AtariEnvironments(game, 1, 1, settings, whole_screen=True)] if render_mode else []
         self.observation_space = self._games.observation_encoding.space
-        self.action_space = self._games.action_encoding.space
+        self.action_space = self._games.action_space
         self.render_mode, self._game, self._has_all_actions = render_mode, game, settings.full_action_space
         self._is_fresh = False
 

@@ -1,8 +1,9 @@
 """What a trainer steps: several environments at once, in arrays, whatever kind they are."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -35,8 +36,7 @@ class Transitions:
     next_masks: np.ndarray | None = None
     infos: Sequence[Info] = ()
     own_rewards: np.ndarray | None = None  # where a wrapper has scaled or clipped `rewards`, what they were
-    states: np.ndarray | None = None  # of a recurrent network, before it saw `observations`
-    next_states: np.ndarray | None = None  # after it did
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # further columns, for a replay that asks for them
 
     @property
     def scores(self) -> np.ndarray:
@@ -71,9 +71,14 @@ class Environments(ABC):
         self.count = count
         self.obeys_masks = masked
         self.observation_encoding = ObservationEncoding(observation_space, history)
-        self.action_encoding = ActionEncoding(action_space)
+        self.action_space = action_space
         self.streams: Sequence[int] = range(count)
         """The environments for which the next action will be a step."""
+
+    @functools.cached_property
+    def action_encoding(self) -> ActionEncoding:
+        """How `send` reads its actions. An agent that plays here sets its own, and otherwise they are numbered from 0."""
+        return ActionEncoding(self.action_space)
 
     @abstractmethod
     def reset(self, seeds: Mapping[int, int]) -> None:

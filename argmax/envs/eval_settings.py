@@ -1,37 +1,30 @@
 """The `eval.env` section of a config."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field
 
-from argmax.envs.settings import PROTOCOLS, AtariSettings, EnvSettings, WrapperSettings
+from argmax.envs.settings import PROTOCOLS, AtariSettings, ChosenKeys, EnvSettings, History, WrapperSettings
 from argmax.settings.arguments import Arguments
-from argmax.settings.base import PositiveCount, Settings
+from argmax.settings.base import Settings
 from argmax.settings.validation import validate
+from argmax.settings.values import ONE_OR_LIST, PositiveCount
 
 
 class EnvChanges(Settings):
-    """The keys of `env`. Each that is left out stays as it is there."""
+    """The `eval.env` section: any keys of `env`, for evaluation alone. A key that is left out keeps its value."""
+
+    shorthand: ClassVar[str | None] = "id"
 
     id: Annotated[str, Field(min_length=1)] | None = None
     kwargs: Arguments = {}
-    wrappers: list[WrapperSettings] | None = None
+    wrappers: Annotated[list[WrapperSettings] | None, ONE_OR_LIST] = None
     num_envs: Annotated[PositiveCount, Field(le=65_536)] | None = None
     subprocess: bool | None = None
-    history: Annotated[PositiveCount, Field(le=1024)] | None = None
-    keys: Annotated[list[str | int], Field(min_length=1)] | None = None
+    history: History | None = None
+    keys: Annotated[ChosenKeys | None, ONE_OR_LIST] = None
     action_mask: bool | None = None
     atari: dict[str, Any] | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_id(cls, data: Any) -> Any:
-        return {"id": data} if isinstance(data, str) else data
-
-    @field_validator("wrappers", "keys", mode="before")
-    @classmethod
-    def _one_as_a_list(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str | int | dict) else given
 
     def over(self, env: EnvSettings) -> EnvSettings:
         """That environment with these changes. `kwargs` and `atari` change key by key."""

@@ -16,15 +16,18 @@ from argmax.envs.ownership import distinct
 from argmax.envs.registry import atari_game, find_factory, find_wrapper
 from argmax.envs.separate_games import SeparateGames
 from argmax.envs.serial import SerialEnvironments
-from argmax.envs.settings import ENV, AtariSettings, EnvSettings, wrapper_key
+from argmax.envs.settings import AtariSettings, EnvSettings
 from argmax.envs.subprocesses import WorkerEnvironments
 from argmax.envs.vector import VectorEnvironments
 from argmax.envs.wrappers.adapter import support_wrappers
 from argmax.envs.wrappers.keys_and_history import Keys, with_history, with_keys
 from argmax.envs.wrappers.legacy_gym import modern_env
 from argmax.errors import ArgmaxError, explain
+from argmax.plugs import slots
+from argmax.plugs.slots import is_custom
 from argmax.settings.arguments import Absent, arguments_for
 
+ENV = slots.ENV.key
 ATARI_HISTORY = 4
 
 Objects = Mapping[str, Any]
@@ -51,15 +54,16 @@ def make_env(settings: EnvSettings, objects: Objects = NO_OBJECTS, **kwargs: Any
     if game:
         env = AtariGame(game, history, settings.atari or AtariSettings(), **kwargs)
     else:
-        factory = objects.get(ENV) or find_factory(settings.id)
-        arguments = arguments_for(factory, _needed(settings.kwargs, objects.get(ENV)) | kwargs, "env.kwargs")
+        passed = _as_factory(objects[ENV]) if ENV in objects else None
+        factory = passed or find_factory(settings.id)
+        arguments = arguments_for(factory, _needed(settings.kwargs, passed) | kwargs, "env.kwargs")
         env = modern_env(_call(factory, f"env.id: {settings.id}", **arguments))
     if isinstance(env, VectorEnv) and (settings.wrappers or settings.keys or history > 1):
         raise ArgmaxError(
             "env.wrappers, env.keys and env.history do not apply to a vector environment: wrap it in its factory."
         )
     for number, wrapper in enumerate(settings.wrappers):
-        wrap = objects.get(wrapper_key(number)) or find_wrapper(wrapper.name)
+        wrap = objects.get(slots.WRAPPERS.entry(number)) or find_wrapper(wrapper.name)
         arguments = arguments_for(wrap, wrapper.kwargs, f"env.wrappers: {wrapper.name}: kwargs")
         env = modern_env(_call(wrap, f"env.wrappers: {wrapper.name}", env, **arguments))
     env = with_keys(env, settings.keys) if settings.keys else env
@@ -80,7 +84,7 @@ def make_environments(
             return SeparateGames([AtariEnvironments(game, 1, history, atari) for _ in range(count)], history, threads)
         return AtariEnvironments(game, count, history, atari, threads)
     if settings.subprocess and not game:
-        if ENV not in objects and ":" not in settings.id:  # a worker has not seen what this process registered
+        if ENV not in objects and not is_custom(settings.id):  # a worker has not seen what this process registered
             objects = {**objects, ENV: find_factory(settings.id)}
         make = functools.partial(make_env, settings, dict(objects))
         return WorkerEnvironments(make, settings.num_envs, settings.history, settings.action_mask)
@@ -108,16 +112,6 @@ def is_factory(thing: Any) -> bool:
     return isinstance(thing, type) or (callable(thing) and not hasattr(thing, "step"))
 
 
-class Existing:
-    """A factory that gives an environment which is made already."""
-
-    def __init__(self, env: Any) -> None:
-        self._env = env
-
-    def __call__(self, **kwargs: Any) -> Any:
-        return self._env
-
-
 def settings_of(env: Any) -> EnvSettings | None:
     """How to make another like `env`, if it came from `gymnasium.make` and has not been wrapped since."""
     spec = env.spec if isinstance(env, gymnasium.Env) else None
@@ -131,6 +125,12 @@ def settings_of(env: Any) -> EnvSettings | None:
         return EnvSettings(id=spec.id, kwargs=kwargs, history=1)
     except (TypeError, ValueError):
         return None
+
+
+def _as_factory(thing: Any) -> Callable[..., Any]:
+    """An environment that is made already stands for a factory that gives it, whatever the arguments."""
+    factory: Callable[..., Any] = thing if is_factory(thing) else lambda **kwargs: thing
+    return factory
 
 
 def _made(env: Any) -> Any:

@@ -10,7 +10,9 @@ from typing import Any
 import gymnasium
 
 from argmax.errors import ArgmaxError, did_you_mean
-from argmax.importing import import_module, import_object, is_installed, require_extra
+from argmax.importing import import_module, is_installed, require_extra
+from argmax.plugs.importing import import_plug
+from argmax.plugs.slots import is_custom
 
 _ID = re.compile(r".*[-/].*")  # unlike a Python name
 _REGISTERED_BY = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "highway-": "highway_env"}  # by how an id starts
@@ -18,7 +20,7 @@ _REGISTERED_BY = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "highway-": "h
 
 def atari_game(env_id: str) -> str | None:
     """The name of the ROM, if the id is an Atari game's."""
-    if env_id not in gymnasium.registry and ":" not in env_id:
+    if env_id not in gymnasium.registry and not is_custom(env_id):
         importlib.import_module("ale_py")  # which registers its games
     spec = gymnasium.registry.get(env_id)
     return str(spec.kwargs["game"]) if spec and spec.entry_point == "ale_py.env:AtariEnv" else None
@@ -31,7 +33,7 @@ def find_factory(env_id: str) -> Callable[..., Any]:
     if module_name:
         import_module(module_name, "env.id")
         if name not in gymnasium.registry and not _ID.fullmatch(name):  # else the module registers `Name-v0`
-            factory: Callable[..., Any] = import_object(env_id, "env.id")
+            factory: Callable[..., Any] = import_plug("env.id", env_id)
             return factory
     if name.startswith("MinAtar/") and name not in gymnasium.registry:
         require_extra("minatar.gym", "minatar", env_id).register_envs()
@@ -57,8 +59,8 @@ def _how_to_register(name: str) -> str:
 
 
 def find_wrapper(name: str) -> Callable[..., Any]:
-    if ":" not in name and name not in gymnasium.wrappers.__all__:
+    if not is_custom(name) and name not in gymnasium.wrappers.__all__:
         hint = did_you_mean(name, gymnasium.wrappers.__all__) or " For your own, write my_module:MyWrapper."
         raise ArgmaxError(f"env.wrappers: Gymnasium has no wrapper '{name}'.{hint}")
-    wrapper: Callable[..., Any] = import_object(name if ":" in name else f"gymnasium.wrappers:{name}", "env.wrappers")
+    wrapper: Callable[..., Any] = import_plug("env.wrappers", name if is_custom(name) else f"gymnasium.wrappers:{name}")
     return wrapper

@@ -18,7 +18,7 @@ class SeparateGames(Environments):
 
     def __init__(self, games: Sequence[AtariEnvironments], history: int, threads: int) -> None:
         first = games[0]
-        super().__init__(len(games), first.observation_encoding.space, first.action_encoding.space, history, False)
+        super().__init__(len(games), first.observation_encoding.space, first.action_space, history, False)
         self._games, self._threads = games, min(threads, len(games))
         self._latest: dict[int, Transitions] = {}
 

@@ -1,26 +1,36 @@
 """The `env` section of a config."""
 
 from collections.abc import Container
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
+from argmax.envs.registry import atari_game
+from argmax.plugs.slots import Stage, code_named_in
 from argmax.settings.arguments import Arguments
-from argmax.settings.base import Count, Fraction, PositiveCount, Settings
+from argmax.settings.base import Settings
+from argmax.settings.facts import NULL_CHANGES_NOTHING, FixedByWeights, IdleIf, KeyContext
+from argmax.settings.values import ONE_OR_LIST, Count, Fraction, PositiveCount
 
-ENV = "env.id"
+History = Annotated[PositiveCount, Field(le=1024)]
+ChosenKeys = Annotated[list[str | int], Field(min_length=1)]
+
 PROTOCOLS = {
     "nature": {"no_op_starts": 30, "sticky_actions": 0.0, "life_loss_ends_backup": True},
     "sticky": {"no_op_starts": 0, "sticky_actions": 0.25, "life_loss_ends_backup": False},
 }
 
 
-def wrapper_key(number: int) -> str:
-    return f"env.wrappers.{number}"
+def _overrules_protocol(at: KeyContext) -> bool:
+    return all(getattr(at.section, key) != value for key, value in PROTOCOLS[at.section.protocol].items())
 
 
 class AtariSettings(Settings):
-    protocol: Literal["nature", "sticky"] = "nature"
+    """The `env.atari` section: how a game is started, stepped and ended."""
+
+    protocol: Annotated[
+        Literal["nature", "sticky"], IdleIf(_overrules_protocol, "each of the keys that it would set is set itself")
+    ] = "nature"
     """Sets the next three keys, after Mnih et al. (2015) or Machado et al. (2018). The id's suffix sets nothing."""
     no_op_starts: Annotated[Count, Field(le=10_000)] = 30
     """A game starts with up to this many idle frames: 30 under `nature`, 0 under `sticky`."""
@@ -44,55 +54,61 @@ class AtariSettings(Settings):
 
 
 class WrapperSettings(Settings):
+    """One entry of `env.wrappers`."""
+
+    shorthand: ClassVar[str | None] = "name"
+
     name: str
     """A wrapper in `gymnasium.wrappers`, or `my_module:MyWrapper`."""
     kwargs: Arguments = {}
     """Its arguments, after the environment."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, data: Any) -> Any:
-        return {"name": data} if isinstance(data, str) else data
-
 
 class EnvSettings(Settings):
+    """The `env` section: which environment to make, how many of it, and what the agent sees of it."""
+
+    shorthand: ClassVar[str | None] = "id"
+
     id: Annotated[str, Field(min_length=1)]
     """A registered id, `my_module:make_env`, or `gym:ID` for legacy Gym."""
     kwargs: Arguments = {}
     """Arguments for `gymnasium.make`, or for the factory."""
-    wrappers: list[WrapperSettings] = []
+    wrappers: Annotated[list[WrapperSettings], ONE_OR_LIST] = []
     """Applied in order. Each is a name, or has a `name` and `kwargs`."""
-    num_envs: Annotated[PositiveCount, Field(le=65_536)] = 1
+    num_envs: Annotated[
+        PositiveCount,
+        Field(le=65_536),
+        IdleIf(lambda at: at.run.has_other_env_count, "the factory makes a vector environment of another size"),
+    ] = 1
     """Environments stepped together."""
-    subprocess: bool = False
+    subprocess: Annotated[bool, IdleIf(lambda at: at.section.is_atari, "Atari games run in threads of their own")] = (
+        False
+    )
     """Step each environment in a process of its own. It pays for steps slower than about a millisecond."""
-    history: Annotated[PositiveCount, Field(le=1024)] | None = None
+    history: Annotated[History | None, FixedByWeights("observations")] = None
     """How many of the latest observations the agent sees at once. By default 4 on Atari, and otherwise 1."""
-    keys: Annotated[list[str | int], Field(min_length=1)] | None = None
+    keys: Annotated[ChosenKeys | None, ONE_OR_LIST, FixedByWeights("observations")] = None
     """The parts of a Dict or a Tuple that the agent sees. By default, all of them."""
-    action_mask: bool = True
+    action_mask: Annotated[
+        bool, IdleIf(lambda at: at.section.is_atari and not at.section.wrappers, "Atari games have no masks")
+    ] = True
     """Obey the environment's `action_mask`, if it gives one."""
-    atari: AtariSettings | None = None
+    atari: Annotated[
+        AtariSettings | None,
+        NULL_CHANGES_NOTHING,
+        IdleIf(lambda at: not at.section.is_atari, "the environment is not an Atari game"),
+    ] = None
     """For Atari games only."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_blanks(cls, data: Any) -> Any:
-        if isinstance(data, str):
-            return {"id": data}
-        if not isinstance(data, dict):
-            return data
-        return {key: value for key, value in data.items() if value is not None or key not in ("kwargs", "wrappers")}
+    @property
+    def is_atari(self) -> bool:
+        """Whether `id` names an Atari game."""
+        return atari_game(self.id) is not None
 
-    @field_validator("wrappers", "keys", mode="before")
-    @classmethod
-    def _one_as_a_list(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str | int | dict) else given
-
-    def code(self, given: Container[str] = ()) -> list[str]:
-        """What making this environment would import, and the wrappers that would write files, but for `given` keys."""
-        names = {ENV: self.id.removeprefix("gym:")} | {wrapper_key(n): one.name for n, one in enumerate(self.wrappers)}
-        return [name for key, name in names.items() if key not in given and (":" in name or name == "RecordVideo")]
+    def code(self, passed: Container[str] = ()) -> list[str]:
+        """The names of the code that making this environment would run, but for the dotted keys that were `passed`."""
+        named = code_named_in({"env": self.model_dump(include={"id", "wrappers"})}, Stage.ENVIRONMENT)
+        return [name for key, name in named.items() if key not in passed]
 
     def preprocessing(self) -> dict[str, Any]:
         """What shapes an observation, or the meaning of a step, by dotted key."""

@@ -122,7 +122,7 @@ class VectorEnvironments(Environments):
     def _separate(self, batch: Any, info: Any) -> tuple[list[Any], list[dict[str, Any]]]:
         infos = [_info_of(info, index) for index in range(self.count)]
         for one, mask in zip(infos, self._read_masks(), strict=True) if self._read_masks else ():
-            one.setdefault(MASK, split_mask(mask, self.action_encoding.space))
+            one.setdefault(MASK, split_mask(mask, self.action_space))
         return unbatch(self.observation_encoding.space, copied(batch), self.count), infos
 
     def _restart_rows(self, indices: list[int], observations: list[Any], infos: Sequence[Info]) -> None:

@@ -22,7 +22,7 @@ def export(agent: Agent | str | PathLike[str], path: str | PathLike[str]) -> Non
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise ArgmaxError(f"the name should end in one of {', '.join(SUFFIXES)}, unlike {path}.")
     check_destination(path)
-    if OBSERVATIONS in agent._statistics and suffix != ".onnx":
+    if OBSERVATIONS in agent.core.policy.statistics and suffix != ".onnx":
         logger.warning("%s has only the weights, and not the statistics of NormalizeObservation. ONNX has both.", path)
     if suffix != ".onnx" and (agent.config.agent.reward_scale != 1 or agent.config.agent.value_rescale):
         logger.warning("The link in %s gives scaled values. The best action is the same. ONNX has your units.", path)
@@ -31,9 +31,9 @@ def export(agent: Agent | str | PathLike[str], path: str | PathLike[str]) -> Non
             require_extra("onnx", "onnx", "Exporting to ONNX")
             from argmax.exporting.onnx_graph import to_onnx
 
-            file.write(to_onnx(agent).SerializeToString())
+            file.write(to_onnx(agent.core.policy).SerializeToString())
         elif suffix == ".npz":
-            chainer.serializers.save_npz(file, agent._networks.policy())
+            chainer.serializers.save_npz(file, agent.core.policy.network)
         else:
             with require_extra("h5py", "hdf5", "Exporting to HDF5").File(file, "w") as group:
-                chainer.serializers.HDF5Serializer(group).save(agent._networks.policy())
+                chainer.serializers.HDF5Serializer(group).save(agent.core.policy.network)

@@ -18,10 +18,11 @@ from argmax.hub import POLICY_FILE, PREFIX
 from argmax.loading import load
 from argmax.playing.evaluate import Evaluation, evaluate, play_settings
 from argmax.playing.video import video
-from argmax.settings.base import plug_name
+from argmax.plugs.slots import Stage, code_named_in
 from argmax.settings.validation import validate
 from argmax.storage.policy_file import SavedPolicy, read_policy, write_policy
 from argmax.storage.run_folder import RunFolder
+from argmax.storage.scores import is_scored
 from argmax.version import VERSION
 
 SCORES_FILE = "scores.json"
@@ -103,10 +104,9 @@ def _film(agent: Agent, path: Path) -> bool:
 
 
 def _card(policy: SavedPolicy, config: RunConfig, repository: str, result: Evaluation | None, score: str) -> str:
-    played = config.eval.env.over(config.env) if config.env and config.eval.env else config.env
+    played = config.evaluation_env
     task = played.id if played else None
-    network = [config.network.torso, *(plug_name(plug or "") for plug in (config.network.head, config.network.memory))]
-    names_code = bool(played and played.code()) or any(":" in name for name in network)
+    names_code = bool((played and played.code()) or code_named_in(policy.config, Stage.NETWORK))
     notes = [CONFIG, *([OWN_DATA.format(config.demos.path)] if config.demos else []), *[OWN_CODE] * names_code]
     return CARD.format(
         metadata=to_yaml(_metadata(repository, task, result)),
@@ -125,7 +125,7 @@ def _card(policy: SavedPolicy, config: RunConfig, repository: str, result: Evalu
 def _length(policy: SavedPolicy) -> str:
     steps, updates = policy.notes.get("steps", 0), policy.notes.get("updates", 0)
     length = f"{steps:,} steps" if steps or not updates else f"{updates:,} updates"
-    is_chosen = policy.notes.keys() & {"mean_return", "fqe_value"}
+    is_chosen = is_scored(policy.notes)
     return f"It had its run's best evaluation, after {length}." if is_chosen else f"It trained for {length}."
 
 

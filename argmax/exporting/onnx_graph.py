@@ -13,11 +13,12 @@ import onnx
 from gymnasium import spaces
 from onnx.reference import ReferenceEvaluator
 
-from argmax.agents.agent import Agent
+from argmax.agents.acting.policy import Policy
 from argmax.agents.learning.nets import without_learning
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import Variable, chainer
-from argmax.engine.frontend.link_copies import copy_link
+from argmax.engine.devices import Cpu
+from argmax.engine.engine import Engine
 from argmax.engine.frontend.trace import Node, Value, trace
 from argmax.engine.not_compilable import NotCompilableError
 from argmax.envs.encoding.observations import is_pixels
@@ -34,37 +35,38 @@ logger = logging.getLogger(__name__)
 
 
 class _Outputs:
-    """The model's outputs in plain Chainer, by their names."""
+    """Computes the model's outputs in plain Chainer, by their names, with a copy of the policy on the CPU."""
 
-    def __init__(self, agent: Agent) -> None:
-        self._networks = agent._networks
-        self._link = copy_link(agent._networks.policy()).to_device("@numpy")
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy.frozen_copy(Engine("eager", Cpu(threads=1), seed=0))
 
-    def __call__(self, x: Array, fractions: Array = None, state: Array = None) -> dict[str, Variable]:
-        found = {}
-        with without_learning():
-            x, *extra = (chainer.Variable(array) for array in (x, fractions) if array is not None)
-            if state is None:
-                output = chainer.as_variable(self._link(x, *extra))
-            else:
-                output, found[NEXT_STATE] = self._link.step(x, chainer.Variable(state), *extra)
-            return {Q_VALUES: self._networks.in_users_units(self._networks.head.q(output), self._link), **found}
+    def __call__(self, x: Array, fractions: Array | None = None, state: Array | None = None) -> dict[str, Variable]:
+        with self._policy.in_chainer():
+            output, next_state = self._policy.forward(
+                chainer.Variable(x),
+                None if state is None else chainer.Variable(state),
+                None if fractions is None else chainer.Variable(fractions),
+            )
+            q = self._policy.q_of(output)
+        return {Q_VALUES: q} if next_state is None else {Q_VALUES: q, NEXT_STATE: next_state}
 
 
-def to_onnx(agent: Agent) -> Any:
-    graph, encoding, settings = Graph(), agent._observations, agent.config.network
-    x = _encoded_observations(graph, agent)
+def to_onnx(policy: Policy) -> Any:
+    """The policy as an `onnx.ModelProto`, checked against Chainer on a batch of another size than it was traced on."""
+    graph = Graph()
+    encoding = policy.observations
+    x = _encoded_observations(graph, policy)
     arguments, sources = {"x": np.zeros((TRACED_BATCH, *encoding.shape), np.float32)}, {"x": x}
-    widths = {Q_VALUES: agent._actions.count, NEXT_STATE: agent._actor.state_size}
-    if settings.head == "implicit":
+    widths = {Q_VALUES: policy.actions.count, NEXT_STATE: policy.state_size}
+    if policy.head.takes_fractions:
         rows = graph.add("Concat", graph.add("Shape", x, end=1), [1], axis=0)
-        fractions = midpoints(settings.outputs_per_action)
+        fractions = midpoints(policy.head.atoms)
         arguments["fractions"] = np.tile(fractions, (TRACED_BATCH, 1))
         sources["fractions"] = graph.add("Expand", fractions[None], rows)
-    if settings.memory:
+    if policy.state_size:
         arguments[STATE] = np.zeros((TRACED_BATCH, widths[NEXT_STATE]), np.float32)
         sources[STATE] = graph.input(STATE, spaces.Box(-1, 1, (widths[NEXT_STATE],)))
-    inputs, function = {sources[name]: array for name, array in arguments.items()}, _Outputs(agent)
+    inputs, function = {sources[name]: array for name, array in arguments.items()}, _Outputs(policy)
     try:
         traced = trace(lambda: function(**arguments))
     except NotCompilableError as reason:
@@ -91,7 +93,7 @@ def to_onnx(agent: Agent) -> Any:
         whole, producer_name="argmax", opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
     )
     _check(model, graph, x, function)
-    onnx.helper.set_model_props(model, _spaces(agent) | _statistics(agent))
+    onnx.helper.set_model_props(model, _spaces(policy) | _statistics(policy))
     return model
 
 
@@ -114,7 +116,9 @@ def _check(model: Any, graph: Graph, encoded: str, function: _Outputs) -> None:
 def _results(node: Node, arrays: dict[Value, Array]) -> list[Array]:
     """Of a node that reads only weights, as spectral normalization's do. They go into the model as constants."""
     with without_learning():
-        results = node.holding([arrays[value] for value in node.held]).apply([arrays[value] for value in node.inputs])
+        results = node.with_held_arrays([arrays[value] for value in node.held]).apply(
+            [arrays[value] for value in node.inputs]
+        )
     return [result.array for result in results]
 
 
@@ -128,22 +132,22 @@ def _translate(graph: Graph, node: Node, inputs: list[str]) -> list[str]:
     return [RULES[node.name](graph, node.function, node.outputs[0].shape, *inputs)]
 
 
-def _encoded_observations(graph: Graph, agent: Agent) -> str:
+def _encoded_observations(graph: Graph, policy: Policy) -> str:
     """What `ObservationEncoding` does, and the scaling of bytes."""
-    encoding = agent._observations
+    encoding = policy.observations
     space = encoding.inner
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
         return _flattened(graph, space, "observations")
-    x = graph.add("Mul", _normalized(graph, graph.input("observations", space), agent), encoding.scale)
+    x = graph.add("Mul", _normalized(graph, graph.input("observations", space), policy), encoding.scale)
     if encoding.channels_last:
         last = len(space.shape)
         x = graph.add("Transpose", x, perm=[*range(last - 2), last, last - 2, last - 1])
     return graph.add("Reshape", x, [-1, *encoding.shape])
 
 
-def _normalized(graph: Graph, x: str, agent: Agent) -> str:
+def _normalized(graph: Graph, x: str, policy: Policy) -> str:
     """As float32, after what NormalizeObservation does with the policy's statistics."""
-    statistics, space = agent._statistics.get(OBSERVATIONS), agent._observations.inner
+    statistics, space = policy.statistics.get(OBSERVATIONS), policy.observations.inner
     if statistics is None or statistics.epsilon is None:
         return graph.add("Cast", x, to=onnx.TensorProto.FLOAT)
     mean, spread = (
@@ -153,19 +157,19 @@ def _normalized(graph: Graph, x: str, agent: Agent) -> str:
     return graph.add("Cast", graph.add("Div", x, graph.constant(spread)), to=onnx.TensorProto.FLOAT)
 
 
-def _spaces(agent: Agent) -> dict[str, str]:
+def _spaces(policy: Policy) -> dict[str, str]:
     """What the model's user must know, as JSON that any parser reads: a bound that is infinite is null."""
     found = {
-        "observation_space": describe_space(agent.observation_space),
-        "action_space": describe_space(agent.action_space),
-        "actions": [np.asarray(agent._actions.as_users(index)).tolist() for index in range(agent._actions.count)],
+        "observation_space": describe_space(policy.observations.space),
+        "action_space": describe_space(policy.actions.space),
+        "actions": [np.asarray(policy.actions.as_users(index)).tolist() for index in range(policy.actions.count)],
     }
     return {name: json.dumps(json.loads(json.dumps(x), parse_constant=lambda _: None)) for name, x in found.items()}
 
 
-def _statistics(agent: Agent) -> dict[str, str]:
+def _statistics(policy: Policy) -> dict[str, str]:
     """Where a later wrapper changes the observations, the model cannot normalize them. Its user must."""
-    statistics = agent._statistics.get(OBSERVATIONS)
+    statistics = policy.statistics.get(OBSERVATIONS)
     if statistics is None or statistics.epsilon is not None:
         return {}
     found = {"observation_mean": statistics.mean, "observation_variance": statistics.var}

@@ -1,29 +1,52 @@
 """The stages that every built-in network has."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import F, Link, Variable
 from argmax.networks.layers.normalization import Normalizer, RewardScale, Scaled
-from argmax.networks.layers.recurrent import split_state, unroll
+from argmax.networks.layers.recurrent import RecurrentLayer, split_state, unroll
 from argmax.networks.layers.torso_end import TorsoEnd
+from argmax.networks.settings import NetworkSettings
+
+
+class Trunk(NamedTuple):
+    """The parts of a network that are made before its hidden layers, whose sizes depend on them.
+
+    Attributes:
+        features: How many numbers the torso gives for an observation.
+        scale: What observations that are bytes are multiplied by.
+    """
+
+    torso: Link
+    features: int
+    scale: float = 1.0
+    normalizer: Normalizer | None = None
+    reward_scale: RewardScale | None = None
+    memory: RecurrentLayer | None = None
 
 
 class QNetworkBase(Scaled):
-    """A network in stages: `encode` makes features, any `memory` adds the past, and `head_forward` ends it."""
+    """A network in three stages: `encode` makes features, any `memory` adds the past, and `head_forward` ends it."""
 
-    def __init__(
-        self,
-        torso: Link,
-        normalizer: Normalizer | None,
-        reward_scale: RewardScale | None,
-        memory: Link | None,
-        end: TorsoEnd,
-    ) -> None:
-        super().__init__(torso, normalizer, reward_scale)
+    def __init__(self, trunk: Trunk, end: TorsoEnd) -> None:
+        super().__init__(trunk.torso, trunk.normalizer, trunk.reward_scale)
+        self.scale = trunk.scale
         self.torso_end = end
         with self.init_scope():
-            self.memory = memory
+            self.memory = trunk.memory.link if trunk.memory else None
+
+    @staticmethod
+    def layers_before_memory(settings: NetworkSettings) -> list[int]:
+        """The widths of the hidden layers that come between the torso and the recurrent layer."""
+        return []
+
+    @staticmethod
+    def copies_of_layers(settings: NetworkSettings) -> int:
+        """How many times the network holds each hidden layer."""
+        return 1
 
     def latent(self, x: Variable) -> Variable:
         """What the torso makes of some observations. It has no past in it."""

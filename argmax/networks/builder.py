@@ -10,16 +10,20 @@ from argmax.engine.chainer_loader import L, Link, chainer
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import parts_of
 from argmax.errors import ArgmaxError, brief, format_bytes
+from argmax.networks.base import Trunk
 from argmax.networks.ensemble import EnsembleQNetwork
 from argmax.networks.layer_names import is_named
 from argmax.networks.layers.dict_torsos import BRANCH_WIDTH, Branches, ByName, ImageBranch
 from argmax.networks.layers.normalization import Normalizer, RewardScale, Scaled
-from argmax.networks.layers.recurrent import MEMORIES
+from argmax.networks.layers.recurrent import MEMORIES, RecurrentLayer
 from argmax.networks.layers.torsos import TORSOS, Convolutions
-from argmax.networks.q_network import HiddenLayer, Memory, QNetwork, layers_before_memory
-from argmax.networks.settings import BUILT_IN, NetworkSettings
+from argmax.networks.q_network import HiddenLayer, QNetwork
+from argmax.networks.settings import NetworkSettings
 from argmax.networks.trials import output_shape, tried_memory
-from argmax.settings.base import plug_name
+from argmax.plugs import slots
+from argmax.plugs.resolver import PlugResolver
+from argmax.plugs.settings import PlugSettings, plug_name
+from argmax.plugs.slots import is_custom
 
 BYTES_FOR_A_PARAMETER = 24  # its value, its target, its gradient, and up to three moments
 SMALL_NETWORK = 500_000  # weights
@@ -35,8 +39,8 @@ def resolve(settings: NetworkSettings, encoding: ObservationEncoding) -> Network
     """Settle what is left to a default, so that a saved policy does not depend on later defaults."""
     parts, torso = parts_of(encoding), settings.torso
     images = [part for part in parts if part.is_image] if len(parts) > 1 else []
-    can_branch = bool(images) and torso in BUILT_IN and torso != "mlp"
-    if settings.parts and not (can_branch or (encoding.is_composite and torso not in BUILT_IN)):
+    can_branch = bool(images) and torso in slots.TORSO.built_ins and torso != "mlp"
+    if settings.parts and not (can_branch or (encoding.is_composite and torso not in slots.TORSO.built_ins)):
         raise ArgmaxError(
             "network.parts needs a Dict or a Tuple, with a link of your own or else with convolutions for an image "
             f"beside other parts. Here network.torso is {torso}, and the space is {brief(encoding.space)}."
@@ -46,7 +50,7 @@ def resolve(settings: NetworkSettings, encoding: ObservationEncoding) -> Network
         for image in images:
             _torso_for(torso, image.shape)
         usual = AFTER_BRANCHES
-    elif torso in BUILT_IN:
+    elif torso in slots.TORSO.built_ins:
         torso = _torso_for(torso, encoding.shape)
         usual = TORSOS[torso].hidden
     else:
@@ -56,7 +60,7 @@ def resolve(settings: NetworkSettings, encoding: ObservationEncoding) -> Network
             "torso": torso,
             "parts": is_branched or settings.parts,
             "hidden": usual if settings.hidden is None else settings.hidden,
-            "atoms": settings.outputs_per_action if settings.is_distributional else settings.atoms,
+            "atoms": settings.outputs_per_action if settings.head_kind.is_distributional else settings.atoms,
         }
     )
 
@@ -82,19 +86,28 @@ class NetworkBuilder:
     that are refused before they take any memory.
     """
 
-    def __init__(self, settings: NetworkSettings, encoding: ObservationEncoding, stored: int | None = None) -> None:
+    def __init__(
+        self, settings: NetworkSettings, encoding: ObservationEncoding, plugs: PlugResolver, stored: int | None = None
+    ) -> None:
+        self._plugs = plugs
         self._settings = settings
         self._encoding = encoding
         self._parts = parts_of(encoding)
         self._stored = stored
         self._weights = 0  # at least, in the layers so far
 
-    def build(
-        self, own_link: Link | None, actions: int, atoms: int, fits_reward_scale: bool, own_memory: Link | None = None
-    ) -> Link:
-        """`own_link` and `own_memory` are what a user's plugs have made. They keep the weights that they have."""
-        settings, shape = self._settings, self._encoding.shape
-        if settings.torso not in BUILT_IN:
+    def build(self, actions: int, atoms: int, fits_reward_scale: bool) -> Link:
+        """The network for that many actions and outputs per action. A user's links in it keep the weights that they have."""
+        settings = self._settings
+        shape = self._encoding.shape
+        own_link = None
+        own_memory = None
+        # A user's links draw their weights first, whatever their place in the network.
+        if settings.has_custom_torso:
+            own_link = self._plugs.make(slots.TORSO.key, PlugSettings(name=settings.torso, kwargs=settings.kwargs))
+        if settings.memory and is_custom(plug_name(settings.memory)):
+            own_memory = self._plugs.make(slots.MEMORY.key, settings.memory)
+        if settings.has_custom_torso:
             torso, found = self._own_torso(own_link)
         elif settings.parts:
             torso, found = self._branches()
@@ -116,28 +129,25 @@ class NetworkBuilder:
                 "Set it to null."
             )
         features = found[0] * settings.pool**2 if settings.pool else math.prod(found)
-        hidden = settings.hidden or ()
-        memory, scale = self._memory(own_memory, [features, *layers_before_memory(settings)][-1]), self._encoding.scale
-        network: Link
-        if settings.head == "ensemble":
-            self._make_room_for([features, *hidden, actions], settings.members * (2 if settings.prior_scale else 1))
-            network = EnsembleQNetwork(torso, normalizer, reward_scale, features, actions, scale, settings, memory)
-        else:
-            self._make_room_for([features, *hidden, actions if settings.head == "implicit" else actions * atoms])
-            network = QNetwork(torso, normalizer, reward_scale, features, actions, atoms, scale, settings, memory)
+        kind = EnsembleQNetwork if settings.is_ensemble else QNetwork
+        memory = self._memory(own_memory, [features, *kind.layers_before_memory(settings)][-1])
+        outputs = actions if settings.is_ensemble or settings.head_kind.takes_fractions else actions * atoms
+        self._make_room_for([features, *(settings.hidden or ()), outputs], kind.copies_of_layers(settings))
+        trunk = Trunk(torso, features, self._encoding.scale, normalizer, reward_scale, memory)
+        network = kind(trunk, actions, atoms, settings)
         if settings.init in INITIALIZERS:
             own = ["torso", "prior/torso"] * (own_link is not None) + ["memory"] * (own_memory is not None)
             _initialize(network, INITIALIZERS[settings.init], unless=own)
         return network
 
-    def _memory(self, own: Link | None, inputs: int) -> Memory | None:
+    def _memory(self, own: Link | None, inputs: int) -> RecurrentLayer | None:
         settings = self._settings
         if settings.memory is None:
             return None
         if (name := plug_name(settings.memory)) not in MEMORIES:
             return tried_memory(own, name, inputs)
         self._make_room_for([inputs + settings.memory_size, 3 * settings.memory_size], key="memory_size")
-        return Memory(MEMORIES[name](inputs, settings.memory_size), settings.memory_size)
+        return RecurrentLayer(MEMORIES[name](inputs, settings.memory_size), settings.memory_size)
 
     # Each of these gives a torso, and the shape of its output for one observation.
 

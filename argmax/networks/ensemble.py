@@ -14,11 +14,11 @@ from argmax.engine.chainer_loader import F, L, Link, Variable, chainer
 from argmax.engine.frontend.link_copies import copy_link
 from argmax.engine.frontend.links import fresh_values
 from argmax.errors import ArgmaxError
-from argmax.networks.base import QNetworkBase
-from argmax.networks.layers.normalization import Normalizer, RewardScale, Scaled
+from argmax.networks.base import QNetworkBase, Trunk
+from argmax.networks.layers.normalization import Scaled, as_float
 from argmax.networks.layers.torso_end import TorsoEnd
 from argmax.networks.layers.torsos import Identity
-from argmax.networks.q_network import OUTPUT_GAIN, Memory, as_float
+from argmax.networks.q_network import OUTPUT_GAIN
 from argmax.networks.settings import NetworkSettings
 
 
@@ -88,23 +88,12 @@ class EnsembleQNetwork(QNetworkBase):
     """
 
     def __init__(
-        self,
-        torso: Link,
-        normalizer: Normalizer | None,
-        reward_scale: RewardScale | None,
-        features: int,
-        actions: int,
-        scale: float,
-        settings: NetworkSettings,
-        memory: Memory | None = None,
-        is_prior: bool = False,
+        self, trunk: Trunk, actions: int, atoms: int, settings: NetworkSettings, is_prior: bool = False
     ) -> None:
         is_after_memory = is_prior and settings.memory
-        end = TorsoEnd(None, False) if is_after_memory else TorsoEnd(settings.pool, settings.min_max)
-        super().__init__(torso, normalizer, reward_scale, memory and memory.link, end)
-        self.scale = scale
+        super().__init__(trunk, TorsoEnd(None, False) if is_after_memory else TorsoEnd(settings.pool, settings.min_max))
         self.prior_scale = 0.0 if is_prior else settings.prior_scale
-        sizes = [memory.outputs if memory else features, *(settings.hidden or ())]
+        sizes = [trunk.memory.outputs if trunk.memory else trunk.features, *(settings.hidden or ())]
         gain = 1.0 if is_prior else OUTPUT_GAIN
         layers = [MembersLayer(a, b, not at, settings) for at, (a, b) in enumerate(itertools.pairwise(sizes))]
         value_hidden = prior = None
@@ -113,14 +102,18 @@ class EnsembleQNetwork(QNetworkBase):
                 raise ArgmaxError("network.separate_streams needs a layer in network.hidden, for each stream to have.")
             value_hidden = MembersLayer(sizes[-2], sizes[-1], len(layers) == 1, settings)
         if self.prior_scale:
-            its_torso = Identity() if memory else _drawn_anew(torso)
-            prior = EnsembleQNetwork(its_torso, None, None, sizes[0], actions, 1.0, settings, is_prior=True)
+            its_torso = Identity() if trunk.memory else _drawn_anew(trunk.torso)
+            prior = EnsembleQNetwork(Trunk(its_torso, sizes[0]), actions, atoms, settings, is_prior=True)
         with self.init_scope():
             self.hidden = chainer.ChainList(*layers)
             self.output = _linear(sizes[-1], actions, settings.members, not layers, gain)
             self.value = _linear(sizes[-1], 1, settings.members, not layers, gain) if settings.dueling else None
             self.value_hidden = value_hidden
             self.prior = prior
+
+    @staticmethod
+    def copies_of_layers(settings: NetworkSettings) -> int:
+        return settings.members * (2 if settings.prior_scale else 1)
 
     def latent(self, x: Variable) -> Variable:
         return self.torso_end(Scaled.forward(self, as_float(x, self.scale)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from argmax.engine.chainer_loader import Link
-from argmax.engine.frontend.links import holdings
+from argmax.engine.frontend.links import weight_locations
 from argmax.errors import ArgmaxError
 from argmax.networks.layers.normalization import Normalizer
 
@@ -19,7 +19,7 @@ def is_named(path: str, names: Iterable[str]) -> bool:
 
 
 def require_layers(network: Link, names: Sequence[str], key: str) -> None:
-    paths = sorted(holdings(network))
+    paths = sorted(weight_locations(network))
     for name in names:
         if not any(is_named(path, [name]) for path in paths):
             layers = ", ".join(dict.fromkeys(map(layer_name, paths)))

@@ -1,29 +1,20 @@
 """The built-in Q-network: a torso, hidden layers, and an output for each action."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import F, L, Link, Variable, chainer
 from argmax.errors import ArgmaxError
-from argmax.networks.base import QNetworkBase
+from argmax.networks.base import QNetworkBase, Trunk
 from argmax.networks.layers.noisy import NoisyLinear
-from argmax.networks.layers.normalization import Normalizer, RewardScale, Scaled
+from argmax.networks.layers.normalization import Scaled, as_float
 from argmax.networks.layers.torso_end import TorsoEnd
 from argmax.networks.settings import NetworkSettings
-from argmax.settings.base import plug_name
 
 COSINES = 64  # in an implicit head's embedding of a fraction
 OUTPUT_GAIN = 0.1  # Q-values start near zero, so that the first targets are mostly reward
-
-
-def as_float(x: Variable, scale: float) -> Variable:
-    """Bytes become float32 times `scale`. Floats are taken as scaled already."""
-    if x.dtype != np.uint8:
-        return x
-    return F.cast(x, np.float32) * scale if scale != 1 else F.cast(x, np.float32)
 
 
 def midpoints(count: int) -> np.ndarray:
@@ -64,16 +55,6 @@ class FractionEmbedding(chainer.Chain):
         return F.reshape(embedded * F.expand_dims(features, 1), (fractions.size, -1))
 
 
-class Memory(NamedTuple):
-    link: Link
-    outputs: int
-
-
-def layers_before_memory(settings: NetworkSettings) -> list[int]:
-    """The sizes of the hidden layers that come between the torso and the memory."""
-    return [] if settings.head == "ensemble" else (settings.hidden or [])[:1]
-
-
 def layers_in_torso(settings: NetworkSettings) -> int:
     """An MLP's raw observation is too narrow to be a latent or to carry a fraction, so its first layer counts too."""
     return int(settings.torso == "mlp" and bool(settings.hidden))
@@ -82,41 +63,32 @@ def layers_in_torso(settings: NetworkSettings) -> int:
 class QNetwork(QNetworkBase):
     """Gives (batch, actions) for a scalar head, and (batch, actions, atoms) for the others."""
 
-    def __init__(
-        self,
-        torso: Link,
-        normalizer: Normalizer | None,
-        reward_scale: RewardScale | None,
-        features: int,
-        actions: int,
-        atoms: int,
-        scale: float,
-        settings: NetworkSettings,
-        memory: Memory | None = None,
-    ) -> None:
-        super().__init__(
-            torso, normalizer, reward_scale, memory and memory.link, TorsoEnd(settings.pool, settings.min_max)
-        )
+    def __init__(self, trunk: Trunk, actions: int, atoms: int, settings: NetworkSettings) -> None:
+        super().__init__(trunk, TorsoEnd(settings.pool, settings.min_max))
+        kind = settings.head_kind
         self.actions = actions
         self.atoms = atoms
-        self.scale = scale
-        self.head = plug_name(settings.head)
+        self.has_atom_axis = kind.has_atom_axis
         hidden = settings.hidden or []
-        inputs = [features, *hidden]  # of each hidden layer, and then of the output
+        inputs = [trunk.features, *hidden]  # of each hidden layer, and then of the output
         self.embed_after = self.layers_in_torso = layers_in_torso(settings)
-        if memory:
-            self.embed_after = len(layers_before_memory(settings))
-            inputs[self.embed_after] = memory.outputs
-        per_action = 1 if self.head == "implicit" else self.atoms
+        if trunk.memory:
+            self.embed_after = len(self.layers_before_memory(settings))
+            inputs[self.embed_after] = trunk.memory.outputs
+        per_action = 1 if kind.takes_fractions else self.atoms
         with self.init_scope():
             self.hidden = chainer.ChainList(
                 *(HiddenLayer(inputs[at], size, settings) for at, size in enumerate(hidden))
             )
-            self.embedding = FractionEmbedding(inputs[self.embed_after]) if self.head == "implicit" else None
+            self.embedding = FractionEmbedding(inputs[self.embed_after]) if kind.takes_fractions else None
             self.output = _linear(inputs[-1], actions * per_action, settings, OUTPUT_GAIN)
             self.value = _linear(inputs[-1], per_action, settings, OUTPUT_GAIN) if settings.dueling else None
             has_streams = settings.dueling and settings.separate_streams
             self.value_hidden = self._value_stream(inputs, settings) if has_streams else None
+
+    @staticmethod
+    def layers_before_memory(settings: NetworkSettings) -> list[int]:
+        return (settings.hidden or [])[:1]
 
     def latent(self, x: Variable) -> Variable:
         h = Scaled.forward(self, as_float(x, self.scale))
@@ -145,9 +117,9 @@ class QNetwork(QNetworkBase):
             advantages = out - F.mean(out, axis=1, keepdims=True)
             stream = h if self.value_hidden is None else self.value_hidden(shared)
             out = advantages + F.expand_dims(self.value(stream), 1)
-        if self.head == "implicit":
+        if self.embedding is not None:
             return F.transpose(F.reshape(out, (batch, -1, self.actions)), (0, 2, 1))
-        return F.reshape(out, (batch, self.actions)) if self.head == "scalar" else out
+        return out if self.has_atom_axis else F.reshape(out, (batch, self.actions))
 
     def _value_stream(self, inputs: list[int], settings: NetworkSettings) -> HiddenLayer:
         """A twin of the last hidden layer."""

@@ -1,150 +1,169 @@
 """The `network` section of a config."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
+from argmax.networks.head_kinds import HeadKind, head_kind
+from argmax.plugs import slots
+from argmax.plugs.settings import Plug, plug_name
+from argmax.plugs.slots import is_custom
 from argmax.settings.arguments import Arguments
-from argmax.settings.base import (
-    Fraction,
-    FractionBelowOne,
-    Integer,
-    NonNegative,
-    Plug,
-    PositiveCount,
-    Real,
-    Settings,
-    known_plug,
-    plug_name,
-)
+from argmax.settings.base import Settings
+from argmax.settings.conditions import NEEDS_MEMORY
+from argmax.settings.facts import FixedByWeights, IdleIf
+from argmax.settings.values import ONE_OR_LIST, Fraction, FractionBelowOne, Integer, NonNegative, PositiveCount, Real
 
-BUILT_IN = ("auto", "mlp", "nature", "impala", "minatar")
-ATOMS = {"scalar": 1, "categorical": 51, "quantile": 200, "implicit": 32, "constrained": 2}
-HEADS = (*ATOMS, "ensemble")
-SINGLE_VALUE_HEADS = ("scalar", "constrained", "ensemble")  # those that learn by a Huber or a squared TD error
+_SHAPES_LAYERS = FixedByWeights("layers")
+_SHAPES_MEMORY = FixedByWeights("recurrence")
+_SHAPES_HEAD = FixedByWeights("head")
+# A torso is left at `auto` only where the observations are not yet known, or have images among their parts.
+_NEEDS_PLAIN_CONVOLUTIONS = IdleIf(
+    lambda at: at.section.torso not in ("nature", "minatar", "auto"), "the torso is neither nature nor minatar"
+)
+_NEEDS_CONVOLUTIONS = IdleIf(
+    lambda at: at.section.torso == "mlp" or at.section.has_custom_torso, "the torso has no built-in convolutions"
+)
+_NEEDS_SUPPORT = IdleIf(lambda at: not at.section.head_kind.has_fixed_support, "the head is not categorical")
+_NEEDS_ENSEMBLE = IdleIf(lambda at: not at.section.is_ensemble, "the head is not an ensemble")
 
 
 class NetworkSettings(Settings):
-    torso: str = "auto"
+    """The `network` section: the torso, the layers after it, and the head."""
+
+    shorthand: ClassVar[str | None] = "torso"
+
+    torso: Annotated[str, slots.TORSO.validator, _SHAPES_LAYERS] = "auto"
     """`mlp`, `nature`, `impala`, `minatar` or `my_module:MyChain`. `auto` goes by the observations' shape."""
     kwargs: Arguments = {}
     """Arguments for your own link's class."""
-    whole: bool = False
+    whole: Annotated[bool, _SHAPES_LAYERS] = False
     """Your own link gives the Q-values itself, so no layer is added to it."""
-    parts: bool | None = None
+    parts: Annotated[
+        bool | None,
+        _SHAPES_LAYERS,
+        IdleIf(lambda at: at.run.observes_one_array and not at.section.parts, "the observation is one array"),
+    ] = None
     """Take a Dict or a Tuple part by part. By default, true if it has an image and the torso is built in."""
-    normalize: bool = False
+    normalize: Annotated[bool, _SHAPES_LAYERS] = False
     """Bring the observations to mean 0 and deviation 1, with running statistics that the policy keeps."""
-    freeze: list[str] = []
+    freeze: Annotated[list[str], ONE_OR_LIST] = []
     """Layers that do not learn, by the start of their weights' names, such as `torso` or `hidden/0`."""
-    hidden: Annotated[list[PositiveCount], Field(max_length=100)] | None = None
+    hidden: Annotated[Annotated[list[PositiveCount], Field(max_length=100)] | None, ONE_OR_LIST, _SHAPES_LAYERS] = None
     """The widths of the fully connected layers after the torso. By default [128, 128] for `mlp`, [512] for `nature`,
     [256] for `impala` and [128] for `minatar`."""
-    layer_norm: bool = False
+    layer_norm: Annotated[
+        bool, _SHAPES_LAYERS, IdleIf(lambda at: not at.section.hidden, "network.hidden has no layers")
+    ] = False
     """Layer normalization in each hidden layer."""
-    channel_norm: bool = False
+    channel_norm: Annotated[bool, _SHAPES_LAYERS, _NEEDS_PLAIN_CONVOLUTIONS] = False
     """Layer normalization over the channels, after each convolution of the `nature` and `minatar` torsos."""
-    width: Annotated[PositiveCount, Field(le=32)] = 1
+    width: Annotated[PositiveCount, Field(le=32), _SHAPES_LAYERS, _NEEDS_CONVOLUTIONS] = 1
     """Multiplies the channels of a built-in torso's convolutions."""
-    padded: bool = False
+    padded: Annotated[bool, _SHAPES_LAYERS, _NEEDS_PLAIN_CONVOLUTIONS] = False
     """The convolutions of `nature` and `minatar` pad their inputs, as Dopamine's do: 11×11 on Atari, and not 7×7."""
-    spectral_norm: bool = False
+    spectral_norm: Annotated[bool, _SHAPES_LAYERS, _NEEDS_CONVOLUTIONS] = False
     """Spectral normalization of a built-in torso's convolutions. In `impala`, it is of the residual blocks' alone."""
-    pool: Annotated[PositiveCount, Field(le=64)] | None = None
+    pool: Annotated[Annotated[PositiveCount, Field(le=64)] | None, _SHAPES_LAYERS] = None
     """Adaptive max pooling of the torso's output, to this many rows and columns."""
-    min_max: bool = False
+    min_max: Annotated[bool, _SHAPES_LAYERS] = False
     """Scale the torso's output for each observation so that it spans 0 to 1."""
-    init: Literal["usual", "orthogonal", "glorot"] = "usual"
+    init: Annotated[
+        Literal["usual", "orthogonal", "glorot"],
+        IdleIf(lambda at: at.section.whole, "the link is whole, and keeps its own weights"),
+    ] = "usual"
     """How the built-in linear layers and convolutions are initialized. `usual` is He initialization with a small last
     layer, `orthogonal` is CleanRL's, and `glorot` is Dopamine's. Noisy layers have their own way."""
-    memory: Plug | None = None
+    memory: Annotated[Plug | None, slots.MEMORY.validator, _SHAPES_MEMORY] = None
     """A recurrent layer after the first hidden one: `lstm`, `gru`, or your own as `my_module:MyCell`."""
-    memory_size: Annotated[PositiveCount, Field(le=16_384)] = 64
+    memory_size: Annotated[
+        PositiveCount,
+        Field(le=16_384),
+        _SHAPES_MEMORY,
+        NEEDS_MEMORY,
+        IdleIf(lambda at: is_custom(plug_name(at.section.memory)), "the memory is your own"),
+    ] = 64
     """The units in an `lstm` or a `gru`."""
-    dueling: bool = False
+    dueling: Annotated[bool, _SHAPES_LAYERS] = False
     """The output is a state's value plus each action's advantage."""
-    separate_streams: bool = False
+    separate_streams: Annotated[
+        bool, _SHAPES_LAYERS, IdleIf(lambda at: not at.section.dueling, "network.dueling is off")
+    ] = False
     """The value and the advantages each have a last hidden layer of their own, and do not share one."""
-    noisy: bool = False
+    noisy: Annotated[bool, _SHAPES_LAYERS] = False
     """The fully connected layers have learned, factorized noise."""
-    noise_scale: NonNegative = 0.5
+    noise_scale: Annotated[NonNegative, IdleIf(lambda at: not at.section.noisy, "network.noisy is off")] = 0.5
     """The noise's size at the start: σ₀."""
-    head: Plug = "scalar"
+    head: Annotated[Plug, slots.HEAD.validator, _SHAPES_HEAD] = "scalar"
     """`scalar` learns each action's value; `categorical`, `quantile` and `implicit` its distribution; `constrained`
     is BCQ's; `ensemble` learns several values of each action. Or your own."""
-    atoms: Annotated[Integer, Field(ge=1, le=4096)] | None = None
+    atoms: Annotated[
+        Annotated[Integer, Field(ge=1, le=4096)] | None,
+        _SHAPES_HEAD,
+        IdleIf(lambda at: at.section.is_ensemble, "an ensemble's size is network.members"),
+        IdleIf(lambda at: not at.section.head_kind.is_distributional, "the head is not distributional"),
+    ] = None
     """Numbers in that distribution: by default 51 for `categorical`, 200 for `quantile` and 32 for `implicit`."""
-    v_min: Real = -10.0
+    v_min: Annotated[Real, _SHAPES_HEAD, _NEEDS_SUPPORT] = -10.0
     """The lowest return that a `categorical` head can express."""
-    v_max: Real = 10.0
+    v_max: Annotated[Real, _SHAPES_HEAD, _NEEDS_SUPPORT] = 10.0
     """The highest return that a `categorical` head can express."""
-    threshold: FractionBelowOne = 0.3
+    threshold: Annotated[
+        FractionBelowOne, IdleIf(lambda at: at.section.head != "constrained", "the head is not constrained")
+    ] = 0.3
     """A `constrained` head rules out an action whose probability is below `threshold` × that of the likeliest one."""
-    members: Annotated[Integer, Field(ge=1, le=4096)] = 10
+    members: Annotated[Integer, Field(ge=1, le=4096), _SHAPES_HEAD, _NEEDS_ENSEMBLE] = 10
     """The networks in an `ensemble`. They share the torso, and each has hidden layers of its own."""
-    prior_scale: NonNegative = 3.0
+    prior_scale: Annotated[NonNegative, _SHAPES_HEAD, _NEEDS_ENSEMBLE] = 3.0
     """Each member adds a fixed random network, its prior, scaled by this factor. 0 leaves the priors out."""
-    member_share: Annotated[Fraction, Field(gt=0)] = 0.5
+    member_share: Annotated[Fraction, Field(gt=0), _NEEDS_ENSEMBLE] = 0.5
     """The chance that a member learns from a stored step."""
-
-    @field_validator("torso")
-    @classmethod
-    def _known_torso(cls, torso: str) -> str:
-        return known_plug(torso, BUILT_IN)
-
-    @field_validator("head")
-    @classmethod
-    def _known_head(cls, head: Plug) -> Plug:
-        return known_plug(head, HEADS)
-
-    @field_validator("memory")
-    @classmethod
-    def _known_memory(cls, memory: Plug | None) -> Plug | None:
-        return known_plug(memory, ("lstm", "gru"))
-
-    @field_validator("hidden", mode="before")
-    @classmethod
-    def _one_layer(cls, hidden: Any) -> Any:
-        return [hidden] if isinstance(hidden, int) else hidden
-
-    @field_validator("freeze", mode="before")
-    @classmethod
-    def _one_name(cls, names: Any) -> Any:
-        return [names] if isinstance(names, str) else names or []
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.head == "categorical" and (self.v_min >= self.v_max or self.atoms == 1):
+        if self.head_kind.has_fixed_support and (self.v_min >= self.v_max or self.atoms == 1):
             raise ValueError("a categorical head needs v_min below v_max, and at least 2 atoms.")
-        if (self.whole or self.kwargs) and ":" not in self.torso:
+        if (self.whole or self.kwargs) and not self.has_custom_torso:
             raise ValueError("whole and kwargs are for a link of your own, named in torso as my_module:MyChain.")
         if self.whole and (self.adds_layers or self.hidden):
             raise ValueError(
                 "a whole link takes no hidden, layer_norm, dueling, noisy, memory, pool, min_max or head. Set whole to "
                 "false, or turn those off, also where a config that you extend sets them."
             )
-        if self.head == "ensemble" and self.noisy:
+        if self.is_ensemble and self.noisy:
             raise ValueError("an ensemble explores with its members, and has no noisy layers. Set noisy to false.")
         if self.has_custom_head and self.atoms:
             raise ValueError("a head of your own says by itself how many atoms it has. Leave atoms out.")
         return self
 
     @property
-    def has_custom_head(self) -> bool:
-        return plug_name(self.head) not in HEADS
+    def has_custom_torso(self) -> bool:
+        """Whether the torso is a user's link."""
+        return is_custom(self.torso)
 
     @property
-    def is_distributional(self) -> bool:
-        return self.head in ("categorical", "quantile", "implicit")
+    def has_custom_head(self) -> bool:
+        """Whether the head is a user's class."""
+        return is_custom(plug_name(self.head))
+
+    @property
+    def head_kind(self) -> HeadKind:
+        """The facts about the head that `head` names."""
+        return head_kind(plug_name(self.head))
+
+    @property
+    def is_ensemble(self) -> bool:
+        """Whether the network is several members that share a torso."""
+        return self.head == "ensemble"
 
     @property
     def adds_layers(self) -> bool:
+        """Whether any key, `hidden` apart, asks for a layer that Argmax would have to put after a user's link."""
         switches = (self.layer_norm, self.dueling, self.noisy, self.memory, self.pool, self.min_max)
-        return any(switches) or self.head != "scalar"
+        return any(switches) or self.head_kind.has_atom_axis
 
     @property
     def outputs_per_action(self) -> int:
-        """For a built-in head."""
-        if self.head == "ensemble":
-            return self.members
-        return (self.is_distributional and self.atoms) or ATOMS[plug_name(self.head)]
+        """How many numbers the network gives for each action, if its head is a built-in one."""
+        kind = self.head_kind
+        return (kind.is_distributional and self.atoms) or kind.atoms or self.members

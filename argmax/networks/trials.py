@@ -7,12 +7,14 @@ import numpy as np
 from argmax.engine.chainer_loader import Link, Variable, chainer
 from argmax.engine.frontend.links import parameters_behind, run_link
 from argmax.errors import ArgmaxError
-from argmax.networks.q_network import Memory
+from argmax.networks.layers.recurrent import RecurrentLayer
+from argmax.plugs import slots
+from argmax.plugs.checks import trial
 
 logger = logging.getLogger(__name__)
 
 
-def tried_memory(link: Link | None, name: str, inputs: int) -> Memory:
+def tried_memory(link: Link | None, name: str, inputs: int) -> RecurrentLayer:
     """Try a user's memory on one step. That also makes the parameters whose sizes were left open."""
     sizes = getattr(link, "state_sizes", None)
     has_sizes = isinstance(sizes, list | tuple) and sizes and all(isinstance(size, int) and size > 0 for size in sizes)
@@ -23,15 +25,14 @@ def tried_memory(link: Link | None, name: str, inputs: int) -> Memory:
         )
     link.to_device("@numpy")
     x, *state = (chainer.Variable(np.full((3, size), 0.5, np.float32)) for size in (inputs, *link.state_sizes))
-    try:
-        with chainer.using_config("train", False), chainer.force_backprop_mode():
-            x = link.project(x) if hasattr(link, "project") else x
-            given, again = link(x, *state), link(x, *state)
-    except Exception as error:
-        raise ArgmaxError(
-            f"network.memory: {name} fails as forward(x, *state), with x of shape {x.shape}: "
-            f"{type(error).__name__}: {error}"
-        ) from error
+    with (
+        trial(slots.MEMORY.key, on=f"forward(x, *state), with x of shape {x.shape}"),
+        chainer.using_config("train", False),
+        chainer.force_backprop_mode(),
+    ):
+        x = link.project(x) if hasattr(link, "project") else x
+        given = link(x, *state)
+        again = link(x, *state)
     found = [np.shape(part) for part in given] if isinstance(given, tuple | list) else []
     if found[1:] != (wanted := [part.shape for part in state]) or found[0][:-1] != (len(x),):
         raise ArgmaxError(
@@ -44,15 +45,13 @@ def tried_memory(link: Link | None, name: str, inputs: int) -> Memory:
             "which would mix episodes. Pass all of it through forward(x, *state), as with L.StatelessLSTM."
         )
     _warn_of_loose_layers("network.memory", link, *given)
-    return Memory(link, found[0][1])
+    return RecurrentLayer(link, found[0][1])
 
 
 def output_shape(link: Link, shape: tuple[int, ...], described: str) -> tuple[int, ...]:
     """The shape of a torso's output for one observation. This also makes the parameters whose sizes were left open."""
-    try:
+    with trial("network: the link", on=described):
         output = run_link(link, np.zeros(shape, np.float32), with_graph=True)
-    except Exception as error:
-        raise ArgmaxError(f"network: the link fails on {described}: {type(error).__name__}: {error}") from error
     _warn_of_loose_layers("network", link, output)
     return tuple(output.shape[1:])
 

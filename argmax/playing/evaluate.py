@@ -11,9 +11,11 @@ from argmax.agents.agent import Agent
 from argmax.agents.overrides import is_overridden, takes
 from argmax.config.schema import EvalSettings
 from argmax.loading import as_agent
-from argmax.playing.episodes import AgentPlayer, Move, environments_for, play
-from argmax.settings.base import Count, Fraction, PositiveCount, Settings
+from argmax.playing.environments import environments_for
+from argmax.playing.episodes import AgentPlayer, Move, play
+from argmax.settings.base import Settings
 from argmax.settings.validation import validate
+from argmax.settings.values import Count, Fraction, PositiveCount
 
 logger = logging.getLogger(__name__)
 

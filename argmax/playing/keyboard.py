@@ -35,7 +35,7 @@ _KNOWN_KEYS = {
 def env_settings_in(source: str, trust: bool) -> EnvSettings:
     """The environment of a policy, a run or a config, or else the one with that id."""
     if source.endswith(".npz") or is_policy_name(source) or as_path(source).is_dir():
-        return load(source, "cpu", trust=trust)._env_settings()
+        return load(source, "cpu", trust=trust).core.env_settings()
     is_config = as_path(source).is_file() or source in shipped_configs() or source.endswith((".yaml", ".yml"))
     settings = load_config(source if is_config else {"env": {"id": source}}).env
     assert settings

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from argmax.agents.agent import Agent
+from argmax.agents.acting.policy import Policy
 from argmax.engine.arrays import to_numpy
 from argmax.engine.chainer_loader import chainer
 from argmax.envs.encoding.parts import Part
@@ -15,15 +15,16 @@ PANEL_HEIGHT = 96
 
 
 def saliency_map(
-    agent: Agent, observation: np.ndarray, action: int, part: Part, states: np.ndarray | None = None
+    policy: Policy, observation: np.ndarray, action: int, part: Part, states: np.ndarray | None = None
 ) -> np.ndarray:
-    """(y, x): the size of the gradient of the action's Q-value by each pixel (Simonyan et al., 2014)."""
-    networks, link = agent._networks, agent._networks.policy()
-    with networks.device, chainer.using_config("train", False), chainer.force_backprop_mode():
-        pixels = observation[None].astype(np.float32) * np.float32(networks.scale)
-        image = chainer.Variable(networks.device.xp.asarray(pixels))
-        output = link(image) if states is None else link.step(image, networks.device.xp.asarray(states))[0]
-        (gradient,) = chainer.grad([networks.head.q(output)[0, int(action)]], [image])
+    """The size of the gradient of an action's Q-value by each pixel, as (y, x) (Simonyan et al., 2014)."""
+    xp = policy.device.xp
+    with policy.in_chainer(with_gradients=True):
+        image = chainer.Variable(
+            xp.asarray(observation[None].astype(np.float32) * np.float32(policy.observations.scale))
+        )
+        output, _ = policy.forward(image, None if states is None else chainer.Variable(xp.asarray(states)))
+        (gradient,) = chainer.grad([policy.q_of(output)[0, int(action)]], [image])
         return np.asarray(np.abs(to_numpy(shaped(gradient, part).array[0])).sum(axis=0))
 
 

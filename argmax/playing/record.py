@@ -7,8 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from argmax.agents.agent import Agent
-from argmax.agents.own_actor import OwnActor
+from argmax.agents.agent import Agent, IndependentActor
 from argmax.config.schema import LONGEST_EPISODE
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.envs.base import Environments
@@ -21,9 +20,10 @@ from argmax.envs.wrappers.legacy_gym import modern_env, reset_any, step_any
 from argmax.errors import ArgmaxError
 from argmax.files import Place, as_place, check_destination
 from argmax.loading import as_agent
-from argmax.playing.episodes import AgentPlayer, Move, described, environments_for, play
+from argmax.playing.environments import described, environments_for
+from argmax.playing.episodes import AgentPlayer, Move, play
 from argmax.playing.evaluate import PlaySettings, play_settings
-from argmax.plugs.resolver import require_signature
+from argmax.plugs.checks import require_signature
 from argmax.settings.validation import validate
 
 Destination = Place | None
@@ -34,7 +34,7 @@ class StopRecordingError(Exception):
 
 
 def record(
-    player: Agent | OwnActor | str | PathLike[str] | Callable[[Any], Any],
+    player: Agent | IndependentActor | str | PathLike[str] | Callable[[Any], Any],
     episodes: int = 10,
     out: str | PathLike[str] | BinaryIO | None = None,
     *,
@@ -59,7 +59,7 @@ def record(
     destination = None if out is None else as_place(out, "out")
     check_destination(destination)
     given = {"episodes": episodes, "seed": seed, "epsilon": epsilon, "max_steps": max_steps}
-    player = player.act if isinstance(player, OwnActor) else player
+    player = player.act if isinstance(player, IndependentActor) else player
     player = player if callable(player) else as_agent(player, trust)
     with contextlib.ExitStack() as stack:
         source = described(env) or settings_of(env)
@@ -121,7 +121,7 @@ class _FunctionPlayer(Shim):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         owner = getattr(self._function, "__self__", None)
-        if isinstance(owner, Agent | OwnActor):  # the function is its `act`
+        if isinstance(owner, Agent | IndependentActor):  # the function is its `act`
             owner.start_episode()
         self._latest, info = reset_any(self.env, seed, options)
         return self._latest, info

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from argmax.agents.agent import Agent
+from argmax.agents.acting.actor import Actor
 
 # Numbers in the observations that were computed on in vain. That is about 2,000 of Atari's, which take a CPU about as
 # long as compiling a pass does. Vectors never get there: their passes take much the same time at any size.
@@ -17,14 +17,14 @@ class ShrinkingPass:
     It goes by counts, and not by time or by what is compiled already, so that an evaluation repeats exactly.
     """
 
-    def __init__(self, agent: Agent) -> None:
-        self._actor = agent._actor
-        self._may_shrink = agent.device == "cpu"  # a GPU computes the rows side by side
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+        self._may_shrink = actor.policy.device.name == "cpu"  # a GPU computes the rows side by side
         self._size: int | None = None  # rows in the pass, once it has shrunk
         self._wasted = 0
 
     def q_values(self, observations: np.ndarray, playing: Collection[int]) -> np.ndarray:
-        """(rows, actions). Only the rows in `playing` mean anything. A memory moves on."""
+        """The Q-values to act on. Only the rows in `playing` mean anything."""
         needed = 1 << (len(playing) - 1).bit_length()  # the actor's passes come in powers of two
         size = max(self._size or len(observations), needed)
         self._wasted += (size - needed) * observations[0].size
@@ -32,9 +32,9 @@ class ShrinkingPass:
             self._size = size = needed
             self._wasted = 0
         if size >= len(observations):
-            return self._actor.checked_q_values(observations, range(len(observations)))
+            return self._actor.q_values(observations, range(len(observations)))
         rows = np.resize(list(playing), size)  # repeats some, to fill the pass
-        found = self._actor.checked_q_values(observations[rows], rows.tolist())
+        found = self._actor.q_values(observations[rows], rows.tolist())
         q = np.zeros((len(observations), found.shape[1]), found.dtype)
         q[rows] = found
         return q

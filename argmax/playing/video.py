@@ -22,7 +22,8 @@ from argmax.envs.wrappers.legacy_gym import modern_env
 from argmax.errors import ArgmaxError
 from argmax.files import as_path, check_destination, remove_unless_held, replace_file
 from argmax.loading import as_agent
-from argmax.playing.episodes import AgentPlayer, environments_for, own_env, play
+from argmax.playing.environments import environments_for, own_env
+from argmax.playing.episodes import AgentPlayer, play
 from argmax.playing.evaluate import play_settings, score
 from argmax.playing.overlays import saliency_map, with_bars, with_saliency
 
@@ -77,7 +78,8 @@ def video(
     agent, path = as_agent(agent), as_path(path)
     if path.suffix.lower() not in _ENCODINGS:
         raise ArgmaxError(f"a video's name should end in .mp4 or .gif, unlike {path}.")
-    image = first_image(agent._observations)
+    policy = agent.core.policy
+    image = first_image(policy.observations)
     if saliency and image is None:
         raise ArgmaxError("saliency needs observations that are images, or have one.")
     check_destination(path)
@@ -90,15 +92,15 @@ def video(
         write = stack.enter_context(_encoder(path, env.metadata.get("render_fps") or 15))
         player = AgentPlayer(agent, settings.epsilon, settings.seed)
         meanings = getattr(env.unwrapped, "get_action_meanings", None)
-        names = meanings() if meanings else [str(agent._actions.as_users(n)) for n in range(agent._actions.count)]
+        names = meanings() if meanings else [str(policy.actions.as_users(n)) for n in range(policy.actions.count)]
 
         def act_and_film(envs: Environments, playing: dict[int, int]) -> np.ndarray:
             states = player.states(playing)
             actions, picture = player(envs, playing), _picture(env)
             if saliency and image:
-                picture = with_saliency(picture, saliency_map(agent, envs.observations[0], actions[0], image, states))
+                picture = with_saliency(picture, saliency_map(policy, envs.observations[0], actions[0], image, states))
             if q_bars:
-                picture = with_bars(picture, agent._actor.q_values(envs.observations, states)[0], actions[0], names)
+                picture = with_bars(picture, policy.run(envs.observations, states)["q"][0], actions[0], names)
             write(picture)
             return actions
 

@@ -8,11 +8,11 @@ import numpy as np
 from argmax.engine.devices import Cpu, Device
 from argmax.errors import NoRoomError, format_bytes
 from argmax.replay.sampling.host_sampler import HostSampler
-from argmax.replay.sampling.sampler import BatchArrays, Sampler, Sampling
+from argmax.replay.sampling.sampler import Sampler, Sampling
 from argmax.replay.settings import ReplaySettings
 from argmax.replay.storage.frames import FRAME_OVERHEAD, CompressedFrames, HostFrames
 from argmax.replay.storage.layout import Layout
-from argmax.replay.storage.storage import Pieces, Storage
+from argmax.replay.storage.storage import PinnedSteps
 
 PRIORITY_BYTES = 10  # a leaf, and its share of the nodes above
 GPU_SHARE = 0.8  # of its free memory: the rest is for activations and workspaces
@@ -60,19 +60,19 @@ def place_or_refuse(layout: Layout, settings: ReplaySettings, device: Device) ->
 
 
 def make_sampler(
-    layout: Layout, settings: ReplaySettings, sampling: Sampling, device: Device, demonstrations: Pieces = ()
+    layout: Layout, settings: ReplaySettings, sampling: Sampling, device: Device, pinned: PinnedSteps = ()
 ) -> Sampler:
     way, sizes = place_or_refuse(layout, settings, device), (layout.frames, layout.frame_bytes)
     if way.on_gpu:
         from argmax.replay.sampling.gpu_sampler import GpuSampler
 
-        return GpuSampler(layout, sampling, device, demonstrations)
+        return GpuSampler(layout, sampling, device, pinned)
     if way.compressed and settings.compress == "auto":
         logger.info("The replay (%s) does not fit in memory, so it is kept compressed.", format_bytes(layout.bytes))
     frames = CompressedFrames(*sizes, way.room) if way.compressed else HostFrames(*sizes)
-    storage = Storage(layout, frames, demonstrations, sampling.side_shapes(layout), sampling.sequencing)
+    storage = sampling.make_storage(layout, frames, pinned)
     if isinstance(device, Cpu):
-        return HostSampler(storage, sampling, device, BatchArrays.allocate(layout, sampling, device.zeros))
+        return HostSampler(storage, sampling, device, sampling.allocate(layout, device.zeros))
     from argmax.replay.sampling.staged_sampler import StagedSampler
 
     if settings.device == "auto" and settings.compress is not True:

@@ -9,7 +9,7 @@ from argmax.engine.arrays import State
 from argmax.engine.devices import Device
 from argmax.envs.base import Transitions, never_empty, refuse_unless_finite
 from argmax.errors import ArgmaxError
-from argmax.replay.packing import Packing
+from argmax.replay.codec import ObservationCodec
 from argmax.replay.rewards import RewardIntake
 from argmax.replay.sampling.sampler import Sampler
 from argmax.replay.storage.ring import NO_MASK, Step
@@ -23,11 +23,11 @@ class Replay:
 
     Attributes:
         batch: The arrays that each draw fills anew.
-        feed: The part of an update that draws its batch, and sets the priorities from its errors.
+        feed: The part of an update that batches its batch, and sets the priorities from its errors.
         segments: Its contents, for checkpoints.
     """
 
-    def __init__(self, sampler: Sampler, device: Device, rewards: RewardIntake, packing: Packing | None) -> None:
+    def __init__(self, sampler: Sampler, device: Device, rewards: RewardIntake, codec: ObservationCodec) -> None:
         self.batch = sampler.batch
         self.feed = sampler.feed
         self.storage = sampler.storage
@@ -35,10 +35,15 @@ class Replay:
         self._sampler = sampler
         self._device = device
         self._rewards = rewards
-        self._packing = packing
+        self._codec = codec
 
     def __len__(self) -> int:
         return len(self.storage)
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether its steps are stored with action masks."""
+        return bool(self.storage.layout.mask_size)
 
     @property
     def reward_size(self) -> float:
@@ -55,10 +60,12 @@ class Replay:
         masks = self._masks_to_store(transitions.masks, step)
         next_masks = self._masks_to_store(transitions.next_masks, step)
         terminated, truncated = transitions.terminated.tolist(), transitions.truncated.tolist()
-        before, after, streams = transitions.observations, transitions.next_observations, transitions.streams
-        if self._packing:
-            before, after = self._packing.pack(before), self._packing.pack(after)
-        actions, rewards, states = transitions.actions.tolist(), transitions.rewards, transitions.states
+        before = self._codec.pack(transitions.observations)
+        after = self._codec.pack(transitions.next_observations)
+        streams = transitions.streams
+        actions = transitions.actions.tolist()
+        rewards = transitions.rewards
+        extras = transitions.extras
         clipped = self._rewards.take(rewards if len(streams) == len(rewards) else rewards[list(streams)])
         for row, reward in zip(streams, clipped, strict=True):
             stored = Step(
@@ -71,7 +78,7 @@ class Replay:
                 mask=masks[row % len(masks)],
                 next_mask=next_masks[row % len(next_masks)],
             )
-            self.storage.add(first_stream + row, stored, None if states is None else states[row])
+            self.storage.add(first_stream + row, stored, extras and {name: x[row] for name, x in extras.items()})
 
     def end_episodes(self) -> None:
         """The next steps do not follow on from those so far."""
@@ -92,21 +99,21 @@ class Replay:
         state = {"ring": ring, "sampler": sampler, "rewards": self._rewards.get_state()}
         if self.storage.side.arrays:
             state["side"] = self.storage.side.get_state()
-        if self.storage.sequences:
-            state["sequences"] = self.storage.sequences.get_state()
+        for recorder in self.storage.recorders:
+            state |= recorder.get_state()
         return state
 
-    def set_state(self, state: State, draws: int) -> None:
-        """Go on as after that many draws. Call it once the rows and frames are back."""
-        if "rewards" in state:  # a run that began without it never scales by it
-            self._rewards.set_state(state["rewards"])
-        self.storage.side.set_state(state.get("side", {}))
-        if self.storage.sequences:
-            self.storage.sequences.set_state(state["sequences"])
+    def set_state(self, state: State, batches: int) -> None:
+        """Go on as after that many batches. Call it once the rows and frames are back."""
+        self._rewards.set_state(state["rewards"])
+        if self.storage.side.arrays:
+            self.storage.side.set_state(state["side"])
+        for recorder in self.storage.recorders:
+            recorder.set_state(state)
         with self._device:
             self.storage.own.set_state(state["ring"])
             self._sampler.set_state(state["sampler"])
-            self._sampler.seek(draws)
+            self._sampler.seek(batches)
 
     def _masks_to_store(self, masks: np.ndarray | None, step: int) -> Any:
         """A row for each stream, or one for all."""

@@ -102,9 +102,9 @@ def curves(groups: Groups, styles: Styles, measure: Measure) -> Picture:
     lines, seeds = {}, defaultdict(set)
     for axes, (task, by_label) in zip(panels, groups.items(), strict=True):
         # Steps and updates cannot share an axis. Where a task has both kinds of run, those with steps are drawn.
-        first = min((run for runs in by_label.values() for run in runs), key=lambda run: run.by_updates)
+        first = min((run for runs in by_label.values() for run in runs), key=lambda run: run.unit != "step")
         for label, runs in by_label.items():
-            found = [measure.curve(run) for run in runs if run.by_updates == first.by_updates]
+            found = [measure.curve(run) for run in runs if run.unit == first.unit]
             if found := [curve for curve in found if len(curve)]:
                 steps, values = on_common_steps(found)
                 bands = statistics.with_interval(statistics.mean, [values])
@@ -122,9 +122,9 @@ def one_run(run: Result) -> Picture:
     figure = Picture(6, 3.3)
     axes, lines = figure.subplots(), {}
     if len(run.curve):
-        dots = "o-" if run.by_updates or len(run.curve) == 1 else "-"
+        dots = "o-" if run.unit == "updates" or len(run.curve) == 1 else "-"
         (lines["training"],) = axes.plot(*on_common_steps([run.curve]), dots, color=COLOURS[0])
-    if len(run.evaluations) and not run.by_updates:
+    if len(run.evaluations) and run.unit == "step":
         (lines["evaluation"],) = axes.plot(*run.evaluations.T, "o", color=COLOURS[1])
         figure.add_legend(lines)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -185,8 +185,12 @@ def aggregates(scores: Mapping[str, statistics.Scores], styles: Styles) -> Pictu
 def plot_filters(agent: Agent | str | PathLike[str]) -> Picture:
     """A mosaic of the first convolution: a strip for each filter, with its input channels side by side."""
     agent = as_agent(agent)
-    image = first_image(agent._observations)
-    weights = [p.array for p in agent.network.params(False) if image and p.ndim == 4 and p.shape[1] == image.shape[0]]
+    image = first_image(agent.core.policy.observations)
+    weights = [
+        p.array
+        for p in agent.core.policy.network.params(False)
+        if image and p.ndim == 4 and p.shape[1] == image.shape[0]
+    ]
     filters = to_numpy(weights[0]) if weights else None
     if filters is None:
         raise ArgmaxError("this network has no convolution, so it has no filters to show.")

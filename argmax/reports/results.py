@@ -13,16 +13,17 @@ from typing import Any
 import numpy as np
 
 from argmax.config.layers import flatten, value_text
+from argmax.config.schema import RunConfig
 from argmax.config.yaml_reader import read_file
 from argmax.envs.registry import atari_game
 from argmax.errors import ArgmaxError
 from argmax.reports.precision import warn_of_unused_precision
+from argmax.settings.facts import NOT_THE_EXPERIMENT
+from argmax.settings.fields import is_within, keys_with
 from argmax.storage.archive import reading
+from argmax.storage.metrics_file import LOG_FILES, read_rows
 from argmax.storage.run_folder import RunFolder
-from argmax.training.evaluation.held_out import FQE_VALUE
-from argmax.training.logs.metrics import read_rows
-
-NOT_THE_EXPERIMENT = ("seed", "device", "engine", "threads", "checkpoint", "log")
+from argmax.storage.scores import Score, score_for
 
 logger = logging.getLogger(__name__)
 
@@ -32,22 +33,21 @@ class Result:
     path: Path
     config: dict[str, Any]  # by dotted key
     curve: np.ndarray  # (step, training return) for each line that has one
-    evaluations: np.ndarray  # (step, score). With `by_updates`, both are (update, score)
+    evaluations: np.ndarray  # (step, score). In a run counted in updates, both are (update, score)
     steps: int
     summary: dict[str, Any]  # empty unless the run is finished
     score: float | None  # of the final evaluation or, once rescored, of the best policy
     last_score: float | None = None  # once rescored
-    by_updates: bool = False  # it took no steps, and learned from logged data alone
+    unit: str = "step"  # what it is counted in, by its name in the log: `updates` if it took no steps
 
     @functools.cached_property
     def logged(self) -> dict[str, np.ndarray]:
-        """By name, every curve in its log, as (step, value) or with `by_updates` as (update, value)."""
-        files = ["metrics.jsonl", *(["pretraining.jsonl"] if self.by_updates else [])]
-        x = "updates" if self.by_updates else "step"
+        """By name, every curve in its log, as (step, value) with the step in the run's `unit`."""
+        files = [f"{LOG_FILES[unit]}.jsonl" for unit in dict.fromkeys(["step", self.unit])]
         curves: dict[str, np.ndarray] = {}
         for rows in (read_rows(self.path / name) for name in files):
-            names = {name for row in rows for name in row} - {"step", x}
-            curves |= {name: _curve(rows, x, name) for name in names}
+            names = {name for row in rows for name in row} - {"step", self.unit}
+            curves |= {name: _curve(rows, self.unit, name) for name in names}
         return curves
 
     @property
@@ -65,11 +65,21 @@ class Result:
     @property
     def axis_names(self) -> tuple[str, str]:
         """Of `curve`."""
-        return ("updates", self.evaluation_name) if self.by_updates else ("steps", "training return")
+        return ("updates", self.evaluation_name) if self.unit == "updates" else ("steps", "training return")
 
     @property
     def evaluation_name(self) -> str:
-        return "evaluation return" if "env.id" in self.config else "fitted Q value"
+        return self.scored_by.curve_label
+
+    @property
+    def scored_by(self) -> Score:
+        """What its `score` and its `evaluations` are."""
+        return score_for("env.id" in self.config)
+
+    @property
+    def length(self) -> int:
+        """How long its config says that it is, in its `unit`."""
+        return int(self.config["steps" if self.unit == "step" else "demos.pretrain_updates"])
 
 
 Groups = dict[str, dict[str, list[Result]]]
@@ -79,7 +89,7 @@ Groups = dict[str, dict[str, list[Result]]]
 def score_name(groups: Groups) -> str:
     """What the runs' scores are. A run with no environment has only an estimate."""
     runs = [run for by_label in groups.values() for runs in by_label.values() for run in runs]
-    return " or ".join(dict.fromkeys("mean return" if "env.id" in run.config else "fitted Q value" for run in runs))
+    return " or ".join(dict.fromkeys(run.scored_by.label for run in runs))
 
 
 def read_result(path: Path) -> Result:
@@ -91,17 +101,14 @@ def read_result(path: Path) -> Result:
             raise ValueError("no line of metrics.jsonl can be read")
         steps = int(rows[-1]["step"]) if rows else 0
         summary = summary if summary.get("finished") and summary["steps"] >= steps else {}
-        if "env.id" in config or "demos.path" not in config:
-            config["env.id"], measure = str(config["env.id"]), "eval_mean_return"
-            score = summary.get(measure)
-        else:
-            measure = FQE_VALUE
-            score = summary.get("holdout", {}).get(measure)
-        by_updates = "demos.path" in config and not config.get("steps")
-        evaluations = _curve(rows, "updates" if by_updates else "step", measure)
-        curve = evaluations if by_updates else _curve(rows, "step", "return")
-        score = None if score is None else float(score)
-        return Result(path, config, curve, evaluations, steps, summary, score, by_updates=by_updates)
+        has_data = "demos.path" in config
+        if "env.id" in config or not has_data:
+            config["env.id"] = str(config["env.id"])
+        score = score_for("env.id" in config)
+        unit = "updates" if has_data and not config.get("steps") else "step"
+        evaluations = _curve(rows, unit, score.metric)
+        curve = evaluations if unit == "updates" else _curve(rows, "step", "return")
+        return Result(path, config, curve, evaluations, steps, summary, score.last_in(summary), unit=unit)
 
 
 def _curve(rows: Iterable[dict[str, Any]], x: str, y: str) -> np.ndarray:
@@ -185,7 +192,7 @@ def _telling_keys(results: Sequence[Result]) -> list[str]:
 
     for key in names:
         if (
-            key.partition(".")[0] not in NOT_THE_EXPERIMENT
+            not is_within(key, keys_with(RunConfig, NOT_THE_EXPERIMENT))
             and key != "env.id"
             and kinds([*chosen, key]) > kinds(chosen)
         ):

@@ -25,7 +25,9 @@ def curves(groups: Groups) -> Table:
     for names, run in _each(groups):
         training = np.column_stack(on_common_steps([run.curve])) if len(run.curve) else run.curve
         kinds = {"training": training, "evaluation": run.evaluations}
-        for kind, curve in ({f"{run.axis_names[1]} by update": run.evaluations} if run.by_updates else kinds).items():
+        for kind, curve in (
+            {f"{run.axis_names[1]} by update": run.evaluations} if run.unit == "updates" else kinds
+        ).items():
             rows += [[*names, kind, round(step), _rounded(value)] for step, value in curve.tolist()]
     return Table([*NAMES, "kind", "step", "return"], rows)
 

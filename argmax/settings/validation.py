@@ -1,17 +1,16 @@
 """Checks data against a settings class, and explains what is wrong in the user's own terms."""
 
 import re
-import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import pydantic
 
 from argmax.errors import ArgmaxError, brief, did_you_mean
-from argmax.settings.base import PlugSettings, Settings
+from argmax.settings.base import Settings
+from argmax.settings.fields import ANY_NAME, dotted_fields
 
 S = TypeVar("S", bound=Settings)
-ANY_NAME = "NAME"  # stands for an entry of a table, as in agent.losses.NAME.weight
 MOST_PROBLEMS = 20  # that one message explains
 
 
@@ -27,21 +26,6 @@ def validate(schema: type[S], data: Any, locate: Callable[[str], str] = lambda k
             problems.setdefault(key, locate(key) + _explain(schema, key, problem))
         rest = [f"There are {len(found) - MOST_PROBLEMS:,} more mistakes."] if len(found) > MOST_PROBLEMS else []
         raise ArgmaxError("\n".join([*problems.values(), *rest])) from None
-
-
-def dotted_fields(schema: type[Settings], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every key of the schema, sections included, with its pydantic field."""
-    for name, field in schema.model_fields.items():
-        yield prefix + name, field
-        if section := section_of(field):
-            is_table = typing.get_origin(field.annotation) is dict
-            yield from dotted_fields(section, f"{prefix}{name}.{ANY_NAME}." if is_table else f"{prefix}{name}.")
-
-
-def section_of(field: Any) -> type[Settings] | None:
-    kinds = (field.annotation, *typing.get_args(field.annotation))
-    sections = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)]
-    return next((kind for kind in sections if kind is not PlugSettings), None)
 
 
 def _dotted_key(schema: type[Settings], problem: Any) -> str:

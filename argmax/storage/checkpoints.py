@@ -16,6 +16,7 @@ from argmax.engine.arrays import State
 from argmax.errors import ArgmaxError
 from argmax.files import remove_unless_held, sync_folder, write_atomically
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
+from argmax.storage.upgrade import upgrade
 
 KIND, FORMAT = "run state", 2  # since format 2, a segment's frames may be compressed
 MANIFEST, PREVIOUS = "manifest.json", "manifest.previous.json"
@@ -98,13 +99,14 @@ class Checkpoints:
             sync_folder(self._folder)
 
     def read_state(self) -> State | None:
+        """The checkpoint's state, in today's form and without the replay's contents. None if there is none."""
         if self._manifest is None:
             return None
         meta, arrays = read_archive(self._folder / self._manifest["state"]["name"], KIND)
-        return dict(_with_arrays(meta, arrays))
+        return upgrade(_with_arrays(meta, arrays))
 
     @property
-    def demonstrations_file(self) -> Path | None:
+    def dataset_file(self) -> Path | None:
         entry = self._manifest and self._manifest["demonstrations"]
         return self._folder / entry["name"] if entry else None
 
@@ -118,7 +120,7 @@ class Checkpoints:
                 replay.from_arrays(segment, read_archive(path, KIND, expansion=1)[1])  # segments are never deflated
 
     def save(
-        self, step: int, state: State, replay: ReplayContents, save_demonstrations: Callable[[Path], None] | None
+        self, step: int, state: State, replay: ReplayContents, save_dataset: Callable[[Path], None] | None
     ) -> None:
         """Writes only the part of the replay that is new, a piece at a time."""
         old = self._manifest or {"number": 0, "segments": [], "demonstrations": None}
@@ -133,8 +135,8 @@ class Checkpoints:
                 write_archive(self._folder / name, {}, replay.to_arrays(segment))
                 kept.append(self._entry(name) | segment._asdict())
             demos = old["demonstrations"]
-            if save_demonstrations and not demos:
-                save_demonstrations(self._folder / "demonstrations.npz")
+            if save_dataset and not demos:
+                save_dataset(self._folder / "demonstrations.npz")
                 demos = self._entry("demonstrations.npz")
             arrays: dict[str, np.ndarray] = {}
             write_archive(self._folder / f"agent-{number}.npz", _without_arrays(state, arrays), arrays)
@@ -157,7 +159,7 @@ class Checkpoints:
     def _write_manifest(self, name: str, manifest: dict[str, Any]) -> None:
         sync_folder(self._folder)  # the files that it names come first
         with write_atomically(self._folder / name) as file:
-            file.write(json.dumps({**manifest, "crc32": _checksum(manifest)}, indent=1).encode())
+            file.write(json.dumps({**manifest, "crc32": checksum(manifest)}, indent=1).encode())
         sync_folder(self._folder)
 
     def _remove_all_but(self, *manifests: dict[str, Any]) -> None:
@@ -176,7 +178,7 @@ class Checkpoints:
     def _verified(self, path: Path) -> dict[str, Any]:
         with reading(path, KIND):
             manifest: dict[str, Any] = json.loads(path.read_bytes())
-            if manifest.pop("crc32") != _checksum(manifest):
+            if manifest.pop("crc32") != checksum(manifest):
                 raise ValueError("its checksum is wrong")
             try:
                 check_format(manifest, KIND, FORMAT, path)
@@ -195,7 +197,7 @@ def _entries(manifest: dict[str, Any]) -> list[Entry]:
     return [entry for entry in (manifest.get("state"), manifest["demonstrations"], *manifest["segments"]) if entry]
 
 
-def _checksum(manifest: dict[str, Any]) -> int:
+def checksum(manifest: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())
 
 

@@ -10,6 +10,7 @@ from argmax.envs.encoding.spaces import LARGEST_OBSERVATION, Space, build_space,
 from argmax.envs.running_statistics import Statistics
 from argmax.envs.wrappers.layers import KINDS
 from argmax.files import Place
+from argmax.plugs.slots import is_custom
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
 from argmax.version import VERSION
 
@@ -64,7 +65,7 @@ def read_policy(path: Place) -> SavedPolicy:
             kind: Statistics.of_arrays(found) for kind in KINDS if (found := _under(f"{STATISTICS}{kind}/", arrays))
         }
         # A link of the user's own may take observations of any size with few weights.
-        is_own = ":" in meta["config"]["network"]["torso"]
+        is_own = is_custom(meta["config"]["network"]["torso"])
         most = NUMBERS_FOR_FREE + NUMBERS_FOR_A_WEIGHT * sum(array.size for array in weights.values())
         observations = build_space(meta["observation_space"], LARGEST_OBSERVATION if is_own else most)
         actions = build_space(meta["action_space"], NUMBERS_FOR_FREE)

@@ -38,6 +38,20 @@ class _Summary(pydantic.BaseModel):
     best_step: int | None = None
 
 
+class Request(pydantic.BaseModel):
+    """What the user asked for, as `request.json` holds it.
+
+    Attributes:
+        shipped: The name of the shipped config that the run is based on, if any.
+        keys: The value of each dotted key that the user set.
+    """
+
+    model_config = pydantic.ConfigDict(defer_build=True, ser_json_inf_nan="constants")
+
+    shipped: str | None
+    keys: dict[str, Any]
+
+
 def is_whole(summary: dict[str, Any]) -> bool:
     return _Summary.model_fields.keys() <= summary.keys()
 
@@ -47,6 +61,7 @@ class RunFolder:
         self.path = path
         self.state = path / "state"
         self.config_file = path / "config.yaml"
+        self.request_file = path / "request.json"
         self.summary_file = path / "summary.json"
         self.best = path / "best.npz"
         self.last = path / "last.npz"
@@ -114,10 +129,20 @@ class RunFolder:
             self._put_policies_in_place()
             lock.release()
 
-    def start_writing(self, config_text: str) -> None:
+    def start_writing(self, config_text: str, request: Request | None) -> None:
+        """Clear what a crash has left, and store the run's config and, unless it is being resumed, its request."""
         for leftover in self.path.glob(".*.partial"):
             remove_unless_held(leftover)
         self._write(self.config_file, config_text)
+        if request:
+            self._write(self.request_file, request.model_dump_json(indent=2) + "\n")
+
+    def read_request(self) -> Request | None:
+        """The request that the run was last started with. None if the folder has none, or a damaged one."""
+        try:
+            return Request.model_validate_json(self.request_file.read_bytes())
+        except (OSError, ValueError):
+            return None
 
     def write_policy(self, path: Path, policy: SavedPolicy) -> None:
         """Save `best` or `last`. While another program holds that file open on Windows, the policy waits beside it."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,12 +12,14 @@ import numpy as np
 
 from argmax.agents.agent import Agent
 from argmax.config.layers import Overrides, flatten
-from argmax.config.loading import Source, load_config
+from argmax.config.loading import ConfigSource, load_config
+from argmax.config.repeating import RequestedRun
 from argmax.config.schema import RunConfig
 from argmax.engine.arrays import is_array, to_numpy
-from argmax.engine.guards.snapshots import Snapshot, undone
+from argmax.engine.guards.snapshots import Snapshot, restoring
 from argmax.errors import ArgmaxError
-from argmax.plugs.resolver import DEMONSTRATIONS, PlugResolver
+from argmax.plugs.resolver import PlugResolver
+from argmax.plugs.slots import Stage, code_named_in, is_custom
 from argmax.plugs.state import plug_states, set_plug_states
 from argmax.settings.validation import validate
 from argmax.storage.run_folder import RunFolder
@@ -25,9 +28,10 @@ from argmax.training.train import run_config
 
 LEARNING_STARTS, HALFWAY, STEPS = 64, 104, 144
 MOST_UPDATES_BETWEEN_HOOKS = 4
+NOT_CHECKED = (Stage.ENVIRONMENT, Stage.EVALUATION_ENVIRONMENT, Stage.DATA)
 
 
-def check(config: Source, overrides: Overrides = None) -> None:
+def check(config: ConfigSource, overrides: Overrides = None) -> None:
     """Prove the parts of your own that a config names, in a few seconds. It changes none of the objects in it.
 
     Each part of the update is compiled and compared with plain Chainer, and its gradient with a numerical one. Then a
@@ -40,44 +44,52 @@ def check(config: Source, overrides: Overrides = None) -> None:
     Raises:
         ArgmaxError: With the name of the part that failed, and the cause.
     """
-    given = PlugResolver()
-    short = _shortened(load_config(config, overrides, given))
+    plugs = PlugResolver()
+    short = _shortened(load_config(config, overrides, plugs))
     with tempfile.TemporaryDirectory() as folder:
-        runs = _Runs(short, given, Path(folder))
+        runs = _Runs(short, plugs, Path(folder))
         with runs.new_process("parts", HALFWAY, engine="eager") as agent:
             check_parts(agent, compiled=short.engine != "eager")
         with runs.new_process("straight", STEPS) as agent:
-            straight = flatten(agent._get_state())
+            straight = flatten(agent.core.get_state())
         with runs.new_process("stopped", HALFWAY) as agent:
-            saved, contents = plug_states(agent._assembly.plugs), _contents(agent)
+            saved, contents = plug_states(agent.core.builder.made), _contents(agent)
         with runs.new_process("stopped", STEPS) as agent:
-            resumed = flatten(agent._get_state())
+            resumed = flatten(agent.core.get_state())
         if all(np.array_equal(value, resumed.get(key)) for key, value in straight.items()):  # type: ignore[arg-type,unused-ignore]
             return
         with runs.new_process("restored", 0) as agent:
-            set_plug_states(agent._assembly.plugs, saved)
+            set_plug_states(agent.core.builder.made, saved)
             forgetful = [key for key, found in _contents(agent).items() if found != contents[key]]
             raise ArgmaxError(_explain_resume(agent, forgetful))
 
 
 class _Runs:
-    def __init__(self, config: RunConfig, given: PlugResolver, folder: Path) -> None:
+    def __init__(self, config: RunConfig, plugs: PlugResolver, folder: Path) -> None:
         self._config = config
-        self._given = given
+        self._plugs = plugs
         self._folder = folder
 
     @contextlib.contextmanager
     def new_process(self, name: str, steps: int, **changes: Any) -> Iterator[Agent]:
         """Train in the folder of that name, with plugs as a new process would find them. Gives the agent."""
-        objects = self._given.objects
-        shared = {id(thing): thing for thing in (*self._given.for_any_env.values(), objects.get(DEMONSTRATIONS))}
-        given = PlugResolver(copy.deepcopy(objects, shared))
+        objects = self._plugs.objects
+        shared = {id(thing): thing for thing in self._plugs.objects_for(*NOT_CHECKED).values()}
+        plugs = PlugResolver(copy.deepcopy(objects, shared))
         config = self._config.model_copy(update={"steps": steps, **changes})
         if config.env is None and config.demos:  # so its length is in updates
             demos = config.demos.model_copy(update={"pretrain_updates": steps // 4})
             config = config.model_copy(update={"steps": 0, "demos": demos})
-        with undone(given.code_named_in(self._config.model_dump())):
-            yield run_config(config, given, RunFolder(self._folder / name), (), progress=False, is_trial=True).agent
+        with restoring(self._code_in(plugs)):
+            yield run_config(
+                RequestedRun(config, plugs), RunFolder(self._folder / name), (), progress=False, is_trial=True
+            ).agent
+
+    def _code_in(self, plugs: PlugResolver) -> list[Any]:
+        """The class or the function of each plug, whose globals and class attributes a run may change."""
+        stages = [stage for stage in Stage if stage not in NOT_CHECKED]
+        found = [plugs.find(key, name) for key, name in code_named_in(self._config.model_dump(), *stages).items()]
+        return [thing if isinstance(thing, type) or inspect.isfunction(thing) else type(thing) for thing in found]
 
 
 def _shortened(config: RunConfig) -> RunConfig:
@@ -101,7 +113,7 @@ def _shortened(config: RunConfig) -> RunConfig:
 def _contents(agent: Agent) -> dict[str, list[Any]]:
     """The numbers and strings that each plug holds, other than its parameters."""
     contents = {}
-    for key, plug in agent._assembly.plugs.items():
+    for key, plug in agent.core.builder.made.items():
         snapshot = Snapshot([plug])
         weights = {id(parameter.array) for parameter in snapshot.parameters}
         contents[key] = [_plain(value) for value in snapshot.values if id(value) not in weights]
@@ -123,7 +135,7 @@ def _explain_resume(agent: Agent, forgetful: list[str]) -> str:
             f"{' and '.join(label(agent, key) for key in forgetful)}: {fault}, because the part keeps state that is "
             "not checkpointed. Give it get_state() and set_state(state), which cover all of that state."
         )
-    own = [label(agent, key) for key in agent._assembly.plugs if ":" in label(agent, key)]
+    own = [label(agent, key) for key in agent.core.builder.made if is_custom(label(agent, key))]
     return (
         f"{fault}. One of {', '.join([*own, 'the environment'])} has randomness that the run's seed does not fix. Use "
         "the `rng` that an explorer or a hook is given, and nets.uniform or nets.normal in compiled code."

@@ -67,7 +67,7 @@ def _slope(traced: Trace, first: _Values, parameter: Value, direction: np.ndarra
 
 
 def _apply(node: Node, inputs: list[np.ndarray], held: _Values, results: dict[Value, np.ndarray]) -> None:
-    function = node.holding([held[value].copy() for value in node.held])
+    function = node.with_held_arrays([held[value].copy() for value in node.held])
     with chainer.using_config("type_check", False), chainer.using_config("train", node.train):
         applied = function.node if isinstance(function, chainer.Function) else function
         outputs = applied.apply([array.copy() for array in inputs])

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from argmax.agents.agent import Agent
-from argmax.agents.checks.plug_trials import CheckedPlug
 from argmax.agents.learning.batch import Batch
+from argmax.agents.learning.checked_plug import CheckedPlug
 from argmax.agents.learning.nets import Nets, without_learning
 from argmax.config.layers import flatten
 from argmax.engine.arrays import to_numpy
@@ -32,17 +32,17 @@ def label(agent: Agent, key: str) -> str:
 
 def check_parts(agent: Agent, compiled: bool) -> None:
     """The agent has learned a little, so its replay holds a batch. Each part comes after those that it builds on."""
-    assert agent._learner
-    update = agent._learner.program
+    assert agent.core.learner
+    update = agent.core.learner.program
     for key, part in _parts(agent).items():
 
         def function(count: Variable, part: Part = part, **inputs: Variable) -> dict[str, Variable]:
-            with update.situation(count, inputs) as (nets, batch):
+            with update.nets_and_batch(count, inputs) as (nets, batch):
                 return {LOSS: part(nets, batch)}
 
         program = Program(**{field.name: getattr(update, field.name) for field in dataclasses.fields(Program)})
         program.function = function
-        with agent._networks.device:
+        with agent.core.device:
             program.check_guards()
             problem = _problem(program, compiled)
         if problem:
@@ -50,7 +50,7 @@ def check_parts(agent: Agent, compiled: bool) -> None:
 
 
 def _parts(agent: Agent) -> dict[str, Part]:
-    algorithm, _ = agent._learning_parts
+    objective = agent.core.builder.objective
 
     def output(nets: Nets, batch: Batch) -> Variable:
         return nets.online(batch.observations).output ** 2
@@ -61,19 +61,19 @@ def _parts(agent: Agent) -> dict[str, Part]:
         return nets.online(batch.observations).td_loss(batch.actions, targets)
 
     def own_td_loss(nets: Nets, batch: Batch) -> Variable:
-        targets = fixed(algorithm.target)(nets, batch)
-        return algorithm.td_loss(nets.online(batch.observations), batch.actions, targets)
+        targets = fixed(objective.target)(nets, batch)
+        return objective.td_loss(nets.online(batch.observations), batch.actions, targets)
 
     def fixed(part: Part) -> Part:
         return without_learning()(part)
 
     parts: dict[str, Part] = {"network.torso": output, "network.head": head}
     if agent.config.agent.augment:
-        augment = algorithm.augmentations[-1]
+        augment = objective.augmentations[-1]
         parts["agent.augment"] = lambda nets, batch: chainer.as_variable(augment(nets, batch.observations).array)
-    parts |= {"agent.target": fixed(algorithm.target), "agent.loss": own_td_loss}
-    parts |= {loss.key: loss for loss in algorithm.losses.values() if isinstance(loss, CheckedPlug)}
-    if priority := algorithm.priority:
+    parts |= {"agent.target": fixed(objective.target), "agent.loss": own_td_loss}
+    parts |= {loss.key: loss for loss in objective.losses.values() if isinstance(loss, CheckedPlug)}
+    if priority := objective.priority:
         parts["replay.priority"] = fixed(lambda nets, batch: priority(nets, batch, head(nets, batch)))
     return parts
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from argmax.agents.agent import Agent
+from argmax.agents.preset_agents import build_agent
 from argmax.config.schema import DistributedSettings, RunConfig
 from argmax.engine.arrays import State
 from argmax.engine.chainer_loader import chainer
@@ -23,14 +24,14 @@ from argmax.envs.base import Environments, Transitions
 from argmax.envs.making import make_environments
 from argmax.envs.running_statistics import SharedStatistics, Statistics
 from argmax.errors import ArgmaxError, Blame, TrainingError
-from argmax.plugs.resolver import HEAD, MEMORY, TORSO, PlugResolver
+from argmax.plugs.resolver import PlugResolver
+from argmax.plugs.slots import Stage
 from argmax.ray_cluster import connected
-from argmax.training.driver.step_loop import LocalSource, Source
+from argmax.training.driver.step_loop import LocalSource, StepSource
 from argmax.training.logs.episode_returns import Scoreboard
 
 MOST_LOSSES_IN_A_ROW = 5  # of one actor, with nothing delivered in between
 SECONDS_BEFORE_A_WARNING = 60
-NEEDED_FOR_ACTING = (TORSO, HEAD, MEMORY, "exploration")
 
 logger = logging.getLogger(__name__)
 
@@ -42,12 +43,12 @@ def actor_epsilon(settings: DistributedSettings, number: int) -> float:
 class Collector:
     """One actor: its environments, and a copy of the network on its CPU."""
 
-    def __init__(self, config: RunConfig, given: PlugResolver, folder: Path) -> None:
+    def __init__(self, config: RunConfig, plugs: PlugResolver, folder: Path) -> None:
         assert config.env
         if folder.is_dir():  # where the config's own modules are
             os.chdir(folder)
-        envs = make_environments(config.env, config.threads, given.for_env)
-        self._agent = Agent._from_config(envs.observation_encoding.space, envs.action_encoding.space, config, given)
+        envs = make_environments(config.env, config.threads, plugs.objects_for(Stage.ENVIRONMENT))
+        self._agent = build_agent(envs.observation_encoding.space, envs.action_space, config, plugs)
         self._source = LocalSource(self._agent, envs, resumable=False)
 
     def collect(
@@ -63,7 +64,7 @@ class Collector:
         Gives the steps, the actor's metrics, and the wrappers' `running` statistics with those steps in them.
         """
         pool = self._source.journal.pool
-        set_weights(self._agent._networks.online, weights)
+        set_weights(self._agent.core.networks.online, weights)
         pool.share(running)
         batch = []
         while steps > 0:
@@ -74,7 +75,7 @@ class Collector:
         return batch, self._agent.metrics(), pool.pooled()
 
 
-class RemoteActors(Source):
+class RemoteActors(StepSource):
     """Steps from actors on Ray. Each has one batch under way, and the loop does what is due before it takes the next.
 
     So the queue is bounded, and there are exactly as many updates for a step as without actors.
@@ -88,7 +89,7 @@ class RemoteActors(Source):
         self._config = config
         self._settings = config.distributed
         self._width = envs.count
-        self._pool = SharedStatistics(envs, agent._statistics)
+        self._pool = SharedStatistics(envs, agent.core.policy.statistics)
         self._obeys_masks = envs.obeys_masks
         with Blame(lambda: "the environment failed"):
             envs.reset(dict.fromkeys(range(envs.count), 0))  # to see whether there are masks
@@ -141,20 +142,21 @@ class RemoteActors(Source):
             "exploration": exploration,
             "env": config.env and config.env.model_copy(update={"action_mask": self._obeys_masks}),
         }
-        objects = {key: thing for key, thing in self._agent._given.objects.items() if key in NEEDED_FOR_ACTING}
-        objects |= self._agent._given.for_env
-        for key in (TORSO, MEMORY):
-            if isinstance(objects.get(key), chainer.Link):
-                objects[key] = copy_link(objects[key]).to_device("@numpy")
+        plugs = self._agent.core.plugs
+        objects = plugs.objects_for(Stage.NETWORK, Stage.EXPLORATION, Stage.ENVIRONMENT)
+        for key, thing in objects.items():
+            if isinstance(thing, chainer.Link):
+                objects[key] = copy_link(thing).to_device("@numpy")
         remote = self._ray.remote(Collector).options(num_cpus=self._settings.cpus)
-        given = PlugResolver(objects, self._agent._given.trusted)
-        self._actors[number] = remote.remote(config.model_copy(update=own), given, Path.cwd())
+        self._actors[number] = remote.remote(
+            config.model_copy(update=own), PlugResolver(objects, plugs.trusted), Path.cwd()
+        )
         self._starts += 1
         self._ask(number)
 
     def _ask(self, number: int) -> None:
         if self._weights[0] != self._agent.updates:
-            self._weights = self._agent.updates, self._ray.put(self._agent._policy().weights)
+            self._weights = self._agent.updates, self._ray.put(self._agent.core.saved_policy().weights)
         self._sent[number] = dict(self._pool.statistics)
         request = self._actors[number].collect.remote(
             self._weights[1],

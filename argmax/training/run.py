@@ -7,7 +7,7 @@ from typing import Any
 
 from argmax.agents.agent import Agent
 from argmax.importing import require_extra
-from argmax.training.logs.metrics import read_rows
+from argmax.storage.metrics_file import read_rows
 
 
 class Run:

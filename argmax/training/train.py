@@ -1,21 +1,22 @@
-"""Starts a run, or goes on with the one in its folder."""
+"""`argmax.train` and `argmax.resume`: start a run, or go on with the one in its folder."""
 
 import contextlib
 import functools
 import logging
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from argmax.agents.agent import Agent, settled
+from argmax.agents.builder import settled
+from argmax.agents.checks.idle_keys import warn_of_idle_keys
 from argmax.agents.checks.preflight import check_can_learn, run_facts
-from argmax.agents.idle_keys import warn_of_idle_keys
+from argmax.agents.preset_agents import build_agent
 from argmax.config.layers import Overrides
-from argmax.config.loading import Source, load_config
+from argmax.config.loading import ConfigSource, load_config
+from argmax.config.repeating import RequestedRun, config_for
 from argmax.config.schema import RunConfig
-from argmax.config.stored import config_for, require_same, stored_config
-from argmax.datasets.demonstrations import Demonstrations
-from argmax.datasets.loading import load_demonstrations, spaces_of
+from argmax.config.stored import require_same, stored_config
+from argmax.datasets.dataset import logged_spaces, use_stored_copy
 from argmax.envs.base import Environments
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.making import make_environments
@@ -23,15 +24,16 @@ from argmax.envs.wrappers.action_masks import has_mask_method
 from argmax.errors import ArgmaxError, TrainingError
 from argmax.files import as_path
 from argmax.loading import load_with
-from argmax.plugs.resolver import DEMONSTRATIONS, PlugResolver
+from argmax.plugs.resolver import PlugResolver
+from argmax.plugs.slots import Stage
 from argmax.ray_cluster import LOCAL
 from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.run_folder import RunFolder, is_whole
-from argmax.training.driver.callbacks import Observers, catch_up_trackers, observers_of
-from argmax.training.driver.driver import Callback, Callbacks, as_callbacks
+from argmax.training.driver.callbacks import Callback, Callbacks, as_callbacks, callbacks_named
 from argmax.training.driver.signals import Interruption
-from argmax.training.evaluation.evaluator import Evaluator
-from argmax.training.folder_run import Runner, is_at_end
+from argmax.training.evaluation.evaluator import EpisodeScorer, Evaluator
+from argmax.training.folder_run import FolderRun, RunParts
+from argmax.training.logs.trackers import catch_up_trackers, trackers_of
 from argmax.training.run import Run
 from argmax.training.warm_start import start_from
 from argmax.training.wrapper_warnings import warn_of_wrappers
@@ -40,7 +42,7 @@ logger = logging.getLogger(__name__)
 
 
 def train(
-    config: Source = None,
+    config: ConfigSource = None,
     overrides: Overrides = None,
     out: str | PathLike[str] | None = None,
     *,
@@ -53,15 +55,16 @@ def train(
         config: A file, the name of a shipped config, or a dictionary. With none, the run starts from the shipped
             config that suits the environment or the data in `overrides`.
         overrides: Values by dotted key. Here and in a dictionary, a key that names code may be given the
-            object itself, and `demos.path` may be demonstrations.
+            object itself, and so may the key that names logged data.
         out: The run folder. By default, a new one under `runs`.
         callbacks: One or several. Each gets the agent and each line of metrics. Returning True ends the run there.
         progress: Whether to show progress on standard error.
     """
-    folder, callbacks = None if out is None else RunFolder(as_path(out, "out")), as_callbacks(callbacks)
-    settings, given = config_for(folder, config, overrides)
+    folder = None if out is None else RunFolder(as_path(out, "out"))
+    callbacks = as_callbacks(callbacks)
+    requested = config_for(folder, config, overrides)
     name = "run" if isinstance(config, Mapping | None) else as_path(config).stem
-    return run_config(settings, given, folder or name, callbacks, progress)
+    return run_config(requested, folder or name, callbacks, progress)
 
 
 def resume(
@@ -76,42 +79,42 @@ def resume(
 
     The folder is data: code that its config names is imported only with `trust`.
     """
-    folder, given = RunFolder(as_path(path)), PlugResolver(trusted=trust)
+    folder = RunFolder(as_path(path))
+    plugs = PlugResolver(trusted=trust)
     if not folder.state.is_dir() or not folder.config_file.exists():
         raise ArgmaxError(
             f"{folder.path} is not a run folder: it should have config.yaml and state/. If only state/ is gone, "
             "init_from can start a new run from its weights."
         )
-    config = load_config(folder.config_file.absolute(), overrides, given, stored_config(folder))
-    return run_config(config, given, folder, as_callbacks(callbacks), progress)
+    config = load_config(folder.config_file.absolute(), overrides, plugs, stored_config(folder))
+    return run_config(RequestedRun(config, plugs), folder, as_callbacks(callbacks), progress)
 
 
-class Plan(NamedTuple):
-    config: RunConfig  # settled
+class Task(NamedTuple):
+    """What a run learns in: its environments if it has any, their spaces, and the config as settled for those."""
+
+    config: RunConfig
     envs: Environments | None
     observation_space: Space
     action_space: Space
 
 
-def plan(config: RunConfig, given: PlugResolver, stack: contextlib.ExitStack) -> Plan:
-    """Make the environments, or with none read the logged data, and settle the config for their spaces."""
+def open_task(config: RunConfig, plugs: PlugResolver, stack: contextlib.ExitStack) -> Task:
+    """Make a config's environments, which `stack` will close, or with none read its logged data for the spaces."""
     if config.env is None:
         assert config.demos
-        if DEMONSTRATIONS not in given.objects:
-            given.objects[DEMONSTRATIONS] = load_demonstrations(config.demos)
-        observations, actions = spaces_of(given.objects[DEMONSTRATIONS], config.demos)
-        return Plan(settled(config, observations), None, observations, actions)
-    given.require_trust(config.env.code(given.objects))
+        observations, actions = logged_spaces(config.demos, plugs)
+        return Task(settled(config, observations), None, observations, actions)
+    plugs.require_trust(config.env.code(plugs.objects))
     if config.distributed and config.distributed.address != LOCAL:  # a cluster can run code in whoever connects
-        given.require_trust([f"the Ray cluster at {config.distributed.address}"])
-    envs = stack.enter_context(make_environments(config.env, config.threads, given.for_env))
+        plugs.require_trust([f"the Ray cluster at {config.distributed.address}"])
+    envs = stack.enter_context(make_environments(config.env, config.threads, plugs.objects_for(Stage.ENVIRONMENT)))
     observations = envs.observation_encoding.space
-    return Plan(settled(config, observations), envs, observations, envs.action_encoding.space)
+    return Task(settled(config, observations), envs, observations, envs.action_space)
 
 
 def run_config(
-    config: RunConfig,
-    given: PlugResolver,
+    requested: RequestedRun,
     where: RunFolder | str,
     callbacks: Sequence[Callback],
     progress: bool,
@@ -121,72 +124,91 @@ def run_config(
 
     A trial's config is not the user's own, so its keys get no warnings, and its callbacks and trackers are left out.
     """
+    config, plugs, request = requested
     with contextlib.ExitStack() as stack:
         folder = where if isinstance(where, RunFolder) and where.state.is_dir() else None
+        checkpoints = None
         if folder:
             stack.enter_context(folder.claimed())
-        if folder and config.env is None and (path := Checkpoints(folder.state).demonstrations_file):
-            given.objects[DEMONSTRATIONS] = Demonstrations.load(path)  # the spaces are those of the run's own copy
-        config, envs, observation_space, action_space = plan(config, given, stack)
+            if config.env is None and (path := Checkpoints(folder.state).dataset_file):
+                use_stored_copy(path, plugs)  # now, since the spaces are those of the run's own copy
+        task = open_task(config, plugs, stack)
+        config = task.config
         if folder:
             require_same(folder, config)
-            if finished := _if_finished(folder, config, given):
+            if finished := _if_finished(folder, config, plugs):
                 return finished
-            checkpoints = Checkpoints(folder.state)
-            if (checkpoints.step or 0) > config.steps:
-                raise ArgmaxError(
-                    f"the run in {folder.path} is at step {checkpoints.step:,}, past steps={config.steps}."
-                )
-            if envs and checkpoints.lacks_masks and envs.obeys_masks and envs.inspect(has_mask_method):
-                logger.warning("The run began without the masks of the environment's action_masks(), and stays so.")
-                envs.obeys_masks = False
-            if envs and (path := checkpoints.demonstrations_file):
-                given.objects[DEMONSTRATIONS] = Demonstrations.load(path)
-        stored = checkpoints.stored_numbers if folder else None
-        agent = Agent._from_config(observation_space, action_space, config, given, stored)
-        check_can_learn(agent)
+            checkpoints = _open_checkpoints(folder, task, plugs)
+        stored_weights = checkpoints.stored_numbers if checkpoints else None
+        agent = build_agent(task.observation_space, task.action_space, config, plugs, stored_weights)
+        check_can_learn(agent.core.builder)
         if not is_trial:
-            run = run_facts(agent, envs.count if envs else None)
-            warn_of_idle_keys(config, run, stored_config(folder) if folder else None)
-        if envs:
-            warn_of_wrappers(agent, envs)
-        if config.init_from and not (folder and checkpoints.step is not None):
+            facts = run_facts(agent.core.builder, task.envs.count if task.envs else None)
+            warn_of_idle_keys(config, facts, stored_config(folder) if folder else None)
+        if task.envs:
+            warn_of_wrappers(agent, task.envs)
+        if config.init_from and not (checkpoints and checkpoints.step is not None):
             start_from(agent, config.init_from, config.init_layers)
-        observers = Observers((), callbacks, {}) if is_trial else observers_of(config, given, callbacks)
-        examiner = Evaluator(agent, config, envs, stack)
-        if not folder:
+        parts = RunParts(
+            agent=agent,
+            envs=task.envs,
+            config_callbacks=[] if is_trial else callbacks_named(config.callbacks, plugs),
+            caller_callbacks=callbacks,
+            trackers={} if is_trial else trackers_of(config, plugs),
+            evaluator=Evaluator(
+                agent, EpisodeScorer(agent, config, task.envs, stack) if task.envs and config.eval.episodes else None
+            ),
+            request=request,
+        )
+        if not (folder and checkpoints):
             folder = where if isinstance(where, RunFolder) else RunFolder.new(where)
             stack.enter_context(folder.claimed())
             require_same(folder, config)  # another process may have been quicker
             checkpoints = Checkpoints(folder.state)
         logger.info("Training %s on %s, in %s.", config.agent.name, agent.device, folder.path)
-        try:
-            runner = Runner(agent, envs, examiner, folder, checkpoints, observers, stack)
-            with Interruption() as interrupted:
-                summary = runner.run(interrupted, progress)
-        except (OSError, TrainingError) as error:
-            cause = (
-                f"cannot write to {folder.path}: {error.strerror or error}." if isinstance(error, OSError) else error
-            )
-            kept = (
-                "There was no checkpoint yet."
-                if checkpoints.step is None
-                else f"The checkpoint of step {checkpoints.step:,} is whole."
-            )
-            raise TrainingError(f"{cause}\n{kept}") from error
-        return Run(folder.path, summary, agent)
+        return Run(folder.path, _train_in(folder, checkpoints, parts, stack, progress), agent)
 
 
-def _if_finished(folder: RunFolder, config: RunConfig, given: PlugResolver) -> Run | None:
+def _open_checkpoints(folder: RunFolder, task: Task, plugs: PlugResolver) -> Checkpoints:
+    """The checkpoints of a run that goes on, to which its environments and its data are made to fit."""
+    checkpoints = Checkpoints(folder.state)
+    envs = task.envs
+    if (checkpoints.step or 0) > task.config.steps:
+        raise ArgmaxError(f"the run in {folder.path} is at step {checkpoints.step:,}, past steps={task.config.steps}.")
+    if envs and checkpoints.lacks_masks and envs.obeys_masks and envs.inspect(has_mask_method):
+        logger.warning("The run began without the masks of the environment's action_masks(), and stays so.")
+        envs.obeys_masks = False
+    if envs and (path := checkpoints.dataset_file):
+        use_stored_copy(path, plugs)
+    return checkpoints
+
+
+def _train_in(
+    folder: RunFolder, checkpoints: Checkpoints, parts: RunParts, stack: contextlib.ExitStack, progress: bool
+) -> dict[str, Any]:
+    """Gives the run's summary. An error that stops the run also says which checkpoint is left."""
+    try:
+        run = FolderRun(parts, folder, checkpoints, stack)
+        with Interruption() as interrupted:
+            return run.run(interrupted, progress)
+    except (OSError, TrainingError) as error:
+        cause = f"cannot write to {folder.path}: {error.strerror or error}." if isinstance(error, OSError) else error
+        if checkpoints.step is None:
+            raise TrainingError(f"{cause}\nThere was no checkpoint yet.") from error
+        raise TrainingError(f"{cause}\nThe checkpoint of step {checkpoints.step:,} is whole.") from error
+
+
+def _if_finished(folder: RunFolder, config: RunConfig, plugs: PlugResolver) -> Run | None:
     summary = folder.read_summary()
     if not (is_whole(summary) and summary["finished"] and folder.last.exists() and folder.best.exists()):
         return None
     stored = stored_config(folder) if summary.get("ended_by_callback") else None
     is_ended = stored is not None and stored.callbacks == config.callbacks
-    if not (is_ended or is_at_end(config, summary["steps"], summary["updates"], summary["eval_mean_return"])):
+    if not (is_ended or config.is_finished_at(summary["steps"], summary["updates"], summary["eval_mean_return"])):
         return None
-    position = f"update {summary['updates']:,}" if config.goes_by_updates else f"step {summary['steps']:,}"
-    if not catch_up_trackers(folder.path, config, given):
+    unit = config.length.unit
+    position = f"{unit.removesuffix('s')} {summary[unit]:,}"
+    if not catch_up_trackers(folder.path, config, plugs):
         cure = " A callback ended it, and callbacks=[] lets it go on." if is_ended else ""
         logger.warning("The run in %s is finished, at %s: there is nothing to do.%s", folder.path, position, cure)
-    return Run(folder.path, summary, functools.partial(load_with, folder.last, config.device, given))
+    return Run(folder.path, summary, functools.partial(load_with, folder.last, config.device, plugs))

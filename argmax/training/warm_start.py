@@ -4,14 +4,13 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from gymnasium.spaces import Discrete
 
 from argmax.agents.agent import Agent
-from argmax.agents.settings.config import AgentSettings
+from argmax.agents.settings.agent import AgentSettings
 from argmax.config.saved_policies import find_policy
+from argmax.datasets.action_names import check_against_policy
 from argmax.engine.frontend.links import get_weights
-from argmax.envs.encoding.spaces import Labelled, labels_of
-from argmax.errors import ArgmaxError, brief
+from argmax.errors import ArgmaxError
 from argmax.files import Place
 from argmax.networks.layer_names import is_named, layer_name, require_layers
 from argmax.storage.archive import read_archive
@@ -32,39 +31,23 @@ _CHAINERRL_NAMES = {f"{theirs}/{name}": f"{ours}/{name}" for theirs, ours in _CH
 
 def start_from(agent: Agent, source: str, wanted: Sequence[str] | None = None) -> None:
     """Take the `wanted` layers, or by default all that fit. The others keep the weights that they were drawn with."""
-    require_layers(agent._networks.quiet_online(), wanted or (), "init_layers")
+    networks = agent.core.networks
+    networks.settle()
+    require_layers(networks.online, wanted or (), "init_layers")
     try:
         path = find_policy(source)
         meta, arrays = read_archive(path, "the weights", LARGEST_EXPANSION)
         policy = read_policy(path) if meta else None
-        ours, theirs = get_weights(agent._networks.quiet_online()), policy.weights if policy else _renamed(arrays, path)
+        ours, theirs = get_weights(networks.online), policy.weights if policy else _renamed(arrays, path)
         taken = _taken(ours, theirs, wanted)
         if policy and (taken.keys() == ours.keys() or "output" in _layers(taken)):  # its Q-values are taken over
-            _check_actions(agent, policy)
+            check_against_policy(agent.action_space, policy)
             _check_units(agent, policy)
-        agent._networks.set_weights(ours | taken)
+        networks.set_weights(ours | taken)
     except ArgmaxError as error:
         raise ArgmaxError(f"init_from: {error}") from None
     if policy and policy.observation_space.shape == agent.observation_space.shape:
-        agent._statistics.update(policy.statistics)
-
-
-def _check_actions(agent: Agent, policy: SavedPolicy) -> None:
-    """Each output is taken by its place, so it should stand for the same action in both."""
-    spaces = agent.action_space, policy.action_space
-    if not (all(isinstance(space, Discrete) for space in spaces) and any(isinstance(s, Labelled) for s in spaces)):
-        return
-    ours, theirs = map(labels_of, spaces)
-    if ours != theirs and set(ours) == set(theirs):
-        raise ArgmaxError(
-            f"the policy has its actions in the order {brief(theirs)}, and this run in the order {brief(ours)}. Give "
-            "the policy's order in demos.actions, or leave out the layer `output` with init_layers."
-        )
-    is_declared = (policy.config.get("demos") or {}).get("actions") == theirs and not isinstance(spaces[0], Labelled)
-    if ours != theirs and not is_declared:
-        logger.warning(
-            "init_from: the policy's actions %s are taken to be %s, in that order.", brief(theirs), brief(ours)
-        )
+        agent.core.policy.statistics.update(policy.statistics)
 
 
 def _check_units(agent: Agent, policy: SavedPolicy) -> None:

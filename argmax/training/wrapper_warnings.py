@@ -22,9 +22,9 @@ def warn_of_wrappers(agent: Agent, envs: Environments) -> None:
             name,
         )
     kinds = running_statistics(envs)
-    if kinds and agent.config.demos:
+    if kinds and agent.core.dataset:
         logger.warning(
-            "The demonstrations' %s were not scaled by this run's statistics, so they may not agree with its own "
+            "The logged %s were not scaled by this run's statistics, so they may not agree with its own "
             "steps. Scale with fixed numbers instead, as RescaleObservation and TransformReward do.",
             "observations" if OBSERVATIONS in kinds else "rewards",
         )

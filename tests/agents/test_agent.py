@@ -32,16 +32,16 @@ def test_counts_follow_from_the_steps_alone(count, starts, every, burst, sync):
         own_loop(agent, 101, gymnasium.make("CartPole-v1"))
     due = [step for step in range(max(starts, 1), 102) if step % every == 0]
     assert (agent.steps, agent.updates, agent.target_syncs) == (101, len(due) * burst, 101 // sync)
-    assert [agent._learner.timetable.step_of(n) for n in range(agent.updates)] == np.repeat(due, burst).tolist()
+    assert [agent.core.learner.schedule.step_of(n) for n in range(agent.updates)] == np.repeat(due, burst).tolist()
 
 
 def test_the_target_changes_only_at_a_sync():
     agent = small_agent(target_sync_every=60)
     start, trainer = weights_of(agent), argmax.Trainer(agent, "CartPole-v1", progress=False)
     trainer.run(59)
-    assert_same(agent._get_state()["engine"]["target"], start)
+    assert_same(agent.core.get_state()["engine"]["target"], start)
     trainer.run(1)
-    assert_same(agent._get_state()["engine"]["target"], weights_of(agent))
+    assert_same(agent.core.get_state()["engine"]["target"], weights_of(agent))
     assert (weights_of(agent)["output/b"] != start["output/b"]).any()
 
 
@@ -56,7 +56,7 @@ def test_reward_clipping(clip, expected):
     agent = small_agent(reward_clip=clip)
     for reward in (-3, 0.5, 0):
         agent.observe(X[0], 0, reward, X[1], False)
-    assert agent._learner.replay.storage.table["reward"][:3].tolist() == expected
+    assert agent.core.learner.replay.storage.table["reward"][:3].tolist() == expected
 
 
 def test_pausing_changes_nothing():
@@ -127,7 +127,7 @@ def test_own_loss_works_with_n_steps_and_priorities(device):
     for agent in agents:
         argmax.Trainer(agent, "CartPole-v1", progress=False).run(100)
         assert agent.engine == "compiled"
-    assert_same(*(agent._get_state()["learner"]["sampler"] for agent in agents), rtol=1e-4)
+    assert_same(*(agent.core.get_state()["learner"]["sampler"] for agent in agents), rtol=1e-4)
     assert_same(*map(weights_of, agents), rtol=1e-4, atol=1e-6)
 
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 import argmax
 from argmax import F, chainer
 from argmax.agents.heads.action_values import ActionValues
-from argmax.agents.heads.head import CategoricalHead
+from argmax.agents.heads.categorical import CategoricalHead
 from argmax.agents.learning.batch import Batch
 from tests.toys import VECTORS, Sampled, small_agent
 
@@ -19,7 +19,9 @@ def batch(observations="now", next_observations="next", one_step=None, **given):
     plain = {"actions": [0], "rewards": [1.0], "discounts": [0.5], "weights": [1.0], "is_demo": [1.0]}
     kinds = {"actions": np.int32, "masks": bool, "next_masks": bool}
     variables = {name: chainer.as_variable(np.array(v, kinds.get(name, float))) for name, v in (plain | given).items()}
-    return Batch(observations=observations, next_observations=next_observations, one_step=one_step, **variables)
+    return Batch(
+        observations=observations, next_observations=next_observations, one_step=one_step, rows=None, **variables
+    )
 
 
 def compute_loss(steps, online, next_target=None, network=None, fractions=None, **more):
@@ -35,11 +37,12 @@ def compute_loss(steps, online, next_target=None, network=None, fractions=None, 
     actions = spaces.Discrete(np.shape(online)[1])
     demos = argmax.record(lambda observation: 0, 1, env=Sampled(VECTORS, actions))
     agent = small_agent(actions=actions, network=network, demos=demos, double=("online", "next") in outputs, **more)
-    (algorithm, _), head = agent._learning_parts, agent._networks.head
-    head = head if fractions is None else head.at(chainer.as_variable(np.array(fractions)))
+    algorithm = agent.core.builder.objective
+    head = agent.core.policy.head
+    head = head if fractions is None else head.at_fractions(chainer.as_variable(np.array(fractions)))
     nets = SimpleNamespace(
-        online=lambda x: ActionValues(head, outputs["online", x], None),
-        target=lambda x: ActionValues(head, outputs["target", x], None),
+        online=lambda x: ActionValues(head, outputs["online", x], None, None),
+        target=lambda x: ActionValues(head, outputs["target", x], None, None),
     )
     assessment = algorithm.compute_loss(nets, steps)
     assessment.loss.backward()

@@ -17,7 +17,7 @@ BURSTS = {"train_every": 3, "updates_per_train": 5, "target_sync_every": 7, "lea
 
 def trained(agent, steps=60):
     argmax.Trainer(agent, [gymnasium.make("CartPole-v1") for _ in range(8)], progress=False).run(steps)
-    return agent._get_state()
+    return agent.core.get_state()
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_updates_in_one_call_change_no_bit_and_hooks_come_on_time(compress, size
     together, calls = run(threads=3)
     assert max(sizes) == 10
     assert calls == [17, 34, 51, 68]
-    monkeypatch.setattr(Cpu, "most_at_once", 1)
+    monkeypatch.setattr(Cpu, "max_repeats", 1)
     assert_same(together, run(threads=1)[0])
 
 

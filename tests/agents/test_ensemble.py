@@ -31,23 +31,23 @@ def test_each_member_is_a_network_of_its_own_plus_a_prior_that_never_learns():
     argmax.export(agent, "policy.onnx")
     (exported,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"observations": X})
     np.testing.assert_allclose(exported, expected.mean(axis=1), atol=1e-4)
-    with pytest.raises(ArgmaxError, match="only an ensemble"):
+    with pytest.raises(ArgmaxError, match="has no members"):
         small_agent().member_q_values(X)
 
 
 def test_a_member_learns_from_its_own_target_and_always_from_the_same_share_of_the_steps():
     agent = fed(ensemble({"members": 200}, loss="mse", engine="eager", batch_size=2), 1)
-    program, inputs = agent._learner.program, {"observations": X[[0, 0]], "next_observations": X[[1, 1]]}
+    program, inputs = agent.core.learner.program, {"observations": X[[0, 0]], "next_observations": X[[1, 1]]}
     inputs |= {"rewards": np.ones(2, np.float32), "discounts": np.full(2, 0.5, np.float32), "rows": np.int32([3, 4])}
     errors = agent.member_q_values(X[:1])[0, :, 0] - 1 - 0.5 * agent.member_q_values(X[1:2])[0].max(axis=1)
     shares = []
     for count in (0.0, 9.0):
         variables = {name: chainer.Variable(x) for name, x in {**program.inputs, **inputs}.items()}
-        with program.situation(
+        with program.nets_and_batch(
             chainer.Variable(np.array([count])), {n: x for n, x in variables.items() if n != "count"}
         ) as (nets, batch):
-            losses = agent._learning_parts[0].compute_loss(nets, batch).logs["loss/td"].array
-            shares.append(nets._head._learns.array)
+            losses = agent.core.builder.objective.compute_loss(nets, batch).logs["loss/td"].array
+            shares.append(nets.head.bootstrap_mask.array)
         np.testing.assert_allclose(losses, (errors**2 * shares[-1]).mean(axis=1), rtol=1e-4)
     np.testing.assert_array_equal(*shares)
     assert (shares[0][0] != shares[0][1]).any()

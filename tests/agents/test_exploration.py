@@ -1,15 +1,21 @@
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 
-from argmax.agents.acting.exploration import Exploration, ExplorationSettings, built_in_explorers
+from argmax.agents.acting.exploration import Exploration
+from argmax.agents.acting.explorers import built_in_explorers
+from argmax.agents.heads.scalar import ScalarHead
+from argmax.agents.settings.exploration import ExplorationSettings
+from argmax.envs.encoding.actions import ActionEncoding
 from tests.toys import small_agent
 
 Q = np.log(np.array([1, 4, 2, 1], np.float32))
 
 
-def exploration(no_op=0, **settings):
+def exploration(**settings):
     settings = ExplorationSettings(**settings)
-    return Exploration(built_in_explorers(settings)[settings.name](), settings, no_op, seed=0)
+    explorer = built_in_explorers(settings, ScalarHead(squared=False, error_clip=1))[settings.name]()
+    return Exploration(explorer, settings, ActionEncoding(Discrete(4)), seed=0)
 
 
 def shares(mask=None, step=0, **settings):
@@ -38,7 +44,7 @@ def test_how_often_each_action_is_chosen(settings, expected):
 
 
 def test_no_ops_in_a_row_are_limited_for_each_environment():
-    explorer = exploration(start=0, end=0, no_op_max=3, no_op=1)
+    explorer = exploration(start=0, end=0, no_op_max=3, no_op_action=1)
     actions = []
     for step in range(8):
         actions.append(explorer.choose(np.tile(Q, (2, 1)), None, step))

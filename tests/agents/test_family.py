@@ -91,7 +91,7 @@ def state_after(out, switches, **more):
     }
     agent = toys.train(out, **{**settings, **switches, **more}).agent
     assert agent.engine == more.get("engine", "compiled")
-    return agent._get_state()["engine"]["online"]
+    return agent.core.get_state()["engine"]["online"]
 
 
 @pytest.mark.parametrize("row", pairwise(), ids=lambda row: "".join(map(str, row)))

@@ -68,7 +68,9 @@ def test_the_same_batches_give_the_same_weights(kind, device):
     same, other = Textbook(double=kind is DoubleDQN), Textbook(double=kind is DQN)
     for at in range(steps):
         agent.observe(states[at], actions[at], rewards[at], states[at + 1], terminals[at])
-        rows = np.array(agent._learner.replay.batch.rows.tolist())  # all that is taken from Argmax: which steps it drew
+        rows = np.array(
+            agent.core.learner.replay.batch["rows"].tolist()
+        )  # all that is taken from Argmax: which steps it drew
         for textbook in (same, other):
             if agent.updates:
                 textbook.update(states[rows], actions[rows], rewards[rows], states[rows + 1], terminals[rows])

@@ -51,7 +51,7 @@ def assessed():
     agent = fed(
         remembering(batch_size=BATCH, n_step=N_STEP, loss="mse", replay={"prioritized": True}, engine="eager"), 1
     )
-    for parameter in agent._networks.target.params():
+    for parameter in agent.core.networks.target.params():
         parameter.array *= 1.5
     return agent
 
@@ -62,7 +62,7 @@ def assessed():
 )
 def test_an_update_is_that_of_each_sequence_by_itself_with_no_padding(assessed, ends):
     """The padding here is random, so nothing of it may reach the loss, the gradient or the priorities."""
-    program, networks, random = assessed._learner.program, assessed._networks, np.random.default_rng(0)
+    program, networks, random = assessed.core.learner.program, assessed.core.networks, np.random.default_rng(0)
     inputs = {name: random.random(x.shape).astype(x.dtype) for name, x in program.inputs.items()}
     inputs["actions"] = random.integers(2, size=LENGTH * BATCH).astype(np.int32)
     inputs["earlier"], inputs["later"] = np.array(ends, np.int32).T
@@ -141,7 +141,7 @@ def test_observe_stores_the_state_from_before_the_burn_in_and_forgets_at_an_end(
             agent.act(X[step], explore=True)
         agent.observe(X[step], 0, 0.0, X[step + 1], False, step == 6)
     states = [walk(agent.network, X[:steps], np.zeros(128, np.float32))[1].array[0] for steps in (1, 3)]
-    np.testing.assert_allclose(agent._learner.replay.storage.side.arrays["states"][1:3], states, atol=1e-6)
+    np.testing.assert_allclose(agent.core.learner.replay.storage.side.arrays["states"][1:3], states, atol=1e-6)
     np.testing.assert_allclose(agent.q_values(X[:1]), agent.network(X[:1]).array, atol=1e-6)
 
 
@@ -277,8 +277,8 @@ def test_r2d2s_replay_of_atari_is_little_larger_than_dqns():
     space = gymnasium.spaces.Box(0, 255, (4, 84, 84), np.uint8)
     sizes = [
         small_agent(space, network=network, sequence_length=80, burn_in=40, replay={"capacity": 20_000})
-        ._replay_setup.layout()
-        .bytes
+        .core.builder.replay_spec()
+        .whole_layout.bytes
         for network in ({"hidden": [4]}, {"hidden": [4], "memory": "lstm", "memory_size": 512})
     ]
     assert sizes[0] < sizes[1] < 1.02 * sizes[0]

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import argmax
 from argmax import ArgmaxError, F, L, chainer
-from argmax.replay.packing import Packing
+from argmax.replay import codec
 from tests import toys
 from tests.toys import Sampled, assert_same, small_agent, weights_of
 
@@ -59,14 +59,14 @@ def test_each_image_gets_convolutions_and_stays_bytes_in_the_replay():
     agent = trained(spaces.Tuple([IMAGE, PRICE, spaces.Box(0, 255, (1, 40, 40), np.uint8)]))
     filters = [weights.shape for weights in weights_of(agent).values() if weights.ndim == 4]
     assert filters[:2] == [(16, 3, 3, 3), (32, 1, 8, 8)]
-    assert agent._learner.replay.storage.layout.frame_bytes == 7 * 6 * 3 + 2 * 4 + 40 * 40 + 2  # rounded up to 4
+    assert agent.core.learner.replay.storage.layout.frame_bytes == 7 * 6 * 3 + 2 * 4 + 40 * 40 + 2  # rounded up to 4
 
 
 def test_a_packed_replay_and_compiled_code_agree_with_plain_floats_in_plain_chainer(device, monkeypatch):
     fast = trained(device=device, engine="compiled")
-    monkeypatch.setattr(Packing, "of", lambda encoding: None)
+    monkeypatch.setattr(codec, "MixedCodec", codec.ObservationCodec)
     plain = trained(engine="eager")
-    assert plain._learner.replay.storage.layout.dtype == np.float32
+    assert plain.core.learner.replay.storage.layout.dtype == np.float32
     assert_same(weights_of(fast), weights_of(plain), rtol=1e-3, atol=1e-5)
 
 
@@ -93,7 +93,7 @@ def test_keys_pick_the_parts_and_text_is_refused_with_that_cure():
 def test_a_history_beside_a_mask_shares_its_frames(device):
     run = toys.train(env__id=MaskedShop, env__history=3, steps=60, network__normalize=True, device=device)
     assert weights_of(run.agent)["torso/images/0/convolutions/conv/W"].shape == (16, 9, 3, 3)
-    assert run.agent._learner.replay.storage.layout.stack == 3
+    assert run.agent.core.learner.replay.storage.layout.stack == 3
 
 
 def test_recorded_parts_can_be_learned_from_with_no_environment():

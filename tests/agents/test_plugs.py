@@ -30,7 +30,7 @@ EVERYTHING = {
 def test_all_plugs_together_match_eager_chainer_and_are_logged_and_named(device, caplog):
     ours = toys.train("ours", **EVERYTHING, steps=140, engine="compiled", device=device)
     plain = toys.train("plain", **EVERYTHING, steps=140, engine="eager", device="cpu")
-    assert_same(ours.agent._get_state()["engine"], plain.agent._get_state()["engine"], rtol=1e-3, atol=1e-4)
+    assert_same(ours.agent.core.get_state()["engine"], plain.agent.core.get_state()["engine"], rtol=1e-3, atol=1e-4)
     row = ours.metrics[0]
     assert row["loss"] == pytest.approx(row["loss/td"] + row["loss/reward"])
     assert row["loss/reward"] > 0
@@ -45,8 +45,8 @@ def test_a_resume_is_bit_for_bit_and_needs_trust(device):
     with pytest.raises(ArgmaxError, match="--trust"):
         argmax.resume("stopped", {"steps": 160})
     resumed = argmax.resume("stopped", {"steps": 160}, trust=True, progress=False)
-    assert_same(resumed.agent._get_state(), straight.agent._get_state())
-    assert len(resumed.agent._get_state()["engine"]["frozen"]) == 2
+    assert_same(resumed.agent.core.get_state(), straight.agent.core.get_state())
+    assert len(resumed.agent.core.get_state()["engine"]["frozen"]) == 2
 
 
 class Distil(chainer.Chain):
@@ -131,7 +131,7 @@ def test_a_policy_acts_without_the_plugs_that_trained_it():
 def test_the_built_in_update_can_be_written_as_a_users(name):
     def my_td(nets, batch):
         with chainer.no_backprop_mode():
-            targets = built_in._learning_parts[0].target(nets, batch)
+            targets = built_in.core.builder.objective.target(nets, batch)
         return nets.online(batch.observations).td_loss(batch.actions, targets)
 
     built_in = fed(small_agent(name=name, **toys.SMALL_SIZES.get(name, {})))
@@ -219,8 +219,8 @@ def test_after_a_reset_adam_takes_its_first_step_again_at_the_present_rate(engin
 def test_a_priority_rule_sets_the_priorities():
     replay = {"prioritized": True, "alpha": 1, "bonus": 0.25, "priority": lambda nets, batch, errors: batch.rewards}
     agent = fed(small_agent(replay=replay), 40)
-    rows = agent._learner.replay.batch.rows
-    priorities = agent._get_state()["learner"]["sampler"]["priorities"]
+    rows = agent.core.learner.replay.batch["rows"]
+    priorities = agent.core.get_state()["learner"]["sampler"]["priorities"]
     np.testing.assert_allclose(priorities[rows], abs(X[rows, 0]) + 0.25, rtol=1e-6)
 
 

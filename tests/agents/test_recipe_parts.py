@@ -10,9 +10,9 @@ from gymnasium import spaces
 
 import argmax
 from argmax import ArgmaxError, F, chainer
-from argmax.agents.acting.exploration import ExplorationSettings
+from argmax.agents.algorithms.bbf import ResetSchedule
 from argmax.agents.algorithms.drq import ShiftAndIntensity
-from argmax.agents.cycles import Cycles
+from argmax.agents.settings.exploration import ExplorationSettings
 from argmax.config.loading import load_config
 from argmax.engine.arrays import to_numpy
 from argmax.engine.frontend.functions import Shift
@@ -64,11 +64,11 @@ def test_the_spr_loss_of_an_episode_that_ends_within_its_depth(engine):
     agent = small_agent(network={"hidden": [6, 5], "min_max": True}, engine=engine, **settings)
     agent.observe(X[0], 1, 0.0, X[1], False)
     agent.observe(X[1], 0, 0.0, X[2], True)
-    networks, replay = agent._networks, agent._learner.replay
+    networks, replay = agent.core.networks, agent.core.learner.replay
     networks.target.hidden[1].linear.b.array += 0.3  # so that the two networks cannot be mistaken
     state = replay.get_state()
     state["sampler"]["priorities"][1] = 0
-    replay.set_state(state, draws=0)
+    replay.set_state(state, batches=0)
     online, target, model = map(get_weights, (networks.online, networks.target, networks.loss_links["spr"]))
 
     def layer(weights, name, x):
@@ -83,7 +83,7 @@ def test_the_spr_loss_of_an_episode_that_ends_within_its_depth(engine):
         predicted = spanning(np.maximum(layer(model, "transition/second", inner), 0))
         prediction = layer(model, "predictor", layer(online, "hidden/1/linear", predicted))
         expected += np.sum((unit(prediction) - unit(layer(target, "hidden/1/linear", latent(target, seen)))) ** 2)
-    agent._learner.update()
+    agent.core.learner.update()
     assert agent.metrics()["loss/spr"] == pytest.approx(2 * expected / 3, rel=1e-3)
 
 
@@ -95,15 +95,17 @@ def test_a_loss_of_ones_own_reads_the_future_and_may_be_called_spr():
 
     agent = small_agent(toys.Counter.observation_space, future_steps=2, losses={"spr": distance}, engine="compiled")
     argmax.Trainer(agent, toys.Counter(), progress=False).run(48)
-    agent._learner.update()
+    agent.core.learner.update()
     assert agent.metrics()["loss/spr"] == 7
     with pytest.raises(ArgmaxError, match="name of a built-in term"):
         small_agent(spr_weight=1, losses={"spr": distance})
 
 
 def test_n_and_gamma_move_geometrically_after_each_reset_that_leaves_a_whole_cycle():
-    cycles = Cycles.of(load_config("bbf.yaml"))
-    assert cycles.last_reset == 120_000  # of 196,002 updates, so one at 160,000 would leave less than 40,000
+    cycles = ResetSchedule(load_config("bbf.yaml"))
+    assert (
+        load_config("bbf.yaml").last_reset == 120_000
+    )  # of 196,002 updates, so one at 160,000 would leave less than 40,000
     updates = [0, 5_000, 10_000, 39_999, 40_000, 125_000, 160_000]
     assert [cycles.n_step(count) for count in updates] == [10, 5, 3, 3, 10, 5, 3]  # halfway is √30
     middle = 1 - math.sqrt(0.03 * 0.003)
@@ -135,7 +137,7 @@ def test_returns_are_built_with_the_n_and_gamma_of_their_update(memory, device):
         agent.observe([0, time], 0, 1.0, [0, time + 1], False)
     found = []
     for _ in range(6):
-        agent._learner.update()
+        agent.core.learner.update()
         metrics = agent.metrics()
         found.append([metrics[name] for name in ("loss/gap", "loss/reward", "n_step", "gamma")])
     cycle = [[4, 1.875, 4, 0.5], [2, 1.75, 2, 0.75], [1, 1, 1, 0.875], [1, 1, 1, 0.875]]
@@ -152,12 +154,12 @@ def test_a_memory_looks_as_far_ahead_as_the_moving_n():
 def test_a_reset_blends_the_torso_renews_the_rest_and_forgets_the_moments(device):
     network = {"hidden": [300, 300], "freeze": ["output"]}
     agent = small_agent(network=network, spr_weight=1, resets={"every_updates": 2, "keep": 0.25}, device=device)
-    networks = fed(agent, 41)._networks
+    networks = fed(agent, 41).core.networks
     links = (networks.online, networks.target, networks.loss_links["spr"])
     with networks.device:
         for parameter in (parameter for link in links for parameter in link.params()):
             parameter.array[...] = 8
-        (hook,) = agent._learning_parts[1]
+        (hook,) = agent.core.builder.hooks
         hook.call_if_due(networks, updates=2)
     online, target, model = map(get_weights, links)
     for weights in (online, target):
@@ -190,7 +192,7 @@ def test_resets_never_compile_again_and_spare_priors_and_weights_with_no_initial
     after = weights_of(fed(agent, 60))
     changed = {name for name in before if (before[name] != after[name]).any()}
     assert changed == {"hidden/0/linear/W", "output/W"}
-    assert agent._learner._step._compilations == 1
+    assert agent.core.learner.compiled_update.compilations == 1
 
 
 @pytest.mark.parametrize("engine", ["compiled", "eager"])
@@ -256,7 +258,7 @@ def test_the_target_network_acts_and_is_the_policy_once_learning_begins():
     np.testing.assert_array_equal((loaded := argmax.load("policy.npz")).q_values(X), before)
     loaded.network.output.b.array[:] = [50, 0]
     assert loaded.act(X[0]) == 0
-    agent._networks.sync_target()
+    agent.core.networks.sync_target()
     assert agent.act(X[0]) == 0
 
 

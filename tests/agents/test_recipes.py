@@ -6,8 +6,9 @@ import pytest
 from gymnasium import spaces
 
 import argmax
-from argmax.agents import BBF, BTR, Agent
-from argmax.agents.agent import settled
+from argmax.agents import BBF, BTR
+from argmax.agents.builder import settled
+from argmax.agents.preset_agents import build_agent
 from argmax.config.loading import load_config
 from argmax.plugs.resolver import PlugResolver
 from tests import toys
@@ -59,9 +60,9 @@ IN_SOURCES = {
 @pytest.mark.parametrize("name", IN_SOURCES)
 def test_a_recipe_has_the_parameters_of_its_source(name):
     config = settled(load_config(name, {"device": "cpu", "engine": "eager", "demos": None}), SCREENS)
-    agent = Agent._from_config(SCREENS, spaces.Discrete(ACTIONS), config, PlugResolver())
-    _ = agent._learning_parts
-    assert sum(parameter.size for parameter in agent._networks.optimizer.parameters) == sum(IN_SOURCES[name])
+    agent = build_agent(SCREENS, spaces.Discrete(ACTIONS), config, PlugResolver())
+    _ = agent.core.builder.objective
+    assert sum(parameter.size for parameter in agent.core.networks.optimizer.parameters) == sum(IN_SOURCES[name])
 
 
 @pytest.mark.parametrize("name", ["spr", "bbf", "btr"])
@@ -98,7 +99,7 @@ def tiny(name):
 def learned(out, settings, **more):
     agent = toys.train(out, **{"steps": 56, **settings, **more}).agent
     assert agent.engine == more["engine"]
-    return {key: agent._get_state()["engine"][key] for key in ("online", "target", "plugs")}
+    return {key: agent.core.get_state()["engine"][key] for key in ("online", "target", "plugs")}
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -146,7 +147,7 @@ def test_the_resets_end_with_the_runs_first_length():
     agent = run.agent
     assert [row["resets"] for row in run.metrics if "resets" in row][-1] == 1
     assert (agent.config.agent.resets.until, agent.updates) == (48, 42)
-    assert set(agent._get_state()["engine"]["ages"].values()) == {36}  # of 16 updates, only the 6th left a cycle
+    assert set(agent.core.get_state()["engine"]["ages"].values()) == {36}  # of 16 updates, only the 6th left a cycle
 
 
 def test_a_policy_with_every_new_layer_exports_and_loads():

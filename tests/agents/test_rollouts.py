@@ -33,9 +33,9 @@ def test_targets_by_hand_with_a_truncation_a_terminal_a_mask_and_scaled_rewards(
 
 def test_there_is_no_target_network_and_room_for_one_rollout():
     agent = fed(pqn(rollout={"size": 16}, engine="eager"), 50)
-    assert (agent.updates, agent.target_syncs, len(agent._learner.replay.storage.table)) == (48, 0, 16)
-    assert agent._networks.target is agent._networks.online
-    assert not agent._get_state()["engine"]["target"]
+    assert (agent.updates, agent.target_syncs, len(agent.core.learner.replay.storage.table)) == (48, 0, 16)
+    assert agent.core.networks.target is agent.core.networks.online
+    assert not agent.core.get_state()["engine"]["target"]
 
 
 def test_a_rollout_may_end_within_a_joint_step():

@@ -28,8 +28,8 @@ def test_the_normalizer_has_the_mean_and_variance_of_all_the_batches_so_far(devi
     agent, batches = small_agent(network={"hidden": [4], "normalize": True}, reward_scale="auto", device=device), []
     fed(agent, steps=39)
     for _ in range(6):
-        agent._learner.update()
-        batches.append(agent._learner.program.latest_observations().astype(float))
+        agent.core.learner.update()
+        batches.append(agent.core.learner.program.latest_observations().astype(float))
     seen, weights = np.concatenate(batches), weights_of(agent)
     np.testing.assert_allclose(weights["normalizer/mean"], seen.mean(axis=0), rtol=1e-4, atol=1e-9)
     np.testing.assert_allclose(weights["normalizer/variance"][:3], seen.var(axis=0)[:3], rtol=1e-3)
@@ -91,7 +91,7 @@ def test_signed_log_rewards():
     agent = small_agent(reward_clip="log")
     for reward in (np.e - 1, 1 - np.e**2):
         agent.observe(X[0], 0, reward, X[1], True)
-    assert agent._learner.replay.storage.table["reward"][:2].tolist() == pytest.approx([1, -2])
+    assert agent.core.learner.replay.storage.table["reward"][:2].tolist() == pytest.approx([1, -2])
 
 
 def test_a_harmful_scale_is_named_once_with_its_cure(caplog):

@@ -38,7 +38,7 @@ def test_act_is_obeyed_and_told_the_stream():
             return stream if explore else 0
 
     agent = trained(ByStream, toys.Counter, 2)
-    assert agent._learner.replay.storage.table["action"][:90].tolist() == [0, 1] * 45
+    assert agent.core.learner.replay.storage.table["action"][:90].tolist() == [0, 1] * 45
     agent = trained(ByStream, lambda: gymnasium.make("CartPole-v1"), 1)
     agent.network.output.b.array[...] = [0, 99]
     assert not argmax.record(agent, 1, env="CartPole-v1").actions.any()
@@ -74,7 +74,7 @@ def test_streams_keep_the_episodes_of_an_own_loop_apart():
     for time in range(3):
         for stream in range(2):
             agent.observe([stream, time], 0, 0, [stream, time + 1], False, stream=stream)
-    assert agent._learner.replay.storage.table["following"][:6].tolist() == [2, 3, 4, 5, -1, -1]
+    assert agent.core.learner.replay.storage.table["following"][:6].tolist() == [2, 3, 4, 5, -1, -1]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from argmax.config.schema import RunConfig
 from argmax.config.shipped import shipped_configs
 from argmax.config.stored import config_text
 from argmax.config.yaml_reader import parse, to_yaml
-from argmax.settings.validation import dotted_fields
+from argmax.settings.fields import dotted_fields
 from tests.toys import LEFT_OPEN
 
 CLEAN = "env: {id: CartPole-v1}\nsteps: 1000000\nnetwork:\n  dueling: true\noptimizer:\n  lr: 0.0001\n"

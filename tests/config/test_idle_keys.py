@@ -1,6 +1,6 @@
 """A key that is set either changes the run or gets a warning. And a shipped config is what it says it is."""
 
-import shutil
+import typing
 from pathlib import Path
 
 import gymnasium
@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 
 import argmax
-from argmax.agents.agent import settled
-from argmax.agents.idle_keys import RunFacts, idle_keys, is_within
+from argmax.agents.builder import settled
+from argmax.agents.checks.idle_keys import idle_keys
 from argmax.agents.settings.presets import PRESETS
-from argmax.config.layers import flatten, layered
+from argmax.config.layers import flatten
 from argmax.config.loading import load_config
 from argmax.config.schema import RunConfig
-from argmax.config.shipped import earlier_editions, shipped_configs
-from argmax.settings.validation import ANY_NAME, dotted_fields, section_of
+from argmax.config.shipped import shipped_configs
+from argmax.settings.facts import RunFacts
+from argmax.settings.fields import ANY_NAME, dotted_fields, is_within, section_of
 from tests import toys
 from tests.toys import small_agent, warnings_in
 
@@ -40,8 +41,8 @@ ROLLOUT = {"agent.rollout.size": 16, "agent.rollout.epochs": 1, "agent.learning_
 ROLLOUT |= {"agent.target_sync_every": 500, "replay.capacity": 100_000}
 C51 = {"network.head": "categorical", "network.atoms": 5, "network.v_min": -50, "network.v_max": 50}
 
-# For each key: another value than its default, and the settings that let it take effect, if it needs any.
-# It is tried without those too.
+# For each key that `other_value` does not serve: another value than its default, and the settings that let it take
+# effect, if it needs any. It is tried without those too.
 TRIED = {
     "seed": (1,),
     "steps": (44,),
@@ -54,7 +55,6 @@ TRIED = {
     "env.history": (2,),
     "env.keys": (["price"], SHOP),
     "network.parts": (False, SHOP),
-    "network.normalize": (True,),
     "network.freeze": (["output"],),
     "network.threshold": (0.99, {**DEMOS, "agent.name": "bcq"}),
     "network.torso": ("tests.toys:Mlp",),
@@ -67,7 +67,6 @@ TRIED = {
     "network.padded": (True, IMAGES),
     "network.spectral_norm": (True, IMAGES),
     "network.pool": (2, IMAGES),
-    "network.min_max": (True,),
     "network.init": ("glorot",),
     "network.separate_streams": (True, {"network.dueling": True, "network.hidden": [4, 4]}),
     "agent.random_shift": (1, IMAGES),
@@ -100,7 +99,6 @@ TRIED = {
     "replay.sequence_stride": (2, MEMORY),
     "replay.stored_states": (False, MEMORY),
     "replay.peak_share": (0.1, MEMORY | PRIORITIES),
-    "network.dueling": (True,),
     "network.noisy": (True,),
     "network.noise_scale": (0.1, {"network.noisy": True}),
     "network.head": ("quantile",),
@@ -109,7 +107,6 @@ TRIED = {
     "network.v_max": (60, C51),
     "agent.name": ("munchausen",),
     "agent.double": (False, {"optimizer.lr": 0.1, "steps": 80, "network.hidden": [16]}),
-    "agent.gamma": (0.5,),
     "agent.n_step": (2,),
     "agent.one_step_weight": (1,),
     "agent.batch_size": (5,),
@@ -122,7 +119,6 @@ TRIED = {
     "agent.error_clip": (0.1,),
     "agent.reward_clip": ("sign", {"env.id": "tests.toys:Counter"}),
     "agent.reward_scale": (0.1,),
-    "agent.value_rescale": (True,),
     "agent.imitation_weight": (1, DEMOS),
     "agent.margin.kind": ("squared", DEMOS),
     "agent.margin.size": (2, SOFT),
@@ -133,7 +129,6 @@ TRIED = {
     "agent.munchausen.alpha": (0.1,),
     "agent.munchausen.temperature": (1,),
     "agent.munchausen.floor": (-1e-4,),
-    "agent.cql_weight": (1,),
     "agent.target": ("tests.ideas:soft_target",),
     "agent.losses": ({"td": {"weight": 2}},),
     "agent.hooks": ({"a": "tests.ideas:shrink"},),
@@ -220,10 +215,22 @@ ALWAYS = {"device", "engine", "threads", "replay.compress", "eval.num_envs", "de
 ALWAYS |= {f"distributed.{key}" for key in ("actors", "address", "cpus", "batch_steps")}
 
 
-def test_every_key_of_the_schema_is_accounted_for():
+def other_value(field):
+    """Another value than its default, for a key that has no entry above."""
+    choices = [choice for choice in typing.get_args(field.annotation) if isinstance(choice, str)]
+    if choices:
+        return next(choice for choice in choices if choice != field.default)
+    if isinstance(field.default, bool):
+        return not field.default
+    return field.default // 2 if isinstance(field.default, int) and field.default > 1 else (field.default or 2) / 2
+
+
+def keys_to_try():
+    """Every key of the schema that is not known to be idle or always in effect. A new one needs no entry here."""
     known = {*TRIED, *ALWAYS, *dict(IDLE)} - {"agent.munchausen"}
-    keys = [key for key, field in dotted_fields(RunConfig) if not section_of(field)]
-    assert [key for key in keys if not is_within(key.replace(f".{ANY_NAME}", ""), known)] == []
+    fields = {key: field for key, field in dotted_fields(RunConfig) if not section_of(field)}
+    new = [key for key in fields if not is_within(key.replace(f".{ANY_NAME}", ""), known)]
+    return TRIED | {key: (other_value(fields[key]),) for key in new}
 
 
 def outcome(overrides, caplog):
@@ -240,7 +247,7 @@ def outcome(overrides, caplog):
 
 def test_a_key_changes_the_run_or_else_is_named_in_a_warning(caplog):
     without = {}  # by the settings that several keys share
-    for key, (value, *needs) in TRIED.items():
+    for key, (value, *needs) in keys_to_try().items():
         for base in [{}, *needs] if not key.startswith(("demos.", "agent.rollout.")) else needs:
             if str(base) not in without:
                 without[str(base)] = outcome(base, caplog)[0]
@@ -301,17 +308,3 @@ def test_a_shipped_config_keeps_its_presets_values_and_sets_nothing_idle(name):
         wanted.setdefault("agent.n_step", 1)
     wanted = flatten(wanted)
     assert {key: values[key] for key in wanted} == wanted
-
-
-def test_a_run_goes_on_with_its_own_settings_after_its_shipped_config_has_changed(caplog):
-    for folder in (shipped_configs()["dqn.yaml"].parent, earlier_editions()[-1]):
-        shutil.copytree(folder, "released", dirs_exist_ok=True)
-    short = {"steps": 10, "eval.episodes": 0}
-    argmax.train("released/rainbow.yaml", short, "run", progress=False)
-    Path("mine.yaml").write_text("extends: rainbow.yaml")
-    for steps, config in ((20, "rainbow.yaml"), (30, "mine.yaml")):
-        run = argmax.train(config, layered(short, {"steps": steps}), "run", progress=False)
-        assert (run.summary["steps"], run.agent.config.agent.n_step) == (steps, 20)
-    assert "keeps its own settings" in caplog.text
-    with pytest.raises(argmax.ArgmaxError, match="other settings"):
-        argmax.train("c51.yaml", short, "run", progress=False)

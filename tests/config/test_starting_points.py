@@ -3,7 +3,7 @@
 import pytest
 
 from argmax import ArgmaxError
-from argmax.agents.idle_keys import idle_keys
+from argmax.agents.checks.idle_keys import idle_keys
 from argmax.agents.settings.presets import PRESETS, warn_if_cancelled
 from argmax.cli import main
 from argmax.config.loading import load_config

@@ -53,7 +53,7 @@ def differentiated(function, arrays, kind, device, link, limit=2):
     return outputs | gradients | get_weights(link)
 
 
-def holding(*arrays):
+def with_held_arrays(*arrays):
     """A link whose parameters are copies of these arrays, and those parameters."""
     link = chainer.Link()
     with link.init_scope():

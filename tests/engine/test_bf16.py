@@ -17,7 +17,7 @@ from argmax.engine.devices import Cpu
 from argmax.engine.plan import rounding
 from argmax.engine.plan.operations import Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, MatMul
 from argmax.engine.plan.rules.layers import FILTER_ORDER
-from argmax.engine.plan.views import CHANNELS_LAST, Contents, View
+from argmax.engine.plan.views import CHANNELS_LAST, ContentHint, View
 from argmax.reports.results import find_results
 from tests import toys
 from tests.mock_gpu.blas import as_bf16
@@ -29,8 +29,8 @@ def any_processor(request, monkeypatch):
     """Without the instruction, the kernels unpack the pairs, as they always do for a short vector."""
     if request.param == "no instruction":
         monkeypatch.setattr(processor.Processor, "has_bf16", False)
-        other = replace(processor._host(), registers=16)
-        monkeypatch.setattr(processor, "_host", lambda: other)
+        other = replace(processor.host_processor(), registers=16)
+        monkeypatch.setattr(processor, "host_processor", lambda: other)
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def filled(shape, order=None, has_zeros=False, xp=np):
     values = np.random.default_rng(shape).standard_normal(shape, np.float32)
     values = np.maximum(values, 0) if has_zeros else values
     view.buffer.array = xp.asarray(values.transpose(view.order).ravel())
-    view.buffer.contents = Contents.MANY_ZEROS if has_zeros else Contents.ANYTHING
+    view.buffer.contents = ContentHint.MANY_ZEROS if has_zeros else ContentHint.ANYTHING
     return view, values
 
 
@@ -125,7 +125,7 @@ def test_updates_stay_near_float32_whatever_the_threads_and_acting_is_exact(devi
         agent = agent_with_random_steps((4, 36, 36), 20, engine="compiled", **settings)
         q = agent.q_values(np.full((1, 4, 36, 36), 77, np.uint8))
         before = weights_of(agent)
-        agent._learner.update(2)
+        agent.core.learner.update(2)
         return q, np.concatenate([(after - before[path]).ravel() for path, after in weights_of(agent).items()])
 
     q, exact = changes()
@@ -143,7 +143,7 @@ def test_a_run_resumes_bit_for_bit(tmp_path):
     settings = {"precision": "bf16", "env__id": "tests.toys:small_images", "optimizer__lr_end": None}
     whole = toys.train("whole", steps=80, **settings).agent
     toys.train("parts", steps=56, **settings)
-    assert whole._networks.engine.precision == "bf16"
+    assert whole.core.networks.engine.precision == "bf16"
     assert_same(weights_of(whole), weights_of(toys.train("parts", steps=80, **settings).agent))
 
 

@@ -40,19 +40,19 @@ def test_fifty_updates_match_the_cpu(name, engine, replay):
         trained("cpu", name=name, engine="eager"),
     )
     assert (ours.updates, ours.target_syncs, ours.engine) == (50, 4, engine)
-    assert_same(ours._get_state()["engine"], plain._get_state()["engine"], rtol=1e-3, atol=1e-5)
+    assert_same(ours.core.get_state()["engine"], plain.core.get_state()["engine"], rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize(("replay", "launches"), [("gpu", 2), ("cpu", 11)])
 def test_updates_in_one_launch_change_no_bit(replay, launches, mock):
     settings = {"device": "gpu", "engine": "compiled", "replay": {"prioritized": True, "device": replay}}
     together, apart = (agent_with_random_steps((4,), 20, batch_size=8, **settings) for _ in range(2))
-    together._learner.update(12)
+    together.core.learner.update(12)
     with mock.counting() if mock else contextlib.nullcontext() as calls:
-        together._learner.update(11)
+        together.core.learner.update(11)
     for _ in range(23):
-        apart._learner.update()
-    assert_same(together._get_state(), apart._get_state())
+        apart.core.learner.update()
+    assert_same(together.core.get_state(), apart.core.get_state())
     assert not mock or calls["graph"] == launches
 
 
@@ -62,7 +62,7 @@ def test_arrays_made_after_recording_stay_intact():
     agent = trained("gpu", steps=60)
     later = [cupy.full(size, 7, np.float32) for size in (1, 8, 16, 128, 1024) for _ in range(40)]
     for _ in range(3):
-        agent._learner.update()
+        agent.core.learner.update()
         agent.q_values(np.ones((1, 4)))
     assert all((array.get() == 7).all() for array in later)
 
@@ -71,7 +71,7 @@ def test_a_nature_update_is_one_launch_of_few_operations(mock):
     if not mock:
         pytest.skip("only the mock counts")
     agent = agent_with_random_steps((4, 84, 84), steps=20, device="gpu", engine="compiled")
-    learner, observation = agent._learner, np.zeros((4, 84, 84), np.uint8)
+    learner, observation = agent.core.learner, np.zeros((4, 84, 84), np.uint8)
     learner.update()
     with mock.counting() as calls:
         learner.update()
@@ -137,15 +137,15 @@ def test_every_update_is_one_launch(name, mock, caplog):
     if name == "bbf":  # a reset is work for the host, between two updates
         settings["resets"] = {"every_updates": 1000}
     agent = trained("gpu", steps=44, engine="compiled", **settings)
-    agent._learner.update()
+    agent.core.learner.update()
     with mock.counting() as calls:
-        agent._learner.update()
+        agent.core.learner.update()
     assert calls == {"graph": 1}
     assert not [warning for warning in warnings_in(caplog) if "agent.rollout takes the place" not in warning]
     if name == "pqn":  # two epochs
-        agent._learner.update(8)
+        agent.core.learner.update(8)
         with mock.counting() as calls:
-            agent._learner.update(8)
+            agent.core.learner.update(8)
         assert calls == {"graph": 1}
 
 
@@ -158,16 +158,16 @@ def test_a_function_with_no_rule_is_recorded_too():
 
 
 def test_the_check_catches_a_graph_that_is_silently_wrong(monkeypatch, caplog):
-    from argmax.engine.cuda.device import Graph
+    from argmax.engine.cuda.device import CudaGraph
 
-    record = Graph.__init__
+    record = CudaGraph.__init__
 
     def record_with_no_products(graph, work, stream):
         with monkeypatch.context() as patch:
             patch.setattr("argmax.engine.cuda.blas._call", lambda *arguments: None)
             record(graph, work, stream)
 
-    monkeypatch.setattr(Graph, "__init__", record_with_no_products)
+    monkeypatch.setattr(CudaGraph, "__init__", record_with_no_products)
     ours = trained("gpu", steps=60)
     assert ours.engine == "eager"
     assert "CUDA graph gave other" in caplog.text

@@ -65,7 +65,7 @@ def test_batch_statistics_move_only_in_the_trained_pass_and_are_synced_and_saved
     assert before["1/avg_mean"].any()
     np.testing.assert_array_equal(agent.q_values(X), agent.q_values(X))  # no dropout
     assert_same(weights_of(agent), before)
-    np.testing.assert_array_equal(agent._networks.target[1].avg_mean, before["1/avg_mean"])
+    np.testing.assert_array_equal(agent.core.networks.target[1].avg_mean, before["1/avg_mean"])
     agent.save("policy.npz")
     np.testing.assert_allclose(
         argmax.load("policy.npz", network=normalized()).q_values(X), agent.q_values(X), rtol=1e-5

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from argmax import F, L
-from argmax.agents.heads.head import ScalarHead
+from argmax.agents.heads.scalar import ScalarHead
 from argmax.agents.learning.network_pair import NetworkPair
 from argmax.agents.settings.config import AgentConfig
 from argmax.engine.arrays import to_numpy
@@ -18,7 +18,7 @@ from argmax.engine.devices import Cpu
 from argmax.engine.engine import Engine
 from argmax.engine.frontend.links import global_random
 from argmax.engine.programs import Program
-from argmax.networks.q_network import as_float
+from argmax.networks.layers.normalization import as_float
 from argmax.settings.validation import validate
 from tests.engine import zoo
 from tests.engine.harness import assert_close, differentiated
@@ -38,7 +38,7 @@ def launches(monkeypatch):
     monkeypatch.setattr(Cpu, "load", lambda *arguments: programs.append(load(*arguments)) or programs[-1])
 
     def of(kind):
-        chains = [chain for program in programs for stage in getattr(program, "_stages", ()) for chain in stage]
+        chains = [chain for program in programs for stage in getattr(program, "stages", ()) for chain in stage]
         return [launch for chain in chains for launch in chain if isinstance(launch.kernel, kind)]
 
     return of
@@ -133,8 +133,8 @@ def test_a_large_layer_and_weight_gradients_skip_zeros_and_match_the_dense_kerne
 @pytest.mark.parametrize("name", ["wide", "convolutions", "zeros", "large"])
 def test_the_tiles_of_every_processor(name, lanes, registers, monkeypatch):
     """LLVM splits or joins the vectors to fit this one."""
-    other = replace(processor._host(), lanes=lanes, registers=registers)
-    monkeypatch.setattr(processor, "_host", lambda: other)
+    other = replace(processor.host_processor(), lanes=lanes, registers=registers)
+    monkeypatch.setattr(processor, "host_processor", lambda: other)
     assert_matches_chainer(name, Cpu())
 
 
@@ -158,7 +158,7 @@ class Training:
         config = validate(AgentConfig, {"optimizer": optimizer, "agent": {"learning_starts": 1, "train_every": 1}})
         self.xp = device.xp
         self.gradient = device.zeros(link(x).shape)
-        networks = NetworkPair(link, ScalarHead(False, 1), 1, None, config, Engine(kind, device, 0))
+        networks = NetworkPair(link, ScalarHead(False, 1), 1, config, Engine(kind, device, 0))
         self.networks = networks
         inputs = {"x": device.xp.asarray(x), "gradient": self.gradient}
         guards = [networks.acting_guard, networks.learning_guard]

@@ -15,7 +15,7 @@ from argmax.engine.plan.rules import RULES
 from argmax.engine.programs import Program
 from argmax.networks import adaptive_pooling_2d
 from tests.engine import zoo
-from tests.engine.harness import assert_close, differentiated, holding
+from tests.engine.harness import assert_close, differentiated, with_held_arrays
 
 INDICES = np.array([2, 0, 1, 2, 0], np.int32)
 
@@ -197,7 +197,7 @@ def outcome(name, kind, device):
             link = build()
         return differentiated(lambda x: link(x), [random.standard_normal(shape, np.float32)], kind, device, link)
     shapes, function = FUNCTIONS[name]
-    link, parameters = holding(*(random.standard_normal(shape, np.float32) for shape in shapes))
+    link, parameters = with_held_arrays(*(random.standard_normal(shape, np.float32) for shape in shapes))
     return differentiated(lambda i: function(i, *parameters), [INDICES.copy()], kind, device, link, limit=3)
 
 
@@ -218,7 +218,7 @@ def test_every_rule_is_among_the_cases(monkeypatch):
         outcome(name, "compiled", Cpu())
     for name in ("activations", "shapes", "layer-norm", "pooling"):
         outputs_and_gradients(name, "compiled", Cpu())
-    assert set(RULES) - used == {"RsqrtGPU", "Scheduled", "Count"}  # the agents' tests have the last two
+    assert set(RULES) - used == {"RsqrtGPU", "Scheduled", "Increment"}  # the agents' tests have the last two
 
 
 def compiled(function, **inputs):

@@ -54,7 +54,7 @@ def test_streams_and_joined_kernels_change_no_bit(name, monkeypatch):
     def weights():
         agent = agent_with_random_steps((4, 36, 36), 20, name=name, batch_size=4, device="gpu", engine="compiled")
         for _ in range(3):
-            agent._learner.update()
+            agent.core.learner.update()
         return weights_of(agent)
 
     side_by_side = weights()

@@ -52,7 +52,7 @@ def test_reported_returns_are_unclipped_and_for_the_whole_game():
         **{"steps": 1000, "network.torso": "mlp", "exploration.end": 1, "replay.capacity": 1000, "eval.episodes": 0},
     )
     first = next(row for row in run.metrics if "return" in row)
-    game = run.agent._learner.replay.storage.table[: int(first["episode_length"])]
+    game = run.agent.core.learner.replay.storage.table[: int(first["episode_length"])]
     assert (game["continues"] == 0).sum() == 3
     assert first["return"] >= 5 * game["reward"].sum() > 0
 

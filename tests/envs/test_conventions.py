@@ -184,7 +184,7 @@ def test_a_method_whose_masks_cannot_be_used_is_left_out(method, wrap, actions, 
     env = type("Masking", (Counter,), {"action_masks": method})()
     agent = small_agent(Counter.observation_space)
     argmax.Trainer(agent, wrap(env) if wrap else env, progress=False).run(30)
-    assert set(agent._learner.replay.storage.table["action"][:30]) == actions
+    assert set(agent.core.learner.replay.storage.table["action"][:30]) == actions
     assert [said in warning for warning in toys.warnings_in(caplog)] == [True] * bool(said)
 
 

@@ -79,7 +79,7 @@ def test_images_reach_a_users_link_channels_first_and_scaled():
 def test_actions_are_the_environments_own(actions):
     agent = toys.train(env__id=lambda: Sampled(toys.VECTORS, actions), steps=60).agent
     assert actions.contains(agent.act(np.zeros(4)))
-    encoding = agent._actions
+    encoding = agent.core.policy.actions
     assert encoding.encode([encoding.decode(n) for n in range(encoding.count)]).tolist() == list(range(encoding.count))
 
 
@@ -106,7 +106,7 @@ def test_history_and_wrappers_from_the_config():
     wrappers = [{"name": "TimeLimit", "kwargs": {"max_episode_steps": 5}}, "tests.envs.test_environments:Doubled"]
     run = toys.train(env__history=3, env__wrappers=wrappers)
     assert run.metrics[0]["return"] == 10
-    assert run.agent._learner.replay.storage.own.frames_added == 300 + 60
+    assert run.agent.core.learner.replay.storage.own.frames_added == 300 + 60
     env = argmax.load("run", trust=True).make_env()
     first, second = env.reset(seed=0)[0], env.step(0)[0]
     assert first.shape == (3, 4)

@@ -114,7 +114,7 @@ def own_loop(keep):
 def test_an_own_loop_on_rewritten_arrays_learns_what_it_does_from_copies(caplog):
     ours, theirs = own_loop(lambda result: result), own_loop(copy.deepcopy)
     assert_same(weights_of(ours), weights_of(theirs))
-    assert_same(*(agent._learner.replay.storage.table["mask"] for agent in (ours, theirs)))
+    assert_same(*(agent.core.learner.replay.storage.table["mask"] for agent in (ours, theirs)))
     assert not warnings_in(caplog)
 
 

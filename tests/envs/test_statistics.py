@@ -80,7 +80,7 @@ def test_the_statistics_are_those_of_all_the_environments_together(kind):
     }[kind]()
     agent = small_agent(Sign.observation_space, learning_starts=10**6)
     argmax.Trainer(agent, env, progress=False).run(120)
-    statistics = agent._statistics["obs_rms"]
+    statistics = agent.core.policy.statistics["obs_rms"]
     counted = shown[: round(statistics.count)]
     assert len(counted) > 0.85 * len(shown)
     np.testing.assert_allclose([statistics.mean[0], statistics.var[0]], [np.mean(counted), np.var(counted)], rtol=1e-3)
@@ -93,15 +93,15 @@ def test_a_resume_is_bit_for_bit_across_new_seeds_and_in_workers(caplog):
     toys.train(env=env | {"subprocess": True}, steps=2101, **settings)
     resumed = argmax.resume("run", {"steps": 2200}, progress=False).agent
     assert_same(weights_of(resumed), weights_of(straight))
-    assert_same(resumed._get_state()["statistics"], straight._get_state()["statistics"])
+    assert_same(resumed.core.get_state()["statistics"], straight.core.get_state()["statistics"])
     assert not warnings_in(caplog)
 
 
 def test_evaluating_changes_neither_the_policys_statistics_nor_a_users_wrapper():
     agent, env = learn_sign().agent, wrappers.NormalizeObservation(Sign())
-    before, its_own = copy.deepcopy(agent._get_state()["statistics"]), env.obs_rms
+    before, its_own = copy.deepcopy(agent.core.get_state()["statistics"]), env.obs_rms
     assert argmax.evaluate(agent, 4, env=env).returns == [5] * 4
-    assert_same(agent._get_state()["statistics"], before)
+    assert_same(agent.core.get_state()["statistics"], before)
     assert env.obs_rms is its_own
     assert its_own.count < 1
 
@@ -126,7 +126,7 @@ def test_returns_are_the_environments_own_though_the_changed_rewards_are_learned
     trainer.run(200)
     assert trainer.episodes
     assert all(episode.score == episode.length for episode in trainer.episodes)
-    assert agent._learner.replay.storage.table["reward"][150:200].max() < 0.9
+    assert agent.core.learner.replay.storage.table["reward"][150:200].max() < 0.9
     result = argmax.evaluate(agent, 3, env=make)
     assert result.returns == result.lengths
 
@@ -204,7 +204,7 @@ def test_onnx_leaves_normalizing_to_its_user_if_a_later_wrapper_changes_the_obse
     (found,) = onnxruntime.InferenceSession("model.onnx").run(None, {"observations": toys.X})
     np.testing.assert_allclose(found, agent.q_values(toys.X), atol=1e-5)
     notes = {entry.key: json.loads(entry.value) for entry in onnx.load("model.onnx").metadata_props}
-    assert notes["observation_mean"] == agent._statistics["obs_rms"].mean.tolist()
+    assert notes["observation_mean"] == agent.core.policy.statistics["obs_rms"].mean.tolist()
     assert "as the last wrapper gives them" in caplog.text
 
 
@@ -213,7 +213,7 @@ def test_a_users_own_workers_share_statistics_and_are_warned_about_returns(caplo
     agent = small_agent(Sign.observation_space, learning_starts=10**6)
     argmax.Trainer(agent, env, progress=False).run(100)
     env.close()
-    assert agent._statistics["obs_rms"].count > 100
+    assert agent.core.policy.statistics["obs_rms"].count > 100
     assert "reported returns are the changed ones" in caplog.text
 
 

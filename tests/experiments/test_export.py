@@ -109,7 +109,7 @@ def test_a_run_starts_from_a_policy_or_an_export():
     teacher = toys.train("teacher").agent
     argmax.export(teacher, "weights.npz")
     for number, source in enumerate(("teacher", Path("teacher/best.npz"), "weights.npz")):
-        state = toys.train(f"run{number}", init_from=source, steps=0, seed=9).agent._get_state()["engine"]
+        state = toys.train(f"run{number}", init_from=source, steps=0, seed=9).agent.core.get_state()["engine"]
         assert_same(state["online"], weights_of(teacher))
         assert_same(state["target"], weights_of(teacher))
     with pytest.raises(ArgmaxError, match="init_from: the weights do not fit"):

@@ -14,7 +14,7 @@ from argmax.config.shipped import shipped_configs
 from argmax.config.yaml_reader import to_yaml
 from argmax.experiments.sweeps.sweep_file import read_sweep
 from argmax.ray_cluster import connected, private_variables
-from argmax.training.logs.metrics import read_rows
+from argmax.storage.metrics_file import read_rows
 from tests import toys
 from tests.toys import assert_same, weights_of
 

@@ -75,9 +75,9 @@ def test_atari_is_filmed_in_colour_and_in_step_with_the_agent():
 def test_saliency_by_hand_and_the_filters():
     images = spaces.Box(0, 255, (2, 4, 5), np.uint8)
     agent = small_agent(images, network={"torso": "mlp", "hidden": []})
-    image = first_image(agent._observations)
+    image = first_image(agent.core.policy.observations)
     expected = np.abs(agent.network.output.W.array[1].reshape(2, 4, 5)).sum(axis=0)
-    np.testing.assert_allclose(saliency_map(agent, images.sample(), 1, image), expected, rtol=1e-5)
+    np.testing.assert_allclose(saliency_map(agent.core.policy, images.sample(), 1, image), expected, rtol=1e-5)
     assert argmax.video(agent, env=Endless(images), max_steps=2, saliency=True).path.stat().st_size
     with pytest.raises(ArgmaxError, match="no convolution"):
         argmax.plot_filters(agent)

@@ -10,8 +10,9 @@ from tests import toys
 
 
 def sizes_asked_of(agent, monkeypatch):
-    sizes, outputs = [], agent._actor.outputs
-    monkeypatch.setattr(agent._actor, "outputs", lambda rows, *more: sizes.append(len(rows)) or outputs(rows, *more))
+    sizes = []
+    run = agent.core.policy.run
+    monkeypatch.setattr(agent.core.policy, "run", lambda rows, *more: sizes.append(len(rows)) or run(rows, *more))
     return sizes
 
 
@@ -37,7 +38,7 @@ def test_the_pass_shrinks_after_enough_waste_and_grows_when_more_are_playing(mon
     monkeypatch.setattr(passes, "WORTH_COMPILING", 40)  # ten rows of four numbers
     agent, observations = toys.small_agent(), toys.X[:8]
     expected = agent.q_values(observations)
-    sizes, shrinking = sizes_asked_of(agent, monkeypatch), passes.ShrinkingPass(agent)
+    sizes, shrinking = sizes_asked_of(agent, monkeypatch), passes.ShrinkingPass(agent.core.actor)
     for playing in [[0, 2, 3, 5, 7]] * 2 + [[7, 2, 5]] * 3 + [[5]] * 4 + [[*range(8)]]:
         np.testing.assert_allclose(shrinking.q_values(observations, playing)[playing], expected[playing], atol=1e-6)
     assert sizes == [8, 8, 8, 8, 4, 4, 4, 4, 1, 8]

@@ -18,6 +18,7 @@ from argmax.engine.plan.translation import routine
 from argmax.engine.random_streams import stream_numbers
 from argmax.replay.placement import make_sampler, place
 from argmax.replay.sampling import sum_tree
+from argmax.replay.sampling.n_step import NStepWindow
 from argmax.replay.sampling.sampler import Prioritization, Sampling
 from argmax.replay.settings import ReplaySettings
 from argmax.replay.storage import layout as layouts
@@ -27,7 +28,7 @@ from argmax.replay.storage.ring import Step
 from argmax.replay.storage.storage import with_room_for
 
 GAMMA = 0.5
-PRIORITIES = Prioritization(alpha=0.5, bonus=0.01, demo_bonus=1.01, beta=lambda update: 0.5 + update * 0.01)
+PRIORITIES = Prioritization(alpha=0.5, bonus=0.01, pinned_bonus=1.01, beta=lambda update: 0.5 + update * 0.01)
 events = st.lists(
     st.tuples(st.integers(0, 2), st.sampled_from(["on"] * 6 + ["terminated", "truncated", "life lost", "jump"])),
     min_size=1,
@@ -57,9 +58,10 @@ def play(script, stack, first=0):
     return steps, following
 
 
-def replay(device=None, stack=2, capacity=16, demos=(), where="auto", **sampling):
+def replay(device=None, stack=2, capacity=16, demos=(), where="auto", horizon=3, **sampling):
     layout = Layout((stack, 3), np.dtype(np.uint8), stack, 3, capacity, streams=1)
-    sampling = Sampling(**{"batch_size": 32, "gamma": GAMMA, "horizons": (3, 1), "seed": 0, **sampling})
+    windows = {"window": NStepWindow(horizon), "groups": (NStepWindow(1, prefix="one_step_"),)}
+    sampling = Sampling(**{"batch_size": 32, "gamma": GAMMA, "seed": 0, **windows, **sampling})
     layout = with_room_for(layout, [demos]) if demos else layout
     device = device or Cpu()
     sampler = make_sampler(layout, ReplaySettings(device=where), sampling, device, [demos])
@@ -70,7 +72,7 @@ def replay(device=None, stack=2, capacity=16, demos=(), where="auto", **sampling
 def draw(sampler):
     sampler.prepare()
     sampler.before()
-    return {name: to_numpy(array) for name, array in vars(sampler.batch).items()}
+    return {name: to_numpy(array) for name, array in sampler.batch.items()}
 
 
 def prioritize(sampler, errors):
@@ -84,15 +86,15 @@ def check_batch(batch, steps, following, newest, horizons):
     for row, number in enumerate(batch["actions"]):
         np.testing.assert_array_equal(batch["observations"][row], steps[number].observation)
         np.testing.assert_array_equal(batch["masks"][row], steps[number].mask)
-        for block, horizon in enumerate(horizons):
-            window, at = [number], block * len(batch["actions"]) + row
+        for prefix, horizon in zip(("", "one_step_"), horizons, strict=True):
+            window = [number]
             while len(window) < horizon and following.get(window[-1], np.inf) <= newest:
                 window.append(following[window[-1]])
             last = steps[window[-1]]
-            assert batch["rewards"][at] == sum(GAMMA**k * steps[n].reward for k, n in enumerate(window))
-            assert batch["discounts"][at] == (0 if last.terminal else GAMMA ** len(window))
-            np.testing.assert_array_equal(batch["next_observations"][at], last.next_observation)
-            np.testing.assert_array_equal(batch["next_masks"][at], last.next_mask)
+            assert batch[prefix + "rewards"][row] == sum(GAMMA**k * steps[n].reward for k, n in enumerate(window))
+            assert batch[prefix + "discounts"][row] == (0 if last.terminal else GAMMA ** len(window))
+            np.testing.assert_array_equal(batch[prefix + "next_observations"][row], last.next_observation)
+            np.testing.assert_array_equal(batch[prefix + "next_masks"][row], last.next_mask)
 
 
 # Each combination of sizes is compiled, so there are few of them, and the scripts vary.
@@ -106,7 +108,7 @@ def test_batches_equal_a_naive_list_after_wraps(script, stack, capacity, n_step,
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(layouts, "SMALL_STORE", 0 if is_tight else layouts.SMALL_STORE)
         sampler = replay(
-            None, stack, capacity, horizons=(n_step, 1), batch_size=8, priorities=PRIORITIES if is_prioritized else None
+            None, stack, capacity, horizon=n_step, batch_size=8, priorities=PRIORITIES if is_prioritized else None
         )
     steps, following = play(script, stack)
     for number, (stream, step) in enumerate(steps):
@@ -124,7 +126,12 @@ def test_batches_equal_a_naive_list_after_wraps(script, stack, capacity, n_step,
 @pytest.mark.parametrize("where", ["gpu", "cpu"])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"demo_rows": 5}, {"priorities": PRIORITIES}, {"priorities": PRIORITIES, "demo_rows": 5, "batch_size": 300}],
+    [
+        {},
+        {"pinned_samples": 5},
+        {"priorities": PRIORITIES},
+        {"priorities": PRIORITIES, "pinned_samples": 5, "batch_size": 300},
+    ],
     ids=["uniform", "share", "prioritized", "both"],
 )
 def test_the_gpu_draws_what_the_host_draws(options, where, backwards, mock, monkeypatch):
@@ -251,9 +258,9 @@ def test_prioritized_draws_follow_the_stream_and_the_running_sum():
 @pytest.mark.parametrize("priorities", [None, PRIORITIES])
 def test_demonstrations_survive_wraps_and_keep_their_share(priorities):
     steps, following = play([(0, "on")] * 9 + [(0, "truncated")], 2, first=1000)
-    sampler = filled(500, demos=[step for _, step in steps], demo_rows=8, priorities=priorities)
+    sampler = filled(500, demos=[step for _, step in steps], pinned_samples=8, priorities=priorities)
     batch = draw(sampler)
-    assert batch["is_demo"].tolist() == (batch["actions"] >= 1000).tolist() == [1] * 8 + [0] * 24
+    assert batch["is_pinned"].tolist() == (batch["actions"] >= 1000).tolist() == [1] * 8 + [0] * 24
     by_number = {step.action: step for _, step in [*steps, *play([(0, "on")] * 500, 2)[0]]}
     check_batch(batch, by_number, following | {n: n + 1 for n in range(499)}, 2000, (3, 1))
     if priorities:

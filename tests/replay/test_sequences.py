@@ -1,22 +1,23 @@
 """Sequences and λ-returns, against naive versions that work on lists of episodes."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from argmax.agents.algorithms.pqn import MINIBATCH_ORDER, RolloutScheme, lambda_returns
 from argmax.engine.devices import Cpu
 from argmax.replay.sampling.host_sampler import HostSampler
-from argmax.replay.sampling.rollouts import RolloutShape, lambda_returns, set_course
-from argmax.replay.sampling.sampler import BatchArrays, Sampling
+from argmax.replay.sampling.n_step import FutureSteps, NStepWindow
+from argmax.replay.sampling.sampler import Sampling
+from argmax.replay.sampling.sequences import SequenceScheme
 from argmax.replay.storage.frames import HostFrames
 from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.ring import Step
-from argmax.replay.storage.sequence_index import Sequencing
 from argmax.replay.storage.side_tables import SideTables
-from argmax.replay.storage.storage import Storage
 
 GAMMA, BATCH, STREAMS, CAPACITY = 0.5, 48, 3, 24
 ENDINGS = ["goes on"] * 6 + ["life lost", "terminated", "truncated"]
@@ -35,7 +36,7 @@ def play(history, storage):
         step = Step(
             seen, number % 5, number + 1.0, np.float32([number + 0.5]), ending in ("life lost", "terminated"), is_last
         )
-        storage.add(stream, step, np.float32([number + 1000]) if storage.side.arrays else None)
+        storage.add(stream, step, {"states": np.float32([number + 1000])})
         episode.append((number, ending))
         if is_last:
             del under_way[stream]
@@ -47,9 +48,24 @@ def seen_before(episode, index, number=None):
     return episode[index - 1][0] + 0.5 if index else -1.0 - (episode[0][0] if episode else number)
 
 
-def make_storage(capacity, side=None, sequencing=None):
+PLAIN = Sampling(BATCH, GAMMA, 0, NStepWindow(1))
+
+
+def make_storage(capacity, sampling=PLAIN):
     layout = Layout((1,), np.dtype(np.float32), 1, 0, capacity, STREAMS)
-    return Storage(layout, HostFrames(layout.frames, layout.frame_bytes), (), side and side(layout), sequencing)
+    return sampling.make_storage(layout, HostFrames(layout.frames, layout.frame_bytes))
+
+
+def make_sampler(sampling, storage):
+    """Gives the batch's arrays as attributes, and a function that fills them."""
+    cpu = Cpu(threads=1)
+    sampler = HostSampler(storage, sampling, cpu, sampling.allocate(storage.layout, cpu.zeros))
+
+    def sample():
+        sampler.prepare()
+        cpu.load(sampler.feed.before)()
+
+    return SimpleNamespace(**sampler.batch), sample
 
 
 def naive_window(episode, index, horizon):
@@ -64,10 +80,10 @@ def naive_window(episode, index, horizon):
 @settings(max_examples=30, deadline=None, derandomize=True, database=None)
 @given(history=HISTORIES)
 def test_sequences_are_the_naive_ones(length, burn_in, stride, horizon, history):
-    sequencing = Sequencing(length, burn_in, stride, 1, stores_states=True)
-    sampling, cpu = Sampling(BATCH, GAMMA, (horizon,), 0, sequencing=sequencing), Cpu(threads=1)
-    storage = make_storage(CAPACITY, sampling.side_shapes, sequencing)
-    sampler = HostSampler(storage, sampling, cpu, batch := BatchArrays.allocate(storage.layout, sampling, cpu.zeros))
+    scheme = SequenceScheme(length, burn_in, horizon, stride, state_size=1, stores_states=True)
+    sampling = Sampling(BATCH, GAMMA, 0, NStepWindow(horizon, has_observations=False), scheme=scheme)
+    storage = make_storage(CAPACITY, sampling)
+    batch, sample = make_sampler(sampling, storage)
     episodes, oldest = play(history, storage), max(len(history) - CAPACITY, 0)
     anchors = {
         number % CAPACITY: (episode, index)
@@ -75,8 +91,7 @@ def test_sequences_are_the_naive_ones(length, burn_in, stride, horizon, history)
         for index, (number, _) in enumerate(episode)
         if index % stride == 0 and number >= oldest
     }
-    sampler.prepare()
-    cpu.load(sampler.feed.before)()
+    sample()
 
     assert set(batch.rows[:BATCH]) == set(anchors)
     for n, row in enumerate(batch.rows[:BATCH]):
@@ -112,14 +127,14 @@ def test_a_lambda_return_is_the_weighted_mean_of_the_n_step_returns(history, tra
 @settings(max_examples=50, deadline=None, derandomize=True, database=None)
 @given(history=st.lists(st.tuples(st.integers(0, 2), st.sampled_from(ENDINGS)), min_size=24, max_size=24))
 def test_each_epoch_takes_every_step_once_and_a_state_goes_on_only_within_an_episode(history):
-    storage, shape = make_storage(24), RolloutShape(24, epochs=3, minibatches=2, sequence_length=4, state_size=1)
-    episodes, side = play(history, storage), SideTables(shape.shapes)
+    storage, shape = make_storage(24), RolloutScheme(24, epochs=3, minibatches=2, sequence_length=4, state_size=1)
+    episodes, side = play(history, storage), SideTables(shape.side_tables(storage.layout))
     follows = {(a[0], b[0]) for episode in episodes for a, b in itertools.pairwise(episode) if a[1] == "goes on"}
-    set_course(shape, storage.table["following"], side, np.random.default_rng(0))
-    epochs = side.arrays["course"].reshape(3, 24)
+    shape.shuffle(storage.table["following"], side, np.random.default_rng(0))
+    epochs = side.arrays[MINIBATCH_ORDER].reshape(3, 24)
     assert np.sort(epochs).tolist() == [list(range(24))] * 3
     assert len({epoch.tobytes() for epoch in epochs}) == 3
-    for update in side.arrays["course"].reshape(6, 4, 3):
+    for update in side.arrays[MINIBATCH_ORDER].reshape(6, 4, 3):
         for before, row in zip(update[:-1].ravel(), update[1:].ravel(), strict=True):
             assert side.arrays["restarts"][row] == ((before, row) not in follows)
 
@@ -127,16 +142,16 @@ def test_each_epoch_takes_every_step_once_and_a_state_goes_on_only_within_an_epi
 @settings(max_examples=25)
 @given(HISTORIES)
 def test_future_steps_follow_their_episode_to_its_end_or_to_a_lost_life(history):
-    storage, sampling, cpu = make_storage(CAPACITY), Sampling(BATCH, GAMMA, (1,), 0, future_steps=3), Cpu(1)
+    sampling = Sampling(BATCH, GAMMA, 0, NStepWindow(1), groups=(FutureSteps(3),))
+    storage = make_storage(CAPACITY)
     episodes = play(history, storage)
-    sampler = HostSampler(storage, sampling, cpu, batch := BatchArrays.allocate(storage.layout, sampling, cpu.zeros))
-    sampler.prepare()
-    cpu.load(sampler.feed.before)()
+    batch, sample_batch = make_sampler(sampling, storage)
+    sample_batch()
     onward = {number: episode[index:] for episode in episodes for index, (number, _) in enumerate(episode)}
     for sample, reward in enumerate(batch.rewards.tolist()):
         steps = onward[reward - 1][:3]
         count = next((at + 1 for at, (_, ending) in enumerate(steps) if ending != "goes on"), len(steps))
         numbers = np.array([number for number, _ in steps[:count]])
-        assert batch.future_is_real[sample::BATCH].tolist() == [1] * count + [0] * (3 - count)
-        np.testing.assert_array_equal(batch.future_observations[sample::BATCH, 0][:count], numbers + 0.5)
-        np.testing.assert_array_equal(batch.future_actions[sample::BATCH][:count], numbers % 5)
+        assert batch.future_is_real[:, sample].tolist() == [1] * count + [0] * (3 - count)
+        np.testing.assert_array_equal(batch.future_observations[:, sample, 0][:count], numbers + 0.5)
+        np.testing.assert_array_equal(batch.future_actions[:, sample][:count], numbers % 5)

@@ -26,7 +26,7 @@ IMAGES = {"env.id": "tests.toys:small_images", "env.history": 2, "eval.episodes"
 
 
 def frames_of(agent):
-    storage = agent._learner.replay.storage
+    storage = agent.core.learner.replay.storage
     return storage.frames.read(0, min(storage.own.frames_added, storage.layout.frames))
 
 
@@ -39,7 +39,7 @@ def screens(compress, steps, side=84):
     frames[:, 0, 0] = np.random.default_rng(0).integers(0, 256, (steps + 1, side))
     for at in range(steps):
         agent.observe(frames[at], 0, 0.0, frames[at + 1], False)
-    return agent._learner.replay, frames.reshape(steps + 1, -1)
+    return agent.core.learner.replay, frames.reshape(steps + 1, -1)
 
 
 def test_frames_go_to_the_disk_and_back_as_they_are_held(monkeypatch):
@@ -132,7 +132,7 @@ def test_a_file_that_lies_under_a_right_checksum_is_named(lie, cause, compress):
     write_archive(path, {}, arrays)
     entry.update(bytes=path.stat().st_size, crc32=zlib.crc32(path.read_bytes()))
     del manifest["crc32"]
-    Path("run/state/manifest.json").write_text(json.dumps(manifest | {"crc32": checkpoints._checksum(manifest)}))
+    Path("run/state/manifest.json").write_text(json.dumps(manifest | {"crc32": checkpoints.checksum(manifest)}))
     with pytest.raises(ArgmaxError, match=rf"{entry['name']}: it is damaged.*{cause}"):
         toys.train(steps=20, replay__compress=compress, **IMAGES)
 

@@ -9,7 +9,7 @@ import pytest
 import argmax
 from argmax import ArgmaxError, Demonstrations
 from argmax.cli import main
-from argmax.training.logs.metrics import read_rows
+from argmax.storage.metrics_file import read_rows
 from tests import toys
 from tests.toys import Counter, small_agent
 
@@ -19,8 +19,8 @@ def balance(observation):
 
 
 def steps_of(demonstrations, space=Counter.observation_space):
-    blueprint = small_agent(space, demos=demonstrations)._replay_setup
-    steps = [step for piece in blueprint.demo_pieces(False) for step in piece]
+    dataset = small_agent(space, demos=demonstrations).core.dataset
+    steps = [step for piece in dataset.training_episodes(masked=False) for step in piece]
     return [(*s.observation, s.reward, *s.next_observation, s.terminal, s.last) for s in steps]
 
 

@@ -26,10 +26,10 @@ def test_an_actor_sends_its_memorys_states_and_keeps_them_from_one_batch_to_the_
     steps = [step for _ in range(3) for step in actor.collect(toys.weights_of(learner), {}, 0, 4, [])[0]]
     state = np.zeros((2, 128), np.float32)
     for step in steps:
-        np.testing.assert_allclose(step.states, state, atol=1e-6)
+        np.testing.assert_allclose(step.extras["states"], state, atol=1e-6)
         _, state = learner.network.step(argmax.chainer.Variable(step.observations), state)
         state = state.array * ~(step.terminated | step.truncated)[:, None]
-    assert steps[2].states.any()  # the first step of the second batch
+    assert steps[2].extras["states"].any()  # the first step of the second batch
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_actors_streams_do_not_mix():
         distributed={"actors": 2, "batch_steps": 6},
         steps=2000,
     )
-    storage = run.agent._learner.replay.storage
+    storage = run.agent.core.learner.replay.storage
     frames, rows = storage.frames.read(0, 1000).view(np.float32), storage.table[storage.table["following"] >= 0]
     assert len(rows) > 100
     np.testing.assert_array_equal(

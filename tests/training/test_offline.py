@@ -17,6 +17,7 @@ from argmax.datasets.selections import Selection
 from argmax.envs.atari import AtariGame
 from argmax.envs.settings import AtariSettings
 from argmax.replay.storage.frames import HostFrames
+from argmax.replay.storage.side_tables import SideTables
 from argmax.replay.storage.storage import Storage, with_room_for
 from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.run_folder import RunFolder
@@ -87,7 +88,7 @@ def test_the_held_out_measures_against_the_true_values(device):
     output = agent.network.output
     output.W.array[...], output.b.array[...] = 0, output.xp.asarray([0.0, 2.0])  # so Q is 0 and 2,000 everywhere
     found = HeldOut.of(agent, 2000 if device == "cpu" else 4).measure(lambda: False)
-    held = agent._replay_setup.split()[1].encoded(agent._observations, agent._actions, False)
+    held = agent.core.dataset.split()[1].encoded(agent.core.policy.observations, agent.core.policy.actions, False)
     assert found["holdout/agreement"] == held.actions.mean()
     assert found["holdout/td_error"] == pytest.approx(abs(held.rewards + 1800 - 2000 * held.actions).mean(), rel=1e-5)
     if device == "cpu":
@@ -100,23 +101,29 @@ def test_held_out_steps_are_never_learned_from(episodes):
     logged = two_states(episodes, 100)
     logged.observations = np.arange(len(logged), dtype=np.float32)[:, None]
     agent = small_agent(spaces.Box(0, 1e4, (1,)), demos={"path": logged, "holdout": 0.1})
-    kept, held = (part.encoded(agent._observations, agent._actions, False) for part in agent._replay_setup.split())
+    kept, held = (
+        part.encoded(agent.core.policy.observations, agent.core.policy.actions, False)
+        for part in agent.core.dataset.split()
+    )
     rows = np.concatenate([part.observations[part.places, 0] for part in (kept, held)])
     assert sorted(rows) == [row for row in range(len(logged)) if row % 100 != 99]
     assert 0.09 <= len(held) / len(rows) <= 0.1
-    assert agent._replay_setup.layout().demo_rows == len(kept)
+    assert agent.core.builder.replay_spec().whole_layout.pinned_rows == len(kept)
 
 
 def test_filling_the_replay_at_once_equals_filling_it_step_by_step():
     agent = small_agent(toys.Masked().observation_space, spaces.Discrete(3))
     logged = toys.masked_demonstrations()
     logged.life_lost = np.arange(len(logged)) % 5 == 1
-    pieces = [part.encoded(agent._observations, agent._actions, True) for part in Selection.of(logged).split(0.5)]
-    empty, found = agent._replay_setup.layout_without_demos(masked=True), []
+    pieces = [
+        part.encoded(agent.core.policy.observations, agent.core.policy.actions, True)
+        for part in Selection.of(logged).split(0.5)
+    ]
+    empty, found = agent.core.builder.plain_replay(masked=True).layout, []
     for given in (pieces, [list(piece) for piece in pieces]):
         layout = with_room_for(empty, given)
-        storage = Storage(layout, HostFrames(layout.frames, layout.frame_bytes), given)
-        found.append((layout, storage.table.tobytes(), storage.frames.read(0, layout.demo_frames).tobytes()))
+        storage = Storage(layout, HostFrames(layout.frames, layout.frame_bytes), SideTables({}), pinned=given)
+        found.append((layout, storage.table.tobytes(), storage.frames.read(0, layout.pinned_frames).tobytes()))
     assert found[0] == found[1]
 
 
@@ -185,5 +192,5 @@ def test_a_minari_dataset_of_raw_atari_screens(monkeypatch, tmp_path, caplog):
     demos = {"path": "minari:rules/pong-v0", "pretrain_updates": 1}
     config = {"env": "ALE/Pong-v5", "steps": 0, "demos": demos, "replay": {"capacity": 10}, "eval": {"episodes": 0}}
     run = argmax.train(config, {"engine": "eager"}, progress=False)
-    assert run.agent._replay_setup.demonstrations().observations.shape == (6, 4, 84, 84)
+    assert run.agent.core.dataset.demonstrations.observations.shape == (6, 4, 84, 84)
     assert any("JPEG" in said for said in warnings_in(caplog))

@@ -17,7 +17,7 @@ from tests.toys import assert_same, small_agent, warnings_in, weights_of
 
 
 @pytest.fixture
-def holding(monkeypatch):
+def with_held_arrays(monkeypatch):
     """Gives a block in which some files are open."""
     held = set()
 
@@ -30,7 +30,7 @@ def holding(monkeypatch):
         return guarded
 
     @contextlib.contextmanager
-    def holding(*paths):
+    def with_held_arrays(*paths):
         with contextlib.ExitStack() as stack:
             stack.callback(held.clear)
             for path in paths:
@@ -42,14 +42,16 @@ def holding(monkeypatch):
         monkeypatch.setattr(Path, "replace", refusing(Path.replace))
         monkeypatch.setattr(Path, "unlink", refusing(Path.unlink))
     monkeypatch.setattr(files, "SECONDS_FOR_A_READER", 0.1)
-    return holding
+    return with_held_arrays
 
 
-def test_a_run_goes_on_while_its_files_are_open_and_loses_nothing(holding, caplog):
+def test_a_run_goes_on_while_its_files_are_open_and_loses_nothing(with_held_arrays, caplog):
     settings = {"eval__every": 50, "checkpoint__every": 50, "optimizer__lr": 0.03}
     toys.train("plain", **settings)
     toys.train(**settings, steps=20)
-    with holding("run/best.npz", "run/last.npz", *Path("run").glob("state/*.npz"), *Path("run").glob("tensorboard/*")):
+    with with_held_arrays(
+        "run/best.npz", "run/last.npz", *Path("run").glob("state/*.npz"), *Path("run").glob("tensorboard/*")
+    ):
         toys.train(**settings, steps=200)
         toys.train(**settings)
         for name in ("best.npz", "last.npz"):
@@ -64,11 +66,11 @@ def test_a_run_goes_on_while_its_files_are_open_and_loses_nothing(holding, caplo
         assert_same(weights_of(Path("run", name)), weights_of(Path("plain", name)))
 
 
-def test_saving_waits_for_a_brief_reader_and_names_a_lasting_one(holding, monkeypatch):
+def test_saving_waits_for_a_brief_reader_and_names_a_lasting_one(with_held_arrays, monkeypatch):
     first, second = small_agent(seed=1), small_agent(seed=2)
     first.save("agent.npz")
     with contextlib.ExitStack() as reader:
-        reader.enter_context(holding("agent.npz"))
+        reader.enter_context(with_held_arrays("agent.npz"))
         with pytest.raises(argmax.ArgmaxError, match="open in another program"):
             second.save("agent.npz")
         assert_same(weights_of(argmax.load("agent.npz")), weights_of(first))

@@ -17,8 +17,8 @@ from argmax.errors import TrainingError
 from argmax.replay.storage import layout, segments
 from argmax.storage import checkpoints
 from argmax.storage.checkpoints import Checkpoints
+from argmax.storage.metrics_file import read_rows
 from argmax.storage.run_folder import RunFolder
-from argmax.training.logs.metrics import read_rows
 from tests import toys
 from tests.toys import assert_same, weights_of
 
@@ -183,7 +183,7 @@ def test_an_environment_that_is_not_reproducible_starts_new_episodes(caplog):
     toys.train(env__id="tests.toys:unseeded", steps=101)
     run = toys.train(env__id="tests.toys:unseeded", steps=200)
     assert "not reproducible" in caplog.text
-    assert (run.summary["steps"], run.summary["updates"], len(run.agent._learner.replay.storage)) == (
+    assert (run.summary["steps"], run.summary["updates"], len(run.agent.core.learner.replay.storage)) == (
         200,
         41,
         128,
@@ -257,7 +257,7 @@ def test_a_newer_format_is_refused():
     toys.train(steps=100)
     manifest = json.loads(Path("run/state/manifest.json").read_text()) | {"format": 99}
     del manifest["crc32"]
-    Path("run/state/manifest.json").write_text(json.dumps(manifest | {"crc32": checkpoints._checksum(manifest)}))
+    Path("run/state/manifest.json").write_text(json.dumps(manifest | {"crc32": checkpoints.checksum(manifest)}))
     with pytest.raises(ArgmaxError, match=r"format 99.*Upgrade"):
         toys.train()
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 import argmax
 from argmax import ArgmaxError
 from argmax.datasets.loading import load_demonstrations
-from argmax.replay.settings import DemoSettings
+from argmax.datasets.settings import DemoSettings
 from tests.toys import assert_same, warnings_in
 
 CLEAN = """day,stock,price,order,profit,done
@@ -56,15 +56,15 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("how", SAVED_AS)
 def test_a_table_as_spreadsheets_save_it_reads_like_a_clean_one(how):
-    assert_same(read(SAVED_AS[how])._arrays(), read()._arrays())
+    assert_same(read(SAVED_AS[how]).arrays(), read().arrays())
 
 
 def test_decimal_commas_gzip_and_parquet():
-    clean = read()._arrays()
+    clean = read().arrays()
     duckdb.read_csv("log.csv").write_parquet("log.parquet")
-    assert_same(read(None, "log.parquet")._arrays(), clean)
-    assert_same(read(gzip.compress(CLEAN.encode()), "log.csv.gz")._arrays(), clean)
-    assert_same(read(CLEAN.replace(",", ";").replace(".", ","), decimal=",")._arrays(), clean)
+    assert_same(read(None, "log.parquet").arrays(), clean)
+    assert_same(read(gzip.compress(CLEAN.encode()), "log.csv.gz").arrays(), clean)
+    assert_same(read(CLEAN.replace(",", ";").replace(".", ","), decimal=",").arrays(), clean)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_names_stand_for_an_environments_actions_only_in_a_listed_order():
     with pytest.raises(ArgmaxError, match=r"list them all in demos.actions"):
         argmax.agents.CQL(*both, demos=demos)
     agent = argmax.agents.CQL(*both, demos=demos | {"actions": ["none", "small", "large"]})
-    np.testing.assert_array_equal(agent._replay_setup.demonstrations().actions, [0, 2, 1, 0])
+    np.testing.assert_array_equal(agent.core.dataset.demonstrations.actions, [0, 2, 1, 0])
 
 
 @pytest.mark.parametrize(

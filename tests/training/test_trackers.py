@@ -78,7 +78,7 @@ def test_a_line_whose_evaluation_was_interrupted_is_sent_whole_by_the_resume(mon
     settings = {"log__trackers": [f"{HERE}:Notebook"], "eval__every": 100}
     with monkeypatch.context() as patch:
         patch.setattr(
-            "argmax.training.evaluation.evaluator.Examiner.examine", lambda *_: signal.raise_signal(signal.SIGINT)
+            "argmax.training.evaluation.evaluator.Evaluator.evaluate", lambda *_: signal.raise_signal(signal.SIGINT)
         )
         with pytest.raises(KeyboardInterrupt):
             toys.train(**settings)
@@ -220,7 +220,7 @@ def test_a_configs_callback_that_raises_is_named_with_the_step():
         ({"log.trackers": "wandb,mlflow"}, "should be a list"),
         ({"log.trackers": ["mlflow", "mlflow"]}, "each tracker once"),
         ({"log.trackers": [{"name": "wandb", "kwargs": {"projct": "a"}}]}, "Did you mean 'project'"),
-        ({"log.trackers": [f"{HERE}:stop_at"]}, "should have the methods start, log, finish"),
+        ({"log.trackers": [f"{HERE}:stop_at"]}, "should be a class with start\\(.*log\\(.*finish\\("),
         ({"log.trackers": ["wandb"]}, r"pip install 'argmax-rl\[wandb\]'"),
         ({"callbacks": ["early_stop"]}, "my_module:Name"),
         ({"callbacks": [f"{HERE}:stop_at"]}, r"callable as f\(agent, metrics\)"),

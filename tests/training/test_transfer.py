@@ -44,7 +44,7 @@ def test_the_layers_that_fit_are_taken_and_the_run_says_which(teacher, overrides
     differing = {path for path, values in weights_of(student).items() if not np.array_equal(values, theirs[path])}
     assert sorted({path.rpartition("/")[0] for path in differing}) == drawn
     assert f"draws {', '.join(drawn)} anew" in caplog.text
-    assert_same(student._get_state()["engine"]["target"], student._get_state()["engine"]["online"])
+    assert_same(student.core.get_state()["engine"]["target"], student.core.get_state()["engine"]["online"])
 
 
 def test_a_layer_that_is_asked_for_must_fit(teacher):

@@ -35,7 +35,7 @@ def test_updates_beside_the_loop_change_no_bit(threads, compress, left_running):
         if not is_private:
             assert agent.network
         trainer(agent).run(200)
-        return agent._get_state()
+        return agent.core.get_state()
 
     plain = state(is_private=False)
     assert not left_running
@@ -57,7 +57,7 @@ def test_a_link_that_is_taken_in_the_middle_of_a_run_is_up_to_date_and_its_edits
                 return super().step(action)
 
         argmax.Trainer(agent, Editing(gymnasium.make("CartPole-v1")), progress=False).run(160)
-        return agent._get_state()
+        return agent.core.get_state()
 
     assert_same(state(is_private=False), state(is_private=True))
     assert left_running

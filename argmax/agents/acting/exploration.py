@@ -1,193 +1,139 @@
-"""Choosing actions from Q-values: the built-in explorers, and what is done around any explorer."""
+"""What is done around any explorer: its random numbers, the check of what it chooses, and the limit on no-ops."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol, Self
+import math
+from typing import Any
 
 import numpy as np
-from pydantic import field_validator, model_validator
 
+from argmax.agents.acting.explorers import Explorer
+from argmax.agents.acting.policy import only_legal
+from argmax.agents.settings.exploration import ExplorationSettings
 from argmax.engine.arrays import State
-from argmax.engine.schedules import CURVES, Curve, check_curve
+from argmax.envs.encoding.actions import ActionEncoding
 from argmax.errors import ArgmaxError, Blame
-from argmax.plugs.resolver import numbers_to_log
-from argmax.settings.arguments import Arguments
-from argmax.settings.base import Count, Integer, NamedSettings, NonNegative, PositiveCount, known_plug
-
-EXPLORERS = ("epsilon_greedy", "boltzmann", "top_k")
-
-
-class ExplorationSettings(NamedSettings):
-    name: str = "epsilon_greedy"
-    """`epsilon_greedy`, `top_k` (a random one of the `k` best), `boltzmann`, or your own as `my_module:MyExplorer`."""
-    kwargs: Arguments = {}
-    """Arguments for your own explorer's class."""
-    start: NonNegative = 1.0
-    """ε, or Boltzmann's temperature, at the first step."""
-    end: NonNegative = 0.02
-    """ε, or Boltzmann's temperature, after `decay_steps`."""
-    decay_steps: Count = 10_000
-    """The steps that it takes to move from `start` to `end`."""
-    hold_steps: Count = 0
-    """The steps for which the schedule stays at `start` before it begins to move."""
-    curve: Curve = "linear"
-    """The schedule's shape, with T as `decay_steps`. It is `linear`; `geometric`, which is start × (end / start)^(t/T)
-    until T; or `exponential`, which is end + (start - end) × exp(-t/T)."""
-    k: PositiveCount = 2
-    """How many of the best actions `top_k` chooses among."""
-    no_op_max: Count | None = None
-    """After this many no-ops in a row, the next is replaced by a random other action."""
-    no_op_action: Integer = 0
-    """The action that does nothing."""
-
-    @field_validator("name")
-    @classmethod
-    def _known_explorer(cls, name: str) -> str:
-        return known_plug(name, EXPLORERS)
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.name != "boltzmann" and max(self.start, self.end) > 1:
-            raise ValueError("start and end are probabilities, and should be at most 1.")
-        check_curve(self.curve, self.start, self.end)
-        return self
-
-    def level(self, step: int) -> float:
-        """ε or the temperature."""
-        position = step - self.hold_steps
-        if position < 0:
-            return self.start
-        if position >= self.decay_steps and self.curve != "exponential":
-            return self.end
-        return float(CURVES[self.curve](self.start, self.end, self.decay_steps, position))
-
-
-class Explorer(Protocol):
-    """It may also have `end_episode(row)`, `metrics(step)`, and `get_state()` with `set_state(state)`."""
-
-    def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
-        """An action's index for each row of `q`, in which an illegal action has -inf."""
-
-
-@dataclass(frozen=True)
-class EpsilonGreedy:
-    """The best action, or with chance ε a random legal one: any, or one of the `top` best."""
-
-    epsilon: Callable[[int], float]  # at a step
-    top: int | None = None
-
-    def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
-        actions, epsilon = q.argmax(axis=1), self.epsilon(step)
-        for row, chance in enumerate(rng.random(len(q)).tolist()):
-            if chance < epsilon:
-                allowed = np.arange(q.shape[1]) if masks is None else np.flatnonzero(masks[row])
-                if self.top:
-                    allowed = allowed[np.argsort(-q[row, allowed], kind="stable")[: self.top]]
-                actions[row] = allowed[rng.integers(len(allowed))]
-        return np.asarray(actions)
-
-    def metrics(self, step: int) -> dict[str, float]:
-        return {"epsilon": self.epsilon(step)}
-
-
-@dataclass(frozen=True)
-class Boltzmann:
-    """A draw from the softmax of the Q-values."""
-
-    temperature: Callable[[int], float]  # at a step
-
-    def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
-        if temperature := self.temperature(step):  # the largest of Gumbel-shifted logits is such a draw
-            return np.asarray((q / temperature + rng.gumbel(size=q.shape)).argmax(axis=1))
-        return EpsilonGreedy(self.temperature).choose(q, masks, step, rng)
-
-    def metrics(self, step: int) -> dict[str, float]:
-        return {"temperature": self.temperature(step)}
-
-
-def built_in_explorers(settings: ExplorationSettings) -> dict[str, Callable[[], Explorer]]:
-    """How to make each explorer that `exploration.name` can name."""
-    return {
-        "epsilon_greedy": lambda: EpsilonGreedy(settings.level),
-        "top_k": lambda: EpsilonGreedy(settings.level, settings.k),
-        "boltzmann": lambda: Boltzmann(settings.level),
-    }
-
-
-def only_legal(q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-    return q if masks is None else np.where(masks, q, -np.inf)
+from argmax.plugs.checks import numbers_to_log
+from argmax.plugs.slots import is_custom
 
 
 class Exploration:
-    """An explorer with its random numbers, the check of what it chooses, and the limit on no-ops."""
+    """Runs an agent's explorer, for all of its actors.
 
-    def __init__(self, explorer: Explorer, settings: ExplorationSettings, no_op: int, seed: int) -> None:
-        """`no_op` is the index of `settings.no_op_action`."""
+    Attributes:
+        random: The generator of every random choice in exploring.
+        q_range: The Q-values that the explorer has been shown since the metrics were last taken.
+    """
+
+    def __init__(self, explorer: Explorer, settings: ExplorationSettings, actions: ActionEncoding, seed: int) -> None:
         self.explorer = explorer
+        self.random = np.random.default_rng(seed)
+        self.q_range = ValueRange()
         self._settings = settings
-        self._no_op = no_op
+        self._actions = actions
+        self._is_custom = is_custom(settings.name)
+        self._no_op = _no_op_index(settings, actions)
         self._blame = Blame(lambda: f"exploration ({settings.name}) failed")
-        self._random = np.random.default_rng(seed)
-        self._no_ops: dict[int, int] = {}  # in a row, by stream
+        self._no_ops: dict[int, int] = {}  # how many have been taken in a row, by stream
 
     def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, first_stream: int = 0) -> np.ndarray:
-        """An action's index for each row. The rows are the streams from `first_stream` on."""
+        """The explorer's action for each row of Q-values. The rows are the environments from `first_stream` on."""
         if first_stream and hasattr(self.explorer, "end_episode"):
             raise ArgmaxError(
                 "exploration: an explorer with end_episode tells environments apart by their rows, and act(stream=) "
                 "shows it one row at a time. Use one environment, or leave `act` as it is and let Trainer call it."
             )
         with self._blame:
-            actions = self.explorer.choose(only_legal(q, masks), masks, step, self._random)
-        if self._settings.name not in EXPLORERS:
-            actions = _checked(actions, q.shape, masks, step)
+            actions = self.explorer.choose(only_legal(q, masks), masks, step, self.random)
+        if self._is_custom:
+            actions = self._checked(actions, len(q), masks, step)
         if (most := self._settings.no_op_max) is not None:
             self._limit_no_ops(actions, np.ones(q.shape, bool) if masks is None else masks, most, first_stream)
         return actions
 
-    def draw_member(self, members: int) -> int:
-        """Of an ensemble, to act for an episode."""
-        return int(self._random.integers(members))
-
     def end_episode(self, stream: int) -> None:
+        """Tell the explorer that the episode of the environment with this number has ended."""
         self._no_ops.pop(stream, None)
         if hasattr(self.explorer, "end_episode"):
             with self._blame:
                 self.explorer.end_episode(stream)
 
-    def metrics(self, step: int) -> dict[str, float]:
+    def take_metrics(self, step: int) -> dict[str, float]:
+        """The explorer's own metrics, such as ε, and the range of the Q-values since the last call."""
+        seen = self.q_range
+        self.q_range = ValueRange()
         with self._blame:
-            own = self.explorer.metrics(step) if hasattr(self.explorer, "metrics") else {}
-        return numbers_to_log(own, "exploration: its metrics")
+            metrics = self.explorer.metrics(step) if hasattr(self.explorer, "metrics") else {}
+        return numbers_to_log(metrics, "exploration: its metrics") | seen.metrics()
 
     def get_state(self) -> State:
-        return {"random": self._random.bit_generator.state, "no_ops": list(map(list, self._no_ops.items()))}
+        return {"random": self.random.bit_generator.state, "no_ops": list(map(list, self._no_ops.items()))}
 
     def set_state(self, state: State) -> None:
-        self._random.bit_generator.state = state["random"]
+        self.random.bit_generator.state = state["random"]
         self._no_ops = dict(state["no_ops"])
 
     def _limit_no_ops(self, actions: np.ndarray, masks: np.ndarray, most: int, first_stream: int) -> None:
         for row, action in enumerate(actions.tolist()):
             run = self._no_ops.get(first_stream + row, 0) + 1 if action == self._no_op else 0
             if run > most and (others := masks[row] & (np.arange(masks.shape[1]) != self._no_op)).any():
-                actions[row], run = self._random.choice(np.flatnonzero(others)), 0
+                actions[row] = self.random.choice(np.flatnonzero(others))
+                run = 0
             self._no_ops[first_stream + row] = run
 
-
-def _checked(chosen: Any, shape: tuple[int, ...], masks: np.ndarray | None, step: int) -> np.ndarray:
-    actions, (rows, count) = np.array(chosen), shape
-    if actions.shape != (rows,) or actions.dtype.kind not in "iu":
-        raise ArgmaxError(
-            f"exploration: choose should give one integer for each row of q, so the shape {(rows,)}, and it gave "
-            f"{actions.dtype} of shape {actions.shape}."
-        )
-    for row, action in enumerate(actions.tolist()):
-        if not 0 <= action < count:
-            raise ArgmaxError(f"exploration: choose gave action {action}, and the actions are 0 to {count - 1}.")
-        if masks is not None and not masks[row, action]:
+    def _checked(self, chosen: Any, rows: int, masks: np.ndarray | None, step: int) -> np.ndarray:
+        """A user's explorer's actions as an array, once they are seen to be actions, and legal ones."""
+        actions = np.array(chosen)
+        shape = (rows, *self._actions.shape)
+        limit = self._actions.limit
+        if actions.shape != shape or (limit and actions.dtype.kind not in "iu"):
             raise ArgmaxError(
-                f"exploration: choose gave action {action} in row {row} at step {step:,}, where the mask makes it "
-                "illegal. Choose among the actions whose q is above -inf."
+                f"exploration: choose should give one integer for each row of q, so the shape {shape}, and it gave "
+                f"{actions.dtype} of shape {actions.shape}."
             )
-    return actions.astype(np.intp)
+        if not limit:
+            return actions
+        for action in actions.ravel().tolist():
+            if not 0 <= action < limit:
+                raise ArgmaxError(f"exploration: choose gave action {action}, and the actions are 0 to {limit - 1}.")
+        if masks is not None and not (is_legal := self._actions.are_legal(actions, masks)).all():
+            row = int(is_legal.argmin())
+            raise ArgmaxError(
+                f"exploration: choose gave action {actions[row]} in row {row} at step {step:,}, where the mask makes "
+                "it illegal. Choose among the actions whose q is above -inf."
+            )
+        return actions.astype(np.intp)
+
+
+def _no_op_index(settings: ExplorationSettings, actions: ActionEncoding) -> int:
+    if settings.no_op_max is None:
+        return 0
+    index = settings.no_op_action - (0 if actions.space.shape else int(actions.space.start))
+    if not 0 <= index < actions.count:
+        raise ArgmaxError(f"exploration.no_op_action: {settings.no_op_action} is not an action of {actions.space}.")
+    return index
+
+
+class ValueRange:
+    """The lowest, the highest and the mean of all the Q-values that it is given."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._sum = 0.0
+        self._lowest = math.inf
+        self._highest = -math.inf
+
+    def add(self, q: np.ndarray) -> bool:
+        """Count these Q-values, unless one is not finite. Gives whether all were finite."""
+        values = q.ravel().tolist()  # for so few, Python is faster than NumPy
+        if not math.isfinite(total := sum(values)):
+            return False
+        self._count += len(values)
+        self._sum += total
+        self._lowest = min(self._lowest, *values)
+        self._highest = max(self._highest, *values)
+        return True
+
+    def metrics(self) -> dict[str, float]:
+        """`q_max`, `q_min` and `q_mean`, or nothing if it has had no values."""
+        if not self._count:
+            return {}
+        return {"q_max": self._highest, "q_min": self._lowest, "q_mean": self._sum / self._count}

@@ -1,1 +1,1 @@
-"""One file for each paper."""
+"""The algorithms, one file for each paper. Each is an `Extension` of DQN, which a config's keys turn on."""

@@ -1,13 +1,26 @@
-"""Resets that shrink and perturb (Ash and Adams, 2020; D'Oro et al., 2023), so that a network goes on learning."""
+"""BBF (Schwarzer et al., 2023): resets that shrink and perturb the weights, and how n and γ move after each.
+
+Such resets (Ash and Adams, 2020; D'Oro et al., 2023) keep a network able to learn.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from argmax.agents.algorithms.extension import Extension
 from argmax.agents.algorithms.spr import SelfPrediction
+from argmax.agents.learning.hooks import Hook
+from argmax.agents.learning.learner import Monitor
 from argmax.agents.learning.nets import HookNets
+from argmax.agents.settings.config import AgentConfig
 from argmax.engine.frontend.links import fresh_values
-from argmax.networks.layer_names import is_named
+from argmax.engine.plan.formulas import Term
+from argmax.engine.schedules import Schedule, geometric
+from argmax.networks.layer_names import is_named, require_layers
+from argmax.networks.q_network import layers_in_torso
+from argmax.replay.spec import ReplaySpec
 
 
 @dataclass(frozen=True)
@@ -37,3 +50,89 @@ class ShrinkAndPerturb:
             if (fresh := fresh_values(parameter)) is not None:
                 parameter.array[...] = keep * parameter.array + (1 - keep) * parameter.xp.asarray(fresh)
         nets.reset_optimizer(nets.online, *models)
+
+
+class ResetSchedule(Monitor):
+    """Where in its cycle of resets an agent is, and so its n and its γ, as functions of the number of updates so far.
+
+    As a monitor, it logs those of the three that move.
+    """
+
+    def __init__(self, config: AgentConfig) -> None:
+        self._agent = config.agent
+        self._last_reset = config.last_reset
+
+    @property
+    def moving(self) -> dict[str, Schedule]:
+        """The schedules of those of `n_step` and `gamma` that change during a run, by name."""
+        agent = self._agent
+        found: dict[str, Schedule] = {}
+        if len(agent.horizons) > 1 and agent.uses_replay:
+            found["n_step"] = self.n_step
+        if agent.anneal and agent.anneal.gamma not in (None, agent.gamma):
+            found["gamma"] = self.gamma
+        return found
+
+    def resets_so_far(self, updates: Term) -> Term:
+        """How many resets there have been after this many updates."""
+        resets = self._agent.resets
+        return np.floor((np.minimum(updates, float(self._last_reset)) + 0.5) / resets.every_updates) if resets else 0
+
+    def n_step(self, updates: Term) -> Term:
+        """The n of the n-step returns after this many updates."""
+        agent = self._agent
+        if not (agent.anneal and agent.anneal.n_step):
+            return agent.n_step
+        n = geometric(agent.anneal.n_step, agent.n_step, agent.anneal.updates, self._since_reset(updates))
+        return np.floor(n + 0.5)
+
+    def gamma(self, updates: Term) -> Term:
+        """The discount after this many updates."""
+        agent = self._agent
+        if not agent.anneal or agent.anneal.gamma is None:
+            return agent.gamma
+        return 1 - geometric(1 - agent.anneal.gamma, 1 - agent.gamma, agent.anneal.updates, self._since_reset(updates))
+
+    def adjust_metrics(self, metrics: dict[str, float], updates: int) -> None:
+        metrics |= {name: float(schedule(updates - 1)) for name, schedule in self.moving.items()}
+        if self._last_reset:
+            metrics["resets"] = float(self.resets_so_far(updates))
+
+    def _since_reset(self, updates: Term) -> Term:
+        resets = self._agent.resets
+        return updates - self.resets_so_far(updates) * resets.every_updates if resets else updates
+
+
+class Resets(Extension):
+    """`agent.resets`: shrink and perturb the weights at fixed intervals."""
+
+    @staticmethod
+    def is_on(config: AgentConfig) -> bool:
+        return config.agent.resets is not None
+
+    def hooks(self) -> list[Hook]:
+        resets = self.settings.resets
+        assert resets
+        layers = resets.layers
+        if layers:
+            require_layers(self.networks.online, layers, "agent.resets.layers")
+        elif layers is None and not self.config.network.whole:
+            layers = ["torso", "hidden/0"] if layers_in_torso(self.config.network) else ["torso"]
+        reset = ShrinkAndPerturb(resets.keep, layers, self.config.last_reset)
+        return [Hook("resets", reset, resets.every_updates, self.config.seed)]
+
+
+class Annealing(Extension):
+    """`agent.anneal`: move n and γ from their first values to their last, anew after each reset."""
+
+    @staticmethod
+    def is_on(config: AgentConfig) -> bool:
+        return bool(config.agent.anneal or config.agent.resets)
+
+    def extend_replay(self, spec: ReplaySpec) -> ReplaySpec:
+        moving = ResetSchedule(self.config).moving
+        window = replace(spec.sampling.window, schedule=moving.get("n_step"))
+        return spec.with_sampling(window=window, gamma_schedule=moving.get("gamma"))
+
+    def monitors(self) -> list[Monitor]:
+        return [ResetSchedule(self.config)]

@@ -1,4 +1,4 @@
-"""Notices when returns lie beyond what a categorical head can express, so that its Q-values are clipped."""
+"""Warns when returns lie beyond C51's support, so that its Q-values are clipped. `heads/categorical.py` has C51 itself."""
 
 import logging
 from collections.abc import Mapping
@@ -6,12 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from argmax.agents.algorithms.extension import Extension
 from argmax.agents.heads.rescaling import Rescaling
 from argmax.agents.learning.batch import Batch
+from argmax.agents.learning.learner import Monitor
 from argmax.agents.learning.nets import Nets, without_learning
+from argmax.agents.learning.objective import Objective
 from argmax.agents.settings.config import AgentConfig
+from argmax.agents.settings.schedule import NEVER
 from argmax.engine.chainer_loader import F, Variable, chainer
 from argmax.engine.frontend.functions import greater
+from argmax.networks.settings import NetworkSettings
+from argmax.warn_once import WarnOnce
 
 SIDES = {"above_v_max": "v_max", "below_v_min": "v_min"}  # each measure's name, and the key that it is about
 UPDATES_BETWEEN_CHECKS = 250
@@ -35,31 +41,43 @@ class Beyond:
             return greater(excess, excess * 0)
 
 
-def support_measures(config: AgentConfig) -> dict[str, Beyond]:
-    """None for other heads."""
-    network = config.network
-    if network.head != "categorical":
-        return {}
-    slack = TOLERANCE * (network.v_max - network.v_min)
-    edges = chainer.Variable(np.array([network.v_min - slack, network.v_max + slack]))
-    lowest, highest = Rescaling(config.agent.value_rescale).expand(edges).array.tolist()
-    return {"above_v_max": Beyond(highest, 1.0), "below_v_min": Beyond(lowest, -1.0)}
+class SupportMonitor(Monitor):
+    """Warns once for each end of the support, when too many of the targets lie beyond it."""
 
+    every_updates = UPDATES_BETWEEN_CHECKS
 
-class SupportWatch:
-    """Warns once for each end of the support."""
-
-    def __init__(self, config: AgentConfig) -> None:
-        self._network = config.network
-        self.unwarned = set(support_measures(config))
+    def __init__(self, network: NetworkSettings) -> None:
+        self._network = network
+        self._warn_once = WarnOnce(logger)
 
     def check(self, totals: Mapping[str, float], updates: int) -> None:
-        """`totals` are those of the measures, over that many updates."""
-        for name in sorted(self.unwarned):
-            if (share := totals.get(name, 0.0) / max(updates, 1)) > SHARE_WORTH_A_WARNING:
-                self.unwarned.remove(name)
-                logger.warning(
+        for name, key in SIDES.items():
+            if (share := totals[name] / max(updates, 1)) > SHARE_WORTH_A_WARNING:
+                self._warn_once(
+                    name,
                     "%.1f%% of the targets lie beyond network.%s, which is %g, so the Q-values are clipped there. "
                     "Widen the range to hold the discounted returns, set agent.value_rescale, or use qr_dqn.",
-                    *(100 * share, SIDES[name], getattr(self._network, SIDES[name])),
+                    100 * share,
+                    key,
+                    getattr(self._network, key),
                 )
+        if self._warn_once.topics == SIDES.keys():
+            self.every_updates = NEVER
+
+
+class SupportCheck(Extension):
+    """Logs the share of targets beyond each end of a categorical head's support, and warns if there are many."""
+
+    @staticmethod
+    def is_on(config: AgentConfig) -> bool:
+        return config.network.head_kind.has_fixed_support
+
+    def extend_objective(self, objective: Objective) -> None:
+        network = self.config.network
+        slack = TOLERANCE * (network.v_max - network.v_min)
+        edges = chainer.Variable(np.array([network.v_min - slack, network.v_max + slack]))
+        lowest, highest = Rescaling(self.settings.value_rescale).expand(edges).array.tolist()
+        objective.measures |= {"above_v_max": Beyond(highest, 1.0), "below_v_min": Beyond(lowest, -1.0)}
+
+    def monitors(self) -> list[Monitor]:
+        return [SupportMonitor(self.config.network)]

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from argmax.agents.algorithms.extension import Extension
 from argmax.agents.learning.nets import Nets
+from argmax.agents.learning.objective import Objective
+from argmax.agents.settings.config import AgentConfig
 from argmax.engine.chainer_loader import F, Variable
 from argmax.engine.frontend.functions import Shift
-from argmax.envs.encoding.parts import Part
+from argmax.envs.encoding.parts import Part, has_image, parts_of
 from argmax.errors import ArgmaxError
 from argmax.networks.layers.dict_torsos import cut_out
 
@@ -44,3 +47,17 @@ class ShiftAndIntensity:
             draws = nets.normal((len(images), *[1] * (images.ndim - 1)))
             images = images * (1 + self.intensity * F.clip(draws, -2.0, 2.0))
         return images
+
+
+class ImageAugmentation(Extension):
+    """`agent.random_shift` and `agent.random_intensity`, for observations that have an image."""
+
+    @staticmethod
+    def is_on(config: AgentConfig) -> bool:
+        return bool(config.agent.random_shift or config.agent.random_intensity)
+
+    def extend_objective(self, objective: Objective) -> None:
+        if has_image(self.policy.observations):
+            parts = parts_of(self.policy.observations)
+            augment = ShiftAndIntensity(parts, self.settings.random_shift, self.settings.random_intensity)
+            objective.augmentations.append(augment)

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+from argmax.agents.algorithms.extension import Extension
 from argmax.agents.learning.batch import Batch
 from argmax.agents.learning.nets import Nets
+from argmax.agents.learning.objective import Objective
+from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.sections import MunchausenSettings
 from argmax.engine.chainer_loader import F, Variable
 
@@ -27,3 +30,15 @@ class MunchausenTarget:
 
         rewards = batch.rewards + batch.discounts * temperature * entropy + self.settings.alpha * bonus
         return nets.target(batch.next_observations).backup(next_policy, rewards, batch.discounts)
+
+
+class MunchausenTargets(Extension):
+    """`agent.munchausen`: learn from Munchausen targets, unless `agent.target` names another."""
+
+    @staticmethod
+    def is_on(config: AgentConfig) -> bool:
+        return config.agent.munchausen is not None and config.agent.target is None
+
+    def extend_objective(self, objective: Objective) -> None:
+        assert self.settings.munchausen
+        objective.target = MunchausenTarget(self.settings.munchausen, self.settings.double)

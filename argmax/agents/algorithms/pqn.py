@@ -1,81 +1,232 @@
-"""PQN (Gallici et al., 2025): Q(λ) on the latest steps alone, with no replay and no target network."""
+"""PQN (Gallici et al., 2025): Q(λ) on the latest steps alone, with no target network.
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+Those steps are a *rollout*. It is kept in a replay with room for just one, whose rows are its steps in order.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from argmax.agents.algorithms.dqn import Algorithm
-from argmax.agents.cycles import Cycles
+from argmax.agents.acting.policy import Policy, only_legal
+from argmax.agents.algorithms.bbf import ResetSchedule
+from argmax.agents.algorithms.extension import Extension
+from argmax.agents.algorithms.recurrent import SequenceBatch, Sequences, Unrolled, chosen_states
 from argmax.agents.learning.batch import Batch
-from argmax.agents.learning.hooks import Hook
-from argmax.agents.learning.learner import Learner
+from argmax.agents.learning.learner import Learner, LearnerParts
 from argmax.agents.learning.nets import Nets
-from argmax.agents.learning.network_pair import NetworkPair
+from argmax.agents.learning.objective import Objective
 from argmax.agents.settings.config import AgentConfig
 from argmax.engine.arrays import State
-from argmax.engine.chainer_loader import Variable
+from argmax.engine.chainer_loader import F, Link, Variable
+from argmax.engine.plan.routines import in_parallel
 from argmax.engine.random_streams import derive_seed
-from argmax.envs.base import Transitions
-from argmax.replay.replay import Replay
-from argmax.replay.sampling.rollouts import RolloutShape, lambda_returns, set_course
+from argmax.envs.base import Transitions, never_empty
+from argmax.networks.layers.recurrent import split_state, unroll
+from argmax.replay.sampling.columns import Column, Scheme
+from argmax.replay.sampling.n_step import NStepWindow
+from argmax.replay.sampling.routines import Workspace, read_observation, read_step
+from argmax.replay.spec import ReplaySpec
+from argmax.replay.storage.layout import Layout
+from argmax.replay.storage.side_tables import ExtraRecorder, Recorder, Shapes, SideTables
+
+MINIBATCH_ORDER = "course"  # the side table with the rows of each update, by its name in checkpoints
+
+
+def lambda_returns(table: np.ndarray, next_values: np.ndarray, gamma: float, trace_decay: float) -> np.ndarray:
+    """Peng's Q(λ), for a replay's table in which each step comes before the one that follows it.
+
+    A step that none follows, at a truncation or at the rollout's end, takes its next observation's value alone.
+    """
+    rewards, continues, following = (table[name].tolist() for name in ("reward", "continues", "following"))
+    returns = next_values.tolist()
+    for row in reversed(range(len(table))):
+        future = returns[row]
+        if following[row] >= 0:
+            future += trace_decay * (returns[following[row]] - future)
+        returns[row] = rewards[row] + gamma * continues[row] * future
+    return np.array(returns, np.float32)
 
 
 def lambda_return(nets: Nets, batch: Batch) -> Variable:
-    """The target, which was worked out once for the whole rollout."""
-    return batch.returns
+    """PQN's target: the λ-returns, which were worked out once for the whole rollout."""
+    return batch.columns["returns"]
+
+
+@dataclass(frozen=True)
+class RolloutScheme(Scheme):
+    """Goes through a rollout in shuffled minibatches, and gives each step its λ-return.
+
+    Attributes:
+        size: The steps in a rollout.
+        sequence_length: How many consecutive steps are shuffled as one. 1 unless the network is recurrent.
+        state_size: The numbers in the network's recurrent state, which is stored for every step.
+    """
+
+    size: int
+    epochs: int
+    minibatches: int
+    sequence_length: int = 1
+    state_size: int = 0
+
+    def side_tables(self, layout: Layout) -> Shapes:
+        order = ((self.epochs * self.minibatches, self.size // self.minibatches), np.int32)
+        of_steps = {
+            name: ((self.size, *column.shape[1:]), np.float32) for name, column in self.columns(layout, 0).items()
+        }
+        return {MINIBATCH_ORDER: order, **of_steps}
+
+    def recorders(self, side: SideTables) -> list[Recorder]:
+        return [ExtraRecorder(side, "states")] if self.state_size else []
+
+    def columns(self, layout: Layout, steps: int) -> dict[str, Column]:
+        columns = {"returns": Column((steps,), kind="rewards", side_table="returns")}
+        if self.state_size:
+            columns["states"] = Column((steps, self.state_size), side_table="states")
+            # 1 for a step that does not follow the one before it in its sequence
+            columns["restarts"] = Column((steps,), limit=2, side_table="restarts")
+        return columns
+
+    def sample(self, work: Workspace) -> None:
+        order = getattr(work.side, MINIBATCH_ORDER)
+        for n in in_parallel(work.sampling.batch_size):
+            row = order[int(work.batches[0] - 1) % order.shape[0], n]
+            read_step(work, n, row)
+            read_observation(work, n, row)
+
+    def shuffle(self, following: np.ndarray, side: SideTables, random: np.random.Generator) -> None:
+        """Write a new order of minibatches, in which each epoch takes every step once.
+
+        `following` has the row of each step's next step, or -1.
+        """
+        rows = np.arange(self.size)
+        if self.state_size:
+            rows = _episode_by_episode(following)
+            restarts = np.ones(self.size, np.float32)
+            restarts[rows[1:]] = following[rows[:-1]] != rows[1:]
+            side.write_all("restarts", restarts)
+        sequences = rows.reshape(-1, self.sequence_length)
+        epochs = np.stack([random.permutation(sequences) for _ in range(self.epochs)])
+        updates = epochs.reshape(self.epochs * self.minibatches, -1, self.sequence_length)
+        side.write_all(MINIBATCH_ORDER, updates.transpose(0, 2, 1).reshape(len(updates), -1))
+
+
+def _episode_by_episode(following: np.ndarray) -> np.ndarray:
+    """All the rows, with each directly before the one that follows it."""
+    firsts = np.arange(len(following))  # of each row's episode
+    for row, next_row in enumerate(following.tolist()):
+        if next_row >= 0:
+            firsts[next_row] = firsts[row]
+    return np.argsort(firsts, kind="stable")
+
+
+class RolloutSequences(Sequences):
+    """A rollout's sequences, with no padding. Where one runs into another episode, it takes the state that the actor had."""
+
+    _known = "batch.observations"
+
+    def __init__(self, inputs: Mapping[str, Variable], length: int) -> None:
+        count = len(inputs["actions"]) // length
+        super().__init__(inputs["observations"], count, length)
+        self._states = F.reshape(inputs["states"], (length, count, -1))
+        self._restarts = F.reshape(inputs["restarts"], (length, count))
+
+    def _run(self, network: Link) -> Unrolled:
+        def restart(step: int, after: Sequence[Variable]) -> Sequence[Variable]:
+            if step + 1 == self._length:
+                return after
+            return chosen_states(self._restarts[step + 1], split_state(network.memory, self._states[step + 1]), after)
+
+        first = split_state(network.memory, self._states[0])
+        return unroll(network.memory, network.encode(self.window(0)), first, restart)
 
 
 class RolloutLearner(Learner):
-    """Learns as soon as a rollout is stored. Its `replay` has room for just one, whose steps are its rows in order."""
+    """Learns from each rollout as soon as its last step is stored."""
 
-    def __init__(
-        self,
-        algorithm: Algorithm,
-        hooks: Sequence[Hook],
-        networks: NetworkPair,
-        replay: Replay,
-        actions: int,
-        config: AgentConfig,
-        shape: RolloutShape,
-        next_values: Callable[[Transitions], np.ndarray],
-    ) -> None:
-        """`next_values` gives the highest Q-value after each row's step, in the units of the stored rewards."""
-        super().__init__(algorithm, hooks, networks, replay, actions, config)
-        self._shape = shape
-        self._next_values = next_values
-        self._values = np.zeros(shape.size, np.float32)
+    def __init__(self, parts: LearnerParts, scheme: RolloutScheme, policy: Policy, trace_decay: float) -> None:
+        super().__init__(parts)
+        self._scheme = scheme
+        self._policy = policy
+        self._trace_decay = trace_decay
+        self._next_values = np.zeros(scheme.size, np.float32)  # the highest Q-value after each of the rollout's steps
 
     def store(self, transitions: Transitions, first_stream: int = 0) -> None:
-        """Steps that the rollout has no room for start the next."""
-        ring, rows = self.replay.storage.own, transitions.streams
+        """Add steps to the rollout, and learn if that fills it. Those that it has no room for start the next."""
+        ring = self.replay.storage.own
+        size = self._scheme.size
+        waiting = transitions.streams
         with self._networks.device:
-            while rows:
-                start = ring.added % self._shape.size
-                taken, rows = rows[: self._shape.size - start], rows[self._shape.size - start :]
+            while waiting:
+                start = ring.added % size
+                taken = waiting[: size - start]
+                waiting = waiting[size - start :]
                 is_whole = len(taken) == len(transitions.streams)
                 super().store(transitions if is_whole else replace(transitions, streams=taken), first_stream)
-                self._values[start : start + len(taken)] = self._next_values(transitions)[taken]
-                if ring.added % self._shape.size == 0:
+                self._next_values[start : start + len(taken)] = self._highest_next_values(transitions)[taken]
+                if ring.added % size == 0:
                     self._learn()
 
     def advance(self, steps: int) -> None:
+        """Only count the steps, since it is `store` that learns."""
         self.steps += steps
         self._done_up_to = self.steps
 
     def get_state(self) -> State:
-        return {**super().get_state(), "next_values": self._values.copy()}
+        return {**super().get_state(), "next_values": self._next_values.copy()}
 
     def set_state(self, state: State, steps: int) -> None:
         super().set_state(state, steps)
-        self._values[...] = state["next_values"]
+        self._next_values[...] = state["next_values"]
+
+    def _highest_next_values(self, transitions: Transitions) -> np.ndarray:
+        q = self._policy.run(transitions.next_observations, transitions.extras.get("next_states"))["q"]
+        masks = None if transitions.next_masks is None else never_empty(transitions.next_masks)
+        return np.asarray(only_legal(q, masks).max(axis=1))
 
     def _learn(self) -> None:
-        storage, settings = self.replay.storage, self._config.agent
-        assert settings.rollout
-        gamma = float(Cycles.of(self._config).gamma(self.updates))
-        returns = lambda_returns(storage.table, self._values, gamma, settings.rollout.trace_decay)
-        storage.side.write_all("returns", returns)
+        storage = self.replay.storage
+        gamma = float(ResetSchedule(self._config).gamma(self.updates))
+        storage.side.write_all("returns", lambda_returns(storage.table, self._next_values, gamma, self._trace_decay))
         random = np.random.default_rng(derive_seed(self._config.seed, "rollout", self.updates))
-        set_course(self._shape, storage.table["following"], storage.side, random)
-        self.update(self.timetable.burst)
+        self._scheme.shuffle(storage.table["following"], storage.side, random)
+        self.update(self.schedule.burst)
+
+
+class Rollouts(Extension):
+    """`agent.rollout`: learn from the λ-returns of the latest steps, in the place of sampling a replay."""
+
+    @staticmethod
+    def is_on(config: AgentConfig) -> bool:
+        return config.agent.rollout is not None
+
+    def extend_objective(self, objective: Objective) -> None:
+        if self.settings.target is None:
+            objective.target = lambda_return
+        if self.policy.state_size:
+            objective.make_batch = self._make_sequence_batch
+
+    def extend_replay(self, spec: ReplaySpec) -> ReplaySpec:
+        scheme = self._scheme()
+        layout = replace(spec.layout, capacity=scheme.size, frames_per_step=2.0 * spec.layout.stack)  # the worst case
+        return replace(spec, layout=layout).with_sampling(
+            batch_size=self.config.steps_in_update,
+            scheme=scheme,
+            window=NStepWindow(1),
+            priorities=None,
+            gamma_schedule=None,
+        )
+
+    def make_learner(self, parts: LearnerParts) -> Learner:
+        assert self.settings.rollout
+        return RolloutLearner(parts, self._scheme(), self.policy, self.settings.rollout.trace_decay)
+
+    def _scheme(self) -> RolloutScheme:
+        rollout = self.settings.rollout
+        assert rollout
+        length = self.settings.sequence_length if self.policy.state_size else 1
+        return RolloutScheme(rollout.size, rollout.epochs, rollout.minibatches, length, self.policy.state_size)
+
+    def _make_sequence_batch(self, columns: Mapping[str, Variable]) -> Batch:
+        sequences = RolloutSequences(columns, self.settings.sequence_length)
+        return SequenceBatch.from_columns({**columns, "observations": sequences.window(0)}, sequences=sequences)

@@ -1,19 +1,27 @@
-"""Runs a network with a memory along a batch's sequences, so that targets and losses see only a batch of steps.
+"""DRQN and R2D2: runs a recurrent network along a batch's sequences, so that targets and losses see only steps.
 
 A batch's rows are the first step of every sequence, then the second of each, and so on.
 """
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from argmax.agents.algorithms.extension import Extension
+from argmax.agents.learning.batch import ONE_STEP, Batch, Change
+from argmax.agents.learning.objective import Objective
+from argmax.agents.settings.config import AgentConfig
 from argmax.engine.chainer_loader import F, Link, Variable, chainer
 from argmax.engine.frontend.functions import equal, greater
 from argmax.errors import ArgmaxError
 from argmax.networks.layers.recurrent import split_state, unroll
+from argmax.replay.sampling.n_step import NStepWindow
+from argmax.replay.sampling.sequences import SequenceScheme
+from argmax.replay.spec import ReplaySpec
 
 Unrolled = tuple[list[Variable], Sequence[Variable]]
 """The memory's output at each step, and its state after the last."""
@@ -32,20 +40,22 @@ class Sequences(ABC):
 
     def __init__(self, observations: Variable, count: int, length: int, first: int = 0) -> None:
         """There are `count` sequences. Each is trained on for `length` steps, from its step `first` on."""
-        self.observations = observations
         self._count = count
         self._length = length
         self._first = first
-        self._windows: dict[int, Variable] = {}
-        self._trained: dict[int, Unrolled] = {}  # by the network's id
+        self.start_over(observations)
 
     def with_observations(self, observations: Variable) -> Self:
         """The same sequences after an augmentation."""
         changed = copy.copy(self)
-        changed.observations = observations
-        changed._windows = {}
-        changed._trained = {}
+        changed.start_over(observations)
         return changed
+
+    def start_over(self, observations: Variable) -> None:
+        """Take these observations, and forget all that was computed from the earlier ones."""
+        self.observations = observations
+        self._windows: dict[int, Variable] = {}
+        self._trained: dict[int, Unrolled] = {}  # by the network's id
 
     def window(self, ahead: int) -> Variable:
         """For each row, the observation that comes that many steps later, or else its episode's last."""
@@ -57,11 +67,11 @@ class Sequences(ABC):
 
     def like(self, window: Variable, original: "Sequences") -> Variable | None:
         """The counterpart of one of the original's windows. None for other observations."""
-        return None if (ahead := original._ahead_of(window)) is None else self.window(ahead)
+        return None if (ahead := original.ahead_of(window)) is None else self.window(ahead)
 
     def remembered(self, network: Link, window: Variable, learns: bool) -> Variable:
         """(rows, features): what the network's memory gives at those observations, after all that came before them."""
-        if (ahead := self._ahead_of(window)) is None:
+        if (ahead := self.ahead_of(window)) is None:
             raise ArgmaxError(
                 "a network with a memory can be called only on the observations that it has the past of: "
                 f"{self._known}. To change what it sees, use agent.augment. Its method `latent` takes any."
@@ -87,7 +97,8 @@ class Sequences(ABC):
         """`rows` gives something for the steps that come a number of steps later. This picks that number."""
         return rows(ahead)
 
-    def _ahead_of(self, window: Variable) -> int | None:
+    def ahead_of(self, window: Variable) -> int | None:
+        """How many steps ahead one of the variables that `window` gave looks. None for any other variable."""
         return next((ahead for ahead, known in self._windows.items() if known is window), None)
 
     def _steps(self, start: int, stop: int) -> Variable:
@@ -99,11 +110,11 @@ class ReplayedSequences(Sequences):
 
     _known = "batch.observations and batch.next_observations"
 
-    def __init__(self, inputs: dict[str, Variable], burn_in: int, peak_share: float, horizons: range) -> None:
+    def __init__(self, inputs: Mapping[str, Variable], burn_in: int, peak_share: float, horizons: range) -> None:
         """`inputs` are the replay's arrays, by their names. `horizons` are the values that n may have."""
         count = len(inputs["states"])
         super().__init__(inputs["observations"], count, len(inputs["actions"]) // count, burn_in)
-        self._states = inputs["states"]
+        self.first_states = inputs["states"]
         self._earlier = F.cast(inputs["earlier"], np.float32)
         self._real_steps = F.cast(inputs["later"], np.float32) + 1  # from the anchor on
         self._peak_share = peak_share
@@ -119,12 +130,12 @@ class ReplayedSequences(Sequences):
         return self._peak_share * F.max(sizes, axis=0) + (1 - self._peak_share) * mean
 
     def _run(self, network: Link) -> Unrolled:
-        state = stored = split_state(network.memory, self._states)
+        state = stored = split_state(network.memory, self.first_states)
         if burn_in := self._first:
             is_real = greater(self._earlier, self._numbers(burn_in)[::-1])
 
             def hold_through_padding(step: int, after: Sequence[Variable]) -> Sequence[Variable]:
-                return _chosen(is_real[step], after, stored)
+                return chosen_states(is_real[step], after, stored)
 
             with chainer.no_backprop_mode(), chainer.using_config("train", False):
                 _, state = unroll(network.memory, network.encode(self._steps(0, burn_in)), state, hold_through_padding)
@@ -152,31 +163,78 @@ class ReplayedSequences(Sequences):
 
     def _numbers(self, steps: int) -> Variable:
         """(steps, 1): 0, 1, 2 and so on."""
-        return chainer.as_variable(self._states.xp.arange(steps, dtype=np.float32)[:, None])
+        return chainer.as_variable(self.first_states.xp.arange(steps, dtype=np.float32)[:, None])
 
 
-class RolloutSequences(Sequences):
-    """They have no padding. Where one goes on with another episode, its state becomes the one that the actor had."""
-
-    _known = "batch.observations"
-
-    def __init__(self, inputs: dict[str, Variable], length: int) -> None:
-        count = len(inputs["actions"]) // length
-        super().__init__(inputs["observations"], count, length)
-        self._states = F.reshape(inputs["states"], (length, count, -1))
-        self._restarts = F.reshape(inputs["restarts"], (length, count))
-
-    def _run(self, network: Link) -> Unrolled:
-        def restart(step: int, after: Sequence[Variable]) -> Sequence[Variable]:
-            if step + 1 == self._length:
-                return after
-            return _chosen(self._restarts[step + 1], split_state(network.memory, self._states[step + 1]), after)
-
-        first = split_state(network.memory, self._states[0])
-        return unroll(network.memory, network.encode(self.window(0)), first, restart)
-
-
-def _chosen(flags: Variable, if_set: Sequence[Variable], otherwise: Sequence[Variable]) -> list[Variable]:
+def chosen_states(flags: Variable, if_set: Sequence[Variable], otherwise: Sequence[Variable]) -> list[Variable]:
     """One of two states for each sequence, by a flag of 1 or 0."""
     flags = F.expand_dims(flags, 1)
     return [one * flags + other * (1 - flags) for one, other in zip(if_set, otherwise, strict=True)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SequenceBatch(Batch):
+    """A batch whose rows are the steps of some sequences, so that a network's output depends on the rows before."""
+
+    sequences: Sequences
+
+    def features(self, network: Link, observations: Variable, learns: bool) -> Variable:
+        return self.sequences.remembered(network, observations, learns)
+
+    def sample_errors(self, errors: Variable) -> Variable:
+        return self.sequences.errors(errors)
+
+    def for_logging(self, values: Variable) -> Variable:
+        return values * self.sequences.shares
+
+    def _change_observations(self, change: Change) -> Callable[[Batch], Batch]:
+        sequences = self.sequences.with_observations(change(self.sequences.observations))
+
+        def with_changed_window(batch: Batch) -> Batch:
+            assert isinstance(batch, SequenceBatch)
+            later = sequences.like(batch.next_observations, self.sequences)
+            later = change(batch.next_observations) if later is None else later
+            return replace(batch, observations=sequences.window(0), next_observations=later, sequences=sequences)
+
+        return with_changed_window
+
+
+class SequenceReplay(Extension):
+    """`network.memory` with a replay: sample sequences, and unroll the network along them."""
+
+    @staticmethod
+    def is_on(config: AgentConfig) -> bool:
+        return config.network.memory is not None and config.agent.uses_replay
+
+    def extend_objective(self, objective: Objective) -> None:
+        objective.make_batch = self._make_batch
+
+    def extend_replay(self, spec: ReplaySpec) -> ReplaySpec:
+        replay = self.config.replay
+        scheme = SequenceScheme(
+            length=self.settings.sequence_length,
+            burn_in=self.settings.burn_in,
+            look_ahead=spec.sampling.window.horizon,
+            stride=replay.sequence_stride or max(self.settings.sequence_length // 2, 1),
+            state_size=self.policy.state_size,
+            stores_states=replay.stored_states,
+        )
+        if spec.layout.capacity < (least := 2 * spec.layout.streams * scheme.stride):
+            raise ArgmaxError(f"replay.capacity should be at least {least:,}, to hold sequences of each environment.")
+        window, *groups = (  # a sequence's own observations reach as far as any window
+            replace(group, has_observations=False) if isinstance(group, NStepWindow) else group
+            for group in (spec.sampling.window, *spec.sampling.groups)
+        )
+        return spec.with_sampling(scheme=scheme, window=window, groups=tuple(groups))
+
+    def _make_batch(self, columns: Mapping[str, Variable]) -> Batch:
+        """Change the columns from those of sequences to those of their steps."""
+        settings = self.settings
+        sequences = ReplayedSequences(columns, settings.burn_in, self.config.replay.peak_share, settings.horizons)
+        of_steps = dict(columns)
+        of_steps["weights"] = F.tile(columns["weights"], settings.sequence_length) * sequences.shares
+        of_steps["next_observations"] = sequences.window(max(settings.horizons))
+        if ONE_STEP + "rewards" in columns:
+            of_steps[ONE_STEP + "next_observations"] = sequences.window(1)
+        of_steps["observations"] = sequences.window(0)
+        return SequenceBatch.from_columns(of_steps, sequences=sequences)

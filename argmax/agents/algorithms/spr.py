@@ -2,11 +2,23 @@
 
 import math
 
-from argmax.agents.heads.action_values import one_hot
+import numpy as np
+
+from argmax.agents.algorithms.extension import Extension
+from argmax.agents.heads.head import one_hot
 from argmax.agents.learning.batch import Batch
 from argmax.agents.learning.nets import Nets, without_learning
+from argmax.agents.learning.objective import Objective
+from argmax.agents.settings.agent import SPR
+from argmax.agents.settings.config import AgentConfig
 from argmax.engine.chainer_loader import F, L, Link, Variable, chainer
+from argmax.engine.frontend.links import global_random
+from argmax.engine.random_streams import derive_seed
+from argmax.networks.base import QNetworkBase
 from argmax.networks.layers.torso_end import min_max_scaled
+from argmax.plugs import slots
+from argmax.replay.sampling.n_step import FutureSteps
+from argmax.replay.spec import ReplaySpec
 
 GLOROT = chainer.initializers.GlorotUniform()
 
@@ -49,7 +61,9 @@ class SelfPrediction(chainer.Chain):
             self.predictor = L.Linear(projected, projected, initialW=GLOROT)
 
     def forward(self, nets: Nets, batch: Batch) -> Variable:
-        future, actions, is_real = batch.future_observations, batch.future_actions, batch.future_is_real
+        future = batch.columns["future_observations"]
+        actions = batch.columns["future_actions"]
+        is_real = batch.columns["future_is_real"]
         with without_learning():
             targets = nets.target.project(nets.target.latent(F.reshape(future, (-1, *future.shape[2:]))))
 
@@ -61,3 +75,32 @@ class SelfPrediction(chainer.Chain):
         gaps = F.normalize(predictions) - F.normalize(targets)
         distances = F.reshape(F.sum(gaps * gaps, axis=1), is_real.shape)
         return F.mean(distances * is_real, axis=0)
+
+
+class FutureStepsInBatch(Extension):
+    """`agent.future_steps`: give each sample the steps that follow it, for the SPR loss or for a user's own."""
+
+    @staticmethod
+    def is_on(config: AgentConfig) -> bool:
+        return config.agent.steps_ahead > 0
+
+    def extend_replay(self, spec: ReplaySpec) -> ReplaySpec:
+        return spec.with_columns(FutureSteps(self.settings.steps_ahead))
+
+
+class SelfPredictiveRepresentations(Extension):
+    """`agent.spr_weight`: the SPR loss, with layers whose sizes follow from the network's."""
+
+    @staticmethod
+    def is_on(config: AgentConfig) -> bool:
+        return config.agent.spr_weight > 0
+
+    def extend_objective(self, objective: Objective) -> None:
+        network = self.networks.online
+        assert isinstance(network, QNetworkBase)
+        with self.networks.device as device, without_learning():
+            latent = network.latent(chainer.Variable(device.zeros((1, *self.policy.observations.shape))))
+            projected = network.project(latent).shape[1]
+        with global_random(np.random.PCG64(derive_seed(self.config.seed, slots.LOSSES.entry(SPR)))):
+            loss = SelfPrediction(latent.shape[1:], projected, self.policy.actions.count, self.config.network.min_max)
+        objective.add_loss(SPR, loss, self.settings.spr_weight)

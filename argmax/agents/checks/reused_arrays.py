@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argmax.engine.arrays import address
+from argmax.warn_once import WarnOnce
 
 Shown = tuple[Any, Any]
 """An observation and its mask, as the user's own objects."""
@@ -31,7 +32,7 @@ class ReusedArrayGuard:
 
     def __init__(self) -> None:
         self._latest: dict[int, _Sighting] = {}
-        self._has_warned = False
+        self._warn_once = WarnOnce(logger)
 
     def note(self, stream: int, shown: Shown, encoded: Encoded, has_ended: bool = False) -> None:
         """`encoded` must share no memory with `shown`."""
@@ -47,20 +48,17 @@ class ReusedArrayGuard:
         )
         if latest.has_ended:
             if is_observation_reused and not np.array_equal(encoded[0], latest.encoded[0]):
-                self._warn()
+                self._warn_once(
+                    "first observation",
+                    "observe got one array as both the observation and the next one, so the environment seems to "
+                    "rewrite it, and the episode's first observation is lost. Pass copies, as from "
+                    "copy.deepcopy(observation).",
+                )
             return encoded
         is_mask_within = shown[1] is None and latest.shown[1] is None  # the observation, if there is one at all
         observations, _ = latest.encoded if is_observation_reused else encoded
         _, masks = latest.encoded if is_mask_reused or (is_observation_reused and is_mask_within) else encoded
         return observations, masks
-
-    def _warn(self) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            logger.warning(
-                "observe got one array as both the observation and the next one, so the environment seems to rewrite "
-                "it, and the episode's first observation is lost. Pass copies, as from copy.deepcopy(observation)."
-            )
 
 
 def _share_an_array(one: Any, other: Any) -> bool:

@@ -1,44 +1,59 @@
-"""What a network's output means: for each action its value, or its distribution of returns."""
+"""`Head`: the base class that says what a network's output means, and what an action is."""
 
-import copy
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
-from argmax.agents.heads.rescaling import NO_RESCALING, Rescaling
-from argmax.agents.settings.config import AgentConfig
-from argmax.engine.chainer_loader import F, Variable, chainer
-from argmax.engine.frontend.functions import greater
-from argmax.networks.q_network import midpoints
+from argmax.agents.heads.rescaling import NO_RESCALING
+from argmax.engine.arrays import Array
+from argmax.engine.chainer_loader import F, Variable
+from argmax.engine.frontend.functions import equal
+from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.spaces import Space
+
+ILLEGAL = -1e30  # the Q-value of a masked action: finite, so that a probability of 0 times it is 0
+
+
+class StepRandom(Protocol):
+    """The random numbers that a head may use in an update. The `nets` that plugs are given is one."""
+
+    def uniform_for_steps(self, count: int) -> Variable: ...
 
 
 class Head(ABC):
-    """Reads a network's output. Write its methods with `chainer.functions`.
+    """Reads a network's output: its values, its loss, and its choice of actions. Write it with `chainer.functions`.
 
-    An `output` is (batch, actions, atoms). An `outcome` or a `prediction` is one action's part of it: (batch, atoms).
+    A subclass needs only `atoms`, `q` and `td_loss`. An `output` is (batch, actions, atoms). An `outcome` or a
+    `prediction` is one action's part of it: (batch, atoms).
+
+    By default an action is one number that picks a column of `q`. No code outside a head and its `ActionEncoding`
+    assumes that, so a head can have actions of another shape by overriding the methods under "Actions".
     """
 
     atoms: int = 1
     """How many numbers the network gives for each action."""
+    takes_fractions: bool = False
+    """Whether the network takes (batch, atoms) quantile fractions as a second input. See `at_fractions`."""
 
     _rescaling = NO_RESCALING
 
+    # Values and their loss
+
     @abstractmethod
     def q(self, output: Variable) -> Variable:
-        """(batch, actions): the Q-values."""
+        """The Q-values, as (batch, actions)."""
 
     @abstractmethod
     def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
-        """(batch,): the loss of a prediction, given what `backup` gave."""
+        """The loss of each row's prediction, as (batch,), against the targets that `backup` gave."""
 
     def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
-        """The target, given the next action's outcome. Termination is a discount of 0."""
+        """The Bellman target, given the outcome of the next action. Termination is a discount of 0."""
         return per_row(rewards, outcome) + per_row(discounts, outcome) * self._rescaling.expand(outcome)
 
     def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
-        """(batch,): numbers whose size sets the priorities."""
+        """A number for each row, as (batch,), whose size sets the row's priority in the replay."""
         return self.td_loss(prediction, targets)
 
     def mix(self, output: Variable, policy: Variable) -> Variable:
@@ -46,181 +61,79 @@ class Head(ABC):
         return self._rescaling.squash(F.sum(per_row(policy, output) * self._rescaling.expand(output), axis=1))
 
     def logits(self, output: Variable) -> Variable:
-        """(batch, actions): what the imitation loss takes the softmax of."""
+        """The preferences, as (batch, actions), that the imitation loss takes the softmax of."""
         return self.q(output)
 
-    def _estimates(self, output: Variable) -> Variable:
-        """As `q`, where no action is ruled out."""
+    def unconstrained_q(self, output: Variable) -> Variable:
+        """The estimated value of every action, even of one that `q` rules out by giving it a low value."""
         return self.q(output)
 
-    def _as_predicted(self, targets: Variable) -> Variable:
-        """Targets in the form that a prediction should come to have."""
+    def member_q(self, output: Variable) -> Variable | None:
+        """Several estimates of the Q-values, as (batch, actions, members), or None if the head has only one.
+
+        While the agent explores, one member is drawn for each episode, and its estimate takes the place of `q`.
+        """
+        return None
+
+    def to_prediction_space(self, targets: Variable) -> Variable:
+        """Turn the targets that `backup` gives into what a prediction should become, by any value rescaling."""
         return self._rescaling.squash(targets)
 
+    @property
+    def target_shape(self) -> tuple[int, ...]:
+        """The shape of one row's target, as `backup` gives it."""
+        return (self.atoms,)
 
-class ScalarHead(Head):
-    """One value for each action, so its arrays have no axis of atoms."""
+    def for_update(self, random: StepRandom) -> "Head":
+        """The head to use within one update, for a head whose loss depends on random numbers."""
+        return self
 
-    def __init__(self, squared: bool, error_clip: float, rescaling: Rescaling = NO_RESCALING) -> None:
-        self._squared = squared
-        self._error_clip = error_clip
-        self._rescaling = rescaling
+    def at_fractions(self, fractions: Variable) -> "Head":
+        """The head that reads the output which the network gave for these fractions, if it `takes_fractions`."""
+        return self
 
-    def q(self, output: Variable) -> Variable:
-        return self._rescaling.expand(output)
+    # Actions
 
-    def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
-        if self._squared:
-            return F.squared_error(prediction, targets)
-        return F.huber_loss(prediction, targets, self._error_clip, reduce="no")
+    def action_encoding(self, space: Space) -> ActionEncoding:
+        """How an environment's actions are written for this head. It gives their shape and their type."""
+        return ActionEncoding(space)
 
-    def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
-        return prediction - targets
+    def greedy_actions(self, output: Variable, masks: Variable | None) -> Variable:
+        """The best legal action of each row, within an update."""
+        return F.argmax(legal(self.q(output), masks), axis=1)
 
+    def target_policy(self, output: Variable, masks: Variable | None) -> Variable:
+        """What a Q-learning backup does in the next state: actions, or probabilities for `mix`. By default the best."""
+        return self.greedy_actions(output, masks)
 
-class ConstrainedHead(ScalarHead):
-    """For each action its value, and the logit of how often the data has it (Fujimoto et al., 2019).
+    def outcome_of(self, output: Variable, actions: Variable) -> Variable:
+        """The part of the output that belongs to each row's action."""
+        if output.ndim == 2:
+            return F.select_item(output, actions)
+        is_taken = one_hot(actions, output.shape[1], output)
+        return F.sum(output * per_row(is_taken, output), axis=1)
 
-    An action that the data makes unlikely is ruled out: its `q` is below all others, and lower the less likely it is.
-    """
+    def best_actions(self, q: np.ndarray) -> np.ndarray:
+        """`greedy_actions` for acting: from Q-values in NumPy, in which an illegal action has -inf."""
+        best: np.ndarray = q.argmax(axis=1)
+        return best
 
-    atoms = 2
-
-    def __init__(self, threshold: float, squared: bool, error_clip: float, rescaling: Rescaling) -> None:
-        super().__init__(squared, error_clip, rescaling)
-        self._lowest_lag = math.log(threshold) if threshold else -1e30
-
-    def q(self, output: Variable) -> Variable:
-        values, logits = self._estimates(output), self.logits(output)
-        lag = logits - F.max(logits, axis=1, keepdims=True)
-        is_allowed = greater(lag, lag * 0 + self._lowest_lag)
-        return is_allowed * values + (1 - is_allowed) * (F.min(values, axis=1, keepdims=True) + lag)
-
-    def logits(self, output: Variable) -> Variable:
-        return output[:, :, 1]
-
-    def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
-        return super().backup(outcome[:, 0], rewards, discounts)
-
-    def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
-        return super().td_loss(prediction[:, 0], targets)
-
-    def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
-        return super().td_errors(prediction[:, 0], targets)
-
-    def _estimates(self, output: Variable) -> Variable:
-        return super().q(output[:, :, 0])
+    def random_action(self, count: int, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray | int:
+        """One action, drawn uniformly from the `count` that there are, or from those that `mask` allows."""
+        if mask is None:
+            return int(rng.integers(count))
+        allowed = np.flatnonzero(mask)
+        return int(allowed[rng.integers(len(allowed))])
 
 
-class EnsembleHead(ScalarHead):
-    """For each action, one value of each member. The Q-value is their mean."""
-
-    def __init__(self, members: int, share: float, squared: bool, error_clip: float, rescaling: Rescaling) -> None:
-        """`share` is the chance that a member learns from a step."""
-        super().__init__(squared, error_clip, rescaling)
-        self.atoms = members
-        self._share = share
-        self._learns: Variable | float = 1.0
-
-    def for_steps(self, chances: Variable) -> "EnsembleHead":
-        """The head for a batch, given a random number for each step and member that is the same at each draw."""
-        head = copy.copy(self)
-        head._learns = greater(chances * 0 + self._share, chances)
-        return head
-
-    def members_q(self, output: Variable) -> Variable:
-        """(batch, actions, members)."""
-        return super().q(output)
-
-    def q(self, output: Variable) -> Variable:
-        return F.mean(self.members_q(output), axis=2)
-
-    def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
-        return F.mean(super().td_loss(prediction, targets) * self._learns, axis=1)
-
-    def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
-        return F.mean(abs(prediction - targets), axis=1)
+def legal(q: Variable, masks: Variable | None) -> Variable:
+    """Q-values in which those of illegal actions are far below all others."""
+    return q if masks is None else F.where(masks, q, q.xp.full((), ILLEGAL, q.dtype))
 
 
-class CategoricalHead(Head):
-    """Logits over evenly spaced returns (Bellemare et al., 2017). Its targets are probabilities."""
-
-    def __init__(self, atoms: int, lowest: float, highest: float, rescaling: Rescaling = NO_RESCALING) -> None:
-        """Under value rescaling, the atoms are evenly spaced once they are squashed."""
-        self.atoms = atoms
-        self._support = rescaling.expand(chainer.Variable(np.linspace(lowest, highest, atoms))).array.astype(np.float32)
-        self._lowest = lowest
-        self._spacing = (highest - lowest) / (atoms - 1)
-        self._rescaling = rescaling
-
-    def q(self, output: Variable) -> Variable:
-        return F.sum(F.softmax(output, axis=2) * output.xp.asarray(self._support), axis=2)
-
-    def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
-        """Move each atom by the Bellman equation, and share its probability between the two atoms nearest to that."""
-        returns = self._rescaling.squash(rewards[:, None] + discounts[:, None] * outcome.xp.asarray(self._support))
-        places = F.clip((returns - self._lowest) / self._spacing, 0.0, self.atoms - 1.0)
-        distances = abs(places[:, :, None] - outcome.xp.arange(self.atoms, dtype=places.dtype))
-        return F.sum(F.relu(1 - distances) * F.softmax(outcome)[:, :, None], axis=1)
-
-    def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
-        """The cross-entropy."""
-        return -F.sum(targets * F.log_softmax(prediction), axis=1)
-
-    def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
-        """The Kullback-Leibler divergence, which unlike the loss is 0 once the target is learned."""
-        return self.td_loss(prediction, targets) + F.sum(targets * F.log(F.clip(targets, 1e-30, None)), axis=1)
-
-    def mix(self, output: Variable, policy: Variable) -> Variable:
-        return F.log(F.sum(per_row(policy, output) * F.softmax(output, axis=2), axis=1))
-
-    def _as_predicted(self, targets: Variable) -> Variable:
-        return targets
-
-
-class QuantileHead(Head):
-    """Quantiles of the return (Dabney et al., 2017), at evenly spaced fractions unless others are given."""
-
-    def __init__(
-        self, atoms: int, error_clip: float, rescaling: Rescaling = NO_RESCALING, fractions: Variable | None = None
-    ) -> None:
-        self.atoms = atoms
-        self._rescaling = rescaling
-        self._error_clip = error_clip
-        self._fractions = fractions
-
-    def q(self, output: Variable) -> Variable:
-        return F.mean(self._rescaling.expand(output), axis=2)
-
-    def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
-        """The quantile Huber loss: averaged over the target's samples, and summed over the predicted quantiles."""
-        fractions = prediction.xp.asarray(midpoints(self.atoms)) if self._fractions is None else self._fractions
-        pairs = (*prediction.shape, targets.shape[1])
-        quantiles, samples = F.broadcast_to(prediction[:, :, None], pairs), F.broadcast_to(targets[:, None, :], pairs)
-        asymmetry = abs(greater(quantiles, samples) - fractions[..., None])
-        losses = asymmetry * F.huber_loss(quantiles, samples, self._error_clip, reduce="no")
-        return F.sum(F.sum(losses, axis=2), axis=1) / (self._error_clip * targets.shape[1])
-
-
-class ImplicitHead(QuantileHead):
-    """Quantiles at whichever fractions the network is given as its second input (Dabney et al., 2018)."""
-
-    def at(self, fractions: Variable) -> QuantileHead:
-        return QuantileHead(self.atoms, self._error_clip, self._rescaling, fractions)
-
-
-def built_in_heads(config: AgentConfig) -> dict[str, Callable[[], Head]]:
-    """How to make each head that `network.head` can name."""
-    network, clip = config.network, config.agent.error_clip
-    squared, rescaling = config.agent.loss == "mse", Rescaling(config.agent.value_rescale)
-    return {
-        "scalar": lambda: ScalarHead(squared, clip, rescaling),
-        "categorical": lambda: CategoricalHead(network.outputs_per_action, network.v_min, network.v_max, rescaling),
-        "quantile": lambda: QuantileHead(network.outputs_per_action, clip, rescaling),
-        "implicit": lambda: ImplicitHead(network.outputs_per_action, clip, rescaling),
-        "constrained": lambda: ConstrainedHead(network.threshold, squared, clip, rescaling),
-        "ensemble": lambda: EnsembleHead(network.members, network.member_share, squared, clip, rescaling),
-    }
+def one_hot(actions: Variable | Array, count: int, like: Variable) -> Variable:
+    """Each action as a row of `count` numbers, of which one is 1, on the device and of the type of `like`."""
+    return equal(F.expand_dims(actions, 1), like.xp.arange(count, dtype=np.int32), like.dtype)
 
 
 def per_row(factors: Variable, like: Variable) -> Variable:

@@ -1,122 +1,125 @@
-"""A batch of steps, as targets and losses see it."""
+"""`Batch`: sampled steps as targets and losses see them, and how it is made from a replay's arrays."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-import numpy as np
-
-from argmax.agents.algorithms.recurrent import ReplayedSequences, RolloutSequences, Sequences
-from argmax.agents.learning.network_pair import NetworkPair
-from argmax.agents.settings.config import AgentConfig
 from argmax.engine.arrays import Array
-from argmax.engine.chainer_loader import F, Variable
-from argmax.networks.q_network import as_float
-from argmax.replay.packing import Packing
+from argmax.engine.chainer_loader import F, Link, Variable
+from argmax.replay.codec import ObservationCodec
+from argmax.replay.sampling.columns import Column
 from argmax.replay.sampling.sampler import BatchArrays
 
-_ABOUT_THE_STEP = ("observations", "actions", "is_demo", "weights", "masks", "rows", "returns")
-_ABOUT_SEQUENCES = ("states", "restarts", "earlier", "later", "horizon")
-FUTURE_FIELDS = ("future_observations", "future_actions", "future_is_real")
-_ABOUT_THE_FUTURE = ("rewards", "discounts", "next_observations", "next_masks")
-_ONE_STEP = "one_step_"
-_FLOATS = "floats_in_"
+ONE_STEP = "one_step_"  # before the names of the columns of the window that becomes `Batch.one_step`
+_OF_A_WINDOW = ("rewards", "discounts", "next_observations", "next_masks")
+_OF_A_STEP = ("observations", "actions", "weights", "masks", "rows")
+
+Change = Callable[[Variable], Variable]
+"""An augmentation: it takes a batch of observations, and gives the changed ones."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Chainer variables with a row for each step. Observations are float32, scaled as the network takes them."""
+    """Chainer variables with a row for each step. Observations are float32, scaled as the network takes them.
+
+    The steps are independent of each other. A subclass may tie them together, by overriding the last four methods.
+    """
 
     observations: Variable
-    actions: Variable  # int32, counted from 0
+    actions: Variable  # as the head's encoding has them: by default int32, counted from 0
     rewards: Variable  # scaled, and discounted and summed over `agent.n_step` steps
     discounts: Variable  # γ to the number of those steps, or 0 if they end at a terminal
     next_observations: Variable  # after those steps
     is_demo: Variable  # 1 or 0
-    weights: Variable  # importance weights, which the update applies. 0 for the padding of a sequence
+    weights: Variable  # importance weights, which the update applies. 0 for a row that is only padding
+    rows: Variable  # int32: where each step lies in the replay, for as long as it is there
     masks: Variable | None = None  # True for a legal action
     next_masks: Variable | None = None
     one_step: "Batch | None" = None  # the same steps with a window of 1, if `agent.one_step_weight` is set
-    rows: Variable | None = None  # int32: where each step lies in the replay, for as long as it is there
-    returns: Variable | None = None  # λ-returns, scaled, if `agent.rollout` is set
-    # With `agent.future_steps`, these are (that many steps, batch, ...). Without it they are None.
-    future_observations: Variable = None  # those after each step, one by one
-    future_actions: Variable = None  # that led to each, so the first are `actions`
-    future_is_real: Variable = None  # 1, or 0 where the episode or the life has ended or is not yet stored
-    _sequences: Sequences | None = None  # that the rows are the steps of, if the network has a memory
+    columns: Mapping[str, Variable] = field(default_factory=dict)  # any others that the algorithm has declared
 
-    def _augmented(self, change: Callable[[Variable], Variable]) -> "Batch":
-        """The same steps with all of their observations changed."""
-        now = change(self._sequences.observations if self._sequences else self.observations)
-        sequences = self._sequences and self._sequences.with_observations(now)
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, Variable], **more: Any) -> Self:
+        """The batch for a replay's columns, by their names. `more` has the fields that a subclass adds."""
+        rest = dict(columns)
+        fields = {name: rest.pop(name) for name in (*_OF_A_STEP, *_OF_A_WINDOW) if name in rest}
+        one_step: dict[str, Any] = {name: rest.pop(ONE_STEP + name) for name in _OF_A_WINDOW if ONE_STEP + name in rest}
+        batch = cls(is_demo=rest.pop("is_pinned"), columns=rest, **(fields | more))
+        return replace(batch, one_step=replace(batch, **one_step)) if one_step else batch
 
-        def changed(batch: Batch) -> Batch:
-            later = sequences and self._sequences and sequences.like(batch.next_observations, self._sequences)
-            return replace(
-                batch,
-                observations=sequences.window(0) if sequences else now,
-                next_observations=change(batch.next_observations) if later is None else later,
-                _sequences=sequences,
-            )
+    def __getattr__(self, name: str) -> Variable | None:
+        """A declared column is an attribute too. Those that the manual names are None where they are not declared."""
+        if name in ("returns", "future_observations", "future_actions", "future_is_real"):
+            return self.columns.get(name)
+        if name in vars(self).get("columns", ()):
+            return self.columns[name]
+        raise AttributeError(f"the batch has no '{name}'")
 
-        batch, one_step = changed(self), self.one_step and changed(self.one_step)
-        if (future := self.future_observations) is not None:
-            future = F.reshape(change(F.reshape(future, (-1, *future.shape[2:]))), future.shape)
-        one_step = one_step and replace(one_step, future_observations=future)
-        return replace(batch, one_step=one_step, future_observations=future)
+    def augmented(self, change: Change) -> "Batch":
+        """The same steps with all of their observations changed, those in further columns too."""
+        with_changed_window = self._change_observations(change)
+        batch = with_changed_window(self)
+        one_step = self.one_step and with_changed_window(self.one_step)
+        columns = dict(self.columns)
+        for name, x in self.columns.items():
+            if name.endswith("observations"):
+                columns[name] = F.reshape(change(F.reshape(x, (-1, *self.observations.shape[1:]))), x.shape)
+        return replace(batch, one_step=one_step and replace(one_step, columns=columns), columns=columns)
 
+    def features(self, network: Link, observations: Variable, learns: bool) -> Variable | None:
+        """What the network's last layers should be fed for these observations, if it depends on other rows.
 
-def inputs_of(arrays: BatchArrays, networks: NetworkPair) -> dict[str, Array]:
-    """The replay's arrays as the inputs of a compiled function. Packed observations come as bytes and as floats."""
-    size = len(arrays.actions)
-    inputs = {name: getattr(arrays, name) for name in (*_ABOUT_THE_STEP, *_ABOUT_SEQUENCES, *FUTURE_FIELDS)}
-    for name in _ABOUT_THE_FUTURE:
-        inputs[name], inputs[_ONE_STEP + name] = getattr(arrays, name)[:size], getattr(arrays, name)[size:]
-    inputs = {name: array for name, array in inputs.items() if array.size}
-    if networks.packing:
-        inputs |= {_FLOATS + name: x.view(np.float32) for name, x in inputs.items() if name.endswith("observations")}
-    return inputs
+        None means that each observation goes through the whole network by itself.
+        """
+        return None
 
+    def sample_errors(self, errors: Variable) -> Variable:
+        """Turn an error for each row into one for each of the replay's samples, which sets its priority."""
+        return errors
 
-def batch_of(inputs: Mapping[str, Variable], networks: NetworkPair, config: AgentConfig) -> Batch:
-    """The batch, from variables for those inputs, in the networks' units."""
-    fields = {name: x for name, x in inputs.items() if not name.startswith(_FLOATS)}
-    for name, x in fields.items():
-        if name.endswith("observations") and networks.packing:
-            fields[name] = _unpacked(x, inputs[_FLOATS + name], networks.packing)
-        elif name.endswith("observations"):
-            fields[name] = as_float(x, networks.scale)
-        elif name.endswith(("rewards", "returns")) and (factor := networks.reward_scale()) is not None:
-            fields[name] = x * factor
-        if name in FUTURE_FIELDS:
-            fields[name] = F.reshape(fields[name], (config.agent.steps_ahead, -1, *fields[name].shape[1:]))
-    sequences = _take_sequences(fields, config) if config.network.memory else None
-    fields.pop("horizon", None)
-    one_step = {name: fields.pop(_ONE_STEP + name) for name in _ABOUT_THE_FUTURE if _ONE_STEP + name in fields}
-    batch = Batch(**fields, _sequences=sequences)
-    return replace(batch, one_step=replace(batch, **one_step)) if one_step else batch
+    def for_logging(self, values: Variable) -> Variable:
+        """Weigh a value for each row so that the mean over all rows is the mean over the real steps."""
+        return values
+
+    def _change_observations(self, change: Change) -> Callable[["Batch"], "Batch"]:
+        """Change `observations` now. The result puts them in a window's batch, and changes its next observations."""
+        observations = change(self.observations)
+        return lambda batch: replace(
+            batch, observations=observations, next_observations=change(batch.next_observations)
+        )
 
 
-def _take_sequences(fields: dict[str, Variable], config: AgentConfig) -> Sequences:
-    """Change the fields from those of sequences to those of their steps."""
-    sequences: Sequences
-    if config.agent.rollout:
-        sequences = RolloutSequences(fields, config.agent.sequence_length)
-    else:
-        sequences = ReplayedSequences(fields, config.agent.burn_in, config.replay.peak_share, config.agent.horizons)
-        fields["weights"] = F.tile(fields["weights"], config.agent.sequence_length) * sequences.shares
-        fields["next_observations"] = sequences.window(max(config.agent.horizons))
-        if config.agent.one_step_weight:
-            fields[_ONE_STEP + "next_observations"] = sequences.window(1)
-    fields["observations"] = sequences.window(0)
-    for name in _ABOUT_SEQUENCES:
-        fields.pop(name, None)
-    return sequences
+class BatchReader:
+    """Presents a replay's arrays to the engine as a program's inputs, and turns their variables into columns.
 
+    Attributes:
+        inputs: The arrays by name. Columns with no entries, such as the masks of a task without any, are left out.
+        limits: For each input that holds whole numbers, what they are all below.
+    """
 
-def _unpacked(as_bytes: Variable, as_floats: Variable, packing: Packing) -> Variable:
-    """The reverse of `Packing.pack`, from two views of the same memory."""
-    parts = [
-        as_floats[:, :, place] if part.byte_scale is None else as_float(as_bytes[:, :, place], part.byte_scale)
-        for part, place in packing.places
-    ]
-    return F.concat([F.reshape(part, (len(part), -1)) for part in parts])
+    def __init__(self, columns: Mapping[str, Column], arrays: BatchArrays, codec: ObservationCodec) -> None:
+        self._columns = {name: column for name, column in columns.items() if arrays[name].size}
+        self._codec = codec
+        self._views: dict[str, list[str]] = {}  # for each column of observations, the names of its inputs
+        self.inputs: dict[str, Array] = {}
+        self.limits = {name: column.limit for name, column in self._columns.items() if column.limit}
+        for name, column in self._columns.items():
+            if column.kind == "observations":
+                views = codec.views(arrays[name].reshape(-1, *codec.shape))
+                self._views[name] = [f"view_{number}_of_{name}" if number else name for number in range(len(views))]
+                self.inputs.update(zip(self._views[name], views, strict=True))
+            else:
+                self.inputs[name] = arrays[name]
+
+    def read(self, variables: Mapping[str, Variable], reward_factor: Array | float | None) -> dict[str, Variable]:
+        """The columns in the networks' units, from a variable for each of `inputs`."""
+        found = {}
+        for name, column in self._columns.items():
+            x = variables[name]
+            if column.kind == "observations":
+                x = self._codec.unpack([variables[view] for view in self._views[name]])
+                x = F.reshape(x, (*column.shape, *x.shape[1:])) if len(column.shape) > 1 else x
+            elif column.kind == "rewards" and reward_factor is not None:
+                x = x * reward_factor
+            found[name] = x
+        return found

@@ -15,8 +15,9 @@ from argmax.engine.guards.purity import is_pure
 from argmax.engine.programs import Program
 from argmax.engine.verification.probing import probe
 from argmax.errors import ArgmaxError
+from argmax.plugs import slots
 
-KEY = "agent.loss"
+KEY = slots.TD_LOSS.key
 RAW_ACCESS = frozenset({"array", "data", "item", "isinstance", "type", "hasattr"})  # could tell or undo a variable
 
 
@@ -28,7 +29,7 @@ class CustomTdLoss:
 
     Attributes:
         opaque: Holds the function while it runs in Python.
-        watch: Over what it reads while it is compiled. After any change there, it runs in Python.
+        guard: Over what it reads while it is compiled. After any change there, it runs in Python.
     """
 
     def __init__(
@@ -38,10 +39,10 @@ class CustomTdLoss:
         with device:
             is_compiled = is_pure(function) and self._works_on_variables(output_shape, device)
         self.opaque: list[Any] = [] if is_compiled else [function]
-        self.watch = Guard(lambda: [] if self.opaque else [function], on_edit=lambda: self.opaque.append(function))
+        self.guard = Guard(lambda: [] if self.opaque else [function], on_edit=lambda: self.opaque.append(function))
 
     def __call__(self, values: ActionValues, actions: Variable, targets: Variable) -> Variable:
-        targets = values._as_predicted(targets)
+        targets = values.head.to_prediction_space(targets)
         if self.opaque:
             return Opaque(self._checked, _stand_in, KEY).apply((values.output, actions, targets))[0]
         return self._checked(values.output, actions, targets)

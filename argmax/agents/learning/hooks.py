@@ -10,7 +10,7 @@ from argmax.agents.learning.network_pair import NetworkPair
 from argmax.engine.frontend.links import seeded_initializers
 from argmax.engine.random_streams import derive_seed
 from argmax.errors import Blame
-from argmax.plugs.resolver import numbers_to_log
+from argmax.plugs.checks import numbers_to_log
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from argmax.agents.heads.action_values import ActionValues
-from argmax.agents.heads.head import EnsembleHead, Head, ImplicitHead
+from argmax.agents.heads.head import Head
 from argmax.agents.learning.batch import Batch
 from argmax.agents.learning.network_pair import NetworkPair
 from argmax.agents.settings.schedule import UpdateSchedule
@@ -17,11 +17,12 @@ from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import Link, Variable, chainer
 from argmax.engine.frontend.functions import Random, RandomRows, Scheduled
 from argmax.engine.frontend.link_copies import copy_link
+from argmax.engine.frontend.links import has_direct_parameters
 from argmax.engine.random_streams import derive_seed
 from argmax.engine.schedules import check_curve
 from argmax.errors import ArgmaxError
 from argmax.networks.base import QNetworkBase
-from argmax.networks.q_network import as_float
+from argmax.networks.layers.normalization import as_float
 
 
 @contextlib.contextmanager
@@ -65,14 +66,15 @@ class Network:
 
 
 def action_values(
-    link: Link, head: Head, observations: Variable, fractions: Variable | None = None, past: Variable | None = None
+    link: Link, head: Head, observations: Variable, fractions: Variable | None = None, features: Variable | None = None
 ) -> ActionValues:
-    """Run a network on float observations. `fractions` are for an implicit head, and `past` is a memory's output."""
-    function, x = (link, observations) if past is None else (link.head_forward, past)
+    """Run a network on float observations, or only its last layers on `features`. `fractions` are for its head."""
+    x = observations if features is None else features
+    function = link.head_forward if features is not None and isinstance(link, QNetworkBase) else link
     with _Insides(link) as seen:
         output = function(x) if fractions is None else function(x, fractions)
-    if isinstance(head, ImplicitHead) and fractions is not None:
-        head = head.at(fractions)
+    if fractions is not None:
+        head = head.at_fractions(fractions)
     train, backprop = chainer.config.train, chainer.config.enable_backprop
 
     @functools.cache
@@ -96,7 +98,7 @@ class _Insides(chainer.LinkHook):
         self._torso_end = network.torso_end if isinstance(network, QNetworkBase) else None
 
     def forward_preprocess(self, call: Any) -> None:
-        if call.link._params and call.args:
+        if has_direct_parameters(call.link) and call.args:
             self.last_input = call.args[0]
 
     def forward_postprocess(self, call: Any) -> None:
@@ -109,28 +111,28 @@ class Nets:
 
     Attributes:
         online: The network that learns. It is in training mode within a loss or an augmentation, and only there.
-        target: Its lagging copy, always in test mode and without a gradient. With `agent.rollout`, it does not lag.
+        target: Its lagging copy, always in test mode and without a gradient. PQN has none, and gets `online`.
+        head: The one that reads the networks' outputs in this update.
+        fractions: For a head that takes them, the quantile fractions of each batch of observations, by its `id`.
         losses: The losses that are links, by name.
     """
 
     def __init__(
-        self, networks: NetworkPair, batch: Batch, count: Variable, timetable: UpdateSchedule, seed: int
+        self, networks: NetworkPair, batch: Batch, count: Variable, updates: UpdateSchedule, seed: int
     ) -> None:
         self.online = Network(networks.online, self._online)
         self.target = Network(networks.target, self._target)
         self.losses = networks.loss_links
         self._networks = networks
         self._count = count  # of the updates so far
-        self._timetable = timetable
+        self._update_schedule = updates
         self._seed = seed
         self._draws = 0
         self._draws_for_steps = 0
         self._rows = batch.rows
-        self._head = networks.head
         self._passes: dict[object, tuple[Variable, ActionValues]] = {}  # the variable is kept, so that its id lasts
-        self._fractions: dict[int, Variable] = {}
-        if isinstance(self._head, EnsembleHead):
-            self._head = self._head.for_steps(self.uniform_for_steps(self._head.atoms))
+        self.fractions: dict[int, Variable] = {}
+        self.head = networks.head.for_update(self)
         self.use_batch(batch)
 
     def uniform(self, shape: int | Sequence[int]) -> Variable:
@@ -150,17 +152,17 @@ class Nets:
     def schedule(self, start: float, end: float, steps: int, curve: str = "linear") -> Variable:
         """One number that moves from `start` to `end` over that many environment steps, as `exploration.curve` says."""
         check_curve(curve, start, end)
-        return Scheduled(self._timetable.ramp(float(start), float(end), int(steps), curve)).of(self._count)
+        return Scheduled(self._update_schedule.ramp(float(start), float(end), int(steps), curve)).of(self._count)
 
     def use_batch(self, batch: Batch) -> None:
         """Give the batch's observations their fractions, if the head takes any. Both networks get the same ones."""
-        self._sequences = batch._sequences
-        if isinstance(self._networks.head, ImplicitHead):
+        self._batch = batch
+        if self.head.takes_fractions:
             inputs = [batch.observations, batch.next_observations]
             inputs += [batch.one_step.next_observations] if batch.one_step else []
-            shape = (len(inputs), len(batch.actions), self._networks.head.atoms)
+            shape = (len(inputs), len(batch.actions), self.head.atoms)
             fractions = Random(derive_seed(self._seed, "fractions"), shape).of(self._count)
-            self._fractions = {id(x): fractions[number] for number, x in enumerate(inputs)}
+            self.fractions = {id(x): fractions[number] for number, x in enumerate(inputs)}
 
     def __getattr__(self, name: str) -> Any:
         if name in ("rng", "updates", "reset_optimizer"):
@@ -186,13 +188,13 @@ class Nets:
         """The same link on the same variable runs once, however many terms ask."""
         key = (id(link), id(observations), chainer.config.train, chainer.config.enable_backprop)
         if key not in self._passes:
-            head = self._head
-            if isinstance(head, ImplicitHead) and id(observations) not in self._fractions:
-                self._fractions[id(observations)] = self.uniform((len(observations), head.atoms))
-            x, past = as_float(observations, self._networks.scale), None
-            if self._sequences:
-                past = self._sequences.remembered(link, observations, link is self._networks.online)
-            self._passes[key] = observations, action_values(link, head, x, self._fractions.get(id(observations)), past)
+            head = self.head
+            if head.takes_fractions and id(observations) not in self.fractions:
+                self.fractions[id(observations)] = self.uniform((len(observations), head.atoms))
+            x = as_float(observations, self._networks.scale)
+            features = self._batch.features(link, observations, learns=link is self._networks.online)
+            values = action_values(link, head, x, self.fractions.get(id(observations)), features)
+            self._passes[key] = observations, values
         return self._passes[key][1]
 
 

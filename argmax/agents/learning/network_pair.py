@@ -8,61 +8,62 @@ import numpy as np
 
 from argmax.agents.heads.head import Head
 from argmax.agents.settings.config import AgentConfig
-from argmax.agents.settings.schedule import UpdateSchedule
-from argmax.engine.arrays import State, is_array
+from argmax.engine.arrays import Array, State, is_array
 from argmax.engine.chainer_loader import Link, Variable, chainer
 from argmax.engine.engine import Engine
 from argmax.engine.frontend.functions import write
 from argmax.engine.frontend.link_copies import copy_link
-from argmax.engine.frontend.links import assign, distinct_parameters, get_weights, holdings, persistents, set_weights
+from argmax.engine.frontend.links import (
+    assign,
+    distinct_parameters,
+    get_weights,
+    persistent_locations,
+    set_weights,
+    weight_locations,
+)
 from argmax.engine.guards.guard import Guard
 from argmax.engine.optimizers.flat_parameters import FlatParameters, flattened
 from argmax.engine.optimizers.optimizer import Optimizer
 from argmax.engine.plan.operations import Map
 from argmax.engine.plan.views import View
 from argmax.networks.layers.noisy import NoisyLinear, clear_noise, noisy_layers
-from argmax.networks.layers.normalization import Normalizer, RewardScale, layer_of
-from argmax.replay.packing import Packing
+from argmax.networks.layers.normalization import Normalizer, layer_of, reward_factor
+from argmax.plugs import slots
 
-LOSSES = "agent.losses."
+LOSSES = slots.LOSSES.entry("")  # how the key of each loss starts
 
 
 class NetworkPair:
     """It follows what a user does to the links: each method first takes in any edits.
 
     Attributes:
-        target: The lagging copy. With rollouts, or where it would never differ, this is the online network itself.
+        target: The lagging copy. Where the agent has none, or it would never differ, this is the online network itself.
         acts_with_target: Whether the target network acts. That begins with learning.
         scale: What observations that are bytes are multiplied by.
-        packing: How the replay holds observations, where that is not as the networks take them.
         loss_links: The losses that are links, by name.
         is_private: Whether no code of a user's has ever had the links.
         acting_watch: Over all that a pass of the online network reads.
         learning_watch: Over what an update reads besides.
     """
 
-    def __init__(
-        self, link: Link, head: Head, scale: float, packing: Packing | None, config: AgentConfig, engine: Engine
-    ) -> None:
+    def __init__(self, link: Link, head: Head, scale: float, config: AgentConfig, engine: Engine) -> None:
         self.online = link
         self.head = head
         self.scale = scale
-        self.packing = packing
         self._reward_scale = config.agent.reward_scale
-        self._gives_logits = config.agent.only_imitates and config.network.head == "scalar"
         self.engine = engine
         self.device = engine.device
         self.is_private = False
         self.loss_links: dict[str, Link] = {}
         self._plugs: dict[str, Any] = {}
         self._prefix = "link/" if config.network.whole else ""  # of the weights' paths in a checkpoint
-        never_lags = config.agent.syncs_in_update and config.agent.target_tau == 1 and not noisy_layers(link)
-        self._has_target = not (config.agent.rollout or never_lags)
+        never_lags = config.agent.copies_target_in_update and not noisy_layers(link)
+        self._has_target = config.agent.uses_replay and not never_lags
         self.acts_with_target = False
         self._flat_target: FlatParameters | None = None
         self._blends: dict[float, Callable[[], None]] = {}
         settings = config.optimizer
-        rate = UpdateSchedule.of(config).ramp(settings.lr, settings.lr_end, settings.decay_steps, settings.curve)
+        rate = config.schedule.ramp(settings.lr, settings.lr_end, settings.decay_steps, settings.curve)
         with self.device:
             self._move_here(link)
             self.target = copy_link(link) if self._has_target else link
@@ -70,7 +71,7 @@ class NetworkPair:
             self.optimizer = Optimizer(links, settings, rate, self.device, flatten=engine.compiles)
             self._lay_out()
         self.acting_guard = Guard(lambda: [self.online, self.head], self._follow_online)
-        self.learning_guard = Guard(self._read_in_learning, self._settle)
+        self.learning_guard = Guard(self._read_in_learning, self._refresh)
 
     @property
     def both(self) -> tuple[Link, ...]:
@@ -81,6 +82,11 @@ class NetworkPair:
     def acting(self) -> Link:
         """The network that chooses the actions."""
         return self.target if self.acts_with_target else self.online
+
+    @property
+    def acting_guards(self) -> tuple[Guard, ...]:
+        """The guards over all that a pass of the acting network reads."""
+        return (self.acting_guard, self.learning_guard) if self.acts_with_target else (self.acting_guard,)
 
     def start_acting_with_target(self) -> None:
         """It takes over the online network's weights, so that what was done to them so far counts."""
@@ -95,18 +101,19 @@ class NetworkPair:
             if key.startswith(LOSSES):
                 self.loss_links[key.removeprefix(LOSSES)] = self.optimizer.links[f":{key.removeprefix(LOSSES)}"] = link
         with self.device:
-            self._settle()
+            self._refresh()
 
     def check_guards(self) -> None:
         with self.device:
             if not self.engine.guards_are_off:
-                self.acting_guard.notice()
-                self.learning_guard.notice()
+                self.acting_guard.check()
+                self.learning_guard.check()
 
     def hand_out(self) -> Link:
         """The online link, for a user to keep."""
         self.is_private = self.engine.guards_are_off = False
-        return self.quiet_online()
+        self.settle()
+        return self.online
 
     @contextlib.contextmanager
     def guards_off(self) -> Iterator[None]:
@@ -119,17 +126,9 @@ class NetworkPair:
             with self.device:  # which finishes any update
                 self.engine.guards_are_off = False
 
-    def reward_scale(self, network: Link | None = None) -> Any:
-        """What rewards are multiplied by to be in the networks' units: None for 1, a number, or an array of one."""
-        layer = layer_of(self.online if network is None else network, RewardScale)
-        if layer is not None:
-            return layer.factor
-        return None if self._reward_scale == 1 else self._reward_scale
-
-    def in_users_units(self, q: Variable, network: Link | None = None) -> Variable:
-        """For the Q-values of the online network, or of a copy of it."""
-        factor = self.reward_scale(network)
-        return q if factor is None or self._gives_logits else q / factor
+    def reward_factor(self) -> Array | float | None:
+        """What rewards are multiplied by to be in the networks' units. None stands for 1."""
+        return reward_factor(self.online, self._reward_scale)
 
     def normalize_by(self, observations: Variable) -> None:
         """Have both networks' normalizers, if there are any, take in a batch."""
@@ -137,21 +136,14 @@ class NetworkPair:
             if (normalizer := layer_of(network, Normalizer)) is not None:
                 normalizer.take_in(observations)
 
-    def quiet_online(self) -> Link:
-        """The online link, with no noise and with all work on it done."""
+    def settle(self) -> None:
+        """Take in any edits, clear the noise of the online and the acting link, and wait for the device to finish."""
         self.check_guards()
         with self.device:
             clear_noise(self.online)
+            if self.acts_with_target:
+                clear_noise(self.target)
         self.device.synchronize()
-        return self.online
-
-    def policy(self) -> Link:
-        """As `hand_out`, but the link that acts."""
-        self.hand_out()
-        with self.device:
-            clear_noise(self.acting)
-        self.device.synchronize()
-        return self.acting
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         """Load these weights into the online and the target network."""
@@ -186,9 +178,8 @@ class NetworkPair:
 
     def get_state(self) -> State:
         """The same for every engine and device, so that a run can move between them."""
-        self.quiet_online()  # whether the last noise is still there depends on evaluations, and never matters
+        self.settle()  # whether the last noise is still there depends on evaluations, and never matters
         with self.device:
-            clear_noise(self.acting)
             lagging = get_weights(self.target) if self._has_target else {}
             return {
                 "online": {self._prefix + path: array for path, array in get_weights(self.online).items()},
@@ -223,26 +214,26 @@ class NetworkPair:
         """After an edit, the target becomes the same function as the online network, and keeps its own weights."""
         self._move_here(self.online)
         if self._has_target:
-            lagging = {path: getattr(*place) for path, place in holdings(self.target).items()}
+            lagging = {path: getattr(*place) for path, place in weight_locations(self.target).items()}
             self.target = copy_link(self.online)
-            for path, place in holdings(self.target).items():
+            for path, place in weight_locations(self.target).items():
                 if path in lagging and np.shape(lagging[path]) == np.shape(getattr(*place)):
                     assign(*place, lagging[path])
-        self._settle()
+        self._refresh()
 
-    def _settle(self) -> None:
+    def _refresh(self) -> None:
         for link in self._plug_links().values():
             self._move_here(link)
         self.optimizer.refresh()
         self._lay_out()
-        self.acting_guard.renew()
-        self.learning_guard.renew()
+        self.acting_guard.refresh()
+        self.learning_guard.refresh()
 
     def _lay_out(self) -> None:
         self.is_noisy = bool(noisy_layers(self.online))
         self._blends.clear()
-        sources = persistents(self.online)
-        self._persistents = [(place, sources[path]) for path, place in persistents(self.target).items()]
+        sources = persistent_locations(self.online)
+        self._persistents = [(place, sources[path]) for path, place in persistent_locations(self.target).items()]
         if self.engine.compiles and self._has_target:
             self._flat_target = flattened(distinct_parameters(self.target), self.device, self._flat_target)
 

@@ -8,6 +8,7 @@ from argmax.agents.learning.network_pair import NetworkPair
 from argmax.agents.settings.config import AgentConfig
 from argmax.engine.arrays import State
 from argmax.networks.layers.normalization import FURTHEST, Normalizer, RewardScale, layer_of
+from argmax.warn_once import WarnOnce
 
 LARGEST_DRIFT = 10.0  # the factor by which the rewards' size may change before their scale is fitted again
 LARGE_OBSERVATION = 100.0
@@ -23,7 +24,7 @@ class RewardScaler:
         self._networks = networks
         self._config = config
         self._fitted_size: float | None = None  # of the rewards. A copy, since asking a GPU would mean waiting for it
-        self._has_warned = False
+        self._warn_once = WarnOnce(logger)
 
     def follow_rewards(self, size: float) -> None:
         """Call before each update, with the root mean square of the rewards so far that are not 0."""
@@ -32,9 +33,9 @@ class RewardScaler:
         scale = self._config.agent.reward_scale
         if scale == "auto":
             self._fit(size)
-        elif not self._has_warned and not SMALL_REWARD <= size * scale <= self._largest_reward():
-            self._has_warned = True
-            logger.warning(
+        elif not SMALL_REWARD <= size * scale <= self._largest_reward():
+            self._warn_once(
+                "rewards",
                 "The rewards that the agent learns from are about %.3g in size, and it learns best from rewards near "
                 "1. Set agent.reward_scale to auto. Reported returns stay in your own units.",
                 size * scale,
@@ -54,14 +55,14 @@ class RewardScaler:
             logger.warning(
                 "The largest numbers in an observation are about %.3g in size, and a network learns best from numbers "
                 "near 1. Set network.normalize to true%s.",
-                *(size, ", unless your own link scales them" if ":" in self._config.network.torso else ""),
+                *(size, ", unless your own link scales them" if self._config.network.has_custom_torso else ""),
             )
 
     def get_state(self) -> State:
-        return {"has_warned": self._has_warned}
+        return {"has_warned": bool(self._warn_once.topics)}
 
     def set_state(self, state: State) -> None:
-        self._has_warned = state.get("has_warned", False)
+        self._warn_once.topics = {"rewards"} if state["has_warned"] else set()
         self._fitted_size = None
 
     def _largest_reward(self) -> float:

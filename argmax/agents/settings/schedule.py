@@ -1,44 +1,41 @@
 """When updates and target syncs are due. It follows from the steps alone, however many environments take them."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from argmax.agents.settings.config import AgentConfig
 from argmax.engine.plan.formulas import Term
 from argmax.engine.schedules import CURVES, Schedule
 
-NEVER = 2**62  # steps
+NEVER = 2**62  # an interval that no run reaches
 
 
 @dataclass(frozen=True)
 class UpdateSchedule:
-    first: int  # the step of the first update
-    every: int
-    burst: int  # updates each time
-    sync_every: int
-    pretrain_updates: int
+    """The environment steps at which updates and target syncs are due.
 
-    @staticmethod
-    def of(config: AgentConfig) -> "UpdateSchedule":
-        agent = config.agent
-        if rollout := agent.rollout:
-            return UpdateSchedule(rollout.size, rollout.size, rollout.epochs * rollout.minibatches, rollout.size, 0)
-        return UpdateSchedule(
-            first=math.ceil(max(agent.learning_starts, 1) / agent.train_every) * agent.train_every,
-            every=agent.train_every,
-            burst=agent.updates_per_train,
-            sync_every=NEVER if agent.target_sync_every == "update" else agent.target_sync_every,
-            pretrain_updates=config.demos.pretrain_updates if config.demos else 0,
-        )
+    Attributes:
+        first: The step of the first update.
+        every: The steps between one burst of updates and the next.
+        burst: The updates in each burst.
+        sync_every: The steps between syncs of the target network.
+        pretrain_updates: The updates that come before the first step.
+        pretrain_sync_every: The updates between syncs of the target network during those.
+    """
+
+    first: int
+    every: int
+    burst: int
+    sync_every: int
+    pretrain_updates: int = 0
+    pretrain_sync_every: int = NEVER
 
     def updates_between(self, done: int, end: int) -> int:
-        """How many fall due after the step `done`, up to and including `end`."""
+        """How many updates fall due after the step `done`, up to and including the step `end`."""
         return self.burst * max(end // self.every - max(done, self.first - 1) // self.every, 0)
 
     def updates_by(self, step: int) -> int:
-        """How many there have been by then, with those of pretraining."""
+        """How many updates there have been by this step, counting those of pretraining."""
         return self.pretrain_updates + self.updates_between(0, step)
 
     def next_update(self, step: int) -> int:
@@ -46,9 +43,11 @@ class UpdateSchedule:
         return max(step + self.every - step % self.every, self.first)
 
     def next_sync(self, step: int) -> int:
+        """The first step after this one at which the target network is synced."""
         return step + self.sync_every - step % self.sync_every
 
     def syncs_at(self, step: int) -> bool:
+        """Whether the target network is synced at this step."""
         return step % self.sync_every == 0
 
     def step_of(self, update: Term) -> Term:
@@ -63,7 +62,7 @@ class UpdateSchedule:
 
 @dataclass(frozen=True)
 class _Ramp:
-    timetable: UpdateSchedule
+    schedule: UpdateSchedule
     start: float
     end: float | None
     steps: int | None
@@ -72,4 +71,4 @@ class _Ramp:
     def __call__(self, update: Term) -> Term:
         if self.end is None or self.steps is None:
             return self.start
-        return CURVES[self.curve](self.start, self.end, self.steps, self.timetable.step_of(update))
+        return CURVES[self.curve](self.start, self.end, self.steps, self.schedule.step_of(update))

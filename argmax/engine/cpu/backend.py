@@ -13,7 +13,7 @@ from argmax.engine.cpu.lowering import lower_operation
 from argmax.engine.cpu.runner import NativeRun
 from argmax.engine.cpu.schedule import Stage, schedule_launches
 from argmax.engine.cpu.scratch import scratch_buffers
-from argmax.engine.plan.operations import Callback, Operation, Run, in_turn
+from argmax.engine.plan.operations import LoadedPlan, Operation, PythonCall, in_turn
 from argmax.engine.plan.views import View
 
 
@@ -27,28 +27,28 @@ def aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
     return raw[start : start + size * dtype.itemsize].view(dtype)
 
 
-def load(operations: Sequence[Operation], threads: int) -> Run:
+def load(operations: Sequence[Operation], threads: int) -> LoadedPlan:
     """Compile a plan's operations, allocate their buffers, and return the function that runs them on `threads` threads.
 
     Each stretch of operations between two Python callbacks becomes one native call.
     """
-    parts: list[Callback | list[Stage]] = []
-    for is_python, group in itertools.groupby(with_backgrounds(operations), lambda op: isinstance(op, Callback)):
+    parts: list[PythonCall | list[Stage]] = []
+    for is_python, group in itertools.groupby(with_backgrounds(operations), lambda op: isinstance(op, PythonCall)):
         if is_python:
-            parts += [call for call in group if isinstance(call, Callback)]
+            parts += [call for call in group if isinstance(call, PythonCall)]
         else:
             parts.append(schedule_launches(itertools.chain.from_iterable(map(lower_operation, group))))
-    in_python = [view for call in parts if isinstance(call, Callback) for view in (*call.inputs, *call.outputs)]
+    in_python = [view for call in parts if isinstance(call, PythonCall) for view in (*call.inputs, *call.outputs)]
     native = [stage for part in parts if isinstance(part, list) for stage in part]
     scratch = scratch_buffers(native, in_python, threads)
     steps = [
-        _bind_callback(part) if isinstance(part, Callback) else NativeRun(part, _address, scratch, threads)
+        _bind_callback(part) if isinstance(part, PythonCall) else NativeRun(part, _address, scratch, threads)
         for part in parts
     ]
     return steps[0] if len(steps) == 1 and isinstance(steps[0], NativeRun) else in_turn(steps)
 
 
-def _bind_callback(call: Callback) -> Callable[[], None]:
+def _bind_callback(call: PythonCall) -> Callable[[], None]:
     inputs = [_as_array(view) for view in call.inputs]
     outputs = [_as_array(view) for view in call.outputs]
     return functools.partial(call.function, inputs, outputs)

@@ -18,7 +18,7 @@ from argmax.engine.cpu.kernels.sparse import WORD_BITS
 from argmax.engine.cpu.launches import CpuLaunch, assign, map_launches, split_into_tasks
 from argmax.engine.plan.formulas import Formula, Term
 from argmax.engine.plan.operations import Convolution, ConvolutionWeightGradient, Map, Operation
-from argmax.engine.plan.views import Buffer, Contents, View
+from argmax.engine.plan.views import Buffer, ContentHint, View
 
 MIN_BATCH = 8  # the first four rows of an acting pass of this size are never padding
 MIN_IMAGE_SIZE = 4096  # elements in one sample
@@ -33,7 +33,7 @@ def suits_background_kernel(windows: View) -> bool:
     cells, where a cell is one stride's height and width in every channel.
     """
     sample, channel, down, across, row, column = windows.strides
-    if windows.buffer.contents is not Contents.FRAMES or windows.offset or column != 1 or min(windows.strides) < 1:
+    if windows.buffer.contents is not ContentHint.FRAMES or windows.offset or column != 1 or min(windows.strides) < 1:
         return False
     batch, channels, rows, columns, height, width = windows.shape
     is_whole = sample * batch == windows.buffer.size and sample == channel * channels
@@ -192,7 +192,7 @@ def _skippable_conversion(windows: View, operations: Sequence[Operation]) -> Map
     """
     frames = windows.buffer
     places = [place for place, op in enumerate(operations) if any(view.buffer is frames for view in op.writes())]
-    if frames.is_given or len(places) != 1:
+    if frames.is_external or len(places) != 1:
         return None
     conversion = operations[places[0]]
     if not isinstance(conversion, Map) or len(conversion.writes()) != 1 or len(conversion.reads()) != 1:

@@ -18,7 +18,7 @@ from argmax.engine.plan.operations import (
     MatMul,
     Product,
 )
-from argmax.engine.plan.views import Contents, View
+from argmax.engine.plan.views import ContentHint, View
 
 P = TypeVar("P", bound=Product)
 _Folded = tuple[View, Iterable[CpuLaunch]]
@@ -50,8 +50,8 @@ def pack_pairs(op: P) -> tuple[P, list[CpuLaunch]]:
             return replace(op, in_bf16=False), []
         factors[name], filling = (_fold_image if name == "windows" else _fold)(view, axis)
         launches += filling
-        if view.buffer.contents is Contents.MANY_ZEROS and isinstance(op, MatMul):
-            factors[name].buffer.contents = Contents.MANY_ZEROS
+        if view.buffer.contents is ContentHint.MANY_ZEROS and isinstance(op, MatMul):
+            factors[name].buffer.contents = ContentHint.MANY_ZEROS
     return replace(op, **factors), launches
 
 
@@ -87,7 +87,7 @@ def _can_fold_image(windows: View, axis: int) -> bool:
     """
     buffer = windows.buffer
     step = windows.strides[axis]
-    if windows.offset or min(windows.strides) < 1 or (buffer.is_given and not buffer.array.flags.c_contiguous):
+    if windows.offset or min(windows.strides) < 1 or (buffer.is_external and not buffer.array.flags.c_contiguous):
         return False
     period = windows.shape[axis] * step
     reach_within = sum((size - 1) * stride for size, stride in windows.layout if stride < step)

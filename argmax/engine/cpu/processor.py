@@ -49,7 +49,7 @@ OLDER_X86 = {
 
 def processor() -> Processor:
     """The CPU to compile for: this machine's, unless the variable ARGMAX_CPU names an older instruction set."""
-    host = _host()
+    host = host_processor()
     wanted = os.environ.get("ARGMAX_CPU")
     if not wanted or wanted == host.instructions:
         return host
@@ -61,7 +61,7 @@ def processor() -> Processor:
 
 
 @functools.cache
-def _host() -> Processor:
+def host_processor() -> Processor:
     name = llvm.get_host_cpu_name()
     try:
         features = llvm.get_host_cpu_features()

@@ -213,7 +213,7 @@ class NativeRun:
                     tickets += [stage_start, task, first_call, HEADER + TICKET_FIELDS * count + len(calls)]
         self._table = np.array([0] * HEADER + tickets + calls, np.int64)
         self._address = self._table.ctypes.data
-        self._stages = stages  # keeps the buffers alive, since the table has only their addresses
+        self.stages = stages  # keeps the buffers alive, since the table has only their addresses
         launches = [launch for stage in stages for chain in stage for launch in chain]
         self._work = sum(launch.work for launch in launches)
         self._max_helpers = min(threads - 1, count - 1)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from argmax.engine.cpu.launches import CpuLaunch
-from argmax.engine.plan.hazards import Clash, Hazards
+from argmax.engine.plan.hazards import Hazard, Hazards
 
 Chain = list[CpuLaunch]
 """A sequence of launches in which task i of each needs only task i of the earlier ones.
@@ -35,7 +35,7 @@ def schedule_launches(launches: Iterable[CpuLaunch]) -> list[Stage]:
     return result
 
 
-def _can_follow(launch: CpuLaunch, chain: Chain, clashes: Sequence[Clash[tuple[int, int]]]) -> bool:
+def _can_follow(launch: CpuLaunch, chain: Chain, clashes: Sequence[Hazard[tuple[int, int]]]) -> bool:
     """Whether a launch can join the end of a chain.
 
     It must depend on no other chain of the stage, and its task i only on the chain's task i.

@@ -25,7 +25,7 @@ def scratch_buffers(stages: Sequence[Stage], used_elsewhere: Iterable[View], thr
     found = set()
     for buffer, its_uses in uses.items():
         chains_and_strides = {(number, view.strides[0]) for number, view in its_uses}
-        if buffer.is_given or np.ndim(buffer.fill) or len(chains_and_strides) > 1:
+        if buffer.is_external or np.ndim(buffer.fill) or len(chains_and_strides) > 1:
             continue
         if all(view.shape[0] > threads and _stays_in_its_part(view) for _, view in its_uses):
             found.add(buffer)

@@ -18,15 +18,15 @@ from argmax.engine.cuda.map_kernel import map_kernel
 from argmax.engine.cuda.streams import Streams, assign_streams
 from argmax.engine.plan.formulas import relu
 from argmax.engine.plan.operations import (
-    Callback,
     Convolution,
     ConvolutionInputGradient,
     ConvolutionWeightGradient,
+    LoadedPlan,
     Map,
     MatMul,
     Operation,
     Product,
-    Run,
+    PythonCall,
     StackedMatMul,
     Take,
     TakeRuns,
@@ -41,11 +41,11 @@ CONVOLUTION = Path(__file__).with_name("convolution.cu")
 TILE = 32  # the side of the piece of the result that a block computes; it must equal TILE in convolution.cu
 
 
-def load(operations: Sequence[Operation], blas: Blas, streams: Streams) -> Run:
+def load(operations: Sequence[Operation], blas: Blas, streams: Streams) -> LoadedPlan:
     """Compile a plan's operations for the GPU, allocate their buffers, and return the function that runs them."""
     commands = [command for operation in operations for command in _commands_for(operation, blas)]
     # A callback may touch memory that it does not declare, so a plan that has one must run in its given order.
-    has_callback = any(isinstance(operation, Callback) for operation in operations)
+    has_callback = any(isinstance(operation, PythonCall) for operation in operations)
     commands = commands if has_callback else join_launches(commands)
     launches = iter(compile_launches([command.work for command in commands if isinstance(command.work, CudaLaunch)]))
     calls = [next(launches) if isinstance(command.work, CudaLaunch) else command.work for command in commands]
@@ -96,7 +96,7 @@ def _commands_for(op: Operation, blas: Blas) -> Iterator[GpuCommand]:
             yield _single_kernel(op, _take_runs(op))
         case Routine():
             yield _single_kernel(op, routine_kernel.routine_kernel(op, _arrays_of(op.operands)))
-        case Callback():
+        case PythonCall():
             call = functools.partial(op.function, _arrays_of(op.inputs), _arrays_of(op.outputs))
             yield GpuCommand(call, op.inputs, op.outputs)
 

@@ -52,4 +52,4 @@ class CudaStream(Protocol):
         """Start to record the stream's work as a CUDA graph, instead of running it."""
 
     def end_capture(self) -> Any:
-        """Stop recording the stream's work, and return the `cupy.cuda.Graph`."""
+        """Stop recording the stream's work, and return the `cupy.cuda.CudaGraph`."""

@@ -16,7 +16,7 @@ from argmax.engine.cuda.cupy_types import CudaStream, CupyArray
 from argmax.engine.cuda.streams import Streams
 from argmax.engine.devices import Device, Mirror
 from argmax.engine.not_compilable import failures_as_reasons
-from argmax.engine.plan.operations import Operation, Run
+from argmax.engine.plan.operations import LoadedPlan, Operation
 from argmax.errors import NoRoomError, format_bytes
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class Gpu(Device):
     xp = cupy
     has_graphs = True
     skips_zeros = False
-    most_at_once = 8  # each number of joined runs up to this may need a graph of its own
+    max_repeats = 8  # each number of joined runs up to this may need a graph of its own
 
     def __init__(self, index: int, tf32: bool = False) -> None:
         super().__init__()
@@ -69,7 +69,7 @@ class Gpu(Device):
         array: Array = cupy.zeros(shape, dtype)
         return array
 
-    def load(self, operations: Sequence[Operation]) -> Run:
+    def load(self, operations: Sequence[Operation]) -> LoadedPlan:
         return backend.load(operations, self._blas, self._streams)
 
     def free_memory(self) -> int:
@@ -84,13 +84,13 @@ class Gpu(Device):
 
     def capture(self, work: Callable[[], T]) -> Callable[[], T]:
         work()  # compiling a kernel, and allocating what lasts, cannot be recorded
-        return Graph(work, self._recording_stream)
+        return CudaGraph(work, self._recording_stream)
 
     def synchronize(self) -> None:
         self._card.synchronize()
 
 
-class Graph(Generic[T]):
+class CudaGraph(Generic[T]):
     """A function's GPU work, recorded as a CUDA graph. Calling the graph replays the work.
 
     Its temporaries come from a private memory pool, or CuPy would hand them on to later arrays.

@@ -50,7 +50,7 @@ def persistent_names(link: Link) -> set[str]:
     return set(link._persistent)  # type: ignore[attr-defined]  # noqa: SLF001 (Chainer has no public list of them)
 
 
-def persistents(link: Link) -> dict[str, tuple[Link, str]]:
+def persistent_locations(link: Link) -> dict[str, tuple[Link, str]]:
     """The owner and attribute name of each persistent value in the link and its children, by the value's path."""
     return {
         f"{path}/{name}".lstrip("/"): (owner, name)
@@ -60,18 +60,18 @@ def persistents(link: Link) -> dict[str, tuple[Link, str]]:
     }
 
 
-def holdings(link: Link) -> dict[str, tuple[Link | Parameter, str]]:
+def weight_locations(link: Link) -> dict[str, tuple[Link | Parameter, str]]:
     """The owner and attribute name of each of the link's parameter arrays and persistent values, by path.
 
     The paths are the names that Chainer's serializers give them.
     """
     parameters = {path.lstrip("/"): (parameter, "array") for path, parameter in link.namedparams(include_uninit=False)}
-    return {**parameters, **persistents(link)}
+    return {**parameters, **persistent_locations(link)}
 
 
 def get_weights(link: Link) -> dict[str, np.ndarray]:
     """NumPy copies of the link's parameters and persistent values, by path."""
-    values = {path: getattr(*place) for path, place in holdings(link).items()}
+    values = {path: getattr(*place) for path, place in weight_locations(link).items()}
     return {path: to_numpy(value) if hasattr(value, "shape") else np.array(value) for path, value in values.items()}
 
 
@@ -80,7 +80,7 @@ def set_weights(link: Link, weights: Mapping[str, np.ndarray]) -> None:
 
     Raises ArgmaxError, before anything is written, unless all paths and shapes match.
     """
-    places = holdings(link)
+    places = weight_locations(link)
     for path in sorted(places.keys() | weights.keys()):
         ours = np.shape(getattr(*places[path])) if path in places else "absent"
         theirs = weights[path].shape if path in weights else "absent"

@@ -77,7 +77,7 @@ class Node:
         """The node's class and attributes, in a form that can be compared and hashed."""
         return type(self.function), _comparable(vars(self.function)), self.train
 
-    def holding(self, replacements: Sequence[Any]) -> Any:
+    def with_held_arrays(self, replacements: Sequence[Any]) -> Any:
         """A new copy of the function node, with `replacements` in the places of the arrays that it held."""
 
         def fill_slot(part: Any) -> Any:

@@ -23,7 +23,7 @@ class Guard:
         self.snapshot = Snapshot(roots())
         self.version = 0
 
-    def notice(self) -> None:
+    def check(self) -> None:
         """Check the guarded objects for edits, and increase `version` if any may make a compiled plan wrong.
 
         The check costs a few microseconds if nothing has changed.
@@ -36,7 +36,7 @@ class Guard:
             self.version += 1
         self.snapshot = Snapshot(self._roots())
 
-    def renew(self) -> None:
+    def refresh(self) -> None:
         """Take a new snapshot after Argmax itself has changed the roots or moved their arrays.
 
         `version` goes up only if the arrays are other ones than before.

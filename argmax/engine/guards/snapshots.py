@@ -251,7 +251,7 @@ class Snapshot:
 
 
 @contextlib.contextmanager
-def undone(roots: Collection[Any]) -> Iterator[None]:
+def restoring(roots: Collection[Any]) -> Iterator[None]:
     """A block at whose end all that can be reached from `roots` is restored, including the contents of arrays."""
     start = Snapshot(roots)
     arrays = [(array, array.copy()) for array in start.arrays if getattr(array.flags, "writeable", True)]

@@ -12,7 +12,7 @@ from argmax.engine.devices import Device
 from argmax.engine.optimizers.flat_parameters import ALIGNMENT, BLOCK, FlatParameters
 from argmax.engine.optimizers.settings import OptimizerSettings
 from argmax.engine.optimizers.update_rules import OPTIMIZERS, decays, step_sizes
-from argmax.engine.plan.builder import Builder
+from argmax.engine.plan.builder import PlanBuilder
 from argmax.engine.plan.formulas import Term
 from argmax.engine.plan.operations import Map, Operation
 from argmax.engine.plan.views import View
@@ -73,7 +73,7 @@ class FusedOptimizer:
 
         Call this after lowering the backward pass, which shows which parameters get a gradient.
         """
-        plan = Builder()
+        plan = PlanBuilder()
         settings = self._settings
         weights = View.of(self._flat.flat)
         count = View.of(updates)

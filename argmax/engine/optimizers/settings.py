@@ -1,13 +1,16 @@
 """The `optimizer` section of a config."""
 
-from typing import Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
 from argmax.engine.schedules import Curve, check_curve
-from argmax.settings.base import FractionBelowOne, NonNegative, Positive, PositiveCount, Settings
+from argmax.settings.base import Settings
+from argmax.settings.conditions import NEEDS_STEPS
+from argmax.settings.facts import EndOf, IdleIf, LastsTheRun
+from argmax.settings.values import FractionBelowOne, NonNegative, Positive, PositiveCount
 
-OWN_KEYS: dict[str, dict[str, float]] = {
+DEFAULTS: dict[str, dict[str, float]] = {
     "adam": {"eps": 1e-8, "beta1": 0.9, "beta2": 0.999},
     "adamw": {"eps": 1e-8, "beta1": 0.9, "beta2": 0.999},
     "radam": {"eps": 1e-8, "beta1": 0.9, "beta2": 0.999},
@@ -15,20 +18,33 @@ OWN_KEYS: dict[str, dict[str, float]] = {
     "rmsprop_graves": {"eps": 1e-4, "smoothing": 0.95, "momentum": 0.0},
     "sgd": {"momentum": 0.0},
 }
+"""The keys that each optimizer takes beyond the common ones, with their defaults."""
 ADAMW_DECAY = 0.01
 
 
+def _only_for_optimizers_with(key: str) -> IdleIf:
+    names = [name for name, keys in DEFAULTS.items() if key in keys]
+    return IdleIf(lambda at: at.section.name not in names, f"it is for {' and '.join(names)}")
+
+
+_NEEDS_LR_END = IdleIf(lambda at: at.section.lr_end is None, "optimizer.lr_end is not set")
+
+
 class OptimizerSettings(Settings):
+    """The `optimizer` section: the update rule, the learning rate's schedule, clipping and regularization."""
+
+    shorthand: ClassVar[str | None] = "name"
+
     name: Literal["adam", "adamw", "radam", "rmsprop", "rmsprop_graves", "sgd"] = "adam"
     """Each follows Chainer's optimizer of that name. `rmsprop_graves` is the centred RMSprop of the Nature DQN,
     `radam` is rectified Adam, which needs no warm-up, and `adamw` is Adam with a `weight_decay`."""
     lr: NonNegative = 5e-4
     """Learning rate."""
-    lr_end: NonNegative | None = None
+    lr_end: Annotated[NonNegative | None, EndOf("lr"), NEEDS_STEPS] = None
     """If set, the rate moves from `lr` to this over `decay_steps`."""
-    decay_steps: PositiveCount | None = None
+    decay_steps: Annotated[PositiveCount | None, LastsTheRun("lr_end"), NEEDS_STEPS, _NEEDS_LR_END] = None
     """Length of that schedule. In a config it defaults to the run's `steps`."""
-    curve: Curve = "linear"
+    curve: Annotated[Curve, NEEDS_STEPS, _NEEDS_LR_END] = "linear"
     """Its shape: `linear`, `geometric` or `exponential`, as for `exploration`."""
     max_grad_norm: Positive | None = 10.0
     """Gradients are scaled down to this total L2 norm. `null` turns clipping off."""
@@ -37,15 +53,15 @@ class OptimizerSettings(Settings):
     weight_decay: NonNegative | None = None
     """Each update multiplies the weights by 1 - `lr` × `weight_decay`, apart from the biases and the norms' scales. By
     default it is 0.01 for `adamw`, and otherwise 0."""
-    eps: Positive | None = None
+    eps: Annotated[Positive | None, _only_for_optimizers_with("eps")] = None
     """Added to the denominator: 1e-8 by default, and 1e-4, under the root, for `rmsprop_graves`."""
-    beta1: FractionBelowOne | None = None
+    beta1: Annotated[FractionBelowOne | None, _only_for_optimizers_with("beta1")] = None
     """Adam's decay of the mean gradient: 0.9 by default."""
-    beta2: FractionBelowOne | None = None
+    beta2: Annotated[FractionBelowOne | None, _only_for_optimizers_with("beta2")] = None
     """Adam's decay of the mean square: 0.999 by default."""
-    smoothing: FractionBelowOne | None = None
+    smoothing: Annotated[FractionBelowOne | None, _only_for_optimizers_with("smoothing")] = None
     """RMSprop's decay of its averages: 0.99 by default, and 0.95 for `rmsprop_graves`."""
-    momentum: FractionBelowOne | None = None
+    momentum: Annotated[FractionBelowOne | None, _only_for_optimizers_with("momentum")] = None
     """For `sgd` and `rmsprop_graves`: 0 by default."""
 
     @model_validator(mode="after")
@@ -59,12 +75,12 @@ class OptimizerSettings(Settings):
                 "each update would multiply the weights by 1 - lr × weight_decay, which is "
                 f"{1 - self.lr * self.decay:g}. Lower one of the two."
             )
-        for key, default in OWN_KEYS[self.name].items():
+        for key, default in DEFAULTS[self.name].items():
             if getattr(self, key) is None:
                 object.__setattr__(self, key, default)
         return self
 
     @property
     def decay(self) -> float:
-        """`weight_decay`, or its default."""
+        """The weight decay in effect: `weight_decay` if it is set, and otherwise the optimizer's default."""
         return ADAMW_DECAY * (self.name == "adamw") if self.weight_decay is None else self.weight_decay

@@ -6,10 +6,10 @@ import numpy as np
 
 from argmax.engine.plan.formulas import Call, Constant, Formula, Term, as_formula
 from argmax.engine.plan.operations import Map, MatMul, Operation, StackedMatMul, lies_by_rows
-from argmax.engine.plan.views import Contents, Shape, View
+from argmax.engine.plan.views import ContentHint, Shape, View
 
 
-class Builder:
+class PlanBuilder:
     """Collects the operations of a plan, and makes a new buffer for each result."""
 
     def __init__(self) -> None:
@@ -90,14 +90,14 @@ def positions(shape: Shape, axis: int) -> View:
     return View.constant(counting.reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape))))
 
 
-def _likely_contents(formula: Formula) -> Contents:
+def _likely_contents(formula: Formula) -> ContentHint:
     """Guess what a formula's result will hold, as a hint for the choice of kernels."""
     if isinstance(formula, View):
         return formula.buffer.contents
     if isinstance(formula, Call) and formula.function in ("maximum", "where") and formula.arguments[-1] == Constant(0):
-        return Contents.MANY_ZEROS
+        return ContentHint.MANY_ZEROS
     factors = formula.arguments if isinstance(formula, Call) and formula.function == "multiply" else ()
-    if Contents.MANY_ZEROS in map(_likely_contents, factors):
-        return Contents.MANY_ZEROS
-    are_frames = {view.buffer.contents for view in formula.leaves()} == {Contents.FRAMES}
-    return Contents.FRAMES if are_frames else Contents.ANYTHING
+    if ContentHint.MANY_ZEROS in map(_likely_contents, factors):
+        return ContentHint.MANY_ZEROS
+    are_frames = {view.buffer.contents for view in formula.leaves()} == {ContentHint.FRAMES}
+    return ContentHint.FRAMES if are_frames else ContentHint.ANYTHING

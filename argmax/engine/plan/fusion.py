@@ -25,7 +25,7 @@ def _remove_dead_code(operations: list[Operation]) -> list[Operation]:
     kept = []
     for operation in reversed(operations):
         written = [view.buffer for view in operation.writes()]
-        if not operation.is_pure or any(buffer.is_given or buffer in needed for buffer in written):
+        if not operation.is_pure or any(buffer.is_external or buffer in needed for buffer in written):
             needed.update(view.buffer for view in operation.reads())
             kept.append(operation)
     return kept[::-1]
@@ -54,7 +54,7 @@ def _remove_copies(operations: list[Operation]) -> list[Operation]:
             result[place] = fused
         else:
             result.append(operation)
-        if operation.is_pure and len(writes) == 1 and not writes[0].buffer.is_given:
+        if operation.is_pure and len(writes) == 1 and not writes[0].buffer.is_external:
             producer_at[writes[0].buffer] = place
     return result
 

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Clash(Generic[T]):
+class Hazard(Generic[T]):
     """A data hazard: two views that overlap, at least one of which is written."""
 
     owner: T  # the piece of work that uses `earlier`
@@ -35,7 +35,7 @@ class Hazards(Generic[T]):
             for view in views:
                 uses[view.buffer.memory].append((owner, view, view.span()))
 
-    def clashes(self, reads: Sequence[View], writes: Sequence[View]) -> list[Clash[T]]:
+    def clashes(self, reads: Sequence[View], writes: Sequence[View]) -> list[Hazard[T]]:
         """The hazards between the recorded work and new work that reads and writes these views."""
         found = []
         for uses, views in ((self._writes, [*reads, *writes]), (self._reads, writes)):
@@ -43,5 +43,5 @@ class Hazards(Generic[T]):
                 span = view.span()
                 for owner, earlier, earlier_span in uses[view.buffer.memory]:
                     if span.start < earlier_span.stop and earlier_span.start < span.stop:
-                        found.append(Clash(owner, earlier, view))
+                        found.append(Hazard(owner, earlier, view))
         return found

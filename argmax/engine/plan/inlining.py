@@ -40,7 +40,7 @@ def inline(operations: list[Operation]) -> list[Operation]:
                 if definition and _is_current(definition, written_at):
                     operation = _inline_into(definition, operation, is_only_reader=readers[buffer] == 1)
             target, *others = operation.writes()
-            if not others and not target.buffer.is_given and writers[target.buffer] == 1 and target.is_whole:
+            if not others and not target.buffer.is_external and writers[target.buffer] == 1 and target.is_whole:
                 definitions[target.buffer] = _define(operation, place)
         elif not operation.is_pure:  # Python code may write anywhere
             definitions.clear()

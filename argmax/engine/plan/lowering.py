@@ -8,11 +8,11 @@ import numpy as np
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import Variable
 from argmax.engine.frontend.trace import Node, Trace, Value
-from argmax.engine.plan.builder import Builder
+from argmax.engine.plan.builder import PlanBuilder
 from argmax.engine.plan.fusion import fuse
 from argmax.engine.plan.operations import Operation
 from argmax.engine.plan.rules import rule_for
-from argmax.engine.plan.rules.foreign import ForeignCall
+from argmax.engine.plan.rules.foreign import FallbackCall
 from argmax.engine.plan.rules.rule import Backward, Lowered
 from argmax.engine.plan.views import View
 
@@ -25,7 +25,7 @@ class Plan:
     """A Chainer function as a list of operations that any device can load."""
 
     operations: list[Operation]
-    foreign: list[ForeignCall]  # the nodes that run through Chainer
+    foreign: list[FallbackCall]  # the nodes that run through Chainer
 
 
 def lower(trace: Trace, outputs: Mapping[str, Array], gradient_of: Callable[[Variable], Array] | None = None) -> Plan:
@@ -50,8 +50,8 @@ class _Lowering:
     """Emits the operations for a trace's nodes, and keeps the tape from which the backward pass is emitted."""
 
     def __init__(self) -> None:
-        self.builder = Builder()
-        self.foreign: list[ForeignCall] = []
+        self.builder = PlanBuilder()
+        self.foreign: list[FallbackCall] = []
         self._views: dict[Value, View] = {}
         self._requires_grad: set[Value] = set()  # the results that a gradient can pass through to a parameter
         self._tape: list[tuple[Node, list[bool], Backward]] = []
@@ -74,7 +74,7 @@ class _Lowering:
         ]
         lowered = self._lower_by_rule(node, inputs, held)
         if lowered is None:
-            self.foreign.append(ForeignCall(node, needs_gradient))
+            self.foreign.append(FallbackCall(node, needs_gradient))
             lowered = self.foreign[-1].lower(self.builder, inputs, held)
             self._cache.clear()  # Python code may change anything
         results, backward = lowered
@@ -103,8 +103,8 @@ class _Lowering:
             return self._cache[key]
         rule = rule_for(node)
         first = len(self.builder.operations)
-        lowered = rule(self.builder, node.holding(held), node.outputs[0].shape, *inputs) if rule else None
-        if any(view.buffer.is_given for operation in self.builder.operations[first:] for view in operation.writes()):
+        lowered = rule(self.builder, node.with_held_arrays(held), node.outputs[0].shape, *inputs) if rule else None
+        if any(view.buffer.is_external for operation in self.builder.operations[first:] for view in operation.writes()):
             self._cache.clear()  # the node changes state, on which the cached results may depend
         elif lowered:
             self._cache[key] = lowered

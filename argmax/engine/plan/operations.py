@@ -202,7 +202,7 @@ class TakeRuns(Operation):
 
 
 @dataclass(frozen=True)
-class Callback(Operation):
+class PythonCall(Operation):
     """An operation that calls Python with the arrays of `inputs` and `outputs`, as for a function that has no rule."""
 
     is_pure: ClassVar[bool] = False
@@ -217,18 +217,18 @@ class Callback(Operation):
     def writes(self) -> list[View]:
         return list(self.outputs)
 
-    def with_views(self, change: Callable[[View], View]) -> Callback:
-        return Callback(self.function, tuple(map(change, self.inputs)), tuple(map(change, self.outputs)))
+    def with_views(self, change: Callable[[View], View]) -> PythonCall:
+        return PythonCall(self.function, tuple(map(change, self.inputs)), tuple(map(change, self.outputs)))
 
 
-class Run(Protocol):
+class LoadedPlan(Protocol):
     """A plan that a device has compiled and allocated, ready to be called."""
 
     def __call__(self, times: int = 1) -> None:
         """Run all of the plan's operations, `times` times over."""
 
 
-def in_turn(steps: Sequence[Callable[[], None]]) -> Run:
+def in_turn(steps: Sequence[Callable[[], None]]) -> LoadedPlan:
     """Make a loaded plan that calls each of `steps`, in order."""
 
     def run(times: int = 1) -> None:

@@ -88,7 +88,7 @@ class Branch:
 
 
 @dataclass(frozen=True)
-class Loop:
+class ForLoop:
     """A routine's `for` statement, whose counter goes from 0 up to `count`, exclusive."""
 
     counter: Local
@@ -97,7 +97,7 @@ class Loop:
     is_parallel: bool
 
 
-Statements = tuple[Assignment | Branch | Loop, ...]
+Statements = tuple[Assignment | Branch | ForLoop, ...]
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Translates a Python function into a routine.
 
 The function may use assignments, `if`, `for`, arithmetic, comparisons, elements of arrays, the functions in `BUILT_IN`,
-and other functions like itself, whose only `return` is their last statement. All that does not depend on an array's
-contents is worked out during translation: a branch on a setting leaves no trace, and a loop over a list is unrolled.
+and other functions or methods like itself, whose only `return` is their last statement. All that does not depend on an
+array's contents is worked out during translation: a branch on a setting leaves no trace, and a loop over a list is
+unrolled.
 
 The routine does what Python would, with two limits: `//` and `%` are for numbers that are not negative, and both sides
 of `and`, `or` and `x if c else y` are computed.
@@ -12,6 +13,7 @@ import ast
 import functools
 import inspect
 import operator
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -22,8 +24,8 @@ from argmax.engine.plan.routines import (
     Branch,
     Element,
     Expression,
+    ForLoop,
     Local,
-    Loop,
     Number,
     Routine,
     Statements,
@@ -72,13 +74,15 @@ class _Translator:
     """Walks the syntax tree of a Python function, and collects the statements, locals and arrays of its routine."""
 
     def __init__(self) -> None:
-        self.statements: list[Assignment | Branch | Loop] = []  # of the block that is being translated
+        self.statements: list[Assignment | Branch | ForLoop] = []  # of the block that is being translated
         self.locals: list[Local] = []
         self.operands: dict[int, tuple[int, View]] = {}  # each array's number and view, by the array's id
         self.written: set[int] = set()  # the ids of the arrays that are assigned to
 
     def call(self, function: Any, arguments: list[Any]) -> Any:
         """Inline a function's statements into the current block, and return the value that the function returns."""
+        if inspect.ismethod(function):
+            return self.call(function.__func__, [function.__self__, *arguments])
         definition = _syntax_tree(function)
         scope = dict(function.__builtins__) | function.__globals__
         for parameter, value in zip(definition.args.args, arguments, strict=True):
@@ -108,7 +112,9 @@ class _Translator:
                 limit = self._store_in_local(self._evaluate(count, scope))
                 counter = self._new_local(is_real=False)
                 scope[name] = counter
-                self.statements.append(Loop(counter, limit, self._block(node.body, scope), scope[kind] is in_parallel))
+                self.statements.append(
+                    ForLoop(counter, limit, self._block(node.body, scope), scope[kind] is in_parallel)
+                )
             case ast.For(ast.Name(name), values):
                 for item in self._evaluate(values, scope):
                     scope[name] = item
@@ -171,7 +177,8 @@ class _Translator:
                 values = each(*arguments)
                 if function in BUILT_IN:
                     return _apply(function, values)
-                return self.call(function, values) if inspect.isfunction(function) else function(*values)
+                is_python = inspect.isfunction(function) or inspect.ismethod(function)
+                return self.call(function, values) if is_python else function(*values)
         raise TypeError(f"a routine cannot have the expression `{ast.unparse(node)}`")
 
     def _element(self, array: Array, indices: list[Any]) -> Element:
@@ -193,7 +200,7 @@ class _Translator:
 
 @functools.cache
 def _syntax_tree(function: Any) -> Any:
-    return ast.parse(inspect.getsource(function)).body[0]
+    return ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
 
 
 def _operate(op: ast.AST, left: Any, right: Any) -> Any:

@@ -20,7 +20,7 @@ CHANNELS_LAST = (0, 2, 3, 1)
 """The order of axes in which a (batch, channel, y, x) array lies in memory as (batch, y, x, channel)."""
 
 
-class Contents(enum.Enum):
+class ContentHint(enum.Enum):
     """What a buffer is likely to hold. This hint steers the choice of kernel, and never changes the result."""
 
     ANYTHING = enum.auto()
@@ -36,18 +36,18 @@ class Buffer:
     dtype: np.dtype[Any]
     array: Array | None = None  # None for a temporary, until a device loads the plan
     fill: float | np.ndarray = 0.0  # what the elements that nothing writes hold: padding, or a table of constants
-    contents: Contents = Contents.ANYTHING
-    is_given: bool = False  # whether it is an existing array, which code outside the plan sees too
+    contents: ContentHint = ContentHint.ANYTHING
+    is_external: bool = False  # whether it is an existing array, which code outside the plan sees too
 
     @functools.cached_property
     def memory(self) -> object:
         """A key for the allocation that the buffer lies in, which is equal for all buffers that may overlap."""
-        return allocation(self.array) if self.is_given and self.array is not None else self
+        return allocation(self.array) if self.is_external and self.array is not None else self
 
     @functools.cached_property
     def start(self) -> int:
         """Where the buffer starts, in bytes: the address of an existing array, or 0 for a temporary."""
-        return address(self.array) if self.is_given and self.array is not None else 0
+        return address(self.array) if self.is_external and self.array is not None else 0
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,8 @@ class View(Formula):
     def of(array: Array) -> View:
         """A view of an existing array, which is not copied, so that a plan sees what is written to it later."""
         strides = tuple(stride // array.itemsize for stride in array.strides)
-        contents = Contents.FRAMES if array.dtype == np.uint8 else Contents.ANYTHING
-        return View(Buffer(array.size, array.dtype, array, contents=contents, is_given=True), array.shape, strides)
+        contents = ContentHint.FRAMES if array.dtype == np.uint8 else ContentHint.ANYTHING
+        return View(Buffer(array.size, array.dtype, array, contents=contents, is_external=True), array.shape, strides)
 
     @staticmethod
     def constant(values: np.ndarray) -> View:

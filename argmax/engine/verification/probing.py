@@ -136,7 +136,7 @@ def _signature(node: Node) -> tuple[object, ...]:
 
 def _state_of_nodes(traced: Trace) -> list[Array]:
     """The existing arrays that the trace's function nodes may write, such as batch statistics."""
-    values = [value for node in traced.nodes for value in (node.inputs if node.name == "Count" else node.held)]
+    values = [value for node in traced.nodes for value in (node.inputs if node.name == "Increment" else node.held)]
     return [value.source for value in values if value.source is not None]
 
 

@@ -13,6 +13,19 @@ MOST_COMBINATIONS = 4096  # of a MultiDiscrete's choices: each is one output of 
 
 
 class ActionEncoding:
+    """Translates between an environment's actions and the agent's, which are the numbers from 0 to `count` - 1.
+
+    A head that has another kind of action gives a subclass of this, from `Head.action_encoding`.
+
+    Attributes:
+        count: How many values the network gives for an observation, and how many entries an action mask has.
+        shape: Of one of the agent's actions: () for a number, or (n,) for a vector.
+        dtype: Of the agent's actions: int32 or float32.
+    """
+
+    shape: tuple[int, ...] = ()
+    dtype: np.dtype[Any] = np.dtype(np.int32)
+
     def __init__(self, space: Space) -> None:
         if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             kind = "continuous" if isinstance(space, spaces.Box) else "not discrete"
@@ -26,6 +39,15 @@ class ActionEncoding:
         self.count: int = math.prod(self._sizes)
         if self._start is None and self.count > MOST_COMBINATIONS:
             raise ArgmaxError(f"{space} has {self.count:,} combinations, and the limit is {MOST_COMBINATIONS:,}.")
+
+    @property
+    def limit(self) -> int | None:
+        """A number that every entry of an action is below. None if the entries are not whole numbers."""
+        return self.count
+
+    def are_legal(self, actions: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """For each of the agent's actions in a batch, whether the mask in the same row allows it."""
+        return np.asarray(masks[np.arange(len(actions)), actions])
 
     def decode(self, index: int) -> Any:
         if self._start is not None:

@@ -64,6 +64,16 @@ class ObservationEncoding:
             batch = np.moveaxis(batch, -1, -3)
         return np.ascontiguousarray(batch, self.dtype).reshape(len(batch), *self.shape)
 
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        """The shape of one observation as a file holds it."""
+        shape: tuple[int, ...] = self.shape if self.is_composite else self.space.shape
+        return shape
+
+    def for_storing(self, observations: Any) -> np.ndarray:
+        """Turn a batch of the environment's own observations into the one array that a file holds."""
+        return self.encode(observations) if self.is_composite else np.asarray(observations)
+
     def encode_stored(self, observations: np.ndarray) -> np.ndarray:
         """A file holds observations as the environment gives them, or encoded if they are Tuples or Dicts."""
         if not self.is_composite:

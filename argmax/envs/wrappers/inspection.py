@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from argmax.engine.frontend.links import global_random
-from argmax.engine.guards.snapshots import undone
+from argmax.engine.guards.snapshots import restoring
 from argmax.envs.wrappers.adapter import copied
 from argmax.envs.wrappers.layers import KINDS, LEARNING_AIDS, OBSERVATIONS, Shim, is_gymnasiums, kinds_of
 from argmax.envs.wrappers.legacy_gym import LegacyEnv
@@ -62,7 +62,7 @@ def _remembers(wrapper: Any) -> bool:
         return False  # it may count or record steps, and so is better left alone
     try:
         twin = copy.deepcopy(wrapper, {id(wrapper.env): _Script(wrapper.env)})
-        with undone([twin]):
+        with restoring([twin]):
             return not data_equivalence(_episode(twin, wrapper), _episode(twin, wrapper), exact=True)
     except Exception:  # it needs the real environment, or cannot be copied. So there are only the names to go by
         return bool(_STATISTICS.search(names))

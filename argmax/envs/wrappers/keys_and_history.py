@@ -1,6 +1,8 @@
 """What the agent sees of an environment's observations: the parts in `env.keys`, over the last `env.history` steps."""
 
 import functools
+import json
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,12 +10,14 @@ from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
 from argmax.envs.encoding.observations import MASK
-from argmax.envs.encoding.spaces import Space, named_parts
+from argmax.envs.encoding.spaces import Space, named_parts, readable_keys
 from argmax.envs.wrappers.adapter import support_wrappers
 from argmax.envs.wrappers.legacy_gym import modern_space
 from argmax.errors import ArgmaxError, brief, did_you_mean
 
 Keys = Sequence[str | int] | None
+
+logger = logging.getLogger(__name__)
 
 
 def chosen_space(space: Space, keys: Keys) -> Space:
@@ -28,6 +32,21 @@ def chosen_space(space: Space, keys: Keys) -> Space:
             hint = did_you_mean(str(key), map(str, parts)) or f" Its parts are {list(parts)}."
             raise ArgmaxError(f"env.keys: the observation has no part {key!r}.{hint}")
     return spaces.Dict([(key, part) for key, part in parts.items() if key in keys or key == MASK])
+
+
+def keys_without_text(space: Space) -> list[Any]:
+    """The keys of a Dict's or a Tuple's parts that hold numbers, with a warning of the others. Empty if it has no others."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return []
+    keys = readable_keys(space)
+    others = [repr(key) for key, _ in named_parts(space) if key not in keys]
+    if not (keys and others):
+        return []
+    logger.warning(
+        "The agent will not see %s in the observation, which is not numbers: env.keys is set to %s.",
+        *(" and ".join(others), json.dumps(keys)),
+    )
+    return keys
 
 
 def with_keys(env: Any, keys: Keys) -> Any:

@@ -17,7 +17,8 @@ from argmax.engine.cuda.discovery import why_no_gpu
 from argmax.errors import ArgmaxError
 from argmax.experiments.jobs.job import ERROR, Job, train_with_log
 from argmax.ray_cluster import connected
-from argmax.settings.base import NonNegative, PositiveCount, Settings
+from argmax.settings.base import Settings
+from argmax.settings.values import NonNegative, PositiveCount
 from argmax.storage.run_folder import RunFolder
 from argmax.training.driver.signals import Interruption
 

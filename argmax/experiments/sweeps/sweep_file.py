@@ -20,8 +20,9 @@ from argmax.config.yaml_reader import read_file
 from argmax.errors import ArgmaxError
 from argmax.experiments.jobs.job import Job
 from argmax.experiments.jobs.pools import Resources
-from argmax.settings.base import Count, PositiveCount, Settings
+from argmax.settings.base import Settings
 from argmax.settings.validation import S, validate
+from argmax.settings.values import Count, PositiveCount
 
 MOST_RUNS = 100_000
 LONGEST_NAME = 120

@@ -132,9 +132,8 @@ def described(point: Point) -> str:
 
 def _curve_of(result: Result, earlier_scores: list[float]) -> dict[int, float]:
     """A run's part of its trial's curve. Each evaluation is averaged with the scores of the seeds before it."""
-    length = result.config["demos.pretrain_updates" if result.by_updates else "steps"]
     start = ONE_SEED * len(earlier_scores)
     return {
-        start + int(ONE_SEED * at / max(length, 1)): statistics.fmean([*earlier_scores, score])
+        start + int(ONE_SEED * at / max(result.length, 1)): statistics.fmean([*earlier_scores, score])
         for at, score in result.evaluations.tolist()
     }

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from argmax.agents.idle_keys import idle_keys, is_set, is_within
+from argmax.agents.checks.idle_keys import idle_keys, keys_that_are_set
 from argmax.config.layers import Layers, flatten, layered
 from argmax.config.loading import load_config
 from argmax.config.schema import RunConfig
@@ -16,12 +16,15 @@ from argmax.config.shipped import find_config
 from argmax.config.yaml_reader import read_file
 from argmax.errors import ArgmaxError
 from argmax.experiments.sweeps.sweep_file import StudySettings, read_settings, refuse_if_all_are_wrong
-from argmax.settings.base import Count, Integer, PositiveCount, Real, Settings
+from argmax.settings.base import Settings
+from argmax.settings.fields import is_within, keys_with
 from argmax.settings.validation import validate
+from argmax.settings.values import Count, Integer, PositiveCount, Real
+from argmax.storage.scores import score_for
 
 POINTS_CHECKED = 30
 MOST_SEEDS = 1000
-PART_OF_FITTED_VALUES = ("agent.gamma", "demos.path", "demos.holdout", "demos.columns.reward", "eval.fqe_updates")
+
 
 Point = dict[str, Any]
 """A value for each key of the space."""
@@ -93,12 +96,13 @@ def read_tuning(name: str) -> Tuning:
     base = _self_contained(settings.base_config(path))
     points = _sample_points(written)
     config = refuse_if_all_are_wrong(base, points, path)
-    if not (config.eval.episodes if config.env else config.eval.fqe_updates):
+    if not config.is_scored:
         raise ArgmaxError(f"{path}: trials are scored by their last evaluation, which the base turns off.")
-    if not config.env and (unfair := [key for key in written if is_within(key, PART_OF_FITTED_VALUES)]):
+    score = score_for(config.env is not None)
+    if unfair := [key for key in written if is_within(key, keys_with(RunConfig, score.changed_by))]:
         raise ArgmaxError(
-            f"{path}: with no environment, a trial's score is its fitted Q value, and {unfair[0]} changes what that "
-            "measures. The scores would not compare, so set it in base."
+            f"{path}: a trial's score is its {score.label}, and {unfair[0]} changes what that measures. The scores "
+            "would not compare, so set it in base."
         )
     _warn_of_wasted_keys(base, points)
     values = flatten(config.model_dump())
@@ -173,4 +177,4 @@ def _warn_of_wasted_keys(base: dict[str, Any], points: list[Point]) -> None:
 
 
 def _is_idle_or_default(key: str, config: RunConfig, idle: dict[str, str]) -> bool:
-    return is_within(key, idle) or not is_set(config, key)
+    return is_within(key, idle) or key not in keys_that_are_set(config)

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import F, Link, Variable, chainer
 from argmax.engine.frontend.functions import write
 from argmax.envs.encoding.parts import Part
@@ -15,6 +16,13 @@ ROUNDING = 4e-6  # of a mean: a deviation below this is float32's noise, which s
 TINY = 1e-30
 
 T = TypeVar("T")
+
+
+def as_float(x: Variable, scale: float) -> Variable:
+    """Bytes become float32 times `scale`. Floats are taken as scaled already."""
+    if x.dtype != np.uint8:
+        return x
+    return F.cast(x, np.float32) * scale if scale != 1 else F.cast(x, np.float32)
 
 
 class Normalizer(chainer.Link):
@@ -84,3 +92,10 @@ class Scaled(chainer.Chain):
 def layer_of(network: Link, kind: type[T]) -> T | None:
     """The network's normalizer or reward scale, if it has one."""
     return next((layer for layer in network.children() if isinstance(layer, kind)), None)
+
+
+def reward_factor(network: Link, setting: float | str) -> Array | float | None:
+    """What rewards are multiplied by to be in a network's units, under that `agent.reward_scale`. None stands for 1."""
+    if (layer := layer_of(network, RewardScale)) is not None:
+        return layer.factor
+    return None if setting == 1 else float(setting)

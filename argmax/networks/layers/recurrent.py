@@ -6,6 +6,7 @@ A memory is a link with `state_sizes`, the width of each array in its state, and
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,6 +57,13 @@ class GRU(chainer.Chain):
         candidate = F.tanh(new[2] + reset * old[2])
         hidden = candidate + keep * (hidden - candidate)
         return hidden, hidden
+
+
+class RecurrentLayer(NamedTuple):
+    """A recurrent link, and the width of its output."""
+
+    link: Link
+    outputs: int
 
 
 MEMORIES = {"lstm": LSTM, "gru": GRU}

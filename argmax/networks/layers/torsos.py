@@ -119,4 +119,3 @@ TORSOS = {
     "impala": Torso(ImpalaTorso, [256], 1, 96_768),
     "minatar": Torso(MinAtarTorso, [128], 3, 0),
 }
-TAKE_NORMS = ("nature", "minatar")

@@ -9,10 +9,10 @@ from argmax.engine.plan.routines import in_parallel
 from argmax.engine.plan.translation import routine
 from argmax.engine.plan.views import View
 from argmax.replay.sampling.device_sampler import DeviceSampler
-from argmax.replay.sampling.sampler import BatchArrays, Sampling
+from argmax.replay.sampling.sampler import Sampling
 from argmax.replay.storage.gpu_frames import GpuFrames
 from argmax.replay.storage.layout import Layout
-from argmax.replay.storage.storage import Pieces, Storage
+from argmax.replay.storage.storage import PinnedSteps
 
 MOST_CHANGES = 1024  # rows in one upload
 COUNT = 2  # its place in an upload's first line, after the extent
@@ -21,17 +21,17 @@ COUNT = 2  # its place in an upload's first line, after the extent
 class GpuSampler(DeviceSampler):
     """The host decides where each step goes, and sends the rows that have changed before the next draw."""
 
-    def __init__(self, layout: Layout, sampling: Sampling, device: Device, demonstrations: Pieces = ()) -> None:
+    def __init__(self, layout: Layout, sampling: Sampling, device: Device, pinned: PinnedSteps = ()) -> None:
         self._frames = GpuFrames(layout.frames, layout.frame_bytes, device)
         self._table = device.zeros((layout.rows, layout.row.itemsize), np.uint8)
         self._added = 0  # the steps that the GPU knows
-        batch = BatchArrays.allocate(layout, sampling, device.zeros)
-        storage = Storage(layout, self._frames, demonstrations, sampling.side_shapes(layout), sampling.sequencing)
+        batch = sampling.allocate(layout, device.zeros)
+        storage = sampling.make_storage(layout, self._frames, pinned)
         self._side = {name: device.zeros(array.shape, array.dtype) for name, array in storage.side.arrays.items()}
         super().__init__(storage, sampling, device, self._table, self._side, batch)
         words = self._table.view(np.int64)
         self._changes = device.mirror((1 + MOST_CHANGES, 1 + words.shape[1]), np.int64)
-        self._take_changes = device.load([routine(take_changes, self._changes.array, words, self.memory.extent)])
+        self._take_changes = device.load([routine(take_changes, self._changes.array, words, self.workspace.extent)])
 
     def prepare(self) -> None:
         own, side, xp = self.storage.own, self.storage.side, self._device.xp

@@ -6,7 +6,7 @@ import numpy as np
 
 from argmax.engine.arrays import Array
 from argmax.engine.devices import Cpu
-from argmax.engine.plan.operations import Callback, Operation, Take
+from argmax.engine.plan.operations import Operation, PythonCall, Take
 from argmax.engine.plan.views import View
 from argmax.replay.sampling.device_sampler import DeviceSampler
 from argmax.replay.sampling.routines import ADDED, OLDEST
@@ -21,7 +21,7 @@ class HostSampler(DeviceSampler):
         super().__init__(storage, sampling, device, table, storage.side.arrays, batch)
 
     def prepare(self) -> None:
-        own, extent = self.storage.own, self.memory.extent
+        own, extent = self.storage.own, self.workspace.extent
         extent[OLDEST] = own.oldest
         extent[ADDED] = own.added
 
@@ -34,4 +34,4 @@ class HostSampler(DeviceSampler):
         def decompress(inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
             frames.gather(*inputs, *outputs)
 
-        return Callback(decompress, (View.of(slots),), (View.of(stacks),))
+        return PythonCall(decompress, (View.of(slots),), (View.of(stacks),))

@@ -1,4 +1,4 @@
-"""How a batch is drawn and its priorities are set. These functions become routines, on the CPU and on a GPU alike."""
+"""How a batch is sampled and its priorities are set. These functions are compiled as routines, for a CPU and a GPU alike."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,150 +6,119 @@ from typing import Any
 from argmax.engine.arrays import Array
 from argmax.engine.plan.routines import in_parallel, single
 from argmax.replay.sampling import sum_tree
-from argmax.replay.sampling.sampler import BatchArrays, Sampling
 from argmax.replay.storage.layout import Layout
-from argmax.replay.storage.sequence_index import IS_ANCHOR
 
-OLDEST, ADDED = 0, 1  # the places in an extent
+OLDEST = 0  # the places in an extent
+ADDED = 1
 INFINITY = float("inf")
 NO_SPLIT = -1
 
 
 @dataclass(frozen=True)
-class Memory:
-    """All that the routines work on. The arrays are on one device."""
+class Workspace:
+    """All that the sampling routines read and write. The arrays are on one device.
+
+    Attributes:
+        sampling: The `Sampling` that says what a batch is.
+        table: Has an array for each field of `Layout.row`.
+        side: Has each of the side tables.
+        batch: Has an array for each of the batch's columns.
+        slots: For each column of observations, has the slots of their frames.
+        extent: The number of the agent's oldest step, and how many steps it has added.
+        batches: How many batches have been sampled, this one included.
+        uniform: A random number for each sample.
+        gamma: The discount, where it follows a schedule.
+        tree: A `SumTree` of the priorities, or None if every step is as likely as any other.
+        tree_extent: The extent that the tree knows of.
+        highest: The highest priority so far.
+        beta: The exponent of the importance weights.
+        lowest: The lowest priority among the batch's pinned samples, and among its others.
+        errors: What the update gives for each sample.
+        priorities: The samples' new priorities.
+    """
 
     layout: Layout
-    sampling: Sampling
-    table: Any  # has an array for each field of `Layout.row`
-    batch: BatchArrays
-    extent: Array  # the number of the agent's oldest step, and how many steps it has added
-    uniform: Array  # a random number for each sample
-    slots: Array  # of the frames of each sample's observation
-    next_slots: Array
-    future_slots: Array
-    all_slots: Array  # those of a burn-in, and then `slots`
-    state_slots: Array  # of the state that each sequence starts from
-    side: Any  # has each of the side tables
-    sequencing: Any  # a `Sequencing`, or None
-    draws: Array  # so far, this one included
-    gamma: Array  # where it moves
-    fixed_demos: int  # the first samples, which are demonstrations; or NO_SPLIT, to let all steps compete
-
-    prioritization: Any  # a `Prioritization`, or None
-    tree: Any  # a `SumTree`, or None
-    tree_extent: Array  # the extent that the tree knows
-    highest: Array  # of the priorities so far
+    sampling: Any
+    table: Any
+    side: Any
+    batch: Any
+    slots: Any
+    extent: Array
+    batches: Array
+    uniform: Array
+    gamma: Array
+    tree: Any
+    tree_extent: Array
+    highest: Array
     beta: Array
-    lowest: Array  # priority in each group of the batch
+    lowest: Array
     errors: Array
-    priorities: Array  # of the batch's steps
+    priorities: Array
 
 
-def draw(memory: Memory) -> None:
-    """Fill in all of a batch but its frames, whose places go to `slots`, `next_slots` and `future_slots`."""
-    if memory.tree:
-        take_in_steps(memory)
-    for n in in_parallel(memory.sampling.batch_size):
-        if memory.sampling.rollout:
-            row = memory.side.course[int(memory.draws[0] - 1) % memory.side.course.shape[0], n]
-        else:
-            row = choose_row(memory, n)
-        read_step(memory, n, row)
-        read_ahead(memory, n, row)
-    if memory.tree:
-        importance_weights(memory)
+def sample_steps(work: Workspace) -> None:
+    """Sample a batch of independent steps, uniformly or by priority, and fill in all of it but the frames."""
+    if work.tree:
+        take_in_steps(work)
+    for n in in_parallel(work.sampling.batch_size):
+        row = sample_row(work, n)
+        read_step(work, n, row)
+        read_observation(work, n, row)
+    if work.tree:
+        importance_weights(work)
 
 
-def take_in_steps(memory: Memory) -> None:
-    """Give each new step the highest priority so far, and each step that has been pushed out none."""
-    changes = _dropped_steps(memory) + memory.extent[ADDED] - _first_new_step(memory)
-    for n in in_parallel(changes):
-        memory.tree.leaves[_changed_row(memory, n)] = 0.0 if n < _dropped_steps(memory) else _first_priority(memory, n)
-    sum_tree.update_parents(memory.tree, changes, _changed_row, memory)
-    for n in in_parallel(2):
-        memory.tree_extent[n] = memory.extent[n]
+def sample_row(work: Workspace, n: int) -> Any:
+    """The table's row for the batch's sample `n`. With priorities, each sample has its own equal slice of their sum.
 
-
-def prioritize(memory: Memory) -> None:
-    """Proportional prioritization (Schaul et al., 2016). Of two samples of one step, the later counts."""
-    settings = memory.prioritization
-    for n in in_parallel(memory.sampling.batch_size):
-        error = abs(memory.errors[n])
-        bonus = settings.demo_bonus if memory.batch.rows[n] < memory.layout.demo_rows else settings.bonus
-        memory.priorities[n] = ((error if error < INFINITY else 0.0) + bonus) ** settings.alpha
-    for _ in in_parallel(1):
-        for n in range(memory.sampling.batch_size):
-            memory.tree.leaves[memory.batch.rows[n]] = memory.priorities[n]
-            memory.highest[0] = max(memory.highest[0], memory.priorities[n])
-    sum_tree.update_parents(memory.tree, memory.sampling.batch_size, _drawn_row, memory)
-
-
-def choose_row(memory: Memory, n: int) -> Any:
-    """The demonstrations come first in the total. With priorities, each sample has its own equal slice of it."""
-    demo_rows = memory.layout.demo_rows
-    demos = sum_tree.sum_before(memory.tree, memory.layout.demo_rows) if memory.tree else float(demo_rows)
-    total = memory.tree.root[0] if memory.tree else float(demo_rows + memory.extent[ADDED] - memory.extent[OLDEST])
-    split = _split(memory)
+    The pinned rows come first in that sum, so that a fixed share of the batch can be sampled from them alone.
+    """
+    pinned_rows = work.layout.pinned_rows
+    pinned = sum_tree.sum_before(work.tree, work.layout.pinned_rows) if work.tree else float(pinned_rows)
+    total = work.tree.root[0] if work.tree else float(pinned_rows + work.extent[ADDED] - work.extent[OLDEST])
+    split = _split(work)
     start = 0 if n < split else max(split, 0)
-    stop = split if n < split else memory.sampling.batch_size
-    low = demos if split >= 0 and n >= split else 0.0
-    high = demos if n < split else total
-    if memory.tree:
-        row = sum_tree.find(memory.tree, low + (n - start + memory.uniform[n]) / (stop - start) * (high - low))
+    stop = split if n < split else work.sampling.batch_size
+    low = pinned if split >= 0 and n >= split else 0.0
+    high = pinned if n < split else total
+    if work.tree:
+        row = sum_tree.find(work.tree, low + (n - start + work.uniform[n]) / (stop - start) * (high - low))
     else:
-        place = int(low) + int(memory.uniform[n] * (high - low))
-        row = place if place < demo_rows else _row_of(memory, memory.extent[OLDEST] + max(place - demo_rows, 0))
+        place = int(low) + int(work.uniform[n] * (high - low))
+        row = place if place < pinned_rows else _row_of(work, work.extent[OLDEST] + max(place - pinned_rows, 0))
     return row
 
 
-def _split(memory: Memory) -> Any:
-    """How many samples are from the demonstrations alone, and the rest from the agent's steps; or NO_SPLIT."""
-    return memory.fixed_demos if memory.extent[ADDED] > memory.extent[OLDEST] else NO_SPLIT
+def read_step(work: Workspace, n: int, row: int) -> None:
+    """Copy the table's `row`, but for its observation, to the batch's step `n`, and have each column group read it."""
+    work.batch.rows[n] = row
+    work.batch.is_pinned[n] = row < work.layout.pinned_rows
+    if work.layout.action_shape:
+        for number in range(work.layout.action_shape[0]):
+            work.batch.actions[n, number] = work.table.action[row, number]
+    else:
+        work.batch.actions[n] = work.table.action[row]
+    if work.layout.mask_size:
+        for action in range(work.layout.mask_size):
+            work.batch.masks[n, action] = work.table.mask[row, action]
+    for group in work.sampling.all_groups:
+        group.read(work, n, row)
 
 
-def read_step(memory: Memory, n: int, row: int) -> None:
-    memory.batch.rows[n] = row
-    memory.batch.actions[n] = memory.table.action[row]
-    memory.batch.is_demo[n] = row < memory.layout.demo_rows
-    for frame in range(memory.layout.stack):
-        memory.slots[n, frame] = memory.table.observation[row, frame]
-    if memory.layout.mask_size:
-        for action in range(memory.layout.mask_size):
-            memory.batch.masks[n, action] = memory.table.mask[row, action]
+def read_observation(work: Workspace, n: int, row: int) -> None:
+    """Note the frames of the observation in the table's `row` as those of the batch's observation `n`."""
+    for frame in range(work.layout.stack):
+        work.slots.observations[n, frame] = work.table.observation[row, frame]
 
 
-def read_ahead(memory: Memory, n: int, row: int) -> None:
-    """Read what follows the batch's step `n`: a window of each length, and the future steps one by one."""
-    sampling = memory.sampling
-    for window in enumerate(sampling.horizons):
-        horizon = window[1] if window[0] else _first_horizon(memory)
-        n_step_return(memory, window[0] * sampling.steps + n, row, horizon)
-    if sampling.future_steps:
-        read_future(memory, n, row)
+def n_step_return(work: Workspace, rewards: Array, discounts: Array, n: int, row: int, horizon: int) -> int:
+    """Sum the discounted rewards of up to `horizon` steps from `row` on, and give the row of the last of those steps.
 
-
-def _first_horizon(memory: Memory) -> Any:
-    return int(memory.batch.horizon[0]) if memory.sampling.moving_horizon else memory.sampling.horizons[0]
-
-
-def read_future(memory: Memory, n: int, row: int) -> None:
-    """They stop where a window would. The last real one is then repeated."""
-    is_real = 1
-    for ahead in range(memory.sampling.future_steps):
-        at = ahead * memory.sampling.steps + n
-        memory.batch.future_actions[at] = memory.table.action[row]
-        memory.batch.future_is_real[at] = is_real
-        for frame in range(memory.layout.stack):
-            memory.future_slots[at, frame] = memory.table.next_observation[row, frame]
-        is_real = memory.table.following[row] >= 0
-        row = memory.table.following[row] if is_real else row
-
-
-def n_step_return(memory: Memory, at: int, row: int, horizon: int) -> None:
-    """A window stops early at a terminal, at an episode's end, and at the newest step of its stream."""
-    table = memory.table
-    gamma = single(memory.gamma[0] if memory.sampling.moving_gamma else memory.sampling.gamma)
+    The sum goes to `rewards[n]`, and the discount of what follows to `discounts[n]`. It stops early at a terminal, at
+    an episode's end, and at the newest step of its environment.
+    """
+    table = work.table
+    gamma = single(work.gamma[0] if work.sampling.gamma_schedule else work.sampling.gamma)
     reward = table.reward[row]
     discount = gamma * table.continues[row]
     for _ in range(horizon - 1):
@@ -157,55 +126,81 @@ def n_step_return(memory: Memory, at: int, row: int, horizon: int) -> None:
             row = table.following[row]
             reward = single(reward + single(discount * table.reward[row]))
             discount = single(discount * gamma * table.continues[row])
-    memory.batch.rewards[at] = reward
-    memory.batch.discounts[at] = discount
-    for frame in range(memory.layout.stack):
-        memory.next_slots[at, frame] = table.next_observation[row, frame]
-    if memory.layout.mask_size:
-        for action in range(memory.layout.mask_size):
-            memory.batch.next_masks[at, action] = table.next_mask[row, action]
+    rewards[n] = reward
+    discounts[n] = discount
+    return row
 
 
-def importance_weights(memory: Memory) -> None:
-    """Importance weights are relative to the largest in their group: the fixed demonstrations, or the rest."""
-    split = _split(memory)
+def importance_weights(work: Workspace) -> None:
+    """Weigh each sample against its priority. The largest weight is 1, among a fixed share of pinned samples by itself."""
+    split = _split(work)
     for group in in_parallel(2):
         lowest = INFINITY
-        for n in range(memory.sampling.batch_size):
+        for n in range(work.sampling.batch_size):
             if (n < split) == group:
-                lowest = min(lowest, memory.tree.leaves[memory.batch.rows[n]])
-        memory.lowest[group] = lowest
-    for n in in_parallel(memory.sampling.batch_size):
-        share = memory.lowest[int(n < split)] / memory.tree.leaves[memory.batch.rows[n]]
-        memory.batch.weights[n] = share ** memory.beta[0]
+                lowest = min(lowest, work.tree.leaves[work.batch.rows[n]])
+        work.lowest[group] = lowest
+    for n in in_parallel(work.sampling.batch_size):
+        share = work.lowest[int(n < split)] / work.tree.leaves[work.batch.rows[n]]
+        work.batch.weights[n] = share ** work.beta[0]
 
 
-def _first_priority(memory: Memory, n: int) -> Any:
-    """Of sequences, only the anchors can be drawn."""
-    priority = memory.highest[0]
-    if memory.sequencing:
-        priority = priority * memory.side.links[_changed_row(memory, n), IS_ANCHOR]
+def update_priorities(work: Workspace) -> None:
+    """Set the samples' priorities from their errors (Schaul et al., 2016). Of two samples of one step, the later counts."""
+    settings = work.sampling.priorities
+    for n in in_parallel(work.sampling.batch_size):
+        error = abs(work.errors[n])
+        bonus = settings.pinned_bonus if work.batch.rows[n] < work.layout.pinned_rows else settings.bonus
+        work.priorities[n] = ((error if error < INFINITY else 0.0) + bonus) ** settings.alpha
+    for _ in in_parallel(1):
+        for n in range(work.sampling.batch_size):
+            work.tree.leaves[work.batch.rows[n]] = work.priorities[n]
+            work.highest[0] = max(work.highest[0], work.priorities[n])
+    sum_tree.update_parents(work.tree, work.sampling.batch_size, _sampled_row, work)
+
+
+def take_in_steps(work: Workspace) -> None:
+    """Bring the tree up to date: each new step gets the highest priority so far, and each evicted step gets none."""
+    changes = _evicted_steps(work) + work.extent[ADDED] - _first_new_step(work)
+    for n in in_parallel(changes):
+        work.tree.leaves[_changed_row(work, n)] = 0.0 if n < _evicted_steps(work) else _first_priority(work, n)
+    sum_tree.update_parents(work.tree, changes, _changed_row, work)
+    for n in in_parallel(2):
+        work.tree_extent[n] = work.extent[n]
+
+
+def _split(work: Workspace) -> Any:
+    """How many of the first samples are from the pinned rows alone, with the rest from the others; or NO_SPLIT."""
+    wanted = NO_SPLIT if work.sampling.shares_one_pool else work.sampling.pinned_samples
+    return wanted if work.extent[ADDED] > work.extent[OLDEST] else NO_SPLIT
+
+
+def _first_priority(work: Workspace, n: int) -> Any:
+    scheme = work.sampling.scheme
+    priority = work.highest[0]
+    if scheme.samples_some_rows:
+        priority = priority * scheme.can_sample(work.side, _changed_row(work, n))
     return priority
 
 
-def _first_new_step(memory: Memory) -> Any:
-    return max(memory.tree_extent[ADDED], memory.extent[OLDEST])
+def _first_new_step(work: Workspace) -> Any:
+    return max(work.tree_extent[ADDED], work.extent[OLDEST])
 
 
-def _dropped_steps(memory: Memory) -> Any:
-    """How many have been pushed out with no new step taking their rows. They come just before the oldest."""
-    return memory.extent[OLDEST] - max(memory.tree_extent[OLDEST], memory.extent[ADDED] - memory.layout.capacity)
+def _evicted_steps(work: Workspace) -> Any:
+    """How many steps have been evicted with no new step taking their rows. They come just before the oldest."""
+    return work.extent[OLDEST] - max(work.tree_extent[OLDEST], work.extent[ADDED] - work.layout.capacity)
 
 
-def _changed_row(memory: Memory, n: int) -> int:
-    """Those of the dropped steps come first, and then those of the new ones."""
-    dropped = _dropped_steps(memory)
-    return _row_of(memory, (memory.extent[OLDEST] if n < dropped else _first_new_step(memory)) + n - dropped)
+def _changed_row(work: Workspace, n: int) -> int:
+    """The row of the tree's change number `n`. The evicted steps come first, and then the new ones."""
+    evicted = _evicted_steps(work)
+    return _row_of(work, (work.extent[OLDEST] if n < evicted else _first_new_step(work)) + n - evicted)
 
 
-def _drawn_row(memory: Memory, n: int) -> Any:
-    return memory.batch.rows[n]
+def _sampled_row(work: Workspace, n: int) -> Any:
+    return work.batch.rows[n]
 
 
-def _row_of(memory: Memory, step: int) -> int:
-    return memory.layout.demo_rows + step % memory.layout.capacity
+def _row_of(work: Workspace, step: int) -> int:
+    return work.layout.pinned_rows + step % work.layout.capacity

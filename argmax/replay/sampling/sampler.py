@@ -1,116 +1,121 @@
-"""What drawing a batch means, on any device."""
+"""What a batch is, and the interface of the samplers that fill one on any device."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from argmax.engine.arrays import Array, State
 from argmax.engine.feeds import Feed
 from argmax.engine.schedules import Schedule
-from argmax.replay.sampling.rollouts import RolloutShape
+from argmax.replay.sampling.columns import Column, ColumnGroup, Scheme, action_column
+from argmax.replay.sampling.n_step import NStepWindow
+from argmax.replay.storage.frames import FrameStore
 from argmax.replay.storage.layout import Layout
-from argmax.replay.storage.sequence_index import Sequencing
-from argmax.replay.storage.side_tables import Shapes
-from argmax.replay.storage.storage import Storage
+from argmax.replay.storage.side_tables import Shapes, SideTables
+from argmax.replay.storage.storage import PinnedSteps, Storage
+
+BatchArrays = dict[str, Array]
+"""A batch's columns by name. Each sampling fills the same arrays anew."""
 
 
 @dataclass(frozen=True)
 class Prioritization:
+    """The constants of prioritized replay. A step's priority is `(error + bonus) ** alpha`.
+
+    Attributes:
+        pinned_bonus: Takes the place of `bonus` for a pinned step.
+        beta: Gives the exponent of the importance weights from the number of updates so far.
+    """
+
     alpha: float
     bonus: float
-    demo_bonus: float  # in all
+    pinned_bonus: float
     beta: Schedule
 
 
 @dataclass(frozen=True)
 class Sampling:
+    """Says how batches are sampled, and which columns they have.
+
+    Attributes:
+        batch_size: The samples in a batch. The scheme may make each of them several steps.
+        window: The n-step return of each step.
+        groups: The columns that an algorithm adds.
+        pinned_samples: So many of each batch's first samples are pinned steps. With None, all steps share one pool.
+        gamma_schedule: Takes the place of `gamma`, as a function of the number of updates so far.
+    """
+
     batch_size: int
     gamma: float
-    horizons: tuple[int, ...]  # a window of each length starts at each step that is drawn
     seed: int
-    demo_rows: int | None = None  # a fixed number of each batch's first rows, or None to let all steps compete
+    window: NStepWindow
+    groups: tuple[ColumnGroup, ...] = ()
+    scheme: Scheme = field(default_factory=Scheme)
     priorities: Prioritization | None = None
-    sequencing: Sequencing | None = None  # if set, `batch_size` counts sequences
-    rollout: RolloutShape | None = None  # if set, the rows are not drawn, and follow a course
-    future_steps: int = 0  # to read after each step that is drawn
-    moving_horizon: Schedule | None = None  # in the place of the first, which is then the longest that it gets
-    moving_gamma: Schedule | None = None
+    pinned_samples: int | None = None
+    gamma_schedule: Schedule | None = None
 
     @property
     def steps(self) -> int:
-        """Those that an update trains on."""
-        return self.batch_size * (self.sequencing.length if self.sequencing else 1)
+        """How many steps an update trains on."""
+        return self.batch_size * self.scheme.steps_in_sample
 
-    def side_shapes(self, layout: Layout) -> Shapes:
-        if self.rollout:
-            return self.rollout.shapes
-        return self.sequencing.shapes(layout) if self.sequencing else {}
+    @property
+    def all_groups(self) -> tuple[ColumnGroup, ...]:
+        """The window, the added groups and the scheme."""
+        return (self.window, *self.groups, self.scheme)
 
+    @property
+    def shares_one_pool(self) -> bool:
+        """Whether pinned steps compete with the agent's own, and have no fixed share of a batch."""
+        return self.pinned_samples is None
 
-@dataclass(frozen=True)
-class BatchArrays:
-    """The same arrays, filled anew by each draw. Those about the future have one block of rows for each horizon."""
+    def columns(self, layout: Layout) -> dict[str, Column]:
+        """Every column of a batch, by name. The scheme may replace one of the usual ones."""
+        columns = {
+            "observations": Column((self.steps,), kind="observations"),
+            "actions": action_column(layout, self.steps),
+            "masks": Column((self.steps, layout.mask_size), np.bool_),
+            "rows": Column((self.steps,), np.int32, limit=self.steps),  # where in the table each step lies
+            "is_pinned": Column((self.steps,), limit=2),
+            "weights": Column((self.batch_size,)),  # importance weights, which stay 1 without priorities
+        }
+        for group in self.all_groups:
+            columns |= group.columns(layout, self.steps)
+        return columns
 
-    observations: Array
-    actions: Array
-    masks: Array  # with no columns if there are no masks
-    rewards: Array  # discounted and summed over the window
-    discounts: Array  # γ to the window's real length, or 0 if it ends at a terminal
-    next_observations: Array  # at the window's end
-    next_masks: Array
-    rows: Array
-    is_demo: Array  # 1 or 0
-    weights: Array  # importance weights; 1 without priorities. A sequence has one
-    # The rest are empty where they do not apply.
-    returns: Array  # of a rollout's steps
-    states: Array  # from before each sequence, or from before each of a rollout's steps
-    restarts: Array  # 1 for a rollout's step that does not follow the one before it in its sequence
-    earlier: Array  # how many steps of each sequence's burn-in there really are
-    later: Array  # how many steps really follow its anchor
-    horizon: Array  # the first window's length, where that moves
-    future_observations: Array  # a block of rows for each step ahead
-    future_actions: Array  # that lead to those
-    future_is_real: Array  # 0 past the end of the episode's stored steps
+    def side_tables(self, layout: Layout) -> Shapes:
+        """The shape and type of every array that the scheme and the groups store beside the table."""
+        return {name: shape for one in self.all_groups for name, shape in one.side_tables(layout).items()}
 
-    @classmethod
-    def allocate(cls, layout: Layout, sampling: Sampling, zeros: Callable[[tuple[int, ...], Any], Array]) -> Self:
-        size, sequencing, rollout = sampling.batch_size, sampling.sequencing, sampling.rollout
-        now, later = sampling.steps, sampling.steps * len(sampling.horizons)
-        around = size * (sequencing.burn_in + sampling.horizons[0]) if sequencing else 0
-        state_size = kind.state_size if (kind := sequencing or rollout) else 0
-        batch = cls(
-            observations=zeros((now + around, *layout.shape), layout.dtype),
-            actions=zeros((now,), np.int32),
-            masks=zeros((now, layout.mask_size), np.bool_),
-            rewards=zeros((later,), np.float32),
-            discounts=zeros((later,), np.float32),
-            next_observations=zeros((0 if sequencing else later, *layout.shape), layout.dtype),
-            next_masks=zeros((later, layout.mask_size), np.bool_),
-            rows=zeros((now,), np.int32),
-            is_demo=zeros((now,), np.float32),
-            weights=zeros((size,), np.float32),
-            returns=zeros((size if rollout else 0,), np.float32),
-            states=zeros((size, state_size), np.float32),
-            restarts=zeros((size if rollout and state_size else 0,), np.float32),
-            earlier=zeros((size if sequencing else 0,), np.int32),
-            later=zeros((size if sequencing else 0,), np.int32),
-            horizon=zeros((1 if sampling.moving_horizon else 0,), np.float32),
-            future_observations=zeros((now * sampling.future_steps, *layout.shape), layout.dtype),
-            future_actions=zeros((now * sampling.future_steps,), np.int32),
-            future_is_real=zeros((now * sampling.future_steps,), np.float32),
-        )
-        batch.weights.fill(1)
+    def make_storage(self, layout: Layout, frames: FrameStore, pinned: PinnedSteps = ()) -> Storage:
+        """A storage that holds the pinned steps, and that records all that such batches need."""
+        side = SideTables(self.side_tables(layout))
+        recorders = [recorder for one in self.all_groups for recorder in one.recorders(side)]
+        return Storage(layout, frames, side, recorders, pinned)
+
+    def allocate(self, layout: Layout, zeros: Callable[[tuple[int, ...], Any], Array]) -> BatchArrays:
+        """The arrays of one batch, made by `zeros(shape, dtype)`."""
+        batch = {}
+        for name, column in self.columns(layout).items():
+            if column.kind == "observations":
+                batch[name] = zeros((*column.shape, *layout.shape), layout.dtype)
+            else:
+                batch[name] = zeros(column.shape, column.dtype)
+        batch["weights"].fill(1)
         return batch
 
 
 class Sampler(ABC):
-    """Updates come between `prepare` and `finish`.
+    """Fills a batch from a storage before each update, and sets the priorities after it.
+
+    One or more runs of `feed` come between a call of `prepare` and one of `finish`.
 
     Attributes:
-        feed: The part of each update that fills `batch`, and sets its priorities from the output `errors`.
+        feed: The operations that fill `batch` before an update, and set the priorities from its output `errors`.
     """
 
     storage: Storage
@@ -119,19 +124,19 @@ class Sampler(ABC):
 
     @abstractmethod
     def prepare(self) -> None:
-        """Take in the steps that were stored since the last draw."""
+        """Take in the steps that were stored since the last batch."""
 
     def finish(self) -> None:  # noqa: B027
-        """What is left for the host to do."""
+        """After the updates, write their priorities back to a replay on the host."""
 
     @abstractmethod
-    def seek(self, draws: int) -> None:
-        """Go on as after that many draws."""
+    def seek(self, batches: int) -> None:
+        """Set the random stream and the schedules to where they are after this many batches."""
 
     @abstractmethod
     def get_state(self) -> State:
-        """The priorities."""
+        """The priorities, for a checkpoint."""
 
     @abstractmethod
     def set_state(self, state: State) -> None:
-        """Call once the storage is back."""
+        """Restore the priorities. The storage must have its contents back already."""

@@ -1,73 +1,191 @@
-"""How a batch of sequences is drawn. These functions become routines, as those of `drawing.py` do.
+"""Samples sequences of steps for a recurrent network, with burn-in and stored states (Kapturowski et al., 2019).
+
+A sequence is named by its *anchor*: the first step that it trains on. Every `stride`-th step of an episode is one. The
+steps before the anchor are its burn-in, and the stored state is the one from before those.
 
 A batch holds the first step of every sequence, then the second of each, and so on. Its observations reach further
-than its other arrays: back through the burn-in, and on by the longest window. Where the episode has no such step, the
-nearest observation that it has is repeated.
+than its other columns: back through the burn-in, and on by the longest n-step window. Where the episode has no such
+step, the nearest observation that it has is repeated.
 """
 
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from argmax.engine.arrays import State
 from argmax.engine.plan.routines import in_parallel
-from argmax.replay.sampling import routines as drawing
-from argmax.replay.sampling.routines import OLDEST, Memory
-from argmax.replay.storage.sequence_index import BACK, NEXT, SLOT
+from argmax.replay.sampling import routines
+from argmax.replay.sampling.columns import Column, Scheme
+from argmax.replay.sampling.routines import OLDEST, Workspace
+from argmax.replay.storage.layout import Layout
+from argmax.replay.storage.ring import Ring
+from argmax.replay.storage.side_tables import Extras, Recorder, Shapes, SideTables
+
+# The columns of the table `links`, which has a row for each step. Unlike `following`, they lead across a lost life.
+NEXT = 0  # the row of the episode's next step, or -1
+BACK = 1  # how many rows earlier the episode's previous step was added, or 0
+IS_ANCHOR = 2
+SLOT = 3  # an anchor's row in the table `states`. Row 0 stays zero, for those with no stored state
 
 
-def draw(memory: Memory) -> None:
-    """Fill in all of a batch but its frames and states, whose places go to `all_slots` and `state_slots`."""
-    drawing.take_in_steps(memory)
-    for n in in_parallel(memory.sampling.batch_size):
-        anchor = drawing.choose_row(memory, n)
-        _read_burn_in(memory, n, anchor)
-        _read_onward(memory, n, anchor)
-    if memory.prioritization:
-        drawing.importance_weights(memory)
+@dataclass(frozen=True)
+class SequenceScheme(Scheme):
+    """Makes each sample a sequence of consecutive steps of one episode. Only anchors have a priority.
+
+    Attributes:
+        length: The steps of a sequence that are trained on.
+        burn_in: The steps before those, which only bring the recurrent state up to date.
+        look_ahead: The observations after those, for the n-step returns to bootstrap from.
+        stride: The steps from one anchor to the next.
+        state_size: The numbers in the network's recurrent state.
+        stores_states: Whether a sequence starts from the state that the actor had there, and not from zeros.
+    """
+
+    length: int
+    burn_in: int
+    look_ahead: int
+    stride: int
+    state_size: int
+    stores_states: bool
+
+    samples_some_rows = True
+
+    @property
+    def steps_in_sample(self) -> int:
+        return self.length
+
+    def side_tables(self, layout: Layout) -> Shapes:
+        slots = 1 + (layout.capacity // self.stride + layout.streams) * self.stores_states
+        return {
+            "links": ((layout.rows, 4), np.int32),
+            "states": ((slots, self.state_size), np.float32),
+            "owners": ((slots,), np.int32),  # the anchor of each state, which shows whether it has been overwritten
+        }
+
+    def recorders(self, side: SideTables) -> list[Recorder]:
+        return [AnchorRecorder(self, side)]
+
+    def columns(self, layout: Layout, steps: int) -> dict[str, Column]:
+        count = steps // self.length
+        return {
+            "observations": Column((count * (self.burn_in + self.length + self.look_ahead),), kind="observations"),
+            "state_slots": Column((count,), np.int32, limit=1),
+            "states": Column((count, self.state_size), side_table="states", rows_from="state_slots"),
+            "earlier": Column((count,), np.int32, limit=self.burn_in + 1),  # real steps in the burn-in
+            "later": Column((count,), np.int32, limit=self.length + self.look_ahead),  # real steps after the anchor
+        }
+
+    def can_sample(self, side: Any, row: Any) -> Any:
+        return side.links[row, IS_ANCHOR]
+
+    def sample(self, work: Workspace) -> None:
+        routines.take_in_steps(work)
+        for n in in_parallel(work.sampling.batch_size):
+            anchor = routines.sample_row(work, n)
+            self._read_burn_in(work, n, anchor)
+            self._read_onward(work, n, anchor)
+        if work.sampling.priorities:
+            routines.importance_weights(work)
+
+    def _read_burn_in(self, work: Workspace, n: int, anchor: int) -> None:
+        """Walk back from the anchor. The stored state serves only if all of the burn-in is still in the replay."""
+        row = anchor
+        earlier = 0
+        for distance in range(self.burn_in):
+            back = work.side.links[row, BACK]
+            if back > 0 and back <= _steps_kept_before(work, row):
+                row = _row_before(work, row, back)
+                earlier += 1
+            routines.read_observation(work, (self.burn_in - 1 - distance) * work.sampling.batch_size + n, row)
+        work.batch.earlier[n] = earlier
+        slot = work.side.links[anchor, SLOT]
+        work.batch.state_slots[n] = slot if earlier == self.burn_in and work.side.owners[slot] == anchor else 0
+
+    def _read_onward(self, work: Workspace, n: int, anchor: int) -> None:
+        """Walk on from the anchor, through the steps that are trained on and the observations after them."""
+        row = anchor
+        later = 0
+        for step in range(self.length + self.look_ahead):
+            if step < self.length:
+                routines.read_step(work, step * work.sampling.batch_size + n, row)
+            at = (self.burn_in + step) * work.sampling.batch_size + n
+            for frame in range(work.layout.stack):
+                now = work.table.observation[row, frame]
+                work.slots.observations[at, frame] = now if step <= later else work.table.next_observation[row, frame]
+            if work.side.links[row, NEXT] >= 0:
+                row = work.side.links[row, NEXT]
+                later += 1
+        work.batch.later[n] = later
 
 
-def _read_burn_in(memory: Memory, n: int, anchor: int) -> None:
-    """The stored state serves only if all of the burn-in is still there. Otherwise the rest starts from zeros."""
-    burn_in = memory.sequencing.burn_in
-    row = anchor
-    earlier = 0
-    for distance in range(burn_in):
-        back = memory.side.links[row, BACK]
-        if back > 0 and back <= _steps_kept_before(memory, row):
-            row = _row_before(memory, row, back)
-            earlier += 1
-        for frame in range(memory.layout.stack):
-            at = (burn_in - 1 - distance) * memory.sampling.batch_size + n
-            memory.all_slots[at, frame] = memory.table.observation[row, frame]
-    memory.batch.earlier[n] = earlier
-    slot = memory.side.links[anchor, SLOT]
-    memory.state_slots[n] = slot if earlier == burn_in and memory.side.owners[slot] == anchor else 0
+def _steps_kept_before(work: Workspace, row: int) -> Any:
+    capacity = work.layout.capacity
+    pinned_rows = work.layout.pinned_rows
+    own = (max(row - pinned_rows, 0) + capacity - work.extent[OLDEST] % capacity) % capacity
+    return row if row < pinned_rows else own
 
 
-def _read_onward(memory: Memory, n: int, anchor: int) -> None:
-    sampling = memory.sampling
-    length = memory.sequencing.length
-    row = anchor
-    later = 0
-    for step in range(length + sampling.horizons[0]):
-        at = step * sampling.batch_size + n
-        if step < length:
-            drawing.read_step(memory, at, row)
-            drawing.read_ahead(memory, at, row)
-        for frame in range(memory.layout.stack):
-            now = memory.table.observation[row, frame]
-            memory.slots[at, frame] = now if step <= later else memory.table.next_observation[row, frame]
-        if memory.side.links[row, NEXT] >= 0:
-            row = memory.side.links[row, NEXT]
-            later += 1
-    memory.batch.later[n] = later
+def _row_before(work: Workspace, row: int, back: int) -> Any:
+    goes_round = row >= work.layout.pinned_rows and row - back < work.layout.pinned_rows
+    return row - back + work.layout.capacity if goes_round else row - back
 
 
-def _steps_kept_before(memory: Memory, row: int) -> Any:
-    capacity = memory.layout.capacity
-    demo_rows = memory.layout.demo_rows
-    own = (max(row - demo_rows, 0) + capacity - memory.extent[OLDEST] % capacity) % capacity
-    return row if row < demo_rows else own
+@dataclass
+class _Episode:
+    """One that is under way."""
+
+    steps: int = 0
+    latest: int = -1  # the number of its last step in the ring
+    states: list[np.ndarray] = field(default_factory=list)  # for the anchors to come, in order
 
 
-def _row_before(memory: Memory, row: int, back: int) -> Any:
-    goes_round = row >= memory.layout.demo_rows and row - back < memory.layout.demo_rows
-    return row - back + memory.layout.capacity if goes_round else row - back
+class AnchorRecorder(Recorder):
+    """Links each episode's steps, marks the anchors among them, and stores the states that their sequences start from."""
+
+    def __init__(self, scheme: SequenceScheme, side: SideTables) -> None:
+        self._scheme = scheme
+        self._side = side
+        self._episodes: dict[int, _Episode] = {}  # by stream
+        self._states_added = 0
+
+    def record(self, ring: Ring, stream: int, goes_on: bool, extras: Extras) -> None:
+        settings, number = self._scheme, ring.added - 1
+        row = int(ring.row_of(number))
+        if not goes_on:
+            self._episodes[stream] = _Episode()
+        episode, back, slot = self._episodes[stream], 0, 0
+        if episode.latest >= ring.oldest:
+            self._side.write("links", int(ring.row_of(episode.latest)), row, column=NEXT)
+            back = number - episode.latest
+        starts_a_burn_in = episode.steps and (episode.steps + settings.burn_in) % settings.stride == 0
+        if starts_a_burn_in and settings.stores_states and "states" in extras:
+            episode.states.append(extras["states"].copy())
+        is_anchor = episode.steps % settings.stride == 0
+        if is_anchor and episode.steps > settings.burn_in and episode.states:
+            slot = self._store(episode.states.pop(0), row)
+        self._side.write("links", row, (-1, back, is_anchor, slot))
+        episode.steps += 1
+        episode.latest = number
+
+    def get_state(self) -> State:
+        size = self._scheme.state_size
+        episodes = {
+            str(stream): {**vars(episode), "states": np.array(episode.states, np.float32).reshape(-1, size)}
+            for stream, episode in self._episodes.items()
+        }
+        return {"sequences": {"episodes": episodes, "states_added": self._states_added}}
+
+    def set_state(self, state: State) -> None:
+        self._states_added = state["sequences"]["states_added"]
+        self._episodes = {
+            int(stream): _Episode(saved["steps"], saved["latest"], list(saved["states"]))
+            for stream, saved in state["sequences"]["episodes"].items()
+        }
+
+    def _store(self, state: np.ndarray, anchor: int) -> int:
+        slot = 1 + self._states_added % (len(self._side.arrays["states"]) - 1)
+        self._states_added += 1
+        self._side.write("states", slot, state)
+        self._side.write("owners", slot, anchor)
+        return slot

@@ -10,21 +10,21 @@ from argmax.engine.arrays import Array, State, to_numpy
 from argmax.engine.devices import Cpu, Device
 from argmax.engine.feeds import Feed
 from argmax.replay.sampling.host_sampler import HostSampler
-from argmax.replay.sampling.sampler import BatchArrays, Sampler, Sampling
+from argmax.replay.sampling.sampler import Sampler, Sampling
 from argmax.replay.storage.storage import Storage
 
 ALIGNMENT = 256  # bytes
 
 
 class StagedSampler(Sampler):
-    """The host draws the next batch while the GPU learns, unless it has to wait for new priorities."""
+    """The host batches the next batch while the GPU learns, unless it has to wait for new priorities."""
 
     def __init__(self, storage: Storage, sampling: Sampling, device: Device) -> None:
         self.storage, layout = storage, storage.layout
-        size = sum(_padded(array.nbytes) for array in vars(BatchArrays.allocate(layout, sampling, np.zeros)).values())
+        size = sum(_padded(array.nbytes) for array in sampling.allocate(layout, np.zeros).values())
         self._mirror = device.mirror((size,), np.uint8)
-        self.batch = BatchArrays.allocate(layout, sampling, _carver(self._mirror.array))
-        cpu, staged = Cpu(threads=1), BatchArrays.allocate(layout, sampling, _carver(self._mirror.host()))
+        self.batch = sampling.allocate(layout, _carver(self._mirror.array))
+        cpu, staged = Cpu(threads=1), sampling.allocate(layout, _carver(self._mirror.host()))
         self._host = HostSampler(storage, sampling, cpu, staged)
         self._draw = cpu.load(self._host.feed.before)
         self._prioritize = cpu.load(self._host.feed.after)
@@ -42,8 +42,8 @@ class StagedSampler(Sampler):
             self._host.feed.outputs[name][...] = to_numpy(array)
         self._prioritize()
 
-    def seek(self, draws: int) -> None:
-        self._host.seek(draws)
+    def seek(self, batches: int) -> None:
+        self._host.seek(batches)
 
     def get_state(self) -> State:
         return self._host.get_state()

@@ -15,7 +15,11 @@ SMALL_STORE = 2**26  # bytes: frames that fit in this get room for the worst cas
 
 @dataclass(frozen=True)
 class Layout:
-    """Demonstrations take the first rows and frames. The agent's own steps go round the rest."""
+    """The sizes and types of a replay's table and frames.
+
+    The first rows and frames are *pinned*: they hold steps that were given at the start, and are never evicted. The
+    agent's own steps go round the rest.
+    """
 
     shape: tuple[int, ...]  # of an observation
     dtype: np.dtype[Any]
@@ -24,9 +28,12 @@ class Layout:
     capacity: int
     streams: int
     frames_per_step: float = 1.02
-    demo_rows: int = 0
-    demo_frames: int = 0
+    pinned_rows: int = 0
+    pinned_frames: int = 0
     side_bytes: int = 0  # in the side tables
+    action_limit: int | None = None  # an action's numbers are whole, and below this. None for real numbers
+    action_shape: tuple[int, ...] = ()  # of one action: () for a number, or (n,) for a vector
+    action_dtype: np.dtype[Any] = np.dtype(np.int32)  # noqa: RUF009 (it is immutable). Or float32
 
     @functools.cached_property
     def row(self) -> np.dtype[Any]:
@@ -34,7 +41,7 @@ class Layout:
             ("frames_before", np.int64),  # how many frames the ring had taken before this step
             ("observation", np.int32, (self.stack,)),
             ("next_observation", np.int32, (self.stack,)),
-            ("action", np.int32),
+            ("action", self.action_dtype, self.action_shape),
             ("reward", np.float32),
             ("continues", np.float32),  # 0 where the Bellman backup ends
             ("following", np.int32),  # the row of the episode's next step, or -1
@@ -47,7 +54,8 @@ class Layout:
     @property
     def row_format(self) -> struct.Struct:
         """The same fields. Writing one row with it takes a fifth of the time that NumPy does."""
-        return struct.Struct(f"=q{2 * self.stack}iiffii{self.mask_size}s{self.mask_size}s")
+        action = f"{math.prod(self.action_shape)}{self.action_dtype.char}"
+        return struct.Struct(f"=q{2 * self.stack}i{action}ffii{self.mask_size}s{self.mask_size}s")
 
     @functools.cached_property
     def frame_bytes(self) -> int:
@@ -65,11 +73,11 @@ class Layout:
 
     @property
     def rows(self) -> int:
-        return self.demo_rows + self.capacity
+        return self.pinned_rows + self.capacity
 
     @property
     def frames(self) -> int:
-        return self.demo_frames + self.own_frames
+        return self.pinned_frames + self.own_frames
 
     @property
     def bytes(self) -> int:

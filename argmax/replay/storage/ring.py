@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from argmax.engine.arrays import State
 from argmax.replay.storage.layout import Layout
+from argmax.warn_once import WarnOnce
 
 NO_MASK = np.zeros(0, bool)
 
@@ -16,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 class Step(NamedTuple):
     observation: np.ndarray
-    action: int
+    action: Any  # a number, or a sequence of them if the layout's actions have a shape
     reward: float
     next_observation: np.ndarray
     terminal: bool  # nothing after it counts toward its value
@@ -47,7 +48,7 @@ class Ring:
         self._latest: dict[int, _Latest] = {}
         self._frames_before, self._following = table["frames_before"], table["following"]
         self._bytes, self._row_format = table.view(np.uint8).data, layout.row_format
-        self._has_warned = False
+        self._warn_once = WarnOnce(logger)
 
     def __len__(self) -> int:
         return self.added - self.oldest
@@ -72,7 +73,8 @@ class Ring:
             self._following[self.row_of(latest.step)], back = row, self.added - latest.step
         first, count = self.slots.start, len(self.slots)
         places = [first + number % count for number in frames + next_frames]
-        values = (step.action, step.reward, not step.terminal, -1, back, step.mask.tobytes(), step.next_mask.tobytes())
+        action = step.action if self.layout.action_shape else (step.action,)
+        values = (*action, step.reward, not step.terminal, -1, back, step.mask.tobytes(), step.next_mask.tobytes())
         self._row_format.pack_into(self._bytes, row * self.table.itemsize, before, *places, *values)
         if not step.last:
             self._latest[stream] = _Latest(after, next_frames, -1 if step.terminal else self.added)
@@ -140,9 +142,9 @@ class Ring:
         overwritten = self.frames_added - len(self.slots)
         while overwritten > 0 and len(self) and self.oldest_frame < overwritten:
             self.oldest += 1
-            if len(self) < 0.9 * len(self.rows) and not self._has_warned:
-                self._has_warned = True
-                logger.warning(
+            if len(self) < 0.9 * len(self.rows):
+                self._warn_once(
+                    "frames",
                     "The replay holds only about %d steps, because they take %.2f frames each. To keep all %d, "
                     "raise replay.frames_per_step to that.",
                     *(len(self), self.frames_added / self.added, len(self.rows)),

@@ -24,8 +24,10 @@ class Segments:
 
     def describe_layout(self) -> dict[str, Any]:
         """Segments fit only a storage for which this is the same."""
-        names = ("stack", "frame_bytes", "mask_size", "capacity", "own_frames", "reach", "demo_rows", "demo_frames")
-        return {name: getattr(self._storage.layout, name) for name in names}
+        names = ("stack", "frame_bytes", "mask_size", "capacity", "own_frames", "reach")
+        layout = self._storage.layout
+        pinned = {"demo_rows": layout.pinned_rows, "demo_frames": layout.pinned_frames}  # the manifest's names
+        return {name: getattr(layout, name) for name in names} | pinned
 
     def live_range(self, part: str) -> range:
         ring = self._storage.own

@@ -1,13 +1,17 @@
 """Arrays that some agents keep beside the replay's table, whose layout is part of the saved format."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from argmax.engine.arrays import State
+from argmax.replay.storage.ring import Ring
 
 Shapes = Mapping[str, tuple[tuple[int, ...], type]]
 """The shape and the type of each array, by its name."""
+Extras = Mapping[str, np.ndarray]
+"""One step's share of `Transitions.extras`."""
 
 
 class SideTables:
@@ -41,6 +45,33 @@ class SideTables:
         for name, array in self.arrays.items():
             array[...] = state[name]
         self._changed = None
+
+
+class Recorder(ABC):
+    """Fills side tables, as it is told of each step that the replay stores."""
+
+    @abstractmethod
+    def record(self, ring: Ring, stream: int, goes_on: bool, extras: Extras) -> None:
+        """Take note of the newest step in `ring`. `goes_on` says that it follows the last step of its `stream`."""
+
+    def get_state(self) -> State:
+        """Whatever it keeps outside the side tables, as entries to add to the replay's state."""
+        return {}
+
+    def set_state(self, state: State) -> None:  # noqa: B027
+        """Take its entries back from the replay's state."""
+
+
+class ExtraRecorder(Recorder):
+    """Keeps one of each step's extras in the side table of the same name, which has a row for each step."""
+
+    def __init__(self, side: SideTables, name: str) -> None:
+        self._side = side
+        self._name = name
+
+    def record(self, ring: Ring, stream: int, goes_on: bool, extras: Extras) -> None:
+        if self._name in extras:  # pinned steps come with none
+            self._side.write(self._name, int(ring.row_of(ring.added - 1)), extras[self._name])
 
 
 def bytes_of(shapes: Shapes) -> int:

@@ -1,6 +1,6 @@
-"""A replay's contents: demonstrations, which stay, and the agent's own steps, which go round."""
+"""A replay's contents: the pinned steps, which stay, and the agent's own steps, which go round."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,51 +9,55 @@ from argmax.replay.storage.episodes import Episodes
 from argmax.replay.storage.frames import FrameStore
 from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.ring import Ring, Step
-from argmax.replay.storage.sequence_index import SequenceMarker, Sequencing
-from argmax.replay.storage.side_tables import Shapes, SideTables
+from argmax.replay.storage.side_tables import Extras, Recorder, SideTables
 
-Pieces = Iterable[Iterable[Step]]
-"""Demonstrations, some episodes at a time."""
+PinnedSteps = Iterable[Iterable[Step]]
+"""The steps to pin in a replay, a few episodes at a time."""
+NO_EXTRAS: Extras = {}
 
 
 class Storage:
-    """The table is always on the host, even where a GPU has a copy."""
+    """The table of steps, the frames and the side tables. The tables are on the host, even where a GPU has a copy.
+
+    Attributes:
+        own: The ring of the agent's own steps.
+    """
 
     def __init__(
         self,
         layout: Layout,
         frames: FrameStore,
-        demonstrations: Pieces = (),
-        side: Shapes | None = None,
-        sequencing: Sequencing | None = None,
+        side: SideTables,
+        recorders: Sequence[Recorder] = (),
+        pinned: PinnedSteps = (),
     ) -> None:
-        self.layout, self.frames = layout, frames
+        self.layout = layout
+        self.frames = frames
         self.table = np.zeros(layout.rows, layout.row)
-        self.side = SideTables(side or {})
-        self.sequences = sequencing and SequenceMarker(sequencing, self.side)
-        demo_ring = Ring(layout, self.table, range(layout.demo_rows), range(layout.demo_frames), frames.put)
-        for piece in demonstrations:
-            if isinstance(piece, Episodes) and layout.stack == 1 and not sequencing:
-                self._add_at_once(piece, demo_ring)
+        self.side = side
+        self.recorders = recorders
+        pinned_ring = Ring(layout, self.table, range(layout.pinned_rows), range(layout.pinned_frames), frames.put)
+        for piece in pinned:
+            if isinstance(piece, Episodes) and layout.stack == 1 and not recorders:
+                self._add_at_once(piece, pinned_ring)
             else:
                 for step in piece:
-                    self._add_to(demo_ring, 0, step, None)
-        own_rows, own_slots = range(layout.demo_rows, layout.rows), range(layout.demo_frames, layout.frames)
+                    self._add_to(pinned_ring, 0, step, NO_EXTRAS)
+        own_rows = range(layout.pinned_rows, layout.rows)
+        own_slots = range(layout.pinned_frames, layout.frames)
         self.own = Ring(layout, self.table, own_rows, own_slots, frames.put)
 
     def __len__(self) -> int:
-        return self.layout.demo_rows + len(self.own)
+        return self.layout.pinned_rows + len(self.own)
 
-    def add(self, stream: int, step: Step, state: np.ndarray | None = None) -> None:
-        """Store one of the agent's own steps. `state` is a recurrent network's, from before the step."""
-        self._add_to(self.own, stream, step, state)
+    def add(self, stream: int, step: Step, extras: Extras = NO_EXTRAS) -> None:
+        """Store one of the agent's own steps. Its `extras` are for the recorders."""
+        self._add_to(self.own, stream, step, extras)
 
-    def _add_to(self, ring: Ring, stream: int, step: Step, state: np.ndarray | None) -> None:
+    def _add_to(self, ring: Ring, stream: int, step: Step, extras: Extras) -> None:
         goes_on = ring.add(stream, step)
-        if self.sequences:
-            self.sequences.add(ring, stream, goes_on, state)
-        elif state is not None:  # of a rollout, which keeps every step's
-            self.side.write("states", int(ring.row_of(ring.added - 1)), state)
+        for recorder in self.recorders:
+            recorder.record(ring, stream, goes_on, extras)
 
     def _add_at_once(self, episodes: Episodes, ring: Ring) -> None:
         """What `Ring.add` would do with each step. It is this simple where each observation is one frame."""
@@ -71,14 +75,14 @@ class Storage:
         ring.frames_added += len(observations)
 
 
-def with_room_for(layout: Layout, demonstrations: Pieces) -> Layout:
-    """Finds out how many frames the demonstrations take by adding them to a ring that keeps none."""
+def with_room_for(layout: Layout, pinned: PinnedSteps) -> Layout:
+    """The layout with room for these pinned steps. It counts their frames by adding them to a ring that keeps none."""
     ring = Ring(layout, np.zeros(1, layout.row), range(1), range(2**31), lambda slot, frame: None)
-    for piece in demonstrations:
+    for piece in pinned:
         if isinstance(piece, Episodes) and layout.stack == 1:
             ring.added += len(piece)
             ring.frames_added += len(piece.observations)
         else:
             for step in piece:
                 ring.add(0, step)
-    return replace(layout, demo_rows=ring.added, demo_frames=ring.frames_added)
+    return replace(layout, pinned_rows=ring.added, pinned_frames=ring.frames_added)

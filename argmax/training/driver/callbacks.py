@@ -1,62 +1,72 @@
-"""What follows a run from outside: its callbacks and its trackers."""
+"""A user's callbacks, which get the agent and each line of metrics, and may stop the training."""
 
 import logging
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from argmax.agents.agent import Agent
-from argmax.config.schema import RunConfig
 from argmax.errors import Blame
-from argmax.plugs.resolver import CALLBACKS, PlugResolver, require_signature
-from argmax.settings.base import Plug, plug_name
-from argmax.training.driver.driver import Callback, any_says_stop
-from argmax.training.logs.metrics import tracked_lines
-from argmax.training.logs.trackers import trackers_of
-from argmax.training.logs.tracking import Tracker, Tracking, last_sent
+from argmax.plugs import slots
+from argmax.plugs.checks import require_signature
+from argmax.plugs.resolver import PlugResolver
+from argmax.plugs.settings import Plug, plug_name
+from argmax.training.driver.driver import Pause, PeriodicTask, Unit
+
+Callback = Callable[[Agent, dict[str, Any]], bool | None]
+"""Gets the agent and a line of metrics. Returning True stops the training."""
+Callbacks = Callback | Iterable[Callback] | None
 
 logger = logging.getLogger(__name__)
 
 
-class Observers(NamedTuple):
-    from_config: Sequence[Callback]
-    from_caller: Sequence[Callback]
-    trackers: dict[str, Tracker]
+class CallbackTask(PeriodicTask):
+    """Calls every callback with each line of metrics, in every phase.
+
+    Attributes:
+        has_stopped: Whether one of the callbacks has stopped the training.
+    """
+
+    def __init__(self, agent: Agent, callbacks: Sequence[Callback], every: Mapping[Unit, int] | None = None) -> None:
+        self.every = every or {}
+        self.has_stopped = False
+        self._agent = agent
+        self._callbacks = callbacks
+
+    def run(self, pause: Pause) -> None:
+        if not pause.row:
+            return
+        answers = [callback(self._agent, dict(pause.row)) for callback in self._callbacks]
+        if any(map(_says_stop, answers)):
+            self.has_stopped = True
+            pause.stop_requested = True
 
 
-def observers_of(config: RunConfig, given: PlugResolver, from_caller: Sequence[Callback]) -> Observers:
-    from_config = [_callback(f"{CALLBACKS}.{number}", plug, given) for number, plug in enumerate(config.callbacks)]
-    return Observers(from_config, from_caller, trackers_of(config, given))
+def as_callbacks(given: Callbacks) -> list[Callback]:
+    """One callback, several or none as a list. Their signatures are checked now, and not at their first call."""
+    callbacks: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    callbacks = [callback for callback in callbacks if callback is not None]
+    for callback in callbacks:
+        require_signature("callbacks: each", callback, "agent", "metrics")
+    return callbacks
 
 
-def catch_up_trackers(folder: Path, config: RunConfig, given: PlugResolver) -> bool:
-    """Send a finished run's log to the trackers that lack some of it. Gives whether any did."""
-    lines = tracked_lines(folder) if config.log.trackers else []
-    last = max((point for point, _ in lines), default=None)
-    behind = [name for name in map(plug_name, config.log.trackers) if last and last_sent(folder, name) < last]
-    if not behind:
-        return False
-    logger.info("The run in %s is finished. Sending its log to %s.", folder, " and ".join(behind))
-    trackers = trackers_of(config, given)
-    tracking = Tracking({name: trackers[name] for name in behind}, folder, config.model_dump(mode="json"))
-    for line in lines:
-        tracking.add(*line)
-    tracking.send()
-    tracking.status = "finished"
-    tracking.close()
-    return True
+def callbacks_named(names: Sequence[Plug], plugs: PlugResolver) -> list[Callback]:
+    """The callbacks in a config. Their errors are told as a command's user wants them: in one line, with the step."""
+    return [_blamed(plug_name(name), plugs.make(slots.CALLBACKS.entry(at), name)) for at, name in enumerate(names)]
 
 
-def _callback(key: str, plug: Plug, given: PlugResolver) -> Callback:
-    """Its errors are told as a command's user wants them: in one line, with the step."""
-    callback: Callback = given.make(key, plug)
-    require_signature(f"{CALLBACKS}: {plug_name(plug)}", callback, "agent", "metrics")
-
-    def call(agent: Agent, metrics: dict[str, Any]) -> bool | None:
-        with Blame(lambda: f"the callback {plug_name(plug)} failed at step {agent.steps:,}"):
-            says_stop = any_says_stop([callback], agent, metrics)
+def _blamed(name: str, callback: Callback) -> Callback:
+    def call(agent: Agent, metrics: dict[str, Any]) -> bool:
+        with Blame(lambda: f"the callback {name} failed at step {agent.steps:,}"):
+            says_stop = _says_stop(callback(agent, metrics))
         if says_stop:
-            logger.info("The callback %s ends the run at step %s.", plug_name(plug), f"{agent.steps:,}")
+            logger.info("The callback %s ends the run at step %s.", name, f"{agent.steps:,}")
         return says_stop
 
     return call
+
+
+def _says_stop(answer: object) -> bool:
+    return answer is True or answer is np.True_

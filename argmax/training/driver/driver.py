@@ -1,67 +1,121 @@
-"""Training from one line of metrics to the next, with progress shown and signals heard."""
+"""`Driver`: the one training loop. It takes an agent through its phases, and pauses for periodic tasks."""
 
-import time
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-import numpy as np
-
-from argmax.agents.agent import Agent
-from argmax.agents.learning.learner import Learner
-from argmax.plugs.resolver import require_signature
 from argmax.training.driver.signals import Interruption
-from argmax.training.driver.step_loop import Loop
-from argmax.training.logs.episode_returns import Episode, episode_metrics
 from argmax.training.logs.progress import Progress
 
-UPDATES_BETWEEN_LOOKS = 8  # for a signal, in pretraining
-
-Callback = Callable[[Agent, dict[str, Any]], bool | None]
-"""Gets the agent and a line of metrics. Returning True stops the training."""
-Callbacks = Callback | Iterable[Callback] | None
+Unit = Literal["updates", "steps"]
+Row = dict[str, float]
+"""One line of metrics."""
 
 
-def as_callbacks(given: Callbacks) -> list[Callback]:
-    """Check them now, and not at their first call."""
-    callbacks: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    callbacks = [callback for callback in callbacks if callback is not None]
-    for callback in callbacks:
-        require_signature("callbacks: each", callback, "agent", "metrics")
-    return callbacks
+class Phase(ABC):
+    """A stretch of training that is counted in one unit.
+
+    Attributes:
+        end: The count at which the phase is over.
+    """
+
+    unit: Unit
+    end: int
+
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """How far the agent has come, in this phase's unit."""
+
+    @abstractmethod
+    def advance(self, until: int, progress: Progress, interrupted: Interruption) -> Row:
+        """Train up to that count, or until a signal comes. Gives the metrics of that stretch."""
 
 
-def train_stretch(
-    agent: Agent, loop: Loop, total: int, progress: Progress, interrupted: Interruption
-) -> tuple[dict[str, float], list[Episode]]:
-    """Train up to the step `total`. Gives the line of metrics, and the episodes that ended."""
-    first, started, episodes, ended = agent.steps, time.monotonic(), list[Episode](), loop.scoreboard.episodes
-    for _ in loop.until(total):
-        if ended:
-            episodes += ended
-            progress.add_episodes(ended)
-            ended.clear()
-        progress.update(agent.steps)
-        if interrupted:
-            break
-    row = {"step": agent.steps, "updates": agent.updates, **episode_metrics(episodes), **loop.take_metrics()}
-    return {**row, "steps_per_second": (agent.steps - first) / max(time.monotonic() - started, 1e-9)}, episodes
+@dataclass
+class Pause:
+    """A moment between two stretches of training, as the tasks see it.
+
+    Attributes:
+        row: The metrics of the stretch that has just ended, to which tasks may add. Empty at the start of a phase.
+        is_finished: Tells whether the whole run has reached its goal.
+        stop_requested: A task sets this to end the training here.
+    """
+
+    phase: Phase
+    row: Row
+    progress: Progress
+    interrupted: Interruption
+    is_finished: Callable[[], bool]
+    stop_requested: bool = False
+
+    @property
+    def is_last(self) -> bool:
+        """Whether the training ends at this pause, other than by a signal."""
+        return self.stop_requested or self.is_finished()
 
 
-def pretrain_stretch(learner: Learner, total: int, progress: Progress, interrupted: Interruption) -> dict[str, float]:
-    """Learn from the demonstrations alone, up to the update `total`. Gives the line of metrics."""
-    while learner.updates < total:
-        learner.pretrain(min(UPDATES_BETWEEN_LOOKS, total - learner.updates))
-        progress.update(learner.updates)
-        if interrupted:
-            break
-    return {"step": learner.steps, "updates": learner.updates, **learner.take_metrics()}
+class PeriodicTask(ABC):
+    """Something to do between stretches of training, such as logging, evaluating or saving.
+
+    Attributes:
+        every: For each unit, the interval at which the training must pause for it. 0 is never.
+    """
+
+    every: Mapping[Unit, int] = {}
+
+    @abstractmethod
+    def run(self, pause: Pause) -> None:
+        """Called at every pause, whichever task it is for."""
+
+    def is_due(self, pause: Pause) -> bool:
+        """Whether the pause is at a multiple of this task's own interval."""
+        every = self.every.get(pause.phase.unit, 0)
+        return every > 0 and pause.phase.count > 0 and pause.phase.count % every == 0
 
 
-def next_multiple(step: int, *intervals: int) -> int:
-    """The first step after this one that any of the intervals, other than those of 0, divides."""
-    return min(step + every - step % every for every in intervals if every)
+class Driver:
+    """Runs phases one after another. At the start of each, and after each stretch of it, it runs the tasks in order.
 
+    Args:
+        is_finished: Tells whether the whole run has reached its goal, which may be before its phases end.
+        show_progress: Whether to show progress on standard error.
 
-def any_says_stop(callbacks: Sequence[Callback], agent: Agent, row: dict[str, Any]) -> bool:
-    answers: list[Any] = [callback(agent, dict(row)) for callback in callbacks]
-    return any(answer is True or answer is np.True_ for answer in answers)
+    Attributes:
+        latest_row: The last line of metrics that there has been.
+    """
+
+    def __init__(
+        self, tasks: Sequence[PeriodicTask], show_progress: bool, is_finished: Callable[[], bool] = lambda: False
+    ) -> None:
+        self.latest_row: Row = {}
+        self._tasks = tasks
+        self._show_progress = show_progress
+        self._is_finished = is_finished
+
+    def run(self, phases: Sequence[Phase], interrupted: Interruption) -> None:
+        """Train until the last phase is over, the run is finished, a task stops it, or a signal comes."""
+        for phase in phases:
+            if not self._run_phase(phase, interrupted):
+                return
+
+    def _run_phase(self, phase: Phase, interrupted: Interruption) -> bool:
+        """Gives whether the next phase should follow."""
+        row: Row = {}
+        with Progress(phase.count, phase.end, phase.unit, self._show_progress) as progress:
+            while True:
+                pause = Pause(phase, row, progress, interrupted, self._is_finished)
+                with progress.paused():
+                    for task in self._tasks:
+                        task.run(pause)
+                if interrupted or pause.is_last:
+                    return False
+                if phase.count >= phase.end:
+                    return True
+                row = phase.advance(self._next_pause(phase), progress, interrupted)
+                self.latest_row = row
+
+    def _next_pause(self, phase: Phase) -> int:
+        intervals = filter(None, (task.every.get(phase.unit) for task in self._tasks))
+        return min([phase.end, *(phase.count + every - phase.count % every for every in intervals)])

@@ -3,22 +3,20 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import NoReturn
 
 import numpy as np
 
-from argmax.agents.acting.episode_state import EpisodeState
 from argmax.agents.agent import Agent
-from argmax.agents.overrides import own_method
+from argmax.agents.overrides import overridden_method
 from argmax.engine.arrays import State
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.journal import Journal
-from argmax.errors import ArgmaxError, Blame
-from argmax.playing.episodes import fit_environments
+from argmax.errors import Blame
+from argmax.playing.environments import fit_environments
 from argmax.training.logs.episode_returns import Scoreboard
 
 
-class Source(ABC):
+class StepSource(ABC):
     """Where the loop's steps come from. A joint step is one step of each of several environments."""
 
     streams: int  # environments in all
@@ -40,18 +38,23 @@ class Source(ABC):
         return {}
 
 
-class Loop:
-    """It can pause at any step, even part of the way through a joint step, and nothing changes."""
+class StepLoop:
+    """Takes steps from a source, stores them, and lets the learner do what falls due with them.
 
-    def __init__(self, agent: Agent, source: Source, info_keys: Sequence[str] = (), state: State | None = None) -> None:
-        self.learner = agent._start_learning(source.masked, source.streams)
+    It can pause at any step, even part of the way through a joint step, and that changes nothing that is learned.
+    """
+
+    def __init__(
+        self, agent: Agent, source: StepSource, info_keys: Sequence[str] = (), state: State | None = None
+    ) -> None:
+        self.learner = agent.core.start_learning(source.masked, source.streams)
         self.scoreboard = Scoreboard(source.streams, info_keys)
         self.learning_steps: int = state["learning_steps"] if state else 0
         self.learning_seconds: float = state["learning_seconds"] if state else 0.0
         self._agent = agent
         self._source = source
-        own_observe = own_method(agent, "observe", source.streams, source.masked)
-        self._store = own_observe.observe if own_observe else self.learner.store
+        overridden = overridden_method(agent, "observe", source.streams, source.masked)
+        self._store = overridden.observe if overridden else self.learner.store
         self._uncounted: int | None = None  # steps of the joint step that is under way, if one is
         if state and source.is_restored:
             self.scoreboard.scores, self.scoreboard.lengths = state["scores"], state["lengths"]
@@ -59,7 +62,7 @@ class Loop:
 
     def until(self, total: int) -> Iterator[None]:
         """Train until the agent has taken `total` steps, yielding wherever it is safe to stop."""
-        with self._agent._networks.guards_off():
+        with self._agent.core.networks.guards_off():
             yield from self._joint_steps(total)
 
     def _joint_steps(self, total: int) -> Iterator[None]:
@@ -89,7 +92,7 @@ class Loop:
         self.learner.replay.end_episodes()
 
     def take_metrics(self) -> dict[str, float]:
-        return {**Agent.metrics(self._agent), **self._source.take_metrics(), **self.scoreboard.take_info_means()}
+        return {**self._agent.core.take_metrics(), **self._source.take_metrics(), **self.scoreboard.take_info_means()}
 
     def get_state(self) -> State:
         return {
@@ -102,30 +105,13 @@ class Loop:
         }
 
 
-class NoSource(Source):
-    """For an agent that has only logged data."""
-
-    def __init__(self, agent: Agent) -> None:
-        self.streams = 1
-        self.masked = agent._replay_setup.demos_have_masks()
-
-    def begin(self, step: int, scoreboard: Scoreboard) -> NoReturn:
-        self.end()
-
-    def end(self) -> NoReturn:
-        raise ArgmaxError("there is no environment to take steps in.")
-
-    def get_state(self) -> State:
-        return {}
-
-
-class LocalSource(Source):
+class LocalSource(StepSource):
     """The agent's own actor, playing in environments that this process steps."""
 
     def __init__(self, agent: Agent, envs: Environments, state: State | None = None, resumable: bool = True) -> None:
         fit_environments(agent, envs)
-        self.journal = journal = Journal(envs, agent.config.seed, agent._statistics, reseeds=resumable)
-        self._agent = agent
+        self.journal = journal = Journal(envs, agent.config.seed, agent.core.policy.statistics, reseeds=resumable)
+        self._core = agent.core
         self._envs = envs
         self._blame = Blame(lambda: f"the environment failed at step {agent.steps:,}")
         self._actions: np.ndarray | None = None  # of a joint step that has been sent and not yet received
@@ -136,20 +122,19 @@ class LocalSource(Source):
             elif self.is_restored and state["actions"] is not None:
                 self._actions = state["actions"]
                 self._envs.send(state["actions"])
-        self._carried = EpisodeState(agent._actor.state_size)  # apart from that of `agent.act`, which callbacks may use
+        self._actor = agent.core.new_actor()  # not that of `agent.act`, which callbacks may use
         if state and self.is_restored:
-            self._carried.set_state(state.get("carried", {}))
+            self._actor.episodes.set_state(state["carried"])
         self.streams = self._envs.count
         self.masked = self._envs.masks is not None
-        self._own_act = own_method(agent, "act", self.streams, self.masked, explore=True)
+        self._overridden_act = overridden_method(agent, "act", self.streams, self.masked, explore=True)
 
     def begin(self, step: int, scoreboard: Scoreboard | None = None) -> int:
         envs = self._envs
-        with self._agent._actor.carrying(self._carried):
-            if self._own_act:
-                self._actions = self._own_act.act(envs, envs.streams, explore=True)
-            else:
-                self._actions = self._agent._explore(envs.observations, envs.masks, step, envs.streams)
+        if self._overridden_act:
+            self._actions = self._overridden_act.act(self._actor, envs, envs.streams, explore=True)
+        else:
+            self._actions = self._core.explore(self._actor, envs.observations, envs.masks, step, envs.streams)
         steps = len(envs.streams)
         with self._blame:
             envs.send(self._actions)
@@ -159,17 +144,19 @@ class LocalSource(Source):
         with self._blame:
             transitions = self.journal.receive()
         self._actions = None
-        with self._agent._actor.carrying(self._carried):
-            return self._agent._actor.take_in(transitions), 0
+        return self._actor.take_in(transitions), 0
 
     def restart(self) -> None:
         """Start new episodes in all the environments."""
         with self._blame:
             self.journal.restart()
         self._actions = None
-        self._carried.forget()
         for stream in range(self.streams):
-            self._agent._actor.exploration.end_episode(stream)
+            self._actor.end_episode(stream)
 
     def get_state(self) -> State:
-        return {"journal": self.journal.get_state(), "actions": self._actions, "carried": self._carried.get_state()}
+        return {
+            "journal": self.journal.get_state(),
+            "actions": self._actions,
+            "carried": self._actor.episodes.get_state(),
+        }

@@ -3,61 +3,71 @@
 import contextlib
 import logging
 
-from argmax.agents.agent import Agent
+from argmax.agents.builder import AgentBuilder
+from argmax.agents.checks.idle_keys import warn_of_idle_keys
 from argmax.agents.checks.preflight import check_can_learn, run_facts
-from argmax.agents.idle_keys import warn_of_idle_keys
 from argmax.config.layers import Overrides
-from argmax.config.loading import Source, load_config
+from argmax.config.loading import ConfigSource, load_config
 from argmax.config.stored import config_text
+from argmax.datasets.dataset import is_missing
 from argmax.engine.frontend.links import get_weights
 from argmax.errors import NoRoomError, format_bytes
-from argmax.files import as_path
 from argmax.networks.builder import BYTES_FOR_A_PARAMETER
 from argmax.plugs.resolver import PlugResolver
 from argmax.replay.placement import place
 from argmax.training.dry_run.timing import estimate
-from argmax.training.train import Plan, plan
+from argmax.training.train import Task, open_task
 
 logger = logging.getLogger(__name__)
 
 
-def describe(source: Source, overrides: Overrides, trust: bool = True, timed: bool = False) -> tuple[str, str]:
+def describe(source: ConfigSource, overrides: Overrides, trust: bool = True, timed: bool = False) -> tuple[str, str]:
     """The resolved config as YAML, and an account of the network, the memory needed and, if `timed`, the time."""
-    given = PlugResolver(trusted=trust)
+    plugs = PlugResolver(trusted=trust)
     with contextlib.ExitStack() as stack:
-        planned = plan(load_config(source, overrides, given), given, stack)
-        return config_text(planned.config), _account(planned, given, timed)
+        task = open_task(load_config(source, overrides, plugs), plugs, stack)
+        return config_text(task.config), _account(task, plugs, timed)
 
 
-def _account(planned: Plan, given: PlugResolver, timed: bool) -> str:
-    config, envs, observation_space, action_space = planned
-    # The run may be meant for another machine, or for later. So what it lacks here is only a warning.
-    lacks_demos = (
-        config.demos and not config.demos.path.startswith("minari:") and not as_path(config.demos.path).exists()
-    )
-    if config.demos and lacks_demos:
+def _account(task: Task, plugs: PlugResolver, timed: bool) -> str:
+    """The run may be meant for another machine, or for later. So what it lacks here is only a warning."""
+    config = task.config
+    usable = config
+    if config.demos and is_missing(config.demos):
         logger.warning("demos.path: there is no %s yet. The estimate leaves it out.", config.demos.path)
-    usable = config.model_copy(update={"demos": None}) if lacks_demos else config
-    agent = Agent._from_config(observation_space, action_space, usable, given)
+        usable = config.model_copy(update={"demos": None})
+    builder = AgentBuilder(task.observation_space, task.action_space, usable, plugs)
     try:
-        if not lacks_demos:
-            check_can_learn(agent)
+        if usable is config:
+            check_can_learn(builder)
     except NoRoomError as error:
         logger.warning("%s", error)
-    count = envs.count if envs else 1
-    warn_of_idle_keys(config, run_facts(agent, count))
-    link, encoding, layout = agent.network, agent._observations, agent._replay_setup.layout(streams=count)
-    way, parameters = place(layout, config.replay, agent._networks.device), link.count_params()
-    in_losses = sum(loss.count_params() for loss in agent._networks.loss_links.values())
-    store, networks = ("rollout", "network") if config.agent.rollout else ("replay", "networks")
-    lines = [
-        f"Network: {config.network.torso}, {encoding.dtype} {encoding.shape} -> {agent._actions.count} actions, "
-        f"{parameters:,} parameters" + (f", and {in_losses:,} more in its losses" if in_losses else ""),
-        *(f"  {name:<27} {array.shape}" for name, array in get_weights(link).items()),
-        f"Memory: {format_bytes(way.bytes)} for a{' compressed' * way.compressed} {store} of {layout.rows:,} steps "
-        f"({way.bytes / layout.rows:,.0f} bytes each){' on the GPU' * way.on_gpu}, "
+    count = task.envs.count if task.envs else 1
+    warn_of_idle_keys(config, run_facts(builder, count))
+    time = "Time: add --time to try a few updates, and see how long the run would take here"
+    if timed:
+        time = estimate(task._replace(config=usable), plugs)
+    return "\n".join([*_sizes(builder, count), time])
+
+
+def _sizes(builder: AgentBuilder, environments: int) -> list[str]:
+    """The lines about the network's layers, and about the memory that the run needs."""
+    config = builder.config
+    policy = builder.policy
+    layout = builder.replay_spec(streams=environments).whole_layout
+    placement = place(layout, config.replay, policy.device)
+    parameters = policy.network.count_params()
+    in_losses = sum(loss.count_params() for loss in builder.networks.loss_links.values())
+    further = f", and {in_losses:,} more in its losses" if in_losses else ""
+    store = "replay" if config.agent.uses_replay else "rollout"
+    networks = "networks" if config.agent.uses_replay else "network"
+    compressed = "compressed " if placement.compressed else ""
+    where = " on the GPU" if placement.on_gpu else ""
+    return [
+        f"Network: {config.network.torso}, {policy.observations.dtype} {policy.observations.shape} -> "
+        f"{policy.actions.count} actions, {parameters:,} parameters{further}",
+        *(f"  {name:<27} {array.shape}" for name, array in get_weights(policy.network).items()),
+        f"Memory: {format_bytes(placement.bytes)} for a {compressed}{store} of {layout.rows:,} steps "
+        f"({placement.bytes / layout.rows:,.0f} bytes each){where}, "
         f"{format_bytes((parameters + in_losses) * BYTES_FOR_A_PARAMETER)} for the {networks} and the optimizer",
     ]
-    if not timed:
-        return "\n".join([*lines, "Time: add --time to try a few updates, and see how long the run would take here"])
-    return "\n".join([*lines, estimate(usable, given, envs, (observation_space, action_space))])

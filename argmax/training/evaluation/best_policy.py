@@ -7,10 +7,11 @@ from typing import Any
 from argmax.agents.agent import Agent
 from argmax.config.schema import RunConfig
 from argmax.errors import ArgmaxError
+from argmax.settings.fields import keys_with, locate
 from argmax.storage.policy_file import read_policy
 from argmax.storage.run_folder import RunFolder
+from argmax.storage.scores import MEAN_RETURN, is_scored, summary_entries
 from argmax.training.evaluation.evaluator import Report
-from argmax.training.evaluation.held_out import FQE_VALUE
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +20,7 @@ class BestPolicy:
     """The best policy is the one with the highest mean return or, where no episodes are played, fitted Q value.
 
     Attributes:
-        latest: The latest evaluation's `step`, `updates`, `mean_return` and `holdout`. A checkpoint keeps it.
+        latest: The latest evaluation's `step`, `updates` and results. A checkpoint keeps it.
         best: The notes in `best.npz`, if an evaluation chose it.
     """
 
@@ -27,40 +28,30 @@ class BestPolicy:
         self._agent = agent
         self._config = config
         self._folder = folder
-        self.latest: dict[str, Any] = latest or {"step": None, "mean_return": None}
+        self.latest: dict[str, Any] = latest or {"step": None, "updates": None, "mean_return": None}
         self.best = self._stored_best()
 
     @property
     def is_current(self) -> bool:
         """Whether the latest evaluation is of the agent as it is now."""
         agent = self._agent
-        return (self.latest["step"], self.latest.get("updates", agent.updates)) == (agent.steps, agent.updates)
+        return (self.latest["step"], self.latest["updates"]) == (agent.steps, agent.updates)
 
     def add(self, report: Report) -> bool:
         """Gives whether the agent is the best so far, in which case it is saved as that."""
-        agent, mean_return = self._agent, report.played and report.played.mean_return
-        self.latest = {"step": agent.steps, "updates": agent.updates, "mean_return": mean_return}
-        self.latest["holdout"] = report.held_out
-        name, score = ("mean_return", mean_return) if report.played else ("fqe_value", report.held_out.get(FQE_VALUE))
-        if score is None or (self.best and score < self.best.get(name, score)):
+        agent = self._agent
+        self.latest = {"step": agent.steps, "updates": agent.updates, **report.as_record()}
+        score, value = report.score
+        if value is None or (self.best and value < self.best.get(score.name, value)):
             return False
-        policy = agent._policy(updates=agent.updates, **{name: score})
+        policy = agent.core.saved_policy(updates=agent.updates, **{score.name: value})
         self._folder.write_policy(self._folder.best, policy)
         self.best = policy.notes
         return True
 
     def summary(self) -> dict[str, Any]:
-        best = self.best or {}
-        found = {
-            "eval_mean_return": self.latest["mean_return"],
-            "best_mean_return": best.get("mean_return"),
-            "best_step": best.get("steps"),
-        }
-        if self._config.demos:
-            found["best_updates"] = best.get("updates")
-        if self.latest.get("holdout"):
-            found |= {"best_fqe_value": best.get("fqe_value"), "holdout": self.latest["holdout"]}
-        return found
+        """The entries about scores for the run's `summary.json`."""
+        return summary_entries(self.latest, self.best or {}, has_dataset=self._agent.core.dataset is not None)
 
     def _stored_best(self) -> dict[str, Any] | None:
         """The file has the last word: it may be newer than the checkpoint."""
@@ -71,10 +62,18 @@ class BestPolicy:
         except ArgmaxError as error:
             logger.warning("%s The next evaluation replaces it.", error)
             return None
-        if not policy.notes.keys() & {"mean_return", "fqe_value"}:
+        if not is_scored(policy.notes):
             return None
-        then, now = policy.config.get("eval", {}).get("env"), self._config.eval.model_dump(mode="json")["env"]
-        if self._config.eval.episodes and json.dumps(then, sort_keys=True) != json.dumps(now, sort_keys=True):
-            logger.warning("eval.env has changed, so the scores so far do not compare. The next one replaces best.npz.")
+        if self._config.eval.episodes and (key := self._changed_key(policy.config)):
+            logger.warning("%s has changed, so the scores so far do not compare. The next one replaces best.npz.", key)
             return None
         return policy.notes
+
+    def _changed_key(self, then: dict[str, Any]) -> str | None:
+        """A key that changes what the mean return measures, and that has another value in the config `then`."""
+        now = self._config.model_dump(mode="json")
+        for key in keys_with(RunConfig, MEAN_RETURN.changed_by):
+            old, new = (section.get(name) for section, name in (locate(then, key), locate(now, key)))
+            if json.dumps(old, sort_keys=True) != json.dumps(new, sort_keys=True):
+                return key
+        return None

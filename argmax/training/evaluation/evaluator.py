@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from argmax.agents.agent import Agent
 from argmax.config.schema import RunConfig
@@ -10,13 +10,17 @@ from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments
 from argmax.envs.running_statistics import freeze
 from argmax.errors import ArgmaxError, Blame
-from argmax.playing.episodes import AgentPlayer, environments_for, play
+from argmax.playing.environments import environments_for
+from argmax.playing.episodes import AgentPlayer, play
 from argmax.playing.evaluate import Evaluation, score
+from argmax.storage.scores import FITTED_VALUE, MEAN_RETURN, Score
 from argmax.training.driver.signals import Interruption
 from argmax.training.evaluation.held_out import HeldOut
 
 
 class Report(NamedTuple):
+    """The results of one evaluation: of the episodes that it played, and its measures on held-out data by name."""
+
     played: Evaluation | None
     held_out: dict[str, float]
 
@@ -24,42 +28,49 @@ class Report(NamedTuple):
         measures = ", ".join(f"{name.removeprefix('holdout/')} {value:,.4g}" for name, value in self.held_out.items())
         return "; ".join(str(part) for part in (self.played, measures and f"held out: {measures}") if part)
 
+    @property
+    def score(self) -> tuple[Score, float | None]:
+        """What the policy is judged by, and its value if that was measured."""
+        if self.played:
+            return MEAN_RETURN, self.played.mean_return
+        return FITTED_VALUE, self.held_out.get(FITTED_VALUE.metric)
+
+    def as_record(self) -> dict[str, Any]:
+        """The results as a checkpoint keeps them."""
+        return {"mean_return": self.played and self.played.mean_return, "holdout": self.held_out}
+
     def as_metrics(self) -> dict[str, float]:
         if self.played is None:
             return self.held_out
         return {"eval_mean_return": self.played.mean_return, "eval_std_return": self.played.std_return, **self.held_out}
 
 
-class Evaluator:
-    """`envs` are those that the run trains in, if any. A mistake in `eval.env` shows at once."""
+class EpisodeScorer:
+    """Plays a run's evaluation episodes, in environments that are made once and that `stack` closes.
 
-    def __init__(self, agent: Agent, config: RunConfig, envs: Environments | None, stack: contextlib.ExitStack) -> None:
+    `training_envs` are those that the run trains in. A mistake in `eval.env` shows at once.
+    """
+
+    def __init__(
+        self, agent: Agent, config: RunConfig, training_envs: Environments, stack: contextlib.ExitStack
+    ) -> None:
         self._agent = agent
         self._config = config
         self._stack = stack
-        self._plays = bool(envs and config.eval.episodes)
-        self._obeys_masks = bool(envs and envs.obeys_masks)
-        self._held_out = HeldOut.of(agent, config.eval.fqe_updates)
+        self._obeys_masks = training_envs.obeys_masks
         self._envs: Environments | None = None
-        if self._plays and config.eval.env:
+        if config.eval.env:
             try:
                 self._environments()
             except ArgmaxError as error:
                 raise ArgmaxError(f"eval.env: {error}") from error
 
-    @property
-    def has_work(self) -> bool:
-        return self._plays or self._held_out is not None
-
-    def examine(self, interrupted: Interruption) -> Report | None:
-        """None if it was interrupted."""
-        played = self._play(interrupted) if self._plays else None
-        held_out = self._held_out.measure(lambda: bool(interrupted)) if self._held_out else {}
-        return None if interrupted else Report(played, held_out)
-
-    def _play(self, interrupted: Interruption) -> Evaluation:
-        agent, settings, envs = self._agent, self._config.eval, self._environments()
-        freeze(envs, agent._statistics)
+    def play(self, interrupted: Interruption) -> Evaluation:
+        """Play episodes whose seeds follow from the run's seed and its step. After a signal, the result means nothing."""
+        agent = self._agent
+        settings = self._config.eval
+        envs = self._environments()
+        freeze(envs, agent.core.policy.statistics)
         seed = derive_seed(self._config.seed, "evaluation", agent.steps)
         moves = play(envs, AgentPlayer(agent, settings.epsilon, seed), settings.episodes, seed, settings.max_steps)
         with Blame(lambda: f"the evaluation at step {agent.steps:,} failed"):
@@ -73,3 +84,22 @@ class Evaluator:
             if settings.env is None or settings.env.action_mask is None:
                 self._envs.obeys_masks = self._obeys_masks
         return self._envs
+
+
+class Evaluator:
+    """Scores an agent's policy in every way that is open: by `episodes` if given, and on any data that it holds out."""
+
+    def __init__(self, agent: Agent, episodes: EpisodeScorer | None = None) -> None:
+        self._episodes = episodes
+        self._held_out = HeldOut.of(agent)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether there is any way to score the policy."""
+        return self._episodes is not None or self._held_out is not None
+
+    def evaluate(self, interrupted: Interruption) -> Report | None:
+        """Score the policy as it is now. None if a signal came meanwhile."""
+        played = self._episodes.play(interrupted) if self._episodes else None
+        held_out = self._held_out.measure(lambda: bool(interrupted)) if self._held_out else {}
+        return None if interrupted else Report(played, held_out)

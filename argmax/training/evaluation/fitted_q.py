@@ -10,11 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
-from argmax.agents.agent import Agent, settled
+from argmax.agents.agent import Agent
+from argmax.agents.builder import settled
+from argmax.agents.preset_agents import build_agent
 from argmax.agents.settings.config import AgentConfig
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.engine.random_streams import derive_seed
-from argmax.plugs.resolver import DEMONSTRATIONS, PlugResolver
+from argmax.plugs import slots
+from argmax.plugs.resolver import PlugResolver
 from argmax.settings.validation import validate
 
 UPDATES_BETWEEN_SYNCS = 10  # each sync lets the values see one step further
@@ -52,18 +55,22 @@ def fitted_value(
     fading = 1 - agent.config.agent.gamma * ~steps.terminal
     level = float(steps.rewards.sum() / fading.sum()) if fading.any() else 0.0
     judge = _judge(agent, steps, steps.rewards - level * fading, next_actions, updates)
-    learner, (observations, actions), readings = judge._start_learning(masked=True, streams=1), starts, []
+    learner, (observations, actions), readings = judge.core.start_learning(masked=True, streams=1), starts, []
     for number in range(READINGS):
         if should_stop():
             break
         learner.pretrain(-(-updates // READINGS))
         if number >= READINGS * 3 // 4:
-            readings.append(judge._actor.q_values(observations)[np.arange(len(actions)), actions].mean())
+            readings.append(judge.core.policy.run(observations)["q"][np.arange(len(actions)), actions].mean())
     return level + float(np.mean(readings or [0.0]))
 
 
 def _judge(agent: Agent, steps: Steps, rewards: np.ndarray, next_actions: np.ndarray, updates: int) -> Agent:
-    config, count, stored = agent.config, agent._actions.count, agent._observations.decode_for_storing
+    config, count, stored = (
+        agent.config,
+        agent.core.policy.actions.count,
+        agent.core.policy.observations.decode_for_storing,
+    )
     episodes = Demonstrations(
         *(stored(steps.observations), steps.actions, rewards, steps.terminal),
         truncated=np.ones(len(rewards), bool),
@@ -81,6 +88,6 @@ def _judge(agent: Agent, steps: Steps, rewards: np.ndarray, next_actions: np.nda
         "demos": {"path": "given", "pretrain_updates": updates, "target_sync_updates": UPDATES_BETWEEN_SYNCS},
     }
     own = settled(validate(AgentConfig, settings), agent.observation_space)
-    return Agent._from_config(
-        agent.observation_space, spaces.Discrete(count), own, PlugResolver({DEMONSTRATIONS: episodes})
+    return build_agent(
+        agent.observation_space, spaces.Discrete(count), own, PlugResolver({slots.DATASET.key: episodes})
     )

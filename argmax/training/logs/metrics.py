@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,31 +9,11 @@ from typing import Any
 
 from argmax.engine.arrays import State
 from argmax.files import sync_file
+from argmax.storage.metrics_file import LOG_FILES, parse_row, read_rows
 from argmax.training.logs.tensorboard import TensorBoardWriter
-from argmax.training.logs.tracking import PRETRAINING, Line, Point, Tracking
+from argmax.training.logs.tracking import BY_UPDATES, Line, Point, Tracking
 
-_AXES = {"pretraining": "updates", "metrics": "step"}  # what the lines of each file go by
-
-logger = logging.getLogger(__name__)
-
-
-def read_rows(path: Path) -> list[dict[str, Any]]:
-    """All but a last line that a crash cut short, and any that is damaged."""
-    lines = [line for line in path.read_bytes().split(b"\n")[:-1] if line.strip()] if path.exists() else []
-    rows = [row for row in map(_row_in, lines) if row]
-    if len(rows) < len(lines):
-        logger.warning("%s has damaged lines, which are left out: %d of %d.", path, len(lines) - len(rows), len(lines))
-    return rows
-
-
-def _row_in(line: bytes) -> dict[str, Any] | None:
-    try:
-        row = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    is_sound = isinstance(row, dict) and all(isinstance(value, int | float | None) for value in row.values())
-    is_sound = is_sound and all(math.isfinite(row.get(key) or 0) for key in ("step", "updates"))
-    return row if is_sound and row.get("step", row.get("updates")) is not None else None
+_AXES = {name: axis for axis, name in LOG_FILES.items()}  # what the lines of each file go by
 
 
 def _point(row: Mapping[str, Any]) -> Point:
@@ -74,7 +53,7 @@ class JsonLines:
 
     def _is_earlier(self, line: bytes) -> bool:
         """Than the last line. By its point and not by its place, which an editor may have moved."""
-        return _point(_row_in(line) or {"step": -1}) < _point(self._last)
+        return _point(parse_row(line) or {"step": -1}) < _point(self._last)
 
     def _line(self) -> bytes:
         row = {name: value if math.isfinite(value) else None for name, value in self._last.items()}
@@ -132,4 +111,4 @@ def _tracked_scalars(name: str, point: Point, row: Mapping[str, float | None]) -
     if not updates:
         return scalars
     own = [key for key in scalars if name == "pretraining" or key.startswith(("eval_", "holdout/"))]
-    return {PRETRAINING + key: scalars[key] for key in own}
+    return {BY_UPDATES + key: scalars[key] for key in own}

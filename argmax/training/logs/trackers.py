@@ -4,6 +4,7 @@ Where they send to, and as whom, is left to their own environment variables. So 
 """
 
 import contextlib
+import logging
 import os
 import re
 import secrets
@@ -18,31 +19,49 @@ import filelock
 
 from argmax.config.layers import flatten, value_text
 from argmax.config.schema import RunConfig
-from argmax.errors import ArgmaxError
 from argmax.files import write_atomically
 from argmax.importing import require_extra
-from argmax.plugs.resolver import TRACKERS, PlugResolver, require_signature
-from argmax.settings.base import PlugSettings, Settings, plug_name
+from argmax.plugs import slots
+from argmax.plugs.resolver import PlugResolver
+from argmax.plugs.settings import plug_kwargs, plug_name
+from argmax.settings.base import Settings
 from argmax.settings.validation import validate
-from argmax.training.logs.tracking import PRETRAINING, Status, Tracker
+from argmax.training.logs.metrics import tracked_lines
+from argmax.training.logs.tracking import BY_UPDATES, Status, Tracker, Tracking, last_sent
 
 _SQLITE = "sqlite:///"
-_METHODS = {"start": ("folder", "config", "run_id"), "log": ("step", "values"), "finish": ("status",)}
+
+logger = logging.getLogger(__name__)
 
 
-def trackers_of(config: RunConfig, given: PlugResolver) -> dict[str, Tracker]:
-    """By name. A mistake in them is found here, before the run starts."""
+def trackers_of(config: RunConfig, plugs: PlugResolver) -> dict[str, Tracker]:
+    """Make the trackers in `log.trackers`, by name. A mistake in one is found here, before the run starts."""
     trackers = {}
     for number, plug in enumerate(config.log.trackers):
-        key, name = f"{TRACKERS}.{number}", plug_name(plug)
-        kwargs = plug.kwargs if isinstance(plug, PlugSettings) else {}
-        tracker = BUILT_IN[name](kwargs) if name in BUILT_IN else given.make(key, plug)
-        for method, arguments in _METHODS.items():
-            if not hasattr(tracker, method):
-                raise ArgmaxError(f"{TRACKERS}: {name} should have the methods {', '.join(_METHODS)}.")
-            require_signature(f"{TRACKERS}: the {method} of {name}", getattr(tracker, method), *arguments)
-        trackers[name] = tracker
+        name = plug_name(plug)
+        is_built_in = name in BUILT_IN
+        trackers[name] = (
+            BUILT_IN[name](plug_kwargs(plug)) if is_built_in else plugs.make(slots.TRACKERS.entry(number), plug)
+        )
     return trackers
+
+
+def catch_up_trackers(folder: Path, config: RunConfig, plugs: PlugResolver) -> bool:
+    """Send a finished run's log to the trackers that lack some of it. Gives whether any did."""
+    lines = tracked_lines(folder) if config.log.trackers else []
+    last = max((point for point, _ in lines), default=None)
+    behind = [name for name in map(plug_name, config.log.trackers) if last and last_sent(folder, name) < last]
+    if not behind:
+        return False
+    logger.info("The run in %s is finished. Sending its log to %s.", folder, " and ".join(behind))
+    trackers = trackers_of(config, plugs)
+    tracking = Tracking({name: trackers[name] for name in behind}, folder, config.model_dump(mode="json"))
+    for line in lines:
+        tracking.add(*line)
+    tracking.send()
+    tracking.status = "finished"
+    tracking.close()
+    return True
 
 
 class WandbSettings(Settings):
@@ -54,7 +73,7 @@ class WandbSettings(Settings):
 
 class Wandb:
     def __init__(self, kwargs: dict[str, Any]) -> None:
-        self._settings = validate(WandbSettings, kwargs, lambda _: f"{TRACKERS}: the kwargs of wandb: ")
+        self._settings = validate(WandbSettings, kwargs, lambda _: f"{slots.TRACKERS.key}: the kwargs of wandb: ")
         self._wandb = require_extra("wandb", "wandb", "The tracker wandb")
         self._run: Any = None
         self._pretrain_updates = 0
@@ -73,13 +92,13 @@ class Wandb:
         self._run.config.update(config, allow_val_change=True)
         if self._pretrain_updates:
             self._run.define_metric("*", step_metric="step")
-            self._run.define_metric(f"{PRETRAINING}*", step_metric=f"{PRETRAINING}updates")
+            self._run.define_metric(f"{BY_UPDATES}*", step_metric=f"{BY_UPDATES}updates")
         return str(self._run.id)
 
     def log(self, step: int, values: dict[str, float]) -> None:
         """W&B's own counter may never fall, so it counts the updates of pretraining and then the steps."""
-        if any(name.startswith(PRETRAINING) for name in values):
-            self._run.log({**values, f"{PRETRAINING}updates": step}, step=step, commit=True)
+        if any(name.startswith(BY_UPDATES) for name in values):
+            self._run.log({**values, f"{BY_UPDATES}updates": step}, step=step, commit=True)
         else:
             self._run.log({**values, "step": step}, step=self._pretrain_updates + step, commit=True)
 
@@ -99,7 +118,7 @@ class Mlflow:
     MOST_PARAMETERS = 100  # in one request
 
     def __init__(self, kwargs: dict[str, Any]) -> None:
-        self._settings = validate(MlflowSettings, kwargs, lambda _: f"{TRACKERS}: the kwargs of mlflow: ")
+        self._settings = validate(MlflowSettings, kwargs, lambda _: f"{slots.TRACKERS.key}: the kwargs of mlflow: ")
         self._mlflow = require_extra("mlflow", "mlflow", "The tracker mlflow")
         self._client: Any = None
         self._id = ""

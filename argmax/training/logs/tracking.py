@@ -15,8 +15,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from argmax.errors import explain
 from argmax.files import write_atomically
+from argmax.storage.metrics_file import LOG_FILES
 
-PRETRAINING = "pretraining/"  # before the name of a scalar that goes by updates
+BY_UPDATES = f"{LOG_FILES['updates']}/"  # before the name of a scalar that goes by updates
 SECONDS_BETWEEN_TRIES = 60.0  # after a tracker has failed
 SECONDS_TO_FINISH = 120.0  # that the end of a run waits for its trackers
 SECONDS_TO_STOP = 10.0  # and a run that a signal stops, since its resume sends what is left

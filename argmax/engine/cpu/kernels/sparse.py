@@ -25,7 +25,7 @@ from argmax.engine.cpu.kernels.product import (
     offset_pointers,
 )
 from argmax.engine.cpu.processor import Processor
-from argmax.engine.plan.views import Contents, View
+from argmax.engine.plan.views import ContentHint, View
 
 WORD_BITS = 64
 ACCUMULATORS = 8  # vectors of results in registers: enough independent sums to hide the latency of a multiply-add
@@ -42,7 +42,7 @@ _Piece: TypeAlias = tuple[Index | int, int]
 
 def skipping_zeros_pays(a: View, columns: int) -> bool:
     """Whether a product's factor `a` is likely to hold many zeros, and the result is wide enough to gain by them."""
-    return a.buffer.contents is Contents.MANY_ZEROS and columns >= MIN_SPARSE_COLUMNS
+    return a.buffer.contents is ContentHint.MANY_ZEROS and columns >= MIN_SPARSE_COLUMNS
 
 
 @dataclass(frozen=True)

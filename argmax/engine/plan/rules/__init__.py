@@ -26,7 +26,7 @@ _TAKE_INTEGERS = {
     "SoftmaxCrossEntropy",
     "RandomRows",
 }
-_TAKE_A_COUNT = {"Random", "Scheduled", "Count"}  # a count of calls is a float64
+_TAKE_A_COUNT = {"Random", "Scheduled", "Increment"}  # a count of calls is a float64
 
 
 def rule_for(node: Node) -> Rule | None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from argmax.engine.frontend.functions import BELOW_ONE, box_muller
-from argmax.engine.plan.builder import Builder
+from argmax.engine.plan.builder import PlanBuilder
 from argmax.engine.plan.formulas import Term, sign
 from argmax.engine.plan.operations import TakeRuns
 from argmax.engine.plan.random_numbers import stream_formula
@@ -14,32 +14,32 @@ from argmax.engine.plan.rules.shapes import index_along
 from argmax.engine.plan.views import Shape, View
 
 
-def _stepwise(plan: Builder, f: Any, shape: Shape, *inputs: View) -> Lowered:
+def _stepwise(plan: PlanBuilder, f: Any, shape: Shape, *inputs: View) -> Lowered:
     special = {np.sign: sign, np.ceil: lambda x: -np.floor(-x)}
     return plan.compute(special.get(f.ufunc, f.ufunc)(*inputs)), no_gradient
 
 
-def _random(plan: Builder, f: Any, shape: Shape, count: View) -> Lowered:
+def _random(plan: PlanBuilder, f: Any, shape: Shape, count: View) -> Lowered:
     if not f.is_normal:
         return _uniform(plan, stream_formula(f.seed, count.reshape(), shape), shape)
     first, second = (stream_formula(f.seed, count.reshape() * 2 + half, shape) for half in range(2))
     return plan.compute(box_muller(_in_double(plan, 1 - first, shape), _in_double(plan, second, shape))), no_gradient
 
 
-def _random_rows(plan: Builder, f: Any, shape: Shape, rows: View) -> Lowered:
+def _random_rows(plan: PlanBuilder, f: Any, shape: Shape, rows: View) -> Lowered:
     return _uniform(plan, stream_formula(f.seed, rows[:, None], shape[1:]), shape)
 
 
-def _uniform(plan: Builder, numbers: Term, shape: Shape) -> Lowered:
+def _uniform(plan: PlanBuilder, numbers: Term, shape: Shape) -> Lowered:
     uniform = _in_double(plan, numbers, shape)
     return plan.compute(np.minimum(uniform, BELOW_ONE)), no_gradient  # type: ignore[call-overload,unused-ignore]
 
 
-def _scheduled(plan: Builder, f: Any, shape: Shape, count: View) -> Lowered:
+def _scheduled(plan: PlanBuilder, f: Any, shape: Shape, count: View) -> Lowered:
     return plan.compute(_in_double(plan, f.schedule(count.reshape()), shape)), no_gradient
 
 
-def _shift(plan: Builder, f: Any, shape: Shape, images: View, top: View, left: View) -> Lowered:
+def _shift(plan: PlanBuilder, f: Any, shape: Shape, images: View, top: View, left: View) -> Lowered:
     """The rule for shifting images: pad each image with copies of its edges, and crop it at its own corner.
 
     A crop keeps the padded image's strides, so it lies within one run of memory, which is copied whole.
@@ -61,15 +61,15 @@ def _shift(plan: Builder, f: Any, shape: Shape, images: View, top: View, left: V
     return View(runs.buffer, shape, (runs.strides[0], *padded.strides[1:])), no_gradient
 
 
-def _count(plan: Builder, f: Any, shape: Shape, count: View) -> Lowered:
+def _count(plan: PlanBuilder, f: Any, shape: Shape, count: View) -> Lowered:
     return plan.assign(count, count + 1), no_gradient
 
 
-def _write(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+def _write(plan: PlanBuilder, f: Any, shape: Shape, x: View) -> Lowered:
     return plan.assign(f.target, x), no_gradient
 
 
-def _in_double(plan: Builder, term: Term, shape: Shape) -> View:
+def _in_double(plan: PlanBuilder, term: Term, shape: Shape) -> View:
     """Emit the evaluation of a formula in float64, and return a view of the result."""
     return plan.assign(View.new(shape, dtype=np.float64), term)
 
@@ -80,6 +80,6 @@ RULES: dict[str, Rule] = {
     "RandomRows": _random_rows,
     "Shift": _shift,
     "Scheduled": _scheduled,
-    "Count": _count,
+    "Increment": _count,
     "Write": _write,
 }

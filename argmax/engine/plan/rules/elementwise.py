@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from argmax.engine.plan.builder import Builder
+from argmax.engine.plan.builder import PlanBuilder
 from argmax.engine.plan.formulas import Term, clip, relu, sign, where
 from argmax.engine.plan.operations import Map
 from argmax.engine.plan.rules.rule import Lowered, Rule, no_gradient
@@ -21,7 +21,7 @@ def _elementwise(forward: Callable[..., Term], gradients: Callable[..., Sequence
     `gradients(f, g, y, *inputs)` has one formula for each input.
     """
 
-    def lower(plan: Builder, function: Any, shape: Shape, *inputs: View) -> Lowered | None:
+    def lower(plan: PlanBuilder, function: Any, shape: Shape, *inputs: View) -> Lowered | None:
         if not np.isscalar(getattr(function, "value", 0)):
             return None
         y = plan.compute(forward(function, *inputs))
@@ -54,7 +54,7 @@ def _series_near_zero(x: Term, coefficients: Sequence[float], elsewhere: Term) -
     return where(np.absolute(x) < 0.05, series, elsewhere)
 
 
-def _erf(plan: Builder, f: Any, shape: Shape, x: Term) -> Lowered:
+def _erf(plan: PlanBuilder, f: Any, shape: Shape, x: Term) -> Lowered:
     """The rule for the error function, by formula 7.1.26 of Abramowitz and Stegun (1964), which is within 1.5e-7."""
     t = plan.compute(1 / (1 + 0.3275911 * np.absolute(x)))
     series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
@@ -79,7 +79,7 @@ def _route_gradient(first_wins: Term, g: View) -> list[Term]:
     return [where(first_wins, g, 0), where(first_wins, 0, g)]
 
 
-def _cast(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
+def _cast(plan: PlanBuilder, f: Any, shape: Shape, x: View) -> Lowered | None:
     dtype = np.dtype(f.type)
     if dtype == np.float32:
         return plan.compute(x), lambda g: [g]
@@ -89,14 +89,14 @@ def _cast(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
     return plan.compute(where(x, 1, 0) if dtype == np.bool_ else sign(x) * np.floor(magnitude)), no_gradient
 
 
-def _dropout(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
+def _dropout(plan: PlanBuilder, f: Any, shape: Shape, x: View) -> Lowered | None:
     """The rule for dropout. It covers only a node that was given its mask, as `functions.SeededDropout` gives one."""
     if f.mask is None:
         return None
     return plan.compute(x * f.mask), lambda g: [plan.compute(g * f.mask, like=x)]
 
 
-def _lstm(plan: Builder, f: Any, shape: Shape, old_cell: View, x: View) -> Lowered | None:
+def _lstm(plan: PlanBuilder, f: Any, shape: Shape, old_cell: View, x: View) -> Lowered | None:
     if old_cell.shape[0] != x.shape[0]:
         return None
     interleaved = (*shape[:2], 4, *shape[2:])

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import Variable, chainer
 from argmax.engine.frontend.trace import Node
-from argmax.engine.plan.builder import Builder
-from argmax.engine.plan.operations import Callback
+from argmax.engine.plan.builder import PlanBuilder
+from argmax.engine.plan.operations import PythonCall
 from argmax.engine.plan.rules.rule import Lowered
 from argmax.engine.plan.views import View
 
 
-class ForeignCall:
+class FallbackCall:
     """Runs one traced node through Chainer from within a plan, because no rule covers the node.
 
     `needs_gradient` has a flag for each of the node's inputs.
@@ -28,10 +28,10 @@ class ForeignCall:
         self._variables: list[Variable] = []  # the latest call's inputs, kept for its backward pass
         self._results: Sequence[Variable] = []
 
-    def lower(self, plan: Builder, inputs: Sequence[View], held: Sequence[View]) -> Lowered:
+    def lower(self, plan: PlanBuilder, inputs: Sequence[View], held: Sequence[View]) -> Lowered:
         """Emit the call into Chainer, and return the node's outputs and the function that emits its backward pass."""
         outputs = [View.new(value.shape, dtype=value.dtype) for value in self._node.outputs]
-        plan.emit(Callback(self._run_forward, (*inputs, *held), tuple(outputs)))
+        plan.emit(PythonCall(self._run_forward, (*inputs, *held), tuple(outputs)))
 
         def backward(*given: View | None) -> list[View | None]:
             gradients = [
@@ -39,7 +39,7 @@ class ForeignCall:
                 for value, is_needed in zip(self._node.inputs, self._needs_gradient, strict=True)
             ]
             run = functools.partial(self._run_backward, [gradient is not None for gradient in given])
-            plan.emit(Callback(run, tuple(filter(None, given)), tuple(filter(None, gradients))))
+            plan.emit(PythonCall(run, tuple(filter(None, given)), tuple(filter(None, gradients))))
             return gradients
 
         return outputs, backward
@@ -53,7 +53,7 @@ class ForeignCall:
             Variable(array, requires_grad=is_needed)
             for array, is_needed in zip(arrays, self._needs_gradient, strict=False)
         ]
-        function = node.holding(arrays[len(node.inputs) :])
+        function = node.with_held_arrays(arrays[len(node.inputs) :])
         with (
             chainer.using_config("train", node.train),
             chainer.using_config("enable_backprop", any(self._needs_gradient)),
@@ -64,9 +64,9 @@ class ForeignCall:
             target[...] = result.array
         self.seconds = time.perf_counter() - started
 
-    def _run_backward(self, is_given: Sequence[bool], sources: Sequence[Array], targets: Sequence[Array]) -> None:
+    def _run_backward(self, is_external: Sequence[bool], sources: Sequence[Array], targets: Sequence[Array]) -> None:
         started = time.perf_counter()
-        results = [result for result, given in zip(self._results, is_given, strict=True) if given]
+        results = [result for result, given in zip(self._results, is_external, strict=True) if given]
         gradients = [
             Variable(source.astype(result.dtype, copy=False)) for source, result in zip(sources, results, strict=True)
         ]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from argmax.engine.plan.builder import Builder, positions
+from argmax.engine.plan.builder import PlanBuilder, positions
 from argmax.engine.plan.formulas import Term, where
 from argmax.engine.plan.rules.rule import Lowered, Rule
 from argmax.engine.plan.views import Shape, View
@@ -31,19 +31,19 @@ def _is_in_range(index: Term, size: int) -> Term:
     return (index >= -size) * (index < size)
 
 
-def _pick(plan: Builder, x: View, is_picked: Term, is_valid: Term, kept: Shape) -> _Picked:
+def _pick(plan: PlanBuilder, x: View, is_picked: Term, is_valid: Term, kept: Shape) -> _Picked:
     """Emit the elements of `x` that the mask `is_picked` selects, in the shape `kept`. Invalid picks give NaN."""
     y = plan.sum_to(where(is_picked, x, where(is_valid, 0, math.nan)), kept)
     return y, lambda g: plan.sum_to(where(is_picked, plan.reshape(g, kept), 0), x.shape)
 
 
-def _select_item(plan: Builder, f: Any, shape: Shape, x: View, index: View) -> Lowered:
+def _select_item(plan: PlanBuilder, f: Any, shape: Shape, x: View, index: View) -> Lowered:
     column = index[:, None]
     y, gradient = _pick(plan, x, _is_at(column, x.shape, 1), _is_in_range(column, x.shape[1]), column.shape)
     return plan.reshape(y, shape), lambda g: [gradient(g)]
 
 
-def _take(plan: Builder, x: View, indices: Sequence[View], ignored: int | None = None) -> _Picked | None:
+def _take(plan: PlanBuilder, x: View, indices: Sequence[View], ignored: int | None = None) -> _Picked | None:
     """Emit `x[indices]`, with an integer array for each leading axis. An index equal to `ignored` gives zeros.
 
     Returns None if that would take too many comparisons.
@@ -64,7 +64,7 @@ def _take(plan: Builder, x: View, indices: Sequence[View], ignored: int | None =
     return _pick(plan, x, is_picked, is_valid, (*picks, *[1] * count, *x.shape[count:]))
 
 
-def _embed(plan: Builder, f: Any, shape: Shape, index: View, table: View) -> Lowered | None:
+def _embed(plan: PlanBuilder, f: Any, shape: Shape, index: View, table: View) -> Lowered | None:
     taken = _take(plan, table, [index], f.ignore_label)
     if taken is None:
         return None
@@ -72,7 +72,7 @@ def _embed(plan: Builder, f: Any, shape: Shape, index: View, table: View) -> Low
     return plan.reshape(y, shape), lambda g: [None, gradient(g)]
 
 
-def _get_item(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
+def _get_item(plan: PlanBuilder, f: Any, shape: Shape, x: View) -> Lowered | None:
     index = tuple(_list_as_constant(part) for part in f.slices)
     if not all(part is None or part is ... or _is_whole_number(part) or isinstance(part, slice) for part in index):
         return _get_by_arrays(plan, shape, x, index)
@@ -85,7 +85,7 @@ def _get_item(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
     return x[index], backward
 
 
-def _get_by_arrays(plan: Builder, shape: Shape, x: View, index: tuple[Any, ...]) -> Lowered | None:
+def _get_by_arrays(plan: PlanBuilder, shape: Shape, x: View, index: tuple[Any, ...]) -> Lowered | None:
     """The rule for indexing with integer arrays on neighbouring axes, and `:` on the others. None for other indices."""
     axes = [axis for axis, part in enumerate(index) if isinstance(part, View)]
     is_plain = all(isinstance(part, View) or (isinstance(part, slice) and part == slice(None)) for part in index)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from argmax.engine.plan.builder import Builder
+from argmax.engine.plan.builder import PlanBuilder
 from argmax.engine.plan.formulas import Term, where
 from argmax.engine.plan.operations import Convolution, ConvolutionInputGradient, ConvolutionWeightGradient
 from argmax.engine.plan.rules.rule import Lowered, Rule
@@ -32,7 +32,9 @@ def storage_order(shape: Shape, skips_zeros: bool) -> Shape:
     return FILTER_ORDER if len(shape) == len(FILTER_ORDER) else tuple(range(len(shape)))
 
 
-def _linear(plan: Builder, function: Any, shape: Shape, x: View, weights: View, bias: View | None = None) -> Lowered:
+def _linear(
+    plan: PlanBuilder, function: Any, shape: Shape, x: View, weights: View, bias: View | None = None
+) -> Lowered:
     def backward(g: View) -> list[View | None]:
         g = plan.as_dense(g)
         g_weights = plan.matmul(g.transpose(), x) if weights.is_dense() else plan.matmul(x.transpose(), g).transpose()
@@ -41,7 +43,7 @@ def _linear(plan: Builder, function: Any, shape: Shape, x: View, weights: View, 
     return plan.matmul(x, weights.transpose(), bias and plan.as_dense(bias)), backward
 
 
-def _matmul(plan: Builder, f: Any, shape: Shape, a: View, b: View) -> Lowered | None:
+def _matmul(plan: PlanBuilder, f: Any, shape: Shape, a: View, b: View) -> Lowered | None:
     if f.transc:
         return None
 
@@ -75,7 +77,7 @@ def _matmul(plan: Builder, f: Any, shape: Shape, a: View, b: View) -> Lowered | 
 
 
 def _padded(
-    plan: Builder, x: View, out_shape: Shape, span: Shape, stride: Shape, pad: Shape, fill: float
+    plan: PlanBuilder, x: View, out_shape: Shape, span: Shape, stride: Shape, pad: Shape, fill: float
 ) -> tuple[View, tuple[slice, ...]]:
     """Pad the images `x` with as much `fill` as windows of size `span` need to give `out_shape`.
 
@@ -91,7 +93,7 @@ def _padded(
 
 
 def _convolution(
-    plan: Builder, f: Any, shape: Shape, x: View, weights: View, bias: View | None = None
+    plan: PlanBuilder, f: Any, shape: Shape, x: View, weights: View, bias: View | None = None
 ) -> Lowered | None:
     if f.groups != 1:
         return None
@@ -117,7 +119,7 @@ def _convolution(
     return y, backward
 
 
-def _max_pooling(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
+def _max_pooling(plan: PlanBuilder, f: Any, shape: Shape, x: View) -> Lowered | None:
     if f.ndim != 2 or f.return_indices or np.prod(f.ksize) > LARGEST_POOL:
         return None
     image, inside = _padded(plan, x, shape, f.ksize, f.stride, f.pad, fill=-np.inf)
@@ -142,7 +144,7 @@ def _max_pooling(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None
     return y, backward
 
 
-def _average_pooling(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered | None:
+def _average_pooling(plan: PlanBuilder, f: Any, shape: Shape, x: View) -> Lowered | None:
     size = (f.kh, f.kw)
     stride = (f.sy, f.sx)
     overlaps = any(step < extent and count > 1 for step, extent, count in zip(stride, size, shape[2:], strict=True))

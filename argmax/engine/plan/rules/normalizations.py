@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from argmax.engine.plan.builder import Builder
+from argmax.engine.plan.builder import PlanBuilder
 from argmax.engine.plan.formulas import Term, where
 from argmax.engine.plan.rules.reductions import keepdims_shape
 from argmax.engine.plan.rules.rule import Lowered, Rule
@@ -18,7 +18,7 @@ class _Normalization:
     The mean and the variance have the shape `kept`. `gamma` and `beta` broadcast to `x`.
     """
 
-    def __init__(self, plan: Builder, x: View, kept: Shape, eps: float, gamma: View, beta: View) -> None:
+    def __init__(self, plan: PlanBuilder, x: View, kept: Shape, eps: float, gamma: View, beta: View) -> None:
         self._plan = plan
         self._kept = kept
         self._gamma = gamma
@@ -42,16 +42,16 @@ class _Normalization:
         return self._plan.sum_to(term * (1 / self.count), self._kept)
 
 
-def _reshaped(plan: Builder, gradients: list[View], *like: View) -> list[View | None]:
+def _reshaped(plan: PlanBuilder, gradients: list[View], *like: View) -> list[View | None]:
     return [plan.reshape(gradient, view.shape) for gradient, view in zip(gradients, like, strict=True)]
 
 
-def _layer_norm(plan: Builder, f: Any, shape: Shape, x: View, gamma: View, beta: View) -> Lowered:
+def _layer_norm(plan: PlanBuilder, f: Any, shape: Shape, x: View, gamma: View, beta: View) -> Lowered:
     result = _Normalization(plan, x, (shape[0], 1), f.eps, gamma, beta)
     return result.y, result.backward
 
 
-def _group_norm(plan: Builder, f: Any, shape: Shape, x: View, gamma: View, beta: View) -> Lowered:
+def _group_norm(plan: PlanBuilder, f: Any, shape: Shape, x: View, gamma: View, beta: View) -> Lowered:
     grouped = (shape[0], f.groups, shape[1] // f.groups, math.prod(shape[2:]))
     scale = plan.reshape(gamma, (*grouped[1:3], 1))
     shift = plan.reshape(beta, (*grouped[1:3], 1))
@@ -67,7 +67,7 @@ def _batch_statistics_shape(f: Any, x: View, gamma: View) -> Shape:
     return keepdims_shape(x.shape, (0, *range(len(gamma.shape) + 1, len(x.shape))) if f.axis is None else f.axis)
 
 
-def _batch_norm(plan: Builder, f: Any, shape: Shape, x: View, gamma: View, beta: View) -> Lowered:
+def _batch_norm(plan: PlanBuilder, f: Any, shape: Shape, x: View, gamma: View, beta: View) -> Lowered:
     kept = _batch_statistics_shape(f, x, gamma)
     result = _Normalization(plan, x, kept, f.eps, plan.reshape(gamma, kept), plan.reshape(beta, kept))
     if f.running_mean is not None:
@@ -78,7 +78,7 @@ def _batch_norm(plan: Builder, f: Any, shape: Shape, x: View, gamma: View, beta:
     return result.y, lambda g: _reshaped(plan, result.backward(g), x, gamma, beta)
 
 
-def _fixed_batch_norm(plan: Builder, f: Any, shape: Shape, x: View, *others: View) -> Lowered:
+def _fixed_batch_norm(plan: PlanBuilder, f: Any, shape: Shape, x: View, *others: View) -> Lowered:
     kept = _batch_statistics_shape(f, x, others[0])
     gamma, beta, mean, variance = (plan.reshape(view, kept) for view in others)
     scale = plan.compute(1 / np.sqrt(variance + f.eps))  # type: ignore[call-overload,unused-ignore]
@@ -94,7 +94,7 @@ def _fixed_batch_norm(plan: Builder, f: Any, shape: Shape, x: View, *others: Vie
     return plan.compute(normalized * gamma + beta), backward
 
 
-def _l2_normalize(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+def _l2_normalize(plan: PlanBuilder, f: Any, shape: Shape, x: View) -> Lowered:
     kept = keepdims_shape(shape, f.axis)
     squares: Term = plan.sum_to(x * x, kept)
     length = plan.compute(np.sqrt(squares))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from argmax.engine.plan.builder import Builder, positions
+from argmax.engine.plan.builder import PlanBuilder, positions
 from argmax.engine.plan.formulas import Term, clip, where
 from argmax.engine.plan.rules.rule import Lowered, Rule, no_gradient
 from argmax.engine.plan.views import Shape, View
@@ -18,7 +18,7 @@ def keepdims_shape(shape: Shape, axes: int | tuple[int, ...] | None) -> Shape:
     return tuple(1 if axis in reduced else size for axis, size in enumerate(shape))
 
 
-def _sum(plan: Builder, f: Any, shape: Shape, x: View, mean: bool = False) -> Lowered:
+def _sum(plan: PlanBuilder, f: Any, shape: Shape, x: View, mean: bool = False) -> Lowered:
     kept = keepdims_shape(x.shape, f.axis)
     scale = math.prod(kept) / x.size
 
@@ -28,11 +28,11 @@ def _sum(plan: Builder, f: Any, shape: Shape, x: View, mean: bool = False) -> Lo
     return plan.reshape(plan.sum_to(x * scale if mean else x, kept), shape), backward
 
 
-def _extreme(plan: Builder, x: View, kept: Shape, smallest: bool) -> View:
+def _extreme(plan: PlanBuilder, x: View, kept: Shape, smallest: bool) -> View:
     return plan.compute(-plan.max_to(-x, kept)) if smallest else plan.max_to(x, kept)
 
 
-def _max(plan: Builder, f: Any, shape: Shape, x: View, smallest: bool = False) -> Lowered:
+def _max(plan: PlanBuilder, f: Any, shape: Shape, x: View, smallest: bool = False) -> Lowered:
     kept = keepdims_shape(x.shape, f.axis)
     y: Term = _extreme(plan, x, kept, smallest)
 
@@ -42,7 +42,7 @@ def _max(plan: Builder, f: Any, shape: Shape, x: View, smallest: bool = False) -
     return y.reshape(*shape), backward
 
 
-def _argmax(plan: Builder, f: Any, shape: Shape, x: View, smallest: bool = False) -> Lowered:
+def _argmax(plan: PlanBuilder, f: Any, shape: Shape, x: View, smallest: bool = False) -> Lowered:
     axis = f.axis
     if axis is None:
         x = plan.reshape(x, (x.size,))
@@ -55,26 +55,26 @@ def _argmax(plan: Builder, f: Any, shape: Shape, x: View, smallest: bool = False
     return plan.compute(last - from_the_end).reshape(*shape), no_gradient
 
 
-def _emit_logsumexp(plan: Builder, x: View, kept: Shape) -> View:
+def _emit_logsumexp(plan: PlanBuilder, x: View, kept: Shape) -> View:
     """Emit `log(sum(exp(x)))`, reduced to the shape `kept`. It is shifted by the maximum, so that nothing overflows."""
     largest: Term = plan.max_to(x, kept)
     total: Term = plan.sum_to(np.exp(x - largest), kept)
     return plan.compute(largest + np.log(total))
 
 
-def _logsumexp(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+def _logsumexp(plan: PlanBuilder, f: Any, shape: Shape, x: View) -> Lowered:
     kept = keepdims_shape(x.shape, f.axis)
     y: Term = _emit_logsumexp(plan, x, kept)
     return plan.reshape(y, shape), lambda g: [plan.compute(plan.reshape(g, kept) * np.exp(x - y), like=x)]
 
 
-def _log_softmax(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+def _log_softmax(plan: PlanBuilder, f: Any, shape: Shape, x: View) -> Lowered:
     kept = keepdims_shape(shape, f.axis)
     y: Term = plan.compute(x - _emit_logsumexp(plan, x, kept))
     return y, lambda g: [plan.compute(g - np.exp(y) * plan.sum_to(g, kept), like=x)]
 
 
-def _softmax(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+def _softmax(plan: PlanBuilder, f: Any, shape: Shape, x: View) -> Lowered:
     kept = keepdims_shape(shape, f.axis)
     largest: Term = plan.max_to(x, kept)
     powers = plan.compute(np.exp(x - largest))
@@ -82,7 +82,7 @@ def _softmax(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
     return y, lambda g: [plan.compute(y * (g - plan.sum_to(g * y, kept)), like=x)]
 
 
-def _huber(plan: Builder, f: Any, shape: Shape, x: View, target: View) -> Lowered:
+def _huber(plan: PlanBuilder, f: Any, shape: Shape, x: View, target: View) -> Lowered:
     error = x - target
     clipped = clip(error, -f.delta, f.delta)
     kept = x.shape if f.reduce == "no" else keepdims_shape(x.shape, 1)
@@ -94,7 +94,7 @@ def _huber(plan: Builder, f: Any, shape: Shape, x: View, target: View) -> Lowere
     return plan.reshape(plan.sum_to(clipped * (error - 0.5 * clipped), kept), shape), backward
 
 
-def _softmax_cross_entropy(plan: Builder, f: Any, shape: Shape, x: View, labels: Term) -> Lowered | None:
+def _softmax_cross_entropy(plan: PlanBuilder, f: Any, shape: Shape, x: View, labels: Term) -> Lowered | None:
     """The rule for the cross-entropy of (batch, classes) logits and one label a row. A label out of range gives NaN."""
     if len(x.shape) != 2 or len(labels.shape) != 1 or f.class_weight is not None:
         return None
@@ -118,12 +118,12 @@ def _softmax_cross_entropy(plan: Builder, f: Any, shape: Shape, x: View, labels:
     return plan.reshape(loss, shape), backward
 
 
-def _batch_l2_norm_squared(plan: Builder, f: Any, shape: Shape, x: View) -> Lowered:
+def _batch_l2_norm_squared(plan: PlanBuilder, f: Any, shape: Shape, x: View) -> Lowered:
     kept = keepdims_shape(x.shape, tuple(range(1, len(x.shape))))
     return plan.sum_to(x * x, kept).reshape(*shape), lambda g: [plan.compute(plan.reshape(g, kept) * x * 2, like=x)]
 
 
-def _mean_squared_error(plan: Builder, f: Any, shape: Shape, x: View, target: View) -> Lowered:
+def _mean_squared_error(plan: PlanBuilder, f: Any, shape: Shape, x: View, target: View) -> Lowered:
     error = x - target
     scale = 1 / x.size
 

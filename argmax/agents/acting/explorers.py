@@ -1,0 +1,76 @@
+"""The built-in explorers, which turn Q-values into the actions that an agent tries."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from argmax.agents.heads.head import Head
+from argmax.agents.settings.exploration import ExplorationSettings
+
+
+class Explorer(Protocol):
+    """What `exploration.name` names. It may also have `end_episode(row)`, `metrics(step)` and a state to save."""
+
+    def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
+        """An action for each row of `q`, in which an illegal action has -inf."""
+
+
+@dataclass(frozen=True)
+class EpsilonGreedy:
+    """Takes the best action, or with chance ε a random legal one."""
+
+    head: Head
+    epsilon: Callable[[int], float]  # at a step
+
+    def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
+        actions = self.head.best_actions(q)
+        epsilon = self.epsilon(step)
+        for row, chance in enumerate(rng.random(len(q)).tolist()):
+            if chance < epsilon:
+                actions[row] = self._random_action(q[row], None if masks is None else masks[row], rng)
+        return actions
+
+    def metrics(self, step: int) -> dict[str, float]:
+        return {"epsilon": self.epsilon(step)}
+
+    def _random_action(self, q: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray | int:
+        return self.head.random_action(len(q), mask, rng)
+
+
+@dataclass(frozen=True)
+class TopK(EpsilonGreedy):
+    """Takes the best action, or with chance ε a random one of the `k` best legal ones."""
+
+    k: int
+
+    def _random_action(self, q: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> int:
+        allowed = np.arange(len(q)) if mask is None else np.flatnonzero(mask)
+        best = allowed[np.argsort(-q[allowed], kind="stable")[: self.k]]
+        return int(best[rng.integers(len(best))])
+
+
+@dataclass(frozen=True)
+class Boltzmann:
+    """Draws an action from the softmax of the Q-values."""
+
+    head: Head
+    temperature: Callable[[int], float]  # at a step
+
+    def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
+        if temperature := self.temperature(step):  # the largest of Gumbel-shifted logits is such a draw
+            return self.head.best_actions(q / temperature + rng.gumbel(size=q.shape))
+        return EpsilonGreedy(self.head, self.temperature).choose(q, masks, step, rng)
+
+    def metrics(self, step: int) -> dict[str, float]:
+        return {"temperature": self.temperature(step)}
+
+
+def built_in_explorers(settings: ExplorationSettings, head: Head) -> dict[str, Callable[[], Explorer]]:
+    """How to make each explorer that `exploration.name` can name."""
+    return {
+        "epsilon_greedy": lambda: EpsilonGreedy(head, settings.level),
+        "top_k": lambda: TopK(head, settings.level, settings.k),
+        "boltzmann": lambda: Boltzmann(head, settings.level),
+    }

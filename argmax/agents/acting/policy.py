@@ -1,0 +1,271 @@
+"""`Policy`: the one way from observations to Q-values and actions.
+
+Acting, evaluation, held-out scores, saliency maps and exports all go through it, so all are of the network that is saved.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from argmax.agents.heads.head import Head
+from argmax.engine.arrays import to_numpy
+from argmax.engine.chainer_loader import Link, Variable, chainer
+from argmax.engine.devices import Mirror
+from argmax.engine.engine import CompiledFunction, Engine
+from argmax.engine.frontend.functions import Increment
+from argmax.engine.frontend.link_copies import copy_link
+from argmax.engine.guards.guard import Guard
+from argmax.engine.programs import Program
+from argmax.engine.random_streams import derive_seed
+from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.running_statistics import Statistics
+from argmax.networks.base import QNetworkBase, state_size
+from argmax.networks.layers.noisy import clear_noise, draw_noise
+from argmax.networks.layers.normalization import as_float, reward_factor
+
+LARGEST_PASS = 256  # observations in one compiled pass
+BYTES_IN_AN_EAGER_PASS = 2**21  # of observations
+
+PolicyOutputs = dict[str, np.ndarray]
+"""`q` as (rows, actions), and where the policy has them `members` as (rows, actions, members) and the next `states`."""
+
+
+class ActingNetwork(Protocol):
+    """Where a policy gets its network from. That may be another link from one call to the next.
+
+    Attributes:
+        engine: Compiles the policy's passes, on the device that holds the link.
+        is_noisy: Whether the link has noisy layers.
+    """
+
+    engine: Engine
+    is_noisy: bool
+
+    @property
+    def acting(self) -> Link:
+        """The link that acts now."""
+
+    @property
+    def acting_guards(self) -> tuple[Guard, ...]:
+        """The guards over all that a pass of that link reads."""
+
+    def settle(self) -> None:
+        """Take in any edits to the link, clear its noise, and wait until the device has finished writing to it."""
+
+
+@dataclass(frozen=True)
+class PolicySpec:
+    """All that a policy is, other than its network.
+
+    Attributes:
+        reward_scale: The `agent.reward_scale` that the network's values are in the units of.
+        gives_logits: Its outputs are only preferences, which have no units.
+        seed: Fixes the noise of noisy layers.
+    """
+
+    head: Head
+    observations: ObservationEncoding
+    actions: ActionEncoding
+    reward_scale: float | str = 1.0
+    gives_logits: bool = False
+    seed: int = 0
+
+
+class Policy:
+    """A network with all that it takes to act: its head, its spaces' encodings, and its units. It cannot learn.
+
+    Its methods take encoded observations, with a row for each, and give encoded actions. It keeps nothing of the
+    episodes that it plays: an `Actor` does that.
+
+    Attributes:
+        state_size: How many numbers a recurrent network carries from one step to the next. 0 for any other.
+        statistics: Those of the environment's normalizing wrappers, which shaped what the network learned from.
+    """
+
+    def __init__(self, source: ActingNetwork, spec: PolicySpec) -> None:
+        self.head = spec.head
+        self.observations = spec.observations
+        self.actions = spec.actions
+        self.device = source.engine.device
+        self.state_size = state_size(source.acting)
+        self.statistics: dict[str, Statistics] = {}
+        self._source = source
+        self._spec = spec
+        self._passes: dict[tuple[int, bool, tuple[Guard, ...]], _CompiledPass] = {}
+        with self.device:
+            self._noisy_passes = self.device.zeros((1,), np.float64)  # each draws the next noise from its stream
+
+    @property
+    def network(self) -> Link:
+        """The link that acts, with its current weights and no noise. It is for reading, and not for keeping."""
+        self._source.settle()
+        return self._source.acting
+
+    @property
+    def noisy_passes(self) -> int:
+        """How many times it has drawn noise. That is the whole state of its random numbers."""
+        with self.device:
+            return int(self._noisy_passes[0])
+
+    @noisy_passes.setter
+    def noisy_passes(self, count: int) -> None:
+        with self.device:
+            self._noisy_passes.fill(count)
+
+    def forward(
+        self, observations: Variable, states: Variable | None = None, fractions: Variable | None = None
+    ) -> tuple[Variable, Variable | None]:
+        """The network's output and its next recurrent states, as Chainer variables. Every other method runs this.
+
+        Call it within `in_chainer`, unless it is being compiled. `fractions` are for a head that takes them, and are
+        evenly spaced by default.
+        """
+        link = self._source.acting
+        x = as_float(observations, self.observations.scale)
+        further = () if fractions is None else (fractions,)
+        if states is None:
+            return chainer.as_variable(link(x, *further)), None
+        assert isinstance(link, QNetworkBase)
+        return link.step(x, states, *further)
+
+    def q_of(self, output: Variable) -> Variable:
+        """The Q-values in an output of `forward`, in the units of the environment's rewards."""
+        return self._in_reward_units(self.head.q(output))
+
+    @contextlib.contextmanager
+    def in_chainer(self, with_gradients: bool = False) -> Iterator[None]:
+        """A block in which `forward` runs in plain Chainer: in test mode, with no noise, and on the policy's device."""
+        with self.device, chainer.using_config("train", False), chainer.using_config("enable_backprop", with_gradients):
+            self._source.settle()
+            yield
+
+    def run(self, observations: np.ndarray, states: np.ndarray | None = None, noisy: bool = False) -> PolicyOutputs:
+        """Run the compiled network. Without `states`, each observation is taken as the first of an episode.
+
+        With `noisy`, noisy layers get new noise, as they do while the agent explores.
+        """
+        count = len(observations)
+        if count > LARGEST_PASS:
+            spans = [slice(at, at + LARGEST_PASS) for at in range(0, count, LARGEST_PASS)]
+            parts = [self.run(observations[at], None if states is None else states[at], noisy) for at in spans]
+            return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        size = (
+            1 << max(count - 1, 0).bit_length()
+        )  # a compiled pass has a fixed size, so there is one for each power of 2
+        key = (size, noisy and self._source.is_noisy, self._source.acting_guards)
+        with self.device:
+            if key not in self._passes:
+                self._passes[key] = self._compile(*key)
+            inputs, state_inputs, function = self._passes[key]
+            inputs.host()[:count] = observations
+            inputs.upload()
+            if state_inputs:
+                state_inputs.host()[:count] = 0 if states is None else states
+                state_inputs.upload()
+            return {name: to_numpy(array[:count]) for name, array in function().items()}
+
+    def greedy(self, q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        """The best legal action for each row of Q-values."""
+        return self.head.best_actions(only_legal(q, masks))
+
+    def along_episodes(
+        self, observations: np.ndarray, masks: np.ndarray, starts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The value of every action and the policy's choice, at each observation of some logged episodes.
+
+        The episodes lie end to end, and `starts` has the row at which each begins. It runs in plain Chainer, since the
+        passes come in too many sizes to compile.
+        """
+        values, q = np.zeros((2, len(observations), self.actions.count), np.float32)
+        xp = self.device.xp
+        states: Variable | None = None
+        with self.in_chainer():
+            for rows, is_start in self._side_by_side(observations, starts):
+                if self.state_size and is_start:
+                    states = chainer.Variable(xp.zeros((len(rows), self.state_size), np.float32))
+                x = chainer.Variable(xp.asarray(observations[rows]))
+                output, states = self.forward(x, None if states is None else states[: len(rows)])
+                values[rows] = to_numpy(self._in_reward_units(self.head.unconstrained_q(output)).array)
+                q[rows] = to_numpy(self.head.q(output).array)
+        return values, self.greedy(q, masks)
+
+    def frozen_copy(self, engine: Engine) -> "Policy":
+        """A policy on that engine's device that keeps today's weights and statistics, whatever this one goes on to learn."""
+        with self.device:
+            link = copy_link(self.network)
+        with engine.device:
+            twin = Policy(_FrozenNetwork(link.to_device(engine.device.chainer_name), self.head, engine), self._spec)
+        twin.statistics.update(self.statistics)
+        return twin
+
+    def _in_reward_units(self, values: Variable) -> Variable:
+        factor = reward_factor(self._source.acting, self._spec.reward_scale)
+        return values if factor is None or self._spec.gives_logits else values / factor
+
+    def _side_by_side(self, observations: np.ndarray, starts: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
+        """The rows of each pass, and whether it starts new episodes.
+
+        A recurrent network goes along several episodes at once. The longest comes first, so those that end fall off.
+        """
+        size = max(BYTES_IN_AN_EAGER_PASS // max(observations[0].nbytes, 2**10), 1)
+        starts = starts if self.state_size else np.arange(len(observations))
+        lengths = np.diff(starts, append=len(observations))
+        order = np.argsort(-lengths, kind="stable")
+        for first in range(0, len(order), size):
+            group = order[first : first + size]
+            for step in range(lengths[group[0]]):
+                yield starts[group[lengths[group] > step]] + step, step == 0
+
+    def _compile(self, size: int, noisy: bool, guards: tuple[Guard, ...]) -> "_CompiledPass":
+        noise_seed = derive_seed(self._spec.seed, "acting noise")
+
+        def outputs(observations: Variable, count: Variable, states: Variable | None = None) -> dict[str, Variable]:
+            if noisy:
+                draw_noise(self._source.acting, noise_seed, count)
+                Increment().of(count)
+            else:
+                clear_noise(self._source.acting)
+            output, next_states = self.forward(observations, states)
+            found = {"q": self.q_of(output)}
+            if next_states is not None:
+                found["states"] = next_states
+            if (members := self.head.member_q(output)) is not None:
+                found["members"] = self._in_reward_units(members)
+            return found
+
+        observations = self.device.mirror((size, *self.observations.shape), self.observations.dtype)
+        states = self.device.mirror((size, self.state_size), np.float32) if self.state_size else None
+        inputs = {"observations": observations.array, "count": self._noisy_passes}
+        if states:
+            inputs["states"] = states.array
+        program = Program(outputs, inputs, guards, limits={"count": 1000})
+        return _CompiledPass(observations, states, self._source.engine.compile(program, known_as="the network"))
+
+
+class _CompiledPass(NamedTuple):
+    observations: Mirror
+    states: Mirror | None
+    function: CompiledFunction
+
+
+class _FrozenNetwork:
+    """An `ActingNetwork` whose link nothing trains or edits."""
+
+    is_noisy = False  # it never explores
+
+    def __init__(self, link: Link, head: Head, engine: Engine) -> None:
+        self.engine = engine
+        self.acting = link
+        self.acting_guards = (Guard(lambda: [link, head]),)
+
+    def settle(self) -> None:
+        """Nothing is ever under way."""
+
+
+def only_legal(q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    """Q-values in which those of illegal actions are -inf."""
+    return q if masks is None else np.where(masks, q, -np.inf)

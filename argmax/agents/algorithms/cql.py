@@ -1,0 +1,26 @@
+"""Conservative Q-learning for discrete actions (Kumar et al., 2020)."""
+
+from argmax.agents.algorithms.extension import Extension
+from argmax.agents.heads.head import legal
+from argmax.agents.learning.batch import Batch
+from argmax.agents.learning.nets import Nets
+from argmax.agents.learning.objective import Objective
+from argmax.agents.settings.config import AgentConfig
+from argmax.engine.chainer_loader import F, Variable
+
+
+def conservative_penalty(nets: Nets, batch: Batch) -> Variable:
+    """Push down the value of every action, and push up that of the one in the data."""
+    q = nets.online(batch.observations).q
+    return F.logsumexp(legal(q - F.select_item(q, batch.actions)[:, None], batch.masks), axis=1)
+
+
+class ConservativePenalty(Extension):
+    """`agent.cql_weight`: conservative Q-learning."""
+
+    @staticmethod
+    def is_on(config: AgentConfig) -> bool:
+        return config.agent.cql_weight > 0
+
+    def extend_objective(self, objective: Objective) -> None:
+        objective.add_loss("cql", conservative_penalty, self.settings.cql_weight)

@@ -1,0 +1,195 @@
+"""`AgentCore`: an agent's parts under plain names, for trainers, players and exporters."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from argmax.agents.acting.actor import Actor, require_a_legal_action
+from argmax.agents.builder import AgentBuilder
+from argmax.agents.checks.plug_trials import try_plugs
+from argmax.agents.learning.learner import Learner
+from argmax.engine.arrays import State
+from argmax.engine.frontend.links import get_weights
+from argmax.envs.encoding.values import as_flag
+from argmax.envs.running_statistics import statistics_from, statistics_state
+from argmax.envs.settings import EnvSettings
+from argmax.errors import ArgmaxError, NonFiniteValuesError
+from argmax.plugs import slots
+from argmax.plugs.state import plug_states, set_plug_states
+from argmax.storage.policy_file import SavedPolicy
+
+Encoded = tuple[np.ndarray, np.ndarray | None]
+"""One observation and its action mask, if it has one, each encoded as a batch of one."""
+
+
+class OverrideContext(NamedTuple):
+    """The step for which a trainer or a player is calling a subclass's `act` or `observe`.
+
+    When that method calls the agent's own, this tells it what its arguments cannot.
+
+    Attributes:
+        actor: The one that has the step's episode, for `act`.
+        extras: As in `Transitions`, with one row.
+    """
+
+    stream: int
+    actor: Actor | None = None
+    life_lost: bool = False
+    extras: Mapping[str, np.ndarray] = {}
+
+
+class AgentCore:
+    """Holds a policy and, once it is to learn, a learner. It works on encoded arrays, and `Agent` is its public face.
+
+    Attributes:
+        plugs: The objects that stand behind the config's names.
+        actor: The one that `agent.act` uses.
+        learner: None until `start_learning`, since an agent that only acts needs no replay.
+        override: Set while a subclass's `act` or `observe` is being called for a trainer or a player.
+    """
+
+    def __init__(self, builder: AgentBuilder) -> None:
+        self.builder = builder
+        self.config = builder.config
+        self.plugs = builder.plugs
+        self.policy = builder.policy
+        self.networks = builder.networks
+        self.dataset = builder.dataset
+        self.device = builder.networks.device
+        self.actor = self.new_actor()
+        self.learner: Learner | None = None
+        self.override: OverrideContext | None = None
+
+    @property
+    def steps(self) -> int:
+        """How many environment steps the learner has counted."""
+        return self.learner.steps if self.learner else 0
+
+    @property
+    def updates(self) -> int:
+        """How many updates the learner has made."""
+        return self.learner.updates if self.learner else 0
+
+    def new_actor(self) -> Actor:
+        """An actor for episodes of its own, with this agent's policy and explorer."""
+        return Actor(self.policy, lambda: self.builder.exploration)
+
+    def start_learning(self, masked: bool | None = None, streams: int = 1) -> Learner:
+        """The learner, which the first call makes, for steps from that many environments.
+
+        `masked` says whether the steps come with action masks. By default, they do if the logged data has them.
+        """
+        if self.learner is None:
+            if masked is None:
+                masked = self.dataset is not None and self.dataset.has_masks
+            spec = self.builder.replay_spec(masked, streams)
+            try_plugs(self.builder, spec)
+            self.learner = self.builder.learner(spec)
+            if self.config.agent.act_with_target:
+                self.networks.start_acting_with_target()
+        return self.learner
+
+    def learner_for_own_loop(self, masked: bool) -> Learner:
+        """The learner, with all the updates done that come before the first step. A trainer does those itself."""
+        learner = self.start_learning(masked)
+        learner.pretrain()
+        return learner
+
+    def encode(self, observation: Any, mask: Any) -> Encoded:
+        """Encode an observation as the environment gives it. With no `mask`, one in the observation is used."""
+        observations = self.policy.observations
+        masks = observations.masks([observation]) if mask is None else [mask]
+        return observations.encode([observation]), None if masks is None else self.policy.actions.encode_masks(masks)
+
+    def act(self, actor: Actor, encoded: Encoded, explore: bool, stream: int) -> Any:
+        """An actor's action for one observation, as the environment takes it."""
+        observations, masks = encoded
+        if as_flag(explore, "explore"):
+            self.learner_for_own_loop(masks is not None)
+            actions = self.explore(actor, observations, masks, self.steps, [0], stream)
+        else:
+            require_a_legal_action(masks, self.steps)
+            actions = actor.greedy(observations, masks, stream)
+        return self.policy.actions.as_users(actions[0])
+
+    def explore(
+        self,
+        actor: Actor,
+        observations: np.ndarray,
+        masks: np.ndarray | None,
+        step: int,
+        rows: Sequence[int],
+        first_stream: int = 0,
+    ) -> np.ndarray:
+        """As `Actor.explore`, but where the Q-values are not finite, it reports the loss that went first."""
+        try:
+            return actor.explore(observations, masks, step, rows, first_stream)
+        except NonFiniteValuesError:
+            if self.learner:
+                self.learner.check_finite()
+            raise
+
+    def actor_and_stream(self, stream: int | None) -> tuple[Actor, int]:
+        """The actor and the environment's number that a user's call with `stream=` is about."""
+        actor = (self.override and self.override.actor) or self.actor
+        if stream is None:
+            return actor, self.override.stream if self.override else 0
+        if not hasattr(stream, "__index__") or stream < 0:
+            raise ArgmaxError(f"stream should be the environment's number, from 0 up, not {stream!r}.")
+        return actor, operator.index(stream)
+
+    def take_metrics(self) -> dict[str, float]:
+        """The learner's and the explorer's metrics, over the time since the last call."""
+        with self.device:
+            learning = self.learner.take_metrics() if self.learner else {}
+            return learning | self.builder.exploration.take_metrics(self.steps)
+
+    def env_settings(self) -> EnvSettings:
+        """The environment that the config names, once it is seen that making it would run no untrusted code."""
+        settings = self.config.env
+        if settings is None:
+            raise ArgmaxError("this agent's config names no environment. Pass env=, or env.id=ID to a command.")
+        self.plugs.require_trust(settings.code(self.plugs.objects), slots.ENV)
+        return settings
+
+    def saved_policy(self, **notes: Any) -> SavedPolicy:
+        """The policy as a file holds it, with the number of steps and these further notes."""
+        policy = self.policy
+        with self.device:
+            weights = get_weights(policy.network)
+        return SavedPolicy(
+            observation_space=policy.observations.space,
+            action_space=policy.actions.space,
+            config=self.config.model_dump(mode="json"),
+            weights=weights,
+            notes={"steps": self.steps, **notes},
+            statistics=dict(policy.statistics),
+        )
+
+    def get_state(self) -> State:
+        """All that a checkpoint needs of the agent, but for the replay's rows and frames."""
+        builder = self.builder
+        return {
+            "engine": self.networks.get_state(),
+            "learner": self.learner and self.learner.get_state(),
+            "steps": self.steps,
+            "plugs": plug_states(builder.made),
+            "statistics": statistics_state(self.policy.statistics),
+            "explorer": builder.exploration.get_state() if builder.has_made("exploration") else None,
+            "noisy_passes": self.policy.noisy_passes,
+            "carried": self.actor.episodes.get_state(),
+        }
+
+    def set_state(self, state: State) -> None:
+        """Go on from a checkpoint's state. If that has a learner's, the replay must have its rows and frames back."""
+        if state["explorer"] is not None:
+            self.builder.exploration.set_state(state["explorer"])
+        self.actor.episodes.set_state(state["carried"])
+        self.policy.noisy_passes = state["noisy_passes"]
+        self.networks.set_state(state["engine"])
+        if self.learner:
+            self.learner.set_state(state["learner"], state["steps"])
+        set_plug_states(self.builder.made, state["plugs"])
+        self.policy.statistics.update(statistics_from(state["statistics"]))

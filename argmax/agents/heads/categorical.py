@@ -1,0 +1,43 @@
+"""The head of C51 and Rainbow."""
+
+import numpy as np
+
+from argmax.agents.heads.head import Head, per_row
+from argmax.agents.heads.rescaling import NO_RESCALING, Rescaling
+from argmax.engine.chainer_loader import F, Variable, chainer
+
+
+class CategoricalHead(Head):
+    """Logits over evenly spaced returns (Bellemare et al., 2017). Its targets are probabilities."""
+
+    def __init__(self, atoms: int, lowest: float, highest: float, rescaling: Rescaling = NO_RESCALING) -> None:
+        """Under value rescaling, the atoms are evenly spaced once they are squashed."""
+        self.atoms = atoms
+        self._support = rescaling.expand(chainer.Variable(np.linspace(lowest, highest, atoms))).array.astype(np.float32)
+        self._lowest = lowest
+        self._spacing = (highest - lowest) / (atoms - 1)
+        self._rescaling = rescaling
+
+    def q(self, output: Variable) -> Variable:
+        return F.sum(F.softmax(output, axis=2) * output.xp.asarray(self._support), axis=2)
+
+    def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
+        """Move each atom by the Bellman equation, and share its probability between the two atoms nearest to that."""
+        returns = self._rescaling.squash(rewards[:, None] + discounts[:, None] * outcome.xp.asarray(self._support))
+        places = F.clip((returns - self._lowest) / self._spacing, 0.0, self.atoms - 1.0)
+        distances = abs(places[:, :, None] - outcome.xp.arange(self.atoms, dtype=places.dtype))
+        return F.sum(F.relu(1 - distances) * F.softmax(outcome)[:, :, None], axis=1)
+
+    def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
+        """The cross-entropy."""
+        return -F.sum(targets * F.log_softmax(prediction), axis=1)
+
+    def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
+        """The Kullback-Leibler divergence, which unlike the loss is 0 once the target is learned."""
+        return self.td_loss(prediction, targets) + F.sum(targets * F.log(F.clip(targets, 1e-30, None)), axis=1)
+
+    def mix(self, output: Variable, policy: Variable) -> Variable:
+        return F.log(F.sum(per_row(policy, output) * F.softmax(output, axis=2), axis=1))
+
+    def to_prediction_space(self, targets: Variable) -> Variable:
+        return targets

@@ -1,0 +1,42 @@
+"""The head of batch-constrained Q-learning, BCQ."""
+
+import math
+
+from argmax.agents.heads.rescaling import Rescaling
+from argmax.agents.heads.scalar import ScalarHead
+from argmax.engine.chainer_loader import F, Variable
+from argmax.engine.frontend.functions import greater
+
+
+class ConstrainedHead(ScalarHead):
+    """For each action its value, and the logit of how often the data has it (Fujimoto et al., 2019).
+
+    An action that the data makes unlikely is ruled out: its `q` is below all others, and lower the less likely it is.
+    """
+
+    atoms = 2
+
+    def __init__(self, threshold: float, squared: bool, error_clip: float, rescaling: Rescaling) -> None:
+        super().__init__(squared, error_clip, rescaling)
+        self._lowest_lag = math.log(threshold) if threshold else -1e30
+
+    def q(self, output: Variable) -> Variable:
+        values, logits = self.unconstrained_q(output), self.logits(output)
+        lag = logits - F.max(logits, axis=1, keepdims=True)
+        is_allowed = greater(lag, lag * 0 + self._lowest_lag)
+        return is_allowed * values + (1 - is_allowed) * (F.min(values, axis=1, keepdims=True) + lag)
+
+    def logits(self, output: Variable) -> Variable:
+        return output[:, :, 1]
+
+    def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
+        return super().backup(outcome[:, 0], rewards, discounts)
+
+    def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
+        return super().td_loss(prediction[:, 0], targets)
+
+    def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
+        return super().td_errors(prediction[:, 0], targets)
+
+    def unconstrained_q(self, output: Variable) -> Variable:
+        return super().q(output[:, :, 0])

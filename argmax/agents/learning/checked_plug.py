@@ -1,0 +1,36 @@
+"""Wraps a user's target, loss, augmentation or priority, so that a result of the wrong shape gets a clear error."""
+
+from typing import Any
+
+import numpy as np
+
+from argmax.engine.chainer_loader import F, Variable, chainer
+from argmax.errors import ArgmaxError
+from argmax.plugs.checks import described_result, note_culprit
+
+
+class CheckedPlug:
+    """A plug that is part of the compiled update. Its result is checked whenever its Python code runs."""
+
+    def __init__(self, key: str, plug: Any, shape: tuple[int, ...] | None) -> None:
+        """With no `shape`, the result should have that of the last argument."""
+        self.key = key
+        self.plug = plug
+        self._shape = shape
+
+    def __call__(self, *arguments: Any) -> Variable:
+        try:
+            result = self.plug(*arguments)
+        except Exception as error:
+            note_culprit(error, self.key)
+            raise
+        shape = self._shape or arguments[-1].shape
+        if getattr(result, "shape", None) != shape:
+            hint = "" if self._shape is None else ", with one value for each sample and no mean over the batch"
+            if len(shape) > 1 and self._shape:
+                hint = ", since this head learns several numbers for each action. The networks' `.backup` gives one"
+            raise ArgmaxError(
+                f"{self.key} should give a variable of shape {shape}{hint}. It gave {described_result(result)}."
+            )
+        result = chainer.as_variable(result)
+        return result if result.dtype == np.float32 else F.cast(result, np.float32)

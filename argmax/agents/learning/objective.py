@@ -1,0 +1,89 @@
+"""`Objective`: one update from top to bottom, from a batch to the loss that the optimizer goes down."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from argmax.agents.heads.action_values import ActionValues
+from argmax.agents.learning.batch import Batch
+from argmax.agents.learning.nets import Nets, without_learning
+from argmax.agents.settings.agent import TD
+from argmax.engine.chainer_loader import F, Variable, chainer
+
+Target = Callable[[Nets, Batch], Variable]
+"""Gives what each step's action should be worth."""
+Loss = Callable[[Nets, Batch], Variable]
+"""Gives one loss for each step."""
+TdLoss = Callable[[ActionValues, Variable, Variable], Variable]
+"""Gives one loss for each step, from the network's values, the actions and their targets."""
+
+PRIORITY = "priority"  # under which the result of a user's priority function is logged
+
+
+@dataclass(frozen=True)
+class LossOutput:
+    """What an update makes of a batch."""
+
+    loss: Variable  # one number
+    errors: Variable  # one for each of the replay's samples, whose size sets its priority
+    logs: dict[str, Variable]  # one for each step, without importance weights
+
+
+@dataclass
+class Objective:
+    """What an agent learns from a batch. The built-in agents and a user's own differ only in these parts.
+
+    It starts as plain DQN's, and each extension and plug then changes it.
+
+    Attributes:
+        losses: The terms beside the TD loss, by name.
+        weights: The weight of each of those and of the TD loss. A term that is left out is off.
+        measures: Functions like losses whose results are only logged.
+        priority: Replaces the TD errors by others, to make the priorities from.
+        make_batch: Makes the batch from the replay's columns.
+    """
+
+    target: Target
+    td_loss: TdLoss = ActionValues.td_loss
+    losses: dict[str, Loss] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=lambda: {TD: 1.0})
+    measures: dict[str, Loss] = field(default_factory=dict)
+    augmentations: list[Callable[[Nets, Variable], Variable]] = field(default_factory=list)
+    priority: Callable[[Nets, Batch, Variable], Variable] | None = None
+    make_batch: Callable[[Mapping[str, Variable]], Batch] = Batch.from_columns
+
+    def add_loss(self, name: str, loss: Loss, weight: float = 1.0) -> None:
+        """Add a term to the TD loss. It is logged as `loss/NAME`, and if it is a link, its parameters learn too."""
+        self.losses[name] = loss
+        self.weights[name] = weight
+
+    def compute_loss(self, nets: Nets, batch: Batch) -> LossOutput:
+        """The loss that the optimizer goes down, the errors that set the priorities, and the numbers to log."""
+        with chainer.no_backprop_mode():
+            batch = self._augmented(nets, batch)
+        with without_learning():
+            targets = self.target(nets, batch)
+        terms = {name: loss(nets, batch) for name, loss in self.losses.items()}
+        values = nets.online(batch.observations)
+        terms[TD] = self.td_loss(values, batch.actions, targets)
+        terms = {name: terms[name] * weight for name, weight in self.weights.items()}
+        loss = F.mean(sum(terms.values()) * batch.weights)
+        measures = {name: measure(nets, batch) for name, measure in self.measures.items()}
+        with without_learning():
+            errors = values.td_errors(batch.actions, targets)
+            if self.priority:
+                errors = self.priority(nets, batch, errors)
+                measures[PRIORITY] = abs(errors)
+        logs = {f"loss/{name}": term for name, term in terms.items()} | measures
+        return LossOutput(loss, batch.sample_errors(errors), {name: batch.for_logging(x) for name, x in logs.items()})
+
+    @property
+    def logged(self) -> list[str]:
+        """The names in the `logs` that `compute_loss` gives."""
+        return [*(f"loss/{name}" for name in self.weights), *self.measures, *([PRIORITY] if self.priority else [])]
+
+    def _augmented(self, nets: Nets, batch: Batch) -> Batch:
+        for augment in self.augmentations:
+            batch = batch.augmented(functools.partial(augment, nets))
+            nets.use_batch(batch)
+        return batch

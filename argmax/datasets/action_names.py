@@ -1,0 +1,46 @@
+"""Checks that actions which logged data gave names to mean the same in an environment, or in another policy."""
+
+import logging
+
+from gymnasium.spaces import Discrete
+
+from argmax.datasets.settings import DemoSettings
+from argmax.envs.encoding.spaces import Labelled, Space, labels_of, require_same_actions
+from argmax.errors import ArgmaxError, brief
+from argmax.storage.policy_file import SavedPolicy
+
+logger = logging.getLogger(__name__)
+
+
+def check_against_environment(ours: Space, theirs: Space, data: DemoSettings | None) -> None:
+    """Refuse an environment whose actions are not the agent's, and warn where their order is only assumed."""
+    try:
+        require_same_actions(ours, theirs, "the environment")
+    except ArgmaxError as error:
+        if data and isinstance(ours, Discrete) and isinstance(theirs, Discrete) and ours.n < theirs.n:
+            hint = "If the logged data lacks some actions, list them in demos.actions and train again."
+            raise ArgmaxError(f"{error} {hint}") from None
+        raise
+    if isinstance(ours, Labelled) and not (data and data.actions == ours.labels):
+        logger.warning(
+            "The logged actions %s are taken to be the environment's, in that order. demos.actions sets the order.",
+            brief(ours.labels),
+        )
+
+
+def check_against_policy(space: Space, policy: SavedPolicy) -> None:
+    """Refuse to take over a policy's outputs by their places, if they stand for the same actions in another order."""
+    spaces = space, policy.action_space
+    if not (all(isinstance(space, Discrete) for space in spaces) and any(isinstance(s, Labelled) for s in spaces)):
+        return
+    ours, theirs = map(labels_of, spaces)
+    if ours != theirs and set(ours) == set(theirs):
+        raise ArgmaxError(
+            f"the policy has its actions in the order {brief(theirs)}, and this run in the order {brief(ours)}. Give "
+            "the policy's order in demos.actions, or leave out the layer `output` with init_layers."
+        )
+    is_declared = (policy.config.get("demos") or {}).get("actions") == theirs and not isinstance(spaces[0], Labelled)
+    if ours != theirs and not is_declared:
+        logger.warning(
+            "init_from: the policy's actions %s are taken to be %s, in that order.", brief(theirs), brief(ours)
+        )

@@ -1,0 +1,91 @@
+"""`Dataset`: the logged data of one agent, loaded once and checked against its spaces."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from argmax.datasets.demonstrations import Demonstrations
+from argmax.datasets.loading import load_demonstrations, spaces_of
+from argmax.datasets.selections import Selection
+from argmax.datasets.settings import MINARI, DemoSettings
+from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.encoding.spaces import Space
+from argmax.envs.settings import EnvSettings
+from argmax.errors import ArgmaxError, brief
+from argmax.files import as_path
+from argmax.plugs import slots
+from argmax.plugs.resolver import PlugResolver
+from argmax.replay.storage.episodes import Episodes
+
+
+class Dataset:
+    """The demonstrations that a config's `demos` section names, encoded as an agent sees them.
+
+    They are read on first use, so a policy can be loaded without the data that it learned from. They are then kept
+    among the objects of `plugs`, where a user's own `Demonstrations` are too.
+    """
+
+    def __init__(
+        self,
+        settings: DemoSettings,
+        env: EnvSettings | None,
+        plugs: PlugResolver,
+        observations: ObservationEncoding,
+        actions: ActionEncoding,
+    ) -> None:
+        self.settings = settings
+        self._env = env
+        self._plugs = plugs
+        self._observations = observations
+        self._actions = actions
+
+    @functools.cached_property
+    def demonstrations(self) -> Demonstrations:
+        """All of the data, as it was logged."""
+        found = _loaded(self._plugs, self.settings, self._env, self._observations, self._actions)
+        found.check_fit(self._observations, self._actions, self._env.preprocessing() if self._env else {})
+        return found
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether the data says which actions were legal."""
+        return self.demonstrations.action_masks is not None
+
+    def write(self, path: Path) -> None:
+        """Store a copy of the data, so that a run no longer needs the original."""
+        self.demonstrations.write(path)
+
+    def split(self) -> tuple[Selection, Selection]:
+        """The steps to learn from, and those that `demos.holdout` keeps back for measuring."""
+        return Selection.of(self.demonstrations).split(self.settings.holdout or 0)
+
+    def training_episodes(self, masked: bool) -> Iterator[Episodes]:
+        """The steps to learn from, encoded a few episodes at a time. Unless `masked`, they come without action masks."""
+        for piece in self.split()[0].pieces():
+            yield piece.encoded(self._observations, self._actions, masked)
+
+
+def logged_spaces(settings: DemoSettings, plugs: PlugResolver) -> tuple[Space, Space]:
+    """The observation space and the action space of the data, for a run that has no environment to ask."""
+    return spaces_of(_loaded(plugs, settings), settings)
+
+
+def use_stored_copy(path: Path, plugs: PlugResolver) -> None:
+    """Have a run that goes on take its data from the copy in its checkpoint, whatever has become of the original."""
+    plugs.objects[slots.DATASET.key] = Demonstrations.load(path)
+
+
+def is_missing(settings: DemoSettings) -> bool:
+    """Whether the settings name a file that does not exist."""
+    return not settings.path.startswith(MINARI) and not as_path(settings.path).exists()
+
+
+def _loaded(plugs: PlugResolver, settings: DemoSettings, *seen_as: Any) -> Demonstrations:
+    if slots.DATASET.key not in plugs.objects:
+        plugs.objects[slots.DATASET.key] = load_demonstrations(settings, *seen_as)
+    found = plugs.objects[slots.DATASET.key]
+    if not isinstance(found, Demonstrations):
+        raise ArgmaxError(f"demos.path should be a path or argmax.Demonstrations, not {brief(found)}.")
+    return found

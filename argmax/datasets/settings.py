@@ -1,0 +1,88 @@
+"""The `demos` section of a config."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from argmax.settings.base import Settings
+from argmax.settings.conditions import NEEDS_ALPHA, NEEDS_PRIORITIES, NEEDS_STEPS
+from argmax.settings.facts import CHANGES_ESTIMATE, IdleIf
+from argmax.settings.values import ONE_OR_LIST, Count, Fraction, FractionBelowOne, NonNegative, PositiveCount, Real
+
+MINARI = "minari:"
+PARQUET_SUFFIXES = (".parquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".csv.gz", ".tsv", ".txt", *PARQUET_SUFFIXES)
+
+ColumnName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, int) else name)]
+"""The name of a table's column. YAML reads a name such as 0 as a number."""
+_NEEDS_TABLE = IdleIf(lambda at: not at.section.is_table, "demos.path is not a table")
+
+
+class ColumnSettings(Settings):
+    """The `demos.columns` section: which of a table's columns hold what."""
+
+    observation: Annotated[list[ColumnName], Field(min_length=1), ONE_OR_LIST]
+    """The columns of numbers that the agent sees before it acts."""
+    action: str
+    """The action that was taken: a number or a name."""
+    reward: Annotated[str, CHANGES_ESTIMATE]
+    """The reward for that action."""
+    episode: str | None = None
+    """Has the same value in all the rows of an episode."""
+    terminated: str | None = None
+    """True where a step ends the task for good."""
+    truncated: str | None = None
+    """True where an episode was only cut off. With `episode`, it is not needed."""
+    next_observation: Annotated[list[ColumnName] | None, ONE_OR_LIST] = None
+    """What the step led to. By default, that is the observation in the episode's next row."""
+    action_mask: Annotated[list[ColumnName] | None, ONE_OR_LIST] = None
+    """A column for each action, which is true where that was legal."""
+
+
+class DemoSettings(Settings):
+    """The `demos` section: the logged data to learn from, and how it is mixed with the agent's own steps."""
+
+    shorthand: ClassVar[str | None] = "path"
+
+    path: Annotated[str, Field(min_length=1), CHANGES_ESTIMATE]
+    """A demonstration file or a CSV or Parquet table, relative to the current folder; or `minari:DATASET_ID`."""
+    columns: Annotated[ColumnSettings | None, _NEEDS_TABLE] = None
+    """For a table: which of its columns hold what."""
+    decimal: Annotated[
+        Literal[".", ","],
+        _NEEDS_TABLE,
+        IdleIf(lambda at: at.section.path.lower().endswith(PARQUET_SUFFIXES), "the table is not text"),
+    ] = "."
+    """The decimal mark in a CSV file: `.` or `,`."""
+    actions: Annotated[
+        list[int | Real | str],
+        IdleIf(lambda at: at.config.env and not at.section.is_table, "the environment says what the actions are"),
+    ] = []
+    """Actions that the data lacks. If it lists all the actions, it also gives their order."""
+    holdout: Annotated[FractionBelowOne | None, CHANGES_ESTIMATE] = None
+    """The share of episodes to measure on, and not to learn from. By default 0.1 in a run with no `env`, or else 0."""
+    pretrain_updates: Count = 10_000
+    """Updates on the demonstrations alone, before the first step. Schedules wait meanwhile."""
+    target_sync_updates: Annotated[
+        PositiveCount,
+        IdleIf(lambda at: not at.section.pretrain_updates, "demos.pretrain_updates is 0"),
+        IdleIf(lambda at: at.config.agent.syncs_in_update, "the target is synced in every update"),
+    ] = 500
+    """Updates between target syncs during pretraining."""
+    share: Annotated[Fraction | None, NEEDS_STEPS] = None
+    """The share of each batch that is demonstrations. If unset, they are drawn from one pool with the agent's own
+    steps."""
+    bonus: Annotated[NonNegative, NEEDS_PRIORITIES, NEEDS_ALPHA] = 1.0
+    """With priorities, added to a demonstration's error on top of `replay.bonus`."""
+
+    @field_validator("actions", mode="before")
+    @classmethod
+    def _no_flags(cls, actions: Any) -> Any:
+        if isinstance(actions, list) and any(isinstance(action, bool) for action in actions):
+            raise ValueError("on, off, yes, no, true and false are read as flags. Put such names in quotes.")
+        return actions
+
+    @property
+    def is_table(self) -> bool:
+        """Whether `path` names a CSV or Parquet file."""
+        return self.path.lower().endswith(TABLE_SUFFIXES)

@@ -1,0 +1,76 @@
+"""Gets the environments that an agent is to play or to train in, and fits them to its policy."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from argmax.agents.agent import Agent
+from argmax.config.schema import RunConfig
+from argmax.datasets.action_names import check_against_environment
+from argmax.envs.base import Environments
+from argmax.envs.encoding.spaces import require_same_space
+from argmax.envs.making import Objects, adopt, make_environments, resolve
+from argmax.envs.running_statistics import frozen
+from argmax.envs.settings import EnvSettings
+from argmax.plugs import slots
+from argmax.plugs.slots import Stage, slot_of
+from argmax.settings.validation import validate
+
+
+def described(env: Any) -> EnvSettings | None:
+    """The settings, if `env` is an id or a config's `env` section."""
+    return resolve(validate(EnvSettings, env)) if isinstance(env, str | Mapping) else None
+
+
+def make_or_adopt(
+    agent: Agent, env: Any, count: int | None = None, resting: bool = False, evaluating: bool = False
+) -> Environments:
+    """New environments, like the agent's own or as described, unless `env` is the environments themselves."""
+    if not _is_made_here(env):
+        own = agent.config.env
+        return adopt(env, masked=own.action_mask, keys=own.keys) if own else adopt(env)
+    settings, objects = (given, {}) if (given := described(env)) else own_env(agent, evaluating)
+    return make_environments(settings.with_count(count or settings.num_envs), agent.config.threads, objects, resting)
+
+
+@contextlib.contextmanager
+def environments_for(agent: Agent, env: Any, count: int, evaluating: bool = True) -> Iterator[Environments]:
+    """For playing the policy, whose statistics they use. Those made here are closed afterwards.
+
+    When `evaluating`, the agent's own environment has the changes in its `eval.env`.
+    """
+    environments = make_or_adopt(agent, env, count, resting=True, evaluating=evaluating)
+    with environments if _is_made_here(env) else contextlib.nullcontext():
+        fit_environments(agent, environments)
+        with frozen(environments, agent.core.policy.statistics, restore=not _is_made_here(env)):
+            yield environments
+
+
+def fit_environments(agent: Agent, environments: Environments) -> None:
+    """Check that the spaces agree, and have the environments encode observations as the agent does."""
+    observations, actions = environments.observation_encoding.space, environments.action_space
+    require_same_space("observation", agent.observation_space, observations, "the environment")
+    dataset = agent.core.dataset
+    check_against_environment(agent.action_space, actions, dataset.settings if dataset else None)
+    environments.observation_encoding = agent.core.policy.observations
+    environments.action_encoding = agent.core.policy.head.action_encoding(actions)  # whose numbers may start elsewhere
+
+
+def own_env(agent: Agent, evaluating: bool) -> tuple[EnvSettings, Objects]:
+    """The settings and the objects that the agent's own environment is made from, with `eval.env` if `evaluating`."""
+    config = agent.config
+    plugs = agent.core.plugs
+    objects = plugs.objects_for(Stage.ENVIRONMENT)
+    if not (evaluating and isinstance(config, RunConfig) and config.env and config.eval.env):
+        return agent.core.env_settings(), objects
+    changes = config.eval.env
+    replaced = {slots.ENV: changes.id, slots.WRAPPERS: changes.wrappers}
+    objects = {key: thing for key, thing in objects.items() if replaced[slot_of(key)] is None}
+    objects |= {key.removeprefix("eval."): x for key, x in plugs.objects_for(Stage.EVALUATION_ENVIRONMENT).items()}
+    settings = resolve(changes.over(config.env))
+    plugs.require_trust(settings.code(objects), slots.ENV)
+    return settings, objects
+
+
+def _is_made_here(env: Any) -> bool:
+    return env is None or isinstance(env, str | Mapping)

@@ -1,0 +1,202 @@
+"""The table of slots: every config key that can hold a user's code or object, and what Argmax asks of it.
+
+Validation, the search for code that needs trust, the checks of signatures and the copying of agents all read `SLOTS`.
+So a new kind of plug takes a row here, a field in the config, and one call of `PlugResolver.make`.
+"""
+
+import enum
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pydantic import AfterValidator
+
+from argmax.errors import did_you_mean
+from argmax.plugs.settings import PlugSettings, plug_name
+from argmax.settings.fields import locate
+
+Signatures = Mapping[str, tuple[str, ...]]
+"""The names of each method's arguments, by the method's name."""
+
+
+class Stage(enum.Enum):
+    """The part of a run in which a plug does its work."""
+
+    NETWORK = enum.auto()  # needed even to load a policy and act greedily
+    EXPLORATION = enum.auto()
+    UPDATE = enum.auto()  # compiled into the update
+    BETWEEN_UPDATES = enum.auto()
+    ENVIRONMENT = enum.auto()
+    EVALUATION_ENVIRONMENT = enum.auto()
+    DATA = enum.auto()
+    LOGGING = enum.auto()
+
+
+class Form(enum.Enum):
+    """How a slot's key holds its plugs."""
+
+    NAME = enum.auto()  # only a name, with any arguments in a sibling key
+    PLUG = enum.auto()  # a name, or a dictionary with `name` and `kwargs`
+    LIST = enum.auto()  # several of those, whose keys end in their positions
+    TABLE = enum.auto()  # several of those, under names of the user's choice
+
+
+def is_custom(name: str) -> bool:
+    """Whether a plug's name refers to a user's code, as `my_module:Name` does, and not to something built in."""
+    return ":" in name
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """A config key that takes a plug.
+
+    Attributes:
+        built_ins: The names that it takes besides `my_module:Name`.
+        arguments: What the plug is called with, if it is called itself.
+        methods: The methods that the plug must have.
+        optional_methods: The methods that are called if the plug has them.
+        runs_code: Whether making the plug of that name would run code that a file must be trusted for.
+        how_to_pass: How `load` takes the object itself, as the end of a sentence.
+    """
+
+    key: str
+    stage: Stage
+    form: Form = Form.PLUG
+    built_ins: tuple[str, ...] = ()
+    arguments: tuple[str, ...] | None = None
+    methods: Signatures = field(default_factory=dict)
+    optional_methods: Signatures = field(default_factory=dict)
+    runs_code: Callable[[str], bool] = is_custom
+    how_to_pass: str = ""
+
+    def entry(self, name: str | int) -> str:
+        """The dotted key of one plug in a list or a table."""
+        return f"{self.key}.{name}"
+
+    @property
+    def validator(self) -> AfterValidator:
+        """For the annotation of the slot's field. It refuses a name that is neither built in nor a user's."""
+        return AfterValidator(self._checked)
+
+    def _checked(self, plug: str | PlugSettings | None) -> str | PlugSettings | None:
+        name = None if plug is None else plug_name(plug)
+        if name is None or is_custom(name) or name in self.built_ins:
+            return plug
+        if not self.built_ins:
+            raise ValueError("should name your own code, as my_module:Name")
+        known = ", ".join(self.built_ins)
+        raise ValueError(f"'{name}' is none of {known}, nor my_module:Name.{did_you_mean(name, self.built_ins)}")
+
+
+def _env_runs_code(name: str) -> bool:
+    return is_custom(name.removeprefix("gym:"))
+
+
+def _wrapper_runs_code(name: str) -> bool:
+    return is_custom(name) or name == "RecordVideo"  # which writes files wherever its kwargs say
+
+
+TORSO = Slot(
+    "network.torso",
+    Stage.NETWORK,
+    Form.NAME,
+    built_ins=("auto", "mlp", "nature", "impala", "minatar"),
+    how_to_pass="pass the link itself to load as network=",
+)
+HEAD = Slot(
+    "network.head",
+    Stage.NETWORK,
+    built_ins=("scalar", "categorical", "quantile", "implicit", "constrained", "ensemble"),
+    how_to_pass="pass it to load as network={'head': ...}",
+)
+MEMORY = Slot(
+    "network.memory",
+    Stage.NETWORK,
+    built_ins=("lstm", "gru"),
+    how_to_pass="pass it to load as network={'memory': ...}",
+)
+EXPLORER = Slot(
+    "exploration",
+    Stage.EXPLORATION,
+    built_ins=("epsilon_greedy", "boltzmann", "top_k"),
+    methods={"choose": ("q", "masks", "step", "rng")},
+    optional_methods={"end_episode": ("row",), "metrics": ("step",)},
+)
+TARGET = Slot("agent.target", Stage.UPDATE, built_ins=("dqn", "double_dqn"), arguments=("nets", "batch"))
+TD_LOSS = Slot("agent.loss", Stage.UPDATE, Form.NAME, built_ins=("huber", "mse"), arguments=("q", "actions", "targets"))
+LOSSES = Slot("agent.losses", Stage.UPDATE, Form.TABLE, arguments=("nets", "batch"))
+AUGMENT = Slot("agent.augment", Stage.UPDATE, arguments=("nets", "observations"))
+PRIORITY = Slot("replay.priority", Stage.UPDATE, arguments=("nets", "batch", "errors"))
+HOOKS = Slot("agent.hooks", Stage.BETWEEN_UPDATES, Form.TABLE, arguments=("nets",))
+ENV = Slot(
+    "env.id", Stage.ENVIRONMENT, Form.NAME, runs_code=_env_runs_code, how_to_pass="pass the environment itself as env="
+)
+WRAPPERS = Slot(
+    "env.wrappers",
+    Stage.ENVIRONMENT,
+    Form.LIST,
+    runs_code=_wrapper_runs_code,
+    how_to_pass="pass the wrapped environment to evaluate as env=",
+)
+EVAL_ENV = Slot("eval.env.id", Stage.EVALUATION_ENVIRONMENT, Form.NAME, runs_code=_env_runs_code)
+EVAL_WRAPPERS = Slot("eval.env.wrappers", Stage.EVALUATION_ENVIRONMENT, Form.LIST, runs_code=_wrapper_runs_code)
+DATASET = Slot("demos.path", Stage.DATA, Form.NAME, runs_code=lambda path: False)
+CALLBACKS = Slot("callbacks", Stage.LOGGING, Form.LIST, arguments=("agent", "metrics"))
+TRACKERS = Slot(
+    "log.trackers",
+    Stage.LOGGING,
+    Form.LIST,
+    built_ins=("wandb", "mlflow"),
+    methods={"start": ("folder", "config", "run_id"), "log": ("step", "values"), "finish": ("status",)},
+)
+
+SLOTS = (
+    *(TORSO, HEAD, MEMORY, EXPLORER),
+    *(TARGET, TD_LOSS, LOSSES, AUGMENT, PRIORITY, HOOKS),
+    *(ENV, WRAPPERS, EVAL_ENV, EVAL_WRAPPERS, DATASET),
+    *(CALLBACKS, TRACKERS),
+)
+
+
+def slot_of(key: str) -> Slot:
+    """The slot that a plug's dotted key belongs to: `HOOKS` for `agent.hooks.shrink`."""
+    return next(slot for slot in SLOTS if f"{key}.".startswith(f"{slot.key}."))
+
+
+class FilledSlot(NamedTuple):
+    """One plug in a config's data, which is `holder[position]`."""
+
+    key: str
+    slot: Slot
+    holder: Any
+    position: str | int
+
+    @property
+    def long_form(self) -> dict[str, Any]:
+        """The plug as a dictionary. Its `name` may be a user's object."""
+        value = self.holder[self.position]
+        return value if isinstance(value, dict) else {"name": value}
+
+
+def filled_slots(data: dict[str, Any], slots: Iterable[Slot] = SLOTS) -> Iterator[FilledSlot]:
+    """Find each plug in a config's data, which need not be valid yet."""
+    for slot in slots:
+        section, name = locate(data, slot.key)
+        value = section.get(name)
+        if value is None:
+            continue
+        if slot.form in (Form.NAME, Form.PLUG):
+            yield FilledSlot(slot.key, slot, section, name)
+        elif isinstance(value, dict if slot.form is Form.TABLE else list):
+            for position in value if isinstance(value, dict) else range(len(value)):
+                yield FilledSlot(slot.entry(position), slot, value, position)
+
+
+def code_named_in(data: dict[str, Any], *stages: Stage) -> dict[str, str]:
+    """The name of each plug in a config's data that would run a user's code, by its dotted key.
+
+    With `stages`, only the plugs of those stages count.
+    """
+    slots = [slot for slot in SLOTS if slot.stage in stages or not stages]
+    named = [(filled, filled.long_form.get("name")) for filled in filled_slots(data, slots)]
+    return {filled.key: name for filled, name in named if isinstance(name, str) and filled.slot.runs_code(name)}

@@ -1,0 +1,75 @@
+"""The two scores that a run can be judged by, and the names under which its log, its summary and its policies hold them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from argmax.settings.facts import CHANGES_ESTIMATE, CHANGES_RETURN, Flag
+
+LOGGED_VALUE = "holdout/logged_value"  # the fitted Q value of the policy that made the data
+
+
+class Score(NamedTuple):
+    """One way to judge a policy. Higher is better.
+
+    Attributes:
+        name: Its key in a policy's notes. After `best_`, it is its key in a summary.
+        metric: Its key in a line of the log.
+        label: What a table or a message calls it.
+        curve_label: What a figure's axis calls it.
+        changed_by: The fact beside each config key that changes what it measures.
+    """
+
+    name: str
+    metric: str
+    label: str
+    curve_label: str
+    changed_by: Flag
+
+    def last_in(self, summary: Mapping[str, Any]) -> float | None:
+        """Its value at a run's last evaluation, from the run's summary. None if it was not measured."""
+        value = {**summary, **summary.get("holdout", {})}.get(self.metric)
+        return None if value is None else float(value)
+
+
+MEAN_RETURN = Score("mean_return", "eval_mean_return", "mean return", "evaluation return", CHANGES_RETURN)
+FITTED_VALUE = Score("fqe_value", "holdout/fqe_value", "fitted Q value", "fitted Q value", CHANGES_ESTIMATE)
+SCORES = (MEAN_RETURN, FITTED_VALUE)
+
+
+def score_for(has_environment: bool) -> Score:
+    """What a run is judged by: episodes where it can play any, and otherwise an estimate from held-out data."""
+    return MEAN_RETURN if has_environment else FITTED_VALUE
+
+
+def is_scored(notes: Mapping[str, Any]) -> bool:
+    """Whether a policy's notes hold a score, as they do if an evaluation chose the policy as its run's best."""
+    return any(score.name in notes for score in SCORES)
+
+
+def summary_entries(latest: Mapping[str, Any], best: Mapping[str, Any], has_dataset: bool) -> dict[str, Any]:
+    """The scores in `summary.json`, from the record of the latest evaluation and the notes of the best policy."""
+    entries = {
+        "eval_mean_return": latest["mean_return"],
+        "best_mean_return": best.get("mean_return"),
+        "best_step": best.get("steps"),
+    }
+    if has_dataset:
+        entries["best_updates"] = best.get("updates")
+    if latest.get("holdout"):
+        entries |= {"best_fqe_value": best.get("fqe_value"), "holdout": latest["holdout"]}
+    return entries
+
+
+def score_lines(summary: Mapping[str, Any]) -> list[str]:
+    """A sentence for each score in a run's summary, with its last and its best value."""
+    is_by_updates = summary.get("best_updates") and not summary["best_step"]
+    place = f"update {summary['best_updates']:,}" if is_by_updates else f"step {summary['best_step'] or 0:,}"
+    lines = []
+    for score in SCORES:
+        last = score.last_in(summary)
+        best = summary.get(f"best_{score.name}")
+        if last is not None and best is not None:
+            lines.append(f"{score.label} {last:.2f} at the end (last.npz), {best:.2f} at {place} (best.npz)")
+    if (logged := summary.get("holdout", {}).get(LOGGED_VALUE)) is not None:
+        lines.append(f"{FITTED_VALUE.label} {logged:.2f} for the policy that made the data")
+    return lines

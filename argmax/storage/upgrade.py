@@ -1,0 +1,25 @@
+"""Brings the state in a checkpoint of an earlier release up to date, so that no other code has to know of those."""
+
+from argmax.engine.arrays import State
+
+_NO_EPISODE_STATE: State = {"members": {}, "states": {}, "before": {}}
+
+
+def upgrade(state: State) -> State:
+    """Give a run's state every entry that today's has, in place. Each that is added means "nothing yet".
+
+    It also adds `predates_statistics`, which is true for a run of 0.1.0. That release did not save the statistics of
+    normalizing wrappers, so its scores under such wrappers were wrong.
+    """
+    agent = state["agent"]
+    state["predates_statistics"] = "statistics" not in agent
+    agent.setdefault("statistics", {})
+    agent.setdefault("plugs", {})
+    agent.setdefault("carried", _NO_EPISODE_STATE)
+    if learner := agent["learner"]:
+        learner.setdefault("has_warned", False)
+        learner.setdefault("rewards", {"count": 0, "squares": 0.0})
+        state["evaluated"].setdefault("updates", learner["updates"])
+    if state["loop"]:
+        state["loop"].setdefault("carried", _NO_EPISODE_STATE)
+    return state

@@ -1,0 +1,100 @@
+"""What a run with a folder pauses for: logging, evaluating, sending to trackers and saving."""
+
+from collections.abc import Callable
+
+from argmax.agents.agent import Agent
+from argmax.config.schema import RunConfig
+from argmax.storage.metrics_file import LOG_FILES
+from argmax.training.driver.driver import Pause, PeriodicTask
+from argmax.training.evaluation.best_policy import BestPolicy
+from argmax.training.evaluation.evaluator import Evaluator
+from argmax.training.logs.metrics import MetricsLog
+from argmax.training.logs.tracking import Tracking
+
+UPDATES_BETWEEN_LINES = 100  # of the log, before the first step
+
+
+def position_of(agent: Agent) -> str:
+    """How far an agent has come, for a message: "step 5,000", or before its first step "update 200"."""
+    return f"update {agent.updates:,}" if agent.updates and not agent.steps else f"step {agent.steps:,}"
+
+
+class EvaluationTask(PeriodicTask):
+    """Evaluates the policy when that is due and at the end, logs the scores, and keeps the best policy."""
+
+    def __init__(
+        self, agent: Agent, config: RunConfig, evaluator: Evaluator, best: BestPolicy, log: MetricsLog
+    ) -> None:
+        if evaluator.has_work:
+            self.every = {"steps": config.eval.every, "updates": config.eval.every_updates}
+        self._agent = agent
+        self._evaluator = evaluator
+        self._best = best
+        self._log = log
+
+    def run(self, pause: Pause) -> None:
+        is_wanted = self._evaluator.has_work and (self.is_due(pause) or pause.is_last)
+        if pause.interrupted or not is_wanted or self._best.is_current:
+            return
+        if (report := self._evaluator.evaluate(pause.interrupted)) is None:  # it is done again on resuming
+            return
+        agent = self._agent
+        counts = {"step": agent.steps, "updates": agent.updates} if agent.core.dataset else {"step": agent.steps}
+        row = counts | report.as_metrics()
+        self._log.write(row)
+        pause.row |= row
+        is_best = self._best.add(report)
+        pause.progress.say(f"{position_of(agent)}: {report}{', the best so far' if is_best else ''}")
+
+
+class LogTask(PeriodicTask):
+    """Writes each line of metrics to the run's log.
+
+    Lines from before the first step have a file of their own. Only the last of them, and those that an evaluation will
+    add to, go to `metrics.jsonl` too.
+    """
+
+    def __init__(self, every: int, log: MetricsLog, seconds: Callable[[], float], evaluation: PeriodicTask) -> None:
+        self.every = {"steps": every, "updates": UPDATES_BETWEEN_LINES}
+        self._log = log
+        self._seconds = seconds
+        self._evaluation = evaluation
+
+    def run(self, pause: Pause) -> None:
+        if not pause.row:
+            return
+        if pause.phase.unit == "steps":
+            pause.row["seconds"] = self._seconds()
+            self._log.write(pause.row)
+            return
+        self._log.write({name: value for name, value in pause.row.items() if name != "step"}, LOG_FILES["updates"])
+        if pause.phase.count == pause.phase.end or self._evaluation.is_due(pause):
+            self._log.write(pause.row)
+
+
+class TrackingTask(PeriodicTask):
+    """Hands the lines that are complete to the trackers."""
+
+    def __init__(self, tracking: Tracking) -> None:
+        self._tracking = tracking
+
+    def run(self, pause: Pause) -> None:
+        if not pause.interrupted:  # or else the resume may still add an evaluation to this line
+            self._tracking.send()
+
+
+class CheckpointTask(PeriodicTask):
+    """Saves a checkpoint at each `checkpoint.every` steps, and before the first step after as many updates as those bring.
+
+    The checkpoint at the end of a run is not its business.
+    """
+
+    def __init__(self, config: RunConfig, save: Callable[[], None], is_saved: Callable[[], bool]) -> None:
+        steps = config.checkpoint.every
+        self.every = {"steps": steps, "updates": -(-steps * config.agent.updates_per_train // config.agent.train_every)}
+        self._save = save
+        self._is_saved = is_saved
+
+    def run(self, pause: Pause) -> None:
+        if self.is_due(pause) and not (pause.interrupted or pause.is_last or self._is_saved()):
+            self._save()
