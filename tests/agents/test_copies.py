@@ -10,7 +10,7 @@ import pytest
 import argmax
 from argmax.agents import DoubleDQN
 from tests import ideas, toys
-from tests.agents.test_plugs import EVERYTHING
+from tests.plugs.test_plugs import EVERYTHING
 from tests.toys import X, assert_same, fed, small_agent, weights_of
 
 WAYS = {"deepcopy": copy.deepcopy, "pickle": lambda agent: pickle.loads(pickle.dumps(agent))}

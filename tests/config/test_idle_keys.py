@@ -206,7 +206,7 @@ IDLE = [
     ("exploration.name", {"exploration.name": "boltzmann", "agent.name": "rainbow"}),
     ("replay.beta", {"replay.beta": 0.1, "replay.alpha": 0, **PRIORITIES}),
     ("agent.n_step", {"agent.n_step": 3, "agent.name": "pqn"}),
-    ("network.memory_size", {"network.memory_size": 3, "network.memory": "tests.agents.test_memory:Elman"}),
+    ("network.memory_size", {"network.memory_size": 3, "network.memory": "tests.algorithms.test_recurrent:Elman"}),
     ("demos.bonus", {**DEMOS, "demos.bonus": 2}),
     ("eval.every", {"eval.every": 9, "eval.episodes": 0}),
 ]

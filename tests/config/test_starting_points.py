@@ -39,7 +39,7 @@ def test_any_preset_goes_with_a_starting_point(name, caplog):
 
 
 def test_text_in_the_observations_is_left_out_with_a_warning(caplog):
-    assert load_config(None, ["env.id=tests.agents.test_parts:with_text"]).env.keys == ["image", "price"]
+    assert load_config(None, ["env.id=tests.agents.test_dict_observations:with_text"]).env.keys == ["image", "price"]
     assert "will not see 'mission'" in warnings_in(caplog)[0]
 
 

@@ -6,7 +6,7 @@ import pytest
 import argmax
 from argmax import ArgmaxError, F, chainer
 from tests import ideas, toys
-from tests.agents.test_plugs import EVERYTHING
+from tests.plugs.test_plugs import EVERYTHING
 
 CALLS = 0
 

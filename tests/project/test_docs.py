@@ -13,7 +13,7 @@ from argmax.config.schema import RunConfig
 from argmax.settings.fields import dotted_fields
 from tests.toys import small_agent
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parent.parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -105,7 +105,12 @@ def test_a_memory_goes_with_the_other_switches_and_matches_eager_chainer(switche
         pytest.skip("the mock is slow to compile, and the replay's part of these is that of r2d2")
 
     def weights(out, **more):
-        keys = {"env.id": "tests.agents.test_family:Lenient", "steps": 64, "exploration.start": 1, "exploration.end": 1}
+        keys = {
+            "env.id": "tests.algorithms.test_presets:Lenient",
+            "steps": 64,
+            "exploration.start": 1,
+            "exploration.end": 1,
+        }
         keys |= {"agent.sequence_length": 2, "agent.burn_in": 1, "network.memory_size": 8, "eval.episodes": 0}
         if switches.get("agent.name") == "dqfd":
             keys["demos"] = {"path": toys.masked_demonstrations(), "pretrain_updates": 3}

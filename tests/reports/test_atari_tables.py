@@ -14,7 +14,7 @@ from argmax.envs.registry import atari_game
 from argmax.experiments.sweeps.sweep_file import read_sweep
 from argmax.reports.atari_tables import ATARI_5, atari_100k_scores
 from argmax.reports.results import as_human_normalized, find_results, group, published_scores
-from tests.experiments.test_report import report
+from tests.reports.test_report import report
 
 
 def write_run(game, score, steps=100_000, **settings):

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import argmax
-from tests.test_docs import examples
+from tests.project.test_docs import examples
 
 
 def shell(script):

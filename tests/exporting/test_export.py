@@ -12,7 +12,7 @@ import argmax
 from argmax import ArgmaxError, F, L, chainer
 from argmax.cli import main
 from tests import toys
-from tests.agents.test_parts import SHOP, ByName
+from tests.agents.test_dict_observations import SHOP, ByName
 from tests.engine.zoo import Net
 from tests.envs.test_environments import SPACES
 from tests.toys import assert_same, small_agent, weights_of

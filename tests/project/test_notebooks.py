@@ -8,7 +8,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    "path", sorted(Path(__file__).parent.parent.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
+    "path", sorted(Path(__file__).parent.parent.parent.glob("notebooks/*.ipynb")), ids=lambda path: path.stem
 )
 def test_each_runs_and_shows_its_progress(path):
     notebook = nbformat.read(path, 4)

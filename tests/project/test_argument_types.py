@@ -35,7 +35,7 @@ def test_arguments_come_back_from_a_policy_as_they_were():
         "file": Path("a/b.csv"),
         "rate": np.float64(0.5),
     }
-    toys.train(env={"id": "tests.test_values:taking", "kwargs": kwargs}, steps=0)
+    toys.train(env={"id": "tests.project.test_argument_types:taking", "kwargs": kwargs}, steps=0)
     for use in (
         lambda: argmax.load("run", trust=True).make_env(),
         lambda: argmax.resume("run", {"steps": 1}, trust=True),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from argmax import chainer
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parent.parent.parent
 
 
 def test_imports_point_one_way():
