@@ -26,4 +26,4 @@ class Feed:
     def state(self) -> list[Array]:
         """The existing arrays that the feed's operations write, as opposed to their temporary buffers."""
         views = [view for operation in (*self.before, *self.after) for view in operation.writes()]
-        return [view.buffer.array for view in views if view.buffer.is_external]
+        return [array for view in views if (array := view.buffer.external_array) is not None]

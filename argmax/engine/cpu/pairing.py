@@ -87,7 +87,8 @@ def _can_fold_image(windows: View, axis: int) -> bool:
     """
     buffer = windows.buffer
     step = windows.strides[axis]
-    if windows.offset or min(windows.strides) < 1 or (buffer.is_external and not buffer.array.flags.c_contiguous):
+    is_dense = buffer.external_array is None or buffer.external_array.flags.c_contiguous
+    if windows.offset or min(windows.strides) < 1 or not is_dense:
         return False
     period = windows.shape[axis] * step
     reach_within = sum((size - 1) * stride for size, stride in windows.layout if stride < step)

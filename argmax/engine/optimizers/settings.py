@@ -23,6 +23,7 @@ ADAMW_DECAY = 0.01
 
 
 def _only_for_optimizers_with(key: str) -> IdleIf:
+    """The fact that `key` is idle under every optimizer that has no default for it."""
     names = [name for name, keys in DEFAULTS.items() if key in keys]
     return IdleIf(lambda at: at.section.name not in names, f"it is for {' and '.join(names)}")
 
@@ -65,7 +66,7 @@ class OptimizerSettings(Settings):
     """For `sgd` and `rmsprop_graves`: 0 by default."""
 
     @model_validator(mode="after")
-    def _resolve(self) -> Self:
+    def _check_and_fill_in_defaults(self) -> Self:
         if self.lr_end is not None and self.decay_steps is None:
             raise ValueError("lr_end needs decay_steps, the number of steps over which the rate gets there.")
         if self.lr_end is not None:

@@ -15,7 +15,7 @@ from argmax.engine.plan.formulas import Term
 def decays(parameter: Parameter) -> bool:
     """Whether weight decay applies to the parameter: it does to weights, but not to biases or a norm's scales.
 
-    An ensemble's biases and scales are matrices, so a parameter's name counts as well as its shape.
+    Stacked layers have matrices of biases and of scales, so a parameter's name counts as well as its shape.
     """
     return bool(parameter.ndim > 1 and parameter.name not in ("b", "beta", "gamma"))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from argmax.engine.arrays import Array
-from argmax.engine.chainer_loader import Variable
+from argmax.engine.chainer_loader import Parameter
 from argmax.engine.frontend.trace import Node, Trace, Value
 from argmax.engine.plan.builder import PlanBuilder
 from argmax.engine.plan.fusion import fuse
@@ -28,7 +28,7 @@ class Plan:
     foreign: list[FallbackCall]  # the nodes that run through Chainer
 
 
-def lower(trace: Trace, outputs: Mapping[str, Array], gradient_of: Callable[[Variable], Array] | None = None) -> Plan:
+def lower(trace: Trace, outputs: Mapping[str, Array], gradient_of: Callable[[Parameter], Array] | None = None) -> Plan:
     """Turn a trace into an optimized plan that fills the arrays of `outputs`.
 
     With `gradient_of`, the plan has a backward pass too. For each parameter that the loss depends on, it writes the
@@ -83,7 +83,7 @@ class _Lowering:
             self._requires_grad.update(value for value in node.outputs if value.dtype.kind == "f")
             self._tape.append((node, needs_gradient, backward))
 
-    def backward(self, loss: Value) -> list[tuple[Variable, View]]:
+    def backward(self, loss: Value) -> list[tuple[Parameter, View]]:
         """Emit the backward pass from `loss`, and return each parameter that it reaches, with its gradient."""
         gradients = {loss: self.builder.assign(View.new(loss.shape, dtype=np.float32), 1.0)}
         for node, needs_gradient, backward in reversed(self._tape):

@@ -39,15 +39,20 @@ class Buffer:
     contents: ContentHint = ContentHint.ANYTHING
     is_external: bool = False  # whether it is an existing array, which code outside the plan sees too
 
+    @property
+    def external_array(self) -> Array | None:
+        """The existing array that the buffer stands for. None for a temporary, even once it is allocated."""
+        return self.array if self.is_external else None
+
     @functools.cached_property
     def memory(self) -> object:
         """A key for the allocation that the buffer lies in, which is equal for all buffers that may overlap."""
-        return allocation(self.array) if self.is_external and self.array is not None else self
+        return self if self.external_array is None else allocation(self.external_array)
 
     @functools.cached_property
     def start(self) -> int:
         """Where the buffer starts, in bytes: the address of an existing array, or 0 for a temporary."""
-        return address(self.array) if self.is_external and self.array is not None else 0
+        return 0 if self.external_array is None else address(self.external_array)
 
 
 @dataclass(frozen=True)
