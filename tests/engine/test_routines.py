@@ -1,5 +1,7 @@
 """Routines against Python itself, which runs the same function."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
@@ -37,6 +39,30 @@ def everything(reals, whole, small, flags, out, counts):
     for n in in_parallel(len(reals)):
         out[n, 6] = counts[len(reals) - 1 - n]
         flags[n] = counts[n] > 0
+
+
+@dataclass(frozen=True)
+class Shift:
+    amount: int
+
+    def apply(self, out, n):
+        out[n] += self.moved(n)
+
+    def moved(self, n):
+        return n + self.amount
+
+
+def shifted_by_each(shifts, out):
+    for n in in_parallel(len(out)):
+        for shift in shifts:
+            shift.apply(out, n)
+
+
+def test_a_routine_calls_the_methods_of_constant_objects(device):
+    device = choose_device(device)
+    out = device.zeros((5,), np.int32)
+    device.load([routine(shifted_by_each, (Shift(10), Shift(100)), out)])()
+    assert to_numpy(out).tolist() == [110, 112, 114, 116, 118]
 
 
 def test_a_routine_does_what_python_does(device_in_both_orders):
