@@ -9,11 +9,17 @@ import numpy as np
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.settings import AtariSettings
 
-FRAMES_IN_A_STEP = 4
+FRAMES_IN_A_STEP = 4  # the frame skip: how many emulated frames repeat each action
 _WHOLE_SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160}
 
 
 class AtariEnvironments(Environments):
+    """Several copies of one Atari game, which ALE's vector environment steps and preprocesses.
+
+    Observations are stacks of `history` grey 84 x 84 frames. With `whole_screen`, frames are in colour and of full
+    size.
+    """
+
     reseed_every = 4000  # a seeded reset reloads the game, which takes as long as 500 steps
 
     def __init__(
@@ -51,21 +57,34 @@ class AtariEnvironments(Environments):
         self.observations, self.info = self._ale.reset(seed=numbers, options={"reset_mask": mask})
 
     def send(self, actions: np.ndarray) -> None:
-        self._actions, self._in_flight = actions, True
+        self._actions = actions
+        self._in_flight = True
         self._ale.send(actions)
 
     def receive(self) -> Transitions:
-        before, lives, self._in_flight = self.observations, self.info["lives"], False
+        before = self.observations
+        lives = self.info["lives"]
+        self._in_flight = False
         self.observations, rewards, terminated, truncated, self.info = self._ale.recv()
-        after, ended = self.observations, terminated | truncated
+        after = self.observations
+        ended = terminated | truncated
         if ended.any():
             after = np.where(ended.reshape(-1, *[1] * (after.ndim - 1)), self.info["final_obs"], after)
         life_lost = (self.info["lives"] < lives) & ~ended & self._watch_lives
         infos = [
             {"lives": 0 if over else left} for over, left in zip(terminated, self.info["lives"].tolist(), strict=True)
         ]
-        arrays = (before, self._actions, rewards.astype(np.float64), after, terminated, truncated, life_lost)
-        return Transitions(*arrays, self.streams, infos=infos)
+        return Transitions(
+            observations=before,
+            actions=self._actions,
+            rewards=rewards.astype(np.float64),
+            next_observations=after,
+            terminated=terminated,
+            truncated=truncated,
+            life_lost=life_lost,
+            streams=self.streams,
+            infos=infos,
+        )
 
     def close(self) -> None:
         if self._in_flight:
@@ -74,39 +93,44 @@ class AtariEnvironments(Environments):
 
 
 class AtariGame(gymnasium.Env[np.ndarray, int]):
-    """One game as an ordinary environment, with exactly the observations that training sees."""
+    """One Atari game as a Gymnasium environment, with exactly the observations that training sees."""
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 15}
 
     def __init__(self, game: str, history: int, settings: AtariSettings, render_mode: str | None = None) -> None:
         self._games = AtariEnvironments(game, 1, history, settings)
-        # ALE's vector environment cannot render, so a twin with the same seed and actions shows the whole screen.
-        self._twins = [AtariEnvironments(game, 1, 1, settings, whole_screen=True)] if render_mode else []
+        # ALE's vector environment cannot render, so a second game with the same seed and actions shows the whole screen.
+        self._renderers = [AtariEnvironments(game, 1, 1, settings, whole_screen=True)] if render_mode else []
         self.observation_space = self._games.observation_encoding.space
         self.action_space = self._games.action_space
-        self.render_mode, self._game, self._has_all_actions = render_mode, game, settings.full_action_space
-        self._is_fresh = False
+        self.render_mode = render_mode
+        self._game = game
+        self._has_all_actions = settings.full_action_space
+        self._has_autoreset = False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        if seed is not None or not self._is_fresh:  # at a game's end ALE has started the next one already
+        if seed is not None or not self._has_autoreset:  # at a game's end, ALE starts the next one itself
             seeds = {0: int(self.np_random.integers(2**31)) if seed is None else seed}
-            for games in (self._games, *self._twins):
+            for games in (self._games, *self._renderers):
                 games.reset(seeds)
-        self._screens = [twin.observations[0, 0] for twin in self._twins]
-        self._is_fresh = False
+        self._screens = [renderer.observations[0, 0] for renderer in self._renderers]
+        self._has_autoreset = False
         return self._games.observations[0], {"lives": int(self._games.info["lives"][0])}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        for games in (self._games, *self._twins):
+        for games in (self._games, *self._renderers):
             games.send(games.action_encoding.encode([action]))
-        step, self._screens = self._games.receive(), [twin.receive().next_observations[0, 0] for twin in self._twins]
-        terminated, truncated = bool(step.terminated[0]), bool(step.truncated[0])
-        self._is_fresh = terminated or truncated
+        step = self._games.receive()
+        self._screens = [renderer.receive().next_observations[0, 0] for renderer in self._renderers]
+        terminated = bool(step.terminated[0])
+        truncated = bool(step.truncated[0])
+        self._has_autoreset = terminated or truncated
         info = {**step.infos[0], "life_lost": bool(step.life_lost[0])}
         return step.next_observations[0], float(step.rewards[0]), terminated, truncated, info
 
     def get_action_meanings(self) -> list[str]:
+        """The name of each of the game's actions, such as NOOP and FIRE, in order."""
         from ale_py.env import AtariEnv
 
         with AtariEnv(self._game, full_action_space=self._has_all_actions) as env:
@@ -116,5 +140,5 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
         return self._screens[0] if self._screens else None
 
     def close(self) -> None:
-        for games in (self._games, *self._twins):
+        for games in (self._games, *self._renderers):
             games.close()

@@ -1,4 +1,4 @@
-"""What a trainer steps: several environments at once, in arrays, whatever kind they are."""
+"""The interface through which several environments of any kind are stepped at once, in arrays."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -8,11 +8,11 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from argmax.envs import ownership as sharing
+from argmax.envs import ownership
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import MASK, ObservationEncoding
 from argmax.envs.encoding.spaces import Space
-from argmax.envs.wrappers.adapter import OWN_REWARD
+from argmax.envs.wrappers.adapter import RAW_REWARD
 from argmax.envs.wrappers.layers import holder_of, layers_of
 from argmax.errors import TrainingError
 
@@ -22,12 +22,12 @@ T = TypeVar("T")
 
 @dataclass
 class Transitions:
-    """One step of each environment, encoded. The arrays are never written again."""
+    """One step of each environment, encoded, with a row for each. The arrays are never written again."""
 
     observations: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
-    next_observations: np.ndarray  # at an episode's end, its true last observation
+    next_observations: np.ndarray  # where an episode ended, its last observation and not the next one's first
     terminated: np.ndarray
     truncated: np.ndarray
     life_lost: np.ndarray  # ends the Bellman backup, though the episode goes on
@@ -35,37 +35,50 @@ class Transitions:
     masks: np.ndarray | None = None
     next_masks: np.ndarray | None = None
     infos: Sequence[Info] = ()
-    own_rewards: np.ndarray | None = None  # where a wrapper has scaled or clipped `rewards`, what they were
+    own_rewards: np.ndarray | None = None  # the raw rewards, if a wrapper has scaled or clipped `rewards`
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # further columns, for a replay that asks for them
 
     @property
     def scores(self) -> np.ndarray:
-        """What each step adds to its episode's reported return."""
+        """What each environment's step adds to its episode's reported return: the reward before scaling or clipping."""
         return self.rewards if self.own_rewards is None else self.own_rewards
 
 
 def never_empty(masks: np.ndarray) -> np.ndarray:
-    """An episode's last observation may allow no action. Nothing depends on the one chosen there, so allow any."""
+    """A batch of action masks in which any row that allows no action allows every action instead.
+
+    An episode's last observation may allow no action, and nothing depends on the one chosen there.
+    """
     return np.asarray(masks | ~masks.any(axis=1, keepdims=True))
 
 
 def refuse_unless_finite(what: str, values: np.ndarray, step: int, error: type[Exception] = TrainingError) -> None:
-    """`values` has a row for each environment."""
-    if len(found := np.argwhere(~np.isfinite(values))):
+    """Raise `error` if `values`, which has a row for each environment, holds a NaN or an infinity.
+
+    The message calls the value `what`, and gives the step and the environment.
+    """
+    found = np.argwhere(~np.isfinite(values))
+    if len(found):
         place = tuple(found[0])
         raise error(f"{what} is {values[place]}, at step {step:,} in environment {place[0]}.")
 
 
 class Environments(ABC):
-    """An environment whose episode ends starts the next one by itself."""
+    """Several environments that step together, taking and giving encoded arrays with a row for each.
+
+    Call `reset` once, and then `send` and `receive` in turn. An environment whose episode ends starts the next one by
+    itself.
+    """
 
     reseed_every: int | None = 1000
-    """How many steps make a seeded reset worth its cost; None if the environments cannot be reset one at a time."""
+    """The fewest steps between seeded resets, which are costly. None if the environments cannot be reset singly."""
 
     observations: np.ndarray
+    """The current encoded observations, with a row for each environment."""
     masks: np.ndarray | None = None
+    """The current action masks, as (environments, actions) booleans. None if there are none to obey."""
     envs: Sequence[Any] = ()
-    """The separate Gymnasium environments, where they are in this process."""
+    """The separate Gymnasium environments. Empty if they are not objects in this process."""
 
     def __init__(self, count: int, observation_space: Space, action_space: Space, history: int | None, masked: bool):
         self.count = count
@@ -73,45 +86,54 @@ class Environments(ABC):
         self.observation_encoding = ObservationEncoding(observation_space, history)
         self.action_space = action_space
         self.streams: Sequence[int] = range(count)
-        """The environments for which the next action will be a step."""
+        """The indices of the environments that the next action will step. The others only reset, or rest."""
 
     @functools.cached_property
     def action_encoding(self) -> ActionEncoding:
-        """How `send` reads its actions. An agent that plays here sets its own, and otherwise they are numbered from 0."""
+        """The encoding of the actions that `send` takes.
+
+        By default, actions are numbered from 0. An agent that plays in these environments sets its own encoding.
+        """
         return ActionEncoding(self.action_space)
 
     @abstractmethod
     def reset(self, seeds: Mapping[int, int]) -> None:
-        """Start new episodes in the environments that `seeds` numbers: all of them, the first time."""
+        """Start new episodes, given a seed for the index of each environment to reset.
+
+        The first call must reset all the environments.
+        """
 
     @abstractmethod
     def send(self, actions: np.ndarray) -> None:
-        """Start a step. Environments that run in other threads or processes work until `receive`."""
+        """Start a step, with an action for each environment. Other threads or processes work on it until `receive`."""
 
     @abstractmethod
-    def receive(self) -> Transitions: ...
+    def receive(self) -> Transitions:
+        """Finish the step that `send` started, and return its transitions."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the environments, and free their threads or processes."""
 
     def rest(self, rows: Collection[int]) -> None:  # noqa: B027
-        """These environments' steps are not wanted until they are reset, and may be left out."""
+        """Allow the environments in `rows` to skip their steps, which are not wanted until their next reset."""
 
     def inspect(self, function: Callable[[Sequence[Any]], T]) -> T:
-        """Call it on the layers of one of the environments, wherever that runs."""
+        """Call `function` on the first environment's layers, outermost first, in the process where that one runs."""
         return function([layer for env in self.envs[:1] for layer in layers_of(env)])
 
     def attributes(self, name: str) -> list[Any]:
-        """For each environment that has a wrapper with this attribute, its value."""
+        """The values of the attribute `name`, one from each environment that has a layer with that attribute."""
         return [getattr(holder, name) for holder in self._holders(name)]
 
     def set_attributes(self, name: str, values: Sequence[Any]) -> None:
+        """Set the attribute `name` in each environment that has it, with `values` in the order of `attributes`."""
         for holder, value in zip(self._holders(name), values, strict=True):
             setattr(holder, name, value)
 
     def position(self) -> list[Any]:
-        """To compare with a later one, to see whether someone else has played in the environments."""
-        return sharing.position(self.envs)
+        """A value to compare with a later one, to see whether someone else has played in the environments."""
+        return ownership.position(self.envs)
 
     def __enter__(self) -> Self:
         return self
@@ -123,19 +145,22 @@ class Environments(ABC):
         return [holder for env in self.envs if (holder := holder_of(name, env)) is not None]
 
     def _encode(self, observations: list[Any], infos: Sequence[Info]) -> tuple[np.ndarray, np.ndarray | None]:
-        encoded, masks = self.observation_encoding.encode(observations), None
+        """Encode a list of observations, and their action masks. The masks are None if there are none to obey."""
+        encoded = self.observation_encoding.encode(observations)
+        masks = None
         if self.obeys_masks:
             masks = self.observation_encoding.masks(observations)
             if masks is None and (self.masks is not None or any(info.get(MASK) is not None for info in infos)):
-                anything = np.ones(self.action_encoding.count, bool)
-                masks = [anything if info.get(MASK) is None else info[MASK] for info in infos]
+                all_legal = np.ones(self.action_encoding.count, bool)
+                masks = [all_legal if info.get(MASK) is None else info[MASK] for info in infos]
         return encoded, None if masks is None else self.action_encoding.encode_masks(masks)
 
     def _restart(self, indices: Sequence[int], observations: list[Any], infos: Sequence[Info]) -> None:
-        """Take the first observations of some environments' new episodes."""
+        """Make the first observations of new episodes the current ones, in the environments at `indices`."""
         encoded, masks = self._encode(observations, infos)
         if list(indices) == list(range(self.count)):
-            self.observations, self.masks = encoded, masks
+            self.observations = encoded
+            self.masks = masks
             return
         self.observations = self.observations.copy()
         self.observations[list(indices)] = encoded
@@ -144,13 +169,14 @@ class Environments(ABC):
             self.masks[list(indices)] = masks
 
     def _advance(self, actions: np.ndarray, results: Sequence[tuple[Any, ...]]) -> Transitions:
-        """Take what `step` gave for each environment, and move on to its observation."""
+        """Turn each environment's result of `step` into transitions, and make the new observations the current ones."""
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        before, masks = self.observations, self.masks
+        before = self.observations
+        masks = self.masks
         self.observations, self.masks = self._encode(list(observations), infos)
-        own_rewards = None
-        if any(OWN_REWARD in info for info in infos):
-            own_rewards = np.array([info.get(OWN_REWARD, given) for info, given in zip(infos, rewards, strict=True)])
+        raw_rewards = None
+        if any(RAW_REWARD in info for info in infos):
+            raw_rewards = np.array([info.get(RAW_REWARD, reward) for info, reward in zip(infos, rewards, strict=True)])
         return Transitions(
             observations=before,
             actions=actions,
@@ -163,5 +189,5 @@ class Environments(ABC):
             masks=masks,
             next_masks=self.masks,
             infos=infos,
-            own_rewards=own_rewards,
+            own_rewards=raw_rewards,
         )

@@ -27,7 +27,7 @@ class EnvChanges(Settings):
     atari: dict[str, Any] | None = None
 
     def over(self, env: EnvSettings) -> EnvSettings:
-        """That environment with these changes. `kwargs` and `atari` change key by key."""
+        """A copy of the settings `env`, with the evaluation's changes. `kwargs` and `atari` change key by key."""
         changed = {key: value for key, value in self if value is not None} | {"kwargs": env.kwargs | self.kwargs}
         if self.atari is not None:
             atari = dict(env.atari or {}) | PROTOCOLS.get(str(self.atari.get("protocol")), {}) | self.atari

@@ -1,4 +1,4 @@
-"""Environments whose position can be saved. Few can save their own state, so keep a seed and the actions since."""
+"""Makes environments resumable. Few can save their own state, so a journal keeps a seed and the actions since."""
 
 import logging
 import zlib
@@ -12,24 +12,28 @@ from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.running_statistics import SharedStatistics, Statistics, statistics_from, statistics_state
 
-# Wrappers' statistics change less and less, so the wait between poolings is this share of the steps so far.
-POOLING_SHARE, LONGEST_WAIT = 1 / 8, 1000
+# Wrappers' statistics change less and less, so the interval between poolings is this fraction of the steps so far.
+POOLING_FRACTION = 1 / 8
+MAX_POOLING_INTERVAL = 1000  # in joint steps, each of which steps every environment
 
 logger = logging.getLogger(__name__)
 
 
 class Journal:
-    """Steps environments, and writes down how to bring new ones to the same point.
+    """Steps environments, and records the seeds and actions that bring new ones to the same point.
 
-    To keep that short, an environment gets a new seed at its first episode's end after `reseed_every` steps. That
+    To keep the record short, an environment gets a new seed at its first episode's end after `reseed_every` steps. That
     depends on the steps alone, so saving changes nothing. Wrappers' statistics are pooled before each new seed and in
-    between, and the results are written down too.
+    between, and the results are recorded too.
     """
 
     def __init__(
         self, environments: Environments, seed: int, statistics: dict[str, Statistics], reseeds: bool = True
     ) -> None:
-        """Without `reseeds` the environments are seeded once and left alone, and nothing is written down."""
+        """Set up a journal whose seeds derive from `seed`, and which keeps the policy's `statistics` up to date.
+
+        Without `reseeds`, the environments are seeded once and left alone, and no actions are recorded.
+        """
         self.environments = environments
         self.pool = SharedStatistics(environments, statistics)
         self._seed = seed
@@ -38,7 +42,7 @@ class Journal:
         self._seeds = [0] * environments.count
         self._actions = [array("i") for _ in range(environments.count)]
         self._time = 0  # joint steps so far
-        self._pooled: dict[int, dict[str, Statistics]] = {}  # by the time
+        self._pooled: dict[int, dict[str, Statistics]] = {}  # the result of each pooling, by its `_time`
 
     def start(self) -> None:
         """Begin new episodes in all the environments."""
@@ -46,12 +50,15 @@ class Journal:
         self._reseed(list(range(self.environments.count)))
 
     def restart(self) -> None:
-        """As `start`, keeping what the wrappers have seen."""
+        """Begin new episodes in all the environments, after pooling the samples that their wrappers have seen."""
         self.pool.statistics.update(self.pool.pooled())
         self.start()
 
     def receive(self) -> Transitions:
-        step, every, due = self.environments.receive(), self.environments.reseed_every, []
+        """Finish the environments' step, record its actions, pool and reseed if due, and return its transitions."""
+        step = self.environments.receive()
+        every = self.environments.reseed_every
+        due: list[int] = []
         self._time += 1
         if self._reseeds:
             for actions, action in zip(self._actions, step.actions.tolist(), strict=True):
@@ -60,13 +67,14 @@ class Journal:
             due = [index for index in ended if every and len(self._actions[index]) >= every]
         if self.pool.kinds:
             last = max(self._pooled, default=0)
-            if due or self._time - last >= min(last * POOLING_SHARE, LONGEST_WAIT):
+            if due or self._time - last >= min(last * POOLING_FRACTION, MAX_POOLING_INTERVAL):
                 self._share(self.pool.pooled())
         if due:
             self._reseed(due)
         return step
 
     def get_state(self) -> State:
+        """The recorded seeds, actions and statistics, with a checksum of the current observations, for a checkpoint."""
         return {
             "seeds_used": self._seeds_used,
             "seeds": list(self._seeds),
@@ -77,13 +85,17 @@ class Journal:
         }
 
     def set_state(self, state: State) -> bool:
-        """Whether the environments came back to the same observations. If not, they have started new episodes."""
-        self._seeds_used, self._seeds = state["seeds_used"], list(state["seeds"])
+        """Bring the environments to a saved point, by repeating the recorded seeds and actions.
+
+        Returns whether they came back to the same observations. If not, they have started new episodes.
+        """
+        self._seeds_used = state["seeds_used"]
+        self._seeds = list(state["seeds"])
         self._actions = [array("i", state["actions"][str(index)].tolist()) for index in range(len(self._seeds))]
         self._time = state.get("time", 0)
         self._pooled = {int(time): statistics_from(pooled) for time, pooled in state.get("pooled", {}).items()}
         try:
-            self._play_again()
+            self._repeat_actions()
             cause = "" if self._checksum() == state["checksum"] else "the same seed and actions gave other observations"
         except Exception as error:  # an environment that went another way may find the old actions illegal
             cause = f"repeating its actions raised {error!r}"
@@ -93,19 +105,26 @@ class Journal:
             self.start()
         return not cause
 
-    def _play_again(self) -> None:
-        """The environments step together, so each is seeded as long before the end as its own record is."""
-        envs, longest = self.environments, max(map(len, self._actions))
+    def _repeat_actions(self) -> None:
+        """Reset the environments with their recorded seeds, and repeat their recorded actions.
+
+        The environments step together, so one with a shorter record idles first, and is seeded again in time for all to
+        finish at once.
+        """
+        envs = self.environments
+        longest = max(map(len, self._actions))
         self._share_again(self._time - longest)
         envs.reset(dict(enumerate(self._seeds)))
         for left in range(longest, 0, -1):
             idle = np.zeros(envs.count, int) if envs.masks is None else envs.masks.argmax(axis=1)
-            envs.send(np.array([a[-left] if len(a) >= left else i for a, i in zip(self._actions, idle, strict=True)]))
+            pairs = zip(self._actions, idle, strict=True)
+            envs.send(np.array([recorded[-left] if len(recorded) >= left else filler for recorded, filler in pairs]))
             envs.receive()
             self._share_again(self._time - left + 1)
             self._reset({i: seed for i, seed in enumerate(self._seeds) if len(self._actions[i]) == left - 1})
 
     def _share(self, statistics: dict[str, Statistics]) -> None:
+        """Give every wrapper the `statistics`, record them, and forget poolings from before the oldest action."""
         if self.pool.kinds:
             self.pool.share(statistics)
             oldest = self._time - max(map(len, self._actions))

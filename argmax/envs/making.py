@@ -1,4 +1,4 @@
-"""Makes environments from settings, and takes those that a user has made."""
+"""Makes environments from settings, and adopts environments that a user has made."""
 
 import functools
 import inspect
@@ -14,7 +14,7 @@ from argmax.envs.atari import AtariEnvironments, AtariGame
 from argmax.envs.base import Environments
 from argmax.envs.ownership import distinct
 from argmax.envs.registry import atari_game, find_factory, find_wrapper
-from argmax.envs.separate_games import SeparateGames
+from argmax.envs.separate_games import SeparateAtariGames
 from argmax.envs.serial import SerialEnvironments
 from argmax.envs.settings import AtariSettings, EnvSettings
 from argmax.envs.subprocesses import WorkerEnvironments
@@ -31,12 +31,12 @@ ENV = slots.ENV.key
 ATARI_HISTORY = 4
 
 Objects = Mapping[str, Any]
-"""The factory and the wrappers that were passed as objects, by their dotted keys."""
+"""An environment's factory and wrappers that a user passed as objects instead of names, by dotted config key."""
 NO_OBJECTS: Objects = types.MappingProxyType({})
 
 
 def resolve(settings: EnvSettings) -> EnvSettings:
-    """Fill in what depends on the kind of environment."""
+    """A copy of the settings with the defaults that depend on the kind of environment: `history` and `atari`."""
     if atari_game(settings.id) is None:
         return settings.model_copy(update={"history": settings.history or 1})
     if settings.kwargs:
@@ -48,7 +48,10 @@ def resolve(settings: EnvSettings) -> EnvSettings:
 
 
 def make_env(settings: EnvSettings, objects: Objects = NO_OBJECTS, **kwargs: Any) -> Any:
-    """One environment, with its wrappers and its history. `objects` stand in for the names in the settings."""
+    """Make one Gymnasium environment, with the wrappers, keys and history that the settings ask for.
+
+    `objects` stand in for the names in the settings, and `kwargs` go to the environment's factory.
+    """
     game = None if ENV in objects else atari_game(settings.id)
     history = settings.history or (ATARI_HISTORY if game else 1)
     if game:
@@ -56,7 +59,7 @@ def make_env(settings: EnvSettings, objects: Objects = NO_OBJECTS, **kwargs: Any
     else:
         passed = _as_factory(objects[ENV]) if ENV in objects else None
         factory = passed or find_factory(settings.id)
-        arguments = arguments_for(factory, _needed(settings.kwargs, passed) | kwargs, "env.kwargs")
+        arguments = arguments_for(factory, _without_supplied(settings.kwargs, passed) | kwargs, "env.kwargs")
         env = modern_env(_call(factory, f"env.id: {settings.id}", **arguments))
     if isinstance(env, VectorEnv) and (settings.wrappers or settings.keys or history > 1):
         raise ArgmaxError(
@@ -75,13 +78,21 @@ def make_env(settings: EnvSettings, objects: Objects = NO_OBJECTS, **kwargs: Any
 def make_environments(
     settings: EnvSettings, threads: int | None = None, objects: Objects = NO_OBJECTS, resting: bool = False
 ) -> Environments:
-    """With `resting`, they suit a caller that lets some of them rest."""
+    """Make the environments that the settings describe, in the kind of `Environments` that suits them.
+
+    `threads` limits the threads that emulate Atari games. With `resting`, each such game can skip its steps, for a
+    caller that uses `Environments.rest`.
+    """
     game = None if ENV in objects else atari_game(settings.id)
     if game and not (settings.wrappers or settings.keys):
-        history, atari = settings.history or ATARI_HISTORY, settings.atari or AtariSettings()
-        count, threads = settings.num_envs, threads or available_cores()
+        history = settings.history or ATARI_HISTORY
+        atari = settings.atari or AtariSettings()
+        count = settings.num_envs
+        threads = threads or available_cores()
         if resting and count > 1:
-            return SeparateGames([AtariEnvironments(game, 1, history, atari) for _ in range(count)], history, threads)
+            return SeparateAtariGames(
+                [AtariEnvironments(game, 1, history, atari) for _ in range(count)], history, threads
+            )
         return AtariEnvironments(game, count, history, atari, threads)
     if settings.subprocess and not game:
         if ENV not in objects and not is_custom(settings.id):  # a worker has not seen what this process registered
@@ -96,11 +107,14 @@ def make_environments(
 
 
 def adopt(env: Any, history: int | None = None, masked: bool = True, keys: Keys = None) -> Environments:
-    """Take an environment, a vector environment, a list of environments, or a function that makes any of those."""
+    """Wrap what a user passed as an environment in `Environments`.
+
+    `env` is an environment, a vector environment, a list of environments, or a function that makes any of those.
+    """
     if isinstance(env, Environments):
         return env
-    env = _made(env)
-    envs = [modern_env(_made(one)) for one in (env if isinstance(env, list | tuple) and env else [env])]
+    env = _instantiate(env)
+    envs = [modern_env(_instantiate(one)) for one in (env if isinstance(env, list | tuple) and env else [env])]
     if not any(isinstance(one, VectorEnv) for one in envs):
         return SerialEnvironments([with_keys(one, keys) for one in envs], history, masked)
     if len(envs) > 1:
@@ -109,11 +123,15 @@ def adopt(env: Any, history: int | None = None, masked: bool = True, keys: Keys 
 
 
 def is_factory(thing: Any) -> bool:
+    """Whether `thing` is a class or a function that makes an environment, rather than an environment itself."""
     return isinstance(thing, type) or (callable(thing) and not hasattr(thing, "step"))
 
 
 def settings_of(env: Any) -> EnvSettings | None:
-    """How to make another like `env`, if it came from `gymnasium.make` and has not been wrapped since."""
+    """The settings that make another environment like `env`, or None if they cannot be known.
+
+    They are known if `env` came from `gymnasium.make`, has not been wrapped since, and is not an Atari game.
+    """
     spec = env.spec if isinstance(env, gymnasium.Env) else None
     if spec is None or spec.additional_wrappers or spec.id not in gymnasium.registry or atari_game(spec.id):
         return None
@@ -128,17 +146,20 @@ def settings_of(env: Any) -> EnvSettings | None:
 
 
 def _as_factory(thing: Any) -> Callable[..., Any]:
-    """An environment that is made already stands for a factory that gives it, whatever the arguments."""
+    """`thing` if it is a factory, and otherwise a factory that returns `thing` whatever the arguments."""
     factory: Callable[..., Any] = thing if is_factory(thing) else lambda **kwargs: thing
     return factory
 
 
-def _made(env: Any) -> Any:
+def _instantiate(env: Any) -> Any:
     return env() if is_factory(env) else env
 
 
-def _needed(kwargs: dict[str, Any], factory: Callable[..., Any] | None) -> dict[str, Any]:
-    """A function that is passed in the place of a saved factory may bring the objects that the file lacks."""
+def _without_supplied(kwargs: dict[str, Any], factory: Callable[..., Any] | None) -> dict[str, Any]:
+    """The saved `env.kwargs`, without the `Absent` values that `factory` does not ask for by name.
+
+    A function that is passed in the place of a saved factory may itself supply the objects that the file lacks.
+    """
     absent = [name for name, value in kwargs.items() if isinstance(value, Absent)]
     if not absent or factory is None or isinstance(factory, type):
         return kwargs
@@ -147,6 +168,7 @@ def _needed(kwargs: dict[str, Any], factory: Callable[..., Any] | None) -> dict[
 
 
 def _call(function: Callable[..., Any], culprit: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a factory or a wrapper, and report any failure as an `ArgmaxError` that names `culprit`."""
     try:
         return function(*args, **kwargs)
     except ArgmaxError:

@@ -9,36 +9,42 @@ from typing import Any
 from argmax.envs.wrappers.layers import layers_of
 from argmax.errors import ArgmaxError
 
-_users: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # the latest of each environment
+# The latest owner of each environment, by the environment's `_identity`.
+_owners: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 
 logger = logging.getLogger(__name__)
 
 
 def _identity(env: Any) -> int:
-    """The same under any wrappers."""
+    """The id of the innermost environment, which is the same under any wrappers."""
     return id([env, *layers_of(env)][-1])
 
 
-def take(envs: Sequence[Any], user: Any) -> None:
-    """Note who plays in these environments from now on."""
-    _users.update(dict.fromkeys(map(_identity, envs), user))
+def claim(envs: Sequence[Any], owner: object) -> None:
+    """Record that `owner` plays in the environments from now on."""
+    _owners.update(dict.fromkeys(map(_identity, envs), owner))
 
 
-def release(envs: Sequence[Any], user: Any) -> None:
+def release(envs: Sequence[Any], owner: object) -> None:
+    """Record that `owner` has finished with the environments, except those that another has claimed since."""
     for env in envs:
-        if _users.get(_identity(env)) is user:
-            del _users[_identity(env)]
+        if _owners.get(_identity(env)) is owner:
+            del _owners[_identity(env)]
 
 
 def position(envs: Sequence[Any]) -> list[Any]:
     """Changes when another part of Argmax has played in these environments or, under a TimeLimit, when anyone has."""
     clocks = [vars(layer).get("_elapsed_steps") for env in envs for layer in layers_of(env)]
-    return [*(id(_users.get(_identity(env))) for env in envs), *clocks]
+    return [*(id(_owners.get(_identity(env))) for env in envs), *clocks]
 
 
 def distinct(envs: Sequence[Any], unused: bool = False) -> list[Any]:
-    """The environments, with a copy in the place of each that comes twice or, with `unused`, is in use elsewhere."""
-    taken, result = set(_users) if unused else set(), []
+    """The environments, with a copy in the place of each repeat of an object, and a warning if any is copied.
+
+    With `unused`, an environment that an owner has claimed is copied too.
+    """
+    taken = set(_owners) if unused else set()
+    result = []
     for env in envs:
         result.append(_copy_of(env) if _identity(env) in taken else env)
         taken.add(_identity(env))

@@ -1,4 +1,4 @@
-"""Finds what an environment's id stands for."""
+"""Finds the game, factory or wrapper that an environment's id or a wrapper's name stands for."""
 
 import functools
 import importlib
@@ -14,12 +14,13 @@ from argmax.importing import import_module, is_installed, require_extra
 from argmax.plugs.importing import import_plug
 from argmax.plugs.slots import is_custom
 
-_ID = re.compile(r".*[-/].*")  # unlike a Python name
-_REGISTERED_BY = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "highway-": "highway_env"}  # by how an id starts
+_ID = re.compile(r".*[-/].*")  # an id has a hyphen or a slash, which a Python name cannot
+# The package that registers an id, by the id's prefix.
+_REGISTERED_BY = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "highway-": "highway_env"}
 
 
 def atari_game(env_id: str) -> str | None:
-    """The name of the ROM, if the id is an Atari game's."""
+    """The name of the ROM that an Atari game's id stands for, or None for any other id."""
     if env_id not in gymnasium.registry and not is_custom(env_id):
         importlib.import_module("ale_py")  # which registers its games
     spec = gymnasium.registry.get(env_id)
@@ -27,6 +28,7 @@ def atari_game(env_id: str) -> str | None:
 
 
 def find_factory(env_id: str) -> Callable[..., Any]:
+    """The function that makes the environment `env_id`, after importing whatever registers or defines it."""
     module_name, _, name = env_id.rpartition(":")
     if env_id.startswith("gym:"):
         return functools.partial(require_extra("gym", "gym", env_id).make, env_id.removeprefix("gym:"))
@@ -51,7 +53,10 @@ def find_factory(env_id: str) -> Callable[..., Any]:
 
 
 def _how_to_register(name: str) -> str:
-    """A package registers its ids when it is imported. Often the id starts like the package's name."""
+    """Advice for an unregistered id, which names an installed package that may register it.
+
+    A package registers its ids when it is imported, and an id often starts like the package's name.
+    """
     word = re.split(r"[^a-z0-9]", name.lower())[0]
     like = [module.name for module in pkgutil.iter_modules() if word and word in module.name.lower().split("_")]
     package = min(like, key=len, default="PACKAGE")
@@ -59,6 +64,7 @@ def _how_to_register(name: str) -> str:
 
 
 def find_wrapper(name: str) -> Callable[..., Any]:
+    """The wrapper that `name` stands for: one in `gymnasium.wrappers`, or a user's `my_module:MyWrapper`."""
     if not is_custom(name) and name not in gymnasium.wrappers.__all__:
         hint = did_you_mean(name, gymnasium.wrappers.__all__) or " For your own, write my_module:MyWrapper."
         raise ArgmaxError(f"env.wrappers: Gymnasium has no wrapper '{name}'.{hint}")

@@ -1,7 +1,7 @@
 """The running statistics of Gymnasium's NormalizeObservation and NormalizeReward, which belong to the policy.
 
-Each environment's wrapper goes on updating its own. From time to time they are pooled, and all go on from the result.
-The policy has the latest result. Whatever plays the policy gets that, frozen.
+In training, each environment's wrapper updates statistics of its own. From time to time these are pooled, and every
+wrapper continues from the result. The policy holds the latest result, and whatever plays the policy gets it, frozen.
 """
 
 import contextlib
@@ -23,25 +23,29 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
+    """A snapshot of a normalizing wrapper's running mean and variance, and of how many samples they cover."""
+
     mean: np.ndarray
     var: np.ndarray
     count: float
     epsilon: float | None = None
-    """What the wrapper adds to the variance, if the agent is known to get the observations as it gives them."""
+    """What NormalizeObservation adds to the variance. None unless its output is known to reach the agent unchanged."""
 
     @classmethod
     def of_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+        """Rebuild statistics from the result of `arrays`. Raises ValueError if the numbers are not valid."""
         mean, var = (np.array(arrays[name], np.float64) for name in ("mean", "var"))
         if mean.shape != var.shape or not np.isfinite([mean, var]).all() or (var < 0).any() or not arrays["count"] >= 0:
             raise ValueError("its statistics are not a mean, a variance and a count")
         return cls(mean, var, float(arrays["count"]), float(arrays["epsilon"]) if "epsilon" in arrays else None)
 
     def arrays(self) -> dict[str, np.ndarray]:
+        """The fields as arrays by name, for saving. An epsilon of None is left out."""
         return {name: np.array(value) for name, value in vars(self).items() if value is not None}
 
     def pooled(self, running: Sequence[Any]) -> Self:
-        """These statistics, with the samples that each of the `running` ones has seen since it was set to them."""
-        repeats = len(running) - 1  # how many times too often the sums below count our own samples
+        """Merge several running statistics that all started from this snapshot, counting its samples only once."""
+        repeats = len(running) - 1  # how many times too often the sums below count the samples in `self`
         count = sum(one.count for one in running) - repeats * self.count
         if count <= 0:
             return self
@@ -50,21 +54,27 @@ class Statistics:
         var = np.maximum((squares - repeats * self.count * self.var) / count - shift**2, 0)
         return replace(self, mean=np.asarray(self.mean + shift), var=np.asarray(var), count=float(count))
 
-    def written_to(self, running: Any) -> Any:
-        """Set a wrapper's own statistics to these. In place, since a user may hold that object too."""
-        running.mean, running.var, running.count = self.mean.copy(), self.var.copy(), self.count
+    def write_to(self, running: Any) -> Any:
+        """Copy the mean, variance and count into a wrapper's `running` statistics, and return that object.
+
+        The object is changed in place, since a user may hold it too.
+        """
+        running.mean = self.mean.copy()
+        running.var = self.var.copy()
+        running.count = self.count
         return running
 
 
-class Frozen:
-    """Takes the place of a wrapper's own statistics, and ignores its samples."""
+class FrozenStatistics:
+    """A stand-in for a normalizing wrapper's running statistics, which new samples do not change."""
 
     def update(self, samples: Any) -> None:
+        """Ignore the samples that the wrapper passes at each step."""
         pass
 
 
 def running_statistics(envs: Environments) -> dict[str, list[Any]]:
-    """For each kind that these environments keep, each wrapper's own."""
+    """The wrappers' running statistics, as a list for each of the `KINDS` that the environments keep."""
     found = {kind: envs.attributes(kind) for kind in KINDS}
     return {
         kind: running
@@ -74,55 +84,62 @@ def running_statistics(envs: Environments) -> dict[str, list[Any]]:
 
 
 class SharedStatistics:
-    """Keeps the wrappers of environments that train in step with the policy's statistics.
+    """Keeps the normalizing wrappers of training environments in step with the policy's statistics.
 
     Attributes:
-        kinds: Those that the environments keep. Usually there are none.
+        statistics: The policy's statistics, by kind.
+        kinds: The kinds of statistics that the environments keep. Usually there are none.
     """
 
     def __init__(self, envs: Environments, statistics: dict[str, Statistics]) -> None:
-        """`statistics` are the policy's, which this updates. Where it has none yet, it takes a wrapper's."""
+        """Link the environments to the policy's `statistics`, a dictionary that is updated in place.
+
+        A kind that the policy lacks starts from the first wrapper's statistics.
+        """
         self.statistics = statistics
         self._envs = envs
         found = running_statistics(envs)
         self.kinds = list(found)
-        _check_fit(statistics, found)
+        _check_compatible(statistics, found)
         for kind, (first, *_) in found.items():
-            own = Statistics(np.array(first.mean, np.float64), np.array(first.var, np.float64), float(first.count))
+            initial = Statistics(np.array(first.mean, np.float64), np.array(first.var, np.float64), float(first.count))
             epsilon = envs.inspect(normalization_epsilon) if kind == OBSERVATIONS else None
-            statistics[kind] = replace(statistics.get(kind, own), epsilon=epsilon)
+            statistics[kind] = replace(statistics.get(kind, initial), epsilon=epsilon)
 
     def share(self, statistics: Mapping[str, Statistics]) -> None:
-        """Make these the policy's, and have every wrapper go on from them."""
+        """Make `statistics` the policy's, and have every wrapper continue from the policy's statistics."""
         self.statistics.update(statistics)
         for kind in self.kinds:
-            running = [_thawed(one) for one in self._envs.attributes(kind)]
-            self._envs.set_attributes(kind, [self.statistics[kind].written_to(one) for one in running])
+            running = [_unfrozen(one) for one in self._envs.attributes(kind)]
+            self._envs.set_attributes(kind, [self.statistics[kind].write_to(one) for one in running])
 
     def add(self, theirs: Mapping[str, Statistics], since: Mapping[str, Statistics]) -> None:
-        """Take in the samples by which another process has gone from the statistics `since` to `theirs`."""
+        """Add to the policy's statistics the samples that took another process's from `since` to `theirs`."""
         for kind, statistics in theirs.items():
             self.statistics[kind] = since[kind].pooled([self.statistics[kind], statistics])
 
     def pooled(self) -> dict[str, Statistics]:
-        """The policy's statistics, with all that the wrappers have seen since they were shared."""
+        """The policy's statistics, merged with all the samples that the wrappers have seen since the last `share`."""
         distinct = {kind: {id(one): one for one in self._envs.attributes(kind)} for kind in self.kinds}
         return {kind: self.statistics[kind].pooled(list(running.values())) for kind, running in distinct.items()}
 
 
 def freeze(envs: Environments, statistics: Mapping[str, Statistics]) -> dict[str, list[Any]]:
-    """Have the wrappers use the policy's statistics and leave them as they are. Gives what they had before."""
+    """Give the normalizing wrappers the policy's statistics, frozen, and return the replaced ones by kind."""
     found = running_statistics(envs)
-    _check_fit(statistics, found)
+    _check_compatible(statistics, found)
     replaced = {kind: running for kind, running in found.items() if kind in statistics}
     for kind, running in replaced.items():
-        envs.set_attributes(kind, [statistics[kind].written_to(Frozen()) for _ in running])
+        envs.set_attributes(kind, [statistics[kind].write_to(FrozenStatistics()) for _ in running])
     return replaced
 
 
 @contextlib.contextmanager
 def frozen(envs: Environments, statistics: Mapping[str, Statistics], restore: bool) -> Iterator[None]:
-    """A block in which the environments play the policy. With `restore`, they get their own statistics back."""
+    """A context in which the environments' normalizing wrappers use the policy's statistics, frozen.
+
+    With `restore`, the wrappers get their own statistics back afterwards.
+    """
     replaced = freeze(envs, statistics)
     if OBSERVATIONS not in statistics and OBSERVATIONS in running_statistics(envs):
         logger.warning(
@@ -132,15 +149,17 @@ def frozen(envs: Environments, statistics: Mapping[str, Statistics], restore: bo
     try:
         yield
     finally:
-        for kind, running in replaced.items() if restore else ():
-            envs.set_attributes(kind, running)
+        if restore:
+            for kind, running in replaced.items():
+                envs.set_attributes(kind, running)
 
 
-def _thawed(running: Any) -> Any:
-    return RunningMeanStd() if isinstance(running, Frozen) else running  # type: ignore[no-untyped-call,unused-ignore]
+def _unfrozen(running: Any) -> Any:
+    return RunningMeanStd() if isinstance(running, FrozenStatistics) else running  # type: ignore[no-untyped-call,unused-ignore]
 
 
-def _check_fit(statistics: Mapping[str, Statistics], found: Mapping[str, list[Any]]) -> None:
+def _check_compatible(statistics: Mapping[str, Statistics], found: Mapping[str, list[Any]]) -> None:
+    """Warn if the policy needs a NormalizeObservation that the environments lack, and refuse one of another shape."""
     if OBSERVATIONS not in statistics:
         return
     if OBSERVATIONS not in found:
@@ -155,8 +174,10 @@ def _check_fit(statistics: Mapping[str, Statistics], found: Mapping[str, list[An
 
 
 def statistics_state(statistics: Mapping[str, Statistics]) -> dict[str, Any]:
+    """Convert statistics of each kind into arrays, for saving."""
     return {kind: one.arrays() for kind, one in statistics.items()}
 
 
 def statistics_from(state: Mapping[str, Any]) -> dict[str, Statistics]:
+    """Rebuild statistics of each kind from the arrays that `statistics_state` gave."""
     return {kind: Statistics.of_arrays(arrays) for kind, arrays in state.items()}

@@ -5,25 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from argmax.envs import ownership as sharing
+from argmax.envs import ownership
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.encoding.spaces import require_same_space
 from argmax.envs.wrappers.adapter import Adapter
 
 
 class SerialEnvironments(Environments):
+    """Gymnasium environments with the same spaces, which `receive` steps one after another in this process."""
+
     def __init__(self, envs: Sequence[Any], history: int | None = None, masked: bool = True) -> None:
-        self.envs = [Adapter(env, masked) for env in sharing.distinct(envs)]
+        self.envs = [Adapter(env, masked) for env in ownership.distinct(envs)]
         first = self.envs[0]
         super().__init__(len(envs), first.observation_space, first.action_space, history, masked)
         for number, env in enumerate(self.envs[1:], 1):
             require_same_space("observation", first.observation_space, env.observation_space, f"environment {number}")
             require_same_space("action", first.action_space, env.action_space, f"environment {number}")
-        sharing.take(self.envs, self)
+        ownership.claim(self.envs, self)
 
     def reset(self, seeds: Mapping[int, int | None]) -> None:
         if len(seeds) == self.count:
-            sharing.take(self.envs, self)
+            ownership.claim(self.envs, self)
         observations, infos = zip(*(self.envs[index].reset(seed=seed) for index, seed in seeds.items()), strict=True)
         self._restart(list(seeds), list(observations), infos)
 
@@ -39,6 +41,6 @@ class SerialEnvironments(Environments):
         return transitions
 
     def close(self) -> None:
-        sharing.release(self.envs, self)
+        ownership.release(self.envs, self)
         for env in self.envs:
             env.close()

@@ -15,6 +15,7 @@ from argmax.settings.values import ONE_OR_LIST, Count, Fraction, PositiveCount
 History = Annotated[PositiveCount, Field(le=1024)]
 ChosenKeys = Annotated[list[str | int], Field(min_length=1)]
 
+# The Atari settings that each value of `env.atari.protocol` stands for.
 PROTOCOLS = {
     "nature": {"no_op_starts": 30, "sticky_actions": 0.0, "life_loss_ends_backup": True},
     "sticky": {"no_op_starts": 0, "sticky_actions": 0.25, "life_loss_ends_backup": False},
@@ -22,6 +23,7 @@ PROTOCOLS = {
 
 
 def _overrules_protocol(at: KeyContext) -> bool:
+    """Whether every key that the Atari protocol would set has been given another value."""
     return all(getattr(at.section, key) != value for key, value in PROTOCOLS[at.section.protocol].items())
 
 
@@ -106,12 +108,15 @@ class EnvSettings(Settings):
         return atari_game(self.id) is not None
 
     def code(self, passed: Container[str] = ()) -> list[str]:
-        """The names of the code that making this environment would run, but for the dotted keys that were `passed`."""
+        """The names of the custom code that making this environment would import, except under the keys in `passed`.
+
+        `passed` holds the dotted config keys for which the user passed an object.
+        """
         named = code_named_in({"env": self.model_dump(include={"id", "wrappers"})}, Stage.ENVIRONMENT)
         return [name for key, name in named.items() if key not in passed]
 
     def preprocessing(self) -> dict[str, Any]:
-        """What shapes an observation, or the meaning of a step, by dotted key."""
+        """The settings that shape an observation or the meaning of a step, by dotted config key."""
         atari = self.atari.model_dump(include={"life_loss_ends_backup", "full_action_space"}) if self.atari else {}
         wrappers = [wrapper.model_dump(mode="json") for wrapper in self.wrappers]
         keys = {
@@ -122,4 +127,5 @@ class EnvSettings(Settings):
         return {f"env.{key}": value for key, value in keys.items()}
 
     def with_count(self, count: int) -> Self:
+        """A copy of the settings with `num_envs` set to `count`."""
         return self.model_copy(update={"num_envs": count})

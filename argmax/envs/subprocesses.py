@@ -21,6 +21,8 @@ from argmax.errors import ArgmaxError, Blame
 
 
 class WorkerEnvironments(VectorEnvironments):
+    """Environments that each step in a worker process, where `make` creates them. Used for `env.subprocess`."""
+
     reseed_every = Environments.reseed_every
 
     def __init__(self, make: Callable[[], Any], count: int, history: int | None, masked: bool) -> None:
@@ -38,15 +40,15 @@ class WorkerEnvironments(VectorEnvironments):
         super().__init__(vector, history, masked)
 
     def reset(self, seeds: Mapping[int, int | None]) -> None:
-        with self._one_message():
+        with self._reporting_failures_once():
             super().reset(seeds)
 
-    def send(self, actions: Any) -> None:
-        with self._one_message():
+    def send(self, actions: np.ndarray) -> None:
+        with self._reporting_failures_once():
             super().send(actions)
 
     def receive(self) -> Transitions:
-        with self._one_message():
+        with self._reporting_failures_once():
             return super().receive()
 
     def inspect(self, function: Callable[[Sequence[Any]], T]) -> T:
@@ -69,8 +71,11 @@ class WorkerEnvironments(VectorEnvironments):
         return None
 
     @contextlib.contextmanager
-    def _one_message(self) -> Iterator[None]:
-        """Gymnasium prints a traceback for each worker that fails, though its error says it all."""
+    def _reporting_failures_once(self) -> Iterator[None]:
+        """A context in which a worker's failure gives one error, and a worker's death an `ArgmaxError`.
+
+        Gymnasium would also print a traceback for each worker that fails, though its error says it all.
+        """
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", r"(?s).{0,8}ERROR: ")
@@ -83,8 +88,12 @@ class WorkerEnvironments(VectorEnvironments):
             raise ArgmaxError(f"a worker process died (exit codes by environment: {codes})") from error
 
 
-class _InWorker(Adapter):
-    """Checks each observation before Gymnasium casts it into a batch, and sends only what can be sent whole."""
+class _WorkerAdapter(Adapter):
+    """The adapter around an environment in a worker process.
+
+    It checks each observation before Gymnasium casts it into a batch, and sends only the entries of `info` that survive
+    batching.
+    """
 
     _encoding: Any = None
 
@@ -105,9 +114,10 @@ class _InWorker(Adapter):
         return observation, *outcome, _numbers_in(info)
 
     def inspect(self, function: Callable[[Sequence[Any]], T]) -> T:
+        """Call `function` on this environment's layers, for `WorkerEnvironments.inspect` in the main process."""
         return function(list(layers_of(self)))
 
-    # Gymnasium's workers reach attributes through these three.
+    # Gymnasium's workers reach attributes through the next three methods.
 
     def has_wrapper_attr(self, name: str) -> bool:
         return holder_of(name, self) is not None
@@ -120,14 +130,20 @@ class _InWorker(Adapter):
 
 
 def _numbers_in(info: dict[str, Any]) -> dict[str, Any]:
-    """All as floats, since Gymnasium would cast each key's values to the type of the first. And the mask."""
+    """The entries of `info` that are numbers, as floats, and any action mask.
+
+    Gymnasium would cast each key's values to the type of the first, so all get the same type here.
+    """
     found: dict[str, Any] = {MASK: info[MASK]} if MASK in info else {}
     return found | {str(key): float(value) for key, value in info.items() if isinstance(value, numbers.Real | np.bool_)}
 
 
 def _make_in_worker(make: Callable[[], Any], masked: bool) -> Any:
-    """Ctrl-C and a scheduler's SIGTERM reach the whole process group. Workers outlive them, for the run to save."""
+    """Make a worker's environment, and have the worker ignore SIGINT and SIGTERM.
+
+    Ctrl-C and a scheduler's SIGTERM reach the whole process group. Workers must outlive them, for the run to save.
+    """
     if multiprocessing.current_process().name.startswith("Worker<AsyncVectorEnv>"):
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_IGN)
-    return _InWorker(make(), masked)
+        for signal_number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(signal_number, signal.SIG_IGN)
+    return _WorkerAdapter(make(), masked)

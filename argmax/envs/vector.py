@@ -1,4 +1,4 @@
-"""A Gymnasium vector environment, in any of its three autoreset modes."""
+"""Steps a Gymnasium vector environment, in any of its three autoreset modes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from argmax.envs import ownership as sharing
+from argmax.envs import ownership
 from argmax.envs.base import Environments, Info, T, Transitions
 from argmax.envs.encoding.observations import MASK, unbatch
 from argmax.envs.encoding.values import as_flag, as_reward
 from argmax.envs.wrappers.action_masks import MASK_METHOD, split_mask
-from argmax.envs.wrappers.adapter import OWN_REWARD, Adapter, copied
-from argmax.envs.wrappers.layers import LEARNING_AIDS, holder_of, layers_of, tap_rewards
+from argmax.envs.wrappers.adapter import RAW_REWARD, Adapter, copied
+from argmax.envs.wrappers.layers import REWARD_SCALING_WRAPPERS, holder_of, layers_of, tap_rewards
 
 
 class VectorEnvironments(Environments):
-    reseed_every: int | None = None  # many ignore `reset_mask`, and reset all of their environments
+    """The environments inside one Gymnasium vector environment, in any autoreset mode."""
+
+    reseed_every: int | None = None  # many vector environments ignore `reset_mask`, and reset every row
 
     def __init__(self, vector: Any, history: int | None = None, masked: bool = True) -> None:
         super().__init__(vector.num_envs, vector.single_observation_space, vector.single_action_space, history, masked)
@@ -28,19 +30,22 @@ class VectorEnvironments(Environments):
         if isinstance(vector.unwrapped, SyncVectorEnv):
             inner: Any = vector.unwrapped
             bare = [env.env if isinstance(env, Adapter) else env for env in inner.envs]
-            self.envs = inner.envs = [Adapter(env, masked) for env in sharing.distinct(bare)]
+            inner.envs = [Adapter(env, masked) for env in ownership.distinct(bare)]
+            self.envs = inner.envs
         self._read_masks = self._mask_method() if masked else None
-        sharing.take([vector], self)
+        ownership.claim([vector], self)
 
     def hides_own_rewards(self) -> bool:
-        """Whether a wrapper scales or clips the rewards in a user's own workers, where we cannot tap them."""
+        """Whether raw rewards are out of reach, as a wrapper in a user's own worker processes scales or clips them."""
         inner = self.vector.unwrapped
-        return isinstance(inner, AsyncVectorEnv) and any(name in inner.call("__str__")[0] for name in LEARNING_AIDS)
+        return isinstance(inner, AsyncVectorEnv) and any(
+            name in inner.call("__str__")[0] for name in REWARD_SCALING_WRAPPERS
+        )
 
     def reset(self, seeds: Mapping[int, int | None]) -> None:
         if self._in_flight:
             self.receive()
-        sharing.take([self.vector], self)
+        ownership.claim([self.vector], self)
         if len(seeds) == self.count and self.reseed_every is None:  # one number is the only seed that all accept
             observations, infos = self.vector.reset(seed=seeds[0])
         else:
@@ -48,34 +53,36 @@ class VectorEnvironments(Environments):
             listed = [seeds.get(index) for index in range(self.count)]
             seed = listed if any(value is not None for value in listed) else None
             observations, infos = self.vector.reset(seed=seed, options=None if mask.all() else {"reset_mask": mask})
-        self._restart_rows(list(seeds), *self._separate(observations, infos))
+        self._restart_rows(list(seeds), *self._unbatch(observations, infos))
         self.streams = range(self.count)
 
     def send(self, actions: np.ndarray) -> None:
-        self._actions, self._decoded = actions, np.array([self.action_encoding.decode(index) for index in actions])
+        self._actions = actions
+        self._decoded = np.array([self.action_encoding.decode(index) for index in actions])
         if isinstance(self.vector, AsyncVectorEnv):
             self.vector.step_async(self._decoded)
             self._in_flight = True
 
     def receive(self) -> Transitions:
-        was_sent, self._in_flight = self._in_flight, False
+        was_sent = self._in_flight
+        self._in_flight = False
         batch, rewards, terminated, truncated, info = (
             self.vector.step_wait() if was_sent else self.vector.step(self._decoded)
         )
         terminated = [as_flag(flag, "terminated") for flag in terminated]
         truncated = [as_flag(flag, "truncated") for flag in truncated]
         ended = [index for index in range(self.count) if terminated[index] or truncated[index]]
-        latest = self._separate(batch, info)
+        latest = self._unbatch(batch, info)
         observations, infos = map(list, latest)
         if self._mode is AutoresetMode.SAME_STEP:
             for index in ended:
                 observations[index] = infos[index]["final_obs"]
                 infos[index] = dict(infos[index].get("final_info") or {})
         if self._tap:
-            infos = [{OWN_REWARD: own, **one} for own, one in zip(self._tap.take(), infos, strict=True)]
+            infos = [{RAW_REWARD: raw, **one} for raw, one in zip(self._tap.take(), infos, strict=True)]
         results = zip(observations, map(as_reward, rewards), terminated, truncated, infos, strict=True)
         transitions = self._advance(self._actions, list(results))
-        if self._mode is AutoresetMode.NEXT_STEP:  # their next action only resets them
+        if self._mode is AutoresetMode.NEXT_STEP:  # the next action only resets the environments that ended
             self.streams = [index for index in range(self.count) if index not in ended]
         elif ended and self._mode is AutoresetMode.SAME_STEP:
             self._restart_rows(ended, *latest)
@@ -84,7 +91,7 @@ class VectorEnvironments(Environments):
         return transitions
 
     def close(self) -> None:
-        sharing.release([self.vector], self)
+        ownership.release([self.vector], self)
         self.vector.close()
 
     def inspect(self, function: Callable[[Sequence[Any]], T]) -> T:
@@ -100,29 +107,34 @@ class VectorEnvironments(Environments):
             super().set_attributes(name, values)
 
     def position(self) -> list[Any]:
-        return sharing.position([self.vector, *self.envs])
+        return ownership.position([self.vector, *self.envs])
 
     def _holders(self, name: str) -> list[Any]:
         holder = holder_of(name, self.vector)
         return super()._holders(name) if holder is None else [holder]
 
     def _is_in_workers(self, name: str) -> bool:
-        if not isinstance(inner := self.vector.unwrapped, AsyncVectorEnv) or self._holders(name):
+        """Whether the attribute `name` is found only in worker processes, and in each of them."""
+        inner = self.vector.unwrapped
+        if not isinstance(inner, AsyncVectorEnv) or self._holders(name):
             return False
         if self._in_flight:
             self.receive()
         return all(inner.call("has_wrapper_attr", name))
 
     def _mask_method(self) -> Callable[[], Any] | None:
-        """It gives a mask for each environment. None where adapters see to that, or where there are no masks."""
+        """A function that returns each environment's action mask. None if adapters read the masks, or none exist."""
         if (holder := holder_of(MASK_METHOD, self.vector)) is not None:
-            return getattr(holder, MASK_METHOD)  # type: ignore[no-any-return]
+            method: Callable[[], Any] = getattr(holder, MASK_METHOD)
+            return method
         return (lambda: self.vector.unwrapped.call(MASK_METHOD)) if self._is_in_workers(MASK_METHOD) else None
 
-    def _separate(self, batch: Any, info: Any) -> tuple[list[Any], list[dict[str, Any]]]:
+    def _unbatch(self, batch: Any, info: Any) -> tuple[list[Any], list[dict[str, Any]]]:
+        """Split a vector environment's observations and info by environment, and add any action masks to the infos."""
         infos = [_info_of(info, index) for index in range(self.count)]
-        for one, mask in zip(infos, self._read_masks(), strict=True) if self._read_masks else ():
-            one.setdefault(MASK, split_mask(mask, self.action_space))
+        if self._read_masks:
+            for one, mask in zip(infos, self._read_masks(), strict=True):
+                one.setdefault(MASK, split_mask(mask, self.action_space))
         return unbatch(self.observation_encoding.space, copied(batch), self.count), infos
 
     def _restart_rows(self, indices: list[int], observations: list[Any], infos: Sequence[Info]) -> None:
@@ -130,9 +142,10 @@ class VectorEnvironments(Environments):
 
 
 def _info_of(info: Any, index: int) -> dict[str, Any]:
-    """One environment's share of a vector environment's info.
+    """Extract one environment's info from a vector environment's.
 
-    That is a list, or has an array or a nested info for each key, and under `_key` the environments that gave one.
+    A vector environment's info is a list, or a dictionary with an array or a nested info for each key. In a dictionary,
+    the entry `_key` says which environments gave a value for `key`.
     """
     if not isinstance(info, Mapping):
         return dict(info[index] or {}) if isinstance(info, list | tuple) and info else {}

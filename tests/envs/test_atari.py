@@ -1,3 +1,5 @@
+"""Atari's preprocessing and protocols: frame skip, sticky actions, lost lives and the limit on frames."""
+
 import numpy as np
 import pytest
 
@@ -17,7 +19,8 @@ def settings(env_id, **atari):
 def play(env_settings, actions):
     with make_environments(env_settings) as envs:
         envs.reset({0: 1})
-        start, steps = envs.info["episode_frame_number"][0], []
+        start = envs.info["episode_frame_number"][0]
+        steps = []
         for action in actions:
             envs.send(np.array([action]))
             steps.append(envs.receive())

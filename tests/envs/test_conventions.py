@@ -18,7 +18,7 @@ from tests.toys import COUNTER_STEPS, Counter, Sampled, assert_same, small_agent
 
 
 def counter(step=None, reset=None):
-    """A class like `Counter`, with its results rewritten."""
+    """A subclass of `Counter` whose results are rewritten by the functions `step` and `reset`."""
 
     class Rewritten(Counter):
         def step(self, action):
@@ -108,7 +108,7 @@ def test_code_that_exits_never_ends_a_command_with_status_0(code, key, capsys, t
 
 
 class ByMethod(toys.Masked):
-    """Gives its masks as sb3-contrib asks."""
+    """An environment that gives its action masks through `action_masks()`, as sb3-contrib asks."""
 
     def action_masks(self):
         return self.mask.astype(bool).tolist()
@@ -185,7 +185,7 @@ def test_a_method_whose_masks_cannot_be_used_is_left_out(method, wrap, actions, 
     agent = small_agent(Counter.observation_space)
     argmax.Trainer(agent, wrap(env) if wrap else env, progress=False).run(30)
     assert set(agent.core.learner.replay.storage.table["action"][:30]) == actions
-    assert [said in warning for warning in toys.warnings_in(caplog)] == [True] * bool(said)
+    assert [said in warning for warning in toys.warnings_in(caplog)] == ([True] if said else [])
 
 
 @pytest.mark.parametrize("env", [{"history": 2}, {"wrappers": "NormalizeObservation"}])

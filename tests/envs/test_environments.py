@@ -1,3 +1,5 @@
+"""Making environments from ids and factories, and encoding their observations and actions."""
+
 from pathlib import Path
 
 import gymnasium
@@ -56,7 +58,8 @@ SPACES = {
 def test_observation_spaces_train_save_and_record(space, shape):
     assert build_space(describe_space(space)) == space
     run = toys.train(env__id=lambda: Sampled(space), steps=60, engine="eager")
-    samples, encoding = [space.sample() for _ in range(3)], ObservationEncoding(space)
+    samples = [space.sample() for _ in range(3)]
+    encoding = ObservationEncoding(space)
     encoded = encoding.encode(samples)
     assert encoded.shape == (3, *shape)
     if not isinstance(space, spaces.Box):
@@ -108,7 +111,8 @@ def test_history_and_wrappers_from_the_config():
     assert run.metrics[0]["return"] == 10
     assert run.agent.core.learner.replay.storage.own.frames_added == 300 + 60
     env = argmax.load("run", trust=True).make_env()
-    first, second = env.reset(seed=0)[0], env.step(0)[0]
+    first = env.reset(seed=0)[0]
+    second = env.step(0)[0]
     assert first.shape == (3, 4)
     np.testing.assert_array_equal(second[:2], first[1:])
 
@@ -133,7 +137,8 @@ def test_the_four_value_api_and_gyms_spaces():
     import gym
 
     class Old:
-        observation_space, action_space = gym.spaces.Box(0, np.inf, (2,)), gym.spaces.Discrete(2)
+        observation_space = gym.spaces.Box(0, np.inf, (2,))
+        action_space = gym.spaces.Discrete(2)
 
         def __init__(self):
             self.inner = Counter()

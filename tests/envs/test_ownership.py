@@ -40,7 +40,8 @@ def test_one_object_for_training_and_evaluation_learns_what_new_ones_do(as_id):
 
 
 def test_one_that_cannot_be_copied_is_refused():
-    (env := Counter()).connection = threading.Lock()
+    env = Counter()
+    env.connection = threading.Lock()
     with pytest.raises(ArgmaxError, match=r"cannot be copied.*makes a new one"):
         stored([env, env], 1)
 
@@ -53,7 +54,8 @@ def by_hand(agent, env):
 @pytest.mark.parametrize("disturb", [lambda agent, env: argmax.evaluate(agent, 1, env=env), by_hand])
 def test_a_trainer_starts_new_episodes_if_another_has_played_in_its_environment(disturb):
     env = gymnasium.wrappers.TimeLimit(Counter(), 100)
-    trainer = argmax.Trainer(agent := small_agent(Counter.observation_space), env, progress=False)
+    agent = small_agent(Counter.observation_space)
+    trainer = argmax.Trainer(agent, env, progress=False)
     trainer.run(2)
     disturb(agent, env)
     trainer.run(6)
@@ -66,7 +68,8 @@ def test_environments_may_all_write_to_one_array_and_keep_one_info():
 
     class OneScreen(Counter):
         def reset(self, **options):
-            screen[:], self.info = super().reset(**options)[0], getattr(self, "info", {})
+            screen[:] = super().reset(**options)[0]
+            self.info = getattr(self, "info", {})
             self.info["time"] = 0
             return screen, self.info
 
@@ -81,12 +84,13 @@ def test_environments_may_all_write_to_one_array_and_keep_one_info():
 
 
 class InPlace(gymnasium.Wrapper):
-    """Rewrites one array for the state and one for the mask, which it gives in a new dictionary."""
+    """An environment that rewrites one array for its state, given in a new dictionary, and one for its mask."""
 
     def __init__(self):
         super().__init__(toys.Masked())
         self.observation_space = spaces.Dict(state=self.env.observation_space, time=spaces.Discrete(2))
-        self.state, self.legal = np.zeros(4, np.float32), np.zeros(3, bool)
+        self.state = np.zeros(4, np.float32)
+        self.legal = np.zeros(3, bool)
 
     def reset(self, **options):
         self.state[:], info = self.env.reset(**options)
@@ -99,7 +103,8 @@ class InPlace(gymnasium.Wrapper):
         return {"state": self.state, "time": 1}, *outcome, self.legal
 
 
-def own_loop(keep):
+def custom_loop(keep):
+    """Train an agent by `act` and `observe` on `InPlace`, passing each of the environment's results through `keep`."""
     env = InPlace()
     agent = small_agent(env.observation_space, env.action_space)
     observation, mask = keep(env.reset(seed=0))
@@ -111,15 +116,17 @@ def own_loop(keep):
     return agent
 
 
-def test_an_own_loop_on_rewritten_arrays_learns_what_it_does_from_copies(caplog):
-    ours, theirs = own_loop(lambda result: result), own_loop(copy.deepcopy)
+def test_a_custom_loop_on_rewritten_arrays_learns_what_it_does_from_copies(caplog):
+    ours = custom_loop(lambda result: result)
+    theirs = custom_loop(copy.deepcopy)
     assert_same(weights_of(ours), weights_of(theirs))
     assert_same(*(agent.core.learner.replay.storage.table["mask"] for agent in (ours, theirs)))
     assert not warnings_in(caplog)
 
 
 def test_without_act_only_an_episodes_first_observation_is_lost_and_that_is_said(caplog):
-    env, agent = Counter(), small_agent(Counter.observation_space)
+    env = Counter()
+    agent = small_agent(Counter.observation_space)
     observation, _ = env.reset(seed=0)
     for _ in range(6):
         following, reward, terminated, truncated, _ = env.step(0)
@@ -140,7 +147,8 @@ def test_threads_get_their_own_answers(device):
 
 
 def test_serving_from_another_thread_changes_nothing_that_is_learned():
-    alone, agent = small_agent(name="rainbow"), small_agent(name="rainbow")
+    alone = small_agent(name="rainbow")
+    agent = small_agent(name="rainbow")
     argmax.Trainer(alone, "CartPole-v1", progress=False).run(300)
     with ThreadPoolExecutor(1) as pool:
         training = pool.submit(argmax.Trainer(agent, "CartPole-v1", progress=False).run, 300)
@@ -156,5 +164,6 @@ def test_serving_from_another_thread_changes_nothing_that_is_learned():
 def test_a_stack_of_frames_from_one_rewritten_array_has_each_frame(env):
     agent = toys.train(env={"id": Counter, **env}, steps=0).agent
     assert argmax.record(agent, 1).observations[:, :, 1].tolist() == [[0, 0], [0, 1], [1, 2]]
-    (own := agent.make_env()).reset()
-    assert own.step(0)[0][:, 1].tolist() == [0, 1]
+    made = agent.make_env()
+    made.reset()
+    assert made.step(0)[0][:, 1].tolist() == [0, 1]

@@ -22,16 +22,22 @@ BOTH = ["NormalizeObservation", "NormalizeReward"]
 
 
 class Sign(gymnasium.Env):
-    """100 or 110 says which action pays, for five steps. Statistics from within one episode cannot tell them apart."""
+    """An environment whose observation, 100 or 110, says which action pays for the five steps of an episode.
 
-    observation_space, action_space = spaces.Box(0, 200, (1,)), spaces.Discrete(2)
+    Statistics from within one episode cannot tell the two apart.
+    """
+
+    observation_space = spaces.Box(0, 200, (1,))
+    action_space = spaces.Discrete(2)
 
     def __init__(self, shown=None, offset=0):
-        self.shown, self.offset = [] if shown is None else shown, offset
+        self.shown = [] if shown is None else shown
+        self.offset = offset
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.side, self.clock = int(self.np_random.integers(2)), 0
+        self.side = int(self.np_random.integers(2))
+        self.clock = 0
         return self.show(), {}
 
     def step(self, action):
@@ -55,9 +61,11 @@ def test_the_policy_scores_in_its_run_once_loaded_and_as_onnx(caplog):
     assert [argmax.evaluate(agent, 1, seed).returns for seed in range(6)] == [[5]] * 6
     assert argmax.record(agent, 2).returns.tolist() == [5, 5]
 
-    statistics, env = read_policy(run.path / "best.npz").statistics["obs_rms"], agent.make_env()
+    statistics = read_policy(run.path / "best.npz").statistics["obs_rms"]
+    env = agent.make_env()
     for seed in range(4):
-        observation, raw = env.reset(seed=seed)[0], env.unwrapped.shown[-1]
+        observation = env.reset(seed=seed)[0]
+        raw = env.unwrapped.shown[-1]
         np.testing.assert_allclose(observation, (raw - statistics.mean) / np.sqrt(statistics.var), rtol=1e-5)
     argmax.export(agent, "model.onnx")
     (found,) = onnxruntime.InferenceSession("model.onnx").run(None, {"observations": np.float32([[raw]])})
@@ -98,12 +106,14 @@ def test_a_resume_is_bit_for_bit_across_new_seeds_and_in_workers(caplog):
 
 
 def test_evaluating_changes_neither_the_policys_statistics_nor_a_users_wrapper():
-    agent, env = learn_sign().agent, wrappers.NormalizeObservation(Sign())
-    before, its_own = copy.deepcopy(agent.core.get_state()["statistics"]), env.obs_rms
+    agent = learn_sign().agent
+    env = wrappers.NormalizeObservation(Sign())
+    before = copy.deepcopy(agent.core.get_state()["statistics"])
+    wrappers_statistics = env.obs_rms
     assert argmax.evaluate(agent, 4, env=env).returns == [5] * 4
     assert_same(agent.core.get_state()["statistics"], before)
-    assert env.obs_rms is its_own
-    assert its_own.count < 1
+    assert env.obs_rms is wrappers_statistics
+    assert wrappers_statistics.count < 1
 
 
 def cartpole():
@@ -131,7 +141,7 @@ def test_returns_are_the_environments_own_though_the_changed_rewards_are_learned
     assert result.returns == result.lengths
 
 
-class OwnNormalizer(gymnasium.ObservationWrapper):
+class CustomNormalizer(gymnasium.ObservationWrapper):
     def __init__(self, env):
         super().__init__(env)
         self.centre = np.zeros(4, np.float32)
@@ -141,7 +151,7 @@ class OwnNormalizer(gymnasium.ObservationWrapper):
         return observation - self.centre
 
 
-class WithinEpisode(OwnNormalizer):
+class WithinEpisode(CustomNormalizer):
     def reset(self, **options):
         self.centre[:] = 0
         return super().reset(**options)
@@ -156,7 +166,7 @@ class Noisy(gymnasium.ObservationWrapper):
         return observation + self.random.normal() + np.random.normal()  # noqa: NPY002
 
 
-class NeedsTheRealOne(OwnNormalizer):
+class NeedsTheRealOne(CustomNormalizer):
     def __init__(self, env):
         super().__init__(env)
         self.running_mean = 0.0
@@ -170,7 +180,7 @@ class NeedsTheRealOne(OwnNormalizer):
     [
         ([Noisy], None),
         ([NeedsTheRealOne], "NeedsTheRealOne"),
-        ([OwnNormalizer], "OwnNormalizer"),
+        ([CustomNormalizer], "CustomNormalizer"),
         ([WithinEpisode], None),
         (["NormalizeObservation"] * 2, "NormalizeObs"),
     ],
@@ -185,7 +195,8 @@ def test_what_cannot_be_right_is_said(caplog):
     argmax.evaluate(agent, 1, env=Sign)
     assert "this environment lacks that wrapper" in caplog.text
     meta, arrays = read_archive(Path("run/last.npz"), "")
-    write_archive(old := Path("old.npz"), meta, {k: v for k, v in arrays.items() if "weights" in k})
+    old = Path("old.npz")
+    write_archive(old, meta, {k: v for k, v in arrays.items() if "weights" in k})
     argmax.evaluate(argmax.load(old, env=Sign), 1)
     assert "has no statistics" in caplog.text
     toys.train(
@@ -218,7 +229,8 @@ def test_a_users_own_workers_share_statistics_and_are_warned_about_returns(caplo
 
 
 def test_evaluating_in_the_trainers_environment_loses_no_sample():
-    env, agent = wrappers.NormalizeObservation(Sign()), small_agent(Sign.observation_space, learning_starts=10**6)
+    env = wrappers.NormalizeObservation(Sign())
+    agent = small_agent(Sign.observation_space, learning_starts=10**6)
     trainer = argmax.Trainer(agent, env, progress=False)
     trainer.run(100)
     count = env.obs_rms.count

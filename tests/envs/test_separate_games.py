@@ -1,3 +1,5 @@
+"""Atari games that rest once their episodes have ended, while the others play on."""
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,7 @@ BREAKOUT = {"id": "ALE/Breakout-v5", "num_envs": 3}
 
 
 def fitful_player(envs, playing):
-    """Each episode has its own pace, so they end at different times."""
+    """Choose actions that give each episode its own pace, so that episodes end at different times."""
     actions = np.zeros(envs.count, np.int64)
     for row, episode in playing.items():
         actions[row] = 1 + int(envs.observations[row].sum()) % 3 if episode % 2 else 1
@@ -43,8 +45,14 @@ def test_an_evaluation_emulates_no_game_past_its_end(monkeypatch):
     with make_env(resolve(EnvSettings(**BREAKOUT))) as env:
         network = {"torso": "mlp", "hidden": []}
         agent = small_agent(env.observation_space, env.action_space, network=network, env=BREAKOUT)
-    sent, send = [], AtariEnvironments.send
-    monkeypatch.setattr(AtariEnvironments, "send", lambda envs, actions: (sent.extend(actions), send(envs, actions)))
+    sent = []
+    send = AtariEnvironments.send
+
+    def recording_send(envs, actions):
+        sent.extend(actions)
+        send(envs, actions)
+
+    monkeypatch.setattr(AtariEnvironments, "send", recording_send)
     result = argmax.evaluate(agent, 4, epsilon=1)
     assert len(set(result.lengths)) > 1
     assert len(sent) == sum(result.lengths)

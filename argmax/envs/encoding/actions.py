@@ -9,18 +9,18 @@ from gymnasium import spaces
 from argmax.envs.encoding.spaces import Labelled, Space
 from argmax.errors import ArgmaxError, brief
 
-MOST_COMBINATIONS = 4096  # of a MultiDiscrete's choices: each is one output of the network
+MAX_COMBINATIONS = 4096  # the most actions that a MultiDiscrete may have, since each is one output of the network
 
 
 class ActionEncoding:
     """Translates between an environment's actions and the agent's, which are the numbers from 0 to `count` - 1.
 
-    A head that has another kind of action gives a subclass of this, from `Head.action_encoding`.
+    A head that has another kind of action gives a subclass, from `Head.action_encoding`.
 
     Attributes:
         count: How many values the network gives for an observation, and how many entries an action mask has.
-        shape: Of one of the agent's actions: () for a number, or (n,) for a vector.
-        dtype: Of the agent's actions: int32 or float32.
+        shape: The shape of one of the agent's actions: () for a number, or (n,) for a vector.
+        dtype: The type of the agent's actions: int32 or float32.
     """
 
     shape: tuple[int, ...] = ()
@@ -37,12 +37,12 @@ class ActionEncoding:
         self._sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
         self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
         self.count: int = math.prod(self._sizes)
-        if self._start is None and self.count > MOST_COMBINATIONS:
-            raise ArgmaxError(f"{space} has {self.count:,} combinations, and the limit is {MOST_COMBINATIONS:,}.")
+        if self._start is None and self.count > MAX_COMBINATIONS:
+            raise ArgmaxError(f"{space} has {self.count:,} combinations, and the limit is {MAX_COMBINATIONS:,}.")
 
     @property
     def limit(self) -> int | None:
-        """A number that every entry of an action is below. None if the entries are not whole numbers."""
+        """The exclusive upper bound on each entry of an agent's action, or None if entries are not whole numbers."""
         return self.count
 
     def are_legal(self, actions: np.ndarray, masks: np.ndarray) -> np.ndarray:
@@ -50,17 +50,18 @@ class ActionEncoding:
         return np.asarray(masks[np.arange(len(actions)), actions])
 
     def decode(self, index: int) -> Any:
+        """The environment's action for the agent's action `index`."""
         if self._start is not None:
             return int(index) + self._start
         choices = np.reshape(np.unravel_index(index, self._sizes), self.space.shape)
         return (choices + self.space.start).astype(self.space.dtype)
 
     def as_users(self, index: int) -> Any:
-        """As `decode`, but an action that has a label is given as that."""
+        """The action that a user sees for the agent's action `index`: its label if any, or else the environment's."""
         return self.space.labels[index] if isinstance(self.space, Labelled) else self.decode(index)
 
     def index_of_users(self, action: Any) -> np.ndarray:
-        """The reverse of `as_users`, as a batch of one."""
+        """The agent's action, as a batch of one, for an action in the form that `as_users` gives."""
         if not isinstance(self.space, Labelled):
             return self.encode([action])
         if action not in self.space.labels:
@@ -68,7 +69,7 @@ class ActionEncoding:
         return np.array([self.space.labels.index(action)])
 
     def encode(self, actions: Any) -> np.ndarray:
-        """The index of each action in a batch."""
+        """Turn a batch of the environment's actions into the agent's. Refuses any that is not in the action space."""
         try:
             choices = np.asarray(actions).reshape(len(actions), len(self._sizes)) - np.ravel(self.space.start)
             if (choices % 1).any():
@@ -79,10 +80,15 @@ class ActionEncoding:
             raise ArgmaxError(f"the actions {shown} are not all in the action space {self.space}.") from None
 
     def encode_masks(self, masks: Any) -> np.ndarray:
-        """(batch, actions) booleans. For a MultiDiscrete, a mask may also be a tuple with one for each choice."""
+        """Check a batch of the environment's action masks, and turn it into (batch, actions) booleans.
+
+        For a MultiDiscrete, a mask may also be a tuple with one mask for each choice.
+        """
         rows = masks
-        if not (is_one_array := isinstance(masks, np.ndarray) and masks.dtype != object):
-            rows = [self._joint(mask) if self._start is None and isinstance(mask, tuple) else mask for mask in masks]
+        is_one_array = isinstance(masks, np.ndarray) and masks.dtype != object
+        if not is_one_array:
+            is_multi_discrete = self._start is None
+            rows = [self._joint_mask(mask) if is_multi_discrete and isinstance(mask, tuple) else mask for mask in masks]
         if any(np.size(row) != self.count for row in (rows[:1] if is_one_array else rows)):
             raise ArgmaxError(
                 f"an action mask should have one entry for each of {self.count} actions, not {brief(rows[0])}."
@@ -98,5 +104,6 @@ class ActionEncoding:
         return values.astype(bool)
 
     @staticmethod
-    def _joint(masks: tuple[Any, ...]) -> np.ndarray:
+    def _joint_mask(masks: tuple[Any, ...]) -> np.ndarray:
+        """Combine a mask for each choice of a MultiDiscrete into one mask over all the combinations."""
         return np.asarray(np.all(np.meshgrid(*masks, indexing="ij"), axis=0)).ravel()

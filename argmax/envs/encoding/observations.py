@@ -11,15 +11,28 @@ from argmax.envs.encoding.spaces import LARGEST_OBSERVATION, Space, require_read
 from argmax.envs.encoding.values import as_numbers, require_whole
 from argmax.errors import ArgmaxError
 
-MASK = "action_mask"
+MASK = "action_mask"  # the key of an action mask, in an `info` or in a Dict observation
 SMALLEST_PLAIN_IMAGE = 16  # a 2-D Box with a shorter side is more likely a table, or a history of vectors
-ATARI_SHAPE = (4, 84, 84)
+ATARI_SHAPE = (4, 84, 84)  # (frames, y, x) after the standard preprocessing
 
 
 class ObservationEncoding:
-    """A Box stays as it is, except that images become (channel, y, x). Every other space becomes a flat vector.
+    """Translates between an environment's observations and the arrays that a network takes and a replay stores.
 
-    Bytes stay bytes, which the network's first step multiplies by `scale`. Other numbers become float32.
+    A Box or a MultiBinary keeps its shape, except that images become (channel, y, x). Every other space becomes a flat
+    vector. Bytes stay bytes, which the network's first step multiplies by `scale`. Other numbers become float32.
+
+    Attributes:
+        space: The environment's observation space.
+        inner: The space that is encoded: `space` without any action mask, and unwrapped if a Dict of one part remains.
+        only_key: The key of that one part, or None.
+        is_composite: Whether `space` is a Dict or a Tuple.
+        has_mask: Whether `space` is a Dict with an action mask beside other parts.
+        shape: The shape of one encoded observation.
+        history: How many of the latest steps one observation stacks.
+        channels_last: Whether the environment gives an image with its channels last.
+        frames: How many equal frames an encoded observation splits into. The next observation repeats all but the
+            oldest.
     """
 
     def __init__(self, space: Space, history: int | None = None) -> None:
@@ -31,7 +44,8 @@ class ObservationEncoding:
         if self._keys:
             space = spaces.Dict([(key, space[key]) for key in self._keys])
         self.only_key = next(iter(space.spaces)) if isinstance(space, spaces.Dict) and len(space.spaces) == 1 else None
-        self.inner = inner = space if self.only_key is None else space[self.only_key]
+        inner = space if self.only_key is None else space[self.only_key]
+        self.inner = inner
         if not 0 < spaces.flatdim(inner) <= LARGEST_OBSERVATION:
             raise ArgmaxError(f"an observation should have 1 to {LARGEST_OBSERVATION:,} numbers, unlike {self.space}.")
 
@@ -47,10 +61,12 @@ class ObservationEncoding:
         if self._is_box:
             self.shape, self.channels_last = layout_of(inner.shape, history)
         self.frames = history if inner.shape and inner.shape[0] == history else 1
-        """Into how many equal parts an encoded observation splits, of which the next one repeats all but the oldest."""
 
     def encode(self, observations: Any) -> np.ndarray:
-        """Takes a sequence of observations, or a batch as a vector environment gives it. May share its memory."""
+        """Encode a sequence of observations, or a vector environment's batch, as one array of (batch, *shape).
+
+        The result may share memory with the input.
+        """
         if isinstance(observations, Iterator):
             observations = list(observations)
         if self._keys or self.only_key is not None:
@@ -75,7 +91,10 @@ class ObservationEncoding:
         return self.encode(observations) if self.is_composite else np.asarray(observations)
 
     def encode_stored(self, observations: np.ndarray) -> np.ndarray:
-        """A file holds observations as the environment gives them, or encoded if they are Tuples or Dicts."""
+        """Encode a batch of observations that was read from a file.
+
+        A file holds observations as the environment gives them, or already encoded if they are Tuples or Dicts.
+        """
         if not self.is_composite:
             return self.encode(observations)
         if observations.shape[1:] != self.shape:
@@ -85,8 +104,9 @@ class ObservationEncoding:
         return np.ascontiguousarray(observations, self.dtype)
 
     def decode_for_storing(self, encoded: np.ndarray) -> np.ndarray:
-        """The reverse of `encode_stored`."""
-        space, count = self.inner, len(encoded)
+        """Turn a batch of encoded observations into the array that a file holds. The reverse of `encode_stored`."""
+        space = self.inner
+        count = len(encoded)
         if self.is_composite:
             return encoded
         if not self._is_box:
@@ -99,9 +119,12 @@ class ObservationEncoding:
         return np.moveaxis(encoded.reshape(count, *copies, channels, height, width), -3, -1)
 
     def decode(self, encoded: np.ndarray, mask: np.ndarray | None = None) -> Any:
-        """One observation as the environment gave it, except that its numbers have been rounded to float32."""
+        """Turn one encoded observation back into the environment's form, with its numbers rounded to float32.
+
+        If the space has an action mask, that part is `mask`, or by default allows every action.
+        """
         if not self._is_box:
-            inner = _unflat(self.inner, encoded)
+            inner = _unflatten(self.inner, encoded)
         elif self.channels_last:
             *copies, height, width, channels = self.inner.shape
             inner = np.moveaxis(encoded.reshape(*copies, channels, height, width), -3, -1).astype(self.inner.dtype)
@@ -124,7 +147,7 @@ class ObservationEncoding:
 
     def _flatten(self, observations: Any) -> np.ndarray:
         try:
-            return _flat(self.inner, observations)
+            return _flatten_batch(self.inner, observations)
         except (ValueError, TypeError) as error:
             raise ArgmaxError(f"the observations do not belong to the space {self.space}: {error}") from None
 
@@ -135,11 +158,15 @@ def unbatch(space: Space, batch: Any, count: int) -> list[Any]:
 
 
 def is_pixels(space: Space) -> bool:
+    """Whether a space is a Box of bytes that range up to 255, which a network scales to between 0 and 1."""
     return isinstance(space, spaces.Box) and space.dtype == np.uint8 and bool((space.high == 255).all())
 
 
 def layout_of(shape: tuple[int, ...], history: int) -> tuple[tuple[int, ...], bool]:
-    """The encoded shape, and whether channels come last in the original."""
+    """The encoded shape of a Box of `shape`, and whether the Box is an image with its channels last.
+
+    A stack of images becomes one image with the channels of them all.
+    """
     stacked = len(shape) == 4 or (history > 1 and shape[:1] == (history,))
     copies, frame = (shape[0], shape[1:]) if stacked else (1, shape)
     if len(frame) == 3:
@@ -152,11 +179,12 @@ def layout_of(shape: tuple[int, ...], history: int) -> tuple[tuple[int, ...], bo
 
 
 def _highest(space: Space) -> int:
-    """For a space of bytes or of bits."""
+    """The largest value that a space of bytes or of bits can hold."""
     return 255 if space.dtype == np.uint8 else 1
 
 
 def _entry(observations: Any, key: Any) -> Any:
+    """The part `key` of a batch of Dict observations, given as a dictionary of batches or as a list of dictionaries."""
     try:
         return observations[key] if isinstance(observations, Mapping) else [one[key] for one in observations]
     except (KeyError, IndexError, TypeError):
@@ -164,7 +192,10 @@ def _entry(observations: Any, key: Any) -> Any:
 
 
 def _by_part(space: Space, batch: Any) -> list[Any]:
-    """A batch for each part of a Tuple. A list holds whole observations, and a tuple usually holds such batches."""
+    """Split a batch of Tuple observations into a batch for each part.
+
+    A list holds whole observations, and a tuple usually holds the parts' batches already.
+    """
     if isinstance(batch, tuple) and not all(isinstance(item, tuple) and len(item) == len(space) for item in batch):
         return list(batch)
     if isinstance(batch, tuple) and len(batch) == len(space) and not all(isinstance(p, spaces.Tuple) for p in space):
@@ -174,11 +205,12 @@ def _by_part(space: Space, batch: Any) -> list[Any]:
     return [list(part) for part in zip(*batch, strict=True)]
 
 
-def _flat(space: Space, batch: Any) -> np.ndarray:
+def _flatten_batch(space: Space, batch: Any) -> np.ndarray:
+    """Flatten a batch of observations into rows of float32, with discrete values one-hot and pixels scaled to 0..1."""
     if isinstance(space, spaces.Dict):
-        return np.hstack([_flat(part, _entry(batch, key)) for key, part in space.spaces.items()])
+        return np.hstack([_flatten_batch(part, _entry(batch, key)) for key, part in space.spaces.items()])
     if isinstance(space, spaces.Tuple):
-        return np.hstack([_flat(*pair) for pair in zip(space.spaces, _by_part(space, batch), strict=True)])
+        return np.hstack([_flatten_batch(*pair) for pair in zip(space.spaces, _by_part(space, batch), strict=True)])
     values = as_numbers(batch, space.shape)
     values = values.reshape(len(values), -1)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
@@ -194,11 +226,11 @@ def _flat(space: Space, batch: Any) -> np.ndarray:
     return one_hot
 
 
-def _unflat(space: Space, vector: np.ndarray) -> Any:
-    """The reverse of `_flat`, for one observation."""
+def _unflatten(space: Space, vector: np.ndarray) -> Any:
+    """Rebuild one observation from a row that `_flatten_batch` gave."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = list(space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces)
         pieces = np.split(vector, np.cumsum([spaces.flatdim(part) for part in parts])[:-1])
-        values = tuple(map(_unflat, parts, pieces))
+        values = tuple(map(_unflatten, parts, pieces))
         return dict(zip(space.spaces, values, strict=True)) if isinstance(space, spaces.Dict) else values
     return spaces.unflatten(space, np.rint(vector * 255) if is_pixels(space) else vector.copy())

@@ -10,20 +10,21 @@ from gymnasium import spaces
 from argmax.envs.encoding.observations import ObservationEncoding, is_pixels, layout_of
 from argmax.envs.encoding.spaces import Space, leaves
 
-SMALLEST_IMAGE = 3  # pixels on a side: the size of a convolution's window
+SMALLEST_IMAGE = 3  # the fewest pixels on an image's side, which is the size of a convolution's window
 
 
 @dataclass(frozen=True)
 class Part:
-    """A run of numbers in a flattened observation.
+    """One part of an observation, such as an entry of a Dict, and where its numbers lie once flattened.
 
     Attributes:
-        name: Its key in a Dict or its place in a Tuple. A nested part's path is joined by dots.
-        flattened_from: The shape that those numbers are in the order of.
-        shape: The shape in which a network takes it. An image's is (channel, y, x).
+        name: The part's key in a Dict or its index in a Tuple. A nested part's path is joined by dots.
+        start: The index of the part's first number in the flattened observation.
+        flattened_from: The shape that the part had before flattening, which gives the order of its numbers.
+        shape: The shape in which a network takes the part. An image's is (channel, y, x).
         channels_last: Whether `flattened_from` has an image's channels last.
-        byte_scale: For a part whose numbers are bytes, what they have been multiplied by.
-        is_quantity: False for bits and one-hot vectors, which need no normalizing.
+        byte_scale: The factor by which a part of bytes or bits is scaled. None for any other part.
+        is_quantity: Whether the numbers are magnitudes. False for bits and one-hot vectors, which need no normalizing.
     """
 
     name: Any
@@ -40,10 +41,12 @@ class Part:
 
     @property
     def span(self) -> slice:
+        """The slice of a flattened observation that holds this part."""
         return slice(self.start, self.start + self.size)
 
     @property
     def is_image(self) -> bool:
+        """Whether the part has the shape (channel, y, x), and is large enough for a convolution."""
         return len(self.shape) == 3 and min(self.shape[1:]) >= SMALLEST_IMAGE
 
 
@@ -53,10 +56,11 @@ def has_image(encoding: ObservationEncoding) -> bool:
 
 
 def parts_of(encoding: ObservationEncoding) -> tuple[Part, ...]:
-    """In order. An observation that is not flattened is its own only part."""
+    """The parts of an encoded observation, in order. Anything but a Dict or a Tuple is a single part."""
     if not isinstance(encoding.inner, spaces.Dict | spaces.Tuple):
         return (_part(encoding.only_key, 0, encoding.inner, encoding.shape, encoding.shape, False),)
-    parts, start = [], 0
+    parts = []
+    start = 0
     for path, space in leaves(encoding.inner, () if encoding.only_key is None else (encoding.only_key,)):
         name = path[0] if len(path) == 1 else ".".join(map(str, path))
         if isinstance(space, spaces.Box | spaces.MultiBinary):
@@ -69,6 +73,7 @@ def parts_of(encoding: ObservationEncoding) -> tuple[Part, ...]:
 
 
 def first_image(encoding: ObservationEncoding) -> Part | None:
+    """The observation's first part with the shape (channel, y, x), however small, or None."""
     return next((part for part in parts_of(encoding) if len(part.shape) == 3), None)
 
 

@@ -1,4 +1,4 @@
-"""Gymnasium spaces as JSON, so that a file can carry them without pickle."""
+"""Checks and compares Gymnasium spaces, and describes them as JSON, so that a file can carry them without pickle."""
 
 import json
 import math
@@ -14,16 +14,20 @@ from argmax.errors import ArgmaxError, brief
 Space: TypeAlias = Any
 """A `gymnasium.Space`."""
 
-LARGEST_OBSERVATION = 2**24  # numbers
+LARGEST_OBSERVATION = 2**24  # the most numbers that one observation may have
 _READABLE = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-_TAKEN = "Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict"
+_SUPPORTED_NAMES = "Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict"
 
 
 Label: TypeAlias = int | float | str
+"""What logged data calls an action: a name or a number."""
 
 
 class Labelled(spaces.Discrete):  # type: ignore[type-arg,unused-ignore]
-    """Actions that a table calls by names, or by numbers with gaps between them. An agent gives them as those."""
+    """A Discrete space whose actions have labels: names, or numbers with gaps between them, as a table may log.
+
+    An agent gives a user these labels as its actions.
+    """
 
     def __init__(self, labels: Sequence[Label]) -> None:
         super().__init__(len(labels))
@@ -34,11 +38,15 @@ class Labelled(spaces.Discrete):  # type: ignore[type-arg,unused-ignore]
 
 
 def space_of_actions(logged: Sequence[Label], listed: Sequence[Label]) -> Space:
-    """The space with all of those actions: in the order of `listed` if that has them all, and otherwise sorted."""
+    """The discrete space that has every action in `logged` and in `listed`.
+
+    The actions are in the order of `listed` if that has them all, and otherwise sorted.
+    """
     labels = list(dict.fromkeys(listed))
     if not set(logged) <= set(listed):
         labels = sorted({*logged, *listed}, key=lambda label: (isinstance(label, str), label))
-    if isinstance(first := labels[0], int) and labels == list(range(first, first + len(labels))):
+    first = labels[0]
+    if isinstance(first, int) and labels == list(range(first, first + len(labels))):
         return spaces.Discrete(len(labels), start=first)
     return Labelled(labels)
 
@@ -49,7 +57,7 @@ def labels_of(space: Space) -> list[Label]:
 
 
 def describe_space(space: Space) -> dict[str, Any]:
-    """Two spaces are the same, for an agent, if their descriptions are equal."""
+    """Describe a space as data for JSON. For an agent, two spaces are the same if their descriptions are equal."""
     match space:
         case spaces.Box():
             bounds = {"low": _compact(space.low), "high": _compact(space.high)}
@@ -65,7 +73,7 @@ def describe_space(space: Space) -> dict[str, Any]:
             return {"type": "Tuple", "parts": [describe_space(part) for part in space.spaces]}
         case spaces.Dict():
             return {"type": "Dict", "parts": [[key, describe_space(part)] for key, part in space.spaces.items()]}
-    raise ArgmaxError(f"{brief(space)} is not a space that Argmax takes. Those are {_TAKEN}.")
+    raise ArgmaxError(f"{brief(space)} is not a space that Argmax takes. Those are {_SUPPORTED_NAMES}.")
 
 
 def require_readable(space: Space) -> None:
@@ -78,7 +86,7 @@ def require_readable(space: Space) -> None:
     cure = "Turn it into numbers with an ObservationWrapper of your own"
     if keep := readable_keys(space):
         cure = f"Leave it out with `env.keys: {json.dumps(keep)}`, or turn it into numbers with a wrapper of your own"
-    raise ArgmaxError(f"Argmax cannot read {names} in the observation: it takes {_TAKEN}. {cure}.")
+    raise ArgmaxError(f"Argmax cannot read {names} in the observation: it takes {_SUPPORTED_NAMES}. {cure}.")
 
 
 def readable_keys(space: Space) -> list[Any]:
@@ -87,12 +95,12 @@ def readable_keys(space: Space) -> list[Any]:
 
 
 def named_parts(space: Space) -> list[tuple[Any, Space]]:
-    """Of a Dict or a Tuple."""
+    """The parts of a Dict or a Tuple space, each with its key or index."""
     return list(space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces))
 
 
 def leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
-    """Each space within it that is neither a Dict nor a Tuple, with the keys that lead there."""
+    """Yield each space within `space` that is neither a Dict nor a Tuple, after the path of keys that leads to it."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in named_parts(space):
             yield from leaves(part, (*path, key))
@@ -101,7 +109,7 @@ def leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
 
 
 def build_space(description: dict[str, Any], most: int = LARGEST_OBSERVATION) -> Space:
-    """The reverse of `describe_space`. Its boxes may have `most` numbers in all."""
+    """Rebuild a space from the result of `describe_space`. Raises ValueError if its Boxes exceed `most` numbers."""
     if (size := _numbers_in_boxes(description)) > min(most, LARGEST_OBSERVATION):
         raise ValueError(f"it claims a space of {size:,} numbers, which is more than its contents allow")
     match description:
@@ -133,20 +141,24 @@ def _numbers_in_boxes(description: Any) -> int:
 
 
 def require_same_space(what: str, ours: Space, theirs: Space, owner: str) -> None:
-    """The bounds of a Box may differ: nothing reads them but the scaling of bytes, which is the agent's.
+    """Refuse a space, `theirs`, that differs from the agent's, `ours`, in a way that matters to the agent.
 
-    So may its kind of number, other than bytes and bits, since all those become float32. Actions with labels stand for
-    plain ones in the same order.
+    The message calls it the `what` space of `owner`. The bounds of a Box may differ: nothing reads them but the scaling
+    of bytes, which is the agent's. So may its kind of number, other than bytes and bits, since all those become
+    float32. Actions with labels stand for plain ones in the same order.
     """
     both_have_labels = isinstance(ours, Labelled) and isinstance(theirs, Labelled)
-    if _essence(describe_space(ours)) != _essence(describe_space(theirs)) or (
+    if _comparable(describe_space(ours)) != _comparable(describe_space(theirs)) or (
         both_have_labels and ours.labels != theirs.labels
     ):
         raise ArgmaxError(f"the {what} space of {owner} is {theirs}, but the agent's is {ours}.")
 
 
 def require_same_actions(ours: Space, theirs: Space, owner: str) -> None:
-    """Actions with labels stand for as many plain ones in order, unless that would make one number mean another."""
+    """Refuse an action space of `owner`, `theirs`, that does not match the agent's, `ours`.
+
+    Actions with labels stand for as many plain ones in order, unless that would make one number mean another.
+    """
     are_discrete = isinstance(ours, spaces.Discrete) and isinstance(theirs, spaces.Discrete)
     if not (are_discrete and ours.n == theirs.n and isinstance(ours, Labelled) != isinstance(theirs, Labelled)):
         require_same_space("action", ours, theirs, owner)
@@ -157,12 +169,16 @@ def require_same_actions(ours: Space, theirs: Space, owner: str) -> None:
         )
 
 
-def _essence(part: Any) -> Any:
+def _comparable(part: Any) -> Any:
+    """A space's description without what may differ: bounds, labels, and any dtype but bytes and booleans."""
     if not isinstance(part, dict):
-        return [_essence(value) for value in part] if isinstance(part, list) else part
-    ignored = ("low", "high", "labels") + ("dtype",) * (part.get("dtype") not in ("uint8", "bool"))
-    return {key: _essence(value) for key, value in part.items() if key not in ignored}
+        return [_comparable(value) for value in part] if isinstance(part, list) else part
+    ignored = ["low", "high", "labels"]
+    if part.get("dtype") not in ("uint8", "bool"):
+        ignored.append("dtype")
+    return {key: _comparable(value) for key, value in part.items() if key not in ignored}
 
 
 def _compact(bound: np.ndarray) -> Any:
+    """A Box's bound as one number if all its entries are equal, and otherwise as nested lists."""
     return bound.flat[0].item() if bound.size and (bound == bound.flat[0]).all() else bound.tolist()

@@ -8,7 +8,7 @@ from argmax.errors import ArgmaxError, brief
 
 
 def as_reward(value: Any) -> float:
-    """Any one number, also within an array or a list."""
+    """Convert a reward to a float. It may be any one number, also within an array or a list."""
     if type(value) is float:
         return value
     array = np.asarray(value, object)
@@ -22,7 +22,10 @@ def as_reward(value: Any) -> float:
 
 
 def as_flag(value: Any, name: str) -> bool:
-    """A boolean or a whole number, also within an array or a list. None and an empty `info` are false."""
+    """Convert a flag, such as `terminated`, to a bool. `name` is what an error calls the flag.
+
+    It may be a boolean or a whole number, also within an array or a list. None and an empty `info` are false.
+    """
     if type(value) is bool:
         return value
     if isinstance(value, dict) and not value:
@@ -34,7 +37,7 @@ def as_flag(value: Any, name: str) -> bool:
 
 
 def as_numbers(batch: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """A batch of observations, or of one part of them, each of which has that shape."""
+    """Convert a batch of observations, or of one part of them, to a numeric array of (batch, *shape), or refuse it."""
     try:
         array = np.asarray(batch)
         if array.dtype.hasobject and all(isinstance(item, int | float | np.number) for item in array.flat):
@@ -52,10 +55,11 @@ def as_numbers(batch: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def require_whole(array: np.ndarray, highest: int) -> None:
-    """Refuse what is not a whole number from 0 to `highest`, which is 255 for a byte and 1 for a bit."""
+    """Refuse observations that are not whole numbers from 0 to `highest`, which is 255 for bytes and 1 for bits."""
     if array.dtype == np.bool_ or (array.dtype == np.uint8 and highest == 255):
         return
-    if len(wrong := array[~((array >= 0) & (array <= highest) & (array == np.floor(array)))]):
+    wrong = array[~((array >= 0) & (array <= highest) & (array == np.floor(array)))]
+    if len(wrong):
         raise ArgmaxError(
             f"observations should be whole numbers from 0 to {highest}, as their space says, not scaled. One is "
             f"{wrong[0]}."
@@ -63,7 +67,10 @@ def require_whole(array: np.ndarray, highest: int) -> None:
 
 
 def require_finite(observations: np.ndarray) -> None:
-    """For encoded observations, before a network sees them: a ReLU can turn NaN into an ordinary number."""
+    """Refuse a batch of encoded observations that holds a NaN or an infinity.
+
+    Call this before a network sees them, since a ReLU can turn NaN into an ordinary number.
+    """
     if observations.dtype != np.uint8 and not np.isfinite(observations).all():
         place = tuple(np.argwhere(~np.isfinite(observations))[0])
         raise ArgmaxError(

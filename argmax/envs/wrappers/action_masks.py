@@ -8,38 +8,45 @@ import numpy as np
 from gymnasium import spaces
 
 from argmax.envs.encoding.spaces import Space
-from argmax.envs.wrappers.layers import kinds_of
+from argmax.envs.wrappers.layers import class_names
 from argmax.envs.wrappers.legacy_gym import modern_space
 
 MASK_METHOD = "action_masks"
 
 
 def has_mask_method(layers: Sequence[Any]) -> bool:
-    return _place_of(layers) is not None
+    """Whether any of an environment's layers has an `action_masks` method or property."""
+    return _mask_layer_index(layers) is not None
 
 
 def why_masks_are_unusable(layers: Sequence[Any]) -> str | None:
-    """None if the method can be used, or if there is none."""
-    if (place := _place_of(layers)) is None:
+    """The reason why an environment's `action_masks()` cannot be used, or None if it can be or does not exist."""
+    if (index := _mask_layer_index(layers)) is None:
         return None
-    actions = modern_space(layers[place].action_space)
-    for wrapper in layers[:place]:
-        kinds = kinds_of(wrapper)
-        if ("ActionWrapper" in kinds and "StickyAction" not in kinds) or modern_space(wrapper.action_space) != actions:
+    actions = modern_space(layers[index].action_space)
+    for wrapper in layers[:index]:
+        names = class_names(wrapper)
+        if ("ActionWrapper" in names and "StickyAction" not in names) or modern_space(wrapper.action_space) != actions:
             return f"the wrapper {type(wrapper).__name__} changes the actions. Give that wrapper the method"
-    if inspect.isfunction(method := inspect.getattr_static(layers[place], MASK_METHOD)):
+    method = inspect.getattr_static(layers[index], MASK_METHOD)
+    if inspect.isfunction(method):
+        arguments = [] if MASK_METHOD in vars(layers[index]) else [None]  # a function on the class takes `self`
         try:
-            inspect.signature(method).bind(*[None] * (MASK_METHOD not in vars(layers[place])))
+            inspect.signature(method).bind(*arguments)
         except TypeError:
             return "it needs arguments"
     return None
 
 
 def mask_reader(layers: Sequence[Any]) -> Callable[[], Any] | None:
-    """It gives the present mask, or None. A property of that name will do too."""
-    if (place := _place_of(layers)) is None or why_masks_are_unusable(layers):
+    """A function that returns an environment's current action mask, or None if it has no usable `action_masks`.
+
+    `action_masks` may be a method or a property. The function returns None if that raises NotImplementedError.
+    """
+    if (index := _mask_layer_index(layers)) is None or why_masks_are_unusable(layers):
         return None
-    holder, space = layers[place], modern_space(layers[place].action_space)
+    holder = layers[index]
+    space = modern_space(layers[index].action_space)
 
     def read() -> Any:
         try:
@@ -52,7 +59,10 @@ def mask_reader(layers: Sequence[Any]) -> Callable[[], Any] | None:
 
 
 def split_mask(mask: Any, space: Space) -> Any:
-    """For a MultiDiscrete, the method gives the masks of all its choices end to end. We take a tuple of them."""
+    """Split a MultiDiscrete's action mask into a tuple with a mask for each choice. Other masks stay as they are.
+
+    `action_masks()` gives the masks of all the choices end to end.
+    """
     if not isinstance(space, spaces.MultiDiscrete) or mask is None:
         return mask
     if len(mask) == space.nvec.sum() and np.ndim(mask[0]) == 0:
@@ -60,10 +70,10 @@ def split_mask(mask: Any, space: Space) -> Any:
     return tuple(mask) if np.ndim(mask[0]) else mask
 
 
-def _place_of(layers: Sequence[Any]) -> int | None:
-    """Of the outermost layer that has a method of that name."""
-    for place, layer in enumerate(layers):
+def _mask_layer_index(layers: Sequence[Any]) -> int | None:
+    """The index of the outermost layer that has an `action_masks` method or property, or None."""
+    for index, layer in enumerate(layers):
         found = inspect.getattr_static(layer, MASK_METHOD, None)
         if callable(found) or isinstance(found, property | staticmethod):
-            return place
+            return index
     return None

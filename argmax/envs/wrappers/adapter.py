@@ -1,4 +1,4 @@
-"""The layer through which Argmax steps each environment, so that all else meets only one convention."""
+"""The layer through which Argmax steps each environment, so that all other code meets only one convention."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -12,19 +12,20 @@ from argmax.envs.encoding.observations import MASK
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.encoding.values import as_flag, as_reward
 from argmax.envs.wrappers.action_masks import mask_reader
-from argmax.envs.wrappers.layers import RewardTap, Shim, is_gymnasiums, layers_of, tap_rewards
-from argmax.envs.wrappers.legacy_gym import Modernized, modern_space, reset_any, step_any
+from argmax.envs.wrappers.layers import RewardTap, Shim, is_from_gymnasium, layers_of, tap_rewards
+from argmax.envs.wrappers.legacy_gym import ModernizingShim, modern_space, reset_any, step_any
 from argmax.errors import ArgmaxError, explain
 
-OWN_REWARD = "argmax.own_reward"  # in `info`, where a wrapper has scaled or clipped the reward
-# These keep past observations, or would broadcast one of the wrong shape.
-_DEMANDING = {"FrameStackObservation", "DelayObservation", "NormalizeObservation"}
+RAW_REWARD = "argmax.own_reward"  # the key in `info` of the reward before a wrapper scaled or clipped it
+# Wrappers that keep past observations, or would broadcast one of the wrong shape.
+_NEED_CHECKED_OBSERVATIONS = {"FrameStackObservation", "DelayObservation", "NormalizeObservation"}
 
 
 class Adapter(Shim):
-    """Gives a float for a reward, booleans for flags, and a dictionary for `info`, with any action mask in it.
+    """The outermost layer around an environment, which brings the results of `reset` and `step` to one form.
 
-    Nothing that it gives shares memory with the environment, which may therefore rewrite its arrays.
+    A reward is a float, flags are booleans, and `info` is a dictionary with any action mask in it. Nothing that the
+    adapter gives shares memory with the environment, which may therefore rewrite its arrays.
 
     Attributes:
         read_mask: Calls the environment's `action_masks()`. None if there is none, or if masks are not wanted.
@@ -49,6 +50,7 @@ class Adapter(Shim):
         self.read_mask = mask_reader(layers) if masked else None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """Start an episode, and return its first observation and info. A seed also clears NormalizeReward's return."""
         if seed is not None:  # so that what follows depends on the seed alone
             for normalizer in self._reward_normalizers:
                 normalizer.discounted_reward = np.zeros_like(normalizer.discounted_reward)
@@ -61,13 +63,15 @@ class Adapter(Shim):
         return copied(observation), self._with_mask(info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Take a step, and return Gymnasium's five values. If a wrapper scales rewards, `info` has the raw one."""
         try:
             observation, reward, terminated, truncated, info = step_any(self.env, action)
         except SystemExit as error:
             raise ArgmaxError(f"the environment's step ended the program: {explain(error)}") from error
-        terminated, truncated = as_flag(terminated, "terminated"), as_flag(truncated, "truncated")
+        terminated = as_flag(terminated, "terminated")
+        truncated = as_flag(truncated, "truncated")
         if self._tap:
-            info[OWN_REWARD] = as_reward(self._tap.take())
+            info[RAW_REWARD] = as_reward(self._tap.take())
         return copied(observation), as_reward(reward), terminated, truncated, self._with_mask(info, terminated)
 
     def _with_mask(self, info: dict[str, Any], terminated: bool = False) -> dict[str, Any]:
@@ -79,8 +83,8 @@ class Adapter(Shim):
         return info
 
 
-class _Steady(Modernized):
-    """Gives observations of the right shape, in memory of their own."""
+class _ObservationChecker(ModernizingShim):
+    """A shim that refuses a Box observation of the wrong shape, and copies each observation for the wrapper above."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         observation, info = super().reset(seed=seed, options=options)
@@ -91,7 +95,8 @@ class _Steady(Modernized):
         return self._checked(observation), *rest
 
     def _checked(self, observation: Any) -> Any:
-        if isinstance(space := self.env.observation_space, spaces.Box) and np.shape(observation) != space.shape:
+        space = self.env.observation_space
+        if isinstance(space, spaces.Box) and np.shape(observation) != space.shape:
             raise ArgmaxError(
                 f"an observation has the shape {np.shape(observation)}, and its space says {space.shape}."
             )
@@ -99,19 +104,20 @@ class _Steady(Modernized):
 
 
 def support_wrappers(env: Any) -> None:
-    """Put below Gymnasium's own wrappers what they need to work with any environment that Argmax takes."""
+    """Insert shims below Gymnasium's own wrappers in `env`, so that they work with every form of environment."""
     layers = list(layers_of(env))
     for wrapper, inner in itertools.pairwise(layers):
-        if not isinstance(wrapper, gymnasium.Wrapper) or not is_gymnasiums(wrapper) or isinstance(inner, Modernized):
+        is_builtin = isinstance(wrapper, gymnasium.Wrapper) and is_from_gymnasium(wrapper)
+        if not is_builtin or isinstance(inner, ModernizingShim):
             continue
-        if type(wrapper).__name__ in _DEMANDING:
-            wrapper.env = _Steady(inner)  # type: ignore[assignment,unused-ignore]
-        elif inner is layers[-1] and isinstance(inner, gymnasium.Env) and not is_gymnasiums(inner):
-            wrapper.env = Modernized(inner)  # type: ignore[assignment,unused-ignore]
+        if type(wrapper).__name__ in _NEED_CHECKED_OBSERVATIONS:
+            wrapper.env = _ObservationChecker(inner)
+        elif inner is layers[-1] and isinstance(inner, gymnasium.Env) and not is_from_gymnasium(inner):
+            wrapper.env = ModernizingShim(inner)
 
 
 def copied(value: Any) -> Any:
-    """An observation or a mask, in memory of its own."""
+    """A copy of an observation or a mask that shares no memory with the original."""
     if isinstance(value, np.ndarray):
         return value.copy()
     if isinstance(value, Mapping):

@@ -16,12 +16,16 @@ from argmax.envs.wrappers.legacy_gym import modern_space
 from argmax.errors import ArgmaxError, brief, did_you_mean
 
 Keys = Sequence[str | int] | None
+"""The value of `env.keys`: the parts of a Dict or a Tuple that the agent sees, or None for all of them."""
 
 logger = logging.getLogger(__name__)
 
 
 def chosen_space(space: Space, keys: Keys) -> Space:
-    """The space with only those parts, in its own order, and with any action mask."""
+    """The observation space reduced to the parts in `keys` and any action mask, as a Dict in the original order.
+
+    If `keys` is None, the space comes back as it is.
+    """
     if keys is None:
         return space
     if not isinstance(space, spaces.Dict | spaces.Tuple):
@@ -35,7 +39,10 @@ def chosen_space(space: Space, keys: Keys) -> Space:
 
 
 def keys_without_text(space: Space) -> list[Any]:
-    """The keys of a Dict's or a Tuple's parts that hold numbers, with a warning of the others. Empty if it has no others."""
+    """The value for `env.keys` that leaves out a Dict's or a Tuple's parts that are not numbers, such as text.
+
+    Warns of the parts that are left out. Empty if no part needs leaving out, or if none would remain.
+    """
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         return []
     keys = readable_keys(space)
@@ -44,13 +51,14 @@ def keys_without_text(space: Space) -> list[Any]:
         return []
     logger.warning(
         "The agent will not see %s in the observation, which is not numbers: env.keys is set to %s.",
-        *(" and ".join(others), json.dumps(keys)),
+        " and ".join(others),
+        json.dumps(keys),
     )
     return keys
 
 
 def with_keys(env: Any, keys: Keys) -> Any:
-    """The environment, with observations of `chosen_space`."""
+    """Wrap an environment so that its observations have only the parts in `keys`, and any action mask."""
     whole = modern_space(env.observation_space)
     space = chosen_space(whole, keys)
     if space == whole:
@@ -61,7 +69,7 @@ def with_keys(env: Any, keys: Keys) -> Any:
 
 
 def with_history(env: Any, history: int) -> Any:
-    """Each part of an observation holds its last `history` values, but an action mask only the latest."""
+    """Wrap an environment so that each observation stacks the last `history` ones. An action mask is not stacked."""
     stacked: Any = FrameStackObservation(env, history)
     if not (isinstance(env.observation_space, spaces.Dict) and MASK in env.observation_space.spaces):
         return stacked

@@ -1,4 +1,4 @@
-"""The layers of a wrapped environment, and a way to put something between two of them."""
+"""Walks the layers of a wrapped environment, and inserts shims between them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,35 +6,52 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-# The kinds of running statistics, by the names that Gymnasium's wrappers give them.
+# The kinds of running statistics, by the attributes in which Gymnasium's wrappers keep them.
 OBSERVATIONS = "obs_rms"
 KINDS = (OBSERVATIONS, "return_rms")
-LEARNING_AIDS = ("NormalizeReward", "ClipReward")  # they change what is learned from, and not the task's score
+# Wrappers that change the rewards that an agent learns from, but not the task's score.
+REWARD_SCALING_WRAPPERS = ("NormalizeReward", "ClipReward")
 
 
 def layers_of(env: Any) -> Iterator[Any]:
-    """From the outermost wrapper to the environment itself, for Gymnasium, its vector environments, and Gym."""
+    """Yield an environment's layers, from the outermost wrapper to the environment itself.
+
+    Works for Gymnasium, its vector environments, and Gym.
+    """
     while hasattr(env, "step") and hasattr(env, "__dict__"):
         yield env
         env = vars(env).get("env")
 
 
 def holder_of(name: str, env: Any) -> Any:
-    """The outermost layer that has an attribute of that name in its own right, or None."""
+    """The outermost layer of `env` that has the attribute `name` itself, rather than by forwarding, or None."""
     return next((layer for layer in layers_of(env) if name in vars(layer) or hasattr(type(layer), name)), None)
 
 
-def is_gymnasiums(layer: Any) -> bool:
+def is_from_gymnasium(layer: Any) -> bool:
+    """Whether a layer's class is defined by Gymnasium or Gym, rather than by a user or by Argmax."""
     return type(layer).__module__.partition(".")[0] in ("gymnasium", "gym")
 
 
-def kinds_of(layer: Any) -> set[str]:
-    """The names of its class and of that class's bases. Gym's and the vector wrappers have the same names."""
-    return {kind.__name__ for kind in type(layer).__mro__}
+def class_names(layer: Any) -> set[str]:
+    """The names of a layer's class and of its base classes.
+
+    Names match where `isinstance` would not: Gym's wrappers and the vector wrappers are named like Gymnasium's.
+    """
+    return {base.__name__ for base in type(layer).__mro__}
+
+
+def scales_rewards(layer: Any) -> bool:
+    """Whether a layer is one of the `REWARD_SCALING_WRAPPERS`, or of a subclass of one."""
+    return not class_names(layer).isdisjoint(REWARD_SCALING_WRAPPERS)
 
 
 class Shim:
-    """Stands in for `env`, even below a wrapper, and passes on each attribute that its own class does not have."""
+    """A stand-in for an environment, which can go even below a wrapper.
+
+    Reading or setting an attribute that the shim's class lacks is passed on to `env`, so a subclass must declare each
+    of its own attributes on the class.
+    """
 
     env: Any = None
 
@@ -57,11 +74,12 @@ class Shim:
 
 
 class RewardTap(Shim):
-    """Adds up the rewards as they are before a wrapper scales or clips them."""
+    """A shim that adds up the raw rewards, below a wrapper that scales or clips them."""
 
     _total: Any = 0.0
 
     def step(self, action: Any) -> Any:
+        """Step the environment, and add its reward to the total."""
         result = self.env.step(action)
         rewards = np.asarray(result[1], np.float64).ravel()
         self._total = self._total + rewards
@@ -70,17 +88,21 @@ class RewardTap(Shim):
         return (result[0], float(rewards[0]), *result[2:]) if is_boxed else result
 
     def take(self) -> Any:
-        """The sum since the last call."""
-        total, self._total = self._total, 0.0
+        """Return the sum of the raw rewards since the last call, and start again from zero."""
+        total = self._total
+        self._total = 0.0
         return total
 
 
 def tap_rewards(env: Any) -> RewardTap | None:
-    """Put a tap below the innermost of the `LEARNING_AIDS`, if there is one."""
-    aids = [layer for layer in layers_of(env) if not kinds_of(layer).isdisjoint(LEARNING_AIDS) and "env" in vars(layer)]
-    if not aids:
+    """The `RewardTap` below the innermost wrapper that scales or clips rewards, or None if `env` has no such wrapper.
+
+    The first call inserts the tap.
+    """
+    scalers = [layer for layer in layers_of(env) if scales_rewards(layer) and "env" in vars(layer)]
+    if not scalers:
         return None
-    if not isinstance(aids[-1].env, RewardTap):
-        aids[-1].env = RewardTap(aids[-1].env)
-    tap: RewardTap = aids[-1].env
+    if not isinstance(scalers[-1].env, RewardTap):
+        scalers[-1].env = RewardTap(scalers[-1].env)
+    tap: RewardTap = scalers[-1].env
     return tap

@@ -1,4 +1,4 @@
-"""Environments written for Gym, Gymnasium's predecessor."""
+"""Brings environments and spaces written for Gym, Gymnasium's predecessor, to Gymnasium's interface."""
 
 import functools
 import inspect
@@ -15,7 +15,7 @@ from argmax.errors import ArgmaxError, brief
 
 
 def modern_space(space: Any) -> Space:
-    """The Gymnasium space like a Gym one. Anything else comes back as it is."""
+    """Convert a Gym space to the Gymnasium space like it. Anything else comes back as it is."""
     if isinstance(space, gymnasium.Space):
         return space
     match type(space).__name__:
@@ -35,7 +35,10 @@ def modern_space(space: Any) -> Space:
 
 
 def modern_env(env: Any) -> Any:
-    """A Gymnasium environment or vector environment, from one of those or from anything with Gym's interface."""
+    """Wrap anything with Gym's interface as a Gymnasium environment, and refuse what is no usable environment.
+
+    A Gymnasium environment or vector environment comes back as it is.
+    """
     if hasattr(env, "possible_agents"):
         raise ArgmaxError(
             "this is a PettingZoo environment, for several agents, and Argmax trains one. Wrap it as a gymnasium.Env "
@@ -57,18 +60,23 @@ def modern_env(env: Any) -> Any:
 
 
 def _without_checker(env: Any) -> Any:
-    """Gym 0.26's checker fails on NumPy 2. It only checks an environment's first calls, so tell it that it has."""
+    """Switch off Gym 0.26's PassiveEnvChecker in `env`, since it fails on NumPy 2, and return `env`.
+
+    The checker looks only at an environment's first calls, so it is told that it has seen them.
+    """
     for layer in layers_of(env):
         if type(layer).__name__ == "PassiveEnvChecker":
-            layer.checked_reset = layer.checked_step = layer.checked_render = True
+            layer.checked_reset = True
+            layer.checked_step = True
+            layer.checked_render = True
     return env
 
 
 def reset_any(env: Any, seed: int | None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-    """Reset an environment of any of Gym's interfaces, or of a mixture, and give what Gymnasium's would."""
+    """Reset an environment with Gymnasium's interface, any of Gym's, or a mixture, and return (observation, info)."""
     is_modern = isinstance(env, gymnasium.Env | Shim)
     reset = (env if is_modern else getattr(env, "unwrapped", env)).reset
-    takes = _keywords(getattr(reset, "__func__", reset), is_modern)
+    takes = _reset_parameters(getattr(reset, "__func__", reset), is_modern)
     if "seed" not in takes and seed is not None and callable(getattr(env, "seed", None)):
         env.seed(seed % 2**32)
     keywords = {"seed": seed} | ({} if options is None else {"options": options})
@@ -86,7 +94,7 @@ def reset_any(env: Any, seed: int | None, options: Any = None) -> tuple[Any, dic
 
 
 def step_any(env: Any, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-    """As `reset_any`, for a step."""
+    """Step an environment that gives Gymnasium's five values or Gym's four, and return Gymnasium's five."""
     match result := env.step(action):
         case [observation, reward, terminated, truncated, info]:
             return observation, reward, terminated, truncated, _as_info(info)
@@ -97,34 +105,40 @@ def step_any(env: Any, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]
 
 
 def _as_info(info: Any) -> dict[str, Any]:
-    """Always a new dictionary, since an environment may keep one and rewrite it."""
+    """A step's `info` as a new dictionary, since an environment may rewrite its own. Empty if it is no mapping."""
     return dict(info) if type(info) is dict or isinstance(info, Mapping) else {}
 
 
 @functools.lru_cache
-def _keywords(reset: Callable[..., Any], is_modern: bool) -> set[str]:
-    """Those that it takes. In the days of Gym, `**kwargs` did not mean that it took a seed."""
+def _reset_parameters(reset: Callable[..., Any], is_modern: bool) -> set[str]:
+    """The names of the parameters that an environment's `reset` takes.
+
+    `**kwargs` counts as `seed` and `options` only if `is_modern`: in Gym, it did not mean that `reset` took a seed.
+    """
     parameters = inspect.signature(reset).parameters
     takes_any = is_modern and any(one.kind is one.VAR_KEYWORD for one in parameters.values())
     return {"seed", "options"} if takes_any else set(parameters)
 
 
-class Modernized(Shim):
-    """Lets Gymnasium's wrappers use an environment that has kept some of Gym's interface."""
+class ModernizingShim(Shim):
+    """A shim that lets Gymnasium's wrappers use an environment that has kept some of Gym's interface."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        """Reset the environment, and return (observation, info) whichever interface it has."""
         return reset_any(self.env, seed, options)
 
     def step(self, action: Any) -> Any:
+        """Step the environment, and return Gymnasium's five values whichever interface it has."""
         return step_any(self.env, action)
 
 
 class LegacyEnv(gymnasium.Env[Any, Any]):
-    """A Gymnasium environment, from one that is not."""
+    """A `gymnasium.Env` around an environment that is not one, such as one of Gym's."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        self.observation_space, self.action_space = modern_space(env.observation_space), modern_space(env.action_space)
+        self.observation_space = modern_space(env.observation_space)
+        self.action_space = modern_space(env.action_space)
         self.render_mode = getattr(env, "render_mode", None)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
