@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from argmax.envs.wrappers.layers import layers_of
+from argmax.envs.wrappers.layers import count_calls, layers_of
 from argmax.errors import ArgmaxError
 
 # The latest owner of each environment, by the environment's `_identity`.
@@ -33,9 +33,15 @@ def release(envs: Sequence[Any], owner: object) -> None:
 
 
 def position(envs: Sequence[Any]) -> list[Any]:
-    """Changes when another part of Argmax has played in these environments or, under a TimeLimit, when anyone has."""
-    clocks = [vars(layer).get("_elapsed_steps") for env in envs for layer in layers_of(env)]
-    return [*(id(_owners.get(_identity(env))) for env in envs), *clocks]
+    """A value that differs from an earlier one if someone has played in the environments in between.
+
+    Another part of Argmax is always noticed, since it claims the environments. A user's own steps and resets are
+    noticed in an environment that has one of Gymnasium's or Gym's wrappers, below which this puts a `CallCounter`.
+    """
+    owners = [id(_owners.get(_identity(env))) for env in envs]
+    # With the counter itself, since a wrapper that replaces its inner environment gets a new one, from zero.
+    counts = [(counter, counter.steps_and_resets) for counter in map(count_calls, envs) if counter is not None]
+    return [*owners, *counts]
 
 
 def distinct(envs: Sequence[Any], unused: bool = False) -> list[Any]:

@@ -1,6 +1,7 @@
 """Environments, arrays and agents that are used from more than one place."""
 
 import copy
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from gymnasium.vector import SyncVectorEnv
 
 import argmax
 from argmax import ArgmaxError
+from argmax.envs.wrappers.layers import layers_of
 from tests import toys
 from tests.toys import COUNTER_STEPS, Counter, assert_same, small_agent, stored, stored_steps, warnings_in, weights_of
 
@@ -61,6 +63,94 @@ def test_a_trainer_starts_new_episodes_if_another_has_played_in_its_environment(
     trainer.run(6)
     assert stored_steps(agent) == COUNTER_STEPS[:2] + COUNTER_STEPS[:6]
     assert [episode.score for episode in trainer.episodes] == [6, 6]
+
+
+class CustomTimeLimit(gymnasium.wrappers.TimeLimit):
+    pass
+
+
+WRAPPED = {
+    "time limit": lambda env: gymnasium.wrappers.TimeLimit(env, 100),
+    "custom time limit": lambda env: CustomTimeLimit(env, 100),
+    "no time limit": gymnasium.wrappers.OrderEnforcing,
+    "clipped rewards": lambda env: gymnasium.wrappers.ClipReward(env, 0, 10),
+}
+
+
+def same_step_again(env):
+    """Play up to the very step at which the trainer stopped, which an episode's clock would not show."""
+    env.reset(seed=0)
+    env.step(0)
+    env.step(0)
+
+
+@pytest.mark.parametrize("play", [lambda env: env.step(0), lambda env: env.reset(), same_step_again])
+@pytest.mark.parametrize("outside", [lambda env: env, gymnasium.Wrapper, lambda env: SyncVectorEnv([lambda: env])])
+@pytest.mark.parametrize("wrap", WRAPPED.values(), ids=WRAPPED)
+def test_a_trainer_notices_a_users_play_under_any_of_gymnasiums_wrappers(wrap, outside, play):
+    env = wrap(Counter())
+    agent = small_agent(Counter.observation_space)
+    trainer = argmax.Trainer(agent, outside(env), progress=False)
+    trainer.run(2)
+    play(env)
+    trainer.run(3)
+    assert stored_steps(agent) == COUNTER_STEPS[:2] + COUNTER_STEPS[:3]
+
+
+@pytest.mark.parametrize("wrap", WRAPPED.values(), ids=WRAPPED)
+def test_a_trainer_goes_on_with_its_episode_after_play_in_a_copy_of_its_environment(wrap):
+    env = wrap(Counter())
+    agent = small_agent(Counter.observation_space)
+    trainer = argmax.Trainer(agent, env, progress=False)
+    trainer.run(2)
+    by_hand(agent, copy.deepcopy(env))
+    trainer.run(4)
+    assert stored_steps(agent) == COUNTER_STEPS[:6]
+
+
+def test_a_trainer_notices_a_reset_that_replaces_the_inner_environment():
+    class Renewed(gymnasium.Wrapper):
+        def reset(self, **options):
+            self.env = gymnasium.wrappers.TimeLimit(Counter(), 100)
+            return super().reset(**options)
+
+    env = Renewed(Counter())
+    agent = small_agent(Counter.observation_space)
+    trainer = argmax.Trainer(agent, env, progress=False)
+    trainer.run(4)
+    env.reset()
+    trainer.run(3)
+    assert [episode.length for episode in trainer.episodes] == [3, 3]
+    assert stored_steps(agent)[4:] == COUNTER_STEPS[:3]
+
+
+def test_a_trainers_environment_stays_usable_copyable_and_picklable():
+    env = gymnasium.make("CartPole-v1")
+    description = str(env)
+    spec = env.spec
+    argmax.Trainer(small_agent(), env, progress=False).run(5)
+    assert (str(env), env.spec) == (description, spec)
+    assert isinstance(env.env, gymnasium.wrappers.OrderEnforcing)
+    env.set_wrapper_attr("gravity", 5.0)
+    assert env.unwrapped.gravity == env.env.env.env.gravity == env.get_wrapper_attr("gravity") == 5.0
+
+    pickled = pickle.dumps(env)
+    assert b"argmax" not in pickled
+    copies = [copy.deepcopy(env), pickle.loads(pickled)]
+    expected = env.step(0)[0]
+    for twin in copies:
+        assert twin.unwrapped is not env.unwrapped
+        np.testing.assert_array_equal(twin.step(0)[0], expected)
+
+
+@pytest.mark.parametrize("wrap", [gymnasium.wrappers.NormalizeObservation, gymnasium.wrappers.NormalizeReward])
+def test_further_trainers_add_no_layers_to_an_environment(wrap):
+    env = wrap(Counter())
+    seen = []
+    for _ in range(3):
+        argmax.Trainer(small_agent(Counter.observation_space), env, progress=False).run(2)
+        seen.append([env.env, *layers_of(env)])
+    assert seen[0] == seen[1] == seen[2]
 
 
 def test_environments_may_all_write_to_one_array_and_keep_one_info():

@@ -1,5 +1,7 @@
 """Walks the layers of a wrapped environment, and inserts shims between them."""
 
+import copy
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,10 +18,11 @@ REWARD_SCALING_WRAPPERS = ("NormalizeReward", "ClipReward")
 def layers_of(env: Any) -> Iterator[Any]:
     """Yield an environment's layers, from the outermost wrapper to the environment itself.
 
-    Works for Gymnasium, its vector environments, and Gym.
+    Works for Gymnasium, its vector environments, and Gym. A `CallCounter` is left out, since it changes nothing.
     """
     while hasattr(env, "step") and hasattr(env, "__dict__"):
-        yield env
+        if not isinstance(env, CallCounter):
+            yield env
         env = vars(env).get("env")
 
 
@@ -102,7 +105,51 @@ def tap_rewards(env: Any) -> RewardTap | None:
     scalers = [layer for layer in layers_of(env) if scales_rewards(layer) and "env" in vars(layer)]
     if not scalers:
         return None
-    if not isinstance(scalers[-1].env, RewardTap):
-        scalers[-1].env = RewardTap(scalers[-1].env)
-    tap: RewardTap = scalers[-1].env
+    wrapper = scalers[-1]
+    below = next(layers_of(wrapper.env), None)
+    if isinstance(below, RewardTap):
+        return below
+    tap = RewardTap(wrapper.env)
+    wrapper.env = tap
     return tap
+
+
+class CallCounter(Shim):
+    """A shim that counts an environment's steps and resets, whoever asks for them.
+
+    Copying or pickling leaves the shim out, so a user's pickle of the environment does not come to need Argmax.
+    """
+
+    steps_and_resets = 0
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        """Count a reset, and pass it on unchanged."""
+        self.steps_and_resets += 1
+        return self.env.reset(*args, **kwargs)
+
+    def step(self, action: Any) -> Any:
+        """Count a step, and pass it on unchanged."""
+        vars(self)["steps_and_resets"] = self.steps_and_resets + 1  # quicker than going through `Shim.__setattr__`
+        return self.env.step(action)
+
+    def __copy__(self) -> Any:
+        return copy.copy(self.env)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ([self.env], 0)  # which rebuilds the bare `env`
+
+
+def count_calls(env: Any) -> CallCounter | None:
+    """The `CallCounter` below the innermost of Gymnasium's or Gym's wrappers, or None if `env` has no such wrapper.
+
+    The first call inserts the counter. A subclass of TimeLimit counts as such a wrapper, but a user's other wrappers
+    do not, since they may depend on the class of what they wrap.
+    """
+    for layer in reversed(list(layers_of(env))):
+        names = class_names(layer)
+        if "Wrapper" in names and (is_from_gymnasium(layer) or "TimeLimit" in names):
+            if not isinstance(layer.env, CallCounter):
+                layer.env = CallCounter(layer.env)
+            counter: CallCounter = layer.env
+            return counter
+    return None
