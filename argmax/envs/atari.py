@@ -99,7 +99,7 @@ class AtariGame(gymnasium.Env[np.ndarray, int]):
 
     def __init__(self, game: str, history: int, settings: AtariSettings, render_mode: str | None = None) -> None:
         self._games = AtariEnvironments(game, 1, history, settings)
-        # ALE's vector environment cannot render, so a second game with the same seed and actions shows the whole screen.
+        # ALE's vector environment cannot render, so a second game with the same seed and actions shows the screen.
         self._renderers = [AtariEnvironments(game, 1, 1, settings, whole_screen=True)] if render_mode else []
         self.observation_space = self._games.observation_encoding.space
         self.action_space = self._games.action_space
