@@ -7,7 +7,7 @@ import numpy as np
 
 from argmax.reports import statistics
 from argmax.reports.results import Groups, Result, as_human_normalized, published_scores
-from argmax.reports.tables import Cell, Table
+from argmax.reports.tables import Cell, ReportTable
 
 STEPS = 100_000
 PUBLISHED = "atari_100k.csv"
@@ -44,7 +44,7 @@ def atari_100k_scores(groups: Groups) -> Columns:
     return ours
 
 
-def beside_atari_100k(ours: Columns) -> Table:
+def beside_atari_100k(ours: Columns) -> ReportTable:
     """Our scores and the published ones on each game, and then over the games that all have."""
     columns = ours | _published_columns()
     games = sorted({game for scores in ours.values() for game in scores})
@@ -54,10 +54,10 @@ def beside_atari_100k(ours: Columns) -> Table:
         of_games = f"of {len(shared)} game{'s' * (len(shared) > 1)}"
         rows.append([f"human-normalized median {of_games}", *np.median(normalized, axis=1).tolist()])
         rows.append([f"human-normalized mean {of_games}", *np.mean(normalized, axis=1).tolist()])
-    return Table(["game", *columns], rows)
+    return ReportTable(["game", *columns], rows)
 
 
-def atari_100k_intervals(ours: Columns) -> Table | None:
+def atari_100k_intervals(ours: Columns) -> ReportTable | None:
     """How sure those medians and means are, and ours minus each published one. None for too few games.
 
     It is the games that are resampled, so one seed a game will do. A difference takes the same games from both sides.
@@ -76,7 +76,7 @@ def atari_100k_intervals(ours: Columns) -> Table | None:
         pair = normalized[label], normalized[other]
         median, mean = (statistics.paired_difference(average, *pair) for average in _AVERAGES)
         rows.append([f"{label} minus {other}", len(games), *median.tolist(), *mean.tolist()])
-    return Table(
+    return ReportTable(
         ["group", "games", "median", "median's low", "median's high", "mean", "mean's low", "mean's high"], rows
     )
 
@@ -97,7 +97,7 @@ def _normalized(scores: dict[str, float], games: list[str]) -> np.ndarray:
     return np.array([as_human_normalized(game, scores[game]) for game in games])
 
 
-def atari_5(groups: Groups) -> Table | None:
+def atari_5(groups: Groups) -> ReportTable | None:
     """The estimate for each group that has finished the five games. None if no group has."""
     rows: list[list[Cell]] = []
     for label in dict.fromkeys(label for game in ATARI_5 for label in groups.get(game, {})):
@@ -109,7 +109,7 @@ def atari_5(groups: Groups) -> Table | None:
         if not missing:
             normalized = [as_human_normalized(game, np.array(its)) for game, its in scores.items()]
             rows.append([label, sum(map(len, normalized)), *statistics.table_cells(median_of_57, normalized)])
-    return Table(["group", "runs", "estimated median of 57 games, %", "low", "high"], rows) if rows else None
+    return ReportTable(["group", "runs", "estimated median of 57 games, %", "low", "high"], rows) if rows else None
 
 
 def median_of_57(scores: statistics.Scores) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from argmax.reports.plots import Picture
-from argmax.reports.tables import Table
+from argmax.reports.tables import ReportTable
 
 PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>
@@ -13,7 +13,7 @@ PAGE = """<!doctype html>
 body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em; color: #222; }}
 img {{ max-width: 100%; }} table {{ border-collapse: collapse; margin: 1em 0; }}
 th, td {{ text-align: left; padding: 0.3em 0.8em; border-bottom: 1px solid #ddd; }}
-.number {{ text-align: right; font-variant-numeric: tabular-nums; }}
+[style*="text-align: right"] {{ font-variant-numeric: tabular-nums; }}
 </style>
 <h1>{title}</h1>
 {body}
@@ -33,7 +33,7 @@ def save_figure(figure: Picture, out: Path, name: str) -> str:
     return f'<img alt="{name}" src="data:image/png;base64,{data}">'
 
 
-def save_table(table: Table, out: Path, name: str) -> str:
+def save_table(table: ReportTable, out: Path, name: str) -> str:
     """Gives its part of the page."""
     for suffix, text in (("md", table.markdown()), ("csv", table.csv()), ("tex", table.latex())):
         (out / f"{name}.{suffix}").write_text(text, encoding="utf-8")

@@ -11,7 +11,7 @@ from argmax.reports import atari_tables, plots, run_tables, statistics
 from argmax.reports.pages import save_figure, save_page, save_table
 from argmax.reports.rescoring import rescored
 from argmax.reports.results import Groups, find_results, group, human_normalized, score_name
-from argmax.reports.tables import Cell, Table
+from argmax.reports.tables import Cell, ReportTable
 
 BY_TASK = (
     "<h2>By task</h2><p>Scores are the mean return {}, and curves are means over seeds. "
@@ -40,7 +40,7 @@ ATARI_5 = (
 
 def write_report(
     folders: Iterable[Path], out: Path, episodes: int | None = None, trust: bool = False, keys: Sequence[str] = ()
-) -> Table:
+) -> ReportTable:
     """Gives the table of scores. With `episodes`, they are those of each run's best policy, in that many new ones.
 
     Each of `keys`, which are names in the runs' logs, gets a figure of its own.
@@ -89,7 +89,7 @@ def _require_logged(keys: Sequence[str], logged: set[str]) -> None:
             )
 
 
-def _scores(groups: Groups, with_last: bool) -> Table:
+def _scores(groups: Groups, with_last: bool) -> ReportTable:
     rows: list[list[Cell]] = []
     for task, by_label in groups.items():
         for label, runs in by_label.items():
@@ -101,13 +101,13 @@ def _scores(groups: Groups, with_last: bool) -> Table:
                 last = [run.last_score for run in runs if run.last_score is not None]
                 rows[-1].append(float(np.mean(last)) if last else None)
     header = ["task", "group", "steps", "seeds", "not scored", score_name(groups), "low", "high"]
-    return Table(header + ["last policy"] * with_last, rows)
+    return ReportTable(header + ["last policy"] * with_last, rows)
 
 
-def _aggregates(normalized: Mapping[str, statistics.Scores]) -> Table:
+def _aggregates(normalized: Mapping[str, statistics.Scores]) -> ReportTable:
     rows: list[list[Cell]] = [
         [label, name, len(scores), sum(map(len, scores)), *statistics.table_cells(statistic, scores)]
         for label, scores in normalized.items()
         for name, statistic in statistics.AGGREGATES.items()
     ]
-    return Table(["group", "aggregate", "games", "runs", "score", "low", "high"], rows)
+    return ReportTable(["group", "aggregate", "games", "runs", "score", "low", "high"], rows)

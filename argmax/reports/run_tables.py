@@ -6,20 +6,20 @@ import numpy as np
 
 from argmax.reports.plots import on_common_steps
 from argmax.reports.results import Groups, Result, score_name
-from argmax.reports.tables import Cell, Table
+from argmax.reports.tables import Cell, ReportTable
 
 NAMES = ["task", "group", "seed"]
 
 
-def runs(groups: Groups) -> Table:
+def runs(groups: Groups) -> ReportTable:
     rows: list[list[Cell]] = []
     for names, run in _each(groups):
         facts = [run.summary.get(key) for key in ("best_step", "seconds", "device")]
         rows.append([*names, run.steps, *(_rounded(value) for value in (run.score, run.last_score, *facts))])
-    return Table([*NAMES, "steps", score_name(groups), "last policy", "best step", "seconds", "device"], rows)
+    return ReportTable([*NAMES, "steps", score_name(groups), "last policy", "best step", "seconds", "device"], rows)
 
 
-def curves(groups: Groups) -> Table:
+def curves(groups: Groups) -> ReportTable:
     """Every evaluation, and the training return averaged as in the figure."""
     rows: list[list[Cell]] = []
     for names, run in _each(groups):
@@ -29,7 +29,7 @@ def curves(groups: Groups) -> Table:
             {f"{run.axis_names[1]} by update": run.evaluations} if run.unit == "updates" else kinds
         ).items():
             rows += [[*names, kind, round(step), _rounded(value)] for step, value in curve.tolist()]
-    return Table([*NAMES, "kind", "step", "return"], rows)
+    return ReportTable([*NAMES, "kind", "step", "return"], rows)
 
 
 def _each(groups: Groups) -> Iterator[tuple[list[Cell], Result]]:

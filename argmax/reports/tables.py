@@ -1,69 +1,81 @@
-"""A table in each format. Whatever is in a cell stays text."""
+"""Tables as Markdown, CSV, LaTeX and HTML. Text in a cell is escaped, so that it is never markup or a formula."""
 
 import csv
-import html
 import io
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-Cell = str | int | float | None
+from argmax.terminal import printable
 
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "]": "{]}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "*": "{*}"},
-}
+Cell = str | int | float | None
+"""A table's entry. None is an empty cell."""
+
+_MARKDOWN_MARKUP = re.compile(r"[\\`*_\[\]<>|&$~]")  # tabulate escapes nothing in Markdown
+_LATEX_ESCAPES = str.maketrans({"[": "{[}", "]": "{]}", "*": "{*}", "|": r"\textbar{}"})
+"""The escapes that tabulate lacks. LaTeX takes a `[` or `*` that starts a row for an option of the line break before
+it, and its default font shows `|` as a dash."""
 
 
 @dataclass
-class Table:
+class ReportTable:
+    """A header and rows of cells, which can be written in four formats.
+
+    CSV keeps numbers exact. The other formats give floats two decimals, and integers thousands separators.
+    """
+
     header: list[str]
     rows: list[list[Cell]]
 
     def markdown(self) -> str:
-        head, *body = [[re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", cell) for cell in row] for row in self._texts()]
-        return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *body))
+        """The table in GitHub's Markdown, with a backslash before each character that could be markup."""
+        escaped = [[_MARKDOWN_MARKUP.sub(r"\\\g<0>", text) for text in row] for row in self._texts()]
+        return _tabulate(escaped, "github") + "\n"
 
     def csv(self) -> str:
-        writer = csv.writer(buffer := io.StringIO(), lineterminator="\n")
-        for row in self._cells():
-            writer.writerow(map(spreadsheet_cell, row))
+        """The table as CSV, in which a spreadsheet finds no formula to run."""
+        buffer = io.StringIO()
+        writer = csv.writer(buffer, lineterminator="\n")
+        writer.writerow(map(spreadsheet_cell, self.header))
+        writer.writerows(map(spreadsheet_cell, row) for row in self.rows)
         return buffer.getvalue()
 
     def latex(self) -> str:
-        head, *body = [
-            " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in self._texts()
-        ]
-        columns = "".join("l" if is_text else "r" for is_text in self._text_columns())
-        return "\n".join(
-            [rf"\begin{{tabular}}{{{columns}}}", r"\hline", head, r"\hline", *body, r"\hline", "\\end{tabular}\n"]
-        )
+        """The table as a LaTeX `tabular`, with numbers aligned right."""
+        # These escapes come last, since tabulate would escape their braces. Its own markup has none of the characters.
+        return _tabulate(self._texts(), "latex", self._alignments()).translate(_LATEX_ESCAPES) + "\n"
 
     def html(self) -> str:
-        classes = ["" if is_text else ' class="number"' for is_text in self._text_columns()]
-        rows = [
-            "".join(f"<{tag}{kind}>{html.escape(cell)}</{tag}>" for cell, kind in zip(row, classes, strict=True))
-            for tag, row in zip(["th", *["td"] * len(self.rows)], self._texts(), strict=True)
-        ]
-        return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+        """The table as an HTML `<table>` element, with numbers aligned right. tabulate escapes the text."""
+        return _tabulate(self._texts(), "html", self._alignments())
 
-    def _text_columns(self) -> list[bool]:
-        return [isinstance(cell, str) for cell in self.rows[0]]
-
-    def _cells(self) -> list[Sequence[Cell]]:
-        return [self.header, *self.rows]
+    def _alignments(self) -> list[str]:
+        """Each column's alignment: left if its first cell is text, and otherwise right."""
+        return ["left" if isinstance(cell, str) else "right" for cell in self.rows[0]]
 
     def _texts(self) -> list[list[str]]:
-        return [[_text(cell) for cell in row] for row in self._cells()]
+        """The header and then the rows, with every cell as unescaped text."""
+        return [[_cell_text(cell) for cell in row] for row in (self.header, *self.rows)]
 
 
 def spreadsheet_cell(cell: Cell) -> Cell:
-    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+    """A cell made safe for CSV: text that a spreadsheet would run as a formula gets a leading apostrophe."""
     return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]", cell) else cell
 
 
-def _text(cell: Cell) -> str:
+def _cell_text(cell: Cell) -> str:
     if isinstance(cell, float):
         return f"{cell:z.2f}"
     return f"{cell:,}" if isinstance(cell, int) else " ".join((cell or "").split())
+
+
+def _tabulate(texts: list[list[str]], table_format: str, alignments: list[str] | None = None) -> str:
+    """Lay out rows of text, of which the first is the header, in one of tabulate's formats.
+
+    Number parsing is off, since it would rewrite a label such as `1e5` or `007`.
+    """
+    import tabulate  # here, because `argmax evaluate` imports this module only for `spreadsheet_cell`
+
+    header, *rows = texts
+    # tabulate would draw a rule in place of a row that holds its marker, a control character.
+    rows = [[printable(text) if text == tabulate.SEPARATING_LINE else text for text in row] for row in rows]
+    return tabulate.tabulate(rows, header, table_format, disable_numparse=True, colalign=alignments)

@@ -91,7 +91,7 @@ def tune_with(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(tuner, "open_pool", lambda *_: pool)
             if not draws:
-                patch.setattr(tuner, "write_page", lambda *_: tuner.Table(["none"], []))
+                patch.setattr(tuner, "write_page", lambda *_: tuner.ReportTable(["none"], []))
             main(["tune", "tune.yaml", "--out", "out", *arguments])
         return pool
 

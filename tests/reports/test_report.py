@@ -1,7 +1,9 @@
 import csv
 import itertools
 import json
+import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from argmax.config.loading import load_config
 from argmax.config.stored import config_text
 from argmax.reports import plots, rescoring, results, statistics
 from argmax.reports.report import write_report
-from argmax.reports.tables import Table
+from argmax.reports.tables import ReportTable
 from tests import toys
 
 
@@ -169,10 +171,50 @@ def test_names_stay_text():
     page = Path("report/index.html").read_text()
     assert "<b>" not in page
     assert "<script>" not in page
-    table = Table(["name", "score"], [[name, -1.0]])
-    assert r"=\textless{}b\textgreater{}\$x\_1\$ \& 50\% \textbackslash{}frac\textbar{} & -1.00 \\" in table.latex()
-    assert r"| =\<b\>\$x\_1\$ \& 50% \\frac\| | -1.00 |" in table.markdown()
+    table = ReportTable(["name", "score"], [[name, -1.0]])
+    latex_row = r"=\ensuremath{<}b\ensuremath{>}\$x\_1\$ \& 50\% \textbackslash{}frac\textbar{} & -1.00 \\"
+    assert latex_row in unpadded_lines(table.latex())
+    assert r"| =\<b\>\$x\_1\$ \& 50% \\frac\| | -1.00 |" in unpadded_lines(table.markdown())
+    assert html_cells(table) == [["name", "score"], [name, "-1.00"]]
     assert table.csv().endswith(",-1.0\n")
+
+
+def unpadded_lines(text):
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
+def html_cells(table):
+    return [[cell.text.strip() for cell in row] for row in ElementTree.fromstring(table.html()).iter("tr")]
+
+
+@pytest.mark.parametrize("label", ["1e5", "007", "1.50", "1,000", "nan", "True"])
+def test_a_label_that_looks_like_a_number_is_not_rewritten(label):
+    table = ReportTable(["name"], [[label]])
+    assert unpadded_lines(table.markdown())[-1] == f"| {label} |"
+    assert rf"{label} \\" in unpadded_lines(table.latex())
+    assert html_cells(table) == [["name"], [label]]
+
+
+def test_markup_is_escaped_once_in_the_header_and_at_the_start_of_a_row():
+    table = ReportTable(["a|b_c"], [["[8, 8]"], ["*{x}`"]])
+    head, _, *body = unpadded_lines(table.markdown())
+    assert [head, *body] == [r"| a\|b\_c |", r"| \[8, 8\] |", r"| \*{x}\` |"]
+    rows = [line for line in unpadded_lines(table.latex()) if line.endswith(r"\\")]
+    assert rows == [r"a\textbar{}b\_c \\", r"{[}8, 8{]} \\", r"{*}\{x\}` \\"]
+
+
+def test_no_text_turns_its_row_into_a_rule():
+    table = ReportTable(["name", "seeds"], [["\x01", 3]])
+    assert html_cells(table) == [["name", "seeds"], [r"\x01", "3"]]
+
+
+def test_numbers_are_aligned_right_in_latex_and_html():
+    table = ReportTable(["name", "steps", "low"], [["007", 1000, None], ["a\nb", 5, -0.001]])
+    assert html_cells(table) == [["name", "steps", "low"], ["007", "1,000", ""], ["a b", "5", "0.00"]]
+    for row in ElementTree.fromstring(table.html()).iter("tr"):
+        assert [cell.get("style") for cell in row] == [None, "text-align: right;", "text-align: right;"]
+    assert table.latex().startswith("\\begin{tabular}{lrr}\n")
+    assert re.fullmatch(r"(\|-+){3}\|", table.markdown().splitlines()[1])
 
 
 def test_no_runs_and_damaged_runs_are_named():

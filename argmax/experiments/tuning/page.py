@@ -15,7 +15,7 @@ from argmax.experiments.tuning.tuning_file import Range, Space, Tuning
 from argmax.reports import plots, statistics
 from argmax.reports.pages import save_figure, save_page, save_table
 from argmax.reports.results import Result, score_name
-from argmax.reports.tables import Cell, Table
+from argmax.reports.tables import Cell, ReportTable
 
 WINNER, BASE = "best.yaml", "base"
 MARKERS = {
@@ -40,7 +40,7 @@ logger = logging.getLogger(__name__)
 
 def write_page(
     out: Path, tuning: Tuning, trials: list[Trial], importance: dict[str, float], fresh: dict[str, list[Result | None]]
-) -> Table:
+) -> ReportTable:
     """Gives the table of the scores on fresh seeds."""
     winner = ranked(trials)[0]
     runs = {label: [run for run in results if run and run.score is not None] for label, results in fresh.items()}
@@ -58,7 +58,7 @@ def write_page(
     return table
 
 
-def _fresh_scores(runs: dict[str, list[Result]], seeds: int, measure: str) -> Table:
+def _fresh_scores(runs: dict[str, list[Result]], seeds: int, measure: str) -> ReportTable:
     rows: list[list[Cell]] = []
     for label, found in runs.items():
         scores = np.array([run.score for run in found])
@@ -67,15 +67,15 @@ def _fresh_scores(runs: dict[str, list[Result]], seeds: int, measure: str) -> Ta
     winner, base = (row[3] for row in rows)
     if isinstance(winner, float) and isinstance(base, float) and winner <= base:
         logger.warning("On fresh seeds, best.yaml is no better than the base. More trials or more seeds may help.")
-    return Table(["config", "fresh seeds", "failed", measure, "low", "high"], rows)
+    return ReportTable(["config", "fresh seeds", "failed", measure, "low", "high"], rows)
 
 
-def _all_trials(space: Space, trials: list[Trial], measure: str) -> Table:
+def _all_trials(space: Space, trials: list[Trial], measure: str) -> ReportTable:
     rows: list[list[Cell]] = []
     for trial in [*ranked(trials), *(trial for trial in trials if trial.status != "finished")]:
         values = [value_text(trial.values[key]) for key in space]
         rows.append([trial.number, trial.status, trial.score, len(trial.scores), *values, trial.error or ""])
-    return Table(["trial", "status", measure, "seeds finished", *space, "error"], rows)
+    return ReportTable(["trial", "status", measure, "seeds finished", *space, "error"], rows)
 
 
 def _history(trials: list[Trial], measure: str) -> plots.Picture:

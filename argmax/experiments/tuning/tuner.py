@@ -18,14 +18,14 @@ from argmax.experiments.tuning.trials import Trial, ranked, read_trials, write_t
 from argmax.experiments.tuning.tuning_file import Tuning
 from argmax.files import write_atomically
 from argmax.reports.results import Result, read_result
-from argmax.reports.tables import Table
+from argmax.reports.tables import ReportTable
 
 RETRYING = "The same command tries them again."
 
 logger = logging.getLogger(__name__)
 
 
-def tune(tuning: Tuning, out: Path, total: int, ray_address: str | None) -> Table:
+def tune(tuning: Tuning, out: Path, total: int, ray_address: str | None) -> ReportTable:
     """Go on until there are `total` trials. Gives the winner's and the base's scores on fresh seeds."""
     adviser, record = Adviser(tuning.space), out / "trials.json"
     with _claimed(out), open_pool(tuning.settings.resources, ray_address, [tuning.base]) as pool:
