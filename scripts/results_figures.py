@@ -4,19 +4,20 @@ import argparse
 import csv
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 from PIL import Image, ImageSequence
 
 import argmax
-from argmax.reports.plots import COLOURS, Picture, dress
+from argmax.reports.plots import COLOURS, ReportFigure, label_axes
 
 ROOT = Path(__file__).resolve().parent.parent
 FIGURES = ROOT / "docs" / "figures"
 LEGEND = {"loc": "upper left", "fontsize": 8, "frameon": False}
 Curve = list[tuple[int, float]]
-SMALL_TASKS = {
+SMALL_TASKS = {  # each task's sweep, which is a folder in results/
     "CartPole-v1": "cartpole",
     "Acrobot-v1": "acrobot",
     "MountainCar-v0": "mountaincar",
@@ -26,7 +27,11 @@ SMALL_TASKS = {
 }
 
 
-def curves(file: str, by: tuple[str, ...], **wanted: str) -> dict[tuple[str, ...], Curve]:
+def read_curves(file: str, by: tuple[str, ...], **wanted: str) -> dict[tuple[str, ...], Curve]:
+    """Read (step, return) curves from a CSV file in results/, keyed by the columns in `by`.
+
+    Only the rows that have the `wanted` value in each named column are read.
+    """
     found = defaultdict(list)
     for row in csv.DictReader((ROOT / "results" / file).read_text().splitlines()):
         if wanted.items() <= row.items():
@@ -34,9 +39,9 @@ def curves(file: str, by: tuple[str, ...], **wanted: str) -> dict[tuple[str, ...
     return found
 
 
-def draw_runs(axes: Any, sweep: str, task: str) -> Any:
-    """A line for each seed at the sweep's largest budget. Gives one of them, for the legend."""
-    runs = curves(f"{sweep}/curves.csv", ("group", "seed"), task=task, kind="training").values()
+def draw_runs(axes: Axes, sweep: str, task: str) -> Line2D:
+    """Draw a task's training return for each seed at the sweep's largest budget, and return one line for a legend."""
+    runs = read_curves(f"{sweep}/curves.csv", ("group", "seed"), task=task, kind="training").values()
     budget = max(curve[-1][0] for curve in runs)
     longest = [curve for curve in runs if curve[-1][0] > 0.9 * budget]
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -45,35 +50,42 @@ def draw_runs(axes: Any, sweep: str, task: str) -> Any:
     return axes.lines[-1]
 
 
-def small_tasks() -> Picture:
-    figure = Picture(11, 5.6)
+def small_tasks() -> ReportFigure:
+    """A figure of the training return on each of the six small tasks."""
+    figure = ReportFigure(11, 5.6)
     for axes, (task, sweep) in zip(figure.subplots(2, 3).flat, SMALL_TASKS.items(), strict=True):
         draw_runs(axes, sweep, task)
-        dress(axes, task, "steps", "training return")
+        label_axes(axes, task, "steps", "training return")
     return figure
 
 
-def atari() -> Picture:
-    figure = Picture(11, 4)
+def atari() -> ReportFigure:
+    """A figure of the training return on three Atari games, beside Dopamine's published curves."""
+    figure = ReportFigure(11, 4)
     for axes, game in zip(figure.subplots(1, 3), ("breakout", "qbert", "name_this_game"), strict=True):
         lines = {"atari.yaml": draw_runs(axes, "sticky_games", game)}
-        published = curves("dopamine.csv", ("agent",), game=game)
+        published = read_curves("dopamine.csv", ("agent",), game=game)
         for ((agent,), curve), colour in zip(published.items(), (COLOURS[1], COLOURS[3]), strict=False):
             (lines[f"Dopamine's {agent}"],) = axes.plot(*zip(*curve, strict=True), "--", color=colour)
-        dress(axes, game.replace("_", " ").title(), "steps of 4 frames", "training return")
+        label_axes(axes, game.replace("_", " ").title(), "steps of 4 frames", "training return")
         axes.legend(lines.values(), lines.keys(), **LEGEND)
     return figure
 
 
-def pong() -> Picture:
-    figure = Picture(5.2, 3.2)
-    draw_runs(axes := figure.subplots(), "pong", "pong")
-    dress(axes, "atari.yaml on Pong", "steps", "training return")
+def pong() -> ReportFigure:
+    """A figure of the training return on Pong."""
+    figure = ReportFigure(5.2, 3.2)
+    axes = figure.subplots()
+    draw_runs(axes, "pong", "pong")
+    label_axes(axes, "atari.yaml on Pong", "steps", "training return")
     return figure
 
 
 def film_pong(path: Path) -> None:
-    """The start of a game. One small palette for all frames more than halves the file."""
+    """Save a GIF of the pretrained agent starting a game of Pong.
+
+    All frames share one small palette, which more than halves the file.
+    """
     argmax.video(argmax.load("pretrained:pong"), path, q_bars=True, max_steps=400)
     with Image.open(path) as film:
         palette = film.convert("RGB").quantize(16, Image.Quantize.MAXCOVERAGE)

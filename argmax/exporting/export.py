@@ -1,4 +1,4 @@
-"""Writes an agent's network for other programs."""
+"""Writes an agent's network for other programs, as ONNX or as Chainer weights."""
 
 import logging
 from os import PathLike
@@ -17,8 +17,12 @@ logger = logging.getLogger(__name__)
 
 
 def export(agent: Agent | str | PathLike[str], path: str | PathLike[str]) -> None:
-    """Write ONNX (`.onnx`), or weights that `chainer.serializers` loads into the link (`.npz`, `.h5` or `.hdf5`)."""
-    agent, path = as_agent(agent), as_path(path)
+    """Write an agent's network to a file, in the format that the file's suffix names.
+
+    `.onnx` gives an ONNX model. `.npz`, `.h5` and `.hdf5` give weights that `chainer.serializers` loads into the link.
+    """
+    agent = as_agent(agent)
+    path = as_path(path)
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise ArgmaxError(f"the name should end in one of {', '.join(SUFFIXES)}, unlike {path}.")
     check_destination(path)

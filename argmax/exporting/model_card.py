@@ -26,7 +26,7 @@ from argmax.storage.scores import is_scored
 from argmax.version import VERSION
 
 SCORES_FILE = "scores.json"
-VIDEO_FILE = "replay.mp4"  # the name under which the Hub shows it beside the card
+VIDEO_FILE = "replay.mp4"  # the Hub shows a video of this name beside the card
 OPTIONAL_FILES = (SCORES_FILE, VIDEO_FILE)
 
 CARD = """---
@@ -62,12 +62,12 @@ SCORE = (
 )
 FILMED = f" `{VIDEO_FILE}` shows the first."
 NO_SCORE = "It names no environment, so it has no measured return."
-CONFIG = (
+CONFIG_NOTE = (
     "`config.yaml` has the settings of its run, for `train-agent --config`. Read a config before you train from it, "
     "since it may name code to run."
 )
-OWN_DATA = "The data that it learned from, `{}`, is not in this repository."
-OWN_CODE = (
+DATA_NOTE = "The data that it learned from, `{}`, is not in this repository."
+CUSTOM_CODE_NOTE = (
     "The policy is data, but it names code that is not in this repository. You need that code too, and Argmax imports "
     "it only with `trust=True`, or `--trust` in a command."
 )
@@ -76,25 +76,33 @@ logger = logging.getLogger(__name__)
 
 
 def write_shared_files(source: str, repository: str, folder: Path, episodes: int, trust: bool) -> None:
-    """`source` is a run, for its best policy, or anything that `load` takes."""
+    """Write the files for a Hub repository into `folder`: a policy, its config and its model card.
+
+    `source` is a run, whose best policy is taken, or anything that `load` takes. A policy that names an environment is
+    also scored in `episodes` new episodes, and filmed if the environment allows.
+    """
     best = RunFolder(as_path(source)).best
     policy = read_policy(best if best.exists() else find_policy(source))
-    write_policy(folder / POLICY_FILE, policy)  # and this copy is scored, since a live run may replace its own
+    write_policy(folder / POLICY_FILE, policy)  # this copy is scored, since a live run may replace the original
     config = validate(RunConfig, policy.config)
     agent = load(folder / POLICY_FILE, trust=trust)
     (folder / "config.yaml").write_text(config_text(config), encoding="utf-8")
-    result, score = None, NO_SCORE
+    result = None
+    score = NO_SCORE
     if config.env:
-        result, settings = evaluate(agent, episodes), play_settings(agent, episodes=episodes, seed=0)
+        result = evaluate(agent, episodes)
+        settings = play_settings(agent, episodes=episodes, seed=0)
         scores = {"mean_return": result.mean_return, "std_return": result.std_return, **settings.model_dump()}
         (folder / SCORES_FILE).write_text(json.dumps(scores | dataclasses.asdict(result)), encoding="utf-8")
         logger.info("%s", result)
         score = SCORE.format(result=result, episodes=episodes, epsilon=settings.epsilon)
-        score += FILMED if _film(agent, folder / VIDEO_FILE) else ""
+        if _try_video(agent, folder / VIDEO_FILE):
+            score += FILMED
     (folder / "README.md").write_text(_card(policy, config, repository, result, score), encoding="utf-8")
 
 
-def _film(agent: Agent, path: Path) -> bool:
+def _try_video(agent: Agent, path: Path) -> bool:
+    """Save a video of the agent and return True, or warn of why there can be none and return False."""
     try:
         video(agent, path)
         return True
@@ -104,33 +112,39 @@ def _film(agent: Agent, path: Path) -> bool:
 
 
 def _card(policy: SavedPolicy, config: RunConfig, repository: str, result: Evaluation | None, score: str) -> str:
+    """The text of the model card, `README.md`. `score` is its paragraph about the policy's return."""
     played = config.evaluation_env
     task = played.id if played else None
     names_code = bool((played and played.code()) or code_named_in(policy.config, Stage.NETWORK))
-    notes = [CONFIG, *([OWN_DATA.format(config.demos.path)] if config.demos else []), *[OWN_CODE] * names_code]
+    notes = [CONFIG_NOTE]
+    if config.demos:
+        notes.append(DATA_NOTE.format(config.demos.path))
+    if names_code:
+        notes.append(CUSTOM_CODE_NOTE)
     return CARD.format(
         metadata=to_yaml(_metadata(repository, task, result)),
         title=f"{config.agent.name} on {task or 'logged data'}",
-        length=_length(policy),
+        length=_training_length_sentence(policy),
         score=score,
         facts="\n".join(f"| {name} | `{' '.join(text.split())}` |" for name, text in _facts(policy, config).items()),
         version=VERSION,
         name=PREFIX + repository,
-        trust=", trust=True" * names_code,
+        trust=", trust=True" if names_code else "",
         evaluation="print(argmax.evaluate(agent))\n" if result else "",
         notes="\n\n".join(notes),
     )
 
 
-def _length(policy: SavedPolicy) -> str:
-    steps, updates = policy.notes.get("steps", 0), policy.notes.get("updates", 0)
+def _training_length_sentence(policy: SavedPolicy) -> str:
+    steps = policy.notes.get("steps", 0)
+    updates = policy.notes.get("updates", 0)
     length = f"{steps:,} steps" if steps or not updates else f"{updates:,} updates"
     is_chosen = is_scored(policy.notes)
     return f"It had its run's best evaluation, after {length}." if is_chosen else f"It trained for {length}."
 
 
 def _facts(policy: SavedPolicy, config: RunConfig) -> dict[str, str]:
-    """What a stranger needs in order to act with it."""
+    """The rows of the model card's table: what a stranger must know of the policy's spaces in order to act with it."""
     facts = {"Observations": str(policy.observation_space), "Actions": str(policy.action_space)}
     if config.demos and config.demos.columns:
         facts["The observations' columns, in order"] = ", ".join(config.demos.columns.observation)
@@ -138,8 +152,9 @@ def _facts(policy: SavedPolicy, config: RunConfig) -> dict[str, str]:
 
 
 def _metadata(repository: str, task: str | None, result: Evaluation | None) -> dict[str, Any]:
-    """In the form that the Hub reads, and under the names that its other reinforcement-learning models use."""
-    kind, tag = "reinforcement-learning", re.sub(r"[^\w.-]", "-", task or "offline")
+    """The model card's YAML header, in the form that the Hub reads and with the names that its other RL models use."""
+    kind = "reinforcement-learning"
+    tag = re.sub(r"[^\w.-]", "-", task or "offline")
     metadata: dict[str, Any] = {"library_name": "argmax", "pipeline_tag": kind}
     metadata["tags"] = [kind, "deep-reinforcement-learning", tag]
     if result:

@@ -1,12 +1,11 @@
-"""An agent's network as an ONNX model: raw observations in, Q-values out, for any batch size.
+"""Converts a policy to an ONNX model: raw observations in, Q-values out, for any batch size.
 
-With a memory, its state goes in too, and the next state comes out.
+A recurrent network's model also takes its state, and gives the next state.
 """
 
 import itertools
 import json
 import logging
-from typing import Any
 
 import numpy as np
 import onnx
@@ -19,23 +18,27 @@ from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import Variable, chainer
 from argmax.engine.devices import Cpu
 from argmax.engine.engine import Engine
-from argmax.engine.frontend.trace import Node, Value, trace
+from argmax.engine.frontend.trace import Node, Trace, Value, trace
 from argmax.engine.not_compilable import NotCompilableError
 from argmax.envs.encoding.observations import is_pixels
 from argmax.envs.encoding.spaces import Space, describe_space
 from argmax.envs.wrappers.layers import OBSERVATIONS
 from argmax.errors import ArgmaxError
-from argmax.exporting.onnx_rules import RULES, TRACED_BATCH, Graph
+from argmax.exporting.onnx_rules import RULES, TRACED_BATCH, OnnxGraph
 from argmax.networks.q_network import midpoints
 
-OPSET, IR_VERSION = 18, 9
-Q_VALUES, STATE, NEXT_STATE = "q_values", "state", "next_state"
+OPSET = 18
+IR_VERSION = 9
+# Names of the model's inputs and outputs.
+Q_VALUES = "q_values"
+STATE = "state"
+NEXT_STATE = "next_state"
 
 logger = logging.getLogger(__name__)
 
 
-class _Outputs:
-    """Computes the model's outputs in plain Chainer, by their names, with a copy of the policy on the CPU."""
+class _ChainerOutputs:
+    """Computes what the ONNX model should output, by name, in plain Chainer with a copy of the policy on the CPU."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy.frozen_copy(Engine("eager", Cpu(threads=1), seed=0))
@@ -51,12 +54,13 @@ class _Outputs:
         return {Q_VALUES: q} if next_state is None else {Q_VALUES: q, NEXT_STATE: next_state}
 
 
-def to_onnx(policy: Policy) -> Any:
-    """The policy as an `onnx.ModelProto`, checked against Chainer on a batch of another size than it was traced on."""
-    graph = Graph()
+def to_onnx(policy: Policy) -> onnx.ModelProto:
+    """Convert a policy to an ONNX model, checked against Chainer on a batch of another size than it was traced on."""
+    graph = OnnxGraph()
     encoding = policy.observations
     x = _encoded_observations(graph, policy)
-    arguments, sources = {"x": np.zeros((TRACED_BATCH, *encoding.shape), np.float32)}, {"x": x}
+    arguments: dict[str, Array] = {"x": np.zeros((TRACED_BATCH, *encoding.shape), np.float32)}
+    sources = {"x": x}  # the graph's tensor for each argument
     widths = {Q_VALUES: policy.actions.count, NEXT_STATE: policy.state_size}
     if policy.head.takes_fractions:
         rows = graph.add("Concat", graph.add("Shape", x, end=1), [1], axis=0)
@@ -66,22 +70,13 @@ def to_onnx(policy: Policy) -> Any:
     if policy.state_size:
         arguments[STATE] = np.zeros((TRACED_BATCH, widths[NEXT_STATE]), np.float32)
         sources[STATE] = graph.input(STATE, spaces.Box(-1, 1, (widths[NEXT_STATE],)))
-    inputs, function = {sources[name]: array for name, array in arguments.items()}, _Outputs(policy)
+    inputs = {sources[name]: array for name, array in arguments.items()}
+    function = _ChainerOutputs(policy)
     try:
         traced = trace(lambda: function(**arguments))
     except NotCompilableError as reason:
         raise ArgmaxError(f"the network cannot be written as ONNX, because {reason}.") from None
-    names, folded = dict[Value, str](), dict[Value, Array]()
-    for node in traced.nodes:
-        arrays: dict[Value, Array] = {value: folded.get(value, value.source) for value in (*node.inputs, *node.held)}
-        is_fixed = all(array is not None and not any(array is x for x in inputs.values()) for array in arrays.values())
-        if is_fixed and isinstance(node.function, chainer.FunctionNode):
-            folded.update(zip(node.outputs, _results(node, arrays), strict=True))
-            continue
-        for value in (value for value in node.inputs if value not in names):
-            given = (name for name, array in inputs.items() if array is value.source)
-            names[value] = next(given, None) or graph.constant(arrays[value])
-        names.update(zip(node.outputs, _translate(graph, node, [names[value] for value in node.inputs]), strict=True))
+    names = _translate_trace(graph, traced, inputs)
     if any(value not in names for value in traced.outputs.values()):
         raise ArgmaxError("the network cannot be written as ONNX, because it computes outside Chainer's functions.")
     outputs = []
@@ -92,13 +87,41 @@ def to_onnx(policy: Policy) -> Any:
     model = onnx.helper.make_model(
         whole, producer_name="argmax", opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
     )
-    _check(model, graph, x, function)
-    onnx.helper.set_model_props(model, _spaces(policy) | _statistics(policy))
+    _check_against_chainer(model, graph, x, function)
+    onnx.helper.set_model_props(model, _spaces_metadata(policy) | _statistics_metadata(policy))
     return model
 
 
-def _check(model: Any, graph: Graph, encoded: str, function: _Outputs) -> None:
-    """Raw array code in a link leaves no node, and would be frozen into the model. So try it on another batch."""
+def _translate_trace(graph: OnnxGraph, traced: Trace, inputs: dict[str, Array]) -> dict[Value, str]:
+    """Add a trace's nodes to the graph, and return the tensor's name for each value that the graph then has.
+
+    `inputs` are the arrays that the traced function was called with, by their tensors' names. A node that does not
+    depend on them is computed here, and only its results go into the graph.
+    """
+    names: dict[Value, str] = {}
+    folded: dict[Value, Array] = {}
+    for node in traced.nodes:
+        operands = {value: folded.get(value, value.source) for value in (*node.inputs, *node.held)}
+        arrays = {value: array for value, array in operands.items() if array is not None}
+        reads_an_input = any(array is x for array in arrays.values() for x in inputs.values())
+        is_constant = len(arrays) == len(operands) and not reads_an_input
+        if is_constant and isinstance(node.function, chainer.FunctionNode):
+            folded.update(zip(node.outputs, _fold_constants(node, arrays), strict=True))
+            continue
+        for value in node.inputs:
+            if value not in names:
+                input_name = next((name for name, array in inputs.items() if array is value.source), None)
+                names[value] = input_name or graph.constant(arrays[value])
+        names.update(zip(node.outputs, _translate(graph, node, [names[value] for value in node.inputs]), strict=True))
+    return names
+
+
+def _check_against_chainer(model: onnx.ModelProto, graph: OnnxGraph, encoded: str, function: _ChainerOutputs) -> None:
+    """Raise `ArgmaxError` unless the ONNX model gives Chainer's outputs on the graph's example batch.
+
+    Raw array code in a link leaves no node in the trace, and its result would be frozen into the model. Another batch
+    shows that. `encoded` names the tensor of encoded observations.
+    """
     try:
         with np.errstate(all="ignore"):  # the evaluator's sigmoid also computes the branch that it does not take
             x, *found = ReferenceEvaluator(model).run([encoded, *(y.name for y in model.graph.output)], graph.examples)
@@ -113,8 +136,8 @@ def _check(model: Any, graph: Graph, encoded: str, function: _Outputs) -> None:
         raise ArgmaxError("the ONNX model would give other Q-values: the network computes outside Chainer's functions.")
 
 
-def _results(node: Node, arrays: dict[Value, Array]) -> list[Array]:
-    """Of a node that reads only weights, as spectral normalization's do. They go into the model as constants."""
+def _fold_constants(node: Node, arrays: dict[Value, Array]) -> list[Array]:
+    """Compute the outputs of a node that reads only constants, as spectral normalization's nodes read only weights."""
     with without_learning():
         results = node.with_held_arrays([arrays[value] for value in node.held]).apply(
             [arrays[value] for value in node.inputs]
@@ -122,8 +145,8 @@ def _results(node: Node, arrays: dict[Value, Array]) -> list[Array]:
     return [result.array for result in results]
 
 
-def _translate(graph: Graph, node: Node, inputs: list[str]) -> list[str]:
-    """Gives the name of each of the node's outputs."""
+def _translate(graph: OnnxGraph, node: Node, inputs: list[str]) -> list[str]:
+    """Add the ONNX nodes for one traced node to the graph, and return the tensor's name for each of its outputs."""
     if node.name == "SplitAxis" and (axis := node.function.axis % len(node.outputs[0].shape)):
         edges = np.cumsum([0, *(piece.shape[axis] for piece in node.outputs)]).tolist()
         return [graph.add("Slice", *inputs, [start], [stop], [axis]) for start, stop in itertools.pairwise(edges)]
@@ -132,8 +155,11 @@ def _translate(graph: Graph, node: Node, inputs: list[str]) -> list[str]:
     return [RULES[node.name](graph, node.function, node.outputs[0].shape, *inputs)]
 
 
-def _encoded_observations(graph: Graph, policy: Policy) -> str:
-    """What `ObservationEncoding` does, and the scaling of bytes."""
+def _encoded_observations(graph: OnnxGraph, policy: Policy) -> str:
+    """Add the model's observation inputs, and return the name of the tensor that the network takes.
+
+    The nodes between them do what `ObservationEncoding` does, and scale bytes.
+    """
     encoding = policy.observations
     space = encoding.inner
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
@@ -145,20 +171,20 @@ def _encoded_observations(graph: Graph, policy: Policy) -> str:
     return graph.add("Reshape", x, [-1, *encoding.shape])
 
 
-def _normalized(graph: Graph, x: str, policy: Policy) -> str:
-    """As float32, after what NormalizeObservation does with the policy's statistics."""
-    statistics, space = policy.statistics.get(OBSERVATIONS), policy.observations.inner
+def _normalized(graph: OnnxGraph, x: str, policy: Policy) -> str:
+    """Add nodes that cast observations to float32, after applying any NormalizeObservation that the model can."""
+    statistics = policy.statistics.get(OBSERVATIONS)
+    space = policy.observations.inner
     if statistics is None or statistics.epsilon is None:
         return graph.add("Cast", x, to=onnx.TensorProto.FLOAT)
-    mean, spread = (
-        np.broadcast_to(a, space.shape) for a in (statistics.mean, np.sqrt(statistics.var + statistics.epsilon))
-    )
+    mean = np.broadcast_to(statistics.mean, space.shape)
+    std = np.broadcast_to(np.sqrt(statistics.var + statistics.epsilon), space.shape)
     x = graph.add("Sub", graph.add("Cast", x, to=onnx.TensorProto.DOUBLE), graph.constant(mean))
-    return graph.add("Cast", graph.add("Div", x, graph.constant(spread)), to=onnx.TensorProto.FLOAT)
+    return graph.add("Cast", graph.add("Div", x, graph.constant(std)), to=onnx.TensorProto.FLOAT)
 
 
-def _spaces(policy: Policy) -> dict[str, str]:
-    """What the model's user must know, as JSON that any parser reads: a bound that is infinite is null."""
+def _spaces_metadata(policy: Policy) -> dict[str, str]:
+    """The model's metadata about its spaces and actions, as JSON that any parser reads: an infinite bound is null."""
     found = {
         "observation_space": describe_space(policy.observations.space),
         "action_space": describe_space(policy.actions.space),
@@ -167,8 +193,11 @@ def _spaces(policy: Policy) -> dict[str, str]:
     return {name: json.dumps(json.loads(json.dumps(x), parse_constant=lambda _: None)) for name, x in found.items()}
 
 
-def _statistics(policy: Policy) -> dict[str, str]:
-    """Where a later wrapper changes the observations, the model cannot normalize them. Its user must."""
+def _statistics_metadata(policy: Policy) -> dict[str, str]:
+    """The model's metadata with NormalizeObservation's mean and variance, if the model cannot apply them itself.
+
+    That is so where a later wrapper may change the observations. The model's user must then normalize them.
+    """
     statistics = policy.statistics.get(OBSERVATIONS)
     if statistics is None or statistics.epsilon is not None:
         return {}
@@ -181,8 +210,11 @@ def _statistics(policy: Policy) -> dict[str, str]:
     return {name: json.dumps(array.tolist()) for name, array in found.items()}
 
 
-def _flattened(graph: Graph, space: Space, name: str) -> str:
-    """A Tuple or Dict has an input for each part, named by its path."""
+def _flattened(graph: OnnxGraph, space: Space, name: str) -> str:
+    """Add inputs for a space, and nodes that flatten them to one float32 row each, with discrete values one-hot.
+
+    A Tuple or Dict has an input for each part, named by its path. Returns the name of the flat tensor.
+    """
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         return graph.add("Concat", *(_flattened(graph, part, f"{name}.{key}") for key, part in parts), axis=1)

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable
 from pathlib import Path
 
-from argmax.reports.plots import Picture
+from argmax.reports.plots import ReportFigure
 from argmax.reports.tables import ReportTable
 
 PAGE = """<!doctype html>
@@ -22,11 +22,12 @@ th, td {{ text-align: left; padding: 0.3em 0.8em; border-bottom: 1px solid #ddd;
 
 
 def save_page(title: str, parts: Iterable[str], out: Path) -> None:
+    """Write `index.html` in the folder `out`, with the HTML fragments in `parts` under the title."""
     (out / "index.html").write_text(PAGE.format(title=title, body="\n".join(parts)), encoding="utf-8")
 
 
-def save_figure(figure: Picture, out: Path, name: str) -> str:
-    """Gives its part of the page."""
+def save_figure(figure: ReportFigure, out: Path, name: str) -> str:
+    """Save a figure in `out` as PNG and PDF, and return an HTML `<img>` element that embeds the PNG."""
     for suffix in ("png", "pdf"):
         figure.savefig(out / f"{name}.{suffix}", dpi=150)
     data = base64.b64encode((out / f"{name}.png").read_bytes()).decode()
@@ -34,7 +35,7 @@ def save_figure(figure: Picture, out: Path, name: str) -> str:
 
 
 def save_table(table: ReportTable, out: Path, name: str) -> str:
-    """Gives its part of the page."""
+    """Save a table in `out` as Markdown, CSV and LaTeX, and return it as HTML for the page."""
     for suffix, text in (("md", table.markdown()), ("csv", table.csv()), ("tex", table.latex())):
         (out / f"{name}.{suffix}").write_text(text, encoding="utf-8")
     return table.html()

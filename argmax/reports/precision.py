@@ -1,4 +1,4 @@
-"""Tells whoever compares runs that one of them did not run in the precision that it is listed under."""
+"""Warns whoever compares runs that one of them did not run in the numeric precision that it is listed under."""
 
 import logging
 from typing import Any
@@ -7,6 +7,6 @@ logger = logging.getLogger(__name__)
 
 
 def warn_of_unused_precision(run: str, asked: str | None, summary: dict[str, Any]) -> None:
-    """The run's own log gives the reason."""
+    """Warn if a run's summary shows another precision than its config asked for. The run's log gives the reason."""
     if asked and summary.get("precision", asked) != asked:
         logger.warning("%s asks for precision %s, but ran in %s.", run, asked, summary["precision"])

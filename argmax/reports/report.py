@@ -1,4 +1,4 @@
-"""From run folders to figures, tables and one page that holds them all."""
+"""Turns run folders into figures, tables and one HTML page that holds them all."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ from argmax.errors import ArgmaxError, did_you_mean
 from argmax.reports import atari_tables, plots, run_tables, statistics
 from argmax.reports.pages import save_figure, save_page, save_table
 from argmax.reports.rescoring import rescored
-from argmax.reports.results import Groups, find_results, group, human_normalized, score_name
+from argmax.reports.results import RunGroups, find_results, group, human_normalized, score_name
 from argmax.reports.tables import Cell, ReportTable
 
 BY_TASK = (
@@ -41,34 +41,36 @@ ATARI_5 = (
 def write_report(
     folders: Iterable[Path], out: Path, episodes: int | None = None, trust: bool = False, keys: Sequence[str] = ()
 ) -> ReportTable:
-    """Gives the table of scores. With `episodes`, they are those of each run's best policy, in that many new ones.
+    """Write the report of all runs under `folders` into the folder `out`, and return its table of scores.
 
-    Each of `keys`, which are names in the runs' logs, gets a figure of its own.
+    With `episodes`, each finished run is scored by its best policy in that many new episodes, and `trust` lets the
+    policies import the code that they name. Each of `keys`, which are names in the runs' logs, gets its own figure.
     """
     results = find_results(folders)
     if keys:
         _require_logged(keys, {key for result in results for key in result.logged})
-    groups, scored = group(results), "in each finished run's final evaluation"
+    groups = group(results)
+    scored = "in each finished run's final evaluation"
     if episodes is not None:
         scored = f"of each finished run's best policy, in {episodes:,} new episodes"
         for runs in (runs for by_label in groups.values() for runs in by_label.values()):
             runs[:] = [rescored(run, episodes, trust) for run in runs]
     normalized = human_normalized(groups)
     styles = plots.styles_for(label for by_label in groups.values() for label in by_label)
-    table = _scores(groups, with_last=episodes is not None)
+    table = _scores_table(groups, with_last=episodes is not None)
     try:
         out.mkdir(parents=True, exist_ok=True)
         (out / "curves.csv").write_text(run_tables.curves(groups).csv(), encoding="utf-8")
         parts = [BY_TASK.format(scored), save_table(table, out, "table")]
-        measures = {"evaluations": plots.EVALUATIONS, "curves": plots.TRAINING}
-        measures |= {"key-" + re.sub(r"[^\w.-]", "-", key): plots.logged(key) for key in keys}
-        for name, measure in measures.items():
-            if drawn := plots.having(groups, measure):
-                parts.append(save_figure(plots.curves(drawn, styles, measure), out, name))
+        curve_kinds = {"evaluations": plots.EVALUATIONS, "curves": plots.TRAINING}
+        curve_kinds |= {"key-" + re.sub(r"[^\w.-]", "-", key): plots.logged(key) for key in keys}
+        for name, kind in curve_kinds.items():
+            if drawn := plots.tasks_with_curves(groups, kind):
+                parts.append(save_figure(plots.curves(drawn, styles, kind), out, name))
         parts += ["<h2>By run</h2>", save_table(run_tables.runs(groups), out, "runs")]
         if normalized:
             figure = save_figure(plots.aggregates(normalized, styles), out, "aggregates")
-            parts += [ACROSS_GAMES, figure, save_table(_aggregates(normalized), out, "aggregates")]
+            parts += [ACROSS_GAMES, figure, save_table(_aggregates_table(normalized), out, "aggregates")]
         if ours := atari_tables.atari_100k_scores(groups):
             parts += [ATARI_100K, save_table(atari_tables.beside_atari_100k(ours), out, "atari100k")]
             if intervals := atari_tables.atari_100k_intervals(ours):
@@ -89,22 +91,24 @@ def _require_logged(keys: Sequence[str], logged: set[str]) -> None:
             )
 
 
-def _scores(groups: Groups, with_last: bool) -> ReportTable:
+def _scores_table(groups: RunGroups, with_last: bool) -> ReportTable:
     rows: list[list[Cell]] = []
     for task, by_label in groups.items():
         for label, runs in by_label.items():
             scores = np.array([run.score for run in runs if run.score is not None])
             estimate = statistics.table_cells(statistics.mean, [scores]) if len(scores) else [None, None, None]
-            counts = max(run.steps for run in runs), len(scores), len(runs) - len(scores)
-            rows.append([task, label, *counts, *estimate])
+            steps = max(run.steps for run in runs)
+            rows.append([task, label, steps, len(scores), len(runs) - len(scores), *estimate])
             if with_last:
                 last = [run.last_score for run in runs if run.last_score is not None]
                 rows[-1].append(float(np.mean(last)) if last else None)
     header = ["task", "group", "steps", "seeds", "not scored", score_name(groups), "low", "high"]
-    return ReportTable(header + ["last policy"] * with_last, rows)
+    if with_last:
+        header.append("last policy")
+    return ReportTable(header, rows)
 
 
-def _aggregates(normalized: Mapping[str, statistics.Scores]) -> ReportTable:
+def _aggregates_table(normalized: Mapping[str, statistics.TaskScores]) -> ReportTable:
     rows: list[list[Cell]] = [
         [label, name, len(scores), sum(map(len, scores)), *statistics.table_cells(statistic, scores)]
         for label, scores in normalized.items()

@@ -1,4 +1,4 @@
-"""Plays new episodes with each run's best and last policy.
+"""Scores each run's best and last policy in new episodes.
 
 The score that made a policy the best is the highest of several noisy ones, so it is too high. A new one is not.
 """
@@ -8,14 +8,17 @@ from dataclasses import replace
 
 from argmax.errors import ArgmaxError
 from argmax.playing.evaluate import evaluate
-from argmax.reports.results import Result
+from argmax.reports.results import RunResult
 from argmax.storage.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
 
-def rescored(result: Result, episodes: int, trust: bool) -> Result:
-    """All policies play from the same seeds, which no run's own evaluations use. An unfinished run is left as it is."""
+def rescored(result: RunResult, episodes: int, trust: bool) -> RunResult:
+    """A run's result with `score` from its best policy and `last_score` from its last, each in new episodes.
+
+    All policies play from the same seeds, which no run's own evaluations use. An unfinished run is returned as it is.
+    """
     if not result.is_finished:
         return result
     folder = RunFolder(result.path)

@@ -1,4 +1,4 @@
-"""Reads run folders, and groups them by what differs in their configs."""
+"""Reads run folders, groups the runs by what differs in their configs, and human-normalizes Atari scores."""
 
 import csv
 import functools
@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,24 +25,39 @@ from argmax.storage.metrics_file import LOG_FILES, read_rows
 from argmax.storage.run_folder import RunFolder
 from argmax.storage.scores import Score, score_for
 
+_FloatOrArray = TypeVar("_FloatOrArray", float, np.ndarray)
+
 logger = logging.getLogger(__name__)
 
 
 @dataclass
-class Result:
+class RunResult:
+    """What a report reads from one run's folder: its config, its curves and its score.
+
+    Attributes:
+        config: The run's config, by dotted key.
+        curve: Rows of (step, training return). In a run that is counted in updates, it is the same as `evaluations`.
+        evaluations: Rows of (step, score), or of (update, score) in a run that is counted in updates.
+        steps: The step of the log's last line.
+        summary: The contents of `summary.json`. It is empty unless the run is finished.
+        score: The score of the final evaluation or, once the run is rescored, of its best policy.
+        last_score: The last policy's score in new episodes, once the run is rescored.
+        unit: The log's key for the run's progress: `step`, or `updates` for a run that takes no steps.
+    """
+
     path: Path
-    config: dict[str, Any]  # by dotted key
-    curve: np.ndarray  # (step, training return) for each line that has one
-    evaluations: np.ndarray  # (step, score). In a run counted in updates, both are (update, score)
+    config: dict[str, Any]
+    curve: np.ndarray
+    evaluations: np.ndarray
     steps: int
-    summary: dict[str, Any]  # empty unless the run is finished
-    score: float | None  # of the final evaluation or, once rescored, of the best policy
-    last_score: float | None = None  # once rescored
-    unit: str = "step"  # what it is counted in, by its name in the log: `updates` if it took no steps
+    summary: dict[str, Any]
+    score: float | None
+    last_score: float | None = None
+    unit: str = "step"
 
     @functools.cached_property
     def logged(self) -> dict[str, np.ndarray]:
-        """By name, every curve in its log, as (step, value) with the step in the run's `unit`."""
+        """Every curve in the run's logs by its key, as rows of (progress, value) with progress in the run's `unit`."""
         files = [f"{LOG_FILES[unit]}.jsonl" for unit in dict.fromkeys(["step", self.unit])]
         curves: dict[str, np.ndarray] = {}
         for rows in (read_rows(self.path / name) for name in files):
@@ -56,47 +71,54 @@ class Result:
 
     @property
     def game(self) -> str | None:
+        """The name of the run's Atari game, or None if it is not an Atari run."""
         return atari_game(self.config["env.id"]) if "env.atari.protocol" in self.config else None
 
     @property
     def task(self) -> str:
+        """What the run trained on: its Atari game, or else its environment's id, or else its dataset's path."""
         return self.game or str(self.config.get("env.id") or self.config["demos.path"])
 
     @property
     def axis_names(self) -> tuple[str, str]:
-        """Of `curve`."""
+        """The x and y labels for a plot of the run's `curve`."""
         return ("updates", self.evaluation_name) if self.unit == "updates" else ("steps", "training return")
 
     @property
     def evaluation_name(self) -> str:
+        """The y label for a plot of the run's `evaluations`."""
         return self.scored_by.curve_label
 
     @property
     def scored_by(self) -> Score:
-        """What its `score` and its `evaluations` are."""
+        """What the run is judged by: its mean return, or a fitted Q value if it has no environment."""
         return score_for("env.id" in self.config)
 
     @property
     def length(self) -> int:
-        """How long its config says that it is, in its `unit`."""
+        """The number of steps that the run's config asks for, or of updates if the run is counted in those."""
         return int(self.config["steps" if self.unit == "step" else "demos.pretrain_updates"])
 
 
-Groups = dict[str, dict[str, list[Result]]]
-"""Runs by task, and then by label."""
+RunGroups = dict[str, dict[str, list[RunResult]]]
+"""Runs by task, and then by their group's label. The runs of a group have the same settings, and different seeds."""
 
 
-def score_name(groups: Groups) -> str:
-    """What the runs' scores are. A run with no environment has only an estimate."""
+def score_name(groups: RunGroups) -> str:
+    """A column's heading for the runs' scores: "mean return", "fitted Q value" (with no environment), or both."""
     runs = [run for by_label in groups.values() for runs in by_label.values() for run in runs]
     return " or ".join(dict.fromkeys(run.scored_by.label for run in runs))
 
 
-def read_result(path: Path) -> Result:
+def read_result(path: Path) -> RunResult:
+    """Read the run in the folder `path`, finished or not. Raises `ArgmaxError` if its files cannot be read."""
     with reading(path, "the run"):
-        if not isinstance(data := read_file(path / "config.yaml").data, dict):
+        data = read_file(path / "config.yaml").data
+        if not isinstance(data, dict):
             raise ValueError("config.yaml holds no keys")
-        config, rows, summary = flatten(data), read_rows(path / "metrics.jsonl"), RunFolder(path).read_summary()
+        config = flatten(data)
+        rows = read_rows(path / "metrics.jsonl")
+        summary = RunFolder(path).read_summary()
         if not rows and b"\n" in (path / "metrics.jsonl").read_bytes():
             raise ValueError("no line of metrics.jsonl can be read")
         steps = int(rows[-1]["step"]) if rows else 0
@@ -108,14 +130,15 @@ def read_result(path: Path) -> Result:
         unit = "updates" if has_data and not config.get("steps") else "step"
         evaluations = _curve(rows, unit, score.metric)
         curve = evaluations if unit == "updates" else _curve(rows, "step", "return")
-        return Result(path, config, curve, evaluations, steps, summary, score.last_in(summary), unit=unit)
+        return RunResult(path, config, curve, evaluations, steps, summary, score.last_in(summary), unit=unit)
 
 
 def _curve(rows: Iterable[dict[str, Any]], x: str, y: str) -> np.ndarray:
     return np.array([(row.get(x, 0), row[y]) for row in rows if row.get(y) is not None], float).reshape(-1, 2)
 
 
-def find_results(folders: Iterable[Path]) -> list[Result]:
+def find_results(folders: Iterable[Path]) -> list[RunResult]:
+    """Read every run at any depth under `folders`, once each. Raises `ArgmaxError` for a folder that has none."""
     paths: set[Path] = set()
     for folder in folders:
         found = {log.parent.resolve() for log in folder.rglob("metrics.jsonl") if log.with_name("config.yaml").exists()}
@@ -128,10 +151,17 @@ def find_results(folders: Iterable[Path]) -> list[Result]:
     return results
 
 
-def group(results: Sequence[Result]) -> Groups:
-    keys, groups = _telling_keys(results), Groups()
+def group(results: Sequence[RunResult]) -> RunGroups:
+    """Group runs by task, and then under a label made of the config values that tell the task's runs apart.
+
+    A run with the same settings and seed as an earlier one is left out, with a warning.
+    """
+    keys = _distinguishing_keys(results)
+    groups: RunGroups = {}
     for result in results:
-        parts = [_text(result, key) if key == "agent.name" else f"{key}={_text(result, key)}" for key in keys]
+        parts = [
+            _config_text(result, key) if key == "agent.name" else f"{key}={_config_text(result, key)}" for key in keys
+        ]
         runs = groups.setdefault(result.task, {}).setdefault(", ".join(parts), [])
         if twin := next((run for run in runs if run.config.get("seed") == result.config.get("seed")), None):
             logger.warning("%s has the same settings and seed as %s, and is left out.", result.path, twin.path)
@@ -142,22 +172,29 @@ def group(results: Sequence[Result]) -> Groups:
 
 @functools.cache
 def published_scores(name: str) -> dict[str, dict[str, float]]:
-    """One of the tables beside this file, by game and then by column. Its first lines credit its sources."""
+    """Read the CSV file of published Atari scores called `name` in this package, by game and then by column.
+
+    Each file's first lines credit its sources.
+    """
     lines = Path(__file__).with_name(name).read_text(encoding="utf-8").splitlines()
     rows = csv.DictReader(line for line in lines if not line.startswith("#"))
     return {row.pop("game"): {column: float(score) for column, score in row.items()} for row in rows}
 
 
-def as_human_normalized(game: str, score: Any) -> Any:
-    """Of one score or an array: 0 is random play, and 1 a human tester."""
+def as_human_normalized(game: str, score: _FloatOrArray) -> _FloatOrArray:
+    """Rescale a score on an Atari game, or an array of scores, so that 0 is random play and 1 a human tester."""
     known = published_scores("atari_scores.csv")[game]
-    return (score - known["random"]) / (known["human"] - known["random"])
+    normalized: _FloatOrArray = (score - known["random"]) / (known["human"] - known["random"])
+    return normalized
 
 
-def human_normalized(groups: Groups) -> dict[str, list[np.ndarray]]:
-    """By label, the scores on each Atari game that all labels have finished: 0 is random play, and 1 a human tester."""
+def human_normalized(groups: RunGroups) -> dict[str, list[np.ndarray]]:
+    """Each group's human-normalized scores, as an array of runs for each Atari game that all groups have finished.
+
+    0 is random play, and 1 a human tester. The result is empty if the groups share fewer than two games.
+    """
     known = published_scores("atari_scores.csv")
-    finished: dict[str, dict[str, list[Result]]] = defaultdict(dict)
+    finished: dict[str, dict[str, list[RunResult]]] = defaultdict(dict)
     for game in sorted(groups.keys() & known.keys()):
         for label, runs in groups[game].items():
             if scored := [run for run in runs if run.game and run.score is not None]:
@@ -167,38 +204,41 @@ def human_normalized(groups: Groups) -> dict[str, list[np.ndarray]]:
     shared = sorted(set.intersection(*map(set, finished.values()))) if finished else []
     if left_out := sorted({game for by_game in finished.values() for game in by_game} - set(shared)):
         logger.warning("Not every group has finished %s, so the aggregates leave that out.", ", ".join(left_out))
+    if len(shared) < 2:
+        return {}
     return {
         label: [as_human_normalized(game, np.array([run.score for run in by_game[game]])) for game in shared]
-        for label, by_game in (finished.items() if len(shared) > 1 else ())
+        for label, by_game in finished.items()
     }
 
 
-def _refuse_mixed_protocols(label: str, runs: list[Result]) -> None:
+def _refuse_mixed_protocols(label: str, runs: list[RunResult]) -> None:
     for run, key in itertools.product(runs, [key for key in runs[0].config if key.startswith("env.atari.")]):
         if run.config.get(key) != runs[0].config[key]:
             raise ArgmaxError(
-                f"'{label}' would pool different Atari protocols: {key} is {_text(runs[0], key)} in {runs[0].path} and "
-                f"{_text(run, key)} in {run.path}. Report them separately."
+                f"'{label}' would pool different Atari protocols: {key} is {_config_text(runs[0], key)} in "
+                f"{runs[0].path} and {_config_text(run, key)} in {run.path}. Report them separately."
             )
 
 
-def _telling_keys(results: Sequence[Result]) -> list[str]:
-    """The keys that tell a task's configs apart. One that follows from earlier ones, as a preset's do, is left out."""
+def _distinguishing_keys(results: Sequence[RunResult]) -> list[str]:
+    """The config keys that tell apart the runs on one task, starting with `agent.name`.
+
+    A key whose value follows from earlier keys, as a preset's values do, is left out.
+    """
     names = dict.fromkeys(key for result in results for key in result.config)
     chosen = ["agent.name"]
 
-    def kinds(keys: list[str]) -> int:
-        return len({(result.task, *(_text(result, key) for key in keys)) for result in results})
+    def count_groups(keys: list[str]) -> int:
+        return len({(result.task, *(_config_text(result, key) for key in keys)) for result in results})
 
     for key in names:
-        if (
-            not is_within(key, keys_with(RunConfig, NOT_THE_EXPERIMENT))
-            and key != "env.id"
-            and kinds([*chosen, key]) > kinds(chosen)
-        ):
+        if is_within(key, keys_with(RunConfig, NOT_THE_EXPERIMENT)) or key == "env.id":
+            continue
+        if count_groups([*chosen, key]) > count_groups(chosen):
             chosen.append(key)
     return chosen
 
 
-def _text(result: Result, key: str) -> str:
+def _config_text(result: RunResult, key: str) -> str:
     return value_text(result.config.get(key))

@@ -5,34 +5,39 @@ from collections.abc import Iterator
 import numpy as np
 
 from argmax.reports.plots import on_common_steps
-from argmax.reports.results import Groups, Result, score_name
+from argmax.reports.results import RunGroups, RunResult, score_name
 from argmax.reports.tables import Cell, ReportTable
 
-NAMES = ["task", "group", "seed"]
+RUN_COLUMNS = ["task", "group", "seed"]  # the first columns of both tables, which name a run
 
 
-def runs(groups: Groups) -> ReportTable:
+def runs(groups: RunGroups) -> ReportTable:
+    """A table with a row for each run: its steps, its scores, its best step, its time and its device."""
     rows: list[list[Cell]] = []
-    for names, run in _each(groups):
+    for names, run in _named_runs(groups):
         facts = [run.summary.get(key) for key in ("best_step", "seconds", "device")]
         rows.append([*names, run.steps, *(_rounded(value) for value in (run.score, run.last_score, *facts))])
-    return ReportTable([*NAMES, "steps", score_name(groups), "last policy", "best step", "seconds", "device"], rows)
+    return ReportTable(
+        [*RUN_COLUMNS, "steps", score_name(groups), "last policy", "best step", "seconds", "device"], rows
+    )
 
 
-def curves(groups: Groups) -> ReportTable:
-    """Every evaluation, and the training return averaged as in the figure."""
+def curves(groups: RunGroups) -> ReportTable:
+    """A table of the points of each run's curves: every evaluation, and the training return averaged as in figures."""
     rows: list[list[Cell]] = []
-    for names, run in _each(groups):
-        training = np.column_stack(on_common_steps([run.curve])) if len(run.curve) else run.curve
-        kinds = {"training": training, "evaluation": run.evaluations}
-        for kind, curve in (
-            {f"{run.axis_names[1]} by update": run.evaluations} if run.unit == "updates" else kinds
-        ).items():
+    for names, run in _named_runs(groups):
+        if run.unit == "updates":
+            kinds = {f"{run.axis_names[1]} by update": run.evaluations}
+        else:
+            training = np.column_stack(on_common_steps([run.curve])) if len(run.curve) else run.curve
+            kinds = {"training": training, "evaluation": run.evaluations}
+        for kind, curve in kinds.items():
             rows += [[*names, kind, round(step), _rounded(value)] for step, value in curve.tolist()]
-    return ReportTable([*NAMES, "kind", "step", "return"], rows)
+    return ReportTable([*RUN_COLUMNS, "kind", "step", "return"], rows)
 
 
-def _each(groups: Groups) -> Iterator[tuple[list[Cell], Result]]:
+def _named_runs(groups: RunGroups) -> Iterator[tuple[list[Cell], RunResult]]:
+    """Each run, by task, group and seed, together with its cells for `RUN_COLUMNS`."""
     for task, by_label in groups.items():
         for label, results in by_label.items():
             for run in sorted(results, key=lambda run: run.config.get("seed", 0)):

@@ -1,40 +1,44 @@
-"""Scores over several tasks, with the intervals of Agarwal et al. (2021)."""
+"""Aggregates of scores over several tasks, with the bootstrap intervals of Agarwal et al. (2021)."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-RESAMPLES = 2000
-Scores = Sequence[np.ndarray]
-"""An array for each task, whose last axis is its runs. Tasks may have different numbers of them."""
+RESAMPLES = 2000  # in each bootstrap
+TaskScores = Sequence[np.ndarray]
+"""An array of scores for each task, with runs along the last axis. Tasks may have different numbers of runs."""
 
 
-def interquartile_mean(scores: Scores) -> np.ndarray:
-    """Of all runs together, without the lowest and the highest quarter."""
+def interquartile_mean(scores: TaskScores) -> np.ndarray:
+    """The mean score of all tasks' runs together, without the lowest and the highest quarter (IQM)."""
     pooled = np.sort(np.concatenate(scores, axis=-1), axis=-1)
     cut = pooled.shape[-1] // 4
     return np.asarray(pooled[..., cut : pooled.shape[-1] - cut].mean(axis=-1))
 
 
-def median(scores: Scores) -> np.ndarray:
-    """Of the tasks' means."""
+def median(scores: TaskScores) -> np.ndarray:
+    """The median over tasks of each task's mean score."""
     return np.asarray(np.median([task.mean(axis=-1) for task in scores], axis=0))
 
 
-def mean(scores: Scores) -> np.ndarray:
+def mean(scores: TaskScores) -> np.ndarray:
+    """The mean over tasks of each task's mean score."""
     return np.asarray(np.mean([task.mean(axis=-1) for task in scores], axis=0))
 
 
-def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
-    """The share of runs above each threshold, with each task counting the same."""
+def profile(scores: TaskScores, thresholds: np.ndarray) -> np.ndarray:
+    """The performance profile: the share of runs that score above each threshold, with tasks weighted equally."""
     return mean([task[..., None, :] > thresholds[:, None] for task in scores])
 
 
 AGGREGATES = {"IQM": interquartile_mean, "median": median, "mean": mean}
 
 
-def with_interval(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> np.ndarray:
-    """The value, and the ends of its 95% percentile interval when each task's runs are resampled among themselves."""
+def with_interval(statistic: Callable[[TaskScores], np.ndarray], scores: TaskScores) -> np.ndarray:
+    """A statistic of the scores with its 95% stratified bootstrap interval, stacked as (value, low, high).
+
+    Each task's runs are resampled among themselves, from a fixed seed, and the interval's ends are percentiles.
+    """
     random = np.random.default_rng(0)
     resampled = [
         np.moveaxis(task[..., random.integers(task.shape[-1], size=(RESAMPLES, task.shape[-1]))], -2, 0)
@@ -44,21 +48,27 @@ def with_interval(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> 
 
 
 def average_over_tasks(average: Callable[..., np.ndarray], scores: np.ndarray) -> np.ndarray:
-    """The average of one score for each task, and its 95% interval when the tasks are resampled."""
+    """The average of one score per task, with a 95% interval from resampling the tasks: (value, low, high)."""
     return with_interval(lambda resampled: average(resampled[0], axis=-1), [scores])
 
 
 def paired_difference(average: Callable[..., np.ndarray], first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The average of `first` less that of `second`, and its 95% interval when their pairs are resampled."""
+    """The average of `first` minus the average of `second`, with a 95% bootstrap interval: (value, low, high).
 
-    def difference(scores: Scores) -> np.ndarray:
+    The two arrays have one score per task, and each resample takes the same tasks from both.
+    """
+
+    def difference(scores: TaskScores) -> np.ndarray:
         averages = average(scores[0], axis=-1)
         return np.asarray(averages[..., 0] - averages[..., 1])
 
     return with_interval(difference, [np.stack([first, second])])
 
 
-def table_cells(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> list[float | None]:
-    """As `with_interval`, for a table. With one run of each task there is nothing to resample, and so no interval."""
+def table_cells(statistic: Callable[[TaskScores], np.ndarray], scores: TaskScores) -> list[float | None]:
+    """A statistic and its 95% bootstrap interval as three cells of a table: value, low and high.
+
+    With only one run of each task there is nothing to resample, so low and high are None.
+    """
     value, low, high = with_interval(statistic, scores).tolist()
     return [value, low, high] if any(len(task) > 1 for task in scores) else [value, None, None]

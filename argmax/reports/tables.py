@@ -54,7 +54,8 @@ class ReportTable:
 
     def _texts(self) -> list[list[str]]:
         """The header and then the rows, with every cell as unescaped text."""
-        return [[_cell_text(cell) for cell in row] for row in (self.header, *self.rows)]
+        header = [_cell_text(name) for name in self.header]
+        return [header, *([_cell_text(cell) for cell in row] for row in self.rows)]
 
 
 def spreadsheet_cell(cell: Cell) -> Cell:

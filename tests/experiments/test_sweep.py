@@ -33,9 +33,8 @@ def test_a_failed_run_stops_no_other_and_a_second_sweep_goes_on(capsys):
     with pytest.raises(SystemExit, match="1"):
         main(["sweep", "sweep.yaml", "--out", "out"])
     outcomes = json.loads(Path("out/sweep.json").read_text())
-    assert [(outcome["status"], outcome["steps"]) for outcome in outcomes] == [("failed", None)] * 2 + [
-        ("finished", 300)
-    ] * 2
+    expected = [("failed", None), ("failed", None), ("finished", 300), ("finished", 300)]
+    assert [(outcome["status"], outcome["steps"]) for outcome in outcomes] == expected
     assert "no environment is registered" in outcomes[0]["error"]
     assert capsys.readouterr().out.count("failed ") == 2
     assert first.stat().st_mtime_ns == written
@@ -114,7 +113,8 @@ def test_two_ray_nodes_give_what_local_processes_do_though_one_is_killed():
     grid = {"agent.name": ["dqn", "double_dqn"], "env.id": ["CartPole-v1", "Acrobot-v1"]}
     write_sweep(base={"extends": "base.yaml", "steps": 4000, "checkpoint": {"every": 500}}, grid=grid, seeds=2)
     with connected("local") as ray:
-        address, variables = ray.get_runtime_context().gcs_address, os.environ | private_variables()
+        address = ray.get_runtime_context().gcs_address
+        variables = os.environ | private_variables()
         node = psutil.Popen([sys.executable, "-c", SECOND_NODE, address], env=variables)
         sweep = psutil.Popen(
             [sys.executable, "-m", "argmax", "sweep", "sweep.yaml", "--out", "ray", "--ray", address], env=variables
@@ -141,7 +141,7 @@ def test_two_ray_nodes_give_what_local_processes_do_though_one_is_killed():
 
 
 def run_under_way_on(node):
-    """The folder of a run that is between its first checkpoint and its end."""
+    """The folder of a run on a Ray node that is between its first checkpoint and its end, or None."""
     for process in node.children(recursive=True):
         try:
             locks = [Path(file.path) for file in process.open_files() if file.path.endswith("state/lock")]
@@ -155,9 +155,10 @@ def run_under_way_on(node):
 
 @pytest.mark.parametrize("end", ["terminate", "kill"])
 def test_the_runs_of_a_sweep_that_is_ended_save_and_stop(end):
-    """On Windows, both are a kill."""
+    """On Windows, `terminate` and `kill` both kill the sweep's process outright."""
     write_sweep(base={"extends": "base.yaml", "steps": 10**8, "checkpoint": {"every": 0}})
-    sweep, run = psutil.Popen([sys.executable, "-m", "argmax", "sweep", "sweep.yaml", "--out", "out"]), Path("out/base")
+    sweep = psutil.Popen([sys.executable, "-m", "argmax", "sweep", "sweep.yaml", "--out", "out"])
+    run = Path("out/base")
     while not read_rows(run / "seed=0/metrics.jsonl"):
         assert sweep.poll() is None
         time.sleep(0.05)

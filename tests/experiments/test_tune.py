@@ -12,7 +12,7 @@ from argmax.cli import main
 from argmax.config.loading import load_config
 from argmax.config.yaml_reader import to_yaml
 from argmax.experiments.tuning import tuner
-from argmax.experiments.tuning.adviser import Adviser
+from argmax.experiments.tuning.adviser import OptunaAdviser
 from argmax.experiments.tuning.trials import Trial, ranked, read_trials
 from argmax.experiments.tuning.tuning_file import Range, read_tuning
 from tests import toys
@@ -39,12 +39,15 @@ def true_score(config):
 
 
 class MadeUpRuns:
-    """A pool whose runs log one more of four evaluations at each look, rising to `true_score`."""
+    """A fake `JobPool` whose runs log one more of four evaluations at each `wait`, rising to `true_score`.
+
+    After `polls` calls of `wait`, the next acts as Ctrl-C.
+    """
 
     size = 2
 
-    def __init__(self, looks=math.inf):
-        self.looks = looks
+    def __init__(self, polls=math.inf):
+        self.polls = polls
         self.progress = {}
         self.stopped = []
         self.submitted = []
@@ -66,15 +69,16 @@ class MadeUpRuns:
         self.stopped.append(job.name)
 
     def wait(self):
-        self.looks -= 1
-        if self.looks < 0:
+        self.polls -= 1
+        if self.polls < 0:
             raise KeyboardInterrupt
         ended = []
         for job, done in self.progress.values():
             if job.name in self.stopped or job.config["optimizer"]["lr"] > 0.2:
                 ended.append((job, "it diverged"))
                 continue
-            self.progress[job.name] = job, (done := done + 1)
+            done += 1
+            self.progress[job.name] = job, done
             lines = [{"step": 75 * n, "eval_mean_return": true_score(job.config) - 4 + n} for n in range(1, done + 1)]
             (job.folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
             if done == 4:
@@ -115,7 +119,7 @@ def test_the_search_finds_the_peak_prunes_the_laggards_and_outlives_failures(tun
     fresh = list(csv.DictReader(Path("out/fresh.csv").read_text().splitlines()))
     assert [float(row["mean return"]) for row in fresh] == pytest.approx([winner.score + 2.5, 66.5])  # seeds 6 and 7
     assert Path("out/index.html").read_text().count('src="data:image/png') == 4
-    importance = Adviser(read_tuning("tune.yaml").space).importance(trials)
+    importance = OptunaAdviser(read_tuning("tune.yaml").space).importance(trials)
     assert importance["optimizer.lr"] > 0.5
     assert sum(importance.values()) == pytest.approx(1)
     assert "best.yaml" in capsys.readouterr().out
@@ -124,7 +128,7 @@ def test_the_search_finds_the_peak_prunes_the_laggards_and_outlives_failures(tun
 def test_a_resume_goes_on_with_the_trials_under_way_and_refuses_another_search(tune_with, capsys):
     write_tuning(trials=6, prune=False)
     with pytest.raises(SystemExit, match="130"):
-        tune_with(MadeUpRuns(looks=14))
+        tune_with(MadeUpRuns(polls=14))
     before = trials_in()
     running = [trial for trial in before if trial.status in ("running", "failed")]
     pool = tune_with(MadeUpRuns(), "--trials", "12")
@@ -145,7 +149,7 @@ def test_a_tuning_of_format_1_opens_whole_and_can_go_on():
     trials = read_trials(folder / "trials.json", tuning)
     assert [(trial.number, trial.score) for trial in ranked(trials)[:2]] == [(4, 500), (0, pytest.approx(400.95))]
     assert [trial.status for trial in trials].count("pruned") == 10
-    assert Adviser(tuning.space).next_point(trials).keys() == tuning.space.keys()
+    assert OptunaAdviser(tuning.space).next_point(trials).keys() == tuning.space.keys()
 
 
 def test_no_point_is_tried_twice(tune_with, caplog):
@@ -194,7 +198,8 @@ def test_a_range_is_of_whole_numbers_only_if_its_key_is():
 def test_the_base_needs_none_of_the_users_files(shipped):
     write_tuning(base={"extends": "mine.yaml", "agent.gamma": 0.9})
     Path("mine.yaml").write_text(f"extends: {shipped}\nenv: Acrobot-v1\nsteps: 5000")
-    expected, base = load_config("mine.yaml", {"agent.gamma": 0.9}), read_tuning("tune.yaml").base
+    expected = load_config("mine.yaml", {"agent.gamma": 0.9})
+    base = read_tuning("tune.yaml").base
     Path("mine.yaml").unlink()
     assert load_config(base) == expected
 
@@ -250,7 +255,8 @@ def test_real_runs(where):
         killed.kill()
         killed.wait()
     main(arguments)
-    (winner,), (failed,) = ([x for x in trials_in() if x.status == status] for status in ("finished", "failed"))
+    (winner,) = (trial for trial in trials_in() if trial.status == "finished")
+    (failed,) = (trial for trial in trials_in() if trial.status == "failed")
     assert "no environment is registered" in failed.error
     main(["train", "--config", "out/best.yaml", "--out", "again"])
     folder = Path(f"out/trials/trial-{winner.number:03}/seed=0")

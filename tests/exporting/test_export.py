@@ -29,7 +29,7 @@ SLICES = [
 
 
 def pooled(size, stride, pad):
-    """Its inputs are below zero, so padding with zeros would show."""
+    """A network that max-pools inputs which are all below zero, so that padding with zeros would show."""
     return Net(lambda x, a: a(F.relu(F.max_pooling_2d(x - 2, size, stride, pad) + 2)), L.Linear(None, 2))
 
 
@@ -99,7 +99,8 @@ def test_what_onnx_cannot_hold_is_refused(function, cause, engine):
 def test_chainers_serializers_load_the_weights(name, load):
     agent = toys.train(network={"torso": "tests.toys:Mlp", "whole": True, "hidden": []}).agent
     main(["export", "run", "--out", name, "--trust"])
-    load(name, link := toys.Mlp())
+    link = toys.Mlp()
+    load(name, link)
     np.testing.assert_array_equal(link.first.W.array, agent.network.first.W.array)
     with pytest.raises(SystemExit, match="2"):
         main(["export", "run", "--out", "run/last.npz", "--trust"])
@@ -130,7 +131,7 @@ def test_bare_weights_see_observations_as_they_did_whatever_the_shipped_config_s
 
 
 def test_a_chainerrl_nature_dqn_is_imported():
-    """Links nested as ChainerRL nests them, saved by Chainer's own serializer."""
+    """The links are nested as ChainerRL nests them, and saved by Chainer's own serializer."""
     head = chainer.ChainList(
         L.Convolution2D(4, 32, 8, 4), L.Convolution2D(32, 64, 4, 2), L.Convolution2D(64, 64, 3), L.Linear(3136, 512)
     )

@@ -1,4 +1,4 @@
-"""The Hub's real client, against a stand-in server."""
+"""Sharing and loading policies through the Hub's real client, against a stand-in server."""
 
 import json
 import sys
@@ -17,7 +17,7 @@ from tests.toys import assert_same, weights_of
 
 @pytest.fixture(scope="module")
 def _server(tmp_path_factory):
-    """The client reads its address as it is imported."""
+    """A stand-in Hub. The client is imported afresh, since it reads the server's address as it is imported."""
     with Hub() as server, pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_ENDPOINT", server.address)
         patch.setenv("HF_HOME", str(tmp_path_factory.mktemp("hub")))

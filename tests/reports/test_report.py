@@ -20,7 +20,7 @@ from tests import toys
 
 
 def write_run(score, finished=True, **settings):
-    """A run folder with made-up results."""
+    """Write a run folder with made-up results under runs/."""
     folder = Path("runs", str(len(list(Path().glob("runs/*")))))
     folder.mkdir(parents=True)
     config = load_config(
@@ -68,7 +68,8 @@ def test_a_legend_keeps_off_the_curves_and_takes_none_of_their_room(count, games
     groups = results.group(results.find_results([Path("runs")]))
     styles = plots.styles_for(next(iter(groups.values())))
     figures = [plots.curves(groups, styles, plots.TRAINING)]
-    figures += [plots.aggregates(results.human_normalized(groups), styles)] if games > 1 else []
+    if games > 1:
+        figures.append(plots.aggregates(results.human_normalized(groups), styles))
     for figure in figures:
         figure.draw_without_rendering()
         (legend,) = figure.legends
@@ -83,8 +84,8 @@ def test_a_legend_keeps_off_the_curves_and_takes_none_of_their_room(count, games
 def test_evaluations_and_any_logged_key_are_drawn(capsys):
     runs = [toys.train(f"runs/{seed}", seed=seed, eval__every=100) for seed in range(2)]
     groups = results.group(results.find_results([Path("runs")]))
-    for key, measure in (("eval_mean_return", plots.EVALUATIONS), ("loss", plots.logged("loss"))):
-        (line,) = plots.curves(groups, plots.styles_for(["double_dqn"]), measure).axes[0].lines
+    for key, kind in (("eval_mean_return", plots.EVALUATIONS), ("loss", plots.logged("loss"))):
+        (line,) = plots.curves(groups, plots.styles_for(["double_dqn"]), kind).axes[0].lines
         assert list(line.get_xdata()) == [100, 200, 300]
         assert line.get_ydata() == pytest.approx(np.mean([[row[key] for row in run.metrics] for run in runs], axis=0))
     main(["report", "runs", "--out", "report", "--key", "loss/td"])
@@ -124,7 +125,8 @@ def test_best_and_last_policies_are_scored_in_new_episodes():
 
 
 def test_a_last_policy_that_is_the_best_plays_once(monkeypatch):
-    run, played = toys.train("runs/0", eval__every=0), []
+    run = toys.train("runs/0", eval__every=0)
+    played = []
     monkeypatch.setattr(rescoring, "evaluate", lambda *args, **kw: played.append(args) or argmax.evaluate(*args, **kw))
     main(["report", "runs", "--out", "report", "--episodes", "3"])
     (row,) = read("runs")

@@ -20,13 +20,21 @@ from argmax.terminal import MessageFormatter, printable
 from argmax.training.train import train
 
 SECONDS_FOR_A_LOCK = 90  # the runs of a lost node, or of a command that was killed, take a moment to end
-ERROR = "error: "  # starts the last line in the log of a run that failed
+ERROR_PREFIX = "error: "  # starts the last line in the log of a run that failed
 
 
 @dataclass(frozen=True)
 class Job:
+    """One training run of a sweep or a tuning.
+
+    Attributes:
+        name: What messages call the run. No two jobs in a pool have the same name.
+        folder: The run's folder. The job's config file and its log lie beside that folder.
+        config: The run's config, as data that is not yet validated.
+    """
+
     name: str
-    folder: Path  # the run's; its config and its log lie beside it
+    folder: Path
     config: dict[str, Any]
 
     @property
@@ -38,13 +46,14 @@ class Job:
         return self.folder.with_name(f"{self.folder.name}.log")
 
     def write_config(self) -> None:
+        """Write the job's config to `config_file`, from which the process that trains it will read it."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with write_atomically(self.config_file, durable=False) as file:
             file.write(to_yaml(self.config).encode())
 
 
 def train_with_log(job: Job, overrides: dict[str, Any], working_folder: Path) -> str | None:
-    """Train, with all output going to the job's log. Gives the error, if it failed."""
+    """Train a job in this process, with all output going to its log. Returns the error's message, or None."""
     if not job.config_file.exists():
         return f"this node cannot see {job.config_file}. The --out folder must be on storage that all nodes share."
     if working_folder.is_dir():  # where the config's own modules and files are
@@ -54,21 +63,23 @@ def train_with_log(job: Job, overrides: dict[str, Any], working_folder: Path) ->
         contextlib.redirect_stdout(log),
         contextlib.redirect_stderr(log),
     ):
-        logging.getLogger("argmax").addHandler(handler := logging.StreamHandler(log))
+        handler = logging.StreamHandler(log)
+        logging.getLogger("argmax").addHandler(handler)
         logging.getLogger("argmax").setLevel(logging.INFO)
         handler.setFormatter(MessageFormatter())
         try:
-            _train_once_free(job, overrides)
+            _train_when_unlocked(job, overrides)
             return None
         except Exception as error:
             if not isinstance(error, ArgmaxError):
                 traceback.print_exc()
             message = " ".join(str(error).split()) if isinstance(error, ArgmaxError) else repr(error)
-            print(ERROR + printable(message))
+            print(ERROR_PREFIX + printable(message))
             return message
 
 
-def _train_once_free(job: Job, overrides: dict[str, Any]) -> None:
+def _train_when_unlocked(job: Job, overrides: dict[str, Any]) -> None:
+    """Train a job, waiting up to `SECONDS_FOR_A_LOCK` for another process to release its folder."""
     deadline = time.monotonic() + SECONDS_FOR_A_LOCK
     while True:
         try:
@@ -81,9 +92,10 @@ def _train_once_free(job: Job, overrides: dict[str, Any]) -> None:
 
 
 def _stop_when_input_closes() -> None:
-    """That is how the parent asks a run to save and stop, since Windows has no SIGTERM that a process can outlive.
+    """Start a thread that raises SIGTERM in this process when its standard input closes.
 
-    It also stops the runs of a parent that was killed.
+    The parent closes that pipe to ask a run to save and stop, since Windows has no SIGTERM that a process can outlive.
+    The pipe also closes if the parent is killed, so its runs stop then too.
     """
     # On Windows, loading a library can wait on a standard input that is being read. So the pipe is moved aside.
     pipe = os.dup(0)
@@ -97,9 +109,10 @@ def _stop_when_input_closes() -> None:
 
 
 def main() -> None:
-    """The process of a local job. Its arguments are the run's folder, and overrides as JSON."""
+    """Train one local job, as its process's entry point. The arguments are the run's folder and overrides as JSON."""
     _stop_when_input_closes()
-    folder, overrides = Path(sys.argv[1]), json.loads(sys.argv[2])
+    folder = Path(sys.argv[1])
+    overrides = json.loads(sys.argv[2])
     sys.exit(1 if train_with_log(Job(folder.name, folder, {}), overrides, Path.cwd()) else 0)
 
 

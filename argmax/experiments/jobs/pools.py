@@ -15,72 +15,86 @@ from argmax.config.loading import load_config
 from argmax.engine.cpu.processor import available_cores
 from argmax.engine.cuda.discovery import why_no_gpu
 from argmax.errors import ArgmaxError
-from argmax.experiments.jobs.job import ERROR, Job, train_with_log
+from argmax.experiments.jobs.job import ERROR_PREFIX, Job, train_with_log
 from argmax.ray_cluster import connected
 from argmax.settings.base import Settings
 from argmax.settings.values import NonNegative, PositiveCount
 from argmax.storage.run_folder import RunFolder
 from argmax.training.driver.signals import Interruption
 
-RETRIES_ON_RAY = 5  # of a job whose worker or node is lost
-SECONDS_BETWEEN_LOOKS = 0.05
+RETRIES_ON_RAY = 5  # how often a job starts again after losing its worker or node
+POLL_SECONDS = 0.05
 
-Ended = tuple[Job, str | None]
-"""A job, and its error if it failed."""
+EndedJob = tuple[Job, str | None]
+"""A job that has ended, with its error's message, or None if it finished."""
 
 logger = logging.getLogger(__name__)
 
 
 class Resources(Settings):
+    """The CPU cores and GPUs that each job gets. `gpus` may be a fraction, so that jobs share a card."""
+
     cpus: PositiveCount = 1
-    gpus: NonNegative | None = None  # by default, one on a machine that has any, and none on Ray
+    gpus: NonNegative | None = None  # None means one on a machine that has any, and none on Ray
 
 
-class Pool(Protocol):
+class JobPool(Protocol):
+    """Runs training jobs side by side, and reports each one when it ends."""
+
     @property
     def size(self) -> int:
-        """How many jobs it can run at once. Any more wait their turn."""
+        """How many jobs the pool can run at once. Any more wait their turn."""
 
-    def submit(self, job: Job) -> None: ...
+    def submit(self, job: Job) -> None:
+        """Write a job's config file, and queue the job to start when there is room."""
 
     def stop(self, job: Job) -> None:
-        """Ask a job to save and end. It is still among those that `wait` gives."""
+        """Ask a job to save and end. `wait` still reports the job when it has ended."""
 
-    def wait(self) -> list[Ended]:
-        """Wait a moment, and give the jobs that have ended."""
+    def wait(self) -> list[EndedJob]:
+        """Wait a moment, and return jobs that have ended and have not been reported yet. There may be none."""
 
 
 @contextlib.contextmanager
-def open_pool(resources: Resources, ray_address: str | None, configs: Iterable[dict[str, Any]]) -> Iterator[Pool]:
-    """`configs` are those of the jobs to come. However the block ends, the local jobs under way save first."""
+def open_pool(resources: Resources, ray_address: str | None, configs: Iterable[dict[str, Any]]) -> Iterator[JobPool]:
+    """Open a pool of jobs for a `with` block: on the Ray cluster at `ray_address`, or else in local processes.
+
+    `configs` are the configs of the jobs to come, which decide whether local GPUs are shared out. However the block
+    ends, the local jobs that are running save first.
+    """
     if ray_address:
         with connected(ray_address, least_cpus=resources.cpus) as ray:
-            yield _RayTasks(ray, resources)
+            yield _RayPool(ray, resources)
     else:
         slots = _local_slots(configs, resources)
-        with Interruption() as interrupted, contextlib.closing(_LocalProcesses(slots, interrupted)) as pool:
+        with Interruption() as interrupted, contextlib.closing(_LocalPool(slots, interrupted)) as pool:
             yield pool
 
 
-def run_all(pool: Pool, jobs: Iterable[Job]) -> Iterator[Ended]:
-    """Each job as it ends."""
-    left = set()
+def run_all(pool: JobPool, jobs: Iterable[Job]) -> Iterator[EndedJob]:
+    """Submit all the jobs to the pool, and yield each one as it ends, with its error's message or None."""
+    pending = set()
     for job in jobs:
         pool.submit(job)
-        left.add(job.name)
-    while left:
+        pending.add(job.name)
+    while pending:
         for job, error in pool.wait():
-            left.remove(job.name)
+            pending.remove(job.name)
             yield job, error
 
 
-class _LocalProcesses:
+class _LocalPool:
+    """A `JobPool` that trains each job in a process of its own on this machine.
+
+    A running job holds one of the `slots`, which are config overrides that give it its threads and its device.
+    """
+
     def __init__(self, slots: list[dict[str, Any]], interrupted: Interruption) -> None:
         self.size = len(slots)
-        self._free = slots
+        self._free_slots = slots
         self._waiting: collections.deque[Job] = collections.deque()
         self._running: dict[subprocess.Popen[bytes], tuple[Job, dict[str, Any]]] = {}
-        self._never_started: list[Ended] = []
+        self._never_started: list[EndedJob] = []
         self._interrupted = interrupted
 
     def submit(self, job: Job) -> None:
@@ -95,22 +109,23 @@ class _LocalProcesses:
             if running is job:
                 _ask_to_stop(process)
 
-    def wait(self) -> list[Ended]:
-        while self._waiting and self._free and not self._interrupted:
-            self._start(self._waiting.popleft(), self._free.pop())
-        time.sleep(SECONDS_BETWEEN_LOOKS)
+    def wait(self) -> list[EndedJob]:
+        while self._waiting and self._free_slots and not self._interrupted:
+            self._start(self._waiting.popleft(), self._free_slots.pop())
+        time.sleep(POLL_SECONDS)
         done = [process for process in self._running if process.poll() is not None]
-        self._interrupted.raise_if_received()  # the same signal may have ended those, and then they have not failed
-        ended, self._never_started = self._never_started, []
+        self._interrupted.raise_if_received()  # the same signal may have ended these jobs, which is no failure
+        ended = self._never_started
+        self._never_started = []
         for process in done:
             job, slot = self._running.pop(process)
-            self._free.append(slot)
-            _ask_to_stop(process)  # which closes its pipe
+            self._free_slots.append(slot)
+            _ask_to_stop(process)  # only to close its pipe
             ended.append((job, _error_of(job, process.returncode)))
         return ended
 
     def close(self) -> None:
-        """Each job saves, and the same command goes on from there."""
+        """Ask every running job to save and stop, and wait until all have. The same command goes on from there."""
         for process in self._running:
             _ask_to_stop(process)
         for process in self._running:
@@ -125,33 +140,35 @@ class _LocalProcesses:
         self._running[process] = job, slot
 
 
-class _RayTasks:
+class _RayPool:
+    """A `JobPool` that trains each job as a task on a Ray cluster."""
+
     def __init__(self, ray: Any, resources: Resources) -> None:
         self._ray = ray
         self._threads = resources.cpus
         self._wanted = {"CPU": resources.cpus, "GPU": resources.gpus or 0}
-        if not self._room():
+        if not self._capacity():
             logger.warning("No node has %(CPU)g CPUs and %(GPU)g GPUs yet. The runs wait for one.", self._wanted)
         options = {"num_cpus": resources.cpus, "num_gpus": resources.gpus or 0}
         self._task = ray.remote(**options, max_calls=1, max_retries=RETRIES_ON_RAY)(train_with_log)
-        self._under_way: dict[Any, Job] = {}
+        self._jobs_by_task: dict[Any, Job] = {}
 
     @property
     def size(self) -> int:
-        return max(self._room(), 1)
+        return max(self._capacity(), 1)
 
     def submit(self, job: Job) -> None:
         job.write_config()
-        self._under_way[self._task.remote(job, {"threads": self._threads}, Path.cwd())] = job
+        self._jobs_by_task[self._task.remote(job, {"threads": self._threads}, Path.cwd())] = job
 
     def stop(self, job: Job) -> None:
-        for task, running in self._under_way.items():
+        for task, running in self._jobs_by_task.items():
             if running is job:
-                self._ray.cancel(task)  # which the run takes for Ctrl-C
+                self._ray.cancel(task)  # the run sees this as Ctrl-C
 
-    def wait(self) -> list[Ended]:
-        done, _ = self._ray.wait(list(self._under_way), timeout=SECONDS_BETWEEN_LOOKS)
-        return [(self._under_way.pop(task), self._error_of(task)) for task in done]
+    def wait(self) -> list[EndedJob]:
+        done, _ = self._ray.wait(list(self._jobs_by_task), timeout=POLL_SECONDS)
+        return [(self._jobs_by_task.pop(task), self._error_of(task)) for task in done]
 
     def _error_of(self, task: Any) -> str | None:
         try:
@@ -160,9 +177,10 @@ class _RayTasks:
             error = str(lost)
         return error
 
-    def _room(self) -> int:
+    def _capacity(self) -> int:
+        """How many jobs the cluster's live nodes can run at once."""
         nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
-        return sum(int(min(has.get(key, 0) / count for key, count in self._wanted.items() if count)) for has in nodes)
+        return sum(int(min(node.get(key, 0) / count for key, count in self._wanted.items() if count)) for node in nodes)
 
 
 def _ask_to_stop(process: subprocess.Popen[bytes]) -> None:
@@ -171,29 +189,31 @@ def _ask_to_stop(process: subprocess.Popen[bytes]) -> None:
 
 
 def _error_of(job: Job, status: int) -> str | None:
+    """The error's message for a local job whose process exited with `status`, or None if its run finished."""
     if status == 0:
         is_finished = RunFolder(job.folder).read_summary().get("finished")
         return None if is_finished else f"it exited before its end; see {job.log_file}"
     lines = job.log_file.read_text(encoding="utf-8", errors="replace").splitlines()[-3:]
-    errors = [line.removeprefix(ERROR) for line in lines if line.startswith(ERROR)]
+    errors = [line.removeprefix(ERROR_PREFIX) for line in lines if line.startswith(ERROR_PREFIX)]
     return errors[-1] if errors and status == 1 else f"exit status {status}; see {job.log_file}"
 
 
 def _local_slots(configs: Iterable[dict[str, Any]], resources: Resources) -> list[dict[str, Any]]:
-    """The overrides for each process that may run at once."""
-    threads, count = {"threads": resources.cpus}, max(available_cores() // resources.cpus, 1)
+    """The config overrides (threads and device) for each of the processes that may run at once on this machine."""
+    threads = {"threads": resources.cpus}
+    count = max(available_cores() // resources.cpus, 1)
     cards = 0
     while resources.gpus != 0 and why_no_gpu(cards) is None:
         cards += 1
     if not cards or not _may_use_a_gpu(configs):
         return [{**threads, "device": "cpu"} if resources.gpus == 0 else {**threads} for _ in range(count)]
-    on_each = max(int(1 / (resources.gpus or 1)), 1)
-    return [{**threads, "device": f"gpu:{slot % cards}"} for slot in range(min(count, cards * on_each))]
+    per_card = max(int(1 / (resources.gpus or 1)), 1)
+    return [{**threads, "device": f"gpu:{slot % cards}"} for slot in range(min(count, cards * per_card))]
 
 
 def _may_use_a_gpu(configs: Iterable[dict[str, Any]]) -> bool:
-    """Cards are shared out only if no job's config has chosen its own device."""
-    devices: set[Any] = set()
+    """Whether the pool may share out the GPUs, which it may only if no config has chosen the CPU or a given card."""
+    devices: set[str] = set()
     for config in configs:
         with contextlib.suppress(ArgmaxError):
             devices.add(load_config(config).device)

@@ -1,4 +1,4 @@
-"""A sweep file, and the runs that it stands for."""
+"""Reads a sweep file, and expands its grid and seeds into jobs."""
 
 import hashlib
 import itertools
@@ -25,12 +25,12 @@ from argmax.settings.validation import S, validate
 from argmax.settings.values import Count, PositiveCount
 
 MOST_RUNS = 100_000
-LONGEST_NAME = 120
-MOST_POINTS_TRIED = 60
+LONGEST_NAME = 120  # characters in the name of a grid point's folder, before any hash
+MOST_POINTS_TRIED = 60  # after the first, in the search for a point whose config is valid
 
 
 class StudySettings(Settings):
-    """What a sweep file and a tuning file share."""
+    """The keys that a sweep file and a tuning file share: the base config, the seeds and each job's resources."""
 
     base: str | dict[str, JsonValue]
     seeds: Annotated[list[Count], Field(min_length=1)] | PositiveCount = [0]
@@ -38,10 +38,11 @@ class StudySettings(Settings):
 
     @property
     def seed_list(self) -> Sequence[int]:
+        """The seeds to run. A count `n` in the file stands for the seeds 0 to `n - 1`."""
         return range(self.seeds) if isinstance(self.seeds, int) else self.seeds
 
     def base_config(self, path: Path) -> dict[str, Any]:
-        """The base's data, with what it extends found from the file at `path`."""
+        """The base config as data, with `extends` made absolute by a search from the sweep or tuning file `path`."""
         base: dict[str, Any] = {"extends": self.base} if isinstance(self.base, str) else dict(self.base)
         if "extends" in base:
             base["extends"] = str(find_config(str(base["extends"]), path.parent, unless=path).absolute())
@@ -49,15 +50,19 @@ class StudySettings(Settings):
 
 
 class SweepSettings(StudySettings):
+    """The keys of a sweep file. `grid` lists the values to try for each config key."""
+
     grid: dict[str, Annotated[list[JsonValue], Field(min_length=1)]] = {}
 
 
 def read_settings(schema: type[S], path: Path) -> S:
+    """Read a YAML file and validate it against `schema`. An error names the line with the mistake."""
     document = read_file(path)
     return validate(schema, document.data, lambda key: f"{document.places.get(key, path)}: ")
 
 
 def read_sweep(name: str, out: Path) -> tuple[list[Job], Resources]:
+    """Read the sweep file `name`, and return a job under `out` for each grid point and seed, and a job's resources."""
     path = find_config(name)
     settings = read_settings(SweepSettings, path)
     seeds = settings.seed_list
@@ -81,9 +86,9 @@ def read_sweep(name: str, out: Path) -> tuple[list[Job], Resources]:
 
 
 def refuse_if_all_are_wrong(base: dict[str, Any], points: list[dict[str, Any]], path: Path) -> RunConfig:
-    """Gives the config of a point that is right. A mistake in one value fails only its own runs.
+    """Return a valid config made of `base` and one of `points`, or raise `ArgmaxError` if none is found.
 
-    A large grid is judged by a sample.
+    So a mistake in one value fails only its own runs. A large grid is judged by a sample of its points.
     """
     problem = None
     for point in [points[0], *random.Random(0).sample(points[1:], min(len(points) - 1, MOST_POINTS_TRIED))]:
@@ -95,7 +100,7 @@ def refuse_if_all_are_wrong(base: dict[str, Any], points: list[dict[str, Any]], 
 
 
 def _folder_name(point: dict[str, Any]) -> str:
-    """Readable, and with a hash wherever making it safe could make two alike."""
+    """A readable folder name for a grid point. A name that had to be cut or cleaned gets a hash, to stay unique."""
     exact = ",".join(f"{key}={value_text(value)}" for key, value in point.items())
     safe = re.sub(r"[^\w.,=+-]+", "_", exact, flags=re.ASCII)[:LONGEST_NAME]
     return (exact or "base") if safe == exact else f"{safe}-{hashlib.sha256(exact.encode()).hexdigest()[:6]}"

@@ -1,4 +1,4 @@
-"""A tuning's page: the scores on fresh seeds, the search's history, and how much each key matters."""
+"""A tuning's HTML page: the scores on fresh seeds, the search's history, and how much each key matters."""
 
 import html
 import logging
@@ -6,19 +6,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from argmax.config.layers import value_text
-from argmax.experiments.tuning.search import described
+from argmax.experiments.tuning.search import describe_point
 from argmax.experiments.tuning.trials import Trial, ranked
-from argmax.experiments.tuning.tuning_file import Range, Space, Tuning
+from argmax.experiments.tuning.tuning_file import Range, SearchSpace, Tuning
 from argmax.reports import plots, statistics
 from argmax.reports.pages import save_figure, save_page, save_table
-from argmax.reports.results import Result, score_name
+from argmax.reports.results import RunResult, score_name
 from argmax.reports.tables import Cell, ReportTable
 
-WINNER, BASE = "best.yaml", "base"
-MARKERS = {
+# The labels of the two configs that are scored on fresh seeds.
+WINNER = "best.yaml"
+BASE = "base"
+
+MARKERS: dict[str, dict[str, Any]] = {
     "finished": {"marker": "o", "color": plots.COLOURS[0]},
     "pruned": {"marker": "x", "color": "grey"},
     "failed": {"marker": "v", "color": plots.COLOURS[1]},
@@ -39,70 +44,79 @@ logger = logging.getLogger(__name__)
 
 
 def write_page(
-    out: Path, tuning: Tuning, trials: list[Trial], importance: dict[str, float], fresh: dict[str, list[Result | None]]
+    out: Path,
+    tuning: Tuning,
+    trials: list[Trial],
+    importance: dict[str, float],
+    fresh: dict[str, list[RunResult | None]],
 ) -> ReportTable:
-    """Gives the table of the scores on fresh seeds."""
+    """Write a tuning's page, figures and tables into `out`, and return the table of scores on fresh seeds.
+
+    `fresh` has the runs on fresh seeds under `WINNER` and then `BASE`, with None for a run that failed.
+    """
     winner = ranked(trials)[0]
     runs = {label: [run for run in results if run and run.score is not None] for label, results in fresh.items()}
     groups = {"Fresh seeds": {label: found for label, found in runs.items() if found}}
-    measure = score_name(groups)
-    table = _fresh_scores(runs, len(tuning.fresh_seeds), measure)
-    parts = [FRESH.format(number=winner.number, values=html.escape(described(winner.values)), score=winner.score)]
+    score_label = score_name(groups)
+    table = _fresh_scores_table(runs, len(tuning.fresh_seeds), score_label)
+    parts = [FRESH.format(number=winner.number, values=html.escape(describe_point(winner.values)), score=winner.score)]
     parts.append(save_table(table, out, "fresh"))
     parts.append(save_figure(plots.curves(groups, plots.styles_for(fresh), plots.EVALUATIONS), out, "fresh"))
-    parts += [HISTORY, save_figure(_history(trials, measure), out, "history")]
-    parts += [IMPORTANCE, save_figure(_bars(importance), out, "importance")] if importance else [NO_IMPORTANCE]
-    parts.append(save_figure(_by_key(tuning.space, trials, measure), out, "keys"))
-    parts += ["<h2>Every trial</h2>", save_table(_all_trials(tuning.space, trials, measure), out, "trials")]
+    parts += [HISTORY, save_figure(_history_figure(trials, score_label), out, "history")]
+    parts += (
+        [IMPORTANCE, save_figure(_importance_figure(importance), out, "importance")] if importance else [NO_IMPORTANCE]
+    )
+    parts.append(save_figure(_scores_by_key_figure(tuning.space, trials, score_label), out, "keys"))
+    parts += ["<h2>Every trial</h2>", save_table(_trials_table(tuning.space, trials, score_label), out, "trials")]
     save_page("Argmax tuning", parts, out)
     return table
 
 
-def _fresh_scores(runs: dict[str, list[Result]], seeds: int, measure: str) -> ReportTable:
+def _fresh_scores_table(runs: dict[str, list[RunResult]], seeds: int, score_label: str) -> ReportTable:
     rows: list[list[Cell]] = []
     for label, found in runs.items():
         scores = np.array([run.score for run in found])
         estimate = statistics.table_cells(statistics.mean, [scores]) if found else [None, None, None]
         rows.append([label, len(found), seeds - len(found), *estimate])
-    winner, base = (row[3] for row in rows)
+    winner, base = (row[3] for row in rows)  # their mean scores
     if isinstance(winner, float) and isinstance(base, float) and winner <= base:
         logger.warning("On fresh seeds, best.yaml is no better than the base. More trials or more seeds may help.")
-    return ReportTable(["config", "fresh seeds", "failed", measure, "low", "high"], rows)
+    return ReportTable(["config", "fresh seeds", "failed", score_label, "low", "high"], rows)
 
 
-def _all_trials(space: Space, trials: list[Trial], measure: str) -> ReportTable:
+def _trials_table(space: SearchSpace, trials: list[Trial], score_label: str) -> ReportTable:
     rows: list[list[Cell]] = []
     for trial in [*ranked(trials), *(trial for trial in trials if trial.status != "finished")]:
         values = [value_text(trial.values[key]) for key in space]
         rows.append([trial.number, trial.status, trial.score, len(trial.scores), *values, trial.error or ""])
-    return ReportTable(["trial", "status", measure, "seeds finished", *space, "error"], rows)
+    return ReportTable(["trial", "status", score_label, "seeds finished", *space, "error"], rows)
 
 
-def _history(trials: list[Trial], measure: str) -> plots.Picture:
-    figure = plots.Picture(8, 3.6)
+def _history_figure(trials: list[Trial], score_label: str) -> plots.ReportFigure:
+    figure = plots.ReportFigure(8, 3.6)
     axes = figure.subplots()
     lines = _scatter(axes, trials, [trial.number for trial in trials])
     scores = np.array([trial.score if trial.status == "finished" else np.nan for trial in trials])
     (lines["the best so far"],) = axes.step(range(len(trials)), np.fmax.accumulate(scores), where="post", color="black")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    plots.dress(axes, "", "trial", measure)
+    plots.label_axes(axes, "", "trial", score_label)
     figure.add_legend(lines)
     return figure
 
 
-def _bars(importance: dict[str, float]) -> plots.Picture:
-    figure = plots.Picture(8, 0.9 + 0.32 * len(importance))
+def _importance_figure(importance: dict[str, float]) -> plots.ReportFigure:
+    figure = plots.ReportFigure(8, 0.9 + 0.32 * len(importance))
     axes = figure.subplots()
     axes.bar_label(axes.barh(range(len(importance)), list(importance.values()), color=plots.COLOURS[0]), fmt=" %.2f")
     axes.set_yticks(range(len(importance)), list(importance), parse_math=False)
     axes.invert_yaxis()
-    plots.dress(axes, "", "share", "")
+    plots.label_axes(axes, "", "share", "")
     return figure
 
 
-def _by_key(space: Space, trials: list[Trial], measure: str) -> plots.Picture:
-    """A panel for each key, with every trial's score against its value."""
-    figure, panels = plots.in_panels(len(space))
+def _scores_by_key_figure(space: SearchSpace, trials: list[Trial], score_label: str) -> plots.ReportFigure:
+    """A figure with a panel for each tuned key, which plots every trial's score against its value of the key."""
+    figure, panels = plots.figure_with_panels(len(space))
     for axes, (key, values) in zip(panels, space.items(), strict=True):
         if isinstance(values, Range):
             lines = _scatter(axes, trials, [trial.values[key] for trial in trials])
@@ -113,17 +127,20 @@ def _by_key(space: Space, trials: list[Trial], measure: str) -> plots.Picture:
             slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len("".join(names)) > 30 else {}
             axes.set_xticks(range(len(names)), [plots.wrapped(name, 24) for name in names], parse_math=False, **slant)
             axes.set_xlim(-0.5, len(names) - 0.5)
-        plots.dress(axes, key, "", measure)
+        plots.label_axes(axes, key, "", score_label)
     figure.add_legend(lines)
     return figure
 
 
-def _scatter(axes: Any, trials: list[Trial], places: list[Any]) -> dict[str, Any]:
-    """Gives what the legend should show. A failed trial has no score, and lies on the lower edge."""
+def _scatter(axes: Axes, trials: list[Trial], xs: list[Any]) -> dict[str, Line2D]:
+    """Plot each trial's score at its position in `xs`, and return the legend's lines by status.
+
+    A failed trial has no score, and lies on the lower edge.
+    """
     lines = {}
     for status, style in MARKERS.items():
-        points = [(x, trial.score or 0) for x, trial in zip(places, trials, strict=True) if trial.status == status]
-        edge = {"transform": axes.get_xaxis_transform(), "clip_on": False} if status == "failed" else {}
+        points = [(x, trial.score or 0) for x, trial in zip(xs, trials, strict=True) if trial.status == status]
+        edge: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False} if status == "failed" else {}
         if points:
             (lines[status],) = axes.plot(*zip(*points, strict=True), linestyle="", alpha=0.8, **style, **edge)
     return lines

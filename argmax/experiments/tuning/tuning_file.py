@@ -1,4 +1,4 @@
-"""A tuning file: the base config, and the space of values to search."""
+"""Reads a tuning file: the base config, and the space of values to search."""
 
 import json
 import logging
@@ -22,17 +22,19 @@ from argmax.settings.validation import validate
 from argmax.settings.values import Count, Integer, PositiveCount, Real
 from argmax.storage.scores import score_for
 
-POINTS_CHECKED = 30
+POINTS_CHECKED = 30  # random points whose configs are validated before the search starts
 MOST_SEEDS = 1000
 
 
 Point = dict[str, Any]
-"""A value for each key of the space."""
+"""One point of a search space: a value for each config key that is tuned."""
 
 logger = logging.getLogger(__name__)
 
 
 class Bounds(Settings):
+    """A range of numbers as a tuning file writes it, such as `{low: 0.1, high: 1, log: true}`."""
+
     low: Integer | Real
     high: Integer | Real
     log: bool = False
@@ -48,16 +50,26 @@ class Bounds(Settings):
 
 @dataclass(frozen=True)
 class Range:
+    """The numbers that a search may try for one config key, ends included. `trials.json` stores the fields by name.
+
+    Attributes:
+        log: Whether to search on a logarithmic scale.
+        is_whole: Whether to try only integers.
+    """
+
     low: float
     high: float
     log: bool
     is_whole: bool
 
 
-Space = dict[str, Range | list[Any]]
+SearchSpace = dict[str, Range | list[Any]]
+"""For each config key that is tuned, its range of numbers or its list of choices."""
 
 
 class TuningSettings(StudySettings):
+    """The keys of a tuning file, as they are written."""
+
     space: Annotated[dict[str, JsonValue], Field(min_length=1)]
     trials: PositiveCount = 30
     seeds: Annotated[list[Count], Field(min_length=1)] | PositiveCount = 2
@@ -67,25 +79,34 @@ class TuningSettings(StudySettings):
 
 @dataclass(frozen=True)
 class Tuning:
-    """What a tuning file asks for."""
+    """A hyperparameter search as a tuning file asks for it, checked and ready to run.
+
+    Attributes:
+        base: The base config's data. It extends no file of the user's, so that it means the same in any folder.
+        seeds: The seeds that each trial is trained with.
+    """
 
     settings: TuningSettings
-    base: dict[str, Any]  # it extends no file of the user's, so that it means the same in any folder
-    space: Space
+    base: dict[str, Any]
+    space: SearchSpace
     seeds: list[int]
 
     @property
     def fresh_seeds(self) -> range:
+        """The seeds on which the winner and the base are scored at the end. No trial uses them."""
         first = max(self.seeds) + 1
         return range(first, first + self.settings.fresh_seeds)
 
     def config(self, point: Point) -> dict[str, Any]:
+        """The base config's data with the values of `point` laid over it."""
         return layered(self.base, point)
 
 
 def read_tuning(name: str) -> Tuning:
+    """Read and check the tuning file `name`. Warns of values that must fail, and of keys that change nothing."""
     path = find_config(name)
-    settings, places = read_settings(TuningSettings, path), read_file(path).places
+    settings = read_settings(TuningSettings, path)
+    places = read_file(path).places
     seeds = settings.seed_list
     if len(seeds) > MOST_SEEDS or len(set(seeds)) < len(seeds):
         raise ArgmaxError(f"{places['seeds']}: a trial may have up to {MOST_SEEDS:,} seeds, and none twice.")
@@ -111,7 +132,7 @@ def read_tuning(name: str) -> Tuning:
 
 
 def _dotted(space: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The space may have sections, as a config does."""
+    """Flatten a search space to dotted keys, since it may be written in sections as a config is."""
     found: dict[str, Any] = {}
     for key, value in space.items():
         is_section = isinstance(value, dict) and value and all(isinstance(x, dict | list) for x in value.values())
@@ -132,33 +153,37 @@ def _choices_or_bounds(key: str, value: Any, where: str) -> Bounds | list[Any]:
 
 
 def _as_range(bounds: Bounds, loaded: Any) -> Range:
-    """`loaded` is one of its ends as the config holds it: as its key's kind of number or, in kwargs, as written."""
-    ends = bounds.low, bounds.high
-    return Range(*ends, bounds.log, is_whole=isinstance(loaded, int) and all(end % 1 == 0 for end in ends))
+    """The range for a key's bounds, which is of integers only if the bounds are whole and the key holds an integer.
+
+    `loaded` is one of the bounds as a loaded config holds it: as its key's type of number or, in kwargs, as written.
+    """
+    is_whole = isinstance(loaded, int) and bounds.low % 1 == 0 and bounds.high % 1 == 0
+    return Range(bounds.low, bounds.high, bounds.log, is_whole)
 
 
 def _self_contained(base: dict[str, Any]) -> dict[str, Any]:
+    """A config's data with the user's files that it extends merged in, so that it extends at most a shipped config."""
     layers = Layers()
     layers.add(base, {}, None, [])
     return ({"extends": layers.shipped[-1]} if layers.shipped else {}) | layers.own
 
 
 def _sample_points(written: dict[str, Bounds | list[Any]]) -> list[Point]:
-    """Of the choices, and of the ranges' ends."""
-    chance = random.Random(0)
+    """Distinct random points at which to check a search space, made of its choices and the ends of its ranges."""
+    rng = random.Random(0)
     options = {key: x if isinstance(x, list) else _ends(x) for key, x in written.items()}
-    points = [{key: chance.choice(values) for key, values in options.items()} for _ in range(POINTS_CHECKED)]
+    points = [{key: rng.choice(values) for key, values in options.items()} for _ in range(POINTS_CHECKED)]
     return list({json.dumps(point): point for point in points}.values())
 
 
 def _ends(bounds: Bounds) -> list[Any]:
-    """If either is written with a decimal point, both count as floats."""
+    """The low and high bounds. If either is written with a decimal point, both are floats."""
     ends = [bounds.low, bounds.high]
     return ends if all(isinstance(end, int) for end in ends) else [float(end) for end in ends]
 
 
 def _warn_of_wasted_keys(base: dict[str, Any], points: list[Point]) -> None:
-    """Of values that can only fail, and of keys that change nothing, while there is time to mend them."""
+    """Warn of values that can only fail, and of tuned keys that change nothing, before any time is spent on them."""
     configs: list[RunConfig] = []
     problems: dict[str, None] = {}
     for point in points:
@@ -169,10 +194,11 @@ def _warn_of_wasted_keys(base: dict[str, Any], points: list[Point]) -> None:
     for problem in problems:
         logger.warning("Some trials may fail: %s", problem)
     idle = [idle_keys(config) for config in configs]
+    checked = list(zip(configs, idle, strict=True))
     for key in points[0]:
         # A key at its default is never called idle, so only the other points can tell.
         reasons = [found[key] for found in idle if key in found]
-        if reasons and all(_is_idle_or_default(key, *pair) for pair in zip(configs, idle, strict=True)):
+        if reasons and all(_is_idle_or_default(key, config, found) for config, found in checked):
             logger.warning("Tuning %s is of no use, because %s.", key, reasons[0])
 
 
