@@ -92,10 +92,12 @@ def _brought_by_config(theirs: RunConfig, data: dict[str, Any]) -> dict[str, Any
 
 def overridden(stored: RunConfig, overrides: Overrides, plugs: PlugResolver) -> RunConfig:
     """A policy's config with a user's changes. The objects among them, and the code that they name, go to `plugs`."""
-    layers, before = Layers(), stored.model_dump()
+    layers = Layers()
+    before = stored.model_dump()
     layers.merge(before, is_own=False)
     layers.add_overrides(overrides)
-    own, old = flatten(layers.own), flatten(before)
+    own = flatten(layers.own)
+    old = flatten(before)
     if fixed := [key for key in _FIXED_BY_WEIGHTS if key in own and key in old and own[key] != old[key]]:
         raise ArgmaxError(
             f"{' and '.join(fixed)} cannot change, since the saved weights depend on it. To take the layers that fit "

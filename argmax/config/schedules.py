@@ -22,7 +22,8 @@ def keep_schedules_falling(layers: Layers) -> None:
 
 def fit_exploration(layers: Layers, usual_steps: int, earlier: RunConfig | None) -> None:
     """A run that is shorter than its starting point's `usual_steps` explores for the same share of its steps."""
-    values, key = flatten(layers.data), "exploration.decay_steps"
+    values = flatten(layers.data)
+    key = "exploration.decay_steps"
     if earlier:
         layers.suggest({key: earlier.exploration.decay_steps})
     elif values.get("exploration.start") == values.get("exploration.end"):

@@ -23,7 +23,8 @@ def shipped_name(path: Path) -> str | None:
 
 def find_config(name: str, folder: Path = Path(), unless: Path | None = None) -> Path:
     """A file relative to `folder` or else, by that name, a shipped config or sweep. `unless` is a file to pass over."""
-    path, shipped = folder / as_path(name, "a config"), shipped_configs("**/*.yaml")
+    path = folder / as_path(name, "a config")
+    shipped = shipped_configs("**/*.yaml")
     if path.exists() and not path.is_dir() and not (unless and name in shipped and path.samefile(unless)):
         return path
     for candidate in (name, f"{name}.yaml"):

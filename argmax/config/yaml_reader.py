@@ -126,7 +126,8 @@ class _Builder:
     def __init__(self, source: str) -> None:
         self.places: dict[str, str] = {}
         self._own_lines: dict[str, int] = {}
-        self._source, self._count = source, 0
+        self._source = source
+        self._count = 0
 
     def value(self, node: Any, key: str, depth: int, is_merged: bool = False) -> Any:
         self._count += 1
@@ -162,11 +163,13 @@ class _Builder:
                         raise _problem(self._source, key_node, "<< should merge a section of keys")
                     merged = {**self.value(other, section, depth + 1, is_merged=True), **merged}
                 continue
-            key, line = f"{section}.{name}".lstrip("."), key_node.start_mark.line + 1
+            key = f"{section}.{name}".lstrip(".")
+            line = key_node.start_mark.line + 1
             # `a: {b: 1}` and `a.b: 1` are one key too. A merged section's keys are there to be overridden.
             if first := lines.get(name) or ("[]" not in key and not is_merged and self._own_lines.get(key)):
                 raise _problem(self._source, key_node, f"the key '{name}' is given twice; the first is on line {first}")
-            own[name], lines[name] = self.value(value_node, key, depth + 1, is_merged), line
+            own[name] = self.value(value_node, key, depth + 1, is_merged)
+            lines[name] = line
             if not is_merged:
                 self._own_lines[key] = line
             self.places[key] = f"{self._source}, line {self._own_lines.get(key, line)}"

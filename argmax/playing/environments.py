@@ -48,7 +48,8 @@ def environments_for(agent: Agent, env: Any, count: int, evaluating: bool = True
 
 def fit_environments(agent: Agent, environments: Environments) -> None:
     """Check that the spaces agree, and have the environments encode observations as the agent does."""
-    observations, actions = environments.observation_encoding.space, environments.action_space
+    observations = environments.observation_encoding.space
+    actions = environments.action_space
     require_same_space("observation", agent.observation_space, observations, "the environment")
     dataset = agent.core.dataset
     check_against_environment(agent.action_space, actions, dataset.settings if dataset else None)

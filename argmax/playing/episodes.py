@@ -68,13 +68,16 @@ class AgentPlayer:
 def play(envs: Environments, player: Any, episodes: int, seed: int, max_steps: int) -> Iterator[Move]:
     """Each episode has its own seed and is played to its end, so playing many at once cannot favour short ones."""
     playing: dict[int, int] = {}  # the episode in each environment
-    lengths, started = [0] * envs.count, 0
+    lengths = [0] * envs.count
+    started = 0
     while playing or started < episodes:
         free = [row for row in range(envs.count) if row not in playing]
         if started < episodes and free and (not playing or envs.reseed_every):
             envs.reset({row: derive_seed(seed, "episode", started + n) % 2**31 for n, row in enumerate(free)})
             for row in free[: episodes - started]:
-                playing[row], lengths[row], started = started, 0, started + 1
+                playing[row] = started
+                lengths[row] = 0
+                started = started + 1
         envs.rest([row for row in free if row not in playing])
         envs.send(player(envs, playing))
         transitions = envs.receive()

@@ -56,7 +56,8 @@ class PlaySettings(Settings):
 
 def play_settings(agent: Agent, **given: Any) -> PlaySettings:
     """What is not given is as in the evaluations of the agent's own run."""
-    usual, env = getattr(agent.config, "eval", None) or EvalSettings(), agent.config.env
+    usual = getattr(agent.config, "eval", None) or EvalSettings()
+    env = agent.config.env
     defaults = {
         "epsilon": usual.epsilon,
         "max_steps": usual.max_steps,
@@ -98,7 +99,8 @@ def evaluate(
 
 
 def score(moves: Iterable[Move], episodes: int) -> Evaluation:
-    result, cut = Evaluation([0.0] * episodes, [0] * episodes, [False] * episodes), 0
+    result = Evaluation([0.0] * episodes, [0] * episodes, [False] * episodes)
+    cut = 0
     for move in moves:
         result.returns[move.episode] += float(move.transitions.scores[move.row])
         result.lengths[move.episode] += 1

@@ -79,7 +79,10 @@ class KeyboardPlayer:
     """Shows the environment and gives the action of the keys held. Where no key is no action, it waits for one."""
 
     def __init__(self, pygame: Any, env: Any, keys: Keys, fps: float) -> None:
-        self._pygame, self._env, self._keys, self._fps = pygame, env, keys, fps
+        self._pygame = pygame
+        self._env = env
+        self._keys = keys
+        self._fps = fps
         self._actions = ActionEncoding(env.action_space)
         self._held: set[str] = set()
         self._clock = pygame.time.Clock()
@@ -102,7 +105,8 @@ class KeyboardPlayer:
                 return self._actions.decode(self._keys[max(matches, key=len)])
 
     def _read_keys(self) -> set[str]:
-        pygame, pressed = self._pygame, set()
+        pygame = self._pygame
+        pressed = set()
         for event in pygame.event.get():
             if event.type == pygame.QUIT or (event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE):
                 raise StopRecordingError
@@ -114,7 +118,8 @@ class KeyboardPlayer:
         return pressed
 
     def _show(self, picture: np.ndarray) -> None:
-        pygame, zoom = self._pygame, max(WINDOW_SIDE // max(picture.shape), 1)
+        pygame = self._pygame
+        zoom = max(WINDOW_SIDE // max(picture.shape), 1)
         size = (picture.shape[1] * zoom, picture.shape[0] * zoom)
         window = pygame.display.get_surface() or pygame.display.set_mode(size)
         window.blit(pygame.transform.scale(pygame.surfarray.make_surface(picture.swapaxes(0, 1)), size), (0, 0))

@@ -38,9 +38,12 @@ def with_bars(picture: Image.Image, q: np.ndarray, action: int, names: Sequence[
     """Bars span the step's own range of Q-values, which is often a small part of their size."""
     canvas = Image.new("RGB", (picture.width, picture.height + PANEL_HEIGHT), "#202020")
     canvas.paste(picture)
-    draw, width, floor = ImageDraw.Draw(canvas), picture.width / len(q), canvas.height - 16
+    draw = ImageDraw.Draw(canvas)
+    width = picture.width / len(q)
+    floor = canvas.height - 16
     for index, share in enumerate(0.08 + 0.92 * (q - q.min()) / max(np.ptp(q), 1e-9)):
-        left, top = index * width, floor - share * (PANEL_HEIGHT - 34)
+        left = index * width
+        top = floor - share * (PANEL_HEIGHT - 34)
         draw.rectangle(
             (left + 0.15 * width, top, left + 0.85 * width, floor), "#e69f00" if index == action else "#56b4e9"
         )

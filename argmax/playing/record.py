@@ -146,14 +146,16 @@ def _collect(moves: Iterable[Move], envs: Environments) -> Demonstrations:
     if not by_episode:
         raise ArgmaxError("no step was played, so there is nothing to save.")
     episodes = [by_episode[number] for number in sorted(by_episode)]
-    lasts, steps = [rows[-1] for rows in episodes], [row for rows in episodes for row in rows]
+    lasts = [rows[-1] for rows in episodes]
+    steps = [row for rows in episodes for row in rows]
     for last in lasts:
         last["truncated"] = not last["terminated"]
 
     def column(name: str, rows: list[dict[str, Any]] = steps) -> Any:
         return np.array([row[name] for row in rows]) if all(name in row for row in rows) else None
 
-    encoding, actions = envs.observation_encoding, envs.action_encoding
+    encoding = envs.observation_encoding
+    actions = envs.action_encoding
     meta: dict[str, Any] = {
         "observation_space": describe_space(encoding.space),
         "action_space": describe_space(actions.space),

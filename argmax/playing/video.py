@@ -75,7 +75,8 @@ def video(
         saliency: Tint the pixels to which the chosen action's Q-value is most sensitive.
         env: One environment with `render_mode="rgb_array"`. By default, a new one like those of the evaluations.
     """
-    agent, path = as_agent(agent), as_path(path)
+    agent = as_agent(agent)
+    path = as_path(path)
     if path.suffix.lower() not in _ENCODINGS:
         raise ArgmaxError(f"a video's name should end in .mp4 or .gif, unlike {path}.")
     policy = agent.core.policy
@@ -96,7 +97,8 @@ def video(
 
         def act_and_film(envs: Environments, playing: dict[int, int]) -> np.ndarray:
             states = player.states(playing)
-            actions, picture = player(envs, playing), _picture(env)
+            actions = player(envs, playing)
+            picture = _picture(env)
             if saliency and image:
                 picture = with_saliency(picture, saliency_map(policy, envs.observations[0], actions[0], image, states))
             if q_bars:

@@ -32,7 +32,8 @@ class Placement(NamedTuple):
 
 def place(layout: Layout, settings: ReplaySettings, device: Device) -> Placement:
     """The first way to keep the replay that the settings allow and that fits, or else the last that they allow."""
-    has_gpu, is_image = not isinstance(device, Cpu), layout.dtype == np.uint8 and layout.frame_bytes >= SMALLEST_IMAGE
+    has_gpu = not isinstance(device, Cpu)
+    is_image = layout.dtype == np.uint8 and layout.frame_bytes >= SMALLEST_IMAGE
     plain = layout.bytes + PRIORITY_BYTES * layout.rows * settings.prioritized
     packed = plain + layout.frames * (FRAME_OVERHEAD - layout.frame_bytes + layout.frame_bytes // COMPRESSION)
     ways = []
@@ -62,7 +63,8 @@ def place_or_refuse(layout: Layout, settings: ReplaySettings, device: Device) ->
 def make_sampler(
     layout: Layout, settings: ReplaySettings, sampling: Sampling, device: Device, pinned: PinnedSteps = ()
 ) -> Sampler:
-    way, sizes = place_or_refuse(layout, settings, device), (layout.frames, layout.frame_bytes)
+    way = place_or_refuse(layout, settings, device)
+    sizes = (layout.frames, layout.frame_bytes)
     if way.on_gpu:
         from argmax.replay.sampling.gpu_sampler import GpuSampler
 

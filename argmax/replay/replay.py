@@ -59,7 +59,8 @@ class Replay:
                 refuse_unless_finite("an observation", observations, step)
         masks = self._masks_to_store(transitions.masks, step)
         next_masks = self._masks_to_store(transitions.next_masks, step)
-        terminated, truncated = transitions.terminated.tolist(), transitions.truncated.tolist()
+        terminated = transitions.terminated.tolist()
+        truncated = transitions.truncated.tolist()
         before = self._codec.pack(transitions.observations)
         after = self._codec.pack(transitions.next_observations)
         streams = transitions.streams
@@ -95,7 +96,8 @@ class Replay:
     def get_state(self) -> State:
         """All but the rows and frames, which `segments` has."""
         with self._device:
-            ring, sampler = self.storage.own.get_state(), self._sampler.get_state()
+            ring = self.storage.own.get_state()
+            sampler = self._sampler.get_state()
         state = {"ring": ring, "sampler": sampler, "rewards": self._rewards.get_state()}
         if self.storage.side.arrays:
             state["side"] = self.storage.side.get_state()

@@ -39,4 +39,5 @@ class RewardIntake:
         return {"count": self._count, "squares": self._squares}
 
     def set_state(self, state: State) -> None:
-        self._count, self._squares = state["count"], state["squares"]
+        self._count = state["count"]
+        self._squares = state["squares"]

@@ -105,10 +105,8 @@ def test_mistakes_in_overrides(override, message):
 def test_extends_is_relative_to_the_file_and_falls_back_to_shipped_configs():
     Path("sub").mkdir()
     Path("sub/cartpole.yaml").write_text("extends: cartpole.yaml\nagent: {gamma: 0.5}\noptimizer:\n")
-    config, shipped = (
-        load("extends: cartpole.yaml\nagent: {n_step: 9}", name="sub/child.yaml"),
-        load_config("cartpole.yaml"),
-    )
+    config = load("extends: cartpole.yaml\nagent: {n_step: 9}", name="sub/child.yaml")
+    shipped = load_config("cartpole.yaml")
     assert (config.agent.gamma, config.agent.n_step, config.optimizer) == (0.5, 9, shipped.optimizer)
 
 

@@ -298,7 +298,8 @@ def test_returns_beyond_a_categorical_heads_support_are_named_once(reward, key, 
 def test_a_shipped_config_keeps_its_presets_values_and_sets_nothing_idle(name):
     config = load_config(name, toys.LEFT_OPEN.get(name))
     assert not idle_keys(config.model_copy(update={"network": config.network.model_copy(update={"hidden": [1]})}))
-    preset, values = PRESETS[config.agent.name], flatten(config.model_dump())
+    preset = PRESETS[config.agent.name]
+    values = flatten(config.model_dump())
     wanted = preset.defining | preset.usual
     if name == "offline.yaml":  # tuned for rewards that are scaled to about 1
         wanted["agent.cql_weight"] = 0.1

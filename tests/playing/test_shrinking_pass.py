@@ -36,9 +36,11 @@ def test_each_episode_is_what_it_is_when_played_alone(epsilon, name, monkeypatch
 
 def test_the_pass_shrinks_after_enough_waste_and_grows_when_more_are_playing(monkeypatch):
     monkeypatch.setattr(passes, "WORTH_COMPILING", 40)  # ten rows of four numbers
-    agent, observations = toys.small_agent(), toys.X[:8]
+    agent = toys.small_agent()
+    observations = toys.X[:8]
     expected = agent.q_values(observations)
-    sizes, shrinking = sizes_asked_of(agent, monkeypatch), passes.ShrinkingPass(agent.core.actor)
+    sizes = sizes_asked_of(agent, monkeypatch)
+    shrinking = passes.ShrinkingPass(agent.core.actor)
     for playing in [[0, 2, 3, 5, 7]] * 2 + [[7, 2, 5]] * 3 + [[5]] * 4 + [[*range(8)]]:
         np.testing.assert_allclose(shrinking.q_values(observations, playing)[playing], expected[playing], atol=1e-6)
     assert sizes == [8, 8, 8, 8, 4, 4, 4, 4, 1, 8]

@@ -50,7 +50,8 @@ class Endless(toys.Sampled):
 
 
 def test_memory_does_not_grow_with_the_length():
-    agent, peaks = small_agent(), []
+    agent = small_agent()
+    peaks = []
     for steps in (5, 20, 400):
         tracemalloc.start()
         argmax.video(agent, env=Endless(toys.VECTORS), max_steps=steps)
@@ -65,7 +66,8 @@ def test_atari_is_filmed_in_colour_and_in_step_with_the_agent():
     ) as env:
         env.reset(seed=1)
         for action in np.random.default_rng(0).integers(4, size=60):
-            observation, screen = env.step(action)[0], env.render()
+            observation = env.step(action)[0]
+            screen = env.render()
             paddles = observation[-1, 76, 5:-5].argmax() + 5, (screen[190, 10:-10, 0].argmax() + 10) * 84 / 160
             assert abs(paddles[0] - paddles[1]) < 3
         assert screen.shape == (210, 160, 3)

@@ -38,7 +38,11 @@ events = st.lists(
 
 def play(script, stack, first=0):
     """(stream, step) for each event, and the number of the step that follows each. A step's action is its number."""
-    random, observations, latest, steps, following = np.random.default_rng(first), {}, {}, [], {}
+    random = np.random.default_rng(first)
+    observations = {}
+    latest = {}
+    steps = []
+    following = {}
     for number, (stream, event) in enumerate(script, first):
         if stream not in observations or event == "jump":  # an observation that does not follow from the last
             observations[stream] = random.integers(0, 2, (stack, 1), np.uint8) * random.integers(1, 255, 3, np.uint8)
@@ -47,7 +51,8 @@ def play(script, stack, first=0):
             following[latest.pop(stream)] = number
         before = observations.pop(stream)
         after = np.concatenate([before[1:], random.integers(0, 255, (1, 3), np.uint8)])
-        terminal, last = event in ("terminated", "life lost"), event in ("terminated", "truncated")
+        terminal = event in ("terminated", "life lost")
+        last = event in ("terminated", "truncated")
         steps.append(
             (stream, Step(before, number, float(number % 7), after, terminal, last, *random.random((2, 3)) < 0.5))
         )
@@ -65,7 +70,8 @@ def replay(device=None, stack=2, capacity=16, demos=(), where="auto", horizon=3,
     layout = with_room_for(layout, [demos]) if demos else layout
     device = device or Cpu()
     sampler = make_sampler(layout, ReplaySettings(device=where), sampling, device, [demos])
-    sampler.before, sampler.after = device.load(sampler.feed.before), device.load(sampler.feed.after)
+    sampler.before = device.load(sampler.feed.before)
+    sampler.after = device.load(sampler.feed.after)
     return sampler
 
 
@@ -138,7 +144,8 @@ def test_the_gpu_draws_what_the_host_draws(options, where, backwards, mock, monk
     if mock:
         mock.backwards = backwards
     monkeypatch.setattr(layouts, "SMALL_STORE", 0)
-    random, gpu = np.random.default_rng(0), choose_device("gpu")
+    random = np.random.default_rng(0)
+    gpu = choose_device("gpu")
     kinds = ["on"] * 6 + ["terminated", "truncated", "life lost", "jump"]
     demos = [step for _, step in play([(0, kind) for kind in random.choice(kinds, 40)], 2, first=10_000)[0]]
     samplers = [replay(device, capacity=1100, demos=demos, where=where, **options) for device in (gpu, None)]
@@ -208,7 +215,8 @@ def changed_leaf(changes, n):
 
 
 def test_the_root_stays_the_sum_after_a_million_updates_and_empty_leaves_are_never_found():
-    tree, random = sum_tree.SumTree(5000, Cpu()), np.random.default_rng(0)
+    tree = sum_tree.SumTree(5000, Cpu())
+    random = np.random.default_rng(0)
     changes = SimpleNamespace(leaves=np.zeros(1000, int), values=np.zeros(1000))
     search = SimpleNamespace(masses=np.zeros(5003), found=np.zeros(5003, int), before=np.zeros(5003))
     run = Cpu().load([routine(change_and_search, tree, changes, search)])
@@ -216,7 +224,8 @@ def test_the_root_stays_the_sum_after_a_million_updates_and_empty_leaves_are_nev
         changes.leaves[:] = random.integers(0, 5000, 1000)
         changes.values[:] = 10.0 ** random.uniform(-9, 6, 1000) * (random.random(1000) < 0.5)
         run()
-    (total,), running = tree.root, tree.leaves.cumsum()
+    (total,) = tree.root
+    running = tree.leaves.cumsum()
     assert total == pytest.approx(tree.leaves.sum(), rel=1e-14)
     search.masses[:] = [0, total, 2 * total, *running]
     run()
@@ -236,14 +245,17 @@ def test_prioritized_draws_follow_the_stream_and_the_running_sum():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(layouts, "SMALL_STORE", 0)
         sampler = replay(capacity=100, priorities=PRIORITIES, seed=5)
-    own, random = sampler.storage.own, np.random.default_rng(0)
-    priorities, highest = np.zeros(100), 1.0
+    own = sampler.storage.own
+    random = np.random.default_rng(0)
+    priorities = np.zeros(100)
+    highest = 1.0
     for number, (stream, step) in enumerate(play([(0, "on"), (0, "terminated")] * 150, 2)[0]):
         own.add(stream, step)
         priorities[own.row_of(number)] = highest
         priorities[np.setdiff1d(range(100), own.rows_between(own.oldest, own.added))] = 0
         if number % 10 == 9:
-            batch, draws = draw(sampler), number // 10
+            batch = draw(sampler)
+            draws = number // 10
             masses = (np.arange(32) + stream_numbers(5, 32 * draws, 32)) / 32 * priorities.sum()
             rows = np.searchsorted(priorities.cumsum(), masses)
             np.testing.assert_array_equal(batch["rows"], rows)
@@ -283,7 +295,8 @@ def test_the_nature_replay_is_compressed_only_where_it_would_not_fit(monkeypatch
 
 
 def test_frames_that_do_not_compress_stop_the_run_before_memory_runs_out():
-    frames, random = CompressedFrames(100, 1000, budget=50_000), np.random.default_rng(0)
+    frames = CompressedFrames(100, 1000, budget=50_000)
+    random = np.random.default_rng(0)
     with pytest.raises(ArgmaxError, match="compress badly"):
         frames.write(0, random.integers(0, 256, (100, 1000), np.uint8))
 

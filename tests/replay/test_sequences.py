@@ -19,14 +19,18 @@ from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.ring import Step
 from argmax.replay.storage.side_tables import SideTables
 
-GAMMA, BATCH, STREAMS, CAPACITY = 0.5, 48, 3, 24
+GAMMA = 0.5
+BATCH = 48
+STREAMS = 3
+CAPACITY = 24
 ENDINGS = ["goes on"] * 6 + ["life lost", "terminated", "truncated"]
 HISTORIES = st.lists(st.tuples(st.integers(0, STREAMS - 1), st.sampled_from(ENDINGS)), min_size=1, max_size=70)
 
 
 def play(history, storage):
     """Stores the steps, and gives the episodes as lists of (number, ending). An observation tells its step's number."""
-    episodes, under_way = [], {}
+    episodes = []
+    under_way = {}
     for number, (stream, ending) in enumerate(history):
         if stream not in under_way:
             episodes.append(under_way.setdefault(stream, []))
@@ -69,7 +73,8 @@ def make_sampler(sampling, storage):
 
 
 def naive_window(episode, index, horizon):
-    reward, discount = 0.0, 1.0
+    reward = 0.0
+    discount = 1.0
     for number, ending in episode[index : index + horizon]:
         reward += discount * (number + 1)
         discount *= GAMMA * (ending not in ("life lost", "terminated"))
@@ -84,7 +89,8 @@ def test_sequences_are_the_naive_ones(length, burn_in, stride, horizon, history)
     sampling = Sampling(BATCH, GAMMA, 0, NStepWindow(horizon, has_observations=False), scheme=scheme)
     storage = make_storage(CAPACITY, sampling)
     batch, sample = make_sampler(sampling, storage)
-    episodes, oldest = play(history, storage), max(len(history) - CAPACITY, 0)
+    episodes = play(history, storage)
+    oldest = max(len(history) - CAPACITY, 0)
     anchors = {
         number % CAPACITY: (episode, index)
         for episode in episodes
@@ -111,12 +117,14 @@ def test_sequences_are_the_naive_ones(length, burn_in, stride, horizon, history)
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
 @given(history=HISTORIES, trace_decay=st.sampled_from([0, 0.65, 1]))
 def test_a_lambda_return_is_the_weighted_mean_of_the_n_step_returns(history, trace_decay):
-    storage, values = make_storage(len(history)), np.cos(np.arange(len(history))).astype(np.float32)
+    storage = make_storage(len(history))
+    values = np.cos(np.arange(len(history))).astype(np.float32)
     episodes = play(history, storage)
     found = lambda_returns(storage.table, values, GAMMA, trace_decay)
     for episode in episodes:
         for index, (number, _) in enumerate(episode):
-            most, expected = len(episode) - index, 0.0
+            most = len(episode) - index
+            expected = 0.0
             for n in range(1, most + 1):
                 reward, discount = naive_window(episode, index, n)
                 weight = trace_decay ** (n - 1) * (1 - trace_decay if n < most else 1)
@@ -127,8 +135,10 @@ def test_a_lambda_return_is_the_weighted_mean_of_the_n_step_returns(history, tra
 @settings(max_examples=50, deadline=None, derandomize=True, database=None)
 @given(history=st.lists(st.tuples(st.integers(0, 2), st.sampled_from(ENDINGS)), min_size=24, max_size=24))
 def test_each_epoch_takes_every_step_once_and_a_state_goes_on_only_within_an_episode(history):
-    storage, shape = make_storage(24), RolloutScheme(24, epochs=3, minibatches=2, sequence_length=4, state_size=1)
-    episodes, side = play(history, storage), SideTables(shape.side_tables(storage.layout))
+    storage = make_storage(24)
+    shape = RolloutScheme(24, epochs=3, minibatches=2, sequence_length=4, state_size=1)
+    episodes = play(history, storage)
+    side = SideTables(shape.side_tables(storage.layout))
     follows = {(a[0], b[0]) for episode in episodes for a, b in itertools.pairwise(episode) if a[1] == "goes on"}
     shape.shuffle(storage.table["following"], side, np.random.default_rng(0))
     epochs = side.arrays[MINIBATCH_ORDER].reshape(3, 24)

@@ -131,6 +131,7 @@ def _fields(table: Array, row: np.dtype) -> SimpleNamespace:
     """Views of the table's columns by their names, since CuPy has no structured arrays."""
     columns = {}
     for name, (kind, offset, *_) in (row.fields or {}).items():
-        words, first = table.view(kind.base), offset // kind.base.itemsize
+        words = table.view(kind.base)
+        first = offset // kind.base.itemsize
         columns[name] = words[:, first : first + kind.shape[0]] if kind.shape else words[:, first]
     return SimpleNamespace(**columns)

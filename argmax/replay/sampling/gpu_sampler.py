@@ -34,7 +34,9 @@ class GpuSampler(DeviceSampler):
         self._take_changes = device.load([routine(take_changes, self._changes.array, words, self.workspace.extent)])
 
     def prepare(self) -> None:
-        own, side, xp = self.storage.own, self.storage.side, self._device.xp
+        own = self.storage.own
+        side = self.storage.side
+        xp = self._device.xp
         for name, rows in side.take_changes():
             self._side[name][xp.asarray(rows)] = xp.asarray(side.arrays[name][rows])
         if own.added == self._added:
@@ -56,7 +58,9 @@ class GpuSampler(DeviceSampler):
         return Take(View.of(self._frames.array), View.of(slots), View.of(stacks))
 
     def _send(self, rows: np.ndarray) -> None:
-        own, staging, end = self.storage.own, self._changes.host(), 1 + len(rows)
+        own = self.storage.own
+        staging = self._changes.host()
+        end = 1 + len(rows)
         staging[0, : COUNT + 1] = own.oldest, own.added, len(rows)
         staging[1:end, 0] = rows
         staging[1:end, 1:] = self.storage.table.take(rows).view(np.int64).reshape(len(rows), -1)

@@ -21,7 +21,8 @@ class HostSampler(DeviceSampler):
         super().__init__(storage, sampling, device, table, storage.side.arrays, batch)
 
     def prepare(self) -> None:
-        own, extent = self.storage.own, self.workspace.extent
+        own = self.storage.own
+        extent = self.workspace.extent
         extent[OLDEST] = own.oldest
         extent[ADDED] = own.added
 

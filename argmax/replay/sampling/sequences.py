@@ -150,11 +150,14 @@ class AnchorRecorder(Recorder):
         self._states_added = 0
 
     def record(self, ring: Ring, stream: int, goes_on: bool, extras: Extras) -> None:
-        settings, number = self._scheme, ring.added - 1
+        settings = self._scheme
+        number = ring.added - 1
         row = int(ring.row_of(number))
         if not goes_on:
             self._episodes[stream] = _Episode()
-        episode, back, slot = self._episodes[stream], 0, 0
+        episode = self._episodes[stream]
+        back = 0
+        slot = 0
         if episode.latest >= ring.oldest:
             self._side.write("links", int(ring.row_of(episode.latest)), row, column=NEXT)
             back = number - episode.latest

@@ -20,11 +20,13 @@ class StagedSampler(Sampler):
     """The host batches the next batch while the GPU learns, unless it has to wait for new priorities."""
 
     def __init__(self, storage: Storage, sampling: Sampling, device: Device) -> None:
-        self.storage, layout = storage, storage.layout
+        self.storage = storage
+        layout = storage.layout
         size = sum(_padded(array.nbytes) for array in sampling.allocate(layout, np.zeros).values())
         self._mirror = device.mirror((size,), np.uint8)
         self.batch = sampling.allocate(layout, _carver(self._mirror.array))
-        cpu, staged = Cpu(threads=1), sampling.allocate(layout, _carver(self._mirror.host()))
+        cpu = Cpu(threads=1)
+        staged = sampling.allocate(layout, _carver(self._mirror.host()))
         self._host = HostSampler(storage, sampling, cpu, staged)
         self._draw = cpu.load(self._host.feed.before)
         self._prioritize = cpu.load(self._host.feed.after)
@@ -62,7 +64,8 @@ def _carver(memory: Array) -> Callable[[tuple[int, ...], Any], Array]:
     def carve(shape: tuple[int, ...], dtype: Any) -> Array:
         nonlocal memory
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        array, memory = memory[:size].view(dtype).reshape(shape), memory[_padded(size) :]
+        array = memory[:size].view(dtype).reshape(shape)
+        memory = memory[_padded(size) :]
         return array
 
     return carve

@@ -31,7 +31,8 @@ class Episodes:
 
     def __iter__(self) -> Iterator[Step]:
         columns = (self.places, self.actions, self.rewards, self.terminal, self.last)
-        seen, masks = self.observations, self.masks
+        seen = self.observations
+        masks = self.masks
         for at, action, reward, terminal, last in zip(*(column.tolist() for column in columns), strict=True):
             yield Step(seen[at], action, reward, seen[at + 1], terminal, last, masks[at], masks[at + 1])
 

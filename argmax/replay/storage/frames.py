@@ -24,7 +24,8 @@ class HostFrames:
     """The system gives memory to a frame only when it is first written."""
 
     def __init__(self, count: int, size: int) -> None:
-        self._frames, self._size = np.zeros((count, size), np.uint8), size
+        self._frames = np.zeros((count, size), np.uint8)
+        self._size = size
         self._bytes = self._frames.reshape(-1).data
 
     def put(self, slot: int, frame: bytes) -> None:
@@ -45,7 +46,9 @@ class CompressedFrames:
     """Each frame by itself, in LZ4: it is larger than zlib's, and several times as fast to read."""
 
     def __init__(self, count: int, size: int, budget: float) -> None:
-        self._frames, self._size, self._budget = [b""] * count, size, budget
+        self._frames = [b""] * count
+        self._size = size
+        self._budget = budget
         self.bytes = FRAME_OVERHEAD * count
 
     def put(self, slot: int, frame: bytes) -> None:
@@ -75,14 +78,17 @@ class CompressedFrames:
             self.put(slot, frame.tobytes())
 
     def gather(self, slots: np.ndarray, out: np.ndarray) -> None:
-        target, size, frames = out.reshape(-1).data, self._size, self._frames
+        target = out.reshape(-1).data
+        size = self._size
+        frames = self._frames
         for at, slot in enumerate(slots.ravel().tolist()):
             target[at * size : (at + 1) * size] = lz4.block.decompress(frames[slot])
 
 
 def unpack(packed: Sequence[bytes], size: int) -> np.ndarray:
     """Decompress frames that come from a file, into (frames, size). Raises an error if one is not of that size."""
-    frames, header = np.empty((len(packed), size), np.uint8), size.to_bytes(4, "little")
+    frames = np.empty((len(packed), size), np.uint8)
+    header = size.to_bytes(4, "little")
     for frame, block in zip(frames, packed, strict=True):
         if not block.startswith(header):  # LZ4 would allocate whatever it claims
             raise ValueError(f"a compressed frame does not have the {size:,} bytes of this replay's frames")

@@ -13,10 +13,12 @@ class GpuFrames:
     """New frames wait in pinned memory, and go over together."""
 
     def __init__(self, count: int, size: int, device: Device) -> None:
-        self.array, self._device = cupy.zeros((count, size), np.uint8), device
+        self.array = cupy.zeros((count, size), np.uint8)
+        self._device = device
         self._room = max(STAGING_BYTES // size, 1)
         self._staging = PinnedBuffer((self._room, size), np.uint8)
-        self._first = self._waiting = 0
+        self._first = 0
+        self._waiting = 0
 
     def put(self, slot: int, frame: bytes) -> None:
         if self._waiting == self._room or slot != self._first + self._waiting:
@@ -29,7 +31,8 @@ class GpuFrames:
         if self._waiting:
             with self._device:
                 self._staging.send(self.array[self._first : self._first + self._waiting])
-            self._first, self._waiting = self._first + self._waiting, 0
+            self._first = self._first + self._waiting
+            self._waiting = 0
 
     def read(self, start: int, stop: int) -> np.ndarray:
         self.flush()

@@ -43,11 +43,19 @@ class Ring:
     def __init__(
         self, layout: Layout, table: np.ndarray, rows: range, slots: range, put: Callable[[int, bytes], None]
     ) -> None:
-        self.layout, self.table, self.rows, self.slots, self._put = layout, table, rows, slots, put
-        self.added = self.oldest = self.frames_added = 0
+        self.layout = layout
+        self.table = table
+        self.rows = rows
+        self.slots = slots
+        self._put = put
+        self.added = 0
+        self.oldest = 0
+        self.frames_added = 0
         self._latest: dict[int, _Latest] = {}
-        self._frames_before, self._following = table["frames_before"], table["following"]
-        self._bytes, self._row_format = table.view(np.uint8).data, layout.row_format
+        self._frames_before = table["frames_before"]
+        self._following = table["following"]
+        self._bytes = table.view(np.uint8).data
+        self._row_format = layout.row_format
         self._warn_once = WarnOnce(logger)
 
     def __len__(self) -> int:
@@ -55,8 +63,10 @@ class Ring:
 
     def add(self, stream: int, step: Step) -> bool:
         """`stream` tells environments apart. Gives whether the step goes on with its stream's episode."""
-        before, size = self.frames_added, self.layout.frame_bytes
-        observation, after = step.observation.tobytes(), step.next_observation.tobytes()
+        before = self.frames_added
+        size = self.layout.frame_bytes
+        observation = step.observation.tobytes()
+        after = step.next_observation.tobytes()
         latest = self._latest.pop(stream, None)
         if latest and latest.observation != observation:
             latest = None
@@ -68,10 +78,13 @@ class Ring:
             next_frames = self._add_stack(after)
         self._evict()
 
-        row, back = self.row_of(self.added), 0
+        row = self.row_of(self.added)
+        back = 0
         if latest and latest.step >= self.oldest:
-            self._following[self.row_of(latest.step)], back = row, self.added - latest.step
-        first, count = self.slots.start, len(self.slots)
+            self._following[self.row_of(latest.step)] = row
+            back = self.added - latest.step
+        first = self.slots.start
+        count = len(self.slots)
         places = [first + number % count for number in frames + next_frames]
         action = step.action if self.layout.action_shape else (step.action,)
         values = (*action, step.reward, not step.terminal, -1, back, step.mask.tobytes(), step.next_mask.tobytes())
@@ -115,7 +128,9 @@ class Ring:
 
     def set_state(self, state: State) -> None:
         """Call once the rows are back. They may have been saved before their successors came."""
-        self.added, self.oldest, self.frames_added = state["added"], state["oldest"], state["frames_added"]
+        self.added = state["added"]
+        self.oldest = state["oldest"]
+        self.frames_added = state["frames_added"]
         self._latest = {
             int(stream): _Latest(latest["observation"].tobytes(), latest["frames"], latest["step"])
             for stream, latest in state["streams"].items()
@@ -130,7 +145,8 @@ class Ring:
 
     def _add_stack(self, stack: bytes) -> list[int]:
         """An episode's first stack is padded with copies of one frame, which are stored once."""
-        size, numbers = self.layout.frame_bytes, list[int]()
+        size = self.layout.frame_bytes
+        numbers = list[int]()
         for start in range(0, len(stack), size):
             frame = stack[start : start + size]
             numbers.append(numbers[-1] if start and frame == stack[start - size : start] else self._add_frame(frame))

@@ -37,7 +37,8 @@ class Segments:
         """The segments that hold what is new. Each lies in one piece in memory."""
         layout = self._storage.layout
         for part, size in (("rows", layout.row.itemsize), ("frames", layout.frame_bytes)):
-            live, length = self.live_range(part), len(self._places(part))
+            live = self.live_range(part)
+            length = len(self._places(part))
             start = max(live.start, saved_up_to.get(part, 0))
             while start < live.stop:
                 stop = min(live.stop, start + max(LARGEST_SEGMENT // size, 1), start - start % length + length)
@@ -55,7 +56,8 @@ class Segments:
 
     def from_arrays(self, segment: Segment, arrays: Mapping[str, np.ndarray]) -> None:
         """Put back what `to_arrays` gave, from any kind of replay. Raises an error if it is not that segment."""
-        layout, count = self._storage.layout, segment.stop - segment.start
+        layout = self._storage.layout
+        count = segment.stop - segment.start
         if segment.part not in ("rows", "frames") or not self._lies_in_one_piece(segment):
             raise ValueError(f"the replay has no place for {segment.part} {segment.start} to {segment.stop}")
         if segment.part == "rows":
@@ -83,7 +85,8 @@ class Segments:
 
     def _restore_packed(self, segment: Segment, joined: np.ndarray, lengths: list[int]) -> None:
         """Even a compressed replay unpacks each frame once, so that a bad one is found now and not in some batch."""
-        frames, size = self._storage.frames, self._storage.layout.frame_bytes
+        frames = self._storage.frames
+        size = self._storage.layout.frame_bytes
         bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
         at_once = max(UNPACKED_AT_ONCE // size, 1)
         for first in range(*self._span(segment), at_once):

@@ -33,7 +33,8 @@ class SideTables:
 
     def take_changes(self) -> Iterator[tuple[str, np.ndarray]]:
         """The rows of each array that have been written since the last call. The first call gives them all."""
-        changed, self._changed = self._changed, {}
+        changed = self._changed
+        self._changed = {}
         for name, array in self.arrays.items():
             if changed is None or name in changed:
                 yield name, np.arange(len(array)) if changed is None else np.array(sorted(changed[name]))

@@ -61,14 +61,21 @@ class Storage:
 
     def _add_at_once(self, episodes: Episodes, ring: Ring) -> None:
         """What `Ring.add` would do with each step. It is this simple where each observation is one frame."""
-        numbers, places = ring.added + np.arange(len(episodes)), episodes.places
-        rows, frames = self.table[ring.added : ring.added + len(episodes)], ring.frames_added + places
+        numbers = ring.added + np.arange(len(episodes))
+        places = episodes.places
+        rows = self.table[ring.added : ring.added + len(episodes)]
+        frames = ring.frames_added + places
         goes_on = ~(episodes.last | episodes.terminal)
         rows["frames_before"] = frames + ~episodes.first
-        rows["observation"], rows["next_observation"] = frames[:, None], frames[:, None] + 1
-        rows["action"], rows["reward"], rows["continues"] = episodes.actions, episodes.rewards, ~episodes.terminal
-        rows["following"], rows["back"] = np.where(goes_on, numbers + 1, -1), np.append(False, goes_on[:-1])
-        rows["mask"], rows["next_mask"] = episodes.masks[places], episodes.masks[places + 1]
+        rows["observation"] = frames[:, None]
+        rows["next_observation"] = frames[:, None] + 1
+        rows["action"] = episodes.actions
+        rows["reward"] = episodes.rewards
+        rows["continues"] = ~episodes.terminal
+        rows["following"] = np.where(goes_on, numbers + 1, -1)
+        rows["back"] = np.append(False, goes_on[:-1])
+        rows["mask"] = episodes.masks[places]
+        rows["next_mask"] = episodes.masks[places + 1]
         observations = episodes.observations
         self.frames.write(ring.frames_added, observations.reshape(len(observations), -1).view(np.uint8))
         ring.added += len(episodes)
