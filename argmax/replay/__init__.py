@@ -1,1 +1,1 @@
-"""Storing transitions with each frame kept once, and drawing batches of stacks and n-step windows from them."""
+"""The replay buffer: it stores steps with each frame kept once, and samples batches with n-step returns."""

@@ -1,4 +1,4 @@
-"""The form in which a replay stores observations, and the way from there to the floats that a network takes."""
+"""Converts observations to the form that a replay stores, and from that form to the floats that a network takes."""
 
 import numpy as np
 
@@ -14,12 +14,12 @@ FLOAT_BYTES = 4
 
 
 class ObservationCodec:
-    """Stores observations just as they are encoded.
+    """Packs observations for a replay, and unpacks them for a network. This base class stores them unchanged.
 
     Attributes:
-        shape: Of one stored observation.
-        dtype: Of stored observations.
-        frames: Into how many frames a stored observation splits, of which the next one repeats all but the oldest.
+        shape: The shape of one stored observation.
+        dtype: The type of a stored observation's elements.
+        frames: How many frames a stored observation has. The next observation repeats all of them but the oldest.
     """
 
     def __init__(self, encoding: ObservationEncoding) -> None:
@@ -36,19 +36,19 @@ class ObservationCodec:
         """Refuse encoded observations from a file if `pack` would change their values."""
 
     def views(self, stored: Array) -> list[Array]:
-        """The arrays that a compiled function must be given in order to `unpack` a batch. They share its memory."""
+        """The views of a stored batch that a compiled function must be given in order to `unpack` the batch."""
         return [stored]
 
     def unpack(self, views: list[Variable]) -> Variable:
-        """The float32 batch that a network takes, from variables for the `views` of a stored batch."""
+        """Make the float32 batch that a network takes, from one variable for each of a stored batch's `views`."""
         return as_float(views[0], self._scale)
 
 
 class MixedCodec(ObservationCodec):
-    """Stores the images within a Dict or a Tuple as bytes, though networks take them as part of a float vector.
+    """A codec that stores the images in a Dict or Tuple observation as bytes, though networks take them as floats.
 
     A stored observation has a record for each step of its history, so that neighbouring steps can share records. A
-    record has the parts that are floats, and then those that are bytes.
+    record holds the float parts first, and then the byte parts.
     """
 
     def __init__(self, encoding: ObservationEncoding) -> None:
@@ -56,7 +56,7 @@ class MixedCodec(ObservationCodec):
         parts = parts_of(encoding)
         is_stacked = all(space.shape[:1] == (encoding.history,) for _, space in leaves(encoding.inner))
         self.frames = encoding.history if is_stacked else 1
-        places = {}  # within a record: counted in bytes for bytes, and in floats for floats
+        places = {}  # each part's slice of a record, counted in elements of the part's own type
         used = 0
         for part in sorted(parts, key=lambda part: part.byte_scale is not None):
             width = FLOAT_BYTES if part.byte_scale is None else 1
@@ -99,7 +99,7 @@ class MixedCodec(ObservationCodec):
 
 
 def codec_for(encoding: ObservationEncoding) -> ObservationCodec:
-    """The codec that stores these observations in the least room."""
+    """Choose the codec that stores observations of this encoding in the least memory."""
     parts = parts_of(encoding)
     has_bytes_among_parts = len(parts) > 1 and any(part.byte_scale is not None for part in parts)
     return MixedCodec(encoding) if has_bytes_among_parts else ObservationCodec(encoding)

@@ -1,4 +1,4 @@
-"""Makes a replay where it fits."""
+"""Decides whether a replay goes on the GPU, on the host, or compressed on the host, and makes its sampler there."""
 
 import logging
 from typing import NamedTuple
@@ -10,44 +10,51 @@ from argmax.errors import NoRoomError, format_bytes
 from argmax.replay.sampling.host_sampler import HostSampler
 from argmax.replay.sampling.sampler import Sampler, Sampling
 from argmax.replay.settings import ReplaySettings
-from argmax.replay.storage.frames import FRAME_OVERHEAD, CompressedFrames, HostFrames
+from argmax.replay.storage.frames import FRAME_OVERHEAD, CompressedFrames, FrameStore, HostFrames
 from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.storage import PinnedSteps
 
-PRIORITY_BYTES = 10  # a leaf, and its share of the nodes above
-GPU_SHARE = 0.8  # of its free memory: the rest is for activations and workspaces
-HOST_SHARE = 0.9
-SMALLEST_IMAGE = 1024  # bytes in a frame, for compressing it to be worth trying
-COMPRESSION = 5  # assumed; Pong and Breakout do better
+PRIORITY_BYTES = 10  # for each row: a leaf of the sum tree, and its share of the nodes above
+GPU_SHARE = 0.8  # how much of a GPU's free memory a replay may take. The rest is for activations and workspaces
+HOST_SHARE = 0.9  # how much of the host's free memory a replay may take
+SMALLEST_IMAGE = 1024  # the fewest bytes in a frame that is worth compressing
+COMPRESSION = 5  # the compression ratio that estimates assume. Pong and Breakout do better
 
 logger = logging.getLogger(__name__)
 
 
 class Placement(NamedTuple):
+    """One way to keep a replay in memory, with the bytes that it needs and the bytes that are available."""
+
     on_gpu: bool
     compressed: bool
-    bytes: int  # an estimate, if compressed
-    room: float
+    bytes: int  # the memory needed, which is an estimate if compressed
+    room: float  # the bytes available
 
 
 def place(layout: Layout, settings: ReplaySettings, device: Device) -> Placement:
-    """The first way to keep the replay that the settings allow and that fits, or else the last that they allow."""
+    """Choose where to keep a replay: on the GPU, on the host, or compressed on the host, in that order of preference.
+
+    The result is the first placement that the settings allow and that fits. If none fits, it is the last one allowed.
+    """
     has_gpu = not isinstance(device, Cpu)
     is_image = layout.dtype == np.uint8 and layout.frame_bytes >= SMALLEST_IMAGE
-    plain = layout.bytes + PRIORITY_BYTES * layout.rows * settings.prioritized
+    priority_bytes = PRIORITY_BYTES * layout.rows if settings.prioritized else 0
+    plain = layout.bytes + priority_bytes
     packed = plain + layout.frames * (FRAME_OVERHEAD - layout.frame_bytes + layout.frame_bytes // COMPRESSION)
-    ways = []
+    candidates = []
     if has_gpu and settings.device != "cpu" and settings.compress is not True:
-        ways.append(Placement(True, False, plain, device.free_memory() * GPU_SHARE))
+        candidates.append(Placement(True, False, plain, device.free_memory() * GPU_SHARE))
     if not (has_gpu and settings.device == "gpu"):
         if settings.compress is not True:
-            ways.append(Placement(False, False, plain, Cpu().free_memory() * HOST_SHARE))
+            candidates.append(Placement(False, False, plain, Cpu().free_memory() * HOST_SHARE))
         if settings.compress is True or (settings.compress == "auto" and is_image):
-            ways.append(Placement(False, True, packed, Cpu().free_memory() * HOST_SHARE))
-    return next((way for way in ways if way.bytes <= way.room), ways[-1])
+            candidates.append(Placement(False, True, packed, Cpu().free_memory() * HOST_SHARE))
+    return next((way for way in candidates if way.bytes <= way.room), candidates[-1])
 
 
 def place_or_refuse(layout: Layout, settings: ReplaySettings, device: Device) -> Placement:
+    """Choose where to keep a replay, as `place` does, and raise `NoRoomError` if it fits nowhere."""
     way = place(layout, settings, device)
     if way.bytes > way.room:
         raise NoRoomError(
@@ -63,15 +70,19 @@ def place_or_refuse(layout: Layout, settings: ReplaySettings, device: Device) ->
 def make_sampler(
     layout: Layout, settings: ReplaySettings, sampling: Sampling, device: Device, pinned: PinnedSteps = ()
 ) -> Sampler:
+    """Make a replay's storage wherever it fits, fill in the `pinned` steps, and return a sampler for `device`."""
     way = place_or_refuse(layout, settings, device)
-    sizes = (layout.frames, layout.frame_bytes)
     if way.on_gpu:
         from argmax.replay.sampling.gpu_sampler import GpuSampler
 
         return GpuSampler(layout, sampling, device, pinned)
     if way.compressed and settings.compress == "auto":
         logger.info("The replay (%s) does not fit in memory, so it is kept compressed.", format_bytes(layout.bytes))
-    frames = CompressedFrames(*sizes, way.room) if way.compressed else HostFrames(*sizes)
+    frames: FrameStore
+    if way.compressed:
+        frames = CompressedFrames(layout.frames, layout.frame_bytes, way.room)
+    else:
+        frames = HostFrames(layout.frames, layout.frame_bytes)
     storage = sampling.make_storage(layout, frames, pinned)
     if isinstance(device, Cpu):
         return HostSampler(storage, sampling, device, sampling.allocate(layout, device.zeros))

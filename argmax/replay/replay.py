@@ -1,7 +1,6 @@
 """The replay, as the rest of Argmax sees it: steps go in, batches come out, and errors set the priorities."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from argmax.engine.devices import Device
 from argmax.envs.base import Transitions, never_empty, refuse_unless_finite
 from argmax.errors import ArgmaxError
 from argmax.replay.codec import ObservationCodec
-from argmax.replay.rewards import RewardIntake
+from argmax.replay.rewards import RewardClipper
 from argmax.replay.sampling.sampler import Sampler
 from argmax.replay.storage.ring import NO_MASK, Step
 from argmax.replay.storage.segments import Segments
@@ -19,15 +18,16 @@ LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 class Replay:
-    """It is the same whether its contents are on the host or on a GPU.
+    """A replay buffer, with the same interface whether its contents are on the host or on a GPU.
 
     Attributes:
-        batch: The arrays that each draw fills anew.
-        feed: The part of an update that batches its batch, and sets the priorities from its errors.
-        segments: Its contents, for checkpoints.
+        batch: The arrays of the current batch, by name. Each sampling fills the same arrays anew.
+        feed: The operations that sample a batch before an update, and set the priorities from its errors afterwards.
+        storage: The stored steps and frames.
+        segments: The stored steps and frames in pieces, for checkpoints.
     """
 
-    def __init__(self, sampler: Sampler, device: Device, rewards: RewardIntake, codec: ObservationCodec) -> None:
+    def __init__(self, sampler: Sampler, device: Device, rewards: RewardClipper, codec: ObservationCodec) -> None:
         self.batch = sampler.batch
         self.feed = sampler.feed
         self.storage = sampler.storage
@@ -42,15 +42,22 @@ class Replay:
 
     @property
     def has_masks(self) -> bool:
-        """Whether its steps are stored with action masks."""
+        """Whether the replay stores an action mask with each step."""
         return bool(self.storage.layout.mask_size)
 
     @property
     def reward_size(self) -> float:
-        return self._rewards.size
+        """The root mean square of the nonzero rewards added so far, after clipping. It is 0 before the first."""
+        return self._rewards.root_mean_square
 
     def add(self, transitions: Transitions, first_stream: int, step: int) -> None:
-        """Store one step of each environment. Their numbers start at `first_stream`; `step` is for messages."""
+        """Store one step of each environment. A reward or an observation that is not finite raises an error.
+
+        Args:
+            transitions: The steps, with a row for each environment.
+            first_stream: The stream number of the environment in row 0. The other rows' numbers follow on.
+            step: The run's count of steps, for error messages.
+        """
         if not sum(map(abs, transitions.rewards.tolist())) < LARGEST_FLOAT:
             with np.errstate(over="ignore"):
                 refuse_unless_finite("a reward", transitions.rewards.astype(np.float32), step)
@@ -67,7 +74,7 @@ class Replay:
         actions = transitions.actions.tolist()
         rewards = transitions.rewards
         extras = transitions.extras
-        clipped = self._rewards.take(rewards if len(streams) == len(rewards) else rewards[list(streams)])
+        clipped = self._rewards.clip(rewards if len(streams) == len(rewards) else rewards[list(streams)])
         for row, reward in zip(streams, clipped, strict=True):
             stored = Step(
                 observation=before[row],
@@ -82,19 +89,19 @@ class Replay:
             self.storage.add(first_stream + row, stored, extras and {name: x[row] for name, x in extras.items()})
 
     def end_episodes(self) -> None:
-        """The next steps do not follow on from those so far."""
+        """End every stream's episode, so that the next steps are not linked to those stored so far."""
         self.storage.own.end_episodes()
 
     def prepare(self) -> None:
-        """The host's share of the work before one or more runs of `feed`. Call it inside `with device`."""
+        """Do the host's part of sampling, before one or more runs of `feed`. Call this inside `with device`."""
         self._sampler.prepare()
 
     def finish(self) -> None:
-        """Its share after them."""
+        """After the runs of `feed`, write their priorities back, if the replay is on the host and feeds a GPU."""
         self._sampler.finish()
 
     def get_state(self) -> State:
-        """All but the rows and frames, which `segments` has."""
+        """The replay's state for a checkpoint, without the rows and frames, which are saved through `segments`."""
         with self._device:
             ring = self.storage.own.get_state()
             sampler = self._sampler.get_state()
@@ -106,7 +113,7 @@ class Replay:
         return state
 
     def set_state(self, state: State, batches: int) -> None:
-        """Go on as after that many batches. Call it once the rows and frames are back."""
+        """Restore a saved state, in which `batches` batches had been sampled. Restore the rows and frames first."""
         self._rewards.set_state(state["rewards"])
         if self.storage.side.arrays:
             self.storage.side.set_state(state["side"])
@@ -117,8 +124,8 @@ class Replay:
             self._sampler.set_state(state["sampler"])
             self._sampler.seek(batches)
 
-    def _masks_to_store(self, masks: np.ndarray | None, step: int) -> Any:
-        """A row for each stream, or one for all."""
+    def _masks_to_store(self, masks: np.ndarray | None, step: int) -> np.ndarray | list[np.ndarray]:
+        """The action masks to store: one for each environment or, if none were given, a single one for them all."""
         size = self.storage.layout.mask_size
         if masks is None:
             return [np.ones(size, bool) if size else NO_MASK]

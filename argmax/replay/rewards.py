@@ -1,4 +1,4 @@
-"""The rewards that an agent learns from: how they are clipped, and how large they then are."""
+"""Clips rewards on their way into a replay, and measures how large the clipped rewards are."""
 
 import math
 from collections.abc import Callable
@@ -15,8 +15,8 @@ CLIPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-class RewardIntake:
-    """Every reward passes through it on its way into a replay."""
+class RewardClipper:
+    """Clips every reward that enters a replay, and keeps the root mean square of the clipped rewards."""
 
     def __init__(self, clip: str) -> None:
         self._clip = CLIPS[clip]
@@ -24,20 +24,25 @@ class RewardIntake:
         self._squares = 0.0
 
     @property
-    def size(self) -> float:
-        """The root mean square of those that are not 0, so that rare rewards do not seem small. 0 before the first."""
+    def root_mean_square(self) -> float:
+        """The root mean square of the clipped rewards so far, or 0 before the first that is not zero.
+
+        Zeros are left out, so that rare rewards do not seem small.
+        """
         return math.sqrt(self._squares / self._count) if self._count else 0.0
 
-    def take(self, rewards: np.ndarray) -> list[float]:
-        """Count them, and give them clipped."""
+    def clip(self, rewards: np.ndarray) -> list[float]:
+        """Return the rewards clipped, and count them toward `root_mean_square`."""
         clipped: list[float] = self._clip(rewards).tolist()
         self._count += len(clipped) - clipped.count(0)
         self._squares += sum([reward * reward for reward in clipped])
         return clipped
 
     def get_state(self) -> State:
+        """The count of the nonzero rewards and the sum of their squares, for a checkpoint."""
         return {"count": self._count, "squares": self._squares}
 
     def set_state(self, state: State) -> None:
+        """Restore the running totals that `get_state` gave."""
         self._count = state["count"]
         self._squares = state["squares"]

@@ -10,7 +10,7 @@ from argmax.engine.devices import Device
 from argmax.replay.codec import ObservationCodec
 from argmax.replay.placement import make_sampler
 from argmax.replay.replay import Replay
-from argmax.replay.rewards import RewardIntake
+from argmax.replay.rewards import RewardClipper
 from argmax.replay.sampling.columns import ColumnGroup
 from argmax.replay.sampling.sampler import Sampling
 from argmax.replay.settings import ReplaySettings
@@ -24,7 +24,9 @@ class ReplaySpec:
     """Describes a replay. Each extension of an agent may change it before the replay is made.
 
     Attributes:
-        layout: Of the table and the frames, with room for the pinned steps.
+        layout: The sizes of the table and the frames, with room for the pinned steps.
+        sampling: How batches are sampled, and which columns they have.
+        codec: The form in which observations are stored.
         pinned: Gives the episodes to pin in the replay, in the codec's form and with their rewards unclipped.
     """
 
@@ -35,21 +37,21 @@ class ReplaySpec:
 
     @property
     def whole_layout(self) -> Layout:
-        """The layout with the size of the side tables, which the sampling decides."""
+        """The replay's layout with `side_bytes` filled in, from the side tables that its sampling needs."""
         return replace(self.layout, side_bytes=bytes_of(self.sampling.side_tables(self.layout)))
 
     def with_columns(self, group: ColumnGroup) -> "ReplaySpec":
-        """The same replay, with one more group of columns in its batches."""
+        """A copy of this spec, with one more group of columns in the replay's batches."""
         return self.with_sampling(groups=(*self.sampling.groups, group))
 
     def with_sampling(self, **changes: Any) -> "ReplaySpec":
-        """The same replay, with other values for these fields of its `Sampling`."""
+        """A copy of this spec, with other values for the named fields of its `Sampling`."""
         return replace(self, sampling=replace(self.sampling, **changes))
 
     def make(self, settings: ReplaySettings, reward_clip: str, device: Device) -> Replay:
         """Make the replay, on the device or on the host, wherever `settings` allow and it fits."""
-        rewards = RewardIntake(reward_clip)
-        pinned = (replace(piece, rewards=np.array(rewards.take(piece.rewards))) for piece in self.pinned())
+        rewards = RewardClipper(reward_clip)
+        pinned = (replace(piece, rewards=np.array(rewards.clip(piece.rewards))) for piece in self.pinned())
         with device:
             sampler = make_sampler(self.whole_layout, settings, self.sampling, device, pinned)
         return Replay(sampler, device, rewards, self.codec)

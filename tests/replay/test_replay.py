@@ -37,7 +37,10 @@ events = st.lists(
 
 
 def play(script, stack, first=0):
-    """(stream, step) for each event, and the number of the step that follows each. A step's action is its number."""
+    """Make a (stream, step) for each event of a script, and a dict from each step's number to its successor's.
+
+    A step's action is its number.
+    """
     random = np.random.default_rng(first)
     observations = {}
     latest = {}
@@ -53,9 +56,8 @@ def play(script, stack, first=0):
         after = np.concatenate([before[1:], random.integers(0, 255, (1, 3), np.uint8)])
         terminal = event in ("terminated", "life lost")
         last = event in ("terminated", "truncated")
-        steps.append(
-            (stream, Step(before, number, float(number % 7), after, terminal, last, *random.random((2, 3)) < 0.5))
-        )
+        mask, next_mask = random.random((2, 3)) < 0.5
+        steps.append((stream, Step(before, number, float(number % 7), after, terminal, last, mask, next_mask)))
         if not last:
             observations[stream] = after
         if not (last or terminal):
@@ -75,13 +77,13 @@ def replay(device=None, stack=2, capacity=16, demos=(), where="auto", horizon=3,
     return sampler
 
 
-def draw(sampler):
+def sample(sampler):
     sampler.prepare()
     sampler.before()
     return {name: to_numpy(array) for name, array in sampler.batch.items()}
 
 
-def prioritize(sampler, errors):
+def update_priorities(sampler, errors):
     for array in sampler.feed.outputs.values():
         array[...] = array_module(array).asarray(errors)
     sampler.after()
@@ -122,7 +124,7 @@ def test_batches_equal_a_naive_list_after_wraps(script, stack, capacity, n_step,
         if not is_tight:
             assert len(sampler.storage) == min(number + 1, capacity)
         if number % 7 == 0 or number == len(steps) - 1:
-            batch = draw(sampler)
+            batch = sample(sampler)
             assert batch["actions"].min() > number - len(sampler.storage)
             check_batch(batch, [step for _, step in steps], following, number, (n_step, 1))
 
@@ -140,7 +142,7 @@ def test_batches_equal_a_naive_list_after_wraps(script, stack, capacity, n_step,
     ],
     ids=["uniform", "share", "prioritized", "both"],
 )
-def test_the_gpu_draws_what_the_host_draws(options, where, backwards, mock, monkeypatch):
+def test_the_gpu_samples_what_the_host_samples(options, where, backwards, mock, monkeypatch):
     if mock:
         mock.backwards = backwards
     monkeypatch.setattr(layouts, "SMALL_STORE", 0)
@@ -154,12 +156,12 @@ def test_the_gpu_draws_what_the_host_draws(options, where, backwards, mock, monk
         for number in chunk:
             for sampler in samplers:
                 sampler.storage.own.add(*steps[number])
-        ours, theirs = map(draw, samplers)
+        ours, theirs = map(sample, samplers)
         np.testing.assert_allclose(ours.pop("weights"), theirs.pop("weights"), rtol=1e-5)
         np.testing.assert_equal(ours, theirs)
         errors = random.normal(0, 3, len(ours["rows"])).astype(np.float32)
         for sampler in samplers:
-            prioritize(sampler, errors)
+            update_priorities(sampler, errors)
     for name, expected in samplers[1].get_state().items():
         np.testing.assert_allclose(samplers[0].get_state()[name], expected, rtol=1e-6)
 
@@ -171,21 +173,21 @@ def filled(count, **options):
     return sampler
 
 
-def frequencies(sampler, draws=400):
-    counts = collections.Counter(np.concatenate([draw(sampler)["actions"] for _ in range(draws)]).tolist())
+def frequencies(sampler, batches=400):
+    counts = collections.Counter(np.concatenate([sample(sampler)["actions"] for _ in range(batches)]).tolist())
     return {number: count / counts.total() for number, count in counts.items()}
 
 
-def test_uniform_draws_are_uniform():
+def test_uniform_samples_are_uniform():
     assert frequencies(filled(40)) == pytest.approx(dict.fromkeys(range(24, 40), 1 / 16), abs=0.01)
 
 
 def test_priorities_and_weights_by_hand():
     sampler = filled(3, batch_size=3, priorities=replace(PRIORITIES, beta=lambda update: 0.5))
-    assert draw(sampler)["actions"].tolist() == [0, 1, 2]  # equal priorities, and one from each third
-    prioritize(sampler, np.array([0.99, -3.99, 24.99]))
+    assert sample(sampler)["actions"].tolist() == [0, 1, 2]  # equal priorities, and one from each third
+    update_priorities(sampler, np.array([0.99, -3.99, 24.99]))
     assert frequencies(sampler, 2000) == pytest.approx({0: 1 / 8, 1: 2 / 8, 2: 5 / 8}, abs=0.02)
-    batch = draw(sampler)
+    batch = sample(sampler)
     chosen = np.array([1, 2, 5])[batch["actions"]]
     np.testing.assert_allclose(batch["weights"], np.sqrt(chosen.min() / chosen), rtol=1e-6)
     sampler.storage.own.add(*play([(0, "on")], 2, first=3)[0][0])
@@ -195,9 +197,9 @@ def test_priorities_and_weights_by_hand():
 def test_zero_errors_leave_weights_finite():
     sampler = filled(10, priorities=PRIORITIES)
     for errors in (np.zeros(32), np.full(32, np.nan), np.zeros(32)):
-        weights = draw(sampler)["weights"]
+        weights = sample(sampler)["weights"]
         assert ((weights > 0) & (weights <= 1)).all()
-        prioritize(sampler, errors)
+        update_priorities(sampler, errors)
 
 
 def change_and_search(tree, changes, search):
@@ -240,43 +242,45 @@ def test_the_root_stays_the_sum_after_a_million_updates_and_empty_leaves_are_nev
     np.testing.assert_equal(restored.upwards, tree.upwards)
 
 
-def test_prioritized_draws_follow_the_stream_and_the_running_sum():
-    """The same in NumPy, with steps pushed out because their frames were overwritten."""
+def test_prioritized_samples_follow_the_stream_and_the_running_sum():
+    """Prioritized sampling matches a NumPy version, also when overwritten frames have evicted steps."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(layouts, "SMALL_STORE", 0)
         sampler = replay(capacity=100, priorities=PRIORITIES, seed=5)
-    own = sampler.storage.own
+    ring = sampler.storage.own
     random = np.random.default_rng(0)
     priorities = np.zeros(100)
     highest = 1.0
     for number, (stream, step) in enumerate(play([(0, "on"), (0, "terminated")] * 150, 2)[0]):
-        own.add(stream, step)
-        priorities[own.row_of(number)] = highest
-        priorities[np.setdiff1d(range(100), own.rows_between(own.oldest, own.added))] = 0
+        ring.add(stream, step)
+        priorities[ring.row_of(number)] = highest
+        priorities[np.setdiff1d(range(100), ring.rows_between(ring.oldest, ring.added))] = 0
         if number % 10 == 9:
-            batch = draw(sampler)
-            draws = number // 10
-            masses = (np.arange(32) + stream_numbers(5, 32 * draws, 32)) / 32 * priorities.sum()
+            batch = sample(sampler)
+            batches = number // 10
+            masses = (np.arange(32) + stream_numbers(5, 32 * batches, 32)) / 32 * priorities.sum()
             rows = np.searchsorted(priorities.cumsum(), masses)
             np.testing.assert_array_equal(batch["rows"], rows)
-            weights = (priorities[rows].min() / priorities[rows]) ** PRIORITIES.beta(draws)
+            weights = (priorities[rows].min() / priorities[rows]) ** PRIORITIES.beta(batches)
             np.testing.assert_allclose(batch["weights"], weights, rtol=1e-6)
-            prioritize(sampler, errors := random.normal(0, 3, 32).astype(np.float32))
-            priorities[rows] = new = np.sqrt(abs(errors.astype(float)) + 0.01)
+            errors = random.normal(0, 3, 32).astype(np.float32)
+            update_priorities(sampler, errors)
+            new = np.sqrt(abs(errors.astype(float)) + 0.01)
+            priorities[rows] = new
             highest = max(highest, *new)
-    assert len(own) < 90
+    assert len(ring) < 90
 
 
 @pytest.mark.parametrize("priorities", [None, PRIORITIES])
 def test_demonstrations_survive_wraps_and_keep_their_share(priorities):
     steps, following = play([(0, "on")] * 9 + [(0, "truncated")], 2, first=1000)
     sampler = filled(500, demos=[step for _, step in steps], pinned_samples=8, priorities=priorities)
-    batch = draw(sampler)
+    batch = sample(sampler)
     assert batch["is_pinned"].tolist() == (batch["actions"] >= 1000).tolist() == [1] * 8 + [0] * 24
     by_number = {step.action: step for _, step in [*steps, *play([(0, "on")] * 500, 2)[0]]}
     check_batch(batch, by_number, following | {n: n + 1 for n in range(499)}, 2000, (3, 1))
     if priorities:
-        prioritize(sampler, np.zeros(32))
+        update_priorities(sampler, np.zeros(32))
         assert sampler.get_state()["priorities"][batch["rows"]] == pytest.approx([1.01**0.5] * 8 + [0.1] * 24)
 
 

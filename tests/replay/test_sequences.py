@@ -28,7 +28,10 @@ HISTORIES = st.lists(st.tuples(st.integers(0, STREAMS - 1), st.sampled_from(ENDI
 
 
 def play(history, storage):
-    """Stores the steps, and gives the episodes as lists of (number, ending). An observation tells its step's number."""
+    """Store a history's steps, and return its episodes as lists of (number, ending).
+
+    An observation tells its step's number.
+    """
     episodes = []
     under_way = {}
     for number, (stream, ending) in enumerate(history):
@@ -61,7 +64,7 @@ def make_storage(capacity, sampling=PLAIN):
 
 
 def make_sampler(sampling, storage):
-    """Gives the batch's arrays as attributes, and a function that fills them."""
+    """Return a batch whose arrays are attributes, and a function that samples into it."""
     cpu = Cpu(threads=1)
     sampler = HostSampler(storage, sampling, cpu, sampling.allocate(storage.layout, cpu.zeros))
 

@@ -4,9 +4,11 @@ A `ColumnGroup` declares the side tables that it stores beside the steps, and th
 """
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from argmax.engine.schedules import Schedule
 from argmax.replay.sampling.routines import Workspace, sample_steps
@@ -16,20 +18,20 @@ from argmax.replay.storage.side_tables import Recorder, Shapes, SideTables
 
 @dataclass(frozen=True)
 class Column:
-    """One of a batch's arrays.
+    """The declaration of one array in a batch: its shape, its type, and how it is filled.
 
     Attributes:
-        shape: For observations, only the axes before an observation's own. A routine then writes the slots of their
-            frames to `work.slots.NAME`, and the sampler fetches the frames.
+        shape: The array's shape. For observations, only the axes before an observation's own: a routine writes the
+            slots of their frames to `work.slots.NAME`, and the sampler fetches the frames.
         kind: An update decodes `observations` as the network takes them, and scales `rewards`.
         limit: If set, the column holds whole numbers from 0 to below this.
         side_table: If set, the sampler fills the column with rows of the side table of this name.
-        rows_from: The column that says which rows those are.
+        rows_from: The column that says which rows of `side_table` to take.
         schedule: If set, the sampler fills the column with this function of the number of updates so far.
     """
 
     shape: tuple[int, ...]
-    dtype: Any = np.float32
+    dtype: DTypeLike = np.float32
     kind: Literal["observations", "rewards", "plain"] = "plain"
     limit: int | None = None
     side_table: str | None = None
@@ -38,19 +40,22 @@ class Column:
 
 
 def action_column(layout: Layout, *rows: int) -> Column:
-    """A column of actions, with these axes before an action's own."""
+    """Declare a batch column of actions, whose shape is `rows` followed by the shape of one action."""
     return Column((*rows, *layout.action_shape), layout.action_dtype, limit=layout.action_limit)
 
 
 class ColumnGroup:
-    """Some columns of a batch, with whatever must be stored to fill them. Every method is optional."""
+    """The base class for adding columns to a replay's batches, with the side tables that they are filled from.
+
+    A subclass overrides only the methods that it needs.
+    """
 
     def side_tables(self, layout: Layout) -> Shapes:
-        """The arrays to store beside the replay's table, and to save with it."""
+        """The shape and type of each array that this group stores and saves beside the replay's table, by name."""
         return {}
 
     def recorders(self, side: SideTables) -> list[Recorder]:
-        """What fills those side tables as steps are stored."""
+        """Make the recorders that fill this group's side tables as steps are stored."""
         return []
 
     def columns(self, layout: Layout, steps: int) -> dict[str, Column]:
@@ -58,14 +63,14 @@ class ColumnGroup:
         return {}
 
     def read(self, work: Workspace, n: int, row: int) -> None:
-        """Fill the columns for the batch's step `n`, which is the table's `row`.
+        """Fill this group's columns for step `n` of the batch, from the step in `row` of the replay's table.
 
         It is compiled as a routine, so it may use only what `engine/plan/translation.py` allows.
         """
 
 
 class Scheme(ColumnGroup):
-    """The column group that also decides which rows a batch has. This one samples independent steps.
+    """A sampling scheme: a column group that also picks a batch's rows. This base class samples independent steps.
 
     Attributes:
         samples_some_rows: Whether only the rows that `can_sample` names may start a sample.
@@ -75,14 +80,17 @@ class Scheme(ColumnGroup):
 
     @property
     def steps_in_sample(self) -> int:
-        """How many consecutive steps each sample brings to train on."""
+        """How many consecutive steps to train on there are in each of a batch's samples."""
         return 1
 
     def sample(self, work: Workspace) -> None:
-        """Fill in all of a batch but its frames and the columns that the sampler fills. It is compiled as a routine."""
+        """Pick a batch's rows and fill its columns, except for the frames and the columns that the sampler fills.
+
+        It is compiled as a routine.
+        """
         sample_steps(work)
 
-    def can_sample(self, side: Any, row: Any) -> Any:
+    def can_sample(self, side: SimpleNamespace, row: Any) -> Any:
         """1 if a sample may start at the table's `row`, and otherwise 0, given the side tables.
 
         It is compiled as a routine, and also called with NumPy arrays and a slice of rows.

@@ -21,7 +21,10 @@ from argmax.replay.storage.storage import Storage
 
 
 class DeviceSampler(Sampler):
-    """The sampling that the CPU and a GPU share. A subclass keeps the device's tables current, and fetches frames."""
+    """The base of the samplers that run compiled routines on the device, CPU or GPU, that holds the replay.
+
+    A subclass keeps the device's tables up to date, and fetches the frames.
+    """
 
     def __init__(
         self,
@@ -32,7 +35,12 @@ class DeviceSampler(Sampler):
         side: Mapping[str, Array],
         batch: BatchArrays,
     ) -> None:
-        """`table` is the storage's table as (rows, bytes) on the device, and `side` has its side tables there."""
+        """Allocate the routines' workspace on `device`, and build the feed that fills `batch`.
+
+        Args:
+            table: The storage's table on the device, as (rows, bytes).
+            side: The storage's side tables on the device, by name.
+        """
         layout = storage.layout
         scheme = sampling.scheme
         self.storage = storage
@@ -80,7 +88,7 @@ class DeviceSampler(Sampler):
         if not work.tree:
             return {}
         self.prepare()
-        self._take_in_steps()
+        self._sync_tree()
         return {"priorities": to_numpy(work.tree.leaves), "highest": float(work.highest[0])}
 
     def set_state(self, state: State) -> None:
@@ -93,8 +101,8 @@ class DeviceSampler(Sampler):
             work.highest.fill(state["highest"])
 
     @functools.cached_property
-    def _take_in_steps(self) -> Callable[[], None]:
-        return self._device.load([routine(routines.take_in_steps, self.workspace)])
+    def _sync_tree(self) -> Callable[[], None]:
+        return self._device.load([routine(routines.sync_tree, self.workspace)])
 
     def _make_feed(self) -> Feed:
         work = self.workspace
@@ -128,7 +136,7 @@ def _as_bytes(array: Array) -> View:
 
 
 def _fields(table: Array, row: np.dtype) -> SimpleNamespace:
-    """Views of the table's columns by their names, since CuPy has no structured arrays."""
+    """A view of each field of a table of bytes, by name. This stands in for a structured array, which CuPy lacks."""
     columns = {}
     for name, (kind, offset, *_) in (row.fields or {}).items():
         words = table.view(kind.base)

@@ -1,4 +1,4 @@
-"""Draws batches from a replay in the host's memory."""
+"""Samples batches from a replay in the host's memory."""
 
 from collections.abc import Sequence
 
@@ -16,15 +16,17 @@ from argmax.replay.storage.storage import Storage
 
 
 class HostSampler(DeviceSampler):
+    """Samples on the CPU, straight from the storage's table and its frames, which may be compressed."""
+
     def __init__(self, storage: Storage, sampling: Sampling, device: Cpu, batch: BatchArrays) -> None:
         table = storage.table.view(np.uint8).reshape(len(storage.table), -1)
         super().__init__(storage, sampling, device, table, storage.side.arrays, batch)
 
     def prepare(self) -> None:
-        own = self.storage.own
+        ring = self.storage.own
         extent = self.workspace.extent
-        extent[OLDEST] = own.oldest
-        extent[ADDED] = own.added
+        extent[OLDEST] = ring.oldest
+        extent[ADDED] = ring.added
 
     def _gather(self, slots: Array, stacks: Array) -> Operation:
         frames = self.storage.frames

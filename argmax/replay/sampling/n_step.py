@@ -15,10 +15,10 @@ class NStepWindow(ColumnGroup):
     """Adds `rewards`, `discounts`, `next_observations` and `next_masks` to a batch, for a window of n steps.
 
     Attributes:
-        horizon: n, or with a `schedule` the most that it gets.
-        prefix: Goes before the columns' names, so that a batch can have several windows.
+        horizon: The number of steps, n. With a `schedule`, the largest value that n takes.
+        prefix: Text to put before the columns' names, so that a batch can have several windows.
         schedule: Gives n from the number of updates so far. The batch then has it as the column `horizon`.
-        has_observations: False if the batch's own observations reach far enough ahead already.
+        has_observations: Whether to add `next_observations`. False if the batch's observations reach far enough ahead.
     """
 
     horizon: int
@@ -55,9 +55,10 @@ class NStepWindow(ColumnGroup):
 
 @dataclass(frozen=True)
 class FutureSteps(ColumnGroup):
-    """Adds the next `count` steps after each sample, one by one, as a model of the environment needs them.
+    """Adds the next `count` steps of each sample to a batch, one by one, for learning a model of the environment.
 
-    They stop where an n-step window would. The last real step is then repeated, with `future_is_real` at 0.
+    The steps stop at a terminal, at the episode's end, and at the environment's newest step. The last real step is then
+    repeated, with `future_is_real` at 0.
     """
 
     count: int

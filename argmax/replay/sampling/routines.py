@@ -1,6 +1,7 @@
-"""How a batch is sampled and its priorities are set. These functions are compiled as routines, for a CPU and a GPU alike."""
+"""The functions that sample a batch and set its priorities. They are compiled as routines, for a CPU or a GPU."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from argmax.engine.arrays import Array
@@ -8,10 +9,11 @@ from argmax.engine.plan.routines import in_parallel, single
 from argmax.replay.sampling import sum_tree
 from argmax.replay.storage.layout import Layout
 
-OLDEST = 0  # the places in an extent
-ADDED = 1
+# An extent is an array of two counts that says which steps a ring holds. These are its indices.
+OLDEST = 0  # the number of the oldest step that is kept
+ADDED = 1  # how many steps have been added
 INFINITY = float("inf")
-NO_SPLIT = -1
+NO_SPLIT = -1  # no part of the batch is reserved for pinned steps
 
 
 @dataclass(frozen=True)
@@ -20,34 +22,34 @@ class Workspace:
 
     Attributes:
         sampling: The `Sampling` that says what a batch is.
-        table: Has an array for each field of `Layout.row`.
-        side: Has each of the side tables.
-        batch: Has an array for each of the batch's columns.
-        slots: For each column of observations, has the slots of their frames.
+        table: The replay's table, with an array for each field of `Layout.row`.
+        side: The side tables, by name.
+        batch: The batch's columns, by name.
+        slots: For each column of observations, the slots of the frames to fetch for it.
         extent: The number of the agent's oldest step, and how many steps it has added.
         batches: How many batches have been sampled, this one included.
         uniform: A random number for each sample.
         gamma: The discount, where it follows a schedule.
         tree: A `SumTree` of the priorities, or None if every step is as likely as any other.
-        tree_extent: The extent that the tree knows of.
+        tree_extent: The extent when the tree was last brought up to date.
         highest: The highest priority so far.
         beta: The exponent of the importance weights.
         lowest: The lowest priority among the batch's pinned samples, and among its others.
-        errors: What the update gives for each sample.
+        errors: Each sample's error, which the update writes.
         priorities: The samples' new priorities.
     """
 
     layout: Layout
-    sampling: Any
-    table: Any
-    side: Any
-    batch: Any
-    slots: Any
+    sampling: Any  # its class imports this module
+    table: SimpleNamespace
+    side: SimpleNamespace
+    batch: SimpleNamespace
+    slots: SimpleNamespace
     extent: Array
     batches: Array
     uniform: Array
     gamma: Array
-    tree: Any
+    tree: Any  # a routine cannot assert that it is not None
     tree_extent: Array
     highest: Array
     beta: Array
@@ -59,7 +61,7 @@ class Workspace:
 def sample_steps(work: Workspace) -> None:
     """Sample a batch of independent steps, uniformly or by priority, and fill in all of it but the frames."""
     if work.tree:
-        take_in_steps(work)
+        sync_tree(work)
     for n in in_parallel(work.sampling.batch_size):
         row = sample_row(work, n)
         read_step(work, n, row)
@@ -69,14 +71,15 @@ def sample_steps(work: Workspace) -> None:
 
 
 def sample_row(work: Workspace, n: int) -> Any:
-    """The table's row for the batch's sample `n`. With priorities, each sample has its own equal slice of their sum.
+    """Pick the table's row for sample `n` of the batch, uniformly or by priority.
 
-    The pinned rows come first in that sum, so that a fixed share of the batch can be sampled from them alone.
+    Prioritized sampling is stratified: each sample has its own equal slice of the priorities' sum. The pinned rows come
+    first in that sum, so that a fixed share of the batch can be sampled from them alone.
     """
     pinned_rows = work.layout.pinned_rows
     pinned = sum_tree.sum_before(work.tree, work.layout.pinned_rows) if work.tree else float(pinned_rows)
     total = work.tree.root[0] if work.tree else float(pinned_rows + work.extent[ADDED] - work.extent[OLDEST])
-    split = _split(work)
+    split = _pinned_split(work)
     start = 0 if n < split else max(split, 0)
     stop = split if n < split else work.sampling.batch_size
     low = pinned if split >= 0 and n >= split else 0.0
@@ -90,7 +93,7 @@ def sample_row(work: Workspace, n: int) -> Any:
 
 
 def read_step(work: Workspace, n: int, row: int) -> None:
-    """Copy the table's `row`, but for its observation, to the batch's step `n`, and have each column group read it."""
+    """Fill step `n` of the batch from the table's `row`: all its columns and column groups but the observation."""
     work.batch.rows[n] = row
     work.batch.is_pinned[n] = row < work.layout.pinned_rows
     if work.layout.action_shape:
@@ -106,7 +109,7 @@ def read_step(work: Workspace, n: int, row: int) -> None:
 
 
 def read_observation(work: Workspace, n: int, row: int) -> None:
-    """Note the frames of the observation in the table's `row` as those of the batch's observation `n`."""
+    """Write the frame slots of the observation in the table's `row`, to be fetched as the batch's observation `n`."""
     for frame in range(work.layout.stack):
         work.slots.observations[n, frame] = work.table.observation[row, frame]
 
@@ -132,8 +135,12 @@ def n_step_return(work: Workspace, rewards: Array, discounts: Array, n: int, row
 
 
 def importance_weights(work: Workspace) -> None:
-    """Weigh each sample against its priority. The largest weight is 1, among a fixed share of pinned samples by itself."""
-    split = _split(work)
+    """Compute each sample's importance weight, `(lowest priority in the batch / its priority) ** beta`.
+
+    So the largest weight is 1. If pinned steps have a fixed share of the batch, they and the other samples are
+    normalized separately.
+    """
+    split = _pinned_split(work)
     for group in in_parallel(2):
         lowest = INFINITY
         for n in range(work.sampling.batch_size):
@@ -146,7 +153,10 @@ def importance_weights(work: Workspace) -> None:
 
 
 def update_priorities(work: Workspace) -> None:
-    """Set the samples' priorities from their errors (Schaul et al., 2016). Of two samples of one step, the later counts."""
+    """Set the sampled steps' priorities from their errors (Schaul et al., 2016).
+
+    If a step was sampled twice, the later sample counts.
+    """
     settings = work.sampling.priorities
     for n in in_parallel(work.sampling.batch_size):
         error = abs(work.errors[n])
@@ -159,8 +169,8 @@ def update_priorities(work: Workspace) -> None:
     sum_tree.update_parents(work.tree, work.sampling.batch_size, _sampled_row, work)
 
 
-def take_in_steps(work: Workspace) -> None:
-    """Bring the tree up to date: each new step gets the highest priority so far, and each evicted step gets none."""
+def sync_tree(work: Workspace) -> None:
+    """Bring the sum tree up to date: a new step gets the highest priority so far, and an evicted step gets 0."""
     changes = _evicted_steps(work) + work.extent[ADDED] - _first_new_step(work)
     for n in in_parallel(changes):
         work.tree.leaves[_changed_row(work, n)] = 0.0 if n < _evicted_steps(work) else _first_priority(work, n)
@@ -169,8 +179,11 @@ def take_in_steps(work: Workspace) -> None:
         work.tree_extent[n] = work.extent[n]
 
 
-def _split(work: Workspace) -> Any:
-    """How many of the first samples are from the pinned rows alone, with the rest from the others; or NO_SPLIT."""
+def _pinned_split(work: Workspace) -> Any:
+    """How many samples at the start of the batch come from the pinned rows alone, or `NO_SPLIT` for one shared pool.
+
+    The rest of a split batch comes from the agent's steps alone, so there is no split until there are some.
+    """
     wanted = NO_SPLIT if work.sampling.shares_one_pool else work.sampling.pinned_samples
     return wanted if work.extent[ADDED] > work.extent[OLDEST] else NO_SPLIT
 
@@ -188,12 +201,15 @@ def _first_new_step(work: Workspace) -> Any:
 
 
 def _evicted_steps(work: Workspace) -> Any:
-    """How many steps have been evicted with no new step taking their rows. They come just before the oldest."""
+    """How many steps were evicted since the tree's last update, with no new step taking their rows.
+
+    Their numbers come just before the oldest kept step's.
+    """
     return work.extent[OLDEST] - max(work.tree_extent[OLDEST], work.extent[ADDED] - work.layout.capacity)
 
 
 def _changed_row(work: Workspace, n: int) -> int:
-    """The row of the tree's change number `n`. The evicted steps come first, and then the new ones."""
+    """The table's row for change `n` that `sync_tree` makes. The evicted steps come first, and then the new ones."""
     evicted = _evicted_steps(work)
     return _row_of(work, (work.extent[OLDEST] if n < evicted else _first_new_step(work)) + n - evicted)
 

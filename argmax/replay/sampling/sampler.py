@@ -42,9 +42,9 @@ class Sampling:
 
     Attributes:
         batch_size: The samples in a batch. The scheme may make each of them several steps.
-        window: The n-step return of each step.
+        window: The columns of each step's n-step return.
         groups: The columns that an algorithm adds.
-        pinned_samples: So many of each batch's first samples are pinned steps. With None, all steps share one pool.
+        pinned_samples: How many samples at the start of a batch are pinned steps. With None, all steps share one pool.
         gamma_schedule: Takes the place of `gamma`, as a function of the number of updates so far.
     """
 
@@ -65,7 +65,7 @@ class Sampling:
 
     @property
     def all_groups(self) -> tuple[ColumnGroup, ...]:
-        """The window, the added groups and the scheme."""
+        """Every column group of a batch: the n-step window, the groups that algorithms add, and the scheme."""
         return (self.window, *self.groups, self.scheme)
 
     @property
@@ -89,16 +89,16 @@ class Sampling:
 
     def side_tables(self, layout: Layout) -> Shapes:
         """The shape and type of every array that the scheme and the groups store beside the table."""
-        return {name: shape for one in self.all_groups for name, shape in one.side_tables(layout).items()}
+        return {name: shape for group in self.all_groups for name, shape in group.side_tables(layout).items()}
 
     def make_storage(self, layout: Layout, frames: FrameStore, pinned: PinnedSteps = ()) -> Storage:
-        """A storage that holds the pinned steps, and that records all that such batches need."""
+        """Make a storage that holds the `pinned` steps, with the side tables and recorders that these batches need."""
         side = SideTables(self.side_tables(layout))
-        recorders = [recorder for one in self.all_groups for recorder in one.recorders(side)]
+        recorders = [recorder for group in self.all_groups for recorder in group.recorders(side)]
         return Storage(layout, frames, side, recorders, pinned)
 
     def allocate(self, layout: Layout, zeros: Callable[[tuple[int, ...], Any], Array]) -> BatchArrays:
-        """The arrays of one batch, made by `zeros(shape, dtype)`."""
+        """Allocate the arrays of one batch with `zeros(shape, dtype)`. The importance weights start at 1."""
         batch = {}
         for name, column in self.columns(layout).items():
             if column.kind == "observations":
@@ -124,7 +124,7 @@ class Sampler(ABC):
 
     @abstractmethod
     def prepare(self) -> None:
-        """Take in the steps that were stored since the last batch."""
+        """Make the steps that were stored since the last batch available for sampling. Call this before `feed` runs."""
 
     def finish(self) -> None:  # noqa: B027
         """After the updates, write their priorities back to a replay on the host."""
@@ -135,8 +135,8 @@ class Sampler(ABC):
 
     @abstractmethod
     def get_state(self) -> State:
-        """The priorities, for a checkpoint."""
+        """The priorities of the replay's steps, for a checkpoint. The state is empty if sampling needs none."""
 
     @abstractmethod
     def set_state(self, state: State) -> None:
-        """Restore the priorities. The storage must have its contents back already."""
+        """Restore the priorities from a checkpoint. The storage's contents must be restored first."""

@@ -9,6 +9,7 @@ step, the nearest observation that it has is repeated.
 """
 
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,20 +26,22 @@ from argmax.replay.storage.side_tables import Extras, Recorder, Shapes, SideTabl
 # The columns of the table `links`, which has a row for each step. Unlike `following`, they lead across a lost life.
 NEXT = 0  # the row of the episode's next step, or -1
 BACK = 1  # how many rows earlier the episode's previous step was added, or 0
-IS_ANCHOR = 2
+IS_ANCHOR = 2  # 1 if a sequence may start training at the step
 SLOT = 3  # an anchor's row in the table `states`. Row 0 stays zero, for those with no stored state
 
 
 @dataclass(frozen=True)
 class SequenceScheme(Scheme):
-    """Makes each sample a sequence of consecutive steps of one episode. Only anchors have a priority.
+    """A sampling scheme in which each sample is a sequence of consecutive steps of one episode.
+
+    A sequence is sampled by its anchor, the first step that it trains on. Only anchors have a priority.
 
     Attributes:
         length: The steps of a sequence that are trained on.
-        burn_in: The steps before those, which only bring the recurrent state up to date.
-        look_ahead: The observations after those, for the n-step returns to bootstrap from.
+        burn_in: The steps before the anchor, which only bring the recurrent state up to date.
+        look_ahead: The observations after the trained steps, for the n-step returns to bootstrap from.
         stride: The steps from one anchor to the next.
-        state_size: The numbers in the network's recurrent state.
+        state_size: How many numbers there are in the network's recurrent state.
         stores_states: Whether a sequence starts from the state that the actor had there, and not from zeros.
     """
 
@@ -56,7 +59,8 @@ class SequenceScheme(Scheme):
         return self.length
 
     def side_tables(self, layout: Layout) -> Shapes:
-        slots = 1 + (layout.capacity // self.stride + layout.streams) * self.stores_states
+        stored_states = layout.capacity // self.stride + layout.streams if self.stores_states else 0
+        slots = 1 + stored_states
         return {
             "links": ((layout.rows, 4), np.int32),
             "states": ((slots, self.state_size), np.float32),
@@ -76,11 +80,11 @@ class SequenceScheme(Scheme):
             "later": Column((count,), np.int32, limit=self.length + self.look_ahead),  # real steps after the anchor
         }
 
-    def can_sample(self, side: Any, row: Any) -> Any:
+    def can_sample(self, side: SimpleNamespace, row: Any) -> Any:
         return side.links[row, IS_ANCHOR]
 
     def sample(self, work: Workspace) -> None:
-        routines.take_in_steps(work)
+        routines.sync_tree(work)
         for n in in_parallel(work.sampling.batch_size):
             anchor = routines.sample_row(work, n)
             self._read_burn_in(work, n, anchor)
@@ -89,7 +93,10 @@ class SequenceScheme(Scheme):
             routines.importance_weights(work)
 
     def _read_burn_in(self, work: Workspace, n: int, anchor: int) -> None:
-        """Walk back from the anchor. The stored state serves only if all of the burn-in is still in the replay."""
+        """Read the burn-in observations of sequence `n`, walking back from its anchor, and pick its stored state.
+
+        The stored state is used only if all of the burn-in is still in the replay.
+        """
         row = anchor
         earlier = 0
         for distance in range(self.burn_in):
@@ -103,7 +110,7 @@ class SequenceScheme(Scheme):
         work.batch.state_slots[n] = slot if earlier == self.burn_in and work.side.owners[slot] == anchor else 0
 
     def _read_onward(self, work: Workspace, n: int, anchor: int) -> None:
-        """Walk on from the anchor, through the steps that are trained on and the observations after them."""
+        """Read sequence `n` from its anchor on: the steps that are trained on, and the observations after them."""
         row = anchor
         later = 0
         for step in range(self.length + self.look_ahead):
@@ -120,52 +127,54 @@ class SequenceScheme(Scheme):
 
 
 def _steps_kept_before(work: Workspace, row: int) -> Any:
+    """How many steps that are older than the one in `row` are still kept, in the same ring."""
     capacity = work.layout.capacity
     pinned_rows = work.layout.pinned_rows
-    own = (max(row - pinned_rows, 0) + capacity - work.extent[OLDEST] % capacity) % capacity
-    return row if row < pinned_rows else own
+    in_ring = (max(row - pinned_rows, 0) + capacity - work.extent[OLDEST] % capacity) % capacity
+    return row if row < pinned_rows else in_ring
 
 
 def _row_before(work: Workspace, row: int, back: int) -> Any:
-    goes_round = row >= work.layout.pinned_rows and row - back < work.layout.pinned_rows
-    return row - back + work.layout.capacity if goes_round else row - back
+    """The row of the step that was added `back` steps before the one in `row`, wrapping round the ring."""
+    wraps = row >= work.layout.pinned_rows and row - back < work.layout.pinned_rows
+    return row - back + work.layout.capacity if wraps else row - back
 
 
 @dataclass
-class _Episode:
-    """One that is under way."""
+class _OpenEpisode:
+    """What `AnchorRecorder` remembers of an episode that has not ended yet."""
 
     steps: int = 0
     latest: int = -1  # the number of its last step in the ring
-    states: list[np.ndarray] = field(default_factory=list)  # for the anchors to come, in order
+    states: list[np.ndarray] = field(default_factory=list)  # the recurrent states for the anchors to come, in order
 
 
 class AnchorRecorder(Recorder):
-    """Links each episode's steps, marks the anchors among them, and stores the states that their sequences start from."""
+    """Fills the side tables for sampling sequences: the links between steps, the anchors, and their stored states."""
 
     def __init__(self, scheme: SequenceScheme, side: SideTables) -> None:
         self._scheme = scheme
         self._side = side
-        self._episodes: dict[int, _Episode] = {}  # by stream
+        self._episodes: dict[int, _OpenEpisode] = {}  # by stream
         self._states_added = 0
 
-    def record(self, ring: Ring, stream: int, goes_on: bool, extras: Extras) -> None:
-        settings = self._scheme
+    def record(self, ring: Ring, stream: int, continues_episode: bool, extras: Extras) -> None:
+        scheme = self._scheme
         number = ring.added - 1
         row = int(ring.row_of(number))
-        if not goes_on:
-            self._episodes[stream] = _Episode()
+        if not continues_episode:
+            self._episodes[stream] = _OpenEpisode()
         episode = self._episodes[stream]
         back = 0
         slot = 0
         if episode.latest >= ring.oldest:
             self._side.write("links", int(ring.row_of(episode.latest)), row, column=NEXT)
             back = number - episode.latest
-        starts_a_burn_in = episode.steps and (episode.steps + settings.burn_in) % settings.stride == 0
-        if starts_a_burn_in and settings.stores_states and "states" in extras:
+        starts_a_burn_in = episode.steps and (episode.steps + scheme.burn_in) % scheme.stride == 0
+        if starts_a_burn_in and scheme.stores_states and "states" in extras:
             episode.states.append(extras["states"].copy())
-        is_anchor = episode.steps % settings.stride == 0
-        if is_anchor and episode.steps > settings.burn_in and episode.states:
+        is_anchor = episode.steps % scheme.stride == 0
+        if is_anchor and episode.steps > scheme.burn_in and episode.states:
             slot = self._store(episode.states.pop(0), row)
         self._side.write("links", row, (-1, back, is_anchor, slot))
         episode.steps += 1
@@ -182,7 +191,7 @@ class AnchorRecorder(Recorder):
     def set_state(self, state: State) -> None:
         self._states_added = state["sequences"]["states_added"]
         self._episodes = {
-            int(stream): _Episode(saved["steps"], saved["latest"], list(saved["states"]))
+            int(stream): _OpenEpisode(saved["steps"], saved["latest"], list(saved["states"]))
             for stream, saved in state["sequences"]["episodes"].items()
         }
 

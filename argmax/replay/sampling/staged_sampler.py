@@ -13,36 +13,39 @@ from argmax.replay.sampling.host_sampler import HostSampler
 from argmax.replay.sampling.sampler import Sampler, Sampling
 from argmax.replay.storage.storage import Storage
 
-ALIGNMENT = 256  # bytes
+ALIGNMENT = 256  # each array in the uploaded block starts at a multiple of this many bytes
 
 
 class StagedSampler(Sampler):
-    """The host batches the next batch while the GPU learns, unless it has to wait for new priorities."""
+    """Samples each batch on the host, and uploads it to the GPU in one copy.
+
+    The host samples the next batch while the GPU learns, unless it has to wait for new priorities.
+    """
 
     def __init__(self, storage: Storage, sampling: Sampling, device: Device) -> None:
         self.storage = storage
         layout = storage.layout
         size = sum(_padded(array.nbytes) for array in sampling.allocate(layout, np.zeros).values())
         self._mirror = device.mirror((size,), np.uint8)
-        self.batch = sampling.allocate(layout, _carver(self._mirror.array))
+        self.batch = sampling.allocate(layout, _bump_allocator(self._mirror.array))
         cpu = Cpu(threads=1)
-        staged = sampling.allocate(layout, _carver(self._mirror.host()))
+        staged = sampling.allocate(layout, _bump_allocator(self._mirror.host()))
         self._host = HostSampler(storage, sampling, cpu, staged)
-        self._draw = cpu.load(self._host.feed.before)
-        self._prioritize = cpu.load(self._host.feed.after)
+        self._sample = cpu.load(self._host.feed.before)
+        self._update_priorities = cpu.load(self._host.feed.after)
         outputs = {name: device.zeros(array.shape) for name, array in self._host.feed.outputs.items()}
         self.feed = Feed(outputs=outputs, needs_host=True)
 
     def prepare(self) -> None:
-        self._mirror.host()
+        self._mirror.host()  # waits until the last upload has left the buffer
         self._host.prepare()
-        self._draw()
+        self._sample()
         self._mirror.upload()
 
     def finish(self) -> None:
         for name, array in self.feed.outputs.items():
             self._host.feed.outputs[name][...] = to_numpy(array)
-        self._prioritize()
+        self._update_priorities()
 
     def seek(self, batches: int) -> None:
         self._host.seek(batches)
@@ -58,14 +61,14 @@ def _padded(size: int) -> int:
     return math.ceil(size / ALIGNMENT) * ALIGNMENT
 
 
-def _carver(memory: Array) -> Callable[[tuple[int, ...], Any], Array]:
-    """Hands out one array after another from a block of bytes."""
+def _bump_allocator(memory: Array) -> Callable[[tuple[int, ...], Any], Array]:
+    """Make a function of `(shape, dtype)` that hands out consecutive, aligned arrays from the bytes of `memory`."""
 
-    def carve(shape: tuple[int, ...], dtype: Any) -> Array:
+    def allocate(shape: tuple[int, ...], dtype: Any) -> Array:
         nonlocal memory
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        array = memory[:size].view(dtype).reshape(shape)
+        array: Array = memory[:size].view(dtype).reshape(shape)
         memory = memory[_padded(size) :]
         return array
 
-    return carve
+    return allocate

@@ -10,13 +10,13 @@ from argmax.replay.storage.ring import Step
 
 @dataclass(frozen=True)
 class Episodes:
-    """Whole episodes, encoded. Going through it gives their steps.
+    """Whole episodes as encoded arrays, one after another. Iterating over them yields each `Step`.
 
     Attributes:
-        observations: For each episode, that of each step and then the one that its last step led to.
-        masks: One for each observation. They have no columns if there are no masks.
-        terminal: Whether nothing after a step counts toward its value.
-        last: Whether a step ends its episode.
+        observations: For each episode, the observation of each step, and then the one that its last step led to.
+        masks: An action mask for each observation. The array has no columns if there are no masks.
+        terminal: For each step, whether nothing after it counts toward its value.
+        last: For each step, whether it ends its episode.
     """
 
     observations: np.ndarray
@@ -31,17 +31,17 @@ class Episodes:
 
     def __iter__(self) -> Iterator[Step]:
         columns = (self.places, self.actions, self.rewards, self.terminal, self.last)
-        seen = self.observations
+        observations = self.observations
         masks = self.masks
         for at, action, reward, terminal, last in zip(*(column.tolist() for column in columns), strict=True):
-            yield Step(seen[at], action, reward, seen[at + 1], terminal, last, masks[at], masks[at + 1])
+            yield Step(observations[at], action, reward, observations[at + 1], terminal, last, masks[at], masks[at + 1])
 
     @property
     def first(self) -> np.ndarray:
-        """Whether a step starts its episode."""
+        """For each step, whether it starts its episode."""
         return np.append(True, self.last[:-1])
 
     @property
     def places(self) -> np.ndarray:
-        """Of each step's observation. The next place has its next observation."""
+        """The index in `observations` of each step's observation. Its next observation is at the index after."""
         return np.asarray(np.arange(len(self)) + np.cumsum(self.first) - 1)

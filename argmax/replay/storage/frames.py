@@ -1,4 +1,4 @@
-"""Where frames are kept."""
+"""The stores for a replay's frames in the host's memory, plain or compressed, and the interface of all stores."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -12,16 +12,23 @@ FRAME_OVERHEAD = 56  # bytes that Python adds to a compressed frame
 
 
 class FrameStore(Protocol):
-    def put(self, slot: int, frame: bytes) -> None: ...
+    """Numbered slots that each hold the bytes of one frame. All frames have the same size."""
+
+    def put(self, slot: int, frame: bytes) -> None:
+        """Store one frame's bytes in a slot."""
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """(frames, bytes) on the host."""
+        """The frames in the slots from `start` up to `stop`, as a (frames, bytes) array on the host."""
 
-    def write(self, start: int, frames: np.ndarray) -> None: ...
+    def write(self, start: int, frames: np.ndarray) -> None:
+        """Store a (frames, bytes) array in consecutive slots, from `start` on."""
 
 
 class HostFrames:
-    """The system gives memory to a frame only when it is first written."""
+    """A frame store that is one uncompressed array in the host's memory.
+
+    The operating system gives memory to a frame only when it is first written.
+    """
 
     def __init__(self, count: int, size: int) -> None:
         self._frames = np.zeros((count, size), np.uint8)
@@ -38,12 +45,15 @@ class HostFrames:
         self._frames[start : start + len(frames)] = frames
 
     def gather(self, slots: np.ndarray, out: np.ndarray) -> None:
-        """`out` has the axes of `slots`, and one more for the bytes."""
+        """Copy the frames in `slots` to `out`, which has the axes of `slots` and one more for the bytes."""
         self._frames.take(slots, axis=0, out=out, mode="clip")  # the default mode would copy twice
 
 
 class CompressedFrames:
-    """Each frame by itself, in LZ4: it is larger than zlib's, and several times as fast to read."""
+    """A frame store on the host that compresses each frame separately, and raises an error beyond `budget` bytes.
+
+    It uses LZ4, whose output is larger than zlib's, but several times as fast to read.
+    """
 
     def __init__(self, count: int, size: int, budget: float) -> None:
         self._frames = [b""] * count
@@ -55,7 +65,7 @@ class CompressedFrames:
         self.put_packed(slot, lz4.block.compress(frame))
 
     def put_packed(self, slot: int, packed: bytes) -> None:
-        """Keep a frame that is compressed already."""
+        """Store a frame that is compressed already. Raises an error if the store then exceeds its budget."""
         self.bytes += len(packed) - len(self._frames[slot])
         self._frames[slot] = packed
         if self.bytes > self._budget:
@@ -65,7 +75,7 @@ class CompressedFrames:
             )
 
     def read_packed(self, start: int, stop: int) -> list[bytes]:
-        """The frames as they are kept: each is its size in four bytes, and then an LZ4 block."""
+        """The frames in a range of slots, still compressed: each is its size in four bytes, and then an LZ4 block."""
         return self._frames[start:stop]
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -78,6 +88,7 @@ class CompressedFrames:
             self.put(slot, frame.tobytes())
 
     def gather(self, slots: np.ndarray, out: np.ndarray) -> None:
+        """Decompress the frames in `slots` into `out`, which has the axes of `slots` and one more for the bytes."""
         target = out.reshape(-1).data
         size = self._size
         frames = self._frames

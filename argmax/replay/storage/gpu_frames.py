@@ -1,4 +1,4 @@
-"""Frames in the GPU's memory. Each crosses the bus once."""
+"""The store for a replay's frames in the GPU's memory. Each frame is uploaded only once."""
 
 import cupy
 import numpy as np
@@ -10,24 +10,25 @@ STAGING_BYTES = 2**22
 
 
 class GpuFrames:
-    """New frames wait in pinned memory, and go over together."""
+    """A frame store in the GPU's memory. New frames wait in a page-locked buffer, and are uploaded together."""
 
     def __init__(self, count: int, size: int, device: Device) -> None:
         self.array = cupy.zeros((count, size), np.uint8)
         self._device = device
-        self._room = max(STAGING_BYTES // size, 1)
-        self._staging = PinnedBuffer((self._room, size), np.uint8)
-        self._first = 0
-        self._waiting = 0
+        self._staging_capacity = max(STAGING_BYTES // size, 1)
+        self._staging = PinnedBuffer((self._staging_capacity, size), np.uint8)
+        self._first = 0  # the slot of the first frame that waits in the buffer
+        self._waiting = 0  # how many frames wait there
 
     def put(self, slot: int, frame: bytes) -> None:
-        if self._waiting == self._room or slot != self._first + self._waiting:
+        if self._waiting == self._staging_capacity or slot != self._first + self._waiting:
             self.flush()
             self._first = slot
         self._staging.writable()[self._waiting] = np.frombuffer(frame, np.uint8)
         self._waiting += 1
 
     def flush(self) -> None:
+        """Upload the frames that are waiting in the host's buffer to the GPU."""
         if self._waiting:
             with self._device:
                 self._staging.send(self.array[self._first : self._first + self._waiting])

@@ -10,7 +10,7 @@ import numpy as np
 
 from argmax.errors import ArgmaxError
 
-SMALL_STORE = 2**26  # bytes: frames that fit in this get room for the worst case
+SMALL_STORE = 2**26  # a frame store may take this many bytes to have room for the worst case
 
 
 @dataclass(frozen=True)
@@ -25,18 +25,19 @@ class Layout:
     dtype: np.dtype[Any]
     stack: int  # frames in an observation
     mask_size: int  # 0 without action masks
-    capacity: int
-    streams: int
+    capacity: int  # the rows for the agent's steps
+    streams: int  # the environments that add steps
     frames_per_step: float = 1.02
     pinned_rows: int = 0
     pinned_frames: int = 0
-    side_bytes: int = 0  # in the side tables
+    side_bytes: int = 0  # the size of all the side tables
     action_limit: int | None = None  # an action's numbers are whole, and below this. None for real numbers
     action_shape: tuple[int, ...] = ()  # of one action: () for a number, or (n,) for a vector
     action_dtype: np.dtype[Any] = np.dtype(np.int32)  # noqa: RUF009 (it is immutable). Or float32
 
     @functools.cached_property
     def row(self) -> np.dtype[Any]:
+        """The structured NumPy type of one row of the replay's table, which describes one step."""
         fields = [
             ("frames_before", np.int64),  # how many frames the ring had taken before this step
             ("observation", np.int32, (self.stack,)),
@@ -53,36 +54,42 @@ class Layout:
 
     @property
     def row_format(self) -> struct.Struct:
-        """The same fields. Writing one row with it takes a fifth of the time that NumPy does."""
+        """The fields of a table's row as a `struct` format, which writes one row in a fifth of NumPy's time."""
         action = f"{math.prod(self.action_shape)}{self.action_dtype.char}"
         return struct.Struct(f"=q{2 * self.stack}i{action}ffii{self.mask_size}s{self.mask_size}s")
 
     @functools.cached_property
     def frame_bytes(self) -> int:
+        """The size of one frame, in bytes."""
         return math.prod(self.shape) * self.dtype.itemsize // self.stack
 
     @functools.cached_property
     def reach(self) -> int:
-        """How far back a step may point for its frames. One that would go further stores them again."""
+        """How many frames back a new step may point to share stored frames. Frames further back are stored again."""
         return 4 * (self.stack + 1) * self.streams
 
     @functools.cached_property
     def own_frames(self) -> int:
+        """The number of frame slots for the agent's steps, which come after the pinned frames."""
         wanted = max(math.ceil(self.capacity * self.frames_per_step), SMALL_STORE // self.frame_bytes)
         return min(wanted, 2 * self.stack * self.capacity) + self.reach + 2 * self.stack
 
     @property
     def rows(self) -> int:
+        """The number of rows in the table: the pinned ones and the agent's."""
         return self.pinned_rows + self.capacity
 
     @property
     def frames(self) -> int:
+        """The number of frame slots: the pinned ones and the agent's."""
         return self.pinned_frames + self.own_frames
 
     @property
     def bytes(self) -> int:
+        """The memory that the table, the uncompressed frames and the side tables take together."""
         return self.rows * self.row.itemsize + self.frames * self.frame_bytes + self.side_bytes
 
     def check_addressable(self) -> None:
+        """Refuse a replay with too many rows or frames for the table's 32-bit indices."""
         if max(self.rows, self.frames) >= 2**31:
             raise ArgmaxError(f"replay.capacity: {self.capacity:,} steps need more than the 2**31 frames that fit.")

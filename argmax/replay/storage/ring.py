@@ -1,4 +1,4 @@
-"""Decides where each step and its frames go, and which steps that pushes out."""
+"""The replay's ring buffer: it decides where each step and its frames go, and which old steps are evicted."""
 
 import logging
 from collections.abc import Callable
@@ -16,18 +16,20 @@ logger = logging.getLogger(__name__)
 
 
 class Step(NamedTuple):
+    """One transition of one environment, with its observations in the form that a replay stores."""
+
     observation: np.ndarray
     action: Any  # a number, or a sequence of them if the layout's actions have a shape
     reward: float
     next_observation: np.ndarray
     terminal: bool  # nothing after it counts toward its value
-    last: bool  # of its episode, terminated or truncated
+    last: bool  # it ends its episode, whether terminated or truncated
     mask: np.ndarray = NO_MASK
     next_mask: np.ndarray = NO_MASK
 
 
-class _Latest(NamedTuple):
-    """Where a stream has got to."""
+class _StreamEnd(NamedTuple):
+    """The observation that a stream's newest step led to, and its frames' numbers, for the next step to share."""
 
     observation: bytes
     frames: list[int]
@@ -35,9 +37,15 @@ class _Latest(NamedTuple):
 
 
 class Ring:
-    """Steps and frames are numbered as they arrive, and a number's place is its remainder in `rows` or `slots`.
+    """A ring buffer of steps over a range of a table's `rows`, with their frames in a range of frame `slots`.
 
-    A frame is shared only after its bytes have been compared, so what comes out is always what went in.
+    Steps and frames are numbered as they arrive, and each goes to its number modulo the length of its range. A frame is
+    shared between steps only after its bytes have been compared, so what comes out is always what went in.
+
+    Attributes:
+        added: How many steps have been added.
+        oldest: The number of the oldest step that is still kept.
+        frames_added: How many frames have been added.
     """
 
     def __init__(
@@ -51,7 +59,7 @@ class Ring:
         self.added = 0
         self.oldest = 0
         self.frames_added = 0
-        self._latest: dict[int, _Latest] = {}
+        self._latest: dict[int, _StreamEnd] = {}
         self._frames_before = table["frames_before"]
         self._following = table["following"]
         self._bytes = table.view(np.uint8).data
@@ -62,15 +70,15 @@ class Ring:
         return self.added - self.oldest
 
     def add(self, stream: int, step: Step) -> bool:
-        """`stream` tells environments apart. Gives whether the step goes on with its stream's episode."""
-        before = self.frames_added
+        """Store a step of the environment numbered `stream`, and return whether it continues that stream's episode."""
+        frames_before = self.frames_added
         size = self.layout.frame_bytes
         observation = step.observation.tobytes()
         after = step.next_observation.tobytes()
         latest = self._latest.pop(stream, None)
         if latest and latest.observation != observation:
             latest = None
-        is_near = latest and latest.frames[0] >= before - self.layout.reach
+        is_near = latest and latest.frames[0] >= frames_before - self.layout.reach
         frames = latest.frames if latest and is_near else self._add_stack(observation)
         if after[:-size] == observation[size:]:
             next_frames = [*frames[1:], self._add_frame(after[-size:])]
@@ -85,27 +93,32 @@ class Ring:
             back = self.added - latest.step
         first = self.slots.start
         count = len(self.slots)
-        places = [first + number % count for number in frames + next_frames]
+        frame_slots = [first + number % count for number in frames + next_frames]
         action = step.action if self.layout.action_shape else (step.action,)
         values = (*action, step.reward, not step.terminal, -1, back, step.mask.tobytes(), step.next_mask.tobytes())
-        self._row_format.pack_into(self._bytes, row * self.table.itemsize, before, *places, *values)
+        self._row_format.pack_into(self._bytes, row * self.table.itemsize, frames_before, *frame_slots, *values)
         if not step.last:
-            self._latest[stream] = _Latest(after, next_frames, -1 if step.terminal else self.added)
+            self._latest[stream] = _StreamEnd(after, next_frames, -1 if step.terminal else self.added)
         self.added += 1
         return latest is not None
 
     def end_episodes(self) -> None:
+        """End every stream's episode, so that the next steps are not linked to those stored so far."""
         self._latest.clear()
 
     def row_of(self, numbers: int | np.ndarray) -> int | np.ndarray:
+        """The table's row for a step's number, or the rows for an array of numbers."""
         return self.rows.start + numbers % len(self.rows)
 
     def rows_between(self, start: int, stop: int) -> np.ndarray:
-        """The rows of the steps with those numbers, once each."""
+        """The table's rows for the steps numbered from `start` up to `stop`, with no row given twice."""
         return np.asarray(self.row_of(np.arange(max(start, stop - len(self.rows)), stop)))
 
     def links_since(self, start: int) -> tuple[np.ndarray, np.ndarray]:
-        """For the kept steps from number `start` on that follow a kept step: that step's row, and their own."""
+        """The links between consecutive steps of an episode, as the earlier steps' rows and the later steps' rows.
+
+        Only links count whose steps are both still kept, and whose later step has a number of at least `start`.
+        """
         numbers = np.arange(max(start, self.oldest), self.added)
         rows = np.asarray(self.row_of(numbers))
         earlier = numbers - self.table["back"][rows]
@@ -114,12 +127,12 @@ class Ring:
 
     @property
     def oldest_frame(self) -> int:
-        """No kept step, and no step to come, points further back."""
+        """The number of the oldest frame that a kept step, or a step still to come, may point to."""
         before = self._frames_before[self.row_of(self.oldest)] if len(self) else self.frames_added
         return max(int(before) - self.layout.reach, 0)
 
     def get_state(self) -> State:
-        """All but the rows and frames themselves."""
+        """The ring's counters and each stream's latest observation, for a checkpoint. Rows and frames are left out."""
         streams = {
             str(stream): {**latest._asdict(), "observation": np.frombuffer(latest.observation, np.uint8)}
             for stream, latest in self._latest.items()
@@ -127,12 +140,15 @@ class Ring:
         return {"added": self.added, "oldest": self.oldest, "frames_added": self.frames_added, "streams": streams}
 
     def set_state(self, state: State) -> None:
-        """Call once the rows are back. They may have been saved before their successors came."""
+        """Restore the ring from a checkpoint, once the table's rows are back, and rebuild the links between steps.
+
+        A row may have been saved before its successor came, and so lack its link.
+        """
         self.added = state["added"]
         self.oldest = state["oldest"]
         self.frames_added = state["frames_added"]
         self._latest = {
-            int(stream): _Latest(latest["observation"].tobytes(), latest["frames"], latest["step"])
+            int(stream): _StreamEnd(latest["observation"].tobytes(), latest["frames"], latest["step"])
             for stream, latest in state["streams"].items()
         }
         earlier, later = self.links_since(0)
@@ -144,9 +160,12 @@ class Ring:
         return self.frames_added - 1
 
     def _add_stack(self, stack: bytes) -> list[int]:
-        """An episode's first stack is padded with copies of one frame, which are stored once."""
+        """Store the frames of a whole observation, and return their numbers.
+
+        An episode's first stack is padded with copies of one frame, which are stored once.
+        """
         size = self.layout.frame_bytes
-        numbers = list[int]()
+        numbers: list[int] = []
         for start in range(0, len(stack), size):
             frame = stack[start : start + size]
             numbers.append(numbers[-1] if start and frame == stack[start - size : start] else self._add_frame(frame))
@@ -163,5 +182,7 @@ class Ring:
                     "frames",
                     "The replay holds only about %d steps, because they take %.2f frames each. To keep all %d, "
                     "raise replay.frames_per_step to that.",
-                    *(len(self), self.frames_added / self.added, len(self.rows)),
+                    len(self),
+                    self.frames_added / self.added,
+                    len(self.rows),
                 )

@@ -11,30 +11,37 @@ from argmax.replay.storage.frames import CompressedFrames, unpack
 from argmax.replay.storage.storage import Storage
 from argmax.storage.checkpoints import Segment
 
-LARGEST_SEGMENT = 2**26  # bytes: all the memory that saving or loading takes
-UNPACKED_AT_ONCE = 2**22  # bytes
+LARGEST_SEGMENT = 2**26  # the most bytes in a segment, which is all the memory that saving or loading takes
+UNPACKED_AT_ONCE = 2**22  # the bytes of frames that loading decompresses at a time
 
 
 class Segments:
-    """What a checkpoint needs to save a replay a piece at a time, and to bring it back."""
+    """Saves and restores a replay's contents a segment at a time, for checkpoints.
+
+    A segment is a run of consecutive steps (the part `rows`) or of frames (the part `frames`).
+    """
 
     def __init__(self, storage: Storage, device: Device) -> None:
         self._storage = storage
         self._device = device
 
     def describe_layout(self) -> dict[str, Any]:
-        """Segments fit only a storage for which this is the same."""
+        """The replay's sizes, for a checkpoint's manifest. Saved segments fit only a replay with the same sizes."""
         names = ("stack", "frame_bytes", "mask_size", "capacity", "own_frames", "reach")
         layout = self._storage.layout
         pinned = {"demo_rows": layout.pinned_rows, "demo_frames": layout.pinned_frames}  # the manifest's names
         return {name: getattr(layout, name) for name in names} | pinned
 
     def live_range(self, part: str) -> range:
+        """The numbers of the steps (for the part `rows`) or of the frames that the replay still needs."""
         ring = self._storage.own
         return range(ring.oldest, ring.added) if part == "rows" else range(ring.oldest_frame, ring.frames_added)
 
     def unsaved(self, saved_up_to: Mapping[str, int]) -> Iterator[Segment]:
-        """The segments that hold what is new. Each lies in one piece in memory."""
+        """Yield the segments that hold whatever came after `saved_up_to`, which has a number for each part.
+
+        Each segment is contiguous in memory.
+        """
         layout = self._storage.layout
         for part, size in (("rows", layout.row.itemsize), ("frames", layout.frame_bytes)):
             live = self.live_range(part)
@@ -46,7 +53,7 @@ class Segments:
                 start = stop
 
     def to_arrays(self, segment: Segment) -> dict[str, np.ndarray]:
-        """The arrays of a segment's file. Frames that are kept compressed stay so."""
+        """The arrays to write to a segment's file, by name. Frames that are kept compressed stay compressed."""
         frames = self._storage.frames
         if segment.part == "rows" or not isinstance(frames, CompressedFrames):
             return {"data": self.read(segment)}
@@ -55,10 +62,13 @@ class Segments:
         return {"lz4": np.frombuffer(b"".join(packed), np.uint8), "lengths": lengths}
 
     def from_arrays(self, segment: Segment, arrays: Mapping[str, np.ndarray]) -> None:
-        """Put back what `to_arrays` gave, from any kind of replay. Raises an error if it is not that segment."""
+        """Restore a segment from the arrays that `to_arrays` gave, on any kind of replay, compressed or not.
+
+        Raises an error if the arrays do not fit the segment.
+        """
         layout = self._storage.layout
         count = segment.stop - segment.start
-        if segment.part not in ("rows", "frames") or not self._lies_in_one_piece(segment):
+        if segment.part not in ("rows", "frames") or not self._is_contiguous(segment):
             raise ValueError(f"the replay has no place for {segment.part} {segment.start} to {segment.stop}")
         if segment.part == "rows":
             self.restore(segment, _checked(arrays, "data", layout.row, (count,)))
@@ -69,13 +79,16 @@ class Segments:
             self.restore(segment, _checked(arrays, "data", np.uint8, (count, layout.frame_bytes)))
 
     def read(self, segment: Segment) -> np.ndarray:
-        """A segment's steps, or its frames uncompressed."""
+        """Read a segment's rows of the table, or its frames uncompressed."""
         start, stop = self._span(segment)
         with self._device:
             return self._storage.table[start:stop] if segment.part == "rows" else self._storage.frames.read(start, stop)
 
     def restore(self, segment: Segment, data: np.ndarray) -> None:
-        """Put a segment back. Older ones come first: the newer ones overwrite what they have pushed out."""
+        """Write a segment's rows or uncompressed frames back into the replay.
+
+        Restore older segments first, so that newer ones overwrite what they evicted.
+        """
         start, stop = self._span(segment)
         if segment.part == "rows":
             self._storage.table[start:stop] = data
@@ -84,7 +97,10 @@ class Segments:
                 self._storage.frames.write(start, data)
 
     def _restore_packed(self, segment: Segment, joined: np.ndarray, lengths: list[int]) -> None:
-        """Even a compressed replay unpacks each frame once, so that a bad one is found now and not in some batch."""
+        """Restore a segment of frames from their LZ4 blocks, which lie end to end in `joined`.
+
+        Even a compressed replay unpacks each frame once, so that a bad one is found now and not in some batch.
+        """
         frames = self._storage.frames
         size = self._storage.layout.frame_bytes
         bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
@@ -99,20 +115,22 @@ class Segments:
                 with self._device:
                     frames.write(first, unpacked)
 
-    def _lies_in_one_piece(self, segment: Segment) -> bool:
+    def _is_contiguous(self, segment: Segment) -> bool:
         return 0 <= segment.start < segment.stop and self._span(segment)[1] <= self._places(segment.part).stop
 
     def _places(self, part: str) -> range:
+        """The table's rows, or the frame slots, that the agent's ring goes round."""
         return self._storage.own.rows if part == "rows" else self._storage.own.slots
 
     def _span(self, segment: Segment) -> tuple[int, int]:
+        """The start and stop of a segment in memory: as rows of the table, or as frame slots."""
         places = self._places(segment.part)
         start = places[segment.start % len(places)]
         return start, start + segment.stop - segment.start
 
 
 def _checked(arrays: Mapping[str, np.ndarray], name: str, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """The array of that name, if it has that type and shape. NumPy would cast or broadcast another in silence."""
+    """Return `arrays[name]`, or raise an error unless it has this type and shape. NumPy would cast or broadcast it."""
     array = arrays[name]
     if array.shape != shape:
         raise ValueError(f"'{name}' has the shape {array.shape}, and should have {shape}")

@@ -1,4 +1,4 @@
-"""Arrays that some agents keep beside the replay's table, whose layout is part of the saved format."""
+"""Side tables: extra arrays that algorithms keep beside the replay's table, whose own fields are fixed in files."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -11,28 +11,33 @@ from argmax.replay.storage.ring import Ring
 Shapes = Mapping[str, tuple[tuple[int, ...], type]]
 """The shape and the type of each array, by its name."""
 Extras = Mapping[str, np.ndarray]
-"""One step's share of `Transitions.extras`."""
+"""Further values that come with one step, by name: its row of each array in `Transitions.extras`."""
 
 
 class SideTables:
-    """They are on the host. A GPU that has a copy follows the changes."""
+    """Named arrays on the host beside the replay's table. Writes are tracked, so that a GPU's copy can follow them."""
 
     def __init__(self, shapes: Shapes) -> None:
         self.arrays: dict[str, np.ndarray] = {name: np.zeros(shape, dtype) for name, (shape, dtype) in shapes.items()}
-        self._changed: dict[str, set[int]] | None = None  # rows, once anyone follows them
+        self._changed: dict[str, set[int]] | None = None  # each array's written rows. None until `pop_changes` runs
 
     def write(self, name: str, row: int, values: object, column: int | None = None) -> None:
+        """Set one row of the named side table, or only one `column` of that row."""
         self.arrays[name][row if column is None else (row, column)] = values
         if self._changed is not None:
             self._changed.setdefault(name, set()).add(row)
 
     def write_all(self, name: str, values: np.ndarray) -> None:
+        """Set every row of the named side table."""
         self.arrays[name][...] = values
         if self._changed is not None:
             self._changed[name] = set(range(len(values)))
 
-    def take_changes(self) -> Iterator[tuple[str, np.ndarray]]:
-        """The rows of each array that have been written since the last call. The first call gives them all."""
+    def pop_changes(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield the name of each side table that was written since the last call, with the indices of those rows.
+
+        The first call yields every row of every table.
+        """
         changed = self._changed
         self._changed = {}
         for name, array in self.arrays.items():
@@ -40,40 +45,43 @@ class SideTables:
                 yield name, np.arange(len(array)) if changed is None else np.array(sorted(changed[name]))
 
     def get_state(self) -> State:
+        """A copy of every side table, for a checkpoint."""
         return {name: array.copy() for name, array in self.arrays.items()}
 
     def set_state(self, state: State) -> None:
+        """Restore every side table from a checkpoint. All rows then count as changed."""
         for name, array in self.arrays.items():
             array[...] = state[name]
         self._changed = None
 
 
 class Recorder(ABC):
-    """Fills side tables, as it is told of each step that the replay stores."""
+    """The base class of objects that fill side tables. A recorder is called for each step that the replay stores."""
 
     @abstractmethod
-    def record(self, ring: Ring, stream: int, goes_on: bool, extras: Extras) -> None:
-        """Take note of the newest step in `ring`. `goes_on` says that it follows the last step of its `stream`."""
+    def record(self, ring: Ring, stream: int, continues_episode: bool, extras: Extras) -> None:
+        """Record the newest step in `ring`. `continues_episode` says whether it follows `stream`'s previous step."""
 
     def get_state(self) -> State:
-        """Whatever it keeps outside the side tables, as entries to add to the replay's state."""
+        """Whatever the recorder keeps outside the side tables, as entries to add to the replay's saved state."""
         return {}
 
     def set_state(self, state: State) -> None:  # noqa: B027
-        """Take its entries back from the replay's state."""
+        """Restore the recorder from its entries in the replay's saved state."""
 
 
 class ExtraRecorder(Recorder):
-    """Keeps one of each step's extras in the side table of the same name, which has a row for each step."""
+    """A recorder that copies each step's extra value `name` to that step's row in the side table of the same name."""
 
     def __init__(self, side: SideTables, name: str) -> None:
         self._side = side
         self._name = name
 
-    def record(self, ring: Ring, stream: int, goes_on: bool, extras: Extras) -> None:
+    def record(self, ring: Ring, stream: int, continues_episode: bool, extras: Extras) -> None:
         if self._name in extras:  # pinned steps come with none
             self._side.write(self._name, int(ring.row_of(ring.added - 1)), extras[self._name])
 
 
 def bytes_of(shapes: Shapes) -> int:
+    """The total size in bytes of arrays with these shapes and types."""
     return sum(int(np.prod(shape)) * np.dtype(dtype).itemsize for shape, dtype in shapes.values())

@@ -1,4 +1,4 @@
-"""A replay's contents: the pinned steps, which stay, and the agent's own steps, which go round."""
+"""A replay's contents: the pinned steps, which are never evicted, and the agent's steps, in a ring buffer."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -17,10 +17,10 @@ NO_EXTRAS: Extras = {}
 
 
 class Storage:
-    """The table of steps, the frames and the side tables. The tables are on the host, even where a GPU has a copy.
+    """A replay's table of steps, its frames and its side tables. The tables are on the host, even if a GPU has a copy.
 
     Attributes:
-        own: The ring of the agent's own steps.
+        own: The ring buffer of the agent's steps, which lies after the pinned steps.
     """
 
     def __init__(
@@ -43,39 +43,39 @@ class Storage:
             else:
                 for step in piece:
                     self._add_to(pinned_ring, 0, step, NO_EXTRAS)
-        own_rows = range(layout.pinned_rows, layout.rows)
-        own_slots = range(layout.pinned_frames, layout.frames)
-        self.own = Ring(layout, self.table, own_rows, own_slots, frames.put)
+        agent_rows = range(layout.pinned_rows, layout.rows)
+        agent_slots = range(layout.pinned_frames, layout.frames)
+        self.own = Ring(layout, self.table, agent_rows, agent_slots, frames.put)
 
     def __len__(self) -> int:
         return self.layout.pinned_rows + len(self.own)
 
     def add(self, stream: int, step: Step, extras: Extras = NO_EXTRAS) -> None:
-        """Store one of the agent's own steps. Its `extras` are for the recorders."""
+        """Store one step that the agent took in the environment numbered `stream`. `extras` go to the recorders."""
         self._add_to(self.own, stream, step, extras)
 
     def _add_to(self, ring: Ring, stream: int, step: Step, extras: Extras) -> None:
-        goes_on = ring.add(stream, step)
+        continues_episode = ring.add(stream, step)
         for recorder in self.recorders:
-            recorder.record(ring, stream, goes_on, extras)
+            recorder.record(ring, stream, continues_episode, extras)
 
     def _add_at_once(self, episodes: Episodes, ring: Ring) -> None:
-        """What `Ring.add` would do with each step. It is this simple where each observation is one frame."""
+        """Add whole episodes in bulk, as `Ring.add` would step by step. Each observation must be one frame."""
         numbers = ring.added + np.arange(len(episodes))
-        places = episodes.places
+        indices = episodes.places
         rows = self.table[ring.added : ring.added + len(episodes)]
-        frames = ring.frames_added + places
-        goes_on = ~(episodes.last | episodes.terminal)
+        frames = ring.frames_added + indices
+        is_linked = ~(episodes.last | episodes.terminal)
         rows["frames_before"] = frames + ~episodes.first
         rows["observation"] = frames[:, None]
         rows["next_observation"] = frames[:, None] + 1
         rows["action"] = episodes.actions
         rows["reward"] = episodes.rewards
         rows["continues"] = ~episodes.terminal
-        rows["following"] = np.where(goes_on, numbers + 1, -1)
-        rows["back"] = np.append(False, goes_on[:-1])
-        rows["mask"] = episodes.masks[places]
-        rows["next_mask"] = episodes.masks[places + 1]
+        rows["following"] = np.where(is_linked, numbers + 1, -1)
+        rows["back"] = np.append(False, is_linked[:-1])
+        rows["mask"] = episodes.masks[indices]
+        rows["next_mask"] = episodes.masks[indices + 1]
         observations = episodes.observations
         self.frames.write(ring.frames_added, observations.reshape(len(observations), -1).view(np.uint8))
         ring.added += len(episodes)
@@ -83,7 +83,10 @@ class Storage:
 
 
 def with_room_for(layout: Layout, pinned: PinnedSteps) -> Layout:
-    """The layout with room for these pinned steps. It counts their frames by adding them to a ring that keeps none."""
+    """A copy of `layout` with as many pinned rows and frames as the `pinned` steps need.
+
+    The frames are counted by adding the steps to a ring that stores none.
+    """
     ring = Ring(layout, np.zeros(1, layout.row), range(1), range(2**31), lambda slot, frame: None)
     for piece in pinned:
         if isinstance(piece, Episodes) and layout.stack == 1:
