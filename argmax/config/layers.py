@@ -1,4 +1,4 @@
-"""Lays files and overrides over one another, and remembers where each key came from."""
+"""Merges config files and overrides in layers, and remembers where each key came from."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,7 +24,7 @@ _SHORTHANDS = {  # for each section that a bare name can stand for, the key that
     for key, field in _FIELDS.items()
     if (section := section_of(field)) and section.shorthand and not isinstance(field.default, list | dict)
 }
-_KEPT_BY_NULL = {  # null turns an optional section off, and leaves these as they are
+_KEPT_BY_NULL = {  # the keys that a null leaves as they are. Elsewhere, null turns an optional section off
     key
     for key, field in _FIELDS.items()
     if field.default_factory or key.endswith(".kwargs") or NULL_CHANGES_NOTHING in field.metadata
@@ -34,7 +34,7 @@ _PLUG_TABLES = {slot.key for slot in SLOTS if slot.form is Form.TABLE}
 
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """One config's data from several, with dotted keys spelled out."""
+    """Merge several layers of config data into new nested dicts. Later layers win, and dotted keys are expanded."""
     data: dict[str, Any] = {}
     for layer in layers:
         _merge(data, layer, "")
@@ -42,7 +42,7 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """By dotted key."""
+    """Turn nested dicts into one flat dict with dotted keys, such as `optimizer.lr`. `prefix` goes before each key."""
     flat: dict[str, Any] = {}
     for key, value in data.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
@@ -55,12 +55,12 @@ def value_text(value: object) -> str:
 
 
 class Layers:
-    """Later layers win, key by key.
+    """A config's data, merged from files and overrides. Later layers win, key by key.
 
     Attributes:
-        data: All the layers together.
-        own: The user's own, without the shipped configs.
-        shipped: The names of the shipped configs among them, each after the one that it extends.
+        data: All the layers merged, as nested dicts.
+        own: Only the keys that the user set, without those of shipped configs, as nested dicts.
+        shipped: The names of the shipped configs among the layers, each after the one that it extends.
         starting_point: The name of the shipped config that was picked because the user named none.
     """
 
@@ -69,9 +69,10 @@ class Layers:
         self.own: dict[str, Any] = {}
         self.shipped: list[str] = []
         self.starting_point: str | None = None
-        self._places: dict[str, str] = {}
+        self._places: dict[str, str] = {}  # where each dotted key was set: a file and line, or an override
 
     def add_file(self, path: Path, children: list[Path]) -> None:
+        """Add a config file as a layer, over any that it extends. `children` are the files that extend this one."""
         if any(path.samefile(child) for child in children):
             raise ArgmaxError(f"extends goes round in a circle: {' -> '.join(map(str, [*children, path]))}.")
         document = read_file(path)
@@ -80,6 +81,13 @@ class Layers:
         self.add(document.data or {}, document.places, path, [*children, path])
 
     def add(self, data: Mapping[str, Any], places: dict[str, str], path: Path | None, children: list[Path]) -> None:
+        """Add one config's data as a layer, over any config that it `extends`.
+
+        Args:
+            places: The file and line of each dotted key, for error messages.
+            path: The file that the data came from, if any.
+            children: The files that are being read already, to detect a circle of `extends`.
+        """
         if (base := data.get("extends")) is not None:
             where = f"{places['extends']}: " if "extends" in places else ""
             if not isinstance(base, str | PathLike) or "\0" in str(base):
@@ -92,11 +100,13 @@ class Layers:
         # Keys that start with "x-" or "." only hold anchors, as in Compose and GitLab files.
         keys = {key: value for key, value in data.items() if key != "extends" and not str(key).startswith(("x-", "."))}
         name = shipped_name(path) if path else None
-        self.merge(keys, is_own=name is None)
-        self.shipped += [name] if name else []
+        self.merge(keys, from_user=name is None)
+        if name:
+            self.shipped.append(name)
         self._places |= places
 
     def add_overrides(self, overrides: Overrides) -> None:
+        """Add the user's overrides as a layer: values by dotted key, or texts of the form `KEY=VALUE`."""
         if isinstance(overrides, Mapping):
             self.merge(overrides)
             self._places = {known: place for known, place in self._places.items() if not is_within(known, overrides)}
@@ -105,19 +115,23 @@ class Layers:
             self._add_override(text)
 
     def suggest(self, values: Mapping[str, Any]) -> None:
-        """Set these dotted keys, other than those that the user has set."""
+        """Set the dotted keys in `values`, except where the user has set the key, its section or something in it."""
         for key, value in values.items():
-            if not any(f"{own}.".startswith(f"{key}.") or key.startswith(f"{own}.") for own in flatten(self.own)):
-                self.merge({key: value}, is_own=False)
+            if not any(f"{user}.".startswith(f"{key}.") or key.startswith(f"{user}.") for user in flatten(self.own)):
+                self.merge({key: value}, from_user=False)
                 self._places.pop(key, None)
 
-    def merge(self, data: Mapping[str, Any], is_own: bool = True) -> None:
+    def merge(self, data: Mapping[str, Any], from_user: bool = True) -> None:
+        """Merge `data` over the layers so far. With `from_user`, its keys also count as set by the user."""
         _merge(self.data, data, "")
-        if is_own:
+        if from_user:
             _merge(self.own, data, "")
 
     def locate(self, key: str) -> str:
-        """The place of the key, or else of something in it, or else of its section."""
+        """Where a dotted key was set, as the start of an error message, such as `my.yaml, line 3: `.
+
+        It falls back on the place of a key within it, then on its section's place, and then on an empty string.
+        """
         inner = [place for known, place in self._places.items() if known.startswith(f"{key}.")]
         place = self._places.get(key) or next(iter(inner), None)
         if place is None and "." in key:
@@ -138,7 +152,8 @@ class Layers:
 
 
 def _merge(into: dict[str, Any], data: Mapping[str, Any], section: str) -> None:
-    is_argument = ".kwargs." in section  # whose keys and kind of dictionary are the user's own affair
+    """Merge `data` into the dict `into`, expanding dotted keys and shorthands. `section` is their dotted prefix."""
+    is_argument = ".kwargs." in section  # an argument's keys and its kind of dictionary are left as they are
     for name, value in data.items():
         if isinstance(name, str) and "." in name and not is_argument:
             name, _, rest = name.partition(".")

@@ -5,7 +5,7 @@ from os import PathLike
 from typing import Any
 
 from argmax.config.layers import Layers, Overrides, flatten, layered
-from argmax.config.saved_policies import brought_settings
+from argmax.config.saved_policies import inherited_settings
 from argmax.config.schedules import with_schedule_lengths
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import find_config
@@ -35,7 +35,7 @@ def load_config(
 
 
 def read_layers(source: ConfigSource, overrides: Overrides, earlier: RunConfig | None) -> Layers:
-    """The first half of `load_config`: everything that the source and the overrides say, with no validation yet."""
+    """Read a config and its overrides into layers, with no validation yet. This is the first half of `load_config`."""
     layers = Layers()
     if isinstance(source, Mapping):
         layers.add(source, {}, None, [])
@@ -46,12 +46,12 @@ def read_layers(source: ConfigSource, overrides: Overrides, earlier: RunConfig |
         add_starting_point(layers, earlier)
     for name in set(FOR_ANY_TASK).intersection(layers.shipped):
         fit_starting_point(layers, name, earlier)
-    layers.suggest(brought_settings(layers.data, earlier))
+    layers.suggest(inherited_settings(layers.data, earlier))
     return layers
 
 
 def config_from(layers: Layers, plugs: PlugResolver, earlier: RunConfig | None) -> RunConfig:
-    """The second half of `load_config`: fill in the defaults that depend on other keys, and validate."""
+    """Fill in the defaults that depend on other keys, and validate the layers: the second half of `load_config`."""
     data = plugs.take_objects(layers.data, earlier.model_dump() if earlier else None)
     if not data.get("env"):
         fit_to_no_environment(data)

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 class RequestedRun(NamedTuple):
-    """A config, the objects in it, and the request that it came from, which is None for a resume."""
+    """A run's config, the user's objects in it, and the request that it came from, which is None for a resume."""
 
     config: RunConfig
     plugs: PlugResolver
@@ -29,7 +29,10 @@ class RequestedRun(NamedTuple):
 
 
 def config_for(folder: RunFolder | None, source: ConfigSource, overrides: Overrides) -> RequestedRun:
-    """The config for training in a folder, which may hold the same run already."""
+    """Load the config for training in `folder`, which may hold the same run already.
+
+    If that run began with the same request, and a shipped config has changed since, it keeps its stored settings.
+    """
     stored = stored_config(folder) if folder else None
     layers = read_layers(source, overrides, stored)
     plugs = PlugResolver()
@@ -47,12 +50,15 @@ def config_for(folder: RunFolder | None, source: ConfigSource, overrides: Overri
 
 
 def _request_in(layers: Layers, config: RunConfig) -> Request:
-    """The user's own keys get their values from the config, where they are plain data in one spelling."""
-    own = flatten(layers.own)
+    """The request that the layers make: the shipped config that they build on, and the keys that the user set.
+
+    The keys get their values from `config`, where they are plain data in one spelling.
+    """
+    user_keys = flatten(layers.own)
     values = flatten(config.model_dump(mode="json"))
     return Request(
         shipped=layers.starting_point or next(reversed(layers.shipped), None),
-        keys={key: value for key, value in values.items() if is_within(key, own) or f"{key}.name" in own},
+        keys={key: value for key, value in values.items() if is_within(key, user_keys) or f"{key}.name" in user_keys},
     )
 
 

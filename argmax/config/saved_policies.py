@@ -29,47 +29,53 @@ _FIXED_BY_WEIGHTS = facts_by_key(RunConfig, FixedByWeights)
 
 
 def find_policy(source: Any) -> Place:
-    """The file that a path, a run folder or a policy's name stands for. What is on disk comes first."""
+    """Find the policy file that a path, a run folder or a policy's name stands for. A path on disk wins over a name."""
     path = as_place(source, "a policy")
     if not isinstance(path, Path):
         return path
     if path.is_dir():
         return RunFolder(path).policies()[-1]
-    if not is_policy_name(name := os.fsdecode(source)) or path.exists():
+    name = os.fsdecode(source)
+    if not is_policy_name(name) or path.exists():
         return path
     return hub.download_policy(name) if name.startswith(hub.PREFIX) else pretrained.find_pretrained(name)
 
 
 def is_policy_name(text: str) -> bool:
-    """Whether it stands for a policy that comes with Argmax, or one on the Hub."""
+    """Whether `text` names a policy that comes with Argmax (`pretrained:`) or one on the Hugging Face Hub (`hf:`)."""
     return text.startswith((pretrained.PREFIX, hub.PREFIX))
 
 
-def brought_settings(data: dict[str, Any], earlier: RunConfig | None) -> dict[str, Any]:
-    """What the policy in a config's `init_from` brings, by dotted key. It never brings the name of any code.
+def inherited_settings(data: dict[str, Any], earlier: RunConfig | None) -> dict[str, Any]:
+    """The settings that a new run inherits from the policy in its `init_from`, by dotted key.
 
-    A run that goes on has them in its `earlier` config, and does not need the file any more.
+    They never include the name of any code. A resumed run has them in its `earlier` config, and does not need the file
+    any more.
     """
     source = data.get("init_from")
     if not isinstance(source, str | PathLike):
         return {}
-    return _brought_by_config(earlier, data) if earlier else _brought_by_file(source, data)
+    return _inherited_from_config(earlier, data) if earlier else _inherited_from_file(source, data)
 
 
-def _brought_by_file(source: Any, data: dict[str, Any]) -> dict[str, Any]:
-    """Nothing for a file that cannot be read, which the run reports when it takes the weights."""
+def _inherited_from_file(source: Any, data: dict[str, Any]) -> dict[str, Any]:
+    """The settings to inherit from a policy's file. An unreadable file gives none, and is reported with the weights."""
     try:
-        meta, arrays = read_archive(path := find_policy(source), "the weights", LARGEST_EXPANSION)
+        path = find_policy(source)
+        meta, arrays = read_archive(path, "the weights", LARGEST_EXPANSION)
         if meta:
-            return _brought_by_config(validate(RunConfig, read_policy(path).config), data)
+            return _inherited_from_config(validate(RunConfig, read_policy(path).config), data)
     except ArgmaxError:
         return {}
     # Bare weights have no config, but they do show whether they learned on normalized observations.
     return {"network.normalize": any(is_named(name, ["normalizer"]) for name in arrays)}
 
 
-def _brought_by_config(theirs: RunConfig, data: dict[str, Any]) -> dict[str, Any]:
-    """The keys of each part of the policy that the new config can take over, other than those that its preset sets."""
+def _inherited_from_config(theirs: RunConfig, data: dict[str, Any]) -> dict[str, Any]:
+    """The keys to inherit from a policy's config, `theirs`, for each part of its network that the new config can use.
+
+    Keys that the new config's preset sets are left out.
+    """
     network = theirs.network
     preset = preset_keys(data)
     ours = flatten(data) | preset
@@ -84,37 +90,41 @@ def _brought_by_config(theirs: RunConfig, data: dict[str, Any]) -> dict[str, Any
     if can_take_head and ours.get("network.head", network.head) == network.head:
         parts.add("head")
     values = flatten(theirs.model_dump())
-    brought = {key: values[key] for key, fact in _FIXED_BY_WEIGHTS.items() if fact.part in parts}
+    inherited = {key: values[key] for key, fact in _FIXED_BY_WEIGHTS.items() if fact.part in parts}
     if "head" in parts and network.head_kind.objection_to_mse and ours.get("agent.loss") == "mse":
-        brought["agent.loss"] = "huber"
-    return {key: value for key, value in brought.items() if key not in preset}
+        inherited["agent.loss"] = "huber"
+    return {key: value for key, value in inherited.items() if key not in preset}
 
 
 def overridden(stored: RunConfig, overrides: Overrides, plugs: PlugResolver) -> RunConfig:
-    """A policy's config with a user's changes. The objects among them, and the code that they name, go to `plugs`."""
+    """Apply a user's overrides to a saved policy's config, refusing those that its weights rule out.
+
+    The objects among the overrides, and the names of the code that they vouch for, go to `plugs`.
+    """
     layers = Layers()
     before = stored.model_dump()
-    layers.merge(before, is_own=False)
+    layers.merge(before, from_user=False)
     layers.add_overrides(overrides)
-    own = flatten(layers.own)
+    user_keys = flatten(layers.own)
     old = flatten(before)
-    if fixed := [key for key in _FIXED_BY_WEIGHTS if key in own and key in old and own[key] != old[key]]:
+    if fixed := [key for key in _FIXED_BY_WEIGHTS if key in user_keys and key in old and user_keys[key] != old[key]]:
         raise ArgmaxError(
             f"{' and '.join(fixed)} cannot change, since the saved weights depend on it. To take the layers that fit "
             "into another network, start a run with init_from."
         )
-    if own.get("agent.name", stored.agent.name) != stored.agent.name:
+    if user_keys.get("agent.name", stored.agent.name) != stored.agent.name:
         raise ArgmaxError("agent.name only gives defaults, and a policy has every key set. Set those keys instead.")
-    plugs.vouched_for |= {value for value in _texts_in(layers.own) if is_custom(value)}
-    layers.suggest({f"env.atari.{key}": x for key, x in PROTOCOLS.get(str(own.get("env.atari.protocol")), {}).items()})
-    if stored.eval.env and "env" in layers.own and "eval.env" not in own:
-        layers.merge({"eval.env": layers.own["env"]}, is_own=False)
+    plugs.vouched_for |= {value for value in _strings_in(layers.own) if is_custom(value)}
+    protocol = PROTOCOLS.get(str(user_keys.get("env.atari.protocol")), {})
+    layers.suggest({f"env.atari.{key}": value for key, value in protocol.items()})
+    if stored.eval.env and "env" in layers.own and "eval.env" not in user_keys:
+        layers.merge({"eval.env": layers.own["env"]}, from_user=False)
     keep_schedules_falling(layers)
     config = validate(RunConfig, plugs.take_objects(layers.data), layers.locate)
     return config.model_copy(update={"env": config.env and resolve(config.env)})
 
 
-def _texts_in(data: Any) -> list[str]:
+def _strings_in(data: Any) -> list[str]:
     if isinstance(data, dict | list):
-        return [text for value in (data.values() if isinstance(data, dict) else data) for text in _texts_in(value)]
+        return [text for value in (data.values() if isinstance(data, dict) else data) for text in _strings_in(value)]
     return [data] if isinstance(data, str) else []

@@ -11,17 +11,20 @@ from argmax.settings.fields import facts_by_key, locate
 
 
 def keep_schedules_falling(layers: Layers) -> None:
-    """Where the user starts a falling schedule below an end that is not their own, lower the end to that start."""
-    own = flatten(layers.own)
+    """Lower the end of a falling schedule to its start, if the user set the start below it and did not set the end."""
+    user_keys = flatten(layers.own)
     values = flatten(layers.data)
     for end, fact in facts_by_key(RunConfig, EndOf).items():
         start = f"{end.rpartition('.')[0]}.{fact.start}"
-        if isinstance(own.get(start), int | float) and isinstance(values.get(end), int | float):
-            layers.suggest({end: max(min(own[start], values[end]), 0)})
+        if isinstance(user_keys.get(start), int | float) and isinstance(values.get(end), int | float):
+            layers.suggest({end: max(min(user_keys[start], values[end]), 0)})
 
 
 def fit_exploration(layers: Layers, usual_steps: int, earlier: RunConfig | None) -> None:
-    """A run that is shorter than its starting point's `usual_steps` explores for the same share of its steps."""
+    """Shorten the exploration schedule in proportion, if the run is shorter than its shipped config's `usual_steps`.
+
+    A length that the user set stays, and so does that of the `earlier` run that this one resumes.
+    """
     values = flatten(layers.data)
     key = "exploration.decay_steps"
     if earlier:
@@ -33,29 +36,33 @@ def fit_exploration(layers: Layers, usual_steps: int, earlier: RunConfig | None)
 
 
 def with_schedule_lengths(data: dict[str, Any], earlier: RunConfig | None) -> dict[str, Any]:
-    """A config's data in which each schedule that has no length lasts for the run's first `steps`.
+    """A copy of a config's data in which each schedule with no length lasts for the `steps` that the run began with.
 
     The length goes into the config, so that extending the run cannot bend the schedule.
     """
     before = flatten(earlier.model_dump()) if earlier else {}
     steps = _length(data.get("steps", RunConfig.model_fields["steps"].default))
-    with_defaults = with_preset(data)  # which may be what turns a section on
+    with_defaults = with_preset(data)  # the preset may be what turns a section on
     lengths = {}
     for key, fact in facts_by_key(RunConfig, LastsTheRun).items():
         section_key, _, name = key.rpartition(".")
         holder, section_name = locate(with_defaults, section_key)
         section = holder.get(section_name)
-        is_top_level = section_key == section_name  # and so never off
+        is_top_level = section_key == section_name  # a top-level section is never off
         if section is True or (section is None and is_top_level):
             section = {}
-        is_missing = isinstance(section, dict) and section.get(name) is None
-        if is_missing and (fact.needed_by is None or section.get(fact.needed_by) is not None):
+        if not isinstance(section, dict) or section.get(name) is not None:
+            continue
+        if fact.needed_by is None or section.get(fact.needed_by) is not None:
             lengths[key] = before.get(key) or steps
     return layered(data, lengths)
 
 
 def _length(steps: Any) -> int:
-    """If `steps` is no count, that is the mistake to report, and not its echo in a schedule."""
+    """A config's unvalidated `steps` as a schedule's length, or 1 if it is no number.
+
+    Validation then reports the mistake in `steps`, and not its echo in a schedule.
+    """
     try:
         return min(max(int(float(steps)), 1), 2**62)
     except (TypeError, ValueError, OverflowError):

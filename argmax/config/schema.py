@@ -22,7 +22,7 @@ from argmax.settings.facts import (
 )
 from argmax.settings.values import ONE_OR_LIST, Count, Fraction, NonNegative, PositiveCount, Real
 
-LONGEST_EPISODE = 27_000  # Atari's limit of 108,000 frames
+LONGEST_EPISODE = 27_000  # in steps: Atari's limit of 108,000 frames
 
 
 def _holds_out_data(at: KeyContext) -> bool:
@@ -79,7 +79,7 @@ class EvalSettings(Settings):
     """The length of each fitted Q evaluation on held-out episodes. 0 turns that off."""
 
     def environments(self, env: EnvSettings | None) -> int:
-        """How many episodes to play at once, in a run with that `env` section."""
+        """How many evaluation episodes to play at once, in a run whose `env` section is given."""
         return self.num_envs or (self.env and self.env.num_envs) or (env.num_envs if env else 1)
 
 
@@ -200,7 +200,10 @@ class RunConfig(AgentConfig):
         return self.eval.env.over(self.env) if self.env and self.eval.env else self.env
 
     def is_finished_at(self, steps: int, updates: int, mean_return: float | None) -> bool:
-        """Whether a run with these counts and this latest score has gone its length, or has reached `eval.stop_at`."""
+        """Whether the run is over: it has all its steps and pretraining updates, or has reached `eval.stop_at`.
+
+        `mean_return` is that of the latest evaluation, if there was one.
+        """
         if self.eval.stop_at is not None and mean_return is not None and mean_return >= self.eval.stop_at:
             return True
         return steps >= self.steps and updates >= self.schedule.pretrain_updates

@@ -25,22 +25,23 @@ from argmax.settings.conditions import NEEDS_REPLAY
 from argmax.settings.fields import dotted_fields, is_within, keys_with
 from argmax.settings.validation import validate
 
-HOLDOUT_WITHOUT_ENV = 0.1
-FOR_ANY_TASK = ("vectors.yaml", "images.yaml", "offline.yaml")  # these are fitted also where a user names them
+HOLDOUT_WITHOUT_ENV = 0.1  # the default `demos.holdout` of a run with no environment
+# The general starting points, which are fitted to the user's keys even where the user names them.
+FOR_ANY_TASK = ("vectors.yaml", "images.yaml", "offline.yaml")
 _RECIPES = ("der.yaml", "drq.yaml", "spr.yaml", "bbf.yaml", "btr.yaml")  # for Atari, each named after its preset
 
 logger = logging.getLogger(__name__)
 
 
 class _OnlyEnv(Settings):
-    """So that a mistake is reported under its whole key."""
+    """A config with only an `env` section, so that validation reports a mistake under its whole dotted key."""
 
     env: EnvSettings
 
 
 def add_starting_point(layers: Layers, earlier: RunConfig | None) -> None:
-    """Fill in the keys that the user's overrides leave open, and say from which config."""
-    name, reason = _choose(layers)
+    """Pick a shipped config that suits the user's overrides, fill in the keys they leave open, and log the choice."""
+    name, reason = _choose_starting_point(layers)
     logger.info("Starting from the shipped %s, since %s.", name, reason)
     layers.suggest(_keys_of(name))
     layers.starting_point = name
@@ -49,15 +50,15 @@ def add_starting_point(layers: Layers, earlier: RunConfig | None) -> None:
 
 
 def fit_starting_point(layers: Layers, name: str, earlier: RunConfig | None) -> None:
-    """Change those keys of that shipped config that do not go with the user's own."""
+    """Adjust the keys from the shipped config `name` that do not go with the keys that the user set."""
     shipped = _keys_of(name)
     if flatten(layers.data).get("agent.name") != shipped.get("agent.name"):
         layers.suggest({"agent.cql_weight": 0.0} | preset_keys(layers.data))
-    _fit_way_of_learning(layers, shipped)
+    _fit_rollouts_or_sequences(layers, shipped)
     keep_schedules_falling(layers)
     if shipped["steps"]:
         fit_exploration(layers, shipped["steps"], earlier)
-    _fit_own_link(layers)
+    _fit_custom_link(layers)
     head = head_kind(flatten(layers.data).get("network.head", "scalar"))
     if head.objection_to_mse:
         layers.suggest({"agent.loss": "huber"})
@@ -87,8 +88,12 @@ def _keys_of(name: str) -> dict[str, Any]:
     return flatten(layers.data)
 
 
-def _fit_way_of_learning(layers: Layers, shipped: dict[str, Any]) -> None:
-    """Rollouts have no use for a replay's keys. Sequences make a batch far larger, so there are fewer, less often."""
+def _fit_rollouts_or_sequences(layers: Layers, shipped: dict[str, Any]) -> None:
+    """Adjust the `shipped` keys for a run that learns from rollouts or from sequences.
+
+    Rollouts have no use for a replay's keys. Sequences make a batch far larger, so a batch has fewer of them, and
+    updates come less often.
+    """
     values = preset_keys(layers.data) | flatten(layers.data)
     if any(is_within(key, ["agent.rollout"]) and value not in (None, False) for key, value in values.items()):
         idle = shipped.keys() & set(keys_with(RunConfig, NEEDS_REPLAY))
@@ -97,8 +102,8 @@ def _fit_way_of_learning(layers: Layers, shipped: dict[str, Any]) -> None:
         layers.suggest({"agent.batch_size": 16} | ({"agent.train_every": 8} if shipped["steps"] else {}))
 
 
-def _fit_own_link(layers: Layers) -> None:
-    """Take back the shipped keys that are for layers which a user's link does without."""
+def _fit_custom_link(layers: Layers) -> None:
+    """Turn off the shipped keys for layers that a network with a user's link does not have."""
     keys = flatten(PlugResolver().take_objects(layers.data))
     if is_custom(str(keys.get("network.torso"))) and not keys.get("network.hidden"):
         layers.suggest({"network.layer_norm": False})
@@ -106,8 +111,8 @@ def _fit_own_link(layers: Layers) -> None:
         layers.suggest({"network.dueling": False})
 
 
-def _choose(layers: Layers) -> tuple[str, str]:
-    """The config's name, and why it suits."""
+def _choose_starting_point(layers: Layers) -> tuple[str, str]:
+    """The name of the shipped config that suits the user's keys, and the reason, for the log."""
     plugs = PlugResolver()
     data = plugs.take_objects(layers.data)
     if data.get("demos") and (not data.get("env") or data.get("steps") == 0):
@@ -131,7 +136,7 @@ def _choose(layers: Layers) -> tuple[str, str]:
 
 
 def _observation_space(settings: EnvSettings, plugs: PlugResolver) -> Space:
-    """Of one environment, and of one step."""
+    """The observation space of a single environment with no history. It makes the environment to find out."""
     env = make_env(settings.model_copy(update={"history": 1}), plugs.objects_for(Stage.ENVIRONMENT))
     try:
         return modern_space(getattr(env, "single_observation_space", env.observation_space))

@@ -15,7 +15,7 @@ from argmax.settings.fields import is_within, keys_with
 from argmax.settings.validation import validate
 from argmax.storage.run_folder import RunFolder
 
-MAY_CHANGE = keys_with(RunConfig, MAY_CHANGE_ON_RESUME)
+MAY_CHANGE = keys_with(RunConfig, MAY_CHANGE_ON_RESUME)  # the dotted keys that a resume may change
 
 
 def config_text(config: RunConfig) -> str:
@@ -37,7 +37,7 @@ def stored_config(folder: RunFolder) -> RunConfig | None:
 
 
 def require_same(folder: RunFolder, config: RunConfig) -> None:
-    """Refuse a config that would change the run in the folder, if there is one."""
+    """Refuse a config that changes keys which a resume may not change, if `folder` holds a run already."""
     stored = stored_config(folder)
     if stored and (changes := forbidden_changes(stored, config)):
         listed = "; ".join(
@@ -53,7 +53,7 @@ def require_same(folder: RunFolder, config: RunConfig) -> None:
 def forbidden_changes(stored: RunConfig, config: RunConfig) -> dict[str, tuple[Any, Any]]:
     """The stored and the new value of each dotted key that differs and that a resume may not change.
 
-    A key that is idle may be missing from the stored config.
+    A key that has no effect may be missing from the stored config.
     """
     old = flatten(stored.model_dump(mode="json"))
     new = flatten(config.model_dump(mode="json"))

@@ -16,10 +16,10 @@ import yaml
 from argmax.errors import ArgmaxError
 from argmax.files import decode_text
 
-LARGEST_FILE = 1_000_000  # bytes
-MOST_VALUES = 100_000  # once aliases are expanded
-DEEPEST = 32
-LONGEST_NUMBER = 400
+MAX_FILE_BYTES = 1_000_000
+MAX_VALUES = 100_000  # in one file, once its aliases are expanded
+MAX_DEPTH = 32
+MAX_NUMBER_LENGTH = 400  # longer text is never read as a number
 
 _TAG = "tag:yaml.org,2002:"
 _PLAIN = _TAG + "plain"
@@ -37,12 +37,14 @@ _PASTED_SPACES = re.compile(r"(?:^|(?<=[:,]))[ \xa0]+", re.MULTILINE)  # web pag
 
 @dataclass
 class Document:
+    """The data that was parsed from YAML text, with the place of each key for error messages."""
+
     data: Any
-    places: dict[str, str]  # by dotted key: the file and line
+    places: dict[str, str]  # each dotted key's file and line
 
 
-class _Parser(yaml.SafeLoader):
-    """PyYAML's parser, but it leaves it to `_Builder` to say what an unquoted value is."""
+class _YamlParser(yaml.SafeLoader):
+    """PyYAML's parser, changed to leave the type of each unquoted value to `_ValueBuilder`."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         if kind is yaml.ScalarNode:
@@ -51,11 +53,15 @@ class _Parser(yaml.SafeLoader):
 
 
 class _Dumper(yaml.SafeDumper):
+    """PyYAML's writer, changed to write lists on one line, no aliases, and text that reads back as text."""
+
     def represent_text(self, text: str) -> Any:
+        """Write a string, in quotes if it is unprintable or would be read back as another type."""
         is_plain = _plain_value(text) is text and text.isprintable()  # double quotes can escape anything
         return self.represent_scalar(_TAG + "str", text, style=None if is_plain else '"')
 
     def represent_inline(self, items: list[Any]) -> Any:
+        """Write a list in flow style, as `[a, b]`."""
         return self.represent_sequence(_TAG + "seq", items, flow_style=True)
 
     def ignore_aliases(self, data: Any) -> bool:
@@ -67,32 +73,34 @@ _Dumper.add_representer(list, _Dumper.represent_inline)
 
 
 def to_yaml(data: Any) -> str:
-    """Text that `parse` reads back as the same data."""
+    """Write plain data as YAML text that `parse` reads back as the same data."""
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True).replace("\xa0", "\\_")
 
 
 def read_file(path: Path) -> Document:
+    """Read and parse a YAML file. One that is unreadable, too large or invalid raises `ArgmaxError`."""
     try:
         with path.open("rb") as file:
-            raw = file.read(LARGEST_FILE + 1)
+            raw = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise ArgmaxError(f"cannot read {path}: {error.strerror}.") from None
-    if len(raw) > LARGEST_FILE:
-        raise ArgmaxError(f"{path} is larger than {LARGEST_FILE:,} bytes, which is the limit for a config.")
+    if len(raw) > MAX_FILE_BYTES:
+        raise ArgmaxError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes, which is the limit for a config.")
     return parse(decode_text(raw), str(path))
 
 
 def parse(text: str, source: str) -> Document:
+    """Parse one YAML or JSON document into plain data. `source` names the text in error messages."""
     text = _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
     if text.lstrip().startswith("{"):
         with contextlib.suppress(ValueError, RecursionError):
             json.loads(text)
             text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
     try:
-        nodes = [node for node in yaml.compose_all(text, _Parser) if node.value != ""]
+        nodes = [node for node in yaml.compose_all(text, _YamlParser) if node.value != ""]
         if len(nodes) > 1:
             raise _problem(source, nodes[1], "a second document starts here, and a config is one")
-        builder = _Builder(source)
+        builder = _ValueBuilder(source)
         return Document(builder.value(nodes[0], "", 0) if nodes else None, builder.places)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -103,11 +111,12 @@ def parse(text: str, source: str) -> Document:
         line = text.count("\n", 0, error.position) + 1
         raise ArgmaxError(f"{source}, line {line}: this is not YAML: it has a control character.") from None
     except RecursionError:
-        raise ArgmaxError(f"{source}: values are nested more than {DEEPEST} deep.") from None
+        raise ArgmaxError(f"{source}: values are nested more than {MAX_DEPTH} deep.") from None
 
 
 def _plain_value(text: str) -> Any:
-    if len(text) > LONGEST_NUMBER:
+    """The value of unquoted YAML text: None, a bool or a number if it looks like one, and otherwise the text."""
+    if len(text) > MAX_NUMBER_LENGTH:
         return text
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
@@ -122,19 +131,22 @@ def _problem(source: str, node: Any, cause: str) -> ArgmaxError:
     return ArgmaxError(f"{source}, line {node.start_mark.line + 1}: {cause}.")
 
 
-class _Builder:
+class _ValueBuilder:
+    """Builds plain data from YAML nodes, within limits on size and depth, and notes the line of each key."""
+
     def __init__(self, source: str) -> None:
         self.places: dict[str, str] = {}
-        self._own_lines: dict[str, int] = {}
+        self._explicit_lines: dict[str, int] = {}  # the line of each dotted key that is not merged in by `<<`
         self._source = source
         self._count = 0
 
     def value(self, node: Any, key: str, depth: int, is_merged: bool = False) -> Any:
+        """Build the value of the YAML node at a dotted key. `is_merged` says that the node came in through `<<`."""
         self._count += 1
-        if self._count > MOST_VALUES:
-            raise _problem(self._source, node, f"with its aliases expanded, the file has over {MOST_VALUES:,} values")
-        if depth > DEEPEST:
-            raise _problem(self._source, node, f"values are nested more than {DEEPEST} deep, or contain themselves")
+        if self._count > MAX_VALUES:
+            raise _problem(self._source, node, f"with its aliases expanded, the file has over {MAX_VALUES:,} values")
+        if depth > MAX_DEPTH:
+            raise _problem(self._source, node, f"values are nested more than {MAX_DEPTH} deep, or contain themselves")
         kind = node.tag.removeprefix(_TAG)
         if isinstance(node, yaml.MappingNode) and kind == "map":
             return self._mapping(node, key, depth, is_merged)
@@ -150,7 +162,7 @@ class _Builder:
         return value
 
     def _mapping(self, node: Any, section: str, depth: int, is_merged: bool) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+        explicit: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         lines: dict[str, int] = {}
         for key_node, value_node in node.value:
@@ -166,11 +178,11 @@ class _Builder:
             key = f"{section}.{name}".lstrip(".")
             line = key_node.start_mark.line + 1
             # `a: {b: 1}` and `a.b: 1` are one key too. A merged section's keys are there to be overridden.
-            if first := lines.get(name) or ("[]" not in key and not is_merged and self._own_lines.get(key)):
+            if first := lines.get(name) or ("[]" not in key and not is_merged and self._explicit_lines.get(key)):
                 raise _problem(self._source, key_node, f"the key '{name}' is given twice; the first is on line {first}")
-            own[name] = self.value(value_node, key, depth + 1, is_merged)
+            explicit[name] = self.value(value_node, key, depth + 1, is_merged)
             lines[name] = line
             if not is_merged:
-                self._own_lines[key] = line
-            self.places[key] = f"{self._source}, line {self._own_lines.get(key, line)}"
-        return {**merged, **own}
+                self._explicit_lines[key] = line
+            self.places[key] = f"{self._source}, line {self._explicit_lines.get(key, line)}"
+        return {**merged, **explicit}

@@ -1,1 +1,1 @@
-"""Playing episodes with a fixed policy: loading one, evaluation, recording and video."""
+"""Playing episodes with a fixed policy: evaluation, recording demonstrations, and video."""

@@ -18,26 +18,37 @@ from argmax.settings.validation import validate
 
 
 def described(env: Any) -> EnvSettings | None:
-    """The settings, if `env` is an id or a config's `env` section."""
+    """The environment settings that `env` gives if it is an id or a config's `env` section, and otherwise None."""
     return resolve(validate(EnvSettings, env)) if isinstance(env, str | Mapping) else None
 
 
 def make_or_adopt(
     agent: Agent, env: Any, count: int | None = None, resting: bool = False, evaluating: bool = False
 ) -> Environments:
-    """New environments, like the agent's own or as described, unless `env` is the environments themselves."""
+    """Make the environments that `env` describes, or wrap `env` if it is one or more environments already.
+
+    Args:
+        env: An id, a config's `env` section, environments, or None for new ones like the agent's.
+        count: How many environments to make. By default, the settings' `num_envs`.
+        resting: Whether the caller may let some of the new environments rest while others step.
+        evaluating: Whether the agent's environment gets the changes in its `eval.env`.
+    """
     if not _is_made_here(env):
-        own = agent.config.env
-        return adopt(env, masked=own.action_mask, keys=own.keys) if own else adopt(env)
-    settings, objects = (given, {}) if (given := described(env)) else own_env(agent, evaluating)
+        section = agent.config.env
+        return adopt(env, masked=section.action_mask, keys=section.keys) if section else adopt(env)
+    settings = described(env)
+    objects: Objects = {}
+    if settings is None:
+        settings, objects = agent_env(agent, evaluating)
     return make_environments(settings.with_count(count or settings.num_envs), agent.config.threads, objects, resting)
 
 
 @contextlib.contextmanager
 def environments_for(agent: Agent, env: Any, count: int, evaluating: bool = True) -> Iterator[Environments]:
-    """For playing the policy, whose statistics they use. Those made here are closed afterwards.
+    """A context with environments for the agent to play in, whose running statistics are frozen at its policy's.
 
-    When `evaluating`, the agent's own environment has the changes in its `eval.env`.
+    `env` is as for `make_or_adopt`. Environments that are made here are closed afterwards. When `evaluating`, the
+    agent's environment has the changes in its `eval.env`.
     """
     environments = make_or_adopt(agent, env, count, resting=True, evaluating=evaluating)
     with environments if _is_made_here(env) else contextlib.nullcontext():
@@ -47,18 +58,19 @@ def environments_for(agent: Agent, env: Any, count: int, evaluating: bool = True
 
 
 def fit_environments(agent: Agent, environments: Environments) -> None:
-    """Check that the spaces agree, and have the environments encode observations as the agent does."""
+    """Check that the environments' spaces match the agent's, and have them encode observations and actions its way."""
     observations = environments.observation_encoding.space
     actions = environments.action_space
     require_same_space("observation", agent.observation_space, observations, "the environment")
     dataset = agent.core.dataset
     check_against_environment(agent.action_space, actions, dataset.settings if dataset else None)
     environments.observation_encoding = agent.core.policy.observations
-    environments.action_encoding = agent.core.policy.head.action_encoding(actions)  # whose numbers may start elsewhere
+    # The environment's actions may be numbered from another start than the agent's.
+    environments.action_encoding = agent.core.policy.head.action_encoding(actions)
 
 
-def own_env(agent: Agent, evaluating: bool) -> tuple[EnvSettings, Objects]:
-    """The settings and the objects that the agent's own environment is made from, with `eval.env` if `evaluating`."""
+def agent_env(agent: Agent, evaluating: bool) -> tuple[EnvSettings, Objects]:
+    """The settings and the user's objects to make the agent's environment from, with `eval.env` if `evaluating`."""
     config = agent.config
     plugs = agent.core.plugs
     objects = plugs.objects_for(Stage.ENVIRONMENT)

@@ -1,8 +1,8 @@
-"""Plays whole episodes with a fixed policy. Evaluation and recording both listen to this."""
+"""Plays whole episodes with a fixed policy, and yields each step to evaluation or to recording."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +13,22 @@ from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions, refuse_unless_finite
 from argmax.playing.shrinking_pass import ShrinkingPass
 
+Player = Callable[[Environments, dict[int, int]], np.ndarray]
+"""Gives an action for each environment, from the environments and the episode's number for each row in play."""
 
-class Move(NamedTuple):
-    episode: int
+
+class PlayedStep(NamedTuple):
+    """One step of one episode that `play` yields. Its data is one row of the environments' `transitions`."""
+
+    episode: int  # the episode's number, from 0
     transitions: Transitions
-    row: int  # the episode's, in `transitions`
-    ends: bool  # the episode
-    is_cut: bool  # ended by the limit on steps, and not by the environment
+    row: int  # the index in `transitions` of the episode's environment
+    ends: bool  # whether this is the episode's last step
+    is_cut: bool  # whether the limit on steps ended the episode, and not the environment
 
 
 class AgentPlayer:
-    """An agent's ε-greedy play, with a random stream for each episode, so that no episode depends on the others."""
+    """Chooses an agent's ε-greedy actions. Each episode has its own random stream, so none depends on the others."""
 
     def __init__(self, agent: Agent, epsilon: float, seed: int) -> None:
         self._agent = agent
@@ -32,31 +37,36 @@ class AgentPlayer:
         self._seed = seed
         self._overridden_act = functools.cache(functools.partial(overridden_method, agent, "act"))
         self._pass = ShrinkingPass(self._actor)
-        self._episodes: dict[int, int] = {}  # the latest in each row
-        self._randoms: dict[int, np.random.Generator] = {}  # for each row, its episode's
+        self._episodes: dict[int, int] = {}  # the number of the latest episode in each row
+        self._randoms: dict[int, np.random.Generator] = {}  # the random stream of each row's episode
 
     def states(self, playing: dict[int, int]) -> np.ndarray | None:
-        """What the policy must be given beside the next observations of the rows in `playing`, if anything."""
-        self._start_new(playing)
+        """The policy's recurrent states for the rows in `playing`, or None if the network has no recurrent layer.
+
+        `playing` has the episode's number for each row. A row whose episode is new starts afresh.
+        """
+        self._start_new_episodes(playing)
         return self._actor.states(playing)
 
     def __call__(self, envs: Environments, playing: dict[int, int]) -> np.ndarray:
-        """An action for each environment. `playing` has the episode's number for each row that counts."""
+        """Choose an action for each environment. `playing` has the episode's number for each row that is in play."""
         policy = self._actor.policy
         require_a_legal_action(None if envs.masks is None else envs.masks[list(playing)], self._agent.steps)
-        self._start_new(playing)
+        self._start_new_episodes(playing)
         if overridden := self._overridden_act(envs.count, envs.masks is not None):
             actions = overridden.act(self._actor, envs, playing, explore=False)
             self._actor.catch_up(envs.observations, playing)
         else:
             actions = policy.greedy(self._pass.q_values(envs.observations, playing), envs.masks)
-        for row in playing if self._epsilon else ():
+        if not self._epsilon:
+            return actions
+        for row in playing:
             if self._randoms[row].random() < self._epsilon:
                 mask = None if envs.masks is None else envs.masks[row]
                 actions[row] = policy.head.random_action(policy.actions.count, mask, self._randoms[row])
         return actions
 
-    def _start_new(self, playing: dict[int, int]) -> None:
+    def _start_new_episodes(self, playing: dict[int, int]) -> None:
         for row, episode in playing.items():
             if self._episodes.get(row) != episode:
                 self._episodes[row] = episode
@@ -65,8 +75,11 @@ class AgentPlayer:
                     self._randoms[row] = np.random.default_rng(derive_seed(self._seed, "epsilon", episode))
 
 
-def play(envs: Environments, player: Any, episodes: int, seed: int, max_steps: int) -> Iterator[Move]:
-    """Each episode has its own seed and is played to its end, so playing many at once cannot favour short ones."""
+def play(envs: Environments, player: Player, episodes: int, seed: int, max_steps: int) -> Iterator[PlayedStep]:
+    """Play a number of episodes across the environments, and yield every step. An episode is cut off at `max_steps`.
+
+    Each episode has its own seed and is played to its end, so playing many at once cannot favour short ones.
+    """
     playing: dict[int, int] = {}  # the episode in each environment
     lengths = [0] * envs.count
     started = 0
@@ -77,7 +90,7 @@ def play(envs: Environments, player: Any, episodes: int, seed: int, max_steps: i
             for row in free[: episodes - started]:
                 playing[row] = started
                 lengths[row] = 0
-                started = started + 1
+                started += 1
         envs.rest([row for row in free if row not in playing])
         envs.send(player(envs, playing))
         transitions = envs.receive()
@@ -88,4 +101,4 @@ def play(envs: Environments, player: Any, episodes: int, seed: int, max_steps: i
             is_cut = not is_over and lengths[row] >= max_steps
             if is_over or is_cut:
                 del playing[row]
-            yield Move(episode, transitions, row, is_over or is_cut, is_cut)
+            yield PlayedStep(episode, transitions, row, is_over or is_cut, is_cut)

@@ -1,4 +1,4 @@
-"""Scoring a policy."""
+"""Evaluates a policy: plays episodes without learning, and sums their returns."""
 
 import logging
 import statistics
@@ -12,7 +12,7 @@ from argmax.agents.overrides import is_overridden, takes
 from argmax.config.schema import EvalSettings
 from argmax.loading import as_agent
 from argmax.playing.environments import environments_for
-from argmax.playing.episodes import AgentPlayer, Move, play
+from argmax.playing.episodes import AgentPlayer, PlayedStep, play
 from argmax.settings.base import Settings
 from argmax.settings.validation import validate
 from argmax.settings.values import Count, Fraction, PositiveCount
@@ -22,7 +22,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Evaluation:
-    """An entry for each episode. Returns are unclipped, and for the whole game."""
+    """The result of an evaluation: each episode's return, its length, and whether it was truncated.
+
+    Returns are unclipped, and cover the whole game, not one life.
+    """
 
     returns: list[float]
     lengths: list[int]
@@ -30,10 +33,12 @@ class Evaluation:
 
     @property
     def mean_return(self) -> float:
+        """The mean of the episodes' returns."""
         return statistics.fmean(self.returns)
 
     @property
     def std_return(self) -> float:
+        """The population standard deviation of the episodes' returns."""
         return statistics.pstdev(self.returns)
 
     def __str__(self) -> str:
@@ -47,6 +52,8 @@ class Evaluation:
 
 
 class PlaySettings(Settings):
+    """The validated arguments for playing episodes with a fixed policy."""
+
     episodes: PositiveCount
     seed: Count
     epsilon: Fraction
@@ -55,13 +62,13 @@ class PlaySettings(Settings):
 
 
 def play_settings(agent: Agent, **given: Any) -> PlaySettings:
-    """What is not given is as in the evaluations of the agent's own run."""
-    usual = getattr(agent.config, "eval", None) or EvalSettings()
+    """Validate the `given` arguments for playing episodes. Any that is None comes from the agent's `eval` section."""
+    eval_settings = getattr(agent.config, "eval", None) or EvalSettings()
     env = agent.config.env
     defaults = {
-        "epsilon": usual.epsilon,
-        "max_steps": usual.max_steps,
-        "num_envs": usual.environments(env),
+        "epsilon": eval_settings.epsilon,
+        "max_steps": eval_settings.max_steps,
+        "num_envs": eval_settings.environments(env),
     }
     if is_overridden(agent, "act") and not takes(agent, "act", "stream"):
         defaults["num_envs"] = 1
@@ -78,12 +85,12 @@ def evaluate(
     max_steps: int | None = None,
     trust: bool = False,
 ) -> Evaluation:
-    """Play episodes without learning. It changes nothing in the agent.
+    """Score an agent by playing episodes without learning. Nothing in the agent changes.
 
     Args:
         agent: An agent, or anything that `load` takes.
-        episodes: How many.
-        seed: Fixes the episodes.
+        episodes: How many episodes to play.
+        seed: Fixes the episodes' random numbers.
         epsilon: The chance of a random action. By default, the run's `eval.epsilon`.
         env: Anything that `Trainer` takes. By default, new environments like those of its run's evaluations.
         max_steps: Episodes are cut off here. By default, the run's `eval.max_steps`.
@@ -93,19 +100,19 @@ def evaluate(
     settings = play_settings(agent, episodes=episodes, seed=seed, epsilon=epsilon, max_steps=max_steps)
     with environments_for(agent, env, min(settings.num_envs, settings.episodes)) as environments:
         player = AgentPlayer(agent, settings.epsilon, settings.seed)
-        return score(
-            play(environments, player, settings.episodes, settings.seed, settings.max_steps), settings.episodes
-        )
+        steps = play(environments, player, settings.episodes, settings.seed, settings.max_steps)
+        return score(steps, settings.episodes)
 
 
-def score(moves: Iterable[Move], episodes: int) -> Evaluation:
+def score(steps: Iterable[PlayedStep], episodes: int) -> Evaluation:
+    """Sum played steps into each episode's return and length. It warns if the limit on steps cut any episode off."""
     result = Evaluation([0.0] * episodes, [0] * episodes, [False] * episodes)
     cut = 0
-    for move in moves:
-        result.returns[move.episode] += float(move.transitions.scores[move.row])
-        result.lengths[move.episode] += 1
-        result.truncated[move.episode] = move.ends and not move.transitions.terminated[move.row]
-        cut += move.is_cut
+    for step in steps:
+        result.returns[step.episode] += float(step.transitions.scores[step.row])
+        result.lengths[step.episode] += 1
+        result.truncated[step.episode] = step.ends and not step.transitions.terminated[step.row]
+        cut += step.is_cut
     if cut:
         logger.warning(
             "%d of %d episodes were cut off at %d steps (eval.max_steps).", cut, episodes, max(result.lengths)

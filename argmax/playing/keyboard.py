@@ -19,9 +19,9 @@ from argmax.files import as_path, check_destination
 from argmax.loading import load
 from argmax.playing.record import StopRecordingError, record_function
 
-WINDOW_SIDE = 640  # small pictures are enlarged up to this
+WINDOW_SIDE = 640  # small pictures are enlarged up to this many pixels a side
 Keys = Mapping[frozenset[str], int]
-"""The action for each set of keys held down, under pygame's names. The empty set is what no key does."""
+"""The action for each set of keys held down, under pygame's names. The empty set stands for no key held."""
 
 _KNOWN_KEYS = {
     "CartPole": {"left": 0, "right": 1},
@@ -33,7 +33,7 @@ _KNOWN_KEYS = {
 
 
 def env_settings_in(source: str, trust: bool) -> EnvSettings:
-    """The environment of a policy, a run or a config, or else the one with that id."""
+    """The environment settings of the policy, run or config that `source` names, or of the environment with that id."""
     if source.endswith(".npz") or is_policy_name(source) or as_path(source).is_dir():
         return load(source, "cpu", trust=trust).core.env_settings()
     is_config = as_path(source).is_file() or source in shipped_configs() or source.endswith((".yaml", ".yml"))
@@ -45,6 +45,11 @@ def env_settings_in(source: str, trust: bool) -> EnvSettings:
 def record_keyboard(
     settings: EnvSettings, episodes: int, out: Path, fps: float | None, **options: Any
 ) -> Demonstrations:
+    """Open a window in which a person plays episodes with the keyboard, and save them to `out` as demonstrations.
+
+    `fps` is the steps a second: None takes the environment's own rate, and 0 waits for a key at each step. `options` go
+    to `record_function`.
+    """
     check_destination(out)
     import pygame
 
@@ -60,7 +65,7 @@ def record_keyboard(
 
 
 def keys_for(env: Any, env_id: str) -> Keys:
-    """Arrows and space where the actions' meanings are known, and otherwise the number keys."""
+    """Map keys to an environment's actions: arrows and space if their meanings are known, else digits and letters."""
     if hasattr(env.unwrapped, "get_action_meanings"):
         words = {"UP": "up", "DOWN": "down", "LEFT": "left", "RIGHT": "right", "FIRE": "space"}
         meanings = enumerate(env.unwrapped.get_action_meanings())
@@ -76,7 +81,10 @@ def keys_for(env: Any, env_id: str) -> Keys:
 
 
 class KeyboardPlayer:
-    """Shows the environment and gives the action of the keys held. Where no key is no action, it waits for one."""
+    """Shows the environment in a window, and returns the action for the keys that are held down.
+
+    If those keys stand for no action, it waits until they do.
+    """
 
     def __init__(self, pygame: Any, env: Any, keys: Keys, fps: float) -> None:
         self._pygame = pygame
@@ -105,6 +113,7 @@ class KeyboardPlayer:
                 return self._actions.decode(self._keys[max(matches, key=len)])
 
     def _read_keys(self) -> set[str]:
+        """Handle the window's events, and return the keys that were pressed since the last call."""
         pygame = self._pygame
         pressed = set()
         for event in pygame.event.get():

@@ -1,4 +1,4 @@
-"""What can be drawn on a video's frames: Q-value bars, and where the network looks."""
+"""Overlays for a video's frames: bars of the Q-values, and a saliency map of where the network looks."""
 
 from collections.abc import Sequence
 
@@ -11,13 +11,16 @@ from argmax.engine.chainer_loader import chainer
 from argmax.envs.encoding.parts import Part
 from argmax.networks.layers.dict_torsos import shaped
 
-PANEL_HEIGHT = 96
+PANEL_HEIGHT = 96  # the pixels below the picture that the bars take
 
 
 def saliency_map(
     policy: Policy, observation: np.ndarray, action: int, part: Part, states: np.ndarray | None = None
 ) -> np.ndarray:
-    """The size of the gradient of an action's Q-value by each pixel, as (y, x) (Simonyan et al., 2014)."""
+    """The size of the gradient of an action's Q-value with respect to each pixel (Simonyan et al., 2014).
+
+    `part` is the image within the observation. The result is (y, x), summed over the channels.
+    """
     xp = policy.device.xp
     with policy.in_chainer(with_gradients=True):
         image = chainer.Variable(
@@ -29,13 +32,17 @@ def saliency_map(
 
 
 def with_saliency(picture: Image.Image, saliency: np.ndarray) -> Image.Image:
+    """A copy of `picture` that is tinted cyan where the saliency map is strong."""
     strength = (saliency / max(saliency.max(), 1e-30)) ** 2  # squared, so that the faint haze everywhere fades
     mask = Image.fromarray((strength * 230).astype(np.uint8)).resize(picture.size, Image.Resampling.BICUBIC)
     return Image.composite(Image.new("RGB", picture.size, "cyan"), picture, mask)
 
 
 def with_bars(picture: Image.Image, q: np.ndarray, action: int, names: Sequence[str]) -> Image.Image:
-    """Bars span the step's own range of Q-values, which is often a small part of their size."""
+    """A copy of `picture` with a bar for each action's Q-value below it, and the chosen `action` highlighted.
+
+    The bars span this step's range of Q-values, which is often a small part of their size.
+    """
     canvas = Image.new("RGB", (picture.width, picture.height + PANEL_HEIGHT), "#202020")
     canvas.paste(picture)
     draw = ImageDraw.Draw(canvas)

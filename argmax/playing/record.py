@@ -21,12 +21,13 @@ from argmax.errors import ArgmaxError
 from argmax.files import Place, as_place, check_destination
 from argmax.loading import as_agent
 from argmax.playing.environments import described, environments_for
-from argmax.playing.episodes import AgentPlayer, Move, play
+from argmax.playing.episodes import AgentPlayer, PlayedStep, Player, play
 from argmax.playing.evaluate import PlaySettings, play_settings
 from argmax.plugs.checks import require_signature
 from argmax.settings.validation import validate
 
 Destination = Place | None
+"""Where to save demonstrations. With None, they are not saved."""
 
 
 class StopRecordingError(Exception):
@@ -44,14 +45,14 @@ def record(
     max_steps: int | None = None,
     trust: bool = False,
 ) -> Demonstrations:
-    """Play episodes and keep every step.
+    """Play episodes, and return every step of them as demonstrations.
 
     Args:
         player: An agent, its `actor()`, anything that `load` takes, or a function from an observation to an action.
-        episodes: How many.
-        out: A file to save them to.
+        episodes: How many episodes to play.
+        out: A file to save the demonstrations to.
         env: An environment, an id, or a config's `env` section. An agent's own is the default.
-        seed: Fixes the episodes.
+        seed: Fixes the episodes' random numbers.
         epsilon: An agent's chance of a random action. By default, its run's `eval.epsilon`.
         max_steps: Episodes are cut off here.
         trust: Import the code that a file names.
@@ -75,8 +76,8 @@ def record(
         settings = play_settings(player, **given)
         count = min(settings.num_envs, settings.episodes)
         envs = stack.enter_context(environments_for(player, env, count, evaluating=False))
-        actor = AgentPlayer(player, settings.epsilon, settings.seed)
-        return _record(envs, actor, settings, player.config.env if env is None else source, destination, "agent")
+        agent_player = AgentPlayer(player, settings.epsilon, settings.seed)
+        return _record(envs, agent_player, settings, player.config.env if env is None else source, destination, "agent")
 
 
 def record_function(
@@ -89,7 +90,13 @@ def record_function(
     seed: int,
     max_steps: int | None,
 ) -> Demonstrations:
-    """`source` describes `env`, where that is known."""
+    """Record demonstrations in one environment, played by a function from a raw observation to an action.
+
+    Args:
+        source: The settings that `env` was made from, if they are known.
+        out: Where to save the demonstrations, if anywhere.
+        made_by: Who played, for the demonstrations' metadata.
+    """
     limits = {"episodes": episodes, "seed": seed, "max_steps": LONGEST_EPISODE if max_steps is None else max_steps}
     settings = validate(PlaySettings, {**limits, "epsilon": 0, "num_envs": 1})
     player = _FunctionPlayer(modern_env(env), function)
@@ -98,7 +105,12 @@ def record_function(
 
 
 def _record(
-    envs: Environments, player: Any, settings: PlaySettings, source: EnvSettings | None, out: Destination, made_by: str
+    envs: Environments,
+    player: Player,
+    settings: PlaySettings,
+    source: EnvSettings | None,
+    out: Destination,
+    made_by: str,
 ) -> Demonstrations:
     demonstrations = _collect(play(envs, player, settings.episodes, settings.seed, settings.max_steps), envs)
     demonstrations.meta["made_by"] = made_by
@@ -110,7 +122,7 @@ def _record(
 
 
 class _FunctionPlayer(Shim):
-    """Stands in for the environment, to hand the function each observation as it was before encoding."""
+    """A player that calls a user's function. It also wraps the environment, to see each observation before encoding."""
 
     _function: Any = None
     _latest: Any = None
@@ -134,12 +146,13 @@ class _FunctionPlayer(Shim):
         return envs.action_encoding.encode([self._function(self._latest)])
 
 
-def _collect(moves: Iterable[Move], envs: Environments) -> Demonstrations:
+def _collect(played: Iterable[PlayedStep], envs: Environments) -> Demonstrations:
+    """Gather played steps into demonstrations, in the order of their episodes. `StopRecordingError` ends the play."""
     by_episode: dict[int, list[dict[str, Any]]] = {}
     with contextlib.suppress(StopRecordingError):
-        for episode, step, row, _, _ in moves:
+        for episode, step, row, _, _ in played:
             rows = by_episode.setdefault(episode, [])
-            if rows:  # only an episode's last is needed
+            if rows:  # only an episode's last step needs its next observation
                 rows[-1]["next_observations"] = None
             arrays = {name: value for name, value in vars(step).items() if isinstance(value, np.ndarray)}
             rows.append({name: array[row].copy() for name, array in arrays.items()})

@@ -6,15 +6,17 @@ import numpy as np
 
 from argmax.agents.acting.actor import Actor
 
-# Numbers in the observations that were computed on in vain. That is about 2,000 of Atari's, which take a CPU about as
-# long as compiling a pass does. Vectors never get there: their passes take much the same time at any size.
+# The wasted work that justifies compiling a smaller pass, counted in elements of observations. It is about 2,000 Atari
+# observations, which take a CPU about as long as compiling a pass does. Vectors never get there: their passes take much
+# the same time at any size.
 WORTH_COMPILING = 5e7
 
 
 class ShrinkingPass:
-    """Each size of pass is compiled by itself, so this changes to a smaller one only after enough wasted work.
+    """A forward pass over many environments whose batch shrinks as their episodes end.
 
-    It goes by counts, and not by time or by what is compiled already, so that an evaluation repeats exactly.
+    Each batch size is compiled separately, so it changes to a smaller one only after enough wasted work. It goes by
+    counts, and not by time or by what is compiled already, so that an evaluation repeats exactly.
     """
 
     def __init__(self, actor: Actor) -> None:
@@ -24,12 +26,13 @@ class ShrinkingPass:
         self._wasted = 0
 
     def q_values(self, observations: np.ndarray, playing: Collection[int]) -> np.ndarray:
-        """The Q-values to act on. Only the rows in `playing` mean anything."""
+        """Compute a row of Q-values for each observation. Only the rows in `playing` are sure to be valid."""
         needed = 1 << (len(playing) - 1).bit_length()  # the actor's passes come in powers of two
         size = max(self._size or len(observations), needed)
         self._wasted += (size - needed) * observations[0].size
         if self._may_shrink and self._wasted > WORTH_COMPILING:
-            self._size = size = needed
+            size = needed
+            self._size = needed
             self._wasted = 0
         if size >= len(observations):
             return self._actor.q_values(observations, range(len(observations)))

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -22,29 +22,28 @@ from argmax.envs.wrappers.legacy_gym import modern_env
 from argmax.errors import ArgmaxError
 from argmax.files import as_path, check_destination, remove_unless_held, replace_file
 from argmax.loading import as_agent
-from argmax.playing.environments import environments_for, own_env
+from argmax.playing.environments import agent_env, environments_for
 from argmax.playing.episodes import AgentPlayer, play
 from argmax.playing.evaluate import play_settings, score
 from argmax.playing.overlays import saliency_map, with_bars, with_saliency
 
-SMALLEST_SIDE = 320  # smaller pictures are enlarged
-_EACH_FRAMES_OWN_PALETTE = (
-    "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"  # one for all would hold them all
-)
+SMALLEST_SIDE = 320  # a picture with a side of fewer pixels is enlarged
+# An FFmpeg filter that gives each frame of a GIF a palette. One palette for all would keep every frame in memory.
+_PALETTE_PER_FRAME = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
 _ENCODINGS: dict[str, dict[str, Any]] = {
     ".mp4": {"codec": "libx264", "quality": 7},
     ".gif": {
         "codec": "gif",
         "pix_fmt_out": "pal8",
         "quality": None,
-        "output_params": ["-vf", _EACH_FRAMES_OWN_PALETTE],
+        "output_params": ["-vf", _PALETTE_PER_FRAME],
     },
 }
 
 
 @dataclass(frozen=True)
 class Video:
-    """A notebook shows it inline."""
+    """A video file of an agent at play, with the return of each episode in it. A notebook shows it inline."""
 
     path: Path
     returns: list[float]
@@ -88,7 +87,8 @@ def video(
     _quieten_pygame()
     with contextlib.ExitStack() as stack:
         if env is None:
-            env = stack.enter_context(make_env(*own_env(agent, evaluating=True), render_mode="rgb_array"))
+            env_settings, objects = agent_env(agent, evaluating=True)
+            env = stack.enter_context(make_env(env_settings, objects, render_mode="rgb_array"))
         env = modern_env(env() if is_factory(env) else env)
         write = stack.enter_context(_encoder(path, env.metadata.get("render_fps") or 15))
         player = AgentPlayer(agent, settings.epsilon, settings.seed)
@@ -107,20 +107,20 @@ def video(
             return actions
 
         envs = stack.enter_context(environments_for(agent, env, 1))
-        result = score(
-            play(envs, act_and_film, settings.episodes, settings.seed, settings.max_steps), settings.episodes
-        )
+        steps = play(envs, act_and_film, settings.episodes, settings.seed, settings.max_steps)
+        result = score(steps, settings.episodes)
     return Video(path, result.returns)
 
 
 def _quieten_pygame() -> None:
-    """Gymnasium draws with it, and it prints errors while it looks for a sound card or a display that is not there."""
+    """Keep pygame, which Gymnasium draws with, from printing errors about a missing sound card or display."""
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 
 def _picture(env: Any) -> Image.Image:
+    """Render the environment as an RGB image, enlarged to a size that suits a video."""
     try:
         frame = np.asarray(env.render())
     except NotImplementedError:
@@ -136,28 +136,31 @@ def _picture(env: Any) -> Image.Image:
 
 
 @contextlib.contextmanager
-def _encoder(path: Path, fps: float) -> Iterator[Any]:
-    """Gives a function that takes each picture. The file appears only once it is whole."""
+def _encoder(path: Path, fps: float) -> Iterator[Callable[[Image.Image], None]]:
+    """A context with a function that adds a picture to the video at `path`. The file appears only once it is whole."""
     partial = path.absolute().with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
-    writers: list[tuple[Any, tuple[int, int]]] = []
+    writer: Any = None  # FFmpeg starts with the first picture, which sets the video's size
+    size = (0, 0)
 
     def write(picture: Image.Image) -> None:
-        if not writers:
+        nonlocal writer, size
+        if writer is None:
             options = {
                 "fps": fps,
                 "macro_block_size": 1,
                 "ffmpeg_log_level": "error",
                 **_ENCODINGS[path.suffix.lower()],
             }
-            writers.append((imageio_ffmpeg.write_frames(partial, picture.size, **options), picture.size))
-            writers[0][0].send(None)
-        writers[0][0].send(picture.resize(writers[0][1]).tobytes())
+            size = picture.size
+            writer = imageio_ffmpeg.write_frames(partial, size, **options)
+            writer.send(None)
+        writer.send(picture.resize(size).tobytes())
 
     try:
         try:
             yield write
         finally:
-            for writer, _ in writers:
+            if writer is not None:
                 writer.close()
         replace_file(partial, path)
     except OSError as error:

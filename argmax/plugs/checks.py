@@ -16,7 +16,7 @@ from argmax.plugs.slots import Form, Slot
 _NOTE = "It happened in "
 
 Hint = Callable[[Exception, types.CodeType], str]
-"""Gives a sentence of advice, or none, for an exception and the user's function that it was raised in."""
+"""A function that gives a sentence of advice, or "", for an exception and the user's code that raised it."""
 
 
 def check_interface(slot: Slot, key: str, name: str, plug: Any) -> None:
@@ -57,7 +57,7 @@ def numbers_to_log(values: Any, source: str) -> dict[str, float]:
 
 
 def described_result(result: Any) -> str:
-    """What a plug gave, for a message: its shape if it has one, and otherwise its type."""
+    """Describe a plug's result for an error message: by its shape if it has one, and otherwise by its type."""
     return f"the shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
 
 
@@ -68,12 +68,12 @@ def note_culprit(error: Exception, key: str) -> None:
 
 @contextlib.contextmanager
 def trial(key: str, on: str = "a trial batch", hint: Hint | None = None) -> Iterator[None]:
-    """A block that tries a user's plug on made-up input, before any training.
+    """A context for trying a user's plug on made-up input, before any training.
 
     An exception leaves the block as a one-line `ArgmaxError`, with the plug's key and the user's file and line.
 
     Args:
-        key: The plug to blame, unless the exception has a culprit of its own.
+        key: The plug to blame, unless `note_culprit` has marked the exception with another.
         on: Describes the made-up input.
         hint: May add advice to the message.
     """

@@ -10,7 +10,10 @@ UNKNOWN_ARGUMENTS = "(...)"  # ends the name of an object that a config cannot d
 
 
 def import_plug(key: str, name: str) -> Any:
-    """Import what a plug names as `my_module:Name`. A name that only describes an object gets an error with the cure."""
+    """Import the code that the plug at the dotted `key` names as `my_module:Name`.
+
+    A name that only describes an object, and cannot make it again, raises an error that says how to pass the object.
+    """
     if name.endswith(UNKNOWN_ARGUMENTS) or "<" in name:
         way = slot_of(key).how_to_pass
         raise ArgmaxError(

@@ -14,11 +14,11 @@ from argmax.engine.chainer_loader import chainer
 from argmax.engine.frontend.links import global_random, persistent_names
 from argmax.plugs.importing import UNKNOWN_ARGUMENTS
 
-_BOOKKEEPING = {*vars(chainer.Link()), "_local_link_hooks", "_overridden_to_methods"}  # Chainer's own, on every link
+_BOOKKEEPING = {*vars(chainer.Link()), "_local_link_hooks", "_overridden_to_methods"}  # attributes of every link
 
 
 def name_of(thing: Any) -> str:
-    """`module:Name` for a class or a function, and for an instance that of its class."""
+    """The `module:Name` of a class or a function, or of an instance's class."""
     named = thing if hasattr(thing, "__qualname__") else type(thing)
     return f"{named.__module__}:{named.__qualname__}"
 
@@ -51,7 +51,7 @@ def _survives_json(value: Any) -> bool:
 
 
 def _is_made_by(thing: Any, arguments: dict[str, Any]) -> bool:
-    """Whether its class, given these arguments, makes an object that pickles to the same bytes, weights apart."""
+    """Whether calling the class of `thing` with `arguments` makes an equal object: one with the same fingerprint."""
     try:
         with global_random(np.random.PCG64(0)):
             return _Fingerprint.of(thing) == _Fingerprint.of(type(thing)(**arguments))
@@ -60,10 +60,14 @@ def _is_made_by(thing: Any, arguments: dict[str, Any]) -> bool:
 
 
 class _Fingerprint(pickle.Pickler):
-    """Pickles an object only to compare it. Weights are left out, since a policy saves them, and code goes by identity."""
+    """A pickler whose output serves only to compare objects.
+
+    Weights are left out, since a policy saves them, and code is compared by identity.
+    """
 
     @classmethod
     def of(cls, thing: Any) -> bytes:
+        """The fingerprint of an object: bytes that are the same for objects that differ only in their weights."""
         file = io.BytesIO()
         cls(file).dump(thing)
         return file.getvalue()

@@ -19,10 +19,10 @@ from argmax.settings.arguments import arguments_for
 
 @dataclass
 class PlugResolver:
-    """Holds what a config alone cannot: the objects that stand behind its names, and leave to import the others.
+    """Turns a config's plugs into objects. It holds the objects that the user passed, and whether code may be imported.
 
     Attributes:
-        objects: Those that the user passed, by dotted key.
+        objects: The objects that the user passed, by dotted key.
         trusted: Whether the code that the config names may be imported.
         vouched_for: Names that the user gave in overrides, which may be imported even beside an untrusted file.
     """
@@ -60,14 +60,17 @@ class PlugResolver:
         return made
 
     def find(self, key: str, name: str) -> Any:
-        """The class, function or object that a custom plug names, as it is before it gets any arguments."""
+        """Find the class, function or object that a custom plug names, without giving it any arguments yet."""
         if key in self.objects:
             return self.objects[key]
         self.require_trust([name], slot_of(key))
         return import_plug(key, name)
 
     def require_trust(self, names: Iterable[str], slot: Slot | None = None) -> None:
-        """Refuse to run the code with these names if it comes from an untrusted file. `slot` adds a way around that."""
+        """Raise an error if an untrusted file names code to run, unless the user has vouched for all those `names`.
+
+        With a `slot`, the message also says how to pass the object itself.
+        """
         unknown = [name for name in names if name not in self.vouched_for]
         if unknown and not self.trusted:
             way_around = f", or in Python {slot.how_to_pass}" if slot and slot.how_to_pass else ""
@@ -77,7 +80,8 @@ class PlugResolver:
             )
 
     def _with_arguments(self, key: str, name: str, thing: Any, kwargs: dict[str, Any]) -> Any:
-        is_torso = key == slots.TORSO.key  # where a function makes the link, as a class does
+        """Give a plug its `kwargs`: instantiate a class, bind a function, and leave a finished object as it is."""
+        is_torso = key == slots.TORSO.key  # a torso's function is called to make the link, as a class is
         needs_making = isinstance(thing, type) or (is_torso and not isinstance(thing, chainer.Link))
         is_ready = not inspect.isfunction(thing) and (key in self.objects or is_torso)
         if is_ready and not needs_making:

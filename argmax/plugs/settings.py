@@ -9,7 +9,7 @@ from argmax.settings.base import Settings
 
 
 class PlugSettings(Settings):
-    """A plug in its long form, with arguments."""
+    """A plug in its long form in a config: the name of a user's code, with arguments."""
 
     is_section: ClassVar[bool] = False
 
@@ -38,16 +38,16 @@ class PlugSection(Settings):
 
     @property
     def plug(self) -> PlugSettings:
-        """The section's `name` and `kwargs` alone."""
+        """The plug that this section names: its `name` and `kwargs`, without the section's other keys."""
         values = dict(self)
         return PlugSettings(name=values["name"] or "", kwargs=values["kwargs"])
 
 
 def plug_name(plug: str | PlugSettings) -> str:
-    """The name of a plug in either form."""
+    """The name of a plug, whether it is written as a bare name or as `{name, kwargs}`."""
     return plug if isinstance(plug, str) else plug.name
 
 
 def plug_kwargs(plug: str | PlugSettings) -> dict[str, Any]:
-    """The arguments of a plug in either form."""
+    """The keyword arguments of a plug. A plug that is written as a bare name has none."""
     return {} if isinstance(plug, str) else plug.kwargs

@@ -33,12 +33,12 @@ class Stage(enum.Enum):
 
 
 class Form(enum.Enum):
-    """How a slot's key holds its plugs."""
+    """The form in which a config key holds its plugs: a name, one plug, a list of them or a table."""
 
     NAME = enum.auto()  # only a name, with any arguments in a sibling key
     PLUG = enum.auto()  # a name, or a dictionary with `name` and `kwargs`
-    LIST = enum.auto()  # several of those, whose keys end in their positions
-    TABLE = enum.auto()  # several of those, under names of the user's choice
+    LIST = enum.auto()  # a list of plugs, whose dotted keys end in their positions
+    TABLE = enum.auto()  # a dictionary of plugs, under names of the user's choice
 
 
 def is_custom(name: str) -> bool:
@@ -51,11 +51,11 @@ class Slot:
     """A config key that takes a plug.
 
     Attributes:
-        built_ins: The names that it takes besides `my_module:Name`.
+        built_ins: The built-in names that the key takes besides `my_module:Name`.
         arguments: What the plug is called with, if it is called itself.
         methods: The methods that the plug must have.
         optional_methods: The methods that are called if the plug has them.
-        runs_code: Whether making the plug of that name would run code that a file must be trusted for.
+        runs_code: Tells from a plug's name whether making it would run code that a file must be trusted for.
         how_to_pass: How `load` takes the object itself, as the end of a sentence.
     """
 
@@ -70,12 +70,12 @@ class Slot:
     how_to_pass: str = ""
 
     def entry(self, name: str | int) -> str:
-        """The dotted key of one plug in a list or a table."""
+        """The dotted key of one plug in this slot's list or table, from the plug's position or name."""
         return f"{self.key}.{name}"
 
     @property
     def validator(self) -> AfterValidator:
-        """For the annotation of the slot's field. It refuses a name that is neither built in nor a user's."""
+        """A pydantic validator for the slot's config field. It refuses a name that is neither built in nor custom."""
         return AfterValidator(self._checked)
 
     def _checked(self, plug: str | PlugSettings | None) -> str | PlugSettings | None:
@@ -93,7 +93,7 @@ def _env_runs_code(name: str) -> bool:
 
 
 def _wrapper_runs_code(name: str) -> bool:
-    return is_custom(name) or name == "RecordVideo"  # which writes files wherever its kwargs say
+    return is_custom(name) or name == "RecordVideo"  # RecordVideo writes files wherever its kwargs say
 
 
 TORSO = Slot(
@@ -151,10 +151,23 @@ TRACKERS = Slot(
 )
 
 SLOTS = (
-    *(TORSO, HEAD, MEMORY, EXPLORER),
-    *(TARGET, TD_LOSS, LOSSES, AUGMENT, PRIORITY, HOOKS),
-    *(ENV, WRAPPERS, EVAL_ENV, EVAL_WRAPPERS, DATASET),
-    *(CALLBACKS, TRACKERS),
+    TORSO,
+    HEAD,
+    MEMORY,
+    EXPLORER,
+    TARGET,
+    TD_LOSS,
+    LOSSES,
+    AUGMENT,
+    PRIORITY,
+    HOOKS,
+    ENV,
+    WRAPPERS,
+    EVAL_ENV,
+    EVAL_WRAPPERS,
+    DATASET,
+    CALLBACKS,
+    TRACKERS,
 )
 
 
@@ -164,7 +177,7 @@ def slot_of(key: str) -> Slot:
 
 
 class FilledSlot(NamedTuple):
-    """One plug in a config's data, which is `holder[position]`."""
+    """One plug that was found in a config's data, with its dotted key and its slot. Its value is `holder[position]`."""
 
     key: str
     slot: Slot
@@ -173,7 +186,7 @@ class FilledSlot(NamedTuple):
 
     @property
     def long_form(self) -> dict[str, Any]:
-        """The plug as a dictionary. Its `name` may be a user's object."""
+        """The plug as a dictionary with a `name`, even if it was written bare. The `name` may be a user's object."""
         value = self.holder[self.position]
         return value if isinstance(value, dict) else {"name": value}
 

@@ -11,11 +11,11 @@ from argmax.errors import ArgmaxError
 
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _DICTIONARIES = {kind.__name__: kind for kind in (dict, collections.Counter, collections.OrderedDict)}
-_DEFAULTS = {kind.__name__: kind for kind in (int, float, list, dict, set)}  # of a defaultdict
+_DEFAULTS = {kind.__name__: kind for kind in (int, float, list, dict, set)}  # the factories of a defaultdict
 
 
 def plug_states(plugs: Mapping[str, Any]) -> State:
-    """The state of each plug that has one, by its key."""
+    """Collect the state of each plug that has `get_state`, by its dotted key, in a form that a checkpoint can hold."""
     states = {}
     for key, plug in plugs.items():
         if hasattr(plug, "get_state") != hasattr(plug, "set_state"):
@@ -26,6 +26,7 @@ def plug_states(plugs: Mapping[str, Any]) -> State:
 
 
 def set_plug_states(plugs: Mapping[str, Any], states: State) -> None:
+    """Hand each plug its state from a checkpoint, as `plug_states` collected it."""
     for key, packed in states.items():
         if not hasattr(plugs.get(key), "set_state"):
             raise ArgmaxError(f"the checkpoint has a state for {key}, which has no set_state(state) to take it.")
@@ -33,7 +34,10 @@ def set_plug_states(plugs: Mapping[str, Any], states: State) -> None:
 
 
 def _pack(value: Any, key: str) -> Any:
-    """JSON alone would turn a tuple into a list and a dictionary's keys into strings, so each container is labelled."""
+    """Turn a plug's state into JSON values and arrays, with each container labelled by its type.
+
+    JSON alone would turn a tuple into a list, and a dictionary's keys into strings. `key` names the plug in errors.
+    """
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         return {"kind": "array" if isinstance(value, np.ndarray) else "scalar", "array": np.array(value)}
     if isinstance(value, bool | int | float | str | None):
@@ -68,6 +72,6 @@ def _unpack(packed: Any) -> Any:
         if packed["default"]:
             return collections.defaultdict(_DEFAULTS[packed["default"]], entries)
         return _DICTIONARIES[packed["kind"]](entries)
-    return (
-        collections.deque(items, packed["maxlen"]) if packed["kind"] == "deque" else _COLLECTIONS[packed["kind"]](items)
-    )
+    if packed["kind"] == "deque":
+        return collections.deque(items, packed["maxlen"])
+    return _COLLECTIONS[packed["kind"]](items)

@@ -1,4 +1,4 @@
-"""Takes a user's objects out of a config's data, and leaves their names, so that the config can be validated and saved."""
+"""Replaces a user's objects in a config's data by their names, so that the config can be validated and saved."""
 
 import inspect
 import os
@@ -24,11 +24,11 @@ def take_objects(data: dict[str, Any], earlier: dict[str, Any]) -> tuple[dict[st
 
     `earlier` is the data of the run that the config goes on with, or else empty.
     """
-    data = _spelled_out(data)
+    data = _normalized(data)
     before = {filled.key: filled.long_form for filled in filled_slots(earlier)}
     objects = {}
     for filled in filled_slots(data):
-        thing = filled.long_form.get("name")
+        thing: Any = filled.long_form.get("name")
         if isinstance(thing, os.PathLike):
             filled.holder[filled.position] = os.fspath(thing)
         elif filled.slot in (slots.WRAPPERS, slots.EVAL_WRAPPERS) and _is_gymnasium_wrapper(thing):
@@ -44,8 +44,8 @@ def take_objects(data: dict[str, Any], earlier: dict[str, Any]) -> tuple[dict[st
     return data, objects
 
 
-def _spelled_out(data: dict[str, Any]) -> dict[str, Any]:
-    """A copy of the data in which each plug stands under its slot's own key, and each list of plugs is a new list."""
+def _normalized(data: dict[str, Any]) -> dict[str, Any]:
+    """A copy of a config's data with each plug under its slot's own key, and each list of plugs as a new list."""
     data = copy_sections(data)
     if isinstance(data.get("network"), chainer.Link):
         data["network"] = {"torso": data["network"]}
@@ -54,7 +54,7 @@ def _spelled_out(data: dict[str, Any]) -> dict[str, Any]:
     if isinstance(torso, dict) and {"name"} <= torso.keys() <= {"name", "kwargs"}:
         network["torso"] = torso["name"]
         network["kwargs"] = (torso.get("kwargs") or {}) | (network.get("kwargs") or {})
-    for slot in (slots.ENV, slots.EVAL_ENV, slots.DATASET):  # whose objects may stand for their whole sections
+    for slot in (slots.ENV, slots.EVAL_ENV, slots.DATASET):  # here, an object may stand for the whole section
         section_key, _, key_in_section = slot.key.rpartition(".")
         holder, name = locate(data, section_key)
         if not isinstance(holder.get(name), _PLAIN_DATA):
@@ -72,29 +72,36 @@ def _is_gymnasium_wrapper(thing: Any) -> bool:
 
 
 def _name_plug(filled: FilledSlot, thing: Any, before: dict[str, Any] | None, is_resumed: bool) -> None:
+    """Replace the object `thing` in a config's data by its name and kwargs. `before` is its entry in a resumed run."""
     kwargs = filled.long_form.get("kwargs") or {}
     takes_kwargs = isinstance(thing, type) or inspect.isfunction(thing)
-    is_wrapper = filled.slot in (slots.WRAPPERS, slots.EVAL_WRAPPERS)  # which is called with its kwargs, whatever it is
+    is_wrapper = filled.slot in (slots.WRAPPERS, slots.EVAL_WRAPPERS)  # any wrapper is called with its kwargs
     if kwargs and not (takes_kwargs or is_wrapper or is_resumed):
         raise ArgmaxError(f"{filled.key}: kwargs are for a class or a function, and this object is made already.")
     description = describe(thing, kwargs)
-    filled.holder[filled.position] = filled.long_form | _as_in_its_run(description, None if is_wrapper else before)
+    filled.holder[filled.position] = filled.long_form | _reconciled(description, None if is_wrapper else before)
 
 
 def _name_torso(network: dict[str, Any], link: Any, before: dict[str, Any]) -> None:
-    """Name a link in the `network` section. A run that has only the name of the link's class goes on with that."""
+    """Replace the torso's link in a config's `network` section by its name and kwargs.
+
+    `before` is the same section in a resumed run. If that has only the name of the link's class, it stays so.
+    """
     if before.get("torso") == name_of(link) and not before["kwargs"]:
         network["torso"] = name_of(link)
         return
     earlier = {"name": before.get("torso"), "kwargs": before.get("kwargs")}
-    description = _as_in_its_run(describe(link, network.get("kwargs") or {}), earlier)
+    description = _reconciled(describe(link, network.get("kwargs") or {}), earlier)
     network["torso"] = description["name"]
     if description["kwargs"]:
         network["kwargs"] = description["kwargs"]
 
 
-def _as_in_its_run(description: dict[str, Any], before: dict[str, Any] | None) -> dict[str, Any]:
-    """An object that is passed again keeps the description that its run has, unless the two contradict each other."""
+def _reconciled(description: dict[str, Any], before: dict[str, Any] | None) -> dict[str, Any]:
+    """Choose between an object's new `description` and the one that it had `before`, in the run that is resumed.
+
+    The earlier one stays if both name the same code and either has unknown arguments.
+    """
     name = (before or {}).get("name") or ""
     is_same_code = name.removesuffix(UNKNOWN_ARGUMENTS) == description["name"].removesuffix(UNKNOWN_ARGUMENTS)
     is_in_doubt = UNKNOWN_ARGUMENTS in name + description["name"]

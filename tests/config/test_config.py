@@ -1,3 +1,5 @@
+"""Reading configs: the ways that people write YAML, overrides, `extends`, and the messages for mistakes."""
+
 import json
 from pathlib import Path
 

@@ -216,7 +216,7 @@ ALWAYS |= {f"distributed.{key}" for key in ("actors", "address", "cpus", "batch_
 
 
 def other_value(field):
-    """Another value than its default, for a key that has no entry above."""
+    """A value other than a field's default, for a key that has no entry in `TRIED`."""
     choices = [choice for choice in typing.get_args(field.annotation) if isinstance(choice, str)]
     if choices:
         return next(choice for choice in choices if choice != field.default)
@@ -226,7 +226,7 @@ def other_value(field):
 
 
 def keys_to_try():
-    """Every key of the schema that is not known to be idle or always in effect. A new one needs no entry here."""
+    """The value to try for each key that is not known to be idle or always in effect. A new key needs no entry."""
     known = {*TRIED, *ALWAYS, *dict(IDLE)} - {"agent.munchausen"}
     fields = {key: field for key, field in dotted_fields(RunConfig) if not section_of(field)}
     new = [key for key in fields if not is_within(key.replace(f".{ANY_NAME}", ""), known)]
@@ -234,7 +234,7 @@ def keys_to_try():
 
 
 def outcome(overrides, caplog):
-    """What a short run leaves, other than its config and its timings, and what it says."""
+    """Train briefly, and return the run's metrics, weights and files, and its log. Timings are left out."""
     caplog.clear()
     try:
         run = argmax.train(PLAIN, overrides, progress=False)

@@ -42,10 +42,10 @@ def test_a_run_keeps_its_own_settings(config, retune, caplog):
 
 
 def test_a_run_with_no_config_keeps_its_settings_and_its_objects(retune):
-    own = {"env.id": "CartPole-v1", "agent.target": ideas.soft_target, "network.hidden": 8}
-    before = train(None, **own).agent.config.agent.batch_size
+    user_keys = {"env.id": "CartPole-v1", "agent.target": ideas.soft_target, "network.hidden": 8}
+    before = train(None, **user_keys).agent.config.agent.batch_size
     retune("vectors.yaml", f"batch_size: {before}", "batch_size: 7")
-    config = train(None, **own, steps=20).agent.config
+    config = train(None, **user_keys, steps=20).agent.config
     assert (config.agent.batch_size, config.agent.target) == (before, "tests.ideas:soft_target")
 
 

@@ -17,7 +17,7 @@ def sizes_asked_of(agent, monkeypatch):
 
 
 class Uneven(toys.Masked):
-    """Its episodes differ in length, and its rewards tell the actions."""
+    """An environment whose episodes differ in length, and whose reward is the action taken."""
 
     def step(self, action):
         observation, _, _, _, info = super().step(action)

@@ -1,3 +1,5 @@
+"""Videos of an agent at play, their overlays, and the evaluation of a run's kept policies."""
+
 import csv
 import json
 import subprocess
