@@ -17,7 +17,9 @@ COMMANDS = {
     command.__name__.rpartition(".")[2]: command
     for command in (train, evaluate, record, sweep, tune, report, export, share, doctor, configs)
 }
-MISTAKE, FAILURE, INTERRUPTED = 2, 1, 130
+MISTAKE = 2
+FAILURE = 1
+INTERRUPTED = 130
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,6 +27,20 @@ class _Parser(argparse.ArgumentParser):
         unknown = message.removeprefix("unrecognized arguments: ").split()[0].partition("=")[0]
         hint = did_you_mean(unknown, self._option_string_actions) if unknown.startswith("-") else ""
         raise ArgmaxError(f"{message}.{hint} See {self.prog} --help.")
+
+
+class _RepeatFilter(logging.Filter):
+    """Drops a log message that has been shown already. Warnings repeat, since a config is validated more than once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        is_new = message not in self._shown
+        self._shown.add(message)
+        return is_new
 
 
 @reader_may_leave()
@@ -53,12 +69,13 @@ def evaluate_agent() -> None:
 
 def _run(name: str, program: str, arguments: Sequence[str]) -> None:
     write_utf_8()
-    command, logger, handler = COMMANDS[name], logging.getLogger("argmax"), logging.StreamHandler()
+    command = COMMANDS[name]
+    logger = logging.getLogger("argmax")
+    handler = logging.StreamHandler()
     parser = _Parser(program, description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
     handler.setFormatter(MessageFormatter())
-    said: set[str] = set()  # a config is validated more than once on its way
-    handler.addFilter(lambda record: record.getMessage() not in said and not said.add(record.getMessage()))  # type: ignore[func-returns-value]
+    handler.addFilter(_RepeatFilter())
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

@@ -26,7 +26,8 @@ class Finding(NamedTuple):
 
 def agent_with_random_steps(shape: tuple[int, ...], steps: int = 200, **settings: Any) -> Agent:
     """An agent that is ready for updates, for timing them."""
-    random, is_image = np.random.default_rng(0), len(shape) == 3
+    random = np.random.default_rng(0)
+    is_image = len(shape) == 3
     space = gymnasium.spaces.Box(0, 255, shape, np.uint8) if is_image else gymnasium.spaces.Box(-1, 1, shape)
     settings = {"learning_starts": 10**9, "replay": {"capacity": 4 * steps}, **settings}
     agent = Agent(space, gymnasium.spaces.Discrete(6), **settings)
@@ -37,7 +38,9 @@ def agent_with_random_steps(shape: tuple[int, ...], steps: int = 200, **settings
 
 
 def updates_per_second(agent: Agent, seconds: float = SECONDS) -> float:
-    learner, device, count = agent.core.learner, agent.core.device, 1
+    learner = agent.core.learner
+    device = agent.core.device
+    count = 1
     assert learner
     learner.update()  # compiles
     while True:
@@ -52,7 +55,8 @@ def updates_per_second(agent: Agent, seconds: float = SECONDS) -> float:
 
 
 def diagnose(small: bool) -> Iterator[Finding]:
-    cpu, reason = processor(), why_no_gpu()
+    cpu = processor()
+    reason = why_no_gpu()
     yield Finding("Versions", ", ".join(f"{name} {version}" for name, version in installed_versions().items()))
     yield Finding(
         "CPU", f"{cpu.name}, {cpu.instructions}, {available_cores()} cores, {format_bytes(Cpu().free_memory())} free"

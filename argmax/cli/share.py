@@ -23,7 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    repository, out = hub.repository_in(arguments.repository), arguments.out
+    repository = hub.repository_in(arguments.repository)
+    out = arguments.out
     if out is None:
         hub.check_can_upload(repository)
     elif out.exists() and (not out.is_dir() or any(out.iterdir())):

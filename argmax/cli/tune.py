@@ -23,7 +23,8 @@ def run(arguments: argparse.Namespace) -> None:
         from argmax.experiments.tuning.tuner import tune
         from argmax.experiments.tuning.tuning_file import read_tuning
 
-    tuning, out = read_tuning(arguments.file), arguments.out
+    tuning = read_tuning(arguments.file)
+    out = arguments.out
     try:
         table = tune(tuning, out, arguments.trials or tuning.settings.trials, arguments.ray)
     except OSError as error:

@@ -26,7 +26,9 @@ from argmax.storage.run_folder import RunFolder
 from argmax.testing.parts import check_parts, label
 from argmax.training.train import run_config
 
-LEARNING_STARTS, HALFWAY, STEPS = 64, 104, 144
+LEARNING_STARTS = 64
+HALFWAY = 104
+STEPS = 144
 MOST_UPDATES_BETWEEN_HOOKS = 4
 NOT_CHECKED = (Stage.ENVIRONMENT, Stage.EVALUATION_ENVIRONMENT, Stage.DATA)
 
@@ -53,7 +55,8 @@ def check(config: ConfigSource, overrides: Overrides = None) -> None:
         with runs.new_process("straight", STEPS) as agent:
             straight = flatten(agent.core.get_state())
         with runs.new_process("stopped", HALFWAY) as agent:
-            saved, contents = plug_states(agent.core.builder.made), _contents(agent)
+            saved = plug_states(agent.core.builder.made)
+            contents = _contents(agent)
         with runs.new_process("stopped", STEPS) as agent:
             resumed = flatten(agent.core.get_state())
         if all(np.array_equal(value, resumed.get(key)) for key, value in straight.items()):  # type: ignore[arg-type,unused-ignore]
@@ -97,7 +100,8 @@ def _shortened(config: RunConfig) -> RunConfig:
     data = config.model_dump()
     data["agent"].update(learning_starts=LEARNING_STARTS, train_every=4, updates_per_train=1, target_sync_every=24)
     if rollout := data["agent"]["rollout"]:
-        rollout.update(size=2 * (length := min(data["agent"]["sequence_length"], 16)), minibatches=2)
+        length = min(data["agent"]["sequence_length"], 16)
+        rollout.update(size=2 * length, minibatches=2)
         data["agent"]["sequence_length"] = length
     if resets := data["agent"]["resets"]:
         resets.update(every_updates=min(resets["every_updates"], 4 * MOST_UPDATES_BETWEEN_HOOKS), until=None)

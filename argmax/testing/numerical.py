@@ -25,18 +25,23 @@ def numerical_disagreement(traced: Trace, gradients: Mapping[int, np.ndarray]) -
         _apply(node, [values[value] for value in node.inputs], values, values)
     random = np.random.default_rng(0)
     floor = 1e-5 * max((float(np.linalg.norm(gradient)) for gradient in gradients.values()), default=0)
-    for value in [value for value in values if id(value.parameter) in gradients]:
+    for value in list(values):
+        if value.parameter is None or id(value.parameter) not in gradients:
+            continue
         gradient = gradients[id(value.parameter)]
         for direction in (gradient.astype(float), random.standard_normal(value.shape)):
             direction = direction / (np.linalg.norm(direction) or 1)
             claimed = float((gradient * direction).sum())
-            slopes = (_slope(traced, values, value, direction, size) for size in STEP_SIZES)
             allowed = TOLERANCE * float(np.linalg.norm(gradient)) + floor + 1e-7
-            if not any(abs((last := slope) - claimed) <= allowed for slope in slopes):
+            for size in STEP_SIZES:
+                slope = _slope(traced, values, value, direction, size)
+                if abs(slope - claimed) <= allowed:
+                    break
+            else:
                 own = [node.name for node in traced.nodes if is_user_code(type(node.function).__module__)]
                 return (
                     f"its gradient differs from the numerical one: along one direction of a parameter "
-                    f"'{value.parameter.name}' it is {claimed:.4g}, and should be {last:.4g}"
+                    f"'{value.parameter.name}' it is {claimed:.4g}, and should be {slope:.4g}"
                     + (f". Check the backward of {' and '.join(dict.fromkeys(own))}" if own else "")
                 )
     return None
@@ -46,6 +51,7 @@ class _Values(dict[Value, np.ndarray]):
     """Arrays on the host, with floats as float64."""
 
     def __missing__(self, value: Value) -> np.ndarray:
+        assert value.source is not None  # a node's outputs are stored before they are read
         self[value] = _widened(to_numpy(value.source))
         return self[value]
 

@@ -104,7 +104,8 @@ def _problem(program: Program, compiled: bool) -> str | None:
 def _compiles_to(program: Program, gradients: dict[int, np.ndarray]) -> bool:
     """Whether its plan gives these gradients, by the parameters' ids. Raises NotCompilableError if it has no plan."""
     assert program.learn
-    device, traced = program.learn.device, probe(program).trace
+    device = program.learn.device
+    traced = probe(program).trace
     outputs = {name: device.zeros(value.shape, value.dtype) for name, value in traced.outputs.items()}
     found = {id(parameter): device.zeros(parameter.shape) for parameter in program.learn.parameters}
     run = device.load(lower(traced, outputs, lambda parameter: found[id(parameter)]).operations)

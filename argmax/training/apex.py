@@ -103,7 +103,8 @@ class RemoteActors(StepSource):
         self._waiting_since: float | None = None
         self._losses = [0] * self._settings.actors
         self._acting: dict[int, dict[str, float]] = {}
-        self._weights: tuple[int, Any] = (-1, None)
+        self._weights: Any = None  # a reference to the weights in Ray's object store
+        self._weights_updates = -1  # the learner's count of updates when they were put there
         self._sent: dict[int, dict[str, Statistics]] = {}  # the statistics that each actor's batch started from
         stack.callback(lambda: [self._ray.kill(actor) for actor in self._actors.values()])
 
@@ -125,7 +126,8 @@ class RemoteActors(StepSource):
 
     def take_metrics(self) -> dict[str, float]:
         """The actors' latest reports, as one."""
-        reports, extremes = self._acting.values(), {"q_max": max, "q_min": min}
+        reports = self._acting.values()
+        extremes = {"q_max": max, "q_min": min}
         values = {name: [report[name] for report in reports if name in report] for one in reports for name in one}
         return {name: extremes.get(name, statistics.fmean)(found) for name, found in values.items()}
 
@@ -133,7 +135,8 @@ class RemoteActors(StepSource):
         return {"starts": self._starts}
 
     def _start(self, number: int) -> None:
-        config, epsilon = self._config, actor_epsilon(self._settings, number)
+        config = self._config
+        epsilon = actor_epsilon(self._settings, number)
         exploration = config.exploration.model_copy(update={"start": epsilon, "end": epsilon})
         own = {
             "seed": derive_seed(config.seed, "actor", self._starts),
@@ -155,11 +158,12 @@ class RemoteActors(StepSource):
         self._ask(number)
 
     def _ask(self, number: int) -> None:
-        if self._weights[0] != self._agent.updates:
-            self._weights = self._agent.updates, self._ray.put(self._agent.core.saved_policy().weights)
+        if self._weights_updates != self._agent.updates:
+            self._weights = self._ray.put(self._agent.core.saved_policy().weights)
+            self._weights_updates = self._agent.updates
         self._sent[number] = dict(self._pool.statistics)
         request = self._actors[number].collect.remote(
-            self._weights[1],
+            self._weights,
             self._sent[number],
             self._agent.steps,
             self._settings.batch_steps,
@@ -173,7 +177,7 @@ class RemoteActors(StepSource):
         for request in self._ray.wait(list(self._under_way), timeout=0.2)[0]:
             number = self._under_way.pop(request)
             try:
-                batch, self._acting[number], running = self._ray.get(request)
+                batch, metrics, running = self._ray.get(request)
             except errors.RayTaskError as error:
                 cause = error.cause if isinstance(error.cause, ArgmaxError) else repr(error.cause)
                 raise TrainingError(f"actor {number} failed at step {self._agent.steps:,}: {cause}") from error
@@ -181,6 +185,7 @@ class RemoteActors(StepSource):
                 scoreboard.forget(range(number * self._width, (number + 1) * self._width))
                 self._replace(number, error)
             else:
+                self._acting[number] = metrics
                 self._losses[number] = 0
                 self._pool.add(running, since=self._sent[number])
                 self._arrived.extend((transitions, number * self._width) for transitions in batch)

@@ -27,7 +27,8 @@ class Run:
         return str(self.path)
 
     def __repr__(self) -> str:
-        summary, score = self.summary, self.summary.get("eval_mean_return")
+        summary = self.summary
+        score = self.summary.get("eval_mean_return")
         unit = "updates" if summary.get("updates") and not summary["steps"] else "steps"
         return f"<Run {self.path}: {summary[unit]:,} {unit}{'' if score is None else f', mean return {score:g}'}>"
 

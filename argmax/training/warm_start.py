@@ -38,7 +38,8 @@ def start_from(agent: Agent, source: str, wanted: Sequence[str] | None = None) -
         path = find_policy(source)
         meta, arrays = read_archive(path, "the weights", LARGEST_EXPANSION)
         policy = read_policy(path) if meta else None
-        ours, theirs = get_weights(networks.online), policy.weights if policy else _renamed(arrays, path)
+        ours = get_weights(networks.online)
+        theirs = policy.weights if policy else _renamed(arrays, path)
         taken = _taken(ours, theirs, wanted)
         if policy and (taken.keys() == ours.keys() or "output" in _layers(taken)):  # its Q-values are taken over
             check_against_policy(agent.action_space, policy)
@@ -53,11 +54,14 @@ def start_from(agent: Agent, source: str, wanted: Sequence[str] | None = None) -
 def _check_units(agent: Agent, policy: SavedPolicy) -> None:
     for key in ("reward_scale", "value_rescale"):
         then = policy.config.get("agent", {}).get(key, AgentSettings.model_fields[key].default)
-        if then != (now := getattr(agent.config.agent, key)):
+        now = getattr(agent.config.agent, key)
+        if then != now:
             logger.warning(
                 "init_from: the policy learned with agent.%s=%s, and this run has %s. So it starts with the same "
                 "choices, but with Q-values in other units, which it has to learn again.",
-                *(key, then, now),
+                key,
+                then,
+                now,
             )
 
 
@@ -67,7 +71,8 @@ def _taken(
     """Their weights, in the layers that fit as a whole. It says which layers do not."""
     misfits: dict[str, str] = {}
     for path in sorted(ours.keys() | theirs.keys()):
-        there, here = (weights[path].shape if path in weights else "absent" for weights in (theirs, ours))
+        there = theirs[path].shape if path in theirs else "absent"
+        here = ours[path].shape if path in ours else "absent"
         if there != here:
             misfits.setdefault(layer_name(path), f"'{path}' is {there} in them and {here} in it")
     candidates = [path for path in ours if wanted is None or is_named(path, wanted)]
@@ -79,11 +84,14 @@ def _taken(
                 f"the weights do not fit the network: {unfit[0]}. A layer is taken only as a whole, so the keys of "
                 "`network` that shape it, such as hidden and noisy, should be as they were."
             )
-    drawn, unused = _layers(ours.keys() - taken.keys()), sorted(set(_layers(theirs)) - set(_layers(ours)))
+    drawn = _layers(ours.keys() - taken.keys())
+    unused = sorted(set(_layers(theirs)) - set(_layers(ours)))
     if drawn or unused:
         account = [f"takes {', '.join(_layers(taken)) or 'no layer'}"]
-        account += [f"draws {', '.join(drawn)} anew"] if drawn else []
-        account += [f"has no place for the file's {', '.join(unused)}"] if unused else []
+        if drawn:
+            account.append(f"draws {', '.join(drawn)} anew")
+        if unused:
+            account.append(f"has no place for the file's {', '.join(unused)}")
         why = f" Of the weights that do not fit the network, {unfit[0]}." if unfit else ""
         logger.log(logging.INFO if wanted else logging.WARNING, "init_from %s.%s", "; and ".join(account), why)
     return taken

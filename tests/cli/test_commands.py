@@ -18,22 +18,8 @@ def test_train_evaluate_and_extend(device, mock):
     module = "tests.mock_gpu" if mock else "argmax"
     Path("my config.yaml").write_text(to_yaml(toys.SMALL))
     for out, env in (("cartpole", "CartPole-v1"), ("images", "tests.toys:small_images")):
-        trained = toys.command(
-            *(
-                "train",
-                "steps=80",
-                "--config",
-                "my config.yaml",
-                f"env.id={env}",
-                "--seed",
-                3,
-                "--device",
-                device,
-                "--out",
-                out,
-            ),
-            module=module,
-        )
+        arguments = ["steps=80", "--config", "my config.yaml", f"env.id={env}", "--seed", 3, "--device", device]
+        trained = toys.command("train", *arguments, "--out", out, module=module)
         assert trained.returncode == 0, trained.stderr
         assert "80 steps and 11 updates" in trained.stdout
         assert "80/80 steps" in trained.stderr

@@ -55,9 +55,8 @@ class Traceable(gymnasium.Wrapper):
 def test_ape_x_solves_cartpole_though_an_actor_is_killed_and_resumes(caplog):
     def kill_an_actor(agent, row):
         if row["step"] == 6000:
-            os.kill(
-                next(pid for path in Path().glob("*.pid") if (pid := int(path.stem)) != os.getpid()), signal.SIGKILL
-            )
+            pids = (int(path.stem) for path in Path().glob("*.pid"))
+            os.kill(next(pid for pid in pids if pid != os.getpid()), signal.SIGKILL)
 
     settings = {"env.id": Traceable, "distributed.actors": 2, "eval.every": 2500}
     first = argmax.train(
@@ -86,7 +85,8 @@ def test_actors_streams_do_not_mix():
         steps=2000,
     )
     storage = run.agent.core.learner.replay.storage
-    frames, rows = storage.frames.read(0, 1000).view(np.float32), storage.table[storage.table["following"] >= 0]
+    frames = storage.frames.read(0, 1000).view(np.float32)
+    rows = storage.table[storage.table["following"] >= 0]
     assert len(rows) > 100
     np.testing.assert_array_equal(
         frames[storage.table["observation"][rows["following"]]], frames[rows["next_observation"]]

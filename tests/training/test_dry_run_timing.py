@@ -15,8 +15,14 @@ DEMOS = Path(__file__).parent.parent / "fixtures/format-1/demos.npz"
 @pytest.fixture(autouse=True)
 def _clock(monkeypatch):
     """A step takes 0.01 seconds, and an update 0.1."""
-    learners, make = [], Learner.__init__
-    monkeypatch.setattr(Learner, "__init__", lambda self, *parts: (make(self, *parts), learners.append(self))[0])
+    learners = []
+    initialize = Learner.__init__
+
+    def initialize_and_note(self, *arguments):
+        initialize(self, *arguments)
+        learners.append(self)
+
+    monkeypatch.setattr(Learner, "__init__", initialize_and_note)
     clock = types.SimpleNamespace(perf_counter=lambda: 0.01 * learners[-1].steps + 0.1 * learners[-1].updates)
     monkeypatch.setattr(timing, "time", clock)
 

@@ -17,7 +17,8 @@ def trainer(agent):
 @pytest.fixture
 def left_running(monkeypatch):
     """The updates that went on beside the loop. With one thread they run as late as they can."""
-    programs, start = [], NativeRun.start
+    programs = []
+    start = NativeRun.start
     monkeypatch.setattr(NativeRun, "start", lambda program, times: start(program, times) or True)
     finish = NativeRun.finish
     monkeypatch.setattr(NativeRun, "finish", lambda program: programs.append(program) or finish(program))

@@ -33,7 +33,10 @@ def two_states(episodes=100, length=20, scale=1.0):
     actions = np.random.default_rng(0).integers(2, size=(episodes, length))
     states = np.column_stack([np.zeros(episodes, int), actions[:, :-1]]).ravel()
     return Demonstrations(
-        *(np.eye(2, dtype=np.float32)[states], actions.ravel(), scale * states, np.zeros(len(states), bool)),
+        np.eye(2, dtype=np.float32)[states],
+        actions.ravel(),
+        scale * states,
+        np.zeros(len(states), bool),
         truncated=np.arange(len(states)) % length == length - 1,
     )
 
@@ -66,7 +69,8 @@ def test_a_run_has_a_curve_callbacks_and_checkpoints_along_its_updates(caplog):
 @pytest.mark.parametrize("name", ["cql", "bcq", "bc"])
 def test_a_run_that_is_stopped_or_made_longer_ends_bit_for_bit(name, device):
     settings = {"agent.name": name, "network.normalize": True, "agent.reward_scale": "auto", "device": device}
-    settings |= {"eval.fqe_updates": 0} if device == "gpu" or name != "cql" else {}
+    if device == "gpu" or name != "cql":
+        settings["eval.fqe_updates"] = 0
     unit = 100 if device == "cpu" else 4
     settings["eval.every_updates"] = unit
     whole = train("whole", 3 * unit, **settings)
@@ -86,7 +90,8 @@ def test_the_held_out_measures_against_the_true_values(device):
     demos = {"path": two_states(300, scale=1000), "holdout": 0.5}
     agent = small_agent(STATES, network={"hidden": []}, gamma=0.9, reward_scale=0.001, demos=demos, device=device)
     output = agent.network.output
-    output.W.array[...], output.b.array[...] = 0, output.xp.asarray([0.0, 2.0])  # so Q is 0 and 2,000 everywhere
+    output.W.array[...] = 0
+    output.b.array[...] = output.xp.asarray([0.0, 2.0])  # so Q is 0 and 2,000 everywhere
     found = HeldOut.of(agent, 2000 if device == "cpu" else 4).measure(lambda: False)
     held = agent.core.dataset.split()[1].encoded(agent.core.policy.observations, agent.core.policy.actions, False)
     assert found["holdout/agreement"] == held.actions.mean()
@@ -119,7 +124,8 @@ def test_filling_the_replay_at_once_equals_filling_it_step_by_step():
         part.encoded(agent.core.policy.observations, agent.core.policy.actions, True)
         for part in Selection.of(logged).split(0.5)
     ]
-    empty, found = agent.core.builder.plain_replay(masked=True).layout, []
+    empty = agent.core.builder.plain_replay(masked=True).layout
+    found = []
     for given in (pieces, [list(piece) for piece in pieces]):
         layout = with_room_for(empty, given)
         storage = Storage(layout, HostFrames(layout.frames, layout.frame_bytes), SideTables({}), pinned=given)
@@ -141,7 +147,8 @@ def test_bcq_keeps_to_the_logged_actions_and_bc_ignores_the_rewards():
 
 
 def test_a_trainer_needs_no_environment():
-    lines, demos = [], {"path": two_states(), "pretrain_updates": 1500}
+    lines = []
+    demos = {"path": two_states(), "pretrain_updates": 1500}
     trainer = argmax.Trainer(CQL(STATES, toys.TWO_ACTIONS, demos=demos), callbacks=lambda _, x: lines.append(x))
     assert trainer.run(0)["updates"] == 1500
     assert [line["updates"] for line in lines] == [1000, 1500]

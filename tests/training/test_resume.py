@@ -268,7 +268,8 @@ def test_a_disk_that_fills_at_any_write_leaves_a_whole_checkpoint(monkeypatch):
     toys.train("start", steps=100, **settings)
     replace = Path.replace
     for allowed in range(100):
-        shutil.copytree("start", out := f"run{allowed}")
+        out = f"run{allowed}"
+        shutil.copytree("start", out)
         left = iter(range(allowed))
 
         def replace_while_there_is_room(path, target, left=left):

@@ -153,7 +153,8 @@ def test_an_interrupted_trainer_goes_on_as_if_it_had_not_been():
                 signal.raise_signal(signal.SIGINT)
             return super().step(action)
 
-    trainer, plain = argmax.Trainer(small_agent(), Interrupting(gymnasium.make("CartPole-v1"))), small_agent()
+    trainer = argmax.Trainer(small_agent(), Interrupting(gymnasium.make("CartPole-v1")))
+    plain = small_agent()
     with pytest.raises(KeyboardInterrupt):
         trainer.run(200)
     trainer.run(200 - 77)

@@ -143,7 +143,8 @@ def test_mlflow_has_one_run_with_each_step_once(monkeypatch):
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('store.db').absolute().as_posix()}")
     settings = {"log.trackers": [{"name": "mlflow", "kwargs": {"experiment": "poles"}}]}
-    run, client = crash_and_resume(**settings), mlflow.MlflowClient()
+    run = crash_and_resume(**settings)
+    client = mlflow.MlflowClient()
     experiment = client.get_experiment_by_name("poles").experiment_id
     (tracked,) = client.search_runs([experiment])
     assert (tracked.info.status, tracked.info.run_name) == ("FINISHED", "run")
@@ -160,10 +161,14 @@ def wandb_records(path):
     """W&B's file has 7 bytes, and then blocks of 32 KiB in which each part of a record follows a header of 7."""
     from wandb.proto.wandb_internal_pb2 import Record
 
-    data, at, parts = path.read_bytes(), 7, b""
+    data = path.read_bytes()
+    at = 7
+    parts = b""
     while at + 7 <= len(data):
-        size, kind = int.from_bytes(data[at + 4 : at + 6], "little"), data[at + 6]
-        parts, at = parts + data[at + 7 : at + 7 + size], at + 7 + size
+        size = int.from_bytes(data[at + 4 : at + 6], "little")
+        kind = data[at + 6]
+        parts = parts + data[at + 7 : at + 7 + size]
+        at = at + 7 + size
         at += -at % 2**15 if -at % 2**15 < 7 else 0
         if kind in (1, 4):  # whole, or the last part
             yield Record.FromString(parts)

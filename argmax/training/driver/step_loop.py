@@ -57,7 +57,8 @@ class StepLoop:
         self._store = overridden.observe if overridden else self.learner.store
         self._uncounted: int | None = None  # steps of the joint step that is under way, if one is
         if state and source.is_restored:
-            self.scoreboard.scores, self.scoreboard.lengths = state["scores"], state["lengths"]
+            self.scoreboard.scores = state["scores"]
+            self.scoreboard.lengths = state["lengths"]
             self._uncounted = None if state["actions"] is None else state["uncounted"]
 
     def until(self, total: int) -> Iterator[None]:
@@ -66,9 +67,12 @@ class StepLoop:
             yield from self._joint_steps(total)
 
     def _joint_steps(self, total: int) -> Iterator[None]:
-        learner, source = self.learner, self._source
+        learner = self.learner
+        source = self._source
         while learner.steps < total:
-            started, is_learning, steps = time.perf_counter(), learner.updates > 0, 0
+            started = time.perf_counter()
+            is_learning = learner.updates > 0
+            steps = 0
             if self._uncounted is None:
                 self._uncounted = source.begin(learner.steps, self.scoreboard)
             if self._uncounted is not None:
@@ -110,15 +114,15 @@ class LocalSource(StepSource):
 
     def __init__(self, agent: Agent, envs: Environments, state: State | None = None, resumable: bool = True) -> None:
         fit_environments(agent, envs)
-        self.journal = journal = Journal(envs, agent.config.seed, agent.core.policy.statistics, reseeds=resumable)
+        self.journal = Journal(envs, agent.config.seed, agent.core.policy.statistics, reseeds=resumable)
         self._core = agent.core
         self._envs = envs
         self._blame = Blame(lambda: f"the environment failed at step {agent.steps:,}")
         self._actions: np.ndarray | None = None  # of a joint step that has been sent and not yet received
         with self._blame:
-            self.is_restored = state is not None and journal.set_state(state["journal"])
+            self.is_restored = state is not None and self.journal.set_state(state["journal"])
             if state is None:
-                journal.start()
+                self.journal.start()
             elif self.is_restored and state["actions"] is not None:
                 self._actions = state["actions"]
                 self._envs.send(state["actions"])

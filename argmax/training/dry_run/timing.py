@@ -41,7 +41,8 @@ def estimate(task: Task, plugs: PlugResolver) -> str:
                 break
         return took / done
 
-    seconds, rates = 0.0, []
+    seconds = 0.0
+    rates = []
     if before_steps := schedule.updates_by(0):
         update = seconds_for(lambda: learner.update(4)) / 4
         seconds += update * before_steps

@@ -73,7 +73,11 @@ class BestPolicy:
         """A key that changes what the mean return measures, and that has another value in the config `then`."""
         now = self._config.model_dump(mode="json")
         for key in keys_with(RunConfig, MEAN_RETURN.changed_by):
-            old, new = (section.get(name) for section, name in (locate(then, key), locate(now, key)))
-            if json.dumps(old, sort_keys=True) != json.dumps(new, sort_keys=True):
+            if _value_as_json(then, key) != _value_as_json(now, key):
                 return key
         return None
+
+
+def _value_as_json(config: dict[str, Any], key: str) -> str:
+    section, name = locate(config, key)
+    return json.dumps(section.get(name), sort_keys=True)

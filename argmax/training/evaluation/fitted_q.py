@@ -55,7 +55,9 @@ def fitted_value(
     fading = 1 - agent.config.agent.gamma * ~steps.terminal
     level = float(steps.rewards.sum() / fading.sum()) if fading.any() else 0.0
     judge = _judge(agent, steps, steps.rewards - level * fading, next_actions, updates)
-    learner, (observations, actions), readings = judge.core.start_learning(masked=True, streams=1), starts, []
+    learner = judge.core.start_learning(masked=True, streams=1)
+    observations, actions = starts
+    readings = []
     for number in range(READINGS):
         if should_stop():
             break
@@ -66,13 +68,14 @@ def fitted_value(
 
 
 def _judge(agent: Agent, steps: Steps, rewards: np.ndarray, next_actions: np.ndarray, updates: int) -> Agent:
-    config, count, stored = (
-        agent.config,
-        agent.core.policy.actions.count,
-        agent.core.policy.observations.decode_for_storing,
-    )
+    config = agent.config
+    count = agent.core.policy.actions.count
+    stored = agent.core.policy.observations.decode_for_storing
     episodes = Demonstrations(
-        *(stored(steps.observations), steps.actions, rewards, steps.terminal),
+        stored(steps.observations),
+        steps.actions,
+        rewards,
+        steps.terminal,
         truncated=np.ones(len(rewards), bool),
         final_observations=stored(steps.next_observations),
         action_masks=np.ones((len(rewards), count), bool),

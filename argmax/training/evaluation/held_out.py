@@ -40,7 +40,8 @@ class HeldOut:
         dataset = agent.core.dataset
         if not (dataset and dataset.settings.holdout):
             return None
-        if not len(selection := dataset.split()[1]):
+        _, selection = dataset.split()
+        if not len(selection):
             logger.warning("demos.holdout: the data is too short to hold any of it out, so nothing is measured on it.")
             return None
         if fqe_updates is None:
@@ -49,8 +50,10 @@ class HeldOut:
 
     def measure(self, should_stop: Callable[[], bool]) -> dict[str, float]:
         """Once `should_stop` says so, the result means nothing."""
-        episodes, settings = self._episodes, self._agent.config.agent
-        now, later = episodes.places, episodes.places + 1
+        episodes = self._episodes
+        settings = self._agent.config.agent
+        now = episodes.places
+        later = episodes.places + 1
         starts = episodes.places[episodes.first]
         estimates, choices = self._agent.core.policy.along_episodes(episodes.observations, episodes.masks, starts)
         found = {"holdout/agreement": float(np.mean(choices[now] == episodes.actions))}
@@ -76,8 +79,10 @@ class HeldOut:
 
     def _value_of(self, choices: np.ndarray, is_usable: np.ndarray, should_stop: Callable[[], bool]) -> float:
         """Of the policy that makes these choices, from the episodes' first observations."""
-        episodes, seen = self._episodes, self._episodes.observations
-        now, starts = episodes.places[is_usable], episodes.places[episodes.first][:MOST_STARTS]
+        episodes = self._episodes
+        seen = self._episodes.observations
+        now = episodes.places[is_usable]
+        starts = episodes.places[episodes.first][:MOST_STARTS]
         steps = Steps(
             observations=seen[now],
             actions=episodes.actions[is_usable],

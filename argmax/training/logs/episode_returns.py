@@ -29,12 +29,15 @@ def episode_metrics(episodes: list[Episode]) -> dict[str, float]:
 class Scoreboard:
     def __init__(self, streams: int, info_keys: Sequence[str] = ()) -> None:
         self.episodes: list[Episode] = []  # those that have ended; whoever reads them may clear the list
-        self.scores, self.lengths = [0.0] * streams, [0] * streams
-        self._keys, self._unseen = info_keys, set(info_keys)
+        self.scores = [0.0] * streams
+        self.lengths = [0] * streams
+        self._keys = info_keys
+        self._unseen = set(info_keys)
         self._infos: dict[str, list[float]] = collections.defaultdict(list)
 
     def add(self, transitions: Transitions, step: int, first_stream: int = 0) -> None:
-        rewards, ended = transitions.scores.tolist(), (transitions.terminated | transitions.truncated).tolist()
+        rewards = transitions.scores.tolist()
+        ended = (transitions.terminated | transitions.truncated).tolist()
         for row in transitions.streams:
             stream = first_stream + row
             self.scores[stream] += rewards[row]
@@ -42,15 +45,17 @@ class Scoreboard:
             for key in self._keys:
                 if isinstance(value := transitions.infos[row].get(key), numbers.Real | np.bool_):
                     self._unseen.discard(key)
-                    for name in (f"info/{key}", f"final_info/{key}")[: 1 + ended[row]]:
-                        self._infos[name].append(float(value))
+                    self._infos[f"info/{key}"].append(float(value))
+                    if ended[row]:
+                        self._infos[f"final_info/{key}"].append(float(value))
             if ended[row]:
                 self.episodes.append(Episode(step, self.scores[stream], self.lengths[stream]))
                 self.forget([stream])
 
     def forget(self, streams: Sequence[int]) -> None:
         for stream in streams:
-            self.scores[stream], self.lengths[stream] = 0.0, 0
+            self.scores[stream] = 0.0
+            self.lengths[stream] = 0
 
     def take_info_means(self) -> dict[str, float]:
         """Over all steps and over episodes' last steps, since the last call."""

@@ -27,7 +27,8 @@ class JsonLines:
 
     def __init__(self, path: Path, key: str, state: State | None = None) -> None:
         """Lines written after `state` was taken are dropped: those steps are about to be taken again."""
-        self.path, self.key = path, key
+        self.path = path
+        self.key = key
         self._last: dict[str, Any] = state["last"] if state else {}
         self._start = 0  # of the last line
         if self._last or path.exists():
@@ -38,7 +39,8 @@ class JsonLines:
     def write(self, row: Mapping[str, Any]) -> dict[str, Any]:
         """Gives the entries that are new."""
         if self._last and _point(self._last) != _point(row):
-            self._start, self._last = self._start + len(self._line()), {}
+            self._start = self._start + len(self._line())
+            self._last = {}
         new = {name: value for name, value in row.items() if name not in self._last}
         self._last |= new
         self._write_last()
@@ -107,7 +109,8 @@ def _scalars(name: str, row: Mapping[str, float | None]) -> dict[str, float]:
 
 def _tracked_scalars(name: str, point: Point, row: Mapping[str, float | None]) -> dict[str, float]:
     """Before the first step they go by updates, under names of their own. Of `metrics.jsonl`, only evaluations do."""
-    scalars, (_, updates) = _scalars(name, row), point
+    scalars = _scalars(name, row)
+    _, updates = point
     if not updates:
         return scalars
     own = [key for key in scalars if name == "pretraining" or key.startswith(("eval_", "holdout/"))]

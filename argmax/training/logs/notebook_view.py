@@ -4,7 +4,10 @@ import html
 
 import numpy as np
 
-WIDTH, HEIGHT, MARGIN, MOST_POINTS = 520, 170, 46, 150
+WIDTH = 520
+HEIGHT = 170
+MARGIN = 46
+MOST_POINTS = 150
 
 
 class NotebookView:
@@ -23,7 +26,8 @@ def curve(points: list[tuple[int, float]]) -> str:
     if len(points) < 2:
         return ""
     means = np.array([part.mean(axis=0) for part in np.array_split(np.array(points), min(len(points), MOST_POINTS))])
-    low, high = means.min(axis=0), means.max(axis=0)
+    low = means.min(axis=0)
+    high = means.max(axis=0)
     x, y = ((means - low) / np.maximum(high - low, 1e-9)).T
     line = " ".join(
         f"{MARGIN + a * (WIDTH - MARGIN):.1f},{5 + (1 - b) * (HEIGHT - 25):.1f}" for a, b in zip(x, y, strict=True)

@@ -19,9 +19,12 @@ SECONDS_BETWEEN_REDRAWS = 0.25
 
 class Progress:
     def __init__(self, done: int, total: int, unit: str = "steps", show: bool = True) -> None:
-        self._total, self._unit, self._show = total, unit, show and done < total
+        self._total = total
+        self._unit = unit
+        self._show = show and done < total
         self._scores: collections.deque[float] = collections.deque(maxlen=RECENT_EPISODES)
-        self._done = self._shown = done
+        self._done = done
+        self._shown = done
         self._shown_at = time.monotonic()
         self._bar: Any = None
         self._points: list[tuple[int, float]] = []
@@ -68,7 +71,8 @@ class Progress:
                 print(message, file=sys.stdout if self._view else sys.stderr, flush=True)
 
     def _draw(self) -> None:
-        now, new = time.monotonic(), self._done - self._shown
+        now = time.monotonic()
+        new = self._done - self._shown
         if not self._show or not new:
             return
         score = f"return {statistics.fmean(self._scores):.1f}" if self._scores else ""
@@ -88,7 +92,8 @@ class Progress:
                 self._view.show(self._done / self._total, ", ".join(filter(None, parts)), self._points)
             else:
                 self.say(", ".join(filter(None, parts)))
-        self._shown, self._shown_at = self._done, now
+        self._shown = self._done
+        self._shown_at = now
 
 
 def _in_a_notebook() -> bool:
