@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import argmax
 from argmax.cli import configs, doctor, evaluate, export, record, report, share, sweep, train, tune
-from argmax.cli.pipes import reader_may_leave
+from argmax.cli.pipes import exit_on_broken_pipe
 from argmax.errors import ArgmaxError, TrainingError, did_you_mean, explain
 from argmax.terminal import MessageFormatter, printable, write_utf_8
 
@@ -17,12 +17,12 @@ COMMANDS = {
     command.__name__.rpartition(".")[2]: command
     for command in (train, evaluate, record, sweep, tune, report, export, share, doctor, configs)
 }
-MISTAKE = 2
-FAILURE = 1
-INTERRUPTED = 130
+EXIT_MISTAKE = 2
+EXIT_FAILURE = 1
+EXIT_INTERRUPTED = 130
 
 
-class _Parser(argparse.ArgumentParser):
+class _ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         unknown = message.removeprefix("unrecognized arguments: ").split()[0].partition("=")[0]
         hint = did_you_mean(unknown, self._option_string_actions) if unknown.startswith("-") else ""
@@ -43,7 +43,7 @@ class _RepeatFilter(logging.Filter):
         return is_new
 
 
-@reader_may_leave()
+@exit_on_broken_pipe()
 def main(arguments: Sequence[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in COMMANDS:
@@ -54,15 +54,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"usage: argmax COMMAND [--help] ...\n\n{argmax.__doc__}\n")
         print("\n".join(f"  {name:<10}{command.__doc__}" for name, command in COMMANDS.items()))
     else:
-        _fail(f"there is no command '{name}'.{did_you_mean(name, COMMANDS)} See argmax --help.", MISTAKE)
+        _fail(f"there is no command '{name}'.{did_you_mean(name, COMMANDS)} See argmax --help.", EXIT_MISTAKE)
 
 
-@reader_may_leave()
+@exit_on_broken_pipe()
 def train_agent() -> None:
     _run("train", "train-agent", sys.argv[1:])
 
 
-@reader_may_leave()
+@exit_on_broken_pipe()
 def evaluate_agent() -> None:
     _run("evaluate", "evaluate-agent", sys.argv[1:])
 
@@ -72,7 +72,7 @@ def _run(name: str, program: str, arguments: Sequence[str]) -> None:
     command = COMMANDS[name]
     logger = logging.getLogger("argmax")
     handler = logging.StreamHandler()
-    parser = _Parser(program, description=command.__doc__, allow_abbrev=False)
+    parser = _ArgumentParser(program, description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
     handler.setFormatter(MessageFormatter())
     handler.addFilter(_RepeatFilter())
@@ -82,9 +82,9 @@ def _run(name: str, program: str, arguments: Sequence[str]) -> None:
     try:
         _run_to_its_end(command, parser.parse_intermixed_args(arguments))
     except ArgmaxError as error:
-        _fail(str(error), FAILURE if isinstance(error, TrainingError) else MISTAKE)
+        _fail(str(error), EXIT_FAILURE if isinstance(error, TrainingError) else EXIT_MISTAKE)
     except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        sys.exit(EXIT_INTERRUPTED)
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)

@@ -15,7 +15,7 @@ from argmax.engine.devices import Cpu
 from argmax.errors import format_bytes
 from argmax.version import installed_versions
 
-SECONDS = 1.0  # of timing
+TIMING_SECONDS = 1.0  # of timing
 
 
 class Finding(NamedTuple):
@@ -32,12 +32,14 @@ def agent_with_random_steps(shape: tuple[int, ...], steps: int = 200, **settings
     settings = {"learning_starts": 10**9, "replay": {"capacity": 4 * steps}, **settings}
     agent = Agent(space, gymnasium.spaces.Discrete(6), **settings)
     frames = random.uniform(space.low.min(), space.high.max(), (steps + shape[0], *shape[1:])).astype(space.dtype)
-    for at in range(steps):
-        agent.observe(frames[at : at + shape[0]], at % 6, random.normal(), frames[at + 1 : at + 1 + shape[0]], False)
+    for step in range(steps):
+        observation = frames[step : step + shape[0]]
+        next_observation = frames[step + 1 : step + 1 + shape[0]]
+        agent.observe(observation, step % 6, random.normal(), next_observation, False)
     return agent
 
 
-def updates_per_second(agent: Agent, seconds: float = SECONDS) -> float:
+def updates_per_second(agent: Agent, seconds: float = TIMING_SECONDS) -> float:
     learner = agent.core.learner
     device = agent.core.device
     count = 1

@@ -11,9 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from argmax.cli.diagnosis import diagnose
 
-    is_well = True
+    is_healthy = True
     for finding in diagnose(arguments.small):
         print(f"{finding.subject:<12}{finding.text}", flush=True)
-        is_well &= not finding.is_failure
-    if not is_well:
+        is_healthy &= not finding.is_failure
+    if not is_healthy:
         sys.exit(1)

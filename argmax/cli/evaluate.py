@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import argmax
-from argmax.cli.slow_imports import importing
+from argmax.cli.slow_imports import gc_paused_for_imports
 from argmax.errors import ArgmaxError
 from argmax.files import as_path, check_destination
 
@@ -44,8 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    _check(arguments)
-    with importing():
+    _check_arguments(arguments)
+    with gc_paused_for_imports():
         from argmax import evaluate, load
         from argmax.reports.tables import spreadsheet_cell
         from argmax.storage.run_folder import RunFolder
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
     for policy in RunFolder(as_path(arguments.policy)).policies() if arguments.all else [arguments.policy]:
         with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
             agent = load(policy, arguments.device, trust=arguments.trust, overrides=arguments.overrides)
-            _draw(agent, arguments, options)
+            _write_filters_and_video(agent, arguments, options)
             result = evaluate(agent, arguments.episodes, **options)
         fields = {"policy": str(policy), "mean_return": result.mean_return, "std_return": result.std_return}
         text = f"{policy}: {result}" if arguments.all else str(result)
@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
             csv.writer(file).writerows(map(spreadsheet_cell, row) for row in rows)
 
 
-def _check(arguments: argparse.Namespace) -> None:
+def _check_arguments(arguments: argparse.Namespace) -> None:
     for text in arguments.overrides:
         if not text.startswith(("env.", "env=", "eval.env.", "eval.env=")):
             raise ArgmaxError(
@@ -83,7 +83,7 @@ def _check(arguments: argparse.Namespace) -> None:
         check_destination(path)
 
 
-def _draw(agent: Any, arguments: argparse.Namespace, options: dict[str, Any]) -> None:
+def _write_filters_and_video(agent: Any, arguments: argparse.Namespace, options: dict[str, Any]) -> None:
     if arguments.filters:
         argmax.plot_filters(agent).savefig(arguments.filters, dpi=150)
     if arguments.video:

@@ -6,12 +6,12 @@ import os
 import sys
 from collections.abc import Iterator
 
-READER_GONE = 141  # what a shell reports of a program that SIGPIPE ends
+EXIT_BROKEN_PIPE = 141  # what a shell reports of a program that SIGPIPE ends
 _BROKEN_PIPE = (errno.EPIPE, errno.EINVAL)  # Windows gives the second
 
 
 @contextlib.contextmanager
-def reader_may_leave() -> Iterator[None]:
+def exit_on_broken_pipe() -> Iterator[None]:
     try:
         try:
             yield
@@ -24,7 +24,7 @@ def reader_may_leave() -> Iterator[None]:
             raise
         for descriptor in streams:  # Python flushes once more as it exits
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-        sys.exit(READER_GONE)
+        sys.exit(EXIT_BROKEN_PIPE)
 
 
 def _has_no_reader(descriptor: int) -> bool:

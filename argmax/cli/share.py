@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from argmax import hub
-from argmax.cli.slow_imports import importing
+from argmax.cli.slow_imports import gc_paused_for_imports
 from argmax.errors import ArgmaxError
 from argmax.files import as_path, saving
 
@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
         hub.check_can_upload(repository)
     elif out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ArgmaxError(f"{out} exists and is not an empty folder. Choose another --out.")
-    with importing():
+    with gc_paused_for_imports():
         from argmax.exporting.model_card import OPTIONAL_FILES, write_shared_files
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def importing() -> Iterator[None]:
+def gc_paused_for_imports() -> Iterator[None]:
     """Modules stay for good, so the garbage collector need not look through them, now or later."""
     if "chainer" in sys.modules or not gc.isenabled():
         yield

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from argmax.cli.slow_imports import importing
+from argmax.cli.slow_imports import gc_paused_for_imports
 from argmax.errors import ArgmaxError
 from argmax.files import as_path
 from argmax.terminal import printable
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with importing():
+    with gc_paused_for_imports():
         from argmax.experiments.sweeps import sweep
         from argmax.experiments.sweeps.sweep_file import read_sweep
 

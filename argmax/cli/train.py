@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from argmax.cli.slow_imports import importing
+from argmax.cli.slow_imports import gc_paused_for_imports
 from argmax.errors import ArgmaxError
 from argmax.files import as_path
 
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ArgmaxError("--time is for --dry-run. A run itself shows the time that it has left.")
     flags = {"seed": arguments.seed, "device": arguments.device}
     overrides = [*arguments.overrides, *(f"{key}={value}" for key, value in flags.items() if value is not None)]
-    with importing():
+    with gc_paused_for_imports():
         from argmax.training.dry_run.description import describe
         from argmax.training.train import resume, train
 
@@ -48,18 +48,18 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.dry_run:
             source = arguments.resume / "config.yaml" if arguments.resume else arguments.config
             is_trusted = arguments.trust or not arguments.resume
-            result, account = describe(source, overrides, is_trusted, arguments.time)
-            print(account)
+            result, description = describe(source, overrides, is_trusted, arguments.time)
+            print(description)
         else:
             if arguments.resume:
                 finished = resume(arguments.resume, overrides, trust=arguments.trust)
             else:
                 finished = train(arguments.config, overrides, arguments.out)
-            result = _report(finished.path, finished.summary)
+            result = _summary_text(finished.path, finished.summary)
     print(result, end="")
 
 
-def _report(path: Path, summary: dict[str, Any]) -> str:
+def _summary_text(path: Path, summary: dict[str, Any]) -> str:
     from argmax.storage.scores import score_lines
 
     length = f"{path}: {summary['steps']:,} steps and {summary['updates']:,} updates in {summary['seconds']:,.0f} s"

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from argmax.cli.slow_imports import importing
+from argmax.cli.slow_imports import gc_paused_for_imports
 from argmax.errors import ArgmaxError
 from argmax.files import as_path
 from argmax.terminal import printable
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.trials is not None and arguments.trials < 1:
         raise ArgmaxError(f"--trials should be at least 1, not {arguments.trials}.")
-    with importing():
+    with gc_paused_for_imports():
         from argmax.experiments.tuning.tuner import tune
         from argmax.experiments.tuning.tuning_file import read_tuning
 

@@ -23,7 +23,7 @@ from argmax.plugs.slots import Stage, code_named_in, is_custom
 from argmax.plugs.state import plug_states, set_plug_states
 from argmax.settings.validation import validate
 from argmax.storage.run_folder import RunFolder
-from argmax.testing.parts import check_parts, label
+from argmax.testing.update_terms import check_update_terms, plug_label
 from argmax.training.train import run_config
 
 LEARNING_STARTS = 64
@@ -49,9 +49,9 @@ def check(config: ConfigSource, overrides: Overrides = None) -> None:
     plugs = PlugResolver()
     short = _shortened(load_config(config, overrides, plugs))
     with tempfile.TemporaryDirectory() as folder:
-        runs = _Runs(short, plugs, Path(folder))
+        runs = _ShortRuns(short, plugs, Path(folder))
         with runs.new_process("parts", HALFWAY, engine="eager") as agent:
-            check_parts(agent, compiled=short.engine != "eager")
+            check_update_terms(agent, compiled=short.engine != "eager")
         with runs.new_process("straight", STEPS) as agent:
             straight = flatten(agent.core.get_state())
         with runs.new_process("stopped", HALFWAY) as agent:
@@ -67,7 +67,7 @@ def check(config: ConfigSource, overrides: Overrides = None) -> None:
             raise ArgmaxError(_explain_resume(agent, forgetful))
 
 
-class _Runs:
+class _ShortRuns:
     def __init__(self, config: RunConfig, plugs: PlugResolver, folder: Path) -> None:
         self._config = config
         self._plugs = plugs
@@ -77,7 +77,7 @@ class _Runs:
     def new_process(self, name: str, steps: int, **changes: Any) -> Iterator[Agent]:
         """Train in the folder of that name, with plugs as a new process would find them. Gives the agent."""
         objects = self._plugs.objects
-        shared = {id(thing): thing for thing in self._plugs.objects_for(*NOT_CHECKED).values()}
+        shared = {id(plug): plug for plug in self._plugs.objects_for(*NOT_CHECKED).values()}
         plugs = PlugResolver(copy.deepcopy(objects, shared))
         config = self._config.model_copy(update={"steps": steps, **changes})
         if config.env is None and config.demos:  # so its length is in updates
@@ -92,7 +92,7 @@ class _Runs:
         """The class or the function of each plug, whose globals and class attributes a run may change."""
         stages = [stage for stage in Stage if stage not in NOT_CHECKED]
         found = [plugs.find(key, name) for key, name in code_named_in(self._config.model_dump(), *stages).items()]
-        return [thing if isinstance(thing, type) or inspect.isfunction(thing) else type(thing) for thing in found]
+        return [plug if isinstance(plug, type) or inspect.isfunction(plug) else type(plug) for plug in found]
 
 
 def _shortened(config: RunConfig) -> RunConfig:
@@ -120,11 +120,11 @@ def _contents(agent: Agent) -> dict[str, list[Any]]:
     for key, plug in agent.core.builder.made.items():
         snapshot = Snapshot([plug])
         weights = {id(parameter.array) for parameter in snapshot.parameters}
-        contents[key] = [_plain(value) for value in snapshot.values if id(value) not in weights]
+        contents[key] = [_comparable(value) for value in snapshot.values if id(value) not in weights]
     return contents
 
 
-def _plain(value: Any) -> Any:
+def _comparable(value: Any) -> Any:
     if is_array(value):
         return to_numpy(value).tobytes()
     if isinstance(value, np.random.Generator):
@@ -136,11 +136,11 @@ def _explain_resume(agent: Agent, forgetful: list[str]) -> str:
     fault = "a resumed run differs from one that was not stopped"
     if forgetful:
         return (
-            f"{' and '.join(label(agent, key) for key in forgetful)}: {fault}, because the part keeps state that is "
+            f"{' and '.join(plug_label(agent, key) for key in forgetful)}: {fault}, because the part keeps state that is "
             "not checkpointed. Give it get_state() and set_state(state), which cover all of that state."
         )
-    own = [label(agent, key) for key in agent.core.builder.made if is_custom(label(agent, key))]
+    custom = [plug_label(agent, key) for key in agent.core.builder.made if is_custom(plug_label(agent, key))]
     return (
-        f"{fault}. One of {', '.join([*own, 'the environment'])} has randomness that the run's seed does not fix. Use "
+        f"{fault}. One of {', '.join([*custom, 'the environment'])} has randomness that the run's seed does not fix. Use "
         "the `rng` that an explorer or a hook is given, and nets.uniform or nets.normal in compiled code."
     )

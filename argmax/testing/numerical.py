@@ -20,7 +20,7 @@ TOLERANCE = 0.02
 
 def numerical_disagreement(traced: Trace, gradients: Mapping[int, np.ndarray]) -> str | None:
     """What is wrong with `gradients`, those of the sum of the output by each parameter's id, if anything is."""
-    values = _Values()
+    values = _HostArrays()
     for node in traced.nodes:
         _apply(node, [values[value] for value in node.inputs], values, values)
     random = np.random.default_rng(0)
@@ -31,54 +31,54 @@ def numerical_disagreement(traced: Trace, gradients: Mapping[int, np.ndarray]) -
         gradient = gradients[id(value.parameter)]
         for direction in (gradient.astype(float), random.standard_normal(value.shape)):
             direction = direction / (np.linalg.norm(direction) or 1)
-            claimed = float((gradient * direction).sum())
+            analytic = float((gradient * direction).sum())
             allowed = TOLERANCE * float(np.linalg.norm(gradient)) + floor + 1e-7
             for size in STEP_SIZES:
                 slope = _slope(traced, values, value, direction, size)
-                if abs(slope - claimed) <= allowed:
+                if abs(slope - analytic) <= allowed:
                     break
             else:
-                own = [node.name for node in traced.nodes if is_user_code(type(node.function).__module__)]
+                custom_nodes = [node.name for node in traced.nodes if is_user_code(type(node.function).__module__)]
                 return (
                     f"its gradient differs from the numerical one: along one direction of a parameter "
-                    f"'{value.parameter.name}' it is {claimed:.4g}, and should be {slope:.4g}"
-                    + (f". Check the backward of {' and '.join(dict.fromkeys(own))}" if own else "")
+                    f"'{value.parameter.name}' it is {analytic:.4g}, and should be {slope:.4g}"
+                    + (f". Check the backward of {' and '.join(dict.fromkeys(custom_nodes))}" if custom_nodes else "")
                 )
     return None
 
 
-class _Values(dict[Value, np.ndarray]):
+class _HostArrays(dict[Value, np.ndarray]):
     """Arrays on the host, with floats as float64."""
 
     def __missing__(self, value: Value) -> np.ndarray:
         assert value.source is not None  # a node's outputs are stored before they are read
-        self[value] = _widened(to_numpy(value.source))
+        self[value] = _as_float64(to_numpy(value.source))
         return self[value]
 
 
-def _slope(traced: Trace, first: _Values, parameter: Value, direction: np.ndarray, size: float) -> float:
+def _slope(traced: Trace, original: _HostArrays, parameter: Value, direction: np.ndarray, size: float) -> float:
     totals = []
     for step in (size, -size):
-        moved = {parameter: np.asarray(first[parameter] + step * direction)}
+        moved = {parameter: np.asarray(original[parameter] + step * direction)}
         for node in traced.nodes:
             follows = [
                 passes and value in moved for value, passes in zip(node.inputs, node.passes_gradient, strict=True)
             ]
             if any(follows):
-                inputs = [(moved if on else first)[value] for value, on in zip(node.inputs, follows, strict=True)]
-                _apply(node, inputs, first, moved)
+                inputs = [(moved if on else original)[value] for value, on in zip(node.inputs, follows, strict=True)]
+                _apply(node, inputs, original, moved)
         loss = traced.outputs[LOSS]
-        totals.append(moved.get(loss, first[loss]).sum())
+        totals.append(moved.get(loss, original[loss]).sum())
     return float(totals[0] - totals[1]) / (2 * size)
 
 
-def _apply(node: Node, inputs: list[np.ndarray], held: _Values, results: dict[Value, np.ndarray]) -> None:
+def _apply(node: Node, inputs: list[np.ndarray], held: _HostArrays, results: dict[Value, np.ndarray]) -> None:
     function = node.with_held_arrays([held[value].copy() for value in node.held])
     with chainer.using_config("type_check", False), chainer.using_config("train", node.train):
         applied = function.node if isinstance(function, chainer.Function) else function
         outputs = applied.apply([array.copy() for array in inputs])
-    results.update((value, _widened(output.array)) for value, output in zip(node.outputs, outputs, strict=True))
+    results.update((value, _as_float64(output.array)) for value, output in zip(node.outputs, outputs, strict=True))
 
 
-def _widened(array: np.ndarray) -> np.ndarray:
+def _as_float64(array: np.ndarray) -> np.ndarray:
     return array.astype(np.float64) if array.dtype.kind == "f" else array

@@ -28,9 +28,9 @@ from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import Stage
 from argmax.ray_cluster import connected
 from argmax.training.driver.step_loop import LocalSource, StepSource
-from argmax.training.logs.episode_returns import Scoreboard
+from argmax.training.logs.episode_returns import EpisodeStatistics
 
-MOST_LOSSES_IN_A_ROW = 5  # of one actor, with nothing delivered in between
+MOST_CRASHES_IN_A_ROW = 5  # of one actor, with nothing delivered in between
 SECONDS_BEFORE_A_WARNING = 60
 
 logger = logging.getLogger(__name__)
@@ -88,8 +88,8 @@ class RemoteActors(StepSource):
         self._agent = agent
         self._config = config
         self._settings = config.distributed
-        self._width = envs.count
-        self._pool = SharedStatistics(envs, agent.core.policy.statistics)
+        self._envs_per_actor = envs.count
+        self._shared_statistics = SharedStatistics(envs, agent.core.policy.statistics)
         self._obeys_masks = envs.obeys_masks
         with Blame(lambda: "the environment failed"):
             envs.reset(dict.fromkeys(range(envs.count), 0))  # to see whether there are masks
@@ -98,24 +98,26 @@ class RemoteActors(StepSource):
         self._ray = stack.enter_context(connected(self._settings.address, least_cpus=self._settings.actors))
         self._starts: int = state["starts"] if state else 0
         self._actors: dict[int, Any] = {}
-        self._under_way: dict[Any, int] = {}  # the actor of each batch, oldest first
+        self._pending: dict[Any, int] = {}  # the actor of each batch, oldest first
         self._arrived: collections.deque[tuple[Transitions, int]] = collections.deque()  # as `end` gives them
         self._waiting_since: float | None = None
-        self._losses = [0] * self._settings.actors
-        self._acting: dict[int, dict[str, float]] = {}
+        self._crashes_in_a_row = [0] * self._settings.actors
+        self._actor_metrics: dict[int, dict[str, float]] = {}
         self._weights: Any = None  # a reference to the weights in Ray's object store
         self._weights_updates = -1  # the learner's count of updates when they were put there
-        self._sent: dict[int, dict[str, Statistics]] = {}  # the statistics that each actor's batch started from
+        self._sent_statistics: dict[
+            int, dict[str, Statistics]
+        ] = {}  # the statistics that each actor's batch started from
         stack.callback(lambda: [self._ray.kill(actor) for actor in self._actors.values()])
 
-    def begin(self, step: int, scoreboard: Scoreboard) -> int | None:
+    def begin(self, step: int, episode_stats: EpisodeStatistics) -> int | None:
         for number in range(len(self._actors), self._settings.actors):
-            self._start(number)
+            self._start_actor(number)
         if self._arrived:
             self._waiting_since = None
             return len(self._arrived[0][0].streams)
         self._waiting_since = self._waiting_since or time.monotonic()
-        self._wait(scoreboard)
+        self._receive_batches(episode_stats)
         if time.monotonic() - self._waiting_since > SECONDS_BEFORE_A_WARNING:
             logger.warning("No actor has delivered for a minute. Does the cluster have free CPUs?")
             self._waiting_since = None
@@ -126,7 +128,7 @@ class RemoteActors(StepSource):
 
     def take_metrics(self) -> dict[str, float]:
         """The actors' latest reports, as one."""
-        reports = self._acting.values()
+        reports = self._actor_metrics.values()
         extremes = {"q_max": max, "q_min": min}
         values = {name: [report[name] for report in reports if name in report] for one in reports for name in one}
         return {name: extremes.get(name, statistics.fmean)(found) for name, found in values.items()}
@@ -134,11 +136,11 @@ class RemoteActors(StepSource):
     def get_state(self) -> State:
         return {"starts": self._starts}
 
-    def _start(self, number: int) -> None:
+    def _start_actor(self, number: int) -> None:
         config = self._config
         epsilon = actor_epsilon(self._settings, number)
         exploration = config.exploration.model_copy(update={"start": epsilon, "end": epsilon})
-        own = {
+        actor_settings = {
             "seed": derive_seed(config.seed, "actor", self._starts),
             "device": "cpu",
             "threads": 1,
@@ -147,53 +149,53 @@ class RemoteActors(StepSource):
         }
         plugs = self._agent.core.plugs
         objects = plugs.objects_for(Stage.NETWORK, Stage.EXPLORATION, Stage.ENVIRONMENT)
-        for key, thing in objects.items():
-            if isinstance(thing, chainer.Link):
-                objects[key] = copy_link(thing).to_device("@numpy")
+        for key, plug in objects.items():
+            if isinstance(plug, chainer.Link):
+                objects[key] = copy_link(plug).to_device("@numpy")
         remote = self._ray.remote(Collector).options(num_cpus=self._settings.cpus)
         self._actors[number] = remote.remote(
-            config.model_copy(update=own), PlugResolver(objects, plugs.trusted), Path.cwd()
+            config.model_copy(update=actor_settings), PlugResolver(objects, plugs.trusted), Path.cwd()
         )
         self._starts += 1
-        self._ask(number)
+        self._request_batch(number)
 
-    def _ask(self, number: int) -> None:
+    def _request_batch(self, number: int) -> None:
         if self._weights_updates != self._agent.updates:
             self._weights = self._ray.put(self._agent.core.saved_policy().weights)
             self._weights_updates = self._agent.updates
-        self._sent[number] = dict(self._pool.statistics)
+        self._sent_statistics[number] = dict(self._shared_statistics.statistics)
         request = self._actors[number].collect.remote(
             self._weights,
-            self._sent[number],
+            self._sent_statistics[number],
             self._agent.steps,
             self._settings.batch_steps,
             self._config.log.info_keys,
         )
-        self._under_way[request] = number
+        self._pending[request] = number
 
-    def _wait(self, scoreboard: Scoreboard) -> None:
+    def _receive_batches(self, episode_stats: EpisodeStatistics) -> None:
         """Briefly, so that a signal is noticed."""
         errors = self._ray.exceptions
-        for request in self._ray.wait(list(self._under_way), timeout=0.2)[0]:
-            number = self._under_way.pop(request)
+        for request in self._ray.wait(list(self._pending), timeout=0.2)[0]:
+            number = self._pending.pop(request)
             try:
                 batch, metrics, running = self._ray.get(request)
             except errors.RayTaskError as error:
                 cause = error.cause if isinstance(error.cause, ArgmaxError) else repr(error.cause)
                 raise TrainingError(f"actor {number} failed at step {self._agent.steps:,}: {cause}") from error
             except (errors.RayActorError, errors.ObjectLostError) as error:
-                scoreboard.forget(range(number * self._width, (number + 1) * self._width))
-                self._replace(number, error)
+                episode_stats.reset(range(number * self._envs_per_actor, (number + 1) * self._envs_per_actor))
+                self._restart_actor(number, error)
             else:
-                self._acting[number] = metrics
-                self._losses[number] = 0
-                self._pool.add(running, since=self._sent[number])
-                self._arrived.extend((transitions, number * self._width) for transitions in batch)
-                self._ask(number)
+                self._actor_metrics[number] = metrics
+                self._crashes_in_a_row[number] = 0
+                self._shared_statistics.add(running, since=self._sent_statistics[number])
+                self._arrived.extend((transitions, number * self._envs_per_actor) for transitions in batch)
+                self._request_batch(number)
 
-    def _replace(self, number: int, error: Exception) -> None:
-        self._losses[number] += 1
-        if self._losses[number] >= MOST_LOSSES_IN_A_ROW:
-            raise TrainingError(f"actor {number} was lost {MOST_LOSSES_IN_A_ROW} times in a row: {error}") from error
+    def _restart_actor(self, number: int, error: Exception) -> None:
+        self._crashes_in_a_row[number] += 1
+        if self._crashes_in_a_row[number] >= MOST_CRASHES_IN_A_ROW:
+            raise TrainingError(f"actor {number} was lost {MOST_CRASHES_IN_A_ROW} times in a row: {error}") from error
         logger.warning("Actor %d was lost at step %d, and starts again.", number, self._agent.steps)
-        self._start(number)
+        self._start_actor(number)

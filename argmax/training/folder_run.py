@@ -25,7 +25,7 @@ from argmax.storage.run_folder import Request, RunFolder
 from argmax.training.apex import RemoteActors
 from argmax.training.driver.callbacks import Callback, CallbackTask
 from argmax.training.driver.driver import Driver
-from argmax.training.driver.phases import Stepping, phases_of
+from argmax.training.driver.phases import Stepping, remaining_phases
 from argmax.training.driver.signals import Interruption
 from argmax.training.driver.step_loop import LocalSource, StepLoop
 from argmax.training.evaluation.best_policy import BestPolicy
@@ -39,7 +39,7 @@ from argmax.version import installed_versions
 logger = logging.getLogger(__name__)
 
 
-class RunParts(NamedTuple):
+class PreparedRun(NamedTuple):
     """All of a run that is made and checked before its folder is touched."""
 
     agent: Agent
@@ -58,20 +58,20 @@ class FolderRun:
     """
 
     def __init__(
-        self, parts: RunParts, folder: RunFolder, checkpoints: Checkpoints, stack: contextlib.ExitStack
+        self, prepared: PreparedRun, folder: RunFolder, checkpoints: Checkpoints, stack: contextlib.ExitStack
     ) -> None:
-        agent = parts.agent
+        agent = prepared.agent
         config = agent.config
         assert isinstance(config, RunConfig)
         state = checkpoints.read_state()
-        self._parts = parts
+        self._prepared = prepared
         self._agent = agent
         self._config = config
         self._folder = folder
         self._checkpoints = checkpoints
         self._started = time.monotonic()
         self._earlier_seconds: float = state["seconds"] if state else 0.0
-        self._loop = self._step_loop(parts.envs, state and state["loop"], stack) if parts.envs else None
+        self._loop = self._step_loop(prepared.envs, state and state["loop"], stack) if prepared.envs else None
         self._learner = agent.core.start_learning()
         if state:
             checkpoints.read_replay(self._learner.replay.segments)
@@ -79,12 +79,12 @@ class FolderRun:
             logger.info("Going on from %s of %s.", position_of(agent), folder.path)
         self._saved_at = (agent.steps, agent.updates) if state else None
         self._best = BestPolicy(agent, config, folder, state and state["evaluated"])
-        if state and state["predates_statistics"] and parts.envs:
-            self._drop_scores_that_wrappers_spoiled(parts.envs)
+        if state and state["predates_statistics"] and prepared.envs:
+            self._drop_scores_that_wrappers_spoiled(prepared.envs)
         checkpoints.begin()
-        folder.start_writing(config_text(config), parts.request)
+        folder.start_writing(config_text(config), prepared.request)
         tensorboard = stack.enter_context(contextlib.closing(TensorBoardWriter(folder.path / "tensorboard", config)))
-        self._tracking = Tracking(parts.trackers, folder.path, config.model_dump(mode="json"))
+        self._tracking = Tracking(prepared.trackers, folder.path, config.model_dump(mode="json"))
         stack.callback(self._tracking.close)
         self._log = MetricsLog(folder.path, tensorboard, self._tracking, state and state["log"])
 
@@ -92,27 +92,27 @@ class FolderRun:
         """Train to the end, or until a signal comes. Then save all that it takes to go on, and give the summary."""
         agent = self._agent
         config = self._config
-        evaluation = EvaluationTask(agent, config, self._parts.evaluator, self._best, self._log)
-        config_callbacks = CallbackTask(agent, self._parts.config_callbacks)
+        evaluation = EvaluationTask(agent, config, self._prepared.evaluator, self._best, self._log)
+        config_callbacks = CallbackTask(agent, self._prepared.config_callbacks)
         tasks = [
             LogTask(config.log.every, self._log, self._seconds, evaluation),
             evaluation,
             config_callbacks,
-            CallbackTask(agent, self._parts.caller_callbacks),
+            CallbackTask(agent, self._prepared.caller_callbacks),
             evaluation,  # once more, since a callback may have just made this pause the last
             TrackingTask(self._tracking),
             CheckpointTask(config, self._save, is_saved=lambda: self._saved_at == (agent.steps, agent.updates)),
         ]
         stepping = Stepping(self._loop, config.steps) if self._loop else None
-        Driver(tasks, show_progress, self._is_finished).run(phases_of(self._learner, stepping), interrupted)
+        Driver(tasks, show_progress, self._is_finished).run(remaining_phases(self._learner, stepping), interrupted)
         if self._loop:
-            self._loop.scoreboard.warn_of_unseen_keys()
+            self._loop.episode_stats.warn_of_unseen_keys()
         self._save()
         summary = self._summary(finished=not interrupted, is_ended_by_config=config_callbacks.has_stopped)
         self._folder.write_summary(summary)
         self._tracking.status = "stopped" if interrupted else "finished"
         if interrupted:
-            logger.warning("Stopped at %s, and saved. To go on: %s", position_of(agent), self._way_to_go_on())
+            logger.warning("Stopped at %s, and saved. To go on: %s", position_of(agent), self._how_to_resume())
         return summary
 
     def _step_loop(self, envs: Environments, state: State | None, stack: contextlib.ExitStack) -> StepLoop:
@@ -188,7 +188,7 @@ class FolderRun:
             "versions": installed_versions() | {xp.__name__: xp.__version__},
         }
 
-    def _way_to_go_on(self) -> str:
+    def _how_to_resume(self) -> str:
         path = str(self._folder.path)
         plugs = self._agent.core.plugs
         if plugs.objects.keys() - plugs.objects_for(Stage.DATA).keys():  # the folder has a copy of the data

@@ -36,15 +36,15 @@ class EvaluationTask(PeriodicTask):
         is_wanted = self._evaluator.has_work and (self.is_due(pause) or pause.is_last)
         if pause.interrupted or not is_wanted or self._best.is_current:
             return
-        if (report := self._evaluator.evaluate(pause.interrupted)) is None:  # it is done again on resuming
+        if (scores := self._evaluator.evaluate(pause.interrupted)) is None:  # it is done again on resuming
             return
         agent = self._agent
         counts = {"step": agent.steps, "updates": agent.updates} if agent.core.dataset else {"step": agent.steps}
-        row = counts | report.as_metrics()
+        row = counts | scores.as_metrics()
         self._log.write(row)
         pause.row |= row
-        is_best = self._best.add(report)
-        pause.progress.say(f"{position_of(agent)}: {report}{', the best so far' if is_best else ''}")
+        is_best = self._best.add(scores)
+        pause.progress.say(f"{position_of(agent)}: {scores}{', the best so far' if is_best else ''}")
 
 
 class LogTask(PeriodicTask):

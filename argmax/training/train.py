@@ -29,13 +29,13 @@ from argmax.plugs.slots import Stage
 from argmax.ray_cluster import LOCAL
 from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.run_folder import RunFolder, is_whole
-from argmax.training.driver.callbacks import Callback, Callbacks, as_callbacks, callbacks_named
+from argmax.training.driver.callbacks import Callback, Callbacks, as_callbacks, make_callbacks
 from argmax.training.driver.signals import Interruption
 from argmax.training.evaluation.evaluator import EpisodeScorer, Evaluator
-from argmax.training.folder_run import FolderRun, RunParts
-from argmax.training.logs.trackers import catch_up_trackers, trackers_of
+from argmax.training.folder_run import FolderRun, PreparedRun
+from argmax.training.logs.trackers import catch_up_trackers, make_trackers
 from argmax.training.run import Run
-from argmax.training.warm_start import start_from
+from argmax.training.warm_start import load_initial_weights
 from argmax.training.wrapper_warnings import warn_of_wrappers
 
 logger = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ def resume(
     return run_config(RequestedRun(config, plugs), folder, as_callbacks(callbacks), progress)
 
 
-class Task(NamedTuple):
+class LearningProblem(NamedTuple):
     """What a run learns in: its environments if it has any, their spaces, and the config as settled for those."""
 
     config: RunConfig
@@ -99,18 +99,18 @@ class Task(NamedTuple):
     action_space: Space
 
 
-def open_task(config: RunConfig, plugs: PlugResolver, stack: contextlib.ExitStack) -> Task:
+def open_problem(config: RunConfig, plugs: PlugResolver, stack: contextlib.ExitStack) -> LearningProblem:
     """Make a config's environments, which `stack` will close, or with none read its logged data for the spaces."""
     if config.env is None:
         assert config.demos
         observations, actions = logged_spaces(config.demos, plugs)
-        return Task(settled(config, observations), None, observations, actions)
+        return LearningProblem(settled(config, observations), None, observations, actions)
     plugs.require_trust(config.env.code(plugs.objects))
     if config.distributed and config.distributed.address != LOCAL:  # a cluster can run code in whoever connects
         plugs.require_trust([f"the Ray cluster at {config.distributed.address}"])
     envs = stack.enter_context(make_environments(config.env, config.threads, plugs.objects_for(Stage.ENVIRONMENT)))
     observations = envs.observation_encoding.space
-    return Task(settled(config, observations), envs, observations, envs.action_space)
+    return LearningProblem(settled(config, observations), envs, observations, envs.action_space)
 
 
 def run_config(
@@ -132,31 +132,32 @@ def run_config(
             stack.enter_context(folder.claimed())
             if config.env is None and (path := Checkpoints(folder.state).dataset_file):
                 use_stored_copy(path, plugs)  # now, since the spaces are those of the run's own copy
-        task = open_task(config, plugs, stack)
-        config = task.config
+        problem = open_problem(config, plugs, stack)
+        config = problem.config
         if folder:
             require_same(folder, config)
-            if finished := _if_finished(folder, config, plugs):
+            if finished := _finished_run(folder, config, plugs):
                 return finished
-            checkpoints = _open_checkpoints(folder, task, plugs)
+            checkpoints = _open_checkpoints(folder, problem, plugs)
         stored_weights = checkpoints.stored_numbers if checkpoints else None
-        agent = build_agent(task.observation_space, task.action_space, config, plugs, stored_weights)
+        agent = build_agent(problem.observation_space, problem.action_space, config, plugs, stored_weights)
         check_can_learn(agent.core.builder)
         if not is_trial:
-            facts = run_facts(agent.core.builder, task.envs.count if task.envs else None)
+            facts = run_facts(agent.core.builder, problem.envs.count if problem.envs else None)
             warn_of_idle_keys(config, facts, stored_config(folder) if folder else None)
-        if task.envs:
-            warn_of_wrappers(agent, task.envs)
+        if problem.envs:
+            warn_of_wrappers(agent, problem.envs)
         if config.init_from and not (checkpoints and checkpoints.step is not None):
-            start_from(agent, config.init_from, config.init_layers)
-        parts = RunParts(
+            load_initial_weights(agent, config.init_from, config.init_layers)
+        prepared = PreparedRun(
             agent=agent,
-            envs=task.envs,
-            config_callbacks=[] if is_trial else callbacks_named(config.callbacks, plugs),
+            envs=problem.envs,
+            config_callbacks=[] if is_trial else make_callbacks(config.callbacks, plugs),
             caller_callbacks=callbacks,
-            trackers={} if is_trial else trackers_of(config, plugs),
+            trackers={} if is_trial else make_trackers(config, plugs),
             evaluator=Evaluator(
-                agent, EpisodeScorer(agent, config, task.envs, stack) if task.envs and config.eval.episodes else None
+                agent,
+                EpisodeScorer(agent, config, problem.envs, stack) if problem.envs and config.eval.episodes else None,
             ),
             request=request,
         )
@@ -166,15 +167,17 @@ def run_config(
             require_same(folder, config)  # another process may have been quicker
             checkpoints = Checkpoints(folder.state)
         logger.info("Training %s on %s, in %s.", config.agent.name, agent.device, folder.path)
-        return Run(folder.path, _train_in(folder, checkpoints, parts, stack, progress), agent)
+        return Run(folder.path, _train_in(folder, checkpoints, prepared, stack, progress), agent)
 
 
-def _open_checkpoints(folder: RunFolder, task: Task, plugs: PlugResolver) -> Checkpoints:
+def _open_checkpoints(folder: RunFolder, problem: LearningProblem, plugs: PlugResolver) -> Checkpoints:
     """The checkpoints of a run that goes on, to which its environments and its data are made to fit."""
     checkpoints = Checkpoints(folder.state)
-    envs = task.envs
-    if (checkpoints.step or 0) > task.config.steps:
-        raise ArgmaxError(f"the run in {folder.path} is at step {checkpoints.step:,}, past steps={task.config.steps}.")
+    envs = problem.envs
+    if (checkpoints.step or 0) > problem.config.steps:
+        raise ArgmaxError(
+            f"the run in {folder.path} is at step {checkpoints.step:,}, past steps={problem.config.steps}."
+        )
     if envs and checkpoints.lacks_masks and envs.obeys_masks and envs.inspect(has_mask_method):
         logger.warning("The run began without the masks of the environment's action_masks(), and stays so.")
         envs.obeys_masks = False
@@ -184,11 +187,11 @@ def _open_checkpoints(folder: RunFolder, task: Task, plugs: PlugResolver) -> Che
 
 
 def _train_in(
-    folder: RunFolder, checkpoints: Checkpoints, parts: RunParts, stack: contextlib.ExitStack, progress: bool
+    folder: RunFolder, checkpoints: Checkpoints, prepared: PreparedRun, stack: contextlib.ExitStack, progress: bool
 ) -> dict[str, Any]:
     """Gives the run's summary. An error that stops the run also says which checkpoint is left."""
     try:
-        run = FolderRun(parts, folder, checkpoints, stack)
+        run = FolderRun(prepared, folder, checkpoints, stack)
         with Interruption() as interrupted:
             return run.run(interrupted, progress)
     except (OSError, TrainingError) as error:
@@ -198,7 +201,7 @@ def _train_in(
         raise TrainingError(f"{cause}\nThe checkpoint of step {checkpoints.step:,} is whole.") from error
 
 
-def _if_finished(folder: RunFolder, config: RunConfig, plugs: PlugResolver) -> Run | None:
+def _finished_run(folder: RunFolder, config: RunConfig, plugs: PlugResolver) -> Run | None:
     summary = folder.read_summary()
     if not (is_whole(summary) and summary["finished"] and folder.last.exists() and folder.best.exists()):
         return None

@@ -10,7 +10,7 @@ from argmax.errors import ArgmaxError, brief
 from argmax.playing.environments import described, make_or_adopt
 from argmax.training.driver.callbacks import Callbacks, CallbackTask, as_callbacks
 from argmax.training.driver.driver import Driver, Row, Unit
-from argmax.training.driver.phases import Stepping, phases_of
+from argmax.training.driver.phases import Stepping, remaining_phases
 from argmax.training.driver.signals import Interruption
 from argmax.training.driver.step_loop import LocalSource, StepLoop
 from argmax.training.evaluation.evaluator import Evaluator
@@ -18,7 +18,7 @@ from argmax.training.logs.episode_returns import Episode, episode_metrics
 from argmax.training.logs.progress import Progress
 from argmax.training.wrapper_warnings import warn_of_wrappers
 
-BETWEEN_CALLBACKS: dict[Unit, int] = {"steps": 1000, "updates": 1000}
+CALLBACK_INTERVALS: dict[Unit, int] = {"steps": 1000, "updates": 1000}
 
 
 class Trainer:
@@ -45,7 +45,7 @@ class Trainer:
         self.agent = agent
         self.episodes: list[Episode] = []
         self._callbacks = as_callbacks(callbacks)
-        self._show = progress
+        self._show_progress = progress
         self._evaluator = Evaluator(agent)
         self._stepping: _SteppingInSharedEnvironments | None = None
         if env is not None or agent.config.env or not agent.core.dataset:
@@ -67,12 +67,12 @@ class Trainer:
             self._stepping.all_episodes = self.episodes
         elif steps:
             raise ArgmaxError("there is no environment to take steps in. Give Trainer one, or call run(0).")
-        driver = Driver([CallbackTask(agent, self._callbacks, BETWEEN_CALLBACKS)], self._show)
+        driver = Driver([CallbackTask(agent, self._callbacks, CALLBACK_INTERVALS)], self._show_progress)
         with Interruption() as interrupted:
-            driver.run(phases_of(self._learner, self._stepping), interrupted)
-            report = None if interrupted else self._evaluator.evaluate(interrupted)
+            driver.run(remaining_phases(self._learner, self._stepping), interrupted)
+            scores = None if interrupted else self._evaluator.evaluate(interrupted)
         metrics = episode_metrics(self.episodes[first_episode:]) | agent.core.take_metrics()
-        return metrics | {"step": agent.steps} | driver.latest_row | (report.as_metrics() if report else {})
+        return metrics | {"step": agent.steps} | driver.latest_row | (scores.as_metrics() if scores else {})
 
     def __getstate__(self) -> NoReturn:
         raise ArgmaxError("a Trainer cannot be copied or pickled. Copy its agent, and make a new Trainer for that.")
@@ -100,7 +100,7 @@ class _SteppingInSharedEnvironments(Stepping):
     def advance(self, until: int, progress: Progress, interrupted: Interruption) -> Row:
         if self._envs.position() != self._position:
             self._source.restart()
-            self._loop.drop_episodes()
+            self._loop.drop_running_episodes()
         try:
             row = super().advance(until, progress, interrupted)
         finally:

@@ -29,8 +29,8 @@ _CHAINERRL_LAYERS = {
 _CHAINERRL_NAMES = {f"{theirs}/{name}": f"{ours}/{name}" for theirs, ours in _CHAINERRL_LAYERS.items() for name in "Wb"}
 
 
-def start_from(agent: Agent, source: str, wanted: Sequence[str] | None = None) -> None:
-    """Take the `wanted` layers, or by default all that fit. The others keep the weights that they were drawn with."""
+def load_initial_weights(agent: Agent, source: str, wanted: Sequence[str] | None = None) -> None:
+    """Take the `wanted` layers, or by default all that fit. The others keep the weights that they were fresh with."""
     networks = agent.core.networks
     networks.settle()
     require_layers(networks.online, wanted or (), "init_layers")
@@ -39,11 +39,11 @@ def start_from(agent: Agent, source: str, wanted: Sequence[str] | None = None) -
         meta, arrays = read_archive(path, "the weights", LARGEST_EXPANSION)
         policy = read_policy(path) if meta else None
         ours = get_weights(networks.online)
-        theirs = policy.weights if policy else _renamed(arrays, path)
-        taken = _taken(ours, theirs, wanted)
+        theirs = policy.weights if policy else _with_argmax_names(arrays, path)
+        taken = _fitting_weights(ours, theirs, wanted)
         if policy and (taken.keys() == ours.keys() or "output" in _layers(taken)):  # its Q-values are taken over
             check_against_policy(agent.action_space, policy)
-            _check_units(agent, policy)
+            _warn_of_other_q_units(agent, policy)
         networks.set_weights(ours | taken)
     except ArgmaxError as error:
         raise ArgmaxError(f"init_from: {error}") from None
@@ -51,21 +51,21 @@ def start_from(agent: Agent, source: str, wanted: Sequence[str] | None = None) -
         agent.core.policy.statistics.update(policy.statistics)
 
 
-def _check_units(agent: Agent, policy: SavedPolicy) -> None:
+def _warn_of_other_q_units(agent: Agent, policy: SavedPolicy) -> None:
     for key in ("reward_scale", "value_rescale"):
-        then = policy.config.get("agent", {}).get(key, AgentSettings.model_fields[key].default)
-        now = getattr(agent.config.agent, key)
-        if then != now:
+        policy_value = policy.config.get("agent", {}).get(key, AgentSettings.model_fields[key].default)
+        run_value = getattr(agent.config.agent, key)
+        if policy_value != run_value:
             logger.warning(
                 "init_from: the policy learned with agent.%s=%s, and this run has %s. So it starts with the same "
                 "choices, but with Q-values in other units, which it has to learn again.",
                 key,
-                then,
-                now,
+                policy_value,
+                run_value,
             )
 
 
-def _taken(
+def _fitting_weights(
     ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarray], wanted: Sequence[str] | None
 ) -> dict[str, np.ndarray]:
     """Their weights, in the layers that fit as a whole. It says which layers do not."""
@@ -84,12 +84,12 @@ def _taken(
                 f"the weights do not fit the network: {unfit[0]}. A layer is taken only as a whole, so the keys of "
                 "`network` that shape it, such as hidden and noisy, should be as they were."
             )
-    drawn = _layers(ours.keys() - taken.keys())
+    fresh = _layers(ours.keys() - taken.keys())
     unused = sorted(set(_layers(theirs)) - set(_layers(ours)))
-    if drawn or unused:
+    if fresh or unused:
         account = [f"takes {', '.join(_layers(taken)) or 'no layer'}"]
-        if drawn:
-            account.append(f"draws {', '.join(drawn)} anew")
+        if fresh:
+            account.append(f"draws {', '.join(fresh)} anew")
         if unused:
             account.append(f"has no place for the file's {', '.join(unused)}")
         why = f" Of the weights that do not fit the network, {unfit[0]}." if unfit else ""
@@ -101,8 +101,8 @@ def _layers(paths: Iterable[str]) -> list[str]:
     return sorted(set(map(layer_name, paths)))
 
 
-def _renamed(arrays: dict[str, np.ndarray], path: Place) -> dict[str, np.ndarray]:
-    if odd := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
-        raise ArgmaxError(f"'{odd[0]}' in {path} does not hold numbers.")
+def _with_argmax_names(arrays: dict[str, np.ndarray], path: Place) -> dict[str, np.ndarray]:
+    if non_numeric := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
+        raise ArgmaxError(f"'{non_numeric[0]}' in {path} does not hold numbers.")
     is_chainerrl = arrays.keys() == _CHAINERRL_NAMES.keys()
     return {_CHAINERRL_NAMES[name]: array for name, array in arrays.items()} if is_chainerrl else arrays

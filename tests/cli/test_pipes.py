@@ -35,7 +35,9 @@ def test_a_run_outlives_the_reader_of_its_progress(unread):
 
 
 def test_another_broken_pipe_is_not_hidden():
-    script = "from argmax.cli.pipes import reader_may_leave\nwith reader_may_leave(): raise BrokenPipeError('other')"
+    script = (
+        "from argmax.cli.pipes import exit_on_broken_pipe\nwith exit_on_broken_pipe(): raise BrokenPipeError('other')"
+    )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ended.returncode == 1
     assert "BrokenPipeError: other" in ended.stderr

@@ -64,7 +64,7 @@ def test_a_link_that_is_taken_in_the_middle_of_a_run_is_up_to_date_and_its_edits
     assert left_running
 
 
-class Own(chainer.ChainList):
+class CustomNetwork(chainer.ChainList):
     def __init__(self):
         super().__init__(L.Linear(8), L.Linear(2))
 
@@ -75,7 +75,7 @@ class Own(chainer.ChainList):
 @pytest.mark.parametrize(
     "settings",
     [
-        lambda: {"network": Own()},
+        lambda: {"network": CustomNetwork()},
         lambda: {"target": lambda nets, batch: double_q_target(nets, batch)},
         lambda: {"losses": {"small": lambda nets, batch: nets.online(batch.observations).q[:, 0] ** 2}},
         lambda: {"hooks": {"idle": {"name": lambda nets: None, "every_updates": 5}}},

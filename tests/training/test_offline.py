@@ -21,7 +21,7 @@ from argmax.replay.storage.side_tables import SideTables
 from argmax.replay.storage.storage import Storage, with_room_for
 from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.run_folder import RunFolder
-from argmax.training.evaluation.held_out import HeldOut
+from argmax.training.evaluation.held_out import HeldOutScorer
 from tests import toys
 from tests.toys import assert_same, small_agent, warnings_in, weights_of
 
@@ -92,7 +92,7 @@ def test_the_held_out_measures_against_the_true_values(device):
     output = agent.network.output
     output.W.array[...] = 0
     output.b.array[...] = output.xp.asarray([0.0, 2.0])  # so Q is 0 and 2,000 everywhere
-    found = HeldOut.of(agent, 2000 if device == "cpu" else 4).measure(lambda: False)
+    found = HeldOutScorer.of(agent, 2000 if device == "cpu" else 4).measure(lambda: False)
     held = agent.core.dataset.split()[1].encoded(agent.core.policy.observations, agent.core.policy.actions, False)
     assert found["holdout/agreement"] == held.actions.mean()
     assert found["holdout/td_error"] == pytest.approx(abs(held.rewards + 1800 - 2000 * held.actions).mean(), rel=1e-5)
@@ -126,9 +126,9 @@ def test_filling_the_replay_at_once_equals_filling_it_step_by_step():
     ]
     empty = agent.core.builder.plain_replay(masked=True).layout
     found = []
-    for given in (pieces, [list(piece) for piece in pieces]):
-        layout = with_room_for(empty, given)
-        storage = Storage(layout, HostFrames(layout.frames, layout.frame_bytes), SideTables({}), pinned=given)
+    for pinned in (pieces, [list(piece) for piece in pieces]):
+        layout = with_room_for(empty, pinned)
+        storage = Storage(layout, HostFrames(layout.frames, layout.frame_bytes), SideTables({}), pinned=pinned)
         found.append((layout, storage.table.tobytes(), storage.frames.read(0, layout.pinned_frames).tobytes()))
     assert found[0] == found[1]
 

@@ -19,7 +19,7 @@ HERE = "tests.training.test_trackers"
 DEMOS = {"demos.path": str(Path(__file__).parent.parent / "fixtures/format-1/demos.npz"), "demos.pretrain_updates": 200}
 
 
-class Notebook:
+class RecordingTracker:
     """A tracker that writes down each call."""
 
     def __init__(self, fails_at=()):
@@ -65,7 +65,7 @@ def crash_and_resume(**settings):
 
 
 def test_a_resume_goes_on_with_the_tracked_run_and_sends_each_line_once():
-    run = crash_and_resume(**{"log.trackers": f"{HERE}:Notebook"})
+    run = crash_and_resume(**{"log.trackers": f"{HERE}:RecordingTracker"})
     assert calls("start") == [[None], ["first"]]
     assert calls("finish") == [["failed"], ["finished"]]
     assert [step for step, _ in calls("log")] == [*range(50, 601, 50)]
@@ -75,7 +75,7 @@ def test_a_resume_goes_on_with_the_tracked_run_and_sends_each_line_once():
 
 
 def test_a_line_whose_evaluation_was_interrupted_is_sent_whole_by_the_resume(monkeypatch):
-    settings = {"log__trackers": [f"{HERE}:Notebook"], "eval__every": 100}
+    settings = {"log__trackers": [f"{HERE}:RecordingTracker"], "eval__every": 100}
     with monkeypatch.context() as patch:
         patch.setattr(
             "argmax.training.evaluation.evaluator.Evaluator.evaluate", lambda *_: signal.raise_signal(signal.SIGINT)
@@ -89,14 +89,14 @@ def test_a_line_whose_evaluation_was_interrupted_is_sent_whole_by_the_resume(mon
 
 def test_a_tracker_that_is_added_later_gets_the_whole_log_with_pretraining_by_updates():
     toys.train(**DEMOS, steps=100)
-    argmax.resume("run", {"steps": 200, "log.trackers": Notebook}, progress=False)
+    argmax.resume("run", {"steps": 200, "log.trackers": RecordingTracker}, progress=False)
     found = [(step, "pretraining/loss" in values, "loss" in values) for step, values in calls("log")]
     assert found == [(100, True, False), (200, True, False), (100, False, True), (200, False, True)]
 
 
 @pytest.mark.parametrize("fails_at", ["start", 200, "finish"])
 def test_a_failure_ends_no_training_and_loses_no_line(fails_at, caplog):
-    run = toys.train(log__trackers=[{"name": f"{HERE}:Notebook", "kwargs": {"fails_at": [fails_at]}}])
+    run = toys.train(log__trackers=[{"name": f"{HERE}:RecordingTracker", "kwargs": {"fails_at": [fails_at]}}])
     assert run.summary["finished"]
     assert [step for step, _ in calls("log")] == [100, 200, 300]
     (said,) = warnings_in(caplog)
@@ -104,10 +104,10 @@ def test_a_failure_ends_no_training_and_loses_no_line(fails_at, caplog):
 
 
 def test_a_finished_run_sends_what_an_outage_held_up_and_then_nothing(caplog):
-    toys.train(log__trackers=[{"name": f"{HERE}:Notebook", "kwargs": {"fails_at": [200, 200]}}])
+    toys.train(log__trackers=[{"name": f"{HERE}:RecordingTracker", "kwargs": {"fails_at": [200, 200]}}])
     assert "Resuming the run sends" in warnings_in(caplog)[-1]
     for _ in range(2):
-        toys.train(log__trackers=Notebook)
+        toys.train(log__trackers=RecordingTracker)
     assert [step for step, _ in calls("log")] == [100, 200, 300]
     assert calls("start") == [[None], ["first"]]
 
@@ -125,14 +125,14 @@ def test_a_new_mlflow_store_appears_whole_or_not_at_all(monkeypatch):
 
 
 def test_a_tracker_that_hangs_holds_up_neither_training_nor_the_others(monkeypatch, caplog):
-    class Silent(Notebook):
+    class Silent(RecordingTracker):
         def start(self, folder, config, run_id):
             released.wait()
             raise TimeoutError
 
     released = threading.Event()
     monkeypatch.setattr(tracking, "SECONDS_TO_FINISH", 2)
-    assert toys.train(log__trackers=[Silent, Notebook]).summary["finished"]
+    assert toys.train(log__trackers=[Silent, RecordingTracker]).summary["finished"]
     assert "does not answer" in warnings_in(caplog)[0]
     assert len(calls("log")) == 3
     released.set()

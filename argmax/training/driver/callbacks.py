@@ -43,18 +43,22 @@ class CallbackTask(PeriodicTask):
             pause.stop_requested = True
 
 
-def as_callbacks(given: Callbacks) -> list[Callback]:
+def as_callbacks(callbacks: Callbacks) -> list[Callback]:
     """One callback, several or none as a list. Their signatures are checked now, and not at their first call."""
-    callbacks: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    callbacks = [callback for callback in callbacks if callback is not None]
-    for callback in callbacks:
+    listed: list[Any] = (
+        list(callbacks) if isinstance(callbacks, Iterable) and not isinstance(callbacks, str) else [callbacks]
+    )
+    listed = [callback for callback in listed if callback is not None]
+    for callback in listed:
         require_signature("callbacks: each", callback, "agent", "metrics")
-    return callbacks
+    return listed
 
 
-def callbacks_named(names: Sequence[Plug], plugs: PlugResolver) -> list[Callback]:
+def make_callbacks(names: Sequence[Plug], plugs: PlugResolver) -> list[Callback]:
     """The callbacks in a config. Their errors are told as a command's user wants them: in one line, with the step."""
-    return [_blamed(plug_name(name), plugs.make(slots.CALLBACKS.entry(at), name)) for at, name in enumerate(names)]
+    return [
+        _blamed(plug_name(name), plugs.make(slots.CALLBACKS.entry(index), name)) for index, name in enumerate(names)
+    ]
 
 
 def _blamed(name: str, callback: Callback) -> Callback:

@@ -9,7 +9,7 @@ from argmax.training.driver.step_loop import StepLoop
 from argmax.training.logs.episode_returns import Episode, episode_metrics
 from argmax.training.logs.progress import Progress
 
-UPDATES_BETWEEN_LOOKS = 8  # for a signal
+UPDATES_BETWEEN_SIGNAL_CHECKS = 8  # for a signal
 
 
 class Pretraining(Phase):
@@ -28,7 +28,7 @@ class Pretraining(Phase):
     def advance(self, until: int, progress: Progress, interrupted: Interruption) -> Row:
         learner = self._learner
         while learner.updates < until:
-            learner.pretrain(min(UPDATES_BETWEEN_LOOKS, until - learner.updates))
+            learner.pretrain(min(UPDATES_BETWEEN_SIGNAL_CHECKS, until - learner.updates))
             progress.update(learner.updates)
             if interrupted:
                 break
@@ -57,7 +57,7 @@ class Stepping(Phase):
         learner = self._loop.learner
         first = learner.steps
         started = time.monotonic()
-        ended = self._loop.scoreboard.episodes
+        ended = self._loop.episode_stats.episodes
         self.episodes = []
         for _ in self._loop.until(until):
             if ended:
@@ -73,7 +73,7 @@ class Stepping(Phase):
         return row
 
 
-def phases_of(learner: Learner, stepping: Stepping | None) -> list[Phase]:
+def remaining_phases(learner: Learner, stepping: Stepping | None) -> list[Phase]:
     """The phases that a learner still has before it. `stepping` is None where there is no environment."""
     phases: list[Phase] = [] if learner.steps else [Pretraining(learner)]
     return [*phases, stepping] if stepping else phases

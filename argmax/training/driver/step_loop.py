@@ -13,7 +13,7 @@ from argmax.envs.base import Environments, Transitions
 from argmax.envs.journal import Journal
 from argmax.errors import Blame
 from argmax.playing.environments import fit_environments
-from argmax.training.logs.episode_returns import Scoreboard
+from argmax.training.logs.episode_returns import EpisodeStatistics
 
 
 class StepSource(ABC):
@@ -24,7 +24,7 @@ class StepSource(ABC):
     is_restored = False  # its environments are back where a checkpoint left them
 
     @abstractmethod
-    def begin(self, step: int, scoreboard: Scoreboard) -> int | None:
+    def begin(self, step: int, episode_stats: EpisodeStatistics) -> int | None:
         """Start a joint step, and give how many steps it has. None if there is none to be had just now."""
 
     @abstractmethod
@@ -48,7 +48,7 @@ class StepLoop:
         self, agent: Agent, source: StepSource, info_keys: Sequence[str] = (), state: State | None = None
     ) -> None:
         self.learner = agent.core.start_learning(source.masked, source.streams)
-        self.scoreboard = Scoreboard(source.streams, info_keys)
+        self.episode_stats = EpisodeStatistics(source.streams, info_keys)
         self.learning_steps: int = state["learning_steps"] if state else 0
         self.learning_seconds: float = state["learning_seconds"] if state else 0.0
         self._agent = agent
@@ -57,8 +57,8 @@ class StepLoop:
         self._store = overridden.observe if overridden else self.learner.store
         self._uncounted: int | None = None  # steps of the joint step that is under way, if one is
         if state and source.is_restored:
-            self.scoreboard.scores = state["scores"]
-            self.scoreboard.lengths = state["lengths"]
+            self.episode_stats.returns = state["scores"]
+            self.episode_stats.lengths = state["lengths"]
             self._uncounted = None if state["actions"] is None else state["uncounted"]
 
     def until(self, total: int) -> Iterator[None]:
@@ -74,7 +74,7 @@ class StepLoop:
             is_learning = learner.updates > 0
             steps = 0
             if self._uncounted is None:
-                self._uncounted = source.begin(learner.steps, self.scoreboard)
+                self._uncounted = source.begin(learner.steps, self.episode_stats)
             if self._uncounted is not None:
                 steps = min(self._uncounted, total - learner.steps)
                 learner.advance(steps)  # updates and target syncs, while the environments step
@@ -83,27 +83,31 @@ class StepLoop:
                 transitions, first_stream = source.end()
                 self._uncounted = None
                 self._store(transitions, first_stream)
-                self.scoreboard.add(transitions, learner.steps, first_stream)
+                self.episode_stats.add(transitions, learner.steps, first_stream)
             if is_learning:
                 self.learning_steps += steps
                 self.learning_seconds += time.perf_counter() - started
             yield
 
-    def drop_episodes(self) -> None:
+    def drop_running_episodes(self) -> None:
         """Forget the episodes that are under way, for a source that has started new ones."""
         self._uncounted = None
-        self.scoreboard.forget(range(self._source.streams))
+        self.episode_stats.reset(range(self._source.streams))
         self.learner.replay.end_episodes()
 
     def take_metrics(self) -> dict[str, float]:
-        return {**self._agent.core.take_metrics(), **self._source.take_metrics(), **self.scoreboard.take_info_means()}
+        return {
+            **self._agent.core.take_metrics(),
+            **self._source.take_metrics(),
+            **self.episode_stats.take_info_means(),
+        }
 
     def get_state(self) -> State:
         return {
             "learning_steps": self.learning_steps,
             "learning_seconds": self.learning_seconds,
-            "scores": list(self.scoreboard.scores),
-            "lengths": list(self.scoreboard.lengths),
+            "scores": list(self.episode_stats.returns),
+            "lengths": list(self.episode_stats.lengths),
             "uncounted": self._uncounted or 0,
             **self._source.get_state(),
         }
@@ -133,7 +137,7 @@ class LocalSource(StepSource):
         self.masked = self._envs.masks is not None
         self._overridden_act = overridden_method(agent, "act", self.streams, self.masked, explore=True)
 
-    def begin(self, step: int, scoreboard: Scoreboard | None = None) -> int:
+    def begin(self, step: int, episode_stats: EpisodeStatistics | None = None) -> int:
         envs = self._envs
         if self._overridden_act:
             self._actions = self._overridden_act.act(self._actor, envs, envs.streams, explore=True)

@@ -15,8 +15,8 @@ from argmax.errors import NoRoomError, format_bytes
 from argmax.networks.builder import BYTES_FOR_A_PARAMETER
 from argmax.plugs.resolver import PlugResolver
 from argmax.replay.placement import place
-from argmax.training.dry_run.timing import estimate
-from argmax.training.train import Task, open_task
+from argmax.training.dry_run.timing import estimate_time
+from argmax.training.train import LearningProblem, open_problem
 
 logger = logging.getLogger(__name__)
 
@@ -25,32 +25,32 @@ def describe(source: ConfigSource, overrides: Overrides, trust: bool = True, tim
     """The resolved config as YAML, and an account of the network, the memory needed and, if `timed`, the time."""
     plugs = PlugResolver(trusted=trust)
     with contextlib.ExitStack() as stack:
-        task = open_task(load_config(source, overrides, plugs), plugs, stack)
-        return config_text(task.config), _account(task, plugs, timed)
+        problem = open_problem(load_config(source, overrides, plugs), plugs, stack)
+        return config_text(problem.config), _description(problem, plugs, timed)
 
 
-def _account(task: Task, plugs: PlugResolver, timed: bool) -> str:
+def _description(problem: LearningProblem, plugs: PlugResolver, timed: bool) -> str:
     """The run may be meant for another machine, or for later. So what it lacks here is only a warning."""
-    config = task.config
+    config = problem.config
     usable = config
     if config.demos and is_missing(config.demos):
         logger.warning("demos.path: there is no %s yet. The estimate leaves it out.", config.demos.path)
         usable = config.model_copy(update={"demos": None})
-    builder = AgentBuilder(task.observation_space, task.action_space, usable, plugs)
+    builder = AgentBuilder(problem.observation_space, problem.action_space, usable, plugs)
     try:
         if usable is config:
             check_can_learn(builder)
     except NoRoomError as error:
         logger.warning("%s", error)
-    count = task.envs.count if task.envs else 1
+    count = problem.envs.count if problem.envs else 1
     warn_of_idle_keys(config, run_facts(builder, count))
     time = "Time: add --time to try a few updates, and see how long the run would take here"
     if timed:
-        time = estimate(task._replace(config=usable), plugs)
-    return "\n".join([*_sizes(builder, count), time])
+        time = estimate_time(problem._replace(config=usable), plugs)
+    return "\n".join([*_size_lines(builder, count), time])
 
 
-def _sizes(builder: AgentBuilder, environments: int) -> list[str]:
+def _size_lines(builder: AgentBuilder, environments: int) -> list[str]:
     """The lines about the network's layers, and about the memory that the run needs."""
     config = builder.config
     policy = builder.policy

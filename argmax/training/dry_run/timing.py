@@ -8,21 +8,21 @@ from argmax.agents.preset_agents import build_agent
 from argmax.config.schema import RunConfig
 from argmax.plugs.resolver import PlugResolver
 from argmax.training.driver.step_loop import LocalSource, StepLoop
-from argmax.training.train import Task
+from argmax.training.train import LearningProblem
 
-SECONDS = 2.0  # that each timing lasts at least
+TIMING_SECONDS = 2.0  # that each timing lasts at least
 FILLING_STEPS = 32  # of each environment, before the first update
-CAPACITY = 20_000
+TIMING_CAPACITY = 20_000
 UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
-def estimate(task: Task, plugs: PlugResolver) -> str:
+def estimate_time(problem: LearningProblem, plugs: PlugResolver) -> str:
     """The line of `--dry-run` about time. It trains a throwaway agent, which starts at once to learn from a small replay."""
-    config = task.config
-    envs = task.envs
+    config = problem.config
+    envs = problem.envs
     schedule = config.schedule
     count = envs.count if envs else 1
-    agent = build_agent(task.observation_space, task.action_space, _hurried(config, count), plugs)
+    agent = build_agent(problem.observation_space, problem.action_space, _config_for_timing(config, count), plugs)
     loop = StepLoop(agent, LocalSource(agent, envs, resumable=False)) if envs else None
     learner = agent.core.start_learning()
 
@@ -37,16 +37,16 @@ def estimate(task: Task, plugs: PlugResolver) -> str:
         for done in itertools.count(1):
             work()
             learner.check_finite()
-            if (took := time.perf_counter() - started) >= SECONDS or done == most:
+            if (took := time.perf_counter() - started) >= TIMING_SECONDS or done == most:
                 break
         return took / done
 
     seconds = 0.0
     rates = []
-    if before_steps := schedule.updates_by(0):
-        update = seconds_for(lambda: learner.update(4)) / 4
-        seconds += update * before_steps
-        rates.append(f"{1 / update:,.3g} updates a second on the logged data alone")
+    if pretrain_updates := schedule.updates_by(0):
+        seconds_per_update = seconds_for(lambda: learner.update(4)) / 4
+        seconds += seconds_per_update * pretrain_updates
+        rates.append(f"{1 / seconds_per_update:,.3g} updates a second on the logged data alone")
     if envs and config.steps:
         filling = min(schedule.first - 1, config.steps) if config.agent.uses_replay else 0
         if filling:
@@ -54,26 +54,26 @@ def estimate(task: Task, plugs: PlugResolver) -> str:
         if filling < config.steps:
             take_steps(max(learner.schedule.first - agent.steps, 0))
             stretch = schedule.every * -(-count // schedule.every)
-            step = seconds_for(lambda: take_steps(stretch)) / stretch
-            seconds += step * (config.steps - filling)
-            rates.append(f"{float(f'{1 / step:.3g}'):,g} steps a second once it learns")
+            seconds_per_step = seconds_for(lambda: take_steps(stretch)) / stretch
+            seconds += seconds_per_step * (config.steps - filling)
+            rates.append(f"{float(f'{1 / seconds_per_step:.3g}'):,g} steps a second once it learns")
     left_out = "evaluations and checkpoints" + (", and with no Ape-X actors" if config.distributed else "")
     return (
-        f"Time: about {duration(seconds)} on {agent.device}, for {config.steps:,} steps and "
+        f"Time: about {format_duration(seconds)} on {agent.device}, for {config.steps:,} steps and "
         f"{schedule.updates_by(config.steps):,} updates, without {left_out}" + "".join(f"\n  {rate}" for rate in rates)
     )
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """In the largest unit of which there are two."""
     name, size = next((unit for unit in UNITS if seconds >= 2 * unit[1]), UNITS[-1])
     return f"{float(f'{seconds / size:.2g}'):,g} {name}"
 
 
-def _hurried(config: RunConfig, environments: int) -> RunConfig:
+def _config_for_timing(config: RunConfig, environments: int) -> RunConfig:
     agent = config.agent
     least = FILLING_STEPS * environments
-    room = max(CAPACITY, 2 * least, 2 * environments * agent.sequence_length)
+    room = max(TIMING_CAPACITY, 2 * least, 2 * environments * agent.sequence_length)
     return config.model_copy(
         update={
             "agent": agent.model_copy(update={"learning_starts": least}),

@@ -11,7 +11,7 @@ from argmax.settings.fields import keys_with, locate
 from argmax.storage.policy_file import read_policy
 from argmax.storage.run_folder import RunFolder
 from argmax.storage.scores import MEAN_RETURN, is_scored, summary_entries
-from argmax.training.evaluation.evaluator import Report
+from argmax.training.evaluation.evaluator import PolicyScores
 
 logger = logging.getLogger(__name__)
 
@@ -37,11 +37,11 @@ class BestPolicy:
         agent = self._agent
         return (self.latest["step"], self.latest["updates"]) == (agent.steps, agent.updates)
 
-    def add(self, report: Report) -> bool:
+    def add(self, scores: PolicyScores) -> bool:
         """Gives whether the agent is the best so far, in which case it is saved as that."""
         agent = self._agent
-        self.latest = {"step": agent.steps, "updates": agent.updates, **report.as_record()}
-        score, value = report.score
+        self.latest = {"step": agent.steps, "updates": agent.updates, **scores.as_record()}
+        score, value = scores.deciding_score
         if value is None or (self.best and value < self.best.get(score.name, value)):
             return False
         policy = agent.core.saved_policy(updates=agent.updates, **{score.name: value})
@@ -69,11 +69,11 @@ class BestPolicy:
             return None
         return policy.notes
 
-    def _changed_key(self, then: dict[str, Any]) -> str | None:
-        """A key that changes what the mean return measures, and that has another value in the config `then`."""
-        now = self._config.model_dump(mode="json")
+    def _changed_key(self, stored: dict[str, Any]) -> str | None:
+        """A key that changes what the mean return measures, and that has another value in the config `stored`."""
+        current = self._config.model_dump(mode="json")
         for key in keys_with(RunConfig, MEAN_RETURN.changed_by):
-            if _value_as_json(then, key) != _value_as_json(now, key):
+            if _value_as_json(stored, key) != _value_as_json(current, key):
                 return key
         return None
 

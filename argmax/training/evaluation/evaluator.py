@@ -15,10 +15,10 @@ from argmax.playing.episodes import AgentPlayer, play
 from argmax.playing.evaluate import Evaluation, score
 from argmax.storage.scores import FITTED_VALUE, MEAN_RETURN, Score
 from argmax.training.driver.signals import Interruption
-from argmax.training.evaluation.held_out import HeldOut
+from argmax.training.evaluation.held_out import HeldOutScorer
 
 
-class Report(NamedTuple):
+class PolicyScores(NamedTuple):
     """The results of one evaluation: of the episodes that it played, and its measures on held-out data by name."""
 
     played: Evaluation | None
@@ -29,7 +29,7 @@ class Report(NamedTuple):
         return "; ".join(str(part) for part in (self.played, measures and f"held out: {measures}") if part)
 
     @property
-    def score(self) -> tuple[Score, float | None]:
+    def deciding_score(self) -> tuple[Score, float | None]:
         """What the policy is judged by, and its value if that was measured."""
         if self.played:
             return MEAN_RETURN, self.played.mean_return
@@ -91,15 +91,15 @@ class Evaluator:
 
     def __init__(self, agent: Agent, episodes: EpisodeScorer | None = None) -> None:
         self._episodes = episodes
-        self._held_out = HeldOut.of(agent)
+        self._held_out = HeldOutScorer.of(agent)
 
     @property
     def has_work(self) -> bool:
         """Whether there is any way to score the policy."""
         return self._episodes is not None or self._held_out is not None
 
-    def evaluate(self, interrupted: Interruption) -> Report | None:
+    def evaluate(self, interrupted: Interruption) -> PolicyScores | None:
         """Score the policy as it is now. None if a signal came meanwhile."""
         played = self._episodes.play(interrupted) if self._episodes else None
         held_out = self._held_out.measure(lambda: bool(interrupted)) if self._held_out else {}
-        return None if interrupted else Report(played, held_out)
+        return None if interrupted else PolicyScores(played, held_out)

@@ -25,7 +25,7 @@ READINGS = 40  # of the estimate, evenly spaced. Those of the last quarter are a
 
 
 @dataclass(frozen=True)
-class Steps:
+class LoggedTransitions:
     """Logged steps, encoded, in no order."""
 
     observations: np.ndarray
@@ -37,7 +37,7 @@ class Steps:
 
 def fitted_value(
     agent: Agent,
-    steps: Steps,
+    transitions: LoggedTransitions,
     next_actions: np.ndarray,
     starts: tuple[np.ndarray, np.ndarray],
     updates: int,
@@ -52,10 +52,10 @@ def fitted_value(
         should_stop: Asked now and then. Once it says so, the result means nothing.
     """
     # The values are learned relative to the one constant that fits best, which spares most of the syncs.
-    fading = 1 - agent.config.agent.gamma * ~steps.terminal
-    level = float(steps.rewards.sum() / fading.sum()) if fading.any() else 0.0
-    judge = _judge(agent, steps, steps.rewards - level * fading, next_actions, updates)
-    learner = judge.core.start_learning(masked=True, streams=1)
+    decay = 1 - agent.config.agent.gamma * ~transitions.terminal
+    baseline = float(transitions.rewards.sum() / decay.sum()) if decay.any() else 0.0
+    estimator = _build_estimator(agent, transitions, transitions.rewards - baseline * decay, next_actions, updates)
+    learner = estimator.core.start_learning(masked=True, streams=1)
     observations, actions = starts
     readings = []
     for number in range(READINGS):
@@ -63,23 +63,25 @@ def fitted_value(
             break
         learner.pretrain(-(-updates // READINGS))
         if number >= READINGS * 3 // 4:
-            readings.append(judge.core.policy.run(observations)["q"][np.arange(len(actions)), actions].mean())
-    return level + float(np.mean(readings or [0.0]))
+            readings.append(estimator.core.policy.run(observations)["q"][np.arange(len(actions)), actions].mean())
+    return baseline + float(np.mean(readings or [0.0]))
 
 
-def _judge(agent: Agent, steps: Steps, rewards: np.ndarray, next_actions: np.ndarray, updates: int) -> Agent:
+def _build_estimator(
+    agent: Agent, transitions: LoggedTransitions, rewards: np.ndarray, next_actions: np.ndarray, updates: int
+) -> Agent:
     config = agent.config
-    count = agent.core.policy.actions.count
-    stored = agent.core.policy.observations.decode_for_storing
+    action_count = agent.core.policy.actions.count
+    decode = agent.core.policy.observations.decode_for_storing
     episodes = Demonstrations(
-        stored(steps.observations),
-        steps.actions,
+        decode(transitions.observations),
+        transitions.actions,
         rewards,
-        steps.terminal,
+        transitions.terminal,
         truncated=np.ones(len(rewards), bool),
-        final_observations=stored(steps.next_observations),
-        action_masks=np.ones((len(rewards), count), bool),
-        final_action_masks=next_actions[:, None] == np.arange(count),
+        final_observations=decode(transitions.next_observations),
+        action_masks=np.ones((len(rewards), action_count), bool),
+        final_action_masks=next_actions[:, None] == np.arange(action_count),
     )
     settings = {
         **config.model_dump(include={"device", "engine", "threads", "env"}),
@@ -90,7 +92,10 @@ def _judge(agent: Agent, steps: Steps, rewards: np.ndarray, next_actions: np.nda
         "replay": {"capacity": 16},
         "demos": {"path": "given", "pretrain_updates": updates, "target_sync_updates": UPDATES_BETWEEN_SYNCS},
     }
-    own = settled(validate(AgentConfig, settings), agent.observation_space)
+    estimator_config = settled(validate(AgentConfig, settings), agent.observation_space)
     return build_agent(
-        agent.observation_space, spaces.Discrete(count), own, PlugResolver({slots.DATASET.key: episodes})
+        agent.observation_space,
+        spaces.Discrete(action_count),
+        estimator_config,
+        PlugResolver({slots.DATASET.key: episodes}),
     )

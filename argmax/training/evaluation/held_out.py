@@ -10,7 +10,7 @@ from argmax.config.schema import EvalSettings
 from argmax.datasets.selections import Selection
 from argmax.replay.rewards import CLIPS
 from argmax.storage.scores import FITTED_VALUE, LOGGED_VALUE
-from argmax.training.evaluation.fitted_q import Steps, fitted_value
+from argmax.training.evaluation.fitted_q import LoggedTransitions, fitted_value
 
 MOST_STEPS = 100_000
 MOST_BYTES = 2**28  # of their observations
@@ -19,7 +19,7 @@ MOST_STARTS = 1024
 logger = logging.getLogger(__name__)
 
 
-class HeldOut:
+class HeldOutScorer:
     """Of many held-out episodes, it keeps an evenly spaced sample."""
 
     def __init__(self, agent: Agent, selection: Selection, fqe_updates: int) -> None:
@@ -32,7 +32,7 @@ class HeldOut:
         self._logged_value: float | None = None
 
     @staticmethod
-    def of(agent: Agent, fqe_updates: int | None = None) -> "HeldOut | None":
+    def of(agent: Agent, fqe_updates: int | None = None) -> "HeldOutScorer | None":
         """The measure of the episodes that an agent's `demos.holdout` keeps back. None if it keeps none.
 
         `fqe_updates` is by default that of the agent's run.
@@ -46,7 +46,7 @@ class HeldOut:
             return None
         if fqe_updates is None:
             fqe_updates = getattr(agent.config, "eval", EvalSettings()).fqe_updates  # a bare agent has no `eval`
-        return HeldOut(agent, selection, 0 if agent.core.policy.state_size else fqe_updates)
+        return HeldOutScorer(agent, selection, 0 if agent.core.policy.state_size else fqe_updates)
 
     def measure(self, should_stop: Callable[[], bool]) -> dict[str, float]:
         """Once `should_stop` says so, the result means nothing."""
@@ -56,15 +56,15 @@ class HeldOut:
         later = episodes.places + 1
         starts = episodes.places[episodes.first]
         estimates, choices = self._agent.core.policy.along_episodes(episodes.observations, episodes.masks, starts)
-        found = {"holdout/agreement": float(np.mean(choices[now] == episodes.actions))}
+        metrics = {"holdout/agreement": float(np.mean(choices[now] == episodes.actions))}
         if settings.learns_td:
             future = settings.gamma * ~episodes.terminal * estimates[later, choices[later]]
             errors = CLIPS[settings.reward_clip](episodes.rewards) + future - estimates[now, episodes.actions]
-            found["holdout/td_error"] = float(abs(errors).mean())
+            metrics["holdout/td_error"] = float(abs(errors).mean())
         if self._fqe_updates:
-            found[FITTED_VALUE.metric] = self._value_of(choices, np.ones(len(episodes), bool), should_stop)
-            found |= self._value_of_logged_policy(should_stop)
-        return found
+            metrics[FITTED_VALUE.metric] = self._fitted_value_of(choices, np.ones(len(episodes), bool), should_stop)
+            metrics |= self._value_of_logged_policy(should_stop)
+        return metrics
 
     def _value_of_logged_policy(self, should_stop: Callable[[], bool]) -> dict[str, float]:
         """By the same method as the agent's, so that the two compare. It is the same at every evaluation."""
@@ -73,23 +73,28 @@ class HeldOut:
         if self._logged_value is None and is_usable.any():
             choices = np.zeros(len(episodes.observations), np.intp)
             choices[episodes.places] = episodes.actions
-            value = self._value_of(choices, is_usable, should_stop)
+            value = self._fitted_value_of(choices, is_usable, should_stop)
             self._logged_value = None if should_stop() else value
         return {} if self._logged_value is None else {LOGGED_VALUE: self._logged_value}
 
-    def _value_of(self, choices: np.ndarray, is_usable: np.ndarray, should_stop: Callable[[], bool]) -> float:
+    def _fitted_value_of(self, choices: np.ndarray, is_usable: np.ndarray, should_stop: Callable[[], bool]) -> float:
         """Of the policy that makes these choices, from the episodes' first observations."""
         episodes = self._episodes
-        seen = self._episodes.observations
+        observations = self._episodes.observations
         now = episodes.places[is_usable]
         starts = episodes.places[episodes.first][:MOST_STARTS]
-        steps = Steps(
-            observations=seen[now],
+        transitions = LoggedTransitions(
+            observations=observations[now],
             actions=episodes.actions[is_usable],
             rewards=episodes.rewards[is_usable],
             terminal=episodes.terminal[is_usable],
-            next_observations=seen[now + 1],
+            next_observations=observations[now + 1],
         )
         return fitted_value(
-            self._agent, steps, choices[now + 1], (seen[starts], choices[starts]), self._fqe_updates, should_stop
+            self._agent,
+            transitions,
+            choices[now + 1],
+            (observations[starts], choices[starts]),
+            self._fqe_updates,
+            should_stop,
         )

@@ -26,13 +26,13 @@ def episode_metrics(episodes: list[Episode]) -> dict[str, float]:
     return {"return": sum(scores) / len(scores), "episode_length": sum(lengths) / len(lengths), "episodes": len(scores)}
 
 
-class Scoreboard:
+class EpisodeStatistics:
     def __init__(self, streams: int, info_keys: Sequence[str] = ()) -> None:
         self.episodes: list[Episode] = []  # those that have ended; whoever reads them may clear the list
-        self.scores = [0.0] * streams
+        self.returns = [0.0] * streams
         self.lengths = [0] * streams
-        self._keys = info_keys
-        self._unseen = set(info_keys)
+        self._info_keys = info_keys
+        self._unseen_keys = set(info_keys)
         self._infos: dict[str, list[float]] = collections.defaultdict(list)
 
     def add(self, transitions: Transitions, step: int, first_stream: int = 0) -> None:
@@ -40,21 +40,21 @@ class Scoreboard:
         ended = (transitions.terminated | transitions.truncated).tolist()
         for row in transitions.streams:
             stream = first_stream + row
-            self.scores[stream] += rewards[row]
+            self.returns[stream] += rewards[row]
             self.lengths[stream] += 1
-            for key in self._keys:
+            for key in self._info_keys:
                 if isinstance(value := transitions.infos[row].get(key), numbers.Real | np.bool_):
-                    self._unseen.discard(key)
+                    self._unseen_keys.discard(key)
                     self._infos[f"info/{key}"].append(float(value))
                     if ended[row]:
                         self._infos[f"final_info/{key}"].append(float(value))
             if ended[row]:
-                self.episodes.append(Episode(step, self.scores[stream], self.lengths[stream]))
-                self.forget([stream])
+                self.episodes.append(Episode(step, self.returns[stream], self.lengths[stream]))
+                self.reset([stream])
 
-    def forget(self, streams: Sequence[int]) -> None:
+    def reset(self, streams: Sequence[int]) -> None:
         for stream in streams:
-            self.scores[stream] = 0.0
+            self.returns[stream] = 0.0
             self.lengths[stream] = 0
 
     def take_info_means(self) -> dict[str, float]:
@@ -64,5 +64,5 @@ class Scoreboard:
         return means
 
     def warn_of_unseen_keys(self) -> None:
-        for key in sorted(self._unseen):
+        for key in sorted(self._unseen_keys):
             logger.warning("log.info_keys: no step's info had a number under '%s'.", key)

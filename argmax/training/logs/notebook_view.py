@@ -18,10 +18,10 @@ class NotebookView:
 
     def show(self, share: float, text: str, points: list[tuple[int, float]]) -> None:
         bar = f'<progress value="{share:.3f}" style="width:{WIDTH}px"></progress><br>{html.escape(text)}<br>'
-        self._handle.update({"text/html": bar + curve(points), "text/plain": text}, raw=True)
+        self._handle.update({"text/html": bar + learning_curve_svg(points), "text/plain": text}, raw=True)
 
 
-def curve(points: list[tuple[int, float]]) -> str:
+def learning_curve_svg(points: list[tuple[int, float]]) -> str:
     """An SVG of return against step, with neighbouring episodes averaged."""
     if len(points) < 2:
         return ""

@@ -27,21 +27,21 @@ from argmax.plugs.settings import plug_kwargs, plug_name
 from argmax.settings.base import Settings
 from argmax.settings.validation import validate
 from argmax.training.logs.metrics import tracked_lines
-from argmax.training.logs.tracking import BY_UPDATES, Status, Tracker, Tracking, last_sent
+from argmax.training.logs.tracking import PRETRAINING_PREFIX, Status, Tracker, Tracking, last_sent
 
 _SQLITE = "sqlite:///"
 
 logger = logging.getLogger(__name__)
 
 
-def trackers_of(config: RunConfig, plugs: PlugResolver) -> dict[str, Tracker]:
+def make_trackers(config: RunConfig, plugs: PlugResolver) -> dict[str, Tracker]:
     """Make the trackers in `log.trackers`, by name. A mistake in one is found here, before the run starts."""
     trackers = {}
     for number, plug in enumerate(config.log.trackers):
         name = plug_name(plug)
-        is_built_in = name in BUILT_IN
+        is_builtin = name in BUILTIN_TRACKERS
         trackers[name] = (
-            BUILT_IN[name](plug_kwargs(plug)) if is_built_in else plugs.make(slots.TRACKERS.entry(number), plug)
+            BUILTIN_TRACKERS[name](plug_kwargs(plug)) if is_builtin else plugs.make(slots.TRACKERS.entry(number), plug)
         )
     return trackers
 
@@ -49,12 +49,12 @@ def trackers_of(config: RunConfig, plugs: PlugResolver) -> dict[str, Tracker]:
 def catch_up_trackers(folder: Path, config: RunConfig, plugs: PlugResolver) -> bool:
     """Send a finished run's log to the trackers that lack some of it. Gives whether any did."""
     lines = tracked_lines(folder) if config.log.trackers else []
-    last = max((point for point, _ in lines), default=None)
+    last = max((position for position, _ in lines), default=None)
     behind = [name for name in map(plug_name, config.log.trackers) if last and last_sent(folder, name) < last]
     if not behind:
         return False
     logger.info("The run in %s is finished. Sending its log to %s.", folder, " and ".join(behind))
-    trackers = trackers_of(config, plugs)
+    trackers = make_trackers(config, plugs)
     tracking = Tracking({name: trackers[name] for name in behind}, folder, config.model_dump(mode="json"))
     for line in lines:
         tracking.add(*line)
@@ -92,13 +92,13 @@ class Wandb:
         self._run.config.update(config, allow_val_change=True)
         if self._pretrain_updates:
             self._run.define_metric("*", step_metric="step")
-            self._run.define_metric(f"{BY_UPDATES}*", step_metric=f"{BY_UPDATES}updates")
+            self._run.define_metric(f"{PRETRAINING_PREFIX}*", step_metric=f"{PRETRAINING_PREFIX}updates")
         return str(self._run.id)
 
     def log(self, step: int, values: dict[str, float]) -> None:
         """W&B's own counter may never fall, so it counts the updates of pretraining and then the steps."""
-        if any(name.startswith(BY_UPDATES) for name in values):
-            self._run.log({**values, f"{BY_UPDATES}updates": step}, step=step, commit=True)
+        if any(name.startswith(PRETRAINING_PREFIX) for name in values):
+            self._run.log({**values, f"{PRETRAINING_PREFIX}updates": step}, step=step, commit=True)
         else:
             self._run.log({**values, "step": step}, step=self._pretrain_updates + step, commit=True)
 
@@ -187,7 +187,7 @@ class Mlflow:
             return str(self._client.get_experiment_by_name(name).experiment_id)
 
 
-BUILT_IN: dict[str, Any] = {"wandb": Wandb, "mlflow": Mlflow}
+BUILTIN_TRACKERS: dict[str, Any] = {"wandb": Wandb, "mlflow": Mlflow}
 
 
 def _run_name(folder: Path) -> str:

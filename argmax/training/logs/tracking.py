@@ -17,15 +17,15 @@ from argmax.errors import explain
 from argmax.files import write_atomically
 from argmax.storage.metrics_file import LOG_FILES
 
-BY_UPDATES = f"{LOG_FILES['updates']}/"  # before the name of a scalar that goes by updates
+PRETRAINING_PREFIX = f"{LOG_FILES['updates']}/"  # before the name of a scalar that goes by updates
 SECONDS_BETWEEN_TRIES = 60.0  # after a tracker has failed
 SECONDS_TO_FINISH = 120.0  # that the end of a run waits for its trackers
 SECONDS_TO_STOP = 10.0  # and a run that a signal stops, since its resume sends what is left
 _CATCHING_UP = "Resuming the run sends what it lacks, even once the run is finished."
 
-Point = tuple[int, int]
+LogPosition = tuple[int, int]
 """A line's step and, until the first step, its updates."""
-Line = tuple[Point, dict[str, float]]
+TrackedLine = tuple[LogPosition, dict[str, float]]
 Status = Literal["finished", "stopped", "failed"]
 
 logger = logging.getLogger(__name__)
@@ -51,13 +51,13 @@ class Tracking:
 
     def __init__(self, trackers: Mapping[str, Tracker], folder: Path, config: dict[str, Any]) -> None:
         self.status: Status = "failed"
-        self._lines: dict[Point, dict[str, float]] = {}
+        self._lines: dict[LogPosition, dict[str, float]] = {}
         self._senders = [_Sender(name, tracker, folder, config) for name, tracker in trackers.items()]
 
-    def add(self, point: Point, scalars: Mapping[str, float]) -> None:
+    def add(self, position: LogPosition, scalars: Mapping[str, float]) -> None:
         if self._senders:
             finite = {name: float(value) for name, value in scalars.items() if math.isfinite(value)}
-            self._lines.setdefault(point, {}).update(finite)
+            self._lines.setdefault(position, {}).update(finite)
 
     def send(self) -> None:
         """Call when nothing more will be added to the lines so far."""
@@ -73,27 +73,27 @@ class Tracking:
             sender.wait_until(deadline)
 
 
-class _Record(BaseModel):
+class _TrackerRecord(BaseModel):
     """What a run folder remembers of one tracker."""
 
     model_config = ConfigDict(defer_build=True)
 
     id: str | None = None
-    sent: Point = (-1, -1)  # the last line that it has
+    sent: LogPosition = (-1, -1)  # the last line that it has
 
 
 class _Sender:
     """The thread that talks to one tracker. Lines that a failure holds up are tried again later, in their order."""
 
     def __init__(self, name: str, tracker: Tracker, folder: Path, config: dict[str, Any]) -> None:
-        self.inbox: queue.SimpleQueue[list[Line] | Status] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[list[TrackedLine] | Status] = queue.SimpleQueue()
         self._name = name
         self._tracker = tracker
         self._folder = folder
         self._config = config
         self._file = _record_file(folder, name)
         self._record = _read_record(self._file)
-        self._unsent: collections.deque[Line] = collections.deque()
+        self._unsent: collections.deque[TrackedLine] = collections.deque()
         self._has_started = False
         self._is_abandoned = False
         self._failed_at: float | None = None
@@ -141,22 +141,22 @@ class _Sender:
         run_id = str(self._tracker.start(self._folder, dict(self._config), self._record.id))
         self._has_started = True
         if run_id != self._record.id:
-            self._store(_Record(id=run_id))
+            self._store(_TrackerRecord(id=run_id))
 
-    def _send(self, point: Point, values: dict[str, float]) -> None:
+    def _send(self, position: LogPosition, values: dict[str, float]) -> None:
         """The record comes first, so that a kill between the two leaves one line out, and never sends one twice."""
         before = self._record
-        if point <= before.sent or not values:
+        if position <= before.sent or not values:
             return
-        self._store(_Record(id=before.id, sent=point))
+        self._store(_TrackerRecord(id=before.id, sent=position))
         try:
-            step, updates = point
+            step, updates = position
             self._tracker.log(step or updates, dict(values))
         except (Exception, SystemExit):
             self._store(before)
             raise
 
-    def _store(self, record: _Record) -> None:
+    def _store(self, record: _TrackerRecord) -> None:
         if self._is_abandoned:  # the folder may be another process's by now
             return
         self._file.parent.mkdir(exist_ok=True)
@@ -165,7 +165,7 @@ class _Sender:
         self._record = record
 
 
-def last_sent(folder: Path, tracker: str) -> Point:
+def last_sent(folder: Path, tracker: str) -> LogPosition:
     return _read_record(_record_file(folder, tracker)).sent
 
 
@@ -173,9 +173,9 @@ def _record_file(folder: Path, tracker: str) -> Path:
     return folder / "trackers" / (re.sub(r"[^\w.-]", ".", tracker) + ".json")
 
 
-def _read_record(path: Path) -> _Record:
+def _read_record(path: Path) -> _TrackerRecord:
     try:
-        return _Record.model_validate_json(path.read_bytes()) if path.exists() else _Record()
+        return _TrackerRecord.model_validate_json(path.read_bytes()) if path.exists() else _TrackerRecord()
     except ValidationError:
         logger.warning("%s is damaged, so the whole log goes to a new tracked run.", path)
-        return _Record()
+        return _TrackerRecord()

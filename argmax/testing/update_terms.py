@@ -1,4 +1,4 @@
-"""Checks each part of an agent's update by itself, on a real batch."""
+"""Checks each term of an agent's update by itself, on a real batch."""
 
 import dataclasses
 from collections.abc import Callable
@@ -20,36 +20,36 @@ from argmax.engine.verification.probing import check_plan, probe
 from argmax.errors import ArgmaxError
 from argmax.testing.numerical import numerical_disagreement
 
-Part = Callable[[Nets, Batch], Variable]
+UpdateTerm = Callable[[Nets, Batch], Variable]
 TOLERANCE = 0.01  # of a gradient's length
 
 
-def label(agent: Agent, key: str) -> str:
-    """The key of a part, with the name that the config has for it."""
+def plug_label(agent: Agent, key: str) -> str:
+    """The key of a term, with the name that the config has for it."""
     config = flatten(agent.config.model_dump())
     return f"{key} ({config.get(key) or config.get(f'{key}.name')})"
 
 
-def check_parts(agent: Agent, compiled: bool) -> None:
-    """The agent has learned a little, so its replay holds a batch. Each part comes after those that it builds on."""
+def check_update_terms(agent: Agent, compiled: bool) -> None:
+    """The agent has learned a little, so its replay holds a batch. Each term comes after those that it builds on."""
     assert agent.core.learner
     update = agent.core.learner.program
-    for key, part in _parts(agent).items():
+    for key, term in _update_terms(agent).items():
 
-        def function(count: Variable, part: Part = part, **inputs: Variable) -> dict[str, Variable]:
+        def function(count: Variable, term: UpdateTerm = term, **inputs: Variable) -> dict[str, Variable]:
             with update.nets_and_batch(count, inputs) as (nets, batch):
-                return {LOSS: part(nets, batch)}
+                return {LOSS: term(nets, batch)}
 
         program = Program(**{field.name: getattr(update, field.name) for field in dataclasses.fields(Program)})
         program.function = function
         with agent.core.device:
             program.check_guards()
-            problem = _problem(program, compiled)
+            problem = _find_problem(program, compiled)
         if problem:
-            raise ArgmaxError(f"{label(agent, key)}: {problem}.")
+            raise ArgmaxError(f"{plug_label(agent, key)}: {problem}.")
 
 
-def _parts(agent: Agent) -> dict[str, Part]:
+def _update_terms(agent: Agent) -> dict[str, UpdateTerm]:
     objective = agent.core.builder.objective
 
     def output(nets: Nets, batch: Batch) -> Variable:
@@ -60,25 +60,25 @@ def _parts(agent: Agent) -> dict[str, Part]:
         targets = later.backup(later.greedy(), batch.rewards, batch.discounts)
         return nets.online(batch.observations).td_loss(batch.actions, targets)
 
-    def own_td_loss(nets: Nets, batch: Batch) -> Variable:
-        targets = fixed(objective.target)(nets, batch)
+    def agent_td_loss(nets: Nets, batch: Batch) -> Variable:
+        targets = without_gradient(objective.target)(nets, batch)
         return objective.td_loss(nets.online(batch.observations), batch.actions, targets)
 
-    def fixed(part: Part) -> Part:
-        return without_learning()(part)
+    def without_gradient(term: UpdateTerm) -> UpdateTerm:
+        return without_learning()(term)
 
-    parts: dict[str, Part] = {"network.torso": output, "network.head": head}
+    terms: dict[str, UpdateTerm] = {"network.torso": output, "network.head": head}
     if agent.config.agent.augment:
         augment = objective.augmentations[-1]
-        parts["agent.augment"] = lambda nets, batch: chainer.as_variable(augment(nets, batch.observations).array)
-    parts |= {"agent.target": fixed(objective.target), "agent.loss": own_td_loss}
-    parts |= {loss.key: loss for loss in objective.losses.values() if isinstance(loss, CheckedPlug)}
+        terms["agent.augment"] = lambda nets, batch: chainer.as_variable(augment(nets, batch.observations).array)
+    terms |= {"agent.target": without_gradient(objective.target), "agent.loss": agent_td_loss}
+    terms |= {loss.key: loss for loss in objective.losses.values() if isinstance(loss, CheckedPlug)}
     if priority := objective.priority:
-        parts["replay.priority"] = fixed(lambda nets, batch: priority(nets, batch, head(nets, batch)))
-    return parts
+        terms["replay.priority"] = without_gradient(lambda nets, batch: priority(nets, batch, head(nets, batch)))
+    return terms
 
 
-def _problem(program: Program, compiled: bool) -> str | None:
+def _find_problem(program: Program, compiled: bool) -> str | None:
     assert program.learn
     parameters = program.learn.parameters
     with program.trial():
