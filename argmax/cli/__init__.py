@@ -1,4 +1,4 @@
-"""The commands. They parse and print; anything slow to import is imported by the command that needs it."""
+"""The command-line interface. Each command parses and prints, and imports what is slow only when it runs."""
 
 import argparse
 import logging
@@ -17,12 +17,14 @@ COMMANDS = {
     command.__name__.rpartition(".")[2]: command
     for command in (train, evaluate, record, sweep, tune, report, export, share, doctor, configs)
 }
-EXIT_MISTAKE = 2
-EXIT_FAILURE = 1
-EXIT_INTERRUPTED = 130
+EXIT_MISTAKE = 2  # a mistake in the arguments, the config or a file
+EXIT_FAILURE = 1  # the work began, and then failed
+EXIT_INTERRUPTED = 130  # what a shell reports after Ctrl-C
 
 
 class _ArgumentParser(argparse.ArgumentParser):
+    """An argument parser that raises ArgmaxError for a mistake, and suggests the closest option."""
+
     def error(self, message: str) -> NoReturn:
         unknown = message.removeprefix("unrecognized arguments: ").split()[0].partition("=")[0]
         hint = did_you_mean(unknown, self._option_string_actions) if unknown.startswith("-") else ""
@@ -45,6 +47,7 @@ class _RepeatFilter(logging.Filter):
 
 @exit_on_broken_pipe()
 def main(arguments: Sequence[str] | None = None) -> None:
+    """The entry point of `argmax COMMAND ...`. `arguments` are by default those of the command line."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in COMMANDS:
         _run(name, f"argmax {name}", rest)
@@ -59,15 +62,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 @exit_on_broken_pipe()
 def train_agent() -> None:
+    """The entry point of `train-agent`, which is the same as `argmax train`."""
     _run("train", "train-agent", sys.argv[1:])
 
 
 @exit_on_broken_pipe()
 def evaluate_agent() -> None:
+    """The entry point of `evaluate-agent`, which is the same as `argmax evaluate`."""
     _run("evaluate", "evaluate-agent", sys.argv[1:])
 
 
 def _run(name: str, program: str, arguments: Sequence[str]) -> None:
+    """Run the command `name`, with Argmax's log on standard error, and turn its errors into exit statuses."""
     write_utf_8()
     command = COMMANDS[name]
     logger = logging.getLogger("argmax")
@@ -91,7 +97,10 @@ def _run(name: str, program: str, arguments: Sequence[str]) -> None:
 
 
 def _run_to_its_end(command: ModuleType, arguments: argparse.Namespace) -> None:
-    """Status 0 says that the work is done, so a user's code may not end the command with it."""
+    """Run a command, and raise TrainingError if a user's code calls `sys.exit(0)` inside it.
+
+    Status 0 must mean that the command's work is done.
+    """
     try:
         command.run(arguments)
     except SystemExit as error:

@@ -6,10 +6,12 @@ from argmax.config.shipped import find_config, shipped_configs, summary_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `argmax configs` to its parser."""
     parser.add_argument("name", nargs="?", help="the config to print")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Print the named config, or with no name list all the shipped ones."""
     shipped = shipped_configs() | shipped_configs("*/*.yaml")
     if arguments.name:
         print((shipped.get(arguments.name) or find_config(arguments.name)).read_text(encoding="utf-8"), end="")

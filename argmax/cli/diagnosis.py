@@ -1,4 +1,4 @@
-"""What `argmax doctor` finds out."""
+"""The checks behind `argmax doctor`: versions, the CPU, the GPUs, and the time of an update on each device."""
 
 import time
 from collections.abc import Iterator
@@ -15,17 +15,22 @@ from argmax.engine.devices import Cpu
 from argmax.errors import format_bytes
 from argmax.version import installed_versions
 
-TIMING_SECONDS = 1.0  # of timing
+TIMING_SECONDS = 1.0  # the last batch of updates that is timed takes at least half of this
 
 
 class Finding(NamedTuple):
+    """One line of the output of `argmax doctor`: what was examined, the result, and whether that is a failure."""
+
     subject: str
     text: str
     is_failure: bool = False
 
 
 def agent_with_random_steps(shape: tuple[int, ...], steps: int = 200, **settings: Any) -> Agent:
-    """An agent that is ready for updates, for timing them."""
+    """Build an agent whose replay holds `steps` random transitions, so that its updates can be timed.
+
+    `shape` is that of an observation, which is an image if it has three axes. `settings` go to `Agent`.
+    """
     random = np.random.default_rng(0)
     is_image = len(shape) == 3
     space = gymnasium.spaces.Box(0, 255, shape, np.uint8) if is_image else gymnasium.spaces.Box(-1, 1, shape)
@@ -40,6 +45,7 @@ def agent_with_random_steps(shape: tuple[int, ...], steps: int = 200, **settings
 
 
 def updates_per_second(agent: Agent, seconds: float = TIMING_SECONDS) -> float:
+    """Measure an agent's rate of updates, doubling their number until they take half of `seconds`."""
     learner = agent.core.learner
     device = agent.core.device
     count = 1
@@ -57,6 +63,7 @@ def updates_per_second(agent: Agent, seconds: float = TIMING_SECONDS) -> float:
 
 
 def diagnose(small: bool) -> Iterator[Finding]:
+    """Examine this machine, and yield each finding. `small` times a small MLP in place of the Nature CNN."""
     cpu = processor()
     reason = why_no_gpu()
     yield Finding("Versions", ", ".join(f"{name} {version}" for name, version in installed_versions().items()))
@@ -97,7 +104,7 @@ def _time_update(device: str, small: bool) -> Finding:
         rate = updates_per_second(
             agent_with_random_steps((4,) if small else (4, 84, 84), device=device, engine="compiled")
         )
-    except Exception as error:  # finding it is the point
+    except Exception as error:  # any failure is a finding to report
         return Finding("  update", f"failed on {device}: {type(error).__name__}: {error}", is_failure=True)
     network = "a small MLP" if small else "the Nature CNN"
     return Finding("  update", f"{1000 / rate:.3g} ms on {device}, for Double DQN on {network} at batch 32")

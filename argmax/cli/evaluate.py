@@ -16,6 +16,7 @@ from argmax.files import as_path, check_destination
 
 
 def add_play_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options for playing episodes, which `argmax evaluate` and `argmax record` share."""
     parser.add_argument("--episodes", metavar="N", type=int, default=10, help="how many to play (default: 10)")
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="fixes the episodes (default: 0)")
     parser.add_argument("--epsilon", metavar="E", type=float, help="chance of a random action (default: the run's)")
@@ -25,6 +26,7 @@ def add_play_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `argmax evaluate` to its parser."""
     parser.add_argument(
         "policy", metavar="POLICY_OR_RUN", help="a file, a run (its last.npz), pretrained:NAME or hf:USER/REPO"
     )
@@ -44,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Play episodes with each policy and print its scores. Write the CSV, video and filters that are asked for."""
     _check_arguments(arguments)
     with gc_paused_for_imports():
         from argmax import evaluate, load
@@ -83,7 +86,7 @@ def _check_arguments(arguments: argparse.Namespace) -> None:
         check_destination(path)
 
 
-def _write_filters_and_video(agent: Any, arguments: argparse.Namespace, options: dict[str, Any]) -> None:
+def _write_filters_and_video(agent: "argmax.Agent", arguments: argparse.Namespace, options: dict[str, Any]) -> None:
     if arguments.filters:
         argmax.plot_filters(agent).savefig(arguments.filters, dpi=150)
     if arguments.video:

@@ -7,6 +7,7 @@ from argmax.files import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `argmax export` to its parser."""
     parser.add_argument(
         "policy", metavar="POLICY", help="a file, a run (its last.npz), pretrained:NAME or hf:USER/REPO"
     )
@@ -15,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Export the policy's network to `--out`, which must not exist yet."""
     if arguments.out.exists():  # it may be a policy, which holds more than an export does
         raise ArgmaxError(f"{arguments.out} exists already. Remove it, or choose another --out.")
     from argmax import export, load

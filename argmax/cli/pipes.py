@@ -12,6 +12,10 @@ _BROKEN_PIPE = (errno.EPIPE, errno.EINVAL)  # Windows gives the second
 
 @contextlib.contextmanager
 def exit_on_broken_pipe() -> Iterator[None]:
+    """A block that exits quietly with status 141 if standard output or error has lost its reader.
+
+    A broken pipe of any other file is raised as usual.
+    """
     try:
         try:
             yield
@@ -28,7 +32,7 @@ def exit_on_broken_pipe() -> Iterator[None]:
 
 
 def _has_no_reader(descriptor: int) -> bool:
-    """Only writing tells that on every system."""
+    """Whether a file descriptor is a broken pipe. It writes a newline, the only test that works on every system."""
     try:
         os.write(descriptor, b"\n")
     except OSError as error:

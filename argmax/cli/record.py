@@ -10,6 +10,7 @@ from argmax.files import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `argmax record` to its parser."""
     parser.add_argument(
         "source",
         metavar="POLICY",
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Record episodes to `--out`, which must not exist yet, and print their count and mean return."""
     if arguments.out.exists():
         raise ArgmaxError(f"{arguments.out} exists already. Remove it, or choose another --out.")
     from argmax import load, record

@@ -9,6 +9,7 @@ from argmax.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `argmax report` to its parser."""
     parser.add_argument(
         "folders", metavar="DIR", type=as_path, nargs="+", help="runs, or folders with runs anywhere inside"
     )
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Write the report on the given runs to `--out`, and print its table of results."""
     if arguments.episodes is not None and arguments.episodes < 1:
         raise ArgmaxError(f"--episodes should be at least 1, not {arguments.episodes}.")
     from argmax.reports.report import write_report

@@ -14,6 +14,7 @@ from argmax.files import as_path, saving
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `argmax share` to its parser."""
     parser.add_argument("run", metavar="RUN", help="a run folder for its best.npz, or a policy")
     parser.add_argument("repository", metavar="USER/REPO", help="it is made if it does not exist")
     parser.add_argument("--episodes", metavar="N", type=int, default=30, help="to score it in (default: 30)")
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Score a policy and write its model card and other files, then upload them or copy them to `--out`."""
     repository = hub.repository_in(arguments.repository)
     out = arguments.out
     if out is None:

@@ -8,7 +8,11 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def gc_paused_for_imports() -> Iterator[None]:
-    """Modules stay for good, so the garbage collector need not look through them, now or later."""
+    """A block for slow imports, in which the garbage collector is off.
+
+    Modules stay for good, so their objects are then frozen, and later collections skip them too. It does nothing if
+    Chainer is imported already.
+    """
     if "chainer" in sys.modules or not gc.isenabled():
         yield
         return

@@ -10,6 +10,7 @@ from argmax.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `argmax sweep` to its parser."""
     parser.add_argument("file", metavar="SWEEP", help="a YAML file with base, grid and seeds")
     parser.add_argument("--out", metavar="DIR", type=as_path, required=True, help="the folder for all the runs")
     parser.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster; 'local' starts one")
@@ -20,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Run or list a sweep's jobs, print each outcome, and exit with status 1 if any job failed."""
     with gc_paused_for_imports():
         from argmax.experiments.sweeps import sweep
         from argmax.experiments.sweeps.sweep_file import read_sweep

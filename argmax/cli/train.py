@@ -12,6 +12,7 @@ from argmax.files import as_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `argmax train` to its parser."""
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="set any key, such as optimizer.lr=1e-4")
     parser.add_argument(
         "--config",
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Start or resume a run and print its scores. With `--dry-run`, only describe the run."""
     if arguments.config is not None and arguments.resume:
         raise ArgmaxError("give either --config FILE to start a run, or --resume DIR to go on with one.")
     if arguments.config is None and not (arguments.resume or arguments.overrides):

@@ -10,6 +10,7 @@ from argmax.terminal import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `argmax tune` to its parser."""
     parser.add_argument("file", metavar="FILE", help="a YAML file with base, space, trials and seeds")
     parser.add_argument("--out", metavar="DIR", type=as_path, required=True, help="the folder for all that it makes")
     parser.add_argument("--trials", metavar="N", type=int, help="how many in all, in the place of the file's number")
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Run the trials of a hyperparameter search, and print the table of results."""
     if arguments.trials is not None and arguments.trials < 1:
         raise ArgmaxError(f"--trials should be at least 1, not {arguments.trials}.")
     with gc_paused_for_imports():

@@ -1,4 +1,4 @@
-"""`argmax.testing.check`: short runs of a config, which prove the parts that it names."""
+"""`argmax.testing.check`, which tests the plugs that a config names in a few short runs."""
 
 import contextlib
 import copy
@@ -27,24 +27,25 @@ from argmax.testing.update_terms import check_update_terms, plug_label
 from argmax.training.train import run_config
 
 LEARNING_STARTS = 64
-HALFWAY = 104
-STEPS = 144
+HALFWAY = 104  # the step at which a run is stopped, to be resumed
+STEPS = 144  # the length of a whole run
 MOST_UPDATES_BETWEEN_HOOKS = 4
+# The plugs of these stages are shared by all the short runs, and neither copied nor restored.
 NOT_CHECKED = (Stage.ENVIRONMENT, Stage.EVALUATION_ENVIRONMENT, Stage.DATA)
 
 
 def check(config: ConfigSource, overrides: Overrides = None) -> None:
-    """Prove the parts of your own that a config names, in a few seconds. It changes none of the objects in it.
+    """Test the plugs of your own that a config names, in a few seconds, without changing any object in the config.
 
-    Each part of the update is compiled and compared with plain Chainer, and its gradient with a numerical one. Then a
+    Each term of the update is compiled and compared with plain Chainer, and its gradient with a numerical one. Then a
     short run is stopped and resumed, and must end bit for bit as one that was not stopped.
 
     Args:
         config: Anything that `argmax.train` takes.
-        overrides: Values by dotted key, likewise.
+        overrides: Values by dotted key, as for `argmax.train`.
 
     Raises:
-        ArgmaxError: With the name of the part that failed, and the cause.
+        ArgmaxError: With the name of the plug that failed, and the cause.
     """
     plugs = PlugResolver()
     short = _shortened(load_config(config, overrides, plugs))
@@ -68,6 +69,8 @@ def check(config: ConfigSource, overrides: Overrides = None) -> None:
 
 
 class _ShortRuns:
+    """Trains one config several times, in subfolders of `folder`, so that no run leaves state behind for the next."""
+
     def __init__(self, config: RunConfig, plugs: PlugResolver, folder: Path) -> None:
         self._config = config
         self._plugs = plugs
@@ -75,12 +78,15 @@ class _ShortRuns:
 
     @contextlib.contextmanager
     def new_process(self, name: str, steps: int, **changes: Any) -> Iterator[Agent]:
-        """Train in the folder of that name, with plugs as a new process would find them. Gives the agent."""
+        """Train up to `steps` in the subfolder `name`, with plugs as a new process would find them. Yields the agent.
+
+        A subfolder that holds a run already is resumed. `changes` replace top-level keys of the config.
+        """
         objects = self._plugs.objects
         shared = {id(plug): plug for plug in self._plugs.objects_for(*NOT_CHECKED).values()}
         plugs = PlugResolver(copy.deepcopy(objects, shared))
         config = self._config.model_copy(update={"steps": steps, **changes})
-        if config.env is None and config.demos:  # so its length is in updates
+        if config.env is None and config.demos:  # with no environment, a run's length is in updates
             demos = config.demos.model_copy(update={"pretrain_updates": steps // 4})
             config = config.model_copy(update={"steps": 0, "demos": demos})
         with restoring(self._code_in(plugs)):
@@ -96,7 +102,7 @@ class _ShortRuns:
 
 
 def _shortened(config: RunConfig) -> RunConfig:
-    """The same parts, in a run where everything happens within a few steps."""
+    """A copy of a config with the same plugs, in which learning, syncs, resets and hooks come within a few steps."""
     data = config.model_dump()
     data["agent"].update(learning_starts=LEARNING_STARTS, train_every=4, updates_per_train=1, target_sync_every=24)
     if rollout := data["agent"]["rollout"]:
@@ -125,6 +131,7 @@ def _contents(agent: Agent) -> dict[str, list[Any]]:
 
 
 def _comparable(value: Any) -> Any:
+    """An array, generator, number or string in a form that `==` can compare. None for anything else."""
     if is_array(value):
         return to_numpy(value).tobytes()
     if isinstance(value, np.random.Generator):
@@ -133,14 +140,16 @@ def _comparable(value: Any) -> Any:
 
 
 def _explain_resume(agent: Agent, forgetful: list[str]) -> str:
+    """The message for a resumed run that differs. `forgetful` has the keys of the plugs that lost state."""
     fault = "a resumed run differs from one that was not stopped"
     if forgetful:
+        culprits = " and ".join(plug_label(agent, key) for key in forgetful)
         return (
-            f"{' and '.join(plug_label(agent, key) for key in forgetful)}: {fault}, because the part keeps state that is "
+            f"{culprits}: {fault}, because the part keeps state that is "
             "not checkpointed. Give it get_state() and set_state(state), which cover all of that state."
         )
     custom = [plug_label(agent, key) for key in agent.core.builder.made if is_custom(plug_label(agent, key))]
     return (
-        f"{fault}. One of {', '.join([*custom, 'the environment'])} has randomness that the run's seed does not fix. Use "
-        "the `rng` that an explorer or a hook is given, and nets.uniform or nets.normal in compiled code."
+        f"{fault}. One of {', '.join([*custom, 'the environment'])} has randomness that the run's seed does not fix. "
+        "Use the `rng` that an explorer or a hook is given, and nets.uniform or nets.normal in compiled code."
     )

@@ -1,7 +1,7 @@
 """Numerical gradients of a traced function.
 
-The trace is played again with one parameter moved. Whatever the function stopped a gradient at keeps its first value,
-so stopping a gradient on purpose is no disagreement.
+The trace is replayed with one parameter perturbed. A value at which the function stops the gradient keeps its original
+numbers, so stopping a gradient on purpose is no disagreement.
 """
 
 from collections.abc import Mapping
@@ -15,11 +15,15 @@ from argmax.engine.guards.snapshots import is_user_code
 from argmax.engine.plan.lowering import LOSS
 
 STEP_SIZES = (1e-6, 1e-3)  # the small one steps over no kink, and the large one suits a node that rounds to float32
-TOLERANCE = 0.02
+TOLERANCE = 0.02  # as a share of the gradient's norm
 
 
 def numerical_disagreement(traced: Trace, gradients: Mapping[int, np.ndarray]) -> str | None:
-    """What is wrong with `gradients`, those of the sum of the output by each parameter's id, if anything is."""
+    """Compare gradients with finite differences, and describe the first mismatch. None if they all agree.
+
+    `gradients` are those of the sum of the trace's loss, by the `id` of each parameter. Each is tested along its own
+    direction and along a random one.
+    """
     values = _HostArrays()
     for node in traced.nodes:
         _apply(node, [values[value] for value in node.inputs], values, values)
@@ -48,7 +52,7 @@ def numerical_disagreement(traced: Trace, gradients: Mapping[int, np.ndarray]) -
 
 
 class _HostArrays(dict[Value, np.ndarray]):
-    """Arrays on the host, with floats as float64."""
+    """The array of each value in a trace, on the host and with floats as float64. Inputs are fetched on first use."""
 
     def __missing__(self, value: Value) -> np.ndarray:
         assert value.source is not None  # a node's outputs are stored before they are read
@@ -57,6 +61,7 @@ class _HostArrays(dict[Value, np.ndarray]):
 
 
 def _slope(traced: Trace, original: _HostArrays, parameter: Value, direction: np.ndarray, size: float) -> float:
+    """The central difference of the trace's summed loss, as `parameter` moves by `size` along `direction`."""
     totals = []
     for step in (size, -size):
         moved = {parameter: np.asarray(original[parameter] + step * direction)}
@@ -73,6 +78,7 @@ def _slope(traced: Trace, original: _HostArrays, parameter: Value, direction: np
 
 
 def _apply(node: Node, inputs: list[np.ndarray], held: _HostArrays, results: dict[Value, np.ndarray]) -> None:
+    """Run one traced node on `inputs`, and store its outputs in `results`. Its held arrays come from `held`."""
     function = node.with_held_arrays([held[value].copy() for value in node.held])
     with chainer.using_config("type_check", False), chainer.using_config("train", node.train):
         applied = function.node if isinstance(function, chainer.Function) else function

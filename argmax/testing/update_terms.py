@@ -1,4 +1,4 @@
-"""Checks each term of an agent's update by itself, on a real batch."""
+"""Checks each term of an agent's update by itself, on a real batch: the network, the target, each loss and so on."""
 
 import dataclasses
 from collections.abc import Callable
@@ -21,17 +21,22 @@ from argmax.errors import ArgmaxError
 from argmax.testing.numerical import numerical_disagreement
 
 UpdateTerm = Callable[[Nets, Batch], Variable]
-TOLERANCE = 0.01  # of a gradient's length
+"""A function that runs one piece of an update, such as the target or a loss, on a batch."""
+TOLERANCE = 0.01  # for a compiled gradient's error, as a share of the gradient's norm
 
 
 def plug_label(agent: Agent, key: str) -> str:
-    """The key of a term, with the name that the config has for it."""
+    """A plug's config key and the name that the config gives there, for a message: "agent.loss (huber)"."""
     config = flatten(agent.config.model_dump())
     return f"{key} ({config.get(key) or config.get(f'{key}.name')})"
 
 
 def check_update_terms(agent: Agent, compiled: bool) -> None:
-    """The agent has learned a little, so its replay holds a batch. Each term comes after those that it builds on."""
+    """Raise ArgmaxError, naming the plug, for the first term of an agent's update with a wrong value or gradient.
+
+    The agent must have learned a little, so that its replay holds a batch. With `compiled`, each term must also
+    compile, and give the gradient of plain Chainer.
+    """
     assert agent.core.learner
     update = agent.core.learner.program
     for key, term in _update_terms(agent).items():
@@ -50,6 +55,7 @@ def check_update_terms(agent: Agent, compiled: bool) -> None:
 
 
 def _update_terms(agent: Agent) -> dict[str, UpdateTerm]:
+    """The terms of an agent's update, by the config key to blame. Each comes after the terms that it builds on."""
     objective = agent.core.builder.objective
 
     def output(nets: Nets, batch: Batch) -> Variable:
@@ -79,6 +85,7 @@ def _update_terms(agent: Agent) -> dict[str, UpdateTerm]:
 
 
 def _find_problem(program: Program, compiled: bool) -> str | None:
+    """Describe what is wrong with a program's values, gradient or compilation. None if nothing is."""
     assert program.learn
     parameters = program.learn.parameters
     with program.trial():
@@ -102,7 +109,10 @@ def _find_problem(program: Program, compiled: bool) -> str | None:
 
 
 def _compiles_to(program: Program, gradients: dict[int, np.ndarray]) -> bool:
-    """Whether its plan gives these gradients, by the parameters' ids. Raises NotCompilableError if it has no plan."""
+    """Whether a program's compiled plan gives `gradients`, which are keyed by the `id` of each parameter.
+
+    Raises NotCompilableError if the program cannot be compiled.
+    """
     assert program.learn
     device = program.learn.device
     traced = probe(program).trace

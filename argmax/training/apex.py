@@ -30,18 +30,19 @@ from argmax.ray_cluster import connected
 from argmax.training.driver.step_loop import LocalSource, StepSource
 from argmax.training.logs.episode_returns import EpisodeStatistics
 
-MOST_CRASHES_IN_A_ROW = 5  # of one actor, with nothing delivered in between
+MOST_CRASHES_IN_A_ROW = 5  # the run stops once one actor is lost this often, with no batch in between
 SECONDS_BEFORE_A_WARNING = 60
 
 logger = logging.getLogger(__name__)
 
 
 def actor_epsilon(settings: DistributedSettings, number: int) -> float:
+    """The fixed ε of the Ape-X actor `number`, from 0. It falls geometrically from the first actor to the last."""
     return float(settings.epsilon ** (1 + settings.epsilon_spread * number / max(settings.actors - 1, 1)))
 
 
 class Collector:
-    """One actor: its environments, and a copy of the network on its CPU."""
+    """One Ape-X actor, in a process of its own: its environments, and a copy of the network on its CPU."""
 
     def __init__(self, config: RunConfig, plugs: PlugResolver, folder: Path) -> None:
         assert config.env
@@ -59,9 +60,15 @@ class Collector:
         steps: int,
         info_keys: list[str],
     ) -> tuple[list[Transitions], dict[str, float], dict[str, Statistics]]:
-        """Take at least that many steps with these weights. `step` is the learner's, which the explorer is told.
+        """Take at least `steps` steps in this actor's environments, acting with `weights`.
 
-        Gives the steps, the actor's metrics, and the wrappers' `running` statistics with those steps in them.
+        Args:
+            running: The running statistics that the normalizing wrappers start from.
+            step: The learner's step count, which the explorer is told.
+            info_keys: The entries of each step's `info` to send back.
+
+        Returns:
+            The transitions of each joint step, the actor's metrics, and `running` with the new steps counted in.
         """
         pool = self._source.journal.pool
         set_weights(self._agent.core.networks.online, weights)
@@ -76,9 +83,10 @@ class Collector:
 
 
 class RemoteActors(StepSource):
-    """Steps from actors on Ray. Each has one batch under way, and the loop does what is due before it takes the next.
+    """A source of steps from Ape-X actors on Ray.
 
-    So the queue is bounded, and there are exactly as many updates for a step as without actors.
+    Each actor has one batch under way, and the step loop makes the updates that are due before it takes the next. So
+    the queue is bounded, and there are exactly as many updates for a step as without actors.
     """
 
     def __init__(
@@ -96,18 +104,17 @@ class RemoteActors(StepSource):
         self.streams = envs.count * self._settings.actors
         self.masked = envs.masks is not None
         self._ray = stack.enter_context(connected(self._settings.address, least_cpus=self._settings.actors))
-        self._starts: int = state["starts"] if state else 0
+        self._starts: int = state["starts"] if state else 0  # actors started so far, so that each gets a new seed
         self._actors: dict[int, Any] = {}
-        self._pending: dict[Any, int] = {}  # the actor of each batch, oldest first
-        self._arrived: collections.deque[tuple[Transitions, int]] = collections.deque()  # as `end` gives them
+        self._pending: dict[Any, int] = {}  # the actor's number for each request under way, oldest first
+        # The joint steps that have arrived, each with the number of its first environment.
+        self._arrived: collections.deque[tuple[Transitions, int]] = collections.deque()
         self._waiting_since: float | None = None
         self._crashes_in_a_row = [0] * self._settings.actors
         self._actor_metrics: dict[int, dict[str, float]] = {}
         self._weights: Any = None  # a reference to the weights in Ray's object store
         self._weights_updates = -1  # the learner's count of updates when they were put there
-        self._sent_statistics: dict[
-            int, dict[str, Statistics]
-        ] = {}  # the statistics that each actor's batch started from
+        self._sent_statistics: dict[int, dict[str, Statistics]] = {}  # what each actor's batch started from
         stack.callback(lambda: [self._ray.kill(actor) for actor in self._actors.values()])
 
     def begin(self, step: int, episode_stats: EpisodeStatistics) -> int | None:
@@ -127,7 +134,7 @@ class RemoteActors(StepSource):
         return self._arrived.popleft()
 
     def take_metrics(self) -> dict[str, float]:
-        """The actors' latest reports, as one."""
+        """The actors' latest metrics, merged: the extremes of `q_max` and `q_min`, and the mean of each other one."""
         reports = self._actor_metrics.values()
         extremes = {"q_max": max, "q_min": min}
         values = {name: [report[name] for report in reports if name in report] for one in reports for name in one}
@@ -174,7 +181,7 @@ class RemoteActors(StepSource):
         self._pending[request] = number
 
     def _receive_batches(self, episode_stats: EpisodeStatistics) -> None:
-        """Briefly, so that a signal is noticed."""
+        """Queue the batches that have arrived, and restart lost actors. It waits only briefly, so signals are seen."""
         errors = self._ray.exceptions
         for request in self._ray.wait(list(self._pending), timeout=0.2)[0]:
             number = self._pending.pop(request)

@@ -40,7 +40,14 @@ logger = logging.getLogger(__name__)
 
 
 class PreparedRun(NamedTuple):
-    """All of a run that is made and checked before its folder is touched."""
+    """The objects of a run that are made and checked before its folder is touched.
+
+    Attributes:
+        envs: The training environments, or None if the run has none.
+        config_callbacks: The callbacks that the config names.
+        caller_callbacks: The callbacks that were passed to `train` or `resume`.
+        request: The keys that the user set, to be stored in the folder. None for a resume.
+    """
 
     agent: Agent
     envs: Environments | None
@@ -52,9 +59,10 @@ class PreparedRun(NamedTuple):
 
 
 class FolderRun:
-    """Restores a run from its folder's checkpoint, if there is one, and gives the `Driver` the tasks that write there.
+    """A training run that keeps its logs, policies and checkpoints in a run folder.
 
-    Whatever must be closed at the end goes on `stack`.
+    It restores the folder's checkpoint, if there is one, and gives the `Driver` the tasks that write there. Whatever
+    must be closed at the end goes on `stack`.
     """
 
     def __init__(
@@ -89,7 +97,7 @@ class FolderRun:
         self._log = MetricsLog(folder.path, tensorboard, self._tracking, state and state["log"])
 
     def run(self, interrupted: Interruption, show_progress: bool) -> dict[str, Any]:
-        """Train to the end, or until a signal comes. Then save all that it takes to go on, and give the summary."""
+        """Train to the end, or until a signal comes. Then save a checkpoint, and return the run's summary."""
         agent = self._agent
         config = self._config
         evaluation = EvaluationTask(agent, config, self._prepared.evaluator, self._best, self._log)
@@ -124,6 +132,7 @@ class FolderRun:
         return StepLoop(agent, source, config.log.info_keys, state)
 
     def _drop_scores_that_wrappers_spoiled(self, envs: Environments) -> None:
+        """Warn of a 0.1.0 run's scores, and forget its best one, if wrappers may have made them wrong."""
         has_aid = envs.inspect(has_learning_aid)
         if has_aid or self._agent.core.policy.statistics:
             logger.warning(
@@ -137,6 +146,7 @@ class FolderRun:
         return self._config.is_finished_at(self._agent.steps, self._agent.updates, self._best.latest["mean_return"])
 
     def _save(self) -> None:
+        """Write the policy files and a checkpoint. Raises TrainingError first if the weights are not finite."""
         core = self._agent.core
         folder = self._folder
         self._learner.check_finite()
@@ -164,6 +174,7 @@ class FolderRun:
         self._saved_at = (core.steps, core.updates)
 
     def _seconds(self) -> float:
+        """The run's wall-clock time so far, counting the time before any resume."""
         return self._earlier_seconds + time.monotonic() - self._started
 
     def _summary(self, finished: bool, is_ended_by_config: bool) -> dict[str, Any]:

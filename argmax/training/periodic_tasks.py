@@ -1,4 +1,4 @@
-"""What a run with a folder pauses for: logging, evaluating, sending to trackers and saving."""
+"""The periodic tasks of a run with a folder: logging, evaluating, sending to trackers and saving."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ from argmax.training.evaluation.evaluator import Evaluator
 from argmax.training.logs.metrics import MetricsLog
 from argmax.training.logs.tracking import Tracking
 
-UPDATES_BETWEEN_LINES = 100  # of the log, before the first step
+UPDATES_BETWEEN_LINES = 100  # the log's interval during pretraining
 
 
 def position_of(agent: Agent) -> str:
@@ -20,7 +20,7 @@ def position_of(agent: Agent) -> str:
 
 
 class EvaluationTask(PeriodicTask):
-    """Evaluates the policy when that is due and at the end, logs the scores, and keeps the best policy."""
+    """Evaluates the policy at intervals and at the run's end, logs the scores, and keeps the best policy."""
 
     def __init__(
         self, agent: Agent, config: RunConfig, evaluator: Evaluator, best: BestPolicy, log: MetricsLog
@@ -36,7 +36,8 @@ class EvaluationTask(PeriodicTask):
         is_wanted = self._evaluator.has_work and (self.is_due(pause) or pause.is_last)
         if pause.interrupted or not is_wanted or self._best.is_current:
             return
-        if (scores := self._evaluator.evaluate(pause.interrupted)) is None:  # it is done again on resuming
+        scores = self._evaluator.evaluate(pause.interrupted)
+        if scores is None:  # a signal cut the evaluation short, and a resume repeats it
             return
         agent = self._agent
         counts = {"step": agent.steps, "updates": agent.updates} if agent.core.dataset else {"step": agent.steps}
@@ -73,7 +74,7 @@ class LogTask(PeriodicTask):
 
 
 class TrackingTask(PeriodicTask):
-    """Hands the lines that are complete to the trackers."""
+    """Hands the finished lines of the log to the experiment trackers, such as W&B and MLflow."""
 
     def __init__(self, tracking: Tracking) -> None:
         self._tracking = tracking
@@ -84,9 +85,10 @@ class TrackingTask(PeriodicTask):
 
 
 class CheckpointTask(PeriodicTask):
-    """Saves a checkpoint at each `checkpoint.every` steps, and before the first step after as many updates as those bring.
+    """Saves a checkpoint every `checkpoint.every` steps.
 
-    The checkpoint at the end of a run is not its business.
+    During pretraining, the interval is the number of updates that so many steps would bring. The checkpoint at the end
+    of a run is left to `FolderRun`.
     """
 
     def __init__(self, config: RunConfig, save: Callable[[], None], is_saved: Callable[[], bool]) -> None:

@@ -1,4 +1,4 @@
-"""What `argmax.train` gives back."""
+"""`Run`, the result of `argmax.train` and `argmax.resume`."""
 
 import functools
 from collections.abc import Callable
@@ -11,10 +11,10 @@ from argmax.storage.metrics_file import read_rows
 
 
 class Run:
-    """A finished run. It stands for its folder wherever a path is taken.
+    """A finished training run, with its agent, metrics and summary. It can be passed wherever its folder's path can.
 
     Attributes:
-        path: Its folder.
+        path: The run folder.
         summary: What `summary.json` holds.
     """
 
@@ -34,12 +34,12 @@ class Run:
 
     @functools.cached_property
     def agent(self) -> Agent:
-        """With the weights of the last step."""
+        """The trained agent, with the weights of the run's last step."""
         return self._agent if isinstance(self._agent, Agent) else self._agent()
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
-        """The lines of `metrics.jsonl`."""
+        """The run's log: one dictionary for each line of `metrics.jsonl`."""
         return read_rows(self.path / "metrics.jsonl")
 
     def dataframe(self) -> Any:

@@ -49,7 +49,7 @@ def train(
     callbacks: Callbacks = (),
     progress: bool = True,
 ) -> Run:
-    """Train as `train-agent` does. If `out` holds the same run already, go on with it.
+    """Train an agent, as the command `train-agent` does. If `out` holds the same run already, resume it.
 
     Args:
         config: A file, the name of a shipped config, or a dictionary. With none, the run starts from the shipped
@@ -91,7 +91,7 @@ def resume(
 
 
 class LearningProblem(NamedTuple):
-    """What a run learns in: its environments if it has any, their spaces, and the config as settled for those."""
+    """A run's environments (or None), its observation and action spaces, and its config as settled for them."""
 
     config: RunConfig
     envs: Environments | None
@@ -100,7 +100,7 @@ class LearningProblem(NamedTuple):
 
 
 def open_problem(config: RunConfig, plugs: PlugResolver, stack: contextlib.ExitStack) -> LearningProblem:
-    """Make a config's environments, which `stack` will close, or with none read its logged data for the spaces."""
+    """Make a config's environments, which `stack` will close. With none, take the spaces from its logged data."""
     if config.env is None:
         assert config.demos
         observations, actions = logged_spaces(config.demos, plugs)
@@ -120,9 +120,12 @@ def run_config(
     progress: bool,
     is_trial: bool = False,
 ) -> Run:
-    """Train in a folder, or in a new one of that name. A new run touches the disk only after every check.
+    """Train a loaded config to its end, or resume it. A new run touches the disk only after every check.
 
-    A trial's config is not the user's own, so its keys get no warnings, and its callbacks and trackers are left out.
+    Args:
+        where: The run folder, or the name from which to make a new one.
+        is_trial: Whether the config is one that Argmax derived from the user's. Its keys then get no warnings, and the
+            callbacks and trackers that it names are left out.
     """
     config, plugs, request = requested
     with contextlib.ExitStack() as stack:
@@ -171,7 +174,7 @@ def run_config(
 
 
 def _open_checkpoints(folder: RunFolder, problem: LearningProblem, plugs: PlugResolver) -> Checkpoints:
-    """The checkpoints of a run that goes on, to which its environments and its data are made to fit."""
+    """Open the checkpoints of a run that resumes, and make its action masks and logged data agree with them."""
     checkpoints = Checkpoints(folder.state)
     envs = problem.envs
     if (checkpoints.step or 0) > problem.config.steps:
@@ -189,7 +192,7 @@ def _open_checkpoints(folder: RunFolder, problem: LearningProblem, plugs: PlugRe
 def _train_in(
     folder: RunFolder, checkpoints: Checkpoints, prepared: PreparedRun, stack: contextlib.ExitStack, progress: bool
 ) -> dict[str, Any]:
-    """Gives the run's summary. An error that stops the run also says which checkpoint is left."""
+    """Train in a run folder, and return the run's summary. An error that stops it says which checkpoint is left."""
     try:
         run = FolderRun(prepared, folder, checkpoints, stack)
         with Interruption() as interrupted:
@@ -202,6 +205,10 @@ def _train_in(
 
 
 def _finished_run(folder: RunFolder, config: RunConfig, plugs: PlugResolver) -> Run | None:
+    """The run in a folder, if `config` leaves it nothing more to train, and otherwise None.
+
+    Trackers that lack part of a finished run's log are sent the rest.
+    """
     summary = folder.read_summary()
     if not (is_whole(summary) and summary["finished"] and folder.last.exists() and folder.best.exists()):
         return None

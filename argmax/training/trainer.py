@@ -53,12 +53,15 @@ class Trainer:
             warn_of_wrappers(agent, envs)
             self._stepping = _SteppingInSharedEnvironments(agent, envs)
             if not agent.config.env and (settings := described(env) or settings_of(env)):
-                # so that it, and its saved policy, can be evaluated with nothing more
+                # The agent and its saved policy can then be evaluated without naming an environment.
                 agent.core.config = agent.config.model_copy(update={"env": settings})
         self._learner = agent.core.start_learning()
 
     def run(self, steps: int) -> dict[str, float]:
-        """Take that many more steps, and give the latest metrics. Ctrl-C stops between steps, leaving all usable."""
+        """Train for `steps` more steps, and return the latest metrics.
+
+        Ctrl-C stops between steps, and leaves the agent and the trainer usable.
+        """
         agent = self.agent
         first_episode = len(self.episodes)
         end = agent.steps + _whole_steps(steps)
@@ -82,12 +85,12 @@ class Trainer:
 
 
 class _SteppingInSharedEnvironments(Stepping):
-    """Steps in environments that an evaluation or the user may play in between two stretches.
+    """The stepping phase, for environments that an evaluation or the user may also play in between two stretches.
 
-    The training's episodes cannot go on after that, so it starts new ones.
+    The training's episodes cannot go on after such play, so the phase starts new ones.
 
     Attributes:
-        all_episodes: The list to which it adds each episode that ends.
+        all_episodes: The list to which each episode is added when it ends.
     """
 
     def __init__(self, agent: Agent, envs: Environments) -> None:
@@ -110,6 +113,7 @@ class _SteppingInSharedEnvironments(Stepping):
 
 
 def _whole_steps(steps: Any) -> int:
+    """A user's count of steps as an int. Raises ArgmaxError unless it is a whole number from 0 up."""
     steps = steps.item() if getattr(steps, "shape", None) == () else steps
     if isinstance(steps, bool) or not isinstance(steps, numbers.Real) or not float(steps).is_integer() or steps < 0:
         raise ArgmaxError(f"steps should be a whole number from 0 up, not {steps!r}.")

@@ -1,4 +1,4 @@
-"""Weights to start a run from: those of any policy, or of a ChainerRL Nature DQN."""
+"""`init_from`: starts a run from the weights of a saved policy, or of a ChainerRL Nature DQN."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +18,8 @@ from argmax.storage.policy_file import LARGEST_EXPANSION, SavedPolicy, read_poli
 
 logger = logging.getLogger(__name__)
 
-# ChainerRL's Sequence(NatureDQNHead(), Linear(512, actions), DiscreteActionValue), in its model.npz.
+# Our name for each layer in the model.npz of ChainerRL's
+# Sequence(NatureDQNHead(), Linear(512, actions), DiscreteActionValue).
 _CHAINERRL_LAYERS = {
     "0/0": "torso/conv1",
     "0/1": "torso/conv2",
@@ -30,7 +31,10 @@ _CHAINERRL_NAMES = {f"{theirs}/{name}": f"{ours}/{name}" for theirs, ours in _CH
 
 
 def load_initial_weights(agent: Agent, source: str, wanted: Sequence[str] | None = None) -> None:
-    """Take the `wanted` layers, or by default all that fit. The others keep the weights that they were fresh with."""
+    """Copy layers from the saved policy or weights file `source` into an agent's networks.
+
+    It takes the `wanted` layers, or by default all that fit. The others keep their random initial weights.
+    """
     networks = agent.core.networks
     networks.settle()
     require_layers(networks.online, wanted or (), "init_layers")
@@ -68,7 +72,10 @@ def _warn_of_other_q_units(agent: Agent, policy: SavedPolicy) -> None:
 def _fitting_weights(
     ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarray], wanted: Sequence[str] | None
 ) -> dict[str, np.ndarray]:
-    """Their weights, in the layers that fit as a whole. It says which layers do not."""
+    """The weights of `theirs` in each wanted layer whose shapes all match `ours`. Logs which layers are left out.
+
+    Raises ArgmaxError if a layer named in `wanted` does not fit, or if misfits leave no weight matrix to take.
+    """
     misfits: dict[str, str] = {}
     for path in sorted(ours.keys() | theirs.keys()):
         there = theirs[path].shape if path in theirs else "absent"
@@ -102,6 +109,7 @@ def _layers(paths: Iterable[str]) -> list[str]:
 
 
 def _with_argmax_names(arrays: dict[str, np.ndarray], path: Place) -> dict[str, np.ndarray]:
+    """A plain weights file's arrays, renamed to Argmax's paths if they are those of a ChainerRL Nature DQN."""
     if non_numeric := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
         raise ArgmaxError(f"'{non_numeric[0]}' in {path} does not hold numbers.")
     is_chainerrl = arrays.keys() == _CHAINERRL_NAMES.keys()

@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 def warn_of_wrappers(agent: Agent, envs: Environments) -> None:
+    """Log a warning for each way in which the environments' wrappers may spoil scores, resuming or action masks."""
     for name in envs.inspect(with_uncarried_state):
         logger.warning(
             "The wrapper %s seems to keep state from one episode to the next, which cannot be saved with the policy. "

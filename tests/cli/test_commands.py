@@ -1,3 +1,5 @@
+"""The commands, as a user types them."""
+
 import json
 import subprocess
 import sys

@@ -1,3 +1,5 @@
+"""Commands whose output goes to a pipe, which its reader may have closed."""
+
 import json
 import os
 import subprocess

@@ -1,3 +1,5 @@
+"""Ape-X: actors on Ray that feed one learner."""
+
 import os
 import signal
 from pathlib import Path
@@ -39,7 +41,7 @@ def cluster():
 
 
 class Traceable(gymnasium.Wrapper):
-    """Leaves the number of each process that steps it."""
+    """A CartPole that leaves a file named after the id of the process that steps it."""
 
     def __init__(self):
         super().__init__(gymnasium.make("CartPole-v1"))

@@ -14,7 +14,7 @@ DEMOS = Path(__file__).parent.parent / "fixtures/format-1/demos.npz"
 
 @pytest.fixture(autouse=True)
 def _clock(monkeypatch):
-    """A step takes 0.01 seconds, and an update 0.1."""
+    """Replace the timing's clock with one on which a step takes 0.01 seconds, and an update 0.1."""
     learners = []
     initialize = Learner.__init__
 

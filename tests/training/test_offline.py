@@ -29,7 +29,7 @@ STATES = spaces.Box(0, 1, (2,))
 
 
 def two_states(episodes=100, length=20, scale=1.0):
-    """The action is the next state, and the reward is for being in state 1. The logged actions are random."""
+    """Logged episodes of random actions, where the action is the next state, and state 1 is rewarded."""
     actions = np.random.default_rng(0).integers(2, size=(episodes, length))
     states = np.column_stack([np.zeros(episodes, int), actions[:, :-1]]).ravel()
     return Demonstrations(

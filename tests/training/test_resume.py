@@ -1,3 +1,5 @@
+"""A run that is stopped and resumed ends bit for bit as one that was not."""
+
 import errno
 import json
 import shutil
@@ -24,7 +26,7 @@ from tests.toys import assert_same, weights_of
 
 
 def state_of(folder):
-    """Weights, optimizer, priorities, counters, random streams and the environments' position."""
+    """A run folder's saved weights, optimizer, priorities, counters, random streams and environments' position."""
     state = Checkpoints(Path(folder, "state")).read_state()
     return {"agent": state["agent"], "journal": state["loop"]["journal"], "scores": state["loop"]["scores"]}
 

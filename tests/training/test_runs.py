@@ -1,3 +1,5 @@
+"""What `argmax.train` and `Trainer` do: the run folder, logs, evaluations, callbacks and faults."""
+
 import json
 import signal
 from pathlib import Path

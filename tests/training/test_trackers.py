@@ -1,3 +1,5 @@
+"""Experiment trackers, and the callbacks that a config names."""
+
 import json
 import shutil
 import signal
@@ -57,7 +59,7 @@ def crash_at(agent, metrics, step):
 
 
 def crash_and_resume(**settings):
-    """The crash comes two lines after the checkpoint, so the resume takes those steps again."""
+    """Train a run that crashes two lines after a checkpoint, and resume it, which takes those steps again."""
     settings |= {"steps": 600, "checkpoint.every": 200, "eval.every": 200, "log.every": 50}
     with pytest.raises(RuntimeError, match="killed"):
         argmax.train(toys.SMALL, settings, "run", callbacks=lambda *line: crash_at(*line, 350), progress=False)
@@ -158,7 +160,10 @@ def test_mlflow_has_one_run_with_each_step_once(monkeypatch):
 
 
 def wandb_records(path):
-    """W&B's file has 7 bytes, and then blocks of 32 KiB in which each part of a record follows a header of 7."""
+    """Yield the records in an offline W&B file.
+
+    The file has 7 bytes, and then blocks of 32 KiB in which each part of a record follows a header of 7.
+    """
     from wandb.proto.wandb_internal_pb2 import Record
 
     data = path.read_bytes()

@@ -15,7 +15,7 @@ from argmax.plugs.settings import Plug, plug_name
 from argmax.training.driver.driver import Pause, PeriodicTask, Unit
 
 Callback = Callable[[Agent, dict[str, Any]], bool | None]
-"""Gets the agent and a line of metrics. Returning True stops the training."""
+"""A user's function that gets the agent and a line of metrics. Returning True stops the training."""
 Callbacks = Callback | Iterable[Callback] | None
 
 logger = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class CallbackTask(PeriodicTask):
 
 
 def as_callbacks(callbacks: Callbacks) -> list[Callback]:
-    """One callback, several or none as a list. Their signatures are checked now, and not at their first call."""
+    """Turn one callback, several or None into a list, and check their signatures before any is called."""
     listed: list[Any] = (
         list(callbacks) if isinstance(callbacks, Iterable) and not isinstance(callbacks, str) else [callbacks]
     )
@@ -55,13 +55,15 @@ def as_callbacks(callbacks: Callbacks) -> list[Callback]:
 
 
 def make_callbacks(names: Sequence[Plug], plugs: PlugResolver) -> list[Callback]:
-    """The callbacks in a config. Their errors are told as a command's user wants them: in one line, with the step."""
+    """Make the callbacks that a config names. An error in one is reported in one line, with its name and the step."""
     return [
         _blamed(plug_name(name), plugs.make(slots.CALLBACKS.entry(index), name)) for index, name in enumerate(names)
     ]
 
 
 def _blamed(name: str, callback: Callback) -> Callback:
+    """Wrap a callback so that its errors, and its request to stop, are reported with its name and the step."""
+
     def call(agent: Agent, metrics: dict[str, Any]) -> bool:
         with Blame(lambda: f"the callback {name} failed at step {agent.steps:,}"):
             says_stop = _says_stop(callback(agent, metrics))

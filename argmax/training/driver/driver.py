@@ -10,11 +10,11 @@ from argmax.training.logs.progress import Progress
 
 Unit = Literal["updates", "steps"]
 Row = dict[str, float]
-"""One line of metrics."""
+"""One line of the log: each metric's value by its name."""
 
 
 class Phase(ABC):
-    """A stretch of training that is counted in one unit.
+    """A stage of training that is counted in one unit: pretraining in updates, or stepping in steps.
 
     Attributes:
         end: The count at which the phase is over.
@@ -26,16 +26,16 @@ class Phase(ABC):
     @property
     @abstractmethod
     def count(self) -> int:
-        """How far the agent has come, in this phase's unit."""
+        """The number of steps or updates, by this phase's unit, that the agent has made so far."""
 
     @abstractmethod
     def advance(self, until: int, progress: Progress, interrupted: Interruption) -> Row:
-        """Train up to that count, or until a signal comes. Gives the metrics of that stretch."""
+        """Train until the phase's count reaches `until`, or a signal comes. Returns the metrics of this stretch."""
 
 
 @dataclass
 class Pause:
-    """A moment between two stretches of training, as the tasks see it.
+    """A moment between two stretches of training, at which the periodic tasks run.
 
     Attributes:
         row: The metrics of the stretch that has just ended, to which tasks may add. Empty at the start of a phase.
@@ -67,7 +67,7 @@ class PeriodicTask(ABC):
 
     @abstractmethod
     def run(self, pause: Pause) -> None:
-        """Called at every pause, whichever task it is for."""
+        """Do the task's work. The driver calls this at every pause, including those that other tasks asked for."""
 
     def is_due(self, pause: Pause) -> bool:
         """Whether the pause is at a multiple of this task's own interval."""
@@ -76,14 +76,14 @@ class PeriodicTask(ABC):
 
 
 class Driver:
-    """Runs phases one after another. At the start of each, and after each stretch of it, it runs the tasks in order.
+    """The training loop. It runs phases in turn, and the periodic tasks at each one's start and after each stretch.
 
     Args:
         is_finished: Tells whether the whole run has reached its goal, which may be before its phases end.
         show_progress: Whether to show progress on standard error.
 
     Attributes:
-        latest_row: The last line of metrics that there has been.
+        latest_row: The metrics of the latest stretch of training.
     """
 
     def __init__(
@@ -101,7 +101,7 @@ class Driver:
                 return
 
     def _run_phase(self, phase: Phase, interrupted: Interruption) -> bool:
-        """Gives whether the next phase should follow."""
+        """Run one phase with its pauses. Returns whether training should go on to the next phase."""
         row: Row = {}
         with Progress(phase.count, phase.end, phase.unit, self._show_progress) as progress:
             while True:
@@ -117,5 +117,6 @@ class Driver:
                 self.latest_row = row
 
     def _next_pause(self, phase: Phase) -> int:
+        """The count at which a task is next due, or the phase's end if that comes first."""
         intervals = filter(None, (task.every.get(phase.unit) for task in self._tasks))
         return min([phase.end, *(phase.count + every - phase.count % every for every in intervals)])

@@ -9,11 +9,11 @@ from argmax.training.driver.step_loop import StepLoop
 from argmax.training.logs.episode_returns import Episode, episode_metrics
 from argmax.training.logs.progress import Progress
 
-UPDATES_BETWEEN_SIGNAL_CHECKS = 8  # for a signal
+UPDATES_BETWEEN_SIGNAL_CHECKS = 8
 
 
 class Pretraining(Phase):
-    """The updates that come before the first step. For a run with no environment, that is all of its training."""
+    """The phase of updates before the first step. For a run with no environment, it is the whole training."""
 
     unit = "updates"
 
@@ -36,10 +36,10 @@ class Pretraining(Phase):
 
 
 class Stepping(Phase):
-    """Steps in the environments, up to the step `end`, with the updates that fall due along the way.
+    """The phase of steps in the environments, up to the step `end`, with the updates that fall due along the way.
 
     Attributes:
-        episodes: Those that ended in the latest stretch.
+        episodes: The episodes that ended in the latest stretch.
     """
 
     unit = "steps"
@@ -74,6 +74,6 @@ class Stepping(Phase):
 
 
 def remaining_phases(learner: Learner, stepping: Stepping | None) -> list[Phase]:
-    """The phases that a learner still has before it. `stepping` is None where there is no environment."""
+    """The phases that a learner has yet to go through. `stepping` is None if there is no environment."""
     phases: list[Phase] = [] if learner.steps else [Pretraining(learner)]
     return [*phases, stepping] if stepping else phases

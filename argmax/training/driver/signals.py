@@ -6,7 +6,10 @@ from typing import Any, Self
 
 
 class Interruption:
-    """True once a signal has come. Leaving the block then raises it; a second Ctrl-C does so at once."""
+    """A context manager that holds back Ctrl-C and SIGTERM, and is true once one of them has come.
+
+    Leaving the block then raises the signal's exception. A second Ctrl-C raises KeyboardInterrupt at once.
+    """
 
     def __init__(self) -> None:
         self._received: int | None = None
@@ -29,6 +32,7 @@ class Interruption:
             self.raise_if_received()
 
     def raise_if_received(self) -> None:
+        """Raise KeyboardInterrupt if Ctrl-C has come, or SystemExit if SIGTERM has."""
         if self._received is not None:
             raise KeyboardInterrupt if self._received == signal.SIGINT else SystemExit(128 + self._received)
 

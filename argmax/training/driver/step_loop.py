@@ -17,31 +17,48 @@ from argmax.training.logs.episode_returns import EpisodeStatistics
 
 
 class StepSource(ABC):
-    """Where the loop's steps come from. A joint step is one step of each of several environments."""
+    """Where the step loop's transitions come from: local environments, or remote actors.
 
-    streams: int  # environments in all
+    A joint step is one step of each of several environments.
+
+    Attributes:
+        streams: The number of environments in all.
+        masked: Whether the transitions come with action masks.
+        is_restored: Whether the environments are back where a checkpoint left them.
+    """
+
+    streams: int
     masked: bool
-    is_restored = False  # its environments are back where a checkpoint left them
+    is_restored = False
 
     @abstractmethod
     def begin(self, step: int, episode_stats: EpisodeStatistics) -> int | None:
-        """Start a joint step, and give how many steps it has. None if there is none to be had just now."""
+        """Start a joint step, and return how many transitions it will bring. None if none is ready just now.
+
+        `step` is the learner's step count. A source resets in `episode_stats` any episodes that it loses.
+        """
 
     @abstractmethod
     def end(self) -> tuple[Transitions, int]:
-        """Wait for that joint step. Gives its steps, and the number of the first of its environments."""
+        """Wait for the joint step that `begin` started. Returns its transitions, and its first environment's number."""
 
     @abstractmethod
-    def get_state(self) -> State: ...
+    def get_state(self) -> State:
+        """The state of the source that a checkpoint keeps."""
 
     def take_metrics(self) -> dict[str, float]:
+        """The source's own metrics for the next line of the log. By default there are none."""
         return {}
 
 
 class StepLoop:
-    """Takes steps from a source, stores them, and lets the learner do what falls due with them.
+    """Takes transitions from a source, stores them, and has the learner make the updates that fall due.
 
     It can pause at any step, even part of the way through a joint step, and that changes nothing that is learned.
+
+    Attributes:
+        learning_steps: The steps taken since the first update, for the run's speed.
+        learning_seconds: The time that `learning_steps` took.
     """
 
     def __init__(
@@ -55,7 +72,7 @@ class StepLoop:
         self._source = source
         overridden = overridden_method(agent, "observe", source.streams, source.masked)
         self._store = overridden.observe if overridden else self.learner.store
-        self._uncounted: int | None = None  # steps of the joint step that is under way, if one is
+        self._uncounted: int | None = None  # steps of the current joint step that the learner has yet to count
         if state and source.is_restored:
             self.episode_stats.returns = state["scores"]
             self.episode_stats.lengths = state["lengths"]
@@ -96,6 +113,7 @@ class StepLoop:
         self.learner.replay.end_episodes()
 
     def take_metrics(self) -> dict[str, float]:
+        """The metrics of the agent, the source and the logged `info` keys since the last call."""
         return {
             **self._agent.core.take_metrics(),
             **self._source.take_metrics(),
@@ -103,6 +121,7 @@ class StepLoop:
         }
 
     def get_state(self) -> State:
+        """The state that a checkpoint keeps of the loop, its source and the episodes that are under way."""
         return {
             "learning_steps": self.learning_steps,
             "learning_seconds": self.learning_seconds,
@@ -114,7 +133,11 @@ class StepLoop:
 
 
 class LocalSource(StepSource):
-    """The agent's own actor, playing in environments that this process steps."""
+    """A source of steps from environments that this process drives, played by an actor with the agent's policy.
+
+    `state` is a checkpoint's, to go on from. A `resumable` source reseeds the environments from time to time, so that a
+    resume has few steps to replay.
+    """
 
     def __init__(self, agent: Agent, envs: Environments, state: State | None = None, resumable: bool = True) -> None:
         fit_environments(agent, envs)
@@ -122,7 +145,7 @@ class LocalSource(StepSource):
         self._core = agent.core
         self._envs = envs
         self._blame = Blame(lambda: f"the environment failed at step {agent.steps:,}")
-        self._actions: np.ndarray | None = None  # of a joint step that has been sent and not yet received
+        self._actions: np.ndarray | None = None  # the actions sent to the environments, until their step is received
         with self._blame:
             self.is_restored = state is not None and self.journal.set_state(state["journal"])
             if state is None:
@@ -130,7 +153,7 @@ class LocalSource(StepSource):
             elif self.is_restored and state["actions"] is not None:
                 self._actions = state["actions"]
                 self._envs.send(state["actions"])
-        self._actor = agent.core.new_actor()  # not that of `agent.act`, which callbacks may use
+        self._actor = agent.core.new_actor()  # separate from the actor of `agent.act`, which callbacks may use
         if state and self.is_restored:
             self._actor.episodes.set_state(state["carried"])
         self.streams = self._envs.count

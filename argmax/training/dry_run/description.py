@@ -1,4 +1,4 @@
-"""What a run would be, without starting it."""
+"""Describes a run without starting it: its resolved config, its network and the memory that it needs."""
 
 import contextlib
 import logging
@@ -22,7 +22,10 @@ logger = logging.getLogger(__name__)
 
 
 def describe(source: ConfigSource, overrides: Overrides, trust: bool = True, timed: bool = False) -> tuple[str, str]:
-    """The resolved config as YAML, and an account of the network, the memory needed and, if `timed`, the time."""
+    """Describe a run without starting it. Returns its resolved config as YAML, and a text about its needs.
+
+    The text covers the network, the memory and, if `timed`, how long the run would take on this machine.
+    """
     plugs = PlugResolver(trusted=trust)
     with contextlib.ExitStack() as stack:
         problem = open_problem(load_config(source, overrides, plugs), plugs, stack)
@@ -30,7 +33,10 @@ def describe(source: ConfigSource, overrides: Overrides, trust: bool = True, tim
 
 
 def _description(problem: LearningProblem, plugs: PlugResolver, timed: bool) -> str:
-    """The run may be meant for another machine, or for later. So what it lacks here is only a warning."""
+    """The text of a dry run about the network, the memory and the time.
+
+    The run may be meant for another machine, or for later. So missing data or memory is only a warning.
+    """
     config = problem.config
     usable = config
     if config.demos and is_missing(config.demos):
@@ -51,7 +57,7 @@ def _description(problem: LearningProblem, plugs: PlugResolver, timed: bool) -> 
 
 
 def _size_lines(builder: AgentBuilder, environments: int) -> list[str]:
-    """The lines about the network's layers, and about the memory that the run needs."""
+    """The lines of a dry run about the network's layers, and about the memory that the run needs."""
     config = builder.config
     policy = builder.policy
     layout = builder.replay_spec(streams=environments).whole_layout

@@ -1,4 +1,4 @@
-"""How long a run would take on this machine, from a few of its steps and updates."""
+"""Estimates how long a run would take on this machine, by timing a few of its steps and updates."""
 
 import itertools
 import time
@@ -10,14 +10,17 @@ from argmax.plugs.resolver import PlugResolver
 from argmax.training.driver.step_loop import LocalSource, StepLoop
 from argmax.training.train import LearningProblem
 
-TIMING_SECONDS = 2.0  # that each timing lasts at least
-FILLING_STEPS = 32  # of each environment, before the first update
-TIMING_CAPACITY = 20_000
+TIMING_SECONDS = 2.0  # how long each measurement goes on
+FILLING_STEPS = 32  # the steps that each environment takes before the first update
+TIMING_CAPACITY = 20_000  # a larger replay is cut to this, unless the environments need more
 UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
 def estimate_time(problem: LearningProblem, plugs: PlugResolver) -> str:
-    """The line of `--dry-run` about time. It trains a throwaway agent, which starts at once to learn from a small replay."""
+    """Estimate a run's duration, and return the lines that `--dry-run --time` prints about it.
+
+    It times a throwaway agent, which starts at once to learn from a small replay.
+    """
     config = problem.config
     envs = problem.envs
     schedule = config.schedule
@@ -31,6 +34,7 @@ def estimate_time(problem: LearningProblem, plugs: PlugResolver) -> str:
             pass
 
     def seconds_for(work: Callable[[], None], most: int | None = None) -> float:
+        """The mean time of a call of `work`, after one to warm up. It makes at most `most` timed calls."""
         work()  # compiles
         learner.check_finite()  # waits for the device
         started = time.perf_counter()
@@ -65,12 +69,13 @@ def estimate_time(problem: LearningProblem, plugs: PlugResolver) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """In the largest unit of which there are two."""
+    """A duration as text, such as "5 hours", in the largest unit of which it has at least two."""
     name, size = next((unit for unit in UNITS if seconds >= 2 * unit[1]), UNITS[-1])
     return f"{float(f'{seconds / size:.2g}'):,g} {name}"
 
 
 def _config_for_timing(config: RunConfig, environments: int) -> RunConfig:
+    """A copy of a run's config that starts to learn after a few steps, from a small replay."""
     agent = config.agent
     least = FILLING_STEPS * environments
     room = max(TIMING_CAPACITY, 2 * least, 2 * environments * agent.sequence_length)

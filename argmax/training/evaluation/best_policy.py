@@ -17,7 +17,9 @@ logger = logging.getLogger(__name__)
 
 
 class BestPolicy:
-    """The best policy is the one with the highest mean return or, where no episodes are played, fitted Q value.
+    """Keeps a run's latest evaluation, and saves the best policy so far as `best.npz`.
+
+    The best policy has the highest mean return or, where no episodes are played, the highest fitted Q value.
 
     Attributes:
         latest: The latest evaluation's `step`, `updates` and results. A checkpoint keeps it.
@@ -38,7 +40,7 @@ class BestPolicy:
         return (self.latest["step"], self.latest["updates"]) == (agent.steps, agent.updates)
 
     def add(self, scores: PolicyScores) -> bool:
-        """Gives whether the agent is the best so far, in which case it is saved as that."""
+        """Record an evaluation of the agent. Returns whether it is the best so far, and if so saves `best.npz`."""
         agent = self._agent
         self.latest = {"step": agent.steps, "updates": agent.updates, **scores.as_record()}
         score, value = scores.deciding_score
@@ -54,7 +56,10 @@ class BestPolicy:
         return summary_entries(self.latest, self.best or {}, has_dataset=self._agent.core.dataset is not None)
 
     def _stored_best(self) -> dict[str, Any] | None:
-        """The file has the last word: it may be newer than the checkpoint."""
+        """The notes in `best.npz`, or None unless they hold a score that new evaluations can be compared with.
+
+        They are read from the file, since it may be newer than the checkpoint.
+        """
         if not self._folder.best.exists():
             return None
         try:
@@ -70,7 +75,7 @@ class BestPolicy:
         return policy.notes
 
     def _changed_key(self, stored: dict[str, Any]) -> str | None:
-        """A key that changes what the mean return measures, and that has another value in the config `stored`."""
+        """The first key that changes what the mean return measures and has another value in `stored`, if any."""
         current = self._config.model_dump(mode="json")
         for key in keys_with(RunConfig, MEAN_RETURN.changed_by):
             if _value_as_json(stored, key) != _value_as_json(current, key):

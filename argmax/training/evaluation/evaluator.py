@@ -19,7 +19,12 @@ from argmax.training.evaluation.held_out import HeldOutScorer
 
 
 class PolicyScores(NamedTuple):
-    """The results of one evaluation: of the episodes that it played, and its measures on held-out data by name."""
+    """The results of one evaluation of a policy during training.
+
+    Attributes:
+        played: The results of the episodes that were played, or None if there were none.
+        held_out: The metrics on held-out logged data, by name.
+    """
 
     played: Evaluation | None
     held_out: dict[str, float]
@@ -30,16 +35,17 @@ class PolicyScores(NamedTuple):
 
     @property
     def deciding_score(self) -> tuple[Score, float | None]:
-        """What the policy is judged by, and its value if that was measured."""
+        """The score that decides which policy is best, and its value, which is None if it was not measured."""
         if self.played:
             return MEAN_RETURN, self.played.mean_return
         return FITTED_VALUE, self.held_out.get(FITTED_VALUE.metric)
 
     def as_record(self) -> dict[str, Any]:
-        """The results as a checkpoint keeps them."""
+        """The mean return and the held-out metrics, in the form that a checkpoint keeps."""
         return {"mean_return": self.played and self.played.mean_return, "holdout": self.held_out}
 
     def as_metrics(self) -> dict[str, float]:
+        """The evaluation's results as entries for a line of the log."""
         if self.played is None:
             return self.held_out
         return {"eval_mean_return": self.played.mean_return, "eval_std_return": self.played.std_return, **self.held_out}
@@ -66,7 +72,10 @@ class EpisodeScorer:
                 raise ArgmaxError(f"eval.env: {error}") from error
 
     def play(self, interrupted: Interruption) -> Evaluation:
-        """Play episodes whose seeds follow from the run's seed and its step. After a signal, the result means nothing."""
+        """Play one evaluation's episodes, with seeds that follow from the run's seed and its step.
+
+        If a signal comes, it stops early, and the result is meaningless.
+        """
         agent = self._agent
         settings = self._config.eval
         envs = self._environments()
@@ -87,7 +96,7 @@ class EpisodeScorer:
 
 
 class Evaluator:
-    """Scores an agent's policy in every way that is open: by `episodes` if given, and on any data that it holds out."""
+    """Scores an agent's policy by playing episodes, if given an `EpisodeScorer`, and on any held-out logged data."""
 
     def __init__(self, agent: Agent, episodes: EpisodeScorer | None = None) -> None:
         self._episodes = episodes

@@ -21,12 +21,12 @@ from argmax.plugs.resolver import PlugResolver
 from argmax.settings.validation import validate
 
 UPDATES_BETWEEN_SYNCS = 10  # each sync lets the values see one step further
-READINGS = 40  # of the estimate, evenly spaced. Those of the last quarter are averaged
+READINGS = 40  # the updates come in this many rounds, and the estimates after the last quarter of them are averaged
 
 
 @dataclass(frozen=True)
 class LoggedTransitions:
-    """Logged steps, encoded, in no order."""
+    """Logged transitions in no particular order, one in each row, encoded as the network takes them."""
 
     observations: np.ndarray
     actions: np.ndarray
@@ -43,13 +43,14 @@ def fitted_value(
     updates: int,
     should_stop: Callable[[], bool],
 ) -> float:
-    """The mean discounted return of a policy, in the units of the rewards.
+    """Estimate a policy's mean discounted return from logged transitions, in the units of the rewards.
 
     Args:
         agent: Gives the spaces, the discount and the device. It is not changed.
-        next_actions: The policy's, after each step.
+        next_actions: The policy's action at each transition's next observation.
         starts: The observations to start from, and the policy's actions there.
-        should_stop: Asked now and then. Once it says so, the result means nothing.
+        updates: How many updates to fit the values with.
+        should_stop: Asked now and then. If it returns True, the fit ends early and the result is meaningless.
     """
     # The values are learned relative to the one constant that fits best, which spares most of the syncs.
     decay = 1 - agent.config.agent.gamma * ~transitions.terminal
@@ -70,6 +71,7 @@ def fitted_value(
 def _build_estimator(
     agent: Agent, transitions: LoggedTransitions, rewards: np.ndarray, next_actions: np.ndarray, updates: int
 ) -> Agent:
+    """Build the DQN that fits the values, on one-step episodes whose only legal next action is the policy's."""
     config = agent.config
     action_count = agent.core.policy.actions.count
     decode = agent.core.policy.observations.decode_for_storing

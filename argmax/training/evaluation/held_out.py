@@ -12,15 +12,15 @@ from argmax.replay.rewards import CLIPS
 from argmax.storage.scores import FITTED_VALUE, LOGGED_VALUE
 from argmax.training.evaluation.fitted_q import LoggedTransitions, fitted_value
 
-MOST_STEPS = 100_000
-MOST_BYTES = 2**28  # of their observations
-MOST_STARTS = 1024
+MOST_STEPS = 100_000  # the most held-out steps that are scored
+MOST_BYTES = 2**28  # the most memory that their observations may take
+MOST_STARTS = 1024  # the most first observations that a fitted Q value is averaged over
 
 logger = logging.getLogger(__name__)
 
 
 class HeldOutScorer:
-    """Of many held-out episodes, it keeps an evenly spaced sample."""
+    """Scores an agent's policy on held-out logged episodes. If there are many, it uses an evenly spaced sample."""
 
     def __init__(self, agent: Agent, selection: Selection, fqe_updates: int) -> None:
         self._agent = agent
@@ -33,9 +33,10 @@ class HeldOutScorer:
 
     @staticmethod
     def of(agent: Agent, fqe_updates: int | None = None) -> "HeldOutScorer | None":
-        """The measure of the episodes that an agent's `demos.holdout` keeps back. None if it keeps none.
+        """A scorer for the episodes that an agent's `demos.holdout` keeps back, or None if it keeps none.
 
-        `fqe_updates` is by default that of the agent's run.
+        `fqe_updates`, the length of fitted Q evaluation, is by default the agent's `eval.fqe_updates`. A recurrent
+        policy gets no fitted Q evaluation.
         """
         dataset = agent.core.dataset
         if not (dataset and dataset.settings.holdout):
@@ -49,7 +50,10 @@ class HeldOutScorer:
         return HeldOutScorer(agent, selection, 0 if agent.core.policy.state_size else fqe_updates)
 
     def measure(self, should_stop: Callable[[], bool]) -> dict[str, float]:
-        """Once `should_stop` says so, the result means nothing."""
+        """The policy's held-out metrics: agreement with the logged actions, and TD error and fitted Q values if used.
+
+        If `should_stop` returns True meanwhile, the result is meaningless.
+        """
         episodes = self._episodes
         settings = self._agent.config.agent
         now = episodes.places
@@ -67,7 +71,10 @@ class HeldOutScorer:
         return metrics
 
     def _value_of_logged_policy(self, should_stop: Callable[[], bool]) -> dict[str, float]:
-        """By the same method as the agent's, so that the two compare. It is the same at every evaluation."""
+        """The fitted Q value of the policy that made the data, as a metric. Empty if it could not be estimated.
+
+        The method is the same as for the agent's policy, so that the two compare. It is computed only once.
+        """
         episodes = self._episodes
         is_usable = episodes.terminal | ~episodes.last  # the log has no action after an episode that was cut off
         if self._logged_value is None and is_usable.any():
@@ -78,7 +85,10 @@ class HeldOutScorer:
         return {} if self._logged_value is None else {LOGGED_VALUE: self._logged_value}
 
     def _fitted_value_of(self, choices: np.ndarray, is_usable: np.ndarray, should_stop: Callable[[], bool]) -> float:
-        """Of the policy that makes these choices, from the episodes' first observations."""
+        """The fitted Q value, at the episodes' starts, of a policy whose action at each observation is in `choices`.
+
+        It is fitted on the transitions that `is_usable` marks.
+        """
         episodes = self._episodes
         observations = self._episodes.observations
         now = episodes.places[is_usable]

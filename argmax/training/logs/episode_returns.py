@@ -1,4 +1,4 @@
-"""What is counted as the environments step: episodes' returns, and chosen entries of `info`."""
+"""Adds up each episode's return and length, and chosen entries of `info`, as the environments step."""
 
 import collections
 import logging
@@ -14,12 +14,15 @@ logger = logging.getLogger(__name__)
 
 
 class Episode(NamedTuple):
-    step: int  # at which it ended
+    """A training episode that has ended."""
+
+    step: int  # the agent's step count when the episode ended
     score: float  # the sum of its rewards, unclipped
     length: int
 
 
 def episode_metrics(episodes: list[Episode]) -> dict[str, float]:
+    """The mean return, the mean length and the count of some episodes, as metrics. Empty if there are none."""
     if not episodes:
         return {}
     _, scores, lengths = zip(*episodes, strict=True)
@@ -27,8 +30,16 @@ def episode_metrics(episodes: list[Episode]) -> dict[str, float]:
 
 
 class EpisodeStatistics:
+    """Adds up the return and length of each environment's episode, and collects the `info_keys` of each step.
+
+    Attributes:
+        episodes: The episodes that have ended. Whoever reads them may clear the list.
+        returns: The return so far of each environment's current episode.
+        lengths: The length so far of each environment's current episode.
+    """
+
     def __init__(self, streams: int, info_keys: Sequence[str] = ()) -> None:
-        self.episodes: list[Episode] = []  # those that have ended; whoever reads them may clear the list
+        self.episodes: list[Episode] = []
         self.returns = [0.0] * streams
         self.lengths = [0] * streams
         self._info_keys = info_keys
@@ -36,6 +47,7 @@ class EpisodeStatistics:
         self._infos: dict[str, list[float]] = collections.defaultdict(list)
 
     def add(self, transitions: Transitions, step: int, first_stream: int = 0) -> None:
+        """Count one joint step, whose environments are numbered from `first_stream`. `step` is the agent's count."""
         rewards = transitions.scores.tolist()
         ended = (transitions.terminated | transitions.truncated).tolist()
         for row in transitions.streams:
@@ -53,16 +65,18 @@ class EpisodeStatistics:
                 self.reset([stream])
 
     def reset(self, streams: Sequence[int]) -> None:
+        """Set the return and length of the current episode to zero, for each environment in `streams`."""
         for stream in streams:
             self.returns[stream] = 0.0
             self.lengths[stream] = 0
 
     def take_info_means(self) -> dict[str, float]:
-        """Over all steps and over episodes' last steps, since the last call."""
+        """The mean of each logged `info` key since the last call, over all steps and over episodes' last steps."""
         means = {name: sum(values) / len(values) for name, values in self._infos.items()}
         self._infos.clear()
         return means
 
     def warn_of_unseen_keys(self) -> None:
+        """Warn of each key in `log.info_keys` under which no step's `info` has had a number."""
         for key in sorted(self._unseen_keys):
             logger.warning("log.info_keys: no step's info had a number under '%s'.", key)

@@ -4,19 +4,22 @@ import html
 
 import numpy as np
 
-WIDTH = 520
+WIDTH = 520  # the curve's sizes are in pixels
 HEIGHT = 170
 MARGIN = 46
 MOST_POINTS = 150
 
 
 class NotebookView:
+    """An output area in a notebook that shows a progress bar and a learning curve, and is redrawn in place."""
+
     def __init__(self) -> None:
         from IPython.display import display
 
         self._handle = display({"text/plain": ""}, raw=True, display_id=True)
 
     def show(self, share: float, text: str, points: list[tuple[int, float]]) -> None:
+        """Redraw the bar at `share` (0 to 1), the status `text`, and the curve of the (step, return) `points`."""
         bar = f'<progress value="{share:.3f}" style="width:{WIDTH}px"></progress><br>{html.escape(text)}<br>'
         self._handle.update({"text/html": bar + learning_curve_svg(points), "text/plain": text}, raw=True)
 

@@ -18,6 +18,8 @@ SECONDS_BETWEEN_REDRAWS = 0.25
 
 
 class Progress:
+    """The progress display of one phase, from the count `done` to `total`, with the rate and the recent mean return."""
+
     def __init__(self, done: int, total: int, unit: str = "steps", show: bool = True) -> None:
         self._total = total
         self._unit = unit
@@ -46,11 +48,13 @@ class Progress:
             self._bar.close()
 
     def add_episodes(self, episodes: list[Episode]) -> None:
+        """Add episodes that have ended to the recent mean return, and to a notebook's learning curve."""
         if self._view:
             self._points += [(episode.step, episode.score) for episode in episodes]
         self._scores.extend(episode.score for episode in episodes)
 
     def update(self, done: int) -> None:
+        """Set the count of steps or updates done, and redraw the display if enough time has passed."""
         self._done = done
         is_live = self._bar is not None or self._view
         if time.monotonic() - self._shown_at > (SECONDS_BETWEEN_REDRAWS if is_live else SECONDS_BETWEEN_LINES):
@@ -58,12 +62,13 @@ class Progress:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """The time inside does not count toward the rate."""
+        """A block whose time does not count toward the rate that is shown."""
         started = time.monotonic()
         yield
         self._shown_at += time.monotonic() - started
 
     def say(self, message: str) -> None:
+        """Print a message without breaking the progress bar. It prints nothing if progress is not shown."""
         with contextlib.suppress(OSError):  # a run outlives whatever was reading its progress
             if self._bar is not None:
                 self._bar.write(message, file=sys.stderr)

@@ -1,4 +1,4 @@
-"""A run's config and scalars, for TensorBoard."""
+"""Writes a run's config and scalars as TensorBoard events."""
 
 import contextlib
 import importlib
@@ -16,11 +16,14 @@ from argmax.config.stored import config_text
 from argmax.engine.deferred_imports import deferring, hiding
 from argmax.files import remove_unless_held
 
-SCORES = ("eval_mean_return", "return")  # the columns beside the config, under HParams
+SCORES = ("eval_mean_return", "return")  # the metrics that the HParams tab shows beside the config
 
 
 class TensorBoardWriter:
-    """Starts empty. Events cannot be taken back, so a resumed run writes them anew from the lines that it keeps."""
+    """Writes a run's config and scalars to a folder of TensorBoard events, which it first clears of old events.
+
+    Events cannot be taken back, so a resumed run writes them anew from the lines that it keeps.
+    """
 
     def __init__(self, folder: Path, config: RunConfig) -> None:
         tensorboardx = _import_tensorboardx()
@@ -33,7 +36,7 @@ class TensorBoardWriter:
             flush_secs=2,
             filename_suffix=f".{time.time_ns()}",  # two starts in one second would share a name
         )
-        # Indented, Markdown shows it as it is, whatever it holds.
+        # Markdown shows indented text as it is, whatever the config holds.
         self._writer.add_text("config", textwrap.indent(config_text(config), "    "), 0)
         flat = flatten(config.model_dump(mode="json"))
         values = {key: value if _is_plottable(value) else json.dumps(value) for key, value in flat.items()}
@@ -43,14 +46,19 @@ class TensorBoardWriter:
             self._writer.file_writer.add_summary(summary, 0)
 
     def add(self, step: int, scalars: Mapping[str, float]) -> None:
+        """Add one point at `step` to the curve of each scalar."""
         for name, value in scalars.items():
             self._writer.add_scalar(name, value, step)
 
     def flush(self) -> None:
+        """Write the queued events to the file."""
         self._writer.flush()
 
     def close(self) -> None:
-        """A full disk has been reported by `flush`, or costs only events that a resume writes anew."""
+        """Close the event file, ignoring a full disk.
+
+        A full disk has been reported by `flush`, or costs only events that a resume writes anew.
+        """
         with contextlib.suppress(OSError):
             self._writer.close()
 
@@ -60,6 +68,9 @@ def _is_plottable(value: Any) -> bool:
 
 
 def _import_tensorboardx() -> Any:
-    """It would spend seconds on importing PyTorch, for one type annotation, and the clients of cloud services."""
+    """Import tensorboardX, without the seconds that it would spend on PyTorch and the clients of cloud services.
+
+    It wants PyTorch for only one type annotation.
+    """
     with hiding("torch"), deferring("boto3", "comet_ml", "google.cloud.storage", "PIL.Image"):
         return importlib.import_module("tensorboardX")

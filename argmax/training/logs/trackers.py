@@ -65,6 +65,8 @@ def catch_up_trackers(folder: Path, config: RunConfig, plugs: PlugResolver) -> b
 
 
 class WandbSettings(Settings):
+    """The `kwargs` that the tracker `wandb` takes, which are passed to `wandb.init`."""
+
     project: str | None = None
     group: str | None = None
     name: str | None = None
@@ -72,6 +74,8 @@ class WandbSettings(Settings):
 
 
 class Wandb:
+    """The built-in tracker that sends a run's config and metrics to Weights & Biases."""
+
     def __init__(self, kwargs: dict[str, Any]) -> None:
         self._settings = validate(WandbSettings, kwargs, lambda _: f"{slots.TRACKERS.key}: the kwargs of wandb: ")
         self._wandb = require_extra("wandb", "wandb", "The tracker wandb")
@@ -86,7 +90,7 @@ class Wandb:
             resume="allow",
             reinit="create_new",  # beside any run that the caller's own program has open
             dir=folder,
-            # It would take over the terminal, and wait there for a login.
+            # W&B would take over the terminal, and wait there for a login.
             settings=self._wandb.Settings(console="off", quiet=True, login_timeout=1),
         )
         self._run.config.update(config, allow_val_change=True)
@@ -96,7 +100,10 @@ class Wandb:
         return str(self._run.id)
 
     def log(self, step: int, values: dict[str, float]) -> None:
-        """W&B's own counter may never fall, so it counts the updates of pretraining and then the steps."""
+        """Send one line of metrics to W&B.
+
+        W&B's own step counter may never fall, so it counts the updates of pretraining and then the steps.
+        """
         if any(name.startswith(PRETRAINING_PREFIX) for name in values):
             self._run.log({**values, f"{PRETRAINING_PREFIX}updates": step}, step=step, commit=True)
         else:
@@ -107,15 +114,19 @@ class Wandb:
 
 
 class MlflowSettings(Settings):
+    """The `kwargs` that the tracker `mlflow` takes: the experiment, and the run's name and tags."""
+
     experiment: str | None = None
     name: str | None = None
     tags: dict[str, str] = {}
 
 
 class Mlflow:
+    """The built-in tracker that sends a run's config and metrics to MLflow."""
+
     STATUSES = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
-    LONGEST_VALUE = 500  # of a parameter, in characters
-    MOST_PARAMETERS = 100  # in one request
+    LONGEST_VALUE = 500  # a parameter's value is cut to this many characters
+    MOST_PARAMETERS = 100  # the most that one request may carry
 
     def __init__(self, kwargs: dict[str, Any]) -> None:
         self._settings = validate(MlflowSettings, kwargs, lambda _: f"{slots.TRACKERS.key}: the kwargs of mlflow: ")
@@ -124,7 +135,10 @@ class Mlflow:
         self._id = ""
 
     def start(self, folder: Path, config: dict[str, Any], run_id: str | None) -> str:
-        """MLflow's parameters can never change, so they are those of the run's first start."""
+        """Resume the MLflow run `run_id` if it still exists, or create one. Returns the id of the run in use.
+
+        MLflow's parameters can never change, so they are the config of the run's first start.
+        """
         self._make_local_store()
         self._client = self._mlflow.MlflowClient()
         if run_id and self._has_run(run_id):
@@ -151,7 +165,10 @@ class Mlflow:
         self._client.set_terminated(self._id, self.STATUSES[status])
 
     def _make_local_store(self) -> None:
-        """MLflow would make a new one in place, where a kill, or a second run that does the same, ruins it for good."""
+        """Create MLflow's SQLite store atomically, if the tracking URI names one that does not exist yet.
+
+        MLflow would make it in place, where a kill, or a second run that does the same, ruins it for good.
+        """
         address = self._mlflow.get_tracking_uri()
         path = Path(urllib.parse.unquote(address.removeprefix(_SQLITE).partition("?")[0]))
         if not address.startswith(_SQLITE) or path.exists():
@@ -168,7 +185,7 @@ class Mlflow:
                     file.write(store.serialize())
 
     def _has_run(self, run_id: str) -> bool:
-        """It may have been deleted, or be in another store."""
+        """Whether MLflow's store has an active run of this id. The run may be deleted, or in another store."""
         try:
             return bool(self._client.get_run(run_id).info.lifecycle_stage == "active")
         except self._mlflow.MlflowException as error:
@@ -191,7 +208,10 @@ BUILTIN_TRACKERS: dict[str, Any] = {"wandb": Wandb, "mlflow": Mlflow}
 
 
 def _run_name(folder: Path) -> str:
-    """Its path from the current folder, since the runs of a sweep differ only in the folders above their own."""
+    """The default name of a tracked run: its folder's path, relative to the current folder if it lies inside.
+
+    The last name alone would not do, since the runs of a sweep differ only in the folders above their own.
+    """
     folder = folder.absolute()
     return (folder.relative_to(Path.cwd()) if Path.cwd() in folder.parents else folder).as_posix()
 

@@ -1,4 +1,4 @@
-"""Sends a run's lines to its trackers: each line once, however often the run is resumed, and never in its way."""
+"""Sends a run's log to its trackers, in the background. Each line goes once, however often the run is resumed."""
 
 import collections
 import logging
@@ -17,33 +17,36 @@ from argmax.errors import explain
 from argmax.files import write_atomically
 from argmax.storage.metrics_file import LOG_FILES
 
-PRETRAINING_PREFIX = f"{LOG_FILES['updates']}/"  # before the name of a scalar that goes by updates
-SECONDS_BETWEEN_TRIES = 60.0  # after a tracker has failed
-SECONDS_TO_FINISH = 120.0  # that the end of a run waits for its trackers
-SECONDS_TO_STOP = 10.0  # and a run that a signal stops, since its resume sends what is left
+PRETRAINING_PREFIX = f"{LOG_FILES['updates']}/"  # starts the name of a scalar that is plotted by updates
+SECONDS_BETWEEN_TRIES = 60.0  # the wait before a tracker that failed is tried again
+SECONDS_TO_FINISH = 120.0  # the longest that the end of a run waits for its trackers
+SECONDS_TO_STOP = 10.0  # the shorter wait after a signal, since a resume sends what is left
 _CATCHING_UP = "Resuming the run sends what it lacks, even once the run is finished."
 
 LogPosition = tuple[int, int]
-"""A line's step and, until the first step, its updates."""
+"""Where in a run a line was logged: its step, and its count of updates before the first step or else 0."""
 TrackedLine = tuple[LogPosition, dict[str, float]]
+"""A line of the log as trackers are sent it: its position, and its scalars by name."""
 Status = Literal["finished", "stopped", "failed"]
 
 logger = logging.getLogger(__name__)
 
 
 class Tracker(Protocol):
-    """What `log.trackers` names. All its methods are called in one thread of its own."""
+    """An experiment tracker, as named in `log.trackers`. All its methods are called in one thread of its own."""
 
     def start(self, folder: Path, config: dict[str, Any], run_id: str | None) -> str:
-        """Go on with the tracked run of that id, or begin one. Gives its id."""
+        """Resume the tracked run `run_id`, or begin one if that is None. Returns the id of the run in use."""
 
-    def log(self, step: int, values: dict[str, float]) -> None: ...
+    def log(self, step: int, values: dict[str, float]) -> None:
+        """Record one line of metrics. During pretraining, `step` is the count of updates."""
 
-    def finish(self, status: Status) -> None: ...
+    def finish(self, status: Status) -> None:
+        """End the tracked run, with the status that the training ended in."""
 
 
 class Tracking:
-    """Collects each line until it is complete, and then hands it to every tracker.
+    """Collects each line of a run's log until it is complete, and then hands it to every tracker's thread.
 
     Attributes:
         status: What the trackers are told at the end.
@@ -55,17 +58,19 @@ class Tracking:
         self._senders = [_Sender(name, tracker, folder, config) for name, tracker in trackers.items()]
 
     def add(self, position: LogPosition, scalars: Mapping[str, float]) -> None:
+        """Add scalars to the unsent line at `position`, leaving out those that are not finite."""
         if self._senders:
             finite = {name: float(value) for name, value in scalars.items() if math.isfinite(value)}
             self._lines.setdefault(position, {}).update(finite)
 
     def send(self) -> None:
-        """Call when nothing more will be added to the lines so far."""
+        """Hand the collected lines to the trackers. Call it when nothing more will be added to them."""
         for sender in self._senders:
             sender.inbox.put(sorted(self._lines.items()))
         self._lines = {}
 
     def close(self) -> None:
+        """Tell the trackers the run's `status`, and wait a limited time for them to take what is left."""
         deadline = time.monotonic() + (SECONDS_TO_STOP if self.status == "stopped" else SECONDS_TO_FINISH)
         for sender in self._senders:
             sender.inbox.put(self.status)
@@ -79,7 +84,7 @@ class _TrackerRecord(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     id: str | None = None
-    sent: LogPosition = (-1, -1)  # the last line that it has
+    sent: LogPosition = (-1, -1)  # the position of the last line that the tracker was sent
 
 
 class _Sender:
@@ -101,6 +106,7 @@ class _Sender:
         self._thread.start()
 
     def wait_until(self, deadline: float) -> None:
+        """Wait for the tracker's thread to end, and abandon it with a warning at the `time.monotonic` deadline."""
         self._thread.join(min(SECONDS_TO_STOP, max(deadline - time.monotonic(), 0)))
         if self._thread.is_alive() and (left := deadline - time.monotonic()) > 1:
             logger.info("Waiting up to %.0f s more for the tracker %s. The run itself is saved.", left, self._name)
@@ -144,7 +150,10 @@ class _Sender:
             self._store(_TrackerRecord(id=run_id))
 
     def _send(self, position: LogPosition, values: dict[str, float]) -> None:
-        """The record comes first, so that a kill between the two leaves one line out, and never sends one twice."""
+        """Send one line to the tracker, unless it has been sent before.
+
+        The record is stored first, so that a kill between the two leaves one line out, and never sends one twice.
+        """
         before = self._record
         if position <= before.sent or not values:
             return
@@ -166,6 +175,7 @@ class _Sender:
 
 
 def last_sent(folder: Path, tracker: str) -> LogPosition:
+    """The position of the last line that a run folder has sent to the named tracker, or (-1, -1) if none."""
     return _read_record(_record_file(folder, tracker)).sent
 
 
