@@ -36,8 +36,8 @@ __all__ = [
     "video",
 ]
 
-# Imported on first use, so that `--help` does not wait for Chainer and Gymnasium.
-_HOMES = {
+# The module of each public name. It is imported on first use, so that `--help` does not wait for Chainer and Gymnasium.
+_LAZY_IMPORTS = {
     "chainer": "argmax.engine.chainer_loader",
     "F": "argmax.engine.chainer_loader",
     "L": "argmax.engine.chainer_loader",
@@ -57,9 +57,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in ("agents", "testing"):
         return importlib.import_module(f"argmax.{name}")
-    if name not in _HOMES:
+    if name not in _LAZY_IMPORTS:
         raise AttributeError(f"module 'argmax' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(_LAZY_IMPORTS[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m argmax`."""
+
 from argmax.cli import main
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
-"""The errors that Argmax raises on purpose."""
+"""The errors that Argmax raises on purpose, and helpers that word their messages."""
 
 import difflib
 import reprlib
 import traceback
 from collections.abc import Callable, Iterable
 
-LONGEST_QUOTE = 100  # characters
+LONGEST_QUOTE = 100  # characters of a user's value that a message shows
 
 
 class ArgmaxError(ValueError):
@@ -29,9 +29,9 @@ class NoRoomError(ArgmaxError):
 
 
 class Blame:
-    """A block of a user's code during training. Its exception becomes a `TrainingError` that says where it came from.
+    """A context manager that turns an exception in a user's code into a `TrainingError` that says where it came from.
 
-    `what` gives the start of the message, such as "the environment failed at step 5".
+    `what` returns the start of the message, such as "the environment failed at step 5".
     """
 
     def __init__(self, what: Callable[[], str]) -> None:
@@ -46,7 +46,7 @@ class Blame:
 
 
 def explain(error: BaseException) -> str:
-    """An exception from a user's code, in one line that says where it was raised."""
+    """Describe an exception from a user's code, with the file and the line that raised it."""
     if isinstance(error, ArgmaxError):
         return str(error)
     where = traceback.extract_tb(error.__traceback__)[-1]
@@ -57,9 +57,10 @@ def explain(error: BaseException) -> str:
 
 
 def brief(value: object) -> str:
-    """A value for a message: on one line, and cut short if it is long."""
+    """The `repr` of a value for use in a message: on one line, and cut short if it is long."""
     shortener = reprlib.Repr()
-    shortener.maxstring = shortener.maxother = LONGEST_QUOTE
+    shortener.maxstring = LONGEST_QUOTE
+    shortener.maxother = LONGEST_QUOTE
     return " ".join(line.strip() for line in shortener.repr(value).splitlines())
 
 
@@ -71,4 +72,5 @@ def did_you_mean(word: str, choices: Iterable[str], most: int = 1) -> str:
 
 
 def format_bytes(size: float) -> str:
+    """A number of bytes as text for a message, such as "12.5 MB" or "1.2 GB"."""
     return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:.1f} MB"

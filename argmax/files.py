@@ -1,4 +1,4 @@
-"""Paths as users give them, and writing a file so that a reader, or a crash, never meets half of it."""
+"""Checks the paths that users give, and writes files atomically, so that no reader or crash meets half a file."""
 
 import contextlib
 import io
@@ -16,11 +16,9 @@ import charset_normalizer
 from argmax.errors import ArgmaxError, brief
 
 Place = Path | BinaryIO
-"""A file's path, or the open file."""
+"""A file to read or write: its path, or an open binary file."""
 
-SECONDS_FOR_A_READER = 3.0  # to close a file that is to be replaced
-
-
+SECONDS_FOR_A_READER = 3.0  # how long to wait for another program to close a file that is to be replaced
 TEXT_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]  # what editors and Excel write
 
 
@@ -29,7 +27,10 @@ class FileHeldError(PermissionError):
 
 
 def as_path(path: Any, what: str = "path") -> Path:
-    """With `~` standing for the home folder. `what` is the argument's name."""
+    """Check a user's argument and turn it into a `Path`, with `~` standing for the home folder.
+
+    `what` is the argument's name, for the error message.
+    """
     text = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
     if not text or "\0" in text:
         raise ArgmaxError(f"{what} should be the name of a file or a folder, not {brief(path)}.")
@@ -37,7 +38,10 @@ def as_path(path: Any, what: str = "path") -> Path:
 
 
 def as_place(file: Any, what: str = "path") -> Place:
-    """As `as_path`, where an open file will do too."""
+    """Check a user's argument that may be a path or an open binary file, and return a `Path` or the file.
+
+    `what` is the argument's name, for the error message.
+    """
     if isinstance(file, io.TextIOBase) or str(getattr(file, "mode", "")).startswith("a"):
         raise ArgmaxError(f"{what} is a file that was opened for text or for appending. Open it with 'rb' or 'wb'.")
     place: Place = file if hasattr(file, "read") else as_path(file, what)
@@ -45,13 +49,16 @@ def as_place(file: Any, what: str = "path") -> Place:
 
 
 def decode_text(raw: bytes) -> str:
-    """The text in a file that a user has saved, in whichever of `TEXT_ENCODINGS` it is. Empty if it is in none."""
+    """Decode a text file that a user has saved in any of `TEXT_ENCODINGS`. The result is empty if none of them fits."""
     return str(charset_normalizer.from_bytes(raw, cp_isolation=TEXT_ENCODINGS, threshold=math.inf).best() or "")
 
 
 @contextlib.contextmanager
 def write_atomically(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
-    """Gives a file that takes the place of `path` once it is whole and, if `durable`, on the disk."""
+    """Open a temporary file that replaces `path` when the block ends without an error.
+
+    If `durable`, the contents are flushed to the disk first.
+    """
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("w+b") as file:
@@ -78,13 +85,16 @@ def replace_file(new: Path, path: Path) -> None:
 
 
 def remove_unless_held(path: Path) -> None:
-    """For a file that does no harm by staying, as it must on Windows while another program has it open."""
+    """Delete a file if it exists, unless permission is denied, as on Windows while another program has it open.
+
+    Use this only for a file that does no harm by staying.
+    """
     with contextlib.suppress(PermissionError):
         path.unlink(missing_ok=True)
 
 
 def sync_file(file: BinaryIO) -> None:
-    """Put what has been written on the disk, so that it outlasts a power cut."""
+    """Flush an open file all the way to the disk, so that its contents outlast a power cut."""
     file.flush()
     os.fsync(file.fileno())
     if sys.platform == "darwin":  # where fsync leaves the data in the drive's own cache
@@ -106,7 +116,10 @@ def sync_folder(folder: Path) -> None:
 
 @contextlib.contextmanager
 def saving(place: Place, what: str) -> Iterator[None]:
-    """A block that writes a user's file there. It makes the folder, and explains any failure."""
+    """A context manager for writing a user's file: it makes the folder, and explains any `OSError` in the block.
+
+    `what` names the contents for the message, such as "the demonstrations".
+    """
     try:
         if isinstance(place, Path):
             place.parent.mkdir(parents=True, exist_ok=True)
@@ -116,6 +129,6 @@ def saving(place: Place, what: str) -> Iterator[None]:
 
 
 def check_destination(path: Place | None) -> None:
-    """Call before long work whose result is to go there."""
+    """Refuse an output path that cannot be written. Call this before long work whose result is to be saved."""
     if isinstance(path, Path) and (path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK)):
         raise ArgmaxError(f"cannot write {path}: it is a folder, or its own folder is missing or read-only.")

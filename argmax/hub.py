@@ -1,10 +1,10 @@
-"""The Hugging Face Hub: policies that go by names such as `hf:user/repo`, and uploading a folder there."""
+"""Downloads policies named like `hf:user/repo` from the Hugging Face Hub, and uploads folders to the Hub."""
 
 import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from argmax.errors import ArgmaxError
 from argmax.importing import require_extra
@@ -16,32 +16,40 @@ _LOG_IN = "Log in with `hf auth login`, or set HF_TOKEN"
 
 
 def download_policy(name: str) -> Path:
-    """The file for `hf:user/repo[/file.npz][@revision]`, in the Hub's own cache. Nothing else is fetched."""
+    """Download the policy `hf:user/repo[/file.npz][@revision]` into the Hub's local cache, and return its path.
+
+    No other file of the repository is fetched.
+    """
     parts = re.fullmatch(rf"{PREFIX}({_REPOSITORY})(?:/([^@]+))?(?:@(.+))?", name)
     if not parts:
         raise ArgmaxError(f"'{name}' should be {PREFIX}user/repo, {PREFIX}user/repo/file.npz or either with @revision.")
     repository, file, revision = parts.groups()
-    with _asking(f"cannot download {name}") as hub:
+    with _hub_client(f"cannot download {name}") as hub:
         return Path(hub.hf_hub_download(repository, file or POLICY_FILE, revision=revision))
 
 
 def check_can_upload(repository: str) -> None:
-    """Call before long work whose result is to go there."""
-    with _asking(f"cannot upload to {repository}") as hub:
+    """Raise an error unless the user is logged in to the Hub. Call this before long work that ends in an upload."""
+    with _hub_client(f"cannot upload to {repository}") as hub:
         if not hub.get_token():
             raise ArgmaxError(f"uploading needs an account on the Hub. {_LOG_IN}. --out writes the files without one.")
         hub.whoami()
 
 
 def repository_in(name: str) -> str:
-    if not re.fullmatch(_REPOSITORY, repository := name.removeprefix(PREFIX)):
+    """The `user/repo` in a Hub repository's name, which may start with `hf:`. Any other form is refused."""
+    repository = name.removeprefix(PREFIX)
+    if not re.fullmatch(_REPOSITORY, repository):
         raise ArgmaxError(f"'{name}' should name a repository on the Hub, as user/repo.")
     return repository
 
 
 def upload(folder: Path, repository: str, private: bool, outdated: list[str]) -> str:
-    """Put the folder's files there in one commit, which also deletes the `outdated` ones. Gives the address."""
-    with _asking(f"cannot upload to {repository}") as hub:
+    """Upload a folder's files to a Hub repository, which is created if need be, and return the repository's URL.
+
+    The upload is one commit, which also deletes the files that match the patterns in `outdated`.
+    """
+    with _hub_client(f"cannot upload to {repository}") as hub:
         address = hub.create_repo(repository, private=private or None, exist_ok=True)
         if private and not hub.model_info(repository).private:
             raise ArgmaxError(f"{repository} exists and is public, so nothing was uploaded. Change that on the Hub.")
@@ -52,18 +60,21 @@ def upload(folder: Path, repository: str, private: bool, outdated: list[str]) ->
 
 
 @contextlib.contextmanager
-def _asking(failure: str) -> Iterator[Any]:
-    """Gives the client, and explains its errors. Their classes depend on the HTTP library of its version."""
+def _hub_client(failure: str) -> Iterator[ModuleType]:
+    """Yield the `huggingface_hub` module, and turn any error in the block into a message that starts with `failure`.
+
+    Every exception is caught, since their classes depend on which HTTP library the installed version uses.
+    """
     hub = require_extra("huggingface_hub", "hub", "The Hugging Face Hub")
     try:
         yield hub
     except ArgmaxError:
         raise
     except Exception as error:
-        raise ArgmaxError(f"{failure}: {_cause(error, hub.errors)}") from error
+        raise ArgmaxError(f"{failure}: {_explain_hub_error(error, hub.errors)}") from error
 
 
-def _cause(error: Exception, errors: Any) -> str:
+def _explain_hub_error(error: Exception, errors: ModuleType) -> str:
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, errors.LocalEntryNotFoundError):
         return "the Hub cannot be reached, and the file is not in this machine's cache."

@@ -38,12 +38,16 @@ def import_object(reference: str, key: str) -> Any:
 
 
 def is_installed(package: str) -> bool:
-    """Python would also import a bare folder of that name, as an empty package."""
+    """Whether a package is installed. A bare folder of its name, which Python would import as empty, does not count."""
     spec = importlib.util.find_spec(package)
     return spec is not None and spec.origin is not None
 
 
 def require_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import a module of an optional extra, or raise an error that gives the command to install the extra.
+
+    `purpose` starts the message and says what needs the module, such as "Running on Ray".
+    """
     if not is_installed(module.partition(".")[0]):
         raise ArgmaxError(f"{purpose} needs '{module}'. Install it with: pip install 'argmax-rl[{extra}]'")
     return importlib.import_module(module)

@@ -1,4 +1,4 @@
-"""`argmax.load`: a saved policy as an agent."""
+"""`argmax.load`, which makes an agent from a saved policy."""
 
 from os import PathLike
 from typing import Any, BinaryIO
@@ -22,7 +22,7 @@ _NETWORK_PLUGS = {slot.key.removeprefix("network."): slot.key for slot in SLOTS 
 
 
 def as_agent(agent: Any, trust: bool = False) -> Agent:
-    """From an agent, or from anything that `load` takes."""
+    """Return an `Agent` as it is, or else load one from a path or any other source that `load` takes."""
     return agent if isinstance(agent, Agent) else load(agent, trust=trust)
 
 
@@ -35,18 +35,18 @@ def load(
     trust: bool = False,
     overrides: Overrides = None,
 ) -> Agent:
-    """An agent with a saved policy's weights and settings. Its replay and its counters start empty.
+    """Make an agent with a saved policy's weights and settings. Its replay and its counters start empty.
 
     Args:
         path: A policy file, which may be open; a run or its folder, for its `last.npz`; a policy that comes with
             Argmax, such as `pretrained:pong`; or one on the Hugging Face Hub, as `hf:user/repo`.
-        device: Any; it need not be the one that the policy was trained on.
+        device: The device to run on, which need not be the one that the policy was trained on.
         network: A link of the class that the policy was trained with, if that was your own. It gets the weights.
-            For a head or a memory of your own, give a dictionary with those of `torso`, `head` and `memory` that are.
+            For a head or a memory of your own, give a dictionary of your links, under `torso`, `head` or `memory`.
         env: A function that makes the environment, in the place of the one that the policy names.
         trust: Import the code that the file names. Without it, nothing from the file is run.
         overrides: Other values for keys of its config, such as `{"exploration.start": 0.1, "optimizer.lr": 1e-5}`.
-            Those that the weights depend on cannot change.
+            Keys that the weights depend on cannot change.
     """
     place = find_policy(path)
     is_by_part = isinstance(network, dict) and network.keys() <= _NETWORK_PLUGS.keys()
@@ -63,15 +63,15 @@ def load(
 
 
 def load_with(path: Place, device: str, plugs: PlugResolver, overrides: Overrides = None) -> Agent:
-    """As `load`, for a policy file whose config names the objects in `plugs`."""
+    """Make an agent from a policy file, taking the custom objects that the file's config names from `plugs`."""
     policy = read_policy(path)
-    here = {"device": device, "threads": None}
-    config = validate(RunConfig, policy.config | here, lambda key: "" if key in here else f"{path}: ")
+    machine_keys = {"device": device, "threads": None}
+    config = validate(RunConfig, policy.config | machine_keys, lambda key: "" if key in machine_keys else f"{path}: ")
     if overrides:
         config = overridden(config, overrides, plugs)
     config = settled(config, policy.observation_space)
-    stored = sum(array.size for array in policy.weights.values())
-    agent = build_agent(policy.observation_space, policy.action_space, config, plugs, stored)
+    weight_count = sum(array.size for array in policy.weights.values())
+    agent = build_agent(policy.observation_space, policy.action_space, config, plugs, weight_count)
     agent.core.networks.set_weights(policy.weights)
     agent.core.policy.statistics.update(policy.statistics)
     return agent

@@ -7,7 +7,10 @@ VERSION = "0.3.0"
 
 
 def installed_versions() -> dict[str, str]:
-    """The version of Argmax, of Python and of each package that a run's results depend on. Chainer must be imported."""
+    """The versions of Argmax, of Python and of each package that a run's results depend on.
+
+    Chainer must have been imported already.
+    """
     import importlib.metadata  # here, because it is slow to import and `--help` does not need it
 
     packages = {name: importlib.metadata.version(name) for name in ("numpy", "gymnasium", "ale-py", "llvmlite")}

@@ -1,4 +1,4 @@
-"""Warnings that would otherwise repeat at every step."""
+"""`WarnOnce`, for warnings that would otherwise repeat at every step."""
 
 import logging
 from collections.abc import Hashable
@@ -10,7 +10,7 @@ class WarnOnce:
     Each agent or run has its own, so a second agent in the same process is warned too.
 
     Attributes:
-        topics: Those that it has warned of.
+        topics: The topics that have had their warning.
     """
 
     def __init__(self, logger: logging.Logger) -> None:

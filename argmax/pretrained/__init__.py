@@ -8,10 +8,12 @@ PREFIX = "pretrained:"
 
 
 def pretrained_policies() -> dict[str, Path]:
+    """The file of each policy that comes with Argmax, by its name, such as `pretrained:pong`."""
     return {PREFIX + path.stem: path for path in sorted(Path(__file__).parent.glob("*.npz"))}
 
 
 def find_pretrained(name: str) -> Path:
+    """The file of the shipped policy with a name such as `pretrained:pong`. An unknown name is refused."""
     shipped = pretrained_policies()
     if name not in shipped:
         hint = did_you_mean(name, shipped)

@@ -18,18 +18,18 @@ from pydantic import AfterValidator, PlainSerializer, SerializationInfo
 
 from argmax.errors import ArgmaxError
 
-LARGEST_ARRAY = 1000  # numbers that are written into a config
-_NUMBERS = {name: kind for kind in (int, float) for name in (kind.__name__, str(kind))}  # by their annotation
+LARGEST_ARRAY = 1000  # the most numbers that an array may have and still be written into a config
+_NUMBER_TYPES = {name: kind for kind in (int, float) for name in (kind.__name__, str(kind))}  # by annotation text
 
 
 @dataclass(frozen=True)
 class Absent:
-    """Stands for an object that a saved config could only describe."""
+    """A placeholder for a Python object in `kwargs` that a saved config could only describe, and not store."""
 
     description: str
 
 
-class _Held:
+class _Opaque:
     """Carries an object through pydantic's `model_dump`, which would take a dataclass apart."""
 
     def __init__(self, value: Any) -> None:
@@ -37,6 +37,7 @@ class _Held:
 
 
 def _to_data(value: Any, info: SerializationInfo) -> Any:
+    """Turn an argument into plain data, with a marked dictionary for each type that JSON lacks."""
     if type(value) in (bool, int, float, str, type(None)):
         return value
     if type(value) in (list, tuple):
@@ -52,11 +53,14 @@ def _to_data(value: Any, info: SerializationInfo) -> Any:
         return {"__dtype__": np.dtype(value).name}
     if isinstance(value, Path):
         return {"__path__": os.fspath(value)}
-    return {"__object__": _description(value)} if info.mode_is_json() else _Held(value)
+    return {"__object__": _description(value)} if info.mode_is_json() else _Opaque(value)
 
 
 def _description(value: Any) -> str:
-    """It has a checksum of an array or a table, so that a run cannot go on with other data by mistake."""
+    """Describe an object that a config cannot store, by its name or its type.
+
+    The description of an array or a table has a checksum, so that a run cannot go on with other data by mistake.
+    """
     if isinstance(value, Absent):
         return value.description
     if isinstance(value, type) or not hasattr(value, "__array__"):
@@ -67,8 +71,9 @@ def _description(value: Any) -> str:
 
 
 def _from_data(data: Any) -> Any:
+    """Turn a config's plain data into an argument, restoring each marked dictionary to the value that it stands for."""
     match data:
-        case _Held():
+        case _Opaque():
             return data.value
         case np.generic():
             return data.item()
@@ -91,26 +96,26 @@ def _from_data(data: Any) -> Any:
     return {_from_data(key): _from_data(item) for key, item in data.items()}
 
 
-def _number_type(name: str) -> Any:
+def _number_type(name: str) -> type[np.generic]:
     return np.dtype(name).type
 
 
-def _read(arguments: dict[str, Any]) -> dict[str, Any]:
+def _parse_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     try:
         return {name: _from_data(value) for name, value in arguments.items()}
     except (TypeError, OverflowError) as error:
         raise ValueError(f"a marked value is damaged: {error}") from None
 
 
-Arguments = Annotated[dict[str, Any], AfterValidator(_read), PlainSerializer(_to_data)]
+Arguments = Annotated[dict[str, Any], AfterValidator(_parse_arguments), PlainSerializer(_to_data)]
 """The type of every `kwargs` in a config."""
 
 
 def arguments_for(function: Callable[..., Any], arguments: Mapping[str, Any], key: str) -> dict[str, Any]:
-    """What to call `function` with. Lists and dictionaries are new, so that no call can change another's.
+    """Prepare a config's `kwargs` for a call of `function`. `key` is their dotted config key, for messages.
 
-    YAML has only lists. Where the function's signature asks for a tuple or an array, a list becomes one. Likewise
-    a quoted number becomes a number.
+    Lists and dictionaries are copied, so that no call can change another's. YAML has only lists, so where the
+    function's signature asks for a tuple or an array, a list becomes one. Likewise a quoted number becomes a number.
     """
     try:
         parameters = dict(inspect.signature(function).parameters) if arguments else {}
@@ -118,28 +123,29 @@ def arguments_for(function: Callable[..., Any], arguments: Mapping[str, Any], ke
         parameters = {}
     ready = {}
     for name, value in arguments.items():
-        value = _fresh(value, f"{key}.{name}")
+        value = _copy_argument(value, f"{key}.{name}")
         wanted = str(parameters[name].annotation).lower() if name in parameters else ""
         if type(value) is list and not any(word in wanted for word in ("list", "sequence", "iterable")):
             if "tuple" in wanted:
                 value = tuple(value)
             elif "ndarray" in wanted and all(isinstance(item, int | float) for item in value):
                 value = np.array(value)
-        elif type(value) is str and (kind := _NUMBERS.get(wanted)):
+        elif type(value) is str and (kind := _NUMBER_TYPES.get(wanted)):
             with contextlib.suppress(ValueError):
                 value = kind(value)
         ready[name] = value
     return ready
 
 
-def _fresh(value: Any, key: str) -> Any:
+def _copy_argument(value: Any, key: str) -> Any:
+    """Copy the containers and small arrays in an argument, and refuse any `Absent` placeholder among them."""
     if isinstance(value, Absent):
         raise ArgmaxError(
             f"{key} was a Python object ({value.description}), which a file cannot hold. Pass it again in the "
             "overrides, or pass the environment or the network itself to load."
         )
     if type(value) in (list, tuple):
-        return type(value)(_fresh(item, key) for item in value)
+        return type(value)(_copy_argument(item, key) for item in value)
     if type(value) is np.ndarray and value.size <= LARGEST_ARRAY:
         return value.copy()
-    return {name: _fresh(item, key) for name, item in value.items()} if type(value) is dict else value
+    return {name: _copy_argument(item, key) for name, item in value.items()} if type(value) is dict else value

@@ -1,4 +1,4 @@
-"""The conditions for being idle that keys in several sections share."""
+"""The conditions, shared by several sections, under which a config key has no effect."""
 
 from argmax.settings.facts import IdleIf
 

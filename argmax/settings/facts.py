@@ -13,10 +13,20 @@ from typing import Any, Literal, NamedTuple
 
 @dataclass(frozen=True)
 class RunFacts:
-    """What only a run's device and environment can tell, and not its config. The defaults make no key idle."""
+    """Facts about a run that only its device and its environment can tell, and not its config.
+
+    With the defaults, no key counts as idle.
+
+    Attributes:
+        is_on_cpu: The networks run on the CPU.
+        has_other_env_count: The number of environments differs from `env.num_envs`.
+        has_small_frames: The replay would have as many frame slots with one frame a step as with its setting.
+        has_no_image: No part of an observation is an image.
+        observes_one_array: An observation is a single array, and not made of parts.
+    """
 
     is_on_cpu: bool = False
-    has_other_env_count: bool = False  # than `env.num_envs`
+    has_other_env_count: bool = False
     has_small_frames: bool = False
     has_no_image: bool = False
     observes_one_array: bool = False
@@ -32,7 +42,7 @@ class KeyContext(NamedTuple):
 
 @dataclass(frozen=True)
 class IdleIf:
-    """The key has no effect while the condition holds, so a user who sets it is warned, with the reason.
+    """Marks a config key as having no effect while `condition` holds. A user who sets it is warned, with `reason`.
 
     The condition is asked only if the key is set. Of a key's several conditions, the first that holds is reported.
     """
@@ -43,9 +53,9 @@ class IdleIf:
 
 @dataclass(frozen=True)
 class FixedByWeights:
-    """A policy's weights mean something only with the key's value as it was in training.
+    """Marks a config key whose value must stay as it was in training for a policy's weights to mean anything.
 
-    So loading the policy cannot override the key, and `init_from` brings its value along with that part of the network.
+    Loading the policy cannot override the key, and `init_from` brings its value along with that `part` of the network.
     """
 
     part: Literal["layers", "recurrence", "head", "units", "observations"]
@@ -53,21 +63,24 @@ class FixedByWeights:
 
 @dataclass(frozen=True)
 class LastsTheRun:
-    """The key is a number of steps that defaults to the run's `steps`, provided that its sibling `needed_by` is set."""
+    """Marks a config key as a number of steps that defaults to the run's `steps`.
+
+    If `needed_by` names a sibling key, the default applies only when the sibling is set.
+    """
 
     needed_by: str | None = None
 
 
 @dataclass(frozen=True)
 class EndOf:
-    """The key is the last value of a falling schedule, whose first value is its sibling `start`."""
+    """Marks a config key as the last value of a falling schedule, whose first value is in the sibling key `start`."""
 
     start: str
 
 
 @dataclass(frozen=True)
 class Flag:
-    """A fact that needs no detail."""
+    """A fact about a config key that has no parameters: a key either has it or does not."""
 
     name: str
 
@@ -77,7 +90,7 @@ MAY_CHANGE_ON_RESUME = Flag("may change on resume")
 CHANGES_RETURN = Flag("changes the return")
 """The key changes what an evaluation's mean return measures, so returns do not compare across its values."""
 CHANGES_ESTIMATE = Flag("changes the estimate")
-"""Likewise for the value that is estimated from logged data, which is the score of a run with no environment."""
+"""The key changes what the value estimated from logged data measures, which scores a run with no environment."""
 NOT_THE_EXPERIMENT = Flag("not the experiment")
 """Runs that differ only in such keys are repeats of one experiment, so a report groups them together."""
 NULL_CHANGES_NOTHING = Flag("null changes nothing")

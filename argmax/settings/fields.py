@@ -41,7 +41,7 @@ def facts_by_key(schema: type[Settings], kind: type[Fact]) -> dict[str, Fact]:
 
 @functools.cache
 def keys_with(schema: type[Settings], fact: object) -> tuple[str, ...]:
-    """The dotted keys of the schema whose annotations have this very fact."""
+    """The dotted keys of the schema whose annotations hold the given fact, such as `MAY_CHANGE_ON_RESUME`."""
     return tuple(key for key, field in dotted_fields(schema) if fact in field.metadata)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pydantic
 
@@ -10,12 +10,18 @@ from argmax.errors import ArgmaxError, brief, did_you_mean
 from argmax.settings.base import Settings
 from argmax.settings.fields import ANY_NAME, dotted_fields
 
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
 S = TypeVar("S", bound=Settings)
-MOST_PROBLEMS = 20  # that one message explains
+MOST_PROBLEMS = 20  # the most mistakes that one message explains
 
 
 def validate(schema: type[S], data: Any, locate: Callable[[str], str] = lambda key: "") -> S:
-    """`locate` gives the prefix, such as a file and line, for a message about a dotted key."""
+    """Build a settings object from plain data, or raise an `ArgmaxError` that explains each mistake.
+
+    `locate` gives the prefix, such as a file and line, for a message about a dotted key.
+    """
     try:
         return schema.model_validate(data)
     except pydantic.ValidationError as error:
@@ -28,23 +34,24 @@ def validate(schema: type[S], data: Any, locate: Callable[[str], str] = lambda k
         raise ArgmaxError("\n".join([*problems.values(), *rest])) from None
 
 
-def _dotted_key(schema: type[Settings], problem: Any) -> str:
-    """Pydantic's location, without the list positions and union members that it appends."""
-    parts, known = [str(part) for part in problem["loc"]], dict(dotted_fields(schema))
+def _dotted_key(schema: type[Settings], problem: "ErrorDetails") -> str:
+    """The dotted key that a pydantic error is about, without the list positions and union members in its location."""
+    parts = [str(part) for part in problem["loc"]]
+    known = dict(dotted_fields(schema))
     if problem["type"] not in ("extra_forbidden", "invalid_key"):
-        while parts and _general(".".join(parts), known) not in known:
+        while parts and _with_any_name(".".join(parts), known) not in known:
             parts.pop()
     return ".".join(parts)
 
 
-def _general(key: str, known: Iterable[str]) -> str:
-    """The key with `ANY_NAME` for the name of a table's entry."""
+def _with_any_name(key: str, known: Iterable[str]) -> str:
+    """The dotted key with `ANY_NAME` in place of the name of a table's entry, as in `agent.losses.NAME.weight`."""
     for table in {dotted.partition(f".{ANY_NAME}.")[0] for dotted in known if f".{ANY_NAME}." in dotted}:
         key = re.sub(rf"^{re.escape(table)}\.[^.]+\.", f"{table}.{ANY_NAME}.", key)
     return key
 
 
-def _explain(schema: type[Settings], key: str, problem: Any) -> str:
+def _explain(schema: type[Settings], key: str, problem: "ErrorDetails") -> str:
     if problem["type"] in ("extra_forbidden", "invalid_key"):
         return f"unknown key '{key}'.{_nearest_key(schema, key)}"
     if problem["type"] == "missing":
@@ -59,8 +66,12 @@ def _explain(schema: type[Settings], key: str, problem: Any) -> str:
 
 
 def _nearest_key(schema: type[Settings], key: str) -> str:
-    """The same name in another section, else a similar name in this one, else all that this one takes."""
-    section, _, name = _general(key, dict(dotted_fields(schema))).rpartition(".")
+    """A hint for an unknown key, as a sentence with a leading space.
+
+    It offers the same name in another section, else a similar name in the key's section, else all of that section's
+    keys.
+    """
+    section, _, name = _with_any_name(key, dict(dotted_fields(schema))).rpartition(".")
     known = [dotted.rpartition(".") for dotted, _ in dotted_fields(schema)]
     siblings = [leaf for parent, _, leaf in known if parent == section]
     elsewhere = ["".join(parts) for parts in known if parts[2] == name and ANY_NAME not in parts[0] + section]
