@@ -21,12 +21,13 @@ from argmax.files import Place, write_atomically
 META = "meta"
 MOST_ARRAYS = 100_000
 LARGEST_EXPANSION = 1100  # deflate cannot shrink data by more than 1032 times
-SMALL = 2**25  # bytes
+SMALL_CONTENTS = 2**25  # bytes that a file may unpack to, however low a reader sets `expansion`
 
 
 def write_archive(
     path: Place, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray], compress: bool = False
 ) -> None:
+    """Write arrays, and `meta` as JSON, to an `.npz` file. Writing to a path is atomic."""
     members = {META: np.frombuffer(json.dumps(meta).encode(), np.uint8), **arrays}
     compression = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     destination = write_atomically(path) if isinstance(path, Path) else contextlib.nullcontext(path)
@@ -39,11 +40,12 @@ def write_archive(
 def read_archive(
     path: Place, what: str, expansion: int = LARGEST_EXPANSION
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The JSON part, which is empty if there is none, and the arrays.
+    """Read an `.npz` file safely, and return its JSON metadata, which is empty if there is none, and its arrays.
 
     Args:
+        path: The file's path, or the open file.
         what: Names the kind of file, for messages.
-        expansion: How many times its own size a large file may hold.
+        expansion: How many times its own size a large file may unpack to.
     """
     with reading(path, what), zipfile.ZipFile(path) as archive:
         members = archive.infolist()
@@ -56,6 +58,7 @@ def read_archive(
 
 
 def check_format(meta: Mapping[str, Any], kind: str, newest: int, path: Place) -> None:
+    """Refuse a file unless its metadata says that it is of this `kind`, in a format from 1 to `newest`."""
     if meta.get("kind") != kind:
         found = f"it holds {meta['kind']}" if "kind" in meta else "Argmax did not write it"
         raise ArgmaxError(f"{path} is not a {kind} file: {found}.")
@@ -67,7 +70,10 @@ def check_format(meta: Mapping[str, Any], kind: str, newest: int, path: Place) -
 
 @contextlib.contextmanager
 def reading(path: Place, what: str) -> Iterator[None]:
-    """Damaged data makes parsers raise nearly anything. Inside this block, all of it becomes an error of our own."""
+    """A context manager that turns any failure to read or parse a file into an `ArgmaxError` that names the file.
+
+    Every exception is caught, since damaged data makes parsers raise nearly anything. `what` names the kind of file.
+    """
     try:
         yield
     except ArgmaxError:
@@ -83,7 +89,7 @@ def _check_sizes(members: list[zipfile.ZipInfo], on_disk: int, expansion: int) -
     if len(members) > MOST_ARRAYS:
         raise ValueError(f"it has more than {MOST_ARRAYS:,} arrays")
     claimed = sum(member.file_size for member in members)
-    room = max(on_disk * expansion, min(on_disk * LARGEST_EXPANSION, SMALL))
+    room = max(on_disk * expansion, min(on_disk * LARGEST_EXPANSION, SMALL_CONTENTS))
     if claimed > min(room, psutil.virtual_memory().total):
         raise ValueError(f"it claims {format_bytes(claimed)}, more than the file or this machine's memory can hold")
 

@@ -18,20 +18,22 @@ from argmax.files import remove_unless_held, sync_folder, write_atomically
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
 from argmax.storage.upgrade import upgrade
 
-KIND, FORMAT = "run state", 2  # since format 2, a segment's frames may be compressed
-MANIFEST, PREVIOUS = "manifest.json", "manifest.previous.json"
+KIND = "run state"
+FORMAT = 2  # since format 2, a segment's frames may be compressed
+MANIFEST = "manifest.json"
+PREVIOUS = "manifest.previous.json"
 LOCK = "lock"
 UNSAVED = "unsaved"  # an empty file, which tells a run with no checkpoint yet from one that has lost its manifests
-_ARRAY = "__array__"
+_ARRAY = "__array__"  # the key that marks, in a state's JSON, the place of an array
 
-Entry = dict[str, Any]
+ManifestEntry = dict[str, Any]
 """A file in a manifest: its `name`, `bytes` and `crc32`, and for a segment its `part`, `start` and `stop`."""
 
 logger = logging.getLogger(__name__)
 
 
 class Segment(NamedTuple):
-    """A run of a replay's steps or frames, by the numbers that they were given on arrival."""
+    """A range of a replay's steps or frames that is saved as one file. They are numbered in order of arrival."""
 
     part: str  # "rows" or "frames"
     start: int
@@ -39,21 +41,33 @@ class Segment(NamedTuple):
 
 
 class ReplayContents(Protocol):
-    """What is too large to save whole each time. `replay/segments.py` explains each method."""
+    """A replay as a checkpoint sees it: in segments, since a replay is too large to save whole each time."""
 
-    def describe_layout(self) -> dict[str, Any]: ...
-    def live_range(self, part: str) -> range: ...
-    def unsaved(self, saved_up_to: Mapping[str, int]) -> Iterator[Segment]: ...
-    def to_arrays(self, segment: Segment) -> dict[str, np.ndarray]: ...
-    def from_arrays(self, segment: Segment, arrays: Mapping[str, np.ndarray]) -> None: ...
+    def describe_layout(self) -> dict[str, Any]:
+        """The sizes of the replay's storage. Saved segments fit only a replay with the same sizes."""
+
+    def live_range(self, part: str) -> range:
+        """The arrival numbers of the "rows" or the "frames" that the replay still holds."""
+
+    def unsaved(self, saved_up_to: Mapping[str, int]) -> Iterator[Segment]:
+        """The segments that hold what is new, given the arrival number up to which each part is saved."""
+
+    def to_arrays(self, segment: Segment) -> dict[str, np.ndarray]:
+        """The arrays to store in a segment's file."""
+
+    def from_arrays(self, segment: Segment, arrays: Mapping[str, np.ndarray]) -> None:
+        """Put a segment back into the replay, from the arrays of its file."""
 
 
 class NewerFormatError(ArgmaxError):
-    pass
+    """A manifest is undamaged, but has a format that this version of Argmax cannot read."""
 
 
 class Checkpoints:
-    """Opening finds the newest checkpoint whose files are all sound."""
+    """Saves and reads the checkpoints in a run's `state/` folder.
+
+    The constructor finds the newest checkpoint whose files are all undamaged.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -61,7 +75,7 @@ class Checkpoints:
         problems = []
         for path in [path for path in (folder / MANIFEST, folder / PREVIOUS) if path.exists()]:
             try:
-                self._manifest = self._verified(path)
+                self._manifest = self._read_verified_manifest(path)
                 break
             except NewerFormatError:
                 raise
@@ -79,12 +93,12 @@ class Checkpoints:
 
     @property
     def step(self) -> int | None:
-        """None if there is no checkpoint yet."""
+        """The step at which the checkpoint was saved, or None if there is no checkpoint yet."""
         return None if self._manifest is None else int(self._manifest["step"])
 
     @property
     def stored_numbers(self) -> int | None:
-        """The networks in the checkpoint cannot have more weights than this."""
+        """An upper bound on the number of weights in the checkpoint, from its size. None if there is no checkpoint."""
         return None if self._manifest is None else int(self._manifest["state"]["bytes"]) // 2
 
     @property
@@ -93,13 +107,16 @@ class Checkpoints:
         return self._manifest is not None and not self._manifest["layout"]["mask_size"]
 
     def begin(self) -> None:
-        """Call before a run writes anything else."""
+        """Mark a run that has no checkpoint yet as unsaved, so that it is not taken for one that lost its manifests.
+
+        Call this before the run writes anything else.
+        """
         if self._manifest is None:
             (self._folder / UNSAVED).touch()
             sync_folder(self._folder)
 
     def read_state(self) -> State | None:
-        """The checkpoint's state, in today's form and without the replay's contents. None if there is none."""
+        """The checkpoint's state, upgraded and without the replay's contents. None if there is no checkpoint."""
         if self._manifest is None:
             return None
         meta, arrays = read_archive(self._folder / self._manifest["state"]["name"], KIND)
@@ -107,22 +124,29 @@ class Checkpoints:
 
     @property
     def dataset_file(self) -> Path | None:
+        """The path of the checkpoint's copy of the logged data, or None if there is no such copy."""
         entry = self._manifest and self._manifest["demonstrations"]
         return self._folder / entry["name"] if entry else None
 
     def read_replay(self, replay: ReplayContents) -> None:
+        """Fill a replay from the checkpoint's segments. There must be a checkpoint."""
         assert self._manifest
         if self._manifest["layout"] != replay.describe_layout():
             raise ArgmaxError(f"the replay in {self._folder} is laid out for another environment than this one.")
         for entry in self._manifest["segments"]:
-            with reading(path := self._folder / entry["name"], KIND):
+            path = self._folder / entry["name"]
+            with reading(path, KIND):
                 segment = Segment(entry["part"], entry["start"], entry["stop"])
                 replay.from_arrays(segment, read_archive(path, KIND, expansion=1)[1])  # segments are never deflated
 
     def save(
         self, step: int, state: State, replay: ReplayContents, save_dataset: Callable[[Path], None] | None
     ) -> None:
-        """Writes only the part of the replay that is new, a piece at a time."""
+        """Save a checkpoint, and delete the files that neither it nor the checkpoint before needs.
+
+        Only the part of the replay that is new is written, a segment at a time. `save_dataset` writes a copy of the
+        logged data to a path, and is called only if the last checkpoint has no such copy.
+        """
         old = self._manifest or {"number": 0, "segments": [], "demonstrations": None}
         number = old["number"] + 1
         try:
@@ -133,15 +157,15 @@ class Checkpoints:
             for segment in replay.unsaved({entry["part"]: entry["stop"] for entry in old["segments"]}):
                 name = f"{segment.part}-{segment.start}-{segment.stop}.npz"
                 write_archive(self._folder / name, {}, replay.to_arrays(segment))
-                kept.append(self._entry(name) | segment._asdict())
+                kept.append(self._describe_file(name) | segment._asdict())
             demos = old["demonstrations"]
             if save_dataset and not demos:
                 save_dataset(self._folder / "demonstrations.npz")
-                demos = self._entry("demonstrations.npz")
+                demos = self._describe_file("demonstrations.npz")
             arrays: dict[str, np.ndarray] = {}
             write_archive(self._folder / f"agent-{number}.npz", _without_arrays(state, arrays), arrays)
             manifest = {"kind": KIND, "format": FORMAT, "number": number, "step": step}
-            manifest |= {"state": self._entry(f"agent-{number}.npz"), "demonstrations": demos}
+            manifest |= {"state": self._describe_file(f"agent-{number}.npz"), "demonstrations": demos}
             manifest |= {"layout": replay.describe_layout(), "segments": kept}
             self._write_manifest(MANIFEST, manifest)
             self._manifest = manifest
@@ -168,14 +192,17 @@ class Checkpoints:
             if path.name not in needed:
                 remove_unless_held(path)
 
-    def _entry(self, name: str) -> Entry:
-        size = crc = 0
+    def _describe_file(self, name: str) -> ManifestEntry:
+        """The manifest entry for a file in the folder: its name, size and CRC-32."""
+        size = 0
+        crc = 0
         with (self._folder / name).open("rb") as file:
             while block := file.read(2**20):
-                size, crc = size + len(block), zlib.crc32(block, crc)
+                size += len(block)
+                crc = zlib.crc32(block, crc)
         return {"name": name, "bytes": size, "crc32": crc}
 
-    def _verified(self, path: Path) -> dict[str, Any]:
+    def _read_verified_manifest(self, path: Path) -> dict[str, Any]:
         with reading(path, KIND):
             manifest: dict[str, Any] = json.loads(path.read_bytes())
             if manifest.pop("crc32") != checksum(manifest):
@@ -188,30 +215,33 @@ class Checkpoints:
                 if Path(entry["name"]).name != entry["name"]:
                     raise ValueError(f"it names a file outside its folder, {entry['name']}")
                 with reading(self._folder / entry["name"], KIND):
-                    if not self._entry(entry["name"]).items() <= entry.items():
+                    if not self._describe_file(entry["name"]).items() <= entry.items():
                         raise ValueError("its size or checksum is wrong")
         return manifest
 
 
-def _entries(manifest: dict[str, Any]) -> list[Entry]:
+def _entries(manifest: dict[str, Any]) -> list[ManifestEntry]:
     return [entry for entry in (manifest.get("state"), manifest["demonstrations"], *manifest["segments"]) if entry]
 
 
 def checksum(manifest: dict[str, Any]) -> int:
+    """The CRC-32 of a manifest's JSON, with its keys sorted."""
     return zlib.crc32(json.dumps(manifest, sort_keys=True).encode())
 
 
 def _without_arrays(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """The state as JSON, with its arrays moved to `arrays`."""
+    """A state in a form that JSON can hold: each array is moved to `arrays`, and a marker takes its place."""
     if isinstance(value, np.ndarray):
-        arrays[name := str(len(arrays))] = value
+        name = str(len(arrays))
+        arrays[name] = value
         return {_ARRAY: name}
     return {key: _without_arrays(part, arrays) for key, part in value.items()} if isinstance(value, dict) else value
 
 
 def _with_arrays(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """A state as it was saved: each marker that `_without_arrays` left is replaced by its array."""
     if not isinstance(value, dict):
         return value
-    return (
-        arrays[value[_ARRAY]] if _ARRAY in value else {key: _with_arrays(part, arrays) for key, part in value.items()}
-    )
+    if _ARRAY in value:
+        return arrays[value[_ARRAY]]
+    return {key: _with_arrays(part, arrays) for key, part in value.items()}

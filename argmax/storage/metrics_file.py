@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 LOG_FILES = {"updates": "pretraining", "step": "metrics"}
-"""The name of the log's file for each thing that a run is counted in, without its `.jsonl`."""
-
+"""The name of each log file, without its `.jsonl`, by the counter that its lines go by."""
 
 logger = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""The policy file: weights, spaces and config, for any device."""
+"""Reads and writes the policy file, which holds weights, spaces and a config, and loads on any device."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,24 +14,37 @@ from argmax.plugs.slots import is_custom
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
 from argmax.version import VERSION
 
-KIND, FORMAT = "policy", 1
-WEIGHTS, STATISTICS = "weights/", "statistics/"
+KIND = "policy"
+FORMAT = 1
+WEIGHTS = "weights/"
+STATISTICS = "statistics/"
 LARGEST_EXPANSION = 20  # Argmax does not compress weights, and they hardly shrink
-# A file's observations have at most so many numbers, and so many more for each weight. Making a space takes memory.
-NUMBERS_FOR_FREE, NUMBERS_FOR_A_WEIGHT = 2**20, 4
+# Making a space takes memory, so a file may claim only so many numbers in an observation: a base, and more per weight.
+BASE_SPACE_SIZE = 2**20
+SPACE_SIZE_PER_WEIGHT = 4
 
 
 @dataclass
 class SavedPolicy:
+    """The contents of a policy file.
+
+    Attributes:
+        config: The config that the policy was trained with, as plain data.
+        weights: The network's arrays, by their paths.
+        notes: The steps that the policy trained for, and any score.
+        statistics: The running statistics of the environment's normalizing wrappers, by kind.
+    """
+
     observation_space: Space
     action_space: Space
     config: dict[str, Any]
     weights: dict[str, np.ndarray]
-    notes: dict[str, Any] = field(default_factory=dict)  # the steps that it trained for, and any score
-    statistics: dict[str, Statistics] = field(default_factory=dict)  # of the environment's normalizing wrappers
+    notes: dict[str, Any] = field(default_factory=dict)
+    statistics: dict[str, Statistics] = field(default_factory=dict)
 
 
 def write_policy(path: Place, policy: SavedPolicy) -> None:
+    """Write a policy file, to a path or to an open file."""
     meta = {
         "kind": KIND,
         "format": FORMAT,
@@ -53,6 +66,7 @@ def waiting_version(path: Path) -> Path:
 
 
 def read_policy(path: Place) -> SavedPolicy:
+    """Read and check a policy file. If a newer version waits beside the file to replace it, that one is read."""
     if isinstance(path, Path) and path.is_file() and waiting_version(path).exists():
         path = waiting_version(path)
     meta, arrays = read_archive(path, "the policy", LARGEST_EXPANSION)
@@ -60,17 +74,20 @@ def read_policy(path: Place) -> SavedPolicy:
     with reading(path, "the policy"):
         if odd := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
             raise ValueError(f"'{odd[0].removeprefix(WEIGHTS)}' does not hold numbers")
-        weights = _under(WEIGHTS, arrays)
+        weights = _with_prefix(WEIGHTS, arrays)
         statistics = {
-            kind: Statistics.of_arrays(found) for kind in KINDS if (found := _under(f"{STATISTICS}{kind}/", arrays))
+            kind: Statistics.of_arrays(found)
+            for kind in KINDS
+            if (found := _with_prefix(f"{STATISTICS}{kind}/", arrays))
         }
         # A link of the user's own may take observations of any size with few weights.
-        is_own = is_custom(meta["config"]["network"]["torso"])
-        most = NUMBERS_FOR_FREE + NUMBERS_FOR_A_WEIGHT * sum(array.size for array in weights.values())
-        observations = build_space(meta["observation_space"], LARGEST_OBSERVATION if is_own else most)
-        actions = build_space(meta["action_space"], NUMBERS_FOR_FREE)
+        has_custom_torso = is_custom(meta["config"]["network"]["torso"])
+        most = BASE_SPACE_SIZE + SPACE_SIZE_PER_WEIGHT * sum(array.size for array in weights.values())
+        observations = build_space(meta["observation_space"], LARGEST_OBSERVATION if has_custom_torso else most)
+        actions = build_space(meta["action_space"], BASE_SPACE_SIZE)
         return SavedPolicy(observations, actions, dict(meta["config"]), weights, dict(meta["notes"]), statistics)
 
 
-def _under(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _with_prefix(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays whose names start with `prefix`, by the rest of their names."""
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

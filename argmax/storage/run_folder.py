@@ -1,4 +1,4 @@
-"""A run folder, and the claim that one process has on it."""
+"""A run's folder: the files in it, and the lock that lets only one process train there."""
 
 import contextlib
 import datetime
@@ -18,6 +18,7 @@ from argmax.files import FileHeldError, remove_unless_held, write_atomically
 from argmax.storage.checkpoints import LOCK, MANIFEST, PREVIOUS, UNSAVED
 from argmax.storage.policy_file import SavedPolicy, waiting_version, write_policy
 
+# A folder with any of these holds a run's results, which a new run must not overwrite.
 _RESULTS = ("config.yaml", "metrics.jsonl", "summary.json", "best.npz", "last.npz", "tensorboard")
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ class _Summary(pydantic.BaseModel):
 
 
 class Request(pydantic.BaseModel):
-    """What the user asked for, as `request.json` holds it.
+    """The settings that the user asked for when starting a run, as its `request.json` holds them.
 
     Attributes:
         shipped: The name of the shipped config that the run is based on, if any.
@@ -53,10 +54,13 @@ class Request(pydantic.BaseModel):
 
 
 def is_whole(summary: dict[str, Any]) -> bool:
+    """Whether a run's summary has every entry that Argmax reads back from `summary.json`."""
     return _Summary.model_fields.keys() <= summary.keys()
 
 
 class RunFolder:
+    """The folder of one run: the paths of its files, and the methods that lock it, read it and write to it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.state = path / "state"
@@ -68,7 +72,7 @@ class RunFolder:
 
     @staticmethod
     def new(name: str) -> "RunFolder":
-        """A folder under `runs` that no other run has, even one that starts in the same second."""
+        """Create a folder under `runs/` that no other run has, even a run that starts in the same second."""
         stem = f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
         for number in itertools.count(1):
             path = Path("runs", stem if number == 1 else f"{stem}-{number}")
@@ -81,7 +85,7 @@ class RunFolder:
         return RunFolder(path)
 
     def policies(self) -> list[Path]:
-        """Those that `checkpoint.keep_policies` kept, in order, then the best and the last."""
+        """The run's policy files: any that `checkpoint.keep_policies` kept, in order, then the best and the last."""
         if not self.last.exists():
             raise ArgmaxError(
                 f"{self.path} has no last.npz: it is not a run folder, or its run has saved no policy yet."
@@ -91,7 +95,7 @@ class RunFolder:
         return [*kept, *([self.best] if self.best.exists() else []), self.last]
 
     def has_started(self) -> bool:
-        """Whether a run has begun here. A folder with only a part of one is an error."""
+        """Whether a run has begun in this folder. Raises an error if files that the run needs to go on are missing."""
         if not self.state.is_dir():
             if found := [name for name in _RESULTS if (self.path / name).exists()]:
                 raise ArgmaxError(
@@ -111,7 +115,10 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """The system drops the lock when its process ends, however that happens."""
+        """Lock the folder for the length of the block, or raise `FolderBusyError` if another process has the lock.
+
+        The system drops the lock when its process ends, however that happens.
+        """
         lock = filelock.FileLock(self.state / LOCK, timeout=0)
         try:
             self.state.mkdir(parents=True, exist_ok=True)
@@ -145,7 +152,10 @@ class RunFolder:
             return None
 
     def write_policy(self, path: Path, policy: SavedPolicy) -> None:
-        """Save `best` or `last`. While another program holds that file open on Windows, the policy waits beside it."""
+        """Save a policy as the run's `best.npz` or `last.npz`.
+
+        While another program holds that file open on Windows, the policy waits in a second file beside it.
+        """
         waiting = waiting_version(path)
         if not waiting.exists():
             try:
@@ -162,10 +172,11 @@ class RunFolder:
         self._put_policies_in_place()
 
     def write_summary(self, summary: dict[str, Any]) -> None:
+        """Write the run's `summary.json`."""
         self._write(self.summary_file, json.dumps(summary, indent=2) + "\n")
 
     def read_summary(self) -> dict[str, Any]:
-        """Empty if there is none, or if it is damaged. The run then writes it again."""
+        """The contents of `summary.json`. Empty if the file is missing or damaged, and the run then writes it again."""
         try:
             summary = json.loads(self.summary_file.read_bytes())
             _Summary.model_validate(summary)
@@ -177,6 +188,7 @@ class RunFolder:
             return {}
 
     def _put_policies_in_place(self) -> None:
+        """Move each waiting policy over the file that it is to replace, if that file is no longer held open."""
         for path in (self.best, self.last):
             with contextlib.suppress(OSError):  # none is waiting, or it must wait longer
                 waiting_version(path).replace(path)

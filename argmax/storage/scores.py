@@ -1,4 +1,4 @@
-"""The two scores that a run can be judged by, and the names under which its log, its summary and its policies hold them."""
+"""The two scores that a run can be judged by, and their names in its log, its summary and its policies."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ class Score(NamedTuple):
     changed_by: Flag
 
     def last_in(self, summary: Mapping[str, Any]) -> float | None:
-        """Its value at a run's last evaluation, from the run's summary. None if it was not measured."""
+        """This score's value at a run's last evaluation, from the run's summary. None if it was not measured."""
         value = {**summary, **summary.get("holdout", {})}.get(self.metric)
         return None if value is None else float(value)
 
@@ -37,7 +37,7 @@ SCORES = (MEAN_RETURN, FITTED_VALUE)
 
 
 def score_for(has_environment: bool) -> Score:
-    """What a run is judged by: episodes where it can play any, and otherwise an estimate from held-out data."""
+    """The score that a run is judged by: mean return if it has an environment, else a value from held-out data."""
     return MEAN_RETURN if has_environment else FITTED_VALUE
 
 

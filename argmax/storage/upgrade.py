@@ -6,9 +6,9 @@ _NO_EPISODE_STATE: State = {"members": {}, "states": {}, "before": {}}
 
 
 def upgrade(state: State) -> State:
-    """Give a run's state every entry that today's has, in place. Each that is added means "nothing yet".
+    """Add to a run's saved state, in place, each entry that its release lacked, with a value that means "nothing yet".
 
-    It also adds `predates_statistics`, which is true for a run of 0.1.0. That release did not save the statistics of
+    This also adds `predates_statistics`, which is true for a run of 0.1.0. That release did not save the statistics of
     normalizing wrappers, so its scores under such wrappers were wrong.
     """
     agent = state["agent"]

@@ -31,7 +31,7 @@ def frames_of(agent):
 
 
 def screens(compress, steps, side=84):
-    """An agent that has seen so many frames, each of which is blank but for its first row."""
+    """A replay that has seen `steps` steps, and its frames, each of which is blank but for its first row."""
     space = spaces.Box(0, 255, (1, side, side), np.uint8)
     replay = {"capacity": 3000, "compress": compress}
     agent = toys.small_agent(space, network={"torso": "mlp", "hidden": []}, learning_starts=10**6, replay=replay)
@@ -43,7 +43,8 @@ def screens(compress, steps, side=84):
 
 
 def test_frames_go_to_the_disk_and_back_as_they_are_held(monkeypatch):
-    (replay, frames), (other, _) = screens(True, 1000), screens(True, 1)
+    replay, frames = screens(True, 1000)
+    other, _ = screens(True, 1)
     held = [lz4.block.compress(frame) for frame in frames]
     monkeypatch.delattr(lz4.block, "compress")
     Checkpoints(Path()).save(1, {}, replay.segments, None)
@@ -58,7 +59,8 @@ def test_frames_go_to_the_disk_and_back_as_they_are_held(monkeypatch):
 @pytest.mark.parametrize("compress", [False, True])
 def test_loading_unpacks_a_little_at_a_time(compress, monkeypatch):
     monkeypatch.setattr(segments, "UNPACKED_AT_ONCE", 100_000)
-    (replay, frames), (other, _) = screens(True, 2000), screens(compress, 1)
+    replay, frames = screens(True, 2000)
+    other, _ = screens(compress, 1)
     Checkpoints(Path()).save(1, {}, replay.segments, None)
     saved = Checkpoints(Path())
     tracemalloc.start()
@@ -74,7 +76,8 @@ def test_a_run_moves_between_compressed_and_plain_replays_bit_for_bit(device, mo
     monkeypatch.setattr(layout, "SMALL_STORE", 0)
     monkeypatch.setattr(segments, "LARGEST_SEGMENT", 2000)
     monkeypatch.setattr(segments, "UNPACKED_AT_ONCE", 500)
-    compressed, plain = {"compress": True, "device": "cpu"}, {"compress": False, "device": device}
+    compressed = {"compress": True, "device": "cpu"}
+    plain = {"compress": False, "device": device}
     whole = toys.train("whole", device=device, replay__compress=False, **IMAGES)
     for steps, way in ((101, compressed), (170, plain), (231, compressed), (260, compressed), (300, plain)):
         run = toys.train(steps=steps, device=device, **{f"replay.{key}": way[key] for key in way}, **IMAGES)
@@ -86,7 +89,8 @@ def test_a_run_moves_between_compressed_and_plain_replays_bit_for_bit(device, mo
 def first_frame_as(block):
     def lie(arrays, entry):
         rest = arrays["lz4"][arrays["lengths"][0] :]
-        arrays["lz4"], arrays["lengths"][0] = np.append(np.frombuffer(block, np.uint8), rest), len(block)
+        arrays["lz4"] = np.append(np.frombuffer(block, np.uint8), rest)
+        arrays["lengths"][0] = len(block)
 
     return lie
 
@@ -127,7 +131,8 @@ def test_a_file_that_lies_under_a_right_checksum_is_named(lie, cause, compress):
     toys.train(steps=10, replay__compress=True, **IMAGES)
     manifest = json.loads(Path("run/state/manifest.json").read_text())
     entry = manifest["segments"][-1]
-    arrays = read_archive(path := Path("run/state", entry["name"]), "")[1]
+    path = Path("run/state", entry["name"])
+    arrays = read_archive(path, "")[1]
     lie(arrays, entry)
     write_archive(path, {}, arrays)
     entry.update(bytes=path.stat().st_size, crc32=zlib.crc32(path.read_bytes()))

@@ -91,14 +91,15 @@ def peak_memory_of_refusing(path):
 
 @pytest.mark.parametrize(("network", "more"), CLAIMS.values(), ids=CLAIMS)
 def test_a_small_policy_that_claims_a_large_network_takes_little_memory(network, more):
-    small_agent().save(path := Path("policy.npz"))
+    path = Path("policy.npz")
+    small_agent().save(path)
     meta, arrays = read_archive(path, "")
     meta["config"]["network"] |= network
     write_archive(path, meta | more, arrays)
     assert peak_memory_of_refusing(path) < 50e6
 
 
-def test_so_does_one_that_unpacks_to_a_large_one():
+def test_a_small_policy_that_unpacks_to_a_large_one_takes_little_memory():
     write_archive(Path("policy.npz"), {}, {"weights/W": np.zeros(60_000_000, np.uint8)}, compress=True)
     assert peak_memory_of_refusing("policy.npz") < 1e6
 

@@ -17,8 +17,8 @@ from tests.toys import assert_same, small_agent, warnings_in, weights_of
 
 
 @pytest.fixture
-def with_held_arrays(monkeypatch):
-    """Gives a block in which some files are open."""
+def holding_open(monkeypatch):
+    """A context manager that holds some files open, so that they cannot be replaced or deleted."""
     held = set()
 
     def refusing(method):
@@ -30,7 +30,7 @@ def with_held_arrays(monkeypatch):
         return guarded
 
     @contextlib.contextmanager
-    def with_held_arrays(*paths):
+    def holding_open(*paths):
         with contextlib.ExitStack() as stack:
             stack.callback(held.clear)
             for path in paths:
@@ -42,14 +42,14 @@ def with_held_arrays(monkeypatch):
         monkeypatch.setattr(Path, "replace", refusing(Path.replace))
         monkeypatch.setattr(Path, "unlink", refusing(Path.unlink))
     monkeypatch.setattr(files, "SECONDS_FOR_A_READER", 0.1)
-    return with_held_arrays
+    return holding_open
 
 
-def test_a_run_goes_on_while_its_files_are_open_and_loses_nothing(with_held_arrays, caplog):
+def test_a_run_goes_on_while_its_files_are_open_and_loses_nothing(holding_open, caplog):
     settings = {"eval__every": 50, "checkpoint__every": 50, "optimizer__lr": 0.03}
     toys.train("plain", **settings)
     toys.train(**settings, steps=20)
-    with with_held_arrays(
+    with holding_open(
         "run/best.npz", "run/last.npz", *Path("run").glob("state/*.npz"), *Path("run").glob("tensorboard/*")
     ):
         toys.train(**settings, steps=200)
@@ -66,11 +66,12 @@ def test_a_run_goes_on_while_its_files_are_open_and_loses_nothing(with_held_arra
         assert_same(weights_of(Path("run", name)), weights_of(Path("plain", name)))
 
 
-def test_saving_waits_for_a_brief_reader_and_names_a_lasting_one(with_held_arrays, monkeypatch):
-    first, second = small_agent(seed=1), small_agent(seed=2)
+def test_saving_waits_for_a_brief_reader_and_names_a_lasting_one(holding_open, monkeypatch):
+    first = small_agent(seed=1)
+    second = small_agent(seed=2)
     first.save("agent.npz")
     with contextlib.ExitStack() as reader:
-        reader.enter_context(with_held_arrays("agent.npz"))
+        reader.enter_context(holding_open("agent.npz"))
         with pytest.raises(argmax.ArgmaxError, match="open in another program"):
             second.save("agent.npz")
         assert_same(weights_of(argmax.load("agent.npz")), weights_of(first))

@@ -43,5 +43,6 @@ def test_an_unknown_name_lists_the_known_ones(name):
 
 
 def test_a_file_of_that_name_comes_first():
-    (agent := toys.small_agent()).save("pretrained:pong")
+    agent = toys.small_agent()
+    agent.save("pretrained:pong")
     assert_same(weights_of(argmax.load("pretrained:pong")), weights_of(agent))
