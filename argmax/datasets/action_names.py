@@ -1,4 +1,4 @@
-"""Checks that actions which logged data gave names to mean the same in an environment, or in another policy."""
+"""Checks that the named actions of logged data mean the same in an environment, or in another policy."""
 
 import logging
 
@@ -29,7 +29,10 @@ def check_against_environment(ours: Space, theirs: Space, data: DemoSettings | N
 
 
 def check_against_policy(space: Space, policy: SavedPolicy) -> None:
-    """Refuse to take over a policy's outputs by their places, if they stand for the same actions in another order."""
+    """Refuse to start from a saved policy whose outputs stand for the same named actions in another order.
+
+    Where the two lists of actions differ otherwise, and so are only assumed to match by position, this warns.
+    """
     spaces = space, policy.action_space
     if not (all(isinstance(space, Discrete) for space in spaces) and any(isinstance(s, Labelled) for s in spaces)):
         return

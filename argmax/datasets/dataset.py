@@ -3,10 +3,9 @@
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from argmax.datasets.demonstrations import Demonstrations
-from argmax.datasets.loading import load_demonstrations, spaces_of
+from argmax.datasets.loading import infer_spaces, load_demonstrations
 from argmax.datasets.selections import Selection
 from argmax.datasets.settings import MINARI, DemoSettings
 from argmax.envs.encoding.actions import ActionEncoding
@@ -44,8 +43,8 @@ class Dataset:
     @functools.cached_property
     def demonstrations(self) -> Demonstrations:
         """All of the data, as it was logged."""
-        found = _loaded(self._plugs, self.settings, self._env, self._observations, self._actions)
-        found.check_fit(self._observations, self._actions, self._env.preprocessing() if self._env else {})
+        found = _load_once(self._plugs, self.settings, self._env, self._observations, self._actions)
+        found.check_compatible(self._observations, self._actions, self._env.preprocessing() if self._env else {})
         return found
 
     @property
@@ -62,29 +61,36 @@ class Dataset:
         return Selection.of(self.demonstrations).split(self.settings.holdout or 0)
 
     def training_episodes(self, masked: bool) -> Iterator[Episodes]:
-        """The steps to learn from, encoded a few episodes at a time. Unless `masked`, they come without action masks."""
+        """The steps to learn from, encoded a few episodes at a time. They have action masks only if `masked`."""
         for piece in self.split()[0].pieces():
             yield piece.encoded(self._observations, self._actions, masked)
 
 
 def logged_spaces(settings: DemoSettings, plugs: PlugResolver) -> tuple[Space, Space]:
     """The observation space and the action space of the data, for a run that has no environment to ask."""
-    return spaces_of(_loaded(plugs, settings), settings)
+    return infer_spaces(_load_once(plugs, settings), settings)
 
 
 def use_stored_copy(path: Path, plugs: PlugResolver) -> None:
-    """Have a run that goes on take its data from the copy in its checkpoint, whatever has become of the original."""
+    """Make a resumed run take its data from the copy in its checkpoint, whatever has become of the original."""
     plugs.objects[slots.DATASET.key] = Demonstrations.load(path)
 
 
 def is_missing(settings: DemoSettings) -> bool:
-    """Whether the settings name a file that does not exist."""
+    """Whether `demos.path` names a file that does not exist."""
     return not settings.path.startswith(MINARI) and not as_path(settings.path).exists()
 
 
-def _loaded(plugs: PlugResolver, settings: DemoSettings, *seen_as: Any) -> Demonstrations:
+def _load_once(
+    plugs: PlugResolver,
+    settings: DemoSettings,
+    env: EnvSettings | None = None,
+    observations: ObservationEncoding | None = None,
+    actions: ActionEncoding | None = None,
+) -> Demonstrations:
+    """The demonstrations among the objects of `plugs`, which are loaded and put there on the first call."""
     if slots.DATASET.key not in plugs.objects:
-        plugs.objects[slots.DATASET.key] = load_demonstrations(settings, *seen_as)
+        plugs.objects[slots.DATASET.key] = load_demonstrations(settings, env, observations, actions)
     found = plugs.objects[slots.DATASET.key]
     if not isinstance(found, Demonstrations):
         raise ArgmaxError(f"demos.path should be a path or argmax.Demonstrations, not {brief(found)}.")

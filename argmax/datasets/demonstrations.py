@@ -14,29 +14,36 @@ from argmax.errors import ArgmaxError, did_you_mean
 from argmax.files import Place, as_place, saving
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
 
-KIND, FORMAT = "demonstrations", 1
+KIND = "demonstrations"
+FORMAT = 1
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(repr=False, eq=False)
 class Demonstrations:
-    """Episodes, one after another, with a row for each step. The last row ends an episode, whatever its flags."""
+    """Logged episodes to learn from, one after another, as arrays with a row for each step.
+
+    The last row ends an episode, whatever its flags.
+    """
 
     observations: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
-    """As the environment gave them: unclipped."""
+    """Each step's reward as the environment gave it, unclipped."""
     terminated: np.ndarray
     truncated: np.ndarray | None = None
     final_observations: np.ndarray | None = None
-    """What each episode's last step led to. Without it, a truncated episode's last step serves only as that."""
+    """The observation that each episode's last step led to. Without these, a truncated episode's last row serves only
+    as the next observation of the step before."""
     life_lost: np.ndarray | None = None
-    """Steps that end the Bellman backup, though the episode goes on."""
+    """Whether each step ends the Bellman backup, though the episode goes on."""
     action_masks: np.ndarray | None = None
+    """Which actions were legal at each step."""
     final_action_masks: np.ndarray | None = None
+    """Which actions were legal after each episode's last step."""
     meta: dict[str, Any] = field(default_factory=dict)
-    """What a recording knows of itself: its spaces, its environment, and who or what played."""
+    """A recording's metadata: its spaces, its environment, and who or what played."""
 
     def __post_init__(self) -> None:
         for name, values in self.arrays().items():
@@ -73,18 +80,23 @@ class Demonstrations:
 
     @property
     def returns(self) -> np.ndarray:
-        """Of each episode. In a recording, they are from before any wrapper scaled or clipped the rewards."""
-        if len(own := self.meta.get("own_returns", ())) == len(self.ends):
-            return np.array(own, float)
+        """Each episode's return. In a recording, it is from before any wrapper scaled or clipped the rewards."""
+        raw_returns = self.meta.get("own_returns", ())
+        if len(raw_returns) == len(self.ends):
+            return np.array(raw_returns, float)
         return np.add.reduceat(self.rewards.astype(float), np.append(0, self.ends[:-1] + 1))
 
     def save(self, path: str | PathLike[str] | BinaryIO) -> None:
-        with saving(place := as_place(path), "the demonstrations"):
+        """Save the demonstrations as a compressed `.npz` file, to a path or to an open binary file."""
+        place = as_place(path)
+        with saving(place, "the demonstrations"):
             self.write(place)
 
     @classmethod
     def load(cls, path: str | PathLike[str] | BinaryIO) -> Self:
-        meta, arrays = read_archive(path := as_place(path), KIND)
+        """Read demonstrations from a file that `save` wrote, or that `np.savez` made with this class's field names."""
+        path = as_place(path)
+        meta, arrays = read_archive(path, KIND)
         if meta:  # a file made with np.savez has none
             check_format(meta, KIND, FORMAT, path)
         names = [entry.name for entry in fields(cls)]
@@ -93,16 +105,17 @@ class Demonstrations:
         for name in ("observations", "actions", "rewards", "terminated"):
             if name not in arrays:
                 raise ArgmaxError(f"{path}: demonstrations need the array '{name}'.")
-        with reading(path, KIND):
+        with reading(path, KIND):  # damaged metadata must fail here, and not when it is first used
             for key in meta.keys() & {"observation_space", "action_space"}:
                 build_space(meta[key])
             dict(meta.get("preprocessing", {}))
             list(map(float, meta.get("own_returns", ())))
         return cls(**arrays, meta=meta)
 
-    def check_fit(
+    def check_compatible(
         self, observations: ObservationEncoding, actions: ActionEncoding, preprocessing: dict[str, Any]
     ) -> None:
+        """Refuse demonstrations that were recorded with other spaces or other preprocessing than the agent's."""
         theirs = self.meta.get("preprocessing", {})
         for key in preprocessing.keys() & theirs.keys():
             if preprocessing[key] != theirs[key]:
@@ -115,7 +128,7 @@ class Demonstrations:
                 require_same_space(what, ours, build_space(self.meta[f"{what}_space"]), "the demonstrations")
 
     def write(self, place: Place) -> None:
-        """Write the file as `save` does, but leave an `OSError` for the caller to explain."""
+        """Write the demonstrations to a file, leaving any `OSError` for the caller to explain."""
         write_archive(place, {**self.meta, "kind": KIND, "format": FORMAT}, self.arrays(), compress=True)
 
     def arrays(self) -> dict[str, Any]:
@@ -123,10 +136,11 @@ class Demonstrations:
         return {name: value for name, value in vars(self).items() if name != "meta" and value is not None}
 
 
-def _as_column(name: str, given: Any) -> np.ndarray:
+def _as_column(name: str, raw: Any) -> np.ndarray:
+    """Turn a user's values for one field into an array, and refuse any that are not finite numbers."""
     wrong = ArgmaxError(f"demonstrations: '{name}' should be an array of finite numbers, a row for each.")
     try:
-        values = np.asarray(given)
+        values = np.asarray(raw)
     except ValueError:
         raise wrong from None
     if not values.ndim or values.dtype.kind not in "biuf":
@@ -135,8 +149,8 @@ def _as_column(name: str, given: Any) -> np.ndarray:
         raise wrong
     if name in ("terminated", "truncated", "life_lost") and values.dtype.kind == "f" and (values % 1).any():
         raise ArgmaxError(f"demonstrations: '{name}' should be true or false for each step, not a fraction.")
-    is_list = isinstance(given, list) and len(given) > 1 and isinstance(given[0], np.ndarray)
-    if name == "observations" and is_list and all(row is given[0] for row in given):
+    is_list = isinstance(raw, list) and len(raw) > 1 and isinstance(raw[0], np.ndarray)
+    if name == "observations" and is_list and all(row is raw[0] for row in raw):
         logger.warning(
             "demonstrations: every observation is one and the same array. If the environment rewrites it, all but its "
             "last contents are lost: keep a copy at each step."

@@ -1,4 +1,4 @@
-"""Where demonstrations come from, and what they say of the spaces when there is no environment to ask."""
+"""Loads demonstrations from any source, and infers their spaces when there is no environment to ask."""
 
 import numpy as np
 from gymnasium import spaces
@@ -21,7 +21,10 @@ def load_demonstrations(
     observations: ObservationEncoding | None = None,
     actions: ActionEncoding | None = None,
 ) -> Demonstrations:
-    """The encodings are the agent's, where its spaces are known already."""
+    """Load the data that `demos.path` names: a demonstration file, a table or a Minari dataset.
+
+    `observations` and `actions` are the agent's encodings, or None if its spaces are not known yet.
+    """
     if settings.path.startswith(MINARI):
         return load_minari(settings.path.removeprefix(MINARI), env, observations)
     if settings.path.lower().endswith((".xlsx", ".xls", ".ods")):
@@ -31,18 +34,20 @@ def load_demonstrations(
     return Demonstrations.load(settings.path)
 
 
-def spaces_of(demonstrations: Demonstrations, settings: DemoSettings) -> tuple[Space, Space]:
-    """The observation space and the action space: as recorded, or else the simplest that hold the data."""
-    meta, seen = demonstrations.meta, demonstrations.observations
+def infer_spaces(demonstrations: Demonstrations, settings: DemoSettings) -> tuple[Space, Space]:
+    """The demonstrations' observation and action spaces: as recorded, or else the simplest that hold the data."""
+    meta = demonstrations.meta
+    logged = demonstrations.observations
     if "observation_space" in meta:
         observations = build_space(meta["observation_space"])
-    elif seen.dtype == np.uint8:
-        observations = spaces.Box(0, 255, seen.shape[1:], np.uint8)
+    elif logged.dtype == np.uint8:
+        observations = spaces.Box(0, 255, logged.shape[1:], np.uint8)
     else:
-        observations = spaces.Box(-np.inf, np.inf, seen.shape[1:], np.float32)
+        observations = spaces.Box(-np.inf, np.inf, logged.shape[1:], np.float32)
     if "action_space" in meta:
         return observations, build_space(meta["action_space"])
-    actions, masks = demonstrations.actions, demonstrations.action_masks
+    actions = demonstrations.actions
+    masks = demonstrations.action_masks
     if actions[0].size > 1 or (actions % 1).any() or not all(isinstance(action, int) for action in settings.actions):
         raise ArgmaxError(
             "with no environment, the demonstrations' actions and demos.actions should be whole numbers, one a step."

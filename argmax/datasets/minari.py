@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from argmax.datasets.atari_frames import SCREEN, as_observations
+from argmax.datasets.atari_frames import SCREEN_SHAPE, as_observations
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.envs.atari import FRAMES_IN_A_STEP
 from argmax.envs.encoding.observations import ATARI_SHAPE, ObservationEncoding, is_pixels
@@ -19,10 +19,10 @@ from argmax.importing import require_extra
 logger = logging.getLogger(__name__)
 
 
-def load_minari(dataset_id: str, env: EnvSettings | None, seen_as: ObservationEncoding | None) -> Demonstrations:
-    """Nothing is downloaded: the dataset is in Minari's own folder, which MINARI_DATASETS_PATH sets.
+def load_minari(dataset_id: str, env: EnvSettings | None, agent_encoding: ObservationEncoding | None) -> Demonstrations:
+    """Read a Minari dataset as demonstrations, from Minari's local folder, which MINARI_DATASETS_PATH sets.
 
-    `seen_as` is the agent's encoding, where its spaces are known already.
+    Nothing is downloaded. `agent_encoding` is the agent's encoding, or None if its spaces are not known yet.
     """
     minari = require_extra("minari", "minari", "demos.path: a Minari dataset")
     try:
@@ -32,11 +32,11 @@ def load_minari(dataset_id: str, env: EnvSettings | None, seen_as: ObservationEn
     if not dataset.total_episodes:
         raise ArgmaxError(f"demos.path: the Minari dataset '{dataset_id}' has no episodes.")
     _warn_of_jpeg(dataset)
-    history = _atari_history(dataset, seen_as)
+    history = _atari_history(dataset, agent_encoding)
     space = chosen_space(dataset.observation_space, env.keys if env else None)
     encoding = ObservationEncoding(spaces.Box(0, 255, (history, *ATARI_SHAPE[1:]), np.uint8) if history else space)
     watches_lives = bool(history and env and env.atari and env.atari.life_loss_ends_backup)
-    episodes = [_arrays_of(episode, encoding, history, watches_lives) for episode in dataset.iterate_episodes()]
+    episodes = [_episode_arrays(episode, encoding, history, watches_lives) for episode in dataset.iterate_episodes()]
     names = [name for name in episodes[0] if all(name in episode for episode in episodes)]
     if watches_lives and "life_lost" not in names:
         logger.warning(
@@ -47,32 +47,31 @@ def load_minari(dataset_id: str, env: EnvSettings | None, seen_as: ObservationEn
     return Demonstrations(**arrays, meta=meta)
 
 
-def _arrays_of(episode: Any, encoding: ObservationEncoding, history: int, watches_lives: bool) -> dict[str, Any]:
-    seen, infos = episode.observations, episode.infos or {}
-    masks = encoding.masks(seen) if encoding.has_mask else infos.get("action_mask")
-    if history:
-        seen = as_observations(np.asarray(seen), history)
-    else:
-        seen = encoding.for_storing(seen)
+def _episode_arrays(episode: Any, encoding: ObservationEncoding, history: int, watches_lives: bool) -> dict[str, Any]:
+    """One Minari episode as arrays, by the names of the fields of `Demonstrations`."""
+    raw = episode.observations
+    infos = episode.infos or {}
+    masks = encoding.masks(raw) if encoding.has_mask else infos.get("action_mask")
+    observations = as_observations(np.asarray(raw), history) if history else encoding.for_storing(raw)
     arrays = {
-        "observations": seen[:-1],
-        "final_observations": seen[-1:],
+        "observations": observations[:-1],
+        "final_observations": observations[-1:],
         "actions": episode.actions,
         "rewards": episode.rewards,
         "terminated": episode.terminations,
         "truncated": np.append(episode.truncations[:-1], not episode.terminations[-1]),
     }
-    if masks is not None and len(masks) == len(seen):
+    if masks is not None and len(masks) == len(observations):
         arrays |= {"action_masks": masks[:-1], "final_action_masks": masks[-1:]}
-    if watches_lives and len(infos.get("lives", ())) == len(seen):
+    if watches_lives and len(infos.get("lives", ())) == len(observations):
         arrays["life_lost"] = np.diff(infos["lives"]) < 0
     return arrays
 
 
-def _atari_history(dataset: Any, seen_as: ObservationEncoding | None) -> int:
-    """How many frames the agent sees at once, if the dataset has raw Atari screens that it would not see. Else 0."""
-    wanted = ATARI_SHAPE if seen_as is None else seen_as.space.shape
-    if dataset.observation_space.shape != SCREEN or not wanted or wanted[1:] != ATARI_SHAPE[1:]:
+def _atari_history(dataset: Any, agent_encoding: ObservationEncoding | None) -> int:
+    """How many frames to stack, if the dataset's raw Atari screens must be preprocessed for the agent. Otherwise 0."""
+    wanted = ATARI_SHAPE if agent_encoding is None else agent_encoding.space.shape
+    if dataset.observation_space.shape != SCREEN_SHAPE or not wanted or wanted[1:] != ATARI_SHAPE[1:]:
         return 0
     skipped = dataset.env_spec.kwargs.get("frameskip", FRAMES_IN_A_STEP) if dataset.env_spec else FRAMES_IN_A_STEP
     if skipped != FRAMES_IN_A_STEP:
@@ -95,5 +94,5 @@ def _warn_of_jpeg(dataset: Any) -> None:
 
 
 def _is_image(space: Space) -> bool:
-    """By Minari's own rule."""
+    """Whether Minari takes a space for an image, which it may store as JPEG."""
     return is_pixels(space) and len(space.shape) in (2, 3) and min(space.shape[:2]) >= 32 and not space.low.any()

@@ -1,4 +1,4 @@
-"""Picks runs of steps out of demonstrations: to hold some out, and to encode a large log a piece at a time."""
+"""Picks spans of steps out of demonstrations: to hold some out, and to encode a large log a piece at a time."""
 
 import itertools
 from collections.abc import Iterator
@@ -12,79 +12,91 @@ from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.errors import ArgmaxError
 from argmax.replay.storage.episodes import Episodes
 
-PIECE_BYTES = 2**23  # of observations
-WITHIN = -1
+PIECE_BYTES = 2**23  # about how many bytes of observations are encoded at once
+MID_EPISODE = -1  # in place of an episode's number, for a span that stops before its episode's end
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Runs of rows, each of which counts as an episode. For each row, it is known what the step led to.
+    """Spans of consecutive rows in some demonstrations. Each span counts as an episode.
+
+    For every selected row, the observation that the step led to is known.
 
     Attributes:
-        starts: The first row of each run.
-        ends: Its last row.
-        finishes: The number of the episode that it goes to the end of, or else `WITHIN`.
+        source: The demonstrations that the rows are in.
+        starts: The first row of each span.
+        ends: The last row of each span.
+        finished_episodes: For each span, the number of the episode whose end it reaches, or else `MID_EPISODE`.
     """
 
     source: Demonstrations
     starts: np.ndarray
     ends: np.ndarray
-    finishes: np.ndarray
+    finished_episodes: np.ndarray
 
     @staticmethod
     def of(source: Demonstrations) -> "Selection":
-        """Every step, but for a truncated episode's last if what that led to was not logged."""
+        """Select every step of the demonstrations, except a truncated episode's last if its outcome was not logged."""
         ends = source.ends
         is_whole = source.terminated[ends].astype(bool) | (source.final_observations is not None)
-        finishes = np.where(is_whole, np.arange(len(ends)), WITHIN)
-        return Selection(source, np.append(0, ends[:-1] + 1), ends - ~is_whole, finishes).without_empty_runs()
+        finished_episodes = np.where(is_whole, np.arange(len(ends)), MID_EPISODE)
+        return Selection(source, np.append(0, ends[:-1] + 1), ends - ~is_whole, finished_episodes).without_empty_spans()
 
     def __len__(self) -> int:
         return int(self._lengths.sum())
 
     def split(self, share: float) -> tuple["Selection", "Selection"]:
-        """Those to learn from, and that share of the episodes. Of too few episodes, it takes that share of each's end.
+        """Split the selection into the steps to learn from and a held-out `share` of the episodes.
 
-        Every run on the same data holds out the same steps, so that their measures compare.
+        If that share is less than one episode, it is taken from the end of each episode instead. Every run on the same
+        data holds out the same steps, so that their measures compare.
         """
         count = len(self.starts)
         if share and share * count < 1:
             cuts = self.ends - (self._lengths * share).astype(np.intp)
-            kept = replace(self, ends=cuts, finishes=np.where(cuts < self.ends, WITHIN, self.finishes))
-            return kept, replace(self, starts=cuts + 1).without_empty_runs()
+            kept = replace(
+                self, ends=cuts, finished_episodes=np.where(cuts < self.ends, MID_EPISODE, self.finished_episodes)
+            )
+            return kept, replace(self, starts=cuts + 1).without_empty_spans()
         is_held_out = np.random.default_rng(0).permutation(count) < min(round(share * count), count - 1)
-        return self._runs(~is_held_out), self._runs(is_held_out)
+        return self._spans(~is_held_out), self._spans(is_held_out)
 
     def thinned(self, steps: int) -> "Selection":
-        """Evenly spaced runs, with about that many steps in all."""
-        return self._runs(slice(None, None, max(round(len(self) / steps), 1)))
+        """A subset of evenly spaced spans, with about `steps` steps in all."""
+        return self._spans(slice(None, None, max(round(len(self) / steps), 1)))
 
     def pieces(self) -> Iterator["Selection"]:
-        """The same runs, so few at a time that a copy of them is small."""
+        """Cut the selection into smaller ones of whole spans, so that a copy of each one's observations is small."""
         numbers = self._lengths.cumsum() * self.source.observations[0].nbytes // PIECE_BYTES
         edges = [*np.flatnonzero(np.diff(numbers, prepend=-1)), len(numbers)]
-        return (self._runs(slice(start, stop)) for start, stop in itertools.pairwise(edges))
+        return (self._spans(slice(start, stop)) for start, stop in itertools.pairwise(edges))
 
     def encoded(self, observations: ObservationEncoding, actions: ActionEncoding, masked: bool) -> Episodes:
-        """With the rewards as they were logged."""
-        source, rows = self.source, self._rows(self._lengths)
+        """Encode the selected steps as episodes for a replay, with the rewards as they were logged.
+
+        They have action masks only if `masked`.
+        """
+        source = self.source
+        rows = self._rows(self._lengths)
         last = np.zeros(len(rows), bool)
         last[self._lengths.cumsum() - 1] = True
         terminal = source.terminated[rows].astype(bool)
         if source.life_lost is not None:
             terminal |= source.life_lost[rows].astype(bool)
         try:
-            seen = self._with_what_follows(source.observations, source.final_observations)
+            stored = self._with_next_rows(source.observations, source.final_observations)
             episodes = Episodes(
-                observations=observations.encode_stored(seen),
-                masks=self._masks(actions) if masked else np.zeros((len(seen), 0), bool),
+                observations=observations.encode_stored(stored),
+                masks=self._masks(actions) if masked else np.zeros((len(stored), 0), bool),
                 actions=actions.encode(source.actions[rows]),
                 rewards=source.rewards[rows].astype(np.float64),
                 terminal=terminal,
                 last=last,
             )
-            if masked and len(illegal := rows[~actions.are_legal(episodes.actions, episodes.masks[episodes.places])]):
-                raise ArgmaxError(f"the action in row {illegal[0]} is one that its mask forbids.")
+            if masked:
+                illegal = rows[~actions.are_legal(episodes.actions, episodes.masks[episodes.places])]
+                if len(illegal):
+                    raise ArgmaxError(f"the action in row {illegal[0]} is one that its mask forbids.")
         except ArgmaxError as error:
             raise ArgmaxError(f"the demonstrations do not fit the environment: {error}") from None
         return episodes
@@ -94,37 +106,46 @@ class Selection:
         return np.asarray(self.ends - self.starts + 1)
 
     @property
-    def _afters(self) -> np.ndarray:
-        """Where `_with_what_follows` puts what follows each run."""
+    def _next_positions(self) -> np.ndarray:
+        """For each span, the index of the extra row that follows it in the result of `_with_next_rows`."""
         return np.asarray((self._lengths + 1).cumsum() - 1)
 
-    def _runs(self, which: np.ndarray | slice) -> "Selection":
-        return Selection(self.source, self.starts[which], self.ends[which], self.finishes[which])
+    def _spans(self, which: np.ndarray | slice) -> "Selection":
+        return Selection(self.source, self.starts[which], self.ends[which], self.finished_episodes[which])
 
-    def without_empty_runs(self) -> "Selection":
-        return self._runs(self._lengths > 0)
+    def without_empty_spans(self) -> "Selection":
+        """The same selection without the spans that have no rows."""
+        return self._spans(self._lengths > 0)
 
     def _rows(self, lengths: np.ndarray) -> np.ndarray:
-        """So many rows from the start of each run."""
+        """The numbers of the first `lengths[i]` rows from the start of each span `i`, in one array."""
         return np.asarray(np.arange(lengths.sum()) + np.repeat(self.starts - (lengths.cumsum() - lengths), lengths))
 
-    def _with_what_follows(self, column: np.ndarray, finals: np.ndarray | None) -> np.ndarray:
-        """Each run's rows and one more. `finals` has that for each episode, or one for all; or the last row repeats."""
-        rows, is_finished = self._rows(self._lengths + 1), self.finishes != WITHIN
-        rows[self._afters[is_finished]] -= 1
+    def _with_next_rows(self, column: np.ndarray, finals: np.ndarray | None) -> np.ndarray:
+        """Gather a column's values for each span's rows, and for the one row that follows the span.
+
+        After an episode's end, that value comes from `finals`, which has one for each episode or one for all. If
+        `finals` is None, the last row repeats.
+        """
+        rows = self._rows(self._lengths + 1)
+        is_finished = self.finished_episodes != MID_EPISODE
+        rows[self._next_positions[is_finished]] -= 1
         if finals is None:
             return np.asarray(column[rows])
         values = column[rows].astype(np.result_type(column, finals), copy=False)
-        values[self._afters[is_finished]] = finals[self.finishes[is_finished]] if finals.ndim == column.ndim else finals
+        if finals.ndim == column.ndim:
+            finals = finals[self.finished_episodes[is_finished]]
+        values[self._next_positions[is_finished]] = finals
         return np.asarray(values)
 
     def _masks(self, actions: ActionEncoding) -> np.ndarray:
-        """Where no mask was logged, every action is legal."""
-        given, finals = self.source.action_masks, self.source.final_action_masks
-        if given is None:
+        """The action masks of each span's rows and of the row after. Where none was logged, every action is legal."""
+        logged = self.source.action_masks
+        finals = self.source.final_action_masks
+        if logged is None:
             return np.ones((len(self) + len(self.starts), actions.count), bool)
         masks = actions.encode_masks(
-            self._with_what_follows(given, np.ones_like(given[0]) if finals is None else finals)
+            self._with_next_rows(logged, np.ones_like(logged[0]) if finals is None else finals)
         )
-        masks[self._afters[~masks[self._afters].any(axis=1)]] = True
+        masks[self._next_positions[~masks[self._next_positions].any(axis=1)]] = True
         return masks

@@ -5,7 +5,7 @@ import glob
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,11 +13,18 @@ from argmax.datasets.settings import PARQUET_SUFFIXES
 from argmax.errors import ArgmaxError, brief, did_you_mean
 from argmax.importing import require_extra
 
-MOST_LABELS = 4096
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
+
+MOST_LABELS = 4096  # different values in a column of actions
+_CSV_CURE = " Save it as CSV in UTF-8, with one kind of line end, and as many cells in each row as in the first."
 
 
 class TableReader:
-    """Say which columns are wanted, as `numbers`, `flags` or `identities`. `read` then gets them all in one pass.
+    """Reads chosen columns of a CSV or Parquet file as arrays, through DuckDB.
+
+    First select columns with `numbers`, `flags` or `hashes`, which return keys. `read` then gets them all in one pass,
+    by those keys.
 
     Rows are numbered as a spreadsheet shows them: a CSV's first row of data is row 2, and a Parquet file's is row 1.
     """
@@ -26,7 +33,7 @@ class TableReader:
         self.path = path
         self._duckdb = require_extra("duckdb", "tables", "demos.path: a table")
         self._decimal = decimal
-        self._wanted: dict[str, tuple[str, str]] = {}  # for each expression, its column and what that should hold
+        self._selected: dict[str, tuple[str, str]] = {}  # by SQL expression: its column, and what a cell should hold
         self._is_csv = not path.name.lower().endswith(PARQUET_SUFFIXES)
         if not path.is_file():
             raise ArgmaxError(f"demos.path: there is no file {path}.")
@@ -42,35 +49,39 @@ class TableReader:
             else:
                 whole = connection.read_parquet(pattern)
                 self._names = list(whole.columns)
-        self._rows = whole
+        self._rows: DuckDBPyRelation = whole
         self._connection = connection  # which DuckDB 1.4 closes unless it is kept
         self._is_text = [str(kind) == "VARCHAR" for kind in whole.types]
         self._is_list = [str(kind).endswith("]") for kind in whole.types]
-        self.row_numbers = np.zeros(0, np.intp)  # of the rows that `read` gave
+        self.row_numbers = np.zeros(0, np.intp)  # the file's number for each row that `read` returned
 
     def numbers(self, names: Sequence[str]) -> list[str]:
-        """Gives the keys of those columns in what `read` returns. A column of lists stands for several."""
-        return [self._want(self._as_number(*cell), name, "a number") for name in names for cell in self._cells(name)]
+        """Select columns to be read as numbers, and return their keys in the result of `read`.
+
+        A column of lists has a key for each position in the list.
+        """
+        return [self._select(self._as_number(*cell), name, "a number") for name in names for cell in self._cells(name)]
 
     def flags(self, names: Sequence[str]) -> list[str]:
+        """Select columns to be read as true or false, and return their keys in the result of `read`."""
         keys = []
         for name in names:
             for cell, is_text in self._cells(name):
                 by_number = f"case {self._as_number(cell, is_text)} when 0 then false when 1 then true end"
                 flag = f"coalesce({by_number}, try_cast(trim({cell}) as boolean))" if is_text else by_number
-                keys.append(self._want(flag, name, "true or false, or 1 or 0"))
+                keys.append(self._select(flag, name, "true or false, or 1 or 0"))
         return keys
 
-    def identities(self, name: str) -> str:
-        """A number for each cell, which is the same for the same contents."""
+    def hashes(self, name: str) -> str:
+        """Select a column to be read as a hash of each cell's text, and return its key in the result of `read`."""
         text = self._as_text(name)
-        return self._want(f"case when {text} is not null then hash({text}) end", name, "a value")
+        return self._select(f"case when {text} is not null then hash({text}) end", name, "a value")
 
-    def texts(self, name: str) -> dict[int, str]:
-        """What each of a column's `identities` stands for."""
+    def texts_by_hash(self, name: str) -> dict[int, str]:
+        """The different values in a column as text, by the hash that `hashes` gives to each."""
         text = self._as_text(name)
         with self._reading():
-            found = self._body().filter(f"{text} is not null").select(f"hash({text}), {text}").distinct()
+            found = self._data_rows().filter(f"{text} is not null").select(f"hash({text}), {text}").distinct()
             pairs = found.limit(MOST_LABELS + 1).fetchall()
         if len(pairs) > MOST_LABELS:
             raise ArgmaxError(
@@ -80,17 +91,17 @@ class TableReader:
         return dict(pairs)
 
     def read(self) -> dict[str, np.ndarray]:
-        """The wanted columns, without the rows in which all cells are empty."""
+        """Read the selected columns, by their keys, without the rows of a CSV file in which all cells are empty."""
         cells = (f"trim(#{n}::varchar) <> ''" for n in range(1, len(self._names) + 1))
         is_filled = f"coalesce({' or '.join(cells)}, false)" if self._is_csv else "true"
-        expressions = [f"{expression} as c{n}" for n, expression in enumerate([is_filled, *self._wanted])]
+        expressions = [f"{expression} as c{n}" for n, expression in enumerate([is_filled, *self._selected])]
         with self._reading():
-            filled, *columns = self._body().select(", ".join(expressions)).fetchnumpy().values()
-        self.row_numbers = np.flatnonzero(filled) + 1 + self._is_csv
+            filled, *columns = self._data_rows().select(", ".join(expressions)).fetchnumpy().values()
+        self.row_numbers = np.flatnonzero(filled) + (2 if self._is_csv else 1)
         if not len(self.row_numbers):
             raise ArgmaxError(f"{self.path} has no rows of data.")
         found = {}
-        for key in self._wanted:
+        for key in self._selected:
             column = columns.pop(0)[filled]
             found[key] = np.ma.getdata(column)
             is_wrong = np.ma.getmaskarray(column) | ~np.isfinite(found[key])
@@ -99,11 +110,11 @@ class TableReader:
         return found
 
     def error(self, index: int, name: str, problem: str) -> ArgmaxError:
-        """For the row at that index in what `read` gave."""
+        """Make an error that names a cell by its row and its column. `index` counts the rows that `read` returned."""
         return ArgmaxError(f"{self.path}, row {self.row_numbers[index]:,}, column '{name}': {problem}")
 
     def _wrong_cell(self, key: str, index: int, count: int) -> ArgmaxError:
-        name, wanted = self._wanted[key]
+        name, wanted = self._selected[key]
         [(text,)] = self._rows.select(self._as_text(name)).limit(1, int(self.row_numbers[index]) - 1).fetchall()
         problem = f"it should be {wanted}, and is {'empty' if text is None else brief(text)}."
         if text and wanted == "a number" and any(mark in text for mark in {",", "."} - {self._decimal}):
@@ -111,16 +122,18 @@ class TableReader:
             problem += (
                 f" If '{other}' marks decimals, set demos.decimal to '{other}'. If it groups thousands, remove it."
             )
-        return self.error(index, name, problem + (f" {count - 1:,} more in that column are wrong." * (count > 1)))
+        if count > 1:
+            problem += f" {count - 1:,} more in that column are wrong."
+        return self.error(index, name, problem)
 
-    def _body(self) -> Any:
+    def _data_rows(self) -> "DuckDBPyRelation":
         return self._rows.limit(2**62 - 1, offset=1) if self._is_csv else self._rows
 
-    def _want(self, expression: str, name: str, kind: str) -> str:
-        self._wanted[expression] = name, kind
+    def _select(self, expression: str, name: str, kind: str) -> str:
+        self._selected[expression] = name, kind
         return expression
 
-    def _place(self, name: str) -> int:
+    def _column_index(self, name: str) -> int:
         if self._names.count(name) > 1:
             raise ArgmaxError(f"{self.path}, row 1: two columns are named '{name}'. Rename one of them.")
         if name not in self._names:
@@ -132,17 +145,17 @@ class TableReader:
         return self._names.index(name)
 
     def _cells(self, name: str) -> list[tuple[str, bool]]:
-        """The expression for each value in a row of that column, and whether it is text."""
-        place = self._place(name)
-        column = f"#{place + 1}"
-        if not self._is_list[place]:
-            return [(column, self._is_text[place])]
+        """The SQL expression for each value that a column has in one row, and whether that value is text."""
+        index = self._column_index(name)
+        column = f"#{index + 1}"
+        if not self._is_list[index]:
+            return [(column, self._is_text[index])]
         with self._reading():
             [(length,)] = self._rows.aggregate(f"max(len({column}))").fetchall()
         return [(f"list_extract({column}, {n + 1})", False) for n in range(length or 1)]
 
     def _as_text(self, name: str) -> str:
-        return f"nullif(trim(#{self._place(name) + 1}::varchar), '')"
+        return f"nullif(trim(#{self._column_index(name) + 1}::varchar), '')"
 
     def _as_number(self, cell: str, is_text: bool) -> str:
         if not is_text:
@@ -155,12 +168,13 @@ class TableReader:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
+        """Turn any DuckDB error in the block into an `ArgmaxError` that names the file."""
         try:
             yield
         except self._duckdb.Error as error:
             cause = " ".join(re.split("Possible|The search space", str(error))[0].split()[:80]).rstrip(".")
-            cure = " Save it as CSV in UTF-8, with one kind of line end, and as many cells in each row as in the first."
-            raise ArgmaxError(f"cannot read {self.path}: {cause}.{cure * self._is_csv}") from error
+            cure = _CSV_CURE if self._is_csv else ""
+            raise ArgmaxError(f"cannot read {self.path}: {cause}.{cure}") from error
 
 
 def _raise_at_uneven_row(connection: Any, pattern: str, first_line: str) -> None:

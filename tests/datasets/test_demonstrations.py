@@ -147,7 +147,8 @@ def test_a_local_minari_dataset(monkeypatch, tmp_path):
     import minari
     from minari.data_collector import EpisodeBuffer
 
-    env, episodes = gymnasium.make("CartPole-v1", max_episode_steps=12), []
+    env = gymnasium.make("CartPole-v1", max_episode_steps=12)
+    episodes = []
     played = [argmax.record(rule, 1, env=env) for rule in (lambda observation: 0, balance)]
     for one in played:
         arrays = {

@@ -115,10 +115,12 @@ def test_a_policy_answers_with_the_tables_own_names_for_the_actions():
 
 def test_names_stand_for_an_environments_actions_only_in_a_listed_order():
     Path("log.csv").write_text(CLEAN)
-    both, demos = (spaces.Box(0, 1e4, (2,)), spaces.Discrete(3)), {"path": "log.csv", "columns": COLUMNS}
+    observations = spaces.Box(0, 1e4, (2,))
+    actions = spaces.Discrete(3)
+    demos = {"path": "log.csv", "columns": COLUMNS}
     with pytest.raises(ArgmaxError, match=r"list them all in demos.actions"):
-        argmax.agents.CQL(*both, demos=demos)
-    agent = argmax.agents.CQL(*both, demos=demos | {"actions": ["none", "small", "large"]})
+        argmax.agents.CQL(observations, actions, demos=demos)
+    agent = argmax.agents.CQL(observations, actions, demos=demos | {"actions": ["none", "small", "large"]})
     np.testing.assert_array_equal(agent.core.dataset.demonstrations.actions, [0, 2, 1, 0])
 
 
@@ -148,7 +150,8 @@ def test_the_actions_are_counted_and_flags_are_no_names(caplog):
 class Shifted(gymnasium.Env):
     """One step, whose reward is the action."""
 
-    observation_space, action_space = spaces.Box(0, 1e4, (2,)), spaces.Discrete(3, start=-1)
+    observation_space = spaces.Box(0, 1e4, (2,))
+    action_space = spaces.Discrete(3, start=-1)
 
     def reset(self, *, seed=None, options=None):
         return np.float32([2000, 2.25]), {}
