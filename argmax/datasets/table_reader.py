@@ -5,7 +5,7 @@ import glob
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -37,17 +37,15 @@ class TableReader:
         self._is_csv = not path.name.lower().endswith(PARQUET_SUFFIXES)
         if not path.is_file():
             raise ArgmaxError(f"demos.path: there is no file {path}.")
-        pattern = glob.escape(str(path.absolute()))
+        self._pattern = glob.escape(str(path.absolute()))
         connection = self._duckdb.connect(config={"autoinstall_known_extensions": False})
         connection.execute("set enable_progress_bar = false")
         with self._reading():
             if self._is_csv:  # the names are read as a row, since DuckDB would silently rename one that comes twice
-                whole = connection.read_csv(pattern, header=False, all_varchar=True, skiprows=0, comment="")
+                whole = connection.read_csv(self._pattern, header=False, all_varchar=True, skiprows=0, comment="")
                 self._names = [(name or "").strip() for row in whole.limit(1).fetchall() for name in row]
-                if len(self._names) == 1:
-                    _raise_at_uneven_row(connection, pattern, self._names[0])
             else:
-                whole = connection.read_parquet(pattern)
+                whole = connection.read_parquet(self._pattern)
                 self._names = list(whole.columns)
         self._rows: DuckDBPyRelation = whole
         self._connection = connection  # which DuckDB 1.4 closes unless it is kept
@@ -137,12 +135,27 @@ class TableReader:
         if self._names.count(name) > 1:
             raise ArgmaxError(f"{self.path}, row 1: two columns are named '{name}'. Rename one of them.")
         if name not in self._names:
+            if self._is_csv and len(self._names) == 1:
+                self._raise_at_uneven_row()
             raise ArgmaxError(
                 f"demos.columns: {self.path} has no column '{name}'.{did_you_mean(name, self._names)} "
                 f"{'Its first row should name them, and has' if self._is_csv else 'It has'} "
                 f"{', '.join(map(brief, self._names[:30])) or 'nothing'}."
             )
         return self._names.index(name)
+
+    def _raise_at_uneven_row(self) -> None:
+        """If the rows of the CSV file differ in length, raise an error that names the first such row.
+
+        DuckDB takes such a file for a single column. Told to ignore errors, its sniffer finds the real separator and
+        columns, and a strict read with those fails at the row.
+        """
+        sniff = "select Delimiter, Columns from sniff_csv(?, ignore_errors=true, header=false, skip=0, comment='')"
+        with self._reading():
+            [(separator, sniffed)] = self._connection.execute(sniff, [self._pattern]).fetchall()
+            columns = {column["name"]: "varchar" for column in sniffed}
+            rows = self._connection.read_csv(self._pattern, auto_detect=False, sep=separator, columns=columns)
+            rows.aggregate("count(#1)").fetchall()
 
     def _cells(self, name: str) -> list[tuple[str, bool]]:
         """The SQL expression for each value that a column has in one row, and whether that value is text."""
@@ -175,13 +188,3 @@ class TableReader:
             cause = " ".join(re.split("Possible|The search space", str(error))[0].split()[:80]).rstrip(".")
             cure = _CSV_CURE if self._is_csv else ""
             raise ArgmaxError(f"cannot read {self.path}: {cause}.{cure}") from error
-
-
-def _raise_at_uneven_row(connection: Any, pattern: str, first_line: str) -> None:
-    """DuckDB takes a file whose rows differ in length for one column. Told the columns, it names the row."""
-    separator = max(",;\t", key=first_line.count)
-    if count := first_line.count(separator):
-        columns = {f"c{number}": "varchar" for number in range(count + 1)}
-        connection.read_csv(pattern, auto_detect=False, sep=separator, columns=columns).aggregate(
-            "count(c0)"
-        ).fetchall()

@@ -90,6 +90,33 @@ def test_a_wrong_cell_is_named_by_row_and_column(contents, message):
         read(contents)
 
 
+UNEVEN = {
+    "a short last row": (CLEAN + "2,50", 6),
+    "a short first row": (CLEAN.replace("1000,", ""), 2),
+    "a long row": (CLEAN.replace("3000", "3,000"), 4),
+    "only long rows": (CLEAN.replace(",done", ""), 2),
+    "a separator in a quoted name": (CLEAN.replace("done", '"done,really"') + "2,50", 6),
+}
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize(("contents", "row"), UNEVEN.values(), ids=UNEVEN)
+def test_a_row_of_another_length_is_named(contents, row, separator):
+    with pytest.raises(ArgmaxError, match=rf"Line: {row}\b.*as many cells"):
+        read(contents.replace(",", separator))
+
+
+def test_a_row_of_another_length_is_named_among_decimal_commas_in_a_gzipped_file_with_brackets_in_its_name():
+    contents = (CLEAN + "2,50").replace(",", ";").replace(".", ",")
+    with pytest.raises(ArgmaxError, match=r"Line: 6\b.*as many cells"):
+        read(gzip.compress(contents.encode()), "log[1].csv.gz", decimal=",")
+
+
+def test_a_table_that_really_has_one_column_is_not_called_uneven():
+    with pytest.raises(ArgmaxError, match=r"no column 'price'.*has 'stock'"):
+        read("stock\n1000\n2000\n")
+
+
 def test_without_terminated_every_episode_is_truncated_and_the_run_says_so(caplog):
     logged = read(columns={"terminated": None})
     assert (logged.terminated.any(), logged.truncated.tolist()) == (False, [0, 1, 0, 1])
