@@ -126,10 +126,8 @@ def test_damaged_contents_give_our_own_error(name, data):
     meta, arrays = read_archive(FIXTURES / name, "")
     if data.draw(st.booleans()):
         section = meta
-        while True:
-            key = data.draw(st.sampled_from(sorted(section)))
-            is_section = isinstance(section[key], dict) and section[key]
-            if not is_section or data.draw(st.integers(0, 4)) == 0:
+        while isinstance(section[key := data.draw(st.sampled_from(sorted(section)))], dict) and section[key]:
+            if data.draw(st.integers(0, 4)) == 0:
                 break
             section = section[key]
         section[key] = data.draw(values)
