@@ -27,7 +27,7 @@ from argmax.plugs.slots import Stage
 from argmax.settings.validation import validate
 from argmax.storage.policy_file import write_policy
 
-_OUR_ATTRIBUTES = ("_core", "_reused_arrays", "_episode_order")  # any others are a user's or a subclass's
+_BUILTIN_ATTRIBUTES = ("_core", "_reused_arrays", "_episode_order")  # any others are a user's or a subclass's
 
 
 class Agent:
@@ -36,8 +36,8 @@ class Agent:
     Threads may share it. `copy.deepcopy` and `pickle` give one that acts and goes on learning as this one would.
 
     Args:
-        observation_space: The environment's.
-        action_space: The environment's: Discrete or MultiDiscrete.
+        observation_space: The environment's observation space.
+        action_space: The environment's action space: Discrete or MultiDiscrete.
         network: A Chainer link that gives one Q-value for each action, or the `network` section of a config. The link
             keeps the weights that it has. Where the preset needs layers of its own, the link serves as their torso.
         **settings: The keys of a config's `agent` section, such as `gamma=0.99`; its `seed`, `device`, `engine`,
@@ -65,7 +65,7 @@ class Agent:
 
     @classmethod
     def around(cls, core: AgentCore) -> Self:
-        """An agent of this class that is the face of parts which are built already."""
+        """Make an agent of this class from an `AgentCore` that is built already, without running `__init__`."""
         agent: Self = cls.__new__(cls)
         agent._take_core(core)
         return agent
@@ -92,7 +92,7 @@ class Agent:
 
     @property
     def network(self) -> Link:
-        """The Chainer link that learns, with its current weights and no noise. What you do to it takes effect."""
+        """The Chainer link that learns, with its current weights and no noise. Edits to the link take effect."""
         return self._core.networks.hand_out()
 
     @property
@@ -102,7 +102,7 @@ class Agent:
 
     @property
     def engine(self) -> str:
-        """`compiled`, or `eager` once any of the agent's work runs in plain Chainer."""
+        """The name of the engine in use: `compiled`, or `eager` once any of the agent's work runs in plain Chainer."""
         return self._core.networks.engine.name
 
     @property
@@ -123,12 +123,15 @@ class Agent:
     def q_values(self, observations: Any, *, stream: int | None = None) -> np.ndarray:
         """The Q-values of a batch of observations, as (batch, actions), in the units of the environment's rewards.
 
-        With a memory, every row starts from the state that `act` has in that stream, which stays as it is.
+        A recurrent network starts every row from the state that `act` has in `stream`, and leaves that state as it is.
         """
         return self._peek(observations, stream)["q"]
 
     def member_q_values(self, observations: Any, *, stream: int | None = None) -> np.ndarray:
-        """Each member's Q-values, as (batch, members, actions). `q_values` is their mean, and their spread its doubt."""
+        """The Q-values of each member of an ensemble, as (batch, members, actions).
+
+        `q_values` is their mean, and their spread measures the agent's uncertainty.
+        """
         outputs = self._peek(observations, stream)
         if "members" not in outputs:
             raise ArgmaxError(
@@ -137,9 +140,10 @@ class Agent:
         return outputs["members"].transpose(0, 2, 1)
 
     def act(self, observation: Any, explore: bool = False, mask: Any = None, *, stream: int | None = None) -> Any:
-        """An action of the environment's own space: the best, unless `explore`. A memory takes the observation in.
+        """Choose an action in the environment's own space: the best one, or the explorer's choice with `explore`.
 
-        `mask` marks the legal actions. `stream` numbers the environment, from 0, where there are several.
+        `mask` marks the legal actions. `stream` numbers the environment, from 0, where there are several. Each call
+        advances a recurrent network's state.
         """
         core = self._core
         encoded = core.encode(observation, mask)
@@ -152,7 +156,10 @@ class Agent:
         return action
 
     def start_episode(self, *, stream: int | None = None) -> None:
-        """Forget the episode so far, as `observe` does at an episode's end. It clears a memory, and redraws a member."""
+        """Forget the episode so far, as `observe` does at an episode's end.
+
+        A recurrent network starts again from zeros, and an ensemble draws a new member to explore with.
+        """
         with self._core.device:
             actor, stream = self._core.actor_and_stream(stream)
             actor.episodes.forget(stream)
@@ -160,7 +167,7 @@ class Agent:
                 self._episode_order.started(stream)
 
     def actor(self) -> "IndependentActor":
-        """An object with `act`, `q_values` and `start_episode` that uses these weights, in episodes of its own."""
+        """A new player with `act`, `q_values` and `start_episode`, on this agent's weights but in separate episodes."""
         return IndependentActor(self._core)
 
     def observe(
@@ -176,7 +183,7 @@ class Agent:
         next_mask: Any = None,
         stream: int | None = None,
     ) -> None:
-        """Store one step, and learn if that is due. `stream` numbers the environment, where there are several."""
+        """Store one step, and run any updates that are due. `stream` numbers the environment, if there are several."""
         core = self._core
         terminated = as_flag(terminated, "terminated")
         truncated = as_flag(truncated, "truncated")
@@ -204,7 +211,7 @@ class Agent:
                 next_masks=next_masks,
                 extras=dict(override.extras) if override else {},
             )
-            learner = core.learner_for_own_loop(masked=masks is not None or next_masks is not None)
+            learner = core.learner_for_manual_loop(masked=masks is not None or next_masks is not None)
             if override:  # the trainer has taken the step in, and counts it itself
                 learner.store(transitions, stream)
                 return
@@ -214,7 +221,7 @@ class Agent:
             learner.advance(1)
 
     def metrics(self) -> dict[str, float]:
-        """ε, the range of the Q-values seen, and the mean of each loss, since the last call."""
+        """The metrics since the last call: ε, the range of the Q-values seen, and the mean of each loss."""
         return self._core.take_metrics()
 
     def make_env(self, **kwargs: Any) -> Any:
@@ -237,11 +244,11 @@ class Agent:
     def __deepcopy__(self, copies: dict[int, Any]) -> Self:
         twin = object.__new__(type(self))
         copies[id(self)] = twin
-        twin.__setstate__(copying.contents_of(self._core, self._further_attributes(), copies))
+        twin.__setstate__(copying.contents_of(self._core, self._custom_attributes(), copies))
         return twin
 
     def __getstate__(self) -> copying.AgentContents:
-        return copying.contents_of(self._core, self._further_attributes(), {id(self): self})
+        return copying.contents_of(self._core, self._custom_attributes(), {id(self): self})
 
     def __setstate__(self, contents: copying.AgentContents) -> None:
         for name, value in contents.attributes.items():
@@ -268,14 +275,15 @@ class Agent:
             actor, stream = self._core.actor_and_stream(stream)
             return actor.peek(encoded, stream)
 
-    def _further_attributes(self) -> dict[str, Any]:
+    def _custom_attributes(self) -> dict[str, Any]:
+        """The attributes that a user or a subclass has set on the agent, by name."""
         state: Any = object.__getstate__(self)
         attributes = state[0] | state[1] if isinstance(state, tuple) else state  # the second has the slots
-        return {name: value for name, value in attributes.items() if name not in _OUR_ATTRIBUTES}
+        return {name: value for name, value in attributes.items() if name not in _BUILTIN_ATTRIBUTES}
 
 
 class IndependentActor:
-    """What `agent.actor()` gives. It plays with the agent's current weights, and keeps its episode to itself."""
+    """A player from `agent.actor()`, which uses the agent's current weights but has an episode of its own."""
 
     def __init__(self, core: AgentCore) -> None:
         self._core = core
@@ -291,5 +299,5 @@ class IndependentActor:
         return self._actor.peek(self._core.policy.observations.encode(observations), stream=0)["q"]
 
     def start_episode(self) -> None:
-        """Forget the episode so far."""
+        """Start a new episode for this actor: clear its recurrent state and its choice of ensemble member."""
         self._actor.episodes.forget(0)

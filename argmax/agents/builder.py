@@ -69,12 +69,12 @@ def _observation_encoding(observation_space: Space, config: AgentConfig) -> Obse
 
 
 class AgentBuilder:
-    """Makes the networks and the policy at once, and each part that only learning needs when it is first asked for.
+    """Builds an agent's parts: the networks and the policy at once, and the parts for learning on first use.
 
-    So a policy can be loaded without the code of the plugs that trained it.
+    A policy can therefore be loaded without the code of the plugs that trained it.
 
     Args:
-        config: One that `settled` has completed.
+        config: A config that `settled` has completed.
         link: A whole network to use, in the place of a new one.
         stored_weights: How many weights a file is about to give the network. A far larger network is refused.
 
@@ -107,7 +107,7 @@ class AgentBuilder:
         self.dataset = Dataset(config.demos, config.env, plugs, observations, actions) if config.demos else None
 
     def has_made(self, part: str) -> bool:
-        """Whether the part of that name, such as `objective`, has been asked for yet."""
+        """Whether a part that is built on first use, such as `objective` or `exploration`, has been built yet."""
         return part in vars(self)
 
     @functools.cached_property
@@ -120,12 +120,15 @@ class AgentBuilder:
     @functools.cached_property
     def extensions(self) -> list[Extension]:
         """The extensions of DQN that the config turns on."""
-        parts = (self.config, self.policy, self.networks, self.dataset)
-        return [kind(*parts) for kind in EXTENSIONS if kind.is_on(self.config)]
+        config = self.config
+        return [kind(config, self.policy, self.networks, self.dataset) for kind in EXTENSIONS if kind.is_on(config)]
 
     @functools.cached_property
     def objective(self) -> Objective:
-        """What an update computes. The networks are told of its plugs, to guard them and to train those that are links."""
+        """The objective that each update computes: plain DQN's, as the extensions and the user's plugs change it.
+
+        The networks are told of its plugs, so that they guard them and train those that are links.
+        """
         settings = self.config.agent
         objective = Objective(self._target())
         if is_custom(settings.loss):
@@ -154,7 +157,7 @@ class AgentBuilder:
         return custom + [hook for extension in self.extensions for hook in extension.hooks()]
 
     def plain_replay(self, masked: bool = False, streams: int = 1) -> ReplaySpec:
-        """The replay that plain DQN would have, for steps with or without action masks from that many environments."""
+        """The spec of plain DQN's replay, for steps from `streams` environments, with action masks if `masked`."""
         agent = self.config.agent
         settings = self.config.replay
         actions = self.policy.actions
@@ -182,21 +185,22 @@ class AgentBuilder:
         return ReplaySpec(layout, sampling, codec)
 
     def replay_spec(self, masked: bool = False, streams: int = 1) -> ReplaySpec:
-        """The agent's replay: `plain_replay`, as the extensions change it."""
+        """The spec of the agent's replay: that of plain DQN, as the extensions that are on change it."""
         spec = self.plain_replay(masked, streams)
         for extension in self.extensions:
             spec = extension.extend_replay(spec)
         return spec
 
     def learner(self, spec: ReplaySpec) -> Learner:
-        """A new learner, with a replay of that kind."""
+        """Make a new learner, with a new replay as `spec` describes it. An extension may supply the learner's class."""
         replay = spec.make(self.config.replay, self.config.agent.reward_clip, self.networks.device)
         reader = BatchReader(spec.sampling.columns(spec.layout), replay.batch, spec.codec)
         monitors = [monitor for extension in self.extensions for monitor in extension.monitors()]
         parts = LearnerParts(self.objective, self.networks, replay, reader, self.hooks, monitors, self.config)
-        return next(filter(None, (extension.make_learner(parts) for extension in self.extensions)), None) or Learner(
-            parts
-        )
+        for extension in self.extensions:
+            if learner := extension.make_learner(parts):
+                return learner
+        return Learner(parts)
 
     def _head(self) -> Head:
         head = self._make(slots.HEAD.key, self.config.network.head, built_in_heads(self.config))
@@ -210,8 +214,10 @@ class AgentBuilder:
         engine = Engine(config.engine, device, derive_seed(config.seed, "dropout"), config.precision)
         online = self._link(spec, stored_weights) if link is None else link
         networks = NetworkPair(online, spec.head, spec.observations.scale, config, engine)
-        reach_links = code_named_in(config.model_dump(mode="json"), Stage.NETWORK, Stage.UPDATE, Stage.BETWEEN_UPDATES)
-        networks.is_private = link is None and not reach_links
+        plugs_that_reach_links = code_named_in(
+            config.model_dump(mode="json"), Stage.NETWORK, Stage.UPDATE, Stage.BETWEEN_UPDATES
+        )
+        networks.is_private = link is None and not plugs_that_reach_links
         freeze(networks.online, config.network.freeze)
         return networks
 
@@ -256,11 +262,15 @@ class AgentBuilder:
             raise ArgmaxError("agent.losses turns every loss off, which leaves nothing to learn from.")
 
     def _checked(self, key: str, plug: Plug, row_shape: tuple[int, ...] | None) -> CheckedPlug:
-        """A plug of the update, whose result has rows of that shape. With None it has the shape of its last argument."""
+        """Make a plug of the update, wrapped in a check that each row of its result has the shape `row_shape`.
+
+        If `row_shape` is None, the result must have the shape of the plug's last argument.
+        """
         shape = None if row_shape is None else (self.config.steps_in_update, *row_shape)
         return CheckedPlug(key, self._make(key, plug), shape)
 
     def _make(self, key: str, plug: Plug, built_ins: Mapping[str, Callable[[], Any]] | None = None) -> Any:
+        """Make the plug for a config key, with the global random generator seeded by the key, and add it to `made`."""
         with global_random(np.random.PCG64(derive_seed(self.config.seed, key))):
             self.made[key] = self.plugs.make(key, plug, built_ins)
         return self.made[key]

@@ -27,20 +27,22 @@ _MAKES_ENVIRONMENTS = (Stage.ENVIRONMENT, Stage.EVALUATION_ENVIRONMENT)
 
 
 class _EnvObjects(dict[str, Any]):
-    """Factories and wrappers, by dotted key. They are often lambdas, which only cloudpickle takes."""
+    """Environment factories and wrappers, by dotted key. They are often lambdas, so cloudpickle pickles them."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return cloudpickle.loads, (cloudpickle.dumps(dict(self)),)
 
 
 class _ReplayContents(NamedTuple):
+    """A copy of a replay's stored data, with the arguments that make an empty replay of the same form."""
+
     masked: bool
     streams: int
     segments: list[tuple[Segment, np.ndarray]]
 
 
 class _RuleContents(NamedTuple):
-    """What a user may have done to one parameter's update rule."""
+    """The settings of one parameter's update rule that a user may have changed."""
 
     enabled: bool
     hyperparameters: dict[str, Any]
@@ -49,11 +51,11 @@ class _RuleContents(NamedTuple):
 
 @dataclass
 class AgentContents:
-    """A copy of all that an agent is, which shares nothing that changes with it.
+    """A snapshot of a whole agent, for `copy.deepcopy` and `pickle`. It shares nothing mutable with the agent.
 
     Attributes:
         has_objective: Whether the agent has made the plugs that only learning needs.
-        attributes: Those that a user or a subclass has set on the agent.
+        attributes: The attributes that a user or a subclass has set on the agent.
     """
 
     spaces: tuple[Space, Space]
@@ -69,7 +71,10 @@ class AgentContents:
 
 
 def contents_of(core: AgentCore, attributes: dict[str, Any], copies: dict[int, Any]) -> AgentContents:
-    """Copy an agent's core and its further attributes. `copies` is the memo of `copy.deepcopy`, and has the agent."""
+    """Copy an agent's core, and the attributes that a user has set on the agent.
+
+    `copies` is the memo of `copy.deepcopy`, and must hold the agent already.
+    """
     with core.device:
         core.networks.settle()
         link = copy_link(core.networks.online, copies).to_device("@numpy")
@@ -90,9 +95,10 @@ def contents_of(core: AgentCore, attributes: dict[str, Any], copies: dict[int, A
 
 
 def blank_core(contents: AgentContents) -> AgentCore:
-    """A core with the contents' config, plugs and network, to which `restore` gives the rest."""
+    """A new core with a copied agent's config, plugs and network. `restore` then gives it the rest of the copy."""
     contents.plugs.objects.update(contents.env_objects)
-    return AgentCore(AgentBuilder(*contents.spaces, contents.config, contents.plugs, link=contents.link))
+    observation_space, action_space = contents.spaces
+    return AgentCore(AgentBuilder(observation_space, action_space, contents.config, contents.plugs, link=contents.link))
 
 
 def restore(core: AgentCore, contents: AgentContents) -> None:
@@ -112,14 +118,14 @@ def restore(core: AgentCore, contents: AgentContents) -> None:
 
 
 def _copied_objects(core: AgentCore, copies: dict[int, Any]) -> dict[str, Any]:
-    """The user's plugs, other than those that are within the network or that make environments."""
+    """Copies of a user's plugs by dotted key, without those that are inside the network or that make environments."""
     made = {key: plug for key, plug in core.builder.made.items() if is_user_code(type(plug).__module__)}
     objects = {}
     for key, thing in (core.plugs.objects | made).items():
         slot = slot_of(key)
         if slot.stage in _MAKES_ENVIRONMENTS or (slot.stage is Stage.NETWORK and slot is not slots.HEAD):
             continue
-        if slot.stage is Stage.DATA:  # which nothing changes
+        if slot.stage is Stage.DATA:  # nothing changes logged data, so the copy shares it
             objects[key] = thing
         elif isinstance(thing, chainer.Link):
             objects[key] = copy_link(thing, copies).to_device("@numpy")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from argmax.agents.acting.actor import Actor, require_a_legal_action
+from argmax.agents.acting.policy import Encoded
 from argmax.agents.builder import AgentBuilder
 from argmax.agents.checks.plug_trials import try_plugs
 from argmax.agents.learning.learner import Learner
@@ -20,18 +21,15 @@ from argmax.plugs import slots
 from argmax.plugs.state import plug_states, set_plug_states
 from argmax.storage.policy_file import SavedPolicy
 
-Encoded = tuple[np.ndarray, np.ndarray | None]
-"""One observation and its action mask, if it has one, each encoded as a batch of one."""
-
 
 class OverrideContext(NamedTuple):
     """The step for which a trainer or a player is calling a subclass's `act` or `observe`.
 
-    When that method calls the agent's own, this tells it what its arguments cannot.
+    When the override calls the method of `Agent`, this context tells that method what its arguments cannot.
 
     Attributes:
-        actor: The one that has the step's episode, for `act`.
-        extras: As in `Transitions`, with one row.
+        actor: For `act`, the actor that is playing the step's episode.
+        extras: The step's further columns, as in `Transitions.extras`, with one row.
     """
 
     stream: int
@@ -41,11 +39,11 @@ class OverrideContext(NamedTuple):
 
 
 class AgentCore:
-    """Holds a policy and, once it is to learn, a learner. It works on encoded arrays, and `Agent` is its public face.
+    """The inside of an `Agent`: a policy and, once learning starts, a learner. It works on encoded arrays.
 
     Attributes:
         plugs: The objects that stand behind the config's names.
-        actor: The one that `agent.act` uses.
+        actor: The actor that `agent.act` uses.
         learner: None until `start_learning`, since an agent that only acts needs no replay.
         override: Set while a subclass's `act` or `observe` is being called for a trainer or a player.
     """
@@ -77,7 +75,7 @@ class AgentCore:
         return Actor(self.policy, lambda: self.builder.exploration)
 
     def start_learning(self, masked: bool | None = None, streams: int = 1) -> Learner:
-        """The learner, which the first call makes, for steps from that many environments.
+        """Get the learner. The first call makes it and its replay, for steps from `streams` environments.
 
         `masked` says whether the steps come with action masks. By default, they do if the logged data has them.
         """
@@ -91,8 +89,8 @@ class AgentCore:
                 self.networks.start_acting_with_target()
         return self.learner
 
-    def learner_for_own_loop(self, masked: bool) -> Learner:
-        """The learner, with all the updates done that come before the first step. A trainer does those itself."""
+    def learner_for_manual_loop(self, masked: bool) -> Learner:
+        """Get the learner for a user's own loop, with any pretraining done. A trainer does the pretraining itself."""
         learner = self.start_learning(masked)
         learner.pretrain()
         return learner
@@ -104,10 +102,10 @@ class AgentCore:
         return observations.encode([observation]), None if masks is None else self.policy.actions.encode_masks(masks)
 
     def act(self, actor: Actor, encoded: Encoded, explore: bool, stream: int) -> Any:
-        """An actor's action for one observation, as the environment takes it."""
+        """Have an actor choose an action for one encoded observation, and give it in the environment's own form."""
         observations, masks = encoded
         if as_flag(explore, "explore"):
-            self.learner_for_own_loop(masks is not None)
+            self.learner_for_manual_loop(masks is not None)
             actions = self.explore(actor, observations, masks, self.steps, [0], stream)
         else:
             require_a_legal_action(masks, self.steps)
@@ -123,7 +121,7 @@ class AgentCore:
         rows: Sequence[int],
         first_stream: int = 0,
     ) -> np.ndarray:
-        """As `Actor.explore`, but where the Q-values are not finite, it reports the loss that went first."""
+        """Call `actor.explore`. If its Q-values are not finite because a loss diverged, the error names that loss."""
         try:
             return actor.explore(observations, masks, step, rows, first_stream)
         except NonFiniteValuesError:
@@ -132,7 +130,7 @@ class AgentCore:
             raise
 
     def actor_and_stream(self, stream: int | None) -> tuple[Actor, int]:
-        """The actor and the environment's number that a user's call with `stream=` is about."""
+        """The actor and the environment's number to use for a user's call that passed this `stream=` argument."""
         actor = (self.override and self.override.actor) or self.actor
         if stream is None:
             return actor, self.override.stream if self.override else 0
@@ -147,7 +145,7 @@ class AgentCore:
             return learning | self.builder.exploration.take_metrics(self.steps)
 
     def env_settings(self) -> EnvSettings:
-        """The environment that the config names, once it is seen that making it would run no untrusted code."""
+        """The settings of the config's environment. It is an error if there is none, or if its code is not trusted."""
         settings = self.config.env
         if settings is None:
             raise ArgmaxError("this agent's config names no environment. Pass env=, or env.id=ID to a command.")
@@ -155,7 +153,7 @@ class AgentCore:
         return settings
 
     def saved_policy(self, **notes: Any) -> SavedPolicy:
-        """The policy as a file holds it, with the number of steps and these further notes."""
+        """The policy in the form that a policy file holds. Its notes are the number of steps and the given `notes`."""
         policy = self.policy
         with self.device:
             weights = get_weights(policy.network)
@@ -183,7 +181,7 @@ class AgentCore:
         }
 
     def set_state(self, state: State) -> None:
-        """Go on from a checkpoint's state. If that has a learner's, the replay must have its rows and frames back."""
+        """Restore the agent from a checkpoint's state. Any replay must have its rows and frames back already."""
         if state["explorer"] is not None:
             self.builder.exploration.set_state(state["explorer"])
         self.actor.episodes.set_state(state["carried"])

@@ -16,7 +16,7 @@ __all__ = ["large_margin_loss"]
 
 
 def _largest(lead: Variable) -> Variable:
-    """Piot et al. (2014). Unlike `F.max`, it sends the gradient to only one of several equal leads."""
+    """Each row's largest lead (Piot et al., 2014). Unlike `F.max`, it gives the gradient to only one of equal leads."""
     return F.select_item(lead, F.argmax(lead, axis=1))
 
 
@@ -31,7 +31,10 @@ KINDS: dict[str, Callable[[Variable, float], Variable]] = {
 def margin_loss(
     q: Variable, actions: Variable | Array, margin: Any, kind: str, temperature: float, masks: Variable | None = None
 ) -> Variable:
-    """One loss a sample. `margin` is a number, or a table with a row for each expert action."""
+    """The large-margin loss of each sample, as (batch,), with no check of the arguments.
+
+    `margin` is a number, or a table with a row for each expert action.
+    """
     margins = F.embed_id(actions, q.xp.asarray(margin, q.dtype)) if np.ndim(margin) else float(margin)
     is_other = 1 - one_hot(actions, q.shape[1], q)
     lead = q - F.select_item(q, actions)[:, None] + is_other * margins
@@ -47,15 +50,15 @@ def large_margin_loss(
     kind: str = "hard",
     temperature: float = 0.1,
 ) -> Variable:
-    """For each sample, `max over a of (q[a] + margin) - q[action]`, with no margin on the given action.
+    """DQfD's large-margin loss: `max over a of (q[a] + margin) - q[action]`, with no margin on the expert's action.
 
     Args:
-        q: (batch, actions), on either device.
-        actions: (batch,): the expert's, counted from 0.
+        q: The Q-values, as (batch, actions), on either device.
+        actions: (batch,): the expert's actions, counted from 0.
         margin: One number, or a table with a row for each expert action and a column for each other action.
         weights: (batch,): a factor for each sample. 0 leaves a sample out.
         kind: `hard` as above, or `soft`, `squared` or `sum`.
-        temperature: For `soft`.
+        temperature: The temperature of the `soft` kind's maximum.
 
     Returns:
         A (batch,) variable, differentiable by `q`.
@@ -65,24 +68,27 @@ def large_margin_loss(
         raise ArgmaxError(f"q should be floats of shape (batch, actions), not {q.dtype} of shape {q.shape}.")
     if kind not in KINDS:
         raise ArgmaxError(f"kind should be one of {', '.join(KINDS)}.{did_you_mean(kind, KINDS)}")
-    xp, (batch, count) = q.xp, q.shape
-    actions = _plain(actions)
+    xp = q.xp
+    batch, count = q.shape
+    actions = _as_array(actions)
     if actions.shape != (batch,) or actions.dtype.kind not in "iu":
         raise ArgmaxError(f"actions should be {batch} integers, not {actions.dtype} of shape {actions.shape}.")
     if isinstance(actions, np.ndarray) and ((actions < 0) | (actions >= count)).any():  # a GPU would have to wait
         raise ArgmaxError(f"actions should be from 0 to {count - 1}, not {actions.min()} to {actions.max()}.")
     actions = xp.asarray(actions, None if actions.dtype.kind == "i" else np.int64)
-    if _plain(margin).shape not in ((), (count, count)):
-        raise ArgmaxError(f"margin should be a number or a {count}×{count} table, not of shape {_plain(margin).shape}.")
-    loss = margin_loss(q, actions, _plain(margin), kind, temperature)
+    if _as_array(margin).shape not in ((), (count, count)):
+        raise ArgmaxError(
+            f"margin should be a number or a {count}×{count} table, not of shape {_as_array(margin).shape}."
+        )
+    loss = margin_loss(q, actions, _as_array(margin), kind, temperature)
     if weights is None:
         return loss
-    if _plain(weights).shape != (batch,):
-        raise ArgmaxError(f"weights should be {batch} numbers, not of shape {_plain(weights).shape}.")
+    if _as_array(weights).shape != (batch,):
+        raise ArgmaxError(f"weights should be {batch} numbers, not of shape {_as_array(weights).shape}.")
     is_variable = isinstance(weights, chainer.Variable)
-    return loss * (F.cast(weights, q.dtype) if is_variable else xp.asarray(_plain(weights), q.dtype))
+    return loss * (F.cast(weights, q.dtype) if is_variable else xp.asarray(_as_array(weights), q.dtype))
 
 
-def _plain(value: Any) -> Array:
+def _as_array(value: Any) -> Array:
     value = value.array if isinstance(value, chainer.Variable) else value
     return value if hasattr(value, "shape") else np.asarray(value)

@@ -16,10 +16,12 @@ logger = logging.getLogger(__name__)
 
 
 def is_overridden(agent: Agent, method: str) -> bool:
+    """Whether a subclass, or an attribute set on the agent, has replaced the method of `Agent` with this name."""
     return getattr(getattr(agent, method), "__func__", None) is not getattr(Agent, method)
 
 
 def takes(agent: Agent, method: str, keyword: str) -> bool:
+    """Whether the agent's method of this name accepts the keyword argument, by name or through `**kwargs`."""
     parameters = inspect.signature(getattr(agent, method)).parameters.values()
     return any(parameter.name == keyword or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
@@ -27,11 +29,17 @@ def takes(agent: Agent, method: str, keyword: str) -> bool:
 def overridden_method(
     agent: Agent, method: str, environments: int, masked: bool, explore: bool = False
 ) -> "OverriddenMethod | None":
-    """The user's `act` or `observe`, if there is one that can be called. It warns where that is not so."""
+    """A caller for a user's override of `act` or `observe`, or None if the method is not overridden.
+
+    An override that cannot take the arguments that it would be given also gives None, with a warning.
+    """
     if not is_overridden(agent, method):
         return None
-    name, is_act = f"{type(agent).__name__}.{method}", method == "act"
-    keywords = ["explore"] * explore + (["mask"] if is_act else ["mask", "next_mask"]) * masked
+    name = f"{type(agent).__name__}.{method}"
+    is_act = method == "act"
+    keywords = ["explore"] if explore else []
+    if masked:
+        keywords += ["mask"] if is_act else ["mask", "next_mask"]
     try:
         inspect.signature(getattr(agent, method)).bind(*range(1 if is_act else 6), **dict.fromkeys(keywords))
     except TypeError as error:
@@ -41,7 +49,8 @@ def overridden_method(
         logger.warning(
             "%s is called for each of %d environments, and cannot be told which. If it keeps anything from one step to "
             "the next, give it the keyword argument stream=None.",
-            *(name, environments),
+            name,
+            environments,
         )
     return OverriddenMethod(agent, method)
 
@@ -57,7 +66,10 @@ class OverriddenMethod:
         self._takes_explore = takes(agent, method, "explore")
 
     def act(self, actor: Actor, envs: Environments, rows: Iterable[int], explore: bool) -> np.ndarray:
-        """An encoded action for each environment, in the actor's episodes. Those not in `rows` get any legal one."""
+        """Call the user's `act` for each environment in `rows`, within `actor`'s episodes, and give encoded actions.
+
+        The environments that are not in `rows` get an arbitrary legal action.
+        """
         actions = self._policy.greedy(np.zeros((envs.count, self._policy.actions.count)), envs.masks)
         for row in rows:
             mask = _row(envs.masks, row)
@@ -69,7 +81,7 @@ class OverriddenMethod:
         return actions
 
     def observe(self, transitions: Transitions, first_stream: int) -> None:
-        """Show the method one step of each environment. The environments' numbers start at `first_stream`."""
+        """Call the user's `observe` with one step of each environment. Their numbers start at `first_stream`."""
         decode = self._policy.observations.decode
         for row in transitions.streams:
             mask = _row(transitions.masks, row)

@@ -27,31 +27,31 @@ class DQfD(Agent):
 
 
 class C51(Agent):
-    """Learns the probability of each of a fixed set of returns (Bellemare et al., 2017)."""
+    """Categorical DQN, which learns the probability of each of a fixed set of returns (Bellemare et al., 2017)."""
 
     preset = "c51"
 
 
 class QRDQN(Agent):
-    """Learns a fixed set of the return's quantiles (Dabney et al., 2017)."""
+    """Quantile regression DQN, which learns a fixed set of the return's quantiles (Dabney et al., 2017)."""
 
     preset = "qr_dqn"
 
 
 class IQN(Agent):
-    """Learns the return's whole quantile function (Dabney et al., 2018)."""
+    """An implicit quantile network, which learns the return's whole quantile function (Dabney et al., 2018)."""
 
     preset = "iqn"
 
 
 class Rainbow(Agent):
-    """Double, dueling, noisy, prioritized, n-step and categorical together (Hessel et al., 2018)."""
+    """DQN that is double, dueling, noisy, prioritized, n-step and categorical at once (Hessel et al., 2018)."""
 
     preset = "rainbow"
 
 
 class Munchausen(Agent):
-    """Adds the scaled log-policy to the reward (Vieillard et al., 2020)."""
+    """Munchausen DQN, which adds the scaled log-policy to the reward (Vieillard et al., 2020)."""
 
     preset = "munchausen"
 
@@ -75,13 +75,13 @@ class BC(Agent):
 
 
 class DRQN(Agent):
-    """DQN with a memory, which learns from sequences that start from a zero state (Hausknecht and Stone, 2015)."""
+    """Recurrent DQN, which learns from sequences that start from a zero state (Hausknecht and Stone, 2015)."""
 
     preset = "drqn"
 
 
 class R2D2(Agent):
-    """A memory with stored states and burn-in, and priorities for sequences (Kapturowski et al., 2019)."""
+    """Recurrent DQN with stored states, burn-in, and priorities for sequences (Kapturowski et al., 2019)."""
 
     preset = "r2d2"
 
@@ -135,9 +135,10 @@ def build_agent(
     plugs: PlugResolver,
     stored_weights: int | None = None,
 ) -> Agent:
-    """An agent of the class that a settled config's preset names. It imports only the plugs that acting needs.
+    """Build an agent of its preset's class from a config that `settled` has completed.
 
-    `stored_weights` is how many weights a file is about to give it. A far larger network is refused.
+    Only the plugs that acting needs are imported. `stored_weights` is how many weights a file is about to give the
+    agent. A far larger network is refused.
     """
     classes = {kind.preset: kind for kind in Agent.__subclasses__() if kind.__module__ == __name__}
     builder = AgentBuilder(observation_space, action_space, config, plugs, stored_weights=stored_weights)

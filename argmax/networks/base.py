@@ -1,15 +1,23 @@
-"""The stages that every built-in network has."""
+"""`QNetworkBase`: the stages that every built-in Q-network has, from observations to the head's output."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from argmax.engine.arrays import Array
-from argmax.engine.chainer_loader import F, Link, Variable
-from argmax.networks.layers.normalization import Normalizer, RewardScale, Scaled
-from argmax.networks.layers.recurrent import RecurrentLayer, split_state, unroll
+from argmax.engine.chainer_loader import F, Link, Parameter, Variable
+from argmax.networks.layers.normalization import Normalizer, RewardScale, ScaledNetwork
+from argmax.networks.layers.recurrent import RecurrentLayer, Restart, Unrolled, split_state, unroll
 from argmax.networks.layers.torso_end import TorsoEnd
 from argmax.networks.settings import NetworkSettings
+
+
+class LinearWeights(Protocol):
+    """A fully connected layer of any kind, as far as its weight matrix and its bias."""
+
+    W: Parameter
+    b: Parameter
 
 
 class Trunk(NamedTuple):
@@ -17,7 +25,7 @@ class Trunk(NamedTuple):
 
     Attributes:
         features: How many numbers the torso gives for an observation.
-        scale: What observations that are bytes are multiplied by.
+        scale: The factor that turns `uint8` observations into the network's floats.
     """
 
     torso: Link
@@ -28,8 +36,12 @@ class Trunk(NamedTuple):
     memory: RecurrentLayer | None = None
 
 
-class QNetworkBase(Scaled):
-    """A network in three stages: `encode` makes features, any `memory` adds the past, and `head_forward` ends it."""
+class QNetworkBase(ScaledNetwork):
+    """The base of the built-in Q-networks, which run in three stages.
+
+    `encode` turns observations into features, the recurrent layer `memory` adds the past if there is one, and
+    `head_forward` turns the features into the output that the head reads.
+    """
 
     def __init__(self, trunk: Trunk, end: TorsoEnd) -> None:
         super().__init__(trunk.torso, trunk.normalizer, trunk.reward_scale)
@@ -49,38 +61,61 @@ class QNetworkBase(Scaled):
         return 1
 
     def latent(self, x: Variable) -> Variable:
-        """What the torso makes of some observations. It has no past in it."""
+        """The torso's output for a batch of observations, after any pooling and scaling and before any memory."""
         raise NotImplementedError
 
     def project(self, latent: Variable) -> Variable:
-        """(batch, features): a latent through the weights of the hidden layer that follows it, if one does.
+        """Multiply a latent by the weights of the hidden layer after the torso, to give (batch, features).
 
-        That layer's noise, normalization and ReLU are left out.
+        The layer's bias is added, but its noise, normalization and ReLU are left out. If no hidden layer follows the
+        torso, the latent is only flattened.
         """
-        flat, layer = F.reshape(latent, (len(latent), -1)), self._layer_after_latent()
-        return flat if layer is None else F.linear(flat, layer.linear.W, layer.linear.b)
+        flat = F.reshape(latent, (len(latent), -1))
+        linear = self._linear_after_latent()
+        return flat if linear is None else F.linear(flat, linear.W, linear.b)
 
     def encode(self, x: Variable) -> Variable:
+        """Turn observations into the input of the recurrent layer, or of `head_forward` if there is no such layer."""
         raise NotImplementedError
 
-    def head_forward(self, features: Variable, fractions: Variable | Array = None) -> Variable:
+    def head_forward(self, features: Variable, fractions: Variable | Array | None = None) -> Variable:
+        """Run the network's last layers on features from `encode` or from the recurrent layer, to give its output.
+
+        `fractions` are the (batch, atoms) quantile fractions of an implicit head. By default they are evenly spaced.
+        """
         raise NotImplementedError
 
-    def forward(self, x: Variable, fractions: Variable | Array = None) -> Variable:
-        """With a memory, each observation is taken as an episode's first."""
+    def forward(self, x: Variable, fractions: Variable | Array | None = None) -> Variable:
+        """The network's output for a batch of observations. A recurrent network takes each as an episode's first."""
         if self.memory is None:
             return self.head_forward(self.encode(x), fractions)
         return self.step(x, self.xp.zeros((len(x), sum(self.memory.state_sizes)), np.float32), fractions)[0]
 
-    def step(self, x: Variable, state: Variable, fractions: Variable | Array = None) -> tuple[Variable, Variable]:
-        """For a network with a memory: the output, and the next state."""
+    def step(
+        self, x: Variable, state: Variable, fractions: Variable | Array | None = None
+    ) -> tuple[Variable, Variable]:
+        """Run a recurrent network for one step, and give its output and its next state, as (batch, state size)."""
+        assert self.memory is not None
         (features,), parts = unroll(self.memory, self.encode(x), split_state(self.memory, state))
         return self.head_forward(features, fractions), F.concat(parts) if len(parts) > 1 else parts[0]
 
-    def _layer_after_latent(self) -> Link | None:
+    def split_state(self, state: Variable) -> Sequence[Variable]:
+        """Split a recurrent network's (batch, state size) state into the arrays that `unroll` takes."""
+        assert self.memory is not None
+        return split_state(self.memory, state)
+
+    def unroll(self, x: Variable, state: Sequence[Variable], restart: Restart | None = None) -> Unrolled:
+        """Encode sequences of observations, and run the recurrent layer along them from `state`.
+
+        `x` has the first step of every sequence, then the second of each, and so on.
+        """
+        assert self.memory is not None
+        return unroll(self.memory, self.encode(x), state, restart)
+
+    def _linear_after_latent(self) -> LinearWeights | None:
         raise NotImplementedError
 
 
 def state_size(network: Link) -> int:
-    """The numbers that a network carries from one step to the next."""
+    """How many numbers a network carries from one step to the next: 0 unless it has a recurrent layer."""
     return sum(network.memory.state_sizes) if isinstance(network, QNetworkBase) and network.memory is not None else 0

@@ -13,22 +13,21 @@ from argmax.errors import ArgmaxError, brief, format_bytes
 from argmax.networks.base import Trunk
 from argmax.networks.ensemble import EnsembleQNetwork
 from argmax.networks.layer_names import is_named
-from argmax.networks.layers.dict_torsos import BRANCH_WIDTH, Branches, ByName, ImageBranch
-from argmax.networks.layers.normalization import Normalizer, RewardScale, Scaled
-from argmax.networks.layers.recurrent import MEMORIES, RecurrentLayer
-from argmax.networks.layers.torsos import TORSOS, Convolutions
+from argmax.networks.layers.dict_torsos import BRANCH_WIDTH, BranchedTorso, ImageBranch, PartsByName
+from argmax.networks.layers.normalization import Normalizer, RewardScale, ScaledNetwork
+from argmax.networks.layers.recurrent import build_recurrent_layer, make_custom_cell
+from argmax.networks.layers.torsos import TORSOS, ConvolutionOptions
 from argmax.networks.q_network import HiddenLayer, QNetwork
 from argmax.networks.settings import NetworkSettings
-from argmax.networks.trials import output_shape, tried_memory
+from argmax.networks.trials import output_shape
 from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
-from argmax.plugs.settings import PlugSettings, plug_name
-from argmax.plugs.slots import is_custom
+from argmax.plugs.settings import PlugSettings
 
 BYTES_FOR_A_PARAMETER = 24  # its value, its target, its gradient, and up to three moments
-SMALL_NETWORK = 500_000  # weights
-WEIGHTS_FOR_A_CHANNEL = 144  # at least, in the first convolution of a built-in torso
-AFTER_BRANCHES = [128]
+SMALL_NETWORK = 500_000  # this many weights take little RAM, so they are built even if a file holds far fewer
+WEIGHTS_FOR_A_CHANNEL = 144  # the fewest that a built-in torso's first convolution has for each input channel
+HIDDEN_AFTER_BRANCHES = [128]  # the default of `network.hidden` after a branched torso
 INITIALIZERS = {
     "orthogonal": chainer.initializers.Orthogonal(math.sqrt(2)),
     "glorot": chainer.initializers.GlorotUniform(),
@@ -36,8 +35,9 @@ INITIALIZERS = {
 
 
 def resolve(settings: NetworkSettings, encoding: ObservationEncoding) -> NetworkSettings:
-    """Settle what is left to a default, so that a saved policy does not depend on later defaults."""
-    parts, torso = parts_of(encoding), settings.torso
+    """Fill in the network settings that default by the observations, so that a saved policy outlives the defaults."""
+    parts = parts_of(encoding)
+    torso = settings.torso
     images = [part for part in parts if part.is_image] if len(parts) > 1 else []
     can_branch = bool(images) and torso in slots.TORSO.built_ins and torso != "mlp"
     if settings.parts and not (can_branch or (encoding.is_composite and torso not in slots.TORSO.built_ins)):
@@ -49,24 +49,24 @@ def resolve(settings: NetworkSettings, encoding: ObservationEncoding) -> Network
     if is_branched:
         for image in images:
             _torso_for(torso, image.shape)
-        usual = AFTER_BRANCHES
+        default_hidden = HIDDEN_AFTER_BRANCHES
     elif torso in slots.TORSO.built_ins:
         torso = _torso_for(torso, encoding.shape)
-        usual = TORSOS[torso].hidden
+        default_hidden = TORSOS[torso].hidden
     else:
-        usual = []
+        default_hidden = []
     return settings.model_copy(
         update={
             "torso": torso,
             "parts": is_branched or settings.parts,
-            "hidden": usual if settings.hidden is None else settings.hidden,
+            "hidden": default_hidden if settings.hidden is None else settings.hidden,
             "atoms": settings.outputs_per_action if settings.head_kind.is_distributional else settings.atoms,
         }
     )
 
 
 def _torso_for(name: str, shape: tuple[int, ...]) -> str:
-    """The built-in torso that the name stands for, on inputs of that shape."""
+    """The name of the built-in torso for inputs of this shape: the choice for `auto`, or else `name` if it fits."""
     side = min(shape[1:]) if len(shape) == 3 else 0
     if name == "auto":
         return next(name for name in ("nature", "minatar", "mlp") if side >= TORSOS[name].smallest_side)
@@ -94,64 +94,55 @@ class NetworkBuilder:
         self._encoding = encoding
         self._parts = parts_of(encoding)
         self._stored = stored
-        self._weights = 0  # at least, in the layers so far
+        self._weights = 0  # a lower bound on the weights in the layers so far
 
     def build(self, actions: int, atoms: int, fits_reward_scale: bool) -> Link:
-        """The network for that many actions and outputs per action. A user's links in it keep the weights that they have."""
+        """Build the network, with `atoms` outputs for each action. A user's links in it keep their weights."""
         settings = self._settings
         shape = self._encoding.shape
-        own_link = None
-        own_memory = None
+        custom_torso = None
         # A user's links draw their weights first, whatever their place in the network.
         if settings.has_custom_torso:
-            own_link = self._plugs.make(slots.TORSO.key, PlugSettings(name=settings.torso, kwargs=settings.kwargs))
-        if settings.memory and is_custom(plug_name(settings.memory)):
-            own_memory = self._plugs.make(slots.MEMORY.key, settings.memory)
+            custom_torso = self._plugs.make(slots.TORSO.key, PlugSettings(name=settings.torso, kwargs=settings.kwargs))
+        custom_cell = make_custom_cell(settings, self._plugs)
         if settings.has_custom_torso:
-            torso, found = self._own_torso(own_link)
+            torso, torso_shape = self._custom_torso(custom_torso)
         elif settings.parts:
-            torso, found = self._branches()
+            torso, torso_shape = self._branches()
         else:
-            torso, found = self._built_in_torso(settings.torso, shape)
+            torso, torso_shape = self._built_in_torso(settings.torso, shape)
         normalizer = Normalizer(shape, self._parts) if settings.normalize else None
         reward_scale = RewardScale() if fits_reward_scale else None
         if settings.whole:
-            if found != (actions,):
+            if torso_shape != (actions,):
                 raise ArgmaxError(
-                    f"network: the link gives the shape {found} for an observation, but there are {actions} actions. "
-                    "To add layers after it, pass it as the torso: network={'torso': link}."
+                    f"network: the link gives the shape {torso_shape} for an observation, but there are {actions} "
+                    "actions. To add layers after it, pass it as the torso: network={'torso': link}."
                 )
-            return Scaled(torso, normalizer, reward_scale) if settings.normalize or fits_reward_scale else torso
-        if settings.pool and len(found) != 3:
+            return ScaledNetwork(torso, normalizer, reward_scale) if settings.normalize or fits_reward_scale else torso
+        if settings.pool and len(torso_shape) != 3:
             cause = ", since it joins the parts of the observation" if settings.parts else ""
             raise ArgmaxError(
-                f"network.pool needs a torso that gives (channels, rows, columns), and this one gives {found}{cause}. "
-                "Set it to null."
+                f"network.pool needs a torso that gives (channels, rows, columns), and this one gives "
+                f"{torso_shape}{cause}. Set it to null."
             )
-        features = found[0] * settings.pool**2 if settings.pool else math.prod(found)
-        kind = EnsembleQNetwork if settings.is_ensemble else QNetwork
-        memory = self._memory(own_memory, [features, *kind.layers_before_memory(settings)][-1])
+        features = torso_shape[0] * settings.pool**2 if settings.pool else math.prod(torso_shape)
+        network_class = EnsembleQNetwork if settings.is_ensemble else QNetwork
+        widths = [features, *network_class.layers_before_memory(settings)]
+        memory = build_recurrent_layer(settings, custom_cell, widths[-1], self._check_size)
         outputs = actions if settings.is_ensemble or settings.head_kind.takes_fractions else actions * atoms
-        self._make_room_for([features, *(settings.hidden or ()), outputs], kind.copies_of_layers(settings))
+        self._check_size([features, *(settings.hidden or ()), outputs], network_class.copies_of_layers(settings))
         trunk = Trunk(torso, features, self._encoding.scale, normalizer, reward_scale, memory)
-        network = kind(trunk, actions, atoms, settings)
+        network = network_class(trunk, actions, atoms, settings)
         if settings.init in INITIALIZERS:
-            own = ["torso", "prior/torso"] * (own_link is not None) + ["memory"] * (own_memory is not None)
-            _initialize(network, INITIALIZERS[settings.init], unless=own)
+            custom_links = {"torso": custom_torso, "prior/torso": custom_torso, "memory": custom_cell}
+            custom_paths = [path for path, link in custom_links.items() if link is not None]
+            _initialize(network, INITIALIZERS[settings.init], unless=custom_paths)
         return network
-
-    def _memory(self, own: Link | None, inputs: int) -> RecurrentLayer | None:
-        settings = self._settings
-        if settings.memory is None:
-            return None
-        if (name := plug_name(settings.memory)) not in MEMORIES:
-            return tried_memory(own, name, inputs)
-        self._make_room_for([inputs + settings.memory_size, 3 * settings.memory_size], key="memory_size")
-        return RecurrentLayer(MEMORIES[name](inputs, settings.memory_size), settings.memory_size)
 
     # Each of these gives a torso, and the shape of its output for one observation.
 
-    def _own_torso(self, link: Link | None) -> tuple[Link, tuple[int, ...]]:
+    def _custom_torso(self, link: Link | None) -> tuple[Link, tuple[int, ...]]:
         settings = self._settings
         if not isinstance(link, chainer.Link):
             raise ArgmaxError(f"network.torso: {settings.torso} should make a chainer.Link, not {type(link).__name__}.")
@@ -159,7 +150,8 @@ class NetworkBuilder:
         shape = (1, *self._encoding.shape)
         if settings.parts:
             shapes = {part.name: (1, *part.shape) for part in self._parts}
-            return (link := ByName(link, self._parts)), output_shape(link, shape, f"a dictionary of shapes {shapes}")
+            torso = PartsByName(link, self._parts)
+            return torso, output_shape(torso, shape, f"a dictionary of shapes {shapes}")
         hint = " (network.parts would give it a dictionary of the parts)" if len(self._parts) > 1 else ""
         return link, output_shape(link, shape, f"a float32 batch of shape {shape}{hint}")
 
@@ -167,9 +159,9 @@ class NetworkBuilder:
         settings = self._settings
         if name != "mlp":
             width = settings.width
-            self._count(WEIGHTS_FOR_A_CHANNEL * shape[0] * width + TORSOS[name].inner_weights * width**2)
-        convolutions = Convolutions(settings.width, settings.padded, settings.spectral_norm, settings.channel_norm)
-        link = TORSOS[name].make(convolutions)
+            self._count_weights(WEIGHTS_FOR_A_CHANNEL * shape[0] * width + TORSOS[name].inner_weights * width**2)
+        options = ConvolutionOptions(settings.width, settings.padded, settings.spectral_norm, settings.channel_norm)
+        link = TORSOS[name].make(options)
         # An empty batch takes no memory, though Chainer's type checks object to it.
         with chainer.using_config("type_check", False):
             return link, output_shape(link, (0, *shape), f"observations of shape {shape}")
@@ -177,24 +169,29 @@ class NetworkBuilder:
     def _branches(self) -> tuple[Link, tuple[int, ...]]:
         images = []
         for part in (part for part in self._parts if part.is_image):
-            convolutions, found = self._built_in_torso(_torso_for(self._settings.torso, part.shape), part.shape)
-            images.append(ImageBranch(part, convolutions, self._branch_layer(math.prod(found))))
+            convolutions, torso_shape = self._built_in_torso(_torso_for(self._settings.torso, part.shape), part.shape)
+            images.append(ImageBranch(part, convolutions, self._branch_layer(math.prod(torso_shape))))
         others = tuple(part for part in self._parts if not part.is_image)
         layer = self._branch_layer(sum(part.size for part in others)) if others else None
-        return Branches(images, others, layer), (BRANCH_WIDTH * (len(images) + bool(others)),)
+        branches = len(images) + (1 if others else 0)
+        return BranchedTorso(images, others, layer), (BRANCH_WIDTH * branches,)
 
     def _branch_layer(self, inputs: int) -> Link:
-        self._make_room_for([inputs, BRANCH_WIDTH])
+        self._check_size([inputs, BRANCH_WIDTH])
         return HiddenLayer(inputs, BRANCH_WIDTH, self._settings)
 
-    def _make_room_for(self, widths: list[int], copies: int = 1, key: str = "hidden") -> None:
-        self._count(copies * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths)))
+    def _check_size(self, widths: list[int], copies: int = 1, key: str = "hidden") -> None:
+        """Count the weights of fully connected layers of these widths, and refuse a network too large for the RAM."""
+        self._count_weights(copies * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths)))
         if (needed := BYTES_FOR_A_PARAMETER * self._weights) > psutil.virtual_memory().total:
             layers = f"layers of {widths}" + (", for each of network.members," if copies > 1 else "")
             raise ArgmaxError(f"network.{key}: {layers} need {format_bytes(needed)}, more than this machine has.")
 
-    def _count(self, weights: int) -> None:
-        """A small misfit is left for the comparison of the weights, which can name the layer."""
+    def _count_weights(self, weights: int) -> None:
+        """Add to the count of weights, and refuse a network far larger than the file that it is about to be read from.
+
+        A small misfit is left for the comparison of the weights, which can name the layer.
+        """
         self._weights += weights
         if self._stored is not None and self._weights > 2 * self._stored + SMALL_NETWORK:
             raise ArgmaxError(
@@ -204,7 +201,7 @@ class NetworkBuilder:
 
 
 def _initialize(network: Link, initializer: Any, unless: list[str]) -> None:
-    """Draw the weights of its linear layers and convolutions anew, but for those within the layers of these names."""
+    """Reinitialize a network's linear layers and convolutions, except those under the paths in `unless`."""
     for path, layer in network.namedlinks():
         if isinstance(layer, L.Linear | L.Convolution2D) and not is_named(path, unless):
             layer.W.initializer = initializer

@@ -6,6 +6,7 @@ weights, and runs them as one product. Between the layers, arrays are (batch, me
 
 import itertools
 import math
+from typing import cast
 
 import numpy as np
 
@@ -14,16 +15,16 @@ from argmax.engine.chainer_loader import F, L, Link, Variable, chainer
 from argmax.engine.frontend.link_copies import copy_link
 from argmax.engine.frontend.links import fresh_values
 from argmax.errors import ArgmaxError
-from argmax.networks.base import QNetworkBase, Trunk
-from argmax.networks.layers.normalization import Scaled, as_float
+from argmax.networks.base import LinearWeights, QNetworkBase, Trunk
+from argmax.networks.layers.normalization import ScaledNetwork, as_float
 from argmax.networks.layers.torso_end import TorsoEnd
 from argmax.networks.layers.torsos import Identity
 from argmax.networks.q_network import OUTPUT_GAIN
 from argmax.networks.settings import NetworkSettings
 
 
-class FirstLinear(L.Linear):
-    """Each member's first layer. All of them take the same input, so together they are one wide layer."""
+class SharedInputLinear(L.Linear):
+    """The first linear layer of every ensemble member. All take the same input, so together they are one wide layer."""
 
     def __init__(self, inputs: int, outputs: int, members: int, gain: float) -> None:
         super().__init__(inputs, members * outputs, initialW=chainer.initializers.HeNormal(gain))
@@ -33,8 +34,8 @@ class FirstLinear(L.Linear):
         return F.reshape(super().forward(x), (len(x), self.members, -1))
 
 
-class LaterLinear(chainer.Link):
-    """A layer of each member, which takes that member's own features."""
+class PerMemberLinear(chainer.Link):
+    """A linear layer for every ensemble member, each of which takes that member's own features."""
 
     def __init__(self, inputs: int, outputs: int, members: int, gain: float) -> None:
         super().__init__()
@@ -48,12 +49,16 @@ class LaterLinear(chainer.Link):
         return F.transpose(by_member, (1, 0, 2)) + self.b
 
 
-def _linear(inputs: int, outputs: int, members: int, is_first: bool, gain: float = 1.0) -> Link:
-    return (FirstLinear if is_first else LaterLinear)(inputs, outputs, members, gain)
+def _linear(
+    inputs: int, outputs: int, members: int, is_first: bool, gain: float = 1.0
+) -> SharedInputLinear | PerMemberLinear:
+    if is_first:
+        return SharedInputLinear(inputs, outputs, members, gain)
+    return PerMemberLinear(inputs, outputs, members, gain)
 
 
-class MembersNorm(chainer.Link):
-    """Layer normalization of each member's features by themselves."""
+class EnsembleLayerNorm(chainer.Link):
+    """Layer normalization for an ensemble, which normalizes each member's features separately."""
 
     def __init__(self, features: int, members: int) -> None:
         super().__init__()
@@ -63,28 +68,30 @@ class MembersNorm(chainer.Link):
 
     def forward(self, x: Variable) -> Variable:
         features = x.shape[2]
-        ones, zeros = self.xp.ones(features, np.float32), self.xp.zeros(features, np.float32)
+        ones = self.xp.ones(features, np.float32)
+        zeros = self.xp.zeros(features, np.float32)
         normalized = F.layer_normalization(F.reshape(x, (-1, features)), ones, zeros)
         return F.reshape(normalized, x.shape) * self.gamma + self.beta
 
 
-class MembersLayer(chainer.Chain):
-    """A hidden layer of each member."""
+class EnsembleHiddenLayer(chainer.Chain):
+    """One hidden layer of every ensemble member: a linear layer, layer normalization if it is on, and a ReLU."""
 
     def __init__(self, inputs: int, outputs: int, is_first: bool, settings: NetworkSettings) -> None:
         super().__init__()
         with self.init_scope():
             self.linear = _linear(inputs, outputs, settings.members, is_first)
-            self.norm = MembersNorm(outputs, settings.members) if settings.layer_norm else None
+            self.norm = EnsembleLayerNorm(outputs, settings.members) if settings.layer_norm else None
 
     def forward(self, x: Variable) -> Variable:
         return F.relu(self.linear(x) if self.norm is None else self.norm(self.linear(x)))
 
 
 class EnsembleQNetwork(QNetworkBase):
-    """Gives (batch, actions, members): each member's Q-values, with its prior's added if there is one.
+    """An ensemble of Q-networks on a shared torso. Its output is (batch, actions, members).
 
-    A prior is a whole network, with a torso of its own. With a memory, it has no torso, and reads the memory's output.
+    Each member's Q-values include those of its prior, if priors are on. A prior is a fixed random network with a torso
+    of its own. In a recurrent network it has no torso, and reads the recurrent layer's output.
     """
 
     def __init__(
@@ -95,15 +102,19 @@ class EnsembleQNetwork(QNetworkBase):
         self.prior_scale = 0.0 if is_prior else settings.prior_scale
         sizes = [trunk.memory.outputs if trunk.memory else trunk.features, *(settings.hidden or ())]
         gain = 1.0 if is_prior else OUTPUT_GAIN
-        layers = [MembersLayer(a, b, not at, settings) for at, (a, b) in enumerate(itertools.pairwise(sizes))]
-        value_hidden = prior = None
+        layers = [
+            EnsembleHiddenLayer(inputs, outputs, at == 0, settings)
+            for at, (inputs, outputs) in enumerate(itertools.pairwise(sizes))
+        ]
+        value_hidden = None
+        prior = None
         if settings.dueling and settings.separate_streams:
             if not layers:
                 raise ArgmaxError("network.separate_streams needs a layer in network.hidden, for each stream to have.")
-            value_hidden = MembersLayer(sizes[-2], sizes[-1], len(layers) == 1, settings)
+            value_hidden = EnsembleHiddenLayer(sizes[-2], sizes[-1], len(layers) == 1, settings)
         if self.prior_scale:
-            its_torso = Identity() if trunk.memory else _drawn_anew(trunk.torso)
-            prior = EnsembleQNetwork(Trunk(its_torso, sizes[0]), actions, atoms, settings, is_prior=True)
+            prior_torso = Identity() if trunk.memory else _reinitialized_copy(trunk.torso)
+            prior = EnsembleQNetwork(Trunk(prior_torso, sizes[0]), actions, atoms, settings, is_prior=True)
         with self.init_scope():
             self.hidden = chainer.ChainList(*layers)
             self.output = _linear(sizes[-1], actions, settings.members, not layers, gain)
@@ -116,18 +127,22 @@ class EnsembleQNetwork(QNetworkBase):
         return settings.members * (2 if settings.prior_scale else 1)
 
     def latent(self, x: Variable) -> Variable:
-        return self.torso_end(Scaled.forward(self, as_float(x, self.scale)))
+        return self.torso_end(ScaledNetwork.forward(self, as_float(x, self.scale)))
 
     def encode(self, x: Variable) -> Variable:
-        """With no memory the torso is left to `head_forward`, since the prior needs what comes before it."""
+        """Scale and normalize observations, and run the torso on them only if a recurrent layer comes next.
+
+        Otherwise the torso is left to `head_forward`, since the prior needs the torso's input.
+        """
         x = as_float(x, self.scale)
         x = x if self.normalizer is None else self.normalizer(x)
         return x if self.memory is None else self._features(x)
 
-    def head_forward(self, features: Variable, fractions: Variable | Array = None) -> Variable:
+    def head_forward(self, features: Variable, fractions: Variable | Array | None = None) -> Variable:
         h = self._features(features) if self.memory is None else features
         for layer in self.hidden:
-            shared, h = h, layer(h)
+            shared = h
+            h = layer(h)
         out = self.output(h)
         if self.value is not None:
             advantages = out - F.mean(out, axis=2, keepdims=True)
@@ -142,11 +157,11 @@ class EnsembleQNetwork(QNetworkBase):
     def _features(self, x: Variable) -> Variable:
         return F.reshape(self.torso_end(self.torso(x)), (len(x), -1))
 
-    def _layer_after_latent(self) -> Link | None:
-        return self.hidden[0] if len(self.hidden) and self.memory is None else None
+    def _linear_after_latent(self) -> LinearWeights | None:
+        return cast(EnsembleHiddenLayer, self.hidden[0]).linear if len(self.hidden) and self.memory is None else None
 
 
-def _drawn_anew(torso: Link) -> Link:
+def _reinitialized_copy(torso: Link) -> Link:
     """A copy of the torso, with new weights from its own initializers."""
     twin = copy_link(torso)
     for parameter in twin.params():

@@ -7,7 +7,7 @@ _QUANTILE_OBJECTION = "squared errors would learn expectiles, whose mean is not 
 
 @dataclass(frozen=True)
 class HeadKind:
-    """The facts about a head that matter before there is one.
+    """The facts about a kind of head that the config's checks and the network's layers need before a head is made.
 
     Attributes:
         atoms: How many numbers the network gives for each action, by default. None where another key decides.

@@ -1,4 +1,4 @@
-"""Layers by name, as `network.freeze` and `init_layers` give them: the start of their weights' paths."""
+"""Finds a network's layers by the names in `network.freeze` and `init_layers`: the starts of their weights' paths."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,16 +9,17 @@ from argmax.networks.layers.normalization import Normalizer
 
 
 def layer_name(path: str) -> str:
-    """Of the layer that holds a weight."""
+    """The path of the layer that holds the weight at this path."""
     return path.rpartition("/")[0] or path
 
 
 def is_named(path: str, names: Iterable[str]) -> bool:
-    """Whether a weight or a layer is one of those, or lies within one."""
+    """Whether the path of a weight or a layer is one of `names`, or lies under one of them."""
     return any(f"{path.strip('/')}/".startswith(f"{name.strip('/')}/") for name in names)
 
 
 def require_layers(network: Link, names: Sequence[str], key: str) -> None:
+    """Raise an error that blames the config key `key`, if any of `names` matches none of the network's weights."""
     paths = sorted(weight_locations(network))
     for name in names:
         if not any(is_named(path, [name]) for path in paths):
@@ -27,7 +28,7 @@ def require_layers(network: Link, names: Sequence[str], key: str) -> None:
 
 
 def freeze(network: Link, names: Sequence[str]) -> None:
-    """Stop those layers from learning. The network must have its optimizer already."""
+    """Stop the named layers of a network from learning. The network must have its optimizer already."""
     if not names:
         return
     require_layers(network, names, "network.freeze")

@@ -1,19 +1,20 @@
 """The built-in Q-network: a torso, hidden layers, and an output for each action."""
 
 import math
+from typing import cast
 
 import numpy as np
 
 from argmax.engine.arrays import Array
-from argmax.engine.chainer_loader import F, L, Link, Variable, chainer
+from argmax.engine.chainer_loader import F, L, Variable, chainer
 from argmax.errors import ArgmaxError
-from argmax.networks.base import QNetworkBase, Trunk
+from argmax.networks.base import LinearWeights, QNetworkBase, Trunk
 from argmax.networks.layers.noisy import NoisyLinear
-from argmax.networks.layers.normalization import Scaled, as_float
+from argmax.networks.layers.normalization import ScaledNetwork, as_float
 from argmax.networks.layers.torso_end import TorsoEnd
 from argmax.networks.settings import NetworkSettings
 
-COSINES = 64  # in an implicit head's embedding of a fraction
+COSINES = 64  # how many cosines an implicit head embeds each quantile fraction in
 OUTPUT_GAIN = 0.1  # Q-values start near zero, so that the first targets are mostly reward
 
 
@@ -22,13 +23,15 @@ def midpoints(count: int) -> np.ndarray:
     return ((np.arange(count) + 0.5) / count).astype(np.float32)
 
 
-def _linear(inputs: int, outputs: int, settings: NetworkSettings, gain: float = 1.0) -> Link:
+def _linear(inputs: int, outputs: int, settings: NetworkSettings, gain: float = 1.0) -> L.Linear | NoisyLinear:
     if settings.noisy:
         return NoisyLinear(inputs, outputs, settings.noise_scale)
     return L.Linear(inputs, outputs, initialW=chainer.initializers.HeNormal(gain))
 
 
 class HiddenLayer(chainer.Chain):
+    """A fully connected layer, noisy if the settings say so, followed by any layer normalization and a ReLU."""
+
     def __init__(self, inputs: int, outputs: int, settings: NetworkSettings) -> None:
         super().__init__()
         with self.init_scope():
@@ -40,7 +43,9 @@ class HiddenLayer(chainer.Chain):
 
 
 class FractionEmbedding(chainer.Chain):
-    """Makes a copy of the features for each fraction, shaped by that fraction (Dabney et al., 2018)."""
+    """IQN's layer that multiplies features by a cosine embedding of each quantile fraction (Dabney et al., 2018)."""
+
+    frequencies: Array
 
     def __init__(self, features: int) -> None:
         super().__init__()
@@ -48,20 +53,23 @@ class FractionEmbedding(chainer.Chain):
             self.linear = L.Linear(COSINES, features)
         self.add_persistent("frequencies", (math.pi * np.arange(COSINES)).astype(np.float32))
 
-    def forward(self, features: Variable, fractions: Variable) -> Variable:
-        """(batch, features) and (batch, fractions) -> (batch * fractions, features)."""
+    def forward(self, features: Variable, fractions: Variable | Array) -> Variable:
+        """Combine (batch, features) with (batch, fractions) quantile fractions, into (batch * fractions, features)."""
         cosines = F.cos(F.reshape(fractions, (-1, 1)) * self.frequencies)
         embedded = F.reshape(F.relu(self.linear(cosines)), (*fractions.shape, -1))
         return F.reshape(embedded * F.expand_dims(features, 1), (fractions.size, -1))
 
 
 def layers_in_torso(settings: NetworkSettings) -> int:
-    """An MLP's raw observation is too narrow to be a latent or to carry a fraction, so its first layer counts too."""
+    """How many hidden layers count as part of the torso: 1 for an MLP that has any, and otherwise 0.
+
+    An MLP's raw observation is too narrow to be a latent, or to carry a quantile fraction's embedding.
+    """
     return int(settings.torso == "mlp" and bool(settings.hidden))
 
 
 class QNetwork(QNetworkBase):
-    """Gives (batch, actions) for a scalar head, and (batch, actions, atoms) for the others."""
+    """The built-in Q-network. It gives (batch, actions) for a scalar head, and otherwise (batch, actions, atoms)."""
 
     def __init__(self, trunk: Trunk, actions: int, atoms: int, settings: NetworkSettings) -> None:
         super().__init__(trunk, TorsoEnd(settings.pool, settings.min_max))
@@ -71,7 +79,8 @@ class QNetwork(QNetworkBase):
         self.has_atom_axis = kind.has_atom_axis
         hidden = settings.hidden or []
         inputs = [trunk.features, *hidden]  # of each hidden layer, and then of the output
-        self.embed_after = self.layers_in_torso = layers_in_torso(settings)
+        self.embed_after = layers_in_torso(settings)  # how many of the hidden layers `encode` runs
+        self.layers_in_torso = layers_in_torso(settings)
         if trunk.memory:
             self.embed_after = len(self.layers_before_memory(settings))
             inputs[self.embed_after] = trunk.memory.outputs
@@ -91,7 +100,7 @@ class QNetwork(QNetworkBase):
         return (settings.hidden or [])[:1]
 
     def latent(self, x: Variable) -> Variable:
-        h = Scaled.forward(self, as_float(x, self.scale))
+        h = ScaledNetwork.forward(self, as_float(x, self.scale))
         if self.layers_in_torso:
             h = self.hidden[0](F.reshape(h, (len(x), -1)))
         return self.torso_end(h)
@@ -102,15 +111,16 @@ class QNetwork(QNetworkBase):
             h = layer(h)
         return h
 
-    def head_forward(self, features: Variable, fractions: Variable | Array = None) -> Variable:
-        """`fractions`, (batch, atoms), are for an implicit head. By default they are evenly spaced."""
-        batch, h = len(features), features
+    def head_forward(self, features: Variable, fractions: Variable | Array | None = None) -> Variable:
+        batch = len(features)
+        h = features
         if self.embedding is not None:
             if fractions is None:
                 fractions = self.xp.asarray(np.tile(midpoints(self.atoms), (batch, 1)))
             h = self.embedding(h, fractions)
         for layer in list(self.hidden)[self.embed_after :]:
-            shared, h = h, layer(h)
+            shared = h
+            h = layer(h)
 
         out = F.reshape(self.output(h), (len(h), self.actions, -1))
         if self.value is not None:  # Wang et al. (2016)
@@ -122,7 +132,7 @@ class QNetwork(QNetworkBase):
         return out if self.has_atom_axis else F.reshape(out, (batch, self.actions))
 
     def _value_stream(self, inputs: list[int], settings: NetworkSettings) -> HiddenLayer:
-        """A twin of the last hidden layer."""
+        """The dueling value stream's own hidden layer, which has the shape of the network's last hidden layer."""
         if len(self.hidden) <= self.embed_after:
             raise ArgmaxError(
                 "network.separate_streams gives each stream a last hidden layer of its own, and there is none after "
@@ -130,6 +140,6 @@ class QNetwork(QNetworkBase):
             )
         return HiddenLayer(inputs[-2], inputs[-1], settings)
 
-    def _layer_after_latent(self) -> Link | None:
+    def _linear_after_latent(self) -> LinearWeights | None:
         layers = list(self.hidden)[self.layers_in_torso : None if self.memory is None else self.embed_after]
-        return layers[0] if layers else None
+        return cast(HiddenLayer, layers[0]).linear if layers else None

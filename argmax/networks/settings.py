@@ -148,7 +148,7 @@ class NetworkSettings(Settings):
 
     @property
     def head_kind(self) -> HeadKind:
-        """The facts about the head that `head` names."""
+        """The facts about the kind of head that `network.head` names."""
         return head_kind(plug_name(self.head))
 
     @property

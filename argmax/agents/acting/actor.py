@@ -17,9 +17,9 @@ class EpisodeState:
     """What an actor knows of each environment's current episode. An environment with no entry is starting one.
 
     Attributes:
-        members: The member of the head that explores until the episode ends.
-        states: The network's recurrent state.
-        states_before: The recurrent state from before an action whose step has not been taken in yet.
+        members: For each environment, the ensemble member that explores until the episode ends.
+        states: Each environment's recurrent state.
+        states_before: An environment's recurrent state from before its latest action, until that step is stored.
     """
 
     def __init__(self) -> None:
@@ -34,17 +34,19 @@ class EpisodeState:
         self.states_before.pop(stream, None)
 
     def get_state(self) -> State:
+        """Each environment's ensemble member and recurrent states, in the form that a checkpoint holds."""
         tables: State = {"members": self.members, "states": self.states, "before": self.states_before}
         return {name: {str(stream): value for stream, value in table.items()} for name, table in tables.items()}
 
     def set_state(self, state: State) -> None:
+        """Restore the episodes under way from the result of `get_state`."""
         self.members = {int(stream): member for stream, member in state["members"].items()}
         self.states = {int(stream): array for stream, array in state["states"].items()}
         self.states_before = {int(stream): array for stream, array in state["before"].items()}
 
 
 class Actor:
-    """Chooses actions for some environments, greedily or with exploration. Their numbers are called *streams*.
+    """Chooses actions for some environments, greedily or with exploration. An environment's number is its *stream*.
 
     Actors are cheap. Training, each evaluation and `agent.act` have one each, so their episodes never mix.
 
@@ -66,7 +68,10 @@ class Actor:
         return np.array([self.episodes.states.get(stream, self._zeros) for stream in streams])
 
     def peek(self, observations: np.ndarray, stream: int) -> PolicyOutputs:
-        """What the policy would make of each observation, if it came next in that environment. Nothing moves on."""
+        """The policy's outputs for each observation, as if it came next in the environment `stream`.
+
+        The environment's recurrent state stays as it is.
+        """
         require_finite(observations)
         with self.policy.device:
             return self.policy.run(
@@ -74,7 +79,7 @@ class Actor:
             )
 
     def q_values(self, observations: np.ndarray, streams: Sequence[int]) -> np.ndarray:
-        """The Q-values to act on, for each environment's next observation. Any recurrent state moves on."""
+        """The Q-values of each environment's next observation. A recurrent network's states advance by one step."""
         require_finite(observations)
         q = self._observe(observations, streams, range(len(streams)))["q"]
         if not np.isfinite(q).all():
@@ -84,18 +89,21 @@ class Actor:
         return q
 
     def greedy(self, observations: np.ndarray, masks: np.ndarray | None, first_stream: int = 0) -> np.ndarray:
-        """The best legal action for each row. The rows are the environments from `first_stream` on."""
+        """The best legal action for each observation. The rows are the environments from `first_stream` on."""
         streams = range(first_stream, first_stream + len(observations))
         return self.policy.greedy(self.q_values(observations, streams), masks)
 
     def explore(
         self, observations: np.ndarray, masks: np.ndarray | None, step: int, rows: Sequence[int], first_stream: int = 0
     ) -> np.ndarray:
-        """The explorer's action for each row. Only those in `rows` will be steps: the others' environments are resetting."""
+        """The explorer's action for each observation. The rows are the environments from `first_stream` on.
+
+        Only the environments in `rows` will take a step: the others are resetting.
+        """
         exploration = self._exploration()
         streams = range(first_stream, first_stream + len(observations))
         outputs = self._observe(observations, streams, rows, noisy=True)
-        q = self._of_exploring_members(outputs["members"], streams) if "members" in outputs else outputs["q"]
+        q = self._exploring_members_q(outputs["members"], streams) if "members" in outputs else outputs["q"]
         if not exploration.q_range.add(q):
             refuse_unless_finite("an observation", observations, step)
             refuse_unless_finite("a Q-value", q, step, NonFiniteValuesError)
@@ -105,10 +113,10 @@ class Actor:
         return exploration.choose(q, masks, step, first_stream)
 
     def catch_up(self, observations: np.ndarray, rows: Iterable[int], first_stream: int = 0) -> dict[str, np.ndarray]:
-        """Close the step of each environment in `rows`, and give the extras that a replay stores with the steps.
+        """Bring the recurrent states of the environments in `rows` past these observations, and give them to store.
 
-        A recurrent network is shown any observation that it did not act on. The extras are then its `states` from
-        before the observations, and its `next_states`. Any other network has none.
+        A recurrent network is run on any observation that it did not act on. The result has the `states` from before
+        the observations and the `next_states`, as extras for a replay. For any other network it is empty.
         """
         if not self.policy.state_size:
             return {}
@@ -122,7 +130,7 @@ class Actor:
         }
 
     def take_in(self, transitions: Transitions, first_stream: int = 0) -> Transitions:
-        """End the episodes that these steps ended, and give the steps back with their extras, ready to be stored."""
+        """Add any recurrent states to these transitions so that they can be stored, and end the episodes they end."""
         if extras := self.catch_up(transitions.observations, transitions.streams, first_stream):
             transitions = replace(transitions, extras=transitions.extras | extras)
         terminated = transitions.terminated.tolist()
@@ -140,7 +148,7 @@ class Actor:
     def _observe(
         self, observations: np.ndarray, streams: Sequence[int], rows: Iterable[int], noisy: bool = False
     ) -> PolicyOutputs:
-        """Run the policy on the environments' next observations, and move on the recurrent states of those in `rows`."""
+        """Run the policy on each environment's next observation, and advance the recurrent states of `rows`."""
         if not self.policy.state_size:
             return self.policy.run(observations, None, noisy)
         episodes = self.episodes
@@ -152,7 +160,8 @@ class Actor:
                 episodes.states |= after
         return outputs
 
-    def _of_exploring_members(self, q: np.ndarray, streams: Sequence[int]) -> np.ndarray:
+    def _exploring_members_q(self, q: np.ndarray, streams: Sequence[int]) -> np.ndarray:
+        """From (rows, actions, members) Q-values, those of each episode's member. A new episode draws its member."""
         members = self.episodes.members
         for stream in streams:
             if stream not in members:

@@ -1,4 +1,4 @@
-"""What is done around any explorer: its random numbers, the check of what it chooses, and the limit on no-ops."""
+"""`Exploration`: runs any explorer, gives it random numbers, checks its choices, and limits runs of no-ops."""
 
 import math
 from typing import Any
@@ -16,11 +16,11 @@ from argmax.plugs.slots import is_custom
 
 
 class Exploration:
-    """Runs an agent's explorer, for all of its actors.
+    """Runs an agent's explorer, such as ε-greedy, for all of the agent's actors.
 
     Attributes:
         random: The generator of every random choice in exploring.
-        q_range: The Q-values that the explorer has been shown since the metrics were last taken.
+        q_range: The range of the Q-values that the explorer has been shown since the metrics were last taken.
     """
 
     def __init__(self, explorer: Explorer, settings: ExplorationSettings, actions: ActionEncoding, seed: int) -> None:
@@ -32,7 +32,7 @@ class Exploration:
         self._is_custom = is_custom(settings.name)
         self._no_op = _no_op_index(settings, actions)
         self._blame = Blame(lambda: f"exploration ({settings.name}) failed")
-        self._no_ops: dict[int, int] = {}  # how many have been taken in a row, by stream
+        self._no_ops: dict[int, int] = {}  # how many no-ops in a row each environment has taken
 
     def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, first_stream: int = 0) -> np.ndarray:
         """The explorer's action for each row of Q-values. The rows are the environments from `first_stream` on."""
@@ -65,13 +65,16 @@ class Exploration:
         return numbers_to_log(metrics, "exploration: its metrics") | seen.metrics()
 
     def get_state(self) -> State:
+        """The random generator's state and each environment's run of no-ops, for a checkpoint."""
         return {"random": self.random.bit_generator.state, "no_ops": list(map(list, self._no_ops.items()))}
 
     def set_state(self, state: State) -> None:
+        """Restore the random generator and the runs of no-ops from the result of `get_state`."""
         self.random.bit_generator.state = state["random"]
         self._no_ops = dict(state["no_ops"])
 
     def _limit_no_ops(self, actions: np.ndarray, masks: np.ndarray, most: int, first_stream: int) -> None:
+        """Replace, in place, any no-op that follows `most` others in a row by a random other legal action."""
         for row, action in enumerate(actions.tolist()):
             run = self._no_ops.get(first_stream + row, 0) + 1 if action == self._no_op else 0
             if run > most and (others := masks[row] & (np.arange(masks.shape[1]) != self._no_op)).any():
@@ -80,7 +83,7 @@ class Exploration:
             self._no_ops[first_stream + row] = run
 
     def _checked(self, chosen: Any, rows: int, masks: np.ndarray | None, step: int) -> np.ndarray:
-        """A user's explorer's actions as an array, once they are seen to be actions, and legal ones."""
+        """The actions that a user's explorer chose, as an array. A wrong shape or an illegal action raises an error."""
         actions = np.array(chosen)
         shape = (rows, *self._actions.shape)
         limit = self._actions.limit
@@ -113,7 +116,7 @@ def _no_op_index(settings: ExplorationSettings, actions: ActionEncoding) -> int:
 
 
 class ValueRange:
-    """The lowest, the highest and the mean of all the Q-values that it is given."""
+    """Tracks the lowest, the highest and the mean of the Q-values that are added to it."""
 
     def __init__(self) -> None:
         self._count = 0
@@ -122,7 +125,7 @@ class ValueRange:
         self._highest = -math.inf
 
     def add(self, q: np.ndarray) -> bool:
-        """Count these Q-values, unless one is not finite. Gives whether all were finite."""
+        """Add Q-values to the statistics and return True, or add none and return False if any is not finite."""
         values = q.ravel().tolist()  # for so few, Python is faster than NumPy
         if not math.isfinite(total := sum(values)):
             return False
@@ -133,7 +136,7 @@ class ValueRange:
         return True
 
     def metrics(self) -> dict[str, float]:
-        """`q_max`, `q_min` and `q_mean`, or nothing if it has had no values."""
+        """The metrics `q_max`, `q_min` and `q_mean`, or an empty dictionary if no Q-values have been added."""
         if not self._count:
             return {}
         return {"q_max": self._highest, "q_min": self._lowest, "q_mean": self._sum / self._count}

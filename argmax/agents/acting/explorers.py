@@ -11,18 +11,21 @@ from argmax.agents.settings.exploration import ExplorationSettings
 
 
 class Explorer(Protocol):
-    """What `exploration.name` names. It may also have `end_episode(row)`, `metrics(step)` and a state to save."""
+    """An exploration strategy, as `exploration.name` names one: it turns Q-values into the actions to try.
+
+    It may also have `end_episode(row)`, `metrics(step)` and a state to save.
+    """
 
     def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
-        """An action for each row of `q`, in which an illegal action has -inf."""
+        """Choose an action for each row of the Q-values `q`, in which illegal actions have -inf."""
 
 
 @dataclass(frozen=True)
 class EpsilonGreedy:
-    """Takes the best action, or with chance ε a random legal one."""
+    """The ε-greedy explorer: it takes the best action, or with chance ε a random legal one."""
 
     head: Head
-    epsilon: Callable[[int], float]  # at a step
+    epsilon: Callable[[int], float]  # from the environment step to ε
 
     def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
         actions = self.head.best_actions(q)
@@ -33,6 +36,7 @@ class EpsilonGreedy:
         return actions
 
     def metrics(self, step: int) -> dict[str, float]:
+        """The value of ε at this step, to be logged."""
         return {"epsilon": self.epsilon(step)}
 
     def _random_action(self, q: np.ndarray, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray | int:
@@ -41,7 +45,7 @@ class EpsilonGreedy:
 
 @dataclass(frozen=True)
 class TopK(EpsilonGreedy):
-    """Takes the best action, or with chance ε a random one of the `k` best legal ones."""
+    """An explorer that takes the best action, or with chance ε a random one of the `k` best legal ones."""
 
     k: int
 
@@ -53,22 +57,23 @@ class TopK(EpsilonGreedy):
 
 @dataclass(frozen=True)
 class Boltzmann:
-    """Draws an action from the softmax of the Q-values."""
+    """An explorer that samples an action from the softmax of the Q-values divided by a temperature."""
 
     head: Head
-    temperature: Callable[[int], float]  # at a step
+    temperature: Callable[[int], float]  # from the environment step to the temperature
 
     def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
-        if temperature := self.temperature(step):  # the largest of Gumbel-shifted logits is such a draw
+        if temperature := self.temperature(step):  # the argmax of logits plus Gumbel noise is a softmax sample
             return self.head.best_actions(q / temperature + rng.gumbel(size=q.shape))
         return EpsilonGreedy(self.head, self.temperature).choose(q, masks, step, rng)
 
     def metrics(self, step: int) -> dict[str, float]:
+        """The temperature at this step, to be logged."""
         return {"temperature": self.temperature(step)}
 
 
 def built_in_explorers(settings: ExplorationSettings, head: Head) -> dict[str, Callable[[], Explorer]]:
-    """How to make each explorer that `exploration.name` can name."""
+    """A factory for each built-in explorer, by the name that `exploration.name` gives it."""
     return {
         "epsilon_greedy": lambda: EpsilonGreedy(head, settings.level),
         "top_k": lambda: TopK(head, settings.level, settings.k),

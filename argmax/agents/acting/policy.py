@@ -1,6 +1,6 @@
 """`Policy`: the one way from observations to Q-values and actions.
 
-Acting, evaluation, held-out scores, saliency maps and exports all go through it, so all are of the network that is saved.
+Acting, evaluation, held-out scores, saliency maps and exports all go through it, so all use the network that is saved.
 """
 
 import contextlib
@@ -27,15 +27,21 @@ from argmax.networks.base import QNetworkBase, state_size
 from argmax.networks.layers.noisy import clear_noise, draw_noise
 from argmax.networks.layers.normalization import as_float, reward_factor
 
-LARGEST_PASS = 256  # observations in one compiled pass
-BYTES_IN_AN_EAGER_PASS = 2**21  # of observations
+LARGEST_PASS = 256  # the most observations in one compiled forward pass
+BYTES_IN_AN_EAGER_PASS = 2**21  # the most bytes of observations in one forward pass in plain Chainer
 
+Encoded = tuple[np.ndarray, np.ndarray | None]
+"""One observation and its action mask, if it has one, each encoded as a batch of one."""
 PolicyOutputs = dict[str, np.ndarray]
-"""`q` as (rows, actions), and where the policy has them `members` as (rows, actions, members) and the next `states`."""
+"""The results of a policy's forward pass, by name.
+
+`q` is (rows, actions). An ensemble adds `members`, as (rows, actions, members), and a recurrent network its next
+`states`.
+"""
 
 
 class ActingNetwork(Protocol):
-    """Where a policy gets its network from. That may be another link from one call to the next.
+    """The source of a policy's network. It may give another link from one call to the next.
 
     Attributes:
         engine: Compiles the policy's passes, on the device that holds the link.
@@ -47,23 +53,23 @@ class ActingNetwork(Protocol):
 
     @property
     def acting(self) -> Link:
-        """The link that acts now."""
+        """The Chainer link that chooses the actions at present."""
 
     @property
     def acting_guards(self) -> tuple[Guard, ...]:
-        """The guards over all that a pass of that link reads."""
+        """The guards that notice an edit to anything that a forward pass of the acting link reads."""
 
     def settle(self) -> None:
-        """Take in any edits to the link, clear its noise, and wait until the device has finished writing to it."""
+        """Make the acting link ready to read: apply any edits, clear its noise, and wait for the device's writes."""
 
 
 @dataclass(frozen=True)
 class PolicySpec:
-    """All that a policy is, other than its network.
+    """The parts of a policy other than its network: its head, its spaces' encodings and its units.
 
     Attributes:
         reward_scale: The `agent.reward_scale` that the network's values are in the units of.
-        gives_logits: Its outputs are only preferences, which have no units.
+        gives_logits: The network's outputs are only action preferences, which have no units.
         seed: Fixes the noise of noisy layers.
     """
 
@@ -83,7 +89,7 @@ class Policy:
 
     Attributes:
         state_size: How many numbers a recurrent network carries from one step to the next. 0 for any other.
-        statistics: Those of the environment's normalizing wrappers, which shaped what the network learned from.
+        statistics: The running statistics of the normalizing wrappers whose output the network learned from.
     """
 
     def __init__(self, source: ActingNetwork, spec: PolicySpec) -> None:
@@ -97,7 +103,7 @@ class Policy:
         self._spec = spec
         self._passes: dict[tuple[int, bool, tuple[Guard, ...]], _CompiledPass] = {}
         with self.device:
-            self._noisy_passes = self.device.zeros((1,), np.float64)  # each draws the next noise from its stream
+            self._noisy_passes = self.device.zeros((1,), np.float64)  # the counter that seeds each pass's noise
 
     @property
     def network(self) -> Link:
@@ -107,7 +113,7 @@ class Policy:
 
     @property
     def noisy_passes(self) -> int:
-        """How many times it has drawn noise. That is the whole state of its random numbers."""
+        """How many forward passes have drawn new noise. The count is the whole state of the policy's random numbers."""
         with self.device:
             return int(self._noisy_passes[0])
 
@@ -126,11 +132,10 @@ class Policy:
         """
         link = self._source.acting
         x = as_float(observations, self.observations.scale)
-        further = () if fractions is None else (fractions,)
         if states is None:
-            return chainer.as_variable(link(x, *further)), None
+            return chainer.as_variable(link(x) if fractions is None else link(x, fractions)), None
         assert isinstance(link, QNetworkBase)
-        return link.step(x, states, *further)
+        return link.step(x, states, fractions)
 
     def q_of(self, output: Variable) -> Variable:
         """The Q-values in an output of `forward`, in the units of the environment's rewards."""
@@ -153,9 +158,8 @@ class Policy:
             spans = [slice(at, at + LARGEST_PASS) for at in range(0, count, LARGEST_PASS)]
             parts = [self.run(observations[at], None if states is None else states[at], noisy) for at in spans]
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        size = (
-            1 << max(count - 1, 0).bit_length()
-        )  # a compiled pass has a fixed size, so there is one for each power of 2
+        # A compiled pass has a fixed size, so there is one for each power of 2.
+        size = 1 << max(count - 1, 0).bit_length()
         key = (size, noisy and self._source.is_noisy, self._source.acting_guards)
         with self.device:
             if key not in self._passes:
@@ -184,7 +188,7 @@ class Policy:
         xp = self.device.xp
         states: Variable | None = None
         with self.in_chainer():
-            for rows, is_start in self._side_by_side(observations, starts):
+            for rows, is_start in self._eager_batches(observations, starts):
                 if self.state_size and is_start:
                     states = chainer.Variable(xp.zeros((len(rows), self.state_size), np.float32))
                 x = chainer.Variable(xp.asarray(observations[rows]))
@@ -194,7 +198,7 @@ class Policy:
         return values, self.greedy(q, masks)
 
     def frozen_copy(self, engine: Engine) -> "Policy":
-        """A policy on that engine's device that keeps today's weights and statistics, whatever this one goes on to learn."""
+        """A copy of the policy on `engine`'s device, whose weights and statistics stay as they are at this call."""
         with self.device:
             link = copy_link(self.network)
         with engine.device:
@@ -206,8 +210,8 @@ class Policy:
         factor = reward_factor(self._source.acting, self._spec.reward_scale)
         return values if factor is None or self._spec.gives_logits else values / factor
 
-    def _side_by_side(self, observations: np.ndarray, starts: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
-        """The rows of each pass, and whether it starts new episodes.
+    def _eager_batches(self, observations: np.ndarray, starts: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
+        """Split logged episodes into forward passes, and yield each pass's rows and whether it starts new episodes.
 
         A recurrent network goes along several episodes at once. The longest comes first, so those that end fall off.
         """
@@ -247,6 +251,8 @@ class Policy:
 
 
 class _CompiledPass(NamedTuple):
+    """A forward pass compiled for one batch size, with the buffers that its inputs are written to."""
+
     observations: Mirror
     states: Mirror | None
     function: CompiledFunction
@@ -263,9 +269,9 @@ class _FrozenNetwork:
         self.acting_guards = (Guard(lambda: [link, head]),)
 
     def settle(self) -> None:
-        """Nothing is ever under way."""
+        """Do nothing, since a frozen network has no edits, noise or updates to wait for."""
 
 
 def only_legal(q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-    """Q-values in which those of illegal actions are -inf."""
+    """The Q-values with those of illegal actions set to -inf. With no masks, every action is legal."""
     return q if masks is None else np.where(masks, q, -np.inf)

@@ -25,24 +25,25 @@ from argmax.replay.spec import ReplaySpec
 
 @dataclass(frozen=True)
 class ShrinkAndPerturb:
-    """A hook. The `layers` and SPR's transition model keep a share of their weights, and the rest start afresh.
+    """The hook that resets the networks: it shrinks some weights and adds fresh ones, and reinitializes the rest.
 
-    The target network gets fresh weights of its own. Frozen layers, priors and a user's losses stay as they are.
+    The `layers` and SPR's transition model keep the share `keep` of their weights. The target network gets fresh
+    weights of its own. Frozen layers, priors and a user's losses stay as they are.
     """
 
     keep: float
-    layers: Sequence[str] | None  # None for all
-    last_update: int
+    layers: Sequence[str] | None  # None for every layer
+    last_update: int  # no reset comes after this update
 
     def __call__(self, nets: HookNets) -> None:
         if nets.updates > self.last_update:
             return
-        lagging = dict(nets.target.namedparams())
+        target_parameters = dict(nets.target.namedparams())
         renewed: dict[int, tuple[Any, float]] = {}  # by id, since layers may be shared, and the target may not lag
         for path, parameter in nets.online.namedparams(include_uninit=False):
             if parameter.update_rule.enabled and not is_named(path, ["prior"]):
                 keep = self.keep if self.layers is None or is_named(path, self.layers) else 0.0
-                renewed |= {id(one): (one, keep) for one in (parameter, lagging[path])}
+                renewed |= {id(one): (one, keep) for one in (parameter, target_parameters[path])}
         models = [loss for loss in nets.losses.values() if isinstance(loss, SelfPrediction)]
         for path, parameter in (named for model in models for named in model.namedparams()):
             renewed[id(parameter)] = parameter, self.keep if is_named(path, ["transition"]) else 0.0
@@ -53,9 +54,9 @@ class ShrinkAndPerturb:
 
 
 class ResetSchedule(Monitor):
-    """Where in its cycle of resets an agent is, and so its n and its γ, as functions of the number of updates so far.
+    """The number of resets, the n of n-step returns and the discount γ, as functions of the updates so far.
 
-    As a monitor, it logs those of the three that move.
+    As a monitor, it logs those of the three that change during the run.
     """
 
     def __init__(self, config: AgentConfig) -> None:
@@ -63,8 +64,8 @@ class ResetSchedule(Monitor):
         self._last_reset = config.last_reset
 
     @property
-    def moving(self) -> dict[str, Schedule]:
-        """The schedules of those of `n_step` and `gamma` that change during a run, by name."""
+    def annealed(self) -> dict[str, Schedule]:
+        """The schedules of `n_step` and `gamma` by name, leaving out any that stays constant during the run."""
         agent = self._agent
         found: dict[str, Schedule] = {}
         if len(agent.horizons) > 1 and agent.uses_replay:
@@ -94,7 +95,7 @@ class ResetSchedule(Monitor):
         return 1 - geometric(1 - agent.anneal.gamma, 1 - agent.gamma, agent.anneal.updates, self._since_reset(updates))
 
     def adjust_metrics(self, metrics: dict[str, float], updates: int) -> None:
-        metrics |= {name: float(schedule(updates - 1)) for name, schedule in self.moving.items()}
+        metrics |= {name: float(schedule(updates - 1)) for name, schedule in self.annealed.items()}
         if self._last_reset:
             metrics["resets"] = float(self.resets_so_far(updates))
 
@@ -104,7 +105,7 @@ class ResetSchedule(Monitor):
 
 
 class Resets(Extension):
-    """`agent.resets`: shrink and perturb the weights at fixed intervals."""
+    """The extension for `agent.resets`, which shrinks and perturbs the weights at fixed intervals."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:
@@ -123,16 +124,16 @@ class Resets(Extension):
 
 
 class Annealing(Extension):
-    """`agent.anneal`: move n and γ from their first values to their last, anew after each reset."""
+    """The extension for `agent.anneal`, which moves n and γ to their final values, anew after each reset."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:
         return bool(config.agent.anneal or config.agent.resets)
 
     def extend_replay(self, spec: ReplaySpec) -> ReplaySpec:
-        moving = ResetSchedule(self.config).moving
-        window = replace(spec.sampling.window, schedule=moving.get("n_step"))
-        return spec.with_sampling(window=window, gamma_schedule=moving.get("gamma"))
+        annealed = ResetSchedule(self.config).annealed
+        window = replace(spec.sampling.window, schedule=annealed.get("n_step"))
+        return spec.with_sampling(window=window, gamma_schedule=annealed.get("gamma"))
 
     def monitors(self) -> list[Monitor]:
         return [ResetSchedule(self.config)]

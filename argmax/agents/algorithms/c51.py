@@ -1,4 +1,4 @@
-"""Warns when returns lie beyond C51's support, so that its Q-values are clipped. `heads/categorical.py` has C51 itself."""
+"""Warns when returns lie beyond C51's support, which clips its Q-values. `heads/categorical.py` has C51 itself."""
 
 import logging
 from collections.abc import Mapping
@@ -19,17 +19,20 @@ from argmax.engine.frontend.functions import greater
 from argmax.networks.settings import NetworkSettings
 from argmax.warn_once import WarnOnce
 
-SIDES = {"above_v_max": "v_max", "below_v_min": "v_min"}  # each measure's name, and the key that it is about
+SUPPORT_ENDS = {"above_v_max": "v_max", "below_v_min": "v_min"}  # from a measure's name to its config key
 UPDATES_BETWEEN_CHECKS = 250
 SHARE_WORTH_A_WARNING = 0.002  # of the targets. Rare ones count too: a large reward may come only at an episode's end
-TOLERANCE = 1e-3  # of the support's width
+TOLERANCE = 1e-3  # how far a target may pass an end unreported, as a share of the support's width
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Beyond:
-    """A measure: 1 for each step whose expected target is past one end of the support, in the `direction` 1 or -1."""
+class BeyondSupport:
+    """A logged measure that is 1 for each step whose expected target lies past `limit`, one end of C51's support.
+
+    `direction` is 1 for the upper end, and -1 for the lower.
+    """
 
     limit: float
     direction: float
@@ -42,7 +45,7 @@ class Beyond:
 
 
 class SupportMonitor(Monitor):
-    """Warns once for each end of the support, when too many of the targets lie beyond it."""
+    """Warns once for each end of C51's support, when too many of the targets lie beyond that end."""
 
     every_updates = UPDATES_BETWEEN_CHECKS
 
@@ -51,7 +54,7 @@ class SupportMonitor(Monitor):
         self._warn_once = WarnOnce(logger)
 
     def check(self, totals: Mapping[str, float], updates: int) -> None:
-        for name, key in SIDES.items():
+        for name, key in SUPPORT_ENDS.items():
             if (share := totals[name] / max(updates, 1)) > SHARE_WORTH_A_WARNING:
                 self._warn_once(
                     name,
@@ -61,12 +64,12 @@ class SupportMonitor(Monitor):
                     key,
                     getattr(self._network, key),
                 )
-        if self._warn_once.topics == SIDES.keys():
+        if self._warn_once.topics == SUPPORT_ENDS.keys():
             self.every_updates = NEVER
 
 
 class SupportCheck(Extension):
-    """Logs the share of targets beyond each end of a categorical head's support, and warns if there are many."""
+    """The extension that logs the share of targets beyond each end of C51's support, and warns if there are many."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:
@@ -77,7 +80,7 @@ class SupportCheck(Extension):
         slack = TOLERANCE * (network.v_max - network.v_min)
         edges = chainer.Variable(np.array([network.v_min - slack, network.v_max + slack]))
         lowest, highest = Rescaling(self.settings.value_rescale).expand(edges).array.tolist()
-        objective.measures |= {"above_v_max": Beyond(highest, 1.0), "below_v_min": Beyond(lowest, -1.0)}
+        objective.measures |= {"above_v_max": BeyondSupport(highest, 1.0), "below_v_min": BeyondSupport(lowest, -1.0)}
 
     def monitors(self) -> list[Monitor]:
         return [SupportMonitor(self.config.network)]

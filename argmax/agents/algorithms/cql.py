@@ -10,13 +10,13 @@ from argmax.engine.chainer_loader import F, Variable
 
 
 def conservative_penalty(nets: Nets, batch: Batch) -> Variable:
-    """Push down the value of every action, and push up that of the one in the data."""
+    """CQL's loss for each step: it pushes down the value of every action, and pushes up that of the logged one."""
     q = nets.online(batch.observations).q
     return F.logsumexp(legal(q - F.select_item(q, batch.actions)[:, None], batch.masks), axis=1)
 
 
 class ConservativePenalty(Extension):
-    """`agent.cql_weight`: conservative Q-learning."""
+    """The extension for `agent.cql_weight`, which adds the loss of conservative Q-learning."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:

@@ -22,12 +22,13 @@ from argmax.replay.storage.storage import with_room_for
 
 @dataclass(frozen=True)
 class MarginLoss:
-    """On demonstrations, asks that the expert's action be worth more than any other, by a margin."""
+    """DQfD's loss on demonstrations, which asks that the expert's action be worth more than any other by a margin."""
 
     settings: MarginSettings
 
     def __call__(self, nets: Nets, batch: Batch) -> Variable:
-        settings, q = self.settings, nets.online(batch.observations).q
+        settings = self.settings
+        q = nets.online(batch.observations).q
         loss = margin_loss(q, batch.actions, settings.size, settings.kind, settings.temperature, batch.masks)
         if settings.weight_end is None or settings.decay_steps is None:
             return loss * batch.is_demo * settings.weight
@@ -36,7 +37,7 @@ class MarginLoss:
 
 @dataclass(frozen=True)
 class OneStepLoss:
-    """The TD loss of a single step, beside that of n steps."""
+    """The 1-step TD loss, which DQfD adds to the n-step one."""
 
     target: Target
     td_loss: TdLoss
@@ -48,18 +49,18 @@ class OneStepLoss:
 
 
 def demo_share(nets: Nets, batch: Batch) -> Variable:
-    """1 for each demonstration in the batch, so that its mean is their share."""
+    """A logged measure that is 1 for each demonstration in a batch, so that its mean is their share of the batch."""
     return batch.is_demo
 
 
 def expert_agreement(nets: Nets, batch: Batch) -> Variable:
-    """1 for each demonstration whose action the network would take too."""
+    """A logged measure that is 1 for each demonstration whose action is also the network's greedy one."""
     best = nets.online(batch.observations).greedy(batch.masks)
     return batch.is_demo * equal(best, batch.actions, batch.is_demo.dtype)
 
 
 class AgreementAmongDemonstrations(Monitor):
-    """Turns `expert_agreement` from a mean over the whole batch into one over its demonstrations."""
+    """Turns the metric `expert_agreement` from a mean over the whole batch into one over its demonstrations."""
 
     def adjust_metrics(self, metrics: dict[str, float], updates: int) -> None:
         agreement = metrics.pop("expert_agreement")
@@ -68,7 +69,7 @@ class AgreementAmongDemonstrations(Monitor):
 
 
 class PinnedDemonstrations(Extension):
-    """`demos`: keep the demonstrations in the replay for good, beside the agent's own steps."""
+    """The extension for `demos`, which keeps demonstrations in the replay for good, beside the agent's own steps."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:
@@ -105,7 +106,7 @@ class PinnedDemonstrations(Extension):
 
 
 class LargeMargin(Extension):
-    """`agent.margin`: the large-margin loss on the demonstrations."""
+    """The extension for `agent.margin`, which adds the large-margin loss on the demonstrations."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:
@@ -129,7 +130,7 @@ class LargeMargin(Extension):
 
 
 class OneStepReturns(Extension):
-    """`agent.one_step_weight`: the TD loss of a single step, beside that of n steps."""
+    """The extension for `agent.one_step_weight`, which adds the 1-step TD loss to the n-step one."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:

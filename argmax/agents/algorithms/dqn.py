@@ -7,13 +7,16 @@ from argmax.engine.chainer_loader import Variable
 
 
 def dqn_target(nets: Nets, batch: Batch) -> Variable:
-    """Pick the next action with the target network, and value it with the same (Mnih et al., 2015)."""
+    """DQN's Bellman target: the target network both picks the next action and values it (Mnih et al., 2015)."""
     later = nets.target(batch.next_observations)
     return later.backup(later.target_policy(batch.next_masks), batch.rewards, batch.discounts)
 
 
 def double_q_target(nets: Nets, batch: Batch) -> Variable:
-    """Pick the next action with the online network, and value it with the target network (van Hasselt et al., 2016)."""
+    """Double DQN's Bellman target (van Hasselt et al., 2016).
+
+    The online network picks the next action, and the target network values it.
+    """
     best = nets.online(batch.next_observations).target_policy(batch.next_masks)
     return nets.target(batch.next_observations).backup(best, batch.rewards, batch.discounts)
 

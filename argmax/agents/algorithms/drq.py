@@ -11,12 +11,15 @@ from argmax.engine.chainer_loader import F, Variable
 from argmax.engine.frontend.functions import Shift
 from argmax.envs.encoding.parts import Part, has_image, parts_of
 from argmax.errors import ArgmaxError
-from argmax.networks.layers.dict_torsos import cut_out
+from argmax.networks.layers.dict_torsos import extract_part
 
 
 @dataclass(frozen=True)
 class ShiftAndIntensity:
-    """Changes each image among an observation's `parts` by itself, and leaves the other parts alone."""
+    """DrQ's augmentation: a random shift and change of brightness for each image in a batch of observations.
+
+    Each image among an observation's `parts` is changed independently, and the other parts are left alone.
+    """
 
     parts: Sequence[Part]
     shift: int
@@ -24,16 +27,16 @@ class ShiftAndIntensity:
 
     def __call__(self, nets: Nets, observations: Variable) -> Variable:
         if observations.ndim > 2:
-            return self._changed(nets, observations, rows_axis=2)
+            return self._augmented(nets, observations, rows_axis=2)
         pieces = []
         for part in self.parts:
-            piece = cut_out(observations, part)
+            piece = extract_part(observations, part)
             if part.is_image:
-                piece = self._changed(nets, piece, rows_axis=piece.ndim - 2 - part.channels_last)
+                piece = self._augmented(nets, piece, rows_axis=piece.ndim - (3 if part.channels_last else 2))
             pieces.append(F.reshape(piece, (len(piece), -1)))
         return F.concat(pieces)
 
-    def _changed(self, nets: Nets, images: Variable, rows_axis: int) -> Variable:
+    def _augmented(self, nets: Nets, images: Variable, rows_axis: int) -> Variable:
         rows, columns = images.shape[rows_axis : rows_axis + 2]
         if self.shift >= max(rows, columns):
             raise ArgmaxError(
@@ -50,7 +53,7 @@ class ShiftAndIntensity:
 
 
 class ImageAugmentation(Extension):
-    """`agent.random_shift` and `agent.random_intensity`, for observations that have an image."""
+    """The extension for `agent.random_shift` and `agent.random_intensity`, which augment any images in a batch."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:

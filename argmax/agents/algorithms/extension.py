@@ -1,4 +1,4 @@
-"""`Extension`: the seam on which every built-in algorithm hangs."""
+"""`Extension`: the base class through which each built-in algorithm changes plain DQN."""
 
 from argmax.agents.acting.policy import Policy
 from argmax.agents.learning.hooks import Hook
@@ -31,23 +31,23 @@ class Extension:
         raise NotImplementedError
 
     def check(self) -> None:
-        """Refuse a new agent or run that lacks what the extension needs. A loaded policy is not held to this."""
+        """Raise an error if a new agent or run lacks what the extension needs. A loaded policy is not checked."""
 
     def extend_objective(self, objective: Objective) -> None:
-        """Change what is learned from a batch, in place: its target, losses, measures or augmentations."""
+        """Change the agent's objective in place: its target, losses, logged measures or augmentations."""
 
     def extend_replay(self, spec: ReplaySpec) -> ReplaySpec:
-        """Declare what the replay must store for the extension, and what its batches must hold."""
+        """Give the replay's spec with the changes that the extension needs, to what is stored and what is sampled."""
         return spec
 
     def hooks(self) -> list[Hook]:
-        """The Python code to run between updates."""
+        """The extension's hooks: Python code that the learner runs between updates."""
         return []
 
     def monitors(self) -> list[Monitor]:
-        """What follows the numbers that the updates log."""
+        """The extension's monitors, which follow the numbers that the updates log, to warn of them or add to them."""
         return []
 
     def make_learner(self, parts: LearnerParts) -> Learner | None:
-        """A learner to take the usual one's place, for an extension that changes when learning happens."""
+        """Make a learner to replace the default one, if the extension changes when learning happens. Otherwise None."""
         return None

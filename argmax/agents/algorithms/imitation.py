@@ -10,13 +10,13 @@ from argmax.errors import ArgmaxError
 
 
 def imitation_loss(nets: Nets, batch: Batch) -> Variable:
-    """On demonstrations, the cross-entropy between the network's preferences and the action that was taken."""
+    """The cross-entropy between the network's action logits and the logged action. It is 0 off the demonstrations."""
     log_chances = F.log_softmax(nets.online(batch.observations).logits)
     return -F.select_item(log_chances, batch.actions) * batch.is_demo
 
 
 class Imitation(Extension):
-    """`agent.imitation_weight`: behaviour cloning. With the constrained head, it is BCQ's model of the data."""
+    """The extension for `agent.imitation_weight`: behaviour cloning, which also trains BCQ's model of the data."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:

@@ -13,7 +13,7 @@ from argmax.engine.chainer_loader import F, Variable
 
 @dataclass(frozen=True)
 class MunchausenTarget:
-    """The soft target of the softmax policy, with the action's own scaled log-probability added to the reward."""
+    """Munchausen DQN's target: a soft Bellman backup, with the action's scaled log-probability added to the reward."""
 
     settings: MunchausenSettings
     double: bool  # the next step's policy is the online network's
@@ -33,7 +33,7 @@ class MunchausenTarget:
 
 
 class MunchausenTargets(Extension):
-    """`agent.munchausen`: learn from Munchausen targets, unless `agent.target` names another."""
+    """The extension for `agent.munchausen`, which uses Munchausen targets unless `agent.target` names another."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:

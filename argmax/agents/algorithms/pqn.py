@@ -11,18 +11,19 @@ import numpy as np
 from argmax.agents.acting.policy import Policy, only_legal
 from argmax.agents.algorithms.bbf import ResetSchedule
 from argmax.agents.algorithms.extension import Extension
-from argmax.agents.algorithms.recurrent import SequenceBatch, Sequences, Unrolled, chosen_states
+from argmax.agents.algorithms.recurrent import SequenceBatch, Sequences, select_states
 from argmax.agents.learning.batch import Batch
 from argmax.agents.learning.learner import Learner, LearnerParts
 from argmax.agents.learning.nets import Nets
 from argmax.agents.learning.objective import Objective
 from argmax.agents.settings.config import AgentConfig
 from argmax.engine.arrays import State
-from argmax.engine.chainer_loader import F, Link, Variable
+from argmax.engine.chainer_loader import F, Variable
 from argmax.engine.plan.routines import in_parallel
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Transitions, never_empty
-from argmax.networks.layers.recurrent import split_state, unroll
+from argmax.networks.base import QNetworkBase
+from argmax.networks.layers.recurrent import Unrolled
 from argmax.replay.sampling.columns import Column, Scheme
 from argmax.replay.sampling.n_step import NStepWindow
 from argmax.replay.sampling.routines import Workspace, read_observation, read_step
@@ -34,9 +35,9 @@ MINIBATCH_ORDER = "course"  # the side table with the rows of each update, by it
 
 
 def lambda_returns(table: np.ndarray, next_values: np.ndarray, gamma: float, trace_decay: float) -> np.ndarray:
-    """Peng's Q(λ), for a replay's table in which each step comes before the one that follows it.
+    """The λ-return of Peng's Q(λ) for each row of a replay's table, in which each step comes before its successor.
 
-    A step that none follows, at a truncation or at the rollout's end, takes its next observation's value alone.
+    A step with no successor, at a truncation or at the rollout's end, takes its next observation's value alone.
     """
     rewards, continues, following = (table[name].tolist() for name in ("reward", "continues", "following"))
     returns = next_values.tolist()
@@ -55,7 +56,7 @@ def lambda_return(nets: Nets, batch: Batch) -> Variable:
 
 @dataclass(frozen=True)
 class RolloutScheme(Scheme):
-    """Goes through a rollout in shuffled minibatches, and gives each step its λ-return.
+    """PQN's way of sampling: it goes through a rollout in shuffled minibatches, and gives each step its λ-return.
 
     Attributes:
         size: The steps in a rollout.
@@ -112,8 +113,8 @@ class RolloutScheme(Scheme):
 
 
 def _episode_by_episode(following: np.ndarray) -> np.ndarray:
-    """All the rows, with each directly before the one that follows it."""
-    firsts = np.arange(len(following))  # of each row's episode
+    """Order a rollout's rows so that each episode's steps are consecutive. `following` has each row's next, or -1."""
+    firsts = np.arange(len(following))  # for each row, the first row of its episode
     for row, next_row in enumerate(following.tolist()):
         if next_row >= 0:
             firsts[next_row] = firsts[row]
@@ -121,9 +122,12 @@ def _episode_by_episode(following: np.ndarray) -> np.ndarray:
 
 
 class RolloutSequences(Sequences):
-    """A rollout's sequences, with no padding. Where one runs into another episode, it takes the state that the actor had."""
+    """The sequences in a minibatch of recurrent PQN, which have no padding.
 
-    _known = "batch.observations"
+    Where a sequence runs into another episode, it goes on from the recurrent state that the actor had there.
+    """
+
+    _known_observations = "batch.observations"
 
     def __init__(self, inputs: Mapping[str, Variable], length: int) -> None:
         count = len(inputs["actions"]) // length
@@ -131,18 +135,18 @@ class RolloutSequences(Sequences):
         self._states = F.reshape(inputs["states"], (length, count, -1))
         self._restarts = F.reshape(inputs["restarts"], (length, count))
 
-    def _run(self, network: Link) -> Unrolled:
+    def _unroll(self, network: QNetworkBase) -> Unrolled:
         def restart(step: int, after: Sequence[Variable]) -> Sequence[Variable]:
             if step + 1 == self._length:
                 return after
-            return chosen_states(self._restarts[step + 1], split_state(network.memory, self._states[step + 1]), after)
+            return select_states(self._restarts[step + 1], network.split_state(self._states[step + 1]), after)
 
-        first = split_state(network.memory, self._states[0])
-        return unroll(network.memory, network.encode(self.window(0)), first, restart)
+        first = network.split_state(self._states[0])
+        return network.unroll(self.window(0), first, restart)
 
 
 class RolloutLearner(Learner):
-    """Learns from each rollout as soon as its last step is stored."""
+    """PQN's learner, which learns from each rollout as soon as the rollout's last step is stored."""
 
     def __init__(self, parts: LearnerParts, scheme: RolloutScheme, policy: Policy, trace_decay: float) -> None:
         super().__init__(parts)
@@ -152,7 +156,7 @@ class RolloutLearner(Learner):
         self._next_values = np.zeros(scheme.size, np.float32)  # the highest Q-value after each of the rollout's steps
 
     def store(self, transitions: Transitions, first_stream: int = 0) -> None:
-        """Add steps to the rollout, and learn if that fills it. Those that it has no room for start the next."""
+        """Add steps to the rollout, and learn from it once it is full. Steps that do not fit start the next rollout."""
         ring = self.replay.storage.own
         size = self._scheme.size
         waiting = transitions.streams
@@ -168,7 +172,7 @@ class RolloutLearner(Learner):
                     self._learn()
 
     def advance(self, steps: int) -> None:
-        """Only count the steps, since it is `store` that learns."""
+        """Count environment steps, and run no updates: a rollout is learned from when `store` fills it."""
         self.steps += steps
         self._done_up_to = self.steps
 
@@ -194,7 +198,7 @@ class RolloutLearner(Learner):
 
 
 class Rollouts(Extension):
-    """`agent.rollout`: learn from the λ-returns of the latest steps, in the place of sampling a replay."""
+    """The extension for `agent.rollout`: PQN, which learns from the λ-returns of the latest steps alone."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:

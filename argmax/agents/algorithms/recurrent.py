@@ -7,98 +7,104 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
 from argmax.agents.algorithms.extension import Extension
-from argmax.agents.learning.batch import ONE_STEP, Batch, Change
+from argmax.agents.learning.batch import ONE_STEP, Augmentation, Batch
 from argmax.agents.learning.objective import Objective
 from argmax.agents.settings.config import AgentConfig
 from argmax.engine.chainer_loader import F, Link, Variable, chainer
 from argmax.engine.frontend.functions import equal, greater
 from argmax.errors import ArgmaxError
-from argmax.networks.layers.recurrent import split_state, unroll
+from argmax.networks.base import QNetworkBase
+from argmax.networks.layers.recurrent import Unrolled
 from argmax.replay.sampling.n_step import NStepWindow
 from argmax.replay.sampling.sequences import SequenceScheme
 from argmax.replay.spec import ReplaySpec
 
-Unrolled = tuple[list[Variable], Sequence[Variable]]
-"""The memory's output at each step, and its state after the last."""
-
 
 class Sequences(ABC):
-    """Each network runs along them once, however many terms ask.
+    """A batch's sequences of observations, along which each recurrent network is unrolled once for all the losses.
 
     Attributes:
-        observations: All of them, with any that come before and after the steps that are trained on.
-        shares: (rows,): 0 for padding, and otherwise what makes a mean over the rows one over the real steps.
+        observations: Every observation of the sequences, also those before and after the steps that are trained on.
+        row_weights: (rows,): 0 for padding, and otherwise the factor that makes a mean over the rows one over the real
+            steps.
     """
 
-    shares: Variable | float = 1.0
-    _known: str  # the observations that a network can be called on
+    row_weights: Variable | float = 1.0
+    _known_observations: str  # for an error message: the observations that a network can be called on
 
     def __init__(self, observations: Variable, count: int, length: int, first: int = 0) -> None:
-        """There are `count` sequences. Each is trained on for `length` steps, from its step `first` on."""
+        """Hold `count` sequences, each of which is trained on for `length` steps, from its step `first` on."""
         self._count = count
         self._length = length
         self._first = first
-        self.start_over(observations)
+        self.set_observations(observations)
 
     def with_observations(self, observations: Variable) -> Self:
-        """The same sequences after an augmentation."""
+        """A copy of these sequences that holds other observations, such as augmented ones."""
         changed = copy.copy(self)
-        changed.start_over(observations)
+        changed.set_observations(observations)
         return changed
 
-    def start_over(self, observations: Variable) -> None:
-        """Take these observations, and forget all that was computed from the earlier ones."""
+    def set_observations(self, observations: Variable) -> None:
+        """Replace the sequences' observations, and forget all that was computed from the earlier ones."""
         self.observations = observations
         self._windows: dict[int, Variable] = {}
-        self._trained: dict[int, Unrolled] = {}  # by the network's id
+        self._unrolled: dict[int, Unrolled] = {}  # by the network's id
 
     def window(self, ahead: int) -> Variable:
-        """For each row, the observation that comes that many steps later, or else its episode's last."""
+        """For each step that is trained on, the observation `ahead` steps later, or else its episode's last."""
         if ahead not in self._windows:
             self._windows[ahead] = self._at_horizon(
                 ahead, lambda n: self._steps(self._first + n, self._first + n + self._length)
             )
         return self._windows[ahead]
 
-    def like(self, window: Variable, original: "Sequences") -> Variable | None:
-        """The counterpart of one of the original's windows. None for other observations."""
-        return None if (ahead := original.ahead_of(window)) is None else self.window(ahead)
+    def matching_window(self, window: Variable, original: "Sequences") -> Variable | None:
+        """The window here that looks as far ahead as `window` does in `original`. None if it is no window there."""
+        return None if (ahead := original.offset_of(window)) is None else self.window(ahead)
 
-    def remembered(self, network: Link, window: Variable, learns: bool) -> Variable:
-        """(rows, features): what the network's memory gives at those observations, after all that came before them."""
-        if (ahead := self.ahead_of(window)) is None:
+    def recurrent_features(self, network: QNetworkBase, window: Variable, learns: bool) -> Variable:
+        """The recurrent layer's output at each of a window's observations, given their past, as (rows, features).
+
+        `window` must be a result of the method `window`. With `learns`, the network runs in training mode, with
+        gradients.
+        """
+        if (ahead := self.offset_of(window)) is None:
             raise ArgmaxError(
                 "a network with a memory can be called only on the observations that it has the past of: "
-                f"{self._known}. To change what it sees, use agent.augment. Its method `latent` takes any."
+                f"{self._known_observations}. To change what it sees, use agent.augment. Its method `latent` takes any."
             )
-        if id(network) not in self._trained:
+        if id(network) not in self._unrolled:
             with chainer.using_config("train", learns), chainer.using_config("enable_backprop", learns):
-                self._trained[id(network)] = self._run(network)
-        outputs, state = self._trained[id(network)]
+                self._unrolled[id(network)] = self._unroll(network)
+        outputs, state = self._unrolled[id(network)]
         return self._look_ahead(network, outputs, state, ahead) if ahead else F.concat(outputs, axis=0)
 
-    def errors(self, of_steps: Variable) -> Variable:
-        """What sets the priorities."""
-        return of_steps
+    def errors(self, per_step: Variable) -> Variable:
+        """Turn each step's TD error into the errors that set priorities. By default they stay one for each step."""
+        return per_step
 
     @abstractmethod
-    def _run(self, network: Link) -> Unrolled:
-        """Along the steps that are trained on."""
+    def _unroll(self, network: QNetworkBase) -> Unrolled:
+        """Run a network's encoder and recurrent layer along the steps that are trained on."""
 
-    def _look_ahead(self, network: Link, outputs: list[Variable], state: Sequence[Variable], ahead: int) -> Variable:
+    def _look_ahead(
+        self, network: QNetworkBase, outputs: list[Variable], state: Sequence[Variable], ahead: int
+    ) -> Variable:
+        """The recurrent layer's output `ahead` steps after each trained step, from the results of `_unroll`."""
         raise NotImplementedError
 
     def _at_horizon(self, ahead: int, rows: Callable[[int], Variable]) -> Variable:
-        """`rows` gives something for the steps that come a number of steps later. This picks that number."""
+        """Call `rows(n)`, which gives values n steps after each trained step, with the n that `ahead` stands for."""
         return rows(ahead)
 
-    def ahead_of(self, window: Variable) -> int | None:
-        """How many steps ahead one of the variables that `window` gave looks. None for any other variable."""
+    def offset_of(self, window: Variable) -> int | None:
+        """How many steps ahead a result of the method `window` looks. None for any other variable."""
         return next((ahead for ahead, known in self._windows.items() if known is window), None)
 
     def _steps(self, start: int, stop: int) -> Variable:
@@ -106,46 +112,53 @@ class Sequences(ABC):
 
 
 class ReplayedSequences(Sequences):
-    """Each is of one episode. Where that is too short, padding comes before the burn-in or after the last step."""
+    """The sequences in a batch sampled from a replay, each of which lies within one episode.
 
-    _known = "batch.observations and batch.next_observations"
+    Where the episode is too short, padding comes before the burn-in or after the last step.
+    """
+
+    _known_observations = "batch.observations and batch.next_observations"
 
     def __init__(self, inputs: Mapping[str, Variable], burn_in: int, peak_share: float, horizons: range) -> None:
-        """`inputs` are the replay's arrays, by their names. `horizons` are the values that n may have."""
+        """Read the sequences from a batch's columns, `inputs`. `horizons` are the values that the n-step n may take."""
         count = len(inputs["states"])
         super().__init__(inputs["observations"], count, len(inputs["actions"]) // count, burn_in)
         self.first_states = inputs["states"]
         self._earlier = F.cast(inputs["earlier"], np.float32)
-        self._real_steps = F.cast(inputs["later"], np.float32) + 1  # from the anchor on
+        self._real_steps = F.cast(inputs["later"], np.float32) + 1  # counted from the first trained step
         self._peak_share = peak_share
         self._horizons = horizons
         self._horizon = inputs.get("horizon")
-        self._is_real = greater(self._real_steps, self._numbers(self._length))
-        self.shares = F.reshape(self._is_real / F.mean(self._is_real), (-1,))
+        self._is_real = greater(self._real_steps, self._step_numbers(self._length))
+        self.row_weights = F.reshape(self._is_real / F.mean(self._is_real), (-1,))
 
-    def errors(self, of_steps: Variable) -> Variable:
-        """For each sequence, a mixture of its steps' largest error and their mean (Kapturowski et al., 2019)."""
-        sizes = F.reshape(abs(of_steps), self._is_real.shape) * self._is_real
+    def errors(self, per_step: Variable) -> Variable:
+        """For each sequence, a mixture of its steps' largest TD error and their mean (Kapturowski et al., 2019)."""
+        sizes = F.reshape(abs(per_step), self._is_real.shape) * self._is_real
         mean = F.sum(sizes, axis=0) / F.sum(self._is_real, axis=0)
         return self._peak_share * F.max(sizes, axis=0) + (1 - self._peak_share) * mean
 
-    def _run(self, network: Link) -> Unrolled:
-        state = stored = split_state(network.memory, self.first_states)
+    def _unroll(self, network: QNetworkBase) -> Unrolled:
+        stored = network.split_state(self.first_states)
+        state = stored
         if burn_in := self._first:
-            is_real = greater(self._earlier, self._numbers(burn_in)[::-1])
+            is_real = greater(self._earlier, self._step_numbers(burn_in)[::-1])
 
             def hold_through_padding(step: int, after: Sequence[Variable]) -> Sequence[Variable]:
-                return chosen_states(is_real[step], after, stored)
+                return select_states(is_real[step], after, stored)
 
             with chainer.no_backprop_mode(), chainer.using_config("train", False):
-                _, state = unroll(network.memory, network.encode(self._steps(0, burn_in)), state, hold_through_padding)
-        return unroll(network.memory, network.encode(self.window(0)), state)
+                _, state = network.unroll(self._steps(0, burn_in), state, hold_through_padding)
+        return network.unroll(self.window(0), state)
 
-    def _look_ahead(self, network: Link, outputs: list[Variable], state: Sequence[Variable], ahead: int) -> Variable:
-        """Past an episode's last observation, the output stays what it was there."""
+    def _look_ahead(
+        self, network: QNetworkBase, outputs: list[Variable], state: Sequence[Variable], ahead: int
+    ) -> Variable:
+        """The recurrent layer's output `ahead` steps after each trained step, or at its episode's end if sooner."""
         end = self._first + self._length
-        further, _ = unroll(network.memory, network.encode(self._steps(end, end + ahead)), state)
-        every, steps = F.stack(outputs + further), self._numbers(self._length + ahead)
+        further, _ = network.unroll(self._steps(end, end + ahead), state)
+        every = F.stack(outputs + further)
+        steps = self._step_numbers(self._length + ahead)
         last = F.sum(every * F.expand_dims(equal(steps, self._real_steps), 2), axis=0)
         is_past = F.expand_dims(greater(steps, self._real_steps), 2)
 
@@ -156,18 +169,18 @@ class ReplayedSequences(Sequences):
         return F.reshape(self._at_horizon(ahead, outputs_after), (self._length * self._count, -1))
 
     def _at_horizon(self, ahead: int, rows: Callable[[int], Variable]) -> Variable:
-        """Where n moves, the longest window stands for whichever length the batch has."""
+        """Call `rows(n)` for n = `ahead`. If n is annealed, the longest `ahead` stands for this batch's own n."""
         if self._horizon is None or ahead != self._horizons[-1]:
             return rows(ahead)
-        return sum(rows(n) * equal(self._horizon, self._horizon * 0 + n) for n in self._horizons)
+        return cast(Variable, sum(rows(n) * equal(self._horizon, self._horizon * 0 + n) for n in self._horizons))
 
-    def _numbers(self, steps: int) -> Variable:
-        """(steps, 1): 0, 1, 2 and so on."""
+    def _step_numbers(self, steps: int) -> Variable:
+        """The numbers from 0 to below `steps`, as a float32 column of shape (steps, 1)."""
         return chainer.as_variable(self.first_states.xp.arange(steps, dtype=np.float32)[:, None])
 
 
-def chosen_states(flags: Variable, if_set: Sequence[Variable], otherwise: Sequence[Variable]) -> list[Variable]:
-    """One of two states for each sequence, by a flag of 1 or 0."""
+def select_states(flags: Variable, if_set: Sequence[Variable], otherwise: Sequence[Variable]) -> list[Variable]:
+    """For each sequence, take the recurrent state `if_set` where its flag is 1, and `otherwise` where it is 0."""
     flags = F.expand_dims(flags, 1)
     return [one * flags + other * (1 - flags) for one, other in zip(if_set, otherwise, strict=True)]
 
@@ -179,20 +192,21 @@ class SequenceBatch(Batch):
     sequences: Sequences
 
     def features(self, network: Link, observations: Variable, learns: bool) -> Variable:
-        return self.sequences.remembered(network, observations, learns)
+        assert isinstance(network, QNetworkBase)
+        return self.sequences.recurrent_features(network, observations, learns)
 
     def sample_errors(self, errors: Variable) -> Variable:
         return self.sequences.errors(errors)
 
     def for_logging(self, values: Variable) -> Variable:
-        return values * self.sequences.shares
+        return values * self.sequences.row_weights
 
-    def _change_observations(self, change: Change) -> Callable[[Batch], Batch]:
+    def _change_observations(self, change: Augmentation) -> Callable[[Batch], Batch]:
         sequences = self.sequences.with_observations(change(self.sequences.observations))
 
         def with_changed_window(batch: Batch) -> Batch:
             assert isinstance(batch, SequenceBatch)
-            later = sequences.like(batch.next_observations, self.sequences)
+            later = sequences.matching_window(batch.next_observations, self.sequences)
             later = change(batch.next_observations) if later is None else later
             return replace(batch, observations=sequences.window(0), next_observations=later, sequences=sequences)
 
@@ -200,7 +214,7 @@ class SequenceBatch(Batch):
 
 
 class SequenceReplay(Extension):
-    """`network.memory` with a replay: sample sequences, and unroll the network along them."""
+    """The extension for `network.memory` with a replay: it samples sequences, and unrolls the network along them."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:
@@ -228,13 +242,13 @@ class SequenceReplay(Extension):
         return spec.with_sampling(scheme=scheme, window=window, groups=tuple(groups))
 
     def _make_batch(self, columns: Mapping[str, Variable]) -> Batch:
-        """Change the columns from those of sequences to those of their steps."""
+        """Make a batch with a row for each step, from the columns of sampled sequences."""
         settings = self.settings
         sequences = ReplayedSequences(columns, settings.burn_in, self.config.replay.peak_share, settings.horizons)
-        of_steps = dict(columns)
-        of_steps["weights"] = F.tile(columns["weights"], settings.sequence_length) * sequences.shares
-        of_steps["next_observations"] = sequences.window(max(settings.horizons))
+        per_step = dict(columns)
+        per_step["weights"] = F.tile(columns["weights"], settings.sequence_length) * sequences.row_weights
+        per_step["next_observations"] = sequences.window(max(settings.horizons))
         if ONE_STEP + "rewards" in columns:
-            of_steps[ONE_STEP + "next_observations"] = sequences.window(1)
-        of_steps["observations"] = sequences.window(0)
-        return SequenceBatch.from_columns(of_steps, sequences=sequences)
+            per_step[ONE_STEP + "next_observations"] = sequences.window(1)
+        per_step["observations"] = sequences.window(0)
+        return SequenceBatch.from_columns(per_step, sequences=sequences)

@@ -23,8 +23,11 @@ from argmax.replay.spec import ReplaySpec
 GLOROT = chainer.initializers.GlorotUniform()
 
 
-class Transition(chainer.Chain):
-    """Predicts the next latent from a latent and an action: by two convolutions, or for a flat one, two layers."""
+class TransitionModel(chainer.Chain):
+    """SPR's model that predicts the next latent from a latent and an action.
+
+    It has two convolutions, or two linear layers if the latent is flat.
+    """
 
     def __init__(self, shape: tuple[int, ...], actions: int, min_max: bool) -> None:
         super().__init__()
@@ -57,10 +60,14 @@ class SelfPrediction(chainer.Chain):
     def __init__(self, latent_shape: tuple[int, ...], projected: int, actions: int, min_max: bool) -> None:
         super().__init__()
         with self.init_scope():
-            self.transition = Transition(latent_shape, actions, min_max)
+            self.transition = TransitionModel(latent_shape, actions, min_max)
             self.predictor = L.Linear(projected, projected, initialW=GLOROT)
 
     def forward(self, nets: Nets, batch: Batch) -> Variable:
+        """Each sample's squared distance between predicted and target projections, averaged over its future steps.
+
+        Both projections are normalized to length 1. A step past the episode's end counts as 0.
+        """
         future = batch.columns["future_observations"]
         actions = batch.columns["future_actions"]
         is_real = batch.columns["future_is_real"]
@@ -78,7 +85,7 @@ class SelfPrediction(chainer.Chain):
 
 
 class FutureStepsInBatch(Extension):
-    """`agent.future_steps`: give each sample the steps that follow it, for the SPR loss or for a user's own."""
+    """The extension for `agent.future_steps`, which adds the steps after each sample to a batch, for losses to read."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:
@@ -89,7 +96,7 @@ class FutureStepsInBatch(Extension):
 
 
 class SelfPredictiveRepresentations(Extension):
-    """`agent.spr_weight`: the SPR loss, with layers whose sizes follow from the network's."""
+    """The extension for `agent.spr_weight`, which adds the SPR loss, with layers sized to fit the network."""
 
     @staticmethod
     def is_on(config: AgentConfig) -> bool:

@@ -1,4 +1,4 @@
-"""Warns of the slips in a user's own loop that would put a memory's state out of step with its episode."""
+"""Warns of the slips in a user's own loop that would put a recurrent state out of step with its episode."""
 
 import collections
 import logging
@@ -11,21 +11,24 @@ logger = logging.getLogger(__name__)
 
 
 class EpisodeOrderCheck:
-    """Is told of the calls of `act`, `observe` and `start_episode`. It warns once of each kind of slip."""
+    """Follows a recurrent agent's `act`, `observe` and `start_episode` calls, and warns once of each kind of slip."""
 
     def __init__(self) -> None:
-        self._acts = collections.Counter[int]()  # by stream, since its last step or its episode's start
+        self._acts = collections.Counter[int]()  # each stream's calls of `act` since its last step or new episode
         self._expected: dict[int, np.ndarray] = {}  # the observation that each stream's episode has come to
         self._warn_once = WarnOnce(logger)
 
     def acted(self, stream: int) -> None:
+        """Count a call of `act` for the environment `stream`."""
         self._acts[stream] += 1
 
     def started(self, stream: int) -> None:
+        """Note that the environment `stream` starts a new episode, so that any observation may come next."""
         self._acts[stream] = 0
         self._expected.pop(stream, None)
 
     def observed(self, stream: int, before: np.ndarray, after: np.ndarray, has_ended: bool) -> None:
+        """Check a step given to `observe`: warn if `act` ran twice for it, or if it does not follow the last step."""
         if self._acts[stream] > 1:
             self._warn_once(
                 "acts",

@@ -1,4 +1,4 @@
-"""Warns of each key that a user has set and that cannot take effect, by the `IdleIf` facts beside the keys' fields."""
+"""Warns of idle keys: config keys that a user has set but that cannot take effect, as their `IdleIf` facts tell."""
 
 import logging
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def idle_keys(config: AgentConfig, run: RunFacts = UNKNOWN_RUN) -> dict[str, str]:
-    """For each dotted key that is set and has no effect, the reason. A section that is idle stands for all its keys."""
+    """Map each dotted key that is set but has no effect to the reason. An idle section stands for all its keys."""
     found: dict[str, str] = {}
     for key, section, name in _walk(config):
         facts = facts_of(type(section).model_fields[name], IdleIf)
@@ -28,14 +28,14 @@ def idle_keys(config: AgentConfig, run: RunFacts = UNKNOWN_RUN) -> dict[str, str
 
 
 def keys_that_are_set(config: AgentConfig) -> list[str]:
-    """The dotted keys whose values Argmax would not have given them, by default or through the preset."""
+    """The dotted keys of a config whose values differ from both their defaults and the preset's values."""
     return [key for key, section, _ in _walk(config) if _is_set(config, key, section)]
 
 
 def warn_of_idle_keys(config: AgentConfig, run: RunFacts, earlier: AgentConfig | None = None) -> None:
-    """Log one warning for each reason why keys are idle.
+    """Warn of the config keys that are set but have no effect, with one warning for each reason.
 
-    A run that goes on from the config `earlier` has had its warnings, and gets them only for what has changed.
+    A run that resumes from the config `earlier` has had its warnings, and gets them only for what has changed.
     """
     known = idle_keys(earlier.model_copy(update={"steps": getattr(config, "steps", 0)}), run) if earlier else {}
     by_reason: dict[str, list[str]] = {}
@@ -61,19 +61,19 @@ def _walk(section: Settings, prefix: str = "") -> Iterator[tuple[str, Settings, 
 
 def _is_set(config: AgentConfig, key: str, section: Settings) -> bool:
     value = getattr(section, key.rpartition(".")[2])
-    return all(value != usual for usual in _usual_values(config, key, section))
+    return all(value != default for default in _default_values(config, key, section))
 
 
-def _usual_values(config: AgentConfig, key: str, section: Settings) -> Iterator[Any]:
+def _default_values(config: AgentConfig, key: str, section: Settings) -> Iterator[Any]:
     """The values that a key may have without the user's having set it."""
     name = key.rpartition(".")[2]
     field = type(section).model_fields[name]
     preset = PRESETS[config.agent.name]
-    usual = (preset.usual | preset.defining).get(key, field.default)
+    default = (preset.usual | preset.defining).get(key, field.default)
     value = getattr(section, name)
-    yield type(value)(**usual) if isinstance(usual, dict) and isinstance(value, Settings) else usual
+    yield type(value)(**default) if isinstance(default, dict) and isinstance(value, Settings) else default
     yield None
-    if key.startswith("network.") and name in preset.on_screens:
-        yield preset.on_screens[name]
+    if key.startswith("network.") and name in preset.atari_network:
+        yield preset.atari_network[name]
     if LastsTheRun() in field.metadata:
         yield max(getattr(config, "steps", 0), 1)

@@ -1,4 +1,4 @@
-"""Runs an update with a user's plugs once before the first step, so that a mistake gets one error that names the plug."""
+"""Runs an update with a user's plugs before the first step, so that a mistake gets one error that names the plug."""
 
 import types
 
@@ -20,9 +20,9 @@ from argmax.replay.spec import ReplaySpec
 
 
 def try_plugs(builder: AgentBuilder, spec: ReplaySpec) -> None:
-    """If the update has any plugs, run it once in plain Chainer, on a made-up batch from a replay of that kind.
+    """If the update has any plugs, run it once in plain Chainer, on a made-up batch of the form that `spec` gives.
 
-    Its only effect is to give the losses that are links their first weights.
+    A mistake in a plug raises an error. The only other effect is that losses which are links get their first weights.
     """
     objective = builder.objective
     if not any(slot_of(key).stage is Stage.UPDATE for key in builder.made):
@@ -45,6 +45,7 @@ def try_plugs(builder: AgentBuilder, spec: ReplaySpec) -> None:
 
 
 def _hint_at_future_steps(error: Exception, code: types.CodeType) -> str:
+    """A hint to set `agent.future_steps` if an error seems to come from reading a missing future step, else empty."""
     reads_future = any(name.startswith("future_") for name in code.co_names)
     if reads_future and (isinstance(error, IndexError) or "NoneType" in str(error)):
         return ". If that is from a future step, set agent.future_steps to the number of them that it reads."
@@ -62,6 +63,7 @@ def _make_up_batch(program: UpdateProgram) -> None:
 
 
 def _require_gradient(key: str, loss: Variable, program: UpdateProgram) -> None:
+    """Raise an error if a user's loss has no gradient, or reaches parameters that the optimizer does not train."""
     assert program.learn
     reached = parameters_behind(loss)
     trained = {id(parameter) for parameter in program.learn.parameters}

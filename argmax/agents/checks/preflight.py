@@ -1,4 +1,4 @@
-"""Finds out when an agent is made, and not at its first update, what would stop or spoil its learning."""
+"""Checks that an agent can learn as soon as it is made, so that a mistake does not wait for the first update."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from argmax.settings.facts import RunFacts
 
 
 def check_can_learn(builder: AgentBuilder) -> None:
-    """Make and try all that learning needs but the replay, and raise an error for whatever would fail later."""
+    """Build and try every part that learning needs except the replay, and raise an error for what would fail later."""
     warn_if_cancelled(builder.config)
     for extension in builder.extensions:
         extension.check()
@@ -30,7 +30,10 @@ def check_can_learn(builder: AgentBuilder) -> None:
 
 
 def run_facts(builder: AgentBuilder, environments: int | None = None) -> RunFacts:
-    """The facts that decide whether a key is idle, for a run of this agent in that many environments."""
+    """The facts about a run of this agent that decide whether a config key has any effect.
+
+    `environments` is how many environments the run has, if that is known.
+    """
     layout = builder.plain_replay().layout
     env = builder.config.env
     return RunFacts(

@@ -10,41 +10,45 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from argmax.agents.acting.policy import Encoded
 from argmax.engine.arrays import address
 from argmax.warn_once import WarnOnce
 
-Shown = tuple[Any, Any]
-"""An observation and its mask, as the user's own objects."""
-Encoded = tuple[np.ndarray, np.ndarray | None]
-"""The same, each as a batch of one."""
+RawObservation = tuple[Any, Any]
+"""An observation and its action mask, as the very objects that the user passed in."""
 
 logger = logging.getLogger(__name__)
 
 
-class _Sighting(NamedTuple):
-    shown: Shown
-    encoded: Encoded  # from then
-    has_ended: bool  # it was an episode's last
+class _LastSeen(NamedTuple):
+    """The latest observation of one environment: the user's objects, and an encoded copy of what they held then."""
+
+    raw: RawObservation
+    encoded: Encoded
+    has_ended: bool  # whether the observation was its episode's last
 
 
 class ReusedArrayGuard:
-    """The latest that the agent has seen of each environment."""
+    """Keeps a copy of each environment's latest observation, to recover it if the environment overwrites the array."""
 
     def __init__(self) -> None:
-        self._latest: dict[int, _Sighting] = {}
+        self._latest: dict[int, _LastSeen] = {}
         self._warn_once = WarnOnce(logger)
 
-    def note(self, stream: int, shown: Shown, encoded: Encoded, has_ended: bool = False) -> None:
-        """`encoded` must share no memory with `shown`."""
-        self._latest[stream] = _Sighting(shown, encoded, has_ended)
+    def note(self, stream: int, raw: RawObservation, encoded: Encoded, has_ended: bool = False) -> None:
+        """Record an environment's latest observation and mask. `encoded` must share no memory with `raw`."""
+        self._latest[stream] = _LastSeen(raw, encoded, has_ended)
 
-    def recall(self, stream: int, shown: Shown, following: Shown, encoded: Encoded) -> Encoded:
-        """What `shown` held before the step that led to `following`. `encoded` is what it holds now."""
+    def recall(self, stream: int, raw: RawObservation, following: RawObservation, encoded: Encoded) -> Encoded:
+        """The encoded observation and mask that `raw` held before the step that led to `following`.
+
+        `encoded` is what `raw` holds now, which is the answer unless the environment has overwritten it.
+        """
         if (latest := self._latest.get(stream)) is None:
             return encoded
         is_observation_reused, is_mask_reused = (
             _share_an_array(now, later) and _share_an_array(now, before)
-            for before, now, later in zip(latest.shown, shown, following, strict=True)
+            for before, now, later in zip(latest.raw, raw, following, strict=True)
         )
         if latest.has_ended:
             if is_observation_reused and not np.array_equal(encoded[0], latest.encoded[0]):
@@ -55,14 +59,14 @@ class ReusedArrayGuard:
                     "copy.deepcopy(observation).",
                 )
             return encoded
-        is_mask_within = shown[1] is None and latest.shown[1] is None  # the observation, if there is one at all
+        is_mask_within = raw[1] is None and latest.raw[1] is None  # any mask is inside the observation
         observations, _ = latest.encoded if is_observation_reused else encoded
         _, masks = latest.encoded if is_mask_reused or (is_observation_reused and is_mask_within) else encoded
         return observations, masks
 
 
 def _share_an_array(one: Any, other: Any) -> bool:
-    """Whether they, or two parts in the same place of them, are the same changeable thing."""
+    """Whether two observations are the same mutable object, or hold the same one under the same key or index."""
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
         return one is other or (np.may_share_memory(one, other) and address(one) == address(other))
     if one is other:

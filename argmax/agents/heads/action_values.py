@@ -1,4 +1,4 @@
-"""What a network says about a batch of observations, whatever its head."""
+"""`ActionValues`: a network's output for a batch of observations, with the same methods for every head."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ class ActionValues:
     """The result of `nets.online(x)` or `nets.target(x)`. Its methods ask the head, so one target serves every head.
 
     Attributes:
-        output: The network's own: (batch, actions), or (batch, actions, atoms) for a distribution.
+        output: The network's raw output: (batch, actions), or (batch, actions, atoms) for a distribution.
         head: The head that reads the output.
     """
 
@@ -32,7 +32,7 @@ class ActionValues:
 
     @property
     def features(self) -> Variable:
-        """What the network's last layer is fed, as (batch, features). For an implicit head, the mean over fractions."""
+        """The input of the network's last layer, as (batch, features), averaged over any quantile fractions."""
         batch = len(self.output)
         rows = len(self._last_input)
         if rows == batch:
@@ -41,7 +41,7 @@ class ActionValues:
 
     @property
     def latent(self) -> Variable:
-        """What the torso made of the observations: (batch, channels, rows, columns) after convolutions."""
+        """The torso's output for the observations: (batch, channels, rows, columns) after convolutions."""
         return self._latent()
 
     def legal(self, masks: Variable | None) -> Variable:
@@ -53,11 +53,11 @@ class ActionValues:
         return self.head.greedy_actions(self.output, masks)
 
     def target_policy(self, masks: Variable | None = None) -> Variable:
-        """What Q-learning passes to `backup`: the greedy actions, unless the head has a rule of its own."""
+        """The next actions that Q-learning passes to `backup`: the greedy ones, unless the head has another rule."""
         return self.head.target_policy(self.output, masks)
 
     def backup(self, actions: Variable, rewards: Variable, discounts: Variable) -> Variable:
-        """The Bellman target for taking these actions here, in the form that `td_loss` takes.
+        """The Bellman target for taking `actions` at these observations, in the form that `td_loss` takes.
 
         `actions` may also be a policy: (batch, actions) probabilities.
         """
@@ -70,5 +70,5 @@ class ActionValues:
         return self.head.td_loss(self.head.outcome_of(self.output, actions), self.head.to_prediction_space(targets))
 
     def td_errors(self, actions: Variable, targets: Variable) -> Variable:
-        """For each row, how far the value of its action is from its target. That sets the row's priority."""
+        """For each row, how far the value of its action is from its target. This error sets the row's priority."""
         return self.head.td_errors(self.head.outcome_of(self.output, actions), self.head.to_prediction_space(targets))

@@ -13,9 +13,11 @@ from argmax.agents.settings.config import AgentConfig
 
 
 def built_in_heads(config: AgentConfig) -> dict[str, Callable[[], Head]]:
-    """How to make each head that `network.head` can name."""
-    network, clip = config.network, config.agent.error_clip
-    squared, rescaling = config.agent.loss == "mse", Rescaling(config.agent.value_rescale)
+    """A factory for each built-in head, by the name that `network.head` gives it."""
+    network = config.network
+    clip = config.agent.error_clip
+    squared = config.agent.loss == "mse"
+    rescaling = Rescaling(config.agent.value_rescale)
     return {
         "scalar": lambda: ScalarHead(squared, clip, rescaling),
         "categorical": lambda: CategoricalHead(network.outputs_per_action, network.v_min, network.v_max, rescaling),

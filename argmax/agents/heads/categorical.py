@@ -8,10 +8,10 @@ from argmax.engine.chainer_loader import F, Variable, chainer
 
 
 class CategoricalHead(Head):
-    """Logits over evenly spaced returns (Bellemare et al., 2017). Its targets are probabilities."""
+    """C51's head: logits over evenly spaced returns (Bellemare et al., 2017). Its targets are probabilities."""
 
     def __init__(self, atoms: int, lowest: float, highest: float, rescaling: Rescaling = NO_RESCALING) -> None:
-        """Under value rescaling, the atoms are evenly spaced once they are squashed."""
+        """Space `atoms` returns evenly from `lowest` to `highest`. With value rescaling, those are squashed returns."""
         self.atoms = atoms
         self._support = rescaling.expand(chainer.Variable(np.linspace(lowest, highest, atoms))).array.astype(np.float32)
         self._lowest = lowest
@@ -22,18 +22,18 @@ class CategoricalHead(Head):
         return F.sum(F.softmax(output, axis=2) * output.xp.asarray(self._support), axis=2)
 
     def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
-        """Move each atom by the Bellman equation, and share its probability between the two atoms nearest to that."""
+        """C51's projection: move each atom by the Bellman equation, and split its mass between the nearest two."""
         returns = self._rescaling.squash(rewards[:, None] + discounts[:, None] * outcome.xp.asarray(self._support))
         places = F.clip((returns - self._lowest) / self._spacing, 0.0, self.atoms - 1.0)
         distances = abs(places[:, :, None] - outcome.xp.arange(self.atoms, dtype=places.dtype))
         return F.sum(F.relu(1 - distances) * F.softmax(outcome)[:, :, None], axis=1)
 
     def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
-        """The cross-entropy."""
+        """Each row's cross-entropy between the target probabilities and the predicted logits."""
         return -F.sum(targets * F.log_softmax(prediction), axis=1)
 
     def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
-        """The Kullback-Leibler divergence, which unlike the loss is 0 once the target is learned."""
+        """Each row's KL divergence of the prediction from the target, which unlike the loss is 0 once they match."""
         return self.td_loss(prediction, targets) + F.sum(targets * F.log(F.clip(targets, 1e-30, None)), axis=1)
 
     def mix(self, output: Variable, policy: Variable) -> Variable:

@@ -9,7 +9,7 @@ from argmax.engine.frontend.functions import greater
 
 
 class ConstrainedHead(ScalarHead):
-    """For each action its value, and the logit of how often the data has it (Fujimoto et al., 2019).
+    """BCQ's head: each action's value, and a logit for how often the data takes it (Fujimoto et al., 2019).
 
     An action that the data makes unlikely is ruled out: its `q` is below all others, and lower the less likely it is.
     """
@@ -18,13 +18,14 @@ class ConstrainedHead(ScalarHead):
 
     def __init__(self, threshold: float, squared: bool, error_clip: float, rescaling: Rescaling) -> None:
         super().__init__(squared, error_clip, rescaling)
-        self._lowest_lag = math.log(threshold) if threshold else -1e30
+        self._log_threshold = math.log(threshold) if threshold else -1e30
 
     def q(self, output: Variable) -> Variable:
-        values, logits = self.unconstrained_q(output), self.logits(output)
-        lag = logits - F.max(logits, axis=1, keepdims=True)
-        is_allowed = greater(lag, lag * 0 + self._lowest_lag)
-        return is_allowed * values + (1 - is_allowed) * (F.min(values, axis=1, keepdims=True) + lag)
+        values = self.unconstrained_q(output)
+        logits = self.logits(output)
+        log_ratio = logits - F.max(logits, axis=1, keepdims=True)  # of each action's probability to the highest
+        is_allowed = greater(log_ratio, log_ratio * 0 + self._log_threshold)
+        return is_allowed * values + (1 - is_allowed) * (F.min(values, axis=1, keepdims=True) + log_ratio)
 
     def logits(self, output: Variable) -> Variable:
         return output[:, :, 1]

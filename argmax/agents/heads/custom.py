@@ -10,21 +10,22 @@ from argmax.plugs.checks import described_result, trial
 
 
 def check_head(head: Head, actions: int) -> None:
-    """Try each method of a user's head, for the shape of its result."""
+    """Run a user's head on made-up outputs, and raise an error if a result has the wrong shape or no gradient."""
     if not isinstance(head.atoms, int | np.integer) or head.atoms < 1:
         raise ArgmaxError(f"network.head: its atoms should be a whole number from 1 up, not {head.atoms!r}.")
     if isinstance(head, chainer.Link) and list(head.params()):
         raise ArgmaxError("network.head has parameters, which nothing would train. Put its layers in network.torso.")
     size = 5
     output = chainer.Variable(np.full((size, actions, head.atoms), 0.5, np.float32))
-    one, numbers = output[:, 0], chainer.as_variable(np.ones(size, np.float32))
+    outcome = output[:, 0]
+    ones = chainer.as_variable(np.ones(size, np.float32))
     with trial(slots.HEAD.key), chainer.force_backprop_mode():
-        targets = head.backup(one, numbers, numbers)
+        targets = head.backup(outcome, ones, ones)
         wanted = {
             "q": (head.q(output), (size, actions)),
-            "backup": (targets, one.shape),
-            "td_loss": (head.td_loss(one, targets), (size,)),
-            "td_errors": (head.td_errors(one, targets), (size,)),
+            "backup": (targets, outcome.shape),
+            "td_loss": (head.td_loss(outcome, targets), (size,)),
+            "td_errors": (head.td_errors(outcome, targets), (size,)),
         }
     for method, (result, shape) in wanted.items():
         if not isinstance(result, chainer.Variable) or result.shape != shape:

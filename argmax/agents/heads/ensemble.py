@@ -1,4 +1,4 @@
-"""The head of Bootstrapped DQN (Osband et al., 2016), in which each member of an ensemble learns from its own targets."""
+"""The head of Bootstrapped DQN (Osband et al., 2016), in which each ensemble member learns from its own targets."""
 
 import copy
 
@@ -10,10 +10,13 @@ from argmax.engine.frontend.functions import equal, greater
 
 
 class EnsembleHead(ScalarHead):
-    """For each action, one value of each member. The Q-value is their mean."""
+    """The head of an ensemble: each member gives one value for each action, and the Q-value is their mean.
+
+    Args:
+        share: The chance that a member learns from a stored step.
+    """
 
     def __init__(self, members: int, share: float, squared: bool, error_clip: float, rescaling: Rescaling) -> None:
-        """`share` is the chance that a member learns from a step."""
         super().__init__(squared, error_clip, rescaling)
         self.atoms = members
         self._share = share

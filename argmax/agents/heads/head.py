@@ -16,16 +16,17 @@ ILLEGAL = -1e30  # the Q-value of a masked action: finite, so that a probability
 
 
 class StepRandom(Protocol):
-    """The random numbers that a head may use in an update. The `nets` that plugs are given is one."""
+    """A source of the random numbers that a head may use in an update. The `nets` that plugs are given is one."""
 
-    def uniform_for_steps(self, count: int) -> Variable: ...
+    def uniform_for_steps(self, count: int) -> Variable:
+        """(batch, count) uniform random numbers, which are the same for a stored step whenever it is sampled."""
 
 
 class Head(ABC):
-    """Reads a network's output: its values, its loss, and its choice of actions. Write it with `chainer.functions`.
+    """The base class of heads, which turn a network's output into Q-values, a TD loss and a choice of actions.
 
-    A subclass needs only `atoms`, `q` and `td_loss`. An `output` is (batch, actions, atoms). An `outcome` or a
-    `prediction` is one action's part of it: (batch, atoms).
+    A subclass needs only `atoms`, `q` and `td_loss`, written with `chainer.functions`. An `output` is (batch, actions,
+    atoms). An `outcome` or a `prediction` is one action's part of it: (batch, atoms).
 
     By default an action is one number that picks a column of `q`. No code outside a head and its `ActionEncoding`
     assumes that, so a head can have actions of another shape by overriding the methods under "Actions".
@@ -42,14 +43,14 @@ class Head(ABC):
 
     @abstractmethod
     def q(self, output: Variable) -> Variable:
-        """The Q-values, as (batch, actions)."""
+        """The Q-values that a network's output stands for, as (batch, actions)."""
 
     @abstractmethod
     def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
         """The loss of each row's prediction, as (batch,), against the targets that `backup` gave."""
 
     def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
-        """The Bellman target, given the outcome of the next action. Termination is a discount of 0."""
+        """The Bellman target, from the network's output for the next action. A terminal step has a discount of 0."""
         return per_row(rewards, outcome) + per_row(discounts, outcome) * self._rescaling.expand(outcome)
 
     def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
@@ -57,11 +58,11 @@ class Head(ABC):
         return self.td_loss(prediction, targets)
 
     def mix(self, output: Variable, policy: Variable) -> Variable:
-        """The outcome of choosing each action with the probability that `policy` gives it."""
+        """The network's output, mixed over the actions by the probabilities in `policy` into one action's shape."""
         return self._rescaling.squash(F.sum(per_row(policy, output) * self._rescaling.expand(output), axis=1))
 
     def logits(self, output: Variable) -> Variable:
-        """The preferences, as (batch, actions), that the imitation loss takes the softmax of."""
+        """The action preferences, as (batch, actions), whose softmax the imitation loss trains. By default, `q`."""
         return self.q(output)
 
     def unconstrained_q(self, output: Variable) -> Variable:
@@ -76,7 +77,7 @@ class Head(ABC):
         return None
 
     def to_prediction_space(self, targets: Variable) -> Variable:
-        """Turn the targets that `backup` gives into what a prediction should become, by any value rescaling."""
+        """Apply any value rescaling to the targets from `backup`, so that predictions can be compared with them."""
         return self._rescaling.squash(targets)
 
     @property
@@ -85,17 +86,17 @@ class Head(ABC):
         return (self.atoms,)
 
     def for_update(self, random: StepRandom) -> "Head":
-        """The head to use within one update, for a head whose loss depends on random numbers."""
+        """The head to use within one update: this one, or a copy that holds the random numbers which its loss needs."""
         return self
 
     def at_fractions(self, fractions: Variable) -> "Head":
-        """The head that reads the output which the network gave for these fractions, if it `takes_fractions`."""
+        """The head that reads the network's output at these quantile fractions, if this head `takes_fractions`."""
         return self
 
     # Actions
 
     def action_encoding(self, space: Space) -> ActionEncoding:
-        """How an environment's actions are written for this head. It gives their shape and their type."""
+        """The encoding of an environment's actions as arrays for this head, which fixes their shape and their type."""
         return ActionEncoding(space)
 
     def greedy_actions(self, output: Variable, masks: Variable | None) -> Variable:
@@ -103,23 +104,26 @@ class Head(ABC):
         return F.argmax(legal(self.q(output), masks), axis=1)
 
     def target_policy(self, output: Variable, masks: Variable | None) -> Variable:
-        """What a Q-learning backup does in the next state: actions, or probabilities for `mix`. By default the best."""
+        """The choice that a Q-learning backup makes in the next state: actions, or probabilities for `mix`.
+
+        By default it is the greedy actions.
+        """
         return self.greedy_actions(output, masks)
 
     def outcome_of(self, output: Variable, actions: Variable) -> Variable:
-        """The part of the output that belongs to each row's action."""
+        """The part of a network's output that belongs to each row's action."""
         if output.ndim == 2:
             return F.select_item(output, actions)
         is_taken = one_hot(actions, output.shape[1], output)
         return F.sum(output * per_row(is_taken, output), axis=1)
 
     def best_actions(self, q: np.ndarray) -> np.ndarray:
-        """`greedy_actions` for acting: from Q-values in NumPy, in which an illegal action has -inf."""
+        """The best action of each row while acting, from Q-values in NumPy in which illegal actions have -inf."""
         best: np.ndarray = q.argmax(axis=1)
         return best
 
     def random_action(self, count: int, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray | int:
-        """One action, drawn uniformly from the `count` that there are, or from those that `mask` allows."""
+        """One action, drawn uniformly from all `count` actions, or from those that `mask` allows."""
         if mask is None:
             return int(rng.integers(count))
         allowed = np.flatnonzero(mask)
@@ -132,10 +136,10 @@ def legal(q: Variable, masks: Variable | None) -> Variable:
 
 
 def one_hot(actions: Variable | Array, count: int, like: Variable) -> Variable:
-    """Each action as a row of `count` numbers, of which one is 1, on the device and of the type of `like`."""
+    """Each action as a one-hot row of `count` numbers, with the device and the type of `like`."""
     return equal(F.expand_dims(actions, 1), like.xp.arange(count, dtype=np.int32), like.dtype)
 
 
 def per_row(factors: Variable, like: Variable) -> Variable:
-    """`factors` with as many more axes as it takes to broadcast along the leading axes of `like`."""
+    """Reshape `factors` with trailing axes of size 1, so that it broadcasts along the leading axes of `like`."""
     return F.reshape(factors, factors.shape + (1,) * (like.ndim - factors.ndim))

@@ -8,7 +8,7 @@ from argmax.networks.q_network import midpoints
 
 
 class QuantileHead(Head):
-    """Quantiles of the return (Dabney et al., 2017), at evenly spaced fractions unless others are given."""
+    """QR-DQN's head: quantiles of the return (Dabney et al., 2017), at evenly spaced fractions by default."""
 
     def __init__(
         self, atoms: int, error_clip: float, rescaling: Rescaling = NO_RESCALING, fractions: Variable | None = None
@@ -25,14 +25,15 @@ class QuantileHead(Head):
         """The quantile Huber loss: averaged over the target's samples, and summed over the predicted quantiles."""
         fractions = prediction.xp.asarray(midpoints(self.atoms)) if self._fractions is None else self._fractions
         pairs = (*prediction.shape, targets.shape[1])
-        quantiles, samples = F.broadcast_to(prediction[:, :, None], pairs), F.broadcast_to(targets[:, None, :], pairs)
+        quantiles = F.broadcast_to(prediction[:, :, None], pairs)
+        samples = F.broadcast_to(targets[:, None, :], pairs)
         asymmetry = abs(greater(quantiles, samples) - fractions[..., None])
         losses = asymmetry * F.huber_loss(quantiles, samples, self._error_clip, reduce="no")
         return F.sum(F.sum(losses, axis=2), axis=1) / (self._error_clip * targets.shape[1])
 
 
 class ImplicitHead(QuantileHead):
-    """Quantiles at whichever fractions the network is given as its second input (Dabney et al., 2018)."""
+    """IQN's head: quantiles of the return at the fractions that the network is given (Dabney et al., 2018)."""
 
     takes_fractions = True
 

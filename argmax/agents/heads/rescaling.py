@@ -13,16 +13,21 @@ EPSILON = 1e-3  # as in R2D2 (Kapturowski et al., 2019)
 
 @dataclass(frozen=True)
 class Rescaling:
-    """Goes between values, in the units of the rewards, and a network's outputs. It does nothing unless it `is_on`."""
+    """Value rescaling, which converts between values in the rewards' units and a network's compressed outputs.
+
+    Unless `is_on`, both directions are the identity.
+    """
 
     is_on: bool = False
 
     def squash(self, values: Variable) -> Variable:
+        """Compress values into a network's output scale, by h(x) = sign(x) (√(|x| + 1) - 1) + εx."""
         if not self.is_on:
             return values
         return values / (F.sqrt(abs(values) + 1) + 1) + EPSILON * values
 
     def expand(self, outputs: Variable) -> Variable:
+        """Turn a network's compressed outputs back into values in the rewards' units: the inverse of `squash`."""
         if not self.is_on:
             return outputs
         slope = 1 + 2 * EPSILON

@@ -6,7 +6,7 @@ from argmax.engine.chainer_loader import F, Variable
 
 
 class ScalarHead(Head):
-    """One value for each action, so its arrays have no axis of atoms."""
+    """Plain DQN's head: one value for each action, so its arrays have no axis of atoms."""
 
     def __init__(self, squared: bool, error_clip: float, rescaling: Rescaling = NO_RESCALING) -> None:
         self._squared = squared

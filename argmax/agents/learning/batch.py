@@ -10,19 +10,20 @@ from argmax.replay.codec import ObservationCodec
 from argmax.replay.sampling.columns import Column
 from argmax.replay.sampling.sampler import BatchArrays
 
-ONE_STEP = "one_step_"  # before the names of the columns of the window that becomes `Batch.one_step`
-_OF_A_WINDOW = ("rewards", "discounts", "next_observations", "next_masks")
-_OF_A_STEP = ("observations", "actions", "weights", "masks", "rows")
+ONE_STEP = "one_step_"  # the prefix of the replay's columns that become `Batch.one_step`
+_N_STEP_FIELDS = ("rewards", "discounts", "next_observations", "next_masks")
+_STEP_FIELDS = ("observations", "actions", "weights", "masks", "rows")
 
-Change = Callable[[Variable], Variable]
-"""An augmentation: it takes a batch of observations, and gives the changed ones."""
+Augmentation = Callable[[Variable], Variable]
+"""A function that takes a batch of observations, and gives the augmented ones."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Chainer variables with a row for each step. Observations are float32, scaled as the network takes them.
+    """The sampled steps that targets and losses see, as Chainer variables with a row for each step.
 
-    The steps are independent of each other. A subclass may tie them together, by overriding the last four methods.
+    Observations are float32, scaled as the network takes them. The steps are independent of each other. A subclass may
+    tie them together, by overriding the last four methods.
     """
 
     observations: Variable
@@ -30,7 +31,7 @@ class Batch:
     rewards: Variable  # scaled, and discounted and summed over `agent.n_step` steps
     discounts: Variable  # γ to the number of those steps, or 0 if they end at a terminal
     next_observations: Variable  # after those steps
-    is_demo: Variable  # 1 or 0
+    is_demo: Variable  # 1 for a demonstration, and 0 for the agent's own step
     weights: Variable  # importance weights, which the update applies. 0 for a row that is only padding
     rows: Variable  # int32: where each step lies in the replay, for as long as it is there
     masks: Variable | None = None  # True for a legal action
@@ -40,23 +41,25 @@ class Batch:
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, Variable], **more: Any) -> Self:
-        """The batch for a replay's columns, by their names. `more` has the fields that a subclass adds."""
+        """Make a batch from a replay's columns, by their names. `more` has the fields that a subclass adds."""
         rest = dict(columns)
-        fields = {name: rest.pop(name) for name in (*_OF_A_STEP, *_OF_A_WINDOW) if name in rest}
-        one_step: dict[str, Any] = {name: rest.pop(ONE_STEP + name) for name in _OF_A_WINDOW if ONE_STEP + name in rest}
+        fields: dict[str, Any] = {name: rest.pop(name) for name in (*_STEP_FIELDS, *_N_STEP_FIELDS) if name in rest}
+        one_step: dict[str, Any] = {
+            name: rest.pop(ONE_STEP + name) for name in _N_STEP_FIELDS if ONE_STEP + name in rest
+        }
         batch = cls(is_demo=rest.pop("is_pinned"), columns=rest, **(fields | more))
         return replace(batch, one_step=replace(batch, **one_step)) if one_step else batch
 
     def __getattr__(self, name: str) -> Variable | None:
-        """A declared column is an attribute too. Those that the manual names are None where they are not declared."""
+        """Read a declared column as an attribute. `returns` and the `future_*` columns are None if not declared."""
         if name in ("returns", "future_observations", "future_actions", "future_is_real"):
             return self.columns.get(name)
         if name in vars(self).get("columns", ()):
             return self.columns[name]
         raise AttributeError(f"the batch has no '{name}'")
 
-    def augmented(self, change: Change) -> "Batch":
-        """The same steps with all of their observations changed, those in further columns too."""
+    def augmented(self, change: Augmentation) -> "Batch":
+        """A copy of the batch with `change` applied to all of its observations, also those in further columns."""
         with_changed_window = self._change_observations(change)
         batch = with_changed_window(self)
         one_step = self.one_step and with_changed_window(self.one_step)
@@ -67,7 +70,7 @@ class Batch:
         return replace(batch, one_step=one_step and replace(one_step, columns=columns), columns=columns)
 
     def features(self, network: Link, observations: Variable, learns: bool) -> Variable | None:
-        """What the network's last layers should be fed for these observations, if it depends on other rows.
+        """The input of the network's last layers for these observations, if that depends on the batch's other rows.
 
         None means that each observation goes through the whole network by itself.
         """
@@ -78,11 +81,14 @@ class Batch:
         return errors
 
     def for_logging(self, values: Variable) -> Variable:
-        """Weigh a value for each row so that the mean over all rows is the mean over the real steps."""
+        """Weight a value for each row, so that the mean over all rows is the mean over those that are not padding."""
         return values
 
-    def _change_observations(self, change: Change) -> Callable[["Batch"], "Batch"]:
-        """Change `observations` now. The result puts them in a window's batch, and changes its next observations."""
+    def _change_observations(self, change: Augmentation) -> Callable[["Batch"], "Batch"]:
+        """Augment `observations` now, and give a function that completes the augmentation of this batch or `one_step`.
+
+        The function puts the augmented observations in the batch that it is given, and augments its next observations.
+        """
         observations = change(self.observations)
         return lambda batch: replace(
             batch, observations=observations, next_observations=change(batch.next_observations)
@@ -93,8 +99,8 @@ class BatchReader:
     """Presents a replay's arrays to the engine as a program's inputs, and turns their variables into columns.
 
     Attributes:
-        inputs: The arrays by name. Columns with no entries, such as the masks of a task without any, are left out.
-        limits: For each input that holds whole numbers, what they are all below.
+        inputs: The batch's arrays by name. Empty columns, such as the masks of a task without any, are left out.
+        limits: For each input that holds whole numbers, their exclusive upper bound.
     """
 
     def __init__(self, columns: Mapping[str, Column], arrays: BatchArrays, codec: ObservationCodec) -> None:
@@ -112,7 +118,7 @@ class BatchReader:
                 self.inputs[name] = arrays[name]
 
     def read(self, variables: Mapping[str, Variable], reward_factor: Array | float | None) -> dict[str, Variable]:
-        """The columns in the networks' units, from a variable for each of `inputs`."""
+        """Turn a variable for each of `inputs` into the batch's columns, with float observations and scaled rewards."""
         found = {}
         for name, column in self._columns.items():
             x = variables[name]

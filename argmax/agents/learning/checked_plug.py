@@ -10,10 +10,13 @@ from argmax.plugs.checks import described_result, note_culprit
 
 
 class CheckedPlug:
-    """A plug that is part of the compiled update. Its result is checked whenever its Python code runs."""
+    """Wraps a user's plug in the compiled update, and checks its result's shape whenever its Python code runs.
+
+    Args:
+        shape: The shape that the result must have. None stands for the shape of the plug's last argument.
+    """
 
     def __init__(self, key: str, plug: Any, shape: tuple[int, ...] | None) -> None:
-        """With no `shape`, the result should have that of the last argument."""
         self.key = key
         self.plug = plug
         self._shape = shape

@@ -18,23 +18,23 @@ from argmax.errors import ArgmaxError
 from argmax.plugs import slots
 
 KEY = slots.TD_LOSS.key
-RAW_ACCESS = frozenset({"array", "data", "item", "isinstance", "type", "hasattr"})  # could tell or undo a variable
+# With these names, a function could tell a variable from an array, or take the array out of it.
+RAW_ACCESS = frozenset({"array", "data", "item", "isinstance", "type", "hasattr"})
 
 
 class CustomTdLoss:
-    """The function is promised raw arrays for `actions` and `targets`, and one call for each update.
+    """A user's TD loss from `agent.loss`, which is compiled into the update where that is safe.
 
-    So it runs in Python in the middle of the plan, unless it could not tell the difference: if it is pure, and works
-    just as well on variables, whose values it cannot see, then it is compiled with the rest of the update.
+    The function is promised raw arrays for `actions` and `targets`, and one call for each update. So it runs in Python
+    in the middle of the plan, unless it could not tell the difference: if it is pure, and works just as well on
+    variables, whose values it cannot see, then it is compiled with the rest of the update.
 
     Attributes:
-        opaque: Holds the function while it runs in Python.
-        guard: Over what it reads while it is compiled. After any change there, it runs in Python.
+        opaque: Holds the function if it runs in Python, and is empty if it is compiled.
+        guard: Watches what the compiled function reads. After any change there, the function runs in Python.
     """
 
-    def __init__(
-        self, function: Callable[[Variable, Array, Array], Variable], output_shape: tuple[int, ...], device: Device
-    ) -> None:
+    def __init__(self, function: Callable[..., Variable], output_shape: tuple[int, ...], device: Device) -> None:
         self._function = function
         with device:
             is_compiled = is_pure(function) and self._works_on_variables(output_shape, device)
@@ -44,11 +44,15 @@ class CustomTdLoss:
     def __call__(self, values: ActionValues, actions: Variable, targets: Variable) -> Variable:
         targets = values.head.to_prediction_space(targets)
         if self.opaque:
-            return Opaque(self._checked, _stand_in, KEY).apply((values.output, actions, targets))[0]
+            loss: Variable = Opaque(self._checked, _stand_in, KEY).apply((values.output, actions, targets))[0]
+            return loss
         return self._checked(values.output, actions, targets)
 
     def _works_on_variables(self, output_shape: tuple[int, ...], device: Device) -> bool:
-        """Raises ArgmaxError if its result has the wrong form."""
+        """Whether the user's function gives the same loss on variables as on arrays, and never reads their values.
+
+        Raises ArgmaxError if the function's result has the wrong form.
+        """
         size, count, *atoms = output_shape
         random = np.random.default_rng(0)
         output = device.xp.asarray(random.standard_normal(output_shape, np.float32))

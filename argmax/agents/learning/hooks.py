@@ -15,18 +15,24 @@ from argmax.plugs.checks import numbers_to_log
 
 @dataclass(frozen=True)
 class Hook:
+    """A Python function that the learner calls after every `every_updates` updates, and that may edit the weights."""
+
     name: str
     function: Callable[[HookNets], object]
     every_updates: int
-    seed: int  # the run's
+    seed: int  # the run's seed, from which each call's random numbers follow
 
     def call_if_due(self, networks: NetworkPair, updates: int) -> dict[str, float]:
-        """Gives what the hook wants logged. NumPy's global generator and Chainer's initializers are seeded for it."""
+        """Call the hook if it is due after this many updates, and give the numbers that it wants logged.
+
+        NumPy's global generator and Chainer's initializers are seeded for the call.
+        """
         if updates % self.every_updates:
             return {}
-        own_seed, global_seed = (derive_seed(self.seed, f"hook {self.name}", updates, number) for number in range(2))
+        rng_seed = derive_seed(self.seed, f"hook {self.name}", updates, 0)
+        global_seed = derive_seed(self.seed, f"hook {self.name}", updates, 1)
         blame = Blame(lambda: f"agent.hooks.{self.name} failed after update {updates:,}")
         with blame, networks.device, seeded_initializers(np.random.PCG64(global_seed)):
-            result = self.function(HookNets(networks, updates, np.random.default_rng(own_seed)))
+            result = self.function(HookNets(networks, updates, np.random.default_rng(rng_seed)))
             logs = numbers_to_log(result, "its result") if isinstance(result, Mapping) else {}
         return {f"{self.name}/{name}": value for name, value in logs.items()}

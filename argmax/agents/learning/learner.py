@@ -20,19 +20,19 @@ from argmax.replay.replay import Replay
 
 
 class Monitor:
-    """Follows the numbers that the updates log, to warn of them or to add to them. Every member is optional.
+    """Follows the numbers that the updates log, to warn of them or to add to them. A subclass overrides what it needs.
 
     Attributes:
-        every_updates: The learner fetches the numbers for `check` at least this often. That makes it wait for a GPU.
+        every_updates: The learner calls `check` at least this often. Each call makes it wait for a GPU.
     """
 
     every_updates = NEVER
 
     def check(self, totals: Mapping[str, float], updates: int) -> None:
-        """Look at each logged number, summed over that many of the latest updates."""
+        """Inspect each logged number's sum over the latest `updates` updates, and warn if something is amiss."""
 
     def adjust_metrics(self, metrics: dict[str, float], updates: int) -> None:
-        """Change a line of metrics in place. `updates` is how many there have been."""
+        """Change the metrics that are about to be logged, in place. `updates` is the number of updates so far."""
 
 
 class LearnerParts(NamedTuple):
@@ -51,7 +51,7 @@ class Learner:
     """Holds the replay and the compiled update, and runs the update as the schedule says.
 
     Attributes:
-        steps: How many the environments have taken so far.
+        steps: How many steps the environments have taken so far.
     """
 
     def __init__(self, parts: LearnerParts) -> None:
@@ -66,10 +66,10 @@ class Learner:
         self._config = parts.config
         self._syncs_in_update = parts.config.agent.syncs_in_update
         self._reward_scaler = RewardScaler(parts.networks, parts.config)
-        self._done_up_to = 0  # the step up to which all that was due is done
-        self._hooks_logs: dict[str, float] = {}  # the latest of each, since the metrics were last taken
-        self._totals: dict[str, float] = {}
-        self._measured = 0  # updates in those totals
+        self._done_up_to = 0  # every update and sync that was due up to this step is done
+        self._hooks_logs: dict[str, float] = {}  # the hooks' latest numbers since the metrics were last taken
+        self._totals: dict[str, float] = {}  # each logged number's sum since the metrics were last taken
+        self._updates_in_totals = 0  # how many updates the totals cover
         with self._networks.device:
             self.program = UpdateProgram(parts.objective, parts.networks, parts.reader, parts.config)
         self.compiled_update = self._networks.engine.compile(self.program, self.replay.feed, known_as="the update")
@@ -80,7 +80,10 @@ class Learner:
             self.replay.add(transitions, first_stream, self.steps)
 
     def advance(self, steps: int) -> None:
-        """Count steps, and do in order what falls due with them. Updates wait for the replay's first entry."""
+        """Count environment steps, and run the updates and target syncs that fall due with them, in order.
+
+        Updates wait until the replay has its first entry.
+        """
         self.steps += steps
         schedule = self.schedule
         while self._done_up_to < self.steps:
@@ -95,7 +98,7 @@ class Learner:
                 self._sync_target()
 
     def pretrain(self, most: int = NEVER) -> None:
-        """Do the updates that come before the first step and are still to do, or at most that many of them."""
+        """Run the remaining pretraining updates, which come before the first step, but no more than `most` of them."""
         sync_every = self.schedule.pretrain_sync_every
         end = min(self.schedule.pretrain_updates, self.updates + most)
         while self.updates < end:
@@ -104,15 +107,17 @@ class Learner:
                 self._sync_target()
 
     def update(self, count: int = 1) -> None:
-        """Sample a batch, take one step of the optimizer, and call the hooks that are due; that many times.
+        """Run `count` updates. Each samples a batch, takes one step of the optimizer, and calls any hooks that are due.
 
         Updates with nothing due between them are one native call, or one launch on a GPU.
         """
         end = self.updates + count
         while self.updates < end:
             most = end - self.updates
-            for pause in (*self._hooks, *self._monitors):
-                most = min(most, self._updates_until(pause.every_updates))
+            for hook in self._hooks:
+                most = min(most, self._updates_until(hook.every_updates))
+            for monitor in self._monitors:
+                most = min(most, self._updates_until(monitor.every_updates))
             with self._networks.device:  # so that another thread never acts between an update and its hooks
                 self._update_at_once(most)
             for monitor in self._monitors:
@@ -120,7 +125,7 @@ class Learner:
                     self._take_totals()
 
     def check_finite(self) -> None:
-        """Raise an error if a loss has stopped being a number. It waits for the device."""
+        """Raise an error if a loss is not finite, or includes an illegal action's value. This waits for the device."""
         self._take_totals()
         if names := [name for name, total in self._totals.items() if not math.isfinite(total)]:
             raise TrainingError(
@@ -136,14 +141,14 @@ class Learner:
             )
 
     def take_metrics(self) -> dict[str, float]:
-        """The mean of each loss over the updates since the last call, with the gradient's norm and the learning rate."""
+        """Each loss's mean over the updates since the last call, with the gradient's norm and the learning rate."""
         self.check_finite()
-        if not self._measured:
+        if not self._updates_in_totals:
             return {}
-        metrics = {name: total / self._measured for name, total in self._totals.items()}
+        metrics = {name: total / self._updates_in_totals for name, total in self._totals.items()}
         hooks_logs = self._hooks_logs
         self._totals = {}
-        self._measured = 0
+        self._updates_in_totals = 0
         self._hooks_logs = {}
         optimizer = self._networks.optimizer
         with self._networks.device:
@@ -162,7 +167,7 @@ class Learner:
         return {**counts, **self._reward_scaler.get_state(), **self.replay.get_state()}
 
     def set_state(self, state: State, steps: int) -> None:
-        """Go on from a checkpoint's state. The replay must have its rows and frames back already."""
+        """Restore the learner from a checkpoint's state. The replay must have its rows and frames back already."""
         self.steps = steps
         self.updates = state["updates"]
         self.target_syncs = state["target_syncs"]
@@ -171,13 +176,14 @@ class Learner:
         self.replay.set_state(state, batches=self.updates)
 
     def _update_at_once(self, most: int) -> None:
+        """Run up to `most` updates in one call of the engine, and then the hooks that are due. The first runs alone."""
         is_first = not self.updates
         self._reward_scaler.follow_rewards(self.replay.reward_size)
         self.replay.prepare()
         done = self.compiled_update.repeat(1 if is_first else most)
         self.replay.finish()
         self.updates += done
-        self._measured += done
+        self._updates_in_totals += done
         if self._syncs_in_update:
             self.target_syncs += done
         if is_first:
@@ -190,11 +196,12 @@ class Learner:
         return interval - self.updates % interval
 
     def _take_totals(self) -> None:
+        """Fetch the logged numbers from the device, add them to the totals, and show those to the monitors."""
         with self._networks.device:
             for name, total in self.program.take_totals().items():
                 self._totals[name] = self._totals.get(name, 0.0) + total
         for monitor in self._monitors:
-            monitor.check(self._totals, self._measured)
+            monitor.check(self._totals, self._updates_in_totals)
 
     def _sync_target(self) -> None:
         self._networks.sync_target(self._config.agent.target_tau)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -32,8 +32,8 @@ def without_learning() -> Iterator[None]:
         yield
 
 
-class Network:
-    """One of the two networks. Calling it gives `ActionValues`; its attributes, such as `params`, are the link's."""
+class NetworkProxy:
+    """`nets.online` or `nets.target`: calling it gives `ActionValues`, and its attributes are the Chainer link's."""
 
     __slots__ = ("_call", "_link")
     _call: Callable[[Variable], ActionValues]
@@ -56,7 +56,7 @@ class Network:
         delattr(self._link, name)
 
     def __getitem__(self, index: int) -> Link:
-        return self._link[index]
+        return cast(chainer.ChainList, self._link)[index]
 
     def __copy__(self) -> Link:
         return self._link.copy()
@@ -68,33 +68,39 @@ class Network:
 def action_values(
     link: Link, head: Head, observations: Variable, fractions: Variable | None = None, features: Variable | None = None
 ) -> ActionValues:
-    """Run a network on float observations, or only its last layers on `features`. `fractions` are for its head."""
+    """Run a network on float observations, or only its last layers on `features`, and wrap the output for `head`.
+
+    `fractions` are the quantile fractions for a head that takes them.
+    """
     x = observations if features is None else features
     function = link.head_forward if features is not None and isinstance(link, QNetworkBase) else link
-    with _Insides(link) as seen:
+    with _ActivationRecorder(link) as recorded:
         output = function(x) if fractions is None else function(x, fractions)
     if fractions is not None:
         head = head.at_fractions(fractions)
-    train, backprop = chainer.config.train, chainer.config.enable_backprop
+    train = chainer.config.train
+    backprop = chainer.config.enable_backprop
 
     @functools.cache
     def latent() -> Variable:
         if not isinstance(link, QNetworkBase):
             raise ArgmaxError("a whole link has no latent. Set network.whole to false, to make the link a torso.")
         with chainer.using_config("train", train), chainer.using_config("enable_backprop", backprop):
-            return link.latent(observations) if seen.latent is None else seen.latent
+            return link.latent(observations) if recorded.latent is None else recorded.latent
 
-    return ActionValues(head, chainer.as_variable(output), x if seen.last_input is None else seen.last_input, latent)
+    return ActionValues(
+        head, chainer.as_variable(output), x if recorded.last_input is None else recorded.last_input, latent
+    )
 
 
-class _Insides(chainer.LinkHook):
-    """Notes a network's latent, and the input of the last link to be called that has parameters of its own."""
+class _ActivationRecorder(chainer.LinkHook):
+    """A link hook that records a network's latent, and the input of the last layer with parameters to be called."""
 
     name = "argmax.features"
 
     def __init__(self, network: Link) -> None:
-        self.last_input: Variable = None
-        self.latent: Variable = None
+        self.last_input: Variable | None = None
+        self.latent: Variable | None = None
         self._torso_end = network.torso_end if isinstance(network, QNetworkBase) else None
 
     def forward_preprocess(self, call: Any) -> None:
@@ -107,12 +113,14 @@ class _Insides(chainer.LinkHook):
 
 
 class Nets:
-    """For compiled code: targets, losses, augmentation and priorities. It lasts for one update.
+    """The `nets` argument of targets, losses, augmentations and priorities: networks, random numbers and schedules.
+
+    The code that it is given to is compiled into the update, and it lasts for one update.
 
     Attributes:
         online: The network that learns. It is in training mode within a loss or an augmentation, and only there.
         target: Its lagging copy, always in test mode and without a gradient. PQN has none, and gets `online`.
-        head: The one that reads the networks' outputs in this update.
+        head: The head that reads the networks' outputs in this update.
         fractions: For a head that takes them, the quantile fractions of each batch of observations, by its `id`.
         losses: The losses that are links, by name.
     """
@@ -120,11 +128,11 @@ class Nets:
     def __init__(
         self, networks: NetworkPair, batch: Batch, count: Variable, updates: UpdateSchedule, seed: int
     ) -> None:
-        self.online = Network(networks.online, self._online)
-        self.target = Network(networks.target, self._target)
+        self.online = NetworkProxy(networks.online, self._online)
+        self.target = NetworkProxy(networks.target, self._target)
         self.losses = networks.loss_links
         self._networks = networks
-        self._count = count  # of the updates so far
+        self._count = count  # how many updates there have been
         self._update_schedule = updates
         self._seed = seed
         self._draws = 0
@@ -136,7 +144,7 @@ class Nets:
         self.use_batch(batch)
 
     def uniform(self, shape: int | Sequence[int]) -> Variable:
-        """Random numbers from 0 to below 1, new in each update."""
+        """Uniform random numbers of this shape, from 0 to below 1, which are new in each update."""
         return self._random(shape, is_normal=False)
 
     def normal(self, shape: int | Sequence[int]) -> Variable:
@@ -144,18 +152,24 @@ class Nets:
         return self._random(shape, is_normal=True)
 
     def uniform_for_steps(self, count: int) -> Variable:
-        """(batch, count): random numbers from 0 to below 1. A stored step has the same ones whenever it is drawn."""
+        """(batch, count) random numbers from 0 to below 1. A stored step gets the same ones whenever it is sampled."""
         self._draws_for_steps += 1
         seed = derive_seed(self._seed, "draw for steps", self._draws_for_steps)
         return RandomRows(seed, operator.index(count)).of(self._rows)
 
     def schedule(self, start: float, end: float, steps: int, curve: str = "linear") -> Variable:
-        """One number that moves from `start` to `end` over that many environment steps, as `exploration.curve` says."""
+        """One number that moves from `start` to `end` over `steps` environment steps.
+
+        `curve` is the shape of the move, and takes the same values as `exploration.curve`.
+        """
         check_curve(curve, start, end)
         return Scheduled(self._update_schedule.ramp(float(start), float(end), int(steps), curve)).of(self._count)
 
     def use_batch(self, batch: Batch) -> None:
-        """Give the batch's observations their fractions, if the head takes any. Both networks get the same ones."""
+        """Make this the batch that the networks run on, and draw its quantile fractions if the head takes any.
+
+        The online and the target network get the same fractions for the same observations.
+        """
         self._batch = batch
         if self.head.takes_fractions:
             inputs = [batch.observations, batch.next_observations]
@@ -185,7 +199,7 @@ class Nets:
             return self._run(self._networks.target, observations)
 
     def _run(self, link: Link, observations: Variable) -> ActionValues:
-        """The same link on the same variable runs once, however many terms ask."""
+        """Run a network on observations. The result is cached, so that losses which ask for the same pass share it."""
         key = (id(link), id(observations), chainer.config.train, chainer.config.enable_backprop)
         if key not in self._passes:
             head = self.head
@@ -199,28 +213,29 @@ class Nets:
 
 
 class HookNets:
-    """For hooks, which are plain Python and may write to the weights.
+    """The `nets` argument of hooks, which are plain Python that runs between updates and may write to the weights.
 
     Attributes:
         online: The network that learns. Calling it runs it in test mode.
         target: Its lagging copy.
         losses: The losses that are links, by name.
-        updates: How many there have been.
+        updates: How many updates there have been.
         rng: A NumPy generator that follows from the run's seed, the hook's name and `updates`.
     """
 
     def __init__(self, networks: NetworkPair, updates: int, rng: np.random.Generator) -> None:
-        self.online = Network(networks.online, lambda x: self._run(networks.online, x))
-        self.target = Network(networks.target, lambda x: self._run(networks.target, x))
+        self.online = NetworkProxy(networks.online, lambda x: self._run(networks.online, x))
+        self.target = NetworkProxy(networks.target, lambda x: self._run(networks.target, x))
         self.losses = networks.loss_links
         self.updates = updates
         self.rng = rng
         self._networks = networks
 
-    def reset_optimizer(self, link: Link | Network, *more: Link | Network) -> None:
-        """Make the optimizer forget what it knows of these links' parameters. The learning rate goes on."""
+    def reset_optimizer(self, link: Link | NetworkProxy, *more: Link | NetworkProxy) -> None:
+        """Clear the optimizer's state, such as Adam's moments, for these links. The learning rate is not reset."""
         self._networks.check_guards()
-        self._networks.optimizer.reset(link, *more)
+        links = cast(tuple[Link, ...], (link, *more))  # a proxy has its link's methods
+        self._networks.optimizer.reset(*links)
 
     def _run(self, link: Link, observations: Variable) -> ActionValues:
         on_device = chainer.Variable(link.device.send(observations.array))

@@ -34,16 +34,18 @@ LOSSES = slots.LOSSES.entry("")  # how the key of each loss starts
 
 
 class NetworkPair:
-    """It follows what a user does to the links: each method first takes in any edits.
+    """The online network, its target copy and the optimizer, on their device.
+
+    A user may edit the links at any time, so the methods first check the guards and apply any edits.
 
     Attributes:
         target: The lagging copy. Where the agent has none, or it would never differ, this is the online network itself.
-        acts_with_target: Whether the target network acts. That begins with learning.
-        scale: What observations that are bytes are multiplied by.
+        acts_with_target: Whether the target network chooses the actions. That begins with learning.
+        scale: The factor that turns `uint8` observations into the networks' floats.
         loss_links: The losses that are links, by name.
         is_private: Whether no code of a user's has ever had the links.
-        acting_watch: Over all that a pass of the online network reads.
-        learning_watch: Over what an update reads besides.
+        acting_guard: Watches all that a forward pass of the online network reads.
+        learning_guard: Watches what else an update reads: the target network, the plugs and the update rules.
     """
 
     def __init__(self, link: Link, head: Head, scale: float, config: AgentConfig, engine: Engine) -> None:
@@ -85,39 +87,43 @@ class NetworkPair:
 
     @property
     def acting_guards(self) -> tuple[Guard, ...]:
-        """The guards over all that a pass of the acting network reads."""
+        """The guards that notice an edit to anything that a forward pass of the acting network reads."""
         return (self.acting_guard, self.learning_guard) if self.acts_with_target else (self.acting_guard,)
 
     def start_acting_with_target(self) -> None:
-        """It takes over the online network's weights, so that what was done to them so far counts."""
+        """Let the target network choose the actions. It is synced first, so earlier edits to the online one count."""
         self.sync_target()
         self.acts_with_target = self._has_target
 
     def add_plugs(self, plugs: Mapping[str, Any]) -> None:
-        """Watch these parts of the update too, which come by their keys, and train the losses that are links."""
+        """Guard more of the update's plugs, given by dotted key, and train those that are losses with parameters."""
         self.check_guards()
         self._plugs.update(plugs)
         for key, link in self._plug_links().items():
             if key.startswith(LOSSES):
-                self.loss_links[key.removeprefix(LOSSES)] = self.optimizer.links[f":{key.removeprefix(LOSSES)}"] = link
+                name = key.removeprefix(LOSSES)
+                self.loss_links[name] = link
+                self.optimizer.links[f":{name}"] = link
         with self.device:
             self._refresh()
 
     def check_guards(self) -> None:
+        """Look for a user's edits to the links and plugs, and adapt the target network and the optimizer to them."""
         with self.device:
             if not self.engine.guards_are_off:
                 self.acting_guard.check()
                 self.learning_guard.check()
 
     def hand_out(self) -> Link:
-        """The online link, for a user to keep."""
-        self.is_private = self.engine.guards_are_off = False
+        """Give the online link to a user, who may edit it at any time afterwards. The guards then stay on for good."""
+        self.is_private = False
+        self.engine.guards_are_off = False
         self.settle()
         return self.online
 
     @contextlib.contextmanager
     def guards_off(self) -> Iterator[None]:
-        """A block in which Argmax itself edits no link. If no one else can either, the engine saves time."""
+        """A block in which Argmax edits no link, so the engine skips its guards unless a user's code has the links."""
         self.check_guards()
         self.engine.guards_are_off = self.is_private and self.engine.name == "compiled"
         try:
@@ -127,17 +133,17 @@ class NetworkPair:
                 self.engine.guards_are_off = False
 
     def reward_factor(self) -> Array | float | None:
-        """What rewards are multiplied by to be in the networks' units. None stands for 1."""
+        """The factor that turns rewards into the networks' units. None means 1."""
         return reward_factor(self.online, self._reward_scale)
 
-    def normalize_by(self, observations: Variable) -> None:
-        """Have both networks' normalizers, if there are any, take in a batch."""
+    def update_normalizers(self, observations: Variable) -> None:
+        """Merge a batch of observations into the running statistics of both networks' normalizers, if they have any."""
         for network in self.both:
             if (normalizer := layer_of(network, Normalizer)) is not None:
-                normalizer.take_in(observations)
+                normalizer.update_statistics(observations)
 
     def settle(self) -> None:
-        """Take in any edits, clear the noise of the online and the acting link, and wait for the device to finish."""
+        """Apply any edits to the links, clear the online and the acting link's noise, and wait for the device."""
         self.check_guards()
         with self.device:
             clear_noise(self.online)
@@ -165,31 +171,35 @@ class NetworkPair:
                 assign(*target, getattr(*source))
 
     def sync_within_update(self, tau: float) -> None:
-        """As `sync_target`, but written with Chainer's functions, so that it is compiled into the update."""
+        """Move the target a share `tau` of the way to the online network, as a step that compiles into the update."""
         if not self._has_target:
             return
         with chainer.no_backprop_mode():
-            for ours, theirs in zip(distinct_parameters(self.target), distinct_parameters(self.online), strict=True):
-                write(ours.array, theirs if tau == 1 else ours + (theirs - ours) * tau)
+            for target, online in zip(distinct_parameters(self.target), distinct_parameters(self.online), strict=True):
+                write(target.array, online if tau == 1 else target + (online - target) * tau)
             for (owner, name), source in self._persistents:
                 array = getattr(owner, name)
                 if is_array(array) and array.dtype == np.float32 and not isinstance(owner, NoisyLinear):
                     write(array, getattr(*source))
 
     def get_state(self) -> State:
-        """The same for every engine and device, so that a run can move between them."""
+        """The weights, the optimizer's state and the engine's random state, for a checkpoint.
+
+        The form is the same for every engine and device, so that a run can move between them.
+        """
         self.settle()  # whether the last noise is still there depends on evaluations, and never matters
         with self.device:
-            lagging = get_weights(self.target) if self._has_target else {}
+            target_weights = get_weights(self.target) if self._has_target else {}
             return {
                 "online": {self._prefix + path: array for path, array in get_weights(self.online).items()},
-                "target": {self._prefix + path: array for path, array in lagging.items()},
+                "target": {self._prefix + path: array for path, array in target_weights.items()},
                 "plugs": {key: get_weights(link) for key, link in self._plug_links().items()},
                 "random": self.engine.random.state,
                 **self.optimizer.get_state(),
             }
 
     def set_state(self, state: State) -> None:
+        """Restore the weights, the optimizer and the engine's random state from the result of `get_state`."""
         self.check_guards()
         with self.device:
             for link, weights in zip(self.both, (state["online"], state["target"]), strict=False):
@@ -211,7 +221,7 @@ class NetworkPair:
         link.to_device(self.device.chainer_name)
 
     def _follow_online(self) -> None:
-        """After an edit, the target becomes the same function as the online network, and keeps its own weights."""
+        """After an edit to the online network, rebuild the target as its copy, but with the target's own weights."""
         self._move_here(self.online)
         if self._has_target:
             lagging = {path: getattr(*place) for path, place in weight_locations(self.target).items()}
@@ -230,6 +240,7 @@ class NetworkPair:
         self.learning_guard.refresh()
 
     def _lay_out(self) -> None:
+        """Recompute what depends on the links' structure: the noise flag, the persistent values and the flat target."""
         self.is_noisy = bool(noisy_layers(self.online))
         self._blends.clear()
         sources = persistent_locations(self.online)
@@ -238,6 +249,7 @@ class NetworkPair:
             self._flat_target = flattened(distinct_parameters(self.target), self.device, self._flat_target)
 
     def _make_blend(self, tau: float) -> Callable[[], None]:
+        """Make the function that moves the target's parameters a share `tau` of the way to the online ones."""
         pairs = list(zip(distinct_parameters(self.target), distinct_parameters(self.online), strict=True))
         if self._flat_target and self.optimizer.flat:  # the online network's parameters come first in theirs
             target = View.of(self._flat_target.flat)

@@ -11,18 +11,18 @@ from argmax.agents.settings.agent import TD
 from argmax.engine.chainer_loader import F, Variable, chainer
 
 Target = Callable[[Nets, Batch], Variable]
-"""Gives what each step's action should be worth."""
+"""A function that gives the Bellman target of each step in a batch: what the step's action should be worth."""
 Loss = Callable[[Nets, Batch], Variable]
-"""Gives one loss for each step."""
+"""A function that gives one loss for each step in a batch."""
 TdLoss = Callable[[ActionValues, Variable, Variable], Variable]
-"""Gives one loss for each step, from the network's values, the actions and their targets."""
+"""A function that gives one TD loss for each step, from the network's values, the actions and their targets."""
 
-PRIORITY = "priority"  # under which the result of a user's priority function is logged
+PRIORITY = "priority"  # the name under which the result of a user's priority function is logged
 
 
 @dataclass(frozen=True)
 class LossOutput:
-    """What an update makes of a batch."""
+    """An objective's results for one batch: the loss to minimize, the errors for priorities, and the numbers to log."""
 
     loss: Variable  # one number
     errors: Variable  # one for each of the replay's samples, whose size sets its priority
@@ -37,9 +37,9 @@ class Objective:
 
     Attributes:
         losses: The terms beside the TD loss, by name.
-        weights: The weight of each of those and of the TD loss. A term that is left out is off.
+        weights: The weight of each term, the TD loss included. A term that is left out is off.
         measures: Functions like losses whose results are only logged.
-        priority: Replaces the TD errors by others, to make the priorities from.
+        priority: Turns the TD errors into other errors, which then set the priorities.
         make_batch: Makes the batch from the replay's columns.
     """
 
@@ -58,7 +58,7 @@ class Objective:
         self.weights[name] = weight
 
     def compute_loss(self, nets: Nets, batch: Batch) -> LossOutput:
-        """The loss that the optimizer goes down, the errors that set the priorities, and the numbers to log."""
+        """Compute a batch's loss to minimize, the errors that set its priorities, and the numbers to log."""
         with chainer.no_backprop_mode():
             batch = self._augmented(nets, batch)
         with without_learning():
@@ -79,8 +79,11 @@ class Objective:
 
     @property
     def logged(self) -> list[str]:
-        """The names in the `logs` that `compute_loss` gives."""
-        return [*(f"loss/{name}" for name in self.weights), *self.measures, *([PRIORITY] if self.priority else [])]
+        """The names of the numbers that `compute_loss` logs: each loss term, each measure, and any custom priority."""
+        names = [f"loss/{name}" for name in self.weights] + list(self.measures)
+        if self.priority:
+            names.append(PRIORITY)
+        return names
 
     def _augmented(self, nets: Nets, batch: Batch) -> Batch:
         for augment in self.augmentations:

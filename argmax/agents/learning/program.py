@@ -18,11 +18,11 @@ from argmax.engine.programs import Program
 from argmax.engine.random_streams import derive_seed
 from argmax.networks.layers.noisy import draw_noise
 
-LONG_RUN = 100_000  # updates: the range of counts on which the engine tries the function
+LONG_RUN = 100_000  # the engine tries the update with counts of updates up to this
 
 
 class UpdateProgram(Program):
-    """Computes an objective's loss on the batch that a replay has just sampled, for the optimizer to go down.
+    """One update as a program for the engine: an objective's loss on the batch that a replay has just sampled.
 
     Every random number in it follows from the count of updates.
     """
@@ -46,7 +46,7 @@ class UpdateProgram(Program):
 
     @contextlib.contextmanager
     def nets_and_batch(self, count: Variable, inputs: Mapping[str, Variable]) -> Iterator[tuple[Nets, Batch]]:
-        """A block with the two arguments that targets and losses take, in which noise is drawn and dropout is seeded."""
+        """Yield the `(nets, batch)` that targets and losses take, with new noise in noisy layers and seeded dropout."""
         seed = self._config.seed
         for number, link in enumerate(self._networks.both):
             draw_noise(link, derive_seed(seed, "update noise", number), count)
@@ -55,9 +55,9 @@ class UpdateProgram(Program):
             yield Nets(self._networks, batch, count, self._config.schedule, seed), batch
 
     def compute_loss(self, count: Variable, **inputs: Variable) -> LossOutput:
-        """The objective's result, from variables for the program's inputs. Any normalizer takes the batch in first."""
+        """Compute the objective from variables for the program's inputs, after any normalizer has merged the batch."""
         with self.nets_and_batch(count, inputs) as (nets, batch):
-            self._networks.normalize_by(batch.observations)
+            self._networks.update_normalizers(batch.observations)
             return self._objective.compute_loss(nets, batch)
 
     def latest_observations(self) -> np.ndarray:
@@ -66,7 +66,7 @@ class UpdateProgram(Program):
         return to_numpy(self._batch(inputs).observations.array)
 
     def take_totals(self) -> dict[str, float]:
-        """Each log's mean over a batch, summed over the updates since the last call. It waits for the device."""
+        """Each logged number's batch mean, summed over the updates since the last call. This waits for the device."""
         totals = {name: float(to_numpy(total).mean()) for name, total in self._totals.items()}
         for total in self._totals.values():
             total.fill(0)

@@ -149,7 +149,7 @@ class AgentSettings(Settings):
     @field_validator("losses", "hooks", mode="before")
     @classmethod
     def _without_nulls(cls, table: Any) -> Any:
-        """`null` takes back an entry of a config that this one extends."""
+        """Drop the `null` entries of a table, with which a config takes back entries of one that it extends."""
         if isinstance(table, dict | None):
             return {name: entry for name, entry in (table or {}).items() if entry is not None}
         raise ValueError("should give each entry a name, as in {mine: my_module:my_function}")

@@ -73,14 +73,14 @@ class AgentConfig(Settings):
 
     @property
     def steps_in_update(self) -> int:
-        """How many rows the batch has that targets and losses see."""
+        """The number of rows in the batch that targets and losses see: one for each step that an update trains on."""
         if rollout := self.agent.rollout:
             return rollout.size // rollout.minibatches
         return self.agent.batch_size * (self.agent.sequence_length if self.network.memory else 1)
 
     @property
     def schedule(self) -> UpdateSchedule:
-        """When updates and target syncs are due."""
+        """The schedule of updates and target syncs that the config's keys describe."""
         agent = self.agent
         if rollout := agent.rollout:
             return UpdateSchedule(rollout.size, rollout.size, rollout.epochs * rollout.minibatches, rollout.size)

@@ -1,4 +1,4 @@
-"""The presets that `agent.name` picks."""
+"""The presets that `agent.name` picks: for each named algorithm, its defaults for other config keys."""
 
 import logging
 from typing import Any, Literal, NamedTuple
@@ -10,9 +10,17 @@ logger = logging.getLogger(__name__)
 
 
 class Preset(NamedTuple):
-    defining: dict[str, Any]  # switching one of these off makes it another algorithm
+    """The config values that make up one named algorithm.
+
+    Attributes:
+        defining: By dotted key, the values that define the algorithm. Switching one off makes it another algorithm.
+        usual: By dotted key, the algorithm's other defaults.
+        atari_network: The keys of `network` that apply where `network.torso: auto` would choose the `nature` torso.
+    """
+
+    defining: dict[str, Any]
     usual: dict[str, Any]
-    on_screens: dict[str, Any] = {}  # keys of `network`, for where `auto` would choose the `nature` torso
+    atari_network: dict[str, Any] = {}
 
 
 PresetName = Literal[
@@ -196,20 +204,23 @@ def with_preset(data: dict[str, Any]) -> dict[str, Any]:
         if data.get(name) is None:
             data[name] = {}
         if isinstance(data[name], dict):
-            given = data[name].setdefault(key, value)
-            if isinstance(value, dict) and isinstance(given, dict):  # a table keeps the preset's other entries
-                data[name][key] = value | given
+            explicit = data[name].setdefault(key, value)
+            if isinstance(value, dict) and isinstance(explicit, dict):  # a table keeps the preset's other entries
+                data[name][key] = value | explicit
     return data
 
 
 def with_paper_network(network: NetworkSettings, name: str) -> NetworkSettings:
-    """The section with the network that the preset's paper has for Atari, in each key that was left out."""
-    given = {key for key in network.model_fields_set - {"torso"} if key != "hidden" or network.hidden is not None}
-    return network.model_copy(update={key: x for key, x in PRESETS[name].on_screens.items() if key not in given})
+    """A `network` section in which each unset key has its value from the Atari network of the preset's paper."""
+    explicit = {key for key in network.model_fields_set - {"torso"} if key != "hidden" or network.hidden is not None}
+    return network.model_copy(update={key: x for key, x in PRESETS[name].atari_network.items() if key not in explicit})
 
 
 def warn_if_cancelled(config: Any) -> None:
-    """Another size of the same switch, such as 5 steps for 3, cancels nothing."""
+    """Warn of each config key that switches off something which defines the config's preset.
+
+    Another size of the same switch, such as 5 steps for 3, cancels nothing.
+    """
     for dotted, wanted in PRESETS[config.agent.name].defining.items():
         section, key = dotted.split(".")
         found = getattr(getattr(config, section), key)

@@ -1,4 +1,4 @@
-"""When updates and target syncs are due. It follows from the steps alone, however many environments take them."""
+"""`UpdateSchedule`: when updates and target syncs are due, by the count of steps over all environments together."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class UpdateSchedule:
         burst: The updates in each burst.
         sync_every: The steps between syncs of the target network.
         pretrain_updates: The updates that come before the first step.
-        pretrain_sync_every: The updates between syncs of the target network during those.
+        pretrain_sync_every: The updates between syncs of the target network during pretraining.
     """
 
     first: int
@@ -51,12 +51,15 @@ class UpdateSchedule:
         return step % self.sync_every == 0
 
     def step_of(self, update: Term) -> Term:
-        """The step at which an update happens, given how many came before it."""
+        """The environment step at which an update happens, given how many updates came before it. 0 in pretraining."""
         since = update - self.pretrain_updates
         return (since >= 0) * (self.first + np.floor(since / self.burst) * self.every)
 
     def ramp(self, start: float, end: float | None, steps: int | None, curve: str = "linear") -> Schedule:
-        """A schedule over steps, as a function of the updates so far. Without an `end` it is constant."""
+        """A value that moves from `start` to `end` over `steps` environment steps, as a function of the update count.
+
+        Without an `end` or `steps`, it stays at `start`.
+        """
         return _Ramp(self, start, end, steps, curve)
 
 

@@ -27,7 +27,7 @@ class LossSettings(PlugSection):
 
 
 class HookSettings(PlugSection):
-    """One entry of `agent.hooks`."""
+    """One entry of `agent.hooks`: a user's function to call between updates, and how often."""
 
     name: Annotated[str, slots.HOOKS.validator]
     """`my_module:my_hook`: a function that takes `(nets)`."""
@@ -67,7 +67,7 @@ class MarginSettings(Settings):
 
 
 class MunchausenSettings(Settings):
-    """The `agent.munchausen` section."""
+    """The `agent.munchausen` section: the constants of Munchausen DQN's target."""
 
     alpha: Fraction = 0.9
     """The share of the scaled log-policy that is added to the reward."""

@@ -1,29 +1,29 @@
-"""Torsos for a Dict or a Tuple. They take the flat vector that every network does, and cut it into its parts."""
+"""Torsos for Dict and Tuple observations. Each gets an observation as one flat vector, and cuts it into its parts."""
 
 from collections.abc import Sequence
 
 from argmax.engine.chainer_loader import F, Link, Variable, chainer
 from argmax.envs.encoding.parts import Part
 
-BRANCH_WIDTH = 128  # features from each image, and from all the other parts together
+BRANCH_WIDTH = 128  # how many features each image gives, and how many all the other parts give together
 
 
-def cut_out(x: Variable, part: Part) -> Variable:
-    """One part of a batch of observations, in the shape that it was flattened from."""
+def extract_part(x: Variable, part: Part) -> Variable:
+    """Cut one part out of a batch of flattened observations, in the shape that the part was flattened from."""
     return F.reshape(F.reshape(x, (len(x), -1))[:, part.span], (len(x), *part.flattened_from))
 
 
 def shaped(x: Variable, part: Part) -> Variable:
-    """One part of a batch of observations, as a network would get it by itself."""
-    values = cut_out(x, part)
+    """Cut one part out of a batch of flattened observations, shaped as a network's input: images channels first."""
+    values = extract_part(x, part)
     if part.channels_last:
         *others, y_axis, x_axis, channels = range(values.ndim)
         values = F.transpose(values, (*others, channels, y_axis, x_axis))
     return F.reshape(values, (len(x), *part.shape))
 
 
-class ByName(chainer.Chain):
-    """Calls a user's link with a dictionary of the parts."""
+class PartsByName(chainer.Chain):
+    """A torso that cuts flattened observations into their parts, and calls a user's link with a dictionary of them."""
 
     def __init__(self, link: Link, parts: Sequence[Part]) -> None:
         super().__init__()
@@ -36,6 +36,8 @@ class ByName(chainer.Chain):
 
 
 class ImageBranch(chainer.Chain):
+    """Turns one image among an observation's parts into features, by convolutions and one hidden layer."""
+
     def __init__(self, part: Part, convolutions: Link, layer: Link) -> None:
         super().__init__()
         self.part = part
@@ -47,8 +49,8 @@ class ImageBranch(chainer.Chain):
         return self.layer(F.reshape(self.convolutions(shaped(x, self.part)), (len(x), -1)))
 
 
-class Branches(chainer.Chain):
-    """Joins the features of each image with those of the other parts.
+class BranchedTorso(chainer.Chain):
+    """A torso with a branch for each image in an observation and one for all other parts, whose features it joins.
 
     Every branch ends in a layer of the same width, so that a few numbers are not lost beside an image's thousands.
     """

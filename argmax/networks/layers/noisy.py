@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import F, Link, Variable, chainer
 from argmax.engine.frontend.functions import Random, Stepwise, write
 
@@ -13,6 +14,8 @@ class NoisyLinear(chainer.Link):
 
     It holds its noise, which is zero until an agent draws some: while it explores, and for each update.
     """
+
+    noise: Array  # (in_size + out_size,): the inputs' noise, and then the outputs'
 
     def __init__(self, in_size: int, out_size: int, scale: float = 0.5) -> None:
         super().__init__()
@@ -25,7 +28,7 @@ class NoisyLinear(chainer.Link):
         self.add_persistent("noise", np.zeros(in_size + out_size, np.float32))
 
     def forward(self, x: Variable) -> Variable:
-        """The noise multiplies the inputs and the outputs, so that the noisy matrix is never formed."""
+        """Apply the layer. The noise multiplies the inputs and the outputs, so the noisy matrix is never formed."""
         inputs = self.W.shape[1]
         x = F.reshape(x, (len(x), inputs))
         spread = F.linear(x * self.noise[:inputs], self.W_sigma, self.b_sigma)
@@ -33,11 +36,12 @@ class NoisyLinear(chainer.Link):
 
 
 def noisy_layers(link: Link) -> list[NoisyLinear]:
+    """Every `NoisyLinear` within a link."""
     return [layer for layer in link.links() if isinstance(layer, NoisyLinear)]
 
 
 def draw_noise(link: Link, seed: int, count: Variable) -> None:
-    """Give each noisy layer in the link new noise, from the draw that `count` numbers."""
+    """Give each noisy layer in a link new noise, which follows from `seed` and the counter `count` alone."""
     layers = noisy_layers(link)
     if not layers:
         return
@@ -50,5 +54,6 @@ def draw_noise(link: Link, seed: int, count: Variable) -> None:
 
 
 def clear_noise(link: Link) -> None:
+    """Set the noise of each noisy layer in a link to zero, so that the layers use their mean weights."""
     for layer in noisy_layers(link):
         write(layer.noise, layer.xp.zeros_like(layer.noise))

@@ -1,4 +1,4 @@
-"""The layers in which a network keeps the scale of its task, so that this is saved and exported with the weights."""
+"""The layers that hold the scale of observations and rewards, so that it is saved and exported with the weights."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -9,28 +9,32 @@ from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import F, Link, Variable, chainer
 from argmax.engine.frontend.functions import write
 from argmax.envs.encoding.parts import Part
-from argmax.networks.layers.dict_torsos import cut_out
+from argmax.networks.layers.dict_torsos import extract_part
 
-FURTHEST = 10.0  # deviations from the mean
-ROUNDING = 4e-6  # of a mean: a deviation below this is float32's noise, which should not be magnified
-TINY = 1e-30
+CLIP_DEVIATIONS = 10.0  # normalized observations are clipped at this many standard deviations from the mean
+RELATIVE_ROUNDING = 4e-6  # a deviation below this share of the mean is float32's noise, which should not be magnified
+VARIANCE_EPSILON = 1e-30  # added to the variance, so that nothing is divided by 0
 
 T = TypeVar("T")
 
 
 def as_float(x: Variable, scale: float) -> Variable:
-    """Bytes become float32 times `scale`. Floats are taken as scaled already."""
+    """Turn `uint8` observations into float32 times `scale`. Floats are taken as scaled already, and are returned."""
     if x.dtype != np.uint8:
         return x
     return F.cast(x, np.float32) * scale if scale != 1 else F.cast(x, np.float32)
 
 
 class Normalizer(chainer.Link):
-    """Subtracts each number's running mean and divides by its deviation. An image's pixels share those of a channel.
+    """Normalizes observations by a running mean and standard deviation for each number, or for each image channel.
 
     Attributes:
-        is_frozen: The statistics stay as they are.
+        is_frozen: Whether `update_statistics` leaves the statistics as they are.
     """
+
+    mean: Array
+    variance: Array
+    batches: Array  # (1,): how many batches the statistics cover
 
     def __init__(self, shape: tuple[int, ...], parts: Sequence[Part]) -> None:
         super().__init__()
@@ -41,18 +45,23 @@ class Normalizer(chainer.Link):
         self.add_persistent("batches", np.zeros(1, np.float32))
 
     def forward(self, x: Variable) -> Variable:
-        noise = chainer.as_variable(self.mean) * ROUNDING
-        return F.clip((x - self.mean) / F.sqrt(noise * noise + self.variance + TINY), -FURTHEST, FURTHEST)
+        noise = chainer.as_variable(self.mean) * RELATIVE_ROUNDING
+        return F.clip(
+            (x - self.mean) / F.sqrt(noise * noise + self.variance + VARIANCE_EPSILON),
+            -CLIP_DEVIATIONS,
+            CLIP_DEVIATIONS,
+        )
 
-    def take_in(self, x: Variable) -> None:
-        """Make the statistics those of all the batches so far, and of this one."""
+    def update_statistics(self, x: Variable) -> None:
+        """Merge a batch of observations into the running mean and variance, with equal weight for every batch."""
         if self.is_frozen:
             return
         batches = chainer.as_variable(self.batches) + 1
         share = 1 / batches
         for part in self.parts:
-            mean, variance = (a.reshape(-1)[part.span].reshape(part.flattened_from) for a in (self.mean, self.variance))
-            offsets = cut_out(x, part) - mean
+            mean = self.mean.reshape(-1)[part.span].reshape(part.flattened_from)
+            variance = self.variance.reshape(-1)[part.span].reshape(part.flattened_from)
+            offsets = extract_part(x, part) - mean
             shift = _pooled(offsets, part)
             spread = _pooled((offsets - shift) * (offsets - shift), part)
             write(variance, (1 - share) * (share * shift * shift + variance) + share * spread)
@@ -61,13 +70,16 @@ class Normalizer(chainer.Link):
 
 
 def _pooled(values: Variable, part: Part) -> Variable:
-    """The mean over the batch and, for an image, over its pixels."""
-    last = values.ndim - 1 - part.channels_last
+    """The mean of one observation part's values over the batch and, for an image, over its pixels."""
+    last = values.ndim - (2 if part.channels_last else 1)  # an image's axis of columns
     return F.mean(values, axis=(0, last - 1, last) if part.is_image else (0,), keepdims=True)[0]
 
 
 class RewardScale(chainer.Link):
-    """Holds the factor that `agent.reward_scale: auto` has found. The network's values are in those units."""
+    """Holds the reward factor that `agent.reward_scale: auto` has fitted. Q-values are learned in scaled rewards."""
+
+    factor: Array  # (1,): what the rewards are multiplied by
+    is_fitted: Array  # (1,): 1 once the factor has been fitted to rewards, and 0 before
 
     def __init__(self) -> None:
         super().__init__()
@@ -75,8 +87,11 @@ class RewardScale(chainer.Link):
         self.add_persistent("is_fitted", np.zeros(1, np.float32))
 
 
-class Scaled(chainer.Chain):
-    """A network with those of the two layers that its settings ask for. By itself, it is around a whole link."""
+class ScaledNetwork(chainer.Chain):
+    """A torso with an optional `Normalizer` before it and an optional `RewardScale` beside it.
+
+    It is the base of the built-in networks. By itself, it wraps a user's link that gives the Q-values.
+    """
 
     def __init__(self, torso: Link, normalizer: Normalizer | None, reward_scale: RewardScale | None) -> None:
         super().__init__()
@@ -90,12 +105,12 @@ class Scaled(chainer.Chain):
 
 
 def layer_of(network: Link, kind: type[T]) -> T | None:
-    """The network's normalizer or reward scale, if it has one."""
+    """The first of a network's direct children that is of the class `kind`, such as `Normalizer`, or None."""
     return next((layer for layer in network.children() if isinstance(layer, kind)), None)
 
 
 def reward_factor(network: Link, setting: float | str) -> Array | float | None:
-    """What rewards are multiplied by to be in a network's units, under that `agent.reward_scale`. None stands for 1."""
+    """The factor that turns rewards into a network's units, where `setting` is `agent.reward_scale`. None means 1."""
     if (layer := layer_of(network, RewardScale)) is not None:
         return layer.factor
     return None if setting == 1 else float(setting)

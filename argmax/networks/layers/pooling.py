@@ -18,10 +18,16 @@ def adaptive_pooling_2d(
     for axis, count in zip((2, 3), (size, size) if isinstance(size, int) else size, strict=True):
         length = x.shape[axis]
         windows = [slice(at * length // count, math.ceil((at + 1) * length / count)) for at in range(count)]
-        x = F.stack([reduce(x[(*[slice(None)] * axis, window)], axis=axis) for window in windows], axis=axis)
+        x = F.stack([reduce(_index(x, axis, window), axis=axis) for window in windows], axis=axis)
     return x
 
 
 def _largest(x: Variable, axis: int) -> Variable:
-    """Of equal numbers, the first gets the gradient. `F.max` would give each of them all of it."""
-    return functools.reduce(F.maximum, [x[(*[slice(None)] * axis, at)] for at in range(x.shape[axis])])
+    """The maximum along an axis. The first of equal maxima gets the gradient, where `F.max` gives each all of it."""
+    return functools.reduce(F.maximum, [_index(x, axis, at) for at in range(x.shape[axis])])
+
+
+def _index(x: Variable, axis: int, index: int | slice) -> Variable:
+    """Index a variable along one axis, and keep all of the other axes."""
+    leading_axes = (slice(None),) * axis
+    return x[(*leading_axes, index)]

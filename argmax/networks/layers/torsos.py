@@ -8,8 +8,8 @@ from argmax.engine.chainer_loader import F, L, Link, Variable, chainer
 HE = chainer.initializers.HeNormal()
 
 
-class Convolutions(NamedTuple):
-    """What the `network` section says of a torso's convolutions."""
+class ConvolutionOptions(NamedTuple):
+    """The keys of the `network` section that shape a built-in torso's convolutions."""
 
     width: int = 1
     padded: bool = False
@@ -17,11 +17,11 @@ class Convolutions(NamedTuple):
     channel_norm: bool = False
 
 
-PLAIN = Convolutions()
+DEFAULT_OPTIONS = ConvolutionOptions()
 
 
 class Identity(chainer.Link):
-    """An MLP's torso: all of its layers are hidden ones."""
+    """A link that returns its input. It is the torso of an MLP, all of whose layers are hidden ones."""
 
     def forward(self, x: Variable) -> Variable:
         return x
@@ -41,25 +41,27 @@ def _activated(x: Variable, norm: Link | None) -> Variable:
 
 
 def _convolution(inputs: int | None, outputs: int, is_spectral: bool, **options: Any) -> Link:
-    """With `is_spectral`, its filters are divided by their largest singular value (Miyato et al., 2018)."""
+    """A 2D convolution, with spectral normalization of its filters (Miyato et al., 2018) if `is_spectral`."""
     layer = L.Convolution2D(inputs, outputs, **options)
     return layer.add_hook(chainer.link_hooks.SpectralNormalization()) if is_spectral else layer
 
 
 class NatureTorso(chainer.Chain):
-    """The three convolutions of Mnih et al. (2015)."""
+    """The torso of the Nature DQN: the three convolutions of Mnih et al. (2015)."""
 
-    def __init__(self, settings: Convolutions = PLAIN) -> None:
+    def __init__(self, options: ConvolutionOptions = DEFAULT_OPTIONS) -> None:
         super().__init__()
-        narrow, wide, spectral = 32 * settings.width, 64 * settings.width, settings.spectral_norm
-        pads = (2, 2, 1) if settings.padded else (0, 0, 0)
+        narrow = 32 * options.width
+        wide = 64 * options.width
+        spectral = options.spectral_norm
+        pads = (2, 2, 1) if options.padded else (0, 0, 0)
         with self.init_scope():
             self.conv1 = _convolution(None, narrow, spectral, ksize=8, stride=4, pad=pads[0], initialW=HE)
             self.conv2 = _convolution(narrow, wide, spectral, ksize=4, stride=2, pad=pads[1], initialW=HE)
             self.conv3 = _convolution(wide, wide, spectral, ksize=3, pad=pads[2], initialW=HE)
-            self.norm1, self.norm2, self.norm3 = (
-                ChannelNorm(size) if settings.channel_norm else None for size in (narrow, wide, wide)
-            )
+            self.norm1 = ChannelNorm(narrow) if options.channel_norm else None
+            self.norm2 = ChannelNorm(wide) if options.channel_norm else None
+            self.norm3 = ChannelNorm(wide) if options.channel_norm else None
 
     def forward(self, x: Variable) -> Variable:
         x = _activated(self.conv1(x), self.norm1)
@@ -68,21 +70,25 @@ class NatureTorso(chainer.Chain):
 
 
 class MinAtarTorso(chainer.Chain):
-    """The one convolution of Young and Tian (2019)."""
+    """The torso for MinAtar's small images: the one convolution of Young and Tian (2019)."""
 
-    def __init__(self, settings: Convolutions = PLAIN) -> None:
+    def __init__(self, options: ConvolutionOptions = DEFAULT_OPTIONS) -> None:
         super().__init__()
-        channels, pad = 16 * settings.width, int(settings.padded)
+        channels = 16 * options.width
+        pad = int(options.padded)
         with self.init_scope():
-            self.conv = _convolution(None, channels, settings.spectral_norm, ksize=3, pad=pad, initialW=HE)
-            self.norm = ChannelNorm(channels) if settings.channel_norm else None
+            self.conv = _convolution(None, channels, options.spectral_norm, ksize=3, pad=pad, initialW=HE)
+            self.norm = ChannelNorm(channels) if options.channel_norm else None
 
     def forward(self, x: Variable) -> Variable:
         return _activated(self.conv(x), self.norm)
 
 
 class ImpalaStage(chainer.ChainList):
-    """A convolution, a pooling, and two residual blocks. Spectral normalization is for the blocks alone."""
+    """One stage of the Impala torso: a convolution, a max pooling, and two residual blocks.
+
+    With `is_spectral`, the blocks' convolutions alone are spectrally normalized.
+    """
 
     def __init__(self, channels: int, is_spectral: bool = False) -> None:
         super().__init__(*(_convolution(None, channels, is_spectral and at > 0, ksize=3, pad=1) for at in range(5)))
@@ -95,10 +101,10 @@ class ImpalaStage(chainer.ChainList):
 
 
 class ImpalaTorso(chainer.ChainList):
-    """The 15 convolutions of Espeholt et al. (2018)."""
+    """The residual torso of Impala: the 15 convolutions of Espeholt et al. (2018), in three stages."""
 
-    def __init__(self, settings: Convolutions = PLAIN) -> None:
-        super().__init__(*(ImpalaStage(size * settings.width, settings.spectral_norm) for size in (16, 32, 32)))
+    def __init__(self, options: ConvolutionOptions = DEFAULT_OPTIONS) -> None:
+        super().__init__(*(ImpalaStage(size * options.width, options.spectral_norm) for size in (16, 32, 32)))
 
     def forward(self, x: Variable) -> Variable:
         for stage in self:
@@ -106,16 +112,25 @@ class ImpalaTorso(chainer.ChainList):
         return F.relu(x)
 
 
-class Torso(NamedTuple):
-    make: Callable[[Convolutions], Link]
-    hidden: list[int]  # the layers that usually follow it
-    smallest_side: int  # of an image; 0 if it needs none
-    inner_weights: int  # at a width of 1, without those that take the image. They grow with the width's square
+class TorsoSpec(NamedTuple):
+    """How to make one of the built-in torsos, and what must be known of it beforehand.
+
+    Attributes:
+        hidden: The default widths of the hidden layers after the torso.
+        smallest_side: The least height and width of an image that the torso takes. 0 if it needs no image.
+        inner_weights: How many weights the convolutions after the first have, at a `network.width` of 1. The number
+            grows with the square of the width.
+    """
+
+    make: Callable[[ConvolutionOptions], Link]
+    hidden: list[int]
+    smallest_side: int
+    inner_weights: int
 
 
 TORSOS = {
-    "mlp": Torso(lambda settings: Identity(), [128, 128], 0, 0),
-    "nature": Torso(NatureTorso, [512], 36, 69_632),
-    "impala": Torso(ImpalaTorso, [256], 1, 96_768),
-    "minatar": Torso(MinAtarTorso, [128], 3, 0),
+    "mlp": TorsoSpec(lambda options: Identity(), [128, 128], 0, 0),
+    "nature": TorsoSpec(NatureTorso, [512], 36, 69_632),
+    "impala": TorsoSpec(ImpalaTorso, [256], 1, 96_768),
+    "minatar": TorsoSpec(MinAtarTorso, [128], 3, 0),
 }
