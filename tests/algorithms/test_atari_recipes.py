@@ -15,7 +15,8 @@ from tests import toys
 from tests.toys import assert_same
 from tests.training.test_resume import assert_pieces_equal_whole, state_of
 
-SCREENS, ACTIONS = spaces.Box(0, 255, (4, 84, 84), np.uint8), 6
+SCREENS = spaces.Box(0, 255, (4, 84, 84), np.uint8)
+ACTIONS = 6
 RECIPES = ("der", "drq", "spr", "bbf", "btr")
 
 
@@ -36,7 +37,9 @@ def predicting(channels, hidden):
     return layer(channels + ACTIONS, channels, 3) + layer(channels, channels, 3) + layer(hidden, hidden)
 
 
-NATURE, UNPADDED, PADDED = layer(4, 32, 8) + layer(32, 64, 4) + layer(64, 64, 3), 64 * 7 * 7, 64 * 11 * 11
+NATURE = layer(4, 32, 8) + layer(32, 64, 4) + layer(64, 64, 3)
+UNPADDED = 64 * 7 * 7
+PADDED = 64 * 11 * 11
 # Counted from the layers of each source's network. A noisy layer has twice the parameters. Where ours differs, the
 # second number is by how much.
 IN_SOURCES = {
@@ -88,7 +91,7 @@ def test_a_preset_makes_do_with_a_small_network_elsewhere():
 
 
 def tiny(name):
-    """The recipe's keys, with few and small layers, on random actions, so that every engine sees the same steps."""
+    """The keys of a small version of a recipe. Its actions are random, so that every engine sees the same steps."""
     network = {"torso": "minatar", "hidden": [8], "atoms": None if name == "drq" else 5}
     network |= {"btr": {"pool": 2, "separate_streams": True}, "spr": {"padded": True}}.get(name, {})
     agent = {"name": name, "learning_starts": 20, "train_every": 4, "batch_size": 4, **toys.SMALL_SIZES.get(name, {})}
@@ -115,7 +118,9 @@ ALL_PARTS = {
     "agent.anneal": {"gamma": 0.5, "updates": 3},
     "network": {"hidden": [6, 6], "spectral_norm": True, "min_max": True, "dueling": True, "separate_streams": True},
     "optimizer": {"lr": 0.01, "eps": 0.01, "weight_decay": 0.1},
-    **{"env.id": "tests.toys:small_images", "exploration.end": 1, "eval.episodes": 0},
+    "env.id": "tests.toys:small_images",
+    "exploration.end": 1,
+    "eval.episodes": 0,
 }
 OF_A_REPLAY = {"agent.anneal.n_step": 4, "agent.target_sync_every": "update", "agent.target_tau": 0.5}
 OF_A_REPLAY |= {"agent.act_with_target": True}

@@ -23,7 +23,8 @@ def member_by_hand(weights, member, prefix=""):
 
 def test_each_member_is_a_network_of_its_own_plus_a_prior_that_never_learns():
     agent = ensemble(optimizer={"l2": 0.1})
-    before, after = weights_of(agent), weights_of(fed(agent))
+    before = weights_of(agent)
+    after = weights_of(fed(agent))
     expected = np.stack([member_by_hand(after, n) + 3 * member_by_hand(after, n, "prior/") for n in range(4)], axis=1)
     np.testing.assert_allclose(agent.member_q_values(X), expected, atol=1e-4)
     np.testing.assert_allclose(agent.q_values(X), expected.mean(axis=1), atol=1e-4)
@@ -37,7 +38,8 @@ def test_each_member_is_a_network_of_its_own_plus_a_prior_that_never_learns():
 
 def test_a_member_learns_from_its_own_target_and_always_from_the_same_share_of_the_steps():
     agent = fed(ensemble({"members": 200}, loss="mse", engine="eager", batch_size=2), 1)
-    program, inputs = agent.core.learner.program, {"observations": X[[0, 0]], "next_observations": X[[1, 1]]}
+    program = agent.core.learner.program
+    inputs = {"observations": X[[0, 0]], "next_observations": X[[1, 1]]}
     inputs |= {"rewards": np.ones(2, np.float32), "discounts": np.full(2, 0.5, np.float32), "rows": np.int32([3, 4])}
     errors = agent.member_q_values(X[:1])[0, :, 0] - 1 - 0.5 * agent.member_q_values(X[1:2])[0].max(axis=1)
     shares = []
@@ -56,7 +58,8 @@ def test_a_member_learns_from_its_own_target_and_always_from_the_same_share_of_t
 
 def test_one_member_acts_for_a_whole_episode():
     agent = ensemble(learning_starts=10_000)
-    policies, acted = agent.member_q_values(X[:30]).argmax(axis=2).T.tolist(), set()
+    policies = agent.member_q_values(X[:30]).argmax(axis=2).T.tolist()
+    acted = set()
     assert len(set(map(tuple, policies))) == 4
     for _ in range(20):
         actions = []
@@ -68,7 +71,8 @@ def test_one_member_acts_for_a_whole_episode():
 
 
 def test_it_matches_eager_chainer(device):
-    network, optimizer = {"dueling": True, "layer_norm": True}, {"lr": 0.01, "eps": 0.01}
+    network = {"dueling": True, "layer_norm": True}
+    optimizer = {"lr": 0.01, "eps": 0.01}
     ours, plain = (
         weights_of(fed(ensemble(network, optimizer=optimizer, double=True, replay={"prioritized": True}, **where)))
         for where in ({"device": device, "engine": "compiled"}, {"engine": "eager"})

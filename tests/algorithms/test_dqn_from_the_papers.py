@@ -7,7 +7,11 @@ import pytest
 from argmax import F, L, chainer
 from argmax.agents import DQN, DoubleDQN
 
-GAMMA, SYNC_EVERY, FIRST_UPDATE, UPDATES, BATCH = 0.9, 25, 30, 200, 16
+GAMMA = 0.9
+SYNC_EVERY = 25
+FIRST_UPDATE = 30
+UPDATES = 200
+BATCH = 16
 
 
 class Network(chainer.Chain):
@@ -26,7 +30,9 @@ class Textbook:
     """Algorithm 1 of Mnih et al. (2015), and with `double` equation 4 of van Hasselt et al. (2016)."""
 
     def __init__(self, double):
-        self.double, self.online, self.target = double, Network(), Network()
+        self.double = double
+        self.online = Network()
+        self.target = Network()
         self.optimizer = chainer.optimizers.Adam(alpha=3e-3, eps=1e-4).setup(self.online)
         self.optimizer.add_hook(chainer.optimizer_hooks.GradientClipping(0.8))
 
@@ -49,9 +55,12 @@ def weights(link):
 
 @pytest.mark.parametrize("kind", [DQN, DoubleDQN])
 def test_the_same_batches_give_the_same_weights(kind, device):
-    steps, random = FIRST_UPDATE + UPDATES - 1, np.random.default_rng(1)
+    steps = FIRST_UPDATE + UPDATES - 1
+    random = np.random.default_rng(1)
     states = random.standard_normal((steps + 1, 3), np.float32)
-    actions, rewards, terminals = random.integers(4, size=steps), random.normal(size=steps), random.random(steps) < 0.1
+    actions = random.integers(4, size=steps)
+    rewards = random.normal(size=steps)
+    terminals = random.random(steps) < 0.1
     agent = kind(
         gymnasium.spaces.Box(-np.inf, np.inf, (3,)),
         gymnasium.spaces.Discrete(4),
@@ -65,12 +74,12 @@ def test_the_same_batches_give_the_same_weights(kind, device):
         target_sync_every=SYNC_EVERY,
         optimizer={"lr": 3e-3, "eps": 1e-4, "max_grad_norm": 0.8},
     )
-    same, other = Textbook(double=kind is DoubleDQN), Textbook(double=kind is DQN)
+    same = Textbook(double=kind is DoubleDQN)
+    other = Textbook(double=kind is DQN)
     for at in range(steps):
         agent.observe(states[at], actions[at], rewards[at], states[at + 1], terminals[at])
-        rows = np.array(
-            agent.core.learner.replay.batch["rows"].tolist()
-        )  # all that is taken from Argmax: which steps it drew
+        # All that is taken from Argmax is which steps it sampled.
+        rows = np.array(agent.core.learner.replay.batch["rows"].tolist())
         for textbook in (same, other):
             if agent.updates:
                 textbook.update(states[rows], actions[rows], rewards[rows], states[rows + 1], terminals[rows])

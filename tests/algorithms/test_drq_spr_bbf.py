@@ -59,12 +59,13 @@ def spanning(x):
 
 @pytest.mark.parametrize("engine", ["compiled", "eager"])
 def test_the_spr_loss_of_an_episode_that_ends_within_its_depth(engine):
-    """Only the episode's first step is drawn, since the others get no priority. Two of three steps ahead are real."""
+    """Only the episode's first step is sampled, as the other has no priority. Two of three future steps are real."""
     settings = {"spr_weight": 2, "future_steps": 3, "learning_starts": 10**6, "replay": {"prioritized": True}}
     agent = small_agent(network={"hidden": [6, 5], "min_max": True}, engine=engine, **settings)
     agent.observe(X[0], 1, 0.0, X[1], False)
     agent.observe(X[1], 0, 0.0, X[2], True)
-    networks, replay = agent.core.networks, agent.core.learner.replay
+    networks = agent.core.networks
+    replay = agent.core.learner.replay
     networks.target.hidden[1].linear.b.array += 0.3  # so that the two networks cannot be mistaken
     state = replay.get_state()
     state["sampler"]["priorities"][1] = 0
@@ -77,7 +78,8 @@ def test_the_spr_loss_of_an_episode_that_ends_within_its_depth(engine):
     def latent(weights, x):
         return spanning(np.maximum(layer(weights, "hidden/0/linear", x), 0))
 
-    expected, predicted = 0, latent(online, X[0])
+    expected = 0
+    predicted = latent(online, X[0])
     for action, seen in ((1, X[1]), (0, X[2])):
         inner = np.maximum(layer(model, "transition/first", np.r_[predicted, np.eye(2)[action]]), 0)
         predicted = spanning(np.maximum(layer(model, "transition/second", inner), 0))
@@ -102,15 +104,14 @@ def test_a_loss_of_ones_own_reads_the_future_and_may_be_called_spr():
 
 
 def test_n_and_gamma_move_geometrically_after_each_reset_that_leaves_a_whole_cycle():
-    cycles = ResetSchedule(load_config("bbf.yaml"))
-    assert (
-        load_config("bbf.yaml").last_reset == 120_000
-    )  # of 196,002 updates, so one at 160,000 would leave less than 40,000
+    schedule = ResetSchedule(load_config("bbf.yaml"))
+    # The run has 196,002 updates, so a reset at 160,000 would leave less than 40,000.
+    assert load_config("bbf.yaml").last_reset == 120_000
     updates = [0, 5_000, 10_000, 39_999, 40_000, 125_000, 160_000]
-    assert [cycles.n_step(count) for count in updates] == [10, 5, 3, 3, 10, 5, 3]  # halfway is √30
+    assert [schedule.n_step(count) for count in updates] == [10, 5, 3, 3, 10, 5, 3]  # halfway is √30
     middle = 1 - math.sqrt(0.03 * 0.003)
     expected = [0.97, middle, 0.997, 0.997, 0.97, middle, 0.997]
-    assert [cycles.gamma(count) for count in updates] == pytest.approx(expected)
+    assert [schedule.gamma(count) for count in updates] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("memory", [None, "gru"])
@@ -128,8 +129,12 @@ def test_returns_are_built_with_the_n_and_gamma_of_their_update(memory, device):
         toys.Counter.observation_space,
         network={"hidden": [4], "memory": memory},
         **({"sequence_length": 2, "burn_in": 0} if memory else {}),
-        **{"n_step": 1, "gamma": 0.875, "anneal": {"n_step": 4, "gamma": 0.5, "updates": 2}},
-        **{"resets": {"every_updates": 4}, "losses": {"gap": gap, "reward": reward}, "learning_starts": 10**6},
+        n_step=1,
+        gamma=0.875,
+        anneal={"n_step": 4, "gamma": 0.5, "updates": 2},
+        resets={"every_updates": 4},
+        losses={"gap": gap, "reward": reward},
+        learning_starts=10**6,
         device=device,
         engine="compiled",
     )
@@ -206,7 +211,8 @@ def test_weight_decay_is_apart_from_the_gradient_and_spares_biases(name, head, e
             parameter.array += 0.1
         return weights_of(agent), weights_of(fed(agent, 40))
 
-    (before, plain), (_, decayed) = after_one_update(0), after_one_update(2)
+    before, plain = after_one_update(0)
+    _, decayed = after_one_update(2)
     for path in before:
         share = 0.2 if path in ("hidden/0/linear/W", "output/W") else 0
         np.testing.assert_allclose(plain[path] - decayed[path], share * before[path], atol=1e-6, err_msg=path)
@@ -232,7 +238,8 @@ def test_curves_are_compiled_into_the_rate_and_into_a_loss():
         agent = small_agent(optimizer={"name": "sgd", **optimizer}, losses={"a": scheduled}, engine="compiled")
         return weights_of(fed(agent, 40))["output/b"], agent.metrics()["loss/a"]
 
-    (curved, value), (plain, _) = change(lr=0.1, lr_end=0.001, decay_steps=80, curve="geometric"), change(lr=0.01)
+    curved, value = change(lr=0.1, lr_end=0.001, decay_steps=80, curve="geometric")
+    plain, _ = change(lr=0.01)
     np.testing.assert_allclose(curved, plain, rtol=1e-5)
     assert value == pytest.approx(1 + 1 / math.e)
 
@@ -255,7 +262,8 @@ def test_the_target_network_acts_and_is_the_policy_once_learning_begins():
     np.testing.assert_array_equal(agent.q_values(X), before)
     assert agent.act(X[0]) == copy.deepcopy(agent).act(X[0]) == 1
     agent.save("policy.npz")
-    np.testing.assert_array_equal((loaded := argmax.load("policy.npz")).q_values(X), before)
+    loaded = argmax.load("policy.npz")
+    np.testing.assert_array_equal(loaded.q_values(X), before)
     loaded.network.output.b.array[:] = [50, 0]
     assert loaded.act(X[0]) == 0
     agent.core.networks.sync_target()
@@ -265,10 +273,12 @@ def test_the_target_network_acts_and_is_the_policy_once_learning_begins():
 def test_pooling_scaling_and_separate_streams_by_hand():
     network = {"torso": "minatar", "width": 2, "padded": True, "pool": 2, "min_max": True, "hidden": [3]}
     agent = small_agent(IMAGES, network={**network, "dueling": True, "separate_streams": True})
-    weights, image = weights_of(agent), np.random.default_rng(0).integers(256, size=IMAGES.shape, dtype=np.uint8)
+    weights = weights_of(agent)
+    image = np.random.default_rng(0).integers(256, size=IMAGES.shape, dtype=np.uint8)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(image / 255, ((0, 0), (1, 1), (1, 1))), (3, 3), (1, 2))
     planes = np.maximum(np.einsum("cyxij,ocij->oyx", windows, weights["torso/conv/W"]), 0)
-    rows, columns = (slice(0, 3), slice(2, 5)), (slice(0, 3), slice(3, 6))
+    rows = (slice(0, 3), slice(2, 5))
+    columns = (slice(0, 3), slice(3, 6))
     latent = spanning(np.array([plane[y, x].max() for plane in planes for y in rows for x in columns]))
     advantages = weights["output/W"] @ np.maximum(weights["hidden/0/linear/W"] @ latent, 0)
     value = weights["value/W"] @ np.maximum(weights["value_hidden/linear/W"] @ latent, 0)
@@ -286,7 +296,8 @@ def test_equal_extremes_share_their_gradient():
 
 def test_spectral_normalization_divides_the_blocks_filters_by_their_largest_singular_value():
     settings = {"network": {"torso": "impala", "hidden": [3], "spectral_norm": True}, "engine": "eager"}
-    agent, x = small_agent(IMAGES, **settings), np.random.default_rng(0).random((1, 16, 3, 3), np.float32)
+    agent = small_agent(IMAGES, **settings)
+    x = np.random.default_rng(0).random((1, 16, 3, 3), np.float32)
     stage = agent.network.torso[0]
     for _ in range(200):  # each call in training mode is one step of the power iteration
         found = stage[1](x).array
@@ -298,9 +309,10 @@ def test_spectral_normalization_divides_the_blocks_filters_by_their_largest_sing
 def test_the_initializers_are_for_built_in_layers_alone():
     torso = toys.Mlp(4)
     torso.first(X)
-    own, network = to_numpy(torso.last.W.array), {"torso": torso, "hidden": [50, 60]}
+    custom_weights = to_numpy(torso.last.W.array)
+    network = {"torso": torso, "hidden": [50, 60]}
     weights = weights_of(small_agent(network={**network, "init": "orthogonal"}))
-    np.testing.assert_array_equal(weights["torso/last/W"], own)
+    np.testing.assert_array_equal(weights["torso/last/W"], custom_weights)
     np.testing.assert_allclose(weights["output/W"] @ weights["output/W"].T, 2 * np.eye(2), atol=1e-5)
     weights = weights_of(small_agent(network={**network, "init": "glorot"}))
     assert abs(weights["hidden/1/linear/W"]).max() == pytest.approx(math.sqrt(6 / 110), rel=0.01)

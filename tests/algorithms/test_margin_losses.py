@@ -1,3 +1,5 @@
+"""The public `large_margin_loss`: its values and gradients worked by hand, and its errors for wrong arguments."""
+
 import numpy as np
 import pytest
 

@@ -45,11 +45,14 @@ def test_a_rollout_may_end_within_a_joint_step():
 
 @pytest.mark.parametrize("engine", ["compiled", "eager"])
 def test_radam_takes_the_steps_that_pytorchs_does(engine):
-    """One weight, whose loss is (w - 1)². The figures are from torch.optim.RAdam, with the same rate."""
+    """RAdam trains one weight w on the loss (w - 1)². The figures are from torch.optim.RAdam, at the same rate."""
     agent = small_agent(
         network=L.Linear(4, 2, nobias=True, initialW=0),
         optimizer={"name": "radam", "lr": 0.1},
-        **{"learning_starts": 1, "train_every": 1, "loss": "mse", "engine": engine},
+        learning_starts=1,
+        train_every=1,
+        loss="mse",
+        engine=engine,
     )
     found = []
     for _ in range(20):

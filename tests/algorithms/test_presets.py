@@ -16,7 +16,8 @@ BIASED = {"dqfd", "munchausen", "cql", "bcq", "bc", "btr"}
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_each_preset_learns_a_tiny_mdp(name):
-    env, head = TinyMdp(), (PRESETS[name].usual | PRESETS[name].defining).get("network.head")
+    env = TinyMdp()
+    head = (PRESETS[name].usual | PRESETS[name].defining).get("network.head")
     best = argmax.record(lambda state: 1 - state, 10, env=TinyMdp())
     sizes = {"drqn": {"sequence_length": 2}, "r2d2": {"sequence_length": 2, "burn_in": 1}}
     sizes["pqn"] = {"rollout": {"size": 32, "epochs": 8, "trace_decay": 0}}
@@ -24,9 +25,14 @@ def test_each_preset_learns_a_tiny_mdp(name):
     sizes["bbf"] = {**sizes["spr"], "resets": {"every_updates": 300, "until": 800}, "anneal": {"updates": 100}}
     sizes["bbf"] |= {"target_tau": 1}
     agent = small_agent(
-        *(env.observation_space, env.action_space),
+        env.observation_space,
+        env.action_space,
         name=name,
-        **{"gamma": 0.9, "batch_size": 32, "train_every": 1, "target_sync_every": 50, "n_step": 1},
+        gamma=0.9,
+        batch_size=32,
+        train_every=1,
+        target_sync_every=50,
+        n_step=1,
         **sizes.get(name, {}),
         network={"hidden": [16], **({"atoms": 11, "v_min": 0, "v_max": 1} if head else {})},
         optimizer={"lr": 2e-2, "lr_end": 0, "decay_steps": 1200},
@@ -57,8 +63,10 @@ SWITCHES = {
 
 
 def pairwise():
-    """Few combinations, among which every two values of every two switches meet."""
-    random, sizes, chosen = np.random.default_rng(0), [len(values) for values in SWITCHES.values()], []
+    """A few combinations of `SWITCHES`, among which every two values of every two switches meet."""
+    random = np.random.default_rng(0)
+    sizes = [len(values) for values in SWITCHES.values()]
+    chosen = []
 
     def pairs(row):
         return set(itertools.combinations(enumerate(row), 2))
@@ -78,7 +86,7 @@ class Lenient(toys.Masked):
 
 
 def state_after(out, switches, **more):
-    """Random actions, so that every engine and device sees the same steps."""
+    """The online weights after a short run. Its actions are random, so every engine and device sees the same steps."""
     settings = {
         "env": {"id": Lenient},
         "steps": 64,
@@ -97,10 +105,8 @@ def state_after(out, switches, **more):
 @pytest.mark.parametrize("row", pairwise(), ids=lambda row: "".join(map(str, row)))
 def test_switches_combine_and_match_eager_chainer(row, device):
     switches = {key: values[at] for (key, values), at in zip(SWITCHES.items(), row, strict=True)}
-    ours, plain = (
-        state_after("ours", switches, device=device),
-        state_after("plain", switches, device="cpu", engine="eager"),
-    )
+    ours = state_after("ours", switches, device=device)
+    plain = state_after("plain", switches, device="cpu", engine="eager")
     assert_same(ours, plain, rtol=1e-3, atol=1e-4)
 
 

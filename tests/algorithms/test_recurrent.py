@@ -16,7 +16,10 @@ from benchmarks.hard_tasks import MemoryChain
 from tests import ideas, toys
 from tests.toys import X, assert_same, fed, small_agent, weights_of
 
-LENGTH, BURN_IN, N_STEP, BATCH = 4, 3, 2, 5
+LENGTH = 4
+BURN_IN = 3
+N_STEP = 2
+BATCH = 5
 SHORT = {"sequence_length": LENGTH, "burn_in": BURN_IN}
 
 
@@ -33,13 +36,14 @@ class Elman(chainer.Chain):
         return state, state
 
 
-def remembering(memory="lstm", network=(), **more):
+def small_recurrent_agent(memory="lstm", network=(), **more):
     return small_agent(network={"hidden": [8], "memory": memory, **dict(network)}, **{**SHORT, **more})
 
 
 def walk(link, observations, state):
-    """The output at each of the observations, one at a time."""
-    outputs, state = [], state[None]
+    """Step a recurrent network through observations one at a time, and give each output and the last state."""
+    outputs = []
+    state = state[None]
     for observation in observations:
         output, state = link.step(chainer.Variable(observation[None]), state)
         outputs.append(output[0])
@@ -47,9 +51,12 @@ def walk(link, observations, state):
 
 
 @pytest.fixture(scope="module")
-def assessed():
+def recurrent_agent():
     agent = fed(
-        remembering(batch_size=BATCH, n_step=N_STEP, loss="mse", replay={"prioritized": True}, engine="eager"), 1
+        small_recurrent_agent(
+            batch_size=BATCH, n_step=N_STEP, loss="mse", replay={"prioritized": True}, engine="eager"
+        ),
+        1,
     )
     for parameter in agent.core.networks.target.params():
         parameter.array *= 1.5
@@ -60,29 +67,35 @@ def assessed():
 @given(
     ends=st.lists(st.tuples(st.integers(0, BURN_IN), st.integers(0, LENGTH + N_STEP)), min_size=BATCH, max_size=BATCH)
 )
-def test_an_update_is_that_of_each_sequence_by_itself_with_no_padding(assessed, ends):
+def test_an_update_is_that_of_each_sequence_by_itself_with_no_padding(recurrent_agent, ends):
     """The padding here is random, so nothing of it may reach the loss, the gradient or the priorities."""
-    program, networks, random = assessed.core.learner.program, assessed.core.networks, np.random.default_rng(0)
+    program = recurrent_agent.core.learner.program
+    networks = recurrent_agent.core.networks
+    random = np.random.default_rng(0)
     inputs = {name: random.random(x.shape).astype(x.dtype) for name, x in program.inputs.items()}
     inputs["actions"] = random.integers(2, size=LENGTH * BATCH).astype(np.int32)
     inputs["earlier"], inputs["later"] = np.array(ends, np.int32).T
     found = program.compute_loss(**{name: chainer.Variable(x, requires_grad=False) for name, x in inputs.items()})
 
-    losses, priorities = [], []
+    losses = []
+    priorities = []
     for n, (earlier, later) in enumerate(ends):
-        seen, q = inputs["observations"][n::BATCH], []
+        seen = inputs["observations"][n::BATCH]
+        q = []
         for link in (networks.online, networks.target):
             state = chainer.as_variable(walk(link, seen[BURN_IN - earlier : BURN_IN], inputs["states"][n])[1])
             q.append(walk(link, seen[BURN_IN : BURN_IN + later + 2], state.array[0])[0])
         errors = []
         for step in range(min(later + 1, LENGTH)):
-            at, ahead = step * BATCH + n, min(step + N_STEP, later + 1)
+            at = step * BATCH + n
+            ahead = min(step + N_STEP, later + 1)
             target = inputs["rewards"][at] + inputs["discounts"][at] * q[1][ahead].array[q[0][ahead].array.argmax()]
             errors.append(q[0][step][inputs["actions"][at]] - target)
         losses += [error**2 * inputs["weights"][n] for error in errors]
         sizes = [abs(float(error.array)) for error in errors]
         priorities.append(0.9 * max(sizes) + 0.1 * np.mean(sizes))
-    expected, parameters = sum(losses) / len(losses), list(networks.online.params())
+    expected = sum(losses) / len(losses)
+    parameters = list(networks.online.params())
     np.testing.assert_allclose(found.loss.array, expected.array, rtol=1e-4)
     np.testing.assert_allclose(found.errors.array, priorities, rtol=1e-4)
     for ours, theirs in zip(chainer.grad([found.loss], parameters), chainer.grad([expected], parameters), strict=True):
@@ -116,12 +129,13 @@ def test_a_memory_goes_with_the_other_switches_and_matches_eager_chainer(switche
             keys["demos"] = {"path": toys.masked_demonstrations(), "pretrain_updates": 3}
         return weights_of(toys.train(out, optimizer={"lr": 0.01, "eps": 0.01}, **keys, **switches, **more).agent)
 
-    ours, plain = weights("ours", device=device, engine="compiled"), weights("plain", device="cpu", engine="eager")
+    ours = weights("ours", device=device, engine="compiled")
+    plain = weights("plain", device="cpu", engine="eager")
     assert_same(ours, plain, rtol=1e-3, atol=1e-4)
 
 
 def test_act_carries_the_state_and_nothing_else_moves_it():
-    agent = remembering(engine="eager")
+    agent = small_recurrent_agent(engine="eager")
     expected = [output.array for output in walk(agent.network, X[:4], np.zeros(128, np.float32))[0]]
     other = agent.actor()
     for step in range(4):
@@ -140,7 +154,7 @@ def test_act_carries_the_state_and_nothing_else_moves_it():
 
 @pytest.mark.parametrize("acts", [True, False])
 def test_observe_stores_the_state_from_before_the_burn_in_and_forgets_at_an_end(acts):
-    agent = remembering(engine="eager")
+    agent = small_recurrent_agent(engine="eager")
     for step in range(7):
         if acts:
             agent.act(X[step], explore=True)
@@ -151,7 +165,7 @@ def test_observe_stores_the_state_from_before_the_burn_in_and_forgets_at_an_end(
 
 
 def test_a_subclass_and_a_callback_that_act_change_nothing():
-    class Own(R2D2):
+    class Overriding(R2D2):
         def act(self, observation, explore=False, mask=None, *, stream=None):
             return super().act(observation, explore, mask, stream=stream)
 
@@ -166,12 +180,12 @@ def test_a_subclass_and_a_callback_that_act_change_nothing():
             callback(agent)
         return weights_of(agent)
 
-    assert_same(trained(Own, lambda agent: agent.act(X[0])), trained(R2D2, lambda agent: None))
+    assert_same(trained(Overriding, lambda agent: agent.act(X[0])), trained(R2D2, lambda agent: None))
 
 
 @pytest.mark.parametrize(("memory", "head"), [("lstm", "implicit"), ("gru", "scalar"), (Elman, "ensemble")])
 def test_onnx_takes_and_gives_the_state(memory, head):
-    agent = remembering(memory, {"head": head}, engine="eager")
+    agent = small_recurrent_agent(memory, {"head": head}, engine="eager")
     argmax.export(agent, "policy.onnx")
     session = onnxruntime.InferenceSession("policy.onnx")
     state = np.zeros((1, session.get_inputs()[1].shape[1]), np.float32)
@@ -196,7 +210,7 @@ def test_it_learns_to_remember_and_evaluation_recording_and_loading_carry_the_st
 
 
 def test_held_out_episodes_are_played_through_from_their_starts():
-    teacher = remembering(engine="eager", network={"head": "ensemble"})
+    teacher = small_recurrent_agent(engine="eager", network={"head": "ensemble"})
     log = argmax.record(teacher, 8, env="CartPole-v1")
     teacher.save("teacher.npz")
     keys = {"demos": {"path": log, "holdout": 0.5, "pretrain_updates": 1}, "init_from": "teacher.npz", "steps": 0}
@@ -207,14 +221,14 @@ def test_held_out_episodes_are_played_through_from_their_starts():
 
 
 def test_recording_a_method_that_acts_clears_the_state_between_episodes():
-    agent = remembering(engine="eager", network={"head": "ensemble"})
+    agent = small_recurrent_agent(engine="eager", network={"head": "ensemble"})
     whole = argmax.record(agent, 6, env="CartPole-v1")
     for player in (agent.act, agent.actor()):
         np.testing.assert_array_equal(argmax.record(player, 6, env="CartPole-v1").actions, whole.actions)
 
 
 def test_slips_in_a_loop_of_ones_own_are_named_once(caplog):
-    agent = fed(remembering(engine="eager"), 10)
+    agent = fed(small_recurrent_agent(engine="eager"), 10)
     agent.start_episode()
     agent.act(X[20])
     agent.observe(X[20], 0, 0.0, X[21], False)
@@ -264,13 +278,16 @@ class Stateful(Elman):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: remembering(L.Linear(2)), "with state_sizes"),
-        (lambda: remembering(NoTuple), "NoTuple should give a tuple.*It gave one array"),
-        (lambda: remembering(Stateful), "keeps state on the link"),
-        (lambda: remembering("rnn"), "none of lstm, gru"),
-        (lambda: remembering(replay={"sequence_stride": 5}), "some steps would never count"),
-        (lambda: remembering(replay={"capacity": 3}), "replay.capacity should be at least 4"),
-        (lambda: remembering(losses={"a": lambda nets, b: nets.online(b.observations * 2).q[:, 0]}), "agent.augment"),
+        (lambda: small_recurrent_agent(L.Linear(2)), "with state_sizes"),
+        (lambda: small_recurrent_agent(NoTuple), "NoTuple should give a tuple.*It gave one array"),
+        (lambda: small_recurrent_agent(Stateful), "keeps state on the link"),
+        (lambda: small_recurrent_agent("rnn"), "none of lstm, gru"),
+        (lambda: small_recurrent_agent(replay={"sequence_stride": 5}), "some steps would never count"),
+        (lambda: small_recurrent_agent(replay={"capacity": 3}), "replay.capacity should be at least 4"),
+        (
+            lambda: small_recurrent_agent(losses={"a": lambda nets, b: nets.online(b.observations * 2).q[:, 0]}),
+            "agent.augment",
+        ),
     ],
 )
 def test_mistakes_are_named(make, message):

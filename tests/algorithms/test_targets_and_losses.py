@@ -15,7 +15,7 @@ from tests.toys import VECTORS, Sampled, small_agent
 
 
 def batch(observations="now", next_observations="next", one_step=None, **given):
-    """Its observations are names, by which `compute_loss` looks up the networks' outputs."""
+    """A hand-made batch whose observations are names, by which `compute_loss` looks up the networks' outputs."""
     plain = {"actions": [0], "rewards": [1.0], "discounts": [0.5], "weights": [1.0], "is_demo": [1.0]}
     kinds = {"actions": np.int32, "masks": bool, "next_masks": bool}
     variables = {name: chainer.as_variable(np.array(v, kinds.get(name, float))) for name, v in (plain | given).items()}
@@ -25,7 +25,10 @@ def batch(observations="now", next_observations="next", one_step=None, **given):
 
 
 def compute_loss(steps, online, next_target=None, network=None, fractions=None, **more):
-    """What an agent's algorithm makes of a batch, if its networks give these outputs. `more` has further ones too."""
+    """Run an agent's objective on a batch, with stand-ins for its networks that give these outputs.
+
+    `more` has further outputs, such as `next_online`, and the agent's settings.
+    """
     outputs = {
         ("online", "now"): online,
         ("target", "next"): np.zeros_like(online) if next_target is None else next_target,
@@ -37,19 +40,19 @@ def compute_loss(steps, online, next_target=None, network=None, fractions=None, 
     actions = spaces.Discrete(np.shape(online)[1])
     demos = argmax.record(lambda observation: 0, 1, env=Sampled(VECTORS, actions))
     agent = small_agent(actions=actions, network=network, demos=demos, double=("online", "next") in outputs, **more)
-    algorithm = agent.core.builder.objective
+    objective = agent.core.builder.objective
     head = agent.core.policy.head
     head = head if fractions is None else head.at_fractions(chainer.as_variable(np.array(fractions)))
     nets = SimpleNamespace(
         online=lambda x: ActionValues(head, outputs["online", x], None, None),
         target=lambda x: ActionValues(head, outputs["target", x], None, None),
     )
-    assessment = algorithm.compute_loss(nets, steps)
-    assessment.loss.backward()
+    result = objective.compute_loss(nets, steps)
+    result.loss.backward()
     return SimpleNamespace(
-        targets=algorithm.target(nets, steps).array,
-        measures={name: variable.array for name, variable in assessment.logs.items()},
-        errors=assessment.errors.array,
+        targets=objective.target(nets, steps).array,
+        measures={name: variable.array for name, variable in result.logs.items()},
+        errors=result.errors.array,
         gradient=outputs["online", "now"].grad,
     )
 
@@ -83,7 +86,8 @@ def test_td_losses(settings, q, loss, gradient):
 
 
 def test_the_older_clipped_error_has_the_huber_gradient_times_two_over_actions():
-    q, actions = chainer.Variable(np.array([[0.5, 7, 7], [7, 4, 7]])), np.array([0, 1])
+    q = chainer.Variable(np.array([[0.5, 7, 7], [7, 4, 7]]))
+    actions = np.array([0, 1])
     target = q.array.copy()
     target[[0, 1], actions] += np.clip(1 - q.array[[0, 1], actions], -1, 1)
     F.mean_squared_error(q, target).backward()
