@@ -108,7 +108,7 @@ class Demonstrations:
         with reading(path, KIND):  # damaged metadata must fail here, and not when it is first used
             for key in meta.keys() & {"observation_space", "action_space"}:
                 build_space(meta[key])
-            dict(meta.get("preprocessing", {}))
+            meta.get("preprocessing", {}).keys()
             list(map(float, meta.get("own_returns", ())))
         return cls(**arrays, meta=meta)
 

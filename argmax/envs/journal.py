@@ -1,6 +1,7 @@
 """Makes environments resumable. Few can save their own state, so a journal keeps a seed and the actions since."""
 
 import logging
+import math
 import zlib
 from array import array
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ import numpy as np
 from argmax.engine.arrays import State
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions
+from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.running_statistics import SharedStatistics, Statistics, statistics_from, statistics_state
 
 # Wrappers' statistics change less and less, so the interval between poolings is this fraction of the steps so far.
@@ -17,6 +19,22 @@ POOLING_FRACTION = 1 / 8
 MAX_POOLING_INTERVAL = 1000  # in joint steps, each of which steps every environment
 
 logger = logging.getLogger(__name__)
+
+
+class ActionRecord:
+    """One environment's actions since its last seed, in 4 bytes for each number."""
+
+    def __init__(self, encoding: ActionEncoding, actions: np.ndarray | None = None) -> None:
+        self._shape = encoding.shape
+        self._numbers = array(encoding.dtype.char, [] if actions is None else actions.ravel().tolist())
+        self.append = self._numbers.extend if self._shape else self._numbers.append
+
+    def __len__(self) -> int:
+        return len(self._numbers) // math.prod(self._shape)
+
+    def as_array(self) -> np.ndarray:
+        """A copy with a row for each action."""
+        return np.array(self._numbers).reshape(-1, *self._shape)
 
 
 class Journal:
@@ -40,7 +58,7 @@ class Journal:
         self._reseeds = reseeds
         self._seeds_used = 0
         self._seeds = [0] * environments.count
-        self._actions = [array("i") for _ in range(environments.count)]
+        self._actions = [ActionRecord(environments.action_encoding) for _ in range(environments.count)]
         self._time = 0  # joint steps so far
         self._pooled: dict[int, dict[str, Statistics]] = {}  # the result of each pooling, by its `_time`
 
@@ -78,7 +96,7 @@ class Journal:
         return {
             "seeds_used": self._seeds_used,
             "seeds": list(self._seeds),
-            "actions": {str(index): np.array(actions, np.int32) for index, actions in enumerate(self._actions)},
+            "actions": {str(index): actions.as_array() for index, actions in enumerate(self._actions)},
             "checksum": self._checksum(),
             "time": self._time,
             "pooled": {str(time): statistics_state(pooled) for time, pooled in self._pooled.items()},
@@ -91,9 +109,10 @@ class Journal:
         """
         self._seeds_used = state["seeds_used"]
         self._seeds = list(state["seeds"])
-        self._actions = [array("i", state["actions"][str(index)].tolist()) for index in range(len(self._seeds))]
-        self._time = state.get("time", 0)
-        self._pooled = {int(time): statistics_from(pooled) for time, pooled in state.get("pooled", {}).items()}
+        encoding = self.environments.action_encoding
+        self._actions = [ActionRecord(encoding, state["actions"][str(index)]) for index in range(len(self._seeds))]
+        self._time = state["time"]
+        self._pooled = {int(time): statistics_from(pooled) for time, pooled in state["pooled"].items()}
         try:
             self._repeat_actions()
             cause = "" if self._checksum() == state["checksum"] else "the same seed and actions gave other observations"
@@ -112,16 +131,16 @@ class Journal:
         finish at once.
         """
         envs = self.environments
-        longest = max(map(len, self._actions))
+        records = [actions.as_array() for actions in self._actions]
+        longest = max(map(len, records))
         self._share_again(self._time - longest)
         envs.reset(dict(enumerate(self._seeds)))
         for left in range(longest, 0, -1):
-            idle = np.zeros(envs.count, int) if envs.masks is None else envs.masks.argmax(axis=1)
-            pairs = zip(self._actions, idle, strict=True)
+            pairs = zip(records, envs.action_encoding.any_legal(envs.count, envs.masks), strict=True)
             envs.send(np.array([recorded[-left] if len(recorded) >= left else filler for recorded, filler in pairs]))
             envs.receive()
             self._share_again(self._time - left + 1)
-            self._reset({i: seed for i, seed in enumerate(self._seeds) if len(self._actions[i]) == left - 1})
+            self._reset({i: seed for i, seed in enumerate(self._seeds) if len(records[i]) == left - 1})
 
     def _share(self, statistics: dict[str, Statistics]) -> None:
         """Give every wrapper the `statistics`, record them, and forget poolings from before the oldest action."""
@@ -138,7 +157,7 @@ class Journal:
     def _reseed(self, indices: list[int]) -> None:
         for index in indices:
             self._seeds[index] = derive_seed(self._seed, "environment", self._seeds_used) % 2**31
-            self._actions[index] = array("i")
+            self._actions[index] = ActionRecord(self.environments.action_encoding)
             self._seeds_used += 1
         self._reset({index: self._seeds[index] for index in indices})
 

@@ -16,10 +16,15 @@ def upgrade(state: State) -> State:
     agent.setdefault("statistics", {})
     agent.setdefault("plugs", {})
     agent.setdefault("carried", _NO_EPISODE_STATE)
+    agent["engine"].setdefault("ages", {})  # every parameter has taken every step
+    agent["engine"].setdefault("frozen", None)
     if learner := agent["learner"]:
         learner.setdefault("has_warned", False)
         learner.setdefault("rewards", {"count": 0, "squares": 0.0})
         state["evaluated"].setdefault("updates", learner["updates"])
-    if state["loop"]:
-        state["loop"].setdefault("carried", _NO_EPISODE_STATE)
+    if loop := state["loop"]:
+        loop.setdefault("carried", _NO_EPISODE_STATE)
+        if journal := loop.get("journal"):  # Ape-X keeps none
+            journal.setdefault("time", 0)
+            journal.setdefault("pooled", {})
     return state

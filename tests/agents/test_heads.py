@@ -15,7 +15,7 @@ ACTIONS = 5
 @pytest.mark.parametrize("name", slots.HEAD.built_ins)
 @pytest.mark.parametrize("masked", [False, True])
 def test_acting_and_the_update_agree_on_the_greedy_action(name, masked):
-    head = built_in_heads(load_config("cartpole.yaml", {"network.head": "quantile"}))[name]()
+    head = built_in_heads(load_config("qr_dqn.yaml"))[name]()
     random = np.random.default_rng(0)
     shape = (40, ACTIONS) if name == "scalar" else (40, ACTIONS, head.atoms)
     output = chainer.Variable(random.standard_normal(shape, np.float32))

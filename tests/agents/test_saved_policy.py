@@ -13,7 +13,7 @@ from argmax.engine.engine import Engine
 from argmax.engine.frontend.links import get_weights
 from argmax.envs.encoding.parts import first_image
 from argmax.playing.overlays import saliency_map
-from argmax.training.evaluation.held_out import HeldOut
+from argmax.training.evaluation.held_out import HeldOutScorer
 from tests.toys import X, assert_same, fed, small_agent, weights_of
 from tests.training.test_offline import STATES, two_states
 
@@ -98,8 +98,8 @@ def test_held_out_scores_are_of_the_saved_policy(act_with_target):
     assert scores["holdout/agreement"] == np.mean(q.argmax(axis=1) == episodes.actions)
     assert scores["holdout/td_error"] == pytest.approx(abs(errors).mean(), rel=1e-4)
 
-    of_saved = HeldOut(saved, agent.core.dataset.split()[1], fqe_updates=100).measure(lambda: False)
-    assert HeldOut.of(agent, fqe_updates=100).measure(lambda: False) == of_saved
+    of_saved = HeldOutScorer(saved, agent.core.dataset.split()[1], fqe_updates=100).measure(lambda: False)
+    assert HeldOutScorer.of(agent, fqe_updates=100).measure(lambda: False) == of_saved
 
 
 def test_a_frozen_copy_keeps_its_weights_while_the_agent_learns(act_with_target):

@@ -72,7 +72,7 @@ MISTAKES = {
     "untrained": ({"losses": {"a": NotAChain}}, r"losses\.a uses parameters that nothing trains"),
     "raises": (
         {"target": lambda nets, batch: batch.reward},
-        r"agent\.target failed .*test_plug_mistakes\.py, line.*'reward'",
+        r"agent\.target failed .*test_mistakes\.py, line.*'reward'",
     ),
     "frozen count": ({"target": lambda nets, batch: batch.rewards * nets.updates}, r"agent\.target: nets\.updates is"),
     "reserved": ({"losses": {"td": q_of}}, "'td' is the name of a built-in term"),

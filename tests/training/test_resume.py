@@ -4,6 +4,7 @@ import errno
 import json
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -211,11 +212,14 @@ def test_demonstrations_come_from_the_state_and_code_needs_trust():
 def test_a_cluster_that_a_folder_names_needs_trust():
     toys.train(steps=10)
     config = Path("run/config.yaml")
-    config.write_text(
-        config.read_text().replace("distributed: null", "distributed: {actors: 1, address: '127.0.0.1:1'}")
-    )
-    with pytest.raises(ArgmaxError, match=r"Ray cluster.*--trust"):
-        argmax.resume("run", {"steps": 20})
+    with socket.create_server(("127.0.0.1", 0)) as cluster:
+        section = f"distributed: {{actors: 1, address: '127.0.0.1:{cluster.getsockname()[1]}'}}"
+        config.write_text(config.read_text().replace("distributed: null", section))
+        with pytest.raises(ArgmaxError, match=r"Ray cluster.*--trust"):
+            argmax.resume("run", {"steps": 20})
+        cluster.setblocking(False)
+        with pytest.raises(BlockingIOError):  # nothing has connected
+            cluster.accept()
 
 
 def test_only_new_steps_are_written_and_old_ones_are_removed():

@@ -19,6 +19,7 @@ from argmax.engine.random_streams import derive_seed
 from argmax.networks.layers.noisy import draw_noise
 
 LONG_RUN = 100_000  # the engine tries the update with counts of updates up to this
+TOTAL = "total of "  # before the name of the input that sums a logged number, which a column may share
 
 
 class UpdateProgram(Program):
@@ -33,11 +34,12 @@ class UpdateProgram(Program):
         self._reader = reader
         self._config = config
         self._totals = {name: networks.device.zeros((config.steps_in_update,)) for name in objective.logged}
+        totals = {TOTAL + name: total for name, total in self._totals.items()}
         guards = [networks.acting_guard, networks.learning_guard]
         custom_td_loss = objective.td_loss if isinstance(objective.td_loss, CustomTdLoss) else None
         super().__init__(
             function=self._update,
-            inputs={**reader.inputs, **self._totals, "count": networks.optimizer.updates},
+            inputs={**reader.inputs, **totals, "count": networks.optimizer.updates},
             guards=[*guards, custom_td_loss.guard] if custom_td_loss else guards,
             learn=networks.optimizer,
             limits=reader.limits | {"count": LONG_RUN},
@@ -80,7 +82,7 @@ class UpdateProgram(Program):
             self._networks.sync_within_update(self._config.agent.target_tau)
         result = self.compute_loss(**inputs)
         for name, total in self._totals.items():
-            write(total, inputs[name] + F.cast(result.logs[name], total.dtype))
+            write(total, inputs[TOTAL + name] + F.cast(result.logs[name], total.dtype))
         if self._config.replay.prioritized:
             return {"loss": result.loss, "errors": result.errors}
         return {"loss": result.loss}

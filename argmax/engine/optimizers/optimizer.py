@@ -150,14 +150,14 @@ class Optimizer:
         }
 
     def set_state(self, state: State) -> None:
-        """Restore a state from `get_state`. Without `ages` and `frozen`, every parameter has taken every step."""
+        """Restore a state from `get_state`. If its `frozen` is None, the parameters stay as frozen as they are."""
         ages = {}
         for path, parameter in self._named_parameters().items():
             for name, array in self.moments(parameter).items():
                 array[...] = self.device.xp.asarray(state["moments"][name + path])
-            if "frozen" in state:
+            if state["frozen"] is not None:
                 parameter.update_rule.enabled = path not in state["frozen"]
-            ages[id(parameter)] = state.get("ages", {}).get(path, state["updates"])
+            ages[id(parameter)] = state["ages"].get(path, state["updates"])
         self.updates.fill(state["updates"])
         self._set_ages([ages[id(parameter)] for parameter in self.parameters])
 

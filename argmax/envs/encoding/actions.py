@@ -45,6 +45,10 @@ class ActionEncoding:
         """The exclusive upper bound on each entry of an agent's action, or None if entries are not whole numbers."""
         return self.count
 
+    def any_legal(self, rows: int, masks: np.ndarray | None) -> np.ndarray:
+        """A batch of legal actions, always the same ones, for environments whose steps do not matter."""
+        return np.zeros((rows, *self.shape), self.dtype) if masks is None else masks.argmax(axis=1)
+
     def are_legal(self, actions: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """For each of the agent's actions in a batch, whether the mask in the same row allows it."""
         return np.asarray(masks[np.arange(len(actions)), actions])

@@ -8,9 +8,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from argmax.config.layers import flatten
+from argmax.config.schema import RunConfig
 from argmax.errors import ArgmaxError
 from argmax.experiments.tuning.tuning_file import Range, Tuning
 from argmax.files import write_atomically
+from argmax.settings.facts import MAY_CHANGE_ON_RESUME, NOT_THE_EXPERIMENT
+from argmax.settings.fields import is_within, keys_with
 from argmax.storage.archive import check_format, reading
 
 # What `trials.json` says that it is, and the version of its layout.
@@ -86,5 +89,10 @@ def _search_definition(tuning: Tuning) -> dict[str, Any]:
 
 
 def _may_change(key: str) -> bool:
-    """Whether a dotted key of a saved search may have another value when the tuning resumes."""
-    return key.startswith(("base.device", "base.threads", "base.checkpoint.", "base.log.trackers"))
+    """Whether a dotted key of a saved search may have another value when the tuning resumes.
+
+    A key of the base config may, if a run could go on with the change and would still be the same experiment.
+    """
+    section, _, name = key.partition(".")
+    facts = (MAY_CHANGE_ON_RESUME, NOT_THE_EXPERIMENT)
+    return section == "base" and all(is_within(name, keys_with(RunConfig, fact)) for fact in facts)
