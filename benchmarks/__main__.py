@@ -8,9 +8,9 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks import machine
-from benchmarks.measuring import ABSENT, FAILED, ROOT, measure
-from benchmarks.rows import ROWS, Contender, Row
+from benchmarks.harness import machine
+from benchmarks.harness.measuring import ABSENT, FAILED, ROOT, measure
+from benchmarks.harness.rows import ROWS, Contender, Row
 
 Figures = list[float] | str  # one for each repeat, or why there are none
 Results = dict[tuple[str, Path], Figures]  # by contender and checkout

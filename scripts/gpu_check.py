@@ -20,8 +20,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
-from benchmarks import gpu_report, update_rates  # noqa: E402
-from benchmarks.turns import Job, Result, in_turns  # noqa: E402
+from benchmarks.gpu import reporting, update_rates  # noqa: E402
+from benchmarks.gpu.turns import Job, Result, in_turns  # noqa: E402
 
 LIMITS = {"card": 15, "updates": 130, "pytorch": 110, "pong": 55, "cartpole": 40, "tests": 115}
 """The stages, and the seconds that each may take on a GPU. What one leaves unused goes to the next."""
@@ -35,7 +35,7 @@ def card(device: str) -> Result:
     from argmax.cli.diagnosis import versions
     from argmax.engine.device_selection import choose_device
     from argmax.errors import ArgmaxError
-    from benchmarks.machine import describe_cpu
+    from benchmarks.harness.machine import describe_cpu
 
     try:
         chosen: Any = choose_device(device)
@@ -101,13 +101,13 @@ def run_stage(name: str, device: str, variants: list[str], seconds: float) -> Re
 
 def twin_names(variants: list[str]) -> dict[str, str]:
     """For each variant, the name under which the report has its twin. Several variants share one."""
-    from benchmarks.variants import VARIANTS
+    from benchmarks.gpu.variants import VARIANTS
 
     return {name: VARIANTS[name].twin + ("_bf16" if VARIANTS[name].bf16 else "") for name in variants}
 
 
 def _jobs(stage: str, device: str, variants: list[str]) -> dict[str, Job]:
-    from benchmarks.variants import VARIANTS
+    from benchmarks.gpu.variants import VARIANTS
 
     if stage == "updates":
         return {name: functools.partial(update_rates.argmax_job, name, device) for name in variants}
@@ -145,7 +145,7 @@ def _show(subject: str, result: Result) -> None:
 
 
 def parse_arguments() -> argparse.Namespace:
-    from benchmarks.variants import VARIANTS
+    from benchmarks.gpu.variants import VARIANTS
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu_report.json"))
@@ -170,7 +170,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     device, variants = arguments.device, arguments.variants
-    report: Result = {"rehearsal": gpu_report.REHEARSAL} if device == "cpu" else {}
+    report: Result = {"rehearsal": reporting.REHEARSAL} if device == "cpu" else {}
     limits = {stage: seconds * (REHEARSAL_SLOWNESS if device == "cpu" else 1) for stage, seconds in LIMITS.items()}
     if stage := arguments.stage:
         work = IN_ONE_PROCESS.get(stage)
@@ -184,10 +184,10 @@ def main() -> None:
         _show(stage, report[stage])
         if stage == "card" and NO_CARD in report[stage].get("error", ""):
             sys.exit(1)
-        report["side_by_side"] = gpu_report.side_by_side(report, twin_names(variants))
-        report["aims"] = gpu_report.against_aims(report, is_rehearsal=device == "cpu")
+        report["side_by_side"] = reporting.side_by_side(report, twin_names(variants))
+        report["aims"] = reporting.against_aims(report, is_rehearsal=device == "cpu")
         arguments.out.write_text(json.dumps(report, indent=2) + "\n")
-    print(gpu_report.as_markdown(report))
+    print(reporting.as_markdown(report))
     sys.exit(0 if all(report[stage]["ok"] for stage in LIMITS) else 1)
 
 

@@ -5,9 +5,9 @@ import os
 import time
 
 from argmax.agents.settings.presets import PRESETS
-from benchmarks import gpu_report
-from benchmarks.turns import in_turns
-from benchmarks.variants import VARIANTS
+from benchmarks.gpu import reporting
+from benchmarks.gpu.turns import in_turns
+from benchmarks.gpu.variants import VARIANTS
 from scripts import gpu_check
 
 
@@ -43,8 +43,8 @@ def test_figures_are_judged_against_the_aims_unless_they_are_a_rehearsals():
         "pytorch": {"double_dqn": {"eager": 300, "graph": 1500}},
         "pong": {"16_environments": 15_000},
     }
-    report["side_by_side"] = gpu_report.side_by_side(report, gpu_check.twin_names(["double_dqn", "iqn"]))
-    report["aims"] = gpu_report.against_aims(report, is_rehearsal=False)
+    report["side_by_side"] = reporting.side_by_side(report, gpu_check.twin_names(["double_dqn", "iqn"]))
+    report["aims"] = reporting.against_aims(report, is_rehearsal=False)
     assert [aim["met"] for aim in report["aims"].values()] == [False, True, False, True, True, None]
-    assert "| double_dqn | 3,000 | 4,500 | 1,500 | 2 | 3 |\n| iqn | - | - |" in gpu_report.as_markdown(report)
-    assert {aim["met"] for aim in gpu_report.against_aims(report, is_rehearsal=True).values()} == {None}
+    assert "| double_dqn | 3,000 | 4,500 | 1,500 | 2 | 3 |\n| iqn | - | - |" in reporting.as_markdown(report)
+    assert {aim["met"] for aim in reporting.against_aims(report, is_rehearsal=True).values()} == {None}

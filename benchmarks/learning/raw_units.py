@@ -1,6 +1,6 @@
 """Trains on the tasks in `own_tasks.py` with no config, in raw units and scaled by hand, and scores both and the rule.
 
-python -m benchmarks.raw_units Inventory Battery Courier
+python -m benchmarks.learning.raw_units Inventory Battery Courier
 """
 
 import argparse
@@ -10,7 +10,7 @@ import tempfile
 import numpy as np
 
 import argmax
-from benchmarks import own_tasks
+from benchmarks.learning import own_tasks
 
 EPISODES = 500
 NO_SCALING = {"env.kwargs.by_hand": True, "network.normalize": False, "agent.reward_scale": 1}
@@ -37,7 +37,12 @@ def random_return(env):
 
 def learned_return(name, seed, by_hand, overrides):
     """Of the last policy, so that no score was chosen for being high."""
-    keys = {"env.id": f"benchmarks.own_tasks:{name}", "seed": seed, "threads": 1, **(NO_SCALING if by_hand else {})}
+    keys = {
+        "env.id": f"benchmarks.learning.own_tasks:{name}",
+        "seed": seed,
+        "threads": 1,
+        **(NO_SCALING if by_hand else {}),
+    }
     with tempfile.TemporaryDirectory() as out:
         run = argmax.train(None, [*(f"{key}={value}" for key, value in keys.items()), *overrides], out, progress=False)
     return mean_return(getattr(own_tasks, name)(by_hand), run.agent.act), run.summary["seconds"]

@@ -1,7 +1,7 @@
 """Trains the agents with a memory, with rollouts and with an ensemble on the tasks that they are for, beside controls.
 
 pip install popgym minatar
-python -m benchmarks.abilities memory-chain deep-sea
+python -m benchmarks.learning.abilities memory-chain deep-sea
 """
 
 import argparse
@@ -13,10 +13,10 @@ import numpy as np
 import argmax
 
 EPISODES = 200
-CHAIN = ["env.id=benchmarks.hard_tasks:MemoryChain", "steps=60_000"]
-BLIND = ["env.id=benchmarks.hard_tasks:cartpole_without_velocities"]
+CHAIN = ["env.id=benchmarks.learning.hard_tasks:MemoryChain", "steps=60_000"]
+BLIND = ["env.id=benchmarks.learning.hard_tasks:cartpole_without_velocities"]
 POPGYM = ["env.id=popgym:popgym-RepeatPreviousEasy-v0"]
-SEA = ["env.id=benchmarks.hard_tasks:DeepSea", "steps=80_000"]
+SEA = ["env.id=benchmarks.learning.hard_tasks:DeepSea", "steps=80_000"]
 NO_MEMORY = ["network.memory=null", "agent.batch_size=128"]
 EPSILON_GREEDY = ["agent.name=dqn", "exploration={start: 1, end: 0.05, decay_steps: 20_000}"]
 

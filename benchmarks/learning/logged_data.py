@@ -1,7 +1,7 @@
 """Learns from a CSV file of a mediocre policy's play, with no environment, and times the loading of long files.
 
-python -m benchmarks.logged_data learn Inventory Battery --agents cql bcq bc --figure logged.png
-python -m benchmarks.logged_data load
+python -m benchmarks.learning.logged_data learn Inventory Battery --agents cql bcq bc --figure logged.png
+python -m benchmarks.learning.logged_data load
 """
 
 import argparse
@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 
 import argmax
-from benchmarks import own_tasks
-from benchmarks.raw_units import mean_return
+from benchmarks.learning import own_tasks
+from benchmarks.learning.raw_units import mean_return
 
 POOR_NUMBERS = {"Inventory": {"reorder": 1.0, "up_to": 2.0}, "Battery": {"buy": 0.11, "sell": 0.125}}
 RANDOM_SHARE = 0.3

@@ -1,4 +1,4 @@
-"""Checks the Atari recipes at their full size, on Pong: python -m benchmarks.recipes [CONFIG ...]
+"""Checks the Atari recipes at their full size, on Pong: python -m benchmarks.learning.recipes [CONFIG ...]
 
 Each trains for a few updates, with a reset among them. It is stopped and resumed, and its first update is set beside
 that of plain Chainer. The tests do the same with small networks.
@@ -40,7 +40,7 @@ def check(config: str, folder: Path) -> tuple[bool, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.recipes", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.learning.recipes", description=__doc__)
     parser.add_argument("configs", nargs="*", default=RECIPES)
     failed = []
     for config in parser.parse_args().configs:

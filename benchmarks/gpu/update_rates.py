@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 
-from benchmarks.turns import Result
+from benchmarks.gpu.turns import Result
 
 SECONDS = 0.2  # that a timing lasts at least
 UPDATES_IN_A_LAUNCH = 8  # as many as fall due with one step of 32 environments
@@ -12,7 +12,7 @@ UPDATES_IN_A_LAUNCH = 8  # as many as fall due with one step of 32 environments
 
 def argmax_job(variant: str, device: str) -> Callable[[], Result]:
     """Its updates draw their batches. It acts a few times first, which compiles that too and calls the explorer."""
-    from benchmarks.variants import make_agent
+    from benchmarks.gpu.variants import make_agent
 
     agent = make_agent(variant, device, explored_steps=4)
     learner = agent.core.learner
@@ -42,7 +42,7 @@ def pytorch_job(twin: str, bf16: bool, device: str) -> Callable[[], Result]:
     """It is given its batch, and keeps PyTorch's own defaults for TF32. Only a GPU has a graph."""
     import torch
 
-    from benchmarks.pytorch import Update
+    from benchmarks.peers.pytorch import Update
 
     place = "cpu" if device == "cpu" else "cuda"
     small = torch.nn.Sequential(torch.nn.Conv2d(4, 8, 3), torch.nn.Linear(6, 6)).to(place)

@@ -1,4 +1,4 @@
-"""The losses of Argmax's presets and of `plugs.py`, in PyTorch. `python -m benchmarks.twins` compares the two.
+"""The losses of Argmax's presets and of `plugs.py`, in PyTorch. `python -m benchmarks.peers.twins` compares the two.
 
 Each gives one loss for each sample. None reads a value on the host, so each can be recorded in a CUDA graph.
 """
@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks import work
-from benchmarks.torch_networks import SelfPrediction, Shape, make_network
-from benchmarks.torch_r2d2 import expand, squash
+from benchmarks.peers.torch_networks import SelfPrediction, Shape, make_network
+from benchmarks.peers.torch_r2d2 import expand, squash
 
 FRACTIONS, QUANTILES = 32, 200  # of the presets iqn and qr_dqn
 

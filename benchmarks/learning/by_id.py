@@ -1,7 +1,7 @@
 """Trains on other packages' environments from their ids alone, and scores the result beside random play.
 
 pip install minigrid highway-env
-python -m benchmarks.by_id minigrid:MiniGrid-Empty-8x8-v0 highway_env:highway-fast-v0
+python -m benchmarks.learning.by_id minigrid:MiniGrid-Empty-8x8-v0 highway_env:highway-fast-v0
 """
 
 import argparse

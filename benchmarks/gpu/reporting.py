@@ -1,6 +1,6 @@
 """Sets the figures of `scripts/gpu_check.py` beside PyTorch's and beside the aims."""
 
-from benchmarks.turns import Result
+from benchmarks.gpu.turns import Result
 
 UPDATES_AIM, RATIO_AIM, PONG_AIM = 4000, 2.5, 14_000
 REHEARSAL = "A rehearsal on the CPU. It holds no GPU result, and is not judged against the aims."

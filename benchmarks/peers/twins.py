@@ -1,5 +1,8 @@
-"""Checks on the CPU that PyTorch's twins have Argmax's parameters and losses: python -m benchmarks.twins [VARIANT ...]
+"""Checks on the CPU that PyTorch's twins have Argmax's parameters and losses.
 
+python -m benchmarks.peers.twins [VARIANT ...]
+
+A twin is one of Argmax's updates, written again in PyTorch.
 Both sides get the same weights, the same batch and the same random numbers.
 """
 
@@ -15,9 +18,9 @@ import torch
 from argmax import chainer
 from argmax.engine.frontend.links import get_weights
 from benchmarks import work
-from benchmarks.pytorch import TWINS
-from benchmarks.torch_losses import Batch, Nets
-from benchmarks.variants import VARIANTS, make_agent
+from benchmarks.gpu.variants import VARIANTS, make_agent
+from benchmarks.peers.pytorch import TWINS
+from benchmarks.peers.torch_losses import Batch, Nets
 
 TOLERANCE = 1e-4  # of a loss, relative: the two sides add float32 in different orders
 COMPARED = [name for name, variant in VARIANTS.items() if not variant.bf16]
@@ -112,7 +115,7 @@ def _copy_weights(link: Any, module: torch.nn.Module) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.twins", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.peers.twins", description=__doc__)
     parser.add_argument("variants", nargs="*", default=COMPARED, help=f"any of {', '.join(COMPARED)} (default: all)")
     names = parser.parse_args().variants
     if unknown := set(names) - set(COMPARED):

@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 from argmax.engine.cpu.processor import processor
-from benchmarks.rows import WHOLE_PROCESS, Contender
+from benchmarks.harness.rows import WHOLE_PROCESS, Contender
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 ABSENT, FAILED, NO_BF16 = "absent", "failed", "not measured: this CPU lacks bf16"
 
 
@@ -21,7 +21,8 @@ def measure(contender: Contender, unit: str, checkout: Path) -> float | str:
         return ABSENT
     if contender.uses_bf16 and not processor().has_bf16:
         return NO_BF16  # Argmax would go on in float32, and PyTorch would emulate it
-    script = f"from benchmarks import {module}\n"
+    package = "benchmarks.peers" if contender.is_peer else "benchmarks"
+    script = f"from {package} import {module}\n"
     script += f"print({contender.call} if hasattr({module}, {function!r}) else {ABSENT!r})"
     started = time.perf_counter()
     result = _python(script, checkout, {"ARGMAX_CPU": contender.instructions} if contender.instructions else {})

@@ -1,4 +1,4 @@
-"""Time and memory of saving a full Atari replay, and memory over a long run: python -m benchmarks.memory"""
+"""Time and memory of saving a full Atari replay, and memory over a long run: python -m benchmarks.scaling.memory"""
 
 import argparse
 import resource

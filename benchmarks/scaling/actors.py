@@ -1,4 +1,4 @@
-"""Ape-X on an environment that sleeps 5 ms a step, with 1 actor and with 4: python -m benchmarks.actors"""
+"""Ape-X on an environment that sleeps 5 ms a step, with 1 actor and with 4: python -m benchmarks.scaling.actors"""
 
 import argparse
 import tempfile

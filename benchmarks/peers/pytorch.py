@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor, nn
 
-from benchmarks import torch_losses as losses
 from benchmarks import work
-from benchmarks.torch_losses import Batch, Nets
-from benchmarks.torch_networks import Noisy, Shape
+from benchmarks.peers import torch_losses as losses
+from benchmarks.peers.torch_losses import Batch, Nets
+from benchmarks.peers.torch_networks import Noisy, Shape
 
 
 @dataclass(frozen=True)
