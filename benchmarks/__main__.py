@@ -33,7 +33,7 @@ def run_row(row: Row, repeats: int, other: Path | None) -> Results:
 
 
 def gain(ours: Figures, theirs: Figures, unit: str) -> str:
-    """How many times as fast or as small ours is, by the medians."""
+    """How many times as fast or as small `ours` is as `theirs`, by the medians. Empty if either has no figures."""
     if isinstance(ours, str) or isinstance(theirs, str):
         return ""
     ratio = statistics.median(ours) / statistics.median(theirs)
@@ -41,6 +41,7 @@ def gain(ours: Figures, theirs: Figures, unit: str) -> str:
 
 
 def median_and_range(figures: Figures) -> list[str]:
+    """A contender's two cells in the table: the median and range of its figures, or why it has none."""
     if isinstance(figures, str):
         return [figures, ""]
     return [_rounded(statistics.median(figures)), f"{_rounded(min(figures))} to {_rounded(max(figures))}"]
@@ -51,14 +52,19 @@ def _rounded(figure: float) -> str:
 
 
 def table(name: str, row: Row, results: Results, other: Path | None) -> str:
-    """The row's results in Markdown. The other checkout has columns of its own."""
+    """A row's results as a Markdown table. A checkout given as `other` has columns of its own."""
     columns = [name, f"median, {row.unit}", "range"]
-    columns += ["the first's speed over this one's"] if row.is_race else []
-    columns += [f"median in {other.name}", "range", "our gain over that"] if other else []
-    lines, first = [columns, ["---"] * len(columns)], results[next(iter(row.contenders)), ROOT]
+    if row.is_race:
+        columns.append("the first's speed over this one's")
+    if other:
+        columns += [f"median in {other.name}", "range", "our gain over that"]
+    lines = [columns, ["---"] * len(columns)]
+    first = results[next(iter(row.contenders)), ROOT]
     for label in row.contenders:
         ours = results[label, ROOT]
-        cells = [label, *median_and_range(ours), *([gain(first, ours, row.unit)] if row.is_race else [])]
+        cells = [label, *median_and_range(ours)]
+        if row.is_race:
+            cells.append(gain(first, ours, row.unit))
         if other:
             theirs = results.get((label, other), "")
             cells += [*median_and_range(theirs), gain(ours, theirs, row.unit)]
@@ -89,7 +95,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> None:
-    arguments, started = parse_arguments(), time.monotonic()
+    arguments = parse_arguments()
+    started = time.monotonic()
     other = arguments.against and arguments.against.resolve()
     print(f"- CPU: {machine.describe_cpu()}")
     print(f"- Argmax: {'; against '.join(map(machine.describe_checkout, [ROOT, other] if other else [ROOT]))}")

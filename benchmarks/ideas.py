@@ -1,4 +1,4 @@
-"""Rows that use only the public interface, as a researcher's own code does. So they run against any release."""
+"""Argmax's side of the rows that use only the public interface, as a user's code does, and so run on any release."""
 
 import os
 import tempfile
@@ -37,15 +37,19 @@ def small_update(name: str, actions: int = 2, **settings: Any) -> float:
 
 
 def own_td_loss(q: Any, actions: Any, targets: Any) -> Any:
+    """The Huber loss of the TD errors, written as a user's `agent.loss`."""
     return F.huber_loss(F.select_item(q, actions), targets, 1.0, reduce="no")
 
 
 def own_double_target(nets: Any, batch: Any) -> Any:
+    """Double DQN's target, written as a user's `agent.target`."""
     best = F.argmax(nets.online(batch.next_observations).q, axis=1)
     return batch.rewards + batch.discounts * F.select_item(nets.target(batch.next_observations).q, best)
 
 
 class PredictReward(chainer.Chain):
+    """An auxiliary loss with weights of its own: the squared error of a reward predicted from the features."""
+
     def __init__(self) -> None:
         super().__init__()
         with self.init_scope():
@@ -66,7 +70,7 @@ def training(config: str, steps: int, own: bool = False) -> float:
 
 
 def recurrent_update() -> float:
-    """Milliseconds for an update of `r2d2.yaml`, sampling included, with as many actions as its peer has."""
+    """Milliseconds for an update of `r2d2.yaml`, sampling included, with as many actions as PyTorch's version has."""
     network = {"hidden": [64], "layer_norm": True, "memory_size": 64}
     return small_update("r2d2", work.ACTIONS, network=network, batch_size=16, sequence_length=32, burn_in=8)
 
@@ -83,7 +87,7 @@ def saved_step(game: str, steps: int) -> float:
 
 
 class UnrolledLstm(chainer.Chain):
-    """Reads an observation of (time, features), one time step after another."""
+    """A Q-network whose LSTM reads an observation of (time, features), one time step after another."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -92,15 +96,17 @@ class UnrolledLstm(chainer.Chain):
             self.output = L.Linear(64, 2)
 
     def forward(self, x: Any) -> Any:
-        cell = hidden = None
+        cell = None
+        hidden = None
         for time_step in range(x.shape[1]):
             cell, hidden = self.cell(cell, hidden, x[:, time_step])
         return self.output(hidden)
 
 
 def lstm_compilation(length: int) -> float:
-    """Seconds for the first Double DQN update of such a network, with an empty kernel cache."""
-    space, observation = gymnasium.spaces.Box(-1, 1, (length, 8)), np.zeros((length, 8), np.float32)
+    """Seconds for the first Double DQN update of an `UnrolledLstm` of `length` steps, with an empty kernel cache."""
+    space = gymnasium.spaces.Box(-1, 1, (length, 8))
+    observation = np.zeros((length, 8), np.float32)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ARGMAX_CACHE"] = folder
         settings = {"device": "cpu", "engine": "compiled", "learning_starts": 2, "train_every": 1}

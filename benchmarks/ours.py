@@ -1,4 +1,4 @@
-"""Argmax's side of each row."""
+"""Argmax's side of the rows that reach into its internals. `ideas.py` has those that need only its public interface."""
 
 import os
 import subprocess
@@ -16,7 +16,7 @@ from benchmarks import work
 def atari(
     game: str, envs: int, device: str = "cpu", steps: int = work.TIMED_STEPS, compress: bool = False, **settings: Any
 ) -> float:
-    """Steps a second. `settings` are further arguments for the agent."""
+    """Steps a second of DQN's training on an Atari game. `settings` are further arguments for the agent."""
     from argmax.agents import DQN
     from argmax.envs.making import make_environments, resolve
     from argmax.envs.settings import EnvSettings
@@ -55,7 +55,7 @@ def update(name: str = "dqn", own_link: bool = False, **settings: Any) -> float:
 
 
 def cartpole(steps: int = work.CARTPOLE_STEPS) -> None:
-    """The caller times the whole process, which here writes a run folder too."""
+    """Train on CartPole with the zoo's settings. The caller times the whole process, which writes a run folder too."""
     zoo: Any = work.CARTPOLE
     config = {
         "steps": steps,
@@ -89,6 +89,7 @@ def full_replay(capacity: int, **settings: Any) -> Any:
 
 
 def add_steps(agent: Any, count: int) -> None:
+    """Put `count` steps of random frames straight into an agent's replay, in episodes of 1,000 steps."""
     from argmax.replay.storage.ring import Step
 
     frames = np.random.default_rng(0).integers(0, 256, (1004, 84, 84), np.uint8)
@@ -99,12 +100,12 @@ def add_steps(agent: Any, count: int) -> None:
 
 
 def full_replay_update(capacity: int) -> float:
-    """Milliseconds for an update from a full replay. The network is tiny, so that drawing the batch shows."""
+    """Milliseconds for an update from a full replay. The network is tiny, so that the time of sampling shows."""
     return work.median_milliseconds(full_replay(capacity, network={"torso": "mlp", "hidden": [4]}).core.learner.update)
 
 
 def command(*arguments: str, **variables: str) -> float:
-    """Seconds that `train-agent` takes."""
+    """Seconds that `train-agent` takes with these arguments and environment variables."""
     started = time.perf_counter()
     call = [sys.executable, "-m", "argmax", "train", *arguments]
     subprocess.run(call, env=os.environ | variables, capture_output=True, check=True)
@@ -112,14 +113,14 @@ def command(*arguments: str, **variables: str) -> float:
 
 
 def first_step(config: str, cold: bool = False) -> float:
-    """Seconds for a run of one step, with its checkpoint and its exit."""
+    """Seconds for a run of one step, with its checkpoint and its exit. If `cold`, the kernel cache is empty."""
     with tempfile.TemporaryDirectory() as folder:
         variables = {"ARGMAX_CACHE": f"{folder}/cache"} if cold else {}
         return command("--config", config, "--out", f"{folder}/run", "steps=1", "eval.episodes=0", **variables)
 
 
 def compressed_step(game: str, steps: int = 8000) -> float:
-    """Bytes for a step of random play, with all that keeps track of it."""
+    """Bytes of RAM that a compressed replay takes for a step of random play: its frames and its row."""
     settings = {"env.id": f"ALE/{game}-v5", "steps": steps, "eval.episodes": 0, "device": "cpu"}
     with tempfile.TemporaryDirectory() as folder:
         agent = argmax.train("atari.yaml", {**settings, "replay": {"capacity": steps, "compress": True}}, folder).agent

@@ -1,4 +1,4 @@
-"""A plug of each kind, as a user would write it. `torch_losses.py` has the same in PyTorch."""
+"""A plug of each kind, as a user would write it. `peers/torch_losses.py` has the same in PyTorch."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from benchmarks import work
 
 
 def soft_target(nets: Any, batch: Any) -> Any:
+    """A target that values the next observation by the log-sum-exp of its Q-values."""
     return batch.rewards + batch.discounts * F.logsumexp(nets.target(batch.next_observations).q, axis=1)
 
 
@@ -26,10 +27,12 @@ class TwoEstimates(Head):
 
 
 def add_noise(nets: Any, observations: Any) -> Any:
+    """An augmentation that adds Gaussian noise to the observations."""
     return observations + 0.05 * nets.normal(observations.shape)
 
 
 def capped_priority(nets: Any, batch: Any, errors: Any) -> Any:
+    """A priority that is the TD error's size, clipped to between 0.1 and 0.5."""
     return F.clip(abs(errors), 0.1, 0.5)
 
 
@@ -41,12 +44,13 @@ class Jitter:
 
 
 def shrink(nets: Any) -> None:
+    """A hook that multiplies the online network's weights by `work.SHRINK`."""
     for parameter in nets.online.params():
         parameter.array *= work.SHRINK
 
 
 class OwnNatureNetwork(chainer.Chain):
-    """A whole network, with the layers of the built-in one."""
+    """The Nature DQN's network, written as a user's own link."""
 
     def __init__(self) -> None:
         super().__init__()

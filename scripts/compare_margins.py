@@ -10,7 +10,8 @@ from typing import Any
 
 import argmax
 
-SEEDS, EPISODES = range(5), 100
+SEEDS = range(5)
+EPISODES = 100
 VARIANTS: dict[str, dict[str, Any]] = {
     **{f"DQfD, `{kind}`": {"agent.margin.kind": kind} for kind in ("hard", "soft", "squared", "sum")},
     "DQfD, no margin": {"agent.margin": None},
@@ -19,11 +20,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 
 def with_the_motion(observation: Any) -> int:
+    """The demonstrator's policy on MountainCar: push the way that the car is moving."""
     return 2 if observation[1] >= 0 else 0
 
 
 def score(variant: str, seed: int) -> float:
-    """Of the final policy, on new episodes."""
+    """Train one of `VARIANTS`, and return its final policy's mean return on new episodes."""
     logging.getLogger("argmax").setLevel(logging.ERROR)  # having no margin is on purpose
     demonstrations = argmax.record(with_the_motion, 20, env="MountainCar-v0")
     settings = {"demos.path": demonstrations, "seed": seed, "threads": 1, "eval.episodes": 0, **VARIANTS[variant]}

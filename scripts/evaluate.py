@@ -7,7 +7,7 @@ import argmax
 
 
 def policies_in(path: Path) -> list[Path]:
-    """A run folder has those that `checkpoint.keep_policies` kept, then the best and the last."""
+    """The policy at `path`, or a run folder's: those that `checkpoint.keep_policies` kept, the best and the last."""
     if not path.is_dir():
         return [path]
     kept = sorted(path.glob("policies/*.npz"), key=lambda policy: int(policy.stem))

@@ -32,6 +32,7 @@ MOST_AT_ONCE = 14  # processes on the card. Each needs most of a gigabyte there
 
 
 def card(device: str) -> Result:
+    """The stage that describes the card, the CPU and the packages' versions. It exits if there is no card to check."""
     from argmax.cli.diagnosis import versions
     from argmax.engine.device_selection import choose_device
     from argmax.errors import ArgmaxError
@@ -46,6 +47,7 @@ def card(device: str) -> Result:
 
 
 def tests(device: str) -> Result:
+    """The stage that runs the tests marked `gpu` on the card."""
     from argmax.engine.device_selection import choose_device
 
     if device == "cpu":
@@ -60,6 +62,7 @@ def tests(device: str) -> Result:
 
 
 def cartpole(device: str) -> Result:
+    """The stage that trains on CartPole, and fails unless the best policy averages 475."""
     import argmax
 
     with tempfile.TemporaryDirectory() as folder:
@@ -72,7 +75,7 @@ def cartpole(device: str) -> Result:
 
 
 def pong(device: str) -> Result:
-    """Steps a second: DQN, with an update every 4 steps."""
+    """The stage that counts DQN's steps a second on Pong, with an update every 4 steps."""
     from benchmarks.ours import atari
 
     steps = 320 if device == "cpu" else 32_000
@@ -83,7 +86,7 @@ IN_ONE_PROCESS: dict[str, Callable[[str], Result]] = {stage.__name__: stage for 
 
 
 def run_stage(name: str, device: str, variants: list[str], seconds: float) -> Result:
-    """One stage's result, within that time. It has `ok` and, if that is false, `error`."""
+    """Run one stage for at most `seconds`. Its result has `ok` and, if that is false, `error`."""
     started = time.monotonic()
     if name in IN_ONE_PROCESS:
         result = _run_process([sys.executable, __file__, "--stage", name, "--device", device], seconds)
@@ -169,7 +172,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    device, variants = arguments.device, arguments.variants
+    device = arguments.device
+    variants = arguments.variants
     report: Result = {"rehearsal": reporting.REHEARSAL} if device == "cpu" else {}
     limits = {stage: seconds * (REHEARSAL_SLOWNESS if device == "cpu" else 1) for stage, seconds in LIMITS.items()}
     if stage := arguments.stage:

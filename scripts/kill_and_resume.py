@@ -23,12 +23,14 @@ SETTINGS = [
 
 
 def start(folder: Path, steps: int) -> subprocess.Popen[str]:
+    """Start a CartPole run in a new process, or resume the one in `folder`."""
     command = [sys.executable, "-m", "argmax", "train", "--config", "cartpole.yaml", "--device", "cpu"]
     arguments = [*command, "--out", str(folder), f"steps={steps}", *SETTINGS]
     return subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
 def saved_step(folder: Path) -> int:
+    """The step of the run's latest checkpoint, or 0 if it has none."""
     manifest = folder / "state" / "manifest.json"
     while manifest.exists():
         with contextlib.suppress(PermissionError):  # on Windows, while it is being replaced
@@ -37,8 +39,12 @@ def saved_step(folder: Path) -> int:
 
 
 def kill_once(folder: Path, steps: int, chance: random.Random) -> None:
-    """One kill in five comes during start-up, and the others once the run has moved on."""
-    before, process = saved_step(folder), start(folder, steps)
+    """Start or resume the run, kill it at a random instant, and exit if it did not resume cleanly.
+
+    One kill in five comes during start-up, and the others once the run has saved a new checkpoint.
+    """
+    before = saved_step(folder)
+    process = start(folder, steps)
     if chance.random() < 0.2:
         time.sleep(chance.uniform(0, 2))
     else:
@@ -56,6 +62,7 @@ def kill_once(folder: Path, steps: int, chance: random.Random) -> None:
 
 
 def finish(folder: Path, steps: int) -> None:
+    """Start or resume the run, and wait for its end."""
     process = start(folder, steps)
     errors = process.communicate()[1]
     if process.returncode:
@@ -63,6 +70,7 @@ def finish(folder: Path, steps: int) -> None:
 
 
 def results(folder: Path) -> dict[str, bytes]:
+    """The bytes in which two runs must agree: their logged steps, and each array of their last and best policies."""
     logged = [json.loads(line)["step"] for line in (folder / "metrics.jsonl").read_text().splitlines()]
     found = {"logged steps": np.array(logged).tobytes()}
     for name in ("last.npz", "best.npz"):
@@ -78,9 +86,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--hold", action="store_true", help="keep best.npz open meanwhile, as a notebook might")
     arguments = parser.parse_args()
-    chance, inside_a_write = random.Random(arguments.seed), 0
+    chance = random.Random(arguments.seed)
+    inside_a_write = 0
     with tempfile.TemporaryDirectory() as scratch:
-        killed, guards_off = Path(scratch, "killed"), Path(scratch, "undisturbed")
+        killed = Path(scratch, "killed")
+        undisturbed = Path(scratch, "undisturbed")
         with contextlib.ExitStack() as held:
             for number in range(1, arguments.kills + 1):
                 if arguments.hold and (killed / "best.npz").exists():
@@ -93,8 +103,9 @@ def main() -> None:
         if (killed / "best.npz.waiting").exists():
             print("best.npz was held to the end. The command is given again, to put the newer one in its place.")
             finish(killed, arguments.steps)
-        finish(guards_off, arguments.steps)
-        ours, expected = results(killed), results(guards_off)
+        finish(undisturbed, arguments.steps)
+        ours = results(killed)
+        expected = results(undisturbed)
     if differences := [name for name in expected if ours.get(name) != expected[name]]:
         sys.exit(f"These differ from the undisturbed run's: {', '.join(differences)}")
     print(f"{arguments.kills} kills, {inside_a_write} inside a write: the policies and logged steps are equal.")

@@ -2,15 +2,21 @@
 
 from benchmarks.gpu.turns import Result
 
-UPDATES_AIM, RATIO_AIM, PONG_AIM = 4000, 2.5, 14_000
+UPDATES_AIM = 4000
+RATIO_AIM = 2.5
+PONG_AIM = 14_000
 REHEARSAL = "A rehearsal on the CPU. It holds no GPU result, and is not judged against the aims."
 
 
 def side_by_side(report: Result, twins: dict[str, str]) -> dict[str, Result]:
-    """Updates a second for each variant, given its twin's name. What was not measured is None."""
+    """Each variant's updates a second beside its PyTorch twin's, with the ratios. What was not measured is None.
+
+    `twins` gives, for each variant, the name under which the report has its twin.
+    """
     rows = {}
     for name, twin in twins.items():
-        ours, theirs = report.get("updates", {}).get(name, {}), report.get("pytorch", {}).get(twin, {})
+        ours = report.get("updates", {}).get(name, {})
+        theirs = report.get("pytorch", {}).get(twin, {})
         row = {way: ours.get(way) for way in ("one_at_a_time", "several_in_a_launch")}
         graph = theirs.get("graph")
         ratios = {f"{way}_over_pytorch": rate / graph if rate and graph else None for way, rate in row.items()}
@@ -19,8 +25,9 @@ def side_by_side(report: Result, twins: dict[str, str]) -> dict[str, Result]:
 
 
 def against_aims(report: Result, is_rehearsal: bool) -> dict[str, Result]:
-    """Each aim, with its figure and whether that meets it. `met` is None where there is no figure from a GPU."""
-    double, pong = report["side_by_side"].get("double_dqn", {}), report.get("pong", {})
+    """Each target speed, with the report's figure and whether that meets it. With no GPU figure, `met` is None."""
+    double = report["side_by_side"].get("double_dqn", {})
+    pong = report.get("pong", {})
     figures = {
         "Double DQN updates a second, one at a time": (UPDATES_AIM, double.get("one_at_a_time")),
         "The same, several in a launch": (UPDATES_AIM, double.get("several_in_a_launch")),
@@ -36,6 +43,7 @@ def against_aims(report: Result, is_rehearsal: bool) -> dict[str, Result]:
 
 
 def as_markdown(report: Result) -> str:
+    """The report's two tables in Markdown: the rates of updates, and the target speeds."""
     rates = ["updates a second", "one at a time", "several in a launch", "PyTorch graph"]
     rates += ["one at a time, over PyTorch", "several, over PyTorch"]
     tables = [_table(rates, report["side_by_side"]), _table(["figure", "aim", "measured", "met"], report["aims"])]

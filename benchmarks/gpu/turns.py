@@ -14,15 +14,19 @@ from typing import Any
 
 Result = dict[str, Any]
 Job = Callable[[], Callable[[], Result]]
-"""Gets ready, and gives the function that does the timing. It must be one that can be pickled."""
+"""A picklable function that prepares a timing, and returns the function that does the timing."""
 
 SHARE_TO_GET_READY = 0.65  # of a group's time
 SHARES_FOR_ONE = 3  # a timing may take this many times its even share of the time that is left
 
 
 def in_turns(jobs: Mapping[str, Job], seconds: float, at_once: int) -> Iterator[tuple[str, Result]]:
-    """Each job's name and result, which has `ok` and, if that is false, `error`."""
-    deadline, names = time.monotonic() + seconds, list(jobs)
+    """Run the jobs within `seconds`, `at_once` of them getting ready together, and yield each one's name and result.
+
+    A result has `ok` and, if that is false, `error`.
+    """
+    deadline = time.monotonic() + seconds
+    names = list(jobs)
     for groups_left in range(math.ceil(len(names) / at_once), 0, -1):
         group = names[: math.ceil(len(names) / groups_left)]
         ready_by = time.monotonic() + SHARE_TO_GET_READY * (deadline - time.monotonic()) / groups_left
@@ -50,6 +54,7 @@ class _Worker:
         their_end.close()
 
     def take_turn(self, deadline: float) -> Result:
+        """Tell the job's process to start its timing, and wait for the result."""
         try:
             self._pipe.send("go")
         except OSError:
@@ -57,7 +62,7 @@ class _Worker:
         return self.answer(deadline, "being timed")
 
     def answer(self, deadline: float, doing: str) -> Result:
-        """What the process says next. It is stopped if it has said nothing by the deadline."""
+        """The next message from the job's process, which is stopped if it has sent none by the deadline."""
         try:
             if self._pipe.poll(max(deadline - time.monotonic(), 0)):
                 return self._pipe.recv()

@@ -11,7 +11,10 @@ UPDATES_IN_A_LAUNCH = 8  # as many as fall due with one step of 32 environments
 
 
 def argmax_job(variant: str, device: str) -> Callable[[], Result]:
-    """Its updates draw their batches. It acts a few times first, which compiles that too and calls the explorer."""
+    """Compile a variant's update, and return the function that counts its updates a second, sampling included.
+
+    The agent acts a few times first, which compiles the acting too and calls the explorer.
+    """
     from benchmarks.gpu.variants import make_agent
 
     agent = make_agent(variant, device, explored_steps=4)
@@ -39,7 +42,10 @@ def argmax_job(variant: str, device: str) -> Callable[[], Result]:
 
 
 def pytorch_job(twin: str, bf16: bool, device: str) -> Callable[[], Result]:
-    """It is given its batch, and keeps PyTorch's own defaults for TF32. Only a GPU has a graph."""
+    """Load PyTorch, and return the function that counts a twin's updates a second: eager, and on a GPU as a graph.
+
+    The twin is given its batch, and keeps PyTorch's own defaults for TF32.
+    """
     import torch
 
     from benchmarks.peers.pytorch import Update
@@ -66,9 +72,9 @@ def pytorch_job(twin: str, bf16: bool, device: str) -> Callable[[], Result]:
 
 
 def calls_per_second(call: Callable[[], object], wait: Callable[[], object]) -> float:
-    """The median of three timings, which leaves out what happens only once, such as recording another graph.
+    """How many times a second `call` runs. `wait` returns once the device has done all that the calls have queued.
 
-    `wait` returns once the device has done all that the calls have queued.
+    The rate is the median of three timings, which leaves out what happens only once, such as recording another graph.
     """
 
     def seconds_for(count: int) -> float:

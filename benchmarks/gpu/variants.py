@@ -16,6 +16,8 @@ LEARN_FROM_DEMONSTRATIONS = ("dqfd", "bcq", "bc")
 
 
 class Variant(NamedTuple):
+    """An agent whose update is timed, and the PyTorch twin that it is compared with."""
+
     settings: Callable[[], dict[str, Any]]  # makes the agent's arguments. By default it is Double DQN
     twin: str = "double_dqn"  # the same update in `pytorch.TWINS`
     bf16: bool = False
@@ -54,11 +56,15 @@ VARIANTS = {
 
 
 def make_agent(name: str, device: str, explored_steps: int = 0) -> Agent:
-    """That variant, with random frames in its replay and no update done. It picks the first actions by itself."""
+    """The agent of the variant `name`, with random frames in its replay and no update done.
+
+    The agent itself picks the actions of the first `explored_steps` steps. The others are random.
+    """
     random = np.random.default_rng(0)
     frames = random.integers(0, 256, (STEPS + 4, 84, 84), np.uint8)
     stacks = np.stack([frames[at : at + 4] for at in range(STEPS + 1)])
-    actions, rewards = random.integers(work.ACTIONS, size=STEPS), random.normal(size=STEPS)
+    actions = random.integers(work.ACTIONS, size=STEPS)
+    rewards = random.normal(size=STEPS)
 
     settings = {"device": device, "engine": "compiled", **VARIANTS[name].settings()}
     if "rollout" not in settings:

@@ -13,8 +13,10 @@ BF16_FLAGS = ("avx512_bf16", "amx_bf16", "bf16")  # as Linux names them
 
 
 def describe_cpu() -> str:
+    """The CPU's model, its number of usable cores, and the instruction sets that matter to the figures."""
     listing = Path("/proc/cpuinfo")
-    text, cpu = listing.read_text() if listing.exists() else "", processor()
+    text = listing.read_text() if listing.exists() else ""
+    cpu = processor()
     named = re.search(r"^model name\s*: (.+)", text, re.MULTILINE)
     instructions = [cpu.instructions, *(flag for flag in BF16_FLAGS if flag in text.split())]
     name = named[1] if named else platform.machine()
@@ -22,7 +24,7 @@ def describe_cpu() -> str:
 
 
 def describe_checkout(checkout: Path) -> str:
-    """Its folder's name, and its commit if Git knows that."""
+    """The name of a checkout's folder, with its commit if Git knows that."""
     try:
         result = subprocess.run(["git", "describe", "--always", "--dirty"], cwd=checkout, capture_output=True)
     except FileNotFoundError:
@@ -31,6 +33,7 @@ def describe_checkout(checkout: Path) -> str:
 
 
 def describe_peers() -> str:
+    """The installed version of each library that Argmax is compared with."""
     return ", ".join(f"{name} {_version(name)}" for name in PEERS)
 
 

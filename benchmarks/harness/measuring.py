@@ -11,11 +11,16 @@ from argmax.engine.cpu.processor import processor
 from benchmarks.harness.rows import WHOLE_PROCESS, Contender
 
 ROOT = Path(__file__).resolve().parents[2]
-ABSENT, FAILED, NO_BF16 = "absent", "failed", "not measured: this CPU lacks bf16"
+ABSENT = "absent"
+FAILED = "failed"
+NO_BF16 = "not measured: this CPU lacks bf16"
 
 
 def measure(contender: Contender, unit: str, checkout: Path) -> float | str:
-    """The contender's figure, or why there is none: ABSENT from the checkout, NO_BF16, or FAILED, as stderr tells."""
+    """Run a contender once with a checkout's Argmax, and return its figure or why there is none.
+
+    The reason is ABSENT if the checkout lacks the feature, NO_BF16, or FAILED, in which case stderr has the error.
+    """
     module, function = contender.call.partition("(")[0].split(".")
     if contender.needs and contender.needs not in _config_keys(checkout):
         return ABSENT
@@ -38,6 +43,7 @@ def measure(contender: Contender, unit: str, checkout: Path) -> float | str:
 
 @functools.cache
 def _config_keys(checkout: Path) -> list[str]:
+    """The top-level keys of an agent's config in a checkout, read through the interface that every release has."""
     result = _python(
         "from argmax.agents import DQN; from gymnasium.spaces import Discrete; "
         "print(*dict(DQN(Discrete(2), Discrete(2), device='cpu').config))",
@@ -50,7 +56,10 @@ def _config_keys(checkout: Path) -> list[str]:
 
 
 def _python(script: str, checkout: Path, variables: dict[str, str]) -> subprocess.CompletedProcess[str]:
-    """Another checkout uses its own benchmark modules, and ours where it has none."""
+    """Run a script in a new process that imports Argmax from `checkout`, with further environment variables.
+
+    Another checkout uses its own benchmark modules, and ours where it has none.
+    """
     script = f"import benchmarks; benchmarks.__path__.append({str(ROOT / 'benchmarks')!r})\n{script}"
     variables = os.environ | {"PYTHONPATH": str(checkout)} | variables
     return subprocess.run([sys.executable, "-c", script], cwd=checkout, env=variables, capture_output=True, text=True)

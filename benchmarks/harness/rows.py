@@ -7,12 +7,15 @@ STORED_STEPS = 8000  # of nearly random play, in a replay whose size is measured
 
 
 class Contender(NamedTuple):
-    call: str  # of a function in this package, which gives the figure
+    """One line of a row's table: a call that is run in a new process, and what that call needs."""
+
+    call: str  # Python that gives the figure, as `module.function(...)` of `benchmarks` or `benchmarks.peers`
     needs: str | None = None  # a top-level config key. From a checkout that lacks it, the contender is absent
     instructions: str | None = None  # holds Argmax's kernels back to this instruction set
 
     @property
     def is_peer(self) -> bool:
+        """Whether the call is into `benchmarks.peers`, and so measures another library than Argmax."""
         return self.call.startswith(("stable_baselines.", "pytorch.", "torch_"))
 
     @property
@@ -21,6 +24,8 @@ class Contender(NamedTuple):
 
 
 class Row(NamedTuple):
+    """One benchmark of `python -m benchmarks`: its contenders by their labels, and the unit of their figures."""
+
     unit: str
     contenders: dict[str, Contender]
     is_default: bool = True
@@ -41,7 +46,7 @@ def _atari(game: str, in_full: bool = False) -> Row:
 
 
 def _update(arguments: str, twin: str, further: dict[str, Contender] | None = None) -> Row:
-    """One update on dense frames. `arguments` are for `ours.update`, and `twin` names the same in PyTorch."""
+    """A row that times one update on dense frames. `arguments` go to `ours.update`, and `twin` to `pytorch.update`."""
     contenders = {
         "Argmax": Contender(f"ours.update({arguments})"),
         "Argmax, bf16": Contender(f"ours.update({arguments}, precision='bf16')", needs="precision"),

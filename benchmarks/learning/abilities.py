@@ -37,7 +37,10 @@ RUNS = {
 
 
 def learned_return(name, seed, overrides):
-    """The last policy's greedy score, so that none was chosen for being high; the last in training; and the seconds."""
+    """Train one of `RUNS`, and return its greedy score, the last return logged in training, and its seconds.
+
+    The score is the last policy's, so that none was chosen for being high.
+    """
     config, keys = RUNS[name]
     with tempfile.TemporaryDirectory() as out:
         run = argmax.train(
@@ -57,7 +60,8 @@ def main():
     parser.add_argument("--processes", type=int, help="by default, one for each core")
     parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
-    pool, seeds = multiprocessing.get_context("spawn").Pool(arguments.processes), range(arguments.seeds)
+    pool = multiprocessing.get_context("spawn").Pool(arguments.processes)
+    seeds = range(arguments.seeds)
     started = {
         name: [pool.apply_async(learned_return, (name, seed, arguments.set)) for seed in seeds]
         for name in arguments.runs

@@ -6,7 +6,10 @@ from gymnasium import spaces
 
 
 class MemoryChain(gymnasium.Env):
-    """The first observation shows a sign. `length` steps later, the action that names it earns 1, and the other -1."""
+    """A memory task. The first observation shows a sign, and the action `length` steps later must name it.
+
+    The right action earns 1, and the other -1.
+    """
 
     observation_space = spaces.Box(-1, 1, (2,))
     action_space = spaces.Discrete(2)
@@ -16,13 +19,16 @@ class MemoryChain(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.answer, self.time = int(self.np_random.integers(2)), 0
+        self.answer = int(self.np_random.integers(2))
+        self.time = 0
         return np.array([1, 2 * self.answer - 1], np.float32), {}
 
     def step(self, action):
         self.time += 1
         is_over = self.time > self.length
-        reward = (1.0 if action == self.answer else -1.0) * is_over
+        reward = 0.0
+        if is_over:
+            reward = 1.0 if action == self.answer else -1.0
         return np.array([1 - self.time / self.length, 0], np.float32), reward, is_over, False, {}
 
 
@@ -42,15 +48,17 @@ class DeepSea(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.row = self.column = 0
+        self.row = 0
+        self.column = 0
         return self._cell(), {}
 
     def step(self, action):
         goes_right = action == self.rights[self.row, self.column]
-        reward = goes_right * ((self.column == self.size - 1) - 0.01 / self.size)
+        treasure = 1.0 if self.column == self.size - 1 else 0.0
+        reward = treasure - 0.01 / self.size if goes_right else 0.0
         self.column = min(max(self.column + (1 if goes_right else -1), 0), self.size - 1)
         self.row += 1
-        return self._cell(), float(reward), self.row == self.size, False, {}
+        return self._cell(), reward, self.row == self.size, False, {}
 
     def _cell(self):
         cell = np.zeros(self.observation_space.shape, np.float32)
@@ -60,6 +68,7 @@ class DeepSea(gymnasium.Env):
 
 
 def cartpole_without_velocities():
+    """CartPole with only the cart's position and the pole's angle to see, so that an agent needs a memory."""
     env = gymnasium.make("CartPole-v1")
     space = spaces.Box(env.observation_space.low[::2], env.observation_space.high[::2])
     return gymnasium.wrappers.TransformObservation(env, lambda observation: observation[::2], space)

@@ -32,9 +32,11 @@ def mediocre_action(env, rng):
 
 
 def write_log(env, path, seed):
-    """Gives the `demos.columns` that read it."""
-    rng, seen = np.random.default_rng(seed), [f"x{n}" for n in range(env.observation_space.shape[0])]
-    (observation, _), episode = env.reset(seed=seed), 0
+    """Write a CSV file of the mediocre policy's play in `env`, and return the `demos.columns` that read the file."""
+    rng = np.random.default_rng(seed)
+    seen = [f"x{n}" for n in range(env.observation_space.shape[0])]
+    observation, _ = env.reset(seed=seed)
+    episode = 0
     with path.open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["episode", *seen, "action", "reward", "ended"])
@@ -47,18 +49,20 @@ def write_log(env, path, seed):
 
 
 def learn_from_log(name, agent, seed, overrides):
-    """Gives the true returns of the best and the last policy, and the run's evaluations with their true returns.
+    """Train offline on a task's log. Return the best and last policies' true returns, and the run's evaluations.
 
-    The run never sees the environment or those returns.
+    Each evaluation has its true return too. The run never sees the environment or those returns.
     """
-    env, curve = getattr(own_tasks, name)(), []
+    env = getattr(own_tasks, name)()
+    curve = []
 
     def note(agent, line):
         if "holdout/agreement" in line:
             curve.append({**line, "true_return": mean_return(env, agent.act, episodes=100)})
 
     with tempfile.TemporaryDirectory() as folder:
-        log, out = Path(folder, "log.csv"), Path(folder, "run")
+        log = Path(folder, "log.csv")
+        out = Path(folder, "run")
         keys = {"demos.path": log, "demos.columns": json.dumps(write_log(env, log, seed))}
         keys |= {"agent.name": agent, "seed": seed, "threads": 1}
         arguments = [*(f"{key}={value}" for key, value in keys.items()), *overrides]
@@ -67,9 +71,11 @@ def learn_from_log(name, agent, seed, overrides):
 
 
 def learn(arguments):
+    """The `learn` command: print each offline agent's scores on each task, beside the logged policy's."""
     curves = {}
     for name in arguments.tasks:
-        env, rng = getattr(own_tasks, name)(), np.random.default_rng(0)
+        env = getattr(own_tasks, name)()
+        rng = np.random.default_rng(0)
         logged = mean_return(env, lambda _, env=env, rng=rng: mediocre_action(env, rng))
         rule = mean_return(env, lambda _, env=env: env.rule())
         print(f"{name}: the logged policy {logged:,.0f}, the good rule {rule:,.0f}", flush=True)
@@ -84,7 +90,7 @@ def learn(arguments):
 
 
 def draw(curves, path):
-    """For each task, the first agent's true return, and under it the estimate that the run itself has."""
+    """Plot, for each task, the first agent's true return, and under that the run's own fitted Q estimate."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(4.5 * len(curves), 5), layout="constrained")
@@ -103,13 +109,15 @@ def draw(curves, path):
 
 
 def first_update_from(path, columns):
-    """In a new process: the seconds and the peak memory, in MB, of a run that makes one update."""
-    start, keys = time.perf_counter(), {"pretrain_updates": 1, "path": path, "columns": columns}
+    """The seconds and the peak MB of a run that loads a CSV file and makes one update. Call this in a new process."""
+    start = time.perf_counter()
+    keys = {"pretrain_updates": 1, "path": path, "columns": columns}
     argmax.train(None, {"demos": keys, "eval.fqe_updates": 0}, f"{path}.run", progress=False)
     return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def load(arguments):
+    """The `load` command: print the time and the peak memory of starting a run from ever longer CSV files."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "log.csv")
         columns = write_log(own_tasks.Inventory(), path, seed=0)

@@ -11,18 +11,26 @@ from gymnasium import spaces
 class Inventory(gymnasium.Env):
     """Order stock each week, for 52 weeks of seasonal demand. An order arrives a week later."""
 
-    LOT, ROOM, WEEKS = 8_000, 100_000, 52
-    PRICE, COST, DELIVERY, HOLDING = 1.0, 0.5, 2_500, 0.05
+    LOT = 8_000
+    ROOM = 100_000
+    WEEKS = 52
+    PRICE = 1.0
+    COST = 0.5
+    DELIVERY = 2_500
+    HOLDING = 0.05
     REWARD_UNIT = 10_000
 
     def __init__(self, by_hand=False):
         self.by_hand = by_hand
+        self.reward_unit = self.REWARD_UNIT if by_hand else 1
         self.observation_space = spaces.Box(0, np.inf, (4,))
         self.action_space = spaces.Discrete(7)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.stock, self.week, self.phase = self.np_random.uniform(0, 40_000), 0, self.np_random.uniform(0, 2 * np.pi)
+        self.stock = self.np_random.uniform(0, 40_000)
+        self.week = 0
+        self.phase = self.np_random.uniform(0, 2 * np.pi)
         return self._observation(), {}
 
     def step(self, action):
@@ -30,12 +38,17 @@ class Inventory(gymnasium.Env):
         ordered = action * self.LOT
         profit = self.PRICE * sold - self.COST * ordered - self.DELIVERY * (action > 0)
         profit -= self.HOLDING * (self.stock - sold)
-        self.stock, self.week = min(self.stock - sold + ordered, self.ROOM), self.week + 1
-        return self._observation(), profit / self.REWARD_UNIT**self.by_hand, self.week == self.WEEKS, False, {}
+        self.stock = min(self.stock - sold + ordered, self.ROOM)
+        self.week = self.week + 1
+        return self._observation(), profit / self.reward_unit, self.week == self.WEEKS, False, {}
 
     def rule(self, reorder=1.75, up_to=4.6):
-        """Below so many weeks of demand, order up to so many. Near the end, order only what can still be sold."""
-        forecast, weeks_left = self._forecast(1), self.WEEKS - self.week
+        """The heuristic's action: if stock is below `reorder` weeks of demand, order up to `up_to` weeks of it.
+
+        Near the end, order only what can still be sold.
+        """
+        forecast = self._forecast(1)
+        weeks_left = self.WEEKS - self.week
         if self.stock > reorder * forecast or weeks_left < 2:
             return 0
         return int(np.clip(round((min(up_to, weeks_left) * forecast - self.stock) / self.LOT), 0, 6))
@@ -51,28 +64,35 @@ class Inventory(gymnasium.Env):
 class Battery(gymnasium.Env):
     """Sell, hold or buy electricity each hour, for four days, at a price with a daily swing and lasting surprises."""
 
-    CAPACITY, RATE, HOURS, EFFICIENCY = 100_000, 25_000, 96, 0.9
+    CAPACITY = 100_000
+    RATE = 25_000
+    HOURS = 96
+    EFFICIENCY = 0.9
     REWARD_UNIT = 3_000
 
     def __init__(self, by_hand=False):
         self.by_hand = by_hand
+        self.reward_unit = self.REWARD_UNIT if by_hand else 1
         self.observation_space = spaces.Box(-np.inf, np.inf, (3,))
         self.action_space = spaces.Discrete(3)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.charge, self.hour, self.surprise = 0, 0, 0.0
+        self.charge = 0
+        self.hour = 0
+        self.surprise = 0.0
         return self._observation(), {}
 
     def step(self, action):
         change = np.clip((action - 1) * self.RATE, -self.charge, self.CAPACITY - self.charge)
         profit = -change * self._price() * (self.EFFICIENCY if change < 0 else 1)
-        self.charge, self.hour = self.charge + change, self.hour + 1
+        self.charge = self.charge + change
+        self.hour = self.hour + 1
         self.surprise = 0.7 * self.surprise + self.np_random.normal(0, 0.015)
-        return self._observation(), profit / self.REWARD_UNIT**self.by_hand, False, self.hour == self.HOURS, {}
+        return self._observation(), profit / self.reward_unit, False, self.hour == self.HOURS, {}
 
     def rule(self, buy=0.08, sell=0.16):
-        """Buy below one price and sell above another."""
+        """The heuristic's action: buy below the price `buy`, and sell above the price `sell`."""
         return 2 if self._price() < buy else 0 if self._price() > sell else 1
 
     def _price(self):
@@ -89,12 +109,16 @@ class Courier(gymnasium.Env):
     Each step costs money, and the mask forbids walking off the map.
     """
 
-    SIDE, CELL, STEP_COST, MOST_STEPS = 6, 2, 500, 30
+    SIDE = 6
+    CELL = 2
+    STEP_COST = 500
+    MOST_STEPS = 30
     MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
     REWARD_UNIT = 5_000
 
     def __init__(self, by_hand=False):
         self.by_hand = by_hand
+        self.reward_unit = self.REWARD_UNIT if by_hand else 1
         self.observation_space = spaces.Dict(
             map=spaces.Box(0, 255, (self.SIDE * self.CELL, self.SIDE * self.CELL, 3), np.uint8),
             orders=spaces.Box(-np.inf, np.inf, (2,)),
@@ -106,18 +130,20 @@ class Courier(gymnasium.Env):
         super().reset(seed=seed)
         cells = self.np_random.choice(self.SIDE**2, 3, replace=False)
         self.place, *self.customers = np.transpose(np.divmod(cells, self.SIDE))
-        self.orders, self.steps = self.np_random.uniform(10_000, 100_000, 2), 0
+        self.orders = self.np_random.uniform(10_000, 100_000, 2)
+        self.steps = 0
         return self._observation(), {}
 
     def step(self, action):
         assert self._mask()[action]
-        self.place, self.steps = self.place + self.MOVES[action], self.steps + 1
+        self.place = self.place + self.MOVES[action]
+        self.steps = self.steps + 1
         fee = self._fees()[self._distances() == 0].sum()
-        reward = (fee - self.STEP_COST) / self.REWARD_UNIT**self.by_hand
+        reward = (fee - self.STEP_COST) / self.reward_unit
         return self._observation(), reward, bool(fee), self.steps == self.MOST_STEPS, {}
 
     def rule(self):
-        """Take the shortest way to the customer who pays the most after the costs, and not over the other one."""
+        """The best action: head for the customer who pays the most after the costs, and not over the other one."""
         worth = np.full((self.SIDE + 2, self.SIDE + 2), -np.inf)  # of arriving in each cell, with a wall around them
         rows, columns = np.transpose(self.customers) + 1
         for _ in range(2 * self.SIDE + 2):

@@ -17,18 +17,23 @@ NO_SCALING = {"env.kwargs.by_hand": True, "network.normalize": False, "agent.rew
 
 
 def mean_return(env, choose, episodes=EPISODES):
-    """Of a function from an observation to an action. Every policy plays the same episodes, in raw units."""
+    """The mean return, in raw units, of `choose`, a function from an observation to an action.
+
+    Every policy plays the same episodes.
+    """
     total = 0.0
     for episode in range(episodes):
         observation, _ = env.reset(seed=10**6 + episode)
         is_over = False
         while not is_over:
             observation, reward, terminated, truncated, _ = env.step(choose(observation))
-            total, is_over = total + reward, terminated or truncated
-    return total / episodes * env.REWARD_UNIT**env.by_hand
+            total = total + reward
+            is_over = terminated or truncated
+    return total / episodes * env.reward_unit
 
 
 def random_return(env):
+    """The mean return, in raw units, of legal actions picked at random."""
     env.action_space.seed(0)
     return mean_return(
         env, lambda seen: env.action_space.sample(seen["action_mask"] if isinstance(seen, dict) else None)
@@ -36,7 +41,10 @@ def random_return(env):
 
 
 def learned_return(name, seed, by_hand, overrides):
-    """Of the last policy, so that no score was chosen for being high."""
+    """Train on a task, and return the last policy's mean return and the run's seconds.
+
+    The last policy is scored, so that no score was chosen for being high.
+    """
     keys = {
         "env.id": f"benchmarks.learning.own_tasks:{name}",
         "seed": seed,

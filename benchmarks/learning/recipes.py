@@ -15,7 +15,9 @@ import argmax
 from argmax.engine.frontend.links import get_weights
 
 RECIPES = ("der", "drq", "spr", "bbf", "btr")
-FIRST_UPDATE, STOP, END = 60, 61, 68  # steps
+FIRST_UPDATE = 60  # the step at which learning starts
+STOP = 61  # the step at which a run is stopped, to be resumed
+END = 68  # the step at which the resumed run and the whole run are compared
 TOLERANCE = 0.02  # of the update's length. Adam's first step is nearly the gradient's sign, which rounding may flip
 SHORT = {
     "env.num_envs": 1,
@@ -28,13 +30,17 @@ SHORT = {
 
 
 def check(config: str, folder: Path) -> tuple[bool, float]:
-    """Whether a resumed run has the same bits, and how far the compiled update is from the eager one."""
+    """Whether a recipe's resumed run ends with the same bits, and how far its compiled update is from the eager one.
+
+    The distance is a share of the eager update's length.
+    """
 
     def weights(name: str, steps: int, engine: str = "compiled") -> np.ndarray:
         run = argmax.train(config, {**SHORT, "steps": steps, "engine": engine}, folder / name, progress=False)
         return np.concatenate([array.ravel() for array in get_weights(run.agent.network).values()])
 
-    before, eager = weights("before", FIRST_UPDATE - 1, "eager"), weights("eager", STOP, "eager")
+    before = weights("before", FIRST_UPDATE - 1, "eager")
+    eager = weights("eager", STOP, "eager")
     gap = np.linalg.norm(weights("resumed", STOP) - eager) / np.linalg.norm(eager - before)
     return np.array_equal(weights("resumed", END), weights("whole", END)), float(gap)
 
@@ -47,7 +53,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             resumes, gap = check(config, Path(folder))
         print(f"{config}: a resumed run is {'the same' if resumes else 'DIFFERENT'}; {gap:.1e} off eager", flush=True)
-        failed += [] if resumes and gap <= TOLERANCE else [config]
+        if not (resumes and gap <= TOLERANCE):
+            failed.append(config)
     if failed:
         sys.exit(f"These failed: {', '.join(failed)}.")
 

@@ -1,4 +1,4 @@
-"""The same updates in tuned PyTorch: channels-last, with fused Adam. Each is given its batch, and samples nothing."""
+"""Argmax's updates in tuned PyTorch: channels-last, with fused Adam. Each is given its batch, and samples nothing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -14,18 +14,18 @@ from benchmarks.peers.torch_networks import Noisy, Shape
 
 @dataclass(frozen=True)
 class Twin:
-    """What makes PyTorch's update the same as one of Argmax's."""
+    """The loss, network and optimizer settings that make an update in PyTorch the same as one of Argmax's."""
 
     loss: Callable[[Nets, Batch], Tensor]
     shape: Shape = field(default_factory=Shape)
     has_one_step: bool = False  # the batch has a second set of next observations
     l2: float = 0.0
-    shrinks: bool = False  # after every `work.HOOK_EVERY` updates, as the hook in `plugs.py` does
+    shrinks: bool = False  # the weights shrink every `work.HOOK_EVERY` updates, as with `benchmarks.plugs.shrink`
     further_steps: int = 0  # of each sequence, before and after those that are trained on
-    has_radam: bool = False  # which PyTorch has no fused form of
+    has_radam: bool = False  # the optimizer is RAdam, of which PyTorch has no fused form
     weight_decay: float = 0.0
-    target_tau: float | None = None  # of a sync in each update
-    clips: bool = True  # its gradient
+    target_tau: float | None = None  # how far the target network moves toward the online one in each update
+    clips: bool = True  # the gradient's norm is clipped
 
 
 _SPR = Shape(atoms=work.ATOMS, dueling=True, min_max=True)
@@ -68,7 +68,8 @@ class Update:
     """One twin's update, on a fixed batch of random frames. Calling it does one."""
 
     def __init__(self, name: str, device: str = "cpu", bf16: bool = False, compiled: bool = False) -> None:
-        self._twin = twin = TWINS[name]
+        twin = TWINS[name]
+        self._twin = twin
         self._nets = Nets(twin.shape, bf16).to(device, memory_format=torch.channels_last)
         self._learned = [parameter for parameter in self._nets.parameters() if parameter.requires_grad]
         self._noisy = [layer for layer in self._nets.modules() if isinstance(layer, Noisy)]
@@ -114,7 +115,8 @@ class Update:
 
     def record(self) -> None:
         """Make each later update one launch of a CUDA graph."""
-        graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        graph = torch.cuda.CUDAGraph()
+        side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):  # recording needs a warm-up away from the default stream
             for _ in range(3):
@@ -134,7 +136,9 @@ class Update:
         now, later, one_later = self._frames
         needs_later = self._twin.loss not in (losses.drqn, losses.r2d2, losses.pqn)
         if self._twin.loss not in (losses.drq, losses.spr):  # which shift the bytes first
-            now, later = now / 255, later / 255 if needs_later else later
+            now = now / 255
+            if needs_later:
+                later = later / 255
         batch = Batch(observations=now, next_observations=later, **self._numbers)
         if self._twin.has_one_step:
             batch = replace(batch, one_step=replace(batch, next_observations=one_later / 255))
@@ -154,7 +158,7 @@ class Update:
 
 
 def update(name: str = "dqn", bf16: bool = False, compiled: bool = False) -> float:
-    """Milliseconds for an update on the CPU."""
+    """Milliseconds for an update of the twin `name` on the CPU. With `compiled`, its loss uses `torch.compile`."""
     return work.median_milliseconds(Update(name, bf16=bf16, compiled=compiled))
 
 

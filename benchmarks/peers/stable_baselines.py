@@ -1,4 +1,4 @@
-"""Stable-Baselines3, and SBX, its JAX version."""
+"""The Atari and CartPole rows in Stable-Baselines3, and in SBX, its JAX version."""
 
 import time
 
@@ -6,7 +6,7 @@ from benchmarks import work
 
 
 def atari(game: str, envs: int) -> float:
-    """Steps a second."""
+    """Steps a second of Stable-Baselines3's DQN in training on an Atari game."""
     import ale_py  # noqa: F401
     from stable_baselines3 import DQN
     from stable_baselines3.common.env_util import make_atari_env
@@ -35,12 +35,14 @@ def atari(game: str, envs: int) -> float:
 
 
 def cartpole() -> None:
+    """Train Stable-Baselines3's DQN on CartPole. The caller times the whole process."""
     from stable_baselines3 import DQN
 
     DQN("MlpPolicy", "CartPole-v1", seed=0, device="cpu", **work.CARTPOLE).learn(work.CARTPOLE_STEPS)
 
 
 def cartpole_in_jax() -> None:
+    """Train SBX's DQN on CartPole. The caller times the whole process."""
     from sbx import DQN
 
     settings = {**work.CARTPOLE, "policy_kwargs": {"net_arch": [256, 256]}}

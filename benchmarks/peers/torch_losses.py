@@ -1,6 +1,7 @@
-"""The losses of Argmax's presets and of `plugs.py`, in PyTorch. `python -m benchmarks.peers.twins` compares the two.
+"""The losses of Argmax's presets and of `benchmarks.plugs`, in PyTorch. `twins.py` compares the two sides.
 
-Each gives one loss for each sample. None reads a value on the host, so each can be recorded in a CUDA graph.
+Each is named after its preset or plug, and gives one loss for each sample. None reads a value on the host, so each can
+be recorded in a CUDA graph.
 """
 
 import copy
@@ -15,12 +16,13 @@ from benchmarks import work
 from benchmarks.peers.torch_networks import SelfPrediction, Shape, make_network
 from benchmarks.peers.torch_r2d2 import expand, squash
 
-FRACTIONS, QUANTILES = 32, 200  # of the presets iqn and qr_dqn
+FRACTIONS = 32  # that the preset iqn samples
+QUANTILES = 200  # of the preset qr_dqn
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Has the fields of Argmax's batch. Its frames are floats."""
+    """A batch of tensors with the fields of Argmax's batch. Its frames are floats."""
 
     observations: Tensor
     actions: Tensor
@@ -38,7 +40,7 @@ class Batch:
 
 
 class Nets(nn.Module):
-    """All that a loss is given beside its batch."""
+    """The networks, constants and random numbers that a PyTorch loss is given beside its batch."""
 
     def __init__(self, shape: Shape, bf16: bool = False) -> None:
         super().__init__()
@@ -52,7 +54,7 @@ class Nets(nn.Module):
         self.register_buffer("members_learn", (torch.rand(work.BATCH, work.MEMBERS) < 0.5).float())
 
     def fractions(self, count: int = FRACTIONS) -> Tensor:
-        """(2, batch, atoms): new ones for the observations, and for the next observations."""
+        """New random quantile fractions of (2, batch, atoms): for the observations, and for the next observations."""
         return torch.rand(2, work.BATCH, count, device=self.support.device)
 
     def normal_like(self, x: Tensor) -> Tensor:
@@ -63,7 +65,7 @@ class Nets(nn.Module):
 
 
 def _of(output: Tensor, actions: Tensor) -> Tensor:
-    """Each row's value, or its atoms, for that row's action."""
+    """Each row's Q-value, or its atoms, for that row's action."""
     index = actions.view(-1, *[1] * (output.ndim - 1)).expand(-1, 1, *output.shape[2:])
     return output.gather(1, index).squeeze(1)
 
@@ -134,7 +136,7 @@ def qr_dqn(nets: Nets, batch: Batch) -> Tensor:
 
 
 def iqn(nets: Nets, batch: Batch) -> Tensor:
-    """One pass of the target network both picks the next action and values it."""
+    """IQN's quantile Huber loss. One pass of the target network both picks the next action and values it."""
     now, later = nets.fractions()
     return _quantile_huber(
         nets.online(batch.observations, now), nets.target(batch.next_observations, later), now, batch
@@ -173,7 +175,8 @@ def drqn(nets: Nets, batch: Batch) -> Tensor:
 
 
 def r2d2(nets: Nets, batch: Batch) -> Tensor:
-    q, ahead = nets.online(batch.observations, batch.states, work.BURN_IN), work.N_STEP * work.SEQUENCES
+    q = nets.online(batch.observations, batch.states, work.BURN_IN)
+    ahead = work.N_STEP * work.SEQUENCES
     later = _of(nets.target(batch.observations, batch.states, work.BURN_IN)[ahead:], q[ahead:].argmax(1))
     return (_of(q[: work.BATCH], batch.actions) - squash(batch.rewards + batch.discounts * expand(later))) ** 2
 
@@ -188,9 +191,14 @@ def bootstrapped(nets: Nets, batch: Batch) -> Tensor:
 
 
 def _augmented(nets: Nets, images: Tensor, most: int = 4) -> Tensor:
-    """Takes channels-last floats, or bytes. Those are shifted before they become floats, a whole pixel at a time."""
-    count, is_bytes = len(images), images.dtype == torch.uint8
-    like, places = nets.support.new_empty(count, 1, 1, 1), torch.arange(84, device=images.device)
+    """DrQ's random shift and change of intensity, for channels-last images of floats or of bytes.
+
+    Bytes are shifted before they become floats, a whole pixel at a time.
+    """
+    count = len(images)
+    is_bytes = images.dtype == torch.uint8
+    like = nets.support.new_empty(count, 1, 1, 1)
+    places = torch.arange(84, device=images.device)
     moves = [(nets.uniform_like(like) * (2 * most + 1)).long() - most for _ in range(2)]
     rows, columns = ((places + move[:, 0, 0]).clamp_(0, 83) for move in moves)
     pixels = images.permute(0, 2, 3, 1)
@@ -207,7 +215,7 @@ def _with_augmented(nets: Nets, batch: Batch) -> Batch:
 
 
 def drq(nets: Nets, batch: Batch) -> Tensor:
-    """Its target network is always the online one, so one pass serves for both."""
+    """DrQ's loss. Its target network is always the online one, so one pass picks the next action and values it."""
     batch = _with_augmented(nets, batch)
     with torch.no_grad():
         targets = batch.rewards + batch.discounts * nets.online(batch.next_observations).amax(1)
@@ -260,6 +268,7 @@ def add_noise(nets: Nets, batch: Batch) -> Tensor:
 
 
 def capped_priority(nets: Nets, batch: Batch) -> Tensor:
-    q, targets = nets.online(batch.observations), _double_target(nets, batch)
+    q = nets.online(batch.observations)
+    targets = _double_target(nets, batch)
     torch.clamp((_of(q.detach(), batch.actions) - targets).abs(), 0.1, 0.5, out=nets.priorities)
     return _huber(q, batch, targets)

@@ -33,21 +33,27 @@ class Shape:
 
 
 class NatureTorso(nn.Module):
-    channels, hidden = 64, 512
+    """The three convolutions of the Nature DQN."""
+
+    channels = 64
+    hidden = 512
 
     def __init__(self, padded: bool = False) -> None:
         super().__init__()
         self.features = self.channels * (11 if padded else 7) ** 2
-        self.conv1 = nn.Conv2d(4, 32, 8, 4, 2 * padded)
-        self.conv2 = nn.Conv2d(32, 64, 4, 2, 2 * padded)
-        self.conv3 = nn.Conv2d(64, 64, 3, 1, 1 * padded)
+        self.conv1 = nn.Conv2d(4, 32, 8, 4, 2 if padded else 0)
+        self.conv2 = nn.Conv2d(32, 64, 4, 2, 2 if padded else 0)
+        self.conv3 = nn.Conv2d(64, 64, 3, 1, 1 if padded else 0)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.conv3(self.conv2(self.conv1(x).relu_()).relu_()).relu_()
 
 
 class SpectralConv(nn.Conv2d):
-    """Takes one step of the power iteration in each call, as Chainer's does, and keeps it where it learns."""
+    """A convolution with spectral normalization.
+
+    Each call takes one step of the power iteration, as Chainer's does, and keeps that step only if the layer learns.
+    """
 
     def __init__(self, inputs: int, channels: int, size: int, padding: int) -> None:
         super().__init__(inputs, channels, size, padding=padding)
@@ -64,7 +70,7 @@ class SpectralConv(nn.Conv2d):
 
 
 class ImpalaStage(nn.ModuleList):
-    """A convolution, a pooling, and two residual blocks."""
+    """One stage of the Impala torso: a convolution, a pooling, and two residual blocks."""
 
     def __init__(self, inputs: int, channels: int, spectral_norm: bool) -> None:
         inner = SpectralConv if spectral_norm else nn.Conv2d
@@ -79,8 +85,11 @@ class ImpalaStage(nn.ModuleList):
 
 
 class ImpalaTorso(nn.Sequential):
+    """Impala's residual torso of three stages."""
+
     def __init__(self, shape: Shape) -> None:
-        narrow, wide = 16 * shape.width, 32 * shape.width
+        narrow = 16 * shape.width
+        wide = 32 * shape.width
         sizes = ((4, narrow), (narrow, wide), (wide, wide))
         super().__init__(*(ImpalaStage(*pair, shape.spectral_norm) for pair in sizes), nn.ReLU(inplace=True))
         self.channels = wide
@@ -88,12 +97,13 @@ class ImpalaTorso(nn.Sequential):
 
 
 def min_max_scaled(x: Tensor) -> Tensor:
+    """Scale each sample's feature maps together to between 0 and 1."""
     lowest = x.amin((1, 2, 3), keepdim=True)
     return (x - lowest) / (x.amax((1, 2, 3), keepdim=True) - lowest + 1e-5)
 
 
 class Noisy(nn.Linear):
-    """Factorized noise as two products, which at this batch size is faster than forming the noisy matrix."""
+    """A linear layer with factorized noise, as two products: at this batch size, faster than a noisy matrix."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs)
@@ -102,6 +112,7 @@ class Noisy(nn.Linear):
         self.register_buffer("noise", torch.zeros(inputs + outputs))
 
     def draw(self) -> None:
+        """Sample new noise for the layer."""
         normal = torch.randn_like(self.noise)
         torch.mul(normal.sign(), normal.abs().sqrt(), out=self.noise)
 
@@ -111,7 +122,10 @@ class Noisy(nn.Linear):
 
 
 class QNetwork(nn.Module):
-    """Gives float32 of (batch, actions), or of (batch, actions, atoms). With `bf16`, its layers run under autocast."""
+    """A feed-forward Q-network, which gives float32 of (batch, actions) or of (batch, actions, atoms).
+
+    With `bf16`, its layers run under autocast.
+    """
 
     def __init__(self, shape: Shape, bf16: bool = False) -> None:
         super().__init__()
@@ -131,23 +145,29 @@ class QNetwork(nn.Module):
         return self.with_features(x, fractions)[0]
 
     def latent(self, x: Tensor) -> Tensor:
+        """The torso's feature maps for the observations, pooled and scaled if the shape says so."""
         h = self.torso(x)
         h = functional.adaptive_max_pool2d(h, self.shape.pool) if self.shape.pool else h
         return min_max_scaled(h) if self.shape.min_max else h
 
     def project(self, latent: Tensor) -> Tensor:
+        """SPR's projection of feature maps: the hidden layer, without its noise or its ReLU."""
         return functional.linear(latent.flatten(1), self.hidden.weight, self.hidden.bias)
 
     def with_features(
         self, x: Tensor, fractions: Tensor | None = None, latent: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The output, and what the last layer is fed. `fractions` are (batch, atoms), and `latent` that of `x`."""
+        """The network's output, and the features that its last layer is fed.
+
+        `fractions` are (batch, atoms). If `latent` is given, it stands for `self.latent(x)`.
+        """
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
             h = (self.latent(x) if latent is None else latent).flatten(1)
             if fractions is not None:
                 embedded = self.embedding(torch.cos(fractions.reshape(-1, 1) * self.frequencies)).relu_()
                 h = (embedded.view(*fractions.shape, -1) * h[:, None]).flatten(0, 1)
-            shared, h = h, self.norm(self.hidden(h)).relu_()
+            shared = h
+            h = self.norm(self.hidden(shared)).relu_()
             out = self.output(h).view(len(h), work.ACTIONS, -1)
             if self.value is not None:
                 stream = h if self.value_hidden is None else self.value_hidden(shared).relu_()
@@ -157,7 +177,10 @@ class QNetwork(nn.Module):
 
 
 class RecurrentNetwork(nn.Module):
-    """Takes the first step of every sequence, then the second of each, and so on. It leaves the burn-in out."""
+    """A Q-network with an LSTM, which gives Q-values for the steps after the burn-in.
+
+    Its input has the first step of every sequence, then the second of each, and so on.
+    """
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -183,6 +206,8 @@ class RecurrentNetwork(nn.Module):
 
 
 class MembersLinear(nn.Module):
+    """A linear layer for each member of an ensemble, computed as one batched product."""
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(work.MEMBERS, inputs, outputs) / math.sqrt(inputs))
@@ -193,7 +218,7 @@ class MembersLinear(nn.Module):
 
 
 class Ensemble(nn.Module):
-    """Gives (batch, actions, members), with each layer of all the members as one product."""
+    """Q-networks with a fixed random prior. Gives (batch, actions, members), with each layer as one product."""
 
     def __init__(self, is_prior: bool = False) -> None:
         super().__init__()
@@ -209,6 +234,8 @@ class Ensemble(nn.Module):
 
 
 class Transition(nn.Module):
+    """SPR's transition model, which predicts the next feature maps from the present ones and an action."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.first = nn.Conv2d(channels + work.ACTIONS, channels, 3, padding=1)
@@ -222,6 +249,8 @@ class Transition(nn.Module):
 
 
 class SelfPrediction(nn.Module):
+    """The weights that SPR's loss has of its own: the transition model and the predictor."""
+
     def __init__(self, channels: int, hidden: int) -> None:
         super().__init__()
         self.transition = Transition(channels)
@@ -229,6 +258,7 @@ class SelfPrediction(nn.Module):
 
 
 def make_network(shape: Shape, bf16: bool) -> nn.Module:
+    """The plain, recurrent or ensemble network that `shape` describes."""
     if shape.kind == "ensemble":
         return Ensemble()
     return RecurrentNetwork(shape) if shape.kind == "recurrent" else QNetwork(shape, bf16)

@@ -7,12 +7,17 @@ import numpy as np
 import torch
 from torch import nn
 
-ENVIRONMENTS, LENGTH, EPOCHS, MINIBATCHES = 4, 128, 4, 4
-GAMMA, TRACE_DECAY, LEARNING_RATE = 0.99, 0.65, 2.5e-4
+ENVIRONMENTS = 4
+LENGTH = 128
+EPOCHS = 4
+MINIBATCHES = 4
+GAMMA = 0.99
+TRACE_DECAY = 0.65
+LEARNING_RATE = 2.5e-4
 
 
 def training(steps: int) -> float:
-    """Steps a second on CartPole, after the first rollout."""
+    """Steps a second of PQN's training on CartPole, after the first rollout."""
     torch.set_num_threads(1)  # faster than two, for so small a network
     envs = gymnasium.make_vec(
         "CartPole-v1", ENVIRONMENTS, "sync", {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
@@ -20,7 +25,8 @@ def training(steps: int) -> float:
     layers = [nn.Linear(4, 120), nn.LayerNorm(120), nn.ReLU(), nn.Linear(120, 84), nn.LayerNorm(84), nn.ReLU()]
     network = nn.Sequential(*layers, nn.Linear(84, 2))
     optimizer = torch.optim.RAdam(network.parameters(), LEARNING_RATE, foreach=True)
-    random, (seen, _) = np.random.default_rng(0), envs.reset(seed=0)
+    random = np.random.default_rng(0)
+    seen, _ = envs.reset(seed=0)
     rollouts = steps // (ENVIRONMENTS * LENGTH)
     for number in range(1 + rollouts):
         if number == 1:
@@ -33,14 +39,15 @@ def training(steps: int) -> float:
 
 @torch.no_grad()
 def _collect(envs, network, seen, epsilon, random):
-    """Gives the latest observations, and then the rollout's observations, actions and λ-returns."""
+    """Play one rollout. Return the latest observations, and then the rollout's observations, actions and λ-returns."""
     observations = np.zeros((LENGTH, ENVIRONMENTS, 4), np.float32)
     actions = np.zeros((LENGTH, ENVIRONMENTS), np.int64)
     rewards, goes_on, values = np.zeros((3, LENGTH + 1, ENVIRONMENTS), np.float32)
     for step in range(LENGTH):
         q = network(torch.from_numpy(seen)).numpy()
         explores = random.random(ENVIRONMENTS) < epsilon
-        observations[step], values[step] = seen, q.max(axis=1)
+        observations[step] = seen
+        values[step] = q.max(axis=1)
         actions[step] = np.where(explores, random.integers(2, size=ENVIRONMENTS), q.argmax(axis=1))
         seen, rewards[step], terminated, truncated, _ = envs.step(actions[step])
         goes_on[step] = ~(terminated | truncated)

@@ -7,12 +7,18 @@ from torch import Tensor, nn
 
 from benchmarks import work
 
-BATCH, BURN_IN, LENGTH, N_STEP = 16, 8, 32, 5
-INPUTS, WIDTH = 4, 64
+BATCH = 16
+BURN_IN = 8
+LENGTH = 32
+N_STEP = 5
+INPUTS = 4
+WIDTH = 64
 SLOPE = 1e-3  # of value rescaling
 
 
 class Network(nn.Module):
+    """The dueling LSTM network of `r2d2.yaml`."""
+
     def __init__(self) -> None:
         super().__init__()
         self.encode = nn.Sequential(nn.Linear(INPUTS, WIDTH), nn.LayerNorm(WIDTH), nn.ReLU())
@@ -21,7 +27,7 @@ class Network(nn.Module):
         self.value = nn.Linear(WIDTH, 1)
 
     def forward(self, observations: Tensor, state: tuple[Tensor, Tensor]) -> Tensor:
-        """(steps, batch, actions), for the steps after the burn-in."""
+        """Q-values of (steps, batch, actions), for the steps after the burn-in."""
         with torch.no_grad():
             _, state = self.memory(self.encode(observations[:BURN_IN]), state)
         h, _ = self.memory(self.encode(observations[BURN_IN:]), state)
@@ -30,23 +36,27 @@ class Network(nn.Module):
 
 
 def squash(x: Tensor) -> Tensor:
+    """R2D2's value rescaling."""
     return x.sign() * ((x.abs() + 1).sqrt() - 1) + SLOPE * x
 
 
 def expand(x: Tensor) -> Tensor:
+    """The inverse of R2D2's value rescaling."""
     return x.sign() * ((((1 + 4 * SLOPE * (x.abs() + 1 + SLOPE)).sqrt() - 1) / (2 * SLOPE)) ** 2 - 1)
 
 
 def update(threads: int) -> float:
-    """Milliseconds for an update on the CPU."""
+    """Milliseconds for an R2D2 update on that many threads of the CPU."""
     torch.set_num_threads(threads)
     online = Network()
     target = copy.deepcopy(online).requires_grad_(False)
     optimizer = torch.optim.Adam(online.parameters(), 1e-3, fused=True)
     observations = torch.randn(BURN_IN + LENGTH + N_STEP, BATCH, INPUTS)
     state = tuple(torch.randn(2, 1, BATCH, WIDTH))
-    actions, rewards = torch.randint(work.ACTIONS, (LENGTH, BATCH, 1)), torch.randn(LENGTH, BATCH, 1)
-    weights, priorities = torch.ones(BATCH, 1), torch.zeros(BATCH, 1)
+    actions = torch.randint(work.ACTIONS, (LENGTH, BATCH, 1))
+    rewards = torch.randn(LENGTH, BATCH, 1)
+    weights = torch.ones(BATCH, 1)
+    priorities = torch.zeros(BATCH, 1)
 
     def learn() -> None:
         q = online(observations, state)

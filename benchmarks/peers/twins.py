@@ -38,6 +38,8 @@ _WITH_NO_PADDING = {"earlier": work.BURN_IN, "later": work.SEQUENCE_LENGTH + wor
 
 
 class Comparison(NamedTuple):
+    """The number of parameters and the loss of one variant, in Argmax (ours) and in PyTorch (theirs)."""
+
     our_parameters: int
     their_parameters: int
     our_loss: float
@@ -50,9 +52,12 @@ class Comparison(NamedTuple):
 
 
 def compare(name: str, twin_name: str | None = None) -> Comparison:
-    """Argmax's variant, in plain Chainer, beside its twin or else beside the one named."""
-    agent, twin = make_agent(name, "cpu"), TWINS[twin_name or VARIANTS[name].twin]
-    networks, program, random = agent.core.networks, agent.core.learner.program, np.random.default_rng(0)
+    """Compute a variant's loss in plain Chainer and in its PyTorch twin, or else in the twin `twin_name`."""
+    agent = make_agent(name, "cpu")
+    twin = TWINS[twin_name or VARIANTS[name].twin]
+    networks = agent.core.networks
+    program = agent.core.learner.program
+    random = np.random.default_rng(0)
     for link in networks.both:  # so that the two differ, and Q-values are as large as rewards
         link.output.W.array += random.normal(0, 0.05, link.output.W.shape).astype(np.float32)
     inputs = {key: chainer.Variable(_random_like(key, x, random)) for key, x in program.inputs.items()}
@@ -79,7 +84,7 @@ def compare(name: str, twin_name: str | None = None) -> Comparison:
 
 
 def _random_like(name: str, array: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Values for one of the update's inputs."""
+    """Random values of the shape, type and range that the update's input `name` takes."""
     if name in _WITH_NO_PADDING:
         return np.full_like(array, _WITH_NO_PADDING[name])
     limit = 256 if array.dtype == np.uint8 else _LIMITS.get(name)
@@ -102,7 +107,10 @@ def _as_torch(batch: Any) -> Batch:
 
 
 def _copy_weights(link: Any, module: torch.nn.Module) -> None:
-    """Each of the module's values comes from the link's with the longest name that ends its own."""
+    """Copy a Chainer link's weights into a PyTorch module.
+
+    Each of the module's tensors takes the link's weight with the longest name that ends its own.
+    """
     ours = {}
     for path, value in get_weights(link).items():
         *layers, last = path.replace("hidden/0/norm", "norm").replace("hidden/0/linear", "hidden").strip("/").split("/")
@@ -125,7 +133,8 @@ def main() -> None:
     for name in names:
         found = compare(name)
         print("| {} | {:,} | {:,} | {:.7g} | {:.7g} |".format(name, *found), flush=True)
-        differing += [] if found.agrees else [name]
+        if not found.agrees:
+            differing.append(name)
     if differing:
         sys.exit(f"These differ: {', '.join(differing)}.")
 

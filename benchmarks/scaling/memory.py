@@ -17,11 +17,14 @@ from benchmarks.ours import add_steps, full_replay
 
 
 def peak_megabytes() -> float:
+    """The most RAM that this process has held so far."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
 def timed(what: str, work: Callable[[], object]) -> None:
-    started, before = time.perf_counter(), peak_megabytes()
+    """Call `work`, and print its seconds and the peak memory before and after, under the label `what`."""
+    started = time.perf_counter()
+    before = peak_megabytes()
     work()
     print(
         f"{what}: {time.perf_counter() - started:.1f} s, peak memory from {before:,.0f} to {peak_megabytes():,.0f} MB"
@@ -29,8 +32,10 @@ def timed(what: str, work: Callable[[], object]) -> None:
 
 
 def checkpoint(capacity: int, folder: Path) -> None:
+    """Time the first save of a full replay, a later save, and the loading of that checkpoint."""
     agent = full_replay(capacity)
-    replay, checkpoints = agent.core.learner.replay, Checkpoints(folder)
+    replay = agent.core.learner.replay
+    checkpoints = Checkpoints(folder)
     timed(
         f"first save of {len(replay):,} steps",
         lambda: checkpoints.save(1, agent.core.get_state(), replay.segments, None),
@@ -41,7 +46,7 @@ def checkpoint(capacity: int, folder: Path) -> None:
 
 
 def long_run(folder: Path, capacity: int = 10_000) -> None:
-    """Pong, with checkpoints, for ten times the steps that fill its replay."""
+    """Train on Pong, with checkpoints, until the replay has been filled ten times. Print the RAM after each fill."""
     settings = {"steps": 10 * capacity, "replay.capacity": capacity, "checkpoint.every": capacity // 2, "device": "cpu"}
     settings |= {"agent.learning_starts": 1000, "agent.train_every": 64, "eval.episodes": 0}
     run = threading.Thread(target=argmax.train, args=("atari.yaml", settings, folder), kwargs={"progress": False})
