@@ -56,7 +56,7 @@ def explain(error: BaseException) -> str:
     return f"{cause} ({where.filename}, line {where.lineno})"
 
 
-def brief(value: object) -> str:
+def short_repr(value: object) -> str:
     """The `repr` of a value for use in a message: on one line, and cut short if it is long."""
     shortener = reprlib.Repr()
     shortener.maxstring = LONGEST_QUOTE

@@ -13,9 +13,9 @@ from typing import Any, BinaryIO
 
 import charset_normalizer
 
-from argmax.errors import ArgmaxError, brief
+from argmax.errors import ArgmaxError, short_repr
 
-Place = Path | BinaryIO
+PathOrFile = Path | BinaryIO
 """A file to read or write: its path, or an open binary file."""
 
 SECONDS_FOR_A_READER = 3.0  # how long to wait for another program to close a file that is to be replaced
@@ -33,18 +33,18 @@ def as_path(path: Any, what: str = "path") -> Path:
     """
     text = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
     if not text or "\0" in text:
-        raise ArgmaxError(f"{what} should be the name of a file or a folder, not {brief(path)}.")
+        raise ArgmaxError(f"{what} should be the name of a file or a folder, not {short_repr(path)}.")
     return Path(os.path.expanduser(text))  # noqa: PTH111 (pathlib refuses a name such as ~draft.npz)
 
 
-def as_place(file: Any, what: str = "path") -> Place:
+def as_path_or_file(file: Any, what: str = "path") -> PathOrFile:
     """Check a user's argument that may be a path or an open binary file, and return a `Path` or the file.
 
     `what` is the argument's name, for the error message.
     """
     if isinstance(file, io.TextIOBase) or str(getattr(file, "mode", "")).startswith("a"):
         raise ArgmaxError(f"{what} is a file that was opened for text or for appending. Open it with 'rb' or 'wb'.")
-    place: Place = file if hasattr(file, "read") else as_path(file, what)
+    place: PathOrFile = file if hasattr(file, "read") else as_path(file, what)
     return place
 
 
@@ -115,7 +115,7 @@ def sync_folder(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def saving(place: Place, what: str) -> Iterator[None]:
+def saving(place: PathOrFile, what: str) -> Iterator[None]:
     """A context manager for writing a user's file: it makes the folder, and explains any `OSError` in the block.
 
     `what` names the contents for the message, such as "the demonstrations".
@@ -128,7 +128,7 @@ def saving(place: Place, what: str) -> Iterator[None]:
         raise ArgmaxError(f"cannot save {what} to {place}: {error.strerror or error}.") from error
 
 
-def check_destination(path: Place | None) -> None:
+def check_destination(path: PathOrFile | None) -> None:
     """Refuse an output path that cannot be written. Call this before long work whose result is to be saved."""
     if isinstance(path, Path) and (path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK)):
         raise ArgmaxError(f"cannot write {path}: it is a folder, or its own folder is missing or read-only.")

@@ -36,7 +36,7 @@ def check_can_upload(repository: str) -> None:
         hub.whoami()
 
 
-def repository_in(name: str) -> str:
+def parse_repository(name: str) -> str:
     """The `user/repo` in a Hub repository's name, which may start with `hf:`. Any other form is refused."""
     repository = name.removeprefix(PREFIX)
     if not re.fullmatch(_REPOSITORY, repository):

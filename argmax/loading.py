@@ -4,14 +4,14 @@ from os import PathLike
 from typing import Any, BinaryIO
 
 from argmax.agents.agent import Agent
-from argmax.agents.builder import settled
+from argmax.agents.builder import with_resolved_network
 from argmax.agents.preset_agents import build_agent
 from argmax.config.layers import Overrides
-from argmax.config.saved_policies import find_policy, overridden
+from argmax.config.saved_policies import find_policy, with_overrides
 from argmax.config.schema import RunConfig
 from argmax.engine.chainer_loader import chainer
-from argmax.errors import ArgmaxError, brief
-from argmax.files import Place
+from argmax.errors import ArgmaxError, short_repr
+from argmax.files import PathOrFile
 from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import SLOTS, Stage
@@ -56,20 +56,20 @@ def load(
     if (torso := objects.get(slots.TORSO.key)) is not None and not isinstance(torso, chainer.Link):
         raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), not {torso!r}.")
     if env is not None and not (callable(env) or hasattr(env, "step")):
-        raise ArgmaxError(f"env should be an environment or a function that makes one, not {brief(env)}.")
+        raise ArgmaxError(f"env should be an environment or a function that makes one, not {short_repr(env)}.")
     objects |= {slots.ENV.key: env, slots.EVAL_ENV.key: env}
     plugs = PlugResolver({key: thing for key, thing in objects.items() if thing is not None}, trust)
     return load_with(place, device, plugs, overrides)
 
 
-def load_with(path: Place, device: str, plugs: PlugResolver, overrides: Overrides = None) -> Agent:
+def load_with(path: PathOrFile, device: str, plugs: PlugResolver, overrides: Overrides = None) -> Agent:
     """Make an agent from a policy file, taking the custom objects that the file's config names from `plugs`."""
     policy = read_policy(path)
     machine_keys = {"device": device, "threads": None}
     config = validate(RunConfig, policy.config | machine_keys, lambda key: "" if key in machine_keys else f"{path}: ")
     if overrides:
-        config = overridden(config, overrides, plugs)
-    config = settled(config, policy.observation_space)
+        config = with_overrides(config, overrides, plugs)
+    config = with_resolved_network(config, policy.observation_space)
     weight_count = sum(array.size for array in policy.weights.values())
     agent = build_agent(policy.observation_space, policy.action_space, config, plugs, weight_count)
     agent.core.networks.set_weights(policy.weights)

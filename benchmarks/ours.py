@@ -96,7 +96,7 @@ def add_steps(agent: Any, count: int) -> None:
     for number in range(count):
         at = number % 1000
         step = Step(frames[at : at + 4], 0, 0.0, frames[at + 1 : at + 5], False, at == 999)
-        agent.core.learner.replay.storage.own.add(0, step)
+        agent.core.learner.replay.storage.ring.add(0, step)
 
 
 def full_replay_update(capacity: int) -> float:

@@ -33,9 +33,9 @@ MOST_AT_ONCE = 14  # processes on the card. Each needs most of a gigabyte there
 
 def card(device: str) -> Result:
     """The stage that describes the card, the CPU and the packages' versions. It exits if there is no card to check."""
-    from argmax.cli.diagnosis import versions
     from argmax.engine.device_selection import choose_device
     from argmax.errors import ArgmaxError
+    from argmax.version import installed_versions
     from benchmarks.harness.machine import describe_cpu
 
     try:
@@ -43,7 +43,7 @@ def card(device: str) -> Result:
     except ArgmaxError as error:
         sys.exit(f"{error}\n{NO_CARD}")
     gpu = {"card": None} if device == "cpu" else {"card": chosen.describe(), "cupy": chosen.xp.__version__}
-    return {**gpu, "cpu": describe_cpu(), "cores": _cores(), **versions()}
+    return {**gpu, "cpu": describe_cpu(), "cores": _cores(), **installed_versions()}
 
 
 def tests(device: str) -> Result:
@@ -142,9 +142,9 @@ def _cores() -> int:
 
 
 def _show(subject: str, result: Result) -> None:
-    brief = {key: value for key, value in result.items() if not isinstance(value, dict)}
+    short_repr = {key: value for key, value in result.items() if not isinstance(value, dict)}
     last_line = result.get("error", "").strip().rpartition("\n")[2]  # the report has the rest
-    print(subject, brief if result["ok"] else f"failed: {last_line}", file=sys.stderr)
+    print(subject, short_repr if result["ok"] else f"failed: {last_line}", file=sys.stderr)
 
 
 def parse_arguments() -> argparse.Namespace:

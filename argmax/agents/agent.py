@@ -6,7 +6,7 @@ from typing import Any, BinaryIO, ClassVar, Self
 import numpy as np
 
 from argmax.agents import copying
-from argmax.agents.builder import AgentBuilder, settled
+from argmax.agents.builder import AgentBuilder, with_resolved_network
 from argmax.agents.checks.episode_order import EpisodeOrderCheck
 from argmax.agents.checks.idle_keys import warn_of_idle_keys
 from argmax.agents.checks.preflight import check_can_learn, run_facts
@@ -21,7 +21,7 @@ from argmax.envs.encoding.values import as_flag, as_reward
 from argmax.envs.making import adopt, make_env, resolve
 from argmax.envs.running_statistics import freeze
 from argmax.errors import ArgmaxError
-from argmax.files import as_place, saving
+from argmax.files import as_path_or_file, saving
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import Stage
 from argmax.settings.validation import validate
@@ -57,14 +57,16 @@ class Agent:
         if isinstance(network, chainer.Link):
             data["network"]["whole"] = with_preset(data)["network"].keys() <= {"torso", "kwargs"}
         config = validate(AgentConfig, data)
-        config = settled(config.model_copy(update={"env": config.env and resolve(config.env)}), observation_space)
+        config = with_resolved_network(
+            config.model_copy(update={"env": config.env and resolve(config.env)}), observation_space
+        )
         builder = AgentBuilder(observation_space, action_space, config, plugs)
         self._take_core(AgentCore(builder))
         check_can_learn(builder)
         warn_of_idle_keys(config, run_facts(builder))
 
     @classmethod
-    def around(cls, core: AgentCore) -> Self:
+    def from_core(cls, core: AgentCore) -> Self:
         """Make an agent of this class from an `AgentCore` that is built already, without running `__init__`."""
         agent: Self = cls.__new__(cls)
         agent._take_core(core)
@@ -189,7 +191,7 @@ class Agent:
         truncated = as_flag(truncated, "truncated")
         now = core.encode(observation, mask)
         after, next_masks = core.encode(next_observation, next_mask)
-        actions = core.policy.actions.index_of_users(action)
+        actions = core.policy.actions.from_user_action(action)
         rewards = np.array([as_reward(reward)])
         with core.device:
             actor, stream = core.actor_and_stream(stream)
@@ -217,7 +219,7 @@ class Agent:
                 return
             if self._episode_order:
                 self._episode_order.observed(stream, before, after, terminated or truncated)
-            learner.store(actor.take_in(transitions, stream), stream)
+            learner.store(actor.finish_steps(transitions, stream), stream)
             learner.advance(1)
 
     def metrics(self) -> dict[str, float]:
@@ -237,7 +239,7 @@ class Agent:
 
     def save(self, path: str | PathLike[str] | BinaryIO) -> None:
         """Write the policy for `argmax.load`: to a path, atomically, or to an open file."""
-        place = as_place(path)
+        place = as_path_or_file(path)
         with saving(place, "the policy"):
             write_policy(place, self._core.saved_policy())
 

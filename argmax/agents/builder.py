@@ -52,7 +52,7 @@ BETA_STEPS = 1_000_000  # the length of the importance weights' schedule, where 
 C = TypeVar("C", bound=AgentConfig)
 
 
-def settled(config: C, observation_space: Space) -> C:
+def with_resolved_network(config: C, observation_space: Space) -> C:
     """The config with every default that depends on the observations filled in, such as `network.torso: auto`."""
     encoding = _observation_encoding(observation_space, config)
     network = config.network
@@ -74,7 +74,7 @@ class AgentBuilder:
     A policy can therefore be loaded without the code of the plugs that trained it.
 
     Args:
-        config: A config that `settled` has completed.
+        config: A config that `with_resolved_network` has completed.
         link: A whole network to use, in the place of a new one.
         stored_weights: How many weights a file is about to give the network. A far larger network is refused.
 

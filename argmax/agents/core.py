@@ -110,7 +110,7 @@ class AgentCore:
         else:
             require_a_legal_action(masks, self.steps)
             actions = actor.greedy(observations, masks, stream)
-        return self.policy.actions.as_users(actions[0])
+        return self.policy.actions.to_user_action(actions[0])
 
     def explore(
         self,

@@ -20,7 +20,7 @@ def is_overridden(agent: Agent, method: str) -> bool:
     return getattr(getattr(agent, method), "__func__", None) is not getattr(Agent, method)
 
 
-def takes(agent: Agent, method: str, keyword: str) -> bool:
+def takes_keyword(agent: Agent, method: str, keyword: str) -> bool:
     """Whether the agent's method of this name accepts the keyword argument, by name or through `**kwargs`."""
     parameters = inspect.signature(getattr(agent, method)).parameters.values()
     return any(parameter.name == keyword or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
@@ -45,7 +45,7 @@ def overridden_method(
     except TypeError as error:
         logger.warning("%s is not used, because it does not take the arguments of Agent.%s: %s.", name, method, error)
         return None
-    if environments > 1 and not takes(agent, method, "stream"):
+    if environments > 1 and not takes_keyword(agent, method, "stream"):
         logger.warning(
             "%s is called for each of %d environments, and cannot be told which. If it keeps anything from one step to "
             "the next, give it the keyword argument stream=None.",
@@ -62,8 +62,8 @@ class OverriddenMethod:
         self._agent = agent
         self._policy = agent.core.policy
         self._method = method
-        self._takes_stream = takes(agent, method, "stream")
-        self._takes_explore = takes(agent, method, "explore")
+        self._takes_stream = takes_keyword(agent, method, "stream")
+        self._takes_explore = takes_keyword(agent, method, "explore")
 
     def act(self, actor: Actor, envs: Environments, rows: Iterable[int], explore: bool) -> np.ndarray:
         """Call the user's `act` for each environment in `rows`, within `actor`'s episodes, and give encoded actions.
@@ -75,7 +75,7 @@ class OverriddenMethod:
             mask = _row(envs.masks, row)
             observation = envs.observation_encoding.decode(envs.observations[row], mask)
             keywords = {"explore": explore if self._takes_explore else None, "mask": mask}
-            (actions[row],) = self._policy.actions.index_of_users(
+            (actions[row],) = self._policy.actions.from_user_action(
                 self._call(OverrideContext(row, actor), observation, **keywords)
             )
         return actions
@@ -90,7 +90,7 @@ class OverriddenMethod:
             self._call(
                 OverrideContext(first_stream + row, life_lost=bool(transitions.life_lost[row]), extras=extras),
                 decode(transitions.observations[row], mask),
-                self._policy.actions.as_users(transitions.actions[row]),
+                self._policy.actions.to_user_action(transitions.actions[row]),
                 float(transitions.rewards[row]),
                 decode(transitions.next_observations[row], next_mask),
                 bool(transitions.terminated[row]),

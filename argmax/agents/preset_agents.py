@@ -135,11 +135,11 @@ def build_agent(
     plugs: PlugResolver,
     stored_weights: int | None = None,
 ) -> Agent:
-    """Build an agent of its preset's class from a config that `settled` has completed.
+    """Build an agent of its preset's class from a config that `with_resolved_network` has completed.
 
     Only the plugs that acting needs are imported. `stored_weights` is how many weights a file is about to give the
     agent. A far larger network is refused.
     """
     classes = {kind.preset: kind for kind in Agent.__subclasses__() if kind.__module__ == __name__}
     builder = AgentBuilder(observation_space, action_space, config, plugs, stored_weights=stored_weights)
-    return classes[config.agent.name].around(AgentCore(builder))
+    return classes[config.agent.name].from_core(AgentCore(builder))

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     """Score a policy and write its model card and other files, then upload them or copy them to `--out`."""
-    repository = hub.repository_in(arguments.repository)
+    repository = hub.parse_repository(arguments.repository)
     out = arguments.out
     if out is None:
         hub.check_can_upload(repository)

@@ -9,7 +9,7 @@ from typing import Any
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import find_config, shipped_name
 from argmax.config.yaml_reader import parse, read_file
-from argmax.errors import ArgmaxError, brief
+from argmax.errors import ArgmaxError, short_repr
 from argmax.plugs import slots
 from argmax.plugs.slots import SLOTS, Form
 from argmax.settings.facts import NULL_CHANGES_NOTHING
@@ -59,14 +59,14 @@ class Layers:
 
     Attributes:
         data: All the layers merged, as nested dicts.
-        own: Only the keys that the user set, without those of shipped configs, as nested dicts.
+        user_keys: Only the keys that the user set, without those of shipped configs, as nested dicts.
         shipped: The names of the shipped configs among the layers, each after the one that it extends.
         starting_point: The name of the shipped config that was picked because the user named none.
     """
 
     def __init__(self) -> None:
         self.data: dict[str, Any] = {}
-        self.own: dict[str, Any] = {}
+        self.user_keys: dict[str, Any] = {}
         self.shipped: list[str] = []
         self.starting_point: str | None = None
         self._places: dict[str, str] = {}  # where each dotted key was set: a file and line, or an override
@@ -117,7 +117,9 @@ class Layers:
     def suggest(self, values: Mapping[str, Any]) -> None:
         """Set the dotted keys in `values`, except where the user has set the key, its section or something in it."""
         for key, value in values.items():
-            if not any(f"{user}.".startswith(f"{key}.") or key.startswith(f"{user}.") for user in flatten(self.own)):
+            if not any(
+                f"{user}.".startswith(f"{key}.") or key.startswith(f"{user}.") for user in flatten(self.user_keys)
+            ):
                 self.merge({key: value}, from_user=False)
                 self._places.pop(key, None)
 
@@ -125,7 +127,7 @@ class Layers:
         """Merge `data` over the layers so far. With `from_user`, its keys also count as set by the user."""
         _merge(self.data, data, "")
         if from_user:
-            _merge(self.own, data, "")
+            _merge(self.user_keys, data, "")
 
     def locate(self, key: str) -> str:
         """Where a dotted key was set, as the start of an error message, such as `my.yaml, line 3: `.
@@ -142,7 +144,9 @@ class Layers:
         if text is None:
             return
         if not isinstance(text, str):
-            raise ArgmaxError(f"overrides should be a dictionary, or texts such as 'seed=1', unlike {brief(text)}.")
+            raise ArgmaxError(
+                f"overrides should be a dictionary, or texts such as 'seed=1', unlike {short_repr(text)}."
+            )
         key, equals, value = text.partition("=")
         if not equals or not key:
             raise ArgmaxError(f"'{text}' should be KEY=VALUE, such as optimizer.lr=1e-4.")

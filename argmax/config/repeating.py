@@ -45,7 +45,7 @@ def config_for(folder: RunFolder | None, source: ConfigSource, overrides: Overri
             values = flatten(config.model_dump())
             withdrawn = {key: values[key] for key in before.keys.keys() - request.keys.keys() if key in values}
             plugs = PlugResolver()
-            config = load_config(folder.config_file.absolute(), withdrawn | layers.own, plugs, stored)
+            config = load_config(folder.config_file.absolute(), withdrawn | layers.user_keys, plugs, stored)
     return RequestedRun(config, plugs, request)
 
 
@@ -54,7 +54,7 @@ def _request_in(layers: Layers, config: RunConfig) -> Request:
 
     The keys get their values from `config`, where they are plain data in one spelling.
     """
-    user_keys = flatten(layers.own)
+    user_keys = flatten(layers.user_keys)
     values = flatten(config.model_dump(mode="json"))
     return Request(
         shipped=layers.starting_point or next(reversed(layers.shipped), None),

@@ -13,7 +13,7 @@ from argmax.config.schema import RunConfig
 from argmax.envs.making import resolve
 from argmax.envs.settings import PROTOCOLS
 from argmax.errors import ArgmaxError
-from argmax.files import Place, as_place
+from argmax.files import PathOrFile, as_path_or_file
 from argmax.networks.layer_names import is_named
 from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
@@ -28,9 +28,9 @@ from argmax.storage.run_folder import RunFolder
 _FIXED_BY_WEIGHTS = facts_by_key(RunConfig, FixedByWeights)
 
 
-def find_policy(source: Any) -> Place:
+def find_policy(source: Any) -> PathOrFile:
     """Find the policy file that a path, a run folder or a policy's name stands for. A path on disk wins over a name."""
-    path = as_place(source, "a policy")
+    path = as_path_or_file(source, "a policy")
     if not isinstance(path, Path):
         return path
     if path.is_dir():
@@ -96,7 +96,7 @@ def _inherited_from_config(theirs: RunConfig, data: dict[str, Any]) -> dict[str,
     return {key: value for key, value in inherited.items() if key not in preset}
 
 
-def overridden(stored: RunConfig, overrides: Overrides, plugs: PlugResolver) -> RunConfig:
+def with_overrides(stored: RunConfig, overrides: Overrides, plugs: PlugResolver) -> RunConfig:
     """Apply a user's overrides to a saved policy's config, refusing those that its weights rule out.
 
     The objects among the overrides, and the names of the code that they vouch for, go to `plugs`.
@@ -105,7 +105,7 @@ def overridden(stored: RunConfig, overrides: Overrides, plugs: PlugResolver) -> 
     before = stored.model_dump()
     layers.merge(before, from_user=False)
     layers.add_overrides(overrides)
-    user_keys = flatten(layers.own)
+    user_keys = flatten(layers.user_keys)
     old = flatten(before)
     if fixed := [key for key in _FIXED_BY_WEIGHTS if key in user_keys and key in old and user_keys[key] != old[key]]:
         raise ArgmaxError(
@@ -114,11 +114,11 @@ def overridden(stored: RunConfig, overrides: Overrides, plugs: PlugResolver) -> 
         )
     if user_keys.get("agent.name", stored.agent.name) != stored.agent.name:
         raise ArgmaxError("agent.name only gives defaults, and a policy has every key set. Set those keys instead.")
-    plugs.vouched_for |= {value for value in _strings_in(layers.own) if is_custom(value)}
+    plugs.vouched_for |= {value for value in _strings_in(layers.user_keys) if is_custom(value)}
     protocol = PROTOCOLS.get(str(user_keys.get("env.atari.protocol")), {})
     layers.suggest({f"env.atari.{key}": value for key, value in protocol.items()})
-    if stored.eval.env and "env" in layers.own and "eval.env" not in user_keys:
-        layers.merge({"eval.env": layers.own["env"]}, from_user=False)
+    if stored.eval.env and "env" in layers.user_keys and "eval.env" not in user_keys:
+        layers.merge({"eval.env": layers.user_keys["env"]}, from_user=False)
     keep_schedules_falling(layers)
     config = validate(RunConfig, plugs.take_objects(layers.data), layers.locate)
     return config.model_copy(update={"env": config.env and resolve(config.env)})

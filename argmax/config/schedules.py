@@ -12,7 +12,7 @@ from argmax.settings.fields import facts_by_key, locate
 
 def keep_schedules_falling(layers: Layers) -> None:
     """Lower the end of a falling schedule to its start, if the user set the start below it and did not set the end."""
-    user_keys = flatten(layers.own)
+    user_keys = flatten(layers.user_keys)
     values = flatten(layers.data)
     for end, fact in facts_by_key(RunConfig, EndOf).items():
         start = f"{end.rpartition('.')[0]}.{fact.start}"
@@ -31,7 +31,7 @@ def fit_exploration(layers: Layers, usual_steps: int, earlier: RunConfig | None)
         layers.suggest({key: earlier.exploration.decay_steps})
     elif values.get("exploration.start") == values.get("exploration.end"):
         layers.suggest({key: ExplorationSettings().decay_steps})
-    elif key not in flatten(layers.own) and key in values:
+    elif key not in flatten(layers.user_keys) and key in values:
         layers.suggest({key: round(values[key] * min(_length(values["steps"]) / usual_steps, 1))})
 
 

@@ -5,8 +5,8 @@ import logging
 from gymnasium.spaces import Discrete
 
 from argmax.datasets.settings import DemoSettings
-from argmax.envs.encoding.spaces import Labelled, Space, labels_of, require_same_actions
-from argmax.errors import ArgmaxError, brief
+from argmax.envs.encoding.spaces import LabelledDiscrete, Space, labels_of, require_same_actions
+from argmax.errors import ArgmaxError, short_repr
 from argmax.storage.policy_file import SavedPolicy
 
 logger = logging.getLogger(__name__)
@@ -21,10 +21,10 @@ def check_against_environment(ours: Space, theirs: Space, data: DemoSettings | N
             hint = "If the logged data lacks some actions, list them in demos.actions and train again."
             raise ArgmaxError(f"{error} {hint}") from None
         raise
-    if isinstance(ours, Labelled) and not (data and data.actions == ours.labels):
+    if isinstance(ours, LabelledDiscrete) and not (data and data.actions == ours.labels):
         logger.warning(
             "The logged actions %s are taken to be the environment's, in that order. demos.actions sets the order.",
-            brief(ours.labels),
+            short_repr(ours.labels),
         )
 
 
@@ -34,16 +34,23 @@ def check_against_policy(space: Space, policy: SavedPolicy) -> None:
     Where the two lists of actions differ otherwise, and so are only assumed to match by position, this warns.
     """
     spaces = space, policy.action_space
-    if not (all(isinstance(space, Discrete) for space in spaces) and any(isinstance(s, Labelled) for s in spaces)):
+    if not (
+        all(isinstance(space, Discrete) for space in spaces) and any(isinstance(s, LabelledDiscrete) for s in spaces)
+    ):
         return
     ours, theirs = map(labels_of, spaces)
     if ours != theirs and set(ours) == set(theirs):
         raise ArgmaxError(
-            f"the policy has its actions in the order {brief(theirs)}, and this run in the order {brief(ours)}. Give "
-            "the policy's order in demos.actions, or leave out the layer `output` with init_layers."
+            f"the policy has its actions in the order {short_repr(theirs)}, and this run in the order "
+            f"{short_repr(ours)}. Give the policy's order in demos.actions, or leave out the layer `output` with "
+            "init_layers."
         )
-    is_declared = (policy.config.get("demos") or {}).get("actions") == theirs and not isinstance(spaces[0], Labelled)
+    is_declared = (policy.config.get("demos") or {}).get("actions") == theirs and not isinstance(
+        spaces[0], LabelledDiscrete
+    )
     if ours != theirs and not is_declared:
         logger.warning(
-            "init_from: the policy's actions %s are taken to be %s, in that order.", brief(theirs), brief(ours)
+            "init_from: the policy's actions %s are taken to be %s, in that order.",
+            short_repr(theirs),
+            short_repr(ours),
         )

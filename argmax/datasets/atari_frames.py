@@ -9,7 +9,7 @@ SCREEN_SHAPE = (210, 160, 3)
 LUMINANCE = np.array([0.2989, 0.5870, 0.1140], np.float32)  # ALE's weights for red, green and blue
 
 
-def as_observations(screens: np.ndarray, history: int) -> np.ndarray:
+def preprocess_screens(screens: np.ndarray, history: int) -> np.ndarray:
     """Turn one episode's RGB screens into stacks of grayscale frames, of shape (steps, history, 84, 84).
 
     The history before the first screen is black.

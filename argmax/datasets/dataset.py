@@ -12,7 +12,7 @@ from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.settings import EnvSettings
-from argmax.errors import ArgmaxError, brief
+from argmax.errors import ArgmaxError, short_repr
 from argmax.files import as_path
 from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
@@ -93,5 +93,5 @@ def _load_once(
         plugs.objects[slots.DATASET.key] = load_demonstrations(settings, env, observations, actions)
     found = plugs.objects[slots.DATASET.key]
     if not isinstance(found, Demonstrations):
-        raise ArgmaxError(f"demos.path should be a path or argmax.Demonstrations, not {brief(found)}.")
+        raise ArgmaxError(f"demos.path should be a path or argmax.Demonstrations, not {short_repr(found)}.")
     return found

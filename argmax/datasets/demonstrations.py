@@ -11,7 +11,7 @@ from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import build_space, require_same_space
 from argmax.errors import ArgmaxError, did_you_mean
-from argmax.files import Place, as_place, saving
+from argmax.files import PathOrFile, as_path_or_file, saving
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
 
 KIND = "demonstrations"
@@ -88,14 +88,14 @@ class Demonstrations:
 
     def save(self, path: str | PathLike[str] | BinaryIO) -> None:
         """Save the demonstrations as a compressed `.npz` file, to a path or to an open binary file."""
-        place = as_place(path)
+        place = as_path_or_file(path)
         with saving(place, "the demonstrations"):
             self.write(place)
 
     @classmethod
     def load(cls, path: str | PathLike[str] | BinaryIO) -> Self:
         """Read demonstrations from a file that `save` wrote, or that `np.savez` made with this class's field names."""
-        path = as_place(path)
+        path = as_path_or_file(path)
         meta, arrays = read_archive(path, KIND)
         if meta:  # a file made with np.savez has none
             check_format(meta, KIND, FORMAT, path)
@@ -127,7 +127,7 @@ class Demonstrations:
             if f"{what}_space" in self.meta:
                 require_same_space(what, ours, build_space(self.meta[f"{what}_space"]), "the demonstrations")
 
-    def write(self, place: Place) -> None:
+    def write(self, place: PathOrFile) -> None:
         """Write the demonstrations to a file, leaving any `OSError` for the caller to explain."""
         write_archive(place, {**self.meta, "kind": KIND, "format": FORMAT}, self.arrays(), compress=True)
 

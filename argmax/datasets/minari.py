@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from argmax.datasets.atari_frames import SCREEN_SHAPE, as_observations
+from argmax.datasets.atari_frames import SCREEN_SHAPE, preprocess_screens
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.envs.atari import FRAMES_IN_A_STEP
 from argmax.envs.encoding.observations import ATARI_SHAPE, ObservationEncoding, is_pixels
@@ -52,7 +52,7 @@ def _episode_arrays(episode: Any, encoding: ObservationEncoding, history: int, w
     raw = episode.observations
     infos = episode.infos or {}
     masks = encoding.masks(raw) if encoding.has_mask else infos.get("action_mask")
-    observations = as_observations(np.asarray(raw), history) if history else encoding.for_storing(raw)
+    observations = preprocess_screens(np.asarray(raw), history) if history else encoding.for_storing(raw)
     arrays = {
         "observations": observations[:-1],
         "final_observations": observations[-1:],

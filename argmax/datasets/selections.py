@@ -94,7 +94,7 @@ class Selection:
                 last=last,
             )
             if masked:
-                illegal = rows[~actions.are_legal(episodes.actions, episodes.masks[episodes.places])]
+                illegal = rows[~actions.are_legal(episodes.actions, episodes.masks[episodes.observation_indices])]
                 if len(illegal):
                     raise ArgmaxError(f"the action in row {illegal[0]} is one that its mask forbids.")
         except ArgmaxError as error:

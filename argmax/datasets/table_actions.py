@@ -9,8 +9,15 @@ from gymnasium import spaces
 
 from argmax.datasets.settings import DemoSettings
 from argmax.datasets.table_reader import TableReader
-from argmax.envs.encoding.spaces import Label, Labelled, Space, labels_of, require_same_actions, space_of_actions
-from argmax.errors import ArgmaxError, brief
+from argmax.envs.encoding.spaces import (
+    Label,
+    LabelledDiscrete,
+    Space,
+    labels_of,
+    require_same_actions,
+    space_of_actions,
+)
+from argmax.errors import ArgmaxError, short_repr
 
 MOST_ACTIONS_SHOWN = 20  # in the log line that counts each action's rows
 
@@ -36,7 +43,9 @@ def read_actions(
     space = space_of_actions(logged, listed)
     choices = labels_of(space)
     if known is not None:
-        if listed and isinstance(space, Labelled) and not isinstance(known, Labelled):  # names for its numbers
+        if (
+            listed and isinstance(space, LabelledDiscrete) and not isinstance(known, LabelledDiscrete)
+        ):  # names for its numbers
             require_same_actions(known, space, "the table")
         else:
             choices = labels_of(known)
@@ -60,13 +69,14 @@ def check_masks(table: TableReader, name: str, masks: np.ndarray, indices: np.nd
     """
     if masks.shape[1] != space.n:
         raise ArgmaxError(
-            f"demos.columns.action_mask has {masks.shape[1]} columns, for the {space.n} actions of {brief(space)}. "
-            "It needs one for each, in that order. List the actions that the table lacks in demos.actions."
+            f"demos.columns.action_mask has {masks.shape[1]} columns, for the {space.n} actions of "
+            f"{short_repr(space)}. It needs one for each, in that order. List the actions that the table lacks in "
+            "demos.actions."
         )
     if (is_illegal := ~masks[np.arange(len(masks)), indices]).any():
         problem = (
-            f"the row's own mask forbids this action. Its columns are taken to be for {brief(labels_of(space))}, in "
-            "that order, which demos.actions can change."
+            f"the row's own mask forbids this action. Its columns are taken to be for {short_repr(labels_of(space))}, "
+            "in that order, which demos.actions can change."
         )
         raise table.error(int(is_illegal.argmax()), name, problem)
 
@@ -115,6 +125,6 @@ def _report_actions(table: TableReader, choices: Sequence[Label], indices: np.nd
         logger.warning(
             "%s: demos.actions lacks the table's %s, so it does not give their order, and they are %s.",
             table.path,
-            brief(unlisted),
-            brief(choices),
+            short_repr(unlisted),
+            short_repr(choices),
         )

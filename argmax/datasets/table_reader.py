@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from argmax.datasets.settings import PARQUET_SUFFIXES
-from argmax.errors import ArgmaxError, brief, did_you_mean
+from argmax.errors import ArgmaxError, did_you_mean, short_repr
 from argmax.importing import require_extra
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class TableReader:
     def _wrong_cell(self, key: str, index: int, count: int) -> ArgmaxError:
         name, wanted = self._selected[key]
         [(text,)] = self._rows.select(self._as_text(name)).limit(1, int(self.row_numbers[index]) - 1).fetchall()
-        problem = f"it should be {wanted}, and is {'empty' if text is None else brief(text)}."
+        problem = f"it should be {wanted}, and is {'empty' if text is None else short_repr(text)}."
         if text and wanted == "a number" and any(mark in text for mark in {",", "."} - {self._decimal}):
             other = "," if self._decimal == "." else "."
             problem += (
@@ -140,7 +140,7 @@ class TableReader:
             raise ArgmaxError(
                 f"demos.columns: {self.path} has no column '{name}'.{did_you_mean(name, self._names)} "
                 f"{'Its first row should name them, and has' if self._is_csv else 'It has'} "
-                f"{', '.join(map(brief, self._names[:30])) or 'nothing'}."
+                f"{', '.join(map(short_repr, self._names[:30])) or 'nothing'}."
             )
         return self._names.index(name)
 

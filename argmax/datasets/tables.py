@@ -13,7 +13,7 @@ from argmax.datasets.table_reader import TableReader
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import describe_space
-from argmax.errors import ArgmaxError, brief
+from argmax.errors import ArgmaxError, short_repr
 
 logger = logging.getLogger(__name__)
 
@@ -139,6 +139,6 @@ def _shaped(observations: np.ndarray, encoding: ObservationEncoding | None) -> n
     if math.prod(shape) != observations.shape[1]:
         raise ArgmaxError(
             f"demos.columns.observation has {observations.shape[1]} numbers, and an observation of "
-            f"{brief(encoding.space)} has {math.prod(shape)}."
+            f"{short_repr(encoding.space)} has {math.prod(shape)}."
         )
     return observations.reshape(len(observations), *shape)

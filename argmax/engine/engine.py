@@ -131,8 +131,8 @@ class CompiledFunction:
         self._feed = feed
         self._known_as = known_as
         self._dependencies: list[Guard | Optimizer] = list(program.guards)
-        if program.learn:
-            self._dependencies.append(program.learn)
+        if program.optimizer:
+            self._dependencies.append(program.optimizer)
         self._versions: list[int] | None = None  # of the dependencies, when `_run` was made
         self._run: LoadedPlan = self._run_eagerly
         self._outputs: Outputs = {}
@@ -159,7 +159,7 @@ class CompiledFunction:
             self._retrace()
         times = min(most, self._max_repeats)
         self._calls += times
-        if self._engine.guards_are_off and self._program.learn:
+        if self._engine.guards_are_off and self._program.optimizer:
             self._engine.device.start(self._run, times)
         else:
             self._run(times)
@@ -211,7 +211,7 @@ class CompiledFunction:
         feed = self._feed
         if any(parameter.dtype != np.float32 for parameter in program.parameters() if parameter.array is not None):
             raise NotCompilableError("some of its parameters are not float32")
-        optimizer = program.learn
+        optimizer = program.optimizer
         fused = optimizer.fuse() if optimizer else None
         traced = probe(program)
         self._traced = traced
@@ -300,11 +300,11 @@ class CompiledFunction:
         program = self._program
         before, after = self._loaded_feed
         before()
-        with global_random(self._engine.random) if program.learn else contextlib.nullcontext():
+        with global_random(self._engine.random) if program.optimizer else contextlib.nullcontext():
             variables = program()
             outputs = {name: variable.array.copy() for name, variable in variables.items()}
-            if program.learn:
-                program.learn.step_eagerly(variables[LOSS])
+            if program.optimizer:
+                program.optimizer.step_eagerly(variables[LOSS])
         for name, array in self._feed.outputs.items():
             array[...] = outputs[name]
         after()

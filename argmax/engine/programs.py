@@ -25,7 +25,7 @@ class Program:
         function: The code to run.
         inputs: The function's arguments, by name. They are the same arrays on every call, with new values.
         guards: The guards on the links and other objects that the function reads.
-        learn: The optimizer that takes a step down the output `loss` after each call.
+        optimizer: The optimizer that takes a step down the output `loss` after each call.
         limits: For inputs that hold whole numbers from 0 up, the exclusive upper bound, by the input's name.
         opaque: The code that the function calls only within `Opaque` nodes, which no CUDA graph can hold.
     """
@@ -33,14 +33,14 @@ class Program:
     function: Function
     inputs: Mapping[str, Array]
     guards: Sequence[Guard] = ()
-    learn: Optimizer | None = None
+    optimizer: Optimizer | None = None
     limits: Mapping[str, int] = field(default_factory=dict)
     opaque: Collection[object] = ()
 
     def __call__(self) -> Mapping[str, Variable]:
         """Call the function in eager Chainer: in training mode if it has an optimizer, and otherwise in test mode."""
         variables = {name: chainer.Variable(array, requires_grad=False) for name, array in self.inputs.items()}
-        learns = self.learn is not None
+        learns = self.optimizer is not None
         with chainer.using_config("train", learns), chainer.using_config("enable_backprop", learns):
             return self.function(**variables)
 
@@ -78,8 +78,8 @@ class Program:
         opaque = Snapshot(self.opaque)
         snapshots = [opaque, *(guard.snapshot for guard in self.guards)]
         arrays = [*self.inputs.values(), *self.state(), *filter(_holds_state, opaque.arrays), *extra_arrays]
-        if self.learn:
-            arrays += self.learn.arrays()
+        if self.optimizer:
+            arrays += self.optimizer.arrays()
         copies = [array.copy(order="K") for array in arrays]
         try:
             with np.errstate(all="ignore"), global_random(np.random.PCG64(seed)):

@@ -35,16 +35,16 @@ class Transitions:
     masks: np.ndarray | None = None
     next_masks: np.ndarray | None = None
     infos: Sequence[Info] = ()
-    own_rewards: np.ndarray | None = None  # the raw rewards, if a wrapper has scaled or clipped `rewards`
+    raw_rewards: np.ndarray | None = None  # the raw rewards, if a wrapper has scaled or clipped `rewards`
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # further columns, for a replay that asks for them
 
     @property
     def scores(self) -> np.ndarray:
         """What each environment's step adds to its episode's reported return: the reward before scaling or clipping."""
-        return self.rewards if self.own_rewards is None else self.own_rewards
+        return self.rewards if self.raw_rewards is None else self.raw_rewards
 
 
-def never_empty(masks: np.ndarray) -> np.ndarray:
+def allow_all_if_empty(masks: np.ndarray) -> np.ndarray:
     """A batch of action masks in which any row that allows no action allows every action instead.
 
     An episode's last observation may allow no action, and nothing depends on the one chosen there.
@@ -189,5 +189,5 @@ class Environments(ABC):
             masks=masks,
             next_masks=self.masks,
             infos=infos,
-            own_rewards=raw_rewards,
+            raw_rewards=raw_rewards,
         )

@@ -15,7 +15,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from argmax.envs.base import Environments
 from argmax.envs.wrappers.inspection import normalization_epsilon
-from argmax.envs.wrappers.layers import KINDS, OBSERVATIONS
+from argmax.envs.wrappers.layers import OBSERVATION_STATISTICS, STATISTICS_KINDS
 from argmax.errors import ArgmaxError
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Statistics:
     """What NormalizeObservation adds to the variance. None unless its output is known to reach the agent unchanged."""
 
     @classmethod
-    def of_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         """Rebuild statistics from the result of `arrays`. Raises ValueError if the numbers are not valid."""
         mean, var = (np.array(arrays[name], np.float64) for name in ("mean", "var"))
         if mean.shape != var.shape or not np.isfinite([mean, var]).all() or (var < 0).any() or not arrays["count"] >= 0:
@@ -74,8 +74,8 @@ class FrozenStatistics:
 
 
 def running_statistics(envs: Environments) -> dict[str, list[Any]]:
-    """The wrappers' running statistics, as a list for each of the `KINDS` that the environments keep."""
-    found = {kind: envs.attributes(kind) for kind in KINDS}
+    """The wrappers' running statistics, as a list for each of the `STATISTICS_KINDS` that the environments keep."""
+    found = {kind: envs.attributes(kind) for kind in STATISTICS_KINDS}
     return {
         kind: running
         for kind, running in found.items()
@@ -103,7 +103,7 @@ class SharedStatistics:
         _check_compatible(statistics, found)
         for kind, (first, *_) in found.items():
             initial = Statistics(np.array(first.mean, np.float64), np.array(first.var, np.float64), float(first.count))
-            epsilon = envs.inspect(normalization_epsilon) if kind == OBSERVATIONS else None
+            epsilon = envs.inspect(normalization_epsilon) if kind == OBSERVATION_STATISTICS else None
             statistics[kind] = replace(statistics.get(kind, initial), epsilon=epsilon)
 
     def share(self, statistics: Mapping[str, Statistics]) -> None:
@@ -141,7 +141,7 @@ def frozen(envs: Environments, statistics: Mapping[str, Statistics], restore: bo
     With `restore`, the wrappers get their own statistics back afterwards.
     """
     replaced = freeze(envs, statistics)
-    if OBSERVATIONS not in statistics and OBSERVATIONS in running_statistics(envs):
+    if OBSERVATION_STATISTICS not in statistics and OBSERVATION_STATISTICS in running_statistics(envs):
         logger.warning(
             "The policy has no statistics for NormalizeObservation, so that wrapper uses its own, and scores may be "
             "far too low. A policy has them if `train` or `Trainer` trained it under that wrapper, in this version."
@@ -160,14 +160,16 @@ def _unfrozen(running: Any) -> Any:
 
 def _check_compatible(statistics: Mapping[str, Statistics], found: Mapping[str, list[Any]]) -> None:
     """Warn if the policy needs a NormalizeObservation that the environments lack, and refuse one of another shape."""
-    if OBSERVATIONS not in statistics:
+    if OBSERVATION_STATISTICS not in statistics:
         return
-    if OBSERVATIONS not in found:
+    if OBSERVATION_STATISTICS not in found:
         logger.warning(
             "The policy was trained under NormalizeObservation, and this environment lacks that wrapper, so its "
             "actions will be wrong. Add the wrapper, which then gets the policy's statistics."
         )
-    elif (ours := statistics[OBSERVATIONS].mean.shape) != (theirs := np.shape(found[OBSERVATIONS][0].mean)):
+    elif (ours := statistics[OBSERVATION_STATISTICS].mean.shape) != (
+        theirs := np.shape(found[OBSERVATION_STATISTICS][0].mean)
+    ):
         raise ArgmaxError(
             f"the policy normalizes observations of shape {ours}, and this environment those of {theirs}."
         )
@@ -180,4 +182,4 @@ def statistics_state(statistics: Mapping[str, Statistics]) -> dict[str, Any]:
 
 def statistics_from(state: Mapping[str, Any]) -> dict[str, Statistics]:
     """Rebuild statistics of each kind from the arrays that `statistics_state` gave."""
-    return {kind: Statistics.of_arrays(arrays) for kind, arrays in state.items()}
+    return {kind: Statistics.from_arrays(arrays) for kind, arrays in state.items()}

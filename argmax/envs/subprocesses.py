@@ -64,7 +64,7 @@ class WorkerEnvironments(VectorEnvironments):
             process.kill()
             process.join()
 
-    def hides_own_rewards(self) -> bool:
+    def hides_raw_rewards(self) -> bool:
         return False
 
     def _mask_method(self) -> None:

@@ -35,7 +35,7 @@ class VectorEnvironments(Environments):
         self._read_masks = self._mask_method() if masked else None
         ownership.claim([vector], self)
 
-    def hides_own_rewards(self) -> bool:
+    def hides_raw_rewards(self) -> bool:
         """Whether raw rewards are out of reach, as a wrapper in a user's own worker processes scales or clips them."""
         inner = self.vector.unwrapped
         return isinstance(inner, AsyncVectorEnv) and any(

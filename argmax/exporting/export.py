@@ -5,7 +5,7 @@ from os import PathLike
 
 from argmax.agents.agent import Agent
 from argmax.engine.chainer_loader import chainer
-from argmax.envs.wrappers.layers import OBSERVATIONS
+from argmax.envs.wrappers.layers import OBSERVATION_STATISTICS
 from argmax.errors import ArgmaxError
 from argmax.files import as_path, check_destination, saving, write_atomically
 from argmax.importing import require_extra
@@ -26,7 +26,7 @@ def export(agent: Agent | str | PathLike[str], path: str | PathLike[str]) -> Non
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise ArgmaxError(f"the name should end in one of {', '.join(SUFFIXES)}, unlike {path}.")
     check_destination(path)
-    if OBSERVATIONS in agent.core.policy.statistics and suffix != ".onnx":
+    if OBSERVATION_STATISTICS in agent.core.policy.statistics and suffix != ".onnx":
         logger.warning("%s has only the weights, and not the statistics of NormalizeObservation. ONNX has both.", path)
     if suffix != ".onnx" and (agent.config.agent.reward_scale != 1 or agent.config.agent.value_rescale):
         logger.warning("The link in %s gives scaled values. The best action is the same. ONNX has your units.", path)

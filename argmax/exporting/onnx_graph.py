@@ -22,7 +22,7 @@ from argmax.engine.frontend.trace import Node, Trace, Value, trace
 from argmax.engine.not_compilable import NotCompilableError
 from argmax.envs.encoding.observations import is_pixels
 from argmax.envs.encoding.spaces import Space, describe_space
-from argmax.envs.wrappers.layers import OBSERVATIONS
+from argmax.envs.wrappers.layers import OBSERVATION_STATISTICS
 from argmax.errors import ArgmaxError
 from argmax.exporting.onnx_rules import RULES, TRACED_BATCH, OnnxGraph
 from argmax.networks.q_network import midpoints
@@ -44,7 +44,7 @@ class _ChainerOutputs:
         self._policy = policy.frozen_copy(Engine("eager", Cpu(threads=1), seed=0))
 
     def __call__(self, x: Array, fractions: Array | None = None, state: Array | None = None) -> dict[str, Variable]:
-        with self._policy.in_chainer():
+        with self._policy.eager_mode():
             output, next_state = self._policy.forward(
                 chainer.Variable(x),
                 None if state is None else chainer.Variable(state),
@@ -173,7 +173,7 @@ def _encoded_observations(graph: OnnxGraph, policy: Policy) -> str:
 
 def _normalized(graph: OnnxGraph, x: str, policy: Policy) -> str:
     """Add nodes that cast observations to float32, after applying any NormalizeObservation that the model can."""
-    statistics = policy.statistics.get(OBSERVATIONS)
+    statistics = policy.statistics.get(OBSERVATION_STATISTICS)
     space = policy.observations.inner
     if statistics is None or statistics.epsilon is None:
         return graph.add("Cast", x, to=onnx.TensorProto.FLOAT)
@@ -188,7 +188,7 @@ def _spaces_metadata(policy: Policy) -> dict[str, str]:
     found = {
         "observation_space": describe_space(policy.observations.space),
         "action_space": describe_space(policy.actions.space),
-        "actions": [np.asarray(policy.actions.as_users(index)).tolist() for index in range(policy.actions.count)],
+        "actions": [np.asarray(policy.actions.to_user_action(index)).tolist() for index in range(policy.actions.count)],
     }
     return {name: json.dumps(json.loads(json.dumps(x), parse_constant=lambda _: None)) for name, x in found.items()}
 
@@ -198,7 +198,7 @@ def _statistics_metadata(policy: Policy) -> dict[str, str]:
 
     That is so where a later wrapper may change the observations. The model's user must then normalize them.
     """
-    statistics = policy.statistics.get(OBSERVATIONS)
+    statistics = policy.statistics.get(OBSERVATION_STATISTICS)
     if statistics is None or statistics.epsilon is not None:
         return {}
     found = {"observation_mean": statistics.mean, "observation_variance": statistics.var}

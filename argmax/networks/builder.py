@@ -9,7 +9,7 @@ import psutil
 from argmax.engine.chainer_loader import L, Link, chainer
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import parts_of
-from argmax.errors import ArgmaxError, brief, format_bytes
+from argmax.errors import ArgmaxError, format_bytes, short_repr
 from argmax.networks.base import Trunk
 from argmax.networks.ensemble import EnsembleQNetwork
 from argmax.networks.layer_names import is_named
@@ -43,7 +43,7 @@ def resolve(settings: NetworkSettings, encoding: ObservationEncoding) -> Network
     if settings.parts and not (can_branch or (encoding.is_composite and torso not in slots.TORSO.built_ins)):
         raise ArgmaxError(
             "network.parts needs a Dict or a Tuple, with a link of your own or else with convolutions for an image "
-            f"beside other parts. Here network.torso is {torso}, and the space is {brief(encoding.space)}."
+            f"beside other parts. Here network.torso is {torso}, and the space is {short_repr(encoding.space)}."
         )
     is_branched = can_branch and settings.parts is not False
     if is_branched:

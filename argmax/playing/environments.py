@@ -17,7 +17,7 @@ from argmax.plugs.slots import Stage, slot_of
 from argmax.settings.validation import validate
 
 
-def described(env: Any) -> EnvSettings | None:
+def env_settings_from(env: Any) -> EnvSettings | None:
     """The environment settings that `env` gives if it is an id or a config's `env` section, and otherwise None."""
     return resolve(validate(EnvSettings, env)) if isinstance(env, str | Mapping) else None
 
@@ -36,7 +36,7 @@ def make_or_adopt(
     if not _is_made_here(env):
         section = agent.config.env
         return adopt(env, masked=section.action_mask, keys=section.keys) if section else adopt(env)
-    settings = described(env)
+    settings = env_settings_from(env)
     objects: Objects = {}
     if settings is None:
         settings, objects = agent_env(agent, evaluating)

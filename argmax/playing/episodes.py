@@ -55,7 +55,7 @@ class AgentPlayer:
         self._start_new_episodes(playing)
         if overridden := self._overridden_act(envs.count, envs.masks is not None):
             actions = overridden.act(self._actor, envs, playing, explore=False)
-            self._actor.catch_up(envs.observations, playing)
+            self._actor.advance_states(envs.observations, playing)
         else:
             actions = policy.greedy(self._pass.q_values(envs.observations, playing), envs.masks)
         if not self._epsilon:

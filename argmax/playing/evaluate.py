@@ -8,7 +8,7 @@ from os import PathLike
 from typing import Any
 
 from argmax.agents.agent import Agent
-from argmax.agents.overrides import is_overridden, takes
+from argmax.agents.overrides import is_overridden, takes_keyword
 from argmax.config.schema import EvalSettings
 from argmax.loading import as_agent
 from argmax.playing.environments import environments_for
@@ -70,7 +70,7 @@ def play_settings(agent: Agent, **given: Any) -> PlaySettings:
         "max_steps": eval_settings.max_steps,
         "num_envs": eval_settings.environments(env),
     }
-    if is_overridden(agent, "act") and not takes(agent, "act", "stream"):
+    if is_overridden(agent, "act") and not takes_keyword(agent, "act", "stream"):
         defaults["num_envs"] = 1
     return validate(PlaySettings, defaults | {key: value for key, value in given.items() if value is not None})
 

@@ -9,7 +9,7 @@ from argmax.agents.acting.policy import Policy
 from argmax.engine.arrays import to_numpy
 from argmax.engine.chainer_loader import chainer
 from argmax.envs.encoding.parts import Part
-from argmax.networks.layers.dict_torsos import shaped
+from argmax.networks.layers.dict_torsos import extract_input
 
 PANEL_HEIGHT = 96  # the pixels below the picture that the bars take
 
@@ -22,13 +22,13 @@ def saliency_map(
     `part` is the image within the observation. The result is (y, x), summed over the channels.
     """
     xp = policy.device.xp
-    with policy.in_chainer(with_gradients=True):
+    with policy.eager_mode(with_gradients=True):
         image = chainer.Variable(
             xp.asarray(observation[None].astype(np.float32) * np.float32(policy.observations.scale))
         )
         output, _ = policy.forward(image, None if states is None else chainer.Variable(xp.asarray(states)))
         (gradient,) = chainer.grad([policy.q_of(output)[0, int(action)]], [image])
-        return np.asarray(np.abs(to_numpy(shaped(gradient, part).array[0])).sum(axis=0))
+        return np.asarray(np.abs(to_numpy(extract_input(gradient, part).array[0])).sum(axis=0))
 
 
 def with_saliency(picture: Image.Image, saliency: np.ndarray) -> Image.Image:

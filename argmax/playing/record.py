@@ -18,15 +18,15 @@ from argmax.envs.settings import EnvSettings
 from argmax.envs.wrappers.layers import Shim
 from argmax.envs.wrappers.legacy_gym import modern_env, reset_any, step_any
 from argmax.errors import ArgmaxError
-from argmax.files import Place, as_place, check_destination
+from argmax.files import PathOrFile, as_path_or_file, check_destination
 from argmax.loading import as_agent
-from argmax.playing.environments import described, environments_for
+from argmax.playing.environments import env_settings_from, environments_for
 from argmax.playing.episodes import AgentPlayer, PlayedStep, Player, play
 from argmax.playing.evaluate import PlaySettings, play_settings
 from argmax.plugs.checks import require_signature
 from argmax.settings.validation import validate
 
-Destination = Place | None
+Destination = PathOrFile | None
 """Where to save demonstrations. With None, they are not saved."""
 
 
@@ -57,13 +57,13 @@ def record(
         max_steps: Episodes are cut off here.
         trust: Import the code that a file names.
     """
-    destination = None if out is None else as_place(out, "out")
+    destination = None if out is None else as_path_or_file(out, "out")
     check_destination(destination)
     given = {"episodes": episodes, "seed": seed, "epsilon": epsilon, "max_steps": max_steps}
     player = player.act if isinstance(player, IndependentActor) else player
     player = player if callable(player) else as_agent(player, trust)
     with contextlib.ExitStack() as stack:
-        source = described(env) or settings_of(env)
+        source = env_settings_from(env) or settings_of(env)
         if source and isinstance(env, str | Mapping):
             env = stack.enter_context(make_env(source))
         if not isinstance(player, Agent):
@@ -173,8 +173,8 @@ def _collect(played: Iterable[PlayedStep], envs: Environments) -> Demonstrations
         "observation_space": describe_space(encoding.space),
         "action_space": describe_space(actions.space),
     }
-    if column("own_rewards") is not None:
-        meta["own_returns"] = [float(column("own_rewards", rows).sum()) for rows in episodes]
+    if column("raw_rewards") is not None:
+        meta["own_returns"] = [float(column("raw_rewards", rows).sum()) for rows in episodes]
     return Demonstrations(
         observations=encoding.decode_for_storing(column("observations")),
         actions=np.array([actions.decode(index) for index in column("actions")]),

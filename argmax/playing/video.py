@@ -93,7 +93,7 @@ def video(
         write = stack.enter_context(_encoder(path, env.metadata.get("render_fps") or 15))
         player = AgentPlayer(agent, settings.epsilon, settings.seed)
         meanings = getattr(env.unwrapped, "get_action_meanings", None)
-        names = meanings() if meanings else [str(policy.actions.as_users(n)) for n in range(policy.actions.count)]
+        names = meanings() if meanings else [str(policy.actions.to_user_action(n)) for n in range(policy.actions.count)]
 
         def act_and_film(envs: Environments, playing: dict[int, int]) -> np.ndarray:
             states = player.states(playing)

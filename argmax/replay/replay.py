@@ -6,7 +6,7 @@ import numpy as np
 
 from argmax.engine.arrays import State
 from argmax.engine.devices import Device
-from argmax.envs.base import Transitions, never_empty, refuse_unless_finite
+from argmax.envs.base import Transitions, allow_all_if_empty, refuse_unless_finite
 from argmax.errors import ArgmaxError
 from argmax.replay.codec import ObservationCodec
 from argmax.replay.rewards import RewardClipper
@@ -90,7 +90,7 @@ class Replay:
 
     def end_episodes(self) -> None:
         """End every stream's episode, so that the next steps are not linked to those stored so far."""
-        self.storage.own.end_episodes()
+        self.storage.ring.end_episodes()
 
     def prepare(self) -> None:
         """Do the host's part of sampling, before one or more runs of `feed`. Call this inside `with device`."""
@@ -103,7 +103,7 @@ class Replay:
     def get_state(self) -> State:
         """The replay's state for a checkpoint, without the rows and frames, which are saved through `segments`."""
         with self._device:
-            ring = self.storage.own.get_state()
+            ring = self.storage.ring.get_state()
             sampler = self._sampler.get_state()
         state = {"ring": ring, "sampler": sampler, "rewards": self._rewards.get_state()}
         if self.storage.side.arrays:
@@ -120,7 +120,7 @@ class Replay:
         for recorder in self.storage.recorders:
             recorder.set_state(state)
         with self._device:
-            self.storage.own.set_state(state["ring"])
+            self.storage.ring.set_state(state["ring"])
             self._sampler.set_state(state["sampler"])
             self._sampler.seek(batches)
 
@@ -131,4 +131,4 @@ class Replay:
             return [np.ones(size, bool) if size else NO_MASK]
         if not size:
             raise ArgmaxError(f"an action mask came at step {step:,}, but none with the first observation.")
-        return never_empty(masks)
+        return allow_all_if_empty(masks)

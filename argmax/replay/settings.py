@@ -29,7 +29,7 @@ class ReplaySettings(Settings):
         Real,
         Field(ge=1),
         NEEDS_REPLAY,
-        IdleIf(lambda at: at.run.has_small_frames, "the replay has room for all its frames anyway"),
+        IdleIf(lambda at: at.run.has_room_for_all_frames, "the replay has room for all its frames anyway"),
     ] = 1.02
     """How many large observations the replay has room for, for each step of its capacity. Short episodes need more,
     since each start takes up to two more. If it is too low, the replay holds fewer steps and the run warns."""

@@ -27,7 +27,7 @@ class RunFacts:
 
     is_on_cpu: bool = False
     has_other_env_count: bool = False
-    has_small_frames: bool = False
+    has_room_for_all_frames: bool = False
     has_no_image: bool = False
     observes_one_array: bool = False
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pydantic
 
-from argmax.errors import ArgmaxError, brief, did_you_mean
+from argmax.errors import ArgmaxError, did_you_mean, short_repr
 from argmax.settings.base import Settings
 from argmax.settings.fields import ANY_NAME, dotted_fields
 
@@ -57,12 +57,12 @@ def _explain(schema: type[Settings], key: str, problem: "ErrorDetails") -> str:
     if problem["type"] == "missing":
         return f"'{key}' is required."
     if problem["type"] == "model_type":
-        return f"'{key or 'the config'}' should be a section of keys, not {brief(problem['input'])}."
+        return f"'{key or 'the config'}' should be a section of keys, not {short_repr(problem['input'])}."
     message = str(problem["msg"]).removeprefix("Value error, ").removeprefix("Input ")
     message = message.removesuffix(", got a number with a fractional part")
     if not message.startswith("should"):
         return f"{key}: {message}" if key else message
-    return f"'{key}' {message}, not {brief(problem['input'])}."
+    return f"'{key}' {message}, not {short_repr(problem['input'])}."
 
 
 def _nearest_key(schema: type[Settings], key: str) -> str:

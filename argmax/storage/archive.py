@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 
 from argmax.errors import ArgmaxError, format_bytes
-from argmax.files import Place, write_atomically
+from argmax.files import PathOrFile, write_atomically
 
 META = "meta"
 MOST_ARRAYS = 100_000
@@ -25,7 +25,7 @@ SMALL_CONTENTS = 2**25  # bytes that a file may unpack to, however low a reader 
 
 
 def write_archive(
-    path: Place, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray], compress: bool = False
+    path: PathOrFile, meta: Mapping[str, Any], arrays: Mapping[str, np.ndarray], compress: bool = False
 ) -> None:
     """Write arrays, and `meta` as JSON, to an `.npz` file. Writing to a path is atomic."""
     members = {META: np.frombuffer(json.dumps(meta).encode(), np.uint8), **arrays}
@@ -38,7 +38,7 @@ def write_archive(
 
 
 def read_archive(
-    path: Place, what: str, expansion: int = LARGEST_EXPANSION
+    path: PathOrFile, what: str, expansion: int = LARGEST_EXPANSION
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Read an `.npz` file safely, and return its JSON metadata, which is empty if there is none, and its arrays.
 
@@ -57,7 +57,7 @@ def read_archive(
     return meta, arrays
 
 
-def check_format(meta: Mapping[str, Any], kind: str, newest: int, path: Place) -> None:
+def check_format(meta: Mapping[str, Any], kind: str, newest: int, path: PathOrFile) -> None:
     """Refuse a file unless its metadata says that it is of this `kind`, in a format from 1 to `newest`."""
     if meta.get("kind") != kind:
         found = f"it holds {meta['kind']}" if "kind" in meta else "Argmax did not write it"
@@ -69,7 +69,7 @@ def check_format(meta: Mapping[str, Any], kind: str, newest: int, path: Place) -
 
 
 @contextlib.contextmanager
-def reading(path: Place, what: str) -> Iterator[None]:
+def reading(path: PathOrFile, what: str) -> Iterator[None]:
     """A context manager that turns any failure to read or parse a file into an `ArgmaxError` that names the file.
 
     Every exception is caught, since damaged data makes parsers raise nearly anything. `what` names the kind of file.

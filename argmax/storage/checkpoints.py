@@ -97,7 +97,7 @@ class Checkpoints:
         return None if self._manifest is None else int(self._manifest["step"])
 
     @property
-    def stored_numbers(self) -> int | None:
+    def max_weight_count(self) -> int | None:
         """An upper bound on the number of weights in the checkpoint, from its size. None if there is no checkpoint."""
         return None if self._manifest is None else int(self._manifest["state"]["bytes"]) // 2
 

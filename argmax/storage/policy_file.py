@@ -8,8 +8,8 @@ import numpy as np
 
 from argmax.envs.encoding.spaces import LARGEST_OBSERVATION, Space, build_space, describe_space
 from argmax.envs.running_statistics import Statistics
-from argmax.envs.wrappers.layers import KINDS
-from argmax.files import Place
+from argmax.envs.wrappers.layers import STATISTICS_KINDS
+from argmax.files import PathOrFile
 from argmax.plugs.slots import is_custom
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
 from argmax.version import VERSION
@@ -43,7 +43,7 @@ class SavedPolicy:
     statistics: dict[str, Statistics] = field(default_factory=dict)
 
 
-def write_policy(path: Place, policy: SavedPolicy) -> None:
+def write_policy(path: PathOrFile, policy: SavedPolicy) -> None:
     """Write a policy file, to a path or to an open file."""
     meta = {
         "kind": KIND,
@@ -65,7 +65,7 @@ def waiting_version(path: Path) -> Path:
     return path.with_name(f"{path.name}.waiting")
 
 
-def read_policy(path: Place) -> SavedPolicy:
+def read_policy(path: PathOrFile) -> SavedPolicy:
     """Read and check a policy file. If a newer version waits beside the file to replace it, that one is read."""
     if isinstance(path, Path) and path.is_file() and waiting_version(path).exists():
         path = waiting_version(path)
@@ -76,8 +76,8 @@ def read_policy(path: Place) -> SavedPolicy:
             raise ValueError(f"'{odd[0].removeprefix(WEIGHTS)}' does not hold numbers")
         weights = _with_prefix(WEIGHTS, arrays)
         statistics = {
-            kind: Statistics.of_arrays(found)
-            for kind in KINDS
+            kind: Statistics.from_arrays(found)
+            for kind in STATISTICS_KINDS
             if (found := _with_prefix(f"{STATISTICS}{kind}/", arrays))
         }
         # A link of the user's own may take observations of any size with few weights.

@@ -53,7 +53,7 @@ class Request(pydantic.BaseModel):
     keys: dict[str, Any]
 
 
-def is_whole(summary: dict[str, Any]) -> bool:
+def is_complete_summary(summary: dict[str, Any]) -> bool:
     """Whether a run's summary has every entry that Argmax reads back from `summary.json`."""
     return _Summary.model_fields.keys() <= summary.keys()
 
@@ -114,7 +114,7 @@ class RunFolder:
         return self.config_file.exists()
 
     @contextlib.contextmanager
-    def claimed(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Lock the folder for the length of the block, or raise `FolderBusyError` if another process has the lock.
 
         The system drops the lock when its process ends, however that happens.

@@ -86,8 +86,8 @@ def _update_terms(agent: Agent) -> dict[str, UpdateTerm]:
 
 def _find_problem(program: Program, compiled: bool) -> str | None:
     """Describe what is wrong with a program's values, gradient or compilation. None if nothing is."""
-    assert program.learn
-    parameters = program.learn.parameters
+    assert program.optimizer
+    parameters = program.optimizer.parameters
     with program.trial():
         result = program()[LOSS]
         seed = chainer.Variable(result.xp.ones_like(result.array))
@@ -113,11 +113,11 @@ def _compiles_to(program: Program, gradients: dict[int, np.ndarray]) -> bool:
 
     Raises NotCompilableError if the program cannot be compiled.
     """
-    assert program.learn
-    device = program.learn.device
+    assert program.optimizer
+    device = program.optimizer.device
     traced = probe(program).trace
     outputs = {name: device.zeros(value.shape, value.dtype) for name, value in traced.outputs.items()}
-    found = {id(parameter): device.zeros(parameter.shape) for parameter in program.learn.parameters}
+    found = {id(parameter): device.zeros(parameter.shape) for parameter in program.optimizer.parameters}
     run = device.load(lower(traced, outputs, lambda parameter: found[id(parameter)]).operations)
     check_plan(program, traced, run, outputs)
     with program.trial():

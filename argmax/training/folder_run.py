@@ -16,7 +16,7 @@ from argmax.config.schema import RunConfig
 from argmax.config.stored import config_text, needs_trust
 from argmax.engine.arrays import State
 from argmax.envs.base import Environments
-from argmax.envs.wrappers.inspection import has_learning_aid
+from argmax.envs.wrappers.inspection import has_reward_scaling
 from argmax.errors import TrainingError
 from argmax.plugs.slots import Stage
 from argmax.storage.checkpoints import Checkpoints
@@ -133,7 +133,7 @@ class FolderRun:
 
     def _drop_scores_that_wrappers_spoiled(self, envs: Environments) -> None:
         """Warn of a 0.1.0 run's scores, and forget its best one, if wrappers may have made them wrong."""
-        has_aid = envs.inspect(has_learning_aid)
+        has_aid = envs.inspect(has_reward_scaling)
         if has_aid or self._agent.core.policy.statistics:
             logger.warning(
                 "The scores so far are from a version that took a wrapper's scaled rewards or fresh statistics for "

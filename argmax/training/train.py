@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple
 
-from argmax.agents.builder import settled
+from argmax.agents.builder import with_resolved_network
 from argmax.agents.checks.idle_keys import warn_of_idle_keys
 from argmax.agents.checks.preflight import check_can_learn, run_facts
 from argmax.agents.preset_agents import build_agent
@@ -28,7 +28,7 @@ from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import Stage
 from argmax.ray_cluster import LOCAL
 from argmax.storage.checkpoints import Checkpoints
-from argmax.storage.run_folder import RunFolder, is_whole
+from argmax.storage.run_folder import RunFolder, is_complete_summary
 from argmax.training.driver.callbacks import Callback, Callbacks, as_callbacks, make_callbacks
 from argmax.training.driver.signals import Interruption
 from argmax.training.evaluation.evaluator import EpisodeScorer, Evaluator
@@ -104,13 +104,13 @@ def open_problem(config: RunConfig, plugs: PlugResolver, stack: contextlib.ExitS
     if config.env is None:
         assert config.demos
         observations, actions = logged_spaces(config.demos, plugs)
-        return LearningProblem(settled(config, observations), None, observations, actions)
+        return LearningProblem(with_resolved_network(config, observations), None, observations, actions)
     plugs.require_trust(config.env.code(plugs.objects))
     if config.distributed and config.distributed.address != LOCAL:  # a cluster can run code in whoever connects
         plugs.require_trust([f"the Ray cluster at {config.distributed.address}"])
     envs = stack.enter_context(make_environments(config.env, config.threads, plugs.objects_for(Stage.ENVIRONMENT)))
     observations = envs.observation_encoding.space
-    return LearningProblem(settled(config, observations), envs, observations, envs.action_space)
+    return LearningProblem(with_resolved_network(config, observations), envs, observations, envs.action_space)
 
 
 def run_config(
@@ -132,7 +132,7 @@ def run_config(
         folder = where if isinstance(where, RunFolder) and where.state.is_dir() else None
         checkpoints = None
         if folder:
-            stack.enter_context(folder.claimed())
+            stack.enter_context(folder.locked())
             if config.env is None and (path := Checkpoints(folder.state).dataset_file):
                 use_stored_copy(path, plugs)  # now, since the spaces are those of the run's own copy
         problem = open_problem(config, plugs, stack)
@@ -142,7 +142,7 @@ def run_config(
             if finished := _finished_run(folder, config, plugs):
                 return finished
             checkpoints = _open_checkpoints(folder, problem, plugs)
-        stored_weights = checkpoints.stored_numbers if checkpoints else None
+        stored_weights = checkpoints.max_weight_count if checkpoints else None
         agent = build_agent(problem.observation_space, problem.action_space, config, plugs, stored_weights)
         check_can_learn(agent.core.builder)
         if not is_trial:
@@ -166,7 +166,7 @@ def run_config(
         )
         if not (folder and checkpoints):
             folder = where if isinstance(where, RunFolder) else RunFolder.new(where)
-            stack.enter_context(folder.claimed())
+            stack.enter_context(folder.locked())
             require_same(folder, config)  # another process may have been quicker
             checkpoints = Checkpoints(folder.state)
         logger.info("Training %s on %s, in %s.", config.agent.name, agent.device, folder.path)
@@ -210,7 +210,7 @@ def _finished_run(folder: RunFolder, config: RunConfig, plugs: PlugResolver) -> 
     Trackers that lack part of a finished run's log are sent the rest.
     """
     summary = folder.read_summary()
-    if not (is_whole(summary) and summary["finished"] and folder.last.exists() and folder.best.exists()):
+    if not (is_complete_summary(summary) and summary["finished"] and folder.last.exists() and folder.best.exists()):
         return None
     stored = stored_config(folder) if summary.get("ended_by_callback") else None
     is_ended = stored is not None and stored.callbacks == config.callbacks

@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 from argmax.agents.agent import Agent
 from argmax.envs.base import Environments
 from argmax.envs.making import settings_of
-from argmax.errors import ArgmaxError, brief
-from argmax.playing.environments import described, make_or_adopt
+from argmax.errors import ArgmaxError, short_repr
+from argmax.playing.environments import env_settings_from, make_or_adopt
 from argmax.training.driver.callbacks import Callbacks, CallbackTask, as_callbacks
 from argmax.training.driver.driver import Driver, Row, Unit
 from argmax.training.driver.phases import Stepping, remaining_phases
@@ -41,7 +41,7 @@ class Trainer:
 
     def __init__(self, agent: Agent, env: Any = None, *, callbacks: Callbacks = (), progress: bool = True) -> None:
         if not isinstance(agent, Agent):
-            raise ArgmaxError(f"Trainer takes an agent and then an environment, and its first is {brief(agent)}.")
+            raise ArgmaxError(f"Trainer takes an agent and then an environment, and its first is {short_repr(agent)}.")
         self.agent = agent
         self.episodes: list[Episode] = []
         self._callbacks = as_callbacks(callbacks)
@@ -52,7 +52,7 @@ class Trainer:
             envs = make_or_adopt(agent, env)
             warn_of_wrappers(agent, envs)
             self._stepping = _SteppingInSharedEnvironments(agent, envs)
-            if not agent.config.env and (settings := described(env) or settings_of(env)):
+            if not agent.config.env and (settings := env_settings_from(env) or settings_of(env)):
                 # The agent and its saved policy can then be evaluated without naming an environment.
                 agent.core.config = agent.config.model_copy(update={"env": settings})
         self._learner = agent.core.start_learning()

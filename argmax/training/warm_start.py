@@ -11,7 +11,7 @@ from argmax.config.saved_policies import find_policy
 from argmax.datasets.action_names import check_against_policy
 from argmax.engine.frontend.links import get_weights
 from argmax.errors import ArgmaxError
-from argmax.files import Place
+from argmax.files import PathOrFile
 from argmax.networks.layer_names import is_named, layer_name, require_layers
 from argmax.storage.archive import read_archive
 from argmax.storage.policy_file import LARGEST_EXPANSION, SavedPolicy, read_policy
@@ -108,7 +108,7 @@ def _layers(paths: Iterable[str]) -> list[str]:
     return sorted(set(map(layer_name, paths)))
 
 
-def _with_argmax_names(arrays: dict[str, np.ndarray], path: Place) -> dict[str, np.ndarray]:
+def _with_argmax_names(arrays: dict[str, np.ndarray], path: PathOrFile) -> dict[str, np.ndarray]:
     """A plain weights file's arrays, renamed to Argmax's paths if they are those of a ChainerRL Nature DQN."""
     if non_numeric := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
         raise ArgmaxError(f"'{non_numeric[0]}' in {path} does not hold numbers.")

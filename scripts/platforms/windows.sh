@@ -30,6 +30,6 @@ if [ $# -gt 0 ]; then
     exit
 fi
 windows_python -m argmax doctor --small
-windows_python -m pytest -q -n 2 tests/engine tests/cli/test_pipes.py tests/training/test_other_systems.py \
+windows_python -m pytest -q -n 2 tests/engine tests/cli/test_pipes.py tests/storage/test_held_files.py \
     tests/experiments/test_sweep.py tests/experiments/test_tune.py
 windows_python scripts/kill_and_resume.py --kills 5 --steps 10000 --hold

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import argmax
 from argmax.agents import BBF, BTR
-from argmax.agents.builder import settled
+from argmax.agents.builder import with_resolved_network
 from argmax.agents.preset_agents import build_agent
 from argmax.config.loading import load_config
 from argmax.plugs.resolver import PlugResolver
@@ -62,7 +62,7 @@ IN_SOURCES = {
 
 @pytest.mark.parametrize("name", IN_SOURCES)
 def test_a_recipe_has_the_parameters_of_its_source(name):
-    config = settled(load_config(name, {"device": "cpu", "engine": "eager", "demos": None}), SCREENS)
+    config = with_resolved_network(load_config(name, {"device": "cpu", "engine": "eager", "demos": None}), SCREENS)
     agent = build_agent(SCREENS, spaces.Discrete(ACTIONS), config, PlugResolver())
     _ = agent.core.builder.objective
     assert sum(parameter.size for parameter in agent.core.networks.optimizer.parameters) == sum(IN_SOURCES[name])
@@ -71,7 +71,7 @@ def test_a_recipe_has_the_parameters_of_its_source(name):
 @pytest.mark.parametrize("name", ["spr", "bbf", "btr"])
 def test_a_preset_has_its_papers_network_on_atari_without_its_config(name):
     def network_of(*source):
-        return settled(load_config(*source), SCREENS).network
+        return with_resolved_network(load_config(*source), SCREENS).network
 
     paper = network_of(name)
     assert network_of({"env": "ALE/Pong-v5", "agent": name}) == paper

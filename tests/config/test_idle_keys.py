@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import argmax
-from argmax.agents.builder import settled
+from argmax.agents.builder import with_resolved_network
 from argmax.agents.checks.idle_keys import idle_keys
 from argmax.agents.settings.presets import PRESETS
 from argmax.config.layers import flatten
@@ -265,8 +265,8 @@ def test_a_key_changes_the_run_or_else_is_named_in_a_warning(caplog):
 
 @pytest.mark.parametrize(("key", "overrides"), IDLE)
 def test_idle_keys_are_found(key, overrides):
-    config = settled(load_config(PLAIN, overrides), toys.VECTORS)
-    assert key in idle_keys(config, RunFacts(is_on_cpu=True, has_small_frames=True))
+    config = with_resolved_network(load_config(PLAIN, overrides), toys.VECTORS)
+    assert key in idle_keys(config, RunFacts(is_on_cpu=True, has_room_for_all_frames=True))
 
 
 def test_the_warning_comes_once_with_its_reason_from_python_and_not_on_resuming(caplog):

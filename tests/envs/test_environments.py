@@ -109,7 +109,7 @@ def test_history_and_wrappers_from_the_config():
     wrappers = [{"name": "TimeLimit", "kwargs": {"max_episode_steps": 5}}, "tests.envs.test_environments:Doubled"]
     run = toys.train(env__history=3, env__wrappers=wrappers)
     assert run.metrics[0]["return"] == 10
-    assert run.agent.core.learner.replay.storage.own.frames_added == 300 + 60
+    assert run.agent.core.learner.replay.storage.ring.frames_added == 300 + 60
     env = argmax.load("run", trust=True).make_env()
     first = env.reset(seed=0)[0]
     second = env.step(0)[0]

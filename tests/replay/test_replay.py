@@ -120,7 +120,7 @@ def test_batches_equal_a_naive_list_after_wraps(script, stack, capacity, n_step,
         )
     steps, following = play(script, stack)
     for number, (stream, step) in enumerate(steps):
-        sampler.storage.own.add(stream, step)
+        sampler.storage.ring.add(stream, step)
         if not is_tight:
             assert len(sampler.storage) == min(number + 1, capacity)
         if number % 7 == 0 or number == len(steps) - 1:
@@ -155,7 +155,7 @@ def test_the_gpu_samples_what_the_host_samples(options, where, backwards, mock, 
     for chunk in np.split(np.arange(4000), [0, 1, 5, 300, 1500, 1501, 1510, 3900]):
         for number in chunk:
             for sampler in samplers:
-                sampler.storage.own.add(*steps[number])
+                sampler.storage.ring.add(*steps[number])
         ours, theirs = map(sample, samplers)
         np.testing.assert_allclose(ours.pop("weights"), theirs.pop("weights"), rtol=1e-5)
         np.testing.assert_equal(ours, theirs)
@@ -169,7 +169,7 @@ def test_the_gpu_samples_what_the_host_samples(options, where, backwards, mock, 
 def filled(count, **options):
     sampler = replay(**options)
     for stream, step in play([(0, "on")] * count, 2)[0]:
-        sampler.storage.own.add(stream, step)
+        sampler.storage.ring.add(stream, step)
     return sampler
 
 
@@ -190,7 +190,7 @@ def test_priorities_and_weights_by_hand():
     batch = sample(sampler)
     chosen = np.array([1, 2, 5])[batch["actions"]]
     np.testing.assert_allclose(batch["weights"], np.sqrt(chosen.min() / chosen), rtol=1e-6)
-    sampler.storage.own.add(*play([(0, "on")], 2, first=3)[0][0])
+    sampler.storage.ring.add(*play([(0, "on")], 2, first=3)[0][0])
     np.testing.assert_allclose(sampler.get_state()["priorities"][:5], [1, 2, 5, 5, 0])
 
 
@@ -247,7 +247,7 @@ def test_prioritized_samples_follow_the_stream_and_the_running_sum():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(layouts, "SMALL_STORE", 0)
         sampler = replay(capacity=100, priorities=PRIORITIES, seed=5)
-    ring = sampler.storage.own
+    ring = sampler.storage.ring
     random = np.random.default_rng(0)
     priorities = np.zeros(100)
     highest = 1.0
@@ -306,7 +306,7 @@ def test_frames_that_do_not_compress_stop_the_run_before_memory_runs_out():
 
 
 def test_a_stack_takes_one_new_frame():
-    assert filled(100).storage.own.frames_added in (101, 102)
+    assert filled(100).storage.ring.frames_added in (101, 102)
 
 
 def test_a_replay_that_cannot_fit_is_refused_with_the_estimate():
@@ -318,5 +318,5 @@ def test_short_episodes_that_crowd_out_steps_are_reported(monkeypatch, caplog):
     monkeypatch.setattr(layouts, "SMALL_STORE", 0)
     sampler = replay(capacity=200)
     for stream, step in play([(0, "terminated")] * 300, 2)[0]:
-        sampler.storage.own.add(stream, step)
+        sampler.storage.ring.add(stream, step)
     assert caplog.text.count("replay.frames_per_step") == 1

@@ -27,7 +27,7 @@ IMAGES = {"env.id": "tests.toys:small_images", "env.history": 2, "eval.episodes"
 
 def frames_of(agent):
     storage = agent.core.learner.replay.storage
-    return storage.frames.read(0, min(storage.own.frames_added, storage.layout.frames))
+    return storage.frames.read(0, min(storage.ring.frames_added, storage.layout.frames))
 
 
 def screens(compress, steps, side=84):

@@ -12,7 +12,7 @@ import argmax
 from argmax import ArgmaxError, Demonstrations
 from argmax.agents import CQL
 from argmax.cli import main
-from argmax.datasets.atari_frames import as_observations
+from argmax.datasets.atari_frames import preprocess_screens
 from argmax.datasets.selections import Selection
 from argmax.envs.atari import AtariGame
 from argmax.envs.settings import AtariSettings
@@ -110,7 +110,7 @@ def test_held_out_steps_are_never_learned_from(episodes):
         part.encoded(agent.core.policy.observations, agent.core.policy.actions, False)
         for part in agent.core.dataset.split()
     )
-    rows = np.concatenate([part.observations[part.places, 0] for part in (kept, held)])
+    rows = np.concatenate([part.observations[part.observation_indices, 0] for part in (kept, held)])
     assert sorted(rows) == [row for row in range(len(logged)) if row % 100 != 99]
     assert 0.09 <= len(held) / len(rows) <= 0.1
     assert agent.core.builder.replay_spec().whole_layout.pinned_rows == len(kept)
@@ -181,7 +181,7 @@ def test_raw_atari_screens_become_what_the_game_would_show():
     game = AtariGame("pong", 4, AtariSettings(no_op_starts=0), render_mode="rgb_array")
     game.reset(seed=0)
     seen, screens = zip(*((game.step(0)[0].copy(), game.render().copy()) for _ in range(8)), strict=True)
-    ours = as_observations(np.array(screens), 4)
+    ours = preprocess_screens(np.array(screens), 4)
     assert ours.shape == (8, 4, 84, 84)
     assert not ours[0, :3].any()
     assert abs(ours[-1].astype(int) - seen[-1]).max() <= 1  # nothing moves yet, so the emulator's maximum is the same

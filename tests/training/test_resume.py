@@ -177,7 +177,7 @@ def test_only_some_keys_may_differ_and_schedules_keep_their_length():
 
 def test_a_second_process_is_refused():
     toys.train(steps=50)
-    with RunFolder(Path("run")).claimed():
+    with RunFolder(Path("run")).locked():
         result = toys.command("train", "--resume", "run", "steps=100")
     assert (result.returncode, "another process" in result.stderr) == (2, True)
 

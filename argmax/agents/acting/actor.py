@@ -8,7 +8,7 @@ import numpy as np
 from argmax.agents.acting.exploration import Exploration
 from argmax.agents.acting.policy import Policy, PolicyOutputs
 from argmax.engine.arrays import State
-from argmax.envs.base import Transitions, never_empty, refuse_unless_finite
+from argmax.envs.base import Transitions, allow_all_if_empty, refuse_unless_finite
 from argmax.envs.encoding.values import require_finite
 from argmax.errors import ArgmaxError, NonFiniteValuesError
 
@@ -109,10 +109,12 @@ class Actor:
             refuse_unless_finite("a Q-value", q, step, NonFiniteValuesError)
         if masks is not None:
             require_a_legal_action(masks[list(rows)], step)
-            masks = never_empty(masks)
+            masks = allow_all_if_empty(masks)
         return exploration.choose(q, masks, step, first_stream)
 
-    def catch_up(self, observations: np.ndarray, rows: Iterable[int], first_stream: int = 0) -> dict[str, np.ndarray]:
+    def advance_states(
+        self, observations: np.ndarray, rows: Iterable[int], first_stream: int = 0
+    ) -> dict[str, np.ndarray]:
         """Bring the recurrent states of the environments in `rows` past these observations, and give them to store.
 
         A recurrent network is run on any observation that it did not act on. The result has the `states` from before
@@ -129,9 +131,9 @@ class Actor:
             "next_states": np.array([self.episodes.states.get(stream, self._zeros) for stream in streams]),
         }
 
-    def take_in(self, transitions: Transitions, first_stream: int = 0) -> Transitions:
+    def finish_steps(self, transitions: Transitions, first_stream: int = 0) -> Transitions:
         """Add any recurrent states to these transitions so that they can be stored, and end the episodes they end."""
-        if extras := self.catch_up(transitions.observations, transitions.streams, first_stream):
+        if extras := self.advance_states(transitions.observations, transitions.streams, first_stream):
             transitions = replace(transitions, extras=transitions.extras | extras)
         terminated = transitions.terminated.tolist()
         truncated = transitions.truncated.tolist()

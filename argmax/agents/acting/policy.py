@@ -127,7 +127,7 @@ class Policy:
     ) -> tuple[Variable, Variable | None]:
         """The network's output and its next recurrent states, as Chainer variables. Every other method runs this.
 
-        Call it within `in_chainer`, unless it is being compiled. `fractions` are for a head that takes them, and are
+        Call it within `eager_mode`, unless it is being compiled. `fractions` are for a head that takes them, and are
         evenly spaced by default.
         """
         link = self._source.acting
@@ -142,7 +142,7 @@ class Policy:
         return self._in_reward_units(self.head.q(output))
 
     @contextlib.contextmanager
-    def in_chainer(self, with_gradients: bool = False) -> Iterator[None]:
+    def eager_mode(self, with_gradients: bool = False) -> Iterator[None]:
         """A block in which `forward` runs in plain Chainer: in test mode, with no noise, and on the policy's device."""
         with self.device, chainer.using_config("train", False), chainer.using_config("enable_backprop", with_gradients):
             self._source.settle()
@@ -187,7 +187,7 @@ class Policy:
         values, q = np.zeros((2, len(observations), self.actions.count), np.float32)
         xp = self.device.xp
         states: Variable | None = None
-        with self.in_chainer():
+        with self.eager_mode():
             for rows, is_start in self._eager_batches(observations, starts):
                 if self.state_size and is_start:
                     states = chainer.Variable(xp.zeros((len(rows), self.state_size), np.float32))

@@ -21,10 +21,10 @@ from argmax.engine.arrays import State
 from argmax.engine.chainer_loader import F, Variable
 from argmax.engine.plan.routines import in_parallel
 from argmax.engine.random_streams import derive_seed
-from argmax.envs.base import Transitions, never_empty
+from argmax.envs.base import Transitions, allow_all_if_empty
 from argmax.networks.base import QNetworkBase
 from argmax.networks.layers.recurrent import Unrolled
-from argmax.replay.sampling.columns import Column, Scheme
+from argmax.replay.sampling.columns import Column, SamplingScheme
 from argmax.replay.sampling.n_step import NStepWindow
 from argmax.replay.sampling.routines import Workspace, read_observation, read_step
 from argmax.replay.spec import ReplaySpec
@@ -55,7 +55,7 @@ def lambda_return(nets: Nets, batch: Batch) -> Variable:
 
 
 @dataclass(frozen=True)
-class RolloutScheme(Scheme):
+class RolloutScheme(SamplingScheme):
     """PQN's way of sampling: it goes through a rollout in shuffled minibatches, and gives each step its λ-return.
 
     Attributes:
@@ -157,7 +157,7 @@ class RolloutLearner(Learner):
 
     def store(self, transitions: Transitions, first_stream: int = 0) -> None:
         """Add steps to the rollout, and learn from it once it is full. Steps that do not fit start the next rollout."""
-        ring = self.replay.storage.own
+        ring = self.replay.storage.ring
         size = self._scheme.size
         waiting = transitions.streams
         with self._networks.device:
@@ -185,7 +185,7 @@ class RolloutLearner(Learner):
 
     def _highest_next_values(self, transitions: Transitions) -> np.ndarray:
         q = self._policy.run(transitions.next_observations, transitions.extras.get("next_states"))["q"]
-        masks = None if transitions.next_masks is None else never_empty(transitions.next_masks)
+        masks = None if transitions.next_masks is None else allow_all_if_empty(transitions.next_masks)
         return np.asarray(only_legal(q, masks).max(axis=1))
 
     def _learn(self) -> None:

@@ -64,9 +64,9 @@ def _make_up_batch(program: UpdateProgram) -> None:
 
 def _require_gradient(key: str, loss: Variable, program: UpdateProgram) -> None:
     """Raise an error if a user's loss has no gradient, or reaches parameters that the optimizer does not train."""
-    assert program.learn
+    assert program.optimizer
     reached = parameters_behind(loss)
-    trained = {id(parameter) for parameter in program.learn.parameters}
+    trained = {id(parameter) for parameter in program.optimizer.parameters}
     if any(id(parameter) not in trained for parameter in reached):
         raise ArgmaxError(
             f"{key} uses parameters that nothing trains. To train them, make the loss a chainer.Chain that creates "

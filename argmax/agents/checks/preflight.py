@@ -39,7 +39,7 @@ def run_facts(builder: AgentBuilder, environments: int | None = None) -> RunFact
     return RunFacts(
         is_on_cpu=builder.networks.device.name == "cpu",
         has_other_env_count=bool(env and environments and environments != env.num_envs),
-        has_small_frames=layout.own_frames == replace(layout, frames_per_step=1.0).own_frames,
+        has_room_for_all_frames=layout.agent_frames == replace(layout, frames_per_step=1.0).agent_frames,
         has_no_image=not has_image(builder.policy.observations),
         observes_one_array=not builder.policy.observations.is_composite,
     )

@@ -41,7 +41,7 @@ class UpdateProgram(Program):
             function=self._update,
             inputs={**reader.inputs, **totals, "count": networks.optimizer.updates},
             guards=[*guards, custom_td_loss.guard] if custom_td_loss else guards,
-            learn=networks.optimizer,
+            optimizer=networks.optimizer,
             limits=reader.limits | {"count": LONG_RUN},
             opaque=custom_td_loss.opaque if custom_td_loss else (),
         )

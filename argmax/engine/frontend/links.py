@@ -42,12 +42,12 @@ def parameters_behind(variable: Variable) -> list[Parameter]:
 
 def has_direct_parameters(link: Link) -> bool:
     """Whether the link itself has parameters, not counting those of its children."""
-    return bool(link._params)  # type: ignore[attr-defined]  # noqa: SLF001 (`params()` includes the children's)
+    return bool(link._params)  # noqa: SLF001 (`params()` includes the children's)
 
 
 def persistent_names(link: Link) -> set[str]:
     """The names of the link's persistent attributes, such as batch statistics, not counting those of its children."""
-    return set(link._persistent)  # type: ignore[attr-defined]  # noqa: SLF001 (Chainer has no public list of them)
+    return set(link._persistent)  # noqa: SLF001 (Chainer has no public list of them)
 
 
 def persistent_locations(link: Link) -> dict[str, tuple[Link, str]]:

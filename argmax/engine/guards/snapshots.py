@@ -272,14 +272,14 @@ def update_hooks(rule: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 def array_holder(variable: Variable) -> list[Array | None]:
     """The list of one item in which Chainer keeps a variable's array. Setting `variable.array` replaces the item."""
     # No public attribute can be tracked without calling a property before each run of a plan.
-    holder: list[Array | None] = variable._data  # type: ignore[attr-defined]  # noqa: SLF001
+    holder: list[Array | None] = variable._data  # noqa: SLF001
     return holder
 
 
 def is_persistent(owner: Any, name: object) -> bool:
     """Whether `owner` is a link, and `name` is one of its persistent attributes, such as a batch statistic."""
     # Chainer has no public list of them, and `frontend.links.persistent_names` is in a package that imports this one.
-    return isinstance(owner, chainer.Link) and name in owner._persistent  # type: ignore[attr-defined]  # noqa: SLF001
+    return isinstance(owner, chainer.Link) and name in owner._persistent  # noqa: SLF001
 
 
 def code_objects(code: types.CodeType) -> Iterator[types.CodeType]:

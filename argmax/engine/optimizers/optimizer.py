@@ -131,7 +131,7 @@ class Optimizer:
             parameter.update_rule.t = count - self._lags[id(parameter)]
             if settings.decay and decays(parameter) and parameter.update_rule.enabled:
                 parameter.array -= rate * settings.decay * parameter.array
-            parameter.update()  # type: ignore[attr-defined]
+            parameter.update()
         self.gradient_norm.fill(norm)
         self.updates.fill(count + 1)
 

@@ -59,7 +59,7 @@ def trace_call(program: Program) -> TracedCall:
                 raise NotCompilableError(f"it changes {what} while it runs. Do that in `__init__` or in a hook")
         return outputs
 
-    return TracedCall(trace(call, program.learn.parameters if program.learn else ()), kept_variables)
+    return TracedCall(trace(call, program.optimizer.parameters if program.optimizer else ()), kept_variables)
 
 
 def probe(program: Program) -> TracedCall:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from argmax.envs.encoding.spaces import Labelled, Space
-from argmax.errors import ArgmaxError, brief
+from argmax.envs.encoding.spaces import LabelledDiscrete, Space
+from argmax.errors import ArgmaxError, short_repr
 
 MAX_COMBINATIONS = 4096  # the most actions that a MultiDiscrete may have, since each is one output of the network
 
@@ -60,16 +60,16 @@ class ActionEncoding:
         choices = np.reshape(np.unravel_index(index, self._sizes), self.space.shape)
         return (choices + self.space.start).astype(self.space.dtype)
 
-    def as_users(self, index: int) -> Any:
+    def to_user_action(self, index: int) -> Any:
         """The action that a user sees for the agent's action `index`: its label if any, or else the environment's."""
-        return self.space.labels[index] if isinstance(self.space, Labelled) else self.decode(index)
+        return self.space.labels[index] if isinstance(self.space, LabelledDiscrete) else self.decode(index)
 
-    def index_of_users(self, action: Any) -> np.ndarray:
-        """The agent's action, as a batch of one, for an action in the form that `as_users` gives."""
-        if not isinstance(self.space, Labelled):
+    def from_user_action(self, action: Any) -> np.ndarray:
+        """The agent's action, as a batch of one, for an action in the form that `to_user_action` gives."""
+        if not isinstance(self.space, LabelledDiscrete):
             return self.encode([action])
         if action not in self.space.labels:
-            raise ArgmaxError(f"the action {brief(action)} is none of {brief(self.space.labels)}.")
+            raise ArgmaxError(f"the action {short_repr(action)} is none of {short_repr(self.space.labels)}.")
         return np.array([self.space.labels.index(action)])
 
     def encode(self, actions: Any) -> np.ndarray:
@@ -95,7 +95,7 @@ class ActionEncoding:
             rows = [self._joint_mask(mask) if is_multi_discrete and isinstance(mask, tuple) else mask for mask in masks]
         if any(np.size(row) != self.count for row in (rows[:1] if is_one_array else rows)):
             raise ArgmaxError(
-                f"an action mask should have one entry for each of {self.count} actions, not {brief(rows[0])}."
+                f"an action mask should have one entry for each of {self.count} actions, not {short_repr(rows[0])}."
             )
         values = np.array(rows if is_one_array else [np.ravel(row) for row in rows]).reshape(len(rows), self.count)
         if values.dtype == np.bool_:
@@ -103,7 +103,7 @@ class ActionEncoding:
         lists_indices = self.count > 2 and (values == np.arange(self.count)).all(axis=1).any()
         if values.dtype.kind not in "iuf" or not (values >= 0).all() or lists_indices:
             raise ArgmaxError(
-                f"an action mask should have 1 for each legal action and 0 for each other, not {brief(rows[0])}."
+                f"an action mask should have 1 for each legal action and 0 for each other, not {short_repr(rows[0])}."
             )
         return values.astype(bool)
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
-from argmax.errors import ArgmaxError, brief
+from argmax.errors import ArgmaxError, short_repr
 
 Space: TypeAlias = Any
 """A `gymnasium.Space`."""
@@ -23,7 +23,7 @@ Label: TypeAlias = int | float | str
 """What logged data calls an action: a name or a number."""
 
 
-class Labelled(spaces.Discrete):  # type: ignore[type-arg,unused-ignore]
+class LabelledDiscrete(spaces.Discrete):  # type: ignore[type-arg,unused-ignore]
     """A Discrete space whose actions have labels: names, or numbers with gaps between them, as a table may log.
 
     An agent gives a user these labels as its actions.
@@ -34,7 +34,7 @@ class Labelled(spaces.Discrete):  # type: ignore[type-arg,unused-ignore]
         self.labels = list(labels)
 
     def __repr__(self) -> str:
-        return f"Discrete({self.n}) for {brief(self.labels)}"
+        return f"Discrete({self.n}) for {short_repr(self.labels)}"
 
 
 def space_of_actions(logged: Sequence[Label], listed: Sequence[Label]) -> Space:
@@ -48,12 +48,16 @@ def space_of_actions(logged: Sequence[Label], listed: Sequence[Label]) -> Space:
     first = labels[0]
     if isinstance(first, int) and labels == list(range(first, first + len(labels))):
         return spaces.Discrete(len(labels), start=first)
-    return Labelled(labels)
+    return LabelledDiscrete(labels)
 
 
 def labels_of(space: Space) -> list[Label]:
     """What the actions of a Discrete are called, in the order of a network's outputs."""
-    return space.labels if isinstance(space, Labelled) else list(range(int(space.start), int(space.start + space.n)))
+    return (
+        space.labels
+        if isinstance(space, LabelledDiscrete)
+        else list(range(int(space.start), int(space.start + space.n)))
+    )
 
 
 def describe_space(space: Space) -> dict[str, Any]:
@@ -63,7 +67,7 @@ def describe_space(space: Space) -> dict[str, Any]:
             bounds = {"low": _compact(space.low), "high": _compact(space.high)}
             return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
         case spaces.Discrete():
-            labels = {"labels": space.labels} if isinstance(space, Labelled) else {}
+            labels = {"labels": space.labels} if isinstance(space, LabelledDiscrete) else {}
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **labels}
         case spaces.MultiDiscrete():
             return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
@@ -73,7 +77,7 @@ def describe_space(space: Space) -> dict[str, Any]:
             return {"type": "Tuple", "parts": [describe_space(part) for part in space.spaces]}
         case spaces.Dict():
             return {"type": "Dict", "parts": [[key, describe_space(part)] for key, part in space.spaces.items()]}
-    raise ArgmaxError(f"{brief(space)} is not a space that Argmax takes. Those are {_SUPPORTED_NAMES}.")
+    raise ArgmaxError(f"{short_repr(space)} is not a space that Argmax takes. Those are {_SUPPORTED_NAMES}.")
 
 
 def require_readable(space: Space) -> None:
@@ -117,7 +121,7 @@ def build_space(description: dict[str, Any], most: int = LARGEST_OBSERVATION) ->
             low, high = (np.broadcast_to(np.array(bound, dtype), shape).copy() for bound in (low, high))
             return spaces.Box(low, high, tuple(shape), np.dtype(dtype).type)
         case {"type": "Discrete", "labels": list(labels)}:
-            return Labelled(labels)
+            return LabelledDiscrete(labels)
         case {"type": "Discrete", "n": n, "start": start}:
             return spaces.Discrete(n, start=start)
         case {"type": "MultiDiscrete", "nvec": nvec, "start": start}:
@@ -147,7 +151,7 @@ def require_same_space(what: str, ours: Space, theirs: Space, owner: str) -> Non
     of bytes, which is the agent's. So may its kind of number, other than bytes and bits, since all those become
     float32. Actions with labels stand for plain ones in the same order.
     """
-    both_have_labels = isinstance(ours, Labelled) and isinstance(theirs, Labelled)
+    both_have_labels = isinstance(ours, LabelledDiscrete) and isinstance(theirs, LabelledDiscrete)
     if _comparable(describe_space(ours)) != _comparable(describe_space(theirs)) or (
         both_have_labels and ours.labels != theirs.labels
     ):
@@ -160,12 +164,16 @@ def require_same_actions(ours: Space, theirs: Space, owner: str) -> None:
     Actions with labels stand for as many plain ones in order, unless that would make one number mean another.
     """
     are_discrete = isinstance(ours, spaces.Discrete) and isinstance(theirs, spaces.Discrete)
-    if not (are_discrete and ours.n == theirs.n and isinstance(ours, Labelled) != isinstance(theirs, Labelled)):
+    if not (
+        are_discrete
+        and ours.n == theirs.n
+        and isinstance(ours, LabelledDiscrete) != isinstance(theirs, LabelledDiscrete)
+    ):
         require_same_space("action", ours, theirs, owner)
     elif set(labels_of(ours)) == set(labels_of(theirs)):
         raise ArgmaxError(
-            f"the actions of {owner} are {brief(labels_of(theirs))}, and the agent's are the same numbers in another "
-            f"order, {brief(labels_of(ours))}. List them in rising order in demos.actions."
+            f"the actions of {owner} are {short_repr(labels_of(theirs))}, and the agent's are the same numbers in "
+            f"another order, {short_repr(labels_of(ours))}. List them in rising order in demos.actions."
         )
 
 

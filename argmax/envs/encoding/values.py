@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from argmax.errors import ArgmaxError, brief
+from argmax.errors import ArgmaxError, short_repr
 
 
 def as_reward(value: Any) -> float:
@@ -14,10 +14,10 @@ def as_reward(value: Any) -> float:
     array = np.asarray(value, object)
     if array.size > 1:
         raise ArgmaxError(
-            f"a reward should be one number, not {brief(value)}. Combine its parts, as TransformReward can."
+            f"a reward should be one number, not {short_repr(value)}. Combine its parts, as TransformReward can."
         )
     if not array.size or isinstance(array.item(), complex) or not hasattr(array.item(), "__float__"):
-        raise ArgmaxError(f"a reward should be a number, not {brief(value)}.")
+        raise ArgmaxError(f"a reward should be a number, not {short_repr(value)}.")
     return float(array.item())
 
 
@@ -32,7 +32,7 @@ def as_flag(value: Any, name: str) -> bool:
         return False
     array = np.asarray(value, object)
     if array.size != 1 or not (array.item() in (True, False, None) or hasattr(array.item(), "__index__")):
-        raise ArgmaxError(f"{name} should be True or False, not {brief(value)}.")
+        raise ArgmaxError(f"{name} should be True or False, not {short_repr(value)}.")
     return bool(array.item())
 
 

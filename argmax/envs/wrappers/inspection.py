@@ -14,7 +14,14 @@ from gymnasium.utils.env_checker import data_equivalence
 from argmax.engine.frontend.links import global_random
 from argmax.engine.guards.snapshots import restoring
 from argmax.envs.wrappers.adapter import copied
-from argmax.envs.wrappers.layers import KINDS, OBSERVATIONS, Shim, class_names, is_from_gymnasium, scales_rewards
+from argmax.envs.wrappers.layers import (
+    OBSERVATION_STATISTICS,
+    STATISTICS_KINDS,
+    Shim,
+    class_names,
+    is_from_gymnasium,
+    scales_rewards,
+)
 from argmax.envs.wrappers.legacy_gym import LegacyEnv
 
 # Wrappers that hand each number of an observation on as it is.
@@ -46,7 +53,7 @@ def normalization_epsilon(layers: Sequence[Any]) -> float | None:
     None if there is no such wrapper, or if a later one changes the observations other than by stacking them.
     """
     for layer in layers:
-        if OBSERVATIONS in vars(layer):
+        if OBSERVATION_STATISTICS in vars(layer):
             return float(layer.epsilon) if type(layer).__name__ == "NormalizeObservation" else None
         stacks = type(layer).__name__ == "FrameStackObservation" and layer.padding_type == "reset"
         if not (stacks or isinstance(layer, Shim | LegacyEnv) or class_names(layer) & _PASS_OBSERVATIONS_ON):
@@ -54,14 +61,14 @@ def normalization_epsilon(layers: Sequence[Any]) -> float | None:
     return None
 
 
-def has_learning_aid(layers: Sequence[Any]) -> bool:
+def has_reward_scaling(layers: Sequence[Any]) -> bool:
     """Whether any of an environment's layers scales or clips the rewards: a NormalizeReward or a ClipReward."""
     return any(scales_rewards(layer) for layer in layers)
 
 
-def with_uncarried_state(layers: Sequence[Any]) -> list[str]:
+def stateful_wrapper_names(layers: Sequence[Any]) -> list[str]:
     """The names of the wrappers that keep state from one episode to the next, which a policy cannot save."""
-    holders = [[layer for layer in layers if kind in vars(layer)] for kind in KINDS]
+    holders = [[layer for layer in layers if kind in vars(layer)] for kind in STATISTICS_KINDS]
     carried = [found[0] for found in holders if found]
     custom = [layer for layer in layers if isinstance(layer, gymnasium.Wrapper) and not is_from_gymnasium(layer)]
     doubtful = [layer for layer in custom if not any(layer is one for found in holders for one in found)]

@@ -13,7 +13,7 @@ from argmax.envs.encoding.observations import MASK
 from argmax.envs.encoding.spaces import Space, named_parts, readable_keys
 from argmax.envs.wrappers.adapter import support_wrappers
 from argmax.envs.wrappers.legacy_gym import modern_space
-from argmax.errors import ArgmaxError, brief, did_you_mean
+from argmax.errors import ArgmaxError, did_you_mean, short_repr
 
 Keys = Sequence[str | int] | None
 """The value of `env.keys`: the parts of a Dict or a Tuple that the agent sees, or None for all of them."""
@@ -29,7 +29,9 @@ def chosen_space(space: Space, keys: Keys) -> Space:
     if keys is None:
         return space
     if not isinstance(space, spaces.Dict | spaces.Tuple):
-        raise ArgmaxError(f"env.keys picks parts of a Dict or a Tuple, and the observation space is {brief(space)}.")
+        raise ArgmaxError(
+            f"env.keys picks parts of a Dict or a Tuple, and the observation space is {short_repr(space)}."
+        )
     parts = dict(named_parts(space))
     for key in keys:
         if key not in parts:

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 # The kinds of running statistics, by the attributes in which Gymnasium's wrappers keep them.
-OBSERVATIONS = "obs_rms"
-KINDS = (OBSERVATIONS, "return_rms")
+OBSERVATION_STATISTICS = "obs_rms"
+STATISTICS_KINDS = (OBSERVATION_STATISTICS, "return_rms")
 # Wrappers that change the rewards that an agent learns from, but not the task's score.
 REWARD_SCALING_WRAPPERS = ("NormalizeReward", "ClipReward")
 

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.wrappers.layers import Shim, layers_of
-from argmax.errors import ArgmaxError, brief
+from argmax.errors import ArgmaxError, short_repr
 
 
 def modern_space(space: Any) -> Space:
@@ -53,7 +53,7 @@ def modern_env(env: Any) -> Any:
         )
     if missing := [name for name in ("reset", "step", "observation_space", "action_space") if not hasattr(env, name)]:
         raise ArgmaxError(
-            f"an environment needs reset, step, observation_space and action_space, and {brief(env)} has no "
+            f"an environment needs reset, step, observation_space and action_space, and {short_repr(env)} has no "
             f"{' or '.join(missing)}."
         )
     return env if isinstance(env, gymnasium.Env | Shim) else LegacyEnv(_without_checker(env))
@@ -101,7 +101,7 @@ def step_any(env: Any, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]
         case [observation, reward, done, info] if not isinstance(info, bool | np.bool_):
             truncated = bool(done and _as_info(info).get("TimeLimit.truncated", False))
             return observation, reward, bool(done) and not truncated, truncated, _as_info(info)
-    raise ArgmaxError(f"step should give (observation, reward, terminated, truncated, info), not {brief(result)}.")
+    raise ArgmaxError(f"step should give (observation, reward, terminated, truncated, info), not {short_repr(result)}.")
 
 
 def _as_info(info: Any) -> dict[str, Any]:

@@ -165,7 +165,7 @@ def _self_contained(base: dict[str, Any]) -> dict[str, Any]:
     """A config's data with the user's files that it extends merged in, so that it extends at most a shipped config."""
     layers = Layers()
     layers.add(base, {}, None, [])
-    return ({"extends": layers.shipped[-1]} if layers.shipped else {}) | layers.own
+    return ({"extends": layers.shipped[-1]} if layers.shipped else {}) | layers.user_keys
 
 
 def _sample_points(written: dict[str, Bounds | list[Any]]) -> list[Point]:

@@ -13,7 +13,7 @@ def extract_part(x: Variable, part: Part) -> Variable:
     return F.reshape(F.reshape(x, (len(x), -1))[:, part.span], (len(x), *part.flattened_from))
 
 
-def shaped(x: Variable, part: Part) -> Variable:
+def extract_input(x: Variable, part: Part) -> Variable:
     """Cut one part out of a batch of flattened observations, shaped as a network's input: images channels first."""
     values = extract_part(x, part)
     if part.channels_last:
@@ -32,7 +32,7 @@ class PartsByName(chainer.Chain):
             self.link = link
 
     def forward(self, x: Variable) -> Variable:
-        return self.link({part.name: shaped(x, part) for part in self.parts})
+        return self.link({part.name: extract_input(x, part) for part in self.parts})
 
 
 class ImageBranch(chainer.Chain):
@@ -46,7 +46,7 @@ class ImageBranch(chainer.Chain):
             self.layer = layer
 
     def forward(self, x: Variable) -> Variable:
-        return self.layer(F.reshape(self.convolutions(shaped(x, self.part)), (len(x), -1)))
+        return self.layer(F.reshape(self.convolutions(extract_input(x, self.part)), (len(x), -1)))
 
 
 class BranchedTorso(chainer.Chain):

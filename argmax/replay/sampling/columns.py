@@ -69,7 +69,7 @@ class ColumnGroup:
         """
 
 
-class Scheme(ColumnGroup):
+class SamplingScheme(ColumnGroup):
     """A sampling scheme: a column group that also picks a batch's rows. This base class samples independent steps.
 
     Attributes:

@@ -93,7 +93,7 @@ class DeviceSampler(Sampler):
 
     def set_state(self, state: State) -> None:
         work = self.workspace
-        extent = self._device.xp.asarray(np.array([self.storage.own.oldest, self.storage.own.added]))
+        extent = self._device.xp.asarray(np.array([self.storage.ring.oldest, self.storage.ring.added]))
         work.extent[...] = extent
         work.tree_extent[...] = extent
         if work.tree:

@@ -37,7 +37,7 @@ class GpuSampler(DeviceSampler):
         self._apply_changes = device.load([routine(apply_changes, self._changes.array, words, self.workspace.extent)])
 
     def prepare(self) -> None:
-        ring = self.storage.own
+        ring = self.storage.ring
         side = self.storage.side
         xp = self._device.xp
         for name, rows in side.pop_changes():
@@ -55,7 +55,7 @@ class GpuSampler(DeviceSampler):
         self._frames.flush()
         host_table = self.storage.table.view(np.uint8).reshape(self._table.shape)
         self._table.set(host_table)  # type: ignore[attr-defined]  # only CuPy's arrays have `set`
-        self._added = self.storage.own.added
+        self._added = self.storage.ring.added
         super().set_state(state)
 
     def _gather(self, slots: Array, stacks: Array) -> Operation:
@@ -63,7 +63,7 @@ class GpuSampler(DeviceSampler):
 
     def _send(self, rows: np.ndarray) -> None:
         """Upload these rows of the host's table, and the ring's extent, to the GPU."""
-        ring = self.storage.own
+        ring = self.storage.ring
         staging = self._changes.host()
         end = 1 + len(rows)
         staging[0, : COUNT + 1] = (ring.oldest, ring.added, len(rows))

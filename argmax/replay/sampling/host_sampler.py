@@ -23,7 +23,7 @@ class HostSampler(DeviceSampler):
         super().__init__(storage, sampling, device, table, storage.side.arrays, batch)
 
     def prepare(self) -> None:
-        ring = self.storage.own
+        ring = self.storage.ring
         extent = self.workspace.extent
         extent[OLDEST] = ring.oldest
         extent[ADDED] = ring.added

@@ -10,7 +10,7 @@ import numpy as np
 from argmax.engine.arrays import Array, State
 from argmax.engine.feeds import Feed
 from argmax.engine.schedules import Schedule
-from argmax.replay.sampling.columns import Column, ColumnGroup, Scheme, action_column
+from argmax.replay.sampling.columns import Column, ColumnGroup, SamplingScheme, action_column
 from argmax.replay.sampling.n_step import NStepWindow
 from argmax.replay.storage.frames import FrameStore
 from argmax.replay.storage.layout import Layout
@@ -53,7 +53,7 @@ class Sampling:
     seed: int
     window: NStepWindow
     groups: tuple[ColumnGroup, ...] = ()
-    scheme: Scheme = field(default_factory=Scheme)
+    scheme: SamplingScheme = field(default_factory=SamplingScheme)
     priorities: Prioritization | None = None
     pinned_samples: int | None = None
     gamma_schedule: Schedule | None = None

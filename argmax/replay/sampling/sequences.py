@@ -17,7 +17,7 @@ import numpy as np
 from argmax.engine.arrays import State
 from argmax.engine.plan.routines import in_parallel
 from argmax.replay.sampling import routines
-from argmax.replay.sampling.columns import Column, Scheme
+from argmax.replay.sampling.columns import Column, SamplingScheme
 from argmax.replay.sampling.routines import OLDEST, Workspace
 from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.ring import Ring
@@ -31,7 +31,7 @@ SLOT = 3  # an anchor's row in the table `states`. Row 0 stays zero, for those w
 
 
 @dataclass(frozen=True)
-class SequenceScheme(Scheme):
+class SequenceScheme(SamplingScheme):
     """A sampling scheme in which each sample is a sequence of consecutive steps of one episode.
 
     A sequence is sampled by its anchor, the first step that it trains on. Only anchors have a priority.

@@ -30,7 +30,7 @@ class Episodes:
         return len(self.actions)
 
     def __iter__(self) -> Iterator[Step]:
-        columns = (self.places, self.actions, self.rewards, self.terminal, self.last)
+        columns = (self.observation_indices, self.actions, self.rewards, self.terminal, self.last)
         observations = self.observations
         masks = self.masks
         for at, action, reward, terminal, last in zip(*(column.tolist() for column in columns), strict=True):
@@ -42,6 +42,6 @@ class Episodes:
         return np.append(True, self.last[:-1])
 
     @property
-    def places(self) -> np.ndarray:
+    def observation_indices(self) -> np.ndarray:
         """The index in `observations` of each step's observation. Its next observation is at the index after."""
         return np.asarray(np.arange(len(self)) + np.cumsum(self.first) - 1)

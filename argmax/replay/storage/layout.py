@@ -69,7 +69,7 @@ class Layout:
         return 4 * (self.stack + 1) * self.streams
 
     @functools.cached_property
-    def own_frames(self) -> int:
+    def agent_frames(self) -> int:
         """The number of frame slots for the agent's steps, which come after the pinned frames."""
         wanted = max(math.ceil(self.capacity * self.frames_per_step), SMALL_STORE // self.frame_bytes)
         return min(wanted, 2 * self.stack * self.capacity) + self.reach + 2 * self.stack
@@ -82,7 +82,7 @@ class Layout:
     @property
     def frames(self) -> int:
         """The number of frame slots: the pinned ones and the agent's."""
-        return self.pinned_frames + self.own_frames
+        return self.pinned_frames + self.agent_frames
 
     @property
     def bytes(self) -> int:

@@ -27,14 +27,18 @@ class Segments:
 
     def describe_layout(self) -> dict[str, Any]:
         """The replay's sizes, for a checkpoint's manifest. Saved segments fit only a replay with the same sizes."""
-        names = ("stack", "frame_bytes", "mask_size", "capacity", "own_frames", "reach")
+        names = ("stack", "frame_bytes", "mask_size", "capacity", "reach")
         layout = self._storage.layout
-        pinned = {"demo_rows": layout.pinned_rows, "demo_frames": layout.pinned_frames}  # the manifest's names
-        return {name: getattr(layout, name) for name in names} | pinned
+        under_stored_names = {
+            "own_frames": layout.agent_frames,
+            "demo_rows": layout.pinned_rows,
+            "demo_frames": layout.pinned_frames,
+        }
+        return {name: getattr(layout, name) for name in names} | under_stored_names
 
     def live_range(self, part: str) -> range:
         """The numbers of the steps (for the part `rows`) or of the frames that the replay still needs."""
-        ring = self._storage.own
+        ring = self._storage.ring
         return range(ring.oldest, ring.added) if part == "rows" else range(ring.oldest_frame, ring.frames_added)
 
     def unsaved(self, saved_up_to: Mapping[str, int]) -> Iterator[Segment]:
@@ -120,7 +124,7 @@ class Segments:
 
     def _places(self, part: str) -> range:
         """The table's rows, or the frame slots, that the agent's ring goes round."""
-        return self._storage.own.rows if part == "rows" else self._storage.own.slots
+        return self._storage.ring.rows if part == "rows" else self._storage.ring.slots
 
     def _span(self, segment: Segment) -> tuple[int, int]:
         """The start and stop of a segment in memory: as rows of the table, or as frame slots."""

@@ -20,7 +20,7 @@ class Storage:
     """A replay's table of steps, its frames and its side tables. The tables are on the host, even if a GPU has a copy.
 
     Attributes:
-        own: The ring buffer of the agent's steps, which lies after the pinned steps.
+        ring: The ring buffer of the agent's steps, which lies after the pinned steps.
     """
 
     def __init__(
@@ -45,14 +45,14 @@ class Storage:
                     self._add_to(pinned_ring, 0, step, NO_EXTRAS)
         agent_rows = range(layout.pinned_rows, layout.rows)
         agent_slots = range(layout.pinned_frames, layout.frames)
-        self.own = Ring(layout, self.table, agent_rows, agent_slots, frames.put)
+        self.ring = Ring(layout, self.table, agent_rows, agent_slots, frames.put)
 
     def __len__(self) -> int:
-        return self.layout.pinned_rows + len(self.own)
+        return self.layout.pinned_rows + len(self.ring)
 
     def add(self, stream: int, step: Step, extras: Extras = NO_EXTRAS) -> None:
         """Store one step that the agent took in the environment numbered `stream`. `extras` go to the recorders."""
-        self._add_to(self.own, stream, step, extras)
+        self._add_to(self.ring, stream, step, extras)
 
     def _add_to(self, ring: Ring, stream: int, step: Step, extras: Extras) -> None:
         continues_episode = ring.add(stream, step)
@@ -62,7 +62,7 @@ class Storage:
     def _add_at_once(self, episodes: Episodes, ring: Ring) -> None:
         """Add whole episodes in bulk, as `Ring.add` would step by step. Each observation must be one frame."""
         numbers = ring.added + np.arange(len(episodes))
-        indices = episodes.places
+        indices = episodes.observation_indices
         rows = self.table[ring.added : ring.added + len(episodes)]
         frames = ring.frames_added + indices
         is_linked = ~(episodes.last | episodes.terminal)

@@ -175,7 +175,7 @@ class LocalSource(StepSource):
         with self._blame:
             transitions = self.journal.receive()
         self._actions = None
-        return self._actor.take_in(transitions), 0
+        return self._actor.finish_steps(transitions), 0
 
     def restart(self) -> None:
         """Start new episodes in all the environments."""

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from argmax.agents.agent import Agent
-from argmax.agents.builder import settled
+from argmax.agents.builder import with_resolved_network
 from argmax.agents.preset_agents import build_agent
 from argmax.agents.settings.config import AgentConfig
 from argmax.datasets.demonstrations import Demonstrations
@@ -94,7 +94,7 @@ def _build_estimator(
         "replay": {"capacity": 16},
         "demos": {"path": "given", "pretrain_updates": updates, "target_sync_updates": UPDATES_BETWEEN_SYNCS},
     }
-    estimator_config = settled(validate(AgentConfig, settings), agent.observation_space)
+    estimator_config = with_resolved_network(validate(AgentConfig, settings), agent.observation_space)
     return build_agent(
         agent.observation_space,
         spaces.Discrete(action_count),

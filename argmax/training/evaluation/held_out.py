@@ -56,9 +56,9 @@ class HeldOutScorer:
         """
         episodes = self._episodes
         settings = self._agent.config.agent
-        now = episodes.places
-        later = episodes.places + 1
-        starts = episodes.places[episodes.first]
+        now = episodes.observation_indices
+        later = episodes.observation_indices + 1
+        starts = episodes.observation_indices[episodes.first]
         estimates, choices = self._agent.core.policy.along_episodes(episodes.observations, episodes.masks, starts)
         metrics = {"holdout/agreement": float(np.mean(choices[now] == episodes.actions))}
         if settings.learns_td:
@@ -79,7 +79,7 @@ class HeldOutScorer:
         is_usable = episodes.terminal | ~episodes.last  # the log has no action after an episode that was cut off
         if self._logged_value is None and is_usable.any():
             choices = np.zeros(len(episodes.observations), np.intp)
-            choices[episodes.places] = episodes.actions
+            choices[episodes.observation_indices] = episodes.actions
             value = self._fitted_value_of(choices, is_usable, should_stop)
             self._logged_value = None if should_stop() else value
         return {} if self._logged_value is None else {LOGGED_VALUE: self._logged_value}
@@ -91,8 +91,8 @@ class HeldOutScorer:
         """
         episodes = self._episodes
         observations = self._episodes.observations
-        now = episodes.places[is_usable]
-        starts = episodes.places[episodes.first][:MOST_STARTS]
+        now = episodes.observation_indices[is_usable]
+        starts = episodes.observation_indices[episodes.first][:MOST_STARTS]
         transitions = LoggedTransitions(
             observations=observations[now],
             actions=episodes.actions[is_usable],
