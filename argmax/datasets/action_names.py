@@ -5,11 +5,27 @@ import logging
 from gymnasium.spaces import Discrete
 
 from argmax.datasets.settings import DemoSettings
-from argmax.envs.encoding.spaces import LabelledDiscrete, Space, labels_of, require_same_actions
+from argmax.envs.encoding.spaces import LabelledDiscrete, Space, labels_of, require_same_space
 from argmax.errors import ArgmaxError, short_repr
 from argmax.storage.policy_file import SavedPolicy
 
 logger = logging.getLogger(__name__)
+
+
+def require_same_actions(ours: Space, theirs: Space, owner: str) -> None:
+    """Refuse an action space of `owner`, `theirs`, that does not match the agent's, `ours`.
+
+    Actions with labels stand for as many plain ones in order, unless that would make one number mean another.
+    """
+    are_as_many = isinstance(ours, Discrete) and isinstance(theirs, Discrete) and ours.n == theirs.n
+    one_has_labels = isinstance(ours, LabelledDiscrete) != isinstance(theirs, LabelledDiscrete)
+    if not (are_as_many and one_has_labels):
+        require_same_space("action", ours, theirs, owner)
+    elif set(labels_of(ours)) == set(labels_of(theirs)):
+        raise ArgmaxError(
+            f"the actions of {owner} are {short_repr(labels_of(theirs))}, and the agent's are the same numbers in "
+            f"another order, {short_repr(labels_of(ours))}. List them in rising order in demos.actions."
+        )
 
 
 def check_against_environment(ours: Space, theirs: Space, data: DemoSettings | None) -> None:

@@ -1,6 +1,7 @@
 """`Dataset`: the logged data of one agent, loaded once and checked against its spaces."""
 
 import functools
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from argmax.files import as_path
 from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
 from argmax.replay.storage.episodes import Episodes
+
+logger = logging.getLogger(__name__)
 
 
 class Dataset:
@@ -56,14 +59,24 @@ class Dataset:
         """Store a copy of the data, so that a run no longer needs the original."""
         self.demonstrations.write(path)
 
-    def split(self) -> tuple[Selection, Selection]:
-        """The steps to learn from, and those that `demos.holdout` keeps back for measuring."""
-        return Selection.of(self.demonstrations).split(self.settings.holdout or 0)
+    def held_out(self) -> Selection | None:
+        """The steps that `demos.holdout` keeps back for measuring, or None if there are none."""
+        if not self.settings.holdout:
+            return None
+        _, selection = self._split()
+        if not len(selection):
+            logger.warning("demos.holdout: the data is too short to hold any of it out, so nothing is measured on it.")
+            return None
+        return selection
 
     def training_episodes(self, masked: bool) -> Iterator[Episodes]:
         """The steps to learn from, encoded a few episodes at a time. They have action masks only if `masked`."""
-        for piece in self.split()[0].pieces():
+        to_learn_from, _ = self._split()
+        for piece in to_learn_from.pieces():
             yield piece.encoded(self._observations, self._actions, masked)
+
+    def _split(self) -> tuple[Selection, Selection]:
+        return Selection.of(self.demonstrations).split(self.settings.holdout or 0)
 
 
 def logged_spaces(settings: DemoSettings, plugs: PlugResolver) -> tuple[Space, Space]:

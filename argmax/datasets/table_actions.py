@@ -7,16 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
+from argmax.datasets.action_names import require_same_actions
 from argmax.datasets.settings import DemoSettings
 from argmax.datasets.table_reader import TableReader
-from argmax.envs.encoding.spaces import (
-    Label,
-    LabelledDiscrete,
-    Space,
-    labels_of,
-    require_same_actions,
-    space_of_actions,
-)
+from argmax.envs.encoding.spaces import Label, LabelledDiscrete, Space, labels_of, space_of_actions
 from argmax.errors import ArgmaxError, short_repr
 
 MOST_ACTIONS_SHOWN = 20  # in the log line that counts each action's rows

@@ -91,14 +91,14 @@ def test_held_out_scores_are_of_the_saved_policy(act_with_target):
     saved = argmax.load("policy.npz")
 
     policy = agent.core.policy
-    episodes = agent.core.dataset.split()[1].encoded(policy.observations, policy.actions, masked=True)
+    episodes = agent.core.dataset.held_out().encoded(policy.observations, policy.actions, masked=True)
     q = saved.q_values(episodes.observations[episodes.observation_indices])
     next_q = saved.q_values(episodes.observations[episodes.observation_indices + 1])
     errors = episodes.rewards + 0.9 * next_q.max(axis=1) - q[np.arange(len(q)), episodes.actions]
     assert scores["holdout/agreement"] == np.mean(q.argmax(axis=1) == episodes.actions)
     assert scores["holdout/td_error"] == pytest.approx(abs(errors).mean(), rel=1e-4)
 
-    of_saved = HeldOutScorer(saved, agent.core.dataset.split()[1], fqe_updates=100).measure(lambda: False)
+    of_saved = HeldOutScorer(saved, agent.core.dataset.held_out(), fqe_updates=100).measure(lambda: False)
     assert HeldOutScorer.of(agent, fqe_updates=100).measure(lambda: False) == of_saved
 
 

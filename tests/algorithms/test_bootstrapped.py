@@ -6,7 +6,7 @@ import pytest
 
 import argmax
 from argmax import ArgmaxError, chainer
-from benchmarks.hard_tasks import DeepSea
+from benchmarks.learning.hard_tasks import DeepSea
 from tests.toys import X, assert_same, fed, small_agent, weights_of
 
 

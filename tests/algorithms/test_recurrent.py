@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import argmax
 from argmax import ArgmaxError, F, L, chainer
 from argmax.agents import R2D2
-from benchmarks.hard_tasks import MemoryChain
+from benchmarks.learning.hard_tasks import MemoryChain
 from tests import ideas, toys
 from tests.toys import X, assert_same, fed, small_agent, weights_of
 

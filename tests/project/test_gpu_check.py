@@ -5,6 +5,7 @@ import os
 import time
 
 from argmax.agents.settings.presets import PRESETS
+from argmax.version import VERSION
 from benchmarks.gpu import reporting
 from benchmarks.gpu.turns import in_turns
 from benchmarks.gpu.variants import VARIANTS
@@ -13,6 +14,13 @@ from scripts import gpu_check
 
 def test_the_stages_end_within_eight_minutes():
     assert sum(gpu_check.LIMITS.values()) < 480
+
+
+def test_the_first_stage_describes_the_machine_and_the_versions():
+    result = gpu_check.run_stage("card", "cpu", [], seconds=120)
+    assert result["ok"], result["error"]
+    assert result["card"] is None
+    assert result["argmax"] == VERSION
 
 
 def test_every_preset_is_timed():

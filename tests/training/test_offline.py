@@ -93,7 +93,7 @@ def test_the_held_out_measures_against_the_true_values(device):
     output.W.array[...] = 0
     output.b.array[...] = output.xp.asarray([0.0, 2.0])  # so Q is 0 and 2,000 everywhere
     found = HeldOutScorer.of(agent, 2000 if device == "cpu" else 4).measure(lambda: False)
-    held = agent.core.dataset.split()[1].encoded(agent.core.policy.observations, agent.core.policy.actions, False)
+    held = agent.core.dataset.held_out().encoded(agent.core.policy.observations, agent.core.policy.actions, False)
     assert found["holdout/agreement"] == held.actions.mean()
     assert found["holdout/td_error"] == pytest.approx(abs(held.rewards + 1800 - 2000 * held.actions).mean(), rel=1e-5)
     if device == "cpu":

@@ -26,7 +26,7 @@ from argmax.networks.base import QNetworkBase
 from argmax.networks.layers.recurrent import Unrolled
 from argmax.replay.sampling.columns import Column, SamplingScheme
 from argmax.replay.sampling.n_step import NStepWindow
-from argmax.replay.sampling.routines import Workspace, read_observation, read_step
+from argmax.replay.sampling.row_sampling import Workspace, read_observation, read_step
 from argmax.replay.spec import ReplaySpec
 from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.side_tables import ExtraRecorder, Recorder, Shapes, SideTables

@@ -158,25 +158,6 @@ def require_same_space(what: str, ours: Space, theirs: Space, owner: str) -> Non
         raise ArgmaxError(f"the {what} space of {owner} is {theirs}, but the agent's is {ours}.")
 
 
-def require_same_actions(ours: Space, theirs: Space, owner: str) -> None:
-    """Refuse an action space of `owner`, `theirs`, that does not match the agent's, `ours`.
-
-    Actions with labels stand for as many plain ones in order, unless that would make one number mean another.
-    """
-    are_discrete = isinstance(ours, spaces.Discrete) and isinstance(theirs, spaces.Discrete)
-    if not (
-        are_discrete
-        and ours.n == theirs.n
-        and isinstance(ours, LabelledDiscrete) != isinstance(theirs, LabelledDiscrete)
-    ):
-        require_same_space("action", ours, theirs, owner)
-    elif set(labels_of(ours)) == set(labels_of(theirs)):
-        raise ArgmaxError(
-            f"the actions of {owner} are {short_repr(labels_of(theirs))}, and the agent's are the same numbers in "
-            f"another order, {short_repr(labels_of(ours))}. List them in rising order in demos.actions."
-        )
-
-
 def _comparable(part: Any) -> Any:
     """A space's description without what may differ: bounds, labels, and any dtype but bytes and booleans."""
     if not isinstance(part, dict):

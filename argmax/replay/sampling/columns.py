@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from argmax.engine.schedules import Schedule
-from argmax.replay.sampling.routines import Workspace, sample_steps
+from argmax.replay.sampling.row_sampling import Workspace, sample_steps
 from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.side_tables import Recorder, Shapes, SideTables
 

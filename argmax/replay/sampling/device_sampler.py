@@ -14,7 +14,7 @@ from argmax.engine.plan.operations import Map, Operation, Take
 from argmax.engine.plan.random_numbers import stream_formula
 from argmax.engine.plan.translation import routine
 from argmax.engine.plan.views import View
-from argmax.replay.sampling import routines
+from argmax.replay.sampling import row_sampling
 from argmax.replay.sampling.sampler import BatchArrays, Sampler, Sampling
 from argmax.replay.sampling.sum_tree import SumTree
 from argmax.replay.storage.storage import Storage
@@ -52,7 +52,7 @@ class DeviceSampler(Sampler):
             for name, column in self._columns.items()
             if column.kind == "observations"
         }
-        self.workspace = routines.Workspace(
+        self.workspace = row_sampling.Workspace(
             layout=layout,
             sampling=sampling,
             table=_fields(table, layout.row),
@@ -102,7 +102,7 @@ class DeviceSampler(Sampler):
 
     @functools.cached_property
     def _sync_tree(self) -> Callable[[], None]:
-        return self._device.load([routine(routines.sync_tree, self.workspace)])
+        return self._device.load([routine(row_sampling.sync_tree, self.workspace)])
 
     def _make_feed(self) -> Feed:
         work = self.workspace
@@ -128,7 +128,7 @@ class DeviceSampler(Sampler):
                 before.append(Take(source, View.of(self.batch[column.rows_from]), _as_bytes(self.batch[name])))
         if not sampling.priorities:
             return Feed(before)
-        return Feed(before, [routine(routines.update_priorities, work)], {"errors": work.errors})
+        return Feed(before, [routine(row_sampling.update_priorities, work)], {"errors": work.errors})
 
 
 def _as_bytes(array: Array) -> View:

@@ -9,7 +9,7 @@ from argmax.engine.devices import Cpu
 from argmax.engine.plan.operations import Operation, PythonCall, Take
 from argmax.engine.plan.views import View
 from argmax.replay.sampling.device_sampler import DeviceSampler
-from argmax.replay.sampling.routines import ADDED, OLDEST
+from argmax.replay.sampling.row_sampling import ADDED, OLDEST
 from argmax.replay.sampling.sampler import BatchArrays, Sampling
 from argmax.replay.storage.frames import CompressedFrames, HostFrames
 from argmax.replay.storage.storage import Storage

@@ -6,7 +6,7 @@ import numpy as np
 
 from argmax.engine.schedules import Schedule
 from argmax.replay.sampling.columns import Column, ColumnGroup, action_column
-from argmax.replay.sampling.routines import Workspace, n_step_return
+from argmax.replay.sampling.row_sampling import Workspace, n_step_return
 from argmax.replay.storage.layout import Layout
 
 

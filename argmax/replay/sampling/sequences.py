@@ -16,9 +16,8 @@ import numpy as np
 
 from argmax.engine.arrays import State
 from argmax.engine.plan.routines import in_parallel
-from argmax.replay.sampling import routines
 from argmax.replay.sampling.columns import Column, SamplingScheme
-from argmax.replay.sampling.routines import OLDEST, Workspace
+from argmax.replay.sampling.row_sampling import OLDEST, Workspace
 from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.ring import Ring
 from argmax.replay.storage.side_tables import Extras, Recorder, Shapes, SideTables

@@ -1,6 +1,5 @@
 """Measures a policy on the logged episodes that it does not learn from."""
 
-import logging
 from collections.abc import Callable
 
 import numpy as np
@@ -15,8 +14,6 @@ from argmax.training.evaluation.fitted_q import LoggedTransitions, fitted_value
 MOST_STEPS = 100_000  # the most held-out steps that are scored
 MOST_BYTES = 2**28  # the most memory that their observations may take
 MOST_STARTS = 1024  # the most first observations that a fitted Q value is averaged over
-
-logger = logging.getLogger(__name__)
 
 
 class HeldOutScorer:
@@ -33,17 +30,13 @@ class HeldOutScorer:
 
     @staticmethod
     def of(agent: Agent, fqe_updates: int | None = None) -> "HeldOutScorer | None":
-        """A scorer for the episodes that an agent's `demos.holdout` keeps back, or None if it keeps none.
+        """A scorer for the episodes that an agent's dataset keeps back, or None if it keeps none.
 
         `fqe_updates`, the length of fitted Q evaluation, is by default the agent's `eval.fqe_updates`. A recurrent
         policy gets no fitted Q evaluation.
         """
-        dataset = agent.core.dataset
-        if not (dataset and dataset.settings.holdout):
-            return None
-        _, selection = dataset.split()
-        if not len(selection):
-            logger.warning("demos.holdout: the data is too short to hold any of it out, so nothing is measured on it.")
+        selection = agent.core.dataset.held_out() if agent.core.dataset else None
+        if selection is None:
             return None
         if fqe_updates is None:
             fqe_updates = getattr(agent.config, "eval", EvalSettings()).fqe_updates  # a bare agent has no `eval`
