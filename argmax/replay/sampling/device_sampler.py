@@ -1,4 +1,4 @@
-"""Samples batches on the device that holds the replay, with the routines of `routines.py`."""
+"""Samples batches on the device that holds the replay, with the routines of `row_sampling.py`."""
 
 import functools
 from abc import abstractmethod

@@ -16,6 +16,7 @@ import numpy as np
 
 from argmax.engine.arrays import State
 from argmax.engine.plan.routines import in_parallel
+from argmax.replay.sampling import row_sampling
 from argmax.replay.sampling.columns import Column, SamplingScheme
 from argmax.replay.sampling.row_sampling import OLDEST, Workspace
 from argmax.replay.storage.layout import Layout
@@ -83,13 +84,13 @@ class SequenceScheme(SamplingScheme):
         return side.links[row, IS_ANCHOR]
 
     def sample(self, work: Workspace) -> None:
-        routines.sync_tree(work)
+        row_sampling.sync_tree(work)
         for n in in_parallel(work.sampling.batch_size):
-            anchor = routines.sample_row(work, n)
+            anchor = row_sampling.sample_row(work, n)
             self._read_burn_in(work, n, anchor)
             self._read_onward(work, n, anchor)
         if work.sampling.priorities:
-            routines.importance_weights(work)
+            row_sampling.importance_weights(work)
 
     def _read_burn_in(self, work: Workspace, n: int, anchor: int) -> None:
         """Read the burn-in observations of sequence `n`, walking back from its anchor, and pick its stored state.
@@ -103,7 +104,7 @@ class SequenceScheme(SamplingScheme):
             if back > 0 and back <= _steps_kept_before(work, row):
                 row = _row_before(work, row, back)
                 earlier += 1
-            routines.read_observation(work, (self.burn_in - 1 - distance) * work.sampling.batch_size + n, row)
+            row_sampling.read_observation(work, (self.burn_in - 1 - distance) * work.sampling.batch_size + n, row)
         work.batch.earlier[n] = earlier
         slot = work.side.links[anchor, SLOT]
         work.batch.state_slots[n] = slot if earlier == self.burn_in and work.side.owners[slot] == anchor else 0
@@ -114,7 +115,7 @@ class SequenceScheme(SamplingScheme):
         later = 0
         for step in range(self.length + self.look_ahead):
             if step < self.length:
-                routines.read_step(work, step * work.sampling.batch_size + n, row)
+                row_sampling.read_step(work, step * work.sampling.batch_size + n, row)
             at = (self.burn_in + step) * work.sampling.batch_size + n
             for frame in range(work.layout.stack):
                 now = work.table.observation[row, frame]
