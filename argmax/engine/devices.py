@@ -48,7 +48,7 @@ class Device(ABC):
         xp: The array module: `numpy` or `cupy`.
         has_graphs: Whether the device can record work as a CUDA graph.
         skips_zeros: Whether its matrix products skip inputs that are zero.
-        most_at_once: The most repeats of a plan that are worth joining into one call.
+        max_repeats: The most repeats of a plan that are worth joining into one call.
     """
 
     name: str

@@ -73,7 +73,10 @@ class Engine:
         return self.precision if self.name == "compiled" and self.device.has_bf16() else "float32"
 
     def compile(self, program: Program, feed: Feed | None = None, known_as: str = "the function") -> "CompiledFunction":
-        """Wrap a program as a function that is compiled at its first call. `known_as` is its name in messages."""
+        """Wrap a program as a function that is compiled at its first call. `known_as` is its name in messages.
+
+        `feed` has operations to run just before and after each call, such as drawing its batch.
+        """
         return CompiledFunction(self, program, feed or Feed(), known_as)
 
     def fall_back(self, known_as: str, reason: str) -> None:
@@ -150,7 +153,11 @@ class CompiledFunction:
             return self._outputs
 
     def repeat(self, most: int) -> int:
-        """Run the function up to `most` times in one go, and return how often it ran. Call inside `with device`."""
+        """Run the function up to `most` times in one go, and return how often it ran. Call inside `with device`.
+
+        It runs only once if Python is needed between calls, as in eager Chainer, and never more than the device's
+        `max_repeats` times.
+        """
         if not self._engine.guards_are_off:
             self._program.check_guards()
         if [dependency.version for dependency in self._dependencies] != self._versions:
@@ -183,7 +190,11 @@ class CompiledFunction:
 
     @tracing()
     def _retrace(self) -> None:
-        """Trace a user's code again, to catch a change in something that no guard can see, such as a clock."""
+        """Trace a user's code again, to catch a change that no snapshot of its objects shows, such as a clock's.
+
+        If the trace differs, the function falls back to eager Chainer. This also sets the call at which it is next
+        done.
+        """
         self._next_retrace += min(3 * self._next_retrace, MAX_CALLS_BETWEEN_RETRACES)
         if self._traced and self._program.has_user_code:
             remark = f". Calls since number {self._calls_at_last_trace + 1:,} may have used an outdated value"
@@ -273,7 +284,10 @@ class CompiledFunction:
         return run_seeded
 
     def _keeping_variables(self, run: LoadedPlan, traced: TracedCall, outputs: Outputs) -> LoadedPlan:
-        """Wrap `run` so that it leaves on the links the variables that eager Chainer would, as with `self.h = h`."""
+        """Wrap `run` so that it leaves on the links the variables that eager Chainer would, as with `self.h = h`.
+
+        `traced` names the links' attributes to set, and the variables hold the plan's arrays in `outputs`.
+        """
         variables = {name: chainer.Variable(outputs[name], requires_grad=False) for name in traced.kept_variables}
 
         def run_and_keep(times: int = 1) -> None:
@@ -293,7 +307,7 @@ class CompiledFunction:
 
     @functools.cached_property
     def _loaded_feed(self) -> tuple[LoadedPlan, LoadedPlan]:
-        """The feed's `before` and `after` operations, each loaded by itself, to run around an eager call."""
+        """The operations that go before and after each call, such as drawing its batch, loaded for eager calls."""
         return self._engine.device.load(self._feed.before), self._engine.device.load(self._feed.after)
 
     def _step_eagerly(self) -> Outputs:

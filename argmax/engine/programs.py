@@ -46,7 +46,7 @@ class Program:
 
     @property
     def has_user_code(self) -> bool:
-        """Whether the guards reach any class or function that a user wrote."""
+        """Whether any class or function that a user wrote is among the Python objects that the program may read."""
         return any(guard.snapshot.has_user_code for guard in self.guards)
 
     @property
@@ -55,7 +55,11 @@ class Program:
         return any(guard.snapshot.has_counters for guard in self.guards)
 
     def check_guards(self) -> None:
-        """Let every guard take in the user's edits. Call this before a `trial`, which would otherwise undo them."""
+        """Look for a user's edits to the links and other objects that the function reads.
+
+        An edit that may make a compiled plan wrong increases its guard's `version`. Call this before a `trial`, which
+        would otherwise undo the edits.
+        """
         for guard in self.guards:
             guard.check()
 

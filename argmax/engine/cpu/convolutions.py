@@ -109,7 +109,10 @@ def _samples_per_share(op: ConvolutionWeightGradient) -> int:
 
 
 def _partial_sums(like: View, op: ConvolutionWeightGradient, spare: int = 0) -> View:
-    """A buffer of partial sums of a weight gradient, laid out as `like`: one for each batch share, plus `spare`."""
+    """A new buffer of partial sums of a weight gradient, which its first axis counts. Each is laid out as `like`.
+
+    There is one for each task's share of the batch, and `spare` more at the end.
+    """
     shares = math.ceil(op.gradient.shape[0] / _samples_per_share(op))
     return View.new((shares + spare, *like.shape), (0, *(axis + 1 for axis in like.order)))
 
@@ -154,7 +157,10 @@ def _shares(windows: View, gradient: View, partial: View, size: int) -> Iterator
 
 
 def _add_to_filters(windows: View, gradient: View, filters: View, pairs: bool = False) -> Iterator[CpuLaunch]:
-    """The launches that add each task's dense weight gradient to `filters`. Every view's first axis is the tasks'."""
+    """The launches that add each task's dense weight gradient to `filters`. Every view's first axis is the tasks'.
+
+    `gradient` is that of the convolution's result. With `pairs`, it and `windows` hold packed pairs of bfloat16.
+    """
     roles = f"t/tb/{_window_axes(windows[0])}/yx/o"
     return product_launches("tbcyxij,tboyx,tocij", [windows, gradient, filters], roles, accumulate=True, pairs=pairs)
 

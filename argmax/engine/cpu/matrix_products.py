@@ -122,7 +122,7 @@ def _split_depth_product(a: View, b: View, out: View, options: dict[str, bool]) 
     """The launches of `out = a @ b` that skip zeros, split into tasks along the summed axis.
 
     Each task takes a slab of the rows of `b`, which come from memory faster than columns. The tasks' partial sums are
-    then added up.
+    then added up. `options` are switches of `SkipZerosKernel`, such as `prefetch`.
     """
     rows = WORD_BITS * math.ceil(b.shape[0] / (WORD_BITS * SLABS))
     partial = View.new((math.ceil(b.shape[0] / rows), *out.shape))

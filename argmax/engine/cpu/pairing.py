@@ -56,7 +56,10 @@ def pack_pairs(op: P) -> tuple[P, list[CpuLaunch]]:
 
 
 def _fold(view: View, axis: int) -> _Folded:
-    """Pack the two halves of a view along `axis` into a new buffer of bfloat16 pairs."""
+    """Pack the two halves of a view along `axis` into a new buffer of bfloat16 pairs.
+
+    Returns a view of the pairs, half as long along `axis`, and the launches that fill it.
+    """
     half = view.shape[axis] // 2
     before = (slice(None),) * axis
     first = view[(*before, slice(half))]
@@ -68,7 +71,8 @@ def _fold(view: View, axis: int) -> _Folded:
 def _fold_image(windows: View, axis: int) -> _Folded:
     """Pack a convolution's windows into bfloat16 pairs along `axis`.
 
-    Windows overlap, so the image under them is packed, and the result is windows of the packed image.
+    Windows overlap, so the image under them is packed. Returns the windows of the packed image, and the launches that
+    fill it. `_can_fold_image` must hold.
     """
     batch = windows.shape[0]
     count = windows.shape[axis]

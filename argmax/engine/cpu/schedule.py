@@ -16,7 +16,11 @@ Stage = list[Chain]
 
 
 def schedule_launches(launches: Iterable[CpuLaunch]) -> list[Stage]:
-    """Group launches into stages of independent chains. Each joins the earliest stage that its dependencies allow."""
+    """Group launches into stages of independent chains. Each joins the earliest stage that its dependencies allow.
+
+    A chain is a series of launches whose tasks of one number run in turn on one thread. A stage begins when the one
+    before it has ended.
+    """
     result: list[Stage] = []
     hazards = Hazards[tuple[int, int]]()  # a launch is known by the numbers of its stage and its chain
     for launch in launches:
@@ -36,9 +40,11 @@ def schedule_launches(launches: Iterable[CpuLaunch]) -> list[Stage]:
 
 
 def _can_follow(launch: CpuLaunch, chain: Chain, clashes: Sequence[Hazard[tuple[int, int]]]) -> bool:
-    """Whether a launch can join the end of a chain.
+    """Whether a launch can join the end of a chain, so that one thread runs task i of both.
 
-    It must depend on no other chain of the stage, and its task i only on the chain's task i.
+    It must have as many tasks as the chain, depend on no other chain of the stage, and its task i must need only the
+    chain's task i. `clashes` are its data hazards with the launches of the chain's stage, each owned by the (stage,
+    chain) numbers of the earlier launch.
     """
     if launch.tasks != chain[0].tasks or len({clash.owner for clash in clashes}) > 1:
         return False

@@ -15,7 +15,8 @@ from argmax.engine.plan.views import Buffer, View
 def scratch_buffers(stages: Sequence[Stage], used_elsewhere: Iterable[View], threads: int) -> set[Buffer]:
     """The buffers that only one chain uses, and of which each task touches only its own part.
 
-    Thread n may use part n of such a buffer for every task that it runs. No buffer of `used_elsewhere` is among them.
+    Thread n may use part n of such a buffer for every task that it runs, so only buffers with more tasks than `threads`
+    count. Existing arrays, constant tables and the buffers of the views in `used_elsewhere` are left out.
     """
     uses: dict[Buffer, list[tuple[int, View]]] = defaultdict(list)
     for number, chain in enumerate(chain for stage in stages for chain in stage):

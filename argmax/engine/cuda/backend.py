@@ -42,7 +42,11 @@ TILE = 32  # the side of the piece of the result that a block computes; it must 
 
 
 def load(operations: Sequence[Operation], blas: Blas, streams: Streams) -> LoadedPlan:
-    """Compile a plan's operations for the GPU, allocate their buffers, and return the function that runs them."""
+    """Compile a plan's operations for the GPU, allocate their buffers, and return the function that runs them.
+
+    `blas` runs the matrix products. Independent work is spread over `streams` while a CUDA graph is recorded, unless
+    the plan calls Python.
+    """
     commands = [command for operation in operations for command in _commands_for(operation, blas)]
     # A callback may touch memory that it does not declare, so a plan that has one must run in its given order.
     has_callback = any(isinstance(operation, PythonCall) for operation in operations)
@@ -163,7 +167,10 @@ def _convolve(op: Convolution) -> CudaKernel:
 
 
 def _col2im(op: ConvolutionInputGradient, windows: View) -> CudaKernel:
-    """The kernel that adds up the gradients of a convolution's overlapping windows into the image's gradient."""
+    """The kernel that adds up the gradients of a convolution's overlapping windows into the image's gradient.
+
+    `windows` holds the gradient of each window, and the kernel writes `op.out`.
+    """
     names = ("IMAGE_HEIGHT", "IMAGE_WIDTH", "Y_STEP", "X_STEP", "Y_DILATION", "X_DILATION", "ELEMENTS")
     geometry = dict(zip(names, (*op.out.shape[2:], *op.stride, *op.dilation, op.out.size), strict=True))
     constants = {**_size_constants(op.gradient, op.weights), **geometry}

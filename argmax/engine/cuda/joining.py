@@ -52,7 +52,11 @@ def _depths(commands: Sequence[GpuCommand]) -> list[int]:
 
 
 def _join_key(command: GpuCommand) -> object:
-    """A key that is equal for commands that may share a launch if their depths are equal. None for other calls."""
+    """A key that is equal for kernel launches which may be joined into one. None for a call to cuBLAS or Python.
+
+    All launches of a single block share one key. Others share a key if their source and grid are equal. To be joined,
+    launches must also be at the same depth in the graph of dependencies.
+    """
     if not isinstance(command.work, CudaLaunch):
         return None
     return "small" if command.work.is_one_block else (command.work.source(""), command.work.grid)

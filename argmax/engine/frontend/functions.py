@@ -158,7 +158,11 @@ def box_muller(first: Any, second: Any) -> Any:
 
 
 class SeededDropout(chainer.FunctionHook):
-    """A hook under which `F.dropout` takes its masks from Argmax's random streams, the same on every device."""
+    """A hook under which `F.dropout` takes its masks from Argmax's random streams, the same on every device.
+
+    `seed` selects the streams, and `count`, the number of earlier calls, the place in them. Use a new hook for each
+    call, since it numbers the masks that it draws.
+    """
 
     name = "argmax.dropout"
 

@@ -20,7 +20,11 @@ def _stepwise(ufunc: np.ufunc, x: Variable | Array) -> Variable:
 
 
 def _power_iteration(matrix: Variable, u: Array, iterations: int, eps: float) -> tuple[Array, Array]:
-    """Spectral normalization's estimate of a matrix's first singular vectors (Miyato et al., 2018)."""
+    """Spectral normalization's estimate of a matrix's first singular vectors (Miyato et al., 2018).
+
+    It starts from the left vector `u`, and returns the new (left, right) vectors. `eps` keeps their normalization from
+    dividing by 0.
+    """
     left = chainer.as_variable(u)
     with chainer.no_backprop_mode():
         for _ in range(iterations):

@@ -49,7 +49,8 @@ class Guard:
     def accept_changes(self, invalidates_plans: bool) -> None:
         """Take a new snapshot if the running function itself has just changed the guarded objects.
 
-        `invalidates_plans` says whether other compiled plans may have read what changed.
+        `invalidates_plans` says whether other compiled plans may have read what changed. If so, a change also increases
+        `version`, so that they are compiled again.
         """
         if not self.snapshot.is_current():
             self.snapshot = Snapshot(self._roots())

@@ -61,7 +61,8 @@ class FusedOptimizer:
     def set_lags(self, lags: Lags) -> bool:
         """Set how many steps each parameter's moments have missed, and return whether the compiled step still fits.
 
-        It fits only if the new lags group the parameters into the same segments. Otherwise nothing is set.
+        A frozen parameter's lag is None. The step fits only if the new lags group the parameters into the same
+        segments. Otherwise nothing is set.
         """
         fits = len(lags) == len(self._lags) and self._segments(lags) == self._segments(self._initial_lags)
         if fits:

@@ -55,7 +55,10 @@ class Optimizer:
         self.refresh()
 
     def refresh(self) -> None:
-        """Bring the optimizer up to date with parameters that have been added, replaced, frozen or unfrozen."""
+        """Bring the optimizer up to date with parameters that have been added, replaced, frozen or unfrozen.
+
+        Call this after any such change. It increases `version`, and may move the parameters into a new flat array.
+        """
         for link in self.links.values():
             for parameter in link.params():
                 self._ensure_update_rule(parameter)

@@ -23,7 +23,7 @@ ADAMW_DECAY = 0.01
 
 
 def _only_for_optimizers_with(key: str) -> IdleIf:
-    """The fact that `key` is idle under every optimizer that has no default for it."""
+    """The condition under which the config key `key` has no effect: the chosen optimizer has no default for it."""
     names = [name for name, keys in DEFAULTS.items() if key in keys]
     return IdleIf(lambda at: at.section.name not in names, f"it is for {' and '.join(names)}")
 

@@ -50,7 +50,10 @@ class PlanBuilder:
         return largest
 
     def as_dense(self, view: View, order: Sequence[int] | None = None) -> View:
-        """`view` as dense float32 with its axes lying in `order`. A copy is emitted only if the view is not so yet."""
+        """`view` as dense float32 with its axes lying in `order`. A copy is emitted only if the view is not so yet.
+
+        `order` lists the axes from the outermost in memory to the innermost. The default is C order.
+        """
         if view.is_dense(order) and view.buffer.dtype == np.float32:
             return view
         return self.assign(View.new(view.shape, order), view)

@@ -58,12 +58,19 @@ def _define(operation: Map, place: int) -> _Definition:
 
 
 def _is_current(definition: _Definition, written_at: dict[object, int]) -> bool:
-    """Whether nothing has written to a definition's operands since the definition's own map read them."""
+    """Whether nothing has written to a definition's operands since the definition's own map read them.
+
+    `written_at` has the index in the plan of the latest operation to write each block of memory, by `Buffer.memory`.
+    """
     return all(written_at.get(view.buffer.memory, -1) < definition.place for view in definition.operation.reads())
 
 
 def _inline_into(definition: _Definition, consumer: Map, is_only_reader: bool) -> Map:
-    """`consumer` with the definition's formula inlined, or unchanged where inlining would be wrong or slower."""
+    """`consumer` with the definition's formula inlined, or unchanged where inlining would be wrong or slower.
+
+    `is_only_reader` says that no other operation reads the definition's result. A costly formula is inlined only then,
+    and only if that computes no more elements than the result has.
+    """
     producer = definition.operation
     (produced,) = producer.writes()
     nodes = [node for _, formula in consumer.assignments for node in subformulas(formula)]

@@ -97,7 +97,11 @@ class _Lowering:
         return [(value.parameter, gradient) for value, gradient in gradients.items() if value.parameter is not None]
 
     def _lower_by_rule(self, node: Node, inputs: list[View], held: list[View]) -> Lowered | None:
-        """Emit a node by its rule, or reuse the result of an equal node. None if no rule covers the node."""
+        """Emit a node by its rule, or reuse the result of an equal node. None if no rule covers the node.
+
+        `inputs` are the views of the node's inputs, and `held` those of the arrays that it keeps as attributes. The
+        result is the outputs' views, and the function that emits the backward pass.
+        """
         key = (node.settings, *inputs, *held)
         if key in self._cache:
             return self._cache[key]

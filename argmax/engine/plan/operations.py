@@ -151,7 +151,10 @@ def lies_by_rows(stack: View) -> bool:
 
 @dataclass(frozen=True)
 class Convolution(Product):
-    """The forward pass of a 2-D convolution: each window times the weights, plus the bias, then a ReLU if asked."""
+    """The forward pass of a 2-D convolution: each window times the weights, plus the bias, then a ReLU if asked.
+
+    `windows` is the padded input, in the six axes that `View.windows` gives it.
+    """
 
     windows: View
     weights: View

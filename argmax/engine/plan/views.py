@@ -66,7 +66,10 @@ class View(Formula):
 
     @staticmethod
     def new(shape: Shape, order: Sequence[int] | None = None, dtype: DTypeLike = np.float32, fill: float = 0.0) -> View:
-        """A dense view of a new buffer, whose axes lie in memory in `order`, outermost first."""
+        """A dense view of a new buffer, whose axes lie in memory in `order`, outermost first.
+
+        The default is C order. The buffer is set to `fill` once, when it is allocated, and not again on each run.
+        """
         strides = [0] * len(shape)
         size = 1
         for axis in reversed(order or range(len(shape))):

@@ -143,7 +143,8 @@ def _state_of_nodes(traced: Trace) -> list[Array]:
 def _perturb(program: Program, random: np.random.Generator, extreme: float | None) -> None:
     """Overwrite the program's inputs with random values, and alter every other array that it may read.
 
-    With an `extreme`, all floats take its sign and its scale.
+    With `extreme` at None, the values are of ordinary size. Otherwise all floats take its sign and its scale, and
+    integer inputs are at their maximum if it is positive, 0 if it is 0, and random if it is negative.
     """
     for name, array in program.inputs.items():
         limit = program.limits.get(name) or DEFAULT_LIMITS.get(array.dtype.kind)

@@ -119,7 +119,10 @@ class ProductKernel:
                 self._epilogue(code, offset_pointers(code, row, [self.columns], [start]), builder.load(slot))
 
     def _epilogue(self, code: Emitter, operands: list[IRValue], result: IRValue) -> None:
-        """Store one vector of a product's sums, after whichever of the bias, accumulation and ReLU are asked for."""
+        """Store one vector of a product's sums, after whichever of the bias, accumulation and ReLU are asked for.
+
+        `result` is the vector of sums, and `operands` has the operands' pointers at its first element.
+        """
         builder = code.builder
         width = result.type.count
         strides = self.columns.strides
@@ -131,7 +134,10 @@ class ProductKernel:
 
 
 def multiply_add(code: Emitter, a: IRValue, b: IRValue, total: IRValue, pairs: bool) -> IRValue:
-    """Emit `a * b + total` on vectors. With `pairs`, each lane of `a` and `b` is two bfloat16, and both are added."""
+    """Emit `a * b + total` on vectors, and return the result.
+
+    With `pairs`, each lane of `a` and `b` holds two bfloat16, and the lane's result is `total + a0 * b0 + a1 * b1`.
+    """
     return bfloat16.add_products(code, a, b, total) if pairs else code.math("fmuladd", a, b, total)
 
 

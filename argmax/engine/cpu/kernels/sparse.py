@@ -158,7 +158,8 @@ class SkipZerosKernel:
 def _pack_block(code: Emitter, b: IRValue, length: int, pitch: int, vectors: list[tuple[int, int]]) -> IRValue:
     """Copy `length` rows of the factor `b`, which lie `pitch` elements apart, to a dense block on the stack.
 
-    Rows that lie a power of two apart would push each other out of the nearest cache.
+    Rows that lie a power of two apart would push each other out of the nearest cache. `vectors` has the first column
+    and the lanes of each vector to copy from a row. Returns a pointer to the block.
     """
     width = sum(lanes for _, lanes in vectors)
     copy = code.scratch(length * width)
@@ -196,7 +197,10 @@ class ShortSumsKernel:
                 self._piece(code, offset_pointers(code, operands, [self.columns], [column]), vector_spans(width, cpu))
 
     def _piece(self, code: Emitter, operands: list[IRValue], vectors: list[tuple[int, int]]) -> None:
-        """Emit the whole sum for some vectors of one row of the result, and store them."""
+        """Emit the whole sum for some vectors of one row of the result, and store them.
+
+        `operands` has the operands' pointers for that row, and `vectors` the first column and the lanes of each vector.
+        """
         sums = {at: code.variable(code.constant(0.0, width)) for at, width in vectors}
         sizes = [axis.size for axis in self.depth]
         for start, length in code.pieces(math.prod(sizes), WORD_BITS):
@@ -227,6 +231,7 @@ def _add_terms(
     """Emit the loop that adds `word[term] * row_of_b(term)` to `sums`, for each nonzero among `length` elements.
 
     `word` points into the sparse factor. `sums` has a variable for each vector of results, keyed by its first column.
+    With `pairs`, each element of both factors is a packed pair of bfloat16.
     """
     with nonzero_lanes(code, code.load(word, length)) as term:
         b = row_of_b(term)

@@ -16,7 +16,7 @@ from argmax.engine.plan.views import View
 class FallbackCall:
     """Runs one traced node through Chainer from within a plan, because no rule covers the node.
 
-    `needs_gradient` has a flag for each of the node's inputs.
+    `needs_gradient` says, for each of the node's inputs, whether the backward pass must compute its gradient.
     """
 
     def __init__(self, node: Node, needs_gradient: Sequence[bool]) -> None:
@@ -29,7 +29,11 @@ class FallbackCall:
         self._results: Sequence[Variable] = []
 
     def lower(self, plan: PlanBuilder, inputs: Sequence[View], held: Sequence[View]) -> Lowered:
-        """Emit the call into Chainer, and return the node's outputs and the function that emits its backward pass."""
+        """Emit the call into Chainer, and return the node's outputs and the function that emits its backward pass.
+
+        `inputs` has a view for each of the node's inputs. `held` has one for each array that the function node keeps as
+        an attribute, such as the condition of `F.where`, in the order of `Node.held`. Those get no gradient.
+        """
         outputs = [View.new(value.shape, dtype=value.dtype) for value in self._node.outputs]
         plan.emit(PythonCall(self._run_forward, (*inputs, *held), tuple(outputs)))
 

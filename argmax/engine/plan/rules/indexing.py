@@ -32,7 +32,11 @@ def _is_in_range(index: Term, size: int) -> Term:
 
 
 def _pick(plan: PlanBuilder, x: View, is_picked: Term, is_valid: Term, kept: Shape) -> _Picked:
-    """Emit the elements of `x` that the mask `is_picked` selects, in the shape `kept`. Invalid picks give NaN."""
+    """Emit the elements of `x` that the mask `is_picked` selects, by a masked sum to the shape `kept`.
+
+    The result is NaN where the mask `is_valid` is 0, as for an index out of range. Returns the picked elements, and a
+    function that emits the gradient of `x` from theirs.
+    """
     y = plan.sum_to(where(is_picked, x, where(is_valid, 0, math.nan)), kept)
     return y, lambda g: plan.sum_to(where(is_picked, plan.reshape(g, kept), 0), x.shape)
 
@@ -46,7 +50,8 @@ def _select_item(plan: PlanBuilder, f: Any, shape: Shape, x: View, index: View) 
 def _take(plan: PlanBuilder, x: View, indices: Sequence[View], ignored: int | None = None) -> _Picked | None:
     """Emit `x[indices]`, with an integer array for each leading axis. An index equal to `ignored` gives zeros.
 
-    Returns None if that would take too many comparisons.
+    Returns the picked elements, and a function that emits the gradient of `x` from theirs. Each pick is compared with
+    every element of `x`; the result is None if that takes more than `MOST_COMPARISONS`.
     """
     count = len(indices)
     picks = np.broadcast_shapes(*(index.shape for index in indices))

@@ -81,7 +81,8 @@ def _padded(
 ) -> tuple[View, tuple[slice, ...]]:
     """Pad the images `x` with as much `fill` as windows of size `span` need to give `out_shape`.
 
-    Returns the padded images, and the index at which `x` lies in them.
+    `pad` rows and columns go above and to the left, and what the last windows need goes below and to the right. Returns
+    the padded images, which are `x` itself if it needs no padding, and the index at which `x` lies in them.
     """
     sizes = [max(x.shape[2 + i] + pad[i], (out_shape[2 + i] - 1) * stride[i] + span[i]) for i in range(2)]
     inside = (slice(None), slice(None), *(slice(pad[i], pad[i] + x.shape[2 + i]) for i in range(2)))
