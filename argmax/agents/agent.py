@@ -185,7 +185,11 @@ class Agent:
         next_mask: Any = None,
         stream: int | None = None,
     ) -> None:
-        """Store one step, and run any updates that are due. `stream` numbers the environment, if there are several."""
+        """Store one step, and run any updates that are due. `stream` numbers the environment, if there are several.
+
+        `mask` and `next_mask` mark the legal actions at `observation` and `next_observation`. Without them, any mask
+        within the observation is used. `terminated` or `truncated` ends the episode, as `start_episode` would.
+        """
         core = self._core
         terminated = as_flag(terminated, "terminated")
         truncated = as_flag(truncated, "truncated")
@@ -229,7 +233,8 @@ class Agent:
     def make_env(self, **kwargs: Any) -> Any:
         """A new Gymnasium environment like those that the agent trained on, with the same preprocessing.
 
-        Wrappers that normalize have the policy's statistics, frozen.
+        Wrappers that normalize have the policy's statistics, frozen. `kwargs` go to the environment's factory. It is an
+        error if the agent's config names no environment.
         """
         core = self._core
         env = make_env(core.env_settings(), core.plugs.objects_for(Stage.ENVIRONMENT), **kwargs)
@@ -292,7 +297,10 @@ class IndependentActor:
         self._actor = core.new_actor()
 
     def act(self, observation: Any, explore: bool = False, mask: Any = None) -> Any:
-        """An action for the next observation of this actor's episode. The arguments are those of `Agent.act`."""
+        """Choose an action in this actor's episode: the best one, or the explorer's choice with `explore`.
+
+        `mask` marks the legal actions. Each call advances this actor's recurrent state, if the network has one.
+        """
         with self._core.device:
             return self._core.act(self._actor, self._core.encode(observation, mask), explore, stream=0)
 

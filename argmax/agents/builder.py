@@ -185,7 +185,10 @@ class AgentBuilder:
         return ReplaySpec(layout, sampling, codec)
 
     def replay_spec(self, masked: bool = False, streams: int = 1) -> ReplaySpec:
-        """The spec of the agent's replay: that of plain DQN, as the extensions that are on change it."""
+        """The spec of the agent's replay: that of plain DQN, as the extensions that are on change it.
+
+        It is for steps from `streams` environments, with action masks if `masked`.
+        """
         spec = self.plain_replay(masked, streams)
         for extension in self.extensions:
             spec = extension.extend_replay(spec)
@@ -270,7 +273,10 @@ class AgentBuilder:
         return CheckedPlug(key, self._make(key, plug), shape)
 
     def _make(self, key: str, plug: Plug, built_ins: Mapping[str, Callable[[], Any]] | None = None) -> Any:
-        """Make the plug for a config key, with the global random generator seeded by the key, and add it to `made`."""
+        """Make the plug for a config key, with the global random generator seeded by the key, and add it to `made`.
+
+        `built_ins` has a factory for each built-in name that the key may have in the place of a user's code.
+        """
         with global_random(np.random.PCG64(derive_seed(self.config.seed, key))):
             self.made[key] = self.plugs.make(key, plug, built_ins)
         return self.made[key]

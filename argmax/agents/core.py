@@ -90,7 +90,10 @@ class AgentCore:
         return self.learner
 
     def learner_for_manual_loop(self, masked: bool) -> Learner:
-        """Get the learner for a user's own loop, with any pretraining done. A trainer does the pretraining itself."""
+        """Get the learner for a user's own loop, with any pretraining done. A trainer does the pretraining itself.
+
+        `masked` says whether the steps come with action masks. It counts only in the call that makes the learner.
+        """
         learner = self.start_learning(masked)
         learner.pretrain()
         return learner
@@ -102,7 +105,10 @@ class AgentCore:
         return observations.encode([observation]), None if masks is None else self.policy.actions.encode_masks(masks)
 
     def act(self, actor: Actor, encoded: Encoded, explore: bool, stream: int) -> Any:
-        """Have an actor choose an action for one encoded observation, and give it in the environment's own form."""
+        """Have an actor choose an action for one encoded observation, and give it in the environment's own form.
+
+        `stream` is the environment's number. With `explore`, the learner is first made and pretrained if need be.
+        """
         observations, masks = encoded
         if as_flag(explore, "explore"):
             self.learner_for_manual_loop(masks is not None)
@@ -121,7 +127,17 @@ class AgentCore:
         rows: Sequence[int],
         first_stream: int = 0,
     ) -> np.ndarray:
-        """Call `actor.explore`. If its Q-values are not finite because a loss diverged, the error names that loss."""
+        """The actor's exploring action for each observation. If a loss has diverged, any error names that loss.
+
+        Args:
+            masks: (environments, actions), True for a legal action. None if all are legal.
+            step: The count of environment steps so far, which the explorer's schedule follows.
+            rows: The rows whose environments will take a step. The others are resetting.
+            first_stream: The number of the environment in row 0. The other rows follow it in order.
+
+        Raises:
+            NonFiniteValuesError: If a Q-value is not finite, though the losses are.
+        """
         try:
             return actor.explore(observations, masks, step, rows, first_stream)
         except NonFiniteValuesError:
@@ -130,7 +146,11 @@ class AgentCore:
             raise
 
     def actor_and_stream(self, stream: int | None) -> tuple[Actor, int]:
-        """The actor and the environment's number to use for a user's call that passed this `stream=` argument."""
+        """The actor and the environment's number to use for a user's call that passed this `stream=` argument.
+
+        They default to the agent's own actor and 0. While a trainer or a player is calling a subclass's `act` or
+        `observe`, the defaults come from `override` instead. Anything but None or an integer from 0 up is an error.
+        """
         actor = (self.override and self.override.actor) or self.actor
         if stream is None:
             return actor, self.override.stream if self.override else 0

@@ -16,7 +16,10 @@ __all__ = ["large_margin_loss"]
 
 
 def _largest(lead: Variable) -> Variable:
-    """Each row's largest lead (Piot et al., 2014). Unlike `F.max`, it gives the gradient to only one of equal leads."""
+    """Each row's largest lead: an action's Q-value plus its margin, minus the expert's Q-value (Piot et al., 2014).
+
+    Unlike `F.max`, it gives the gradient to only one of equal leads.
+    """
     return F.select_item(lead, F.argmax(lead, axis=1))
 
 
@@ -33,7 +36,13 @@ def margin_loss(
 ) -> Variable:
     """The large-margin loss of each sample, as (batch,), with no check of the arguments.
 
-    `margin` is a number, or a table with a row for each expert action.
+    An action's lead is its Q-value plus its margin, minus the Q-value of the expert's action in `actions`.
+
+    Args:
+        margin: A number, or a table with a row for each expert action.
+        kind: `hard` for the largest lead, `squared` for its square, `soft` for the leads' log-sum-exp at `temperature`,
+            or `sum` for the sum of the positive leads.
+        masks: (batch, actions), True for the legal actions, which alone count. None if all are legal.
     """
     margins = F.embed_id(actions, q.xp.asarray(margin, q.dtype)) if np.ndim(margin) else float(margin)
     is_other = 1 - one_hot(actions, q.shape[1], q)
@@ -57,7 +66,8 @@ def large_margin_loss(
         actions: (batch,): the expert's actions, counted from 0.
         margin: One number, or a table with a row for each expert action and a column for each other action.
         weights: (batch,): a factor for each sample. 0 leaves a sample out.
-        kind: `hard` as above, or `soft`, `squared` or `sum`.
+        kind: `hard` as above, `squared` for its square, `soft` for a log-sum-exp in the place of the maximum, or `sum`
+            to add up the excess of every action whose value plus margin is above the expert's.
         temperature: The temperature of the `soft` kind's maximum.
 
     Returns:

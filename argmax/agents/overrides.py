@@ -32,6 +32,11 @@ def overridden_method(
     """A caller for a user's override of `act` or `observe`, or None if the method is not overridden.
 
     An override that cannot take the arguments that it would be given also gives None, with a warning.
+
+    Args:
+        environments: How many there are. With several, an override that takes no `stream` gets a warning.
+        masked: Whether the override must take `mask`, and for `observe` also `next_mask`.
+        explore: Whether the override must take `explore`.
     """
     if not is_overridden(agent, method):
         return None

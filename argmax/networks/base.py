@@ -107,7 +107,9 @@ class QNetworkBase(ScaledNetwork):
     def unroll(self, x: Variable, state: Sequence[Variable], restart: Restart | None = None) -> Unrolled:
         """Encode sequences of observations, and run the recurrent layer along them from `state`.
 
-        `x` has the first step of every sequence, then the second of each, and so on.
+        `x` has the first step of every sequence, then the second of each, and so on. The result is the layer's output
+        at each step, and its last state. Any `restart(step, state)` is called after each step, and gives the state to
+        go on from.
         """
         assert self.memory is not None
         return unroll(self.memory, self.encode(x), state, restart)

@@ -35,7 +35,10 @@ INITIALIZERS = {
 
 
 def resolve(settings: NetworkSettings, encoding: ObservationEncoding) -> NetworkSettings:
-    """Fill in the network settings that default by the observations, so that a saved policy outlives the defaults."""
+    """A copy of the settings with the defaults filled in that depend on the observations, such as `torso: auto`.
+
+    A saved policy holds the result, so a later change to the defaults does not change its network.
+    """
     parts = parts_of(encoding)
     torso = settings.torso
     images = [part for part in parts if part.is_image] if len(parts) > 1 else []
@@ -97,7 +100,10 @@ class NetworkBuilder:
         self._weights = 0  # a lower bound on the weights in the layers so far
 
     def build(self, actions: int, atoms: int, fits_reward_scale: bool) -> Link:
-        """Build the network, with `atoms` outputs for each action. A user's links in it keep their weights."""
+        """Build the network, with `atoms` outputs for each action. A user's links in it keep their weights.
+
+        With `fits_reward_scale`, the network gets a `RewardScale` to hold the factor of `agent.reward_scale: auto`.
+        """
         settings = self._settings
         shape = self._encoding.shape
         custom_torso = None
@@ -181,7 +187,11 @@ class NetworkBuilder:
         return HiddenLayer(inputs, BRANCH_WIDTH, self._settings)
 
     def _check_size(self, widths: list[int], copies: int = 1, key: str = "hidden") -> None:
-        """Count the weights of fully connected layers of these widths, and refuse a network too large for the RAM."""
+        """Count the weights of fully connected layers of these widths, and refuse a network too large for the RAM.
+
+        `widths` starts with the input's width, and the network holds each layer `copies` times. The error blames the
+        key `key` of the `network` section.
+        """
         self._count_weights(copies * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths)))
         if (needed := BYTES_FOR_A_PARAMETER * self._weights) > psutil.virtual_memory().total:
             layers = f"layers of {widths}" + (", for each of network.members," if copies > 1 else "")

@@ -12,7 +12,11 @@ logger = logging.getLogger(__name__)
 
 
 def output_shape(link: Link, shape: tuple[int, ...], described: str) -> tuple[int, ...]:
-    """The shape of a torso's output for one observation. This also makes the parameters whose sizes were left open."""
+    """The shape of a torso's output for one observation. This also makes the parameters whose sizes were left open.
+
+    The link is run on zeros of the shape `shape`, whose first axis is the batch. `described` puts that input in words,
+    for the error if the link fails.
+    """
     with trial("network: the link", on=described):
         output = run_link(link, np.zeros(shape, np.float32), with_graph=True)
     warn_of_loose_layers("network", link, output)
@@ -22,7 +26,8 @@ def output_shape(link: Link, shape: tuple[int, ...], described: str) -> tuple[in
 def warn_of_loose_layers(key: str, link: Link, *outputs: Variable) -> None:
     """Warn if a link's outputs depend on parameters that are not registered with it, and so would never learn.
 
-    Chainer registers a layer with a link only if it was set as an attribute within `init_scope`.
+    Chainer registers a layer with a link only if it was set as an attribute within `init_scope`. `key` is the config
+    key that the warning names.
     """
     registered = {id(parameter) for parameter in link.params()}
     used = {id(found): found for output in outputs for found in parameters_behind(chainer.as_variable(output))}

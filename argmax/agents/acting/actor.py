@@ -96,9 +96,13 @@ class Actor:
     def explore(
         self, observations: np.ndarray, masks: np.ndarray | None, step: int, rows: Sequence[int], first_stream: int = 0
     ) -> np.ndarray:
-        """The explorer's action for each observation. The rows are the environments from `first_stream` on.
+        """The explorer's action for each observation. A recurrent network's states advance by one step.
 
-        Only the environments in `rows` will take a step: the others are resetting.
+        Args:
+            masks: (environments, actions), True for a legal action. None if all are legal.
+            step: The count of environment steps so far, which the explorer's schedule follows.
+            rows: The rows whose environments will take a step. The others are resetting, and keep their states.
+            first_stream: The number of the environment in row 0. The other rows follow it in order.
         """
         exploration = self._exploration()
         streams = range(first_stream, first_stream + len(observations))
@@ -172,6 +176,6 @@ class Actor:
 
 
 def require_a_legal_action(masks: np.ndarray | None, step: int) -> None:
-    """Raise an error if any row of the masks allows no action."""
+    """Raise an error that names the environment step `step` if a row of `masks` allows no action. None passes."""
     if masks is not None and not masks.any(axis=1).all():
         raise ArgmaxError(f"an action mask allows no action, at step {step:,}, though its episode goes on.")

@@ -35,7 +35,10 @@ class Exploration:
         self._no_ops: dict[int, int] = {}  # how many no-ops in a row each environment has taken
 
     def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, first_stream: int = 0) -> np.ndarray:
-        """The explorer's action for each row of Q-values. The rows are the environments from `first_stream` on."""
+        """The explorer's action for each row of Q-values. The rows are the environments from `first_stream` on.
+
+        `masks` is True for a legal action, or None if all are legal. `step` is the count of environment steps so far.
+        """
         if first_stream and hasattr(self.explorer, "end_episode"):
             raise ArgmaxError(
                 "exploration: an explorer with end_episode tells environments apart by their rows, and act(stream=) "

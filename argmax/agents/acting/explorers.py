@@ -17,7 +17,11 @@ class Explorer(Protocol):
     """
 
     def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
-        """Choose an action for each row of the Q-values `q`, in which illegal actions have -inf."""
+        """Choose an action for each row of the Q-values `q`, in which illegal actions have -inf.
+
+        `q` is (environments, actions). `masks` has that shape and is True for a legal action, or is None if all are
+        legal. `step` is the count of environment steps so far.
+        """
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class ActingNetwork(Protocol):
 
     @property
     def acting_guards(self) -> tuple[Guard, ...]:
-        """The guards that notice an edit to anything that a forward pass of the acting link reads."""
+        """The guards, or detectors of edits, that watch all that a forward pass of the acting link reads."""
 
     def settle(self) -> None:
         """Make the acting link ready to read: apply any edits, clear its noise, and wait for the device's writes."""
@@ -128,7 +128,8 @@ class Policy:
         """The network's output and its next recurrent states, as Chainer variables. Every other method runs this.
 
         Call it within `eager_mode`, unless it is being compiled. `fractions` are for a head that takes them, and are
-        evenly spaced by default.
+        evenly spaced by default. Without `states`, each observation is taken as the first of an episode, and the next
+        states are None.
         """
         link = self._source.acting
         x = as_float(observations, self.observations.scale)
@@ -173,7 +174,7 @@ class Policy:
             return {name: to_numpy(array[:count]) for name, array in function().items()}
 
     def greedy(self, q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-        """The best legal action for each row of Q-values."""
+        """The best action for each row of Q-values, among those where `masks` is True, or among all if it is None."""
         return self.head.best_actions(only_legal(q, masks))
 
     def along_episodes(

@@ -38,6 +38,12 @@ def lambda_returns(table: np.ndarray, next_values: np.ndarray, gamma: float, tra
     """The λ-return of Peng's Q(λ) for each row of a replay's table, in which each step comes before its successor.
 
     A step with no successor, at a truncation or at the rollout's end, takes its next observation's value alone.
+
+    Args:
+        table: The rollout's steps, with the fields `reward`, `continues` (0 at a terminal) and `following` (the row of
+            the next step, or -1).
+        next_values: The highest Q-value at each row's next observation.
+        trace_decay: The λ of Q(λ).
     """
     rewards, continues, following = (table[name].tolist() for name in ("reward", "continues", "following"))
     returns = next_values.tolist()
@@ -96,9 +102,9 @@ class RolloutScheme(SamplingScheme):
             read_observation(work, n, row)
 
     def shuffle(self, following: np.ndarray, side: SideTables, random: np.random.Generator) -> None:
-        """Write a new order of minibatches, in which each epoch takes every step once.
+        """Write a new order of minibatches to the replay's side tables, in which each epoch takes every step once.
 
-        `following` has the row of each step's next step, or -1.
+        `following` has the row of each step's next step, or -1. Call this once a rollout is full, before its updates.
         """
         rows = np.arange(self.size)
         if self.state_size:

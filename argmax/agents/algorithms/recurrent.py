@@ -65,7 +65,10 @@ class Sequences(ABC):
         return self._windows[ahead]
 
     def matching_window(self, window: Variable, original: "Sequences") -> Variable | None:
-        """The window here that looks as far ahead as `window` does in `original`. None if it is no window there."""
+        """This object's `window(n)`, for the n at which `original.window(n)` gave the variable `window`.
+
+        None if that variable did not come from `original.window`.
+        """
         return None if (ahead := original.offset_of(window)) is None else self.window(ahead)
 
     def recurrent_features(self, network: QNetworkBase, window: Variable, learns: bool) -> Variable:
@@ -120,7 +123,13 @@ class ReplayedSequences(Sequences):
     _known_observations = "batch.observations and batch.next_observations"
 
     def __init__(self, inputs: Mapping[str, Variable], burn_in: int, peak_share: float, horizons: range) -> None:
-        """Read the sequences from a batch's columns, `inputs`. `horizons` are the values that the n-step n may take."""
+        """Read the sequences from a batch's columns, `inputs`.
+
+        Args:
+            burn_in: How many steps at the start of each sequence only warm up the recurrent state.
+            peak_share: The weight of a sequence's largest TD error in its priority. The mean error has the rest.
+            horizons: The values that the n of the n-step returns may take.
+        """
         count = len(inputs["states"])
         super().__init__(inputs["observations"], count, len(inputs["actions"]) // count, burn_in)
         self.first_states = inputs["states"]

@@ -28,7 +28,11 @@ class EpisodeOrderCheck:
         self._expected.pop(stream, None)
 
     def observed(self, stream: int, before: np.ndarray, after: np.ndarray, has_ended: bool) -> None:
-        """Check a step given to `observe`: warn if `act` ran twice for it, or if it does not follow the last step."""
+        """Check a step given to `observe`: warn if `act` ran twice for it, or if it does not follow the last step.
+
+        `before` and `after` are the step's encoded observation and next observation, and `has_ended` says whether it is
+        its episode's last.
+        """
         if self._acts[stream] > 1:
             self._warn_once(
                 "acts",

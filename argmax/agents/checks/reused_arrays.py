@@ -36,7 +36,10 @@ class ReusedArrayGuard:
         self._warn_once = WarnOnce(logger)
 
     def note(self, stream: int, raw: RawObservation, encoded: Encoded, has_ended: bool = False) -> None:
-        """Record an environment's latest observation and mask. `encoded` must share no memory with `raw`."""
+        """Record an environment's latest observation and mask. `encoded` must share no memory with `raw`.
+
+        `raw` has the user's own objects, and `has_ended` says whether the observation is its episode's last.
+        """
         self._latest[stream] = _LastSeen(raw, encoded, has_ended)
 
     def recall(self, stream: int, raw: RawObservation, following: RawObservation, encoded: Encoded) -> Encoded:

@@ -45,11 +45,14 @@ class ActionValues:
         return self._latent()
 
     def legal(self, masks: Variable | None) -> Variable:
-        """The Q-values, with those of illegal actions far below all others."""
+        """The Q-values, with those of illegal actions set to -1e30. Use them for a maximum or a softmax, not a sum.
+
+        `masks` is (batch, actions), and True for a legal action. None means that all are legal.
+        """
         return legal(self.q, masks)
 
     def greedy(self, masks: Variable | None = None) -> Variable:
-        """The best legal action of each row."""
+        """The best action of each row, among those where the (batch, actions) `masks` is True, or among all if None."""
         return self.head.greedy_actions(self.output, masks)
 
     def target_policy(self, masks: Variable | None = None) -> Variable:

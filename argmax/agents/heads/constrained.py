@@ -12,6 +12,7 @@ class ConstrainedHead(ScalarHead):
     """BCQ's head: each action's value, and a logit for how often the data takes it (Fujimoto et al., 2019).
 
     An action that the data makes unlikely is ruled out: its `q` is below all others, and lower the less likely it is.
+    It is unlikely if its probability is at most `threshold` times that of the likeliest action.
     """
 
     atoms = 2

@@ -100,7 +100,10 @@ class Head(ABC):
         return ActionEncoding(space)
 
     def greedy_actions(self, output: Variable, masks: Variable | None) -> Variable:
-        """The best legal action of each row, within an update."""
+        """The best legal action of each row, within an update.
+
+        `masks` is (batch, actions), and True for a legal action. None means that all are legal.
+        """
         return F.argmax(legal(self.q(output), masks), axis=1)
 
     def target_policy(self, output: Variable, masks: Variable | None) -> Variable:
@@ -131,7 +134,10 @@ class Head(ABC):
 
 
 def legal(q: Variable, masks: Variable | None) -> Variable:
-    """Q-values in which those of illegal actions are far below all others."""
+    """The (batch, actions) Q-values, with those of illegal actions set to `ILLEGAL`, a finite number below all others.
+
+    `masks` has the same shape, and is True for a legal action. If it is None, `q` is returned as it is.
+    """
     return q if masks is None else F.where(masks, q, q.xp.full((), ILLEGAL, q.dtype))
 
 

@@ -72,7 +72,8 @@ class Batch:
     def features(self, network: Link, observations: Variable, learns: bool) -> Variable | None:
         """The input of the network's last layers for these observations, if that depends on the batch's other rows.
 
-        None means that each observation goes through the whole network by itself.
+        None means that each observation goes through the whole network by itself. With `learns`, any layers that this
+        runs are in training mode, with gradients.
         """
         return None
 
@@ -118,7 +119,10 @@ class BatchReader:
                 self.inputs[name] = arrays[name]
 
     def read(self, variables: Mapping[str, Variable], reward_factor: Array | float | None) -> dict[str, Variable]:
-        """Turn a variable for each of `inputs` into the batch's columns, with float observations and scaled rewards."""
+        """Turn a variable for each of `inputs` into the batch's columns, with float observations and scaled rewards.
+
+        Rewards are multiplied by `reward_factor`, unless it is None.
+        """
         found = {}
         for name, column in self._columns.items():
             x = variables[name]

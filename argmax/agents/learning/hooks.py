@@ -25,7 +25,8 @@ class Hook:
     def call_if_due(self, networks: NetworkPair, updates: int) -> dict[str, float]:
         """Call the hook if it is due after this many updates, and give the numbers that it wants logged.
 
-        NumPy's global generator and Chainer's initializers are seeded for the call.
+        NumPy's global generator and Chainer's initializers are seeded for the call. The result's keys are `HOOK/NAME`.
+        It is empty if the hook is not due, or returns no mapping.
         """
         if updates % self.every_updates:
             return {}

@@ -141,7 +141,10 @@ class Learner:
             )
 
     def take_metrics(self) -> dict[str, float]:
-        """Each loss's mean over the updates since the last call, with the gradient's norm and the learning rate."""
+        """Each loss's mean over the updates since the last call, with the gradient's norm and the learning rate.
+
+        It is empty if there have been no updates since then. A loss that is not finite raises `TrainingError`.
+        """
         self.check_finite()
         if not self._updates_in_totals:
             return {}

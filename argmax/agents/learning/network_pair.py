@@ -87,7 +87,7 @@ class NetworkPair:
 
     @property
     def acting_guards(self) -> tuple[Guard, ...]:
-        """The guards that notice an edit to anything that a forward pass of the acting network reads."""
+        """The guards, or detectors of edits, that watch all that a forward pass of the acting network reads."""
         return (self.acting_guard, self.learning_guard) if self.acts_with_target else (self.acting_guard,)
 
     def start_acting_with_target(self) -> None:
@@ -96,7 +96,10 @@ class NetworkPair:
         self.acts_with_target = self._has_target
 
     def add_plugs(self, plugs: Mapping[str, Any]) -> None:
-        """Guard more of the update's plugs, given by dotted key, and train those that are losses with parameters."""
+        """Register a user's code that the update runs, by dotted config key, so that edits to it are noticed.
+
+        Those that are links move to the device, and the optimizer trains any links that are under `agent.losses`.
+        """
         self.check_guards()
         self._plugs.update(plugs)
         for key, link in self._plug_links().items():
@@ -115,7 +118,10 @@ class NetworkPair:
                 self.learning_guard.check()
 
     def hand_out(self) -> Link:
-        """Give the online link to a user, who may edit it at any time afterwards. The guards then stay on for good."""
+        """Give the online link, with no noise, to a user who may edit it at any time afterwards.
+
+        From then on the engine always checks for edits before it runs compiled code, even within `guards_off`.
+        """
         self.is_private = False
         self.engine.guards_are_off = False
         self.settle()
@@ -123,7 +129,11 @@ class NetworkPair:
 
     @contextlib.contextmanager
     def guards_off(self) -> Iterator[None]:
-        """A block in which Argmax edits no link, so the engine skips its guards unless a user's code has the links."""
+        """A block in which compiled code runs without its guards, the checks for edits to the links and plugs.
+
+        The caller must edit none of them within it. The checks stay on if a user's code has ever had the links, or if
+        the engine is eager.
+        """
         self.check_guards()
         self.engine.guards_are_off = self.is_private and self.engine.name == "compiled"
         try:
@@ -159,7 +169,11 @@ class NetworkPair:
         self.sync_target()
 
     def sync_target(self, tau: float = 1.0) -> None:
-        """Move the target's parameters a share `tau` of the way to the online ones, and copy the persistent values."""
+        """Move the target's parameters a share `tau` of the way to the online ones, and copy the persistent values.
+
+        Persistent values are a link's saved values that are not parameters, such as running statistics. Without a
+        target network, this does nothing.
+        """
         if not self._has_target:
             return
         self.check_guards()

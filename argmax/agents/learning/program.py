@@ -48,7 +48,11 @@ class UpdateProgram(Program):
 
     @contextlib.contextmanager
     def nets_and_batch(self, count: Variable, inputs: Mapping[str, Variable]) -> Iterator[tuple[Nets, Batch]]:
-        """Yield the `(nets, batch)` that targets and losses take, with new noise in noisy layers and seeded dropout."""
+        """Yield the `(nets, batch)` that targets and losses take, with new noise in noisy layers and seeded dropout.
+
+        `count` is the number of updates so far, which seeds the random numbers. `inputs` has a variable for each of the
+        replay's batch arrays, by name.
+        """
         seed = self._config.seed
         for number, link in enumerate(self._networks.both):
             draw_noise(link, derive_seed(seed, "update noise", number), count)
@@ -57,7 +61,10 @@ class UpdateProgram(Program):
             yield Nets(self._networks, batch, count, self._config.schedule, seed), batch
 
     def compute_loss(self, count: Variable, **inputs: Variable) -> LossOutput:
-        """Compute the objective from variables for the program's inputs, after any normalizer has merged the batch."""
+        """Compute the objective from variables for the program's inputs, after any normalizer has merged the batch.
+
+        `count` is the number of updates so far, which seeds the random numbers.
+        """
         with self.nets_and_batch(count, inputs) as (nets, batch):
             self._networks.update_normalizers(batch.observations)
             return self._objective.compute_loss(nets, batch)

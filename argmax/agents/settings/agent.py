@@ -171,7 +171,7 @@ class AgentSettings(Settings):
 
     @property
     def steps_ahead(self) -> int:
-        """How many of the steps after each sample a batch holds: `future_steps`, or else its default."""
+        """How many of the steps after each sample a batch holds: `future_steps`, or else 5 with SPR and 0 without."""
         return self.future_steps or (USUAL_FUTURE_STEPS if self.spr_weight else 0)
 
     @property

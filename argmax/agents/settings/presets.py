@@ -190,7 +190,10 @@ DEFAULT = "double_dqn"
 
 
 def preset_keys(data: dict[str, Any]) -> dict[str, Any]:
-    """The values of the preset that a config's data names, by dotted key."""
+    """The values of the preset that a config's data names, by dotted key.
+
+    Data that names none gets the default preset's values, and an unknown name gives an empty dictionary.
+    """
     section = data.get("agent")
     preset = PRESETS.get(str(section.get("name", DEFAULT) if isinstance(section, dict) else DEFAULT))
     return {**preset.usual, **preset.defining} if preset else {}
@@ -211,7 +214,7 @@ def with_preset(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_paper_network(network: NetworkSettings, name: str) -> NetworkSettings:
-    """A `network` section in which each unset key has its value from the Atari network of the preset's paper."""
+    """A copy of `network` in which each unset key has its value from the Atari network of the preset `name`."""
     explicit = {key for key in network.model_fields_set - {"torso"} if key != "hidden" or network.hidden is not None}
     return network.model_copy(update={key: x for key, x in PRESETS[name].atari_network.items() if key not in explicit})
 

@@ -12,7 +12,8 @@ from argmax.engine.frontend.functions import Random, Stepwise, write
 class NoisyLinear(chainer.Link):
     """A linear layer whose weights are `W + W_sigma * outer(noise out, noise in)`.
 
-    It holds its noise, which is zero until an agent draws some: while it explores, and for each update.
+    It holds its noise, which is zero until an agent draws some: while it explores, and for each update. `W_sigma` and
+    `b_sigma` start at `scale` divided by the square root of `in_size`.
     """
 
     noise: Array  # (in_size + out_size,): the inputs' noise, and then the outputs'

@@ -107,7 +107,8 @@ def split_state(memory: RecurrentCell, state: Variable) -> Sequence[Variable]:
 def unroll(memory: RecurrentCell, x: Variable, state: Sequence[Variable], restart: Restart | None = None) -> Unrolled:
     """Run a recurrent cell along a batch of sequences, and give each step's output and the last state.
 
-    `x` has the first step of every sequence, then the second of each, and so on.
+    `x` has the first step of every sequence, then the second of each, and so on. Any `restart(step, state)` is called
+    after each step, and gives the state to go on from.
     """
     x = memory.project(x) if hasattr(memory, "project") else x
     steps = len(x) // len(state[0])
