@@ -29,7 +29,11 @@ def require_same_actions(ours: Space, theirs: Space, owner: str) -> None:
 
 
 def check_against_environment(ours: Space, theirs: Space, data: DemoSettings | None) -> None:
-    """Refuse an environment whose actions are not the agent's, and warn where their order is only assumed."""
+    """Refuse an environment whose actions are not the agent's, and warn where their order is only assumed.
+
+    `ours` is the agent's action space, and `theirs` the environment's. `data` is the agent's `demos` section, or None
+    if it has no logged data. The warning is for labelled actions whose order `demos.actions` does not give.
+    """
     try:
         require_same_actions(ours, theirs, "the environment")
     except ArgmaxError as error:

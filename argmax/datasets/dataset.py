@@ -26,7 +26,7 @@ class Dataset:
     """The demonstrations that a config's `demos` section names, encoded as an agent sees them.
 
     They are read on first use, so a policy can be loaded without the data that it learned from. They are then kept
-    among the objects of `plugs`, where a user's own `Demonstrations` are too.
+    in `plugs.objects`, which holds what a user passed in the place of config values, such as `Demonstrations`.
     """
 
     def __init__(
@@ -80,12 +80,18 @@ class Dataset:
 
 
 def logged_spaces(settings: DemoSettings, plugs: PlugResolver) -> tuple[Space, Space]:
-    """The observation space and the action space of the data, for a run that has no environment to ask."""
+    """The observation space and the action space of the data, for a run that has no environment to ask.
+
+    This loads the data into `plugs.objects`, unless it is there already from the user or from an earlier load.
+    """
     return infer_spaces(_load_once(plugs, settings), settings)
 
 
 def use_stored_copy(path: Path, plugs: PlugResolver) -> None:
-    """Make a resumed run take its data from the copy in its checkpoint, whatever has become of the original."""
+    """Make a resumed run take its data from the copy in its checkpoint, whatever has become of the original.
+
+    This reads the copy at `path` into `plugs.objects`, where `Dataset` looks first. Call it before the data is used.
+    """
     plugs.objects[slots.DATASET.key] = Demonstrations.load(path)
 
 

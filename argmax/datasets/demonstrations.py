@@ -115,7 +115,10 @@ class Demonstrations:
     def check_compatible(
         self, observations: ObservationEncoding, actions: ActionEncoding, preprocessing: dict[str, Any]
     ) -> None:
-        """Refuse demonstrations that were recorded with other spaces or other preprocessing than the agent's."""
+        """Refuse demonstrations that were recorded with other spaces or other preprocessing than the agent's.
+
+        `preprocessing` is the agent's `EnvSettings.preprocessing()`. A space or a key that `meta` lacks is not checked.
+        """
         theirs = self.meta.get("preprocessing", {})
         for key in preprocessing.keys() & theirs.keys():
             if preprocessing[key] != theirs[key]:

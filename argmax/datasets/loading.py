@@ -23,7 +23,8 @@ def load_demonstrations(
 ) -> Demonstrations:
     """Load the data that `demos.path` names: a demonstration file, a table or a Minari dataset.
 
-    `observations` and `actions` are the agent's encodings, or None if its spaces are not known yet.
+    `observations` and `actions` are the agent's encodings, or None if its spaces are not known yet. `env` matters
+    only for a Minari dataset, to which its `keys` and its Atari setting for lost lives apply.
     """
     if settings.path.startswith(MINARI):
         return load_minari(settings.path.removeprefix(MINARI), env, observations)

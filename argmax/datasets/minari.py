@@ -22,7 +22,8 @@ logger = logging.getLogger(__name__)
 def load_minari(dataset_id: str, env: EnvSettings | None, agent_encoding: ObservationEncoding | None) -> Demonstrations:
     """Read a Minari dataset as demonstrations, from Minari's local folder, which MINARI_DATASETS_PATH sets.
 
-    Nothing is downloaded. `agent_encoding` is the agent's encoding, or None if its spaces are not known yet.
+    Nothing is downloaded. `agent_encoding` is the agent's encoding, or None if its spaces are not known yet. `env`, if
+    given, chooses the parts of an observation to keep, and whether a lost Atari life ends a backup.
     """
     minari = require_extra("minari", "minari", "demos.path: a Minari dataset")
     try:
@@ -48,7 +49,11 @@ def load_minari(dataset_id: str, env: EnvSettings | None, agent_encoding: Observ
 
 
 def _episode_arrays(episode: Any, encoding: ObservationEncoding, history: int, watches_lives: bool) -> dict[str, Any]:
-    """One Minari episode as arrays, by the names of the fields of `Demonstrations`."""
+    """One Minari episode as arrays, by the names of the fields of `Demonstrations`.
+
+    `history` is how many preprocessed Atari screens to stack, or 0 for other observations. With `watches_lives`, the
+    result has `life_lost`, if the episode logs the lives.
+    """
     raw = episode.observations
     infos = episode.infos or {}
     masks = encoding.masks(raw) if encoding.has_mask else infos.get("action_mask")

@@ -76,7 +76,10 @@ def check_masks(table: TableReader, name: str, masks: np.ndarray, indices: np.nd
 
 
 def _as_label(text: str, decimal: str) -> Label:
-    """The action that a cell names: a number if the text is one, so that 2 and 2.0 are the same, and else the text."""
+    """The action that a cell names: a number if the text is one, so that 2 and 2.0 are the same, and else the text.
+
+    `decimal` is the table's decimal separator. "true" and "false" count as 1 and 0.
+    """
     try:
         number = float({"true": "1", "false": "0"}.get(text.lower(), text.replace(decimal, ".")))
     except ValueError:
@@ -89,7 +92,11 @@ def _as_label(text: str, decimal: str) -> Label:
 def _refuse_stray_text(
     table: TableReader, name: str, logged: list[Label], label_indices: np.ndarray, listed: list[Label]
 ) -> None:
-    """Refuse a column of actions that mixes numbers and text, unless `demos.actions` lists the first odd value."""
+    """Refuse a column of actions that mixes numbers and text, unless the first value of the rarer kind is in `listed`.
+
+    `name` is the column, `logged` has its distinct values, and `label_indices` has each row's index in `logged`.
+    `listed` is `demos.actions`.
+    """
     is_text = np.array([isinstance(label, str) for label in logged])
     if is_text.all() or not is_text.any():
         return
@@ -100,7 +107,10 @@ def _refuse_stray_text(
 
 
 def _report_actions(table: TableReader, choices: Sequence[Label], indices: np.ndarray, listed: Sequence[Label]) -> None:
-    """Log how often each action was taken, and warn of any action that looks like a typo."""
+    """Log how often each action was taken, and warn of any action that looks like a typo.
+
+    `choices` has all the actions in order, `indices` has each row's index in it, and `listed` is `demos.actions`.
+    """
     counts = dict(zip(choices, np.bincount(indices, minlength=len(choices)).tolist(), strict=True))
     shown = ", ".join(f"{label!r} {counts[label]:,}" for label in choices[:MOST_ACTIONS_SHOWN])
     if len(choices) > MOST_ACTIONS_SHOWN:

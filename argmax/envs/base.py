@@ -119,7 +119,11 @@ class Environments(ABC):
         """Allow the environments in `rows` to skip their steps, which are not wanted until their next reset."""
 
     def inspect(self, function: Callable[[Sequence[Any]], T]) -> T:
-        """Call `function` on the first environment's layers, outermost first, in the process where that one runs."""
+        """Return `function(layers)` for the first environment, calling it in the process where that one runs.
+
+        The layers are its wrappers, outermost first, and then the environment itself. A vector environment's own
+        wrappers come before them. The list may be empty, as for the games in `AtariEnvironments`.
+        """
         return function([layer for env in self.envs[:1] for layer in layers_of(env)])
 
     def attributes(self, name: str) -> list[Any]:
@@ -169,7 +173,10 @@ class Environments(ABC):
             self.masks[list(indices)] = masks
 
     def _advance(self, actions: np.ndarray, results: Sequence[tuple[Any, ...]]) -> Transitions:
-        """Turn each environment's result of `step` into transitions, and make the new observations the current ones."""
+        """Turn each environment's result of `step` into transitions, and make the new observations the current ones.
+
+        Each of `results` is (observation, reward, terminated, truncated, info).
+        """
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         before = self.observations
         masks = self.masks

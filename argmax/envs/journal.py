@@ -68,12 +68,15 @@ class Journal:
         self._reseed(list(range(self.environments.count)))
 
     def restart(self) -> None:
-        """Begin new episodes in all the environments, after pooling the samples that their wrappers have seen."""
+        """Begin new episodes in all the environments, after merging normalizing wrappers' samples into the policy's."""
         self.pool.statistics.update(self.pool.pooled())
         self.start()
 
     def receive(self) -> Transitions:
-        """Finish the environments' step, record its actions, pool and reseed if due, and return its transitions."""
+        """Finish the step that `environments.send` started, record its actions, and return its transitions.
+
+        When due, this also merges the normalizing wrappers' statistics, and reseeds environments whose episodes ended.
+        """
         step = self.environments.receive()
         every = self.environments.reseed_every
         due: list[int] = []

@@ -50,7 +50,8 @@ def resolve(settings: EnvSettings) -> EnvSettings:
 def make_env(settings: EnvSettings, objects: Objects = NO_OBJECTS, **kwargs: Any) -> Any:
     """Make one Gymnasium environment, with the wrappers, keys and history that the settings ask for.
 
-    `objects` stand in for the names in the settings, and `kwargs` go to the environment's factory.
+    `objects` has any factory and wrappers that the user passed in the place of the settings' names, by dotted config
+    key. `kwargs` go to the environment's factory, and override `env.kwargs`.
     """
     game = None if ENV in objects else atari_game(settings.id)
     history = settings.history or (ATARI_HISTORY if game else 1)
@@ -80,8 +81,10 @@ def make_environments(
 ) -> Environments:
     """Make the environments that the settings describe, in the kind of `Environments` that suits them.
 
-    `threads` limits the threads that emulate Atari games. With `resting`, each such game can skip its steps, for a
-    caller that uses `Environments.rest`.
+    Args:
+        threads: The most threads that emulate Atari games. By default, one for each available core.
+        objects: Any factory and wrappers that the user passed in the place of the settings' names, by dotted key.
+        resting: Whether each Atari game gets an emulator of its own, so that `Environments.rest` can skip its steps.
     """
     game = None if ENV in objects else atari_game(settings.id)
     if game and not (settings.wrappers or settings.keys):
@@ -107,9 +110,13 @@ def make_environments(
 
 
 def adopt(env: Any, history: int | None = None, masked: bool = True, keys: Keys = None) -> Environments:
-    """Wrap what a user passed as an environment in `Environments`.
+    """Wrap what a user passed as an environment in `Environments`. One that is so already comes back as it is.
 
-    `env` is an environment, a vector environment, a list of environments, or a function that makes any of those.
+    Args:
+        env: An environment, a vector environment, a list of environments, or a function that makes any of those.
+        history: How many steps each observation stacks already, if known. No stacking is added.
+        masked: Whether to obey the environments' action masks.
+        keys: The parts of a Dict or Tuple observation to keep, or None for all. Ignored for a vector environment.
     """
     if isinstance(env, Environments):
         return env
@@ -158,7 +165,8 @@ def _instantiate(env: Any) -> Any:
 def _without_supplied(kwargs: dict[str, Any], factory: Callable[..., Any] | None) -> dict[str, Any]:
     """The saved `env.kwargs`, without the `Absent` values that `factory` does not ask for by name.
 
-    A function that is passed in the place of a saved factory may itself supply the objects that the file lacks.
+    `Absent` marks an object that the file could not hold. A function that is passed in the place of a saved factory may
+    supply those itself. If `factory` is None or a class, nothing is left out.
     """
     absent = [name for name, value in kwargs.items() if isinstance(value, Absent)]
     if not absent or factory is None or isinstance(factory, type):

@@ -74,7 +74,10 @@ class FrozenStatistics:
 
 
 def running_statistics(envs: Environments) -> dict[str, list[Any]]:
-    """The wrappers' running statistics, as a list for each of the `STATISTICS_KINDS` that the environments keep."""
+    """The normalizing wrappers' running statistics, as a list over the environments for each kind that they keep.
+
+    The kinds are "obs_rms", of NormalizeObservation, and "return_rms", of NormalizeReward. Without those, it is empty.
+    """
     found = {kind: envs.attributes(kind) for kind in STATISTICS_KINDS}
     return {
         kind: running

@@ -30,7 +30,8 @@ def make_or_adopt(
     Args:
         env: An id, a config's `env` section, environments, or None for new ones like the agent's.
         count: How many environments to make. By default, the settings' `num_envs`.
-        resting: Whether the caller may let some of the new environments rest while others step.
+        resting: Whether the caller will use `Environments.rest`, to let some environments skip their steps. New Atari
+            games then each get an emulator of their own.
         evaluating: Whether the agent's environment gets the changes in its `eval.env`.
     """
     if not _is_made_here(env):
@@ -45,10 +46,17 @@ def make_or_adopt(
 
 @contextlib.contextmanager
 def environments_for(agent: Agent, env: Any, count: int, evaluating: bool = True) -> Iterator[Environments]:
-    """A context with environments for the agent to play in, whose running statistics are frozen at its policy's.
+    """A context that gives environments for the agent to play in without learning.
 
-    `env` is as for `make_or_adopt`. Environments that are made here are closed afterwards. When `evaluating`, the
-    agent's environment has the changes in its `eval.env`.
+    Their spaces must match the agent's, and they encode observations and actions its way. If the policy has statistics
+    for a NormalizeObservation or NormalizeReward wrapper, the wrapper uses those and does not update them. Afterwards,
+    environments that were made here are closed. The caller's own stay open, and get their statistics back.
+
+    Args:
+        env: An id or a config's `env` section to make environments from, None for new ones like the agent's, or the
+            caller's own: an environment, a vector environment, a list, or a function that makes any of those.
+        count: How many environments to make. It is ignored for the caller's own.
+        evaluating: Whether the changes in the config's `eval.env` apply. It matters only if `env` is None.
     """
     environments = make_or_adopt(agent, env, count, resting=True, evaluating=evaluating)
     with environments if _is_made_here(env) else contextlib.nullcontext():
@@ -70,7 +78,10 @@ def fit_environments(agent: Agent, environments: Environments) -> None:
 
 
 def agent_env(agent: Agent, evaluating: bool) -> tuple[EnvSettings, Objects]:
-    """The settings and the user's objects to make the agent's environment from, with `eval.env` if `evaluating`."""
+    """The settings and the user's objects to make the agent's environment from, with `eval.env` if `evaluating`.
+
+    The objects are the factory and wrappers that the user passed in the place of names, by dotted config key.
+    """
     config = agent.config
     plugs = agent.core.plugs
     objects = plugs.objects_for(Stage.ENVIRONMENT)

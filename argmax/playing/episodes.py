@@ -79,6 +79,9 @@ def play(envs: Environments, player: Player, episodes: int, seed: int, max_steps
     """Play a number of episodes across the environments, and yield every step. An episode is cut off at `max_steps`.
 
     Each episode has its own seed and is played to its end, so playing many at once cannot favour short ones.
+
+    `player(envs, playing)` gives an action for every environment, where `playing` has the episode's number for each
+    environment that is in play. The steps of episodes that run at the same time are interleaved.
     """
     playing: dict[int, int] = {}  # the episode in each environment
     lengths = [0] * envs.count

@@ -33,7 +33,10 @@ _KNOWN_KEYS = {
 
 
 def env_settings_in(source: str, trust: bool) -> EnvSettings:
-    """The environment settings of the policy, run or config that `source` names, or of the environment with that id."""
+    """The environment settings of the policy, run or config that `source` names, or of the environment with that id.
+
+    `trust` allows importing the code that a saved policy or run names.
+    """
     if source.endswith(".npz") or is_policy_name(source) or as_path(source).is_dir():
         return load(source, "cpu", trust=trust).core.env_settings()
     is_config = as_path(source).is_file() or source in shipped_configs() or source.endswith((".yaml", ".yml"))
@@ -47,8 +50,9 @@ def record_keyboard(
 ) -> Demonstrations:
     """Open a window in which a person plays episodes with the keyboard, and save them to `out` as demonstrations.
 
-    `fps` is the steps a second: None takes the environment's own rate, and 0 waits for a key at each step. `options` go
-    to `record_function`.
+    `fps` is the steps a second: None takes the environment's own rate, and 0 waits for a key at each step. `options`
+    must give `seed` and `max_steps`, at which an episode is cut off (None for the default). Escape, or closing the
+    window, ends the recording early and saves what was played.
     """
     check_destination(out)
     import pygame

@@ -19,7 +19,8 @@ def saliency_map(
 ) -> np.ndarray:
     """The size of the gradient of an action's Q-value with respect to each pixel (Simonyan et al., 2014).
 
-    `part` is the image within the observation. The result is (y, x), summed over the channels.
+    `observation` is one encoded observation, and `part` is the image within it. `states` is the recurrent state before
+    it, as a batch of one, or None if the network has none. The result is (y, x), summed over the channels.
     """
     xp = policy.device.xp
     with policy.eager_mode(with_gradients=True):

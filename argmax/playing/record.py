@@ -96,6 +96,7 @@ def record_function(
         source: The settings that `env` was made from, if they are known.
         out: Where to save the demonstrations, if anywhere.
         made_by: Who played, for the demonstrations' metadata.
+        max_steps: Episodes are cut off here. None stands for `LONGEST_EPISODE`.
     """
     limits = {"episodes": episodes, "seed": seed, "max_steps": LONGEST_EPISODE if max_steps is None else max_steps}
     settings = validate(PlaySettings, {**limits, "epsilon": 0, "num_envs": 1})

@@ -70,6 +70,10 @@ def video(
     """Film the episodes that `evaluate` plays with the same seed, as MP4 or GIF.
 
     Args:
+        agent: An agent, or anything that `load` takes.
+        path: The file to write. Its suffix, `.mp4` or `.gif`, sets the format.
+        epsilon: The chance of a random action. By default, the run's `eval.epsilon`.
+        max_steps: Episodes are cut off here. By default, the run's `eval.max_steps`.
         q_bars: Show each action's Q-value below the picture.
         saliency: Tint the pixels to which the chosen action's Q-value is most sensitive.
         env: One environment with `render_mode="rgb_array"`. By default, a new one like those of the evaluations.

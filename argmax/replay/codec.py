@@ -36,7 +36,10 @@ class ObservationCodec:
         """Refuse encoded observations from a file if `pack` would change their values."""
 
     def views(self, stored: Array) -> list[Array]:
-        """The views of a stored batch that a compiled function must be given in order to `unpack` the batch."""
+        """The arrays that `unpack` needs for a stored batch: the batch itself, and any view of it as another dtype.
+
+        They share the batch's memory. Give each one to a compiled function as an input of its own.
+        """
         return [stored]
 
     def unpack(self, views: list[Variable]) -> Variable:

@@ -70,7 +70,11 @@ def place_or_refuse(layout: Layout, settings: ReplaySettings, device: Device) ->
 def make_sampler(
     layout: Layout, settings: ReplaySettings, sampling: Sampling, device: Device, pinned: PinnedSteps = ()
 ) -> Sampler:
-    """Make a replay's storage wherever it fits, fill in the `pinned` steps, and return a sampler for `device`."""
+    """Make a replay's storage wherever it fits, fill in the `pinned` steps, and return a sampler for `device`.
+
+    Pinned steps, such as demonstrations, are never evicted. `layout` must have room for them already. Raises
+    `NoRoomError` if the replay fits nowhere.
+    """
     way = place_or_refuse(layout, settings, device)
     if way.on_gpu:
         from argmax.replay.sampling.gpu_sampler import GpuSampler

@@ -55,7 +55,8 @@ class Replay:
 
         Args:
             transitions: The steps, with a row for each environment.
-            first_stream: The stream number of the environment in row 0. The other rows' numbers follow on.
+            first_stream: The number of the environment in row 0, among all that add to this replay. The other rows'
+                numbers follow on. Steps with the same number, a *stream*, are linked into episodes.
             step: The run's count of steps, for error messages.
         """
         if not sum(map(abs, transitions.rewards.tolist())) < LARGEST_FLOAT:
@@ -89,15 +90,24 @@ class Replay:
             self.storage.add(first_stream + row, stored, extras and {name: x[row] for name, x in extras.items()})
 
     def end_episodes(self) -> None:
-        """End every stream's episode, so that the next steps are not linked to those stored so far."""
+        """End every environment's episode, so that the next steps are not linked to those stored so far."""
         self.storage.ring.end_episodes()
 
     def prepare(self) -> None:
-        """Do the host's part of sampling, before one or more runs of `feed`. Call this inside `with device`."""
+        """Make the steps added so far available to `feed`. Call this inside `with device`, before `feed` runs.
+
+        A replay on the GPU uploads its new steps, and one call serves any number of runs of `feed`. A replay on the
+        host that feeds a GPU samples one batch here and uploads it, so it needs a call before every run.
+        `feed.needs_host` is then true.
+        """
         self._sampler.prepare()
 
     def finish(self) -> None:
-        """After the runs of `feed`, write their priorities back, if the replay is on the host and feeds a GPU."""
+        """Set the last batch's priorities from its errors. Call this after `feed` has run, before the next `prepare`.
+
+        It does nothing unless the replay is prioritized, is on the host and feeds a GPU. Any other prioritized replay
+        sets its priorities within `feed`.
+        """
         self._sampler.finish()
 
     def get_state(self) -> State:
@@ -125,7 +135,10 @@ class Replay:
             self._sampler.seek(batches)
 
     def _masks_to_store(self, masks: np.ndarray | None, step: int) -> np.ndarray | list[np.ndarray]:
-        """The action masks to store: one for each environment or, if none were given, a single one for them all."""
+        """The action masks to store: one for each environment or, if none were given, a single one for them all.
+
+        That single one allows every action. Masks for a replay that stores none raise an error, which names `step`.
+        """
         size = self.storage.layout.mask_size
         if masks is None:
             return [np.ones(size, bool) if size else NO_MASK]

@@ -16,7 +16,10 @@ CLIPS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class RewardClipper:
-    """Clips every reward that enters a replay, and keeps the root mean square of the clipped rewards."""
+    """Clips every reward that enters a replay, and keeps the root mean square of the clipped rewards.
+
+    `clip` is "none", "sign", "clip" (to between -1 and 1), or "log" (`sign(r) * log(1 + |r|)`).
+    """
 
     def __init__(self, clip: str) -> None:
         self._clip = CLIPS[clip]

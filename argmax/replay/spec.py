@@ -27,7 +27,8 @@ class ReplaySpec:
         layout: The sizes of the table and the frames, with room for the pinned steps.
         sampling: How batches are sampled, and which columns they have.
         codec: The form in which observations are stored.
-        pinned: Gives the episodes to pin in the replay, in the codec's form and with their rewards unclipped.
+        pinned: Gives the episodes that the replay starts with and never evicts, such as demonstrations. They are in
+            the codec's form, with their rewards unclipped.
     """
 
     layout: Layout
@@ -49,7 +50,11 @@ class ReplaySpec:
         return replace(self, sampling=replace(self.sampling, **changes))
 
     def make(self, settings: ReplaySettings, reward_clip: str, device: Device) -> Replay:
-        """Make the replay, on the device or on the host, wherever `settings` allow and it fits."""
+        """Make the replay, on the device or on the host, wherever `settings` allow and it fits.
+
+        `reward_clip` is "none", "sign", "clip" or "log", and applies to the `pinned` episodes too. Raises `NoRoomError`
+        if the replay fits nowhere.
+        """
         rewards = RewardClipper(reward_clip)
         pinned = (replace(piece, rewards=np.array(rewards.clip(piece.rewards))) for piece in self.pinned())
         with device:

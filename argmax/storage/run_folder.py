@@ -137,7 +137,10 @@ class RunFolder:
             lock.release()
 
     def start_writing(self, config_text: str, request: Request | None) -> None:
-        """Clear what a crash has left, and store the run's config and, unless it is being resumed, its request."""
+        """Delete the partial files that a crash has left, and write the run's config and `request.json`.
+
+        `request` has the settings that the user asked for. With None, as for a resumed run, the stored request stays.
+        """
         for leftover in self.path.glob(".*.partial"):
             remove_unless_held(leftover)
         self._write(self.config_file, config_text)

@@ -16,7 +16,7 @@ class Score(NamedTuple):
         metric: Its key in a line of the log.
         label: What a table or a message calls it.
         curve_label: What a figure's axis calls it.
-        changed_by: The fact beside each config key that changes what it measures.
+        changed_by: The flag that marks each config key whose value changes what this score measures.
     """
 
     name: str
@@ -47,7 +47,11 @@ def is_scored(notes: Mapping[str, Any]) -> bool:
 
 
 def summary_entries(latest: Mapping[str, Any], best: Mapping[str, Any], has_dataset: bool) -> dict[str, Any]:
-    """The scores in `summary.json`, from the record of the latest evaluation and the notes of the best policy."""
+    """The scores in `summary.json`, from the record of the latest evaluation and the notes of the best policy.
+
+    With `has_dataset`, for a run that learns from logged data, they include the best policy's count of updates. The
+    best policy's entries are None where `best` lacks them.
+    """
     entries = {
         "eval_mean_return": latest["mean_return"],
         "best_mean_return": best.get("mean_return"),

@@ -165,7 +165,8 @@ def is_pixels(space: Space) -> bool:
 def layout_of(shape: tuple[int, ...], history: int) -> tuple[tuple[int, ...], bool]:
     """The encoded shape of a Box of `shape`, and whether the Box is an image with its channels last.
 
-    A stack of images becomes one image with the channels of them all.
+    `history` is how many steps the Box stacks along its first axis, or 1. A stack of images becomes one image with the
+    channels of them all.
     """
     stacked = len(shape) == 4 or (history > 1 and shape[:1] == (history,))
     copies, frame = (shape[0], shape[1:]) if stacked else (1, shape)

@@ -23,7 +23,8 @@ class Column:
     Attributes:
         shape: The array's shape. For observations, only the axes before an observation's own: a routine writes the
             slots of their frames to `work.slots.NAME`, and the sampler fetches the frames.
-        kind: An update decodes `observations` as the network takes them, and scales `rewards`.
+        kind: What an update does to the column first. It decodes "observations" into the network's input, scales
+            "rewards", and takes a "plain" column as it is.
         limit: If set, the column holds whole numbers from 0 to below this.
         side_table: If set, the sampler fills the column with rows of the side table of this name.
         rows_from: The column that says which rows of `side_table` to take.

@@ -62,7 +62,7 @@ class GpuSampler(DeviceSampler):
         return Take(View.of(self._frames.array), View.of(slots), View.of(stacks))
 
     def _send(self, rows: np.ndarray) -> None:
-        """Upload these rows of the host's table, and the ring's extent, to the GPU."""
+        """Upload up to `MAX_UPLOAD_ROWS` rows of the host's table to the GPU, with the ring's `oldest` and `added`."""
         ring = self.storage.ring
         staging = self._changes.host()
         end = 1 + len(rows)
@@ -76,8 +76,9 @@ class GpuSampler(DeviceSampler):
 def apply_changes(changes: Array, table: Array, extent: Array) -> None:
     """Write uploaded rows into the GPU's table, and update `extent`. It is compiled as a routine.
 
-    The first line of `changes` has the extent and the number of rows. Each later line has a row's index, and then that
-    row's 64-bit words.
+    The extent is two numbers: that of the oldest kept step, and how many steps have been added. The first line of
+    `changes` has the new extent and the number of rows. Each later line has a row's index, and then that row's 64-bit
+    words.
     """
     for n in in_parallel(changes[0, COUNT]):
         for word in range(table.shape[1]):

@@ -26,7 +26,7 @@ class Prioritization:
     """The constants of prioritized replay. A step's priority is `(error + bonus) ** alpha`.
 
     Attributes:
-        pinned_bonus: Takes the place of `bonus` for a pinned step.
+        pinned_bonus: Takes the place of `bonus` for a pinned step: one that is never evicted, such as a demonstration.
         beta: Gives the exponent of the importance weights from the number of updates so far.
     """
 
@@ -112,7 +112,7 @@ class Sampling:
 class Sampler(ABC):
     """Fills a batch from a storage before each update, and sets the priorities after it.
 
-    One or more runs of `feed` come between a call of `prepare` and one of `finish`.
+    One or more runs of `feed` come between a call of `prepare` and one of `finish`: just one if `feed.needs_host`.
 
     Attributes:
         feed: The operations that fill `batch` before an update, and set the priorities from its output `errors`.
@@ -127,7 +127,7 @@ class Sampler(ABC):
         """Make the steps that were stored since the last batch available for sampling. Call this before `feed` runs."""
 
     def finish(self) -> None:  # noqa: B027
-        """After the updates, write their priorities back to a replay on the host."""
+        """Set a host replay's priorities from the errors on the GPU, after `feed` has run. Otherwise do nothing."""
 
     @abstractmethod
     def seek(self, batches: int) -> None:

@@ -60,7 +60,12 @@ class Recorder(ABC):
 
     @abstractmethod
     def record(self, ring: Ring, stream: int, continues_episode: bool, extras: Extras) -> None:
-        """Record the newest step in `ring`. `continues_episode` says whether it follows `stream`'s previous step."""
+        """Write the side tables' entries for the newest step in `ring`, which has just been stored.
+
+        `stream` is the number of the step's environment, and `continues_episode` says whether the step follows that
+        environment's previous one. `extras` has the step's row of each array in `Transitions.extras`, and is empty for
+        the steps that the replay starts with.
+        """
 
     def get_state(self) -> State:
         """Whatever the recorder keeps outside the side tables, as entries to add to the replay's saved state."""

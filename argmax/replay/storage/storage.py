@@ -51,7 +51,10 @@ class Storage:
         return self.layout.pinned_rows + len(self.ring)
 
     def add(self, stream: int, step: Step, extras: Extras = NO_EXTRAS) -> None:
-        """Store one step that the agent took in the environment numbered `stream`. `extras` go to the recorders."""
+        """Store one step that the agent took in the environment numbered `stream`.
+
+        `extras` are further values of the step, by name, which the recorders may write to side tables.
+        """
         self._add_to(self.ring, stream, step, extras)
 
     def _add_to(self, ring: Ring, stream: int, step: Step, extras: Extras) -> None:
@@ -85,7 +88,8 @@ class Storage:
 def with_room_for(layout: Layout, pinned: PinnedSteps) -> Layout:
     """A copy of `layout` with as many pinned rows and frames as the `pinned` steps need.
 
-    The frames are counted by adding the steps to a ring that stores none.
+    Pinned steps, such as demonstrations, are never evicted. This iterates over them, and counts their frames by adding
+    them to a ring that stores none.
     """
     ring = Ring(layout, np.zeros(1, layout.row), range(1), range(2**31), lambda slot, frame: None)
     for piece in pinned:
