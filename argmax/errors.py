@@ -65,7 +65,10 @@ def short_repr(value: object) -> str:
 
 
 def did_you_mean(word: str, choices: Iterable[str], most: int = 1) -> str:
-    """A sentence naming the choices nearest to a mistyped word, with a leading space; empty if none is near."""
+    """A sentence naming the choices nearest to a mistyped word, with a leading space; empty if none is near.
+
+    It names up to `most` choices, and ignores case.
+    """
     by_lower_case = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(word[:LONGEST_QUOTE].lower(), by_lower_case, n=most)
     return f" Did you mean {' or '.join(repr(by_lower_case[name]) for name in near)}?" if near else ""

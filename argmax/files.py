@@ -129,6 +129,9 @@ def saving(place: PathOrFile, what: str) -> Iterator[None]:
 
 
 def check_destination(path: PathOrFile | None) -> None:
-    """Refuse an output path that cannot be written. Call this before long work whose result is to be saved."""
+    """Refuse an output path that cannot be written. Call this before long work whose result is to be saved.
+
+    The path's folder must exist already. None and an open file always pass.
+    """
     if isinstance(path, Path) and (path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK)):
         raise ArgmaxError(f"cannot write {path}: it is a folder, or its own folder is missing or read-only.")

@@ -14,7 +14,7 @@ def printable(text: str) -> str:
 
 
 class MessageFormatter(logging.Formatter):
-    """Formats a log record for a command's output, or for the log of a sweep's run."""
+    """Formats a record as its message, with control characters escaped and `warning: ` before a warning."""
 
     def format(self, record: logging.LogRecord) -> str:
         return ("warning: " if record.levelno >= logging.WARNING else "") + printable(record.getMessage())

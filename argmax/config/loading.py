@@ -28,14 +28,20 @@ def load_config(
     """Read a config, lay the overrides over it, apply its preset, and validate the result.
 
     Args:
-        plugs: Collects the objects in the config.
+        source: A file, a shipped config's name, or a dictionary. None picks a shipped config that suits `overrides`.
+        plugs: Keeps the Python objects in the config, which the result only names. With None, they are dropped.
         earlier: The config of the run that this one goes on with, whose schedules keep their lengths.
     """
     return config_from(read_layers(source, overrides, earlier), plugs or PlugResolver(), earlier)
 
 
 def read_layers(source: ConfigSource, overrides: Overrides, earlier: RunConfig | None) -> Layers:
-    """Read a config and its overrides into layers, with no validation yet. This is the first half of `load_config`."""
+    """Merge a config, those that it extends and the overrides into `Layers`, with no validation yet.
+
+    With no `source`, it picks a shipped config that suits the overrides. Keys that the user left open also get the
+    values inherited from the policy in `init_from`. `earlier` is the stored config of the run that is being resumed, or
+    None for a new run.
+    """
     layers = Layers()
     if isinstance(source, Mapping):
         layers.add(source, {}, None, [])
@@ -51,7 +57,11 @@ def read_layers(source: ConfigSource, overrides: Overrides, earlier: RunConfig |
 
 
 def config_from(layers: Layers, plugs: PlugResolver, earlier: RunConfig | None) -> RunConfig:
-    """Fill in the defaults that depend on other keys, and validate the layers: the second half of `load_config`."""
+    """Fill in the defaults that depend on other keys, and validate the merged layers as a `RunConfig`.
+
+    Python objects in the layers go to `plugs`, and the config only names them. `earlier` is the stored config of the
+    run that is being resumed, or None for a new run.
+    """
     data = plugs.take_objects(layers.data, earlier.model_dump() if earlier else None)
     if not data.get("env"):
         fit_to_no_environment(data)

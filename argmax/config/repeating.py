@@ -31,7 +31,8 @@ class RequestedRun(NamedTuple):
 def config_for(folder: RunFolder | None, source: ConfigSource, overrides: Overrides) -> RequestedRun:
     """Load the config for training in `folder`, which may hold the same run already.
 
-    If that run began with the same request, and a shipped config has changed since, it keeps its stored settings.
+    If that run began with the same shipped config and user's keys, and the shipped config has changed since, it keeps
+    its stored settings. `folder` is None if a new one is yet to be made.
     """
     stored = stored_config(folder) if folder else None
     layers = read_layers(source, overrides, stored)
@@ -71,6 +72,9 @@ def _fixed_part(request: Request, stored: RunConfig) -> str:
 
 
 def _is_retuned(stored: RunConfig, config: RunConfig) -> bool:
-    """Whether a config differs from the stored one, other than in keys that it still leaves to the environment."""
+    """Whether a config differs from the stored one in a key that a resume may not change.
+
+    A `network` key that is still None or `auto` does not count, since the environment's spaces will settle it.
+    """
     changes = forbidden_changes(stored, config).items()
     return any(not (key.startswith("network.") and new in (None, "auto")) for key, (_, new) in changes)

@@ -50,7 +50,7 @@ def inherited_settings(data: dict[str, Any], earlier: RunConfig | None) -> dict[
     """The settings that a new run inherits from the policy in its `init_from`, by dotted key.
 
     They never include the name of any code. A resumed run has them in its `earlier` config, and does not need the file
-    any more.
+    any more. `data` is the new config before validation, and the result is empty if its `init_from` is no path or name.
     """
     source = data.get("init_from")
     if not isinstance(source, str | PathLike):
@@ -59,7 +59,11 @@ def inherited_settings(data: dict[str, Any], earlier: RunConfig | None) -> dict[
 
 
 def _inherited_from_file(source: Any, data: dict[str, Any]) -> dict[str, Any]:
-    """The settings to inherit from a policy's file. An unreadable file gives none, and is reported with the weights."""
+    """The settings, by dotted key, that the new config `data` inherits from the policy file `source`.
+
+    A file of bare weights gives only `network.normalize`. An unreadable file gives none, since loading its weights
+    reports the error later.
+    """
     try:
         path = find_policy(source)
         meta, arrays = read_archive(path, "the weights", LARGEST_EXPANSION)
@@ -99,7 +103,8 @@ def _inherited_from_config(theirs: RunConfig, data: dict[str, Any]) -> dict[str,
 def with_overrides(stored: RunConfig, overrides: Overrides, plugs: PlugResolver) -> RunConfig:
     """Apply a user's overrides to a saved policy's config, refusing those that its weights rule out.
 
-    The objects among the overrides, and the names of the code that they vouch for, go to `plugs`.
+    `plugs` keeps the Python objects among the overrides. It may then also import any `my_module:Name` that they give,
+    even if the policy's file is not trusted.
     """
     layers = Layers()
     before = stored.model_dump()

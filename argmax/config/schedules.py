@@ -38,7 +38,8 @@ def fit_exploration(layers: Layers, usual_steps: int, earlier: RunConfig | None)
 def with_schedule_lengths(data: dict[str, Any], earlier: RunConfig | None) -> dict[str, Any]:
     """A copy of a config's data in which each schedule with no length lasts for the `steps` that the run began with.
 
-    The length goes into the config, so that extending the run cannot bend the schedule.
+    The length goes into the config, so that extending the run cannot bend the schedule. `earlier` is the stored config
+    of the run that is being resumed, or None for a new run.
     """
     before = flatten(earlier.model_dump()) if earlier else {}
     steps = _length(data.get("steps", RunConfig.model_fields["steps"].default))

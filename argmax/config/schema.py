@@ -79,7 +79,10 @@ class EvalSettings(Settings):
     """The length of each fitted Q evaluation on held-out episodes. 0 turns that off."""
 
     def environments(self, env: EnvSettings | None) -> int:
-        """How many evaluation episodes to play at once, in a run whose `env` section is given."""
+        """How many evaluation episodes to play at once, in a run whose `env` section is given.
+
+        It is `eval.num_envs`, or else `eval.env.num_envs`, or else `env.num_envs`, or 1 if `env` is None.
+        """
         return self.num_envs or (self.env and self.env.num_envs) or (env.num_envs if env else 1)
 
 
@@ -196,7 +199,7 @@ class RunConfig(AgentConfig):
 
     @property
     def evaluation_env(self) -> EnvSettings | None:
-        """The environment that evaluations play in: `env` with the changes in `eval.env`."""
+        """The environment that evaluations play in: `env` with the changes in `eval.env`. None with no `env`."""
         return self.eval.env.over(self.env) if self.env and self.eval.env else self.env
 
     def is_finished_at(self, steps: int, updates: int, mean_return: float | None) -> bool:

@@ -40,7 +40,11 @@ class _OnlyEnv(Settings):
 
 
 def add_starting_point(layers: Layers, earlier: RunConfig | None) -> None:
-    """Pick a shipped config that suits the user's overrides, fill in the keys they leave open, and log the choice."""
+    """Pick a shipped config that suits the user's overrides, fill in the keys they leave open, and log the choice.
+
+    It changes `layers` in place. `earlier` is the stored config of the run that is being resumed, or None for a new
+    run.
+    """
     name, reason = _choose_starting_point(layers)
     logger.info("Starting from the shipped %s, since %s.", name, reason)
     layers.suggest(_keys_of(name))
@@ -50,7 +54,11 @@ def add_starting_point(layers: Layers, earlier: RunConfig | None) -> None:
 
 
 def fit_starting_point(layers: Layers, name: str, earlier: RunConfig | None) -> None:
-    """Adjust the keys from the shipped config `name` that do not go with the keys that the user set."""
+    """Adjust the keys from the shipped config `name` that do not go with the keys that the user set.
+
+    For example, a shorter run gets a shorter exploration schedule. It changes `layers` in place. `earlier` is the
+    stored config of the run that is being resumed, or None for a new run.
+    """
     shipped = _keys_of(name)
     if flatten(layers.data).get("agent.name") != shipped.get("agent.name"):
         layers.suggest({"agent.cql_weight": 0.0} | preset_keys(layers.data))
@@ -67,7 +75,10 @@ def fit_starting_point(layers: Layers, name: str, earlier: RunConfig | None) -> 
 
 
 def fit_to_no_environment(data: dict[str, Any]) -> None:
-    """Complete the data of a config with no `env`. Its run takes no steps, and is measured on held-out episodes."""
+    """Complete the data of a config with no `env`. Its run takes no steps, and is measured on held-out episodes.
+
+    It changes `data` in place. Raises `ArgmaxError` if that names no logged data, or asks for steps or for actors.
+    """
     if not isinstance(data.get("demos"), dict):
         raise ArgmaxError(
             "the config names no environment. Add one, as in `env: {id: CartPole-v1}`, or logged data as demos.path."

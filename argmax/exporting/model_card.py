@@ -79,7 +79,8 @@ def write_shared_files(source: str, repository: str, folder: Path, episodes: int
     """Write the files for a Hub repository into `folder`: a policy, its config and its model card.
 
     `source` is a run, whose best policy is taken, or anything that `load` takes. A policy that names an environment is
-    also scored in `episodes` new episodes, and filmed if the environment allows.
+    also scored in `episodes` new episodes, and filmed if the environment allows. `repository` is the `user/repo` that
+    the card names, and `trust` allows importing the code that the policy names.
     """
     best = RunFolder(as_path(source)).best
     policy = read_policy(best if best.exists() else find_policy(source))
@@ -152,7 +153,10 @@ def _facts(policy: SavedPolicy, config: RunConfig) -> dict[str, str]:
 
 
 def _metadata(repository: str, task: str | None, result: Evaluation | None) -> dict[str, Any]:
-    """The model card's YAML header, in the form that the Hub reads and with the names that its other RL models use."""
+    """The model card's YAML header, in the form that the Hub reads and with the names that its other RL models use.
+
+    `task` names the environment, and None is tagged `offline`. With no `result`, the header lists no score.
+    """
     kind = "reinforcement-learning"
     tag = re.sub(r"[^\w.-]", "-", task or "offline")
     metadata: dict[str, Any] = {"library_name": "argmax", "pipeline_tag": kind}

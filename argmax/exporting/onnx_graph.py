@@ -137,7 +137,10 @@ def _check_against_chainer(model: onnx.ModelProto, graph: OnnxGraph, encoded: st
 
 
 def _fold_constants(node: Node, arrays: dict[Value, Array]) -> list[Array]:
-    """Compute the outputs of a node that reads only constants, as spectral normalization's nodes read only weights."""
+    """Compute the outputs of a node that reads only constants, as spectral normalization's nodes read only weights.
+
+    `arrays` must have the array of every traced value that the node reads.
+    """
     with without_learning():
         results = node.with_held_arrays([arrays[value] for value in node.held]).apply(
             [arrays[value] for value in node.inputs]
@@ -172,7 +175,11 @@ def _encoded_observations(graph: OnnxGraph, policy: Policy) -> str:
 
 
 def _normalized(graph: OnnxGraph, x: str, policy: Policy) -> str:
-    """Add nodes that cast observations to float32, after applying any NormalizeObservation that the model can."""
+    """Add nodes that normalize the observations `x` and cast them to float32, and return the result's name.
+
+    They are only cast if the policy has no statistics from NormalizeObservation, or if a later wrapper may change the
+    observations.
+    """
     statistics = policy.statistics.get(OBSERVATION_STATISTICS)
     space = policy.observations.inner
     if statistics is None or statistics.epsilon is None:
@@ -194,9 +201,11 @@ def _spaces_metadata(policy: Policy) -> dict[str, str]:
 
 
 def _statistics_metadata(policy: Policy) -> dict[str, str]:
-    """The model's metadata with NormalizeObservation's mean and variance, if the model cannot apply them itself.
+    """The metadata entries `observation_mean` and `observation_variance`, as JSON, for a model that needs them.
 
-    That is so where a later wrapper may change the observations. The model's user must then normalize them.
+    A model needs them if a wrapper after NormalizeObservation may change the observations. It then cannot normalize
+    them itself, so its user must, and a warning is logged. The result is empty if the model normalizes them itself, or
+    if the policy has no observation statistics.
     """
     statistics = policy.statistics.get(OBSERVATION_STATISTICS)
     if statistics is None or statistics.epsilon is not None:

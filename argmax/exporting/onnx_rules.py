@@ -78,7 +78,11 @@ def _max_pool(graph: OnnxGraph, f: Any, shape: tuple[int, ...], x: str) -> str:
 
 
 def _get_item(graph: OnnxGraph, f: Any, shape: tuple[int, ...], x: str) -> str:
-    """The ONNX rule for indexing, as in `x[:, :2]`. It takes slices, numbers and at most one list."""
+    """The ONNX rule for indexing, as in `x[:, :2]`. It takes slices, numbers and at most one list.
+
+    `f` is Chainer's `GetItem` node, `shape` its output's shape, and `x` the name of the tensor to index. Any other kind
+    of index, or one that selects along the batch axis, raises `ArgmaxError`.
+    """
     indices = [index for index in f.slices if index is not None]
     axis = 0
     for number, index in enumerate(indices):

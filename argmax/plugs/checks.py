@@ -20,7 +20,10 @@ Hint = Callable[[Exception, types.CodeType], str]
 
 
 def check_interface(slot: Slot, key: str, name: str, plug: Any) -> None:
-    """Refuse a plug that lacks the signature or the methods that its slot asks for."""
+    """Refuse a plug that lacks the signature or the methods that its slot asks for.
+
+    `plug` is the object that was made. Its dotted `key`, and the `name` that the config gives it, are for the error.
+    """
     label = f"{slot.key}: {name}" if slot.form is Form.LIST else key
     if slot.arguments is not None:
         require_signature(label, plug, *slot.arguments)

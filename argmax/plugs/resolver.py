@@ -60,14 +60,18 @@ class PlugResolver:
         return made
 
     def find(self, key: str, name: str) -> Any:
-        """Find the class, function or object that a custom plug names, without giving it any arguments yet."""
+        """Find the class, function or object that a custom plug names, without giving it any arguments yet.
+
+        An object that the user passed for the dotted `key` wins. Otherwise `name` is imported, which raises
+        `ArgmaxError` if it comes from an untrusted file.
+        """
         if key in self.objects:
             return self.objects[key]
         self.require_trust([name], slot_of(key))
         return import_plug(key, name)
 
     def require_trust(self, names: Iterable[str], slot: Slot | None = None) -> None:
-        """Raise an error if an untrusted file names code to run, unless the user has vouched for all those `names`.
+        """Raise `ArgmaxError` unless the config is trusted, or the user gave all these `names` of code in overrides.
 
         With a `slot`, the message also says how to pass the object itself.
         """

@@ -26,7 +26,10 @@ def plug_states(plugs: Mapping[str, Any]) -> State:
 
 
 def set_plug_states(plugs: Mapping[str, Any], states: State) -> None:
-    """Hand each plug its state from a checkpoint, as `plug_states` collected it."""
+    """Hand each plug its state from a checkpoint, as `plug_states` collected it.
+
+    Both mappings go by dotted key. Raises `ArgmaxError` for a state whose plug is missing or has no `set_state`.
+    """
     for key, packed in states.items():
         if not hasattr(plugs.get(key), "set_state"):
             raise ArgmaxError(f"the checkpoint has a state for {key}, which has no set_state(state) to take it.")

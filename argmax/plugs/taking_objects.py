@@ -45,7 +45,10 @@ def take_objects(data: dict[str, Any], earlier: dict[str, Any]) -> tuple[dict[st
 
 
 def _normalized(data: dict[str, Any]) -> dict[str, Any]:
-    """A copy of a config's data with each plug under its slot's own key, and each list of plugs as a new list."""
+    """A copy of a config's data with each plug under its slot's own key, and each list of plugs as a new list.
+
+    For example, a link that is given as `network` moves to `network.torso`, and a lone wrapper becomes a list of one.
+    """
     data = copy_sections(data)
     if isinstance(data.get("network"), chainer.Link):
         data["network"] = {"torso": data["network"]}
@@ -72,7 +75,11 @@ def _is_gymnasium_wrapper(thing: Any) -> bool:
 
 
 def _name_plug(filled: FilledSlot, thing: Any, before: dict[str, Any] | None, is_resumed: bool) -> None:
-    """Replace the object `thing` in a config's data by its name and kwargs. `before` is its entry in a resumed run."""
+    """Replace the object `thing` by its name and kwargs, at the place in a config's data that `filled` marks.
+
+    `before` is its entry in the run that is resumed, if any. Unless `is_resumed`, kwargs beside an instance that is not
+    a wrapper raise `ArgmaxError`.
+    """
     kwargs = filled.long_form.get("kwargs") or {}
     takes_kwargs = isinstance(thing, type) or inspect.isfunction(thing)
     is_wrapper = filled.slot in (slots.WRAPPERS, slots.EVAL_WRAPPERS)  # any wrapper is called with its kwargs

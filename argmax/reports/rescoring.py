@@ -18,6 +18,7 @@ def rescored(result: RunResult, episodes: int, trust: bool) -> RunResult:
     """A run's result with `score` from its best policy and `last_score` from its last, each in new episodes.
 
     All policies play from the same seeds, which no run's own evaluations use. An unfinished run is returned as it is.
+    `trust` allows importing the code that the policies name.
     """
     if not result.is_finished:
         return result

@@ -37,7 +37,7 @@ def curves(groups: RunGroups) -> ReportTable:
 
 
 def _named_runs(groups: RunGroups) -> Iterator[tuple[list[Cell], RunResult]]:
-    """Each run, by task, group and seed, together with its cells for `RUN_COLUMNS`."""
+    """Each run in order of task, group and seed, as a pair: those three as table cells, and the run."""
     for task, by_label in groups.items():
         for label, results in by_label.items():
             for run in sorted(results, key=lambda run: run.config.get("seed", 0)):

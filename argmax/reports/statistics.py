@@ -48,14 +48,18 @@ def with_interval(statistic: Callable[[TaskScores], np.ndarray], scores: TaskSco
 
 
 def average_over_tasks(average: Callable[..., np.ndarray], scores: np.ndarray) -> np.ndarray:
-    """The average of one score per task, with a 95% interval from resampling the tasks: (value, low, high)."""
+    """The average of one score per task, with a 95% interval from resampling the tasks: (value, low, high).
+
+    `average` is a NumPy reduction that takes `axis`, such as `np.mean` or `np.median`.
+    """
     return with_interval(lambda resampled: average(resampled[0], axis=-1), [scores])
 
 
 def paired_difference(average: Callable[..., np.ndarray], first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The average of `first` minus the average of `second`, with a 95% bootstrap interval: (value, low, high).
 
-    The two arrays have one score per task, and each resample takes the same tasks from both.
+    The two arrays have one score per task, and each resample takes the same tasks from both. `average` is a NumPy
+    reduction that takes `axis`, such as `np.mean` or `np.median`.
     """
 
     def difference(scores: TaskScores) -> np.ndarray:

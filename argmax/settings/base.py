@@ -23,7 +23,11 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _as_plain_section(cls, data: Any) -> Any:
-        """Spell out the shorthand, and read `null` as empty for the section and for its lists and dictionaries."""
+        """Prepare a section's raw data for validation. A bare string becomes the value of the key `shorthand`.
+
+        `null` for the whole section, or for one of its lists or dictionaries, leaves it at its defaults. Paths and
+        NumPy values become plain Python ones.
+        """
         if isinstance(data, str) and cls.shorthand:
             return {cls.shorthand: data}
         if not isinstance(data, Mapping):

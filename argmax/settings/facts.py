@@ -15,12 +15,12 @@ from typing import Any, Literal, NamedTuple
 class RunFacts:
     """Facts about a run that only its device and its environment can tell, and not its config.
 
-    With the defaults, no key counts as idle.
+    With the defaults, none of these facts makes a config key count as having no effect.
 
     Attributes:
         is_on_cpu: The networks run on the CPU.
         has_other_env_count: The number of environments differs from `env.num_envs`.
-        has_small_frames: The replay would have as many frame slots with one frame a step as with its setting.
+        has_room_for_all_frames: The replay would have as many frame slots with one frame a step as with its setting.
         has_no_image: No part of an observation is an image.
         observes_one_array: An observation is a single array, and not made of parts.
     """

@@ -121,7 +121,7 @@ def _shortened(config: RunConfig) -> RunConfig:
 
 
 def _contents(agent: Agent) -> dict[str, list[Any]]:
-    """The numbers and strings that each plug holds, other than its parameters."""
+    """The arrays, numbers and strings that each plug holds besides its parameters, by config key, for `==`."""
     contents = {}
     for key, plug in agent.core.builder.made.items():
         snapshot = Snapshot([plug])
@@ -140,7 +140,10 @@ def _comparable(value: Any) -> Any:
 
 
 def _explain_resume(agent: Agent, forgetful: list[str]) -> str:
-    """The message for a resumed run that differs. `forgetful` has the keys of the plugs that lost state."""
+    """The message for a resumed run that differs. `forgetful` has the keys of the plugs that lost state.
+
+    If it is empty, the message blames randomness that the run's seed does not fix.
+    """
     fault = "a resumed run differs from one that was not stopped"
     if forgetful:
         culprits = " and ".join(plug_label(agent, key) for key in forgetful)

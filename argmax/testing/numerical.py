@@ -61,7 +61,10 @@ class _HostArrays(dict[Value, np.ndarray]):
 
 
 def _slope(traced: Trace, original: _HostArrays, parameter: Value, direction: np.ndarray, size: float) -> float:
-    """The central difference of the trace's summed loss, as `parameter` moves by `size` along `direction`."""
+    """The central difference of the trace's summed loss, as `parameter` moves by `size` along `direction`.
+
+    `original` has the unperturbed array of each value in the trace.
+    """
     totals = []
     for step in (size, -size):
         moved = {parameter: np.asarray(original[parameter] + step * direction)}
@@ -78,7 +81,10 @@ def _slope(traced: Trace, original: _HostArrays, parameter: Value, direction: np
 
 
 def _apply(node: Node, inputs: list[np.ndarray], held: _HostArrays, results: dict[Value, np.ndarray]) -> None:
-    """Run one traced node on `inputs`, and store its outputs in `results`. Its held arrays come from `held`."""
+    """Run one traced node on `inputs`, and store its outputs in `results`, with floats as float64.
+
+    `held` supplies the arrays that the node's function keeps as attributes and does not take as inputs.
+    """
     function = node.with_held_arrays([held[value].copy() for value in node.held])
     with chainer.using_config("type_check", False), chainer.using_config("train", node.train):
         applied = function.node if isinstance(function, chainer.Function) else function

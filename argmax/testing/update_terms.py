@@ -85,7 +85,11 @@ def _update_terms(agent: Agent) -> dict[str, UpdateTerm]:
 
 
 def _find_problem(program: Program, compiled: bool) -> str | None:
-    """Describe what is wrong with a program's values, gradient or compilation. None if nothing is."""
+    """Describe what is wrong with a program's values, gradient or compilation. None if nothing is.
+
+    The compiled gradient is checked only if `compiled`. Without it, a program that cannot be traced skips the
+    comparison with finite differences.
+    """
     assert program.optimizer
     parameters = program.optimizer.parameters
     with program.trial():

@@ -68,7 +68,8 @@ class Collector:
             info_keys: The entries of each step's `info` to send back.
 
         Returns:
-            The transitions of each joint step, the actor's metrics, and `running` with the new steps counted in.
+            The transitions of each joint step (one step of every environment), the actor's metrics, and `running`
+            with the new steps counted in.
         """
         pool = self._source.journal.pool
         set_weights(self._agent.core.networks.online, weights)

@@ -77,7 +77,11 @@ def resume(
 ) -> Run:
     """Go on with the run in a folder, to its `steps` or to those in `overrides`.
 
-    The folder is data: code that its config names is imported only with `trust`.
+    Args:
+        overrides: Values by dotted key. A change to a key that a resume may not change raises `ArgmaxError`.
+        trust: Import the code that the folder's config names. Without it, a config that names code is refused.
+        callbacks: One or several. Each gets the agent and each line of metrics. Returning True ends the run there.
+        progress: Whether to show progress on standard error.
     """
     folder = RunFolder(as_path(path))
     plugs = PlugResolver(trusted=trust)
@@ -174,7 +178,11 @@ def run_config(
 
 
 def _open_checkpoints(folder: RunFolder, problem: LearningProblem, plugs: PlugResolver) -> Checkpoints:
-    """Open the checkpoints of a run that resumes, and make its action masks and logged data agree with them."""
+    """Open the checkpoints of a run that resumes, and make its action masks and logged data agree with them.
+
+    A run that began without the environment's masks goes on without them, and the checkpoint's copy of the logged data
+    is used if it has one. Raises `ArgmaxError` if the run is already past the config's `steps`.
+    """
     checkpoints = Checkpoints(folder.state)
     envs = problem.envs
     if (checkpoints.step or 0) > problem.config.steps:

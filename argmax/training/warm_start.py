@@ -74,6 +74,7 @@ def _fitting_weights(
 ) -> dict[str, np.ndarray]:
     """The weights of `theirs` in each wanted layer whose shapes all match `ours`. Logs which layers are left out.
 
+    `ours` are the new network's weights and `theirs` the file's, by path. If `wanted` is None, every layer is wanted.
     Raises ArgmaxError if a layer named in `wanted` does not fit, or if misfits leave no weight matrix to take.
     """
     misfits: dict[str, str] = {}

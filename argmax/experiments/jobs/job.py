@@ -53,7 +53,11 @@ class Job:
 
 
 def train_with_log(job: Job, overrides: dict[str, Any], working_folder: Path) -> str | None:
-    """Train a job in this process, with all output going to its log. Returns the error's message, or None."""
+    """Train a job in this process, with all output going to its log. Returns the error's message, or None.
+
+    `overrides` are laid over the job's config. The process first changes to `working_folder`, if that exists, so that
+    the modules and files that the config names are found.
+    """
     if not job.config_file.exists():
         return f"this node cannot see {job.config_file}. The --out folder must be on storage that all nodes share."
     if working_folder.is_dir():  # where the config's own modules and files are

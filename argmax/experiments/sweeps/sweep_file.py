@@ -88,7 +88,8 @@ def read_sweep(name: str, out: Path) -> tuple[list[Job], Resources]:
 def refuse_if_all_are_wrong(base: dict[str, Any], points: list[dict[str, Any]], path: Path) -> RunConfig:
     """Return a valid config made of `base` and one of `points`, or raise `ArgmaxError` if none is found.
 
-    So a mistake in one value fails only its own runs. A large grid is judged by a sample of its points.
+    So a mistake in one value fails only its own runs. A large grid is judged by a sample of its points. Each point
+    holds values by dotted key, and there must be at least one. `path` is the file to name in the error.
     """
     problem = None
     for point in [points[0], *random.Random(0).sample(points[1:], min(len(points) - 1, MOST_POINTS_TRIED))]:

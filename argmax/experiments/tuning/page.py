@@ -52,7 +52,9 @@ def write_page(
 ) -> ReportTable:
     """Write a tuning's page, figures and tables into `out`, and return the table of scores on fresh seeds.
 
-    `fresh` has the runs on fresh seeds under `WINNER` and then `BASE`, with None for a run that failed.
+    `fresh` has the runs on fresh seeds under `WINNER` and then `BASE`, with None for a run that failed. These are seeds
+    that no trial used. `importance` has each tuned key's share, and if it is empty its figure is left out. At least one
+    trial must have finished.
     """
     winner = ranked(trials)[0]
     runs = {label: [run for run in results if run and run.score is not None] for label, results in fresh.items()}

@@ -153,7 +153,10 @@ def describe_point(point: Point) -> str:
 
 
 def _curve_of(result: RunResult, earlier_scores: list[float]) -> dict[int, float]:
-    """One run's part of its trial's curve, by progress. Each evaluation is averaged with the earlier seeds' scores."""
+    """One run's part of its trial's curve: each evaluation, averaged with the final scores of the earlier seeds.
+
+    The keys count progress through the whole trial, in which each seed's run spans `PROGRESS_PER_SEED`.
+    """
     start = PROGRESS_PER_SEED * len(earlier_scores)
     return {
         start + int(PROGRESS_PER_SEED * at / max(result.length, 1)): statistics.fmean([*earlier_scores, score])

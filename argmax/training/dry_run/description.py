@@ -24,7 +24,8 @@ logger = logging.getLogger(__name__)
 def describe(source: ConfigSource, overrides: Overrides, trust: bool = True, timed: bool = False) -> tuple[str, str]:
     """Describe a run without starting it. Returns its resolved config as YAML, and a text about its needs.
 
-    The text covers the network, the memory and, if `timed`, how long the run would take on this machine.
+    The text covers the network, the memory and, if `timed`, how long the run would take on this machine. Without
+    `trust`, a config that names code to import is refused.
     """
     plugs = PlugResolver(trusted=trust)
     with contextlib.ExitStack() as stack:

@@ -22,8 +22,8 @@ class BestPolicy:
     The best policy has the highest mean return or, where no episodes are played, the highest fitted Q value.
 
     Attributes:
-        latest: The latest evaluation's `step`, `updates` and results. A checkpoint keeps it.
-        best: The notes in `best.npz`, if an evaluation chose it.
+        latest: The latest evaluation's `step`, `updates` and results. A checkpoint keeps it, and a new run passes None.
+        best: The metadata in `best.npz`, with its score and step. None until there is a score to compare with.
     """
 
     def __init__(self, agent: Agent, config: RunConfig, folder: RunFolder, latest: dict[str, Any] | None) -> None:
@@ -56,9 +56,9 @@ class BestPolicy:
         return summary_entries(self.latest, self.best or {}, has_dataset=self._agent.core.dataset is not None)
 
     def _stored_best(self) -> dict[str, Any] | None:
-        """The notes in `best.npz`, or None unless they hold a score that new evaluations can be compared with.
+        """The metadata in `best.npz`, or None unless it holds a score that new evaluations can be compared with.
 
-        They are read from the file, since it may be newer than the checkpoint.
+        It is read from the file, which may be newer than the checkpoint.
         """
         if not self._folder.best.exists():
             return None
@@ -75,7 +75,10 @@ class BestPolicy:
         return policy.notes
 
     def _changed_key(self, stored: dict[str, Any]) -> str | None:
-        """The first key that changes what the mean return measures and has another value in `stored`, if any."""
+        """The first config key that affects the mean return and differs from `stored`, or None if there is none.
+
+        `stored` is the config that was saved with the best policy.
+        """
         current = self._config.model_dump(mode="json")
         for key in keys_with(RunConfig, MEAN_RETURN.changed_by):
             if _value_as_json(stored, key) != _value_as_json(current, key):

@@ -54,7 +54,8 @@ class PolicyScores(NamedTuple):
 class EpisodeScorer:
     """Plays a run's evaluation episodes, in environments that are made once and that `stack` closes.
 
-    `training_envs` are those that the run trains in. A mistake in `eval.env` shows at once.
+    They obey action masks if `training_envs` do, unless `eval.env` says otherwise. With an `eval.env` they are made at
+    once, so that a mistake in it raises `ArgmaxError` here. Otherwise the first evaluation makes them.
     """
 
     def __init__(

@@ -19,7 +19,7 @@ _AXES = {
 
 
 def _position(row: Mapping[str, Any]) -> LogPosition:
-    """Where in its run a line was written: its step and, before the first step, its count of updates."""
+    """Where in its run a line was written: (step, 0) or, before the first step, (0, count of updates)."""
     step = int(row.get("step") or 0)
     return step, 0 if step else int(row.get("updates") or 0)
 
@@ -108,13 +108,16 @@ class MetricsLog:
 
 
 def tracked_lines(folder: Path) -> list[TrackedLine]:
-    """Read the whole log in a run folder, in the form that trackers are sent."""
+    """Read the whole log in a run folder as trackers are sent it: a (position, scalars) pair for each line.
+
+    A position is (step, 0), or (0, updates) during pretraining. Lines with nothing to send are left out.
+    """
     rows = [(name, row) for name in _AXES for row in read_rows(folder / f"{name}.jsonl")]
     return [(_position(row), scalars) for name, row in rows if (scalars := _tracked_scalars(name, _position(row), row))]
 
 
 def _scalars(name: str, row: Mapping[str, float | None]) -> dict[str, float]:
-    """The entries of a row to plot: all but the missing ones, and the count that the file `name` goes by."""
+    """The entries of a row to plot, without None values and without the x-axis of the log file `name`."""
     return {key: value for key, value in row.items() if key != _AXES[name] and value is not None}
 
 

@@ -47,7 +47,7 @@ def make_trackers(config: RunConfig, plugs: PlugResolver) -> dict[str, Tracker]:
 
 
 def catch_up_trackers(folder: Path, config: RunConfig, plugs: PlugResolver) -> bool:
-    """Send a finished run's log to the trackers that lack some of it. Gives whether any did."""
+    """Send a finished run's log to the trackers that lack some of it. Returns whether there were any."""
     lines = tracked_lines(folder) if config.log.trackers else []
     last = max((position for position, _ in lines), default=None)
     behind = [name for name in map(plug_name, config.log.trackers) if last and last_sent(folder, name) < last]

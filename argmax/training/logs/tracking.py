@@ -79,7 +79,7 @@ class Tracking:
 
 
 class _TrackerRecord(BaseModel):
-    """What a run folder remembers of one tracker."""
+    """What a run folder remembers of one tracker: the tracked run's id, and the last line that was sent."""
 
     model_config = ConfigDict(defer_build=True)
 
