@@ -8,7 +8,7 @@ from argmax.agents.heads.built_in import built_in_heads
 from argmax.config.loading import load_config
 from argmax.config.schema import RunConfig
 from argmax.networks.head_kinds import HEAD_KINDS
-from argmax.networks.layers.recurrent import MEMORIES
+from argmax.networks.layers.recurrent import BUILTIN_CELLS
 from argmax.networks.layers.torsos import TORSOS
 from argmax.plugs import slots
 from argmax.settings.fields import dotted_fields, is_within
@@ -21,7 +21,7 @@ def test_each_built_in_name_has_an_implementation_and_no_other_has():
         (slots.TORSO, ["auto", *TORSOS]),
         (slots.HEAD, built_in_heads(config)),
         (slots.HEAD, HEAD_KINDS),
-        (slots.MEMORY, MEMORIES),
+        (slots.MEMORY, BUILTIN_CELLS),
         (slots.EXPLORER, built_in_explorers(config.exploration, None)),
         (slots.TARGET, TARGETS),
         (slots.TRACKERS, BUILT_IN),

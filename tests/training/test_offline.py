@@ -106,14 +106,12 @@ def test_held_out_steps_are_never_learned_from(episodes):
     logged = two_states(episodes, 100)
     logged.observations = np.arange(len(logged), dtype=np.float32)[:, None]
     agent = small_agent(spaces.Box(0, 1e4, (1,)), demos={"path": logged, "holdout": 0.1})
-    kept, held = (
-        part.encoded(agent.core.policy.observations, agent.core.policy.actions, False)
-        for part in agent.core.dataset.split()
-    )
-    rows = np.concatenate([part.observations[part.observation_indices, 0] for part in (kept, held)])
+    kept = list(agent.core.dataset.training_episodes(masked=False))
+    held = agent.core.dataset.held_out().encoded(agent.core.policy.observations, agent.core.policy.actions, False)
+    rows = np.concatenate([part.observations[part.observation_indices, 0] for part in (*kept, held)])
     assert sorted(rows) == [row for row in range(len(logged)) if row % 100 != 99]
     assert 0.09 <= len(held) / len(rows) <= 0.1
-    assert agent.core.builder.replay_spec().whole_layout.pinned_rows == len(kept)
+    assert agent.core.builder.replay_spec().whole_layout.pinned_rows == sum(map(len, kept))
 
 
 def test_filling_the_replay_at_once_equals_filling_it_step_by_step():
