@@ -1,6 +1,7 @@
 """Checks the paths that users give, and writes files atomically, so that no reader or crash meets half a file."""
 
 import contextlib
+import errno
 import io
 import math
 import os
@@ -20,6 +21,8 @@ PathOrFile = Path | BinaryIO
 
 SECONDS_FOR_A_READER = 3.0  # how long to wait for another program to close a file that is to be replaced
 TEXT_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]  # what editors and Excel write
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NOT_WRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EIO)
 
 
 class FileHeldError(PermissionError):
@@ -126,6 +129,16 @@ def saving(place: PathOrFile, what: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise ArgmaxError(f"cannot save {what} to {place}: {error.strerror or error}.") from error
+
+
+def is_failed_write(error: BaseException) -> bool:
+    """Whether an error is, or was raised from, that of a full disk or of a place that cannot be written.
+
+    A place that a check refuses before any work is the user's mistake, and such a check raises from no other error.
+    """
+    causes = [cause for cause in (error, error.__cause__) if isinstance(cause, OSError)]
+    is_full = isinstance(error.__context__, OSError) and error.__context__.errno in _NO_ROOM
+    return is_full or any(cause.errno in _NO_ROOM + _NOT_WRITABLE for cause in causes)
 
 
 def check_destination(path: PathOrFile | None) -> None:

@@ -3,10 +3,12 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from http import HTTPStatus
 from pathlib import Path
 from types import ModuleType
 
 from argmax.errors import ArgmaxError
+from argmax.files import is_failed_write
 from argmax.importing import require_extra
 
 PREFIX = "hf:"
@@ -30,7 +32,7 @@ def download_policy(name: str) -> Path:
 
 def check_can_upload(repository: str) -> None:
     """Raise an error unless the user is logged in to the Hub. Call this before long work that ends in an upload."""
-    with _hub_client(f"cannot upload to {repository}") as hub:
+    with _hub_client(f"cannot upload to {repository}", is_upload=True) as hub:
         if not hub.get_token():
             raise ArgmaxError(f"uploading needs an account on the Hub. {_LOG_IN}. --out writes the files without one.")
         hub.whoami()
@@ -49,7 +51,7 @@ def upload(folder: Path, repository: str, private: bool, outdated: list[str]) ->
 
     The upload is one commit, which also deletes the files that match the patterns in `outdated`.
     """
-    with _hub_client(f"cannot upload to {repository}") as hub:
+    with _hub_client(f"cannot upload to {repository}", is_upload=True) as hub:
         address = hub.create_repo(repository, private=private or None, exist_ok=True)
         if private and not hub.model_info(repository).private:
             raise ArgmaxError(f"{repository} exists and is public, so nothing was uploaded. Change that on the Hub.")
@@ -60,7 +62,7 @@ def upload(folder: Path, repository: str, private: bool, outdated: list[str]) ->
 
 
 @contextlib.contextmanager
-def _hub_client(failure: str) -> Iterator[ModuleType]:
+def _hub_client(failure: str, is_upload: bool = False) -> Iterator[ModuleType]:
     """Yield the `huggingface_hub` module, and turn any error in the block into a message that starts with `failure`.
 
     Every exception is caught, since their classes depend on which HTTP library the installed version uses.
@@ -71,19 +73,54 @@ def _hub_client(failure: str) -> Iterator[ModuleType]:
     except ArgmaxError:
         raise
     except Exception as error:
-        raise ArgmaxError(f"{failure}: {_explain_hub_error(error, hub.errors)}") from error
+        raise ArgmaxError(f"{failure}: {_explain_hub_error(error, hub.errors, is_upload)}") from error
 
 
-def _explain_hub_error(error: Exception, errors: ModuleType) -> str:
-    status = getattr(getattr(error, "response", None), "status_code", None)
+def _explain_hub_error(error: BaseException, errors: ModuleType, is_upload: bool) -> str:
+    # Where it has no cached copy, the client wraps most of the Hub's answers in the error for a lost connection.
     if isinstance(error, errors.LocalEntryNotFoundError):
-        return "the Hub cannot be reached, and the file is not in this machine's cache."
+        if _status_of(error.__cause__) is None:
+            is_offline = isinstance(error.__cause__, errors.OfflineModeIsEnabled)
+            why = " while HF_HUB_OFFLINE is set" if is_offline else ""
+            return f"the Hub cannot be reached{why}, and the file is not in this machine's cache."
+        error = error.__cause__ or error
+    status = _status_of(error)
     if isinstance(error, errors.RevisionNotFoundError):
         return "the repository has no such revision."
     if isinstance(error, errors.EntryNotFoundError):
         return f"the repository has no such file. Unless another is named, Argmax looks for {POLICY_FILE}."
+    if isinstance(error, errors.GatedRepoError):
+        return f"the repository is gated. Ask for access on its page. {_LOG_IN}, once you have that."
+    if isinstance(error, errors.DisabledRepoError):
+        return "the Hub has disabled this repository."
     if isinstance(error, errors.RepositoryNotFoundError):
         return f"there is no such repository, or it is not open to you. {_LOG_IN}, if it is private."
-    if status in (401, 403):
-        return f"the Hub refuses your token for that. {_LOG_IN}, with one that may write there."
-    return " ".join(str(error).split())
+    if status is None:
+        return f"{error.strerror}." if is_failed_write(error) and isinstance(error, OSError) else _one_line(error)
+    said = getattr(error, "server_message", None)
+    return _explain_status(status, is_upload) + (f" The Hub says: {_one_line(said)}" if said else "")
+
+
+def _explain_status(status: int, is_upload: bool) -> str:
+    if status == HTTPStatus.UNAUTHORIZED:
+        return f"the Hub refuses your token as wrong or expired (401). {_LOG_IN}, with a valid one."
+    if status == HTTPStatus.FORBIDDEN:
+        right = "write" if is_upload else "read"
+        return f"the Hub refuses your token for that (403). {_LOG_IN}, with one that may {right} there."
+    if status == HTTPStatus.NOT_FOUND:
+        return "the server has no such address (404). Check the name, and HF_ENDPOINT if that is set."
+    if status == HTTPStatus.TOO_MANY_REQUESTS:
+        return "the Hub has had too many requests from you (429). Try again in a few minutes."
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+        return f"the Hub has a fault of its own ({status}). Try again later."
+    return f"the Hub refuses the request ({status})."
+
+
+def _status_of(error: BaseException | None) -> int | None:
+    """The HTTP status of the answer that caused an error. None if there was no answer."""
+    status: int | None = getattr(getattr(error, "response", None), "status_code", None)
+    return status
+
+
+def _one_line(text: object) -> str:
+    return " ".join(str(text).split())

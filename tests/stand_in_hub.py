@@ -22,6 +22,7 @@ class Hub(ThreadingHTTPServer):
         self.private = set()
         self.large_files = {}
         self.downloads = []
+        self.refusal = None  # if set, the status and the error code of every answer
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def head(self, repository):
@@ -39,6 +40,8 @@ class _Handler(BaseHTTPRequestHandler):
     def handle_request(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.is_owner = self.headers.get("Authorization") == f"Bearer {TOKEN}"
+        if self.server.refusal:
+            return self.refuse(*self.server.refusal)
         path = unquote(urlsplit(self.path).path)
         for pattern, method in ROUTES.items():
             if found := re.fullmatch(pattern.replace("REPO", "(?P<repository>[^/]+/[^/]+)"), path):

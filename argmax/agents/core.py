@@ -173,7 +173,7 @@ class AgentCore:
         return settings
 
     def saved_policy(self, **notes: Any) -> SavedPolicy:
-        """The policy in the form that a policy file holds. Its notes are the number of steps and the given `notes`."""
+        """The policy as a policy file holds it. Its notes are its steps, its updates and the given `notes`."""
         policy = self.policy
         with self.device:
             weights = get_weights(policy.network)
@@ -182,7 +182,7 @@ class AgentCore:
             action_space=policy.actions.space,
             config=self.config.model_dump(mode="json"),
             weights=weights,
-            notes={"steps": self.steps, **notes},
+            notes={"steps": self.steps, "updates": self.updates, **notes},
             statistics=dict(policy.statistics),
         )
 

@@ -11,6 +11,7 @@ import argmax
 from argmax.cli import configs, doctor, evaluate, export, record, report, share, sweep, train, tune
 from argmax.cli.pipes import exit_on_broken_pipe
 from argmax.errors import ArgmaxError, TrainingError, did_you_mean, explain
+from argmax.files import is_failed_write
 from argmax.terminal import MessageFormatter, printable, write_utf_8
 
 COMMANDS = {
@@ -88,7 +89,8 @@ def _run(name: str, program: str, arguments: Sequence[str]) -> None:
     try:
         _run_to_its_end(command, parser.parse_intermixed_args(arguments))
     except ArgmaxError as error:
-        _fail(str(error), EXIT_FAILURE if isinstance(error, TrainingError) else EXIT_MISTAKE)
+        has_begun = isinstance(error, TrainingError) or is_failed_write(error)
+        _fail(str(error), EXIT_FAILURE if has_begun else EXIT_MISTAKE)
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)
     finally:

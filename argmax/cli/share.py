@@ -39,9 +39,18 @@ def run(arguments: argparse.Namespace) -> None:
         with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
             write_shared_files(arguments.run, repository, folder, arguments.episodes, arguments.trust)
         if out:
-            with saving(out, "the files"):
-                shutil.copytree(folder, out, dirs_exist_ok=True)
+            _copy_all_or_none(folder, out)
             print(f"The files are in {out}. Nothing was uploaded.", file=sys.stderr)
         else:
             outdated = [name for name in OPTIONAL_FILES if not (folder / name).exists()]
             print(hub.upload(folder, repository, arguments.private, outdated))
+
+
+def _copy_all_or_none(folder: Path, out: Path) -> None:
+    """Copy a folder's files to `out`. A failure leaves `out` empty, so that the same command can be given again."""
+    with saving(out, "the files"), contextlib.ExitStack() as undo:
+        out.mkdir(exist_ok=True)
+        for file in folder.iterdir():
+            undo.callback((out / file.name).unlink, missing_ok=True)
+            shutil.copyfile(file, out / file.name)
+        undo.pop_all()

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from argmax.agents.agent import Agent
+from argmax.config.public import public_config
 from argmax.config.saved_policies import find_policy
 from argmax.config.schema import RunConfig
 from argmax.config.stored import config_text
 from argmax.config.yaml_reader import to_yaml
 from argmax.errors import ArgmaxError
-from argmax.files import as_path
+from argmax.exporting.markdown import code_span, plain_text, table_row
+from argmax.files import as_path, is_failed_write
 from argmax.hub import POLICY_FILE, PREFIX
 from argmax.loading import load
 from argmax.playing.evaluate import Evaluation, evaluate, play_settings
@@ -66,7 +68,10 @@ CONFIG_NOTE = (
     "`config.yaml` has the settings of its run, for `train-agent --config`. Read a config before you train from it, "
     "since it may name code to run."
 )
-DATA_NOTE = "The data that it learned from, `{}`, is not in this repository."
+DATA_NOTE = "The data that it learned from, {}, is not in this repository."
+WITHHELD_NOTE = (
+    "These settings were local paths or looked like secrets, and are withheld: {}. Give your own as overrides."
+)
 CUSTOM_CODE_NOTE = (
     "The policy is data, but it names code that is not in this repository. You need that code too, and Argmax imports "
     "it only with `trust=True`, or `--trust` in a command."
@@ -80,13 +85,20 @@ def write_shared_files(source: str, repository: str, folder: Path, episodes: int
 
     `source` is a run, whose best policy is taken, or anything that `load` takes. A policy that names an environment is
     also scored in `episodes` new episodes, and filmed if the environment allows. `repository` is the `user/repo` that
-    the card names, and `trust` allows importing the code that the policy names.
+    the card names, and `trust` allows importing the code that the policy names. The files have only the public
+    form of the config.
     """
     best = RunFolder(as_path(source)).best
     policy = read_policy(best if best.exists() else find_policy(source))
     write_policy(folder / POLICY_FILE, policy)  # this copy is scored, since a live run may replace the original
-    config = validate(RunConfig, policy.config)
     agent = load(folder / POLICY_FILE, trust=trust)
+    public = public_config(policy.config)
+    if public.withheld:
+        logger.info("These are local paths or look like secrets, and are withheld: %s.", ", ".join(public.withheld))
+    counts_and_scores = {name: value for name, value in policy.notes.items() if isinstance(value, int | float | None)}
+    policy = dataclasses.replace(policy, config=public.data, notes=counts_and_scores)
+    write_policy(folder / POLICY_FILE, policy)
+    config = validate(RunConfig, policy.config)
     (folder / "config.yaml").write_text(config_text(config), encoding="utf-8")
     result = None
     score = NO_SCORE
@@ -99,7 +111,8 @@ def write_shared_files(source: str, repository: str, folder: Path, episodes: int
         score = SCORE.format(result=result, episodes=episodes, epsilon=settings.epsilon)
         if _try_video(agent, folder / VIDEO_FILE):
             score += FILMED
-    (folder / "README.md").write_text(_card(policy, config, repository, result, score), encoding="utf-8")
+    card = _card(policy, config, repository, result, score, public.withheld)
+    (folder / "README.md").write_text(card, encoding="utf-8")
 
 
 def _try_video(agent: Agent, path: Path) -> bool:
@@ -108,26 +121,35 @@ def _try_video(agent: Agent, path: Path) -> bool:
         video(agent, path)
         return True
     except ArgmaxError as error:
+        if is_failed_write(error):
+            raise
         logger.warning("There is no video, because %s", error)
         return False
 
 
-def _card(policy: SavedPolicy, config: RunConfig, repository: str, result: Evaluation | None, score: str) -> str:
-    """The text of the model card, `README.md`. `score` is its paragraph about the policy's return."""
+def _card(
+    policy: SavedPolicy, config: RunConfig, repository: str, result: Evaluation | None, score: str, withheld: list[str]
+) -> str:
+    """The text of the model card, `README.md`.
+
+    `score` is its paragraph about the policy's return, and `withheld` has the keys that the config leaves out.
+    """
     played = config.evaluation_env
     task = played.id if played else None
     names_code = bool((played and played.code()) or code_named_in(policy.config, Stage.NETWORK))
     notes = [CONFIG_NOTE]
     if config.demos:
-        notes.append(DATA_NOTE.format(config.demos.path))
+        notes.append(DATA_NOTE.format(code_span(config.demos.path)))
+    if withheld:
+        notes.append(WITHHELD_NOTE.format(", ".join(map(code_span, withheld))))
     if names_code:
         notes.append(CUSTOM_CODE_NOTE)
     return CARD.format(
         metadata=to_yaml(_metadata(repository, task, result)),
-        title=f"{config.agent.name} on {task or 'logged data'}",
-        length=_training_length_sentence(policy),
+        title=plain_text(f"{config.agent.name} on {task or 'logged data'}"),
+        length=_training_length_sentence(policy, config),
         score=score,
-        facts="\n".join(f"| {name} | `{' '.join(text.split())}` |" for name, text in _facts(policy, config).items()),
+        facts="\n".join(table_row(*fact) for fact in _facts(policy, config).items()),
         version=VERSION,
         name=PREFIX + repository,
         trust=", trust=True" if names_code else "",
@@ -136,9 +158,11 @@ def _card(policy: SavedPolicy, config: RunConfig, repository: str, result: Evalu
     )
 
 
-def _training_length_sentence(policy: SavedPolicy) -> str:
+def _training_length_sentence(policy: SavedPolicy, config: RunConfig) -> str:
     steps = policy.notes.get("steps", 0)
     updates = policy.notes.get("updates", 0)
+    if config.length.unit == "updates" and "updates" not in policy.notes:
+        return "It learned from logged data alone."
     length = f"{steps:,} steps" if steps or not updates else f"{updates:,} updates"
     is_chosen = is_scored(policy.notes)
     return f"It had its run's best evaluation, after {length}." if is_chosen else f"It trained for {length}."
@@ -146,9 +170,10 @@ def _training_length_sentence(policy: SavedPolicy) -> str:
 
 def _facts(policy: SavedPolicy, config: RunConfig) -> dict[str, str]:
     """The rows of the model card's table: what a stranger must know of the policy's spaces in order to act with it."""
-    facts = {"Observations": str(policy.observation_space), "Actions": str(policy.action_space)}
+    spaces = {"Observations": policy.observation_space, "Actions": policy.action_space}
+    facts = {name: code_span(re.sub(r"\s*\n\s*", " ", str(space))) for name, space in spaces.items()}
     if config.demos and config.demos.columns:
-        facts["The observations' columns, in order"] = ", ".join(config.demos.columns.observation)
+        facts["The observations' columns, in order"] = ", ".join(map(code_span, config.demos.columns.observation))
     return facts
 
 

@@ -19,6 +19,7 @@ from pydantic import AfterValidator, PlainSerializer, SerializationInfo
 from argmax.errors import ArgmaxError
 
 LARGEST_ARRAY = 1000  # the most numbers that an array may have and still be written into a config
+WITHHELD = "withheld"  # the description of an argument that was left out when its config was published
 _NUMBER_TYPES = {name: kind for kind in (int, float) for name in (kind.__name__, str(kind))}  # by annotation text
 
 
@@ -139,6 +140,11 @@ def arguments_for(function: Callable[..., Any], arguments: Mapping[str, Any], ke
 
 def _copy_argument(value: Any, key: str) -> Any:
     """Copy the containers and small arrays in an argument, and refuse any `Absent` placeholder among them."""
+    if isinstance(value, Absent) and value.description == WITHHELD:
+        raise ArgmaxError(
+            f"{key} was withheld when this config was shared, as a local path or a secret. Give your own in the "
+            f"overrides, as {key}=VALUE."
+        )
     if isinstance(value, Absent):
         raise ArgmaxError(
             f"{key} was a Python object ({value.description}), which a file cannot hold. Pass it again in the "

@@ -1,10 +1,13 @@
 """Sharing and loading policies through the Hub's real client, against a stand-in server."""
 
+import html
 import json
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
+from markdown_it import MarkdownIt
 
 import argmax
 from argmax import ArgmaxError
@@ -128,3 +131,69 @@ def test_who_may_upload_and_who_may_see(hub, capsys, monkeypatch):
         name: len(data) for name, data in hub.files("ada/secret").items()
     }
     assert "not an empty folder" in refusal(capsys, "share", "agent.npz", "ada/secret", "--out", "files")
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "cause"),
+    [
+        (401, "RepoNotFound", "no such repository"),
+        (403, "GatedRepo", "is gated"),
+        (403, "Forbidden", r"\(403\).* may read"),
+        (404, "NoSuchRoute", r"no such address \(404\)"),
+        (429, "TooManyRequests", "too many requests"),
+        (500, "Fault", r"fault of its own \(500\)"),
+        (503, "Fault", r"fault of its own \(503\)"),
+    ],
+)
+def test_a_refused_download_has_its_true_cause(hub, monkeypatch, status, code, cause):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)  # the client waits between its tries
+    monkeypatch.setattr(hub, "refusal", (status, code))
+    with pytest.raises(ArgmaxError, match=cause):
+        argmax.load("hf:ada/refused")
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"), [(401, "wrong or expired"), (403, "may write"), (502, "of its own (502)")]
+)
+def test_a_refused_upload_has_its_true_cause(hub, monkeypatch, capsys, status, cause):
+    monkeypatch.setattr(hub, "refusal", (status, "Refused"))
+    assert cause in refusal(capsys, "share", "run", "ada/refused")
+
+
+def priced_poles(prices, api_key, pair):
+    assert Path(prices).exists()
+    return gymnasium.make("CartPole-v1")
+
+
+def test_no_local_folder_and_no_secret_is_in_any_shared_or_exported_file():
+    Path("acme").mkdir()
+    toys.small_agent(gymnasium.make("CartPole-v1").observation_space).save("acme/start.npz")
+    start = str(Path("acme/start.npz").absolute())
+    kwargs = {"prices": start, "api_key": "hunter2", "pair": "BTC/USD"}
+    toys.train(env={"id": f"{__name__}:priced_poles", "kwargs": kwargs}, init_from=start, steps=0)
+    main(["share", "run", "ada/prices", "--trust", "--episodes", "1", "--out", "files"])
+    for suffix in ("onnx", "npz"):
+        main(["export", "run", "--out", f"files/export.{suffix}"])
+    for path in Path("files").iterdir():
+        assert not [word for word in (b"acme", b"hunter2", bytes(Path.cwd())) if word in path.read_bytes()], path
+    assert "BTC/USD" in Path("files/config.yaml").read_text()
+    with pytest.raises(ArgmaxError, match=r"env\.kwargs\.prices was withheld"):
+        argmax.evaluate("files/policy.npz", 1, trust=True)
+    overrides = {"env.kwargs.prices": start, "env.kwargs.api_key": "mine"}
+    returns = argmax.evaluate(argmax.load("files/policy.npz", trust=True, overrides=overrides), 1).returns
+    assert list(returns) == json.loads(Path("files/scores.json").read_text())["returns"]
+
+
+def test_an_offline_card_counts_updates_and_shows_names_as_text():
+    names = ["`x` <b>|y", "[z](http://localhost)``", "two  spaces\\|"]
+    rows = [f"{day},{day},1,2,{['<i>', '`|`'][day % 2]},1" for day in range(20)]
+    Path("`log`.csv").write_text("\n".join([",".join(["day", *names, "move", "gain"]), *rows]))
+    columns = {"observation": names, "action": "move", "reward": "gain", "episode": "day", "terminated": "gain"}
+    demos = {"path": "`log`.csv", "columns": columns, "pretrain_updates": 7}
+    config = {"extends": "offline.yaml", "threads": 1, "network.hidden": [8], "eval.fqe_updates": 0, "demos": demos}
+    argmax.train(config, out="run", progress=False)
+    main(["share", "run/last.npz", "ada/log", "--out", "files"])
+    page = MarkdownIt().enable("table").render(Path("files/README.md").read_text(encoding="utf-8"))
+    assert "It trained for 7 updates." in page
+    assert all(f"<code>{html.escape(name)}</code>" in page for name in [*names, "`log`.csv"])
+    assert not [tag for tag in ("<a ", "<b>", "<i>") if tag in page]
