@@ -13,7 +13,7 @@ import argmax
 from argmax import ArgmaxError
 from argmax.cli import main
 from argmax.config.yaml_reader import to_yaml
-from argmax.training.logs import trackers, tracking
+from argmax.training.logs import mlflow_tracker, tracking
 from tests import toys
 from tests.toys import warnings_in
 
@@ -122,7 +122,7 @@ def test_a_new_mlflow_store_appears_whole_or_not_at_all(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///store.db")
     monkeypatch.setattr("mlflow.MlflowClient", cut_short)
     with pytest.raises(KeyboardInterrupt):
-        trackers.Mlflow({}).start(Path("run"), {}, None)
+        mlflow_tracker.Mlflow({}).start(Path("run"), {}, None)
     assert not Path("store.db").exists()
 
 
