@@ -54,6 +54,9 @@ class _Handler(BaseHTTPRequestHandler):
             tails = {"historyTail": json.dumps(server.history[-1:]), "eventsTail": "[]", "summaryMetrics": "{}"}
             run = {"id": variables["name"], "config": "{}", "wandbConfig": '{"t": 1}'}
             return {"model": {"bucket": run | counts | tails}}
+        if "query Run(" in text or "RunHistoryKeys" in text:
+            steps = {"lastStep": json.loads(server.history[-1])["_step"]} if server.history else None
+            return {"project": {"run": {"name": variables["name"], "state": "running", "historyKeys": steps}}}
         if "createRunFiles" in text:
             files = [{"name": name, "uploadUrl": f"{server.address}/upload"} for name in variables["files"]]
             return {"createRunFiles": {"runID": "0", "uploadHeaders": [], "files": files}}

@@ -51,11 +51,12 @@ class Wandb(ConfirmingTracker):
         if self._pretrain_updates:
             self._run.define_metric("*", step_metric="step")
             self._run.define_metric(f"{PRETRAINING_PREFIX}*", step_metric=f"{PRETRAINING_PREFIX}updates")
-        if self._run.disabled:
-            self._received = BEFORE_THE_LOG
-        elif self._run.settings.mode not in (*_LOCAL_MODES, "shared"):  # a shared run has no step counter
-            self._run.log({}, commit=False)  # until its first `log`, the counter is 0
-            self._received = self._position_at(self._run.step - 1)  # it goes on after the server's last step
+        if self._run.settings.mode in _LOCAL_MODES:
+            self._received = BEFORE_THE_LOG if self._run.disabled else None
+        else:
+            # If this answer lags, W&B's client drops the lines that the server turns out to have.
+            last = self._wandb.Api().run(self._run.path).lastHistoryStep if self._run.resumed else -1
+            self._received = self._position_at(last)
         return (run_id or self._new_id) if self._run.disabled else str(self._run.id)
 
     def last_received(self) -> LogPosition | None:
