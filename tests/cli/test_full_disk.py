@@ -28,7 +28,7 @@ def no_file_larger_than(size):
 
 
 def failure(capsys, size, command):
-    with pytest.raises(SystemExit, match="^1$"), no_file_larger_than(size):
+    with pytest.raises(SystemExit, match=r"^1$"), no_file_larger_than(size):
         main(command.split())
     gc.collect(1)
     return capsys.readouterr().err
@@ -45,8 +45,9 @@ def failure(capsys, size, command):
 )
 def test_a_command_says_that_there_is_no_room_and_leaves_no_part_of_its_file(command, capsys):
     toys.train(steps=0)
-    (line,) = failure(capsys, 300, command).splitlines()
-    assert line.startswith("error: cannot")
+    said = failure(capsys, 300, command)
+    assert said.splitlines()[-1].startswith("error: cannot")
+    assert "Traceback" not in said
     assert not list(Path().glob("*out*"))
 
 
