@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,12 @@ resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.filterwarnings(
     "error::pytest.PytestUnhandledThreadExceptionWarning", "error::pytest.PytestUnraisableExceptionWarning"
 )
+
+
+@pytest.fixture(autouse=True)
+def _no_bytecode(monkeypatch):
+    """Under a limit on a file's size, Python would cache a module's bytecode cut short, and never import it again."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
 
 @contextlib.contextmanager
