@@ -36,7 +36,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
+        # Whatever an environment prints is not a result.
+        with saving(folder, "the files"), contextlib.redirect_stdout(sys.stderr):
             write_shared_files(arguments.run, repository, folder, arguments.episodes, arguments.trust)
         if out:
             _copy_all_or_none(folder, out)
