@@ -7,6 +7,7 @@ env:
 network:
   torso: nature
   hidden: [512]
+  init: uniform
 agent:
   name: dqn
   gamma: 0.99

@@ -4,8 +4,8 @@ steps: 10_000_000
 env:
   id: ALE/Pong-v5
   num_envs: 8
-  atari: {protocol: nature}
-network: {torso: nature, hidden: [512], channel_norm: true}
+  atari: {protocol: nature, fire_on_reset: true}  # as EnvPool does by default
+network: {torso: nature, hidden: [512], channel_norm: true, init: orthogonal}
 agent:
   name: pqn
   gamma: 0.99

@@ -47,6 +47,8 @@ class AtariEnvironments(Environments):
         )
         super().__init__(count, self._ale.single_observation_space, self._ale.single_action_space, history, False)
         self._watch_lives = settings.life_loss_ends_backup
+        self._clears_stack = settings.life_loss_clears_stack and history > 1
+        self._black_frames = np.zeros(count, int)  # how many of each stack's frames came before a lost life
         self._in_flight = False
 
     def reset(self, seeds: Mapping[int, int]) -> None:
@@ -55,6 +57,8 @@ class AtariEnvironments(Environments):
         mask = np.isin(range(self.count), list(seeds))
         numbers = np.array([seeds[index] % 2**31 for index in sorted(seeds)])
         self.observations, self.info = self._ale.reset(seed=numbers, options={"reset_mask": mask})
+        self._black_frames[mask] = 0
+        self._blacken(self.observations)
 
     def send(self, actions: np.ndarray) -> None:
         self._actions = actions
@@ -71,6 +75,11 @@ class AtariEnvironments(Environments):
         if ended.any():
             after = np.where(ended.reshape(-1, *[1] * (after.ndim - 1)), self.info["final_obs"], after)
         life_lost = (self.info["lives"] < lives) & ~ended & self._watch_lives
+        if self._clears_stack:
+            self._black_frames = np.where(life_lost, after.shape[1] - 1, np.maximum(self._black_frames - 1, 0))
+            self._blacken(after)
+            self._black_frames[ended] = 0
+            self._blacken(self.observations)
         infos = [
             {"lives": 0 if over else left} for over, left in zip(terminated, self.info["lives"].tolist(), strict=True)
         ]
@@ -90,6 +99,11 @@ class AtariEnvironments(Environments):
         if self._in_flight:
             self.receive()
         self._ale.close()
+
+    def _blacken(self, stacks: np.ndarray) -> None:
+        """Set to 0, in place, the frames of each game's stack that came before its last lost life."""
+        for index in self._black_frames.nonzero()[0]:
+            stacks[index, : self._black_frames[index]] = 0
 
 
 class AtariGame(gymnasium.Env[np.ndarray, int]):

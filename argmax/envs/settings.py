@@ -40,6 +40,10 @@ class AtariSettings(Settings):
     """The chance that a frame repeats the previous action: 0 under `nature`, 0.25 under `sticky`."""
     life_loss_ends_backup: bool = True
     """Training treats a lost life as terminal, though the game goes on: true under `nature` only."""
+    life_loss_clears_stack: Annotated[
+        bool, IdleIf(lambda at: not at.section.life_loss_ends_backup, "env.atari.life_loss_ends_backup is off")
+    ] = False
+    """At a lost life, the stack's earlier frames turn black, as in Dopamine. They do so in evaluation too."""
     fire_on_reset: bool = False
     """Press FIRE for the agent when a game starts."""
     full_action_space: bool = False

@@ -2,17 +2,16 @@
 
 import itertools
 import math
-from typing import Any
 
 import psutil
 
-from argmax.engine.chainer_loader import L, Link, chainer
+from argmax.engine.chainer_loader import Link, chainer
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import parts_of
 from argmax.errors import ArgmaxError, format_bytes, short_repr
 from argmax.networks.base import Trunk
 from argmax.networks.ensemble import EnsembleQNetwork
-from argmax.networks.layer_names import is_named
+from argmax.networks.initialization import SCHEMES, initialize
 from argmax.networks.layers.dict_torsos import BRANCH_WIDTH, BranchedTorso, ImageBranch, PartsByName
 from argmax.networks.layers.normalization import Normalizer, RewardScale, ScaledNetwork
 from argmax.networks.layers.recurrent import build_recurrent_layer, make_custom_cell
@@ -28,10 +27,6 @@ BYTES_FOR_A_PARAMETER = 24  # its value, its target, its gradient, and up to thr
 SMALL_NETWORK = 500_000  # this many weights take little RAM, so they are built even if a file holds far fewer
 WEIGHTS_FOR_A_CHANNEL = 144  # the fewest that a built-in torso's first convolution has for each input channel
 HIDDEN_AFTER_BRANCHES = [128]  # the default of `network.hidden` after a branched torso
-INITIALIZERS = {
-    "orthogonal": chainer.initializers.Orthogonal(math.sqrt(2)),
-    "glorot": chainer.initializers.GlorotUniform(),
-}
 
 
 def resolve(settings: NetworkSettings, encoding: ObservationEncoding) -> NetworkSettings:
@@ -140,10 +135,10 @@ class NetworkBuilder:
         self._check_size([features, *(settings.hidden or ()), outputs], network_class.copies_of_layers(settings))
         trunk = Trunk(torso, features, self._encoding.scale, normalizer, reward_scale, memory)
         network = network_class(trunk, actions, atoms, settings)
-        if settings.init in INITIALIZERS:
+        if settings.init in SCHEMES:
             custom_links = {"torso": custom_torso, "prior/torso": custom_torso, "memory": custom_cell}
             custom_paths = [path for path, link in custom_links.items() if link is not None]
-            _initialize(network, INITIALIZERS[settings.init], unless=custom_paths)
+            initialize(network, SCHEMES[settings.init], unless=custom_paths)
         return network
 
     # Each of these gives a torso, and the shape of its output for one observation.
@@ -166,7 +161,9 @@ class NetworkBuilder:
         if name != "mlp":
             width = settings.width
             self._count_weights(WEIGHTS_FOR_A_CHANNEL * shape[0] * width + TORSOS[name].inner_weights * width**2)
-        options = ConvolutionOptions(settings.width, settings.padded, settings.spectral_norm, settings.channel_norm)
+        options = ConvolutionOptions(
+            settings.width, settings.padded, settings.spectral_norm, settings.channel_norm, settings.input_scale
+        )
         link = TORSOS[name].make(options)
         # An empty batch takes no memory, though Chainer's type checks object to it.
         with chainer.using_config("type_check", False):
@@ -208,11 +205,3 @@ class NetworkBuilder:
                 f"the weights do not fit the network: there are {self._stored:,}, and the config asks for at least "
                 f"{self._weights:,}."
             )
-
-
-def _initialize(network: Link, initializer: Any, unless: list[str]) -> None:
-    """Reinitialize a network's linear layers and convolutions, except those under the paths in `unless`."""
-    for path, layer in network.namedlinks():
-        if isinstance(layer, L.Linear | L.Convolution2D) and not is_named(path, unless):
-            layer.W.initializer = initializer
-            initializer(layer.W.array)

@@ -39,6 +39,7 @@ class PerMemberLinear(chainer.Link):
 
     def __init__(self, inputs: int, outputs: int, members: int, gain: float) -> None:
         super().__init__()
+        self.members = members
         he_normal = chainer.initializers.Normal(gain * math.sqrt(2 / inputs))
         with self.init_scope():
             self.W = chainer.Parameter(he_normal, (members, inputs, outputs))

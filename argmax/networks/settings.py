@@ -12,7 +12,16 @@ from argmax.settings.arguments import Arguments
 from argmax.settings.base import Settings
 from argmax.settings.conditions import NEEDS_MEMORY
 from argmax.settings.facts import FixedByWeights, IdleIf
-from argmax.settings.values import ONE_OR_LIST, Fraction, FractionBelowOne, Integer, NonNegative, PositiveCount, Real
+from argmax.settings.values import (
+    ONE_OR_LIST,
+    Fraction,
+    FractionBelowOne,
+    Integer,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Real,
+)
 
 _SHAPES_LAYERS = FixedByWeights("layers")
 _SHAPES_MEMORY = FixedByWeights("recurrence")
@@ -62,6 +71,8 @@ class NetworkSettings(Settings):
     """Multiplies the channels of a built-in torso's convolutions."""
     padded: Annotated[bool, _SHAPES_LAYERS, _NEEDS_PLAIN_CONVOLUTIONS] = False
     """The convolutions of `nature` and `minatar` pad their inputs, as Dopamine's do: 11×11 on Atari, and not 7×7."""
+    input_scale: Annotated[Positive, _SHAPES_LAYERS, _NEEDS_PLAIN_CONVOLUTIONS] = 1.0
+    """The `nature` and `minatar` torsos multiply their input by this. Pixels are already scaled to between 0 and 1."""
     spectral_norm: Annotated[bool, _SHAPES_LAYERS, _NEEDS_CONVOLUTIONS] = False
     """Spectral normalization of a built-in torso's convolutions. In `impala`, it is of the residual blocks' alone."""
     pool: Annotated[Annotated[PositiveCount, Field(le=64)] | None, _SHAPES_LAYERS] = None
@@ -69,11 +80,12 @@ class NetworkSettings(Settings):
     min_max: Annotated[bool, _SHAPES_LAYERS] = False
     """Scale the torso's output for each observation so that it spans 0 to 1."""
     init: Annotated[
-        Literal["usual", "orthogonal", "glorot"],
+        Literal["usual", "orthogonal", "glorot", "uniform", "truncated_normal", "he"],
         IdleIf(lambda at: at.section.whole, "the link is whole, and keeps its own weights"),
     ] = "usual"
     """How the built-in linear layers and convolutions are initialized. `usual` is He initialization with a small last
-    layer, `orthogonal` is CleanRL's, and `glorot` is Dopamine's. Noisy layers have their own way."""
+    layer. `orthogonal` is CleanRL's, `glorot` is Dopamine's and Keras's, `uniform` is DQN Zoo's and PyTorch's,
+    `truncated_normal` is Sonnet's, and `he` is purejaxql's. Noisy layers have their own way."""
     memory: Annotated[Plug | None, slots.MEMORY.validator, _SHAPES_MEMORY] = None
     """A recurrent layer after the first hidden one: `lstm`, `gru`, or your own as `my_module:MyCell`."""
     memory_size: Annotated[

@@ -37,6 +37,14 @@ class ReplaySettings(Settings):
     """Draw steps in proportion to their priority, `(error + bonus) ** alpha`."""
     priority: Annotated[Plug | None, slots.PRIORITY.validator, NEEDS_REPLAY, NEEDS_ALPHA] = None
     """Your own function for the error that a priority is made from. It needs `prioritized`."""
+    cross_entropy: Annotated[
+        bool,
+        NEEDS_REPLAY,
+        NEEDS_PRIORITIES,
+        NEEDS_ALPHA,
+        IdleIf(lambda at: not at.config.network.head_kind.has_fixed_support, "the head is not categorical"),
+    ] = False
+    """A categorical head's error is its cross-entropy, as in Dopamine and DQN Zoo, and not its KL divergence."""
     alpha: Annotated[Fraction, NEEDS_REPLAY, NEEDS_PRIORITIES] = 0.6
     """How much priorities count."""
     bonus: Annotated[Positive, NEEDS_REPLAY, NEEDS_PRIORITIES, NEEDS_ALPHA] = 1e-3

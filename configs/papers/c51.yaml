@@ -5,7 +5,7 @@ env:
   id: ALE/Pong-v5
   num_envs: 1
   atari: {protocol: nature}
-network: {torso: nature, hidden: [512]}  # with the head's usual 51 atoms, from -10 to 10
+network: {torso: nature, hidden: [512], init: uniform}  # with the head's usual 51 atoms, from -10 to 10
 agent:
   name: c51
   gamma: 0.99
@@ -14,7 +14,7 @@ agent:
   train_every: 4
   target_sync_every: 10_000
   reward_clip: clip
-optimizer: {name: adam, lr: 2.5e-4, eps: 3.125e-4, max_grad_norm: 10}  # eps is 0.01 / 32
+optimizer: {name: adam, lr: 2.5e-4, eps: 3.125e-4, eps_after_correction: true, max_grad_norm: 10}  # eps is 0.01 / 32
 exploration: {start: 1.0, end: 0.01, hold_steps: 50_000, decay_steps: 1_000_000}
 replay: {capacity: 1_000_000}
 eval: {every: 250_000, episodes: 30, epsilon: 0.001, num_envs: 8}

@@ -1,13 +1,13 @@
 # DQfD (Hester et al., 2018), from the demonstrations in demos.npz. The paper's own were played by a person.
 # The preset gives the paper's 10-step returns, margin, L2 weight, priorities and ε.
-# The optimizer is our choice: that of prioritized Double DQN, with the dueling agent's clipping.
+# The first weights and the optimizer are our choice: those of prioritized Double DQN, with the dueling agent's clipping.
 # Departures: the gradient that enters the convolutions is not scaled by 1/√2.
 steps: 50_000_000
 env:
   id: ALE/Pong-v5
   num_envs: 1
   atari: {protocol: nature}
-network: {torso: nature, hidden: [512], dueling: true, separate_streams: true}
+network: {torso: nature, hidden: [512], dueling: true, separate_streams: true, init: uniform}
 agent:
   name: dqfd
   gamma: 0.99

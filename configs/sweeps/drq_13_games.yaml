@@ -1,6 +1,14 @@
-# drq.yaml on 13 of the 26 games of Atari-100k, one seed. sweeps/atari100k.yaml is the whole protocol.
-# Departures, to save time: bfloat16, and 30 evaluation episodes in place of 100.
-base: {extends: drq.yaml, precision: bf16, eval: {episodes: 30}}
+# A variant of drq.yaml on 13 of the 26 games of Atari-100k, one seed: the runs in docs/results.md.
+# sweeps/atari100k.yaml is the recipe itself, on the whole protocol.
+base:
+  extends: drq.yaml
+  # In these three keys, the runs differ from the recipe and from Dopamine.
+  network: {padded: false}
+  optimizer: {eps_after_correction: false}
+  env: {atari: {life_loss_clears_stack: false}}
+  # These two save time.
+  precision: bf16
+  eval: {episodes: 30}
 grid:
   env.id:
     - ALE/Boxing-v5

@@ -51,9 +51,9 @@ IN_SOURCES = {
     "papers/iqn": (NATURE + layer(64, UNPADDED) + layer(UNPADDED, 512) + layer(512, ACTIONS), 0),
     # The Zoo's last layers have only the biases' noise, and not their means.
     "papers/rainbow": (NATURE + 4 * layer(UNPADDED, 512) + 2 * heads(512, 51) - 7 * 51, 7 * 51),
-    "papers/munchausen": (NATURE + layer(PADDED, 512) + layer(512, ACTIONS), (UNPADDED - PADDED) * 512),
-    "der": (NATURE + 2 * layer(PADDED, 512) + 2 * heads(512, 51), 2 * (UNPADDED - PADDED) * 512),
-    "drq": (NATURE + layer(PADDED, 512) + heads(512, 1), (UNPADDED - PADDED) * 512),
+    "papers/munchausen": (NATURE + layer(PADDED, 512) + layer(512, ACTIONS), 0),
+    "der": (NATURE + 2 * layer(PADDED, 512) + 2 * heads(512, 51), 0),
+    "drq": (NATURE + layer(PADDED, 512) + heads(512, 1), 0),
     "spr": (NATURE + 2 * layer(PADDED, 512) + 2 * heads(512, 51) + predicting(64, 512), 0),
     "bbf": (impala(64, 128) + layer(128 * 11 * 11, 2048) + heads(2048, 51) + predicting(128, 2048), 0),
     "btr": (impala(32, 64) + layer(64, 64 * 6 * 6) + 4 * layer(64 * 6 * 6, 512) + 2 * heads(512, 1), 0),
@@ -73,9 +73,9 @@ def test_a_preset_has_its_papers_network_on_atari_without_its_config(name):
     def network_of(*source):
         return with_resolved_network(load_config(*source), SCREENS).network
 
-    paper = network_of(name)
+    paper = network_of(name, {"network.init": "usual"} if name == "btr" else {})  # only its config has PyTorch's
     assert network_of({"env": "ALE/Pong-v5", "agent": name}) == paper
-    assert network_of("drq", {"agent": name}) == paper
+    assert network_of("drq", {"agent": name}) == paper.model_copy(update={"padded": True})  # which drq.yaml sets
     assert network_of({"env": "ALE/Pong-v5", "agent": name, "network": {"width": 3}}).width == 3
 
 

@@ -118,6 +118,26 @@ def test_munchausen_target():
         assert soft.targets == pytest.approx([1 + 0.9 * log_policy + 0.5 * np.log(4)])
 
 
+@pytest.mark.parametrize(("online_bonus", "chance"), [(False, 1 / 4), (True, 4 / 5)])
+def test_the_munchausen_bonus_may_be_the_online_networks(online_bonus, chance):
+    """The action has a chance of 4/5 by the online network and 1/4 by the target, which still values the next step."""
+    q = [[0, np.log(3)]]
+    settings = {"alpha": 0.9, "temperature": 1, "floor": -10, "online_bonus": online_bonus}
+    soft = compute_loss(batch(), [[np.log(4), 0]], q, target=q, munchausen=settings)
+    target = 1 + 0.9 * np.log(chance) + 0.5 * np.log(4)
+    assert soft.targets == pytest.approx([target])
+    np.testing.assert_allclose(soft.gradient, [[np.log(4) - target, 0]])  # none flows through the bonus
+
+
+@pytest.mark.parametrize(("cross_entropy", "entropy"), [(False, 0), (True, np.log(2))])
+def test_a_categorical_priority_may_be_the_cross_entropy(cross_entropy, entropy):
+    """The target is (1/2, 1/2) and the prediction (1/4, 3/4), so the KL divergence is ln(4/3) / 2."""
+    network = {"head": "categorical", "atoms": 2, "v_min": 0, "v_max": 2}
+    replay = {"prioritized": True, "cross_entropy": cross_entropy}
+    result = compute_loss(batch(discounts=[0]), [[[0, np.log(3)], [9, 0]]], network=network, replay=replay)
+    assert result.errors == pytest.approx([np.log(4 / 3) / 2 + entropy])
+
+
 def test_conservative_penalty():
     result = compute_loss(batch(rewards=[0], discounts=[0]), [[0, np.log(3)]], cql_weight=2)
     assert result.measures["loss/cql"] == pytest.approx([2 * np.log(4)])

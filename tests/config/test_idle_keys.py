@@ -65,6 +65,7 @@ TRIED = {
     "network.channel_norm": (True, IMAGES),
     "network.width": (2, IMAGES),
     "network.padded": (True, IMAGES),
+    "network.input_scale": (0.5, IMAGES),
     "network.spectral_norm": (True, IMAGES),
     "network.pool": (2, IMAGES),
     "network.init": ("glorot",),
@@ -155,6 +156,7 @@ TRIED = {
     "replay.capacity": (9,),
     "replay.prioritized": (True,),
     "replay.priority": ("tests.ideas:capped", PRIORITIES),
+    "replay.cross_entropy": (True, C51 | PRIORITIES),
     "replay.alpha": (0.1, PRIORITIES),
     "replay.bonus": (1, PRIORITIES),
     "replay.beta": (0.1, PRIORITIES),
@@ -305,6 +307,8 @@ def test_a_shipped_config_keeps_its_presets_values_and_sets_nothing_idle(name):
         wanted["agent.cql_weight"] = 0.1
     if name == "bbf_minatar.yaml":  # made small
         wanted = preset.defining
+    if name == "bbf.yaml":  # as its authors' code runs, whatever their settings say
+        wanted["replay.prioritized"] = False
     if name.removesuffix(".yaml") in PRESETS:
         wanted.setdefault("agent.n_step", 1)
     wanted = flatten(wanted)

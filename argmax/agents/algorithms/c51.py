@@ -1,4 +1,4 @@
-"""Warns when returns lie beyond C51's support, which clips its Q-values. `heads/categorical.py` has C51 itself."""
+"""Extensions for C51's head, `heads/categorical.py`: a warning of returns beyond its support, and its priorities."""
 
 import logging
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from argmax.agents.algorithms.extension import Extension
+from argmax.agents.heads.action_values import ActionValues
 from argmax.agents.heads.rescaling import Rescaling
 from argmax.agents.learning.batch import Batch
 from argmax.agents.learning.learner import Monitor
@@ -84,3 +85,14 @@ class SupportCheck(Extension):
 
     def monitors(self) -> list[Monitor]:
         return [SupportMonitor(self.config.network)]
+
+
+class CrossEntropyPriorities(Extension):
+    """The extension for `replay.cross_entropy`, which makes a categorical head's priorities from its loss."""
+
+    @staticmethod
+    def is_on(config: AgentConfig) -> bool:
+        return config.replay.cross_entropy and config.network.head_kind.has_fixed_support
+
+    def extend_objective(self, objective: Objective) -> None:
+        objective.td_errors = ActionValues.td_loss

@@ -20,7 +20,8 @@ class MunchausenTarget:
 
     def __call__(self, nets: Nets, batch: Batch) -> Variable:
         temperature = self.settings.temperature
-        log_policy = F.log_softmax(nets.target(batch.observations).legal(batch.masks) / temperature)
+        bonus_network = nets.online if self.settings.online_bonus else nets.target
+        log_policy = F.log_softmax(bonus_network(batch.observations).legal(batch.masks) / temperature)
         bonus = F.clip(temperature * F.select_item(log_policy, batch.actions), self.settings.floor, None)
 
         chooser = nets.online if self.double else nets.target

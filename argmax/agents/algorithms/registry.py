@@ -14,6 +14,7 @@ EXTENSIONS: tuple[type[Extension], ...] = (
     spr.FutureStepsInBatch,
     spr.SelfPredictiveRepresentations,
     c51.SupportCheck,
+    c51.CrossEntropyPriorities,
     dqfd.PinnedDemonstrations,
     drq.ImageAugmentation,
     bbf.Resets,

@@ -36,6 +36,7 @@ class Objective:
     It starts as plain DQN's, and each extension and plug then changes it.
 
     Attributes:
+        td_errors: Gives the errors that priorities are made from.
         losses: The terms beside the TD loss, by name.
         weights: The weight of each term, the TD loss included. A term that is left out is off.
         measures: Functions like losses whose results are only logged.
@@ -45,6 +46,7 @@ class Objective:
 
     target: Target
     td_loss: TdLoss = ActionValues.td_loss
+    td_errors: TdLoss = ActionValues.td_errors
     losses: dict[str, Loss] = field(default_factory=dict)
     weights: dict[str, float] = field(default_factory=lambda: {TD: 1.0})
     measures: dict[str, Loss] = field(default_factory=dict)
@@ -70,7 +72,7 @@ class Objective:
         loss = F.mean(sum(terms.values()) * batch.weights)
         measures = {name: measure(nets, batch) for name, measure in self.measures.items()}
         with without_learning():
-            errors = values.td_errors(batch.actions, targets)
+            errors = self.td_errors(values, batch.actions, targets)
             if self.priority:
                 errors = self.priority(nets, batch, errors)
                 measures[PRIORITY] = abs(errors)

@@ -13,6 +13,7 @@ from argmax.settings.facts import IdleIf, LastsTheRun
 from argmax.settings.values import ONE_OR_LIST, Fraction, FractionBelowOne, NonNegative, Positive, PositiveCount, Real
 
 _NEEDS_WEIGHT = IdleIf(lambda at: not (at.section.weight or at.section.weight_end), "its weight is 0")
+_NEEDS_BONUS = IdleIf(lambda at: not at.section.alpha, "agent.munchausen.alpha is 0")
 
 
 class LossSettings(PlugSection):
@@ -73,8 +74,10 @@ class MunchausenSettings(Settings):
     """The share of the scaled log-policy that is added to the reward."""
     temperature: Positive = 0.03
     """The temperature of the softmax policy."""
-    floor: Annotated[Real, Field(le=0), IdleIf(lambda at: not at.section.alpha, "agent.munchausen.alpha is 0")] = -1.0
+    floor: Annotated[Real, Field(le=0), _NEEDS_BONUS] = -1.0
     """The scaled log-policy is clipped from below at this."""
+    online_bonus: Annotated[bool, _NEEDS_BONUS] = False
+    """The log-policy that is added to the reward is the online network's, as in BTR, and not the target network's."""
 
 
 class RolloutSettings(Settings):

@@ -14,7 +14,7 @@ from argmax.engine.not_compilable import NotCompilableError
 from argmax.engine.optimizers.flat_parameters import FlatParameters, flattened, why_not_flat
 from argmax.engine.optimizers.fused import FusedOptimizer
 from argmax.engine.optimizers.settings import OptimizerSettings
-from argmax.engine.optimizers.update_rules import OPTIMIZERS, decays
+from argmax.engine.optimizers.update_rules import ADAMS, OPTIMIZERS, adam_eps, decays
 from argmax.engine.schedules import Schedule
 
 
@@ -132,6 +132,8 @@ class Optimizer:
                 continue
             parameter.grad = xp.asarray(gradient * scale)
             parameter.update_rule.t = count - self._lags[id(parameter)]
+            if settings.name in ADAMS and parameter.update_rule.enabled:
+                self._chainer_optimizer.hyperparam.eps = float(adam_eps(settings, parameter.update_rule.t + 1))
             if settings.decay and decays(parameter) and parameter.update_rule.enabled:
                 parameter.array -= rate * settings.decay * parameter.array
             parameter.update()

@@ -56,6 +56,9 @@ class OptimizerSettings(Settings):
     default it is 0.01 for `adamw`, and otherwise 0."""
     eps: Annotated[Positive | None, _only_for_optimizers_with("eps")] = None
     """Added to the denominator: 1e-8 by default, and 1e-4, under the root, for `rmsprop_graves`."""
+    eps_after_correction: Annotated[bool, _only_for_optimizers_with("beta2")] = False
+    """Add `eps` after Adam's bias correction, as PyTorch's Adam and optax do. Chainer and TensorFlow add it before,
+    which makes it count 32 times at the first update, 3 times at the 100th, and so again after each reset."""
     beta1: Annotated[FractionBelowOne | None, _only_for_optimizers_with("beta1")] = None
     """Adam's decay of the mean gradient: 0.9 by default."""
     beta2: Annotated[FractionBelowOne | None, _only_for_optimizers_with("beta2")] = None

@@ -11,6 +11,8 @@ from argmax.engine.chainer_loader import Parameter, chainer
 from argmax.engine.optimizers.radam import RHO_THRESHOLD, RAdam
 from argmax.engine.plan.formulas import Term
 
+ADAMS = ("adam", "adamw", "radam")  # the optimizers that correct their moments for bias
+
 
 def decays(parameter: Parameter) -> bool:
     """Whether weight decay applies to the parameter: it does to weights, but not to biases or a norm's scales.
@@ -24,14 +26,16 @@ def decays(parameter: Parameter) -> bool:
 # It returns the new weight and the new state.
 
 
-def _adam(s: Any, rate: Term, w: Term, g: Term, mean: Term, square: Term) -> tuple[Term, ...]:
+def _adam(s: Any, rate: Term, eps: Term, w: Term, g: Term, mean: Term, square: Term) -> tuple[Term, ...]:
     mean = mean + (1 - s.beta1) * (g - mean)
     square = square + (1 - s.beta2) * (g * g - square)
-    return w - rate * mean / (np.sqrt(square) + s.eps), mean, square
+    return w - rate * mean / (np.sqrt(square) + eps), mean, square
 
 
-def _radam(s: Any, rate: Term, momentum_rate: Term, w: Term, g: Term, mean: Term, square: Term) -> tuple[Term, ...]:
-    w, mean, square = _adam(s, rate, w, g, mean, square)
+def _radam(
+    s: Any, rate: Term, momentum_rate: Term, eps: Term, w: Term, g: Term, mean: Term, square: Term
+) -> tuple[Term, ...]:
+    w, mean, square = _adam(s, rate, eps, w, g, mean, square)
     return w - momentum_rate * mean, mean, square
 
 
@@ -58,26 +62,37 @@ def _bias_correction(beta: float, update: Term) -> Term:
     return 1 - np.exp(update * math.log(beta)) if beta else 1.0
 
 
+def adam_eps(settings: Any, update: Term) -> Term:
+    """What Adam adds to the root of the uncorrected mean square in update number `update`, counted from 1.
+
+    Adding `eps` after the bias correction is the same as adding `eps` × √correction before it.
+    """
+    if not settings.eps_after_correction:
+        return settings.eps
+    return settings.eps * np.sqrt(_bias_correction(settings.beta2, update))
+
+
 def step_sizes(settings: Any, rate: Term, update: Term) -> tuple[Term, ...]:
     """The step sizes of update number `update`, counted from 1: the learning rate, with Adam's bias correction.
 
     RAdam has two sizes, of which one is always 0: that of Adam's step, and that of the plain momentum which its first
-    updates use. Every other optimizer has one.
+    updates use. Every other optimizer has one. For each kind of Adam, `adam_eps` follows the sizes.
     """
-    if settings.name not in ("adam", "adamw", "radam"):
+    if settings.name not in ADAMS:
         return (rate,)
     correction1 = _bias_correction(settings.beta1, update)
     correction2 = _bias_correction(settings.beta2, update)
     adam_rate = rate * np.sqrt(correction2) / correction1
+    eps = adam_eps(settings, update)
     if settings.name != "radam":
-        return (adam_rate,)
+        return adam_rate, eps
     rho_max = 2 / (1 - settings.beta2) - 1
     if rho_max <= RHO_THRESHOLD:
-        return 0.0, rate / correction1
+        return 0.0, rate / correction1, eps
     rho = rho_max - 2 * update * (1 - correction2) / correction2
     safe_rho = np.maximum(rho, RHO_THRESHOLD)
     rectifier = np.sqrt((safe_rho - 4) * (safe_rho - 2) * rho_max / ((rho_max - 4) * (rho_max - 2) * safe_rho))
-    return (rho > RHO_THRESHOLD) * rectifier * adam_rate, (rho <= RHO_THRESHOLD) * rate / correction1
+    return (rho > RHO_THRESHOLD) * rectifier * adam_rate, (rho <= RHO_THRESHOLD) * rate / correction1, eps
 
 
 @dataclass(frozen=True)

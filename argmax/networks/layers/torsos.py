@@ -15,6 +15,7 @@ class ConvolutionOptions(NamedTuple):
     padded: bool = False
     spectral_norm: bool = False
     channel_norm: bool = False
+    input_scale: float = 1.0
 
 
 DEFAULT_OPTIONS = ConvolutionOptions()
@@ -36,6 +37,10 @@ class ChannelNorm(L.LayerNormalization):
         return F.transpose(F.reshape(normalized, pixels.shape), (0, 3, 1, 2))
 
 
+def _scaled(x: Variable, factor: float) -> Variable:
+    return x if factor == 1 else x * factor
+
+
 def _activated(x: Variable, norm: Link | None) -> Variable:
     return F.relu(x if norm is None else norm(x))
 
@@ -55,6 +60,7 @@ class NatureTorso(chainer.Chain):
         wide = 64 * options.width
         spectral = options.spectral_norm
         pads = (2, 2, 1) if options.padded else (0, 0, 0)
+        self.input_scale = options.input_scale
         with self.init_scope():
             self.conv1 = _convolution(None, narrow, spectral, ksize=8, stride=4, pad=pads[0], initialW=HE)
             self.conv2 = _convolution(narrow, wide, spectral, ksize=4, stride=2, pad=pads[1], initialW=HE)
@@ -64,7 +70,7 @@ class NatureTorso(chainer.Chain):
             self.norm3 = ChannelNorm(wide) if options.channel_norm else None
 
     def forward(self, x: Variable) -> Variable:
-        x = _activated(self.conv1(x), self.norm1)
+        x = _activated(self.conv1(_scaled(x, self.input_scale)), self.norm1)
         x = _activated(self.conv2(x), self.norm2)
         return _activated(self.conv3(x), self.norm3)
 
@@ -76,12 +82,13 @@ class MinAtarTorso(chainer.Chain):
         super().__init__()
         channels = 16 * options.width
         pad = int(options.padded)
+        self.input_scale = options.input_scale
         with self.init_scope():
             self.conv = _convolution(None, channels, options.spectral_norm, ksize=3, pad=pad, initialW=HE)
             self.norm = ChannelNorm(channels) if options.channel_norm else None
 
     def forward(self, x: Variable) -> Variable:
-        return _activated(self.conv(x), self.norm)
+        return _activated(self.conv(_scaled(x, self.input_scale)), self.norm)
 
 
 class ImpalaStage(chainer.ChainList):
