@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,8 @@ SCHEMES = {
 }
 
 
-class _ForEachMember(NamedTuple):
+@dataclass(frozen=True)
+class _ForEachMember:
     """An initializer for a layer of an ensemble, which fills each member's weights as if they were a layer's own."""
 
     initializer: Initializer
