@@ -1,6 +1,6 @@
 # Bootstrapped DQN with randomized priors, for a small task whose rewards are hard to find. CartPole unless you set env.id.
 # The ensemble is that of bsuite's baseline, with a sixteenth of its learning for each step. Its members do the exploring,
-# so the preset sets ε to 0. `init` is Sonnet's, as in bsuite. The usual one would make the priors four times as large.
+# so the preset sets ε to 0. `init` is Sonnet's, as in bsuite. The usual one would make the priors five times as large.
 steps: 50_000
 env: {id: CartPole-v1, num_envs: 4}
 network: {hidden: [50, 50], members: 20, prior_scale: 3, member_share: 0.5, init: truncated_normal}
