@@ -12,7 +12,7 @@ from argmax.networks.layers.recurrent import BUILTIN_CELLS
 from argmax.networks.layers.torsos import TORSOS
 from argmax.plugs import slots
 from argmax.settings.fields import dotted_fields, is_within
-from argmax.training.logs.trackers import BUILT_IN
+from argmax.training.logs.trackers import BUILTIN_TRACKERS
 
 
 def test_each_built_in_name_has_an_implementation_and_no_other_has():
@@ -24,7 +24,7 @@ def test_each_built_in_name_has_an_implementation_and_no_other_has():
         (slots.MEMORY, BUILTIN_CELLS),
         (slots.EXPLORER, built_in_explorers(config.exploration, None)),
         (slots.TARGET, TARGETS),
-        (slots.TRACKERS, BUILT_IN),
+        (slots.TRACKERS, BUILTIN_TRACKERS),
     ]
     for slot, names in implemented:
         assert set(slot.built_ins) == set(names), slot.key
