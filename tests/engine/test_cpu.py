@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import threading
+import types
 import weakref
 
 import numpy as np
@@ -45,6 +46,15 @@ def test_kernels_are_cached_and_a_damaged_cache_is_rebuilt(tmp_path):
         path.write_bytes(path.read_bytes()[:100])
     run()
     assert all(path.stat().st_size > 100 for path in files)
+
+
+def test_a_cache_file_under_another_kernels_name_is_compiled_anew(tmp_path, monkeypatch):
+    monkeypatch.setenv("ARGMAX_CACHE", str(tmp_path))
+    nothing = types.SimpleNamespace(emit=lambda code, cpu: None)
+    cached = functools.partial(jit._cached_object, nothing, cpu=processor.processor())  # noqa: SLF001
+    first, second = cached("first"), cached("second")
+    (tmp_path / "kernels/second").write_bytes((tmp_path / "kernels/first").read_bytes())
+    assert cached("second") == second != first
 
 
 def test_a_late_helper_keeps_its_program_alive():

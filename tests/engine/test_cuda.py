@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import itertools
 import re
+import types
 from pathlib import Path
 
 import gymnasium
@@ -15,6 +16,8 @@ from argmax import ArgmaxError, F, L
 from argmax.agents.settings.presets import PRESETS
 from argmax.cli.diagnosis import agent_with_random_steps
 from argmax.engine.device_selection import choose_device
+from argmax.engine.plan.operations import Map
+from argmax.engine.plan.views import View
 from tests import ideas, toys
 from tests.engine.zoo import Net
 from tests.mock_gpu.compiler import build_for_card
@@ -276,3 +279,30 @@ def test_the_mock_notices_a_missing_barrier(mock):
         cupy.RawKernel(source, "race")((1,), (2,), (x := cupy.zeros(4, np.int32),))
         results.append(x.tolist())
     assert results == [[1, 1, 0, 1], [1, 1, 1, 0]]
+
+
+def test_another_modules_cache_file_is_compiled_anew(monkeypatch):
+    import cupy
+
+    real = cupy.RawModule
+    sources = []
+
+    def module_from_a_wrong_cache(code, options):
+        """The second source gets the first one's module, which lacks any function of another name."""
+        sources.append(code)
+        cached = sources[0] if len(sources) == 2 else code
+
+        def get_function(name):
+            if f" {name}(" not in cached:
+                raise cupy.cuda.driver.CUDADriverError.__new__(cupy.cuda.driver.CUDADriverError)
+            return real(code=cached, options=options).get_function(name)
+
+        return types.SimpleNamespace(get_function=get_function)
+
+    monkeypatch.setattr(cupy, "RawModule", module_from_a_wrong_cache)
+    device = choose_device("gpu")
+    with device:
+        x = device.zeros((3,))
+        for term in (1, 10):
+            device.load([Map.of((View.of(x), View.of(x) + term))])()
+        assert x.get().tolist() == [11, 11, 11]

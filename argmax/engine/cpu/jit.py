@@ -77,19 +77,24 @@ def target_machine(cpu: Processor) -> llvm.TargetMachine:
 def _cached_object(kernel: KernelSpec, name: str, cpu: Processor) -> bytes:
     """A kernel's object file, read from the disk cache, or else compiled and written there.
 
-    A cache file begins with a checksum, because loading a damaged object file would crash the process.
+    A cache file begins with a checksum, because loading a damaged object file would crash the process. The checksum
+    also covers the name, which stands for the kernel, the CPU and the compiler, so it fails for another kernel's file.
     """
     path = cache_folder() / name
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
-        if hashlib.sha256(stored[_DIGEST_SIZE:]).digest() == stored[:_DIGEST_SIZE]:
+        if _checksum(name, stored[_DIGEST_SIZE:]) == stored[:_DIGEST_SIZE]:
             return stored[_DIGEST_SIZE:]
     code: bytes = target_machine(cpu).emit_object(optimized_module(kernel, name, cpu))
     with contextlib.suppress(OSError):  # without a writable cache, runs only start more slowly
         path.parent.mkdir(parents=True, exist_ok=True)
         with write_atomically(path, durable=False) as file:
-            file.write(hashlib.sha256(code).digest() + code)
+            file.write(_checksum(name, code) + code)
     return code
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
 
 
 @functools.cache
@@ -100,6 +105,8 @@ def _linker() -> tuple[llvm.ExecutionEngine, dict[str, int]]:
 
 @functools.cache
 def _compiler_version() -> str:
-    """A cache key that changes with llvmlite's version, the platform, or any source file of the CPU backend."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    """A cache key that changes with llvmlite's version, the platform, or any source file that kernels come from."""
+    engine = Path(__file__).parent.parent
+    files = [*engine.glob("cpu/**/*.py"), *engine.glob("plan/*.py"), engine / "random_streams.py"]
+    sources = b"".join(path.read_bytes() for path in sorted(files))
     return f"{llvmlite.__version__}{llvm.get_process_triple()}{hashlib.sha256(sources).hexdigest()}"

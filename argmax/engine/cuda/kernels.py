@@ -5,8 +5,10 @@ its arguments, so sizes and strides are known to the compiler.
 """
 
 import functools
+import hashlib
 import itertools
 import math
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -138,13 +140,30 @@ def compile_launches(launches: Sequence[CudaLaunch]) -> list[Callable[[], None]]
         return []
     sources = [launch.source("") for launch in launches]
     distinct = dict(zip(sources, launches, strict=True))  # an unrolled loop has each of its kernels many times
-    names = {source: f"{launch.name}_{n}" for n, (source, launch) in enumerate(distinct.items())}
+    # CuPy's checksum of a cache file does not cover the file's name. With these names, another module's file shows.
+    digest = hashlib.sha256(
+        module_source({f"k{n}": one for n, one in enumerate(distinct.values())}).encode()
+    ).hexdigest()
+    names = {source: f"{launch.name}_{n}_{digest[:12]}" for n, (source, launch) in enumerate(distinct.items())}
     code = module_source({names[source]: launch for source, launch in distinct.items()})
-    module = cupy.RawModule(code=code, options=OPTIONS)
+    functions = _entry_points(code, list(names.values()))
     return [
-        functools.partial(module.get_function(names[source]), launch.grid, (THREADS,), launch.arguments)
+        functools.partial(functions[names[source]], launch.grid, (THREADS,), launch.arguments)
         for source, launch in zip(sources, launches, strict=True)
     ]
+
+
+def _entry_points(code: str, names: Sequence[str]) -> dict[str, Callable[..., None]]:
+    """The functions of a CUDA module, by name. It is compiled anew if CuPy's cache gives another module or GPU's."""
+
+    def load(source: str) -> dict[str, Callable[..., None]]:
+        module = cupy.RawModule(code=source, options=OPTIONS)
+        return {name: module.get_function(name) for name in names}
+
+    try:
+        return load(code)
+    except cupy.cuda.driver.CUDADriverError:
+        return load(f"{code}// {uuid.uuid4()}\n")  # the cache has no file for this text
 
 
 @functools.cache
