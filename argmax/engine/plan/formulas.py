@@ -126,6 +126,11 @@ def sign(x: Term) -> Term:
     return (x > 0) - (x < 0)
 
 
+def sign_or_nan(x: Term) -> Term:
+    """Like `sign`, but it keeps a NaN, as NumPy's does."""
+    return where(np.equal(x, x), sign(x), x)
+
+
 def clip(x: Term, low: float, high: float) -> Term:
     """Limit `x`, which may be a formula, a number or an array, to the range from `low` to `high`."""
     return np.minimum(np.maximum(x, low), high)

@@ -6,7 +6,7 @@ import numpy as np
 
 from argmax.engine.frontend.functions import BELOW_ONE, box_muller
 from argmax.engine.plan.builder import PlanBuilder
-from argmax.engine.plan.formulas import Term, sign
+from argmax.engine.plan.formulas import Term, sign_or_nan
 from argmax.engine.plan.operations import TakeRuns
 from argmax.engine.plan.random_numbers import stream_formula
 from argmax.engine.plan.rules.rule import Lowered, Rule, no_gradient
@@ -15,7 +15,7 @@ from argmax.engine.plan.views import Shape, View
 
 
 def _stepwise(plan: PlanBuilder, f: Any, shape: Shape, *inputs: View) -> Lowered:
-    special = {np.sign: sign, np.ceil: lambda x: -np.floor(-x)}
+    special = {np.sign: sign_or_nan, np.ceil: lambda x: -np.floor(-x)}
     return plan.compute(special.get(f.ufunc, f.ufunc)(*inputs)), no_gradient
 
 

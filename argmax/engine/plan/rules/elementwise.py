@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from argmax.engine.plan.builder import PlanBuilder
-from argmax.engine.plan.formulas import Term, clip, relu, sign, where
+from argmax.engine.plan.formulas import Term, clip, relu, sign, sign_or_nan, where
 from argmax.engine.plan.operations import Map
 from argmax.engine.plan.rules.rule import Lowered, Rule, no_gradient
 from argmax.engine.plan.views import Shape, View
@@ -42,7 +42,7 @@ def _sigmoid(x: Term) -> Term:
 
 
 def _softplus(x: Term, beta: float) -> Term:
-    return (relu(x * beta) + np.log(1 + np.exp(-np.absolute(x * beta)))) / beta
+    return (relu(x * beta) + _log1p(np.exp(-np.absolute(x * beta)))) / beta
 
 
 def _series_near_zero(x: Term, coefficients: Sequence[float], elsewhere: Term) -> Term:
@@ -54,20 +54,33 @@ def _series_near_zero(x: Term, coefficients: Sequence[float], elsewhere: Term) -
     return where(np.absolute(x) < 0.05, series, elsewhere)
 
 
+def _log1p(x: Term) -> Term:
+    return _series_near_zero(x, (1, -1 / 2, 1 / 3, -1 / 4, 1 / 5), np.log(1 + x))
+
+
+def _expm1(x: Term) -> Term:
+    return _series_near_zero(x, (1, 1 / 2, 1 / 6, 1 / 24), np.exp(x) - 1)
+
+
 def _erf(plan: PlanBuilder, f: Any, shape: Shape, x: Term) -> Lowered:
-    """The rule for the error function, by formula 7.1.26 of Abramowitz and Stegun (1964), which is within 1.5e-7."""
+    """The rule for the error function, by formula 7.1.26 of Abramowitz and Stegun (1964), which is within 1.5e-7.
+
+    That is too coarse for small results, which come from Taylor's series.
+    """
     t = plan.compute(1 / (1 + 0.3275911 * np.absolute(x)))
     series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
     gaussian = plan.compute(np.exp(-x * x))
-    return plan.compute(sign(x) * (1 - series * gaussian)), lambda g: [
-        plan.compute(g * gaussian * (2 / math.sqrt(math.pi)))
-    ]
+    factor = 2 / math.sqrt(math.pi)
+    taylor = [factor * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(6)]
+    near_zero = x * functools.reduce(lambda total, coefficient: total * (x * x) + coefficient, reversed(taylor))
+    y = plan.compute(where(np.absolute(x) < 0.5, near_zero, sign(x) * (1 - series * gaussian)))
+    return y, lambda g: [plan.compute(g * gaussian * factor)]
 
 
 def _power(x: Term, exponent: float) -> Term:
     if exponent in (0, 1, 2, 3, 4):
-        return math.prod([x] * int(exponent), start=1.0) if exponent else x * 0 + 1
-    return np.power(x, exponent)
+        return math.prod([x] * int(exponent), start=1.0) if exponent else where(x, 1, 1)
+    return np.sqrt(x) if exponent == 0.5 else np.power(x, exponent)
 
 
 def _bounds(f: Any) -> tuple[float, float]:
@@ -141,24 +154,19 @@ RULES: dict[str, Rule] = {
     "Sqrt": _elementwise(lambda f, x: np.sqrt(x), lambda f, g, y, x: [g / (y * 2)]),
     "Exp": _elementwise(lambda f, x: np.exp(x), lambda f, g, y, x: [g * y]),
     "Log": _elementwise(lambda f, x: np.log(x), lambda f, g, y, x: [g / x]),
-    "Log1p": _elementwise(
-        lambda f, x: _series_near_zero(x, (1, -1 / 2, 1 / 3, -1 / 4, 1 / 5), np.log(1 + x)),
-        lambda f, g, y, x: [g / (1 + x)],
-    ),
-    "Expm1": _elementwise(
-        lambda f, x: _series_near_zero(x, (1, 1 / 2, 1 / 6, 1 / 24), np.exp(x) - 1), lambda f, g, y, x: [g * np.exp(x)]
-    ),
+    "Log1p": _elementwise(lambda f, x: _log1p(x), lambda f, g, y, x: [g / (1 + x)]),
+    "Expm1": _elementwise(lambda f, x: _expm1(x), lambda f, g, y, x: [g * np.exp(x)]),
     "Erf": _erf,
     "Cos": _elementwise(lambda f, x: np.cos(x), lambda f, g, y, x: [-g * np.sin(x)]),
     "Sin": _elementwise(lambda f, x: np.sin(x), lambda f, g, y, x: [g * np.cos(x)]),
-    "Absolute": _elementwise(lambda f, x: np.absolute(x), lambda f, g, y, x: [g * sign(x)]),
+    "Absolute": _elementwise(lambda f, x: np.absolute(x), lambda f, g, y, x: [g * sign_or_nan(x)]),
     "ReLU": _elementwise(lambda f, x: relu(x), lambda f, g, y, x: [where(y > 0, g, 0)]),
     "LeakyReLU": _elementwise(
-        lambda f, x: where(x > 0, x, x * f.slope), lambda f, g, y, x: [where(x > 0, g, g * f.slope)]
+        lambda f, x: where(x > 0, x, x * f.slope), lambda f, g, y, x: [where(x <= 0, g * f.slope, g)]
     ),
     "ELU": _elementwise(
-        lambda f, x: where(x >= 0, x, (np.exp(x) - 1) * f.alpha),
-        lambda f, g, y, x: [where(x >= 0, g, g * (y + f.alpha))],
+        lambda f, x: where(x > 0, x, _expm1(x) * f.alpha),
+        lambda f, g, y, x: [where(x > 0, g, g * (y + f.alpha))],
     ),
     "Tanh": _elementwise(lambda f, x: np.tanh(x), lambda f, g, y, x: [g * (1 - y * y)]),
     "Sigmoid": _elementwise(lambda f, x: _sigmoid(x), lambda f, g, y, x: [g * y * (1 - y)]),
