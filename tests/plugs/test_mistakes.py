@@ -121,8 +121,10 @@ class TwoLayers(chainer.Chain):
 
 
 @pytest.mark.parametrize(("key", "named"), [("torso", "network"), ("memory", "network.memory")])
-def test_a_layer_in_a_plain_list_is_warned_of_and_one_in_a_chain_list_is_not(key, named, caplog):
-    small_agent(network={key: TwoLayers(chainer.ChainList), "hidden": [8]})
-    assert "not its own" not in caplog.text
-    small_agent(network={key: TwoLayers(lambda layer: [layer]), "hidden": [8]})
-    assert caplog.text.count(f"{named}: the link uses 20 weights that are not its own") == 1
+def test_a_layer_in_a_plain_list_counts_as_in_a_chain_list_and_one_in_a_closure_is_refused(key, named):
+    def paths(keep):
+        return [path for path, _ in small_agent(network={key: TwoLayers(keep), "hidden": [8]}).network.namedparams()]
+
+    assert paths(lambda layer: [layer]) == paths(chainer.ChainList)
+    with pytest.raises(ArgmaxError, match=f"{named}: the link uses 20 weights that it does not hold"):
+        paths(lambda layer: [lambda x: layer(x)])

@@ -1,6 +1,7 @@
 """Reading and writing what a link holds: its parameters, and persistent values such as batch statistics."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -9,8 +10,10 @@ import numpy as np
 
 from argmax.engine.arrays import Array, array_module, to_numpy
 from argmax.engine.chainer_loader import Link, Parameter, Variable, chainer
+from argmax.engine.frontend.loose_parts import LooseArray, loose_array_locations, loose_layer_paths
 from argmax.errors import ArgmaxError
 
+logger = logging.getLogger(__name__)
 _global_random_lock = threading.RLock()
 
 
@@ -50,17 +53,22 @@ def persistent_names(link: Link) -> set[str]:
     return set(link._persistent)  # noqa: SLF001 (Chainer has no public list of them)
 
 
-def persistent_locations(link: Link) -> dict[str, tuple[Link, str]]:
-    """The owner and attribute name of each persistent value in the link and its children, by the value's path."""
-    return {
-        f"{path}/{name}".lstrip("/"): (owner, name)
-        for path, owner in link.namedlinks()
-        for name in sorted(persistent_names(owner))
-        if getattr(owner, name) is not None
-    }
+def persistent_locations(link: Link) -> dict[str, tuple[Link | LooseArray, str]]:
+    """The owner and attribute name of each persistent value in the link and its children, by the value's path.
+
+    The loose arrays that were registered count as persistent.
+    """
+    places: dict[str, tuple[Link | LooseArray, str]] = {}
+    for path, owner in link.namedlinks():
+        own: dict[str, tuple[Link | LooseArray, str]] = {
+            name: (owner, name) for name in sorted(persistent_names(owner))
+        }
+        own |= loose_array_locations(owner)
+        places |= {f"{path}/{name}".lstrip("/"): place for name, place in own.items() if getattr(*place) is not None}
+    return places
 
 
-def weight_locations(link: Link) -> dict[str, tuple[Link | Parameter, str]]:
+def weight_locations(link: Link) -> dict[str, tuple[Link | Parameter | LooseArray, str]]:
     """The owner and attribute name of each of the link's parameter arrays and persistent values, by path.
 
     The paths are the names that Chainer's serializers give them.
@@ -78,24 +86,40 @@ def get_weights(link: Link) -> dict[str, np.ndarray]:
 def set_weights(link: Link, weights: Mapping[str, np.ndarray]) -> None:
     """Write `weights` into the link's parameters and persistent values, in place.
 
-    Raises ArgmaxError, before anything is written, unless all paths and shapes match.
+    Raises ArgmaxError, before anything is written, unless all paths and shapes match. Only the link's loose parts may
+    be absent from `weights`, and then keep their values.
     """
     places = weight_locations(link)
-    for path in sorted(places.keys() | weights.keys()):
+    absent = [layer for layer in loose_layer_paths(link) if not any(_is_within(path, layer) for path in weights)]
+    arrays = {path for path, (owner, _) in places.items() if isinstance(owner, LooseArray)}
+    kept = {path for path in places if path in arrays or any(_is_within(path, layer) for layer in absent)}
+    for path in sorted((places.keys() - kept) | (weights.keys() - arrays)):
         ours = np.shape(getattr(*places[path])) if path in places else "absent"
         theirs = weights[path].shape if path in weights else "absent"
         if ours != theirs:
             raise ArgmaxError(f"the weights do not fit the network: '{path}' is {theirs} in them and {ours} in it.")
-    for path, place in places.items():
-        assign(*place, weights[path])
+    if unsaved := [layer for layer in absent if any(_is_within(path, layer) for path in places)]:
+        logger.warning("No weights were saved for %s, which keeps those that it was made with.", " and ".join(unsaved))
+    for path in (path for path in places if path in weights):
+        assign(*places[path], weights[path])
 
 
-def assign(owner: Link | Parameter, attribute: str, value: Any) -> None:
-    """Set a parameter's array or a persistent value. An array is written in place, since plans read its memory."""
+def _is_within(path: str, layer: str) -> bool:
+    return f"{path}/".startswith(f"{layer}/")
+
+
+def assign(owner: Link | Parameter | LooseArray, attribute: str, value: Any) -> None:
+    """Set a parameter's array or a persistent value. An array is written in place, since plans read its memory.
+
+    A loose array may have changed its shape or gone, since its link's code may do anything with it.
+    """
     current = getattr(owner, attribute)
-    if np.isscalar(current):
+    if isinstance(owner, LooseArray) and np.shape(current) != np.shape(value):
+        if value is not None:
+            owner.array = value.copy()
+    elif np.isscalar(current):
         setattr(owner, attribute, type(current)(value))
-    else:
+    elif current is not None:
         current[...] = array_module(current).asarray(value)
 
 

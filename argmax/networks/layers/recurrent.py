@@ -9,7 +9,7 @@ import numpy as np
 from argmax.engine.chainer_loader import F, L, Link, Variable, chainer
 from argmax.errors import ArgmaxError
 from argmax.networks.settings import NetworkSettings
-from argmax.networks.trials import warn_of_loose_layers
+from argmax.networks.trials import registering_loose_parts, require_own_layers
 from argmax.plugs import slots
 from argmax.plugs.checks import trial
 from argmax.plugs.resolver import PlugResolver
@@ -159,10 +159,10 @@ def _checked_custom_layer(link: Link | None, name: str, inputs: int) -> Recurren
             f"network.memory: {name} should make a chainer.Link with state_sizes, the width of each array in its "
             "state, such as (64,). Its forward(x, *state) gives (output, *state)."
         )
-    link.to_device("@numpy")
     cell = cast(RecurrentCell, link)
     x, *state = (chainer.Variable(np.full((3, size), 0.5, np.float32)) for size in (inputs, *cell.state_sizes))
     with (
+        registering_loose_parts(link),
         trial(slots.MEMORY.key, on=f"forward(x, *state), with x of shape {x.shape}"),
         chainer.using_config("train", False),
         chainer.force_backprop_mode(),
@@ -182,5 +182,5 @@ def _checked_custom_layer(link: Link | None, name: str, inputs: int) -> Recurren
             f"network.memory: {name} gives another output for the same input and state, so it keeps state on the link, "
             "which would mix episodes. Pass all of it through forward(x, *state), as with L.StatelessLSTM."
         )
-    warn_of_loose_layers("network.memory", link, *result)
+    require_own_layers("network.memory", link, *result)
     return RecurrentLayer(cell, shapes[0][1])
