@@ -83,7 +83,8 @@ def large_margin_loss(
     actions = _as_array(actions)
     if actions.shape != (batch,) or actions.dtype.kind not in "iu":
         raise ArgmaxError(f"actions should be {batch} integers, not {actions.dtype} of shape {actions.shape}.")
-    if isinstance(actions, np.ndarray) and ((actions < 0) | (actions >= count)).any():  # a GPU would have to wait
+    is_at_hand = type(actions) is np.ndarray  # a GPU would have to wait for the numbers, and a trace has none
+    if is_at_hand and ((actions < 0) | (actions >= count)).any():
         raise ArgmaxError(f"actions should be from 0 to {count - 1}, not {actions.min()} to {actions.max()}.")
     actions = xp.asarray(actions, None if actions.dtype.kind == "i" else np.int64)
     if _as_array(margin).shape not in ((), (count, count)):

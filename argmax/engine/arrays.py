@@ -44,4 +44,4 @@ def allocation(array: Array) -> int:
 
 def is_array(value: object) -> bool:
     """Whether `value` is a NumPy or a CuPy array."""
-    return isinstance(value, np.ndarray) or hasattr(type(value), "__cuda_array_interface__")
+    return isinstance(value, np.ndarray) or hasattr(value.__class__, "__cuda_array_interface__")

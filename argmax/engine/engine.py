@@ -24,7 +24,8 @@ from argmax.engine.plan.rounding import Precision, with_large_products_in_bf16
 from argmax.engine.plan.rules.foreign import FallbackCall
 from argmax.engine.programs import Program
 from argmax.engine.verification.graph_check import check_graph
-from argmax.engine.verification.probing import TracedCall, check_plan, probe, require_same_trace, trace_call
+from argmax.engine.verification.plan_check import check_plan, require_same_trace, trace_program
+from argmax.engine.verification.traced_call import TracedCall
 from argmax.errors import ArgmaxError
 
 EngineName = Literal["auto", "compiled", "eager"]
@@ -160,7 +161,8 @@ class CompiledFunction:
         """
         if not self._engine.guards_are_off:
             self._program.check_guards()
-        if [dependency.version for dependency in self._dependencies] != self._versions:
+        is_outdated = self._traced and self._traced.trace.reads.broken()
+        if is_outdated or [dependency.version for dependency in self._dependencies] != self._versions:
             self._prepare()
         if self._calls + 1 >= self._next_retrace:
             self._retrace()
@@ -181,8 +183,8 @@ class CompiledFunction:
                 self.compilations += 1
                 if self.compilations > FREE_COMPILATIONS + self._calls / CALLS_PER_COMPILATION:
                     raise NotCompilableError(
-                        "the Python values that it reads keep changing. Keep such a value in a float32 array, and "
-                        "write into that"
+                        "the Python values that it reads keep changing. Keep such a value in a float32 array, "
+                        "compute with chainer.Variable(array), and write into the array"
                     )
                 self._compile()
                 self._calls_at_last_trace = self._calls
@@ -190,7 +192,7 @@ class CompiledFunction:
 
     @tracing()
     def _retrace(self) -> None:
-        """Trace a user's code again, to catch a change that no snapshot of its objects shows, such as a clock's.
+        """Trace a user's code again, to catch a change that nothing else shows, such as one inside a C extension.
 
         If the trace differs, the function falls back to eager Chainer. This also sets the call at which it is next
         done.
@@ -198,8 +200,8 @@ class CompiledFunction:
         self._next_retrace += min(3 * self._next_retrace, MAX_CALLS_BETWEEN_RETRACES)
         if self._traced and self._program.has_user_code:
             remark = f". Calls since number {self._calls_at_last_trace + 1:,} may have used an outdated value"
-            with self._falling_back(remark), self._program.trial():
-                require_same_trace(self._traced.trace, trace_call(self._program).trace)
+            with self._falling_back(remark):
+                require_same_trace(self._traced.trace, trace_program(self._program).trace)
         self._calls_at_last_trace = self._calls
 
     @contextlib.contextmanager
@@ -224,7 +226,7 @@ class CompiledFunction:
             raise NotCompilableError("some of its parameters are not float32")
         optimizer = program.optimizer
         fused = optimizer.fuse() if optimizer else None
-        traced = probe(program)
+        traced = trace_program(program)
         self._traced = traced
         outputs = {name: device.zeros(value.shape, value.dtype) for name, value in traced.trace.outputs.items()}
         outputs |= feed.outputs
@@ -232,7 +234,7 @@ class CompiledFunction:
         if optimizer and fused:
             plan.operations += fused.plan(optimizer.rate, optimizer.updates, optimizer.gradient_norm)
         without_feed = device.load(plan.operations)
-        check_plan(program, traced.trace, without_feed, outputs)
+        check_plan(program, traced, without_feed, outputs)
         is_graph = device.has_graphs and not program.opaque
 
         def load_with_feed(operations: list[Operation]) -> LoadedPlan:
@@ -251,7 +253,7 @@ class CompiledFunction:
         self._engine.warn_of_foreign_calls(self._known_as, plan.foreign)
         self._run = self._keeping_variables(run, traced, outputs) if traced.kept_variables else run
         self._outputs = outputs
-        needs_python = feed.needs_host or plan.foreign or program.reads_counters
+        needs_python = feed.needs_host or plan.foreign or program.reads_counters or traced.trace.reads.needs_python
         self._max_repeats = 1 if needs_python else device.max_repeats
 
     @contextlib.contextmanager

@@ -16,7 +16,7 @@ from argmax.engine.frontend.trace import trace
 from argmax.engine.not_compilable import NotCompilableError, failures_as_reasons
 from argmax.engine.plan.lowering import LOSS, lower
 from argmax.engine.programs import Program
-from argmax.engine.verification.probing import check_plan, probe
+from argmax.engine.verification.plan_check import check_plan, trace_program
 from argmax.errors import ArgmaxError
 from argmax.testing.numerical import numerical_disagreement
 
@@ -119,10 +119,10 @@ def _compiles_to(program: Program, gradients: dict[int, np.ndarray]) -> bool:
     """
     assert program.optimizer
     device = program.optimizer.device
-    traced = probe(program).trace
-    outputs = {name: device.zeros(value.shape, value.dtype) for name, value in traced.outputs.items()}
+    traced = trace_program(program)
+    outputs = {name: device.zeros(value.shape, value.dtype) for name, value in traced.trace.outputs.items()}
     found = {id(parameter): device.zeros(parameter.shape) for parameter in program.optimizer.parameters}
-    run = device.load(lower(traced, outputs, lambda parameter: found[id(parameter)]).operations)
+    run = device.load(lower(traced.trace, outputs, lambda parameter: found[id(parameter)]).operations)
     check_plan(program, traced, run, outputs)
     with program.trial():
         run()

@@ -15,7 +15,7 @@ from tests.toys import Mlp, assert_same, small_agent, weights_of
 X = np.random.default_rng(0).standard_normal((5, 4), np.float32)
 
 UNCOMPILABLE = {
-    "raw array code": lambda x, a: a(x.array * 2),
+    "raw array code": lambda x, a: a(np.sort(x.array)),
     "a number from the input": lambda x, a: a(x) * float(x.array.max()),
     "a branch on the input": lambda x, a: a(x) if x.array.std() > 0.9 and x.array[0, 0] > 0 else F.tanh(a(x.array + 1)),
     "a detached weight": lambda x, a: a(x) + float(a.W.array.sum()),

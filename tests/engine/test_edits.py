@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-import time
+import math
 import types
 
 import numpy as np
@@ -171,15 +171,12 @@ def thin_out(link):
 
 
 NEEDS_CHAINER = {
-    "a mask made from a matrix": (lambda link, h: h * (link.a.W.array[:, 0] > -9).astype("f"), None),
     "state changed in place": (running_mean, None),
     "state replaced": (replaced_mean, None),
     "a counter": (counting, None),
     "a write into a variable": (clipped_in_place, None),
-    "a condition from raw arrays": (lambda link, h: F.where(h.array > 0.99, h * 2, h), None),
     "a rare branch": (lambda link, h: h * 2 if abs(h.array).min() > 0.999 else h, None),
     "NumPy's random numbers": (lambda link, h: h * np.random.rand() if chainer.config.train else h, None),  # noqa: NPY002
-    "an array that is converted": (lambda link, h: h * link.mask, thin_out),
     "a layer inside F.forget": (lambda link, h: F.forget(lambda x: x * link.a.b, h), None),
     "a parameter's own rate": (lambda link, h: h, set_own_rate),
 }
@@ -190,6 +187,20 @@ def test_what_cannot_be_compiled_falls_back_with_one_warning(middle, edit, caplo
     agent, found = outcome("auto", lambda: Base(middle), edit or (lambda link: None))
     assert (agent.engine, len(caplog.records)) == ("eager", 1)
     assert_same(found, outcome("eager", lambda: Base(middle), edit or (lambda link: None))[1], rtol=1e-3, atol=1e-5)
+
+
+USES_RAW_ARRAYS = {
+    "a mask made from a matrix": (lambda link, h: h * (link.a.W.array[:, 0] > 0).astype("f"), lambda link: None),
+    "a condition from raw arrays": (lambda link, h: F.where(h.array > 0.9, h * 2, h), lambda link: None),
+    "an array that is converted": (lambda link, h: h * link.mask, thin_out),
+}
+
+
+@pytest.mark.parametrize(("middle", "edit"), USES_RAW_ARRAYS.values(), ids=USES_RAW_ARRAYS)
+def test_code_on_raw_arrays_learns_the_same_when_compiled(middle, edit, caplog):
+    found = [outcome(engine, lambda: Base(middle), edit)[1] for engine in ("compiled", "eager")]
+    assert_same(*found, rtol=1e-3, atol=1e-5)
+    assert not caplog.text
 
 
 def test_a_value_that_keeps_changing_ends_in_plain_chainer(caplog):
@@ -208,10 +219,10 @@ def test_a_write_into_a_float32_array_needs_no_new_plan(caplog):
 
 
 def test_what_no_guard_can_see_is_found_by_a_later_trace(monkeypatch, caplog):
-    monkeypatch.setattr(time, "own_clock", 1.0, raising=False)
-    agent = small_agent(network=Base(lambda link, h: h * time.own_clock))
+    monkeypatch.setattr(math, "own_clock", 1.0, raising=False)  # `math` is taken to have no state
+    agent = small_agent(network=Base(lambda link, h: h * math.own_clock))
     agent.q_values(X[:1])
-    time.own_clock = 0.0
+    math.own_clock = 0.0
     assert not agent.q_values(X[:1]).any()
     assert "Calls since number 1 may have used an outdated value" in caplog.text
 
@@ -266,7 +277,7 @@ def test_a_copys_lambda_uses_the_copys_layer_wherever_it_is_kept(keep, find):
 def test_lambdas_in_the_target_network_use_its_own_layers(engine):
     ours = outcome(engine, WithLambdas)[1]
     plain = outcome("eager", Base)[1]
-    del plain["mean"]
+    del plain["mean"], plain["mask"]
     assert_same(ours, plain, rtol=0, atol=1e-5)
 
 

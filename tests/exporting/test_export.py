@@ -84,13 +84,22 @@ def test_onnx_has_a_trained_agents_scales_and_says_what_its_spaces_are(name):
 
 
 @pytest.mark.parametrize(
-    ("function", "cause"), [(lambda x, a: F.arctan(a(x)), "Arctan"), (lambda x, a: a(x.array * 2), "outside Chainer")]
+    ("function", "cause"),
+    [(lambda x, a: F.arctan(a(x)), "Arctan"), (lambda x, a: a(np.sort(x.array)), "`sort` at .*line")],
 )
 @pytest.mark.parametrize("engine", ["auto", "eager"])
 def test_what_onnx_cannot_hold_is_refused(function, cause, engine):
     with pytest.raises(ArgmaxError, match=cause):
         argmax.export(small_agent(network=Net(function, L.Linear(4, 2)), engine=engine), "model.onnx")
     assert not list(Path().iterdir())
+
+
+def test_numpy_arithmetic_in_a_network_is_exported():
+    agent = small_agent(network=Net(lambda x, a: a(x.array * 2), L.Linear(4, 2)))
+    argmax.export(agent, "model.onnx")
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    (found,) = onnxruntime.InferenceSession("model.onnx").run(["q_values"], {"observations": x})
+    np.testing.assert_allclose(found, agent.network[0](x * 2).array, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from argmax import ArgmaxError, F
+from argmax.agents.losses import large_margin_loss
 from tests.toys import assert_same, fed, small_agent, weights_of
 
 WEIGHT = 1.0
@@ -19,6 +20,10 @@ def squared(q, actions, targets):
 
 def columns(q, actions, targets):
     return F.huber_loss(F.select_item(q, actions)[:, None], targets.reshape(-1, 1), delta=1.0)
+
+
+def with_margin(q, actions, targets):
+    return squared(q, actions, q.xp.asarray(targets) * (targets > 0)) + large_margin_loss(q, actions)
 
 
 def by_the_agents_steps(q, actions, targets):
@@ -44,6 +49,7 @@ def own_noise():
     [
         (lambda: squared, True),
         (lambda: columns, True),
+        (lambda: with_margin, True),
         (lambda: by_the_agents_steps, False),
         (lambda: rare_branch, False),
         (warming_up, False),

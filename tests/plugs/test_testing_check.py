@@ -13,7 +13,7 @@ CALLS = 0
 
 def stopped_on_purpose(nets, batch):
     q = nets.online(batch.observations).q
-    return F.sum(q * q.array, axis=1)
+    return F.sum(F.where(q.array == -999, q * 0, q) * q.array, axis=1)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,11 @@ def wrong_gradient(nets, batch):
 
 
 def raw_target(nets, batch):
-    return batch.rewards + nets.target(batch.next_observations).q.array.max(axis=1)
+    return batch.rewards + np.median(nets.target(batch.next_observations).q.array, axis=1)
+
+
+def rare_branch(nets, batch):
+    return batch.rewards * (0 if (batch.rewards.array == -999).any() else 1)
 
 
 def counting_hook(nets):
@@ -62,6 +66,7 @@ class Unseeded:
 FAULTS = {
     "gradient": ({"agent.losses.cube": wrong_gradient}, r"^agent\.losses\.cube \(.*wrong_gradient\).*numerical.*Cube"),
     "raw arrays": ({"agent.target": raw_target}, r"^agent\.target \(.*raw_target\): it cannot be compiled.*line \d+"),
+    "a rare branch": ({"agent.target": rare_branch}, r"rare_branch\): it cannot be compiled.*`if` at .*line \d+"),
     "explorer's state": ({"exploration": ideas.Forgetful(repeats=7)}, r"^exploration \(.*Forgetful\).*get_state"),
     "hook's state": ({"agent.hooks.count": counting_hook}, r"^agent\.hooks\.count \(.*counting_hook\).*get_state"),
     "randomness": ({"exploration": Unseeded}, r"exploration \(.*Unseeded\).*seed does not fix"),

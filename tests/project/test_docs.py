@@ -96,7 +96,7 @@ def test_the_page_on_chainer_is_right_about_which_use_of_an_array_compiles():
 
     def through_numpy(nets, batch):
         q = nets.online(batch.observations).q
-        return argmax.F.sum(q - q.array.max(), axis=1)
+        return argmax.F.sum(q * (2 if q.array.max() > 1 else 1), axis=1)
 
     argmax.testing.check({"env": "CartPole-v1"}, {"agent.losses": {"own": through_chainer}})
     with pytest.raises(argmax.ArgmaxError, match="compile"):

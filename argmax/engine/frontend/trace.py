@@ -8,18 +8,16 @@ import copy
 import dataclasses
 import functools
 import numbers
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from argmax.engine.arrays import Array, allocation, is_array, to_numpy
+from argmax.engine.arrays import Array, is_array
 from argmax.engine.chainer_loader import Parameter, Variable, chainer
-from argmax.engine.frontend.stand_ins import traceable_stand_ins
-from argmax.engine.guards.snapshots import is_user_code
+from argmax.engine.frontend.stand_ins import hand_over_attributes, traceable_stand_ins
+from argmax.engine.guards.reads import Reads, user_line
 from argmax.engine.not_compilable import NotCompilableError
 
 _COMPARED_BY_REPR = (numbers.Number, np.generic, str, slice, range, type, np.dtype, np.ufunc, type(None), type(...))
@@ -94,20 +92,27 @@ class Trace:
         nodes: The function nodes that the call applied, in order.
         outputs: The values that it returned, by name.
         results: The arrays that those outputs had in the traced call.
+        reads: What the call read outside its function nodes.
     """
 
     nodes: list[Node]
     outputs: dict[str, Value]
     results: dict[str, Array]
+    reads: Reads
 
 
 def trace(function: Callable[[], Mapping[str, Variable]], parameters: Sequence[Parameter] = ()) -> Trace:
-    """Call `function` once and record its function nodes. `parameters` are those whose gradient may be asked for."""
-    with traceable_stand_ins(), _Recorder(parameters) as recorder:
+    """Call `function` once and record its function nodes. `parameters` are those whose gradient may be asked for.
+
+    Raises NotCompilableError if the function uses a variable's numbers in a way that no function node can stand for.
+    """
+    reads = Reads()
+    recorder = _Recorder(parameters, reads)
+    with traceable_stand_ins(), recorder, reads.recording():
         results = function()
     recorder.finish()
     outputs = {name: recorder.value_of(variable.array) for name, variable in results.items()}
-    return Trace(recorder.nodes, outputs, {name: variable.array for name, variable in results.items()})
+    return Trace(recorder.nodes, outputs, {name: variable.array for name, variable in results.items()}, reads)
 
 
 class _Recorder(chainer.FunctionHook):
@@ -115,19 +120,18 @@ class _Recorder(chainer.FunctionHook):
 
     name = "argmax.trace"
 
-    def __init__(self, parameters: Sequence[Parameter]) -> None:
+    def __init__(self, parameters: Sequence[Parameter], reads: Reads) -> None:
         self.nodes: list[Node] = []
         self._parameters = {id(parameter.array): parameter for parameter in parameters}
         self._applied: list[Any] = []  # the function node behind each of `nodes`
         self._values: dict[int, Value] = {}  # by the array's id
         self._arrays: dict[Value, Array] = {}  # kept, so that no id is used twice
         self._creators: dict[Value, Any] = {}  # the function node that made each value
-        self._checksums: dict[Value, bytes] = {}
-        self._is_inside_a_node = False
+        self._reads = reads
 
     def forward_preprocess(self, function: Any, in_data: Sequence[Array]) -> None:
         """Wrap the function node's `forward` so as to record the call, since a hook is never shown a node's results."""
-        if not self._is_inside_a_node:
+        if not self._reads.is_inside_a_node:
             function.forward = functools.partial(self._record, function)
         elif any(id(array) in self._parameters for array in in_data):
             raise NotCompilableError("one of its function nodes calls a layer by itself, as F.forget does")
@@ -139,7 +143,7 @@ class _Recorder(chainer.FunctionHook):
         return self._values[id(array)]
 
     def finish(self) -> None:
-        """Note where gradients flow, and raise NotCompilableError if the function wrote into a node's result.
+        """Note where gradients flow.
 
         The gradients' way is known only after the call, because a variable may be unchained after its use.
         """
@@ -148,14 +152,10 @@ class _Recorder(chainer.FunctionHook):
             node.passes_gradient = [
                 self._passes_gradient(variable, value) for variable, value in zip(variables, node.inputs, strict=True)
             ]
-        given = {allocation(value.source) for value in self._arrays if value.source is not None}
-        for value, checksum in self._checksums.items():
-            array = self._arrays[value]
-            if allocation(array) not in given and _checksum(array) != checksum:
-                raise NotCompilableError("it writes into the array of a variable")
 
     def _record(self, function: Any, in_data: Sequence[Array]) -> Any:
         del function.forward
+        hand_over_attributes(function)  # a hook may have set one, as that of dropout does
         held: list[Value] = []
 
         def set_aside(part: Any) -> Any:
@@ -167,16 +167,15 @@ class _Recorder(chainer.FunctionHook):
         is_old_style = isinstance(function, chainer.FunctionAdapter)
         untouched = _copy_with_replacements(function.function if is_old_style else function, set_aside)
         inputs = [self.value_of(array) for array in in_data]
-        self._is_inside_a_node = True
+        self._reads.is_inside_a_node = True
         try:
             results = function.forward(in_data)
         finally:
-            self._is_inside_a_node = False
+            self._reads.is_inside_a_node = False
         results = tuple(array.view() for array in results)  # a node may give back its input, which needs another id
         outputs = [self._add(array, Value(array.shape, array.dtype)) for array in results]
         self._creators.update(dict.fromkeys(outputs, function))
-        self._checksums.update(zip(outputs, map(_checksum, results), strict=True))
-        self.nodes.append(Node(untouched, inputs, held, outputs, chainer.config.train, _user_source_line()))
+        self.nodes.append(Node(untouched, inputs, held, outputs, chainer.config.train, user_line()))
         self._applied.append(function)
         return results
 
@@ -197,20 +196,6 @@ class _Recorder(chainer.FunctionHook):
         if variable.creator_node is not self._creators.get(value):
             raise NotCompilableError("it keeps a variable from one call to the next, or gives one another array")
         return True
-
-
-def _user_source_line() -> str:
-    """The file and line of the innermost user's code within the traced call, or an empty string if there is none."""
-    for frame, line in traceback.walk_stack(None):
-        if frame.f_code is trace.__code__:
-            break
-        if is_user_code(frame.f_globals.get("__name__")):
-            return f"{Path(frame.f_code.co_filename).name}, line {line}"
-    return ""
-
-
-def _checksum(array: Array) -> bytes:
-    return bytes((array if isinstance(array, np.ndarray) else to_numpy(array)).sum().tobytes())
 
 
 def _copy_with_replacements(function: Any, replace: Callable[[Any], Any]) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 
 from argmax.engine.arrays import array_module, is_array, to_numpy
 from argmax.engine.chainer_loader import chainer
+from argmax.engine.guards.reads import current_reads
 from argmax.engine.guards.snapshots import Edit, Snapshot, is_persistent
 
 
@@ -26,9 +27,10 @@ class Guard:
     def check(self) -> None:
         """Check the guarded objects for edits, and increase `version` if any may make a compiled plan wrong.
 
-        The check costs a few microseconds if nothing has changed.
+        The check costs a few microseconds if nothing has changed. It is skipped during a trace, when some of the
+        objects are stand-ins.
         """
-        if self.snapshot.is_current():
+        if self.snapshot.is_current() or current_reads():
             return
         absorbed = [_absorb_new_array(edit) for edit in self.snapshot.edits()]
         if not all(absorbed):

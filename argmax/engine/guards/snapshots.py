@@ -30,6 +30,18 @@ def is_user_code(module: str | None) -> bool:
     return module is None or module.partition(".")[0] not in LIBRARIES
 
 
+def is_followed(thing: Any) -> bool:
+    """Whether a snapshot that reaches this object follows all that a user's code can read from it."""
+    if isinstance(thing, (dict, tuple, *SEQUENCES)):
+        return len(thing) <= MAX_CONTAINER_LENGTH
+    if isinstance(thing, types.FunctionType | type):
+        return is_user_code(thing.__module__)
+    if hasattr(type(thing), "counter_names"):  # even a user's subclass of an agent has properties that change
+        return False
+    kinds = (chainer.Variable, chainer.Link, types.SimpleNamespace, types.MethodType, functools.partial)
+    return isinstance(thing, kinds) or is_user_code(type(thing).__module__)
+
+
 class TrackedContainer:
     """A dictionary, list, set or deque that a snapshot tracks, with the entries that it had at the time.
 
@@ -62,6 +74,11 @@ class TrackedContainer:
             del self.entries[key]
         else:
             self.entries[key] = value
+
+    def replace(self, key: Any, old: Any, new: Any) -> None:
+        """Set one entry of the live container to `new`, if it still holds `old`."""
+        if self.read().get(key, MISSING) is old:
+            self.write(key, new)
 
 
 class _CellAsDict:
@@ -114,6 +131,9 @@ class Snapshot:
         values: Every object that a tracked entry held.
         arrays: Every array that was reached.
         parameters: Every parameter that was reached.
+        partials: Every `functools.partial` that was reached.
+        visited: Every object that was reached, by its `id`.
+        is_complete: Whether it reached all there is to reach, which takes no more than `MAX_CONTAINERS`.
         has_user_code: Whether a class or function that a user wrote was reached.
         has_counters: Whether the user's code reads a counter, such as an agent's `updates`.
     """
@@ -121,24 +141,28 @@ class Snapshot:
     def __init__(self, roots: Collection[Any]) -> None:
         self.arrays: list[Array] = []
         self.parameters: list[Parameter] = []
+        self.partials: list[Any] = []
+        self.visited: dict[int, Any] = {}
         self.has_user_code = False
         self.has_counters = False
         self._containers: list[TrackedContainer] = []
         self._mentioned_names: set[str] = set()  # the globals and attributes that the user's code mentions
         self._library_objects: list[Any] = []  # only their attributes with those names are tracked
-        seen: dict[int, Any] = {}
         waiting = [roots]
         while waiting and len(self._containers) < MAX_CONTAINERS:
             thing = waiting.pop()
-            if id(thing) not in seen:
-                seen[id(thing)] = thing
+            if id(thing) not in self.visited:
+                self.visited[id(thing)] = thing
                 waiting.extend(self._visit(thing))
             while self._mentioned_names and self._library_objects and not waiting:
                 waiting.extend(self._visit_library_object(self._library_objects.pop()))
+        self.is_complete = not waiting
 
         # What `is_current` needs, in a form that takes no Python loop: it runs before every call of a plan.
         whole = [container.entries for container in self._containers if container.keys is None]
         self._views = [entries if isinstance(entries, SEQUENCES) else entries.values() for entries in whole]
+        dictionaries = [one.entries for one in self._containers if one.keys is None and one.owner is None]
+        self._views += [entries.keys() for entries in dictionaries if isinstance(entries, dict)]
         self._partial = [container.entries for container in self._containers for _ in container.keys or ()]
         self._keys = [key for container in self._containers for key in container.keys or ()]
         self.values = self._read()
@@ -163,6 +187,21 @@ class Snapshot:
                 if old is not new and not is_equal:
                     found.append(Edit(container, key, old, new))
         return found
+
+    def entries_for_users(self) -> Iterator[tuple[TrackedContainer, Any, Any]]:
+        """Yield the container, the key and the present value of each entry that a user's code may read.
+
+        Of a library's object, those are the attributes that the code names. A variable's array is not among them.
+        """
+        for container in self._containers:
+            owner = container.owner
+            if isinstance(owner, chainer.Variable) or isinstance(container.entries, set):
+                continue
+            is_users = isinstance(owner, type | types.SimpleNamespace | types.FunctionType | None)
+            is_users = is_users or is_user_code(type(owner).__module__)
+            for key, value in container.read().items():
+                if is_users or key in self._mentioned_names:
+                    yield container, key, value
 
     def restore(self) -> None:
         """Undo the edits since the snapshot, by putting the original objects back into their containers."""
@@ -206,13 +245,14 @@ class Snapshot:
         elif isinstance(thing, types.MethodType):
             yield from (thing.__self__, thing.__func__)
         elif isinstance(thing, functools.partial):
+            self.partials.append(thing)
             yield from (thing.func, thing.args, thing.keywords)
         elif isinstance(thing, property | staticmethod | classmethod):
             yield thing.fget if isinstance(thing, property) else thing.__func__
         elif isinstance(thing, type):
             if is_user_code(thing.__module__):
                 self.has_user_code = True
-                names = [name for name in vars(thing) if name == "__call__" or not name.startswith("__")]
+                names = [name for name, member in vars(thing).items() if _may_run_in_a_call(name, member)]
                 yield from (*self._track(vars(thing), names, thing), *thing.__bases__)
         elif isinstance(thing, chainer.Link | types.SimpleNamespace) or is_user_code(type(thing).__module__):
             yield type(thing)
@@ -247,7 +287,9 @@ class Snapshot:
             yield from self._track(vars(value), names) if is_user_module else [value]
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             yield from self._track(_CellAsDict(cell), [name])
-        yield from (function.__defaults__, function.__kwdefaults__)
+        defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]
+        if defaults:
+            yield from self._track(_AttributesAsDict(function), defaults, function)
 
 
 @contextlib.contextmanager
@@ -291,8 +333,15 @@ def code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def names_in(code: types.CodeType) -> list[str]:
-    """The names of the globals and attributes that `code` mentions, also in its nested functions."""
-    return list(dict.fromkeys(name for part in code_objects(code) for name in part.co_names))
+    """The names of the globals and attributes that `code` mentions, also in strings and in its nested functions."""
+    words = (word for part in code_objects(code) for word in (*part.co_names, *part.co_consts))
+    return list(dict.fromkeys(word for word in words if isinstance(word, str) and word.isidentifier()))
+
+
+def _may_run_in_a_call(name: str, member: Any) -> bool:
+    """Whether a member of a user's class matters once an instance exists."""
+    is_method = isinstance(member, types.FunctionType) and name not in ("__init__", "__post_init__", "__repr__")
+    return is_method or name == "__call__" or not name.startswith(("__", "_abc_"))
 
 
 def _slots_of(kind: type) -> list[str]:

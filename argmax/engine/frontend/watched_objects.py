@@ -1,0 +1,270 @@
+"""Sees what a traced call reads from the objects that no snapshot follows, such as arrays, long lists and clocks.
+
+During the trace, each such object that a user's code can reach is replaced by a stand-in. An item or an attribute that
+is read from it becomes an assumption, which is read again before each call of the plan. Calling it ends the trace,
+before the call has any effect.
+"""
+
+import builtins
+import contextlib
+import enum
+import numbers
+import operator
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from argmax.engine.arrays import is_array
+from argmax.engine.frontend.traced_arrays import TracedArray
+from argmax.engine.guards.reads import watching_reads
+from argmax.engine.guards.snapshots import MAX_CONTAINER_LENGTH, SEQUENCES, Snapshot, is_followed, is_user_code
+
+CONSTANTS = (numbers.Number, np.generic, np.dtype, np.ufunc, str, bytes, slice, range, frozenset, enum.Enum, type(None))
+STATELESS_LIBRARIES = {
+    *("argmax", "chainer", "cupy", "numpy", "scipy", "math", "cmath", "statistics", "numbers", "fractions", "bisect"),
+    *("builtins", "operator", "functools", "itertools", "collections", "contextlib", "copy", "dataclasses", "typing"),
+    *("abc", "enum", "types", "string", "re", "heapq"),
+}
+"""The libraries whose functions depend only on their arguments, apart from those in their `random` modules."""
+_READS = {"getitem": operator.getitem, "len": len, "contains": operator.contains, "bool": bool, "getattribute": getattr}
+_READS |= {"float": float, "int": int, "index": operator.index, "str": str, "repr": repr, "format": format}
+_EFFECTS = {"next": next, "setitem": operator.setitem, "delitem": operator.delitem, "setattr": setattr}
+_OPERATORS = ("eq", "ne", "lt", "le", "gt", "ge", "add", "sub", "mul", "truediv")
+
+
+class Watched:
+    """A stand-in for an object during a trace. Outside a trace, and inside a function node, it acts as the object."""
+
+    __slots__ = ("__weakref__", "parts")
+
+    def __init__(self, thing: Any, watcher: "_Watcher") -> None:
+        object.__setattr__(self, "parts", (thing, watcher))
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        thing, watcher = _parts(self)
+        if reads := watching_reads():
+            owner = getattr(thing, "__self__", None)
+            name = getattr(thing, "__name__", type(thing).__name__)
+            if isinstance(owner, Mapping) and name == "get":
+                return watcher.read(type(owner).get, owner, *arguments)
+            if type(owner) in (dict, list, tuple) and name in ("keys", "values", "items", "index", "count", "copy"):
+                return getattr(watcher.contents(owner), name)(*arguments)
+            reads.refuse(f"it calls `{name}`, which may do something else each time")
+        return thing(*arguments, **options)
+
+    def __iter__(self) -> Iterator[Any]:
+        items: Iterable[Any] = contents_of(self)
+        return iter(items)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(contents_of(self), dtype)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, _parts(self)[0])
+
+    def __hash__(self) -> int:
+        return hash(_parts(self)[0])
+
+
+def contents_of(value: Any) -> Any:
+    """What a stand-in for a container holds, which counts as a read of all of it. Any other value is left as it is."""
+    if type(value) is not Watched:
+        return value
+    thing, watcher = _parts(value)
+    return watcher.contents(thing) if watching_reads() else thing
+
+
+def watched_object(value: Any) -> Any:
+    """The object behind a stand-in, without that counting as a read. Any other value is left as it is."""
+    return _parts(value)[0] if type(value) is Watched else value
+
+
+@contextlib.contextmanager
+def watching(snapshots: Sequence[Snapshot]) -> Iterator[None]:
+    """Inside the block, the objects that these snapshots reach but do not follow are replaced by stand-ins."""
+    with contextlib.ExitStack() as stack:
+        watcher = _Watcher(stack, snapshots)
+        for snapshot in snapshots:
+            watcher.replace_in(snapshot)
+        replacements = {name: Watched(getattr(builtins, name), watcher) for name in ("open", "input", "print")}
+        for name, value in {**replacements, "__import__": watcher.importer(builtins.__import__)}.items():
+            stack.callback(setattr, builtins, name, getattr(builtins, name))
+            setattr(builtins, name, value)
+        yield
+
+
+class _Watcher:
+    """Makes the stand-ins of one trace. `stack` puts the objects themselves back when it is closed."""
+
+    def __init__(self, stack: contextlib.ExitStack, snapshots: Sequence[Snapshot]) -> None:
+        self._stack = stack
+        self._followed = {identity for snapshot in snapshots for identity in snapshot.visited}
+        self._stand_ins: dict[int, Any] = {}  # by the id of the object
+        self._originals: dict[int, Any] = {}  # by the id of the stand-in
+
+    def replace_in(self, snapshot: Snapshot) -> None:
+        """Put stand-ins into the snapshot's containers, wherever a user's code may look."""
+        for container, key, value in snapshot.entries_for_users():
+            if (stand_in := self._stand_in(value)) is not value:
+                container.write(key, stand_in)
+                self._stack.callback(container.replace, key, stand_in, value)
+        for partial in snapshot.partials:
+            state = partial.__reduce__()[2]
+            partial.__setstate__((*map(self._stand_in, state[:2]), *state[2:]))
+            self._stack.callback(partial.__setstate__, state)
+
+    def importer(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        """A replacement for `__import__`, which gives a stand-in for a module that a user's function imports."""
+
+        def load(*arguments: Any, **options: Any) -> Any:
+            module = original(*arguments, **options)
+            frame = sys._getframe(1)  # noqa: SLF001 (a documented function)
+            is_users = frame.f_code.co_name != "<module>" and is_user_code(frame.f_globals.get("__name__"))
+            return self._stand_in(module) if is_users and watching_reads() else module
+
+        return load
+
+    def read(self, function: Callable[..., Any], thing: Any, *arguments: Any) -> Any:
+        """The result of `function(thing, *arguments)`, which the plan then assumes to stay the same."""
+        reads = watching_reads()
+        if reads is None:
+            return function(thing, *arguments)
+        key = (function, id(thing), repr(arguments))  # the `repr` of a traced array counts as a read of it
+        try:
+            value = self._original(function(thing, *arguments))
+        except (LookupError, AttributeError):
+            reads.assume(key, lambda: _is_missing(function, thing, arguments))
+            raise
+        reads.assume(key, lambda: _is_same(function(thing, *arguments), value))
+        if _is_argmaxs(thing):  # an agent or a part of one, which an update may change
+            reads.needs_python = True
+            if _is_argmaxs(value) and not (callable(value) or is_followed(value) or isinstance(value, CONSTANTS)):
+                return Watched(value, self)
+        return self._stand_in(value)
+
+    def contents(self, thing: Any) -> Any:
+        """A copy of a container, with stand-ins for its items. The plan then assumes that all of it stays the same."""
+        reads = watching_reads()
+        assert reads
+        if not isinstance(thing, (dict, tuple, *SEQUENCES)):
+            reads.refuse(f"it reads a {type(thing).__name__}, which may hold something else each time")
+
+        def items() -> list[Any]:
+            return [*thing, *thing.values()] if isinstance(thing, dict) else list(thing)
+
+        saved = [self._original(item) for item in items()]
+        reads.assume(id(thing), lambda: len(now := items()) == len(saved) and all(map(operator.is_, now, saved)))
+        if isinstance(thing, dict):
+            return {key: self._stand_in(item) for key, item in thing.items()}
+        return (type(thing) if type(thing) in (tuple, set) else list)(map(self._stand_in, thing))
+
+    def _original(self, value: Any) -> Any:
+        return self._originals.get(id(value), value)
+
+    def _stand_in(self, thing: Any) -> Any:
+        """What the traced code gets in the place of `thing`, which may be the thing itself."""
+        if id(thing) in self._originals or type(thing) in (Watched, TracedArray) or isinstance(thing, CONSTANTS):
+            return thing
+        if id(thing) not in self._stand_ins:
+            stand_in = self._new_stand_in(thing)
+            if stand_in is thing:
+                return thing
+            self._stand_ins[id(thing)] = stand_in
+            self._originals[id(stand_in)] = thing
+        return self._stand_ins[id(thing)]
+
+    def _new_stand_in(self, thing: Any) -> Any:
+        if is_array(thing):
+            return TracedArray(thing, is_held=True)
+        if isinstance(thing, tuple) and len(thing) <= MAX_CONTAINER_LENGTH:
+            parts = [self._stand_in(part) for part in thing]
+            return thing if all(map(operator.is_, parts, thing)) else tuple.__new__(type(thing), parts)
+        if isinstance(thing, types.MethodType) and not is_user_code(getattr(thing.__func__, "__module__", None)):
+            return thing if self._stand_in(thing.__self__) is thing.__self__ else Watched(thing, self)
+        if not is_followed(thing):
+            return thing if _is_stateless(thing) else Watched(thing, self)
+        if id(thing) not in self._followed and (reads := watching_reads()):  # it came out of a watched object
+            snapshot = Snapshot([thing])
+            self._followed.update(snapshot.visited)
+            reads.assume(snapshot, snapshot.is_current)
+            self.replace_in(snapshot)
+        return thing
+
+
+def _is_argmaxs(thing: Any) -> bool:
+    return any(kind.__module__.startswith("argmax.") for kind in type(thing).__mro__)
+
+
+def _is_stateless(thing: Any) -> bool:
+    """Whether something that no snapshot follows has nothing in it that could change a function's result."""
+    if isinstance(thing, types.ModuleType):
+        module = thing.__name__
+    elif not isinstance(getattr(thing, "__self__", None), (types.ModuleType, type, *CONSTANTS)):
+        return False  # a method of an object
+    elif callable(thing) and hasattr(thing, "__qualname__"):
+        owner = getattr(thing, "__self__", None)
+        module = getattr(owner if isinstance(owner, type) else thing, "__module__", None) or "builtins"
+        if is_user_code(module) and hasattr(thing, "cache_info"):  # functools.cache gives what it gave before
+            return True
+    else:
+        module = type(thing).__module__
+        is_a_part = module.startswith(("argmax", "chainer", "typing", "contextlib", "operator"))
+        is_bare = type(thing) is object or thing is ... or hasattr(type(thing), "__get__")
+        return is_bare or (is_a_part and not hasattr(thing, "counter_names"))
+    return module.partition(".")[0].lstrip("_") in STATELESS_LIBRARIES and "random" not in module
+
+
+def _is_same(now: Any, before: Any) -> bool:
+    is_value = isinstance(before, (*CONSTANTS, types.MethodType, types.BuiltinMethodType))
+    if type(now) is type(before) and type(now) in (tuple, list) and now is not before:  # a slice, or a shape
+        return len(now) == len(before) and all(map(_is_same, now, before))
+    return now is before or (is_value and type(now) is type(before) and bool(now == before))
+
+
+def _is_missing(function: Callable[..., Any], thing: Any, arguments: Sequence[Any]) -> bool:
+    try:
+        function(thing, *arguments)
+    except (LookupError, AttributeError):
+        return True
+    return False
+
+
+def _parts(watched: Watched) -> tuple[Any, _Watcher]:
+    parts: tuple[Any, _Watcher] = object.__getattribute__(watched, "parts")
+    return parts
+
+
+def _reader(function: Callable[..., Any]) -> Callable[..., Any]:
+    def read(watched: Watched, *arguments: Any) -> Any:
+        thing, watcher = _parts(watched)
+        if function is getattr and arguments[0] == "__class__":
+            return type(thing)
+        if function is getattr and arguments[0] == "__array__":
+            return object.__getattribute__(watched, "__array__")
+        return watcher.read(function, thing, *map(watched_object, arguments))
+
+    return read
+
+
+def _effect(function: Callable[..., Any]) -> Callable[..., Any]:
+    def change(watched: Watched, *arguments: Any) -> Any:
+        thing, _ = _parts(watched)
+        if reads := watching_reads():
+            reads.refuse(f"it changes a {type(thing).__name__} while it runs")
+        return function(thing, *arguments)
+
+    return change
+
+
+def _add_special_methods() -> None:
+    """Give `Watched` Python's special methods, which are looked up on the class."""
+    for name, function in (_READS | {name: getattr(operator, name) for name in _OPERATORS}).items():
+        setattr(Watched, f"__{name}__", _reader(function))  # type: ignore[arg-type,unused-ignore]
+    for name, function in _EFFECTS.items():
+        setattr(Watched, f"__{name}__", _effect(function))  # type: ignore[arg-type,unused-ignore]
+
+
+_add_special_methods()

@@ -1,0 +1,119 @@
+"""What a traced call reads outside Chainer's function nodes, and the reason to fall back if a plan cannot follow it."""
+
+import contextlib
+import contextvars
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple, NoReturn
+
+from argmax.engine.arrays import Array
+from argmax.engine.guards.snapshots import is_user_code
+from argmax.engine.not_compilable import NotCompilableError
+from argmax.errors import ArgmaxError
+
+_current: contextvars.ContextVar["Reads | None"] = contextvars.ContextVar("reads", default=None)
+
+
+class Assumption(NamedTuple):
+    """Something that a traced call read, and that its plan takes as fixed.
+
+    Attributes:
+        holds: Reads it again, and tells whether it is still the same.
+        place: The file and line of the user's code that read it.
+        array: The array whose numbers were read, if it was one.
+    """
+
+    holds: Callable[[], bool]
+    place: str
+    array: Array | None = None
+
+
+class Reads:
+    """The record of one traced call's reads.
+
+    Attributes:
+        assumptions: What must stay the same for the call's plan to be right, by a key that names the read.
+        needs_python: Whether it read something that an update itself may change, so that calls cannot be joined.
+        is_inside_a_node: Whether a function node is running. A plan runs that code anew, or has a rule for it.
+    """
+
+    def __init__(self) -> None:
+        self.assumptions: dict[object, Assumption] = {}
+        self.needs_python = False
+        self.is_inside_a_node = False
+        self._reason: str | None = None
+
+    def assume(self, key: object, holds: Callable[[], bool], array: Array | None = None) -> None:
+        """Note a read that `holds` can check before each call of the plan. Only a key's first read counts."""
+        if key not in self.assumptions:
+            self.assumptions[key] = Assumption(holds, user_line(), array)
+
+    def refuse(self, what: str, cure: str = "") -> NoReturn:
+        """End the trace, because of a read that no plan can follow. `what` is a clause such as "it calls print"."""
+        self._reason = self._reason or f"{what}{at(user_line())}{cure and '. '}{cure}"
+        raise NotCompilableError(self._reason)
+
+    def broken(self) -> Assumption | None:
+        """The first assumption that no longer holds, if any."""
+        for assumption in self.assumptions.values():
+            try:
+                if not assumption.holds():
+                    return assumption
+            except Exception:  # what was read has gone, as with a deleted key
+                return assumption
+        return None
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """A block whose reads are recorded here. A refusal leaves it even if the traced code catches the exception."""
+        token = _current.set(self)
+        try:
+            yield
+        except (NotCompilableError, MemoryError):
+            raise
+        except Exception as error:
+            cause = error.__cause__ if isinstance(error, ArgmaxError) else error
+            if not self._reason:
+                if cause is None:  # Argmax's own complaint about the code, which eager Chainer would get too
+                    raise
+                place = _innermost_user_line(reversed(list(traceback.walk_tb(cause.__traceback__))))
+                message = (str(cause).strip() or type(cause).__name__).splitlines()[0].rstrip(".")
+                self._reason = f"tracing it failed{at(place)} ({message})"
+            raise NotCompilableError(self._reason) from error
+        finally:
+            _current.reset(token)
+        if self._reason:
+            raise NotCompilableError(self._reason)
+
+
+def current_reads() -> Reads | None:
+    """The record of the call that this thread is tracing, or None if it is tracing none."""
+    return _current.get()
+
+
+def watching_reads() -> Reads | None:
+    """Like `current_reads`, but None also while a function node is running."""
+    reads = _current.get()
+    return None if reads is None or reads.is_inside_a_node else reads
+
+
+def user_line() -> str:
+    """The file and line of the innermost user's code within the traced call, or an empty string if there is none."""
+    return _innermost_user_line(traceback.walk_stack(None))
+
+
+def at(place: str) -> str:
+    """A place in a user's code as the end of a clause, or an empty string if the place is not known."""
+    return f" at {place}" if place else ""
+
+
+def _innermost_user_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+    for frame, line in frames:
+        module = frame.f_globals.get("__name__")
+        if module == "argmax.engine.frontend.trace" and frame.f_code.co_name == "trace":
+            break
+        if is_user_code(module):
+            return f"{Path(frame.f_code.co_filename).name}, line {line}"
+    return ""
