@@ -18,6 +18,12 @@ from argmax.envs.wrappers.inspection import normalization_epsilon
 from argmax.envs.wrappers.layers import OBSERVATION_STATISTICS, STATISTICS_KINDS
 from argmax.errors import ArgmaxError
 
+INITIAL_COUNT = 1e-4  # the samples that Gymnasium's initial statistics count for
+DEFAULT_EPSILON = 1e-8  # what NormalizeObservation adds to the variance
+IGNORED_VARIANCE = 1e36
+OTHER_UNITS = 10.0  # a number is another task's if it is this many deviations away, or this many times smaller
+REVIEW_SAMPLES = 500  # how many samples it takes to see that numbers are smaller, and not just near a starting point
+
 logger = logging.getLogger(__name__)
 
 
@@ -30,6 +36,8 @@ class Statistics:
     count: float
     epsilon: float | None = None
     """What NormalizeObservation adds to the variance. None unless its output is known to reach the agent unchanged."""
+    inherited: np.ndarray | None = None
+    """The mean, variance and count that another task left, stacked, until the new task's have been compared to them."""
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
@@ -37,10 +45,12 @@ class Statistics:
         mean, var = (np.array(arrays[name], np.float64) for name in ("mean", "var"))
         if mean.shape != var.shape or not np.isfinite([mean, var]).all() or (var < 0).any() or not arrays["count"] >= 0:
             raise ValueError("its statistics are not a mean, a variance and a count")
-        return cls(mean, var, float(arrays["count"]), float(arrays["epsilon"]) if "epsilon" in arrays else None)
+        epsilon = float(arrays["epsilon"]) if "epsilon" in arrays else None
+        inherited = np.reshape(arrays["inherited"], (3, *mean.shape)) if "inherited" in arrays else None
+        return cls(mean, var, float(arrays["count"]), epsilon, inherited)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The fields as arrays by name, for saving. An epsilon of None is left out."""
+        """The fields as arrays by name, for saving. Those that are None are left out."""
         return {name: np.array(value) for name, value in vars(self).items() if value is not None}
 
     def pooled(self, running: Sequence[Any]) -> Self:
@@ -53,6 +63,43 @@ class Statistics:
         squares = sum(one.count * (one.var + (one.mean - self.mean) ** 2) for one in running)
         var = np.maximum((squares - repeats * self.count * self.var) / count - shift**2, 0)
         return replace(self, mean=np.asarray(self.mean + shift), var=np.asarray(var), count=float(count))
+
+    def for_another_task(self) -> Self:
+        """These statistics, marked so that `reviewed` compares them with the samples to come."""
+        return replace(self, inherited=np.stack(np.broadcast_arrays(self.mean, self.var, self.count)))
+
+    def reviewed(self) -> Self:
+        """Drop what another task left of each number that has another level or other units in the samples since.
+
+        Pooled with them, the gap between the tasks would pass for the number's spread.
+        """
+        if self.inherited is None:
+            return self
+        old_mean, old_var, old_counts = self.inherited
+        old_count = float(old_counts.max())
+        count = self.count - old_count
+        if count < 1:
+            return self
+        shift = (self.mean - old_mean) * self.count / count
+        squares = self.count * (self.var + (self.mean - old_mean) ** 2) - old_count * old_var
+        var = np.maximum(squares / count - shift**2, 0)
+        mean = old_mean + shift
+        is_new = var + shift**2 > OTHER_UNITS**2 * (old_var + DEFAULT_EPSILON)
+        if count >= REVIEW_SAMPLES:
+            is_new |= (OTHER_UNITS**2 * (var + mean**2) < old_var + old_mean**2) & (var > 1e-12 * old_var)
+        if is_new.any():
+            mean = np.where(is_new, mean, self.mean)
+            return replace(self, mean=mean, var=np.where(is_new, var, self.var), count=count, inherited=None)
+        return self if count < REVIEW_SAMPLES else replace(self, inherited=None)
+
+    def for_playing(self) -> Self:
+        """These statistics with a huge variance for each number that was constant, so that it stays at 0 if it moves.
+
+        The variance of such a number is only what remains of the wrapper's initial mean of 0 and variance of 1.
+        """
+        initial = INITIAL_COUNT * (1 + self.mean**2)
+        is_constant = (self.count >= 1) & np.isclose(self.var * self.count, initial, rtol=1e-4, atol=0)
+        return replace(self, var=np.where(is_constant, IGNORED_VARIANCE, self.var))
 
     def write_to(self, running: Any) -> Any:
         """Copy the mean, variance and count into a wrapper's `running` statistics, and return that object.
@@ -119,12 +166,18 @@ class SharedStatistics:
     def add(self, theirs: Mapping[str, Statistics], since: Mapping[str, Statistics]) -> None:
         """Add to the policy's statistics the samples that took another process's from `since` to `theirs`."""
         for kind, statistics in theirs.items():
-            self.statistics[kind] = since[kind].pooled([self.statistics[kind], statistics])
+            ours = self.statistics[kind]
+            if since[kind].inherited is None or (ours.inherited is not None and statistics.inherited is not None):
+                self.statistics[kind] = since[kind].pooled([ours, statistics]).reviewed()
+            elif ours.inherited is not None:  # a review may have dropped the common start, so the first one counts
+                self.statistics[kind] = statistics
 
     def pooled(self) -> dict[str, Statistics]:
         """The policy's statistics, merged with all the samples that the wrappers have seen since the last `share`."""
         distinct = {kind: {id(one): one for one in self._envs.attributes(kind)} for kind in self.kinds}
-        return {kind: self.statistics[kind].pooled(list(running.values())) for kind, running in distinct.items()}
+        return {
+            kind: self.statistics[kind].pooled(list(running.values())).reviewed() for kind, running in distinct.items()
+        }
 
 
 def freeze(envs: Environments, statistics: Mapping[str, Statistics]) -> dict[str, list[Any]]:
@@ -133,7 +186,8 @@ def freeze(envs: Environments, statistics: Mapping[str, Statistics]) -> dict[str
     _check_compatible(statistics, found)
     replaced = {kind: running for kind, running in found.items() if kind in statistics}
     for kind, running in replaced.items():
-        envs.set_attributes(kind, [statistics[kind].write_to(FrozenStatistics()) for _ in running])
+        fixed = statistics[kind].for_playing() if kind == OBSERVATION_STATISTICS else statistics[kind]
+        envs.set_attributes(kind, [fixed.write_to(FrozenStatistics()) for _ in running])
     return replaced
 
 

@@ -114,6 +114,12 @@ class QNetworkBase(ScaledNetwork):
         assert self.memory is not None
         return unroll(self.memory, self.encode(x), state, restart)
 
+    def output_layers(self) -> list[Link]:
+        """The linear layers whose results add up to the network's output: its own, and those of any prior."""
+        layers = [layer for layer in self.children() if layer.name in ("output", "value")]
+        priors = [layer for layer in self.children() if layer.name == "prior" and isinstance(layer, QNetworkBase)]
+        return layers + [layer for prior in priors for layer in prior.output_layers()]
+
     def _linear_after_latent(self) -> LinearWeights | None:
         raise NotImplementedError
 

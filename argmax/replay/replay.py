@@ -5,16 +5,20 @@ import math
 import numpy as np
 
 from argmax.engine.arrays import State
+from argmax.engine.chainer_loader import chainer
 from argmax.engine.devices import Device
 from argmax.envs.base import Transitions, allow_all_if_empty, refuse_unless_finite
 from argmax.errors import ArgmaxError
 from argmax.replay.codec import ObservationCodec
 from argmax.replay.rewards import RewardClipper
-from argmax.replay.sampling.sampler import Sampler
+from argmax.replay.sampling.sampler import Prioritization, Sampler
 from argmax.replay.storage.ring import NO_MASK, Step
 from argmax.replay.storage.segments import Segments
 
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
+SURVEY_ROWS = 1024
+FEWEST_SURVEY_ROWS = 128
+SURVEY_NUMBERS = 2**21
 
 
 class Replay:
@@ -27,7 +31,14 @@ class Replay:
         segments: The stored steps and frames in pieces, for checkpoints.
     """
 
-    def __init__(self, sampler: Sampler, device: Device, rewards: RewardClipper, codec: ObservationCodec) -> None:
+    def __init__(
+        self,
+        sampler: Sampler,
+        device: Device,
+        rewards: RewardClipper,
+        codec: ObservationCodec,
+        priorities: Prioritization | None,
+    ) -> None:
         self.batch = sampler.batch
         self.feed = sampler.feed
         self.storage = sampler.storage
@@ -36,6 +47,7 @@ class Replay:
         self._device = device
         self._rewards = rewards
         self._codec = codec
+        self._priorities = priorities
 
     def __len__(self) -> int:
         return len(self.storage)
@@ -109,6 +121,35 @@ class Replay:
         sets its priorities within `feed`.
         """
         self._sampler.finish()
+
+    def rescale_priorities(self, ratio: float) -> None:
+        """Give each step the priority that it would have if its last error had been `ratio` times as large."""
+        settings = self._priorities
+        if settings is None or not settings.alpha:
+            return
+        state = self._sampler.get_state()
+        priorities = state["priorities"]
+        is_pinned = np.arange(len(priorities)) < self.storage.layout.pinned_rows
+        bonus = np.where(is_pinned, settings.pinned_bonus, settings.bonus)
+        errors = np.maximum(priorities ** (1 / settings.alpha) - bonus, 0)
+        rescaled = np.where(priorities > 0, (errors * ratio + bonus) ** settings.alpha, 0)
+        highest = max(state["highest"] * ratio**settings.alpha, rescaled.max(), 1.0)
+        self._sampler.set_state({"priorities": rescaled, "highest": highest})
+
+    def observations(self, pinned: bool) -> np.ndarray:
+        """Observations as a network takes them, from evenly spaced steps: the pinned ones, or else the agent's own.
+
+        There are at most `SURVEY_ROWS`, and fewer if they are large. There must be a step.
+        """
+        storage = self.storage
+        ring = storage.ring
+        count = storage.layout.pinned_rows if pinned else len(ring)
+        most = min(max(SURVEY_NUMBERS // math.prod(self._codec.shape), FEWEST_SURVEY_ROWS), SURVEY_ROWS)
+        places = np.linspace(0, count - 1, min(count, most)).astype(np.int64)
+        slots = storage.table["observation"][places if pinned else ring.row_of(ring.oldest + places)]
+        frames = np.concatenate([storage.frames.read(slot, slot + 1) for slot in slots.ravel().tolist()])
+        stored = frames.reshape(len(places), -1).view(self._codec.dtype).reshape(-1, *self._codec.shape)
+        return np.asarray(self._codec.unpack([chainer.Variable(view) for view in self._codec.views(stored)]).array)
 
     def get_state(self) -> State:
         """The replay's state for a checkpoint, without the rows and frames, which are saved through `segments`."""

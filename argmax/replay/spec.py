@@ -59,4 +59,4 @@ class ReplaySpec:
         pinned = (replace(piece, rewards=np.array(rewards.clip(piece.rewards))) for piece in self.pinned())
         with device:
             sampler = make_sampler(self.whole_layout, settings, self.sampling, device, pinned)
-        return Replay(sampler, device, rewards, self.codec)
+        return Replay(sampler, device, rewards, self.codec, self.sampling.priorities)

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from argmax.agents.agent import Agent
-from argmax.agents.settings.agent import AgentSettings
 from argmax.config.saved_policies import find_policy
 from argmax.datasets.action_names import check_against_policy
 from argmax.engine.frontend.links import get_weights
@@ -14,7 +13,8 @@ from argmax.errors import ArgmaxError
 from argmax.files import PathOrFile
 from argmax.networks.layer_names import is_named, layer_name, require_layers
 from argmax.storage.archive import read_archive
-from argmax.storage.policy_file import LARGEST_EXPANSION, SavedPolicy, read_policy
+from argmax.storage.policy_file import LARGEST_EXPANSION, read_policy
+from argmax.training.carried_scales import REWARD_FACTOR, REWARD_SCALE, carry_scales
 
 logger = logging.getLogger(__name__)
 
@@ -44,29 +44,18 @@ def load_initial_weights(agent: Agent, source: str, wanted: Sequence[str] | None
         policy = read_policy(path) if meta else None
         ours = get_weights(networks.online)
         theirs = policy.weights if policy else _with_argmax_names(arrays, path)
+        if policy and (REWARD_FACTOR in ours) != (REWARD_FACTOR in theirs):  # `carry_scales` converts the units
+            theirs = {path: array for path, array in theirs.items() if not is_named(path, [REWARD_SCALE])}
+            theirs |= {path: array for path, array in ours.items() if is_named(path, [REWARD_SCALE])}
         taken = _fitting_weights(ours, theirs, wanted)
-        if policy and (taken.keys() == ours.keys() or "output" in _layers(taken)):  # its Q-values are taken over
+        takes_values = taken.keys() == ours.keys() or "output" in _layers(taken)
+        if policy and takes_values:
             check_against_policy(agent.action_space, policy)
-            _warn_of_other_q_units(agent, policy)
         networks.set_weights(ours | taken)
+        if policy:
+            carry_scales(agent, policy, takes_values)
     except ArgmaxError as error:
         raise ArgmaxError(f"init_from: {error}") from None
-    if policy and policy.observation_space.shape == agent.observation_space.shape:
-        agent.core.policy.statistics.update(policy.statistics)
-
-
-def _warn_of_other_q_units(agent: Agent, policy: SavedPolicy) -> None:
-    for key in ("reward_scale", "value_rescale"):
-        policy_value = policy.config.get("agent", {}).get(key, AgentSettings.model_fields[key].default)
-        run_value = getattr(agent.config.agent, key)
-        if policy_value != run_value:
-            logger.warning(
-                "init_from: the policy learned with agent.%s=%s, and this run has %s. So it starts with the same "
-                "choices, but with Q-values in other units, which it has to learn again.",
-                key,
-                policy_value,
-                run_value,
-            )
 
 
 def _fitting_weights(

@@ -4,12 +4,14 @@ import copy
 
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 from gymnasium import spaces
 
 import argmax
 from argmax import chainer
 from argmax.agents.heads.rescaling import EPSILON, Rescaling
+from argmax.networks.layers.noisy import clear_noise
 from tests import toys
 from tests.toys import TinyMdp, X, assert_same, small_agent, warnings_in, weights_of
 from tests.training.test_resume import assert_pieces_equal_whole
@@ -129,3 +131,153 @@ def test_an_images_pixels_share_the_statistics_of_their_channel():
 def test_a_scaled_run_resumes_bit_for_bit(device):
     settings = {"agent": SCALED, "network.normalize": True, "env.id": "tests.toys:shop", "device": device}
     assert_pieces_equal_whole([21, 61, 90] if device == "gpu" else [21, 101, 300], **settings)
+
+
+NORMALIZED = {"network": {"hidden": [16], "normalize": True}, "train_every": 1}
+
+
+@pytest.mark.parametrize("constant", [0.0, 1234.567])
+def test_a_number_that_was_constant_has_no_effect_when_it_moves(constant, device):
+    seen = X.copy()
+    seen[:, 3] = constant
+    agent = fed(small_agent(**NORMALIZED, batch_size=512, device=device), seen, 1.0, steps=45)
+    argmax.export(agent, "model.onnx")
+    model = onnxruntime.InferenceSession("model.onnx")
+    for move in (1e-9, -0.5, 1e6):
+        moved = seen + np.float32([0, 0, 0, move])
+        np.testing.assert_array_equal(agent.q_values(moved), agent.q_values(seen))
+        np.testing.assert_allclose(model.run(None, {"observations": moved})[0], agent.q_values(seen), atol=1e-5)
+
+
+def normalized(agent, observations):
+    return agent.network.normalizer(chainer.Variable(np.float32(observations))).array
+
+
+def test_tiny_and_rare_numbers_are_magnified_and_rounding_noise_is_not():
+    large = np.float32(1e6)
+    seen = np.stack([X[:, 0] * 1e-9, np.arange(64) == 5, np.where(X[:, 2] > 0, large, large + 1 / 16), X[:, 3]], 1)
+    agent = fed(small_agent(**NORMALIZED), np.float32(seen), 1.0, steps=100)
+    found = normalized(agent, seen)
+    assert found[:, 0].std() == pytest.approx(1, abs=0.2)
+    assert found[5, 1] > 4
+    assert abs(normalized(agent, seen + np.float32([0, 0, 500, 0]))[:, 2]).max() < 0.05
+
+
+def test_a_constant_image_channel_has_no_effect_when_it_changes():
+    space = spaces.Box(0, 255, (40, 40, 3), np.uint8, seed=0)
+    images = np.array([space.sample() for _ in range(64)])
+    images[..., 1] = 77
+    agent = fed(small_agent(space, network={"normalize": True, "torso": "mlp", "hidden": [4]}), images, 1.0, steps=45)
+    before = agent.q_values(images[:4])
+    images[..., 1] = 78
+    np.testing.assert_array_equal(agent.q_values(images[:4]), before)
+
+
+def test_a_number_that_begins_to_move_late_is_not_clipped():
+    agent = fed(small_agent(**NORMALIZED, replay={"capacity": 32}), X * np.float32([1, 1, 1, 0]), 1.0, steps=600)
+    fed(agent, X * np.float32([1, 1, 1, 50]), 1.0, steps=12)
+    found = normalized(agent, [[0, 0, 0, 5], [0, 0, 0, 10]])[:, 3]
+    assert found[1] == pytest.approx(2 * found[0], rel=0.05)
+    assert found[0] < 2
+
+
+class TwoStreams(chainer.Chain):
+    """A dueling network whose last layers are not the last two to run."""
+
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.value = toys.Mlp(1)
+            self.advantages = toys.Mlp(2)
+
+    def forward(self, x):
+        return self.value(x) + self.advantages(x)
+
+
+def across_a_refit(agent):
+    """The online and the target network's values in the user's units, before and after a huge reward."""
+
+    def values():
+        networks = agent.core.networks
+        for link in networks.both:
+            clear_noise(link)
+        found = [networks.head.unconstrained_q(link(chainer.Variable(X))).array for link in networks.both]
+        return np.array(found) / networks.reward_factor()
+
+    fed(agent, X, 1.0, steps=70)
+    before = values()
+    agent.core.networks.optimizer.rate = lambda count: 0.0
+    agent.observe(X[0], 0, 500.0, X[1], True)
+    agent.observe(X[0], 0, 1.0, X[1], True)
+    assert weights_of(agent)["reward_scale/factor"] < 0.05
+    return before, values()
+
+
+REFITTED = {"reward_scale": "auto", "train_every": 1, "engine": "eager", "optimizer": {"lr": 0.01}}
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        {"hidden": [8], "dueling": True, "noisy": True},
+        {"hidden": [8], "head": "quantile", "atoms": 3},
+        {"hidden": [8], "head": "implicit", "atoms": 3},
+        {"hidden": [8], "head": "ensemble", "members": 3, "prior_scale": 2.0, "dueling": True},
+        {"torso": TwoStreams, "whole": True},
+    ],
+)
+def test_a_new_reward_scale_keeps_the_q_values(network):
+    before, after = across_a_refit(small_agent(network=network, **REFITTED))
+    np.testing.assert_allclose(after, before, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("network", "settings"),
+    [({"head": "categorical", "atoms": 11}, {}), pytest.param({}, {"value_rescale": True}, marks=pytest.mark.slow)],
+)
+def test_a_new_reward_scale_roughly_keeps_q_values_that_are_not_linear_in_the_outputs(network, settings):
+    before, after = across_a_refit(small_agent(network={"hidden": [16], **network}, **REFITTED, **settings))
+    assert np.linalg.norm(after - before) < 0.3 * np.linalg.norm(before)
+
+
+def test_a_new_reward_scale_leaves_a_constrained_heads_logits():
+    demos = argmax.record(lambda observation: int(observation[2] > 0), episodes=1, env="CartPole-v1")
+    agent = small_agent(name="bcq", demos={"path": demos, "pretrain_updates": 0}, network={"hidden": [8]}, **REFITTED)
+    before, after = across_a_refit(agent)
+    np.testing.assert_allclose(after, before, rtol=1e-3, atol=1e-5)
+    logits = agent.network(chainer.Variable(X)).array[:, :, 1]
+    assert abs(logits).max() > 10 * abs(agent.network(chainer.Variable(X)).array[:, :, 0]).max()
+
+
+def test_priorities_follow_a_new_reward_scale(device):
+    replay = {"prioritized": True, "alpha": 0.5, "bonus": 1e-3}
+    agent = fed(small_agent(reward_scale="auto", train_every=1, replay=replay, device=device), X, 1.0)
+
+    def errors():
+        priorities = agent.core.learner.replay.get_state()["sampler"]["priorities"][:60]
+        return (priorities**2 - 1e-3) / weights_of(agent)["reward_scale/factor"]
+
+    before = errors()
+    agent.observe(X[0], 0, 500.0, X[1], True)
+    agent.observe(X[0], 0, 1.0, X[1], True)
+    assert np.median(errors() / before) == pytest.approx(1, rel=1e-3)
+
+
+def test_a_loaded_agent_keeps_its_scale_while_its_large_rewards_have_yet_to_come():
+    fed(small_agent(reward_scale="auto"), X, 1000.0).save("policy.npz")
+    agent = argmax.load("policy.npz", overrides={"optimizer.lr": 1e-9})
+    before = agent.q_values(X)
+    np.testing.assert_allclose(fed(agent, X, 0.01).q_values(X), before, rtol=1e-3)
+
+
+def with_a_jackpot():
+    env = gymnasium.make("CartPole-v1")
+    return gymnasium.wrappers.TransformReward(env, lambda reward: 1e4 if env.np_random.random() < 0.01 else reward)
+
+
+@pytest.mark.slow
+def test_a_recurrent_run_resumes_bit_for_bit_across_a_new_reward_scale(caplog):
+    caplog.set_level("INFO")
+    agent = {"name": "r2d2", **toys.SMALL_SIZES["r2d2"], "reward_scale": "auto", "value_rescale": False}
+    assert_pieces_equal_whole([45, 150, 300], env="tests.agents.test_scales:with_a_jackpot", agent=agent)
+    assert caplog.text.count("is scaled anew") == 2

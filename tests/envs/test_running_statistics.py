@@ -13,6 +13,8 @@ from gymnasium import spaces, wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import argmax
+from argmax.envs.making import adopt
+from argmax.envs.running_statistics import SharedStatistics, Statistics
 from argmax.storage.archive import read_archive, write_archive
 from argmax.storage.policy_file import read_policy
 from tests import toys
@@ -237,3 +239,31 @@ def test_evaluating_in_the_trainers_environment_loses_no_sample():
     argmax.evaluate(agent, 2, env=env)
     trainer.run(1)
     assert env.obs_rms.count == pytest.approx(count + 2)  # a reset and a step
+
+
+class SignWithFee(gymnasium.ObservationWrapper):
+    observation_space = spaces.Box(0, 200, (2,))
+
+    def __init__(self, fee=3.0):
+        super().__init__(Sign())
+        self.fee = fee
+
+    def observation(self, observation):
+        return np.float32([observation[0], self.fee])
+
+
+def test_a_number_that_was_constant_stays_at_0_when_it_moves():
+    agent = toys.train(env={"id": SignWithFee, "wrappers": ["NormalizeObservation"]}, steps=30).agent
+    env = agent.make_env()
+    usual = env.reset(seed=0)[0]
+    env.set_wrapper_attr("fee", 4.0)
+    np.testing.assert_allclose(env.reset(seed=0)[0], [usual[0], 0], atol=1e-6)
+    assert abs(usual[0]) > 0.3
+
+
+def test_actors_that_each_leave_another_tasks_statistics_behind_do_not_bring_them_back():
+    start = Statistics(np.zeros(1), np.ones(1), 1e6).for_another_task()
+    shared = SharedStatistics(adopt(wrappers.NormalizeObservation(Sign())), {"obs_rms": start})
+    for mean in (105.0, 104.0):
+        shared.add({"obs_rms": Statistics(np.array([mean]), np.array([25.0]), 50.0)}, since={"obs_rms": start})
+    assert shared.statistics["obs_rms"].mean == pytest.approx(105, abs=1)

@@ -2,13 +2,18 @@
 
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import argmax
 from argmax import ArgmaxError
+from argmax.networks.layers.normalization import Fit
+from argmax.storage.policy_file import read_policy
 from tests import toys
 from tests.toys import assert_same, warnings_in, weights_of
+from tests.training.test_resume import assert_pieces_equal_whole
 
 OTHER_ACTIONS = {"env.id": toys.MASKED}  # with CartPole's observations
 SHORT = {"env": "CartPole-v1", "steps": 0, "eval": {"episodes": 0}, "init_from": "teacher"}
@@ -41,6 +46,8 @@ def test_the_layers_that_fit_are_taken_and_the_run_says_which(teacher, overrides
     caplog.set_level("INFO")
     student = argmax.train(SHORT, overrides, progress=False).agent
     theirs = weights_of(teacher)
+    if overrides == OTHER_ACTIONS:
+        theirs["reward_scale/is_fitted"][0] = Fit.OTHER_TASK
     differing = {path for path, values in weights_of(student).items() if not np.array_equal(values, theirs[path])}
     assert sorted({path.rpartition("/")[0] for path in differing}) == drawn
     assert f"draws {', '.join(drawn)} anew" in caplog.text
@@ -72,12 +79,99 @@ def test_a_loaded_agent_goes_on_at_the_epsilon_and_the_rate_that_are_given(teach
             argmax.load("teacher", overrides={key: value})
 
 
-@pytest.mark.parametrize("key", ["agent.reward_scale", "agent.value_rescale"])
-def test_q_values_that_are_taken_over_in_other_units_get_a_warning(teacher, key, caplog):
-    argmax.train(SHORT, {key: 2 if "reward" in key else True}, progress=False)
-    assert f"the policy learned with {key}=" in caplog.text
+def test_q_values_that_cannot_be_taken_over_in_their_units_get_a_warning(teacher, caplog):
+    argmax.train(SHORT, {"agent.value_rescale": True}, progress=False)
+    assert "the policy learned with agent.value_rescale=" in caplog.text
 
 
-def test_a_normalizer_that_is_frozen_before_it_has_statistics_gets_a_warning(caplog):
-    toys.train(network={"normalize": True, "freeze": "normalizer"}, steps=60, engine="eager")
-    assert "has no statistics yet" in warnings_in(caplog)[0]
+def test_q_values_stay_in_the_users_units_under_another_reward_scale(teacher, caplog):
+    fixed = argmax.train(SHORT, {"agent.reward_scale": 0.02}, "fixed", progress=False).agent
+    automatic = argmax.train(SHORT, {"agent.reward_scale": "auto", "init_from": "fixed"}, progress=False).agent
+    for student in (fixed, automatic):
+        np.testing.assert_allclose(student.q_values(toys.X), teacher.q_values(toys.X), rtol=1e-4, atol=1e-6)
+    assert not warnings_in(caplog)
+
+
+def test_a_normalizer_that_is_frozen_before_it_has_statistics_keeps_the_first_that_it_sees():
+    agent = toys.fed(toys.small_agent(network={"normalize": True, "freeze": "normalizer"}, engine="eager"), steps=100)
+    np.testing.assert_allclose(weights_of(agent)["normalizer/variance"], toys.X[:40].var(axis=0), rtol=0.1)
+
+
+class Gauge(gymnasium.Env):
+    """Shows a reading in any units, beside noise. The action should say whether the reading is above its middle."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, middle=0.0, width=1.0, prize=1.0):
+        self.middle = middle
+        self.width = width
+        self.prize = prize
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.reading, noise = self.np_random.standard_normal(2)
+        return np.float32([self.middle + self.width * self.reading, noise]), {}
+
+    def step(self, action):
+        return np.float32([self.middle, 0]), self.prize * (action == (self.reading > 0)), True, False, {}
+
+
+def gauge(out, wrappers=(), **more):
+    settings = {
+        "env": {"id": Gauge, "kwargs": more.pop("kwargs", {}), "wrappers": list(wrappers)},
+        "network": {"hidden": [16], "normalize": not wrappers},
+        "agent": {"learning_starts": 100, "batch_size": 32, "train_every": 1, "reward_scale": "auto"},
+        "optimizer__lr": 5e-3,
+        "steps": 300,
+        "eval__episodes": 50,
+    }
+    return toys.train(out, **settings | more)
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "more"),
+    [
+        ({"middle": 500.0}, {}),
+        ({"width": 1e-6}, {}),
+        ({"middle": -3e6, "width": 1e4}, {"network__freeze": ["normalizer", "hidden/0"]}),
+        ({"middle": 500.0}, {"wrappers": ["NormalizeObservation"]}),
+    ],
+)
+def test_a_policy_carries_over_to_observations_in_other_units(kwargs, more, device):
+    gauge("teacher", more.get("wrappers", ()))
+    run = gauge("student", init_from="teacher", kwargs=kwargs, steps=150, device=device, **more)
+    assert run.summary["eval_mean_return"] > 0.85
+
+
+def test_a_wrappers_statistics_give_way_to_smaller_units():
+    gauge("teacher", ["NormalizeObservation"], steps=100)
+    gauge("student", ["NormalizeObservation"], init_from="teacher", kwargs={"width": 0.01}, steps=400)
+    variance = read_policy(Path("student/last.npz")).statistics["obs_rms"].var
+    np.testing.assert_allclose(variance, [0.5e-4, 0.5], rtol=0.3)  # every other observation is a final one
+
+
+@pytest.mark.parametrize("prize", [1e-4, 1e4])
+def test_q_values_follow_another_tasks_rewards_to_their_size(prize):
+    teacher = gauge("teacher").agent
+    student = gauge("student", init_from="teacher", kwargs={"prize": prize}, steps=101, optimizer__lr=1e-6).agent
+    np.testing.assert_allclose(student.q_values(toys.X[:, :2]) / prize, teacher.q_values(toys.X[:, :2]), atol=0.02)
+
+
+def test_the_first_updates_on_the_same_task_keep_the_function():
+    teacher = gauge("teacher").agent
+    student = gauge("student", init_from="teacher", steps=103, seed=1, optimizer__lr=1e-6).agent
+    np.testing.assert_allclose(student.q_values(toys.X[:, :2]), teacher.q_values(toys.X[:, :2]), atol=0.01)
+
+
+def test_an_environment_at_another_level_than_the_demonstrations_is_learned():
+    argmax.record(lambda observation: int(observation[0] > 0), episodes=100, env=Gauge()).save("demos.npz")
+    run = gauge("run", kwargs={"middle": 500.0}, demos={"path": "demos.npz", "pretrain_updates": 100})
+    assert run.summary["eval_mean_return"] > 0.85
+
+
+@pytest.mark.parametrize("wrappers", [[], ["NormalizeObservation"]])
+def test_a_transfer_to_other_units_resumes_bit_for_bit(wrappers):
+    gauge("teacher", wrappers, steps=110)
+    env = {"id": "tests.training.test_warm_start:Gauge", "kwargs": {"width": 0.01, "prize": 1e-3}, "wrappers": wrappers}
+    assert_pieces_equal_whole([21, 61, 300], env=env, init_from="teacher")

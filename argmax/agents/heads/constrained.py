@@ -16,6 +16,7 @@ class ConstrainedHead(ScalarHead):
     """
 
     atoms = 2
+    value_atoms = slice(1)
 
     def __init__(self, threshold: float, squared: bool, error_clip: float, rescaling: Rescaling) -> None:
         super().__init__(squared, error_clip, rescaling)

@@ -37,6 +37,9 @@ class Head(ABC):
     takes_fractions: bool = False
     """Whether the network takes (batch, atoms) quantile fractions as a second input. See `at_fractions`."""
 
+    value_atoms = slice(None)
+    """Which of an action's atoms stand for its value, and so follow a change in the rewards' scale."""
+
     _rescaling = NO_RESCALING
 
     # Values and their loss

@@ -10,7 +10,8 @@ from argmax.agents.learning.hooks import Hook
 from argmax.agents.learning.network_pair import NetworkPair
 from argmax.agents.learning.objective import Objective
 from argmax.agents.learning.program import UpdateProgram
-from argmax.agents.learning.reward_scaler import RewardScaler
+from argmax.agents.scaling.observation_scaler import ObservationScaler
+from argmax.agents.scaling.reward_scaler import RewardScaler
 from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.schedule import NEVER
 from argmax.engine.arrays import State
@@ -65,7 +66,8 @@ class Learner:
         self._networks = parts.networks
         self._config = parts.config
         self._syncs_in_update = parts.config.agent.syncs_in_update
-        self._reward_scaler = RewardScaler(parts.networks, parts.config)
+        self._reward_scaler = RewardScaler(parts.networks, parts.replay, parts.config)
+        self._observation_scaler = ObservationScaler(parts.networks, parts.replay, parts.config)
         self._done_up_to = 0  # every update and sync that was due up to this step is done
         self._hooks_logs: dict[str, float] = {}  # the hooks' latest numbers since the metrics were last taken
         self._totals: dict[str, float] = {}  # each logged number's sum since the metrics were last taken
@@ -181,7 +183,9 @@ class Learner:
     def _update_at_once(self, most: int) -> None:
         """Run up to `most` updates in one call of the engine, and then the hooks that are due. The first runs alone."""
         is_first = not self.updates
-        self._reward_scaler.follow_rewards(self.replay.reward_size)
+        self._reward_scaler.follow_rewards(self.updates)
+        if is_first or self.updates == self.schedule.pretrain_updates:
+            self._observation_scaler.meet_new_data(after_pretraining=not is_first)
         self.replay.prepare()
         done = self.compiled_update.repeat(1 if is_first else most)
         self.replay.finish()
@@ -191,7 +195,7 @@ class Learner:
             self.target_syncs += done
         if is_first:
             self._networks.device.synchronize()
-            self._reward_scaler.check_observations(self.program.latest_observations())
+            self._observation_scaler.check_size(self.program.latest_observations())
         for hook in self._hooks:
             self._hooks_logs |= hook.call_if_due(self._networks, self.updates)
 

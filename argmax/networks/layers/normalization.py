@@ -1,21 +1,26 @@
 """The layers that hold the scale of observations and rewards, so that it is saved and exported with the weights."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import TypeVar
 
 import numpy as np
 
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import F, Link, Variable, chainer
-from argmax.engine.frontend.functions import write
+from argmax.engine.frontend.functions import greater, write
 from argmax.envs.encoding.parts import Part
 from argmax.networks.layers.dict_torsos import extract_part
 
 CLIP_DEVIATIONS = 10.0  # normalized observations are clipped at this many standard deviations from the mean
 RELATIVE_ROUNDING = 4e-6  # a deviation below this share of the mean is float32's noise, which should not be magnified
 VARIANCE_EPSILON = 1e-30  # added to the variance, so that nothing is divided by 0
+CONSTANT_SPREAD = 1e-6  # a number whose deviation is below this share of its mean has been constant, but for rounding
+CONSTANT_CLIP_DEVIATIONS = 2.0  # such a number is clipped at this many of its own deviations, which may be 0
+SMALLEST_WIDTH = 1e-20  # keeps a deviation of 0 from being divided by
 
 T = TypeVar("T")
+Numbers = TypeVar("Numbers", Variable, np.ndarray)
 
 
 def as_float(x: Variable, scale: float) -> Variable:
@@ -27,6 +32,9 @@ def as_float(x: Variable, scale: float) -> Variable:
 
 class Normalizer(chainer.Link):
     """Normalizes observations by a running mean and standard deviation for each number, or for each image channel.
+
+    A number that has been constant is held at that constant, since the network has learned nothing of other values. It
+    comes through as soon as the statistics have seen it vary, on however small a scale.
 
     Attributes:
         is_frozen: Whether `update_statistics` leaves the statistics as they are.
@@ -45,12 +53,14 @@ class Normalizer(chainer.Link):
         self.add_persistent("batches", np.zeros(1, np.float32))
 
     def forward(self, x: Variable) -> Variable:
-        noise = chainer.as_variable(self.mean) * RELATIVE_ROUNDING
-        return F.clip(
-            (x - self.mean) / F.sqrt(noise * noise + self.variance + VARIANCE_EPSILON),
-            -CLIP_DEVIATIONS,
-            CLIP_DEVIATIONS,
-        )
+        mean = chainer.as_variable(self.mean)
+        variance = chainer.as_variable(self.variance)
+        noise = mean * RELATIVE_ROUNDING
+        width = F.sqrt(noise * noise + variance + VARIANCE_EPSILON)
+        varies = greater(variance, constant_variance(mean))
+        # The share of the full range that each number may take up: exactly 1 if it varies, and next to 0 if not.
+        share = varies + (1 - varies) * F.sqrt(variance) / width * (CONSTANT_CLIP_DEVIATIONS / CLIP_DEVIATIONS)
+        return F.clip((x - mean) / (width * share + SMALLEST_WIDTH), -CLIP_DEVIATIONS, CLIP_DEVIATIONS) * share
 
     def update_statistics(self, x: Variable) -> None:
         """Merge a batch of observations into the running mean and variance, with equal weight for every batch."""
@@ -64,9 +74,19 @@ class Normalizer(chainer.Link):
             offsets = extract_part(x, part) - mean
             shift = _pooled(offsets, part)
             spread = _pooled((offsets - shift) * (offsets - shift), part)
-            write(variance, (1 - share) * (share * shift * shift + variance) + share * spread)
+            # A constant's first move sets its scale. Thinned out over the past, it would be clipped for a long time.
+            squares = shift * shift + spread
+            floor = constant_variance(chainer.as_variable(mean))
+            past = greater(floor, chainer.as_variable(variance)) * greater(squares, floor) * squares + variance
+            write(variance, (1 - share) * (share * shift * shift + past) + share * spread)
             write(mean, share * shift + mean)
         write(self.batches, batches)
+
+
+def constant_variance(mean: Numbers) -> Numbers:
+    """The largest variance that rounding alone gives to a constant of this size."""
+    spread = mean * CONSTANT_SPREAD
+    return spread * spread + VARIANCE_EPSILON
 
 
 def _pooled(values: Variable, part: Part) -> Variable:
@@ -75,11 +95,20 @@ def _pooled(values: Variable, part: Part) -> Variable:
     return F.mean(values, axis=(0, last - 1, last) if part.is_image else (0,), keepdims=True)[0]
 
 
+class Fit(IntEnum):
+    """Where a `RewardScale`'s factor comes from. Policy files hold these numbers."""
+
+    NONE = 0
+    THIS_TASK = 1
+    OTHER_TASK = 2  # it came with `init_from`, and has not met this task's rewards yet
+    PROVISIONAL = 3  # it replaced another task's, for rewards that are far smaller so far
+
+
 class RewardScale(chainer.Link):
     """Holds the reward factor that `agent.reward_scale: auto` has fitted. Q-values are learned in scaled rewards."""
 
     factor: Array  # (1,): what the rewards are multiplied by
-    is_fitted: Array  # (1,): 1 once the factor has been fitted to rewards, and 0 before
+    is_fitted: Array  # (1,): a `Fit`, which is 0 until the factor has been fitted to rewards
 
     def __init__(self) -> None:
         super().__init__()
