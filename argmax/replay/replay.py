@@ -16,9 +16,9 @@ from argmax.replay.storage.ring import NO_MASK, Step
 from argmax.replay.storage.segments import Segments
 
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
-SURVEY_ROWS = 1024
-FEWEST_SURVEY_ROWS = 128
-SURVEY_NUMBERS = 2**21
+SURVEY_ROWS = 1024  # the most observations that `Replay.observations` gives
+FEWEST_SURVEY_ROWS = 64
+SURVEY_NUMBERS = 2**21  # the most numbers in them, unless that leaves too few rows
 
 
 class Replay:

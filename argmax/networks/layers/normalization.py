@@ -86,7 +86,8 @@ class Normalizer(chainer.Link):
 def constant_variance(mean: Numbers) -> Numbers:
     """The largest variance that rounding alone gives to a constant of this size."""
     spread = mean * CONSTANT_SPREAD
-    return spread * spread + VARIANCE_EPSILON
+    variance: Numbers = spread * spread + VARIANCE_EPSILON
+    return variance
 
 
 def _pooled(values: Variable, part: Part) -> Variable:
