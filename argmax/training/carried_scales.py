@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from argmax.agents.agent import Agent
-from argmax.agents.scaling.observation_scaler import OTHER_TASK_BATCHES
-from argmax.agents.scaling.outputs import PROBE_ROWS, rescale_outputs
+from argmax.agents.learning.scaling.observation_scaler import OTHER_TASK_BATCHES
+from argmax.agents.learning.scaling.outputs import PROBE_ROWS, rescale_outputs
 from argmax.agents.settings.agent import AgentSettings
 from argmax.networks.layers.normalization import Fit, Normalizer, RewardScale, layer_of
 from argmax.storage.policy_file import SavedPolicy

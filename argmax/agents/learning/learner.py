@@ -10,8 +10,8 @@ from argmax.agents.learning.hooks import Hook
 from argmax.agents.learning.network_pair import NetworkPair
 from argmax.agents.learning.objective import Objective
 from argmax.agents.learning.program import UpdateProgram
-from argmax.agents.scaling.observation_scaler import ObservationScaler
-from argmax.agents.scaling.reward_scaler import RewardScaler
+from argmax.agents.learning.scaling.observation_scaler import ObservationScaler
+from argmax.agents.learning.scaling.reward_scaler import RewardScaler
 from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.schedule import NEVER
 from argmax.engine.arrays import State

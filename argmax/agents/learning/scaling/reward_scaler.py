@@ -3,7 +3,7 @@
 import logging
 
 from argmax.agents.learning.network_pair import NetworkPair
-from argmax.agents.scaling.outputs import rescale_outputs
+from argmax.agents.learning.scaling.outputs import rescale_outputs
 from argmax.agents.settings.config import AgentConfig
 from argmax.engine.arrays import State
 from argmax.networks.layers.normalization import Fit, RewardScale, layer_of
