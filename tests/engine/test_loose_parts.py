@@ -58,3 +58,23 @@ def test_weights_that_were_saved_without_them_still_load(caplog):
     assert link.bias.array.tolist() == [1, 1]
     np.testing.assert_array_equal(link.layer.W.array, before["layer/W"])
     assert "No weights were saved for layer," in caplog.text
+
+
+def test_a_layer_that_is_put_into_a_list_later_learns():
+    agent = fed(small_agent(network=loose(chainer.Chain, "list in a dict", 0), engine="compiled"))
+    layer = L.Linear(4, 2, initialW=0)
+    agent.network.layer["a"][0] = layer
+    saved = weights_of(fed(agent))["layer/a/0/W"]
+    assert saved.any()
+    np.testing.assert_array_equal(saved, layer.W.array)
+
+
+def test_a_checkpoint_that_was_saved_without_them_still_resumes():
+    def without_layer(entries):
+        return {key: value for key, value in entries.items() if "layer/" not in key}
+
+    state = fed(small_agent(network=loose(chainer.Chain, "attribute", 0))).core.networks.get_state()
+    state |= {key: without_layer(state[key]) for key in ("online", "target", "moments", "ages")}
+    agent = small_agent(network=loose(chainer.Chain, "attribute", 0))
+    agent.core.networks.set_state(state)
+    np.testing.assert_array_equal(weights_of(agent)["bias"], state["online"]["link/bias"])

@@ -8,7 +8,7 @@ import numpy as np
 
 from argmax.agents.heads.head import Head
 from argmax.agents.settings.config import AgentConfig
-from argmax.engine.arrays import Array, State, is_array
+from argmax.engine.arrays import Array, State, array_module, is_array
 from argmax.engine.chainer_loader import Link, Variable, chainer
 from argmax.engine.engine import Engine
 from argmax.engine.frontend.functions import write
@@ -21,6 +21,7 @@ from argmax.engine.frontend.links import (
     set_weights,
     weight_locations,
 )
+from argmax.engine.frontend.loose_parts import register_loose_layers
 from argmax.engine.guards.guard import Guard
 from argmax.engine.optimizers.flat_parameters import FlatParameters, flattened
 from argmax.engine.optimizers.optimizer import Optimizer
@@ -193,7 +194,8 @@ class NetworkPair:
                 write(target.array, online if tau == 1 else target + (online - target) * tau)
             for (owner, name), source in self._persistents:
                 array = getattr(owner, name)
-                if is_array(array) and array.dtype == np.float32 and not isinstance(owner, NoisyLinear):
+                is_here = is_array(array) and array_module(array) is self.device.xp  # a loose array may not be
+                if is_here and array.dtype == np.float32 and not isinstance(owner, NoisyLinear):
                     write(array, getattr(*source))
 
     def get_state(self) -> State:
@@ -236,6 +238,7 @@ class NetworkPair:
 
     def _follow_online(self) -> None:
         """After an edit to the online network, rebuild the target as its copy, but with the target's own weights."""
+        register_loose_layers(self.online)
         self._move_here(self.online)
         if self._has_target:
             lagging = {path: getattr(*place) for path, place in weight_locations(self.target).items()}

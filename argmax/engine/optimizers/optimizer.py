@@ -158,11 +158,13 @@ class Optimizer:
         """Restore a state from `get_state`. If its `frozen` is None, the parameters stay as frozen as they are."""
         ages = {}
         for path, parameter in self._named_parameters().items():
-            for name, array in self.moments(parameter).items():
-                array[...] = self.device.xp.asarray(state["moments"][name + path])
+            moments = self.moments(parameter)
+            is_saved = all(name + path in state["moments"] for name in moments)  # a loose layer's may not be
+            for name, array in moments.items():
+                array[...] = self.device.xp.asarray(state["moments"][name + path]) if is_saved else 0
             if state["frozen"] is not None:
                 parameter.update_rule.enabled = path not in state["frozen"]
-            ages[id(parameter)] = state["ages"].get(path, state["updates"])
+            ages[id(parameter)] = state["ages"].get(path, state["updates"]) if is_saved else 0
         self.updates.fill(state["updates"])
         self._set_ages([ages[id(parameter)] for parameter in self.parameters])
 
