@@ -30,6 +30,7 @@ from argmax.engine.device_selection import choose_device
 from argmax.engine.engine import Engine
 from argmax.engine.frontend.links import global_random
 from argmax.engine.random_streams import derive_seed
+from argmax.envs.encoding.fields import FieldBox
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.wrappers.keys_and_history import chosen_space
@@ -54,18 +55,20 @@ C = TypeVar("C", bound=AgentConfig)
 
 def with_resolved_network(config: C, observation_space: Space) -> C:
     """The config with every default that depends on the observations filled in, such as `network.torso: auto`."""
-    encoding = _observation_encoding(observation_space, config)
+    encoding = observation_encoding(observation_space, config)
     network = config.network
     if network.torso == "auto" and resolve(network, encoding).torso == "nature":
         network = with_paper_network(network, config.agent.name)
     return config.model_copy(update={"network": resolve(network, encoding)})
 
 
-def _observation_encoding(observation_space: Space, config: AgentConfig) -> ObservationEncoding:
+def observation_encoding(observation_space: Space, config: AgentConfig) -> ObservationEncoding:
+    """The encoding of an agent's observations: the parts of the space that the config keeps, and their names."""
     space = modern_space(observation_space)
-    if config.env is None:
-        return ObservationEncoding(space)
-    return ObservationEncoding(chosen_space(space, config.env.keys), config.env.history)
+    columns = config.demos.columns.observation if config.demos and config.demos.columns else ()
+    if config.env is None or isinstance(space, FieldBox):
+        return ObservationEncoding(space, columns=columns)
+    return ObservationEncoding(chosen_space(space, config.env.keys), config.env.history, columns)
 
 
 class AgentBuilder:
@@ -97,7 +100,7 @@ class AgentBuilder:
         self.made: dict[str, Any] = {}
         head = self._head()
         actions = head.action_encoding(modern_space(action_space))
-        observations = _observation_encoding(observation_space, config)
+        observations = observation_encoding(observation_space, config)
         if config.network.has_custom_head:
             check_head(head, actions.count)
         gives_logits = config.agent.only_imitates and not config.network.head_kind.has_atom_axis

@@ -1,23 +1,28 @@
 """`Dataset`: the logged data of one agent, loaded once and checked against its spaces."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.loading import infer_spaces, load_demonstrations
+from argmax.datasets.renaming import in_terms_of
 from argmax.datasets.selections import Selection
-from argmax.datasets.settings import MINARI, DemoSettings
+from argmax.datasets.settings import DATA_FRAME, MINARI, DemoSettings
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
-from argmax.envs.encoding.spaces import Space
+from argmax.envs.encoding.spaces import Space, describe_space
 from argmax.envs.settings import EnvSettings
-from argmax.errors import ArgmaxError, short_repr
+from argmax.errors import ArgmaxError
 from argmax.files import as_path
 from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
 from argmax.replay.storage.episodes import Episodes
+from argmax.storage.policy_file import SavedPolicy
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +52,7 @@ class Dataset:
     def demonstrations(self) -> Demonstrations:
         """All of the data, as it was logged."""
         found = _load_once(self._plugs, self.settings, self._env, self._observations, self._actions)
+        found = in_terms_of(found, self._observations, self._actions)
         found.check_compatible(self._observations, self._actions, self._env.preprocessing() if self._env else {})
         return found
 
@@ -58,6 +64,15 @@ class Dataset:
     def write(self, path: Path) -> None:
         """Store a copy of the data, so that a run no longer needs the original."""
         self.demonstrations.write(path)
+
+    def is_copied_in(self, copy: Demonstrations) -> bool:
+        """Whether the data can still be read, and then has the same steps as an earlier `copy` of it."""
+        try:
+            ours = self.demonstrations.arrays()
+        except ArgmaxError:
+            return False
+        theirs = in_terms_of(copy, self._observations, self._actions).arrays()
+        return ours.keys() == theirs.keys() and all(_are_same(ours[name], theirs[name]) for name in ours)
 
     def held_out(self) -> Selection | None:
         """The steps that `demos.holdout` keeps back for measuring, or None if there are none."""
@@ -79,12 +94,24 @@ class Dataset:
         return Selection.of(self.demonstrations).split(self.settings.holdout or 0)
 
 
-def logged_spaces(settings: DemoSettings, plugs: PlugResolver) -> tuple[Space, Space]:
+def logged_spaces(settings: DemoSettings, plugs: PlugResolver, start: SavedPolicy | None = None) -> tuple[Space, Space]:
     """The observation space and the action space of the data, for a run that has no environment to ask.
 
-    This loads the data into `plugs.objects`, unless it is there already from the user or from an earlier load.
+    This loads the data into `plugs.objects`, unless it is there already from the user or from an earlier load. A
+    table's spaces follow those of `start`, the policy that the run starts from, wherever the two have the same names.
     """
-    return infer_spaces(_load_once(plugs, settings), settings)
+    return infer_spaces(_load_once(plugs, settings, start=start), settings)
+
+
+def declare_space(settings: DemoSettings, env: EnvSettings | None, plugs: PlugResolver, space: Space) -> None:
+    """Record that the data's observations are of `space` unless they say otherwise, for an agent that has another.
+
+    A table needs none of this, since it is read by the names of its columns.
+    """
+    if not settings.is_table and (slots.DATASET.key in plugs.objects or not is_missing(settings)):
+        found = _load_once(plugs, settings, env)
+        meta = {"observation_space": describe_space(space)} | found.meta
+        plugs.objects[slots.DATASET.key] = dataclasses.replace(found, meta=meta)
 
 
 def use_stored_copy(path: Path, plugs: PlugResolver) -> None:
@@ -97,7 +124,16 @@ def use_stored_copy(path: Path, plugs: PlugResolver) -> None:
 
 def is_missing(settings: DemoSettings) -> bool:
     """Whether `demos.path` names a file that does not exist."""
-    return not settings.path.startswith(MINARI) and not as_path(settings.path).exists()
+    is_file = not (settings.path.startswith(MINARI) or settings.path.endswith(DATA_FRAME))
+    return is_file and not as_path(settings.path).exists()
+
+
+def _are_same(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two arrays are equal, but for the last digit of a float32."""
+    if one.shape != other.shape:
+        return False
+    differs = one != other
+    return bool(np.allclose(one[differs], other[differs], rtol=np.finfo(np.float32).eps, atol=0))
 
 
 def _load_once(
@@ -106,11 +142,9 @@ def _load_once(
     env: EnvSettings | None = None,
     observations: ObservationEncoding | None = None,
     actions: ActionEncoding | None = None,
+    start: SavedPolicy | None = None,
 ) -> Demonstrations:
     """The demonstrations among the objects of `plugs`, which are loaded and put there on the first call."""
-    if slots.DATASET.key not in plugs.objects:
-        plugs.objects[slots.DATASET.key] = load_demonstrations(settings, env, observations, actions)
-    found = plugs.objects[slots.DATASET.key]
-    if not isinstance(found, Demonstrations):
-        raise ArgmaxError(f"demos.path should be a path or argmax.Demonstrations, not {short_repr(found)}.")
+    found = load_demonstrations(settings, env, observations, actions, plugs.objects.get(slots.DATASET.key), start)
+    plugs.objects[slots.DATASET.key] = found
     return found

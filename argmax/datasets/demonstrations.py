@@ -15,7 +15,7 @@ from argmax.files import PathOrFile, as_path_or_file, saving
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
 
 KIND = "demonstrations"
-FORMAT = 1
+FORMAT = 2  # 2 has observations by named fields. A file without those is still written as 1.
 
 logger = logging.getLogger(__name__)
 
@@ -132,7 +132,8 @@ class Demonstrations:
 
     def write(self, place: PathOrFile) -> None:
         """Write the demonstrations to a file, leaving any `OSError` for the caller to explain."""
-        write_archive(place, {**self.meta, "kind": KIND, "format": FORMAT}, self.arrays(), compress=True)
+        number = FORMAT if "fields" in self.meta.get("observation_space", {}) else 1
+        write_archive(place, {**self.meta, "kind": KIND, "format": number}, self.arrays(), compress=True)
 
     def arrays(self) -> dict[str, Any]:
         """Each of the arrays that is present, by its field's name."""

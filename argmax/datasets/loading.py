@@ -1,18 +1,20 @@
 """Loads demonstrations from any source, and infers their spaces when there is no environment to ask."""
 
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
 
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.minari import load_minari
 from argmax.datasets.settings import MINARI, DemoSettings
-from argmax.datasets.tables import load_table
+from argmax.datasets.tables.loading import load_table
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import Space, build_space
 from argmax.envs.settings import EnvSettings
-from argmax.errors import ArgmaxError
-from argmax.files import as_path
+from argmax.errors import ArgmaxError, short_repr
+from argmax.storage.policy_file import SavedPolicy
 
 
 def load_demonstrations(
@@ -20,18 +22,28 @@ def load_demonstrations(
     env: EnvSettings | None = None,
     observations: ObservationEncoding | None = None,
     actions: ActionEncoding | None = None,
+    passed: Any = None,
+    start: SavedPolicy | None = None,
 ) -> Demonstrations:
     """Load the data that `demos.path` names: a demonstration file, a table or a Minari dataset.
 
     `observations` and `actions` are the agent's encodings, or None if its spaces are not known yet. `env` matters
-    only for a Minari dataset, to which its `keys` and its Atari setting for lost lives apply.
+    only for a Minari dataset, to which its `keys` and its Atari setting for lost lives apply. `passed` is the
+    object that the user gave in the place of a path, if any. A table's spaces follow those of `start`, the policy that
+    the agent starts from.
     """
+    if isinstance(passed, Demonstrations):
+        return passed
+    if hasattr(passed, "iloc") and hasattr(passed, "columns"):
+        return load_table(settings, passed, observations, actions, start)
+    if passed is not None:
+        raise ArgmaxError(
+            f"demos.path should be a path, a pandas DataFrame or argmax.Demonstrations, not {short_repr(passed)}."
+        )
     if settings.path.startswith(MINARI):
         return load_minari(settings.path.removeprefix(MINARI), env, observations)
-    if settings.path.lower().endswith((".xlsx", ".xls", ".ods")):
-        raise ArgmaxError(f"demos.path: {settings.path} is a workbook. Save its sheet as CSV.")
     if settings.is_table:
-        return load_table(as_path(settings.path), settings, observations, actions)
+        return load_table(settings, None, observations, actions, start)
     return Demonstrations.load(settings.path)
 
 

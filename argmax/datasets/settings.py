@@ -1,17 +1,21 @@
 """The `demos` section of a config."""
 
-from typing import Annotated, Any, ClassVar, Literal
+import os
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from argmax.envs.encoding.names import same_names
 from argmax.settings.base import Settings
 from argmax.settings.conditions import NEEDS_ALPHA, NEEDS_PRIORITIES, NEEDS_STEPS
-from argmax.settings.facts import CHANGES_ESTIMATE, IdleIf
+from argmax.settings.facts import CHANGES_ESTIMATE, MAY_CHANGE_ON_RESUME, IdleIf
 from argmax.settings.values import ONE_OR_LIST, Count, Fraction, FractionBelowOne, NonNegative, PositiveCount, Real
 
 MINARI = "minari:"
 PARQUET_SUFFIXES = (".parquet", ".pq")
-TABLE_SUFFIXES = (".csv", ".csv.gz", ".tsv", ".txt", *PARQUET_SUFFIXES)
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".txt", *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES)
+DATA_FRAME = ":DataFrame"  # how the name ends that stands for a DataFrame in a config
 
 ColumnName = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, int) else name)]
 """The name of a table's column. YAML reads a name such as 0 as a number."""
@@ -22,21 +26,40 @@ class ColumnSettings(Settings):
     """The `demos.columns` section: which of a table's columns hold what."""
 
     observation: Annotated[list[ColumnName], Field(min_length=1), ONE_OR_LIST]
-    """The columns of numbers that the agent sees before it acts."""
-    action: str
+    """What the agent sees before it acts: numbers, arrays of them, dates, or categories as text."""
+    action: ColumnName
     """The action that was taken: a number or a name."""
-    reward: Annotated[str, CHANGES_ESTIMATE]
+    reward: Annotated[ColumnName, CHANGES_ESTIMATE]
     """The reward for that action."""
-    episode: str | None = None
+    episode: ColumnName | None = None
     """Has the same value in all the rows of an episode."""
-    terminated: str | None = None
+    terminated: ColumnName | None = None
     """True where a step ends the task for good."""
-    truncated: str | None = None
+    truncated: ColumnName | None = None
     """True where an episode was only cut off. With `episode`, it is not needed."""
     next_observation: Annotated[list[ColumnName] | None, ONE_OR_LIST] = None
     """What the step led to. By default, that is the observation in the episode's next row."""
     action_mask: Annotated[list[ColumnName] | None, ONE_OR_LIST] = None
     """A column for each action, which is true where that was legal."""
+    time: ColumnName | None = None
+    """The date, time or step number by which an episode's rows are sorted. By default, a column that is plainly one."""
+    categories: Annotated[list[ColumnName] | None, ONE_OR_LIST] = None
+    """The observation's columns whose numbers are only names, such as ids. Text is a category without this."""
+    sheet: ColumnName | None = None
+    """The sheet of a workbook that has the columns. It is needed only if several do."""
+
+    @model_validator(mode="after")
+    def _categories_are_observed(self) -> Self:
+        for name in self.categories or ():
+            if not same_names(name, self.observation):
+                raise ValueError(f"'{name}' is in categories, so it should be in observation too.")
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        """The names of all the columns that are read."""
+        single = [self.action, self.reward, self.episode, self.terminated, self.truncated, self.time]
+        return [*self.observation, *filter(None, single), *(self.next_observation or ()), *(self.action_mask or ())]
 
 
 class DemoSettings(Settings):
@@ -45,15 +68,13 @@ class DemoSettings(Settings):
     shorthand: ClassVar[str | None] = "path"
 
     path: Annotated[str, Field(min_length=1), CHANGES_ESTIMATE]
-    """A demonstration file or a CSV or Parquet table, relative to the current folder; or `minari:DATASET_ID`."""
+    """A demonstration file, a CSV, Excel or Parquet table, or a folder of Parquet files, relative to the current
+    folder; or `minari:DATASET_ID`. In Python, a DataFrame will do."""
     columns: Annotated[ColumnSettings | None, _NEEDS_TABLE] = None
     """For a table: which of its columns hold what."""
-    decimal: Annotated[
-        Literal[".", ","],
-        _NEEDS_TABLE,
-        IdleIf(lambda at: at.section.path.lower().endswith(PARQUET_SUFFIXES), "the table is not text"),
-    ] = "."
-    """The decimal mark in a CSV file: `.` or `,`."""
+    decimal: Annotated[Literal[".", ","] | None, _NEEDS_TABLE, MAY_CHANGE_ON_RESUME] = None
+    """The decimal mark in a table's text: `.` or `,`. The other one then groups thousands. By default, the numbers show
+    which it is."""
     actions: Annotated[
         list[int | Real | str],
         IdleIf(lambda at: at.config.env and not at.section.is_table, "the environment says what the actions are"),
@@ -84,5 +105,6 @@ class DemoSettings(Settings):
 
     @property
     def is_table(self) -> bool:
-        """Whether `path` names a CSV or Parquet file."""
-        return self.path.lower().endswith(TABLE_SUFFIXES)
+        """Whether `path` names a table: a file of one, a folder of Parquet files, or a DataFrame."""
+        is_folder = os.path.isdir(os.path.expanduser(self.path))  # noqa: PTH111, PTH112 (pathlib raises on odd names)
+        return self.path.lower().endswith(TABLE_SUFFIXES) or self.path.endswith(DATA_FRAME) or is_folder

@@ -20,14 +20,17 @@ from argmax.engine.devices import Cpu
 from argmax.engine.engine import Engine
 from argmax.engine.frontend.trace import Node, Trace, Value, trace
 from argmax.engine.not_compilable import NotCompilableError
+from argmax.envs.encoding.fields import FieldBox
 from argmax.envs.encoding.observations import is_pixels
 from argmax.envs.encoding.spaces import Space, describe_space
 from argmax.envs.wrappers.layers import OBSERVATION_STATISTICS
 from argmax.errors import ArgmaxError
+from argmax.exporting.onnx_fields import field_inputs
 from argmax.exporting.onnx_rules import RULES, TRACED_BATCH, OnnxGraph
 from argmax.networks.q_network import midpoints
 
 OPSET = 18
+ML_OPSET = 2  # of the domain ai.onnx.ml, which looks up categories
 IR_VERSION = 9
 # Names of the model's inputs and outputs.
 Q_VALUES = "q_values"
@@ -84,9 +87,9 @@ def to_onnx(policy: Policy) -> onnx.ModelProto:
         graph.nodes.append(onnx.helper.make_node("Identity", [names[value]], [name]))
         outputs.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", widths[name]]))
     whole = onnx.helper.make_graph(graph.nodes, "argmax", graph.inputs, outputs, graph.constants)
-    model = onnx.helper.make_model(
-        whole, producer_name="argmax", opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=IR_VERSION
-    )
+    versions = {"": OPSET} | {node.domain: ML_OPSET for node in graph.nodes if node.domain}
+    opsets = [onnx.helper.make_opsetid(domain, version) for domain, version in versions.items()]
+    model = onnx.helper.make_model(whole, producer_name="argmax", opset_imports=opsets, ir_version=IR_VERSION)
     _check_against_chainer(model, graph, x, function)
     onnx.helper.set_model_props(model, _spaces_metadata(policy) | _statistics_metadata(policy))
     return model
@@ -165,6 +168,8 @@ def _encoded_observations(graph: OnnxGraph, policy: Policy) -> str:
     """
     encoding = policy.observations
     space = encoding.inner
+    if isinstance(space, FieldBox) and not space.is_plain:
+        return field_inputs(graph, space.fields)
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
         return _flattened(graph, space, "observations")
     x = graph.add("Mul", _normalized(graph, graph.input("observations", space), policy), encoding.scale)
@@ -192,11 +197,13 @@ def _normalized(graph: OnnxGraph, x: str, policy: Policy) -> str:
 
 def _spaces_metadata(policy: Policy) -> dict[str, str]:
     """The model's metadata about its spaces and actions, as JSON that any parser reads: an infinite bound is null."""
-    found = {
+    found: dict[str, object] = {
         "observation_space": describe_space(policy.observations.space),
         "action_space": describe_space(policy.actions.space),
         "actions": [np.asarray(policy.actions.to_user_action(index)).tolist() for index in range(policy.actions.count)],
     }
+    if policy.observations.schema:
+        found["observation_names"] = policy.observations.schema.names
     return {name: json.dumps(json.loads(json.dumps(x), parse_constant=lambda _: None)) for name, x in found.items()}
 
 

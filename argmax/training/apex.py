@@ -21,6 +21,7 @@ from argmax.engine.frontend.link_copies import copy_link
 from argmax.engine.frontend.links import set_weights
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions
+from argmax.envs.encoding.spaces import Space
 from argmax.envs.making import make_environments
 from argmax.envs.running_statistics import SharedStatistics, Statistics
 from argmax.errors import ArgmaxError, Blame, TrainingError
@@ -44,12 +45,12 @@ def actor_epsilon(settings: DistributedSettings, number: int) -> float:
 class Collector:
     """One Ape-X actor, in a process of its own: its environments, and a copy of the network on its CPU."""
 
-    def __init__(self, config: RunConfig, plugs: PlugResolver, folder: Path) -> None:
+    def __init__(self, config: RunConfig, plugs: PlugResolver, folder: Path, observation_space: Space) -> None:
         assert config.env
         if folder.is_dir():  # where the config's own modules are
             os.chdir(folder)
         envs = make_environments(config.env, config.threads, plugs.objects_for(Stage.ENVIRONMENT))
-        self._agent = build_agent(envs.observation_encoding.space, envs.action_space, config, plugs)
+        self._agent = build_agent(observation_space, envs.action_space, config, plugs)
         self._source = LocalSource(self._agent, envs, resumable=False)
 
     def collect(
@@ -162,7 +163,10 @@ class RemoteActors(StepSource):
                 objects[key] = copy_link(plug).to_device("@numpy")
         remote = self._ray.remote(Collector).options(num_cpus=self._settings.cpus)
         self._actors[number] = remote.remote(
-            config.model_copy(update=actor_settings), PlugResolver(objects, plugs.trusted), Path.cwd()
+            config.model_copy(update=actor_settings),
+            PlugResolver(objects, plugs.trusted),
+            Path.cwd(),
+            self._agent.observation_space,
         )
         self._starts += 1
         self._request_batch(number)

@@ -5,9 +5,8 @@ import functools
 import logging
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
-from argmax.agents.builder import with_resolved_network
 from argmax.agents.checks.idle_keys import warn_of_idle_keys
 from argmax.agents.checks.preflight import check_can_learn, run_facts
 from argmax.agents.preset_agents import build_agent
@@ -16,17 +15,13 @@ from argmax.config.loading import ConfigSource, load_config
 from argmax.config.repeating import RequestedRun, config_for
 from argmax.config.schema import RunConfig
 from argmax.config.stored import require_same, stored_config
-from argmax.datasets.dataset import logged_spaces, use_stored_copy
-from argmax.envs.base import Environments
-from argmax.envs.encoding.spaces import Space
-from argmax.envs.making import make_environments
+from argmax.datasets.dataset import use_stored_copy
 from argmax.envs.wrappers.action_masks import has_mask_method
 from argmax.errors import ArgmaxError, TrainingError
 from argmax.files import as_path
 from argmax.loading import load_with
+from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
-from argmax.plugs.slots import Stage
-from argmax.ray_cluster import LOCAL
 from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.run_folder import RunFolder, is_complete_summary
 from argmax.training.driver.callbacks import Callback, Callbacks, as_callbacks, make_callbacks
@@ -34,6 +29,7 @@ from argmax.training.driver.signals import Interruption
 from argmax.training.evaluation.evaluator import EpisodeScorer, Evaluator
 from argmax.training.folder_run import FolderRun, PreparedRun
 from argmax.training.logs.trackers import catch_up_trackers, make_trackers
+from argmax.training.problem import LearningProblem, check_data, open_problem
 from argmax.training.run import Run
 from argmax.training.warm_start import load_initial_weights
 from argmax.training.wrapper_warnings import warn_of_wrappers
@@ -94,29 +90,6 @@ def resume(
     return run_config(RequestedRun(config, plugs), folder, as_callbacks(callbacks), progress)
 
 
-class LearningProblem(NamedTuple):
-    """A run's environments (or None), its observation and action spaces, and its config as settled for them."""
-
-    config: RunConfig
-    envs: Environments | None
-    observation_space: Space
-    action_space: Space
-
-
-def open_problem(config: RunConfig, plugs: PlugResolver, stack: contextlib.ExitStack) -> LearningProblem:
-    """Make a config's environments, which `stack` will close. With none, take the spaces from its logged data."""
-    if config.env is None:
-        assert config.demos
-        observations, actions = logged_spaces(config.demos, plugs)
-        return LearningProblem(with_resolved_network(config, observations), None, observations, actions)
-    plugs.require_trust(config.env.code(plugs.objects))
-    if config.distributed and config.distributed.address != LOCAL:  # a cluster can run code in whoever connects
-        plugs.require_trust([f"the Ray cluster at {config.distributed.address}"])
-    envs = stack.enter_context(make_environments(config.env, config.threads, plugs.objects_for(Stage.ENVIRONMENT)))
-    observations = envs.observation_encoding.space
-    return LearningProblem(with_resolved_network(config, observations), envs, observations, envs.action_space)
-
-
 def run_config(
     requested: RequestedRun,
     where: RunFolder | str,
@@ -135,17 +108,23 @@ def run_config(
     with contextlib.ExitStack() as stack:
         folder = where if isinstance(where, RunFolder) and where.state.is_dir() else None
         checkpoints = None
+        passed_data = plugs.objects.get(slots.DATASET.key)
+        data_copy = None
         if folder:
             stack.enter_context(folder.locked())
-            if config.env is None and (path := Checkpoints(folder.state).dataset_file):
-                use_stored_copy(path, plugs)  # now, since the spaces are those of the run's own copy
-        problem = open_problem(config, plugs, stack)
+            if data_copy := config.demos and Checkpoints(folder.state).dataset_file:
+                use_stored_copy(data_copy, plugs)  # now, since the spaces may be those of the run's own copy
+        problem = open_problem(config, plugs, stack, folder)
         config = problem.config
         if folder:
             require_same(folder, config)
+            if data_copy:
+                check_data(
+                    problem, folder, plugs.objects[slots.DATASET.key], passed_data, is_repeated=request is not None
+                )
             if finished := _finished_run(folder, config, plugs):
                 return finished
-            checkpoints = _open_checkpoints(folder, problem, plugs)
+            checkpoints = _open_checkpoints(folder, problem)
         stored_weights = checkpoints.max_weight_count if checkpoints else None
         agent = build_agent(problem.observation_space, problem.action_space, config, plugs, stored_weights)
         check_can_learn(agent.core.builder)
@@ -177,11 +156,11 @@ def run_config(
         return Run(folder.path, _train_in(folder, checkpoints, prepared, stack, progress), agent)
 
 
-def _open_checkpoints(folder: RunFolder, problem: LearningProblem, plugs: PlugResolver) -> Checkpoints:
-    """Open the checkpoints of a run that resumes, and make its action masks and logged data agree with them.
+def _open_checkpoints(folder: RunFolder, problem: LearningProblem) -> Checkpoints:
+    """Open the checkpoints of a run that resumes, and make its action masks agree with them.
 
-    A run that began without the environment's masks goes on without them, and the checkpoint's copy of the logged data
-    is used if it has one. Raises `ArgmaxError` if the run is already past the config's `steps`.
+    A run that began without the environment's masks goes on without them. Raises `ArgmaxError` if the run
+    is already past the config's `steps`.
     """
     checkpoints = Checkpoints(folder.state)
     envs = problem.envs
@@ -192,8 +171,6 @@ def _open_checkpoints(folder: RunFolder, problem: LearningProblem, plugs: PlugRe
     if envs and checkpoints.lacks_masks and envs.obeys_masks and envs.inspect(has_mask_method):
         logger.warning("The run began without the masks of the environment's action_masks(), and stays so.")
         envs.obeys_masks = False
-    if envs and (path := checkpoints.dataset_file):
-        use_stored_copy(path, plugs)
     return checkpoints
 
 

@@ -50,6 +50,18 @@ SAVED_AS = {
     "no last newline": CLEAN.rstrip(),
     "words for flags": CLEAN.replace(",0\n", ",FALSE\n").replace(",1\n", ",TRUE\n"),
     "exponents": CLEAN.replace("1000", "1.00E+03"),
+    "thousands": CLEAN.replace("3000", '"3,000"').replace("4000", "4 000"),
+    "decimal commas and thousands": CLEAN.replace(",", ";").replace(".", ",").replace("000", ".000"),
+    "money": CLEAN.replace("-3.5", "($3.50)").replace("2.25", "2.25 €").replace("0.5", "50%"),
+    "title rows": 'Orders, "stock" and more\nsep=,\n\n' + CLEAN,
+    "headers in another case": CLEAN.replace("day,stock", " DAY,Stock "),
+    "blank-looking lines": CLEAN.replace("\n", "\n \xa0\n\t\n,,\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 1).replace("1\n", "1\r"),
+    "Windows-1252": CLEAN.replace("\n", ",café\n").encode("cp1252"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "apostrophes": CLEAN.replace("\n", ",'tis\n", 2).replace("0\n", "0,ours'\n").replace("1\n", "1,\n"),
+    "an empty cell too many": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-2] + ',""\n',
+    "two files joined": CLEAN.replace("2,3000", CLEAN.split()[0] + "\n2,3000"),
     "interleaved episodes": "".join(CLEAN.splitlines(keepends=True)[n] for n in (0, 1, 3, 2, 4)),
 }
 
@@ -73,16 +85,20 @@ def test_decimal_commas_gzip_and_parquet():
         (CLEAN.replace("2.25", ""), "row 3, column 'price': it should be a number, and is empty"),
         (CLEAN.replace("2.25", "#DIV/0!"), "row 3, column 'price'.*#DIV/0!"),
         (CLEAN.replace("2.25", "NaN"), "row 3, column 'price'"),
-        (CLEAN.replace("3000", '"3,000"'), "row 4, column 'stock'.*groups thousands"),
-        (CLEAN.replace(",", ";").replace(".", ","), "row 2, column 'price'.*demos.decimal"),
+        (CLEAN.replace("3000", '"30,00"'), "row 4, column 'stock'.*demos.decimal"),
+        (CLEAN.replace("2.25", "N/A").replace("\n", "\n\n"), "row 5, column 'price'.*demos.columns.categories"),
+        (CLEAN.replace("000,", " kg,"), "row 2, column 'stock'.*'1 kg'"),
+        (CLEAN.replace("large,4", ",4"), "row 3, column 'order'.*empty"),
+        (CLEAN.replace("none,-3.5", ","), "row 2, column 'profit'.*empty"),
+        (CLEAN.replace("large", '"large'), "row 3: a quoted cell does not end"),
         (CLEAN.replace("4,1", "4,perhaps"), "row 3, column 'done'.*true or false"),
         (CLEAN.replace("small", "2"), "row 4, column 'order'.*mix numbers and text"),
         (CLEAN.replace("profit", "profits"), "no column 'profit'.*'profits'"),
         (CLEAN.replace("done", "price"), "two columns are named 'price'"),
-        (CLEAN + "2,50", "Line: 6.*as many cells"),
-        (CLEAN.replace("3000", "3,000"), "Line: 4.*as many cells"),
+        (CLEAN + "2,50", "row 6.*as many cells"),
+        (CLEAN.replace("3000", "3,000"), "row 4.*as many cells"),
         (CLEAN.partition("\n")[0], "no rows of data"),
-        (CLEAN.replace("none", "né").encode("cp1252"), "UTF-8"),
+        (bytes(range(256)) + b"\0", "UTF-8"),
     ],
 )
 def test_a_wrong_cell_is_named_by_row_and_column(contents, message):
@@ -102,13 +118,13 @@ UNEVEN = {
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
 @pytest.mark.parametrize(("contents", "row"), UNEVEN.values(), ids=UNEVEN)
 def test_a_row_of_another_length_is_named(contents, row, separator):
-    with pytest.raises(ArgmaxError, match=rf"Line: {row}\b.*as many cells"):
+    with pytest.raises(ArgmaxError, match=rf"row {row}\b.*as many cells"):
         read(contents.replace(",", separator))
 
 
 def test_a_row_of_another_length_is_named_among_decimal_commas_in_a_gzipped_file_with_brackets_in_its_name():
     contents = (CLEAN + "2,50").replace(",", ";").replace(".", ",")
-    with pytest.raises(ArgmaxError, match=r"Line: 6\b.*as many cells"):
+    with pytest.raises(ArgmaxError, match=r"row 6\b.*as many cells"):
         read(gzip.compress(contents.encode()), "log[1].csv.gz", decimal=",")
 
 

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from argmax.envs.encoding.spaces import LabelledDiscrete, Space
+from argmax.envs.encoding.names import as_label, in_order_of
+from argmax.envs.encoding.schema import Columns, named_columns
+from argmax.envs.encoding.spaces import LabelledDiscrete, Space, labels_of
 from argmax.errors import ArgmaxError, short_repr
 
 MAX_COMBINATIONS = 4096  # the most actions that a MultiDiscrete may have, since each is one output of the network
@@ -68,9 +70,13 @@ class ActionEncoding:
         """The agent's action, as a batch of one, for an action in the form that `to_user_action` gives."""
         if not isinstance(self.space, LabelledDiscrete):
             return self.encode([action])
-        if action not in self.space.labels:
+        labels = self.space.labels
+        if action not in labels:  # it may be in another Unicode form, or a number as text
+            labels = list(map(as_label, labels))
+            action = as_label(action)
+        if action not in labels:
             raise ArgmaxError(f"the action {short_repr(action)} is none of {short_repr(self.space.labels)}.")
-        return np.array([self.space.labels.index(action)])
+        return np.array([labels.index(action)])
 
     def encode(self, actions: Any) -> np.ndarray:
         """Turn a batch of the environment's actions into the agent's. Refuses any that is not in the action space."""
@@ -86,8 +92,11 @@ class ActionEncoding:
     def encode_masks(self, masks: Any) -> np.ndarray:
         """Check a batch of the environment's action masks, and turn it into (batch, actions) booleans.
 
-        For a MultiDiscrete, a mask may also be a tuple with one mask for each choice.
+        For a MultiDiscrete, a mask may also be a tuple with one mask for each choice. For a Discrete, it may be a
+        dictionary or a Series, by the actions' names.
         """
+        if self._start is not None and (columns := named_columns(masks)):
+            masks = self._in_order(columns)
         rows = masks
         is_one_array = isinstance(masks, np.ndarray) and masks.dtype != object
         if not is_one_array:
@@ -106,6 +115,14 @@ class ActionEncoding:
                 f"an action mask should have 1 for each legal action and 0 for each other, not {short_repr(rows[0])}."
             )
         return values.astype(bool)
+
+    def _in_order(self, columns: Columns) -> np.ndarray:
+        """Masks as (batch, actions), from a column for each action, whose name has the action's in it."""
+        labels = labels_of(self.space)
+        names = in_order_of(labels, list(columns))
+        if len(names) != self.count:
+            raise ArgmaxError(f"an action mask should name each of {short_repr(labels)}, not {short_repr(names)}.")
+        return np.column_stack([columns[name] for name in names])
 
     @staticmethod
     def _joint_mask(masks: tuple[Any, ...]) -> np.ndarray:

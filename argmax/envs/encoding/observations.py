@@ -1,13 +1,15 @@
 """Turns observations of any space into the one array that a network takes and a replay stores."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
-from argmax.envs.encoding.spaces import LARGEST_OBSERVATION, Space, require_readable
+from argmax.envs.encoding.fields import FieldBox
+from argmax.envs.encoding.schema import is_from_pandas, named_columns
+from argmax.envs.encoding.spaces import LARGEST_OBSERVATION, Space, assembled, require_readable, schema_of
 from argmax.envs.encoding.values import as_numbers, require_whole
 from argmax.errors import ArgmaxError
 
@@ -21,12 +23,18 @@ class ObservationEncoding:
 
     A Box or a MultiBinary keeps its shape, except that images become (channel, y, x). Every other space becomes a flat
     vector. Bytes stay bytes, which the network's first step multiplies by `scale`. Other numbers become float32.
+    Values that come with names are matched by them, through `schema`.
+
+    Args:
+        columns: The names of a plain vector's numbers, if a table gives them.
 
     Attributes:
         space: The environment's observation space.
         inner: The space that is encoded: `space` without any action mask, and unwrapped if a Dict of one part remains.
         only_key: The key of that one part, or None.
         is_composite: Whether `space` is a Dict or a Tuple.
+        schema: The observation's named fields, without any action mask. None if nothing in it has a name.
+        is_stored_encoded: Whether a file holds these observations as the network takes them.
         has_mask: Whether `space` is a Dict with an action mask beside other parts.
         shape: The shape of one encoded observation.
         history: How many of the latest steps one observation stacks.
@@ -35,7 +43,7 @@ class ObservationEncoding:
             oldest.
     """
 
-    def __init__(self, space: Space, history: int | None = None) -> None:
+    def __init__(self, space: Space, history: int | None = None, columns: Sequence[str] = ()) -> None:
         require_readable(space)
         self.space = space
         self.is_composite = isinstance(space, spaces.Tuple | spaces.Dict)
@@ -43,6 +51,10 @@ class ObservationEncoding:
         self._keys = [key for key in space.spaces if key != MASK] if self.has_mask else None
         if self._keys:
             space = spaces.Dict([(key, space[key]) for key in self._keys])
+        self._unmasked = space
+        self.schema = schema_of(space, columns)
+        self._table_schema = self.schema if isinstance(space, FieldBox) else None
+        self.is_stored_encoded = self.is_composite or isinstance(space, FieldBox)
         self.only_key = next(iter(space.spaces)) if isinstance(space, spaces.Dict) and len(space.spaces) == 1 else None
         inner = space if self.only_key is None else space[self.only_key]
         self.inner = inner
@@ -69,6 +81,10 @@ class ObservationEncoding:
         """
         if isinstance(observations, Iterator):
             observations = list(observations)
+        if self._table_schema:
+            return self._table_schema.encode(observations)
+        if self.schema:
+            observations = self._by_name(observations)
         if self._keys or self.only_key is not None:
             observations = self._without_mask(observations)
         if not self._is_box:
@@ -83,19 +99,19 @@ class ObservationEncoding:
     @property
     def stored_shape(self) -> tuple[int, ...]:
         """The shape of one observation as a file holds it."""
-        shape: tuple[int, ...] = self.shape if self.is_composite else self.space.shape
+        shape: tuple[int, ...] = self.shape if self.is_stored_encoded else self.space.shape
         return shape
 
     def for_storing(self, observations: Any) -> np.ndarray:
         """Turn a batch of the environment's own observations into the one array that a file holds."""
-        return self.encode(observations) if self.is_composite else np.asarray(observations)
+        return self.encode(observations) if self.is_stored_encoded else np.asarray(observations)
 
     def encode_stored(self, observations: np.ndarray) -> np.ndarray:
         """Encode a batch of observations that was read from a file.
 
-        A file holds observations as the environment gives them, or already encoded if they are Tuples or Dicts.
+        A file holds observations as the environment gives them, or already encoded if `is_stored_encoded`.
         """
-        if not self.is_composite:
+        if not self.is_stored_encoded:
             return self.encode(observations)
         if observations.shape[1:] != self.shape:
             raise ArgmaxError(f"encoded observations should have the shape {self.shape}, not {observations.shape[1:]}.")
@@ -107,7 +123,7 @@ class ObservationEncoding:
         """Turn a batch of encoded observations into the array that a file holds. The reverse of `encode_stored`."""
         space = self.inner
         count = len(encoded)
-        if self.is_composite:
+        if self.is_stored_encoded:
             return encoded
         if not self._is_box:
             sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
@@ -123,6 +139,8 @@ class ObservationEncoding:
 
         If the space has an action mask, that part is `mask`, or by default allows every action.
         """
+        if self._table_schema:
+            return np.hstack(list(self._table_schema.decode(encoded[None]).values()))[0]
         if not self._is_box:
             inner = _unflatten(self.inner, encoded)
         elif self.channels_last:
@@ -137,8 +155,26 @@ class ObservationEncoding:
         return observation
 
     def masks(self, observations: Any) -> Any:
-        """The `action_mask` entry of each observation, or None where the space has none."""
+        """The `action_mask` entry of each observation, or None where they have none."""
+        if self._table_schema:  # a table's policy may play in an environment whose observations are dictionaries
+            return (named_columns(observations) or {}).get(MASK)
         return _entry(observations, MASK) if self.has_mask else None
+
+    def from_fields(self, values: Sequence[np.ndarray]) -> Any:
+        """A batch of observations, without any action mask, from a batch of values for each leaf of the space."""
+        return assembled(self._unmasked, iter(values))
+
+    def _by_name(self, observations: Any) -> Any:
+        """A batch in the space's own form, if it is a table's rows and so has its values by the names of columns."""
+        assert self.schema
+        if self.is_composite and not is_from_pandas(observations):
+            return observations
+        if (columns := named_columns(observations)) is None:
+            return observations
+        values = [
+            field.numbers(part) for field, part in zip(self.schema.fields, self.schema.values(columns), strict=True)
+        ]
+        return self.from_fields(values) if self.is_composite else np.hstack(values)
 
     def _without_mask(self, observations: Any) -> Any:
         if self.only_key is not None:
@@ -153,7 +189,9 @@ class ObservationEncoding:
 
 
 def unbatch(space: Space, batch: Any, count: int) -> list[Any]:
-    """The separate observations in a vector environment's batch."""
+    """The separate observations in a vector environment's batch. `space` is theirs, or that of a table's policy."""
+    if isinstance(space, FieldBox) and (columns := named_columns(batch)):
+        return [{name: values[index] for name, values in columns.items()} for index in range(count)]
     return list(iterate(batch_space(space, count), batch))
 
 

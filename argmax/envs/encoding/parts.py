@@ -1,5 +1,6 @@
 """Where each part of a Dict or a Tuple lies in an encoded observation, and what kind of numbers it holds."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from argmax.envs.encoding.fields import FieldBox
 from argmax.envs.encoding.observations import ObservationEncoding, is_pixels, layout_of
 from argmax.envs.encoding.spaces import Space, leaves
 
@@ -56,7 +58,13 @@ def has_image(encoding: ObservationEncoding) -> bool:
 
 
 def parts_of(encoding: ObservationEncoding) -> tuple[Part, ...]:
-    """The parts of an encoded observation, in order. Anything but a Dict or a Tuple is a single part."""
+    """The parts of an encoded observation, in order. Only Dicts, Tuples and tables with categories have several."""
+    if isinstance(encoding.inner, FieldBox) and any(field.categories for field in encoding.inner.fields):
+        starts = itertools.accumulate((field.width for field in encoding.inner.fields), initial=0)
+        return tuple(
+            Part(field.name, start, (field.width,), (field.width,), False, None, is_quantity=not field.categories)
+            for field, start in zip(encoding.inner.fields, starts, strict=False)
+        )
     if not isinstance(encoding.inner, spaces.Dict | spaces.Tuple):
         return (_part(encoding.only_key, 0, encoding.inner, encoding.shape, encoding.shape, False),)
     parts = []

@@ -1,5 +1,6 @@
 """Checks and compares Gymnasium spaces, and describes them as JSON, so that a file can carry them without pickle."""
 
+import dataclasses
 import json
 import math
 import operator
@@ -9,6 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
+from argmax.envs.encoding.fields import Field, FieldBox
+from argmax.envs.encoding.names import Label, label_order
+from argmax.envs.encoding.schema import Schema
 from argmax.errors import ArgmaxError, short_repr
 
 Space: TypeAlias = Any
@@ -17,10 +21,6 @@ Space: TypeAlias = Any
 LARGEST_OBSERVATION = 2**24  # the most numbers that one observation may have
 _READABLE = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 _SUPPORTED_NAMES = "Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Tuple and Dict"
-
-
-Label: TypeAlias = int | float | str
-"""What logged data calls an action: a name or a number."""
 
 
 class LabelledDiscrete(spaces.Discrete):  # type: ignore[type-arg,unused-ignore]
@@ -44,9 +44,9 @@ def space_of_actions(logged: Sequence[Label], listed: Sequence[Label]) -> Space:
     """
     labels = list(dict.fromkeys(listed))
     if not set(logged) <= set(listed):
-        labels = sorted({*logged, *listed}, key=lambda label: (isinstance(label, str), label))
+        labels = sorted({*logged, *listed}, key=label_order)
     first = labels[0]
-    if isinstance(first, int) and labels == list(range(first, first + len(labels))):
+    if isinstance(first, int) and abs(first) < 2**30 and labels == list(range(first, first + len(labels))):
         return spaces.Discrete(len(labels), start=first)
     return LabelledDiscrete(labels)
 
@@ -65,7 +65,8 @@ def describe_space(space: Space) -> dict[str, Any]:
     match space:
         case spaces.Box():
             bounds = {"low": _compact(space.low), "high": _compact(space.high)}
-            return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
+            names = {"fields": list(map(dataclasses.asdict, space.fields))} if isinstance(space, FieldBox) else {}
+            return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds, **names}
         case spaces.Discrete():
             labels = {"labels": space.labels} if isinstance(space, LabelledDiscrete) else {}
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **labels}
@@ -112,11 +113,39 @@ def leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
         yield path, space
 
 
+def schema_of(space: Space, columns: Sequence[str] = ()) -> Schema | None:
+    """The named fields of a space, or None if nothing in it has a name.
+
+    A Dict's fields are its parts, with their values as the environment gives them. A plain vector's are `columns`,
+    those of the table that the agent learns from, if there is one for each number.
+    """
+    if isinstance(space, FieldBox):
+        return Schema(space.fields)
+    if isinstance(space, spaces.Dict):
+        return Schema([Field(".".join(map(str, path)), math.prod(part.shape)) for path, part in leaves(space)])
+    is_named = isinstance(space, spaces.Box) and space.shape == (len(columns),)
+    return Schema([Field(name) for name in columns]) if is_named else None
+
+
+def assembled(space: Space, parts: Iterator[np.ndarray]) -> Any:
+    """A batch of a space's observations, as a vector environment gives it, from a batch for each of its `leaves`."""
+    if isinstance(space, spaces.Dict):
+        return {key: assembled(part, parts) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(assembled(part, parts) for part in space.spaces)
+    return next(parts).reshape(-1, *space.shape)
+
+
 def build_space(description: dict[str, Any], most: int = LARGEST_OBSERVATION) -> Space:
     """Rebuild a space from the result of `describe_space`. Raises ValueError if its Boxes exceed `most` numbers."""
     if (size := _numbers_in_boxes(description)) > min(most, LARGEST_OBSERVATION):
         raise ValueError(f"it claims a space of {size:,} numbers, which is more than its contents allow")
     match description:
+        case {"type": "Box", "shape": shape, "fields": described}:
+            fields = [_build_field(**field) for field in described]
+            if [sum(field.width for field in fields)] != list(shape):
+                raise ValueError("its fields do not add up to its observations")
+            return FieldBox(fields)
         case {"type": "Box", "shape": shape, "dtype": dtype, "low": low, "high": high}:
             low, high = (np.broadcast_to(np.array(bound, dtype), shape).copy() for bound in (low, high))
             return spaces.Box(low, high, tuple(shape), np.dtype(dtype).type)
@@ -135,6 +164,12 @@ def build_space(description: dict[str, Any], most: int = LARGEST_OBSERVATION) ->
     raise ValueError(f"unknown space {description!r}")
 
 
+def _build_field(name: str, size: int, offsets: list[float], categories: list[Label]) -> Field:
+    if size < 1 or len(offsets) not in (0, size) or not all(isinstance(label, Label) for label in categories):
+        raise ValueError(f"the field {short_repr(name)} is damaged")
+    return Field(str(name), operator.index(size), tuple(map(float, offsets)), tuple(categories))
+
+
 def _numbers_in_boxes(description: Any) -> int:
     match description:
         case {"type": "Box", "shape": shape}:
@@ -149,20 +184,35 @@ def require_same_space(what: str, ours: Space, theirs: Space, owner: str) -> Non
 
     The message calls it the `what` space of `owner`. The bounds of a Box may differ: nothing reads them but the scaling
     of bytes, which is the agent's. So may its kind of number, other than bytes and bits, since all those become
-    float32. Actions with labels stand for plain ones in the same order.
+    float32. Actions with labels stand for plain ones in the same order. Whatever has names is matched by them, so a
+    Dict's keys may be in another order, and a table's fields may come from any space that has their values.
     """
-    both_have_labels = isinstance(ours, LabelledDiscrete) and isinstance(theirs, LabelledDiscrete)
-    if _comparable(describe_space(ours)) != _comparable(describe_space(theirs)) or (
-        both_have_labels and ours.labels != theirs.labels
-    ):
+    if not can_stand_for(ours, theirs):
         raise ArgmaxError(f"the {what} space of {owner} is {theirs}, but the agent's is {ours}.")
 
 
+def can_stand_for(ours: Space, theirs: Space) -> bool:
+    """Whether an agent with the space `ours` can take the values of `theirs`, as `require_same_space` lays down."""
+    if isinstance(ours, LabelledDiscrete) and isinstance(theirs, LabelledDiscrete):
+        return ours.labels == theirs.labels
+    if not isinstance(ours, FieldBox):
+        return bool(_comparable(describe_space(ours)) == _comparable(describe_space(theirs)))
+    if isinstance(theirs, FieldBox):
+        return ours.fields == theirs.fields
+    if isinstance(theirs, spaces.Tuple) or any(isinstance(c, str) for field in ours.fields for c in field.categories):
+        return False
+    schema = Schema(ours.fields)
+    named = schema_of(theirs)
+    return schema.is_within(named) if named else schema.size == math.prod(theirs.shape)
+
+
 def _comparable(part: Any) -> Any:
-    """A space's description without what may differ: bounds, labels, and any dtype but bytes and booleans."""
+    """A space's description without what may differ: bounds, names, keys' order, any dtype but bytes and booleans."""
     if not isinstance(part, dict):
         return [_comparable(value) for value in part] if isinstance(part, list) else part
-    ignored = ["low", "high", "labels"]
+    if part.get("type") == "Dict":
+        return {key: _comparable(value) for key, value in part["parts"]}
+    ignored = ["low", "high", "labels", "fields"]
     if part.get("dtype") not in ("uint8", "bool"):
         ignored.append("dtype")
     return {key: _comparable(value) for key, value in part.items() if key not in ignored}

@@ -16,7 +16,7 @@ from argmax.networks.builder import BYTES_FOR_A_PARAMETER
 from argmax.plugs.resolver import PlugResolver
 from argmax.replay.placement import place
 from argmax.training.dry_run.timing import estimate_time
-from argmax.training.train import LearningProblem, open_problem
+from argmax.training.problem import LearningProblem, open_problem
 
 logger = logging.getLogger(__name__)
 

@@ -1,17 +1,19 @@
 """Works out which action each row of a table stands for."""
 
 import logging
-import math
 from collections.abc import Sequence
 
 import numpy as np
 from gymnasium import spaces
 
 from argmax.datasets.action_names import require_same_actions
+from argmax.datasets.aligning import aligned_actions
 from argmax.datasets.settings import DemoSettings
-from argmax.datasets.table_reader import TableReader
-from argmax.envs.encoding.spaces import Label, LabelledDiscrete, Space, labels_of, space_of_actions
+from argmax.datasets.tables.reader import MOST_LABELS, Selected, TableReader
+from argmax.envs.encoding.names import Label, as_label, in_order_of
+from argmax.envs.encoding.spaces import LabelledDiscrete, Space, labels_of, space_of_actions
 from argmax.errors import ArgmaxError, short_repr
+from argmax.storage.policy_file import SavedPolicy
 
 MOST_ACTIONS_SHOWN = 20  # in the log line that counts each action's rows
 
@@ -19,22 +21,34 @@ logger = logging.getLogger(__name__)
 
 
 def read_actions(
-    table: TableReader, name: str, hashes: np.ndarray, settings: DemoSettings, known: Space | None
+    table: TableReader,
+    name: str,
+    hashes: np.ndarray,
+    settings: DemoSettings,
+    known: Space | None,
+    start: SavedPolicy | None,
 ) -> tuple[Space, np.ndarray]:
     """Work out a table's action space, and return it with the index of each row's action in it.
 
-    `name` is the column of actions, and `hashes` has the hash of each of its cells. `known` is the agent's action
-    space, or None if the agent has none yet.
+    `name` is the column of actions, and `hashes` has the hash of each of its cells, or 0 in a closing row. `known` is
+    the agent's action space, or None if the agent has none yet. The order of the actions then follows that of `start`,
+    the policy that the agent starts from, unless `demos.actions` gives it.
     """
     if known is not None and not isinstance(known, spaces.Discrete):
         raise ArgmaxError(f"a table's actions are a choice from one list, and the action space is {known}.")
-    texts = table.texts_by_hash(name)
-    distinct = np.array(sorted(texts), np.uint64)
+    labels = table.labels(name)
+    if labels is None:
+        raise ArgmaxError(
+            f"{table.title}: the column '{name}' has more than {MOST_LABELS:,} different values, and Q-learning "
+            "chooses from a list of actions. Round them to a few levels."
+        )
+    distinct = np.array(sorted(labels.keys() - {0}), np.uint64)
     label_indices = np.searchsorted(distinct, hashes)  # each row's place in `logged`
-    logged = [_as_label(texts[cell_hash], settings.decimal) for cell_hash in distinct.tolist()]
-    listed = [_as_label(label, ".") if isinstance(label, str) else label for label in settings.actions]
+    logged = [labels[cell_hash] for cell_hash in distinct.tolist()]
+    listed = list(map(as_label, settings.actions))
     _refuse_stray_text(table, name, logged, label_indices, listed)
-    space = space_of_actions(logged, listed)
+    is_ordered = set(logged) <= set(listed)
+    space = space_of_actions(logged, aligned_actions(logged + listed, start) if start and not is_ordered else listed)
     choices = labels_of(space)
     if known is not None:
         if (
@@ -44,6 +58,7 @@ def read_actions(
         else:
             choices = labels_of(known)
         space = known
+    choices = list(map(as_label, choices))
     for number, label in enumerate(logged):
         if label not in choices:
             problem = (
@@ -52,41 +67,40 @@ def read_actions(
             )
             raise table.error(int((label_indices == number).argmax()), name, problem)
     indices = np.array([choices.index(label) for label in logged], np.int32)[label_indices]
-    _report_actions(table, choices, indices, listed)
+    _report_actions(table, choices, indices[hashes != 0], listed)
     return space, indices
 
 
-def check_masks(table: TableReader, name: str, masks: np.ndarray, indices: np.ndarray, space: Space) -> None:
-    """Refuse a table's action masks unless they have a column for each action, and allow each row's own action.
+def read_masks(
+    table: TableReader,
+    name: str,
+    columns: dict[str, Selected],
+    indices: np.ndarray,
+    space: Space,
+    is_closing: np.ndarray,
+) -> np.ndarray:
+    """A table's action masks, as (rows, actions). Each must allow its row's own action.
 
-    `name` is the column of actions, and `indices` has the index of each row's action in `space`.
+    Args:
+        name: The column of actions.
+        columns: The columns of masks, by name. If each name has an action's in it, their order does not matter.
+        indices: The index of each row's action in `space`.
+        is_closing: The rows that have no action. Where they have no mask either, every action is legal.
     """
+    ordered = in_order_of(labels_of(space), list(columns))
+    masks = np.hstack([table.take(columns[column], is_closing) != 0 for column in ordered])
     if masks.shape[1] != space.n:
         raise ArgmaxError(
             f"demos.columns.action_mask has {masks.shape[1]} columns, for the {space.n} actions of "
-            f"{short_repr(space)}. It needs one for each, in that order. List the actions that the table lacks in "
-            "demos.actions."
+            f"{short_repr(space)}. It needs one for each. List the actions that the table lacks in demos.actions."
         )
-    if (is_illegal := ~masks[np.arange(len(masks)), indices]).any():
+    if (is_illegal := ~masks[np.arange(len(masks)), indices] & ~is_closing).any():
         problem = (
-            f"the row's own mask forbids this action. Its columns are taken to be for {short_repr(labels_of(space))}, "
-            "in that order, which demos.actions can change."
+            f"the row's own mask forbids this action. The columns {short_repr(ordered)} are taken to be for "
+            f"{short_repr(labels_of(space))}, in that order, which demos.actions can change."
         )
         raise table.error(int(is_illegal.argmax()), name, problem)
-
-
-def _as_label(text: str, decimal: str) -> Label:
-    """The action that a cell names: a number if the text is one, so that 2 and 2.0 are the same, and else the text.
-
-    `decimal` is the table's decimal separator. "true" and "false" count as 1 and 0.
-    """
-    try:
-        number = float({"true": "1", "false": "0"}.get(text.lower(), text.replace(decimal, ".")))
-    except ValueError:
-        return text
-    if not math.isfinite(number):
-        return text
-    return int(number) if number.is_integer() else number
+    return masks
 
 
 def _refuse_stray_text(
@@ -115,20 +129,20 @@ def _report_actions(table: TableReader, choices: Sequence[Label], indices: np.nd
     shown = ", ".join(f"{label!r} {counts[label]:,}" for label in choices[:MOST_ACTIONS_SHOWN])
     if len(choices) > MOST_ACTIONS_SHOWN:
         shown += ", ..."
-    logger.info("%s has these rows for each action: %s.", table.path, shown)
+    logger.info("%s has these rows for each action: %s.", table.title, shown)
     by_lower_case = {str(label).casefold(): label for label in choices}
     unlisted = [label for label in choices if counts[label] and label not in listed]
     if twins := [label for label in choices if by_lower_case[str(label).casefold()] != label]:
         logger.warning(
             "%s: %r and %r count as two actions. If they are one, spell them alike.",
-            table.path,
+            table.title,
             twins[0],
             by_lower_case[str(twins[0]).casefold()],
         )
     elif unlisted and any(counts.get(label) for label in listed):
         logger.warning(
             "%s: demos.actions lacks the table's %s, so it does not give their order, and they are %s.",
-            table.path,
+            table.title,
             short_repr(unlisted),
             short_repr(choices),
         )

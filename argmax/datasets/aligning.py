@@ -1,0 +1,91 @@
+"""Lays out a new run's observations and actions as a saved policy has them, so that its weights keep their meaning."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from gymnasium import spaces
+
+from argmax.envs.encoding.fields import Field, FieldBox
+from argmax.envs.encoding.names import Label, label_order, same_names
+from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.encoding.schema import Schema
+from argmax.envs.encoding.spaces import Space, can_stand_for, labels_of, schema_of
+from argmax.storage.policy_file import SavedPolicy
+
+
+def aligned_observations(space: Space, policy: SavedPolicy) -> Space:
+    """The observation space in which to take the values of `space`, so that each reaches the policy's input for it.
+
+    Whatever has the same name in both is put where the policy has it, and the rest fill the other places in order.
+    """
+    theirs = policy.observation_space
+    names = schema_of(theirs, _column_names(policy.config.get("demos")))
+    if names is None:
+        return _aligned_dict(space, theirs, ())
+    if not isinstance(space, FieldBox):
+        is_table = isinstance(theirs, FieldBox)
+        is_needed = isinstance(space, spaces.Dict) or (is_table and not theirs.is_plain)
+        if is_needed and not isinstance(theirs, spaces.Dict):
+            table = FieldBox(names.fields)
+            named = ObservationEncoding(space).schema
+            has_no_more = named is None or named.size == names.size
+            if has_no_more and can_stand_for(table, space):
+                return table
+        return _aligned_dict(space, theirs, names.names)
+    if isinstance(theirs, spaces.Dict):
+        names = ObservationEncoding(theirs).schema or names
+        ours = Schema(space.fields)
+        if not any(field.categories for field in space.fields) and ours.size == names.size and names.is_within(ours):
+            return theirs
+    fields = [space.fields[index] for index in _order([field.name for field in space.fields], names.names)]
+    return FieldBox([_aligned_field(field, names) for field in fields])
+
+
+def aligned_actions(logged: Sequence[Label], policy: SavedPolicy) -> list[Label]:
+    """A table's actions in the order of the policy's outputs, with any of the policy's that the table lacks."""
+    theirs = labels_of(policy.action_space) if isinstance(policy.action_space, spaces.Discrete) else []
+    if set(logged) <= set(theirs):
+        return theirs
+    ours = sorted(set(logged), key=label_order)
+    is_named = any(isinstance(label, str) for label in ours)
+    return [ours[index] for index in _order(ours, theirs)] if is_named and len(ours) == len(theirs) else ours
+
+
+def _column_names(demos: dict[str, Any] | None) -> list[str]:
+    """The columns of observations that the `demos` section of a policy's config names, if any."""
+    return list(((demos or {}).get("columns") or {}).get("observation") or ())
+
+
+def _aligned_dict(space: Space, theirs: Space, names: Sequence[str]) -> Space:
+    """A space with its keys in the order of `theirs`, at every depth. If that is no Dict, `names` are its fields."""
+    if isinstance(space, spaces.Tuple) and isinstance(theirs, spaces.Tuple) and len(space) == len(theirs):
+        return spaces.Tuple([_aligned_dict(part, other, ()) for part, other in zip(space, theirs, strict=True)])
+    if not isinstance(space, spaces.Dict):
+        return space
+    keys = list(space.spaces)
+    parts = theirs.spaces if isinstance(theirs, spaces.Dict) else dict.fromkeys(names)
+    ordered = [keys[index] for index in _order(keys, list(parts))]
+    return spaces.Dict([(key, _aligned_dict(space[key], parts.get(key), ())) for key in ordered])
+
+
+def _aligned_field(field: Field, theirs: Schema) -> Field:
+    """A field with the offsets, or the order of categories, of the policy's field of the same name."""
+    found = same_names(field.name, theirs.names)
+    other = theirs.fields[found[0]] if found else None
+    if other is None or other.size != field.size:
+        return field
+    if other.categories and field.categories:
+        added = tuple(label for label in field.categories if label not in other.categories)
+        return dataclasses.replace(field, categories=other.categories + added)
+    return field if field.categories or other.categories else dataclasses.replace(field, offsets=other.offsets)
+
+
+def _order(ours: Sequence[Any], theirs: Sequence[Any]) -> list[int]:
+    """The indices of `ours` in the order that puts each name where `theirs` has it, as far as the two agree."""
+    places: dict[int, int] = {}
+    for place, name in enumerate(theirs[: len(ours)]):
+        if free := [index for index in same_names(name, ours) if index not in places.values()]:
+            places[place] = free[0]
+    others = (index for index in range(len(ours)) if index not in set(places.values()))
+    return [places[place] if place in places else next(others) for place in range(len(ours))]

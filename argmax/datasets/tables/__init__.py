@@ -1,0 +1,1 @@
+"""Tables of logged steps: CSV files, workbooks, Parquet and DataFrames."""

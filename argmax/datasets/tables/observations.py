@@ -1,0 +1,99 @@
+"""Reads a table's columns of observations: numbers, arrays, times and categories."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from argmax.datasets.tables import cells
+from argmax.datasets.tables.reader import MOST_LABELS, Selected, TableReader
+from argmax.datasets.tables.timeline import ambiguous_dates
+from argmax.envs.encoding.fields import Field
+from argmax.envs.encoding.names import Label, label_order, same_names
+from argmax.errors import ArgmaxError
+
+EXACT_IN_FLOAT64 = 2**53  # above this, even float64 merges neighbouring whole numbers
+
+
+class Values(NamedTuple):
+    """One column of observations, as (rows, values in a row). For categories, they are indices into `labels`."""
+
+    name: str
+    array: np.ndarray
+    labels: list[Label] | None = None
+
+    def rows(self, index: np.ndarray | slice) -> "Values":
+        """The same column with only these rows."""
+        return self._replace(array=self.array[index])
+
+    def inputs(self, field: Field) -> np.ndarray:
+        """The network's inputs that the column gives as this field."""
+        if self.labels is None:
+            return field.encode(self.array)
+        used, indices = np.unique(self.array[:, 0], return_inverse=True)
+        return np.asarray(field.encode([self.labels[index] for index in used])[indices])
+
+
+class ObservationColumn:
+    """A column of observations. Making one selects it, so do that before the table is read."""
+
+    def __init__(self, table: TableReader, name: str, is_category: bool) -> None:
+        self._table = table
+        self._is_time = not is_category and cells.are_times(table.sample(name))
+        self._labels = table.labels(name) if is_category else None
+        if is_category and self._labels is None:
+            raise ArgmaxError(
+                f"{table.title}: the column '{name}' has more than {MOST_LABELS:,} different values, and each category "
+                "is one input of the network. Group the rare ones, or leave the column out."
+            )
+        select = table.hashes if is_category else table.times if self._is_time else table.numbers
+        self._selected: Selected = select(name)
+
+    def values(self, optional: np.ndarray | None = None) -> Values:
+        """The column's values, once the table is read. The rows in `optional` may lack them, and then have NaN."""
+        table = self._table
+        column = self._selected
+        if self._labels is not None:
+            hashes = np.array(sorted(self._labels), np.uint64)
+            indices = np.searchsorted(hashes, table.peek(column)).astype(np.int16)
+            return Values(column.name, indices, [self._labels[key] for key in hashes.tolist()])
+        if self._is_time:
+            needed = slice(None) if optional is None else ~optional
+            readings = [times for times in table.peek(column).T if np.isfinite(times[needed]).all()]
+            if len(readings) == 2 and (readings[0] != readings[1])[needed].any():
+                raise ambiguous_dates(table, column)
+            if readings:
+                return Values(column.name, readings[0][:, None])
+        return Values(column.name, table.take(column, optional))
+
+
+def holds_categories(table: TableReader, name: str, declared: Sequence[str]) -> bool:
+    """Whether a column holds categories: it is among those `declared`, or has names, or ids too long for a float.
+
+    A column that is mostly numbers is not, so that a stray `N/A` in it is refused and does not make them all names.
+    """
+    if same_names(name, declared):
+        return True
+    texts = table.sample(name)
+    if table.holds_arrays(name) or cells.are_times(texts):
+        return False
+    has_long_ids = any(text.isdecimal() and len(text) < 100 and int(text) > EXACT_IN_FLOAT64 for text in texts)
+    if not (has_long_ids or (table.is_text(name) and cells.are_names(texts))):
+        return False
+    labels = table.labels(name)
+    if labels is None:
+        return not has_long_ids
+    if has_long_ids:
+        ids = [label for label in labels.values() if isinstance(label, int)]
+        return len(set(map(float, ids))) < len(ids)
+    return cells.are_names(str(label) for label in labels.values() if label != "")
+
+
+def field_for(column: Values, later: Values | None) -> Field:
+    """The field that a column is. `later` is its column among the next observations, which may add categories."""
+    if column.labels is None:
+        return Field.fitted(column.name, column.array)
+    labels = {*column.labels, *((later and later.labels) or ())}
+    if "" not in column.labels:
+        labels.discard("")  # a step that ends an episode may have no next observation
+    return Field(column.name, categories=tuple(sorted(labels, key=label_order)))

@@ -1,0 +1,178 @@
+"""Named fields, such as a table's columns, and the network's inputs that each of them becomes."""
+
+import datetime
+import functools
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from argmax.envs.encoding.names import Label, as_label, same_names
+from argmax.errors import ArgmaxError, short_repr
+from argmax.warn_once import WarnOnce
+
+EXACT_IN_FLOAT32 = 2**24  # above this, float32 merges neighbouring whole numbers
+FAR_FROM_ZERO = 2**12  # numbers this many times their range away from 0 would lose half of float32's digits
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Field:
+    """One named part of an observation: a number, an array of numbers, or a category.
+
+    Attributes:
+        size: How many values the field has in one observation.
+        offsets: For each value, what is subtracted from it before it is rounded to float32. Empty if nothing is.
+        categories: The labels that the field may have, each of which is one input. Empty for numbers.
+    """
+
+    name: str
+    size: int = 1
+    offsets: tuple[float, ...] = ()
+    categories: tuple[Label, ...] = ()
+
+    @staticmethod
+    def fitted(name: str, values: np.ndarray) -> "Field":
+        """The field for numbers of shape (rows, size), with offsets if float32 would merge them, as Unix times."""
+        low = values.min(axis=0)
+        high = values.max(axis=0)
+        distance = np.maximum(low, -high)
+        is_far = (distance >= EXACT_IN_FLOAT32) | ((high > low) & (distance > FAR_FROM_ZERO * (high - low)))
+        offsets = np.where(is_far, low / 2 + high / 2, 0).tolist() if is_far.any() else ()
+        return Field(name, values.shape[1], tuple(offsets))
+
+    @property
+    def width(self) -> int:
+        """How many of the network's inputs the field becomes."""
+        return len(self.categories) or self.size
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the field's values are the network's inputs as they stand."""
+        return not (self.offsets or self.categories)
+
+    def encode(self, values: Any) -> np.ndarray:
+        """Turn the field's values in a batch of observations into inputs, as (batch, width) float32."""
+        if self.categories:
+            return self.one_hot(self.indices_of(self._rows(np.asarray(values, object))[:, 0]))
+        numbers = self.numbers(values)
+        return np.asarray(numbers - np.array(self.offsets) if self.offsets else numbers, np.float32)
+
+    def numbers(self, values: Any) -> np.ndarray:
+        """The field's values in a batch of observations as numbers of shape (batch, size), with no digit lost."""
+        return self._rows(self._as_numbers(values))
+
+    def indices_of(self, values: Any) -> np.ndarray:
+        """The index of each value among the categories, or -1 for one that is none of them."""
+        return np.array([self._index_of(as_label(value)) for value in values], np.intp)
+
+    def one_hot(self, indices: np.ndarray) -> np.ndarray:
+        """The inputs for categories by their indices. An unknown one, at -1, is an even blend of all the known ones."""
+        inputs = np.zeros((len(indices), self.width), np.float32)
+        inputs[np.arange(len(indices)), indices] = 1
+        inputs[indices < 0] = 1 / self.width
+        return inputs
+
+    def decode(self, inputs: np.ndarray) -> np.ndarray:
+        """Turn inputs of shape (batch, width) back into values, as (batch, size). A blend of categories is None."""
+        if self.categories:
+            indices = np.where(inputs.max(axis=1) == 1, inputs.argmax(axis=1), -1)
+            return np.asarray(np.array([*self.categories, None], object)[indices, None])
+        return inputs + np.array(self.offsets) if self.offsets else inputs
+
+    def __str__(self) -> str:
+        if self.categories:
+            return f"{self.name}: one of {short_repr(list(self.categories))}"
+        return self.name if self.size == 1 else f"{self.name}: {self.size} numbers"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Field, (self.name, self.size, self.offsets, self.categories)  # without the cached properties
+
+    @functools.cached_property
+    def _indices(self) -> dict[Label, int]:
+        return {label: index for index, label in enumerate(self.categories)}
+
+    @functools.cached_property
+    def _warn_once(self) -> WarnOnce:
+        return WarnOnce(logger)
+
+    def _index_of(self, label: Label) -> int:
+        if label in self._indices:
+            return self._indices[label]
+        if len(found := same_names(label, self.categories)) == 1:
+            return found[0]
+        self._warn_once(
+            "unknown category",
+            f"The policy never saw {short_repr(label)} as '{self.name}'. It takes such a value for an even blend of "
+            f"those that it knows, {short_repr(list(self.categories))}.",
+        )
+        return -1
+
+    def _rows(self, values: np.ndarray) -> np.ndarray:
+        if not values.ndim or values.size != len(values) * self.size:
+            raise ArgmaxError(
+                f"'{self.name}' should have {self.size} value(s) in each observation, but a batch of it has the shape "
+                f"{values.shape}." + ("" if values.ndim else " For a single observation, pass [observation].")
+            )
+        return values.reshape(len(values), self.size)
+
+    def _as_numbers(self, values: Any) -> np.ndarray:
+        try:
+            array = np.asarray(values)
+            if array.dtype.kind == "M":
+                return np.asarray((array - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+            if array.dtype.kind in "biuf":
+                return array
+            cells = np.array(array.tolist(), object)  # which unpacks any arrays within the cells
+            return np.array([_as_number(cell) for cell in cells.flat]).reshape(cells.shape)
+        except (ValueError, TypeError):
+            raise ArgmaxError(f"'{self.name}' should be numbers, not {short_repr(values)}.") from None
+
+
+class FieldBox(spaces.Box):
+    """The observation space of a table: a vector of the network's inputs, which come from named fields.
+
+    An agent with this space takes the fields' own values, by their names or in their order.
+    """
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        super().__init__(-np.inf, np.inf, (sum(field.width for field in fields),), np.float32)
+        self.fields = tuple(fields)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the fields' values are the network's inputs as they stand."""
+        return all(field.is_plain for field in self.fields)
+
+    def sample(self, mask: None = None, probability: None = None) -> Any:
+        """A random observation, as the fields' values in their order."""
+        inputs = super().sample(mask, probability)
+        if self.is_plain:
+            return inputs
+        values = [
+            self.np_random.choice(np.array(field.categories, object), 1) if field.categories else field.decode(part)[0]
+            for field, part in zip(self.fields, split_inputs(self.fields, inputs[None]), strict=True)
+        ]
+        return np.concatenate(values)
+
+    def __repr__(self) -> str:
+        return f"Box({self.shape[0]}) for [{'; '.join(map(str, self.fields[:30]))}{'; ...' * (len(self.fields) > 30)}]"
+
+
+def split_inputs(fields: Sequence[Field], inputs: np.ndarray) -> list[np.ndarray]:
+    """Split inputs of shape (batch, all the fields' widths) into those of each field."""
+    return np.split(inputs, np.cumsum([field.width for field in fields])[:-1], axis=1)
+
+
+def _as_number(cell: Any) -> float:
+    """One value as a number. A date or a time is the seconds since 1970, and is in UTC unless it has a zone."""
+    if isinstance(cell, str) and isinstance(cell := as_label(cell), str):
+        cell = datetime.datetime.fromisoformat(cell)
+    if isinstance(cell, datetime.date):
+        moment = datetime.datetime.fromisoformat(cell.isoformat())
+        return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+    return float(cell)

@@ -1,0 +1,107 @@
+"""What a run learns from, its environments or its logged data, and the spaces that its agent gets from them."""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gymnasium import spaces
+
+from argmax.agents.builder import observation_encoding, with_resolved_network
+from argmax.config.saved_policies import find_policy
+from argmax.config.schema import RunConfig
+from argmax.datasets.aligning import aligned_observations
+from argmax.datasets.dataset import Dataset, declare_space, is_missing, logged_spaces
+from argmax.datasets.demonstrations import Demonstrations
+from argmax.datasets.settings import DATA_FRAME
+from argmax.envs.base import Environments
+from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.spaces import Space, describe_space
+from argmax.envs.making import make_environments
+from argmax.errors import ArgmaxError
+from argmax.plugs import slots
+from argmax.plugs.resolver import PlugResolver
+from argmax.plugs.slots import Stage
+from argmax.ray_cluster import LOCAL
+from argmax.storage.policy_file import SavedPolicy, read_policy
+from argmax.storage.run_folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+
+class LearningProblem(NamedTuple):
+    """A run's environments (or None), its observation and action spaces, and its config as settled for them."""
+
+    config: RunConfig
+    envs: Environments | None
+    observation_space: Space
+    action_space: Space
+
+
+def open_problem(
+    config: RunConfig, plugs: PlugResolver, stack: contextlib.ExitStack, folder: RunFolder | None = None
+) -> LearningProblem:
+    """Make a config's environments, which `stack` will close. With none, take the spaces from its logged data.
+
+    Named observations and actions are put in the order of the weights that the run starts from: those of the run in
+    `folder` if it resumes, and otherwise those of `init_from`.
+    """
+    start = _first_policy([*([folder.last, folder.best] if folder else []), config.init_from])
+    envs = None
+    if config.env is None:
+        assert config.demos
+        given, actions = logged_spaces(config.demos, plugs, start)
+    else:
+        plugs.require_trust(config.env.code(plugs.objects))
+        if config.distributed and config.distributed.address != LOCAL:  # a cluster can run code in whoever connects
+            plugs.require_trust([f"the Ray cluster at {config.distributed.address}"])
+        envs = stack.enter_context(make_environments(config.env, config.threads, plugs.objects_for(Stage.ENVIRONMENT)))
+        given = envs.observation_encoding.space
+        actions = envs.action_space
+    observations = aligned_observations(given, start) if start else given
+    if describe_space(observations) == describe_space(given):
+        observations = given
+    elif config.demos:
+        declare_space(config.demos, config.env, plugs, given)
+    return LearningProblem(with_resolved_network(config, observations), envs, observations, actions)
+
+
+def check_data(
+    problem: LearningProblem, folder: RunFolder, copy: Demonstrations, passed: Any, is_repeated: bool
+) -> None:
+    """Notice if a run's logged data is no longer what the run has a `copy` of. Data that is gone is no matter.
+
+    Args:
+        passed: The object that the user gave as the data, if any.
+        is_repeated: Whether the run was asked for by its config, which names the new data. That is refused. A resume
+            asks for the run as it is, and is only told.
+    """
+    config = problem.config
+    settings = config.demos
+    if settings is None or (passed is None and (is_missing(settings) or settings.path.endswith(DATA_FRAME))):
+        return
+    if not isinstance(problem.action_space, spaces.Discrete | spaces.MultiDiscrete):
+        return  # only the agent's own head can encode such actions
+    plugs = PlugResolver({} if passed is None else {slots.DATASET.key: passed})
+    encoding = observation_encoding(problem.observation_space, config)
+    with contextlib.suppress(ArgmaxError):  # data that cannot be read is not the same either
+        if config.init_from and not settings.is_table:
+            given = problem.envs.observation_encoding.space if problem.envs else logged_spaces(settings, plugs)[0]
+            declare_space(settings, config.env, plugs, given)
+    dataset = Dataset(settings, config.env, plugs, encoding, ActionEncoding(problem.action_space))
+    if dataset.is_copied_in(copy):
+        return
+    source = settings.path if passed is None else "demos.path"
+    change = f"{source} no longer has the data that the run in {folder.path} began with."
+    anew = f"To learn from the new data, choose another folder with --out. init_from={folder.path} keeps the weights."
+    if is_repeated:
+        raise ArgmaxError(f"{change} {anew} To go on with the run's own copy of the old data, use --resume.")
+    logger.warning("%s The run goes on with its own copy. %s", change, anew)
+
+
+def _first_policy(sources: Sequence[Any]) -> SavedPolicy | None:
+    """The first of these that is a policy. Whatever reads the weights later reports what is wrong with a file."""
+    for source in filter(None, sources):
+        with contextlib.suppress(ArgmaxError):
+            return read_policy(find_policy(source))
+    return None
