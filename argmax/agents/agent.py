@@ -125,6 +125,7 @@ class Agent:
     def q_values(self, observations: Any, *, stream: int | None = None) -> np.ndarray:
         """The Q-values of a batch of observations, as (batch, actions), in the units of the environment's rewards.
 
+        The batch may be a DataFrame, or anything else with names, by which its values are then matched.
         A recurrent network starts every row from the state that `act` has in `stream`, and leaves that state as it is.
         """
         return self._peek(observations, stream)["q"]

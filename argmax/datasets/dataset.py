@@ -1,5 +1,6 @@
 """`Dataset`: the logged data of one agent, loaded once and checked against its spaces."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, flatdim
 
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.loading import infer_spaces, load_demonstrations
@@ -15,7 +17,7 @@ from argmax.datasets.selections import Selection
 from argmax.datasets.settings import DATA_FRAME, MINARI, DemoSettings
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
-from argmax.envs.encoding.spaces import Space, describe_space
+from argmax.envs.encoding.spaces import Space, can_stand_for, describe_space, leaves
 from argmax.envs.settings import EnvSettings
 from argmax.errors import ArgmaxError
 from argmax.files import as_path
@@ -101,6 +103,25 @@ def logged_spaces(settings: DemoSettings, plugs: PlugResolver, start: SavedPolic
     table's spaces follow those of `start`, the policy that the run starts from, wherever the two have the same names.
     """
     return infer_spaces(_load_once(plugs, settings, start=start), settings)
+
+
+def with_offsets_of_table(space: Space, actions: Space, settings: DemoSettings, plugs: PlugResolver) -> Space:
+    """An environment's observation space, or else a table's fields if it has numbers that float32 would merge.
+
+    Only a vector or a Dict with numbers of 64 bits can tell those apart. A vector's table stays in `plugs.objects`.
+    """
+    parts = [part for _, part in leaves(space)]
+    is_wide = all(isinstance(part, Box) for part in parts) and any(part.dtype.itemsize == 8 for part in parts)
+    is_vector = len(space.shape or ()) == 1
+    if not (is_wide and (is_vector or isinstance(space, Dict)) and settings.is_table and isinstance(actions, Discrete)):
+        return space
+    with contextlib.suppress(ArgmaxError):  # which reading the table for the agent will raise again
+        found = load_demonstrations(settings, None, None, ActionEncoding(actions), plugs.objects.get(slots.DATASET.key))
+        fields, _ = infer_spaces(found, settings)
+        if can_stand_for(fields, space) and fields.shape == (flatdim(space),) and (is_vector or not fields.is_plain):
+            plugs.objects[slots.DATASET.key] = found
+            return space if fields.is_plain else fields
+    return space
 
 
 def declare_space(settings: DemoSettings, env: EnvSettings | None, plugs: PlugResolver, space: Space) -> None:

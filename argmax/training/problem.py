@@ -11,7 +11,7 @@ from argmax.agents.builder import observation_encoding, with_resolved_network
 from argmax.config.saved_policies import find_policy
 from argmax.config.schema import RunConfig
 from argmax.datasets.aligning import aligned_observations
-from argmax.datasets.dataset import Dataset, declare_space, is_missing, logged_spaces
+from argmax.datasets.dataset import Dataset, declare_space, is_missing, logged_spaces, with_offsets_of_table
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.settings import DATA_FRAME
 from argmax.envs.base import Environments
@@ -59,6 +59,8 @@ def open_problem(
         given = envs.observation_encoding.space
         actions = envs.action_space
     observations = aligned_observations(given, start) if start else given
+    if envs and config.demos and not (start or folder):
+        observations = with_offsets_of_table(given, actions, config.demos, plugs)
     if describe_space(observations) == describe_space(given):
         observations = given
     elif config.demos:

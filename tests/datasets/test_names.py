@@ -147,6 +147,20 @@ def test_categories_and_unix_times_reach_a_saved_policy_and_its_onnx_model(colum
     np.testing.assert_allclose(onnxruntime.InferenceSession("policy.onnx").run(None, inputs)[0], q, atol=1e-4)
 
 
+def test_unix_times_stay_apart_in_a_run_that_has_an_environment_too():
+    class Clocked(Harbour):
+        def __init__(self):
+            self.observation_space = spaces.Box(0, np.inf, (1,), np.float64)
+
+        def reset(self, *, seed=None, options=None):
+            return np.array([NOON + 1.0]), {}
+
+    for steps in (2, 4):
+        keys = {"env.id": Clocked, "steps": steps, "eval.episodes": 1, "demos.actions": ["sail", "wait", "moor"]}
+        agent = train(["at"], out="run", **keys).agent
+        assert agent.core.policy.observations.encode(LOG).ravel().tolist() == [-1.5, -0.5, 0.5, 1.5]
+
+
 STILL = {"optimizer.lr": 1e-12}
 
 

@@ -77,6 +77,7 @@ def test_three_digits_after_a_mark_are_settled_by_the_other_numbers_or_refused()
 TIMES = {
     "dates": {"when": pd.date_range("2025-01-30", periods=6)},
     "dates with the day first": {"when": pd.date_range("2025-01-30", periods=6).strftime("%d/%m/%Y")},
+    "dates with the month's name": {"when": pd.date_range("2025-01-30", periods=6).strftime("%d %b %Y")},
     "step numbers": {"Step": [0, 1, 2, 0, 1, 2]},
     "only the ends": {"end": [0, 0, 1, 0, 0, 1]},
 }

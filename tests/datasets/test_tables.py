@@ -61,6 +61,7 @@ SAVED_AS = {
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "apostrophes": CLEAN.replace("\n", ",'tis\n", 2).replace("0\n", "0,ours'\n").replace("1\n", "1,\n"),
     "an empty cell too many": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-2] + ',""\n',
+    "units and totals": CLEAN.replace("done\n", "done\n,kg,EUR,,EUR,\n") + "Total,10000,8,,7,\n",
     "two files joined": CLEAN.replace("2,3000", CLEAN.split()[0] + "\n2,3000"),
     "interleaved episodes": "".join(CLEAN.splitlines(keepends=True)[n] for n in (0, 1, 3, 2, 4)),
 }

@@ -1,6 +1,7 @@
 """What a cell's text means: SQL for numbers, flags, arrays and times, and the evidence for a table's decimal mark.
 
 Each function takes the SQL expression of a cell, and gives an expression that is NULL where the cell is something else.
+Rare forms stand within a CASE, since DuckDB otherwise works out their repeated parts for every row.
 """
 
 import collections
@@ -9,43 +10,62 @@ from collections.abc import Callable, Iterable
 
 DAY_FIRST = "%d/%m/"
 MONTH_FIRST = "%m/%d/"
+_NAMED_MONTHS = [
+    date.replace("%b", month)
+    for date in ("%d %b %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y")
+    for month in ("%b", "%B")
+]
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 
+_ENOUGH_CELLS = 100  # to tell what most of a column is
 _TRUE = ("wahr", "vrai", "verdadero")  # as Excel writes it in other languages
 _FALSE = ("falsch", "faux", "falso")
+_TYPOGRAPHIC = "\u2212\u2013\u2019\xa0\u202f\uff0e" + "".join(map(chr, range(0xFF10, 0xFF1A)))  # and wide digits
 _CURRENCY = r"[$€£¥₹]|\b(USD|EUR|GBP|CHF)\b"
 _GROUPED = r"[-+]?([1-9]\d{0,2}([, '']\d{3})+|[1-9]\d?(,\d\d)+,\d{3}|\d*)(\.\d*)?([eE][-+]?\d+)?%?"
 _ARRAY = re.compile(r"(\w+\.)?(array|tensor)\(|[\[({]\s*([-+.\d\[(]|np\.|True|False|true|false)")
-_TIME = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T]+\d{1,2}:\d\d.*)?|\d{1,2}:\d\d(:\d\d(\.\d+)?)?")
+_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4}"
+_TIME = re.compile(f"({_DATE})" + r"([ T]+\d{1,2}:\d\d.*)?|\d{1,2}:\d\d(:\d\d(\.\d+)?)?")
 _QUANTITY = re.compile(r"(\W{0,3}|[A-Z]{3} )\d[\d.,' \xa0\u202f]*(e[-+]?\d+)?[^\d]{0,4}|true|false", re.IGNORECASE)
 _THREE_DIGITS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # either a fraction or thousands
 
 
 def text(cell: str) -> str:
     """The cell as text in Unicode's composed form, without spaces around it. It is NULL if there is none."""
-    return f"nullif(nullif(nullif(nfc_normalize(trim({cell}::varchar, ' \t\xa0')), ''), 'nan'), 'NaN')"
+    cell = f"{cell}::varchar"
+    return (
+        f"case when regexp_full_match({cell}, '[ \t\xa0\ufeff]*(nan|NaN)?') then null "
+        f"when length({cell}) = strlen({cell}) then trim({cell}) else nfc_normalize(trim({cell}, ' \xa0\ufeff')) end"
+    )
+
+
+def hashed(cell: str) -> str:
+    """A hash of the cell's text, which is 0 if there is none."""
+    return f"xor(hash({text(cell)}), hash(null::varchar))"
 
 
 def number(cell: str, decimal: str) -> str:
     """A cell of text as a number, which may have thousands marks, a currency or a per cent sign, as in a sheet."""
+    plain = f"try_cast({cell} as double)"
     if decimal == ",":
+        plain = f"try_cast(replace(replace({cell}, '.', '?'), ',', '.') as double)"
         cell = f"translate({cell}, ',.', '.,')"
-    bare = f"trim(regexp_replace(translate({cell}, '\u2212\u2013\u2019\xa0\u202f', '--''  '), '{_CURRENCY}', '', 'g'))"
+    bare = f"trim(regexp_replace(translate({cell}, '{_TYPOGRAPHIC}', '--''  .0123456789'), '{_CURRENCY}', '', 'g'))"
     signed = rf"regexp_replace(regexp_replace({bare}, '^\(\s*(.*?)\s*\)$|^(.+)-$|^-\s+(.+)$', '-\1\2\3'), '\s+%$', '%')"
     digits = f"regexp_replace(nullif(regexp_extract({signed}, '^{_GROUPED}$'), ''), '[, ''%]', '', 'g')"
     formatted = f"try_cast({digits} as double) / if(contains({cell}, '%'), 100, 1)"
     word = f"case upper(trim({cell})) when 'TRUE' then 1 when 'FALSE' then 0 end"
-    return f"coalesce(try_cast({cell} as double), {word}, {formatted})"
+    return f"coalesce({plain}, case when {cell} <> '' then coalesce({word}, {formatted}) end)"
 
 
 def flag(cell: str) -> str:
     """A cell as 1 for true and 0 for false, in any of the usual spellings."""
+    cell = f"{cell}::varchar"
     word = f"lower({text(cell)})"
-    return (
-        f"coalesce(case try_cast(replace({cell}::varchar, ',', '.') as double) when 0 then 0 when 1 then 1 end, "
-        f"try_cast({word} as boolean)::int, "
-        f"case when {word} in {_TRUE} then 1 when {word} in {_FALSE} then 0 end)"
-    )
+    by_number = f"case try_cast(replace({cell}, ',', '.') as double) when 0 then 0 when 1 then 1 end"
+    by_word = f"case when {word} in {_TRUE} then 1 when {word} in {_FALSE} then 0 end"
+    rare = f"coalesce({by_number}, try_cast({word} as boolean)::int, {by_word})"
+    return f"coalesce(try_cast({cell} as boolean)::int, case when {cell} <> '' then {rare} end)"
 
 
 def entries(cell: str) -> str:
@@ -58,11 +78,13 @@ def entries(cell: str) -> str:
 def seconds(cell: str, order: str | None = None) -> str:
     """A cell that is a date or a time, as the seconds since 1970 in UTC, or since midnight.
 
-    `order` is `DAY_FIRST` or `MONTH_FIRST` for dates such as 01/02/2024, and None for those that start with the year.
+    `order` is `DAY_FIRST` or `MONTH_FIRST` for dates such as 01/02/2024, and None for any others.
     """
     cell = f"trim({cell}::varchar)"
     if order is None:
-        return f"coalesce(epoch(try_cast({cell} as timestamptz)), epoch(try_cast({cell} as time)))"
+        spelled = f"epoch(try_strptime({cell}, {[date + clock for date in _NAMED_MONTHS for clock in _CLOCKS]}))"
+        others = f"case when {cell} <> '' then coalesce(epoch(try_cast({cell} as time)), {spelled}) end"
+        return f"coalesce(epoch(try_cast({cell} as timestamptz)), {others})"
     formats = [order + year + clock for year in ("%y", "%Y") for clock in _CLOCKS]
     return rf"epoch(try_strptime(regexp_replace({cell}, '^(\d+)[-.](\d+)[-.]', '\1/\2/'), {formats}))"
 
@@ -72,7 +94,7 @@ def date_orders(texts: Iterable[str]) -> list[str | None]:
     first = next(iter(texts), "")
     if re.match(r"\d{1,2}\.\d{1,2}\.", first):
         return [DAY_FIRST]
-    return [DAY_FIRST, MONTH_FIRST] if re.match(r"\d{1,2}[-/]", first) else [None]
+    return [DAY_FIRST, MONTH_FIRST] if re.match(r"\d{1,2}[-/]\d", first) else [None]
 
 
 def are_arrays(texts: Iterable[str]) -> bool:
@@ -120,5 +142,6 @@ def is_ambiguous(cell: str) -> bool:
 
 
 def _are_mostly(texts: Iterable[str], test: Callable[[str], object]) -> bool:
-    distinct = set(texts)
+    distinct = list(dict.fromkeys(texts))
+    distinct = distinct[:: len(distinct) // _ENOUGH_CELLS + 1]
     return 2 * sum(bool(test(cell)) for cell in distinct) > len(distinct)

@@ -78,7 +78,7 @@ def holds_categories(table: TableReader, name: str, declared: Sequence[str]) -> 
     if table.holds_arrays(name) or cells.are_times(texts):
         return False
     has_long_ids = any(text.isdecimal() and len(text) < 100 and int(text) > EXACT_IN_FLOAT64 for text in texts)
-    if not (has_long_ids or (table.is_text(name) and cells.are_names(texts))):
+    if not (has_long_ids or (table.is_text(name) and (cells.are_names(texts) or not texts))):
         return False
     labels = table.labels(name)
     if labels is None:

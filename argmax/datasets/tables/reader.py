@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 MOST_LABELS = 4096  # different values in a column of actions or of categories
 SAMPLE_ROWS = 1000  # the first rows, which show what kind of values a column has
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 T = TypeVar("T")
 
@@ -66,13 +67,17 @@ class TableReader:
         self.names = self._source.names
         self.decimal: str = settings.decimal or "."
         self._types = [str(kind) for kind in self._source.rows.types]
+        self._indices: dict[str, int] = {}
         self._used = {self.index_of(name) for name in settings.columns.names}
+        self._action = self._cell(settings.columns.action)
         self._selected: list[Selected] = []
         self._arrays: dict[Selected, list[np.ndarray]] = {}
         self._is_filled = np.zeros(0, bool)  # for each of the source's rows, whether `read` kept it
 
     def index_of(self, name: str) -> int:
         """The index of the column that has this name, in any case or Unicode form."""
+        if name in self._indices:
+            return self._indices[name]
         found = same_names(name, self.names)
         if len(found) > 1:
             raise ArgmaxError(f"{self.title}: two columns are named '{name}'. Rename one of them.")
@@ -82,7 +87,7 @@ class TableReader:
                 f"demos.columns: {self.title} has no column '{name}'.{did_you_mean(name, self.names)} "
                 f"It has {', '.join(map(short_repr, self.names[:30])) or 'nothing'}."
             )
-        return found[0]
+        return self._indices.setdefault(name, found[0])
 
     def sample(self, name: str) -> list[str]:
         """The text of a column's cells in the first rows, without the empty ones."""
@@ -136,21 +141,24 @@ class TableReader:
 
     def hashes(self, name: str) -> Selected:
         """Select a column as a hash of each cell's text."""
-        return self._select(Selected(name, (self._hash(name),), "a value", 0))
+        return self._select(Selected(name, (cells.hashed(self._cell(name)),), "a value", 0))
 
     def labels(self, name: str) -> dict[int, Label] | None:
         """A column's different values, by their hashes. None if there are more than `MOST_LABELS`."""
-        both = f"{self._hash(name)}, {cells.text(self._cell(name))}"
+        cell = self._cell(name)
+        both = f"{cells.hashed('#1')}, {cells.text('#1')}"
         pairs = self._query(
-            lambda rows: rows.filter(self._filled).select(both).distinct().limit(MOST_LABELS + 1).fetchall()
+            lambda rows: (
+                rows.filter(self._filled).select(cell).distinct().limit(MOST_LABELS + 1).select(both).fetchall()
+            )
         )
-        return {key or 0: as_label(text, self.decimal) for key, text in pairs} if len(pairs) <= MOST_LABELS else None
+        return {key: as_label(text, self.decimal) for key, text in pairs} if len(pairs) <= MOST_LABELS else None
 
     def read(self) -> None:
-        """Read the selected columns, without the rows that are empty or that repeat the header."""
-        types = {0: "ubigint", -1: "tinyint"}
+        """Read the selected columns, without the rows that are empty, repeat the header or give totals."""
+        types: dict[float, str] = {0: "ubigint", -1: "tinyint"}
         columns = [
-            f"coalesce(({expression})::{types.get(column.blank, 'double')}, '{column.blank}')"  # type: ignore[call-overload]
+            f"coalesce(({expression})::{types.get(column.blank, 'double')}, '{column.blank}')"
             for column in self._selected
             for expression in column.expressions
         ]
@@ -189,7 +197,7 @@ class TableReader:
             other = "," if self.decimal == "." else "."
             if re.fullmatch(r"[-+\d., ]+", text) and other in text:
                 problem += f" The table is read with '{self.decimal}' for decimals, which demos.decimal can change."
-            elif not text.startswith("#") and as_label(text) != "":
+            elif not text.startswith("#") and text.lower().strip("+-") not in ("nan", "inf"):
                 problem += " If an observation's column holds categories, list it in demos.columns.categories."
         if count > 1:
             problem += f" {count - 1:,} more in that column are wrong."
@@ -202,15 +210,19 @@ class TableReader:
 
     @property
     def _filled(self) -> str:
-        """The SQL condition for a row of data: one of the used cells holds something other than its column's name."""
+        """The SQL condition for a row of data: one of the used cells holds something other than its column's name.
+
+        A row of totals, which says so in its first cell and has no action, is none.
+        """
         names = [self._duckdb.ConstantExpression(name) for name in self.names]
         tests = (
-            f"trim(#{index + 1}, ' \t\xa0\ufeff') not in ('', {names[index]})"
+            f"trim(#{index + 1}) not in ('', '\xa0', '\t', {names[index]}, '\ufeff' || {names[index]})"
             if self._types[index] == "VARCHAR"
             else f"#{index + 1} is not null"
             for index in sorted(self._used)
         )
-        return f"coalesce({' or '.join(tests)}, false)"
+        is_total = f"when {self._action} is null and lower(trim(#1::varchar, ' :')) in {_TOTALS} then false"
+        return f"case {is_total} {' '.join(f'when {test} then true' for test in tests)} else false end"
 
     def _cells_with_marks(self, name: str) -> list[str]:
         """Some of a column's cells with a point or a comma, from all rows. Those that show the decimal mark lead."""
@@ -244,10 +256,6 @@ class TableReader:
 
     def _cell(self, name: str) -> str:
         return f"#{self.index_of(name) + 1}"
-
-    def _hash(self, name: str) -> str:
-        text = cells.text(self._cell(name))
-        return f"case when {text} is not null then hash({text}) end"
 
     def _select(self, column: Selected) -> Selected:
         if column not in self._selected:

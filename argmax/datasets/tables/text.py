@@ -17,7 +17,8 @@ from argmax.importing import require_extra
 SEPARATORS = ",;\t| "
 MOST_TITLE_LINES = 200  # above the header
 BLOCK_BYTES = 2**23  # how much of a file is in memory at once
-_BLANK_LINE = re.compile(r"\n[ \xa0]+(?=\n|\Z)")
+_BLANK_LINE = re.compile(r"\n(?:[ \xa0]+|```)(?=\n|\Z)")  # or the end of a block of Markdown
+_HAS_A_VALUE = re.compile(r"\d|true|false", re.IGNORECASE)
 
 
 class Header(NamedTuple):
@@ -54,9 +55,15 @@ class CsvText:
         self._source = source
         first = next(blocks, "")
         self.header = find_header(first, wanted)
+        *_, rows = first.split("\n", self.header.line)
+        below, _, rest = rows.partition("\n")
+        if first.count("\n") < self.header.line:
+            rows = ""
+        elif not (below.count(self.header.quote) % 2 or _HAS_A_VALUE.search(below)):
+            rows = "\n" + rest  # it gives the columns' units, since every step has a reward
         self.is_evened = False
         with path.open("w", encoding="utf-8", newline="") as file:
-            file.write("".join(first.split("\n", self.header.line)[self.header.line :]))
+            file.write(rows)
             file.writelines(blocks)
 
     def row_number(self, index: int) -> int:
@@ -150,7 +157,10 @@ def sheet_blocks(path: Path, sheet: str | None, wanted: Sequence[str]) -> Iterat
                         f"demos.columns.sheet: {path} has no '{sheet}'.{did_you_mean(sheet, names)} It has {names}."
                     )
                 names = [names[found[0]]]
-            texts = [_as_csv(workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)) for name in names]
+            texts = [
+                _as_csv(workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False))
+                for name in names
+            ]
     except calamine.CalamineError as error:
         raise ArgmaxError(f"cannot read {path}: {error}.") from error
     matches = [find_header(text, wanted).matches for text in texts]

@@ -30,6 +30,8 @@ class Schema:
         Other columns are ignored. With `loosely`, all the columns are known to be for these fields. Then `obs_stock`
         stands for `stock` too, and a last field without a column gets those that are left.
         """
+        if set(self.names) <= set(columns):
+            return [[name] for name in self.names]
         found = [[columns[index] for index in same_names(name, columns)] for name in self.names]
         for name, same in zip(self.names, found, strict=True):
             if len(same) > 1:
