@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from argmax.envs.encoding.fields import FieldBox
 from argmax.envs.encoding.spaces import LARGEST_OBSERVATION, Space, build_space, describe_space
 from argmax.envs.running_statistics import Statistics
 from argmax.envs.wrappers.layers import STATISTICS_KINDS
@@ -15,7 +16,7 @@ from argmax.storage.archive import check_format, read_archive, reading, write_ar
 from argmax.version import VERSION
 
 KIND = "policy"
-FORMAT = 1
+FORMAT = 2  # 2 has observations with categories or offsets. A policy without those is still written as 1.
 WEIGHTS = "weights/"
 STATISTICS = "statistics/"
 LARGEST_EXPANSION = 20  # Argmax does not compress weights, and they hardly shrink
@@ -45,9 +46,10 @@ class SavedPolicy:
 
 def write_policy(path: PathOrFile, policy: SavedPolicy) -> None:
     """Write a policy file, to a path or to an open file."""
+    space = policy.observation_space
     meta = {
         "kind": KIND,
-        "format": FORMAT,
+        "format": FORMAT if isinstance(space, FieldBox) and not space.is_plain else 1,
         "argmax": VERSION,
         "observation_space": describe_space(policy.observation_space),
         "action_space": describe_space(policy.action_space),

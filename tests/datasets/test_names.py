@@ -1,5 +1,8 @@
 """Whatever has a name is matched by it: columns, a Dict's keys, categories, actions and masks."""
 
+import json
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import onnxruntime
@@ -13,6 +16,7 @@ from argmax.datasets.loading import load_demonstrations
 from argmax.datasets.settings import DemoSettings
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import build_space
+from argmax.storage.archive import read_archive
 from tests.toys import warnings_in
 
 NOON = 1_750_000_000
@@ -191,3 +195,28 @@ def test_a_dicts_keys_may_be_in_another_order_in_a_policy_or_a_recording():
     recorded = argmax.record(lambda observation: 0, 1, env=Harbour(("wind", "rain")))
     agent = argmax.agents.CQL(Harbour().observation_space, Harbour.action_space, demos=recorded, engine="eager")
     assert agent.core.dataset.demonstrations.observations.tolist() == [[40, 1]]
+
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+
+def test_a_policy_and_data_of_format_2_open_whole():
+    expected = json.loads((FIXTURES / "policy-format-2/expected.json").read_text())
+    agent = argmax.load(FIXTURES / "policy-format-2/policy.npz")
+    np.testing.assert_allclose(agent.q_values(expected["observations"]), expected["q_values"], atol=1e-5)
+    assert argmax.Demonstrations.load(FIXTURES / "policy-format-2/demos.npz").observations[1].tolist() == [
+        3,
+        -5,
+        0,
+        1,
+        0,
+    ]
+    agent.save("again.npz")
+    assert read_archive(Path("again.npz"), "")[0]["format"] == 2
+
+
+def test_a_released_tables_policy_takes_its_columns_by_name():
+    expected = json.loads((FIXTURES / "table-0.2.0/expected.json").read_text())["q_values"]
+    agent = argmax.load(FIXTURES / "table-0.2.0/policy.npz")
+    for batch in ([[3, 4.5]], pd.DataFrame({"price": [4.5], "stock": [3]})):
+        np.testing.assert_allclose(agent.q_values(batch), expected, atol=1e-5)

@@ -92,7 +92,7 @@ def test_the_wrong_kind_of_file_and_a_newer_format_are_named():
     with pytest.raises(ArgmaxError, match="not a policy file: it holds demonstrations"):
         argmax.load(FIXTURES / "demos.npz")
     meta, arrays = read_archive(FIXTURES / "run/last.npz", "")
-    write_archive(Path("new.npz"), meta | {"format": 2}, arrays)
+    write_archive(Path("new.npz"), meta | {"format": 3}, arrays)
     with pytest.raises(ArgmaxError, match="Upgrade"):
         argmax.load("new.npz")
 
