@@ -76,6 +76,12 @@ def test_a_tables_policy_takes_its_values_by_name_in_every_form():
         assert argmax.evaluate(agent, 2, env=env, epsilon=0).mean_return == expected[0].argmax()
 
 
+def test_numbered_columns_are_names_only_if_the_tables_were():
+    for names, expected in ((["1", "0"], [[11, 10]]), (["wind", "rain"], [[10, 11]])):
+        encoding = ObservationEncoding(spaces.Box(0, 99, (2,)), columns=names)
+        assert encoding.encode(pd.DataFrame([[10, 11]])).tolist() == expected
+
+
 def test_a_dicts_agent_takes_a_data_frame():
     agent = argmax.agents.DQN(Harbour().observation_space, Harbour.action_space, engine="eager")
     np.testing.assert_array_equal(agent.q_values(LOG[:1]), agent.q_values([Harbour().reset()[0]]))

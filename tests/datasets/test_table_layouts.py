@@ -99,6 +99,13 @@ def test_a_named_time_sorts_shuffled_rows_and_a_countdown_sorts_nothing():
     assert read(STEPS.assign(time=-STEPS.x, end=[0, 0, 1, 0, 0, 1])).observations[0].tolist() == [1]
 
 
+def test_episode_values_that_may_have_been_used_again_get_a_warning_and_interleaved_ones_do_not(caplog):
+    read(STEPS.assign(e=[7, 8] * 3))
+    assert not warnings_in(caplog)
+    read(pd.concat([STEPS, STEPS]))
+    assert "have been joined, into 2 episodes" in warnings_in(caplog)[0]
+
+
 def test_a_closing_row_gives_its_episodes_final_observation():
     table = STEPS.assign(a=[0, 1, None, 1, 0, None], r=[1, 2, None, 3, 4, None], end=[0, 0, 1, 0, 0, None])
     for logged in (read(table), read(table, episode=None)):

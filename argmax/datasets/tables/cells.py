@@ -6,7 +6,7 @@ Rare forms stand within a CASE, since DuckDB otherwise works out their repeated 
 
 import collections
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 DAY_FIRST = "%d/%m/"
 MONTH_FIRST = "%m/%d/"
@@ -105,6 +105,11 @@ def are_arrays(texts: Iterable[str]) -> bool:
 def are_times(texts: Iterable[str]) -> bool:
     """Whether most of a column's different cells are dates or times."""
     return _are_mostly(texts, lambda cell: _TIME.fullmatch(cell) and not re.fullmatch(r"\d+(\.\d{3})+", cell))
+
+
+def are_dates(texts: Sequence[str]) -> bool:
+    """Whether most of a column's different cells are dates, with or without a time of day."""
+    return are_times(texts) and _are_mostly(texts, re.compile(_DATE).match)
 
 
 def are_names(texts: Iterable[str]) -> bool:

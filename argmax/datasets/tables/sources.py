@@ -95,10 +95,9 @@ def open_source(
         patterns = [glob.escape(str(file.absolute())) for file in _parquet_files(path)]
         rows = connection.read_parquet(patterns, hive_partitioning=path.is_dir(), union_by_name=True)
         return Source(str(path), rows, list(rows.columns))
+    sheet = settings.columns.sheet if settings.columns else None
     is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
-    blocks = (
-        sheet_blocks(path, settings.columns and settings.columns.sheet, wanted) if is_workbook else csv_blocks(path)
-    )
+    blocks = sheet_blocks(path, sheet, wanted) if is_workbook else csv_blocks(path)
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)), "rows.csv")
     return _TextSource(str(path), CsvText(blocks, wanted, str(path), scratch), connection)
 

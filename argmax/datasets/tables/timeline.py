@@ -28,6 +28,7 @@ TIME_NAMES = (
     "unix time",
     "created at",
 )
+LONG_STRETCH = 3  # rows of one episode on end, on average
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Clock(NamedTuple):
 
     column: Selected
     can_sort: bool
+    has_dates: bool = False
 
 
 def select_clocks(table: TableReader, names: ColumnSettings) -> list[Clock]:
@@ -53,11 +55,12 @@ def select_clocks(table: TableReader, names: ColumnSettings) -> list[Clock]:
         if not name or same_names(name, table.names) != [index]:
             continue
         can_sort = " ".join(words(name)) in STEP_NAMES
-        if cells.are_times(table.sample(name)):
-            clocks.append(Clock(table.times(name), can_sort))
+        texts = table.sample(name)
+        if cells.are_dates(texts):
+            clocks.append(Clock(table.times(name), can_sort, has_dates=True))
         elif index not in used and (can_sort or " ".join(words(name)) in TIME_NAMES) and not table.holds_arrays(name):
-            clocks.append(Clock(table.numbers(name), can_sort))
-    return sorted(clocks, key=lambda clock: not clock.can_sort)
+            clocks.append(Clock(table.times(name) if cells.are_times(texts) else table.numbers(name), can_sort))
+    return sorted(clocks, key=lambda clock: (not clock.can_sort, not clock.has_dates))
 
 
 def order_of_rows(
@@ -71,7 +74,7 @@ def order_of_rows(
         ends: Whether each row is marked as the last of its episode.
     """
     count = len(ends)
-    rows = _grouped(episodes)
+    rows = _grouped(table.title, episodes, ends, is_named)
     # Whether a row and the next are surely of one episode, whichever way time runs.
     is_pair = ~(ends[1:] | ends[:-1]) if episodes is None else np.diff(episodes[rows]) == 0
     verdict = _verdict_of_ends(ends[rows], is_pair) if episodes is not None else 0
@@ -87,18 +90,18 @@ def order_of_rows(
         if not falls or (verdict > 0 and not is_named):
             continue
         if not rises:
-            logger.info("%s is sorted newest first by '%s', and is read from its end.", table.title, clock.column.name)
+            is_sure = clock.can_sort or clock.has_dates or verdict < 0
+            doubt = "" if is_sure else " If that column counts down, name one that counts up in demos.columns.time."
+            message = "%s is sorted newest first by '%s', and is read from its end.%s"
+            logger.log(logging.INFO if is_sure else logging.WARNING, message, table.title, clock.column.name, doubt)
             return np.arange(count)[rows][::-1]
-        if (
-            clock.can_sort
-            and (order := _sorted(times, episodes, is_backwards=falls > rises, has_ties=is_named)) is not None
-        ):
+        if clock.can_sort and (order := _sorted(times, episodes)) is not None:
             logger.info("The rows of %s are sorted by '%s'.", table.title, clock.column.name)
             return order
         if is_named:
             raise ArgmaxError(
                 f"{table.title}: the times in '{clock.column.name}' go back and repeat, so they give no one order. "
-                "Name the column that tells the episodes apart in demos.columns.episode."
+                "Give each episode a value of its own, in the column that demos.columns.episode names."
             )
     if verdict < 0 and not is_named:
         logger.info("%s has each episode's end first, and so is read from its end.", table.title)
@@ -106,14 +109,25 @@ def order_of_rows(
     return rows
 
 
-def _grouped(episodes: np.ndarray | None) -> np.ndarray | slice:
-    """The rows with each episode's together and in their order, since a log may have several going on at once."""
+def _grouped(title: str, episodes: np.ndarray | None, ends: np.ndarray, has_times: bool) -> np.ndarray | slice:
+    """The rows with each episode's together and in their order, since a log may have several going on at once.
+
+    Those alternate quickly. Long stretches with one value may be separate episodes, and so get a warning, unless
+    `ends` marks where each stops, or the user has named a time.
+    """
     if episodes is None:
         return slice(None)
     starts = np.flatnonzero(np.append(True, episodes[1:] != episodes[:-1]))
     _, firsts, numbers = np.unique(episodes[starts], return_index=True, return_inverse=True)
     if len(firsts) == len(starts):
         return slice(None)
+    if len(episodes) >= LONG_STRETCH * len(starts) and not (has_times or ends[starts[1:] - 1].all()):
+        logger.warning(
+            "%s: stretches of rows with the same episode have been joined, into %s episodes. If that column's values "
+            "are used again for other episodes, give each episode a value of its own.",
+            title,
+            f"{len(firsts):,}",
+        )
     return np.argsort(np.repeat(firsts[numbers], np.diff(starts, append=len(episodes))), kind="stable")
 
 
@@ -157,13 +171,12 @@ def ambiguous_dates(table: TableReader, column: Selected) -> ArgmaxError:
     )
 
 
-def _sorted(times: np.ndarray, episodes: np.ndarray | None, is_backwards: bool, has_ties: bool) -> np.ndarray | None:
-    """The rows by episode and then by time, or None if times repeat. With episodes, `has_ties` allows that."""
-    places = np.arange(len(times))
+def _sorted(times: np.ndarray, episodes: np.ndarray | None) -> np.ndarray | None:
+    """The rows by episode and then by time, or None if times repeat."""
     firsts = np.zeros(len(times), np.intp)
     if episodes is not None:
         _, starts, numbers = np.unique(episodes, return_index=True, return_inverse=True)
         firsts = starts[numbers]
-    order = np.lexsort((-places if is_backwards else places, times, firsts))
+    order = np.lexsort((times, firsts))
     is_tied = (np.diff(times[order]) == 0) & (np.diff(firsts[order]) == 0)
-    return None if is_tied.any() and not (has_ties and episodes is not None) else order
+    return None if is_tied.any() else order

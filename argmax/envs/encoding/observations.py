@@ -169,7 +169,7 @@ class ObservationEncoding:
         assert self.schema
         if self.is_composite and not is_from_pandas(observations):
             return observations
-        if (columns := named_columns(observations)) is None:
+        if (columns := self.schema.columns_of(observations)) is None:
             return observations
         values = [
             field.numbers(part) for field, part in zip(self.schema.fields, self.schema.values(columns), strict=True)

@@ -1,7 +1,7 @@
 """`Schema`: the one way from named values to a network's inputs, whether from a Dict, a table or a DataFrame."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,16 @@ class Schema:
             )
         return found
 
+    def columns_of(self, batch: Any) -> Columns | None:
+        """A batch by the names of its columns, or None if it has none.
+
+        The numbers that pandas gives to unnamed columns are names only if the fields are called so too.
+        """
+        columns = named_columns(batch)
+        if columns and all(isinstance(name, int) for name in columns) and not all(map(str.isdigit, self.names)):
+            return None
+        return columns
+
     def values(self, columns: Columns) -> list[Any]:
         """Each field's values in a batch that is given by name."""
         return [
@@ -67,7 +77,7 @@ class Schema:
 
     def encode(self, observations: Any) -> np.ndarray:
         """Turn a batch into inputs of float32. Its values are taken by name if they have names, and else in order."""
-        columns = named_columns(observations)
+        columns = self.columns_of(observations)
         if columns is None and self._is_plain:
             with contextlib.suppress(ArgmaxError):  # dates and nested arrays take the longer way
                 return np.ascontiguousarray(as_numbers(observations, (self.size,)), np.float32)
@@ -99,7 +109,7 @@ class Schema:
         if rows.ndim and rows.size == len(rows) * self.size:
             rows = rows.reshape(len(rows), self.size)
         if rows.shape[1:] != (self.size,):
-            is_single = np.iterable(observations) and len(observations) == self.size
+            is_single = isinstance(observations, Sized) and len(observations) == self.size
             raise ArgmaxError(
                 f"observations should be of shape ({self.size},) each, with {short_repr(self.names)} in that order or "
                 f"by name, unlike {short_repr(observations)}."
@@ -112,7 +122,7 @@ def named_columns(batch: Any) -> Columns | None:
     """A batch of observations by the names of its columns, or None if it has no names.
 
     It may be a DataFrame, a structured array, a dictionary of columns, or a list of dictionaries, Series or named
-    tuples. A nested dictionary's names are joined by dots. The numbers that pandas gives to unnamed columns are none.
+    tuples. A nested dictionary's names are joined by dots.
     """
     if isinstance(batch, np.ndarray) and not batch.dtype.hasobject and not batch.dtype.names:
         return None
@@ -144,10 +154,10 @@ def _by_name(thing: Any) -> dict[Any, Any] | None:
         names = list(thing.keys())
         if len(set(names)) < len(names):
             raise ArgmaxError(f"two columns have the same name, among {short_repr(names)}. Rename one of them.")
-        return None if names == list(range(len(names))) else dict(thing.items())
+        return dict(thing.items())
     if not isinstance(thing, Mapping):
         return None
-    found = {}
+    found: dict[Any, Any] = {}
     for name, value in thing.items():
         if isinstance(value, Mapping):
             found |= {f"{name}.{key}": part for key, part in (_by_name(value) or {}).items()}

@@ -8,7 +8,7 @@ from argmax.agents.preset_agents import build_agent
 from argmax.config.schema import RunConfig
 from argmax.plugs.resolver import PlugResolver
 from argmax.training.driver.step_loop import LocalSource, StepLoop
-from argmax.training.train import LearningProblem
+from argmax.training.problem import LearningProblem
 
 TIMING_SECONDS = 2.0  # how long each measurement goes on
 FILLING_STEPS = 32  # the steps that each environment takes before the first update
