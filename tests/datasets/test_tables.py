@@ -1,5 +1,6 @@
 """Logged data in CSV and Parquet files."""
 
+import functools
 import gzip
 from pathlib import Path
 
@@ -39,6 +40,11 @@ def test_a_clean_table_by_hand():
     assert (logged.terminated.tolist(), logged.truncated.tolist()) == ([0, 1, 0, 0], [0, 0, 0, 1])
 
 
+@functools.cache
+def clean_arrays():
+    return read().arrays()
+
+
 SAVED_AS = {
     "a byte order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "semicolons": CLEAN.replace(",", ";"),
@@ -69,7 +75,7 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("how", SAVED_AS)
 def test_a_table_as_spreadsheets_save_it_reads_like_a_clean_one(how):
-    assert_same(read(SAVED_AS[how]).arrays(), read().arrays())
+    assert_same(read(SAVED_AS[how]).arrays(), clean_arrays())
 
 
 def test_decimal_commas_gzip_and_parquet():

@@ -82,7 +82,7 @@ def holds_categories(table: TableReader, name: str, declared: Sequence[str]) -> 
         return False
     labels = table.labels(name)
     if labels is None:
-        return not has_long_ids
+        return bool(texts) and not has_long_ids
     if has_long_ids:
         ids = [label for label in labels.values() if isinstance(label, int)]
         return len(set(map(float, ids))) < len(ids)
