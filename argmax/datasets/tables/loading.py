@@ -12,7 +12,7 @@ from argmax.datasets.settings import ColumnSettings, DemoSettings
 from argmax.datasets.tables import cells
 from argmax.datasets.tables.actions import read_actions, read_masks
 from argmax.datasets.tables.episodes import Rows, as_demonstrations
-from argmax.datasets.tables.observations import ObservationColumn, field_for, holds_categories
+from argmax.datasets.tables.observations import ObservationColumn, field_for, fitting_float32, holds_categories
 from argmax.datasets.tables.reader import Selected, TableReader
 from argmax.datasets.tables.timeline import order_of_rows, select_clocks
 from argmax.envs.encoding.actions import ActionEncoding
@@ -68,7 +68,10 @@ def _read_rows(
     flags = [table.flags(name) if name else None for name in (names.terminated, names.truncated)]
     masks = {name: table.flags(name) for name in names.action_mask or ()}
     clocks = select_clocks(table, names)
-    table.read()
+    spaces = [encoding and encoding.space, start and start.observation_space]
+    has_offsets = any(field.offsets for space in spaces if isinstance(space, FieldBox) for field in space.fields)
+    narrow = [] if has_offsets else fitting_float32(table, now + later)
+    table.read([column for column in narrow if all(clock.column != column for clock in clocks)])
 
     is_closing = (table.peek(action)[:, 0] == 0) & (np.nan_to_num(table.peek(reward)[:, 0]) == 0)
     terminated, truncated = (

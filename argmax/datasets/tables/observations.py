@@ -46,13 +46,14 @@ class ObservationColumn:
                 f"{table.title}: the column '{name}' has more than {MOST_LABELS:,} different values, and each category "
                 "is one input of the network. Group the rare ones, or leave the column out."
             )
+        self.holds_numbers = not (is_category or self._is_time)
         select = table.hashes if is_category else table.times if self._is_time else table.numbers
-        self._selected: Selected = select(name)
+        self.selected: Selected = select(name)
 
     def values(self, optional: np.ndarray | None = None) -> Values:
         """The column's values, once the table is read. The rows in `optional` may lack them, and then have NaN."""
         table = self._table
-        column = self._selected
+        column = self.selected
         if self._labels is not None:
             hashes = np.array(sorted(self._labels), np.uint64)
             indices = np.searchsorted(hashes, table.peek(column)).astype(np.int16)
@@ -87,6 +88,19 @@ def holds_categories(table: TableReader, name: str, declared: Sequence[str]) -> 
         ids = [label for label in labels.values() if isinstance(label, int)]
         return len(set(map(float, ids))) < len(ids)
     return cells.are_names(str(label) for label in labels.values() if label != "")
+
+
+def fitting_float32(table: TableReader, columns: Sequence[ObservationColumn]) -> list[Selected]:
+    """The columns of numbers among these if none of them will need an offset, and else none. They take half the memory.
+
+    The first rows show it, since later ones can only widen a column's range. They must vary, or be zero.
+    """
+    numbers = [column.selected for column in columns if column.holds_numbers]
+    first = table.first_numbers(numbers) if numbers else np.zeros((0, 0))
+    first = first[np.isfinite(first).all(axis=1)] if first.size else first
+    if not first.size or Field.fitted("", first).offsets or ((np.ptp(first, axis=0) == 0) & (first[0] != 0)).any():
+        return []
+    return numbers
 
 
 def field_for(column: Values, later: Values | None) -> Field:

@@ -154,14 +154,21 @@ class TableReader:
         )
         return {key: as_label(text, self.decimal) for key, text in pairs} if len(pairs) <= MOST_LABELS else None
 
-    def read(self) -> None:
-        """Read the selected columns, without the rows that are empty, repeat the header or give totals."""
+    def first_numbers(self, columns: Sequence[Selected]) -> np.ndarray:
+        """Some selected columns of numbers in the first rows, side by side, with NaN for any wrong cell."""
+        query = ", ".join(expression for column in columns for expression in column.expressions)
+        return np.array(self._query(lambda rows: rows.limit(SAMPLE_ROWS).select(query).fetchall()), float)
+
+    def read(self, in_float32: Sequence[Selected] = ()) -> None:
+        """Read the selected columns, without the rows that are empty, repeat the header or give totals.
+
+        Numbers are float64, except in the columns `in_float32`.
+        """
         types: dict[float, str] = {0: "ubigint", -1: "tinyint"}
-        columns = [
-            f"coalesce(({expression})::{types.get(column.blank, 'double')}, '{column.blank}')"
-            for column in self._selected
-            for expression in column.expressions
-        ]
+        columns = []
+        for column in self._selected:
+            kind = types.get(column.blank, "float" if column in in_float32 else "double")
+            columns += [f"coalesce(try_cast({value} as {kind}), '{column.blank}')" for value in column.expressions]
         query = ", ".join(f"{column} as c{index}" for index, column in enumerate([self._filled, *columns]))
         self._is_filled, *arrays = map(np.asarray, self._query(lambda rows: rows.select(query).fetchnumpy()).values())
         if not self._is_filled.any():

@@ -38,8 +38,8 @@ class Field:
     @staticmethod
     def fitted(name: str, values: np.ndarray) -> "Field":
         """The field for numbers of shape (rows, size), with offsets if float32 would merge them, as Unix times."""
-        low = values.min(axis=0)
-        high = values.max(axis=0)
+        low = values.min(axis=0).astype(float)
+        high = values.max(axis=0).astype(float)
         distance = np.maximum(low, -high)
         is_far = (distance >= EXACT_IN_FLOAT32) | ((high > low) & (distance > FAR_FROM_ZERO * (high - low)))
         offsets = np.where(is_far, low / 2 + high / 2, 0).tolist() if is_far.any() else ()
