@@ -53,7 +53,9 @@ def as_path_or_file(file: Any, what: str = "path") -> PathOrFile:
 
 def decode_text(raw: bytes) -> str:
     """Decode a text file that a user has saved in any of `TEXT_ENCODINGS`. The result is empty if none of them fits."""
-    return str(charset_normalizer.from_bytes(raw, cp_isolation=TEXT_ENCODINGS, threshold=math.inf).best() or "")
+    matches = charset_normalizer.from_bytes(raw, cp_isolation=TEXT_ENCODINGS, threshold=math.inf)
+    # The library ranks by how much the text looks like prose, and so can put Windows-1252 above valid UTF-8.
+    return str(min(matches, key=lambda match: match.encoding != "utf_8" or b"\0" in raw, default=""))
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Writes an agent's network for other programs, as ONNX or as Chainer weights."""
 
+import io
 import logging
 from os import PathLike
 
@@ -39,5 +40,7 @@ def export(agent: Agent | str | PathLike[str], path: str | PathLike[str]) -> Non
         elif suffix == ".npz":
             chainer.serializers.save_npz(file, agent.core.policy.network)
         else:
-            with require_extra("h5py", "hdf5", "Exporting to HDF5").File(file, "w") as group:
+            contents = io.BytesIO()  # h5py crashes if a write to its file fails
+            with require_extra("h5py", "hdf5", "Exporting to HDF5").File(contents, "w") as group:
                 chainer.serializers.HDF5Serializer(group).save(agent.core.policy.network)
+            file.write(contents.getbuffer())

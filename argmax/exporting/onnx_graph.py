@@ -190,7 +190,7 @@ def _normalized(graph: OnnxGraph, x: str, policy: Policy) -> str:
     if statistics is None or statistics.epsilon is None:
         return graph.add("Cast", x, to=onnx.TensorProto.FLOAT)
     mean = np.broadcast_to(statistics.mean, space.shape)
-    std = np.broadcast_to(np.sqrt(statistics.var + statistics.epsilon), space.shape)
+    std = np.broadcast_to(np.sqrt(statistics.for_playing().var + statistics.epsilon), space.shape)
     x = graph.add("Sub", graph.add("Cast", x, to=onnx.TensorProto.DOUBLE), graph.constant(mean))
     return graph.add("Cast", graph.add("Div", x, graph.constant(std)), to=onnx.TensorProto.FLOAT)
 
@@ -217,7 +217,7 @@ def _statistics_metadata(policy: Policy) -> dict[str, str]:
     statistics = policy.statistics.get(OBSERVATION_STATISTICS)
     if statistics is None or statistics.epsilon is not None:
         return {}
-    found = {"observation_mean": statistics.mean, "observation_variance": statistics.var}
+    found = {"observation_mean": statistics.mean, "observation_variance": statistics.for_playing().var}
     logger.warning(
         "The ONNX model takes observations as the last wrapper gives them, since NormalizeObservation may not be the "
         "last to change them. Its statistics are in the model's metadata, as %s.",

@@ -45,6 +45,7 @@ def failure(capsys, size, command):
     "command",
     [
         "export run --out out.npz",
+        "export run --out out.h5",
         "record run --episodes 1 --out out.npz",
         "share run ada/poles --out out",
         "evaluate run --episodes 40 --csv scores.csv",

@@ -248,3 +248,9 @@ def test_init_from_does_not_swap_named_actions_in_silence(caplog):
 def test_the_logits_of_behaviour_cloning_do_not_depend_on_the_rewards_scale():
     plain, scaled = (cloned([], **{"agent.reward_scale": scale}).agent for scale in (1, "auto"))
     np.testing.assert_array_equal(plain.q_values([[1000, 2.5]]), scaled.q_values([[1000, 2.5]]))
+
+
+def test_valid_utf_8_is_never_taken_for_windows_1252():
+    contents = "day\tnote\tstock\n0\t€\t0.3\n"
+    columns = {"observation": "day", "action": "note", "reward": "stock", "episode": None, "terminated": None}
+    assert read(contents, columns=columns).meta["action_space"]["labels"] == ["€"]

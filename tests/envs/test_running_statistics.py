@@ -259,6 +259,10 @@ def test_a_number_that_was_constant_stays_at_0_when_it_moves():
     env.set_wrapper_attr("fee", 4.0)
     np.testing.assert_allclose(env.reset(seed=0)[0], [usual[0], 0], atol=1e-6)
     assert abs(usual[0]) > 0.3
+    argmax.export(agent, "model.onnx")
+    raw = np.float32([[env.unwrapped.shown[-1], 4.0]])
+    (found,) = onnxruntime.InferenceSession("model.onnx").run(None, {"observations": raw})
+    np.testing.assert_allclose(found, agent.q_values([usual]), atol=1e-5)
 
 
 def test_actors_that_each_leave_another_tasks_statistics_behind_do_not_bring_them_back():
