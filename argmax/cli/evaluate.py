@@ -54,13 +54,14 @@ def run(arguments: argparse.Namespace) -> None:
         from argmax.storage.run_folder import RunFolder
 
     options = {"seed": arguments.seed, "epsilon": arguments.epsilon, "max_steps": arguments.max_steps}
-    rows: list[list[Any]] = [["policy", "episode", "return", "length", "truncated"]]
+    rows: list[list[Any]] = [["policy", "episode", "return", "length", "truncated", "same_as"]]
     for policy in RunFolder(as_path(arguments.policy)).policies() if arguments.all else [arguments.policy]:
         with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
             agent = load(policy, arguments.device, trust=arguments.trust, overrides=arguments.overrides)
             _write_filters_and_video(agent, arguments, options)
             result = evaluate(agent, arguments.episodes, **options)
         fields = {"policy": str(policy), "mean_return": result.mean_return, "std_return": result.std_return}
+        fields |= {"distinct_episodes": result.distinct_episodes, "interval": result.interval}
         text = f"{policy}: {result}" if arguments.all else str(result)
         print(json.dumps(fields | dataclasses.asdict(result)) if arguments.json else text, flush=True)
         rows += [[Path(policy).name, n, *row] for n, row in enumerate(zip(*dataclasses.astuple(result), strict=True))]

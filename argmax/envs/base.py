@@ -73,6 +73,11 @@ class Environments(ABC):
     reseed_every: int | None = 1000
     """The fewest steps between seeded resets, which are costly. None if the environments cannot be reset singly."""
 
+    may_go_through_cases = False
+    """Whether these are separate copies of an environment that may keep its own place in a list of test cases."""
+    goes_through_cases = False
+    """Whether each environment is known to start its episodes in an order of its own, whatever the seeds."""
+
     observations: np.ndarray
     """The current encoded observations, with a row for each environment."""
     masks: np.ndarray | None = None
@@ -114,6 +119,13 @@ class Environments(ABC):
     @abstractmethod
     def close(self) -> None:
         """Close the environments, and free their threads or processes."""
+
+    def set_autoreset(self, is_on: bool) -> None:  # noqa: B027
+        """Say whether an environment whose episode ends starts the next by itself, as it does at first.
+
+        If not, it waits for `reset`, and its row means nothing meanwhile. Atari games, and vector environments whose
+        parts are out of reach, always start the next.
+        """
 
     def rest(self, rows: Collection[int]) -> None:  # noqa: B027
         """Allow the environments in `rows` to skip their steps, which are not wanted until their next reset."""

@@ -7,6 +7,7 @@ from pydantic import Field
 from argmax.envs.settings import PROTOCOLS, AtariSettings, ChosenKeys, EnvSettings, History, WrapperSettings
 from argmax.settings.arguments import Arguments
 from argmax.settings.base import Settings
+from argmax.settings.facts import CHANGES_RETURN
 from argmax.settings.validation import validate
 from argmax.settings.values import ONE_OR_LIST, PositiveCount
 
@@ -16,15 +17,15 @@ class EnvChanges(Settings):
 
     shorthand: ClassVar[str | None] = "id"
 
-    id: Annotated[str, Field(min_length=1)] | None = None
-    kwargs: Arguments = {}
-    wrappers: Annotated[list[WrapperSettings] | None, ONE_OR_LIST] = None
+    id: Annotated[Annotated[str, Field(min_length=1)] | None, CHANGES_RETURN] = None
+    kwargs: Annotated[Arguments, CHANGES_RETURN] = {}
+    wrappers: Annotated[list[WrapperSettings] | None, ONE_OR_LIST, CHANGES_RETURN] = None
     num_envs: Annotated[PositiveCount, Field(le=65_536)] | None = None
     subprocess: bool | None = None
     history: History | None = None
     keys: Annotated[ChosenKeys | None, ONE_OR_LIST] = None
     action_mask: bool | None = None
-    atari: dict[str, Any] | None = None
+    atari: Annotated[dict[str, Any] | None, CHANGES_RETURN] = None
 
     def over(self, env: EnvSettings) -> EnvSettings:
         """A copy of the settings `env`, with the evaluation's changes. `kwargs` and `atari` change key by key."""

@@ -1,6 +1,6 @@
 """Ordinary Gymnasium environments, stepped one after another in this process."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from argmax.envs.wrappers.adapter import Adapter
 class SerialEnvironments(Environments):
     """Gymnasium environments with the same spaces, which `receive` steps one after another in this process."""
 
+    may_go_through_cases = True
+
     def __init__(self, envs: Sequence[Any], history: int | None = None, masked: bool = True) -> None:
         self.envs = [Adapter(env, masked) for env in ownership.distinct(envs)]
         first = self.envs[0]
@@ -22,6 +24,15 @@ class SerialEnvironments(Environments):
             require_same_space("observation", first.observation_space, env.observation_space, f"environment {number}")
             require_same_space("action", first.action_space, env.action_space, f"environment {number}")
         ownership.claim(self.envs, self)
+        self._autoresets = True
+        self._latest: dict[int, tuple[Any, ...]] = {}  # without autoreset, each environment's latest result of `step`
+        self._resting: set[int] = set()
+
+    def set_autoreset(self, is_on: bool) -> None:
+        self._autoresets = is_on
+
+    def rest(self, rows: Collection[int]) -> None:
+        self._resting = set(rows)
 
     def reset(self, seeds: Mapping[int, int | None]) -> None:
         if len(seeds) == self.count:
@@ -33,6 +44,8 @@ class SerialEnvironments(Environments):
         self._actions = actions
 
     def receive(self) -> Transitions:
+        if not self._autoresets:
+            return self._receive_without_resets()
         decode = self.action_encoding.decode
         results = [env.step(decode(action)) for env, action in zip(self.envs, self._actions.tolist(), strict=True)]
         transitions = self._advance(self._actions, results)
@@ -44,3 +57,11 @@ class SerialEnvironments(Environments):
         ownership.release(self.envs, self)
         for env in self.envs:
             env.close()
+
+    def _receive_without_resets(self) -> Transitions:
+        """Step the environments that are not resting. The row of one that rests repeats an earlier step."""
+        for row, action in enumerate(self._actions.tolist()):
+            if row not in self._resting:
+                self._latest[row] = self.envs[row].step(self.action_encoding.decode(action))
+        filler = next(iter(self._latest.values()))  # for an environment that has taken no step
+        return self._advance(self._actions, [self._latest.get(row, filler) for row in range(self.count)])

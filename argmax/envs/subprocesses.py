@@ -15,7 +15,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 from argmax.envs.base import Environments, T, Transitions
 from argmax.envs.encoding.observations import MASK, ObservationEncoding
 from argmax.envs.vector import VectorEnvironments
-from argmax.envs.wrappers.adapter import Adapter
+from argmax.envs.wrappers.autoreset import VectorAdapter
 from argmax.envs.wrappers.layers import holder_of, layers_of
 from argmax.errors import ArgmaxError, Blame
 
@@ -24,6 +24,7 @@ class WorkerEnvironments(VectorEnvironments):
     """Environments that each step in a worker process, where `make` creates them. Used for `env.subprocess`."""
 
     reseed_every = Environments.reseed_every
+    may_go_through_cases = True
 
     def __init__(self, make: Callable[[], Any], count: int, history: int | None, masked: bool) -> None:
         makers = [functools.partial(_make_in_worker, make, masked)] * count
@@ -38,6 +39,10 @@ class WorkerEnvironments(VectorEnvironments):
                 "workers needs its work under `if __name__ == '__main__':`."
             ) from error
         super().__init__(vector, history, masked)
+
+    def set_autoreset(self, is_on: bool) -> None:
+        with self._reporting_failures_once():
+            self.set_attributes("argmax_autoresets", [is_on] * self.count)
 
     def reset(self, seeds: Mapping[int, int | None]) -> None:
         with self._reporting_failures_once():
@@ -88,7 +93,7 @@ class WorkerEnvironments(VectorEnvironments):
             raise ArgmaxError(f"a worker process died (exit codes by environment: {codes})") from error
 
 
-class _WorkerAdapter(Adapter):
+class _WorkerAdapter(VectorAdapter):
     """The adapter around an environment in a worker process.
 
     It checks each observation before Gymnasium casts it into a batch, and sends only the entries of `info` that survive

@@ -12,6 +12,7 @@ from argmax.envs.encoding.observations import MASK, unbatch
 from argmax.envs.encoding.values import as_flag, as_reward
 from argmax.envs.wrappers.action_masks import MASK_METHOD, split_mask
 from argmax.envs.wrappers.adapter import RAW_REWARD, Adapter, copied
+from argmax.envs.wrappers.autoreset import VectorAdapter
 from argmax.envs.wrappers.layers import REWARD_SCALING_WRAPPERS, holder_of, layers_of, tap_rewards
 
 
@@ -30,7 +31,7 @@ class VectorEnvironments(Environments):
         if isinstance(vector.unwrapped, SyncVectorEnv):
             inner: Any = vector.unwrapped
             bare = [env.env if isinstance(env, Adapter) else env for env in inner.envs]
-            inner.envs = [Adapter(env, masked) for env in ownership.distinct(bare)]
+            inner.envs = [VectorAdapter(env, masked) for env in ownership.distinct(bare)]
             self.envs = inner.envs
         self._read_masks = self._mask_method() if masked else None
         ownership.claim([vector], self)
@@ -41,6 +42,10 @@ class VectorEnvironments(Environments):
         return isinstance(inner, AsyncVectorEnv) and any(
             name in inner.call("__str__")[0] for name in REWARD_SCALING_WRAPPERS
         )
+
+    def set_autoreset(self, is_on: bool) -> None:
+        for env in self.envs:
+            env.argmax_autoresets = is_on
 
     def reset(self, seeds: Mapping[int, int | None]) -> None:
         if self._in_flight:

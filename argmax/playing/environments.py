@@ -61,6 +61,8 @@ def environments_for(agent: Agent, env: Any, count: int, evaluating: bool = True
     environments = make_or_adopt(agent, env, count, resting=True, evaluating=evaluating)
     with environments if _is_made_here(env) else contextlib.nullcontext():
         fit_environments(agent, environments)
+        if isinstance(env, list | tuple):  # the caller's own need not be copies, and each may have its own cases
+            environments.may_go_through_cases = False
         with frozen(environments, agent.core.policy.statistics, restore=not _is_made_here(env)):
             yield environments
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from argmax.agents.acting.actor import require_a_legal_action
+from argmax.agents.acting.actor import Actor, require_a_legal_action
+from argmax.agents.acting.policy import Policy
 from argmax.agents.agent import Agent
 from argmax.agents.overrides import overridden_method
 from argmax.engine.random_streams import derive_seed
@@ -28,11 +29,14 @@ class PlayedStep(NamedTuple):
 
 
 class AgentPlayer:
-    """Chooses an agent's ε-greedy actions. Each episode has its own random stream, so none depends on the others."""
+    """Chooses an agent's ε-greedy actions. Each episode has its own random stream, so none depends on the others.
 
-    def __init__(self, agent: Agent, epsilon: float, seed: int) -> None:
+    `policy` plays in the place of the agent's own, if it is given.
+    """
+
+    def __init__(self, agent: Agent, epsilon: float, seed: int, policy: Policy | None = None) -> None:
         self._agent = agent
-        self._actor = agent.core.new_actor()
+        self._actor = Actor(policy or agent.core.policy, lambda: agent.core.builder.exploration)
         self._epsilon = epsilon
         self._seed = seed
         self._overridden_act = functools.cache(functools.partial(overridden_method, agent, "act"))
@@ -78,7 +82,9 @@ class AgentPlayer:
 def play(envs: Environments, player: Player, episodes: int, seed: int, max_steps: int) -> Iterator[PlayedStep]:
     """Play a number of episodes across the environments, and yield every step. An episode is cut off at `max_steps`.
 
-    Each episode has its own seed and is played to its end, so playing many at once cannot favour short ones.
+    Each episode has its own seed and its one reset, and is played to its end, so playing many at once cannot favour
+    short ones. Of environments that each go through the same list of cases, only the first plays. Afterwards the
+    environments no longer reset by themselves.
 
     `player(envs, playing)` gives an action for every environment, where `playing` has the episode's number for each
     environment that is in play. The steps of episodes that run at the same time are interleaved.
@@ -86,11 +92,12 @@ def play(envs: Environments, player: Player, episodes: int, seed: int, max_steps
     playing: dict[int, int] = {}  # the episode in each environment
     lengths = [0] * envs.count
     started = 0
+    envs.set_autoreset(False)
     while playing or started < episodes:
         free = [row for row in range(envs.count) if row not in playing]
-        if started < episodes and free and (not playing or envs.reseed_every):
-            envs.reset({row: derive_seed(seed, "episode", started + n) % 2**31 for n, row in enumerate(free)})
-            for row in free[: episodes - started]:
+        if started < episodes and free and (not playing or (envs.reseed_every and not envs.goes_through_cases)):
+            seeds = {row: derive_seed(seed, "episode", started + n) % 2**31 for n, row in enumerate(free)}
+            for row in _start_episodes(envs, seeds, episodes - started, is_first=not started):
                 playing[row] = started
                 lengths[row] = 0
                 started += 1
@@ -105,3 +112,27 @@ def play(envs: Environments, player: Player, episodes: int, seed: int, max_steps
             if is_over or is_cut:
                 del playing[row]
             yield PlayedStep(episode, transitions, row, is_over or is_cut, is_cut)
+
+
+def _start_episodes(envs: Environments, seeds: dict[int, int], most: int, is_first: bool) -> list[int]:
+    """Start up to `most` episodes in the free environments, which `seeds` has a seed for, and return their rows."""
+    rows = list(seeds)[: 1 if envs.goes_through_cases else most]
+    resets_all = not envs.reseed_every or (is_first and not envs.goes_through_cases)
+    envs.reset(seeds if resets_all else {row: seeds[row] for row in rows})
+    if is_first and len(rows) > 1 and _goes_through_cases(envs, seeds[1]):
+        envs.goes_through_cases = True
+        return rows[:1]
+    return rows
+
+
+def _goes_through_cases(envs: Environments, second_seed: int) -> bool:
+    """Whether environments that have all just been reset take their episodes from a list, and not from their seeds.
+
+    Copies of such an environment would all play the same cases. They start alike, but so does a game with a fixed
+    start. To tell the two apart, the second copy gets its seed again, which leaves the first at the top of its list.
+    """
+    starts = envs.observations
+    if not envs.may_go_through_cases or (starts != starts[0]).any():
+        return False
+    envs.reset({1: second_seed})
+    return bool((envs.observations[1] != starts[1]).any())

@@ -13,6 +13,8 @@ from argmax.config.schema import EvalSettings
 from argmax.loading import as_agent
 from argmax.playing.environments import environments_for
 from argmax.playing.episodes import AgentPlayer, PlayedStep, play
+from argmax.playing.fingerprints import Fingerprint
+from argmax.playing.intervals import margin_of_error
 from argmax.settings.base import Settings
 from argmax.settings.validation import validate
 from argmax.settings.values import Count, Fraction, PositiveCount
@@ -24,12 +26,14 @@ logger = logging.getLogger(__name__)
 class Evaluation:
     """The result of an evaluation: each episode's return, its length, and whether it was truncated.
 
-    Returns are unclipped, and cover the whole game, not one life.
+    Returns are unclipped, and cover the whole game, not one life. `same_as` has, for each episode, the number of the
+    first one with the same observations, actions and rewards. That is its own number unless it repeats an earlier one.
     """
 
     returns: list[float]
     lengths: list[int]
     truncated: list[bool]
+    same_as: list[int]
 
     @property
     def mean_return(self) -> float:
@@ -41,11 +45,32 @@ class Evaluation:
         """The population standard deviation of the episodes' returns."""
         return statistics.pstdev(self.returns)
 
+    @property
+    def distinct_episodes(self) -> int:
+        """How many of the episodes differ. A deterministic game is one, however often it is played."""
+        return len(set(self.same_as))
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """A 95% interval for the mean return, which counts only episodes that differ. None if there is only one."""
+        if self.distinct_episodes < 2:
+            return None
+        margin = margin_of_error(self.returns, self.distinct_episodes)
+        return self.mean_return - margin, self.mean_return + margin
+
+    def describe_episodes(self) -> str:
+        """The number of episodes in words, such as "30 episodes" or "30 episodes, of which 4 differ"."""
+        count = len(self.returns)
+        if self.distinct_episodes == count:
+            return f"{count:,} episodes" if count > 1 else "1 episode"
+        repeats = "all the same" if self.distinct_episodes == 1 else f"of which {self.distinct_episodes:,} differ"
+        return f"{count:,} episodes, {repeats}"
+
     def __str__(self) -> str:
-        return (
-            f"mean return {self.mean_return:.2f} ± {self.std_return:.2f} over {len(self.returns)} episodes "
-            f"(lowest {min(self.returns):g}, highest {max(self.returns):g})"
-        )
+        details = f"lowest {min(self.returns):g}, highest {max(self.returns):g}"
+        if self.interval and self.std_return:
+            details += "; 95% interval of the mean {:.2f} to {:.2f}".format(*self.interval)
+        return f"mean return {self.mean_return:.2f} ± {self.std_return:.2f} over {self.describe_episodes()} ({details})"
 
     def __repr__(self) -> str:
         return f"<Evaluation: {self}>"
@@ -104,16 +129,21 @@ def evaluate(
         return score(steps, settings.episodes)
 
 
-def score(steps: Iterable[PlayedStep], episodes: int) -> Evaluation:
-    """Sum played steps into each episode's return and length. It warns if the limit on steps cut any episode off."""
-    result = Evaluation([0.0] * episodes, [0] * episodes, [False] * episodes)
+def score(steps: Iterable[PlayedStep], episodes: int, warns: bool = True) -> Evaluation:
+    """Sum played steps into each episode's return and length. It `warns` if the limit on steps cut any episode off."""
+    result = Evaluation([0.0] * episodes, [0] * episodes, [False] * episodes, list(range(episodes)))
+    fingerprints = [Fingerprint() for _ in range(episodes)]
     cut = 0
     for step in steps:
         result.returns[step.episode] += float(step.transitions.scores[step.row])
         result.lengths[step.episode] += 1
         result.truncated[step.episode] = step.ends and not step.transitions.terminated[step.row]
+        fingerprints[step.episode].add(step)
         cut += step.is_cut
-    if cut:
+    firsts: dict[bytes, int] = {}
+    for episode, fingerprint in enumerate(fingerprints):
+        result.same_as[episode] = firsts.setdefault(fingerprint.digest(), episode)
+    if cut and warns:
         logger.warning(
             "%d of %d episodes were cut off at %d steps (eval.max_steps).", cut, episodes, max(result.lengths)
         )

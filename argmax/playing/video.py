@@ -19,7 +19,7 @@ from argmax.envs.base import Environments
 from argmax.envs.encoding.parts import first_image
 from argmax.envs.making import is_factory, make_env
 from argmax.envs.wrappers.legacy_gym import modern_env
-from argmax.errors import ArgmaxError
+from argmax.errors import ArgmaxError, explain
 from argmax.files import as_path, check_destination, remove_unless_held, replace_file
 from argmax.loading import as_agent
 from argmax.playing.environments import agent_env, environments_for
@@ -27,6 +27,7 @@ from argmax.playing.episodes import AgentPlayer, play
 from argmax.playing.evaluate import play_settings, score
 from argmax.playing.overlays import saliency_map, with_bars, with_saliency
 
+NO_PICTURE = "the environment gives no picture: for a video, render() should return RGB under render_mode='rgb_array'."
 SMALLEST_SIDE = 320  # a picture with a side of fewer pixels is enlarged
 # An FFmpeg filter that gives each frame of a GIF a palette. One palette for all would keep every frame in memory.
 _PALETTE_PER_FRAME = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
@@ -91,8 +92,7 @@ def video(
     _quieten_pygame()
     with contextlib.ExitStack() as stack:
         if env is None:
-            env_settings, objects = agent_env(agent, evaluating=True)
-            env = stack.enter_context(make_env(env_settings, objects, render_mode="rgb_array"))
+            env = stack.enter_context(_drawing_env(agent))
         env = modern_env(env() if is_factory(env) else env)
         write = stack.enter_context(_encoder(path, env.metadata.get("render_fps") or 15))
         player = AgentPlayer(agent, settings.epsilon, settings.seed)
@@ -116,6 +116,16 @@ def video(
     return Video(path, result.returns)
 
 
+def _drawing_env(agent: Agent) -> Any:
+    """Make an environment like those of the agent's evaluations, which is asked to draw itself into arrays."""
+    settings, objects = agent_env(agent, evaluating=True)
+    try:
+        return make_env(settings, objects, render_mode="rgb_array")
+    except ArgmaxError as error:
+        make_env(settings, objects).close()  # if this fails too, drawing is not the cause
+        raise ArgmaxError(f"{NO_PICTURE} With that mode, {error}") from error
+
+
 def _quieten_pygame() -> None:
     """Keep pygame, which Gymnasium draws with, from printing errors about a missing sound card or display."""
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
@@ -129,10 +139,10 @@ def _picture(env: Any) -> Image.Image:
         frame = np.asarray(env.render())
     except NotImplementedError:
         frame = np.zeros(0)
+    except Exception as error:
+        raise ArgmaxError(f"{NO_PICTURE} Its render() failed: {explain(error)}") from error
     if frame.ndim != 3 or frame.shape[2] not in (3, 4):
-        raise ArgmaxError(
-            "the environment gives no picture: its render() should return RGB under render_mode='rgb_array'."
-        )
+        raise ArgmaxError(NO_PICTURE)
     pixels = frame[..., :3] * 255 if frame.dtype.kind == "f" and frame.max() <= 1 else frame[..., :3]
     zoom = -(-SMALLEST_SIDE // min(frame.shape[:2]))
     size = [side * zoom // 2 * 2 for side in frame.shape[1::-1]]  # H.264 wants even sides

@@ -1,0 +1,38 @@
+"""Tells whether two episodes were the same game, without keeping their steps."""
+
+import hashlib
+
+from argmax.playing.episodes import PlayedStep
+
+
+class Fingerprint:
+    """A hash of one episode's observations, actions and rewards.
+
+    The steps before the first reward are left out if they are less than half of the episode. Atari's no-op starts
+    often do no more than shorten a game's opening, after which the very same game is played.
+    """
+
+    def __init__(self) -> None:
+        self._opening = hashlib.sha256()
+        self._rest = hashlib.sha256()
+        self._opening_steps = 0
+        self._later_steps = 0
+
+    def add(self, step: PlayedStep) -> None:
+        """Take in the episode's next step."""
+        transitions = step.transitions
+        reward = transitions.scores[step.row]
+        if self._later_steps or reward:
+            self._later_steps += 1
+            part = self._rest
+        else:
+            self._opening_steps += 1
+            part = self._opening
+        part.update(
+            transitions.observations[step.row].tobytes() + transitions.actions[step.row].tobytes() + reward.tobytes()
+        )
+
+    def digest(self) -> bytes:
+        """Bytes that are equal for two episodes if they were the same game."""
+        opening = b"" if self._opening_steps < self._later_steps else self._opening.digest()
+        return opening + self._rest.digest()
