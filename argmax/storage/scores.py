@@ -50,13 +50,15 @@ def summary_entries(latest: Mapping[str, Any], best: Mapping[str, Any], has_data
     """The scores in `summary.json`, from the record of the latest evaluation and the notes of the best policy.
 
     With `has_dataset`, for a run that learns from logged data, they include the best policy's count of updates. The
-    best policy's entries are None where `best` lacks them.
+    best policy's entries are None where `best` lacks them, as its score is until the run has ended.
     """
     entries = {
         "eval_mean_return": latest["mean_return"],
         "best_mean_return": best.get("mean_return"),
         "best_step": best.get("steps"),
     }
+    if "measure_changed_at" in latest:  # the log's scores up to there were measured differently
+        entries["measure_changed_at"] = latest["measure_changed_at"]
     if has_dataset:
         entries["best_updates"] = best.get("updates")
     if latest.get("holdout"):
@@ -74,6 +76,8 @@ def score_lines(summary: Mapping[str, Any]) -> list[str]:
         best = summary.get(f"best_{score.name}")
         if last is not None and best is not None:
             lines.append(f"{score.label} {last:.2f} at the end (last.npz), {best:.2f} at {place} (best.npz)")
+        elif last is not None and f"best_{score.name}" in summary and not summary["finished"]:
+            lines.append(f"{score.label} {last:.2f} in the latest evaluation")
     if (logged := summary.get("holdout", {}).get(LOGGED_VALUE)) is not None:
         lines.append(f"{FITTED_VALUE.label} {logged:.2f} for the policy that made the data")
     return lines

@@ -30,6 +30,7 @@ from argmax.training.driver.signals import Interruption
 from argmax.training.driver.step_loop import LocalSource, StepLoop
 from argmax.training.evaluation.best_policy import BestPolicy
 from argmax.training.evaluation.evaluator import Evaluator
+from argmax.training.evaluation.judges import judge_for
 from argmax.training.logs.metrics import MetricsLog
 from argmax.training.logs.tensorboard import TensorBoardWriter
 from argmax.training.logs.tracking import Tracker, Tracking
@@ -86,7 +87,7 @@ class FolderRun:
             agent.core.set_state(state["agent"])
             logger.info("Going on from %s of %s.", position_of(agent), folder.path)
         self._saved_at = (agent.steps, agent.updates) if state else None
-        self._best = BestPolicy(agent, config, folder, state and state["evaluated"])
+        self._best = BestPolicy(agent, config, folder, judge_for(prepared.evaluator), state and state["evaluated"])
         if state and state["predates_statistics"] and prepared.envs:
             self._drop_scores_that_wrappers_spoiled(prepared.envs)
         checkpoints.begin()
@@ -113,6 +114,8 @@ class FolderRun:
         ]
         stepping = Stepping(self._loop, config.steps) if self._loop else None
         Driver(tasks, show_progress, self._is_finished).run(remaining_phases(self._learner, stepping), interrupted)
+        if not interrupted:
+            self._best.finish(interrupted)
         if self._loop:
             self._loop.episode_stats.warn_of_unseen_keys()
         self._save()

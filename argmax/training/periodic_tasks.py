@@ -37,14 +37,14 @@ class EvaluationTask(PeriodicTask):
         if pause.interrupted or not is_wanted or self._best.is_current:
             return
         scores = self._evaluator.evaluate(pause.interrupted)
-        if scores is None:  # a signal cut the evaluation short, and a resume repeats it
+        is_best = None if scores is None else self._best.add(scores, pause.is_last, pause.interrupted)
+        if scores is None or is_best is None:  # a signal cut the evaluation short, and a resume repeats it
             return
         agent = self._agent
         counts = {"step": agent.steps, "updates": agent.updates} if agent.core.dataset else {"step": agent.steps}
         row = counts | scores.as_metrics()
         self._log.write(row)
         pause.row |= row
-        is_best = self._best.add(scores)
         pause.progress.say(f"{position_of(agent)}: {scores}{', the best so far' if is_best else ''}")
 
 

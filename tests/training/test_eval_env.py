@@ -22,7 +22,7 @@ def test_evaluations_and_their_best_policy_follow_eval_env_and_training_does_not
     assert argmax.record(run.agent, 1).returns.tolist() == [3]
     run = argmax.resume(run, {"steps": 110, "eval.env.kwargs.length": 3}, trust=True, progress=False)
     assert (run.summary["best_mean_return"], run.summary["best_step"]) == (6, 110)
-    assert "eval.env has changed" in warnings_in(caplog)[0]
+    assert not warnings_in(caplog)
 
 
 def test_the_commands_overrides_win_and_need_no_trust_for_the_code_that_they_name(capsys):

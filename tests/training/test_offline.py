@@ -21,6 +21,7 @@ from argmax.replay.storage.side_tables import SideTables
 from argmax.replay.storage.storage import Storage, with_room_for
 from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.run_folder import RunFolder
+from argmax.training.evaluation import held_out
 from argmax.training.evaluation.held_out import HeldOutScorer
 from tests import toys
 from tests.toys import assert_same, small_agent, warnings_in, weights_of
@@ -108,7 +109,7 @@ def test_held_out_steps_are_never_learned_from(episodes):
     agent = small_agent(spaces.Box(0, 1e4, (1,)), demos={"path": logged, "holdout": 0.1})
     kept, held = (
         part.encoded(agent.core.policy.observations, agent.core.policy.actions, False)
-        for part in agent.core.dataset.split()
+        for part in (Selection.of(logged).split(0.1)[0], agent.core.dataset.held_out())
     )
     rows = np.concatenate([part.observations[part.observation_indices, 0] for part in (kept, held)])
     assert sorted(rows) == [row for row in range(len(logged)) if row % 100 != 99]
@@ -201,3 +202,21 @@ def test_a_minari_dataset_of_raw_atari_screens(monkeypatch, tmp_path, caplog):
     run = argmax.train(config, {"engine": "eager"}, progress=False)
     assert run.agent.core.dataset.demonstrations.observations.shape == (6, 4, 84, 84)
     assert any("JPEG" in said for said in warnings_in(caplog))
+
+
+def bandit_log(rewards, one_episode=False):
+    """Steps that show their own reward. Each is an episode, or else all are one."""
+    ends = np.arange(len(rewards)) == len(rewards) - 1 if one_episode else np.ones(len(rewards), bool)
+    return Demonstrations(np.float32(rewards)[:, None], np.zeros(len(rewards), int), rewards, ends)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "one_episode", "most"),
+    [(np.linspace(0, 1, 8000), False, 10**5), (np.arange(8000) % 2.0, True, 10**5), (np.arange(8000) % 2.0, True, 500)],
+    ids=["sorted", "no episodes", "sampled"],
+)
+def test_a_held_out_value_is_of_the_whole_log(rewards, one_episode, most, monkeypatch):
+    monkeypatch.setattr(held_out, "MOST_STEPS", most)
+    demos = {"path": bandit_log(rewards, one_episode), "holdout": 0.5}
+    agent = small_agent(spaces.Box(0, 1, (1,)), gamma=0, demos=demos)
+    assert HeldOutScorer.of(agent, 160).measure(lambda: False)["holdout/logged_value"] == pytest.approx(0.5, abs=0.05)

@@ -29,7 +29,7 @@ def test_the_run_folder():
     assert {"return", "loss", "epsilon", "q_max", "q_min", "grad_norm", "steps_per_second"} <= run.metrics[0].keys()
     scores = {row["step"]: row["eval_mean_return"] for row in run.metrics if "eval_mean_return" in row}
     assert list(scores) == [120, 240, 251]
-    assert (summary["eval_mean_return"], summary["best_mean_return"]) == (scores[251], max(scores.values()))
+    assert (summary["eval_mean_return"], summary["best_mean_return"]) == (scores[251], scores[summary["best_step"]])
     assert argmax.load("run").config == run.agent.config
     assert sorted(path.name for path in Path("run/policies").iterdir()) == ["100.npz", "200.npz", "251.npz"]
     best = toys.train("best", steps=summary["best_step"])

@@ -1,65 +1,142 @@
 """A run's latest evaluation, and its best policy so far."""
 
-import json
+import dataclasses
 import logging
 from typing import Any
 
+from argmax.agents.acting.policy import Policy
 from argmax.agents.agent import Agent
+from argmax.config.layers import flatten
+from argmax.config.measures import measure_of
 from argmax.config.schema import RunConfig
+from argmax.engine.engine import Engine
+from argmax.engine.frontend.links import set_weights
 from argmax.errors import ArgmaxError
-from argmax.settings.fields import keys_with, locate
-from argmax.storage.policy_file import read_policy
+from argmax.storage.policy_file import SavedPolicy, read_policy
 from argmax.storage.run_folder import RunFolder
-from argmax.storage.scores import MEAN_RETURN, is_scored, summary_entries
+from argmax.storage.scores import is_scored, summary_entries
+from argmax.training.driver.signals import Interruption
 from argmax.training.evaluation.evaluator import PolicyScores
+from argmax.training.evaluation.judges import Holder, Judge, Standing
+
+_NOT_EVALUATED: dict[str, Any] = {"step": None, "updates": None, "mean_return": None}
 
 logger = logging.getLogger(__name__)
 
 
 class BestPolicy:
-    """Keeps a run's latest evaluation, and saves the best policy so far as `best.npz`.
+    """Keeps a run's latest evaluation, and saves as `best.npz` the policy that a `Judge` finds best.
 
-    The best policy has the highest mean return or, where no episodes are played, the highest fitted Q value.
+    The file's notes hold the whole state of the contest: `judged_at`, the step and update of the latest decision; the
+    winner's `standing` there; and its score, which is None until the run ends. The file may be newer than the
+    checkpoint, so a resumed run passes over the decisions that it holds already.
 
     Attributes:
         latest: The latest evaluation's `step`, `updates` and results. A checkpoint keeps it, and a new run passes None.
-        best: The metadata in `best.npz`, with its score and step. None until there is a score to compare with.
+        best: The contents of `best.npz`. None until a policy has been judged.
     """
 
-    def __init__(self, agent: Agent, config: RunConfig, folder: RunFolder, latest: dict[str, Any] | None) -> None:
+    def __init__(
+        self, agent: Agent, config: RunConfig, folder: RunFolder, judge: Judge | None, latest: dict[str, Any] | None
+    ) -> None:
         self._agent = agent
         self._config = config
         self._folder = folder
-        self.latest: dict[str, Any] = latest or {"step": None, "updates": None, "mean_return": None}
+        self._judge = judge
+        self._twin: Policy | None = None  # plays the best policy's weights
+        self._twin_shapes: dict[str, tuple[int, ...]] = {}
+        self.latest = dict(latest or _NOT_EVALUATED)
         self.best = self._stored_best()
+        if self.best and judge and not self._is_measured_alike(self.best, judge):
+            notes = {name: self.best.notes.get(name, 0) for name in ("steps", "updates")}
+            self.best.notes = notes | {judge.score.name: None}
+            self.latest = _NOT_EVALUATED | {"measure_changed_at": {"step": agent.steps, "updates": agent.updates}}
 
     @property
     def is_current(self) -> bool:
         """Whether the latest evaluation is of the agent as it is now."""
-        agent = self._agent
-        return (self.latest["step"], self.latest["updates"]) == (agent.steps, agent.updates)
+        return [self.latest["step"], self.latest["updates"]] == self._position
 
-    def add(self, scores: PolicyScores) -> bool:
-        """Record an evaluation of the agent. Returns whether it is the best so far, and if so saves `best.npz`."""
-        agent = self._agent
-        self.latest = {"step": agent.steps, "updates": agent.updates, **scores.as_record()}
-        score, value = scores.deciding_score
-        if value is None or (self.best and value < self.best.get(score.name, value)):
-            return False
-        policy = agent.core.saved_policy(updates=agent.updates, **{score.name: value})
-        self._folder.write_policy(self._folder.best, policy)
-        self.best = policy.notes
-        return True
+    def add(self, scores: PolicyScores, is_last: bool, interrupted: Interruption) -> bool | None:
+        """Record an evaluation of the agent, and return whether its policy has become the best.
+
+        The run's last policy is left for `finish` to judge. If a signal comes, nothing changes and the result is None.
+        """
+        wins = False
+        if self._judge and not is_last and self._judged_at < self._position:
+            wins, standing = self._judge.challenge(scores, self._holder(), interrupted)
+            if interrupted:
+                return None
+            self._write(wins, {self._judge.score.name: None, "standing": list(standing)})
+        self.latest |= {"step": self._agent.steps, "updates": self._agent.updates, **scores.as_record()}
+        return wins
+
+    def finish(self, interrupted: Interruption) -> None:
+        """At the run's end, choose between the best policy so far and the last, and score the winner afresh."""
+        judge = self._judge
+        if judge is None or not self.is_current:
+            return
+        notes = self.best.notes if self.best else {}
+        if self._judged_at == self._position and notes[judge.score.name] is not None:
+            return
+        last = judge.score.last_in({"eval_mean_return": self.latest["mean_return"], **self.latest})
+        if last is None:  # the checkpoint is from before the run had this score
+            return
+        holder = self._holder()
+        is_holder_last = [notes.get("steps"), notes.get("updates")] == self._position
+        wins = holder is None or is_holder_last or judge.final(holder, interrupted)
+        stop_at = self._config.eval.stop_at
+        is_last_used = self._judged_at >= self._position or (stop_at is not None and last >= stop_at)
+        winner = holder.policy() if holder and not wins else None
+        value = judge.reported_score(winner, last, is_last_used, interrupted)
+        if not interrupted:
+            self._write(wins, {judge.score.name: value})
 
     def summary(self) -> dict[str, Any]:
         """The entries about scores for the run's `summary.json`."""
-        return summary_entries(self.latest, self.best or {}, has_dataset=self._agent.core.dataset is not None)
+        notes = self.best.notes if self.best else {}
+        return summary_entries(self.latest, notes, has_dataset=self._agent.core.dataset is not None)
 
-    def _stored_best(self) -> dict[str, Any] | None:
-        """The metadata in `best.npz`, or None unless it holds a score that new evaluations can be compared with.
+    @property
+    def _position(self) -> list[int]:
+        return [self._agent.steps, self._agent.updates]
 
-        It is read from the file, which may be newer than the checkpoint.
-        """
+    @property
+    def _judged_at(self) -> list[int]:
+        """The step and update of the latest decision. Empty, and so before any position, if there was none."""
+        return list(self.best.notes.get("judged_at", [])) if self.best else []
+
+    def _write(self, challenger_wins: bool, notes: dict[str, Any]) -> None:
+        """Save the winner of a decision as `best.npz`, with the config that it was measured under."""
+        policy = self._agent.core.saved_policy(updates=self._agent.updates)
+        if self.best and not challenger_wins:
+            policy = dataclasses.replace(self.best, config=policy.config)
+        counts = {name: policy.notes.get(name, 0) for name in ("steps", "updates")}
+        policy.notes = counts | notes | {"judged_at": self._position}
+        self._folder.write_policy(self._folder.best, policy)
+        self.best = policy
+
+    def _holder(self) -> Holder | None:
+        """The best policy, for the judge. None if there is none, or if the network no longer has its layers."""
+        best = self.best
+        if best is None or _shapes(best) != _shapes(self._agent.core.saved_policy()):
+            return None
+        standing = best.notes.get("standing")
+        return Holder(lambda: self._playable(best), standing and Standing(*standing))
+
+    def _playable(self, saved: SavedPolicy) -> Policy:
+        """A copy of the agent's policy with the saved weights and statistics. It is made and compiled only once."""
+        core = self._agent.core
+        if self._twin is None or _shapes(saved) != self._twin_shapes:
+            self._twin = core.policy.frozen_copy(Engine(self._config.engine, core.device, self._config.seed))
+            self._twin_shapes = _shapes(saved)
+        with core.device:
+            set_weights(self._twin.network, saved.weights)
+        self._twin.statistics.update(saved.statistics)
+        return self._twin
+
+    def _stored_best(self) -> SavedPolicy | None:
+        """The contents of `best.npz`, or None unless an evaluation chose that policy."""
         if not self._folder.best.exists():
             return None
         try:
@@ -67,25 +144,14 @@ class BestPolicy:
         except ArgmaxError as error:
             logger.warning("%s The next evaluation replaces it.", error)
             return None
-        if not is_scored(policy.notes):
-            return None
-        if self._config.eval.episodes and (key := self._changed_key(policy.config)):
-            logger.warning("%s has changed, so the scores so far do not compare. The next one replaces best.npz.", key)
-            return None
-        return policy.notes
+        return policy if is_scored(policy.notes) else None
 
-    def _changed_key(self, stored: dict[str, Any]) -> str | None:
-        """The first config key that affects the mean return and differs from `stored`, or None if there is none.
-
-        `stored` is the config that was saved with the best policy.
-        """
-        current = self._config.model_dump(mode="json")
-        for key in keys_with(RunConfig, MEAN_RETURN.changed_by):
-            if _value_as_json(stored, key) != _value_as_json(current, key):
-                return key
-        return None
+    def _is_measured_alike(self, policy: SavedPolicy, judge: Judge) -> bool:
+        """Whether a policy was judged by the score that the run has now, under the same settings."""
+        then = measure_of(flatten(policy.config), judge.score)
+        now = measure_of(flatten(self._config.model_dump(mode="json")), judge.score)
+        return judge.score.name in policy.notes and then == now
 
 
-def _value_as_json(config: dict[str, Any], key: str) -> str:
-    section, name = locate(config, key)
-    return json.dumps(section.get(name), sort_keys=True)
+def _shapes(policy: SavedPolicy) -> dict[str, tuple[int, ...]]:
+    return {path: array.shape for path, array in policy.weights.items()}

@@ -1,9 +1,10 @@
 """Evaluates a run's policy: in episodes of the environment, and on held-out episodes of the logged data."""
 
 import contextlib
-import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from argmax.agents.acting.policy import Policy
 from argmax.agents.agent import Agent
 from argmax.config.schema import RunConfig
 from argmax.engine.random_streams import derive_seed
@@ -11,9 +12,8 @@ from argmax.envs.base import Environments
 from argmax.envs.running_statistics import freeze
 from argmax.errors import ArgmaxError, Blame
 from argmax.playing.environments import environments_for
-from argmax.playing.episodes import AgentPlayer, play
+from argmax.playing.episodes import AgentPlayer, PlayedStep, play
 from argmax.playing.evaluate import Evaluation, score
-from argmax.storage.scores import FITTED_VALUE, MEAN_RETURN, Score
 from argmax.training.driver.signals import Interruption
 from argmax.training.evaluation.held_out import HeldOutScorer
 
@@ -33,13 +33,6 @@ class PolicyScores(NamedTuple):
         measures = ", ".join(f"{name.removeprefix('holdout/')} {value:,.4g}" for name, value in self.held_out.items())
         return "; ".join(str(part) for part in (self.played, measures and f"held out: {measures}") if part)
 
-    @property
-    def deciding_score(self) -> tuple[Score, float | None]:
-        """The score that decides which policy is best, and its value, which is None if it was not measured."""
-        if self.played:
-            return MEAN_RETURN, self.played.mean_return
-        return FITTED_VALUE, self.held_out.get(FITTED_VALUE.metric)
-
     def as_record(self) -> dict[str, Any]:
         """The mean return and the held-out metrics, in the form that a checkpoint keeps."""
         return {"mean_return": self.played and self.played.mean_return, "holdout": self.held_out}
@@ -48,7 +41,19 @@ class PolicyScores(NamedTuple):
         """The evaluation's results as entries for a line of the log."""
         if self.played is None:
             return self.held_out
-        return {"eval_mean_return": self.played.mean_return, "eval_std_return": self.played.std_return, **self.held_out}
+        return {
+            "eval_mean_return": self.played.mean_return,
+            "eval_std_return": self.played.std_return,
+            "eval_distinct_episodes": self.played.distinct_episodes,
+            **self.held_out,
+        }
+
+
+class _Played(NamedTuple):
+    """The results of some episodes, and a hash of each one's first observation by its number."""
+
+    result: Evaluation
+    starts: dict[int, int]
 
 
 class EpisodeScorer:
@@ -65,10 +70,13 @@ class EpisodeScorer:
         self._config = config
         self._stack = stack
         self._obeys_masks = training_envs.obeys_masks
-        self._envs: Environments | None = None
+        self._envs: dict[str, Environments] = {}  # by who plays in them
+        self._latest: _Played | None = None
+        self._has_twin_envs: bool | None = None  # whether each side of a contest plays in its own. None until tried
+        self.episodes = config.eval.episodes
         if config.eval.env:
             try:
-                self._environments()
+                self._environments("evaluation")
             except ArgmaxError as error:
                 raise ArgmaxError(f"eval.env: {error}") from error
 
@@ -77,39 +85,107 @@ class EpisodeScorer:
 
         If a signal comes, it stops early, and the result is meaningless.
         """
+        self._latest = self._play(None, interrupted, "evaluation", warns=True)
+        return self._latest.result
+
+    def mean_return(self, policy: Policy | None, interrupted: Interruption, label: str = "evaluation") -> float:
+        """The mean return of `policy`, or of the agent's, from the seeds that `label` gives at the run's step."""
+        return self._play(policy, interrupted, label).result.mean_return
+
+    def play_both(self, rival: Policy, interrupted: Interruption, label: str | None = None) -> list[list[float]]:
+        """The returns of the agent's policy and of `rival` in the same episodes, as two lists.
+
+        The episodes are those of the latest `play`, or new ones for each `label`.
+        """
+        if not self._has_twin_envs:
+            ours = self._play(None, interrupted, label) if label or not self._latest else self._latest
+            theirs = self._play(rival, interrupted, label)
+            # Under a normalizing wrapper, two policies see the same start differently.
+            if ours.starts == theirs.starts or rival.statistics or interrupted or self._has_twin_envs is False:
+                return [ours.result.returns, theirs.result.returns]
+            if not (in_twins := self._try_twin_envs(rival, interrupted, label)):
+                return [ours.result.returns, theirs.result.returns]
+        else:
+            in_twins = self._play_in_twin_envs(rival, interrupted, label)
+        return [played.result.returns for played in in_twins]
+
+    def _try_twin_envs(self, rival: Policy, interrupted: Interruption, label: str | None) -> list[_Played]:
+        """Play both sides in new environments of their own, and keep those if that gives them the same starts.
+
+        It does for an environment that ignores its seeds and goes through a list of cases, since the two then keep in
+        step. Otherwise the result is empty.
+        """
+        with contextlib.ExitStack() as stack, contextlib.suppress(ArgmaxError):  # there may be room for no more
+            self._has_twin_envs = False
+            self._envs |= {side: self._make_environments(stack) for side in ("challenger", "holder")}
+            ours, theirs = self._play_in_twin_envs(rival, interrupted, label)
+            if ours.starts == theirs.starts:
+                self._has_twin_envs = True
+                self._stack.enter_context(stack.pop_all())
+                return [ours, theirs]
+        return []
+
+    def _play_in_twin_envs(self, rival: Policy, interrupted: Interruption, label: str | None) -> list[_Played]:
+        return [self._play(None, interrupted, label, "challenger"), self._play(rival, interrupted, label, "holder")]
+
+    def _play(
+        self,
+        policy: Policy | None,
+        interrupted: Interruption,
+        label: str | None,
+        side: str = "evaluation",
+        warns: bool = False,
+    ) -> _Played:
         agent = self._agent
         settings = self._config.eval
-        envs = self._environments()
-        freeze(envs, agent.core.policy.statistics)
-        seed = derive_seed(self._config.seed, "evaluation", agent.steps)
-        moves = play(envs, AgentPlayer(agent, settings.epsilon, seed), settings.episodes, seed, settings.max_steps)
-        with Blame(lambda: f"the evaluation at step {agent.steps:,} failed"):
-            return score(itertools.takewhile(lambda move: not interrupted, moves), settings.episodes)
+        envs = self._environments(side)
+        freeze(envs, (policy or agent.core.policy).statistics)
+        label = label or "evaluation"
+        if not agent.steps and agent.updates:  # or every evaluation during pretraining would play the same episodes
+            label += f" at update {agent.updates}"
+        seed = derive_seed(self._config.seed, label, agent.steps)
+        player = AgentPlayer(agent, settings.epsilon, seed, policy)
+        starts: dict[int, int] = {}
 
-    def _environments(self) -> Environments:
+        def steps() -> Iterator[PlayedStep]:
+            for step in play(envs, player, settings.episodes, seed, settings.max_steps):
+                if interrupted:
+                    return
+                if step.episode not in starts:
+                    starts[step.episode] = hash(step.transitions.observations[step.row].tobytes())
+                yield step
+
+        with Blame(lambda: f"the evaluation at step {agent.steps:,} failed"):
+            return _Played(score(steps(), settings.episodes, warns), starts)
+
+    def _environments(self, side: str) -> Environments:
+        if side not in self._envs:
+            self._envs[side] = self._make_environments(self._stack)
+        return self._envs[side]
+
+    def _make_environments(self, stack: contextlib.ExitStack) -> Environments:
         settings = self._config.eval
-        if self._envs is None:
-            count = min(settings.environments(self._config.env), settings.episodes)
-            self._envs = self._stack.enter_context(environments_for(self._agent, None, count))
-            if settings.env is None or settings.env.action_mask is None:
-                self._envs.obeys_masks = self._obeys_masks
-        return self._envs
+        count = min(settings.environments(self._config.env), settings.episodes)
+        envs = stack.enter_context(environments_for(self._agent, None, count))
+        if settings.env is None or settings.env.action_mask is None:
+            envs.obeys_masks = self._obeys_masks
+        return envs
 
 
 class Evaluator:
     """Scores an agent's policy by playing episodes, if given an `EpisodeScorer`, and on any held-out logged data."""
 
     def __init__(self, agent: Agent, episodes: EpisodeScorer | None = None) -> None:
-        self._episodes = episodes
-        self._held_out = HeldOutScorer.of(agent)
+        self.episodes = episodes
+        self.held_out = HeldOutScorer.of(agent)
 
     @property
     def has_work(self) -> bool:
         """Whether there is any way to score the policy."""
-        return self._episodes is not None or self._held_out is not None
+        return self.episodes is not None or self.held_out is not None
 
     def evaluate(self, interrupted: Interruption) -> PolicyScores | None:
         """Score the policy as it is now. None if a signal came meanwhile."""
-        played = self._episodes.play(interrupted) if self._episodes else None
-        held_out = self._held_out.measure(lambda: bool(interrupted)) if self._held_out else {}
+        played = self.episodes.play(interrupted) if self.episodes else None
+        held_out = self.held_out.measure(lambda: bool(interrupted)) if self.held_out else {}
         return None if interrupted else PolicyScores(played, held_out)
