@@ -1,5 +1,6 @@
 """Turns run folders into figures, tables and one HTML page that holds them all."""
 
+import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from argmax.errors import ArgmaxError, did_you_mean
 from argmax.reports import atari_tables, plots, run_tables, statistics
 from argmax.reports.pages import save_figure, save_page, save_table
 from argmax.reports.rescoring import rescored
-from argmax.reports.results import RunGroups, find_results, group, human_normalized, score_name
+from argmax.reports.results import RunGroups, find_results, group, human_normalized, score_name, split_by_measure
 from argmax.reports.tables import Cell, ReportTable
 
 BY_TASK = (
@@ -37,6 +38,8 @@ ATARI_5 = (
     "2023). The formula was fitted to fully trained agents, so it says little of short runs.</p>"
 )
 
+logger = logging.getLogger(__name__)
+
 
 def write_report(
     folders: Iterable[Path], out: Path, episodes: int | None = None, trust: bool = False, keys: Sequence[str] = ()
@@ -55,6 +58,14 @@ def write_report(
         scored = f"of each finished run's best policy, in {episodes:,} new episodes"
         for runs in (runs for by_label in groups.values() for runs in by_label.values()):
             runs[:] = [rescored(run, episodes, trust) for run in runs]
+    by_game = groups  # Atari-100k's table has a measure of its own, and picks the runs that keep to it
+    groups = split_by_measure(groups)
+    if mixed := [task for task in by_game if task not in groups]:
+        logger.warning(
+            "The runs on %s were not all scored in the same way. Each way is shown apart, and left out of any "
+            "aggregates over games.",
+            ", ".join(mixed),
+        )
     normalized = human_normalized(groups)
     styles = plots.styles_for(label for by_label in groups.values() for label in by_label)
     table = _scores_table(groups, with_last=episodes is not None)
@@ -71,7 +82,7 @@ def write_report(
         if normalized:
             figure = save_figure(plots.aggregates(normalized, styles), out, "aggregates")
             parts += [ACROSS_GAMES, figure, save_table(_aggregates_table(normalized), out, "aggregates")]
-        if ours := atari_tables.atari_100k_scores(groups):
+        if ours := atari_tables.atari_100k_scores(by_game):
             parts += [ATARI_100K, save_table(atari_tables.beside_atari_100k(ours), out, "atari100k")]
             if intervals := atari_tables.atari_100k_intervals(ours):
                 parts += [OVER_GAMES, save_table(intervals, out, "atari100k_intervals")]

@@ -1,7 +1,4 @@
-"""Scores each run's best and last policy in new episodes.
-
-The score that made a policy the best is the highest of several noisy ones, so it is too high. A new one is not.
-"""
+"""Scores each run's best and last policy in new episodes, which had no part in choosing either."""
 
 import logging
 from dataclasses import replace
@@ -24,11 +21,12 @@ def rescored(result: RunResult, episodes: int, trust: bool) -> RunResult:
         return result
     folder = RunFolder(result.path)
     try:
-        best = evaluate(folder.best, episodes, trust=trust).mean_return
+        played = evaluate(folder.best, episodes, trust=trust)
+        best = played.mean_return
         summary = result.summary
         last_is_best = bool(summary["steps"]) and summary.get("best_step") == summary["steps"]
         last = best if last_is_best else evaluate(folder.last, episodes, trust=trust).mean_return
     except ArgmaxError as error:
         raise ArgmaxError(f"cannot score {result.path}: {error}") from None
     logger.info("%s: %.2f for the best policy, and %.2f for the last.", result.path, best, last)
-    return replace(result, score=best, last_score=last)
+    return replace(result, score=best, last_score=last, distinct_episodes=played.distinct_episodes)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from argmax.config.layers import flatten, value_text
+from argmax.config.measures import differing_keys, measure_of
 from argmax.config.schema import RunConfig
 from argmax.config.yaml_reader import read_file
 from argmax.envs.registry import atari_game
@@ -37,11 +38,13 @@ class RunResult:
     Attributes:
         config: The run's config, by dotted key.
         curve: Rows of (step, training return). In a run that is counted in updates, it is the same as `evaluations`.
-        evaluations: Rows of (step, score), or of (update, score) in a run that is counted in updates.
+        evaluations: Rows of (step, score), or of (update, score) in a run that is counted in updates. If a resume
+            changed what the score measures, the earlier ones are left out.
         steps: The step of the log's last line.
         summary: The contents of `summary.json`. It is empty unless the run is finished.
         score: The score of the final evaluation or, once the run is rescored, of its best policy.
         last_score: The last policy's score in new episodes, once the run is rescored.
+        distinct_episodes: How many of the episodes behind `score` differ, if that is known.
         unit: The log's key for the run's progress: `step`, or `updates` for a run that takes no steps.
     """
 
@@ -54,6 +57,7 @@ class RunResult:
     score: float | None
     last_score: float | None = None
     unit: str = "step"
+    distinct_episodes: int | None = None
 
     @functools.cached_property
     def logged(self) -> dict[str, np.ndarray]:
@@ -122,6 +126,7 @@ def read_result(path: Path) -> RunResult:
         if not rows and b"\n" in (path / "metrics.jsonl").read_bytes():
             raise ValueError("no line of metrics.jsonl can be read")
         steps = int(rows[-1]["step"]) if rows else 0
+        measure_changed_at = summary.get("measure_changed_at", {})
         summary = summary if summary.get("finished") and summary["steps"] >= steps else {}
         has_data = "demos.path" in config
         if "env.id" in config or not has_data:
@@ -129,8 +134,10 @@ def read_result(path: Path) -> RunResult:
         score = score_for("env.id" in config)
         unit = "updates" if has_data and not config.get("steps") else "step"
         evaluations = _curve(rows, unit, score.metric)
+        evaluations = evaluations[evaluations[:, 0] > measure_changed_at.get(unit, -1)]
         curve = evaluations if unit == "updates" else _curve(rows, "step", "return")
-        return RunResult(path, config, curve, evaluations, steps, summary, score.last_in(summary), unit=unit)
+        distinct = rows[-1].get("eval_distinct_episodes") if summary and rows else None
+        return RunResult(path, config, curve, evaluations, steps, summary, score.last_in(summary), None, unit, distinct)
 
 
 def _curve(rows: Iterable[dict[str, Any]], x: str, y: str) -> np.ndarray:
@@ -168,6 +175,22 @@ def group(results: Sequence[RunResult]) -> RunGroups:
         else:
             runs.append(result)
     return {task: dict(sorted(by_label.items())) for task, by_label in sorted(groups.items())}
+
+
+def split_by_measure(groups: RunGroups) -> RunGroups:
+    """The groups, with a task of its own for each way in which a task's runs were scored.
+
+    Such a task's name has the settings that differ, as in `CartPole-v1 (eval.max_steps=50)`.
+    """
+    split: RunGroups = {}
+    for task, by_label in groups.items():
+        labelled = [(label, run) for label, runs in by_label.items() for run in runs]
+        measures = [measure_of(run.config, run.scored_by) for _, run in labelled]
+        keys = differing_keys(measures)
+        for (label, run), measure in zip(labelled, measures, strict=True):
+            settings = ", ".join(f"{key}={measure[key]}" if key in measure else f"no {key}" for key in keys)
+            split.setdefault(f"{task} ({settings})" if keys else task, {}).setdefault(label, []).append(run)
+    return split
 
 
 @functools.cache

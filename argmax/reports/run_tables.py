@@ -12,14 +12,14 @@ RUN_COLUMNS = ["task", "group", "seed"]  # the first columns of both tables, whi
 
 
 def runs(groups: RunGroups) -> ReportTable:
-    """A table with a row for each run: its steps, its scores, its best step, its time and its device."""
+    """A table with a row for each run: its steps, its scores, its best step, its time, its device and its episodes."""
     rows: list[list[Cell]] = []
     for names, run in _named_runs(groups):
         facts = [run.summary.get(key) for key in ("best_step", "seconds", "device")]
         rows.append([*names, run.steps, *(_rounded(value) for value in (run.score, run.last_score, *facts))])
-    return ReportTable(
-        [*RUN_COLUMNS, "steps", score_name(groups), "last policy", "best step", "seconds", "device"], rows
-    )
+        rows[-1].append(run.distinct_episodes)
+    header = ["steps", score_name(groups), "last policy", "best step", "seconds", "device", "episodes that differ"]
+    return ReportTable([*RUN_COLUMNS, *header], rows)
 
 
 def curves(groups: RunGroups) -> ReportTable:

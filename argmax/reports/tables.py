@@ -49,8 +49,9 @@ class ReportTable:
         return _tabulate(self._texts(), "html", self._alignments())
 
     def _alignments(self) -> list[str]:
-        """Each column's alignment: left if its first cell is text, and otherwise right."""
-        return ["left" if isinstance(cell, str) else "right" for cell in self.rows[0]]
+        """Each column's alignment: left if any of its cells is text, and otherwise right."""
+        columns = zip(*self.rows, strict=True)
+        return ["left" if any(isinstance(cell, str) for cell in column) else "right" for column in columns]
 
     def _texts(self) -> list[list[str]]:
         """The header and then the rows, with every cell as unescaped text."""

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from argmax import ArgmaxError
 from argmax.cli import main
 from argmax.config.loading import load_config
 from argmax.config.yaml_reader import to_yaml
@@ -263,3 +264,20 @@ def test_real_runs(where):
     assert_same(weights_of(Path("again/last.npz")), weights_of(folder / "last.npz"))
     assert winner.score == json.loads(Path("again/summary.json").read_text())["eval_mean_return"]
     assert not (folder / "state").exists()
+
+
+def test_trials_that_train_in_other_environments_are_scored_in_the_bases():
+    point = {"env.kwargs.sutton_barto_reward": True, "env.kwargs.max_episode_steps": 5, "env.num_envs": 3}
+    write_tuning(space={key: [value] for key, value in point.items()})
+    config = load_config(read_tuning("tune.yaml").config(point))
+    assert config.env.kwargs == {"sutton_barto_reward": True, "max_episode_steps": 5}
+    assert config.evaluation_env.kwargs == {"sutton_barto_reward": False, "max_episode_steps": 500}
+
+
+def test_a_key_that_changes_the_observations_is_tuned_only_if_it_changes_no_return():
+    keys = {"base": {"env": "FrozenLake-v1"}, "space": {"env.kwargs.map_name": ["4x4", "8x8"]}}
+    write_tuning(**keys)
+    with pytest.raises(ArgmaxError, match="same_returns"):
+        read_tuning("tune.yaml")
+    write_tuning(**keys, same_returns=["env.kwargs.map_name"])
+    assert load_config(read_tuning("tune.yaml").config({"env.kwargs.map_name": "8x8"})).eval.env is None

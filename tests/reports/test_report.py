@@ -169,7 +169,7 @@ def test_names_stay_text():
     name = "=<b>$x_1$ & 50% \\frac|"
     write_run(1, env={"id": name, "kwargs": {"a": "<script>$\\no$"}})
     write_run(2, env={"id": name})
-    assert report()[0]["task"] == f"'{name}"
+    assert report()[0]["task"] == f"'{name} (env.kwargs.a=<script>$\\no$)"
     page = Path("report/index.html").read_text()
     assert "<b>" not in page
     assert "<script>" not in page
@@ -226,3 +226,18 @@ def test_no_runs_and_damaged_runs_are_named():
     Path("runs/0/metrics.jsonl").write_text("{oops\n")
     with pytest.raises(ArgmaxError, match=r"runs.0.*damaged"):
         report()
+
+
+def test_scores_that_were_measured_differently_are_tasks_of_their_own():
+    write_run(50, agent__name="dqn", eval__max_steps=50)
+    write_run(400, agent__name="rainbow")
+    write_run(300, agent__name="dqn", env__wrappers=["NormalizeObservation"])
+    assert sorted((row["mean return"], row["task"]) for row in report()) == [
+        ("300.0", "CartPole-v1 (eval.max_steps=27000)"),
+        ("400.0", "CartPole-v1 (eval.max_steps=27000)"),
+        ("50.0", "CartPole-v1 (eval.max_steps=50)"),
+    ]
+
+
+def test_a_column_with_text_in_any_row_is_aligned_left():
+    assert "{lr}" in ReportTable(["device", "score"], [[None, None], ["cpu", 1.0]]).latex()

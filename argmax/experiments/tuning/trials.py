@@ -63,7 +63,14 @@ def read_trials(path: Path, tuning: Tuning) -> list[Trial]:
         trials = [Trial.model_validate(trial) for trial in data["trials"]]
         saved = flatten(data["search"])
         current = flatten(_search_definition(tuning))
-    if changed := [key for key in saved | current if saved.get(key) != current.get(key) and not _may_change(key)]:
+    changed = [key for key in saved | current if saved.get(key) != current.get(key) and not _may_change(key)]
+    if changed and all(is_within(key, ["pins"]) for key in changed):
+        raise ArgmaxError(
+            f"the trials in {path.parent} were scored with another {changed[0].removeprefix('pins.eval.')}, so new "
+            "ones would not compare. To go on, list under `same_returns` the keys of env that each trial was scored "
+            "with its own value of. Or choose another folder with --out."
+        )
+    if changed:
         raise ArgmaxError(
             f"{path.parent} holds a tuning with another {', '.join(changed)}. Put that back to go on with it, or "
             "choose another folder with --out."
@@ -85,7 +92,7 @@ def write_trials(path: Path, tuning: Tuning, trials: list[Trial]) -> None:
 
 def _search_definition(tuning: Tuning) -> dict[str, Any]:
     space = {key: vars(x) if isinstance(x, Range) else x for key, x in tuning.space.items()}
-    return {"base": tuning.base, "space": space, "seeds": tuning.seeds}
+    return {"base": tuning.base, "space": space, "seeds": tuning.seeds, "pins": tuning.pins}
 
 
 def _may_change(key: str) -> bool:

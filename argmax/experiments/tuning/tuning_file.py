@@ -16,11 +16,11 @@ from argmax.config.shipped import find_config
 from argmax.config.yaml_reader import read_file
 from argmax.errors import ArgmaxError
 from argmax.experiments.sweeps.sweep_file import StudySettings, read_settings, refuse_if_all_are_wrong
+from argmax.experiments.tuning.fairness import evaluation_pins
 from argmax.settings.base import Settings
-from argmax.settings.fields import is_within, keys_with
+from argmax.settings.fields import is_within
 from argmax.settings.validation import validate
-from argmax.settings.values import Count, Integer, PositiveCount, Real
-from argmax.storage.scores import score_for
+from argmax.settings.values import ONE_OR_LIST, Count, Integer, PositiveCount, Real
 
 POINTS_CHECKED = 30  # random points whose configs are validated before the search starts
 MOST_SEEDS = 1000
@@ -75,6 +75,7 @@ class TuningSettings(StudySettings):
     seeds: Annotated[list[Count], Field(min_length=1)] | PositiveCount = 2
     fresh_seeds: Annotated[PositiveCount, Field(le=MOST_SEEDS)] = 5
     prune: bool = True
+    same_returns: Annotated[list[str], ONE_OR_LIST] = []
 
 
 @dataclass(frozen=True)
@@ -84,12 +85,14 @@ class Tuning:
     Attributes:
         base: The base config's data. It extends no file of the user's, so that it means the same in any folder.
         seeds: The seeds that each trial is trained with.
+        pins: The dotted keys of `eval.env` that have every trial scored in the base's environment, with their values.
     """
 
     settings: TuningSettings
     base: dict[str, Any]
     space: SearchSpace
     seeds: list[int]
+    pins: dict[str, Any]
 
     @property
     def fresh_seeds(self) -> range:
@@ -98,8 +101,8 @@ class Tuning:
         return range(first, first + self.settings.fresh_seeds)
 
     def config(self, point: Point) -> dict[str, Any]:
-        """The base config's data with the values of `point` laid over it."""
-        return layered(self.base, point)
+        """The base config's data with the values of `point` laid over it, and evaluation kept as the base's."""
+        return layered(self.base, point, self.pins)
 
 
 def read_tuning(name: str) -> Tuning:
@@ -119,16 +122,16 @@ def read_tuning(name: str) -> Tuning:
     config = refuse_if_all_are_wrong(base, points, path)
     if not config.is_scored:
         raise ArgmaxError(f"{path}: trials are scored by their last evaluation, which the base turns off.")
-    score = score_for(config.env is not None)
-    if unfair := [key for key in written if is_within(key, keys_with(RunConfig, score.changed_by))]:
-        raise ArgmaxError(
-            f"{path}: a trial's score is its {score.label}, and {unfair[0]} changes what that measures. The scores "
-            "would not compare, so set it in base."
-        )
+    if unknown := [key for key in settings.same_returns if not (key in written and is_within(key, ["env"]))]:
+        raise ArgmaxError(f"{places['same_returns']}: {unknown[0]} is not one of the keys of env in the space.")
+    try:
+        pins = evaluation_pins(base, config, _options(written), settings.same_returns)
+    except ArgmaxError as error:
+        raise ArgmaxError(f"{path}: {error}") from None
     _warn_of_wasted_keys(base, points)
     values = flatten(config.model_dump())
     space = {key: _as_range(x, values.get(key)) if isinstance(x, Bounds) else x for key, x in written.items()}
-    return Tuning(settings, base, space, list(seeds))
+    return Tuning(settings, base, space, list(seeds), pins)
 
 
 def _dotted(space: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -171,9 +174,14 @@ def _self_contained(base: dict[str, Any]) -> dict[str, Any]:
 def _sample_points(written: dict[str, Bounds | list[Any]]) -> list[Point]:
     """Distinct random points at which to check a search space, made of its choices and the ends of its ranges."""
     rng = random.Random(0)
-    options = {key: x if isinstance(x, list) else _ends(x) for key, x in written.items()}
+    options = _options(written)
     points = [{key: rng.choice(values) for key, values in options.items()} for _ in range(POINTS_CHECKED)]
     return list({json.dumps(point): point for point in points}.values())
+
+
+def _options(written: dict[str, Bounds | list[Any]]) -> dict[str, list[Any]]:
+    """Each tuned key's choices, or the ends of its range."""
+    return {key: x if isinstance(x, list) else _ends(x) for key, x in written.items()}
 
 
 def _ends(bounds: Bounds) -> list[Any]:
