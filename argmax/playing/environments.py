@@ -50,7 +50,8 @@ def environments_for(agent: Agent, env: Any, count: int, evaluating: bool = True
 
     Their spaces must match the agent's, and they encode observations and actions its way. If the policy has statistics
     for a NormalizeObservation or NormalizeReward wrapper, the wrapper uses those and does not update them. Afterwards,
-    environments that were made here are closed. The caller's own stay open, and get their statistics back.
+    environments that were made here are closed. The caller's own stay open, and get their statistics and
+    their autoreset back.
 
     Args:
         env: An id or a config's `env` section to make environments from, None for new ones like the agent's, or the
@@ -64,7 +65,11 @@ def environments_for(agent: Agent, env: Any, count: int, evaluating: bool = True
         if isinstance(env, list | tuple):  # the caller's own need not be copies, and each may have its own cases
             environments.may_go_through_cases = False
         with frozen(environments, agent.core.policy.statistics, restore=not _is_made_here(env)):
-            yield environments
+            try:
+                yield environments
+            finally:
+                if not _is_made_here(env):
+                    environments.set_autoreset(True)
 
 
 def fit_environments(agent: Agent, environments: Environments) -> None:

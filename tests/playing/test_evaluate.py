@@ -92,3 +92,10 @@ def test_repeats_do_not_narrow_the_interval():
 def test_the_margin_is_students():
     assert margin_of_error([1, 2, 3]) == pytest.approx(4.303 / 3**0.5)
     assert margin_of_error([0, 2] * 5) == pytest.approx(2.262 / 3, rel=1e-3)
+
+
+def test_a_vector_environment_resets_by_itself_again_after_an_evaluation():
+    vector = SyncVectorEnv([Suite], autoreset_mode=AutoresetMode.SAME_STEP)
+    argmax.evaluate(small_agent(SPACE), 3, env=vector)
+    vector.reset(seed=0)
+    assert vector.step(np.array([0]))[0].tolist() == [[4]]
