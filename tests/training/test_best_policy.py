@@ -31,6 +31,13 @@ class Lottery(gymnasium.Env):
         return np.zeros(1, np.float32), self.wage * action + self.prize * self.np_random.normal(), True, False, {}
 
 
+class Gamble(Lottery):
+    """Each action draws its own prize, so the same seeds cancel no luck."""
+
+    def step(self, action):
+        return np.zeros(1, np.float32), action + self.prize * self.np_random.normal(size=2)[action], True, False, {}
+
+
 class Exam(Lottery):
     """It ignores its seed, and sets four questions in turn, of which the later ones pay more."""
 
@@ -70,6 +77,12 @@ def test_the_better_policy_wins_though_the_noise_is_a_hundred_times_its_lead():
     assert argmax.load(run.path / "best.npz").act([0]) == 1
     # Its score is from the last evaluation's episodes, in which it earns exactly 1 more than the last policy.
     assert run.summary["best_mean_return"] == pytest.approx(run.summary["eval_mean_return"] + 1)
+
+
+def test_a_run_that_has_collapsed_does_not_oust_the_best_policy_by_luck():
+    actions = [1, *[0] * 30]
+    run = train(actions, **{"env.id": Gamble, "env.kwargs.prize": 1.5})
+    assert run.summary["best_step"] == 10
 
 
 def test_of_equal_policies_the_last_wins():

@@ -19,17 +19,24 @@ from argmax.training.evaluation.held_out import HeldOutScorer
 
 PLAIN_MARGINS = 1.5  # a gap of this many margins of error, about 3 standard errors, needs no second look
 FEWEST_FOR_A_MARGIN = 8  # with fewer episodes, equal returns may well be chance
-# In the final, each side plays at least 4 episodes, and at most 4 evaluations' worth, kept within the bounds.
-FEWEST_IN_FINAL = 4
+FEWEST_PAIRS = 4  # the episodes that both sides must have played for a difference to have a margin of error
+# In the final, each side plays at most this many evaluations' worth of episodes, kept within the bounds.
 EVALUATIONS_IN_FINAL = 4
 BOUNDS_OF_FINAL = (16, 100)
 
 
 class Standing(NamedTuple):
-    """A policy's latest score in the contest, and its margin of error, which is None if it is unknown."""
+    """Where the best policy stands after a decision.
+
+    Attributes:
+        mean: Its latest score in the contest.
+        margin: That score's margin of error, or None if it is unknown.
+        lead: The sum of its leads over all its challengers.
+    """
 
     mean: float
     margin: float | None = None
+    lead: float = 0.0
 
 
 class Holder(NamedTuple):
@@ -76,28 +83,41 @@ class EpisodeJudge(Judge):
         self._scorer = scorer
 
     def challenge(self, scores: PolicyScores, holder: Holder | None, stop: Interruption) -> tuple[bool, Standing]:
-        """The higher mean wins. A holder that is kept by luck has to be lucky again at each later evaluation."""
+        """The challenger wins if it is clearly better, or makes up all that the challengers before it fell short by.
+
+        So a holder that is kept by luck soon loses its lead, and a run that has collapsed cannot oust it by luck.
+        """
         assert scores.played
         ours = _standing(scores.played.returns)
         if holder is None:
             return True, ours
         theirs = holder.standing
+        earlier_lead = theirs.lead if theirs else 0.0
+        margin = 0.0
         if not (theirs and _is_plain(ours, theirs)):
-            ours, theirs = map(_standing, self._scorer.play_both(holder.policy(), stop))
-        return (True, ours) if ours.mean >= theirs.mean else (False, theirs)
+            returns = self._scorer.play_both(holder.policy(), stop)
+            ours, theirs = map(_standing, returns)
+            if self._scorer.episodes >= FEWEST_PAIRS:
+                margin = margin_of_error(_differences(*returns))
+        gain = ours.mean - theirs.mean
+        if gain >= min(margin, earlier_lead):
+            return True, ours
+        return False, theirs._replace(lead=earlier_lead - gain)
 
     def final(self, holder: Holder, stop: Interruption) -> bool:
-        """Both play until one is clearly better. If neither is, the last policy wins, since it has learned more."""
-        leads: list[float] = []
+        """Both play until one is clearly better, or up to a limit.
+
+        At the limit the last policy, which has learned more, wins unless it is about a standard error behind.
+        """
+        gains: list[float] = []
         low, high = BOUNDS_OF_FINAL
         most = min(max(EVALUATIONS_IN_FINAL * self._scorer.episodes, low), high)
-        while len(leads) < most and not stop:
-            ours, theirs = self._scorer.play_both(holder.policy(), stop, f"final {len(leads)}")
-            leads += [our - their for our, their in zip(ours, theirs, strict=True)]
-            lead = statistics.fmean(leads)
-            if len(leads) >= FEWEST_IN_FINAL and abs(lead) >= margin_of_error(leads):
-                return lead >= 0
-        return True
+        while True:
+            gains += _differences(*self._scorer.play_both(holder.policy(), stop, f"final {len(gains)}"))
+            gain = statistics.fmean(gains)
+            margin = margin_of_error(gains)
+            if stop or len(gains) >= most or (len(gains) >= FEWEST_PAIRS and abs(gain) >= margin):
+                return gain >= -margin / 2
 
     def reported_score(self, winner: Policy | None, last: float, is_last_used: bool, stop: Interruption) -> float:
         if is_last_used:
@@ -142,6 +162,10 @@ def judge_for(evaluator: Evaluator) -> Judge | None:
 def _standing(returns: list[float]) -> Standing:
     margin = margin_of_error(returns) if len(returns) >= FEWEST_FOR_A_MARGIN else None
     return Standing(statistics.fmean(returns), margin)
+
+
+def _differences(ours: list[float], theirs: list[float]) -> list[float]:
+    return [our - their for our, their in zip(ours, theirs, strict=True)]
 
 
 def _is_plain(ours: Standing, theirs: Standing) -> bool:
