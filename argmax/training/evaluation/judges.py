@@ -31,7 +31,7 @@ class Standing(NamedTuple):
     Attributes:
         mean: Its latest score in the contest.
         margin: That score's margin of error, or None if it is unknown.
-        lead: The sum of its leads over all its challengers.
+        lead: The sum of its leads over its challengers, which never falls below 0.
     """
 
     mean: float
@@ -83,9 +83,9 @@ class EpisodeJudge(Judge):
         self._scorer = scorer
 
     def challenge(self, scores: PolicyScores, holder: Holder | None, stop: Interruption) -> tuple[bool, Standing]:
-        """The challenger wins if it is clearly better, or makes up all that the challengers before it fell short by.
+        """The challenger must lead by about one standard error, or by up to two if those before it fell short.
 
-        So a holder that is kept by luck soon loses its lead, and a run that has collapsed cannot oust it by luck.
+        So a run that has collapsed seldom ousts the holder by luck, and a holder that luck has kept is soon beaten.
         """
         assert scores.played
         ours = _standing(scores.played.returns)
@@ -100,9 +100,9 @@ class EpisodeJudge(Judge):
             if self._scorer.episodes >= FEWEST_PAIRS:
                 margin = margin_of_error(_differences(*returns))
         gain = ours.mean - theirs.mean
-        if gain >= min(margin, earlier_lead):
+        if gain >= min(margin, margin / 2 + earlier_lead):
             return True, ours
-        return False, theirs._replace(lead=earlier_lead - gain)
+        return False, theirs._replace(lead=max(earlier_lead - gain, 0.0))
 
     def final(self, holder: Holder, stop: Interruption) -> bool:
         """Both play until one is clearly better, or up to a limit.
