@@ -41,7 +41,7 @@ def differing_keys(measures: list[Measure]) -> list[str]:
 def _evaluation_env(config: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of `env` that can change a return, with the values that they have during evaluation."""
     protocol = PROTOCOLS.get(str(config.get("eval.env.atari.protocol")), {})
-    env = dict(config) | {f"env.atari.{name}": value for name, value in protocol.items()}
+    env: dict[str, Any] = dict(config) | {f"env.atari.{name}": value for name, value in protocol.items()}
     env |= {
         key.removeprefix("eval."): value
         for key, value in config.items()

@@ -220,3 +220,15 @@ def test_a_held_out_value_is_of_the_whole_log(rewards, one_episode, most, monkey
     demos = {"path": bandit_log(rewards, one_episode), "holdout": 0.5}
     agent = small_agent(spaces.Box(0, 1, (1,)), gamma=0, demos=demos)
     assert HeldOutScorer.of(agent, 160).measure(lambda: False)["holdout/logged_value"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_policy_that_goes_bad_loses_to_an_earlier_one_whose_value_is_then_reported():
+    def spoil(agent, line):
+        if line["updates"] == 100:
+            agent.network.output.b.array[...] = [1e4, 0]  # always to the state with no reward
+
+    summary = train(updates=200, callbacks=[spoil]).summary
+    assert summary["best_updates"] == 100
+    assert (
+        summary["best_fqe_value"] > summary["holdout"]["holdout/logged_value"] > summary["holdout"]["holdout/fqe_value"]
+    )
