@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import csv
 import dataclasses
+import io
 import json
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 import argmax
 from argmax.cli.slow_imports import gc_paused_for_imports
 from argmax.errors import ArgmaxError
-from argmax.files import as_path, check_destination
+from argmax.files import as_path, check_destination, saving, write_atomically
 
 
 def add_play_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,8 +67,10 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(fields | dataclasses.asdict(result)) if arguments.json else text, flush=True)
         rows += [[Path(policy).name, n, *row] for n, row in enumerate(zip(*dataclasses.astuple(result), strict=True))]
     if arguments.csv:
-        with arguments.csv.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows(map(spreadsheet_cell, row) for row in rows)
+        table = io.StringIO(newline="")
+        csv.writer(table).writerows(map(spreadsheet_cell, row) for row in rows)
+        with saving(arguments.csv, "the scores"), write_atomically(arguments.csv) as file:
+            file.write(table.getvalue().encode())
 
 
 def _check_arguments(arguments: argparse.Namespace) -> None:

@@ -61,10 +61,6 @@ class Selection:
         is_held_out = np.random.default_rng(0).permutation(count) < min(round(share * count), count - 1)
         return self._spans(~is_held_out), self._spans(is_held_out)
 
-    def thinned(self, steps: int) -> "Selection":
-        """A subset of evenly spaced spans, with about `steps` steps in all."""
-        return self._spans(slice(None, None, max(round(len(self) / steps), 1)))
-
     def pieces(self) -> Iterator["Selection"]:
         """Cut the selection into smaller ones of whole spans, so that a copy of each one's observations is small."""
         numbers = self._lengths.cumsum() * self.source.observations[0].nbytes // PIECE_BYTES

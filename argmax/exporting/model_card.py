@@ -58,8 +58,8 @@ action = agent.act(observation)
 {notes}
 """
 SCORE = (
-    "Its mean return is **{result.mean_return:.2f} ± {result.std_return:.2f}** (standard deviation) in {episodes:,} "
-    "episodes at ε = {epsilon:g}. They were played for this card, and had no part in choosing the policy. "
+    "Its mean return is **{result.mean_return:.2f} ± {result.std_return:.2f}** (standard deviation) in {episodes}, "
+    "at ε = {epsilon:g}. They were played for this card, and had no part in choosing the policy. "
     "`scores.json` has each of them."
 )
 FILMED = f" `{VIDEO_FILE}` shows the first."
@@ -108,7 +108,7 @@ def write_shared_files(source: str, repository: str, folder: Path, episodes: int
         scores = {"mean_return": result.mean_return, "std_return": result.std_return, **settings.model_dump()}
         (folder / SCORES_FILE).write_text(json.dumps(scores | dataclasses.asdict(result)), encoding="utf-8")
         logger.info("%s", result)
-        score = SCORE.format(result=result, episodes=episodes, epsilon=settings.epsilon)
+        score = SCORE.format(result=result, episodes=result.describe_episodes(), epsilon=settings.epsilon)
         if _try_video(agent, folder / VIDEO_FILE):
             score += FILMED
     card = _card(policy, config, repository, result, score, public.withheld)

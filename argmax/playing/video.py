@@ -2,7 +2,9 @@
 
 import base64
 import contextlib
+import errno
 import os
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -31,14 +33,9 @@ NO_PICTURE = "the environment gives no picture: for a video, render() should ret
 SMALLEST_SIDE = 320  # a picture with a side of fewer pixels is enlarged
 # An FFmpeg filter that gives each frame of a GIF a palette. One palette for all would keep every frame in memory.
 _PALETTE_PER_FRAME = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"
-_ENCODINGS: dict[str, dict[str, Any]] = {
-    ".mp4": {"codec": "libx264", "quality": 7},
-    ".gif": {
-        "codec": "gif",
-        "pix_fmt_out": "pal8",
-        "quality": None,
-        "output_params": ["-vf", _PALETTE_PER_FRAME],
-    },
+_ENCODINGS = {
+    ".mp4": ["-vcodec", "libx264", "-pix_fmt", "yuv420p", "-crf", "15"],
+    ".gif": ["-vcodec", "gif", "-pix_fmt", "pal8", "-vf", _PALETTE_PER_FRAME],
 }
 
 
@@ -153,31 +150,45 @@ def _picture(env: Any) -> Image.Image:
 def _encoder(path: Path, fps: float) -> Iterator[Callable[[Image.Image], None]]:
     """A context with a function that adds a picture to the video at `path`. The file appears only once it is whole."""
     partial = path.absolute().with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
-    writer: Any = None  # FFmpeg starts with the first picture, which sets the video's size
+    ffmpeg: subprocess.Popen[bytes] | None = None  # it starts with the first picture, which sets the video's size
     size = (0, 0)
 
     def write(picture: Image.Image) -> None:
-        nonlocal writer, size
-        if writer is None:
-            options = {
-                "fps": fps,
-                "macro_block_size": 1,
-                "ffmpeg_log_level": "error",
-                **_ENCODINGS[path.suffix.lower()],
-            }
+        nonlocal ffmpeg, size
+        if ffmpeg is None:
             size = picture.size
-            writer = imageio_ffmpeg.write_frames(partial, size, **options)
-            writer.send(None)
-        writer.send(picture.resize(size).tobytes())
+            ffmpeg = _start_ffmpeg(partial, size, fps)
+        assert ffmpeg.stdin
+        ffmpeg.stdin.write(picture.resize(size).tobytes())
 
     try:
         try:
             yield write
         finally:
-            if writer is not None:
-                writer.close()
+            if ffmpeg is not None:
+                _finish_ffmpeg(ffmpeg)
         replace_file(partial, path)
     except OSError as error:
-        raise ArgmaxError(f"cannot write the video {path}: {error}") from error
+        raise ArgmaxError(f"cannot write the video {path}: {error.strerror or error}") from error
     finally:
         remove_unless_held(partial)
+
+
+def _start_ffmpeg(path: Path, size: tuple[int, int], fps: float) -> "subprocess.Popen[bytes]":
+    """Start FFmpeg on RGB pictures of this size from its input. imageio's own writer would ignore its exit status."""
+    source = ["-f", "rawvideo", "-s", f"{size[0]}x{size[1]}", "-pix_fmt", "rgb24", "-r", f"{fps:.2f}", "-i", "-"]
+    options = ["-y", "-v", "error", "-xerror", *source, *_ENCODINGS[path.suffix.lower()]]
+    return subprocess.Popen(
+        [imageio_ffmpeg.get_ffmpeg_exe(), *options, path],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,  # so that Ctrl-C reaches only Python
+        restore_signals=False,  # so that a limit on a file's size is an error that it reports, and not its death
+    )
+
+
+def _finish_ffmpeg(ffmpeg: "subprocess.Popen[bytes]") -> None:
+    """Wait for FFmpeg to end the file, and raise `OSError` with its first complaint if it failed."""
+    complaints = ffmpeg.communicate()[1].decode(errors="replace").splitlines()
+    if ffmpeg.returncode:
+        raise OSError(errno.EIO, complaints[0] if complaints else f"FFmpeg ended with status {ffmpeg.returncode}")

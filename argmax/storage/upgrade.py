@@ -13,6 +13,7 @@ def upgrade(state: State) -> State:
     """
     agent = state["agent"]
     state["predates_statistics"] = "statistics" not in agent
+    state["log"].setdefault("tensorboard", {})  # so its events are written once more from the log
     agent.setdefault("statistics", {})
     agent.setdefault("plugs", {})
     agent.setdefault("carried", _NO_EPISODE_STATE)

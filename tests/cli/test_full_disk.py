@@ -49,6 +49,8 @@ def failure(capsys, size, command):
         "record run --episodes 1 --out out.npz",
         "share run ada/poles --out out",
         "evaluate run --episodes 40 --csv scores.csv",
+        "evaluate run --episodes 1 --video out.mp4",
+        "evaluate run --episodes 1 --video out.gif",
     ],
 )
 def test_a_command_says_that_there_is_no_room_and_leaves_no_part_of_its_file(command, capsys):

@@ -51,7 +51,7 @@ def refusal(capsys, *arguments):
 def test_a_shared_run_comes_back_by_its_name(hub, capsys, monkeypatch):
     from huggingface_hub import ModelCard
 
-    run = toys.train(eval__every=50, optimizer__lr=0.03)
+    run = toys.train(eval__every=50, optimizer__lr=0.03, seed=1)
     assert run.summary["best_step"] < 300
     main(["share", "run", "ada/poles", "--episodes", "4"])
     assert capsys.readouterr().out == f"{hub.address}/ada/poles\n"

@@ -36,7 +36,7 @@ class MetricsLog:
             for name, row in rows_after(folder, BEFORE_THE_LOG)
             for points in _points(name, row_position(row), row)
         )
-        tensorboard.start(state.get("tensorboard", {}) if state else {}, max(map(max, ends)), history)
+        tensorboard.start(state["tensorboard"] if state else {}, max(map(max, ends)), history)
         tracking.note_line(max(ends))
 
     def write(self, row: Mapping[str, float], name: str = "metrics") -> None:
