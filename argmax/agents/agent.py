@@ -1,11 +1,14 @@
 """`Agent`: the public face of an agent. It takes observations and actions as the environment has them."""
 
+import dataclasses
+import logging
 from os import PathLike
 from typing import Any, BinaryIO, ClassVar, Self
 
 import numpy as np
 
 from argmax.agents import copying
+from argmax.agents.acting.policy import Encoded
 from argmax.agents.builder import AgentBuilder, with_resolved_network
 from argmax.agents.checks.episode_order import EpisodeOrderCheck
 from argmax.agents.checks.idle_keys import warn_of_idle_keys
@@ -20,6 +23,8 @@ from argmax.envs.encoding.spaces import Space
 from argmax.envs.encoding.values import as_flag, as_reward
 from argmax.envs.making import adopt, make_env, resolve
 from argmax.envs.running_statistics import freeze
+from argmax.envs.wrappers.action_masks import mask_reader
+from argmax.envs.wrappers.layers import layers_of
 from argmax.errors import ArgmaxError
 from argmax.files import as_path_or_file, saving
 from argmax.plugs.resolver import PlugResolver
@@ -28,6 +33,8 @@ from argmax.settings.validation import validate
 from argmax.storage.policy_file import write_policy
 
 _BUILTIN_ATTRIBUTES = ("_core", "_reused_arrays", "_episode_order")  # any others are a user's or a subclass's
+
+logger = logging.getLogger(__name__)
 
 
 class Agent:
@@ -142,18 +149,19 @@ class Agent:
             )
         return outputs["members"].transpose(0, 2, 1)
 
-    def act(self, observation: Any, explore: bool = False, mask: Any = None, *, stream: int | None = None) -> Any:
+    def act(self, observation: Any, explore: bool | None = None, mask: Any = None, *, stream: int | None = None) -> Any:
         """Choose an action in the environment's own space: the best one, or the explorer's choice with `explore`.
 
-        `mask` marks the legal actions. `stream` numbers the environment, from 0, where there are several. Each call
-        advances a recurrent network's state.
+        `mask` marks the legal actions. Without it, an action that was never legal in training is not chosen. `stream`
+        numbers the environment, from 0, where there are several. Each call advances a recurrent network's state.
         """
         core = self._core
-        encoded = core.encode(observation, mask)
         with core.device:
             actor, stream = core.actor_and_stream(stream)
-            action = core.act(actor, encoded, explore, stream)
-            self._reused_arrays.note(stream, (observation, mask), encoded)
+            if override := core.override:
+                explore = override.explore if explore is None else explore
+            action = core.act(actor, _encode_for_acting(core, observation, mask), as_flag(explore, "explore"), stream)
+            self._reused_arrays.note(stream, (observation, mask), was_acted_on=True)
             if self._episode_order and not core.override:
                 self._episode_order.acted(stream)
         return action
@@ -161,11 +169,11 @@ class Agent:
     def start_episode(self, *, stream: int | None = None) -> None:
         """Forget the episode so far, as `observe` does at an episode's end.
 
-        A recurrent network starts again from zeros, and an ensemble draws a new member to explore with.
+        A recurrent network starts again from zeros, an ensemble draws a new member, and the explorer is told.
         """
         with self._core.device:
             actor, stream = self._core.actor_and_stream(stream)
-            actor.episodes.forget(stream)
+            actor.start_episode(stream)
             if self._episode_order:
                 self._episode_order.started(stream)
 
@@ -194,17 +202,19 @@ class Agent:
         core = self._core
         terminated = as_flag(terminated, "terminated")
         truncated = as_flag(truncated, "truncated")
-        now = core.encode(observation, mask)
-        after, next_masks = core.encode(next_observation, next_mask)
         actions = core.policy.actions.from_user_action(action)
         rewards = np.array([as_reward(reward)])
         with core.device:
             actor, stream = core.actor_and_stream(stream)
-            before, masks = self._reused_arrays.recall(stream, (observation, mask), (next_observation, next_mask), now)
-            self._reused_arrays.note(
-                stream, (next_observation, next_mask), (after, next_masks), terminated or truncated
-            )
             override = core.override
+            following = (next_observation, next_mask)
+            before, masks = core.encode(*self._reused_arrays.recall(stream, (observation, mask), following))
+            after, next_masks = core.encode(*following)
+            if override:
+                truncated = truncated or override.truncated
+                masks = _or_else(masks, override.mask)
+                next_masks = _or_else(next_masks, override.next_mask)
+            self._reused_arrays.note(stream, following, has_ended=terminated or truncated)
             transitions = Transitions(
                 observations=before,
                 actions=actions,
@@ -224,6 +234,7 @@ class Agent:
                 return
             if self._episode_order:
                 self._episode_order.observed(stream, before, after, terminated or truncated)
+            core.policy.mask_history.add(masks)
             learner.store(actor.finish_steps(transitions, stream), stream)
             learner.advance(1)
 
@@ -239,6 +250,8 @@ class Agent:
         """
         core = self._core
         env = make_env(core.env_settings(), core.plugs.objects_for(Stage.ENVIRONMENT), **kwargs)
+        if core.env_settings().action_mask and mask_reader(list(layers_of(env))):
+            core.policy.mask_history.expect_masks()
         if core.policy.statistics:
             freeze(adopt(env), core.policy.statistics)
         return env
@@ -246,8 +259,16 @@ class Agent:
     def save(self, path: str | PathLike[str] | BinaryIO) -> None:
         """Write the policy for `argmax.load`: to a path, atomically, or to an open file."""
         place = as_path_or_file(path)
+        policy = self._core.saved_policy()
+        if is_overridden(self, "act"):
+            policy = dataclasses.replace(policy, custom_act=type(self).__name__)
+            logger.warning(
+                "A policy file holds no code, so this one lacks %s.act. Load it by argmax.load(path, cls=%s).",
+                policy.custom_act,
+                policy.custom_act,
+            )
         with saving(place, "the policy"):
-            write_policy(place, self._core.saved_policy())
+            write_policy(place, policy)
 
     def __deepcopy__(self, copies: dict[int, Any]) -> Self:
         twin = object.__new__(type(self))
@@ -303,12 +324,31 @@ class IndependentActor:
         `mask` marks the legal actions. Each call advances this actor's recurrent state, if the network has one.
         """
         with self._core.device:
-            return self._core.act(self._actor, self._core.encode(observation, mask), explore, stream=0)
+            return self._core.act(self._actor, _encode_for_acting(self._core, observation, mask), explore, stream=0)
 
     def q_values(self, observations: Any) -> np.ndarray:
         """The Q-values of each observation if it came next in this actor's episode, as (batch, actions)."""
         return self._actor.peek(self._core.policy.observations.encode(observations), stream=0)["q"]
 
     def start_episode(self) -> None:
-        """Start a new episode for this actor: clear its recurrent state and its choice of ensemble member."""
-        self._actor.episodes.forget(0)
+        """Start a new episode for this actor: clear its recurrent state and its member, and tell the explorer."""
+        with self._core.device:
+            self._actor.start_episode(0)
+
+
+def is_overridden(agent: Agent, method: str) -> bool:
+    """Whether a subclass, or an attribute set on the agent, has replaced the method of `Agent` with this name."""
+    return getattr(getattr(agent, method), "__func__", None) is not getattr(Agent, method)
+
+
+def _encode_for_acting(core: AgentCore, observation: Any, mask: Any) -> Encoded:
+    """Encode the arguments of `act`. With no mask, that of a trainer's step is used, or else the policy's stand-in."""
+    observations, masks = core.encode(observation, mask)
+    if core.override:
+        return observations, _or_else(masks, core.override.mask)
+    return observations, core.policy.mask_history.stand_in() if masks is None else masks
+
+
+def _or_else(masks: np.ndarray | None, mask: np.ndarray | None) -> np.ndarray | None:
+    """A batch of one mask: `masks` if there are any, and otherwise `mask`."""
+    return mask[None] if masks is None and mask is not None else masks

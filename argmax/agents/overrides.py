@@ -8,16 +8,12 @@ from typing import Any
 import numpy as np
 
 from argmax.agents.acting.actor import Actor
-from argmax.agents.agent import Agent
-from argmax.agents.core import OverrideContext
+from argmax.agents.acting.override_context import OverrideContext
+from argmax.agents.agent import Agent, is_overridden
 from argmax.envs.base import Environments, Transitions
+from argmax.errors import ArgmaxError
 
 logger = logging.getLogger(__name__)
-
-
-def is_overridden(agent: Agent, method: str) -> bool:
-    """Whether a subclass, or an attribute set on the agent, has replaced the method of `Agent` with this name."""
-    return getattr(getattr(agent, method), "__func__", None) is not getattr(Agent, method)
 
 
 def takes_keyword(agent: Agent, method: str, keyword: str) -> bool:
@@ -26,30 +22,22 @@ def takes_keyword(agent: Agent, method: str, keyword: str) -> bool:
     return any(parameter.name == keyword or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
-def overridden_method(
-    agent: Agent, method: str, environments: int, masked: bool, explore: bool = False
-) -> "OverriddenMethod | None":
+def overridden_method(agent: Agent, method: str, environments: int, explore: bool = False) -> "OverriddenMethod | None":
     """A caller for a user's override of `act` or `observe`, or None if the method is not overridden.
-
-    An override that cannot take the arguments that it would be given also gives None, with a warning.
 
     Args:
         environments: How many there are. With several, an override that takes no `stream` gets a warning.
-        masked: Whether the override must take `mask`, and for `observe` also `next_mask`.
-        explore: Whether the override must take `explore`.
+        explore: Whether `act` is to explore.
+
+    Raises:
+        ArgmaxError: If the override has a parameter for which no value is known.
     """
     if not is_overridden(agent, method):
         return None
     name = f"{type(agent).__name__}.{method}"
-    is_act = method == "act"
-    keywords = ["explore"] if explore else []
-    if masked:
-        keywords += ["mask"] if is_act else ["mask", "next_mask"]
-    try:
-        inspect.signature(getattr(agent, method)).bind(*range(1 if is_act else 6), **dict.fromkeys(keywords))
-    except TypeError as error:
-        logger.warning("%s is not used, because it does not take the arguments of Agent.%s: %s.", name, method, error)
-        return None
+    caller = OverriddenMethod(agent, method)
+    if reason := caller.why_unusable(explore):
+        raise ArgmaxError(f"{name} cannot be called: {reason}. Give it the arguments of Agent.{method}.")
     if environments > 1 and not takes_keyword(agent, method, "stream"):
         logger.warning(
             "%s is called for each of %d environments, and cannot be told which. If it keeps anything from one step to "
@@ -57,18 +45,37 @@ def overridden_method(
             name,
             environments,
         )
-    return OverriddenMethod(agent, method)
+    return caller
 
 
 class OverriddenMethod:
-    """Calls a subclass's `act` or `observe` once for each environment, with values in the spaces' own form."""
+    """Calls a subclass's `act` or `observe` once for each environment, with values in the spaces' own form.
+
+    It passes the arguments that the override takes. The rest still reach the method of `Agent`, as its defaults.
+    """
 
     def __init__(self, agent: Agent, method: str) -> None:
         self._agent = agent
         self._policy = agent.core.policy
         self._method = method
-        self._takes_stream = takes_keyword(agent, method, "stream")
-        self._takes_explore = takes_keyword(agent, method, "explore")
+        self._signature = inspect.signature(getattr(agent, method))
+        keywords = ("explore", "mask", "stream") if method == "act" else ("mask", "next_mask", "stream")
+        self._keywords = [name for name in keywords if takes_keyword(agent, method, name)]
+        parameters = self._signature.parameters
+        self._required = {name for name, parameter in parameters.items() if parameter.default is parameter.empty}
+        self._positional = 1
+        if method == "observe":  # `truncated` may come by position, by name, or not at all
+            self._positional = 5 if self._why_not_bound(6) else 6
+            if self._positional == 5 and takes_keyword(agent, method, "truncated"):
+                self._keywords.append("truncated")
+
+    def why_unusable(self, explore: bool) -> str | None:
+        """Why the override cannot be called, or None if it can. `explore` says whether `act` is to explore."""
+        if explore and "explore" not in self._keywords:
+            for parameter in list(self._signature.parameters.values())[1:2]:
+                if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD and parameter.name not in self._keywords:
+                    return f"it has '{parameter.name}' in the place of 'explore', and that may mean the opposite"
+        return self._why_not_bound(self._positional)
 
     def act(self, actor: Actor, envs: Environments, rows: Iterable[int], explore: bool) -> np.ndarray:
         """Call the user's `act` for each environment in `rows`, within `actor`'s episodes, and give encoded actions.
@@ -79,10 +86,9 @@ class OverriddenMethod:
         for row in rows:
             mask = _row(envs.masks, row)
             observation = envs.observation_encoding.decode(envs.observations[row], mask)
-            keywords = {"explore": explore if self._takes_explore else None, "mask": mask}
-            (actions[row],) = self._policy.actions.from_user_action(
-                self._call(OverrideContext(row, actor), observation, **keywords)
-            )
+            context = OverrideContext(row, actor, explore=explore and "explore" not in self._keywords, mask=mask)
+            action = self._call(context, observation, explore=explore, mask=mask)
+            (actions[row],) = self._policy.actions.from_user_action(action)
         return actions
 
     def observe(self, transitions: Transitions, first_stream: int) -> None:
@@ -92,29 +98,47 @@ class OverriddenMethod:
             mask = _row(transitions.masks, row)
             next_mask = _row(transitions.next_masks, row)
             extras = {name: column[[row]] for name, column in transitions.extras.items()}
+            truncated = bool(transitions.truncated[row])
+            takes_truncated = self._positional == 6 or "truncated" in self._keywords
+            context = OverrideContext(
+                first_stream + row,
+                life_lost=bool(transitions.life_lost[row]),
+                extras=extras,
+                truncated=truncated and not takes_truncated,
+                mask=mask,
+                next_mask=next_mask,
+            )
             self._call(
-                OverrideContext(first_stream + row, life_lost=bool(transitions.life_lost[row]), extras=extras),
+                context,
                 decode(transitions.observations[row], mask),
                 self._policy.actions.to_user_action(transitions.actions[row]),
                 float(transitions.rewards[row]),
                 decode(transitions.next_observations[row], next_mask),
                 bool(transitions.terminated[row]),
-                bool(transitions.truncated[row]),
+                truncated,
+                truncated=truncated,
                 mask=mask,
                 next_mask=next_mask,
             )
 
-    def _call(self, context: OverrideContext, *arguments: Any, **keywords: Any) -> Any:
-        keywords = {name: value for name, value in keywords.items() if value is not None}
-        if self._takes_stream:
-            keywords["stream"] = context.stream
+    def _call(self, context: OverrideContext, /, *arguments: Any, **known: Any) -> Any:
+        """Call the override with as many of the `arguments`, and those of the `known` keywords, as it takes."""
+        known["stream"] = context.stream
+        keywords = {name: known[name] for name in self._keywords if known[name] is not None or name in self._required}
         core = self._agent.core
         with core.device:  # so that no other thread takes the context for its own
             core.override = context
             try:
-                return getattr(self._agent, self._method)(*arguments, **keywords)
+                return getattr(self._agent, self._method)(*arguments[: self._positional], **keywords)
             finally:
                 core.override = None
+
+    def _why_not_bound(self, positional: int) -> str | None:
+        try:
+            self._signature.bind(*range(positional), **dict.fromkeys(self._keywords))
+        except TypeError as error:
+            return str(error)
+        return None
 
 
 def _row(masks: np.ndarray | None, row: int) -> np.ndarray | None:

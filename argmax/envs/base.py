@@ -127,6 +127,9 @@ class Environments(ABC):
         parts are out of reach, always start the next.
         """
 
+    def wait_for_seeds(self, rows: Collection[int]) -> None:  # noqa: B027
+        """Let just the environments in `rows` skip the reset at their episode's end, since a seeded one follows."""
+
     def rest(self, rows: Collection[int]) -> None:  # noqa: B027
         """Allow the environments in `rows` to skip their steps, which are not wanted until their next reset."""
 

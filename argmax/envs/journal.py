@@ -12,6 +12,7 @@ from argmax.engine.arrays import State
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.randomness import lending_generators
 from argmax.envs.running_statistics import SharedStatistics, Statistics, statistics_from, statistics_state
 
 # Wrappers' statistics change less and less, so the interval between poolings is this fraction of the steps so far.
@@ -61,6 +62,7 @@ class Journal:
         self._actions = [ActionRecord(environments.action_encoding) for _ in range(environments.count)]
         self._time = 0  # joint steps so far
         self._pooled: dict[int, dict[str, Statistics]] = {}  # the result of each pooling, by its `_time`
+        self._next_wait = 0  # the `_time` after which one more environment's episode may end in a new seed
 
     def start(self) -> None:
         """Begin new episodes in all the environments."""
@@ -92,6 +94,8 @@ class Journal:
                 self._share(self.pool.pooled())
         if due:
             self._reseed(due)
+        elif self._time == self._next_wait:
+            self._announce_seeds()
         return step
 
     def get_state(self) -> State:
@@ -117,7 +121,9 @@ class Journal:
         self._time = state["time"]
         self._pooled = {int(time): statistics_from(pooled) for time, pooled in state["pooled"].items()}
         try:
-            self._repeat_actions()
+            with lending_generators():
+                self._repeat_actions()
+            self._announce_seeds()
             cause = "" if self._checksum() == state["checksum"] else "the same seed and actions gave other observations"
         except Exception as error:  # an environment that went another way may find the old actions illegal
             cause = f"repeating its actions raised {error!r}"
@@ -163,6 +169,18 @@ class Journal:
             self._actions[index] = ActionRecord(self.environments.action_encoding)
             self._seeds_used += 1
         self._reset({index: self._seeds[index] for index in indices})
+        self._announce_seeds()
+
+    def _announce_seeds(self) -> None:
+        """Tell the environments which of them get a seed when their episode ends, so that they reset only once.
+
+        Under normalizing wrappers they reset twice, since the first reset's observation is part of the statistics.
+        """
+        every = self.environments.reseed_every
+        if self._reseeds and every and not self.pool.kinds:
+            steps_left = [every - 1 - len(actions) for actions in self._actions]
+            self.environments.wait_for_seeds([row for row, left in enumerate(steps_left) if left <= 0])
+            self._next_wait = self._time + min((left for left in steps_left if left > 0), default=0)
 
     def _reset(self, seeds: Mapping[int, int]) -> None:
         if seeds:

@@ -13,6 +13,7 @@ from argmax.engine.cpu.processor import available_cores
 from argmax.envs.atari import AtariEnvironments, AtariGame
 from argmax.envs.base import Environments
 from argmax.envs.ownership import distinct
+from argmax.envs.randomness import streams_for_making
 from argmax.envs.registry import atari_game, find_factory, find_wrapper
 from argmax.envs.separate_games import SeparateAtariGames
 from argmax.envs.serial import SerialEnvironments
@@ -77,7 +78,11 @@ def make_env(settings: EnvSettings, objects: Objects = NO_OBJECTS, **kwargs: Any
 
 
 def make_environments(
-    settings: EnvSettings, threads: int | None = None, objects: Objects = NO_OBJECTS, resting: bool = False
+    settings: EnvSettings,
+    threads: int | None = None,
+    objects: Objects = NO_OBJECTS,
+    resting: bool = False,
+    seed: int = 0,
 ) -> Environments:
     """Make the environments that the settings describe, in the kind of `Environments` that suits them.
 
@@ -85,6 +90,7 @@ def make_environments(
         threads: The most threads that emulate Atari games. By default, one for each available core.
         objects: Any factory and wrappers that the user passed in the place of the settings' names, by dotted key.
         resting: Whether each Atari game gets an emulator of its own, so that `Environments.rest` can skip its steps.
+        seed: Fixes what the constructors draw from the global generators.
     """
     game = None if ENV in objects else atari_game(settings.id)
     if game and not (settings.wrappers or settings.keys):
@@ -101,15 +107,20 @@ def make_environments(
         if ENV not in objects and not is_custom(settings.id):  # a worker has not seen what this process registered
             objects = {**objects, ENV: find_factory(settings.id)}
         make = functools.partial(make_env, settings, dict(objects))
-        return WorkerEnvironments(make, settings.num_envs, settings.history, settings.action_mask)
-    first = make_env(settings, objects)
+        return WorkerEnvironments(make, settings.num_envs, settings.history, settings.action_mask, seed)
+
+    def make_one(number: int) -> Any:
+        with streams_for_making(seed, number):
+            return make_env(settings, objects)
+
+    first = make_one(0)
     if isinstance(first, VectorEnv):
         return VectorEnvironments(distinct([first], unused=True)[0], settings.history, settings.action_mask)
-    envs = [first, *(make_env(settings, objects) for _ in range(settings.num_envs - 1))]
+    envs = [first, *map(make_one, range(1, settings.num_envs))]
     return SerialEnvironments(distinct(envs, unused=True), settings.history, settings.action_mask)
 
 
-def adopt(env: Any, history: int | None = None, masked: bool = True, keys: Keys = None) -> Environments:
+def adopt(env: Any, history: int | None = None, masked: bool = True, keys: Keys = None, seed: int = 0) -> Environments:
     """Wrap what a user passed as an environment in `Environments`. One that is so already comes back as it is.
 
     Args:
@@ -117,11 +128,13 @@ def adopt(env: Any, history: int | None = None, masked: bool = True, keys: Keys 
         history: How many steps each observation stacks already, if known. No stacking is added.
         masked: Whether to obey the environments' action masks.
         keys: The parts of a Dict or Tuple observation to keep, or None for all. Ignored for a vector environment.
+        seed: Fixes what a function draws from the global generators as it makes environments.
     """
     if isinstance(env, Environments):
         return env
-    env = _instantiate(env)
-    envs = [modern_env(_instantiate(one)) for one in (env if isinstance(env, list | tuple) and env else [env])]
+    env = instantiate(env, seed)
+    listed = env if isinstance(env, list | tuple) and env else [env]
+    envs = [modern_env(instantiate(one, seed, number)) for number, one in enumerate(listed)]
     if not any(isinstance(one, VectorEnv) for one in envs):
         return SerialEnvironments([with_keys(one, keys) for one in envs], history, masked)
     if len(envs) > 1:
@@ -132,6 +145,14 @@ def adopt(env: Any, history: int | None = None, masked: bool = True, keys: Keys 
 def is_factory(thing: Any) -> bool:
     """Whether `thing` is a class or a function that makes an environment, rather than an environment itself."""
     return isinstance(thing, type) or (callable(thing) and not hasattr(thing, "step"))
+
+
+def instantiate(env: Any, seed: int, number: int = 0) -> Any:
+    """`env` itself or, if it is a factory, what it makes as the environment `number` of those that share `seed`."""
+    if not is_factory(env):
+        return env
+    with streams_for_making(seed, number):
+        return env()
 
 
 def settings_of(env: Any) -> EnvSettings | None:
@@ -156,10 +177,6 @@ def _as_factory(thing: Any) -> Callable[..., Any]:
     """`thing` if it is a factory, and otherwise a factory that returns `thing` whatever the arguments."""
     factory: Callable[..., Any] = thing if is_factory(thing) else lambda **kwargs: thing
     return factory
-
-
-def _instantiate(env: Any) -> Any:
-    return env() if is_factory(env) else env
 
 
 def _without_supplied(kwargs: dict[str, Any], factory: Callable[..., Any] | None) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import functools
 import importlib
 import pkgutil
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +44,8 @@ def find_factory(env_id: str) -> Callable[..., Any]:
         if name.startswith(prefix) and name not in gymnasium.registry and is_installed(package):
             import_module(package, "env.id")
     if name not in gymnasium.registry:
+        if legacy_factory := _legacy_factory(name, module_name):
+            return legacy_factory
         hint = "" if module_name else _how_to_register(name)
         raise ArgmaxError(
             f"env.id: no environment is registered as '{env_id}'.{did_you_mean(name, gymnasium.registry, most=3)}{hint}"
@@ -50,6 +53,23 @@ def find_factory(env_id: str) -> Callable[..., Any]:
     if ".box2d." in str(gymnasium.registry[name].entry_point):
         require_extra("Box2D", "box2d", env_id)
     return functools.partial(gymnasium.make, gymnasium.registry[name])
+
+
+def _legacy_factory(name: str, package: str) -> Callable[..., Any] | None:
+    """The function that makes an environment which an imported package has registered with legacy Gym, if any.
+
+    `package` is the one that the id names, or is empty.
+    """
+    gym = sys.modules.get("gym")
+    if gym is None:
+        return None
+    try:
+        spec = gym.spec(name)
+    except gym.error.Error:
+        return None
+    # Gym's own ids, some of which Gymnasium has retired, must be asked for as `gym:Name`.
+    is_gyms_own = str(spec.entry_point).startswith("gym.envs.") and not package
+    return None if is_gyms_own else functools.partial(gym.make, name if package else spec)
 
 
 def _how_to_register(name: str) -> str:

@@ -27,9 +27,13 @@ class SerialEnvironments(Environments):
         self._autoresets = True
         self._latest: dict[int, tuple[Any, ...]] = {}  # without autoreset, each environment's latest result of `step`
         self._resting: set[int] = set()
+        self._waiting_for_seeds: set[int] = set()
 
     def set_autoreset(self, is_on: bool) -> None:
         self._autoresets = is_on
+
+    def wait_for_seeds(self, rows: Collection[int]) -> None:
+        self._waiting_for_seeds = set(rows)
 
     def rest(self, rows: Collection[int]) -> None:
         self._resting = set(rows)
@@ -49,7 +53,8 @@ class SerialEnvironments(Environments):
         decode = self.action_encoding.decode
         results = [env.step(decode(action)) for env, action in zip(self.envs, self._actions.tolist(), strict=True)]
         transitions = self._advance(self._actions, results)
-        if ended := [index for index, result in enumerate(results) if result[2] or result[3]]:
+        waiting = self._waiting_for_seeds
+        if ended := [row for row, result in enumerate(results) if (result[2] or result[3]) and row not in waiting]:
             self.reset(dict.fromkeys(ended))
         return transitions
 

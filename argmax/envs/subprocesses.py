@@ -6,7 +6,7 @@ import multiprocessing
 import numbers
 import signal
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,13 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from argmax.envs.base import Environments, T, Transitions
 from argmax.envs.encoding.observations import MASK, ObservationEncoding
+from argmax.envs.randomness import lending_generators, streams_for_making
 from argmax.envs.vector import VectorEnvironments
 from argmax.envs.wrappers.autoreset import VectorAdapter
 from argmax.envs.wrappers.layers import holder_of, layers_of
 from argmax.errors import ArgmaxError, Blame
+
+_for_the_workers_life = contextlib.ExitStack()
 
 
 class WorkerEnvironments(VectorEnvironments):
@@ -26,8 +29,8 @@ class WorkerEnvironments(VectorEnvironments):
     reseed_every = Environments.reseed_every
     may_go_through_cases = True
 
-    def __init__(self, make: Callable[[], Any], count: int, history: int | None, masked: bool) -> None:
-        makers = [functools.partial(_make_in_worker, make, masked)] * count
+    def __init__(self, make: Callable[[], Any], count: int, history: int | None, masked: bool, seed: int) -> None:
+        makers = [functools.partial(_make_in_worker, make, masked, seed, number) for number in range(count)]
         try:
             # A fresh interpreter, because forking a process that has threads, or CUDA, can deadlock.
             vector = AsyncVectorEnv(
@@ -43,6 +46,10 @@ class WorkerEnvironments(VectorEnvironments):
     def set_autoreset(self, is_on: bool) -> None:
         with self._reporting_failures_once():
             self.set_attributes("argmax_autoresets", [is_on] * self.count)
+
+    def wait_for_seeds(self, rows: Collection[int]) -> None:
+        with self._reporting_failures_once():
+            self.set_attributes("argmax_autoresets", [row not in rows for row in range(self.count)])
 
     def reset(self, seeds: Mapping[int, int | None]) -> None:
         with self._reporting_failures_once():
@@ -143,7 +150,7 @@ def _numbers_in(info: dict[str, Any]) -> dict[str, Any]:
     return found | {str(key): float(value) for key, value in info.items() if isinstance(value, numbers.Real | np.bool_)}
 
 
-def _make_in_worker(make: Callable[[], Any], masked: bool) -> Any:
+def _make_in_worker(make: Callable[[], Any], masked: bool, seed: int, number: int) -> Any:
     """Make a worker's environment, and have the worker ignore SIGINT and SIGTERM.
 
     Ctrl-C and a scheduler's SIGTERM reach the whole process group. Workers must outlive them, for the run to save.
@@ -151,4 +158,7 @@ def _make_in_worker(make: Callable[[], Any], masked: bool) -> Any:
     if multiprocessing.current_process().name.startswith("Worker<AsyncVectorEnv>"):
         for signal_number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(signal_number, signal.SIG_IGN)
-    return _WorkerAdapter(make(), masked)
+        _for_the_workers_life.enter_context(lending_generators())
+    with streams_for_making(seed, number):
+        env = make()
+    return _WorkerAdapter(env, masked)

@@ -1,5 +1,7 @@
 """Steps a Gymnasium vector environment, in any of its three autoreset modes."""
 
+import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +12,7 @@ from argmax.envs import ownership
 from argmax.envs.base import Environments, Info, T, Transitions
 from argmax.envs.encoding.observations import MASK, unbatch
 from argmax.envs.encoding.values import as_flag, as_reward
+from argmax.envs.randomness import seed_global_generators, streams_for
 from argmax.envs.wrappers.action_masks import MASK_METHOD, split_mask
 from argmax.envs.wrappers.adapter import RAW_REWARD, Adapter, copied
 from argmax.envs.wrappers.autoreset import VectorAdapter
@@ -27,6 +30,7 @@ class VectorEnvironments(Environments):
         mode = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._in_flight = False
+        self._random = streams_for(list(layers_of(vector)))
         self._tap = tap_rewards(vector)
         if isinstance(vector.unwrapped, SyncVectorEnv):
             inner: Any = vector.unwrapped
@@ -52,12 +56,15 @@ class VectorEnvironments(Environments):
             self.receive()
         ownership.claim([self.vector], self)
         if len(seeds) == self.count and self.reseed_every is None:  # one number is the only seed that all accept
-            observations, infos = self.vector.reset(seed=seeds[0])
+            self._seed_other_generators(seeds[0])
+            arguments: dict[str, Any] = {"seed": seeds[0]}
         else:
             mask = np.isin(range(self.count), list(seeds))
             listed = [seeds.get(index) for index in range(self.count)]
             seed = listed if any(value is not None for value in listed) else None
-            observations, infos = self.vector.reset(seed=seed, options=None if mask.all() else {"reset_mask": mask})
+            arguments = {"seed": seed, "options": None if mask.all() else {"reset_mask": mask}}
+        with self._random or contextlib.nullcontext():
+            observations, infos = self.vector.reset(**arguments)
         self._restart_rows(list(seeds), *self._unbatch(observations, infos))
         self.streams = range(self.count)
 
@@ -71,9 +78,9 @@ class VectorEnvironments(Environments):
     def receive(self) -> Transitions:
         was_sent = self._in_flight
         self._in_flight = False
-        batch, rewards, terminated, truncated, info = (
-            self.vector.step_wait() if was_sent else self.vector.step(self._decoded)
-        )
+        with self._random or contextlib.nullcontext():
+            result = self.vector.step_wait() if was_sent else self.vector.step(self._decoded)
+        batch, rewards, terminated, truncated, info = result
         terminated = [as_flag(flag, "terminated") for flag in terminated]
         truncated = [as_flag(flag, "truncated") for flag in truncated]
         ended = [index for index in range(self.count) if terminated[index] or truncated[index]]
@@ -113,6 +120,17 @@ class VectorEnvironments(Environments):
 
     def position(self) -> list[Any]:
         return ownership.position([self.vector, *self.envs])
+
+    def _seed_other_generators(self, seed: int | None) -> None:
+        """Seed the global generators for a user's vector environment: here, and in any worker processes that it has."""
+        if seed is None:
+            return
+        if self._random:
+            self._random.seed(seed)
+        if isinstance(inner := self.vector.unwrapped, AsyncVectorEnv):
+            seeders = [functools.partial(seed_global_generators, seed + row) for row in range(self.count)]
+            inner.set_attr("argmax_seed", seeders)
+            inner.call("argmax_seed")
 
     def _holders(self, name: str) -> list[Any]:
         holder = holder_of(name, self.vector)

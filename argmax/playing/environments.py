@@ -7,6 +7,7 @@ from typing import Any
 from argmax.agents.agent import Agent
 from argmax.config.schema import RunConfig
 from argmax.datasets.action_names import check_against_environment
+from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments
 from argmax.envs.encoding.spaces import require_same_space
 from argmax.envs.making import Objects, adopt, make_environments, resolve
@@ -23,7 +24,12 @@ def env_settings_from(env: Any) -> EnvSettings | None:
 
 
 def make_or_adopt(
-    agent: Agent, env: Any, count: int | None = None, resting: bool = False, evaluating: bool = False
+    agent: Agent,
+    env: Any,
+    count: int | None = None,
+    resting: bool = False,
+    evaluating: bool = False,
+    seed: int | None = None,
 ) -> Environments:
     """Make the environments that `env` describes, or wrap `env` if it is one or more environments already.
 
@@ -33,19 +39,25 @@ def make_or_adopt(
         resting: Whether the caller will use `Environments.rest`, to let some environments skip their steps. New Atari
             games then each get an emulator of their own.
         evaluating: Whether the agent's environment gets the changes in its `eval.env`.
+        seed: Fixes what the constructors draw from the global generators. By default, the agent's seed does.
     """
+    seed = agent.config.seed if seed is None else seed
     if not _is_made_here(env):
-        section = agent.config.env
-        return adopt(env, masked=section.action_mask, keys=section.keys) if section else adopt(env)
+        if section := agent.config.env:
+            return adopt(env, masked=section.action_mask, keys=section.keys, seed=seed)
+        return adopt(env, seed=seed)
     settings = env_settings_from(env)
     objects: Objects = {}
     if settings is None:
         settings, objects = agent_env(agent, evaluating)
-    return make_environments(settings.with_count(count or settings.num_envs), agent.config.threads, objects, resting)
+    settings = settings.with_count(count or settings.num_envs)
+    return make_environments(settings, agent.config.threads, objects, resting, seed)
 
 
 @contextlib.contextmanager
-def environments_for(agent: Agent, env: Any, count: int, evaluating: bool = True) -> Iterator[Environments]:
+def environments_for(
+    agent: Agent, env: Any, count: int, evaluating: bool = True, seed: int | None = None
+) -> Iterator[Environments]:
     """A context that gives environments for the agent to play in without learning.
 
     Their spaces must match the agent's, and they encode observations and actions its way. If the policy has statistics
@@ -58,8 +70,10 @@ def environments_for(agent: Agent, env: Any, count: int, evaluating: bool = True
             caller's own: an environment, a vector environment, a list, or a function that makes any of those.
         count: How many environments to make. It is ignored for the caller's own.
         evaluating: Whether the changes in the config's `eval.env` apply. It matters only if `env` is None.
+        seed: The seed of the episodes, which also fixes what the constructors draw. By default, the agent's.
     """
-    environments = make_or_adopt(agent, env, count, resting=True, evaluating=evaluating)
+    seed = seed_for_players(agent.config.seed if seed is None else seed)
+    environments = make_or_adopt(agent, env, count, resting=True, evaluating=evaluating, seed=seed)
     with environments if _is_made_here(env) else contextlib.nullcontext():
         fit_environments(agent, environments)
         if isinstance(env, list | tuple):  # the caller's own need not be copies, and each may have its own cases
@@ -70,6 +84,11 @@ def environments_for(agent: Agent, env: Any, count: int, evaluating: bool = True
             finally:
                 if not _is_made_here(env):
                     environments.set_autoreset(True)
+
+
+def seed_for_players(seed: int) -> int:
+    """The seed for the constructors of environments to play in, which must not repeat those of the training."""
+    return derive_seed(seed, "environments to play in")
 
 
 def fit_environments(agent: Agent, environments: Environments) -> None:

@@ -12,6 +12,7 @@ from argmax.agents.agent import Agent
 from argmax.agents.overrides import overridden_method
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions, refuse_unless_finite
+from argmax.envs.randomness import lending_generators
 from argmax.playing.shrinking_pass import ShrinkingPass
 
 Player = Callable[[Environments, dict[int, int]], np.ndarray]
@@ -57,7 +58,7 @@ class AgentPlayer:
         policy = self._actor.policy
         require_a_legal_action(None if envs.masks is None else envs.masks[list(playing)], self._agent.steps)
         self._start_new_episodes(playing)
-        if overridden := self._overridden_act(envs.count, envs.masks is not None):
+        if overridden := self._overridden_act(envs.count):
             actions = overridden.act(self._actor, envs, playing, explore=False)
             self._actor.advance_states(envs.observations, playing)
         else:
@@ -89,6 +90,11 @@ def play(envs: Environments, player: Player, episodes: int, seed: int, max_steps
     `player(envs, playing)` gives an action for every environment, where `playing` has the episode's number for each
     environment that is in play. The steps of episodes that run at the same time are interleaved.
     """
+    with lending_generators():
+        yield from _played_steps(envs, player, episodes, seed, max_steps)
+
+
+def _played_steps(envs: Environments, player: Player, episodes: int, seed: int, max_steps: int) -> Iterator[PlayedStep]:
     playing: dict[int, int] = {}  # the episode in each environment
     lengths = [0] * envs.count
     started = 0

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
-from argmax.agents.agent import Agent
-from argmax.agents.overrides import is_overridden, takes_keyword
+from argmax.agents.agent import Agent, is_overridden
+from argmax.agents.overrides import takes_keyword
 from argmax.config.schema import EvalSettings
 from argmax.loading import as_agent
 from argmax.playing.environments import environments_for
@@ -123,7 +123,7 @@ def evaluate(
     """
     agent = as_agent(agent, trust)
     settings = play_settings(agent, episodes=episodes, seed=seed, epsilon=epsilon, max_steps=max_steps)
-    with environments_for(agent, env, min(settings.num_envs, settings.episodes)) as environments:
+    with environments_for(agent, env, min(settings.num_envs, settings.episodes), seed=settings.seed) as environments:
         player = AgentPlayer(agent, settings.epsilon, settings.seed)
         steps = play(environments, player, settings.episodes, settings.seed, settings.max_steps)
         return score(steps, settings.episodes)

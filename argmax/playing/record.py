@@ -1,6 +1,7 @@
 """Recording demonstrations, from an agent or from any function."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from typing import Any, BinaryIO
@@ -12,7 +13,8 @@ from argmax.config.schema import LONGEST_EPISODE
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.envs.base import Environments
 from argmax.envs.encoding.spaces import describe_space
-from argmax.envs.making import is_factory, make_env, settings_of
+from argmax.envs.making import instantiate, make_env, settings_of
+from argmax.envs.randomness import streams_for_making
 from argmax.envs.serial import SerialEnvironments
 from argmax.envs.settings import EnvSettings
 from argmax.envs.wrappers.layers import Shim
@@ -20,7 +22,7 @@ from argmax.envs.wrappers.legacy_gym import modern_env, reset_any, step_any
 from argmax.errors import ArgmaxError
 from argmax.files import PathOrFile, as_path_or_file, check_destination
 from argmax.loading import as_agent
-from argmax.playing.environments import env_settings_from, environments_for
+from argmax.playing.environments import env_settings_from, environments_for, seed_for_players
 from argmax.playing.episodes import AgentPlayer, PlayedStep, Player, play
 from argmax.playing.evaluate import PlaySettings, play_settings
 from argmax.plugs.checks import require_signature
@@ -62,20 +64,22 @@ def record(
     given = {"episodes": episodes, "seed": seed, "epsilon": epsilon, "max_steps": max_steps}
     player = player.act if isinstance(player, IndependentActor) else player
     player = player if callable(player) else as_agent(player, trust)
+    making_seed = seed_for_players(_function_settings(episodes, seed, max_steps).seed)
     with contextlib.ExitStack() as stack:
         source = env_settings_from(env) or settings_of(env)
         if source and isinstance(env, str | Mapping):
-            env = stack.enter_context(make_env(source))
+            with streams_for_making(making_seed):
+                env = stack.enter_context(make_env(source))
         if not isinstance(player, Agent):
             if env is None or epsilon:
                 raise ArgmaxError("recording a function needs env=, and takes no epsilon.")
             require_signature("player", player, "observation")
             return record_function(
-                player, env() if is_factory(env) else env, source, destination, "function", episodes, seed, max_steps
+                player, instantiate(env, making_seed), source, destination, "function", episodes, seed, max_steps
             )
         settings = play_settings(player, **given)
         count = min(settings.num_envs, settings.episodes)
-        envs = stack.enter_context(environments_for(player, env, count, evaluating=False))
+        envs = stack.enter_context(environments_for(player, env, count, evaluating=False, seed=settings.seed))
         agent_player = AgentPlayer(player, settings.epsilon, settings.seed)
         return _record(envs, agent_player, settings, player.config.env if env is None else source, destination, "agent")
 
@@ -98,11 +102,15 @@ def record_function(
         made_by: Who played, for the demonstrations' metadata.
         max_steps: Episodes are cut off here. None stands for `LONGEST_EPISODE`.
     """
-    limits = {"episodes": episodes, "seed": seed, "max_steps": LONGEST_EPISODE if max_steps is None else max_steps}
-    settings = validate(PlaySettings, {**limits, "epsilon": 0, "num_envs": 1})
+    settings = _function_settings(episodes, seed, max_steps)
     player = _FunctionPlayer(modern_env(env), function)
     envs = SerialEnvironments([player], source.history if source else None, source.action_mask if source else True)
     return _record(envs, player, settings, source, out, made_by)
+
+
+def _function_settings(episodes: int, seed: int, max_steps: int | None) -> PlaySettings:
+    limits = {"episodes": episodes, "seed": seed, "max_steps": LONGEST_EPISODE if max_steps is None else max_steps}
+    return validate(PlaySettings, {**limits, "epsilon": 0, "num_envs": 1})
 
 
 def _record(
@@ -127,15 +135,17 @@ class _FunctionPlayer(Shim):
 
     _function: Any = None
     _latest: Any = None
+    _owner: Agent | IndependentActor | None = None  # whose `act` the function is
 
     def __init__(self, env: Any, function: Callable[[Any], Any]) -> None:
         super().__init__(env)
         self._function = function
+        owner = getattr(function, "__self__", None)
+        self._owner = owner if isinstance(owner, Agent | IndependentActor) else None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        owner = getattr(self._function, "__self__", None)
-        if isinstance(owner, Agent | IndependentActor):  # the function is its `act`
-            owner.start_episode()
+        if self._owner:
+            self._owner.start_episode()
         self._latest, info = reset_any(self.env, seed, options)
         return self._latest, info
 
@@ -144,6 +154,8 @@ class _FunctionPlayer(Shim):
         return self._latest, *rest
 
     def __call__(self, envs: Environments, playing: dict[int, int]) -> np.ndarray:
+        if self._owner and envs.masks is not None and "mask" in inspect.signature(self._function).parameters:
+            return envs.action_encoding.encode([self._function(self._latest, mask=envs.masks[0])])
         return envs.action_encoding.encode([self._function(self._latest)])
 
 

@@ -19,12 +19,13 @@ from PIL import Image
 from argmax.agents.agent import Agent
 from argmax.envs.base import Environments
 from argmax.envs.encoding.parts import first_image
-from argmax.envs.making import is_factory, make_env
+from argmax.envs.making import instantiate, make_env
+from argmax.envs.randomness import streams_for_making
 from argmax.envs.wrappers.legacy_gym import modern_env
 from argmax.errors import ArgmaxError, explain
 from argmax.files import as_path, check_destination, remove_unless_held, replace_file
 from argmax.loading import as_agent
-from argmax.playing.environments import agent_env, environments_for
+from argmax.playing.environments import agent_env, environments_for, seed_for_players
 from argmax.playing.episodes import AgentPlayer, play
 from argmax.playing.evaluate import play_settings, score
 from argmax.playing.overlays import saliency_map, with_bars, with_saliency
@@ -89,8 +90,9 @@ def video(
     _quieten_pygame()
     with contextlib.ExitStack() as stack:
         if env is None:
-            env = stack.enter_context(_drawing_env(agent))
-        env = modern_env(env() if is_factory(env) else env)
+            with streams_for_making(seed_for_players(settings.seed)):
+                env = stack.enter_context(_drawing_env(agent))
+        env = modern_env(instantiate(env, seed_for_players(settings.seed)))
         write = stack.enter_context(_encoder(path, env.metadata.get("render_fps") or 15))
         player = AgentPlayer(agent, settings.epsilon, settings.seed)
         meanings = getattr(env.unwrapped, "get_action_meanings", None)

@@ -34,6 +34,8 @@ class SavedPolicy:
         weights: The network's arrays, by their paths.
         notes: The steps that the policy trained for, and any score.
         statistics: The running statistics of the environment's normalizing wrappers, by kind.
+        mask_history: What is known of the action masks that the policy learned under, if there were any.
+        custom_act: The name of the agent's class, if that had an `act` of its own, which the file cannot hold.
     """
 
     observation_space: Space
@@ -42,6 +44,8 @@ class SavedPolicy:
     weights: dict[str, np.ndarray]
     notes: dict[str, Any] = field(default_factory=dict)
     statistics: dict[str, Statistics] = field(default_factory=dict)
+    mask_history: dict[str, Any] | None = None
+    custom_act: str | None = None
 
 
 def write_policy(path: PathOrFile, policy: SavedPolicy) -> None:
@@ -56,6 +60,8 @@ def write_policy(path: PathOrFile, policy: SavedPolicy) -> None:
         "config": policy.config,
         "notes": policy.notes,
     }
+    optional = {"mask_history": policy.mask_history, "custom_act": policy.custom_act}
+    meta |= {name: value for name, value in optional.items() if value}
     arrays = {WEIGHTS + name: array for name, array in policy.weights.items()}
     for kind, statistics in policy.statistics.items():
         arrays |= {f"{STATISTICS}{kind}/{name}": array for name, array in statistics.arrays().items()}
@@ -87,7 +93,11 @@ def read_policy(path: PathOrFile) -> SavedPolicy:
         most = BASE_SPACE_SIZE + SPACE_SIZE_PER_WEIGHT * sum(array.size for array in weights.values())
         observations = build_space(meta["observation_space"], LARGEST_OBSERVATION if has_custom_torso else most)
         actions = build_space(meta["action_space"], BASE_SPACE_SIZE)
-        return SavedPolicy(observations, actions, dict(meta["config"]), weights, dict(meta["notes"]), statistics)
+        policy = SavedPolicy(observations, actions, dict(meta["config"]), weights, dict(meta["notes"]), statistics)
+        policy.custom_act = meta.get("custom_act")
+        if history := meta.get("mask_history"):
+            policy.mask_history = {name: history[name] for name in ("ever_legal", "varies", "is_optional")}
+        return policy
 
 
 def _with_prefix(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

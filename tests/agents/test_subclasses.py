@@ -60,13 +60,56 @@ def test_a_method_without_stream_is_obeyed_with_a_warning_for_several_environmen
     assert [("Older.act" in text, "stream=None" in text) for text in caplog.messages] == [(True, True)]
 
 
-def test_a_method_that_cannot_be_called_is_left_out_with_a_warning(caplog):
-    class Greedy(DoubleDQN):
-        def act(self, observation):
-            return 0
+class Bare(DoubleDQN):
+    calls = 0
 
-    assert_same(weights_of(trained(Greedy, toys.Counter, 1)), weights_of(trained(DoubleDQN, toys.Counter, 1)))
-    assert [("Greedy.act is not used" in text, "explore" in text) for text in caplog.messages] == [(True, True)]
+    def act(self, observation):
+        self.calls += 1
+        return super().act(observation)
+
+    def observe(self, observation, action, reward, following, done):
+        self.calls += 1
+        super().observe(observation, action, reward, following, done)
+
+
+@pytest.mark.parametrize("make_env", [toys.Masked, toys.Counter])
+def test_arguments_that_a_method_lacks_still_reach_the_agent(make_env, caplog):
+    ours = trained(Bare, make_env, 1)
+    theirs = trained(DoubleDQN, make_env, 1)
+    assert ours.calls == 180
+    assert_same(*(agent.core.learner.replay.storage.table[:90] for agent in (ours, theirs)))
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("act", "cause"),
+    [(lambda self, seen, *, heat: 0, "'heat'"), (lambda self, seen, deterministic=False: 0, "'deterministic'")],
+)
+def test_a_method_with_an_argument_of_unknown_meaning_is_refused(act, cause):
+    with pytest.raises(argmax.ArgmaxError, match=f"Odd.act cannot be called.*{cause}"):
+        trained(type("Odd", (DoubleDQN,), {"act": act}), toys.Counter, 1)
+
+
+def test_the_explorer_hears_once_of_each_episode_that_it_explored():
+    ends = []
+
+    class Explorer:
+        def choose(self, q, masks, step, rng):
+            return q.argmax(axis=1)
+
+        def end_episode(self, stream):
+            ends.append(stream)
+
+    agent = DoubleDQN(toys.Counter.observation_space, toys.TWO_ACTIONS, exploration={"name": Explorer()}, **SMALL)
+    for player in agent, agent.actor():
+        ends.clear()
+        player.act([0, 0])
+        player.start_episode()
+        assert ends == []
+        player.act([0, 0], explore=True)
+        player.start_episode()
+        player.start_episode()
+        assert ends == [0]
 
 
 def test_streams_keep_the_episodes_of_an_own_loop_apart():

@@ -226,6 +226,29 @@ def test_without_act_only_an_episodes_first_observation_is_lost_and_that_is_said
     assert "first observation is lost" in caplog.text
 
 
+@pytest.mark.parametrize("acts", [False, True])
+def test_a_part_that_observations_share_leaves_the_other_parts_as_given(acts, caplog):
+    box = spaces.Box(0, 9, (1,))
+    agent = small_agent(spaces.Dict(goal=box, x=box))
+    goal = np.ones(1, np.float32)
+    for x in range(6):
+        if acts:
+            agent.act({"goal": goal, "x": np.float32([9])})
+        agent.observe({"goal": goal, "x": np.float32([x])}, 0, 0, {"goal": goal, "x": np.float32([8])}, x == 2)
+    assert [step[:2] for step in stored_steps(agent)] == [(1, x) for x in range(6)]
+    assert not warnings_in(caplog)
+
+
+def test_a_goal_that_is_relabelled_in_its_buffer_is_stored_as_given():
+    box = spaces.Box(0, 9, (1,))
+    agent = small_agent(spaces.Dict(goal=box, x=box))
+    goal = np.zeros(1, np.float32)
+    for label in range(6):
+        goal[:] = label
+        agent.observe({"goal": goal, "x": np.float32([1])}, 0, 0, {"goal": goal, "x": np.float32([2])}, False)
+    assert [step[:2] for step in stored_steps(agent)] == [(label, 1) for label in range(6)]
+
+
 def test_threads_get_their_own_answers(device):
     agent = small_agent(network={"hidden": [64]}, device=device)
     batches = np.random.default_rng(0).normal(size=(3000 if device == "cpu" else 200, 1, 4))

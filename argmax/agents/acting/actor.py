@@ -59,6 +59,7 @@ class Actor:
         self.policy = policy
         self.episodes = EpisodeState()
         self._exploration = exploration
+        self._exploring: set[int] = set()  # the streams in whose episodes the explorer has had a say
         self._zeros = np.zeros(policy.state_size, np.float32)
 
     def states(self, streams: Iterable[int]) -> np.ndarray | None:
@@ -106,6 +107,7 @@ class Actor:
         """
         exploration = self._exploration()
         streams = range(first_stream, first_stream + len(observations))
+        self._exploring.update(streams)
         outputs = self._observe(observations, streams, rows, noisy=True)
         q = self._exploring_members_q(outputs["members"], streams) if "members" in outputs else outputs["q"]
         if not exploration.q_range.add(q):
@@ -149,7 +151,15 @@ class Actor:
     def end_episode(self, stream: int) -> None:
         """Forget an environment's episode, and tell the explorer that it has ended."""
         self.episodes.forget(stream)
+        self._exploring.discard(stream)
         self._exploration().end_episode(stream)
+
+    def start_episode(self, stream: int) -> None:
+        """Leave an environment's episode. The explorer is told if it acted in it, and has not heard of its end."""
+        if stream in self._exploring:
+            self.end_episode(stream)
+        else:
+            self.episodes.forget(stream)
 
     def _observe(
         self, observations: np.ndarray, streams: Sequence[int], rows: Iterable[int], noisy: bool = False

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from argmax.agents.acting.mask_history import MaskHistory
 from argmax.agents.heads.head import Head
 from argmax.engine.arrays import to_numpy
 from argmax.engine.chainer_loader import Link, Variable, chainer
@@ -90,6 +91,7 @@ class Policy:
     Attributes:
         state_size: How many numbers a recurrent network carries from one step to the next. 0 for any other.
         statistics: The running statistics of the normalizing wrappers whose output the network learned from.
+        mask_history: What is known of the action masks that the network learned under.
     """
 
     def __init__(self, source: ActingNetwork, spec: PolicySpec) -> None:
@@ -99,6 +101,7 @@ class Policy:
         self.device = source.engine.device
         self.state_size = state_size(source.acting)
         self.statistics: dict[str, Statistics] = {}
+        self.mask_history = MaskHistory()
         self._source = source
         self._spec = spec
         self._passes: dict[tuple[int, bool, tuple[Guard, ...]], _CompiledPass] = {}

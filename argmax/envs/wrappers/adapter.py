@@ -1,7 +1,8 @@
 """The layer through which Argmax steps each environment, so that all other code meets only one convention."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 import gymnasium
@@ -11,6 +12,7 @@ from gymnasium import spaces
 from argmax.envs.encoding.observations import MASK
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.encoding.values import as_flag, as_reward
+from argmax.envs.randomness import RandomStreams, streams_for
 from argmax.envs.wrappers.action_masks import mask_reader
 from argmax.envs.wrappers.layers import RewardTap, Shim, is_from_gymnasium, layers_of, tap_rewards
 from argmax.envs.wrappers.legacy_gym import ModernizingShim, modern_space, reset_any, step_any
@@ -25,7 +27,8 @@ class Adapter(Shim):
     """The outermost layer around an environment, which brings the results of `reset` and `step` to one form.
 
     A reward is a float, flags are booleans, and `info` is a dictionary with any action mask in it. Nothing that the
-    adapter gives shares memory with the environment, which may therefore rewrite its arrays.
+    adapter gives shares memory with the environment, which may therefore rewrite its arrays. A seed also reaches
+    what the environment draws from the global generators and from its spaces.
 
     Attributes:
         read_mask: Calls the environment's `action_masks()`. None if there is none, or if masks are not wanted.
@@ -35,6 +38,7 @@ class Adapter(Shim):
     action_space: Space = None
     read_mask: Callable[[], Any] | None = None
     _tap: RewardTap | None = None
+    _random: RandomStreams | None = None
     _reward_normalizers: Sequence[Any] = ()
 
     def __init__(self, env: Any, masked: bool = True) -> None:
@@ -43,6 +47,7 @@ class Adapter(Shim):
         self.action_space = modern_space(env.action_space)
         support_wrappers(env)
         layers = list(layers_of(env))
+        self._random = streams_for(layers)
         self._tap = tap_rewards(env)
         self._reward_normalizers = [
             layer for layer in layers if {"return_rms", "discounted_reward"} <= vars(layer).keys()
@@ -51,6 +56,21 @@ class Adapter(Shim):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """Start an episode, and return its first observation and info. A seed also clears NormalizeReward's return."""
+        if self._random is None:
+            return self._reset(seed, options)
+        if seed is not None:
+            self._random.seed(seed)
+        with self._random:
+            return self._reset(seed, options)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Take a step, and return Gymnasium's five values. If a wrapper scales rewards, `info` has the raw one."""
+        if self._random is None:
+            return self._step(action)
+        with self._random:
+            return self._step(action)
+
+    def _reset(self, seed: int | None, options: Any) -> tuple[Any, dict[str, Any]]:
         if seed is not None:  # so that what follows depends on the seed alone
             for normalizer in self._reward_normalizers:
                 normalizer.discounted_reward = np.zeros_like(normalizer.discounted_reward)
@@ -62,8 +82,7 @@ class Adapter(Shim):
             self._tap.take()
         return copied(observation), self._with_mask(info)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        """Take a step, and return Gymnasium's five values. If a wrapper scales rewards, `info` has the raw one."""
+    def _step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         try:
             observation, reward, terminated, truncated, info = step_any(self.env, action)
         except SystemExit as error:
@@ -108,12 +127,20 @@ def support_wrappers(env: Any) -> None:
     layers = list(layers_of(env))
     for wrapper, inner in itertools.pairwise(layers):
         is_builtin = isinstance(wrapper, gymnasium.Wrapper) and is_from_gymnasium(wrapper)
+        if _is_time_limit_of_last_gym(wrapper) and not isinstance(inner, ModernizingShim):
+            wrapper.env = ModernizingShim(inner)
         if not is_builtin or isinstance(inner, ModernizingShim):
             continue
         if type(wrapper).__name__ in _NEED_CHECKED_OBSERVATIONS:
             wrapper.env = _ObservationChecker(inner)
         elif inner is layers[-1] and isinstance(inner, gymnasium.Env) and not is_from_gymnasium(inner):
             wrapper.env = ModernizingShim(inner)
+
+
+def _is_time_limit_of_last_gym(wrapper: Any) -> bool:
+    """Whether a wrapper is the TimeLimit of Gym 0.26, which fails where `step` gives the older four values."""
+    is_gyms = type(wrapper).__module__ == "gym.wrappers.time_limit"
+    return is_gyms and sys.modules["gym"].__version__.startswith("0.26")
 
 
 def copied(value: Any) -> Any:
@@ -124,4 +151,6 @@ def copied(value: Any) -> Any:
         return {key: copied(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(copied, value))
+    if isinstance(value, Set):
+        return frozenset(value)
     return np.array(np.asarray(value)) if hasattr(value, "__len__") and not isinstance(value, str) else value

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+
+from argmax.envs.encoding.observations import MASK
 from argmax.envs.wrappers.adapter import Adapter
 
 
@@ -33,6 +36,13 @@ class VectorAdapter(Adapter):
         if terminated or truncated:
             self._last_step = observation, reward, terminated, truncated, dict(info)
         return observation, reward, terminated, truncated, info
+
+    def _with_mask(self, info: dict[str, Any], terminated: bool = False) -> dict[str, Any]:
+        info = super()._with_mask(info, terminated)
+        mask = info.get(MASK)
+        if isinstance(mask, np.ndarray) and mask.ndim == 1 and mask.dtype != np.bool_:
+            info[MASK] = mask.tolist()  # Gymnasium would force an array into the length and the type of the first
+        return info
 
     def _is_waiting(self) -> bool:
         return self._last_step is not None and not self.argmax_autoresets

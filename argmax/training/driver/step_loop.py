@@ -11,6 +11,7 @@ from argmax.agents.overrides import overridden_method
 from argmax.engine.arrays import State
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.journal import Journal
+from argmax.envs.randomness import lending_generators
 from argmax.errors import Blame
 from argmax.playing.environments import fit_environments
 from argmax.training.logs.episode_returns import EpisodeStatistics
@@ -70,7 +71,8 @@ class StepLoop:
         self.learning_seconds: float = state["learning_seconds"] if state else 0.0
         self._agent = agent
         self._source = source
-        overridden = overridden_method(agent, "observe", source.streams, source.masked)
+        self._mask_history = agent.core.policy.mask_history
+        overridden = overridden_method(agent, "observe", source.streams)
         self._store = overridden.observe if overridden else self.learner.store
         self._uncounted: int | None = None  # steps of the current joint step that the learner has yet to count
         if state and source.is_restored:
@@ -80,7 +82,7 @@ class StepLoop:
 
     def until(self, total: int) -> Iterator[None]:
         """Train until the agent has taken `total` steps, yielding wherever it is safe to stop."""
-        with self._agent.core.networks.guards_off():
+        with self._agent.core.networks.guards_off(), lending_generators():
             yield from self._joint_steps(total)
 
     def _joint_steps(self, total: int) -> Iterator[None]:
@@ -99,6 +101,7 @@ class StepLoop:
             if self._uncounted == 0:
                 transitions, first_stream = source.end()
                 self._uncounted = None
+                self._mask_history.add(transitions.masks)
                 self._store(transitions, first_stream)
                 self.episode_stats.add(transitions, learner.steps, first_stream)
             if is_learning:
@@ -158,7 +161,7 @@ class LocalSource(StepSource):
             self._actor.episodes.set_state(state["carried"])
         self.streams = self._envs.count
         self.masked = self._envs.masks is not None
-        self._overridden_act = overridden_method(agent, "act", self.streams, self.masked, explore=True)
+        self._overridden_act = overridden_method(agent, "act", self.streams, explore=True)
 
     def begin(self, step: int, episode_stats: EpisodeStatistics | None = None) -> int:
         envs = self._envs

@@ -1,0 +1,78 @@
+"""Reads an action mask in any of the forms that environments give, as a boolean for each action."""
+
+from collections.abc import Set
+from typing import Any
+
+import numpy as np
+
+from argmax.errors import ArgmaxError, short_repr
+
+FORBIDDING = -1e4  # in a mask that is added to logits, a number up to this one forbids its action
+
+
+class MaskReader:
+    """Reads the action masks from one source: flags, numbers to add to logits, or lists of the legal actions.
+
+    A few masks fit two forms, such as all zeros, or [0, 1]. They are read like the source's earlier ones.
+
+    Args:
+        count: The number of actions.
+        start: The first action of a Discrete space. None for any other space, whose actions cannot be listed.
+    """
+
+    def __init__(self, count: int, start: int | None) -> None:
+        self._count = count
+        self._start = start
+        self._has_seen_flags = False
+        self._has_seen_lists = False
+
+    def read(self, masks: Any) -> np.ndarray:
+        """A batch of masks as (batch, actions) booleans, which share no memory with it."""
+        if isinstance(masks, np.ndarray) and masks.dtype != object and masks[:1].size == self._count:
+            rows = masks.reshape(len(masks), self._count)
+            if rows.dtype == np.bool_:
+                return rows.copy()
+            if self._count > 2 and rows.dtype.kind in "iuf" and ((rows == 0) | (rows == 1)).all() and rows.any():
+                self._has_seen_flags = True
+                return rows.astype(bool)
+        return np.array([self._read_one(mask) for mask in masks], bool).reshape(len(masks), self._count)
+
+    def _read_one(self, mask: Any) -> np.ndarray:
+        is_set = isinstance(mask, Set)
+        values = np.ravel(list(mask) if is_set else mask)
+        is_whole_row = len(values) == self._count and not is_set
+        if is_whole_row and values.dtype == np.bool_:
+            return values
+        numbers = values.tolist()
+        if self._lists_actions(values, numbers, is_set):
+            self._has_seen_lists |= not is_set
+            return np.isin(np.arange(self._count) + (self._start or 0), values)
+        if not is_whole_row:
+            raise ArgmaxError(
+                f"an action mask should have one entry for each of {self._count} actions, or be a set of the legal "
+                f"actions, not {short_repr(mask)}."
+            )
+        if values.dtype.kind in "iuf":
+            if all(number >= 0 for number in numbers) and (any(numbers) or values.dtype.kind != "f"):
+                self._has_seen_flags |= any(numbers)
+                return values.astype(bool)
+            if not any(numbers):
+                return np.full(self._count, not self._has_seen_flags)
+            if all(number == 0 or number <= FORBIDDING for number in numbers):
+                return np.asarray(values == 0)
+        raise ArgmaxError(
+            "an action mask should have 1 for each legal action and 0 for each other, or else 0 and -inf, not "
+            f"{short_repr(mask)}."
+        )
+
+    def _lists_actions(self, values: np.ndarray, numbers: list[Any], is_set: bool) -> bool:
+        """Whether a mask is a list of the legal actions, in the environment's own numbers."""
+        if self._start is None or (numbers and values.dtype.kind not in "iuf") or len(set(numbers)) < len(numbers):
+            return False
+        if not all(self._start <= number < self._start + self._count and number % 1 == 0 for number in numbers):
+            return False
+        if is_set or not numbers or not set(numbers) <= {0, 1}:
+            return True
+        if values.dtype.kind == "f":
+            return False
+        return self._has_seen_lists if len(numbers) == self._count else not self._has_seen_flags

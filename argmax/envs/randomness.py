@@ -1,0 +1,173 @@
+"""Lets a seed reach an environment that draws from `np.random`, from `random` or from its spaces' `sample()`.
+
+Each environment has a stream of its own in both of the process's global generators. NumPy's generator is a pointer,
+which is swapped around every call. Python's is 2.5 kB of state, so a stream stays in it until another one needs it.
+"""
+
+import contextlib
+import copy
+import random
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from argmax.engine.random_streams import derive_seed
+from argmax.envs.wrappers.layers import class_names
+
+# Packages whose environments and wrappers draw only from generators that `reset` seeds.
+_SELF_CONTAINED = {"gymnasium", "minatar", "ale_py", "argmax"}
+_numpy_random: Any = np.random
+# The innermost environment that each space belongs to, by the space's id.
+_space_owners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+class _PythonStream:
+    """A state of Python's global generator, which is copied out of it only once something has drawn from it."""
+
+    def __init__(self) -> None:
+        self._state: Any = None
+        self._first_word: int | None = None  # what the generator gives next, as long as nothing has drawn
+
+    def seed(self, seed: int) -> None:
+        """Start the stream afresh. It must be the one in the generator."""
+        random.seed(seed)
+        self._state = random.getstate()
+        self._first_word = random.getrandbits(32)
+        self.load()
+
+    def load(self) -> None:
+        """Put the stream into the generator."""
+        if self._state:
+            random.setstate(self._state)
+
+    def unload(self) -> None:
+        """Keep the stream's place, before another takes the generator."""
+        if self._first_word is None:
+            self._state = random.getstate()
+        elif random.getrandbits(32) != self._first_word:
+            version, (*words, position), gaussian = random.getstate()
+            self._state = (version, (*words, position - 1), gaussian)  # which puts back the word that was just drawn
+            self._first_word = None
+
+
+class _PythonGenerator:
+    """Keeps track of whose stream is in Python's global generator.
+
+    Attributes:
+        active: The stream of the code that is running: an environment's, or else the caller's.
+        current: The stream in the generator. While that `is_lent`, an environment's stays in it after its call.
+    """
+
+    def __init__(self) -> None:
+        self.callers = _PythonStream()
+        self.active = self.callers
+        self.current = self.callers
+        self.is_lent = False
+
+    def switch_to(self, stream: _PythonStream) -> None:
+        """Put `stream` into the generator, unless it is there."""
+        if stream is not self.current:
+            self.current.unload()
+            stream.load()
+            self.current = stream
+
+
+_python = _PythonGenerator()
+
+
+def _is_main_thread() -> bool:
+    """Whether this thread may swap the global generators. They belong to the whole process, so only one thread does."""
+    return threading.current_thread() is threading.main_thread()
+
+
+@contextlib.contextmanager
+def lending_generators() -> Iterator[None]:
+    """A block for many steps, in which the caller's state of `random` is put back only once, at the end."""
+    if _python.is_lent or not _is_main_thread():
+        yield
+        return
+    _python.is_lent = True
+    try:
+        yield
+    finally:
+        _python.is_lent = False
+        _python.switch_to(_python.active)
+
+
+def seed_global_generators(seed: int) -> None:
+    """Seed `np.random` and `random`, in a worker process that has only one environment."""
+    _numpy_random.seed(derive_seed(seed, "np.random") % 2**32)
+    random.seed(derive_seed(seed, "random"))
+
+
+class RandomStreams:
+    """One environment's own random numbers. Within `with streams:`, `np.random` and `random` draw from them.
+
+    Args:
+        layers: The environment's layers, whose spaces `seed` seeds too.
+    """
+
+    def __init__(self, layers: Sequence[Any] = ()) -> None:
+        self._numpy = np.random.MT19937()  # the kind that `np.random.seed` expects, should the environment call that
+        self._python = _PythonStream()
+        self._spaces = _own_spaces(layers)
+        self._outer: tuple[Any, _PythonStream] | None = None  # the streams to go back to after the block
+
+    def seed(self, seed: int) -> None:
+        """Start all the streams afresh from `seed`."""
+        for number, space in enumerate(self._spaces):
+            space.seed(derive_seed(seed, "space", number) % 2**31)
+        if _is_main_thread():
+            with self:
+                _numpy_random.seed(derive_seed(seed, "np.random") % 2**32)
+                self._python.seed(derive_seed(seed, "random"))
+
+    def __enter__(self) -> None:
+        if _is_main_thread():
+            self._outer = (_numpy_random.get_bit_generator(), _python.active)
+            _numpy_random.set_bit_generator(self._numpy)
+            _python.active = self._python
+            if _python.current is not self._python:
+                _python.switch_to(self._python)
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        if self._outer:
+            generator, _python.active = self._outer
+            self._outer = None
+            _numpy_random.set_bit_generator(generator)
+            if not (_python.is_lent and _python.active is _python.callers):
+                _python.switch_to(_python.active)
+
+
+def streams_for(layers: Sequence[Any]) -> RandomStreams | None:
+    """Streams for an environment with these layers, or None if none of them runs code that could need any."""
+    is_self_contained = all(
+        type(layer).__module__.partition(".")[0] in _SELF_CONTAINED and "func" not in vars(layer) for layer in layers
+    )
+    return None if is_self_contained else RandomStreams(layers)
+
+
+def streams_for_making(seed: int, number: int = 0) -> RandomStreams:
+    """The streams in which to run the constructors of the environment `number`, of several that share `seed`."""
+    streams = RandomStreams()
+    streams.seed(derive_seed(seed, "constructor", number))
+    return streams
+
+
+def _own_spaces(layers: Sequence[Any]) -> list[Any]:
+    """The spaces among the layers' attributes. One that other environments have too is first replaced by a copy."""
+    own: dict[int, Any] = {}
+    for layer in layers:
+        inherited = {name: value for kind in reversed(type(layer).__mro__) for name, value in vars(kind).items()}
+        for name, space in (inherited | vars(layer)).items():
+            if "Space" not in class_names(space) or not hasattr(space, "seed"):
+                continue
+            if id(space) not in own:
+                is_shared = name not in vars(layer) or _space_owners.get(id(space), layers[-1]) is not layers[-1]
+                own[id(space)] = copy.deepcopy(space) if is_shared else space
+                _space_owners[id(own[id(space)])] = layers[-1]
+            vars(layer)[name] = own[id(space)]
+    return list(own.values())
