@@ -163,11 +163,12 @@ def _own_spaces(layers: Sequence[Any]) -> list[Any]:
     for layer in layers:
         inherited = {name: value for kind in reversed(type(layer).__mro__) for name, value in vars(kind).items()}
         for name, space in (inherited | vars(layer)).items():
-            if "Space" not in class_names(space) or not hasattr(space, "seed"):
+            if "Space" not in class_names(space) or not (hasattr(space, "sample") and hasattr(space, "seed")):
                 continue
             if id(space) not in own:
                 is_shared = name not in vars(layer) or _space_owners.get(id(space), layers[-1]) is not layers[-1]
                 own[id(space)] = copy.deepcopy(space) if is_shared else space
-                _space_owners[id(own[id(space)])] = layers[-1]
+                with contextlib.suppress(TypeError):  # not every object can have a weak reference
+                    _space_owners[id(own[id(space)])] = layers[-1]
             vars(layer)[name] = own[id(space)]
     return list(own.values())

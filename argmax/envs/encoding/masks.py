@@ -28,10 +28,11 @@ class MaskReader:
 
     def read(self, masks: Any) -> np.ndarray:
         """A batch of masks as (batch, actions) booleans, which share no memory with it."""
-        if isinstance(masks, np.ndarray) and masks.dtype != object and masks[:1].size == self._count:
-            rows = masks.reshape(len(masks), self._count)
+        is_one_array = isinstance(masks, np.ndarray) and masks.dtype != object
+        if all(np.size(mask) == self._count for mask in (masks[:1] if is_one_array else masks)):
+            rows = np.array(masks if is_one_array else [np.ravel(mask) for mask in masks]).reshape(-1, self._count)
             if rows.dtype == np.bool_:
-                return rows.copy()
+                return rows
             if self._count > 2 and rows.dtype.kind in "iuf" and ((rows == 0) | (rows == 1)).all() and rows.any():
                 self._has_seen_flags = True
                 return rows.astype(bool)
@@ -71,8 +72,10 @@ class MaskReader:
             return False
         if not all(self._start <= number < self._start + self._count and number % 1 == 0 for number in numbers):
             return False
-        if is_set or not numbers or not set(numbers) <= {0, 1}:
+        if is_set or not numbers:
             return True
+        if not set(numbers) <= {0, 1}:  # a whole row with a 0 in it, and out of order, may be counts of what is left
+            return len(numbers) < self._count or numbers == sorted(numbers) or 0 not in numbers or self._has_seen_lists
         if values.dtype.kind == "f":
             return False
         return self._has_seen_lists if len(numbers) == self._count else not self._has_seen_flags
