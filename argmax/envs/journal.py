@@ -12,8 +12,8 @@ from argmax.engine.arrays import State
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.encoding.actions import ActionEncoding
-from argmax.envs.randomness import lending_generators
 from argmax.envs.running_statistics import SharedStatistics, Statistics, statistics_from, statistics_state
+from argmax.envs.wrappers.randomness import lending_generators
 
 # Wrappers' statistics change less and less, so the interval between poolings is this fraction of the steps so far.
 POOLING_FRACTION = 1 / 8

@@ -13,7 +13,6 @@ from argmax.engine.cpu.processor import available_cores
 from argmax.envs.atari import AtariEnvironments, AtariGame
 from argmax.envs.base import Environments
 from argmax.envs.ownership import distinct
-from argmax.envs.randomness import streams_for_making
 from argmax.envs.registry import atari_game, find_factory, find_wrapper
 from argmax.envs.separate_games import SeparateAtariGames
 from argmax.envs.serial import SerialEnvironments
@@ -23,6 +22,7 @@ from argmax.envs.vector import VectorEnvironments
 from argmax.envs.wrappers.adapter import support_wrappers
 from argmax.envs.wrappers.keys_and_history import Keys, with_history, with_keys
 from argmax.envs.wrappers.legacy_gym import modern_env
+from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError, explain
 from argmax.plugs import slots
 from argmax.plugs.slots import is_custom

@@ -14,10 +14,10 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
 from argmax.envs.base import Environments, T, Transitions
 from argmax.envs.encoding.observations import MASK, ObservationEncoding
-from argmax.envs.randomness import lending_generators, streams_for_making
 from argmax.envs.vector import VectorEnvironments
 from argmax.envs.wrappers.autoreset import VectorAdapter
 from argmax.envs.wrappers.layers import holder_of, layers_of
+from argmax.envs.wrappers.randomness import lending_generators, streams_for_making
 from argmax.errors import ArgmaxError, Blame
 
 _for_the_workers_life = contextlib.ExitStack()

@@ -12,11 +12,11 @@ from argmax.envs import ownership
 from argmax.envs.base import Environments, Info, T, Transitions
 from argmax.envs.encoding.observations import MASK, unbatch
 from argmax.envs.encoding.values import as_flag, as_reward
-from argmax.envs.randomness import seed_global_generators, streams_for
 from argmax.envs.wrappers.action_masks import MASK_METHOD, split_mask
 from argmax.envs.wrappers.adapter import RAW_REWARD, Adapter, copied
 from argmax.envs.wrappers.autoreset import VectorAdapter
 from argmax.envs.wrappers.layers import REWARD_SCALING_WRAPPERS, holder_of, layers_of, tap_rewards
+from argmax.envs.wrappers.randomness import seed_global_generators, streams_for
 
 
 class VectorEnvironments(Environments):

@@ -12,7 +12,7 @@ from argmax.agents.agent import Agent
 from argmax.agents.overrides import overridden_method
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions, refuse_unless_finite
-from argmax.envs.randomness import lending_generators
+from argmax.envs.wrappers.randomness import lending_generators
 from argmax.playing.shrinking_pass import ShrinkingPass
 
 Player = Callable[[Environments, dict[int, int]], np.ndarray]

@@ -14,11 +14,11 @@ from argmax.datasets.demonstrations import Demonstrations
 from argmax.envs.base import Environments
 from argmax.envs.encoding.spaces import describe_space
 from argmax.envs.making import instantiate, make_env, settings_of
-from argmax.envs.randomness import streams_for_making
 from argmax.envs.serial import SerialEnvironments
 from argmax.envs.settings import EnvSettings
 from argmax.envs.wrappers.layers import Shim
 from argmax.envs.wrappers.legacy_gym import modern_env, reset_any, step_any
+from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError
 from argmax.files import PathOrFile, as_path_or_file, check_destination
 from argmax.loading import as_agent

@@ -20,8 +20,8 @@ from argmax.agents.agent import Agent
 from argmax.envs.base import Environments
 from argmax.envs.encoding.parts import first_image
 from argmax.envs.making import instantiate, make_env
-from argmax.envs.randomness import streams_for_making
 from argmax.envs.wrappers.legacy_gym import modern_env
+from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError, explain
 from argmax.files import as_path, check_destination, remove_unless_held, replace_file
 from argmax.loading import as_agent

@@ -12,8 +12,8 @@ from gymnasium import spaces
 import argmax
 from argmax.envs.journal import Journal
 from argmax.envs.making import adopt, make_environments
-from argmax.envs.randomness import lending_generators
 from argmax.envs.settings import EnvSettings
+from argmax.envs.wrappers.randomness import lending_generators
 from tests import toys
 
 

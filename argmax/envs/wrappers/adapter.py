@@ -12,10 +12,10 @@ from gymnasium import spaces
 from argmax.envs.encoding.observations import MASK
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.encoding.values import as_flag, as_reward
-from argmax.envs.randomness import RandomStreams, streams_for
 from argmax.envs.wrappers.action_masks import mask_reader
 from argmax.envs.wrappers.layers import RewardTap, Shim, is_from_gymnasium, layers_of, tap_rewards
 from argmax.envs.wrappers.legacy_gym import ModernizingShim, modern_space, reset_any, step_any
+from argmax.envs.wrappers.randomness import RandomStreams, streams_for
 from argmax.errors import ArgmaxError, explain
 
 RAW_REWARD = "argmax.own_reward"  # the key in `info` of the reward before a wrapper scaled or clipped it

@@ -11,7 +11,7 @@ from argmax.agents.overrides import overridden_method
 from argmax.engine.arrays import State
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.journal import Journal
-from argmax.envs.randomness import lending_generators
+from argmax.envs.wrappers.randomness import lending_generators
 from argmax.errors import Blame
 from argmax.playing.environments import fit_environments
 from argmax.training.logs.episode_returns import EpisodeStatistics
