@@ -1,5 +1,6 @@
 """`argmax.load`, which makes an agent from a saved policy."""
 
+import logging
 from os import PathLike
 from typing import Any, BinaryIO
 
@@ -20,6 +21,8 @@ from argmax.storage.policy_file import read_policy
 
 _NETWORK_PLUGS = {slot.key.removeprefix("network."): slot.key for slot in SLOTS if slot.stage is Stage.NETWORK}
 
+logger = logging.getLogger(__name__)
+
 
 def as_agent(agent: Any, trust: bool = False) -> Agent:
     """Return an `Agent` as it is, or else load one from a path or any other source that `load` takes."""
@@ -34,6 +37,7 @@ def load(
     env: Any = None,
     trust: bool = False,
     overrides: Overrides = None,
+    cls: type[Agent] | None = None,
 ) -> Agent:
     """Make an agent with a saved policy's weights and settings. Its replay and its counters start empty.
 
@@ -47,6 +51,7 @@ def load(
         trust: Import the code that the file names. Without it, nothing from the file is run.
         overrides: Other values for keys of its config, such as `{"exploration.start": 0.1, "optimizer.lr": 1e-5}`.
             Keys that the weights depend on cannot change.
+        cls: Your own subclass of `Agent`, for its methods. Its `__init__` is not run.
     """
     place = find_policy(path)
     is_by_part = isinstance(network, dict) and network.keys() <= _NETWORK_PLUGS.keys()
@@ -57,12 +62,16 @@ def load(
         raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), not {torso!r}.")
     if env is not None and not (callable(env) or hasattr(env, "step")):
         raise ArgmaxError(f"env should be an environment or a function that makes one, not {short_repr(env)}.")
+    if cls is not None and not (isinstance(cls, type) and issubclass(cls, Agent)):
+        raise ArgmaxError(f"cls should be a subclass of Agent, not {short_repr(cls)}.")
     objects |= {slots.ENV.key: env, slots.EVAL_ENV.key: env}
     plugs = PlugResolver({key: thing for key, thing in objects.items() if thing is not None}, trust)
-    return load_with(place, device, plugs, overrides)
+    return load_with(place, device, plugs, overrides, cls)
 
 
-def load_with(path: PathOrFile, device: str, plugs: PlugResolver, overrides: Overrides = None) -> Agent:
+def load_with(
+    path: PathOrFile, device: str, plugs: PlugResolver, overrides: Overrides = None, cls: type[Agent] | None = None
+) -> Agent:
     """Make an agent from a policy file, taking the custom objects that the file's config names from `plugs`."""
     policy = read_policy(path)
     machine_keys = {"device": device, "threads": None}
@@ -74,4 +83,13 @@ def load_with(path: PathOrFile, device: str, plugs: PlugResolver, overrides: Ove
     agent = build_agent(policy.observation_space, policy.action_space, config, plugs, weight_count)
     agent.core.networks.set_weights(policy.weights)
     agent.core.policy.statistics.update(policy.statistics)
-    return agent
+    agent.core.policy.mask_history.set_state(policy.mask_history)
+    if config.demos and config.demos.columns and config.demos.columns.action_mask:
+        agent.core.policy.mask_history.expect_masks()
+    if policy.custom_act and cls is None:
+        logger.warning(
+            "This policy was saved from a %s, whose own act is not in the file, so it may act otherwise. Pass that "
+            "class to argmax.load as cls=.",
+            policy.custom_act,
+        )
+    return cls.from_core(agent.core) if cls else agent

@@ -1,12 +1,13 @@
 """`AgentCore`: an agent's parts under plain names, for trainers, players and exporters."""
 
 import operator
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from argmax.agents.acting.actor import Actor, require_a_legal_action
+from argmax.agents.acting.override_context import OverrideContext
 from argmax.agents.acting.policy import Encoded
 from argmax.agents.builder import AgentBuilder
 from argmax.agents.checks.plug_trials import try_plugs
@@ -20,22 +21,6 @@ from argmax.errors import ArgmaxError, NonFiniteValuesError
 from argmax.plugs import slots
 from argmax.plugs.state import plug_states, set_plug_states
 from argmax.storage.policy_file import SavedPolicy
-
-
-class OverrideContext(NamedTuple):
-    """The step for which a trainer or a player is calling a subclass's `act` or `observe`.
-
-    When the override calls the method of `Agent`, this context tells that method what its arguments cannot.
-
-    Attributes:
-        actor: For `act`, the actor that is playing the step's episode.
-        extras: The step's further columns, as in `Transitions.extras`, with one row.
-    """
-
-    stream: int
-    actor: Actor | None = None
-    life_lost: bool = False
-    extras: Mapping[str, np.ndarray] = {}
 
 
 class AgentCore:
@@ -85,6 +70,8 @@ class AgentCore:
             spec = self.builder.replay_spec(masked, streams)
             try_plugs(self.builder, spec)
             self.learner = self.builder.learner(spec)
+            if masked and self.dataset and (logged := self.dataset.demonstrations.action_masks) is not None:
+                self.policy.mask_history.add(self.policy.actions.encode_masks(logged))
             if self.config.agent.act_with_target:
                 self.networks.start_acting_with_target()
         return self.learner
@@ -184,6 +171,7 @@ class AgentCore:
             weights=weights,
             notes={"steps": self.steps, "updates": self.updates, **notes},
             statistics=dict(policy.statistics),
+            mask_history=policy.mask_history.get_state(),
         )
 
     def get_state(self) -> State:
@@ -196,6 +184,7 @@ class AgentCore:
             "plugs": plug_states(builder.made),
             "statistics": statistics_state(self.policy.statistics),
             "explorer": builder.exploration.get_state() if builder.has_made("exploration") else None,
+            "mask_history": self.policy.mask_history.get_state(),
             "noisy_passes": self.policy.noisy_passes,
             "carried": self.actor.episodes.get_state(),
         }
@@ -206,6 +195,7 @@ class AgentCore:
             self.builder.exploration.set_state(state["explorer"])
         self.actor.episodes.set_state(state["carried"])
         self.policy.noisy_passes = state["noisy_passes"]
+        self.policy.mask_history.set_state(state["mask_history"])
         self.networks.set_state(state["engine"])
         if self.learner:
             self.learner.set_state(state["learner"], state["steps"])

@@ -15,6 +15,7 @@ from argmax.envs.making import is_factory, make_env
 from argmax.envs.settings import EnvSettings
 from argmax.envs.wrappers.keys_and_history import chosen_space, keys_without_text
 from argmax.envs.wrappers.legacy_gym import modern_space
+from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError
 from argmax.networks.head_kinds import head_kind
 from argmax.plugs import slots
@@ -148,7 +149,8 @@ def _choose_starting_point(layers: Layers) -> tuple[str, str]:
 
 def _observation_space(settings: EnvSettings, plugs: PlugResolver) -> Space:
     """The observation space of a single environment with no history. It makes the environment to find out."""
-    env = make_env(settings.model_copy(update={"history": 1}), plugs.objects_for(Stage.ENVIRONMENT))
+    with streams_for_making(seed=0):
+        env = make_env(settings.model_copy(update={"history": 1}), plugs.objects_for(Stage.ENVIRONMENT))
     try:
         return modern_space(getattr(env, "single_observation_space", env.observation_space))
     finally:

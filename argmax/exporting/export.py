@@ -4,7 +4,7 @@ import io
 import logging
 from os import PathLike
 
-from argmax.agents.agent import Agent
+from argmax.agents.agent import Agent, is_overridden
 from argmax.engine.chainer_loader import chainer
 from argmax.envs.wrappers.layers import OBSERVATION_STATISTICS
 from argmax.errors import ArgmaxError
@@ -27,6 +27,8 @@ def export(agent: Agent | str | PathLike[str], path: str | PathLike[str]) -> Non
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise ArgmaxError(f"the name should end in one of {', '.join(SUFFIXES)}, unlike {path}.")
     check_destination(path)
+    if is_overridden(agent, "act"):
+        logger.warning("%s has only the network, and not %s.act, so it may act otherwise.", path, type(agent).__name__)
     if OBSERVATION_STATISTICS in agent.core.policy.statistics and suffix != ".onnx":
         logger.warning("%s has only the weights, and not the statistics of NormalizeObservation. ONNX has both.", path)
     if suffix != ".onnx" and (agent.config.agent.reward_scale != 1 or agent.config.agent.value_rescale):

@@ -16,6 +16,7 @@ def upgrade(state: State) -> State:
     state["log"].setdefault("tensorboard", {})  # so its events are written once more from the log
     agent.setdefault("statistics", {})
     agent.setdefault("plugs", {})
+    agent.setdefault("mask_history", None)
     agent.setdefault("carried", _NO_EPISODE_STATE)
     agent["engine"].setdefault("ages", {})  # every parameter has taken every step
     agent["engine"].setdefault("frozen", None)

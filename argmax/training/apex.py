@@ -24,6 +24,7 @@ from argmax.envs.base import Environments, Transitions
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.making import make_environments
 from argmax.envs.running_statistics import SharedStatistics, Statistics
+from argmax.envs.wrappers.randomness import lending_generators
 from argmax.errors import ArgmaxError, Blame, TrainingError
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import Stage
@@ -49,7 +50,7 @@ class Collector:
         assert config.env
         if folder.is_dir():  # where the config's own modules are
             os.chdir(folder)
-        envs = make_environments(config.env, config.threads, plugs.objects_for(Stage.ENVIRONMENT))
+        envs = make_environments(config.env, config.threads, plugs.objects_for(Stage.ENVIRONMENT), seed=config.seed)
         self._agent = build_agent(observation_space, envs.action_space, config, plugs)
         self._source = LocalSource(self._agent, envs, resumable=False)
 
@@ -76,11 +77,12 @@ class Collector:
         set_weights(self._agent.core.networks.online, weights)
         pool.share(running)
         batch = []
-        while steps > 0:
-            steps -= self._source.begin(step)
-            transitions, _ = self._source.end()
-            infos = [{key: info[key] for key in info_keys if key in info} for info in transitions.infos]
-            batch.append(replace(transitions, infos=infos))
+        with lending_generators():
+            while steps > 0:
+                steps -= self._source.begin(step)
+                transitions, _ = self._source.end()
+                infos = [{key: info[key] for key in info_keys if key in info} for info in transitions.infos]
+                batch.append(replace(transitions, infos=infos))
         return batch, self._agent.metrics(), pool.pooled()
 
 

@@ -55,7 +55,8 @@ def open_problem(
         plugs.require_trust(config.env.code(plugs.objects))
         if config.distributed and config.distributed.address != LOCAL:  # a cluster can run code in whoever connects
             plugs.require_trust([f"the Ray cluster at {config.distributed.address}"])
-        envs = stack.enter_context(make_environments(config.env, config.threads, plugs.objects_for(Stage.ENVIRONMENT)))
+        objects = plugs.objects_for(Stage.ENVIRONMENT)
+        envs = stack.enter_context(make_environments(config.env, config.threads, objects, seed=config.seed))
         given = envs.observation_encoding.space
         actions = envs.action_space
     observations = aligned_observations(given, start) if start else given

@@ -112,6 +112,20 @@ def test_the_explorer_hears_once_of_each_episode_that_it_explored():
         assert ends == [0]
 
 
+def test_an_act_of_ones_own_is_loaded_with_its_class_and_never_lost_in_silence(tmp_path, caplog):
+    class Rule(DoubleDQN):
+        def act(self, observation):
+            return "mine"
+
+    agent = Rule(toys.Counter.observation_space, toys.TWO_ACTIONS, **SMALL)
+    path = tmp_path / "rule.npz"
+    agent.save(path)
+    argmax.export(agent, tmp_path / "weights.npz")
+    assert argmax.load(path).act([0, 0]) in (0, 1)
+    assert argmax.load(path, cls=Rule).act([0, 0]) == "mine"
+    assert ["Rule" in message for message in caplog.messages] == [True] * 3
+
+
 def test_streams_keep_the_episodes_of_an_own_loop_apart():
     agent = DoubleDQN(toys.Counter.observation_space, toys.Counter.action_space, **SMALL)
     for time in range(3):

@@ -1,11 +1,13 @@
 """Numbers an environment's actions from 0, as the columns of a network's output."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from argmax.envs.encoding.masks import MaskReader
 from argmax.envs.encoding.names import as_label, in_order_of
 from argmax.envs.encoding.schema import Columns, named_columns
 from argmax.envs.encoding.spaces import LabelledDiscrete, Space, labels_of
@@ -97,24 +99,17 @@ class ActionEncoding:
         """
         if self._start is not None and (columns := named_columns(masks)):
             masks = self._in_order(columns)
-        rows = masks
-        is_one_array = isinstance(masks, np.ndarray) and masks.dtype != object
-        if not is_one_array:
-            is_multi_discrete = self._start is None
-            rows = [self._joint_mask(mask) if is_multi_discrete and isinstance(mask, tuple) else mask for mask in masks]
-        if any(np.size(row) != self.count for row in (rows[:1] if is_one_array else rows)):
-            raise ArgmaxError(
-                f"an action mask should have one entry for each of {self.count} actions, not {short_repr(rows[0])}."
-            )
-        values = np.array(rows if is_one_array else [np.ravel(row) for row in rows]).reshape(len(rows), self.count)
-        if values.dtype == np.bool_:
-            return values
-        lists_indices = self.count > 2 and (values == np.arange(self.count)).all(axis=1).any()
-        if values.dtype.kind not in "iuf" or not (values >= 0).all() or lists_indices:
-            raise ArgmaxError(
-                f"an action mask should have 1 for each legal action and 0 for each other, not {short_repr(rows[0])}."
-            )
-        return values.astype(bool)
+        if self._start is None and not (isinstance(masks, np.ndarray) and masks.dtype != object):
+            masks = [self._joint_mask(mask) if isinstance(mask, tuple) else mask for mask in masks]
+        return self._mask_reader.read(masks)
+
+    @functools.cached_property
+    def _mask_reader(self) -> MaskReader:
+        return MaskReader(self.count, self._start)
+
+    @functools.cached_property
+    def _choice_readers(self) -> list[MaskReader]:
+        return [MaskReader(size, None) for size in self._sizes]
 
     def _in_order(self, columns: Columns) -> np.ndarray:
         """Masks as (batch, actions), from a column for each action, whose name has the action's in it."""
@@ -124,7 +119,9 @@ class ActionEncoding:
             raise ArgmaxError(f"an action mask should name each of {short_repr(labels)}, not {short_repr(names)}.")
         return np.column_stack([columns[name] for name in names])
 
-    @staticmethod
-    def _joint_mask(masks: tuple[Any, ...]) -> np.ndarray:
+    def _joint_mask(self, masks: tuple[Any, ...]) -> np.ndarray:
         """Combine a mask for each choice of a MultiDiscrete into one mask over all the combinations."""
-        return np.asarray(np.all(np.meshgrid(*masks, indexing="ij"), axis=0)).ravel()
+        if len(masks) != len(self._sizes):
+            raise ArgmaxError(f"an action mask should have a part for each choice of {self.space}, not {len(masks)}.")
+        parts = [reader.read([mask])[0] for reader, mask in zip(self._choice_readers, masks, strict=True)]
+        return np.asarray(np.all(np.meshgrid(*parts, indexing="ij"), axis=0)).ravel()
