@@ -1,6 +1,7 @@
 """Tasks in raw units: normalized observations, scaled rewards and rescaled values."""
 
 import copy
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -12,6 +13,7 @@ import argmax
 from argmax import chainer
 from argmax.agents.heads.rescaling import EPSILON, Rescaling
 from argmax.networks.layers.noisy import clear_noise
+from argmax.replay.replay import Replay
 from tests import toys
 from tests.toys import TinyMdp, X, assert_same, small_agent, warnings_in, weights_of
 from tests.training.test_resume import assert_pieces_equal_whole
@@ -194,7 +196,7 @@ class TwoStreams(chainer.Chain):
         return self.value(x) + self.advantages(x)
 
 
-def across_a_refit(agent):
+def across_a_refit(agent, reward=500.0, refits=True):
     """The online and the target network's values in the user's units, before and after a huge reward."""
 
     def values():
@@ -207,9 +209,9 @@ def across_a_refit(agent):
     fed(agent, X, 1.0, steps=70)
     before = values()
     agent.core.networks.optimizer.rate = lambda count: 0.0
-    agent.observe(X[0], 0, 500.0, X[1], True)
+    agent.observe(X[0], 0, reward, X[1], True)
     agent.observe(X[0], 0, 1.0, X[1], True)
-    assert weights_of(agent)["reward_scale/factor"] < 0.05
+    assert (weights_of(agent)["reward_scale/factor"] < 0.05) == refits
     return before, values()
 
 
@@ -231,13 +233,32 @@ def test_a_new_reward_scale_keeps_the_q_values(network):
     np.testing.assert_allclose(after, before, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("network", "settings"),
-    [({"head": "categorical", "atoms": 11}, {}), pytest.param({}, {"value_rescale": True}, marks=pytest.mark.slow)],
-)
-def test_a_new_reward_scale_roughly_keeps_q_values_that_are_not_linear_in_the_outputs(network, settings):
-    before, after = across_a_refit(small_agent(network={"hidden": [16], **network}, **REFITTED, **settings))
+def test_a_new_reward_scale_roughly_keeps_a_categorical_heads_q_values():
+    network = {"hidden": [16], "head": "categorical", "atoms": 11}
+    before, after = across_a_refit(small_agent(network=network, **REFITTED))
     assert np.linalg.norm(after - before) < 0.3 * np.linalg.norm(before)
+
+
+def test_value_rescaling_takes_far_larger_rewards_with_its_q_values_as_they_are():
+    before, after = across_a_refit(small_agent(**REFITTED, value_rescale=True), refits=False)
+    np.testing.assert_allclose(after, before, rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_value_rescaling_is_fitted_again_for_rewards_beyond_its_reach():
+    before, after = across_a_refit(small_agent(**REFITTED, value_rescale=True), reward=1e6)
+    assert np.linalg.norm(after - before) < 0.3 * np.linalg.norm(before)
+
+
+def test_a_categorical_head_keeps_its_scale_while_its_values_would_not_fit_a_narrower_support():
+    agent = fed(small_agent(network={"hidden": [8], "head": "categorical", "atoms": 11}, **REFITTED), X, 1.0, steps=45)
+    agent.network.output.b.array[10::11] += 10  # nearly all the mass is on the highest return
+    agent.core.networks.optimizer.rate = lambda count: 0.0
+    before = agent.q_values(X)
+    for shrunk in (12, 200):
+        with mock.patch.object(Replay, "reward_size", 1 / shrunk):
+            fed(agent, X, 1.0, steps=2)
+        np.testing.assert_allclose(agent.q_values(X), before, rtol=1e-6)
 
 
 def test_a_new_reward_scale_leaves_a_constrained_heads_logits():

@@ -18,6 +18,10 @@ class CategoricalHead(Head):
         self._spacing = (highest - lowest) / (atoms - 1)
         self._rescaling = rescaling
 
+    def covers(self, lowest: float, highest: float) -> bool:
+        """Whether the support reaches from the value `lowest` to the value `highest`."""
+        return bool(self._support[0] <= lowest and highest <= self._support[-1])
+
     def q(self, output: Variable) -> Variable:
         return F.sum(F.softmax(output, axis=2) * output.xp.asarray(self._support), axis=2)
 

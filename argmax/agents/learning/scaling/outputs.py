@@ -45,6 +45,15 @@ def rescale_outputs(network: Link, head: Head, ratio: float, observations: np.nd
     return error <= TOLERANCE
 
 
+def value_range(network: Link, head: Head, observations: np.ndarray) -> tuple[float, float]:
+    """The lowest and the highest Q-value that a network gives to a batch on the host, in the network's own units."""
+    twin = copy_link(network).to_device("@numpy")
+    clear_noise(twin)
+    with chainer.using_config("train", False), chainer.no_backprop_mode():
+        values = _in_chunks(lambda x: head.unconstrained_q(twin(x)), observations)
+    return float(values.min()), float(values.max())
+
+
 def _scale_last_layers(link: Link, head: Head, ratio: float, observations: np.ndarray) -> tuple[list[Link], float]:
     """Scale the layers that bring the values nearest to `ratio` times theirs. Give those, and the relative error."""
     probe = chainer.Variable(observations[:: max(len(observations) // PROBE_ROWS, 1)])
