@@ -1,8 +1,10 @@
 """`argmax.load`, which makes an agent from a saved policy."""
 
+import logging
 from os import PathLike
 from typing import Any, BinaryIO
 
+from argmax.agents.acting.probe import agree, probe
 from argmax.agents.agent import Agent
 from argmax.agents.builder import with_resolved_network
 from argmax.agents.preset_agents import build_agent
@@ -10,15 +12,18 @@ from argmax.config.layers import Overrides
 from argmax.config.saved_policies import find_policy, with_overrides
 from argmax.config.schema import RunConfig
 from argmax.engine.chainer_loader import chainer
+from argmax.envs.encoding.offsets import settled
 from argmax.errors import ArgmaxError, short_repr
 from argmax.files import PathOrFile
 from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import SLOTS, Stage
 from argmax.settings.validation import validate
-from argmax.storage.policy_file import read_policy
+from argmax.storage.policy_file import SavedPolicy, read_policy
 
 _NETWORK_PLUGS = {slot.key.removeprefix("network."): slot.key for slot in SLOTS if slot.stage is Stage.NETWORK}
+
+logger = logging.getLogger(__name__)
 
 
 def as_agent(agent: Any, trust: bool = False) -> Agent:
@@ -67,11 +72,40 @@ def load_with(path: PathOrFile, device: str, plugs: PlugResolver, overrides: Ove
     policy = read_policy(path)
     machine_keys = {"device": device, "threads": None}
     config = validate(RunConfig, policy.config | machine_keys, lambda key: "" if key in machine_keys else f"{path}: ")
+    saved_network = config.network
     if overrides:
         config = with_overrides(config, overrides, plugs)
+    is_changed = config.network.model_copy(update={"freeze": saved_network.freeze}) != saved_network
     config = with_resolved_network(config, policy.observation_space)
     weight_count = sum(array.size for array in policy.weights.values())
-    agent = build_agent(policy.observation_space, policy.action_space, config, plugs, weight_count)
-    agent.core.networks.set_weights(policy.weights)
+    agent = build_agent(settled(policy.observation_space), policy.action_space, config, plugs, weight_count)
+    networks = agent.core.networks
+    lost = networks.restore_edits(policy.edits, networks.online, networks.head)
+    networks.set_weights(policy.weights)
     agent.core.policy.statistics.update(policy.statistics)
+    _require_same_function(agent, policy, path, lost, is_changed)
     return agent
+
+
+def _require_same_function(
+    agent: Agent, saved: SavedPolicy, path: PathOrFile, lost: list[str], is_changed: bool
+) -> None:
+    """Refuse a loaded agent whose network gives other Q-values than it did when it was saved.
+
+    Args:
+        lost: The paths of the edited attributes that could not be set.
+        is_changed: Whether overrides have changed the `network` section, so that other Q-values are to be expected.
+    """
+    cause = f"{' and '.join(lost[:3])} had been replaced, and a file holds no code"
+    if is_changed or not saved.probe:
+        if lost:
+            logger.warning("%s may not act as it did: %s.", path, cause)
+        if is_changed and saved.edits:
+            edited = [f"{key}/{name}" for key, edits in saved.edits.items() for name in edits]
+            logger.warning("These attributes keep the values that they were saved with: %s.", short_repr(edited))
+    elif not agree(saved.probe, probe(agent.core.policy)):
+        raise ArgmaxError(
+            f"the network in {path} gives other Q-values than when it was saved: "
+            f"{cause if lost else 'its code, its arguments, or a global that it reads is not what it was'}. Pass a "
+            "link that is as it was then, as network=. To take only the weights, start a run with init_from."
+        )

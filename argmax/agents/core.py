@@ -1,25 +1,35 @@
 """`AgentCore`: an agent's parts under plain names, for trainers, players and exporters."""
 
+import contextlib
+import logging
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from argmax.agents.acting.actor import Actor, require_a_legal_action
 from argmax.agents.acting.policy import Encoded
+from argmax.agents.acting.probe import probe
 from argmax.agents.builder import AgentBuilder
 from argmax.agents.checks.plug_trials import try_plugs
 from argmax.agents.learning.learner import Learner
 from argmax.engine.arrays import State
 from argmax.engine.frontend.links import get_weights
+from argmax.envs.encoding.fields import EXACT_IN_FLOAT32
+from argmax.envs.encoding.spaces import has_offsets
 from argmax.envs.encoding.values import as_flag
 from argmax.envs.running_statistics import statistics_from, statistics_state
 from argmax.envs.settings import EnvSettings
 from argmax.errors import ArgmaxError, NonFiniteValuesError
 from argmax.plugs import slots
+from argmax.plugs.edits import replaced_code
+from argmax.plugs.slots import Stage, code_named_in
 from argmax.plugs.state import plug_states, set_plug_states
 from argmax.storage.policy_file import SavedPolicy
+from argmax.warn_once import WarnOnce
+
+logger = logging.getLogger(__name__)
 
 
 class OverrideContext(NamedTuple):
@@ -59,6 +69,10 @@ class AgentCore:
         self.actor = self.new_actor()
         self.learner: Learner | None = None
         self.override: OverrideContext | None = None
+        self.networks.track_edits()
+        self._warn_once = WarnOnce(logger)
+        if code_named_in(self.config.model_dump(mode="json"), Stage.NETWORK, Stage.UPDATE, Stage.EXPLORATION):
+            self.policy.observations.spare_user_code(EXACT_IN_FLOAT32)
 
     @property
     def steps(self) -> int:
@@ -97,6 +111,29 @@ class AgentCore:
         learner = self.start_learning(masked)
         learner.pretrain()
         return learner
+
+    @contextlib.contextmanager
+    def fitting_offsets(self) -> Iterator[None]:
+        """A block that encodes the first observations to learn from, which settle the offsets of numbers far from 0.
+
+        An agent that has logged data takes its offsets from that, and one that has learned keeps those that it has.
+        """
+        observations = self.policy.observations
+        if observations.lacks_offsets and self.dataset:
+            _ = self.dataset.demonstrations
+        observations.fits_next_batch = observations.lacks_offsets and self.learner is None
+        try:
+            yield
+        finally:
+            observations.fits_next_batch = False
+
+    def fit_offsets(self, observation: Any) -> bool:
+        """Settle the offsets if this is the first observation to learn from. Returns whether that gave any."""
+        if self.learner or not self.policy.observations.lacks_offsets:
+            return False
+        with self.fitting_offsets():
+            self.policy.observations.encode([observation])
+        return has_offsets(self.policy.observations.space)
 
     def encode(self, observation: Any, mask: Any) -> Encoded:
         """Encode an observation as the environment gives it. With no `mask`, one in the observation is used."""
@@ -177,13 +214,24 @@ class AgentCore:
         policy = self.policy
         with self.device:
             weights = get_weights(policy.network)
+        edits = self.networks.acting_edits()
+        if replaced := [f"{key}/{path}" for key, found in edits.items() for path in replaced_code(found)]:
+            self._warn_once(
+                "replaced code",
+                f"A policy file holds weights and plain values, and not the code that has replaced "
+                f"{' and '.join(replaced[:3])}. To load a link of your own, pass argmax.load one with the same "
+                "change, as network=. A pickle of the agent holds everything.",
+            )
+        config = self.config.model_dump(mode="json")
         return SavedPolicy(
             observation_space=policy.observations.space,
             action_space=policy.actions.space,
-            config=self.config.model_dump(mode="json"),
+            config=config,
             weights=weights,
             notes={"steps": self.steps, "updates": self.updates, **notes},
             statistics=dict(policy.statistics),
+            edits=edits,
+            probe=probe(policy) if edits or code_named_in(config, Stage.NETWORK) else [],
         )
 
     def get_state(self) -> State:

@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
-from argmax.envs.encoding.fields import Field, FieldBox
+from argmax.envs.encoding.fields import Field, FieldBox, split_inputs
 from argmax.envs.encoding.names import Label, label_order, same_names
 from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.encoding.offsets import offsets_of
 from argmax.envs.encoding.schema import Schema
 from argmax.envs.encoding.spaces import Space, can_stand_for, labels_of, schema_of
 from argmax.storage.policy_file import SavedPolicy
@@ -21,6 +23,8 @@ def aligned_observations(space: Space, policy: SavedPolicy) -> Space:
     """
     theirs = policy.observation_space
     names = schema_of(theirs, _column_names(policy.config.get("demos")))
+    if isinstance(space, FieldBox) and (offsets := offsets_of(theirs)) is not None and space.shape == theirs.shape:
+        return _with_offsets(space, offsets)
     if names is None:
         return _aligned_dict(space, theirs, ())
     if not isinstance(space, FieldBox):
@@ -67,6 +71,17 @@ def _aligned_dict(space: Space, theirs: Space, names: Sequence[str]) -> Space:
     parts = theirs.spaces if isinstance(theirs, spaces.Dict) else dict.fromkeys(names)
     ordered = [keys[index] for index in _order(keys, list(parts))]
     return spaces.Dict([(key, _aligned_dict(space[key], parts.get(key), ())) for key in ordered])
+
+
+def _with_offsets(space: FieldBox, offsets: np.ndarray) -> FieldBox:
+    """A table's space with the offsets of a policy that learned in an environment, in the order of the inputs."""
+    parts = split_inputs(space.fields, offsets[None])
+    return FieldBox(
+        [
+            field if field.categories else dataclasses.replace(field, offsets=tuple(part[0].tolist()))
+            for field, part in zip(space.fields, parts, strict=True)
+        ]
+    )
 
 
 def _aligned_field(field: Field, theirs: Schema) -> Field:

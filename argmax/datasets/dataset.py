@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Dict, Discrete, flatdim
 
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.loading import infer_spaces, load_demonstrations
-from argmax.datasets.renaming import in_terms_of
+from argmax.datasets.renaming import fit_offsets, in_terms_of
 from argmax.datasets.selections import Selection
 from argmax.datasets.settings import DATA_FRAME, MINARI, DemoSettings
 from argmax.envs.encoding.actions import ActionEncoding
@@ -54,6 +54,8 @@ class Dataset:
     def demonstrations(self) -> Demonstrations:
         """All of the data, as it was logged."""
         found = _load_once(self._plugs, self.settings, self._env, self._observations, self._actions)
+        if self._observations.lacks_offsets:
+            fit_offsets(found, self._observations, is_table=self.settings.is_table)
         found = in_terms_of(found, self._observations, self._actions)
         found.check_compatible(self._observations, self._actions, self._env.preprocessing() if self._env else {})
         return found

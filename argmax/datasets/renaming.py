@@ -1,15 +1,29 @@
 """Restates demonstrations in an agent's terms, where they have the same names in another order."""
 
+import contextlib
 import dataclasses
 
 import numpy as np
+from gymnasium import spaces
 
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.fields import FieldBox
 from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.encoding.offsets import OffsetBox, with_leaves
 from argmax.envs.encoding.schema import Schema
-from argmax.envs.encoding.spaces import LabelledDiscrete, Space, build_space, can_stand_for, describe_space, leaves
+from argmax.envs.encoding.spaces import (
+    LabelledDiscrete,
+    Space,
+    build_space,
+    can_stand_for,
+    describe_space,
+    has_offsets,
+    leaves,
+)
+from argmax.errors import ArgmaxError
+
+ROWS_TO_FIT = 100  # the observations from which offsets are taken
 
 
 def in_terms_of(data: Demonstrations, observations: ObservationEncoding, actions: ActionEncoding) -> Demonstrations:
@@ -20,11 +34,28 @@ def in_terms_of(data: Demonstrations, observations: ObservationEncoding, actions
     return _with_actions_of(_with_observations_of(data, observations), actions.space)
 
 
+def fit_offsets(data: Demonstrations, encoding: ObservationEncoding, is_table: bool) -> None:
+    """Settle an encoding's offsets from demonstrations. A table gives none here, since its fields have their own."""
+    stored = data.observations[:: max(len(data.observations) // ROWS_TO_FIT, 1)]
+    encoding.fits_next_batch = not is_table
+    with contextlib.suppress(ArgmaxError):  # data that does not fit the agent is explained later
+        if not encoding.is_stored_encoded:
+            encoding.encode(stored)
+        elif "observation_space" in data.meta and not is_table:
+            theirs = build_space(data.meta["observation_space"])
+            if _fits(encoding, theirs):
+                _restated(stored, theirs, encoding)
+    encoding.keep_offsets()
+
+
 def _with_observations_of(data: Demonstrations, encoding: ObservationEncoding) -> Demonstrations:
     ours = encoding.space
-    if "observation_space" not in data.meta:
+    if "observation_space" in data.meta:
+        theirs = build_space(data.meta["observation_space"])
+    elif encoding.is_composite and has_offsets(ours) and data.observations.shape[1:] == encoding.shape:
+        theirs = with_leaves(ours, lambda path, part: OffsetBox(part) if isinstance(part, OffsetBox) else part)
+    else:
         return data
-    theirs = build_space(data.meta["observation_space"])
     if _layout(ours) == _layout(theirs) or not _fits(encoding, theirs):
         return data
     finals = data.final_observations
@@ -38,7 +69,12 @@ def _with_observations_of(data: Demonstrations, encoding: ObservationEncoding) -
 
 def _layout(space: Space) -> object:
     """What decides which number of a stored observation means what."""
-    return space.fields if isinstance(space, FieldBox) else [path for path, _ in leaves(space)]
+    if isinstance(space, FieldBox):
+        return space.fields
+    is_encoded = not isinstance(space, spaces.Box)  # a Box's numbers are stored with their offsets in them
+    return [
+        (path, part.field.offsets if is_encoded and isinstance(part, OffsetBox) else ()) for path, part in leaves(space)
+    ]
 
 
 def _fits(encoding: ObservationEncoding, theirs: Space) -> bool:

@@ -14,7 +14,8 @@ from argmax.engine.chainer_loader import chainer
 from argmax.engine.frontend.links import global_random, persistent_names
 from argmax.plugs.importing import UNKNOWN_ARGUMENTS
 
-_BOOKKEEPING = {*vars(chainer.Link()), "_local_link_hooks", "_overridden_to_methods"}  # attributes of every link
+# The attributes that Chainer gives to any link.
+BOOKKEEPING = {*vars(chainer.Link()), "_device", "_local_link_hooks", "_overridden_to_methods"}
 
 
 def name_of(thing: Any) -> str:
@@ -81,7 +82,7 @@ class _Fingerprint(pickle.Pickler):
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, chainer.Link):
-            left_out = _BOOKKEEPING | persistent_names(thing)
+            left_out = BOOKKEEPING | persistent_names(thing)
             contents = {name: value for name, value in sorted(vars(thing).items()) if name not in left_out}
         elif isinstance(thing, types.FunctionType):
             cells = [cell.cell_contents for cell in thing.__closure__ or ()]

@@ -18,13 +18,15 @@ from argmax.config.schema import DistributedSettings, RunConfig
 from argmax.engine.arrays import State
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.frontend.link_copies import copy_link
-from argmax.engine.frontend.links import set_weights
+from argmax.engine.frontend.links import get_weights, set_weights
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions
+from argmax.envs.encoding.offsets import settled
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.making import make_environments
 from argmax.envs.running_statistics import SharedStatistics, Statistics
 from argmax.errors import ArgmaxError, Blame, TrainingError
+from argmax.plugs.edits import Edits
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import Stage
 from argmax.ray_cluster import connected
@@ -60,6 +62,7 @@ class Collector:
         step: int,
         steps: int,
         info_keys: list[str],
+        edits: dict[str, Edits] | None = None,
     ) -> tuple[list[Transitions], dict[str, float], dict[str, Statistics]]:
         """Take at least `steps` steps in this actor's environments, acting with `weights`.
 
@@ -67,13 +70,16 @@ class Collector:
             running: The running statistics that the normalizing wrappers start from.
             step: The learner's step count, which the explorer is told.
             info_keys: The entries of each step's `info` to send back.
+            edits: The attributes that have changed in the learner's network and head.
 
         Returns:
             The transitions of each joint step (one step of every environment), the actor's metrics, and `running`
             with the new steps counted in.
         """
         pool = self._source.journal.pool
-        set_weights(self._agent.core.networks.online, weights)
+        networks = self._agent.core.networks
+        networks.restore_edits(edits or {}, networks.online, networks.head)
+        set_weights(networks.online, weights)
         pool.share(running)
         batch = []
         while steps > 0:
@@ -101,8 +107,9 @@ class RemoteActors(StepSource):
         self._envs_per_actor = envs.count
         self._shared_statistics = SharedStatistics(envs, agent.core.policy.statistics)
         self._obeys_masks = envs.obeys_masks
-        with Blame(lambda: "the environment failed"):
-            envs.reset(dict.fromkeys(range(envs.count), 0))  # to see whether there are masks
+        envs.observation_encoding = agent.core.policy.observations
+        with Blame(lambda: "the environment failed"), agent.core.fitting_offsets():
+            envs.reset(dict.fromkeys(range(envs.count), 0))  # to see whether there are masks, and far numbers
         self.streams = envs.count * self._settings.actors
         self.masked = envs.masks is not None
         self._ray = stack.enter_context(connected(self._settings.address, least_cpus=self._settings.actors))
@@ -115,6 +122,7 @@ class RemoteActors(StepSource):
         self._crashes_in_a_row = [0] * self._settings.actors
         self._actor_metrics: dict[int, dict[str, float]] = {}
         self._weights: Any = None  # a reference to the weights in Ray's object store
+        self._edits: dict[str, Edits] = {}  # those of the network when its weights were put there
         self._weights_updates = -1  # the learner's count of updates when they were put there
         self._sent_statistics: dict[int, dict[str, Statistics]] = {}  # what each actor's batch started from
         stack.callback(lambda: [self._ray.kill(actor) for actor in self._actors.values()])
@@ -166,14 +174,18 @@ class RemoteActors(StepSource):
             config.model_copy(update=actor_settings),
             PlugResolver(objects, plugs.trusted),
             Path.cwd(),
-            self._agent.observation_space,
+            settled(self._agent.observation_space),
         )
         self._starts += 1
         self._request_batch(number)
 
     def _request_batch(self, number: int) -> None:
         if self._weights_updates != self._agent.updates:
-            self._weights = self._ray.put(self._agent.core.saved_policy().weights)
+            core = self._agent.core
+            with core.device:
+                weights = get_weights(core.policy.network)
+            self._weights = self._ray.put(weights)
+            self._edits = core.networks.acting_edits()
             self._weights_updates = self._agent.updates
         self._sent_statistics[number] = dict(self._shared_statistics.statistics)
         request = self._actors[number].collect.remote(
@@ -182,6 +194,7 @@ class RemoteActors(StepSource):
             self._agent.steps,
             self._settings.batch_steps,
             self._config.log.info_keys,
+            self._edits,
         )
         self._pending[request] = number
 

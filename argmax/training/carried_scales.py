@@ -9,6 +9,7 @@ from argmax.agents.agent import Agent
 from argmax.agents.learning.scaling.observation_scaler import OTHER_TASK_BATCHES
 from argmax.agents.learning.scaling.outputs import PROBE_ROWS, rescale_outputs
 from argmax.agents.settings.agent import AgentSettings
+from argmax.agents.settings.config import AgentConfig
 from argmax.networks.layers.normalization import Fit, Normalizer, RewardScale, layer_of
 from argmax.storage.policy_file import SavedPolicy
 
@@ -26,24 +27,29 @@ def carry_scales(agent: Agent, policy: SavedPolicy, takes_values: bool) -> None:
     last layers, and so its Q-values.
     """
     networks = agent.core.networks
-    is_same_task = _task(agent.config.model_dump(mode="json")) == _task(policy.config)
+    is_same = is_same_task(agent.config, policy)
     with networks.device:
         normalizer = layer_of(networks.online, Normalizer)
-        if normalizer is not None and not is_same_task:
+        if normalizer is not None and not is_same:
             normalizer.batches.fill(min(float(normalizer.batches[0]), OTHER_TASK_BATCHES))
-        _carry_reward_scale(agent, policy, takes_values, is_same_task)
+        _carry_reward_scale(agent, policy, takes_values, is_same)
     networks.sync_target()
     if policy.observation_space.shape == agent.observation_space.shape:
         for kind, statistics in policy.statistics.items():
-            agent.core.policy.statistics[kind] = statistics if is_same_task else statistics.for_another_task()
+            agent.core.policy.statistics[kind] = statistics if is_same else statistics.for_another_task()
 
 
-def _carry_reward_scale(agent: Agent, policy: SavedPolicy, takes_values: bool, is_same_task: bool) -> None:
+def is_same_task(config: AgentConfig, policy: SavedPolicy) -> bool:
+    """Whether a config names the environment, or else the logged data, that a policy learned from."""
+    return _task(config.model_dump(mode="json")) == _task(policy.config)
+
+
+def _carry_reward_scale(agent: Agent, policy: SavedPolicy, takes_values: bool, is_same: bool) -> None:
     """Have the agent read the policy's outputs in the units in which they were learned, or warn that it cannot."""
     networks = agent.core.networks
     scale = layer_of(networks.online, RewardScale)
     if not takes_values:
-        if scale is not None and float(scale.is_fitted[0]) and not is_same_task:
+        if scale is not None and float(scale.is_fitted[0]) and not is_same:
             scale.is_fitted.fill(int(Fit.OTHER_TASK))
         return
     if _setting(policy, "value_rescale") != agent.config.agent.value_rescale:
@@ -53,8 +59,8 @@ def _carry_reward_scale(agent: Agent, policy: SavedPolicy, takes_values: bool, i
     if scale is not None:
         if setting != "auto" or policy.weights[f"{REWARD_SCALE}/is_fitted"][0]:
             scale.factor.fill(factor)
-            scale.is_fitted.fill(int(Fit.THIS_TASK if is_same_task else Fit.OTHER_TASK))
-    elif is_same_task and (ratio := float(agent.config.agent.reward_scale) / factor) != 1:
+            scale.is_fitted.fill(int(Fit.THIS_TASK if is_same else Fit.OTHER_TASK))
+    elif is_same and (ratio := float(agent.config.agent.reward_scale) / factor) != 1:
         probe = np.random.default_rng(0).random((PROBE_ROWS, *agent.core.policy.observations.shape), np.float32)
         if not rescale_outputs(networks.online, networks.head, ratio, probe, may_fit=False):
             _warn_of_other_units(agent, policy, "reward_scale")

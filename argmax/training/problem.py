@@ -16,15 +16,18 @@ from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.settings import DATA_FRAME
 from argmax.envs.base import Environments
 from argmax.envs.encoding.actions import ActionEncoding
-from argmax.envs.encoding.spaces import Space, describe_space
+from argmax.envs.encoding.offsets import settled
+from argmax.envs.encoding.spaces import Space, describe_space, has_offsets
 from argmax.envs.making import make_environments
 from argmax.errors import ArgmaxError
+from argmax.networks.layer_names import is_named
 from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import Stage
 from argmax.ray_cluster import LOCAL
 from argmax.storage.policy_file import SavedPolicy, read_policy
 from argmax.storage.run_folder import RunFolder
+from argmax.training.carried_scales import is_same_task
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +68,8 @@ def open_problem(
         observations = given
     elif config.demos:
         declare_space(config.demos, config.env, plugs, given)
+    if start and _keeps_offsets(start, config, folder):
+        observations = settled(observations, start.observation_space)
     return LearningProblem(with_resolved_network(config, observations), envs, observations, actions)
 
 
@@ -99,6 +104,16 @@ def check_data(
     if is_repeated:
         raise ArgmaxError(f"{change} {anew} To go on with the run's own copy of the old data, use --resume.")
     logger.warning("%s The run goes on with its own copy. %s", change, anew)
+
+
+def _keeps_offsets(start: SavedPolicy, config: RunConfig, folder: RunFolder | None) -> bool:
+    """Whether a run takes its observations as the policy that it starts from does.
+
+    It fits offsets of its own only on another task, if the policy has none and a normalizer will follow the change.
+    """
+    is_resumed = folder is not None and folder.last.exists()
+    has_normalizer = any(is_named(path, ["normalizer"]) for path in start.weights)
+    return is_resumed or has_offsets(start.observation_space) or is_same_task(config, start) or not has_normalizer
 
 
 def _first_policy(sources: Sequence[Any]) -> SavedPolicy | None:

@@ -1,6 +1,8 @@
 """The online network and its target copy on their device, with the optimizer that trains the first."""
 
 import contextlib
+import json
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -30,8 +32,13 @@ from argmax.engine.plan.views import View
 from argmax.networks.layers.noisy import NoisyLinear, clear_noise, noisy_layers
 from argmax.networks.layers.normalization import Normalizer, layer_of, reward_factor
 from argmax.plugs import slots
+from argmax.plugs.edits import Edits, EditTracker
 
 LOSSES = slots.LOSSES.entry("")  # how the key of each loss starts
+HEAD = slots.HEAD.key
+NETWORK = "network"
+
+logger = logging.getLogger(__name__)
 
 
 class NetworkPair:
@@ -73,6 +80,7 @@ class NetworkPair:
             links = {f"/{self._prefix}".rstrip("/"): link}
             self.optimizer = Optimizer(links, settings, rate, self.device, flatten=engine.compiles)
             self._lay_out()
+        self._trackers: dict[str, EditTracker] = {}
         self.acting_guard = Guard(lambda: [self.online, self.head], self._follow_online)
         self.learning_guard = Guard(self._read_in_learning, self._refresh)
 
@@ -104,6 +112,7 @@ class NetworkPair:
         self.check_guards()
         self._plugs.update(plugs)
         for key, link in self._plug_links().items():
+            self._trackers.setdefault(key, EditTracker(link))
             if key.startswith(LOSSES):
                 name = key.removeprefix(LOSSES)
                 self.loss_links[name] = link
@@ -169,6 +178,21 @@ class NetworkPair:
             set_weights(self.online, weights)
         self.sync_target()
 
+    def track_edits(self) -> None:
+        """Take the network and the head to be as their config makes them. Whatever changes from now on is an edit."""
+        self._trackers |= {NETWORK: EditTracker(self.online), HEAD: EditTracker(self.head, has_weights=False)}
+
+    def acting_edits(self) -> dict[str, Edits]:
+        """What has changed in the attributes of the acting network and of the head, for each that has any changes."""
+        return self._find_edits({NETWORK: self.acting, HEAD: self.head})
+
+    def restore_edits(self, edits: Mapping[str, Edits], link: Link, head: Head) -> list[str]:
+        """Give a copy of the network and a head, or the agent's own, the attributes that `acting_edits` once found.
+
+        Returns the paths of those that could not be set.
+        """
+        return self._restore_edits(edits, {NETWORK: link, HEAD: head})
+
     def sync_target(self, tau: float = 1.0) -> None:
         """Move the target's parameters a share `tau` of the way to the online ones, and copy the persistent values.
 
@@ -206,7 +230,10 @@ class NetworkPair:
         self.settle()  # whether the last noise is still there depends on evaluations, and never matters
         with self.device:
             target_weights = get_weights(self.target) if self._has_target else {}
+            edits = self._find_edits({NETWORK: self.online, HEAD: self.head, **self._plug_links()})
+            target_edits = self._find_edits({NETWORK: self.target})
             return {
+                **({"edits": json.dumps([edits, target_edits])} if edits or target_edits else {}),
                 "online": {self._prefix + path: array for path, array in get_weights(self.online).items()},
                 "target": {self._prefix + path: array for path, array in target_weights.items()},
                 "plugs": {key: get_weights(link) for key, link in self._plug_links().items()},
@@ -216,6 +243,17 @@ class NetworkPair:
 
     def set_state(self, state: State) -> None:
         """Restore the weights, the optimizer and the engine's random state from the result of `get_state`."""
+        if "edits" in state:
+            edits, target_edits = json.loads(state["edits"])
+            lost = self._restore_edits(edits, {NETWORK: self.online, HEAD: self.head, **self._plug_links()})
+            self.check_guards()  # which makes the target network anew
+            self._restore_edits(target_edits, {NETWORK: self.target})
+            if lost:
+                logger.warning(
+                    "The run had replaced %s, which a checkpoint cannot hold, and goes on with what the config makes. "
+                    "To keep it, pass the edited object again in the overrides.",
+                    " and ".join(lost),
+                )
         self.check_guards()
         with self.device:
             for link, weights in zip(self.both, (state["online"], state["target"]), strict=False):
@@ -224,6 +262,13 @@ class NetworkPair:
                 set_weights(link, state["plugs"][key])
             self.optimizer.set_state(state)
         self.engine.random.state = state["random"]
+
+    def _find_edits(self, roots: Mapping[str, Any]) -> dict[str, Edits]:
+        return {key: edits for key, root in roots.items() if (edits := self._trackers[key].find(root))}
+
+    def _restore_edits(self, edits: Mapping[str, Edits], roots: Mapping[str, Any]) -> list[str]:
+        lost = {key: self._trackers[key].restore(root, edits.get(key, {})) for key, root in roots.items()}
+        return [f"{key}/{path}" for key, paths in lost.items() for path in paths]
 
     def _read_in_learning(self) -> list[Any]:
         rules = [parameter.update_rule for parameter in self.optimizer.parameters]

@@ -1,5 +1,6 @@
 """Turns observations of any space into the one array that a network takes and a replay stores."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,14 +9,25 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
 from argmax.envs.encoding.fields import FieldBox
+from argmax.envs.encoding.offsets import LARGE_NUMBER, OffsetBox, fitted, is_wide, offsets_of, settled, with_leaves
 from argmax.envs.encoding.schema import is_from_pandas, named_columns
-from argmax.envs.encoding.spaces import LARGEST_OBSERVATION, Space, assembled, require_readable, schema_of
+from argmax.envs.encoding.spaces import (
+    LARGEST_OBSERVATION,
+    Space,
+    assembled,
+    has_offsets,
+    leaves,
+    require_readable,
+    schema_of,
+)
 from argmax.envs.encoding.values import as_numbers, require_whole
 from argmax.errors import ArgmaxError
 
 MASK = "action_mask"  # the key of an action mask, in an `info` or in a Dict observation
 SMALLEST_PLAIN_IMAGE = 16  # a 2-D Box with a shorter side is more likely a table, or a history of vectors
 ATARI_SHAPE = (4, 84, 84)  # (frames, y, x) after the standard preprocessing
+
+logger = logging.getLogger(__name__)
 
 
 class ObservationEncoding:
@@ -41,6 +53,8 @@ class ObservationEncoding:
         channels_last: Whether the environment gives an image with its channels last.
         frames: How many equal frames an encoded observation splits into. The next observation repeats all but the
             oldest.
+        lacks_offsets: Whether `space` has numbers that are wider than float32, and their offsets are not settled yet.
+        fits_next_batch: Whether the next batch that is encoded settles them.
     """
 
     def __init__(self, space: Space, history: int | None = None, columns: Sequence[str] = ()) -> None:
@@ -73,6 +87,19 @@ class ObservationEncoding:
         if self._is_box:
             self.shape, self.channels_last = layout_of(inner.shape, history)
         self.frames = history if inner.shape and inner.shape[0] == history else 1
+        self.lacks_offsets = any(is_wide(part) and not isinstance(part, OffsetBox) for _, part in leaves(inner))
+        self.fits_next_batch = False
+        self._offsets = offsets_of(inner)
+        self._least_offset: float = LARGE_NUMBER
+
+    def spare_user_code(self, least: float) -> None:
+        """Fit offsets only to numbers from `least` up, and warn of them, since a user's code reads the inputs."""
+        self._least_offset = least
+
+    def keep_offsets(self) -> None:
+        """Settle the offsets as they are."""
+        if self.lacks_offsets:
+            self._take_space(settled(self.space))
 
     def encode(self, observations: Any) -> np.ndarray:
         """Encode a sequence of observations, or a vector environment's batch, as one array of (batch, *shape).
@@ -87,11 +114,15 @@ class ObservationEncoding:
             observations = self._by_name(observations)
         if self._keys or self.only_key is not None:
             observations = self._without_mask(observations)
+        if self.fits_next_batch and self.lacks_offsets:
+            self._fit_offsets(observations)
         if not self._is_box:
             return self._flatten(observations)
         batch = as_numbers(observations, self.inner.shape)
         if self.dtype == np.uint8:
             require_whole(batch, _highest(self.inner))
+        if self._offsets is not None:
+            batch = batch - self._offsets
         if self.channels_last:
             batch = np.moveaxis(batch, -1, -3)
         return np.ascontiguousarray(batch, self.dtype).reshape(len(batch), *self.shape)
@@ -129,6 +160,8 @@ class ObservationEncoding:
             sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
             indices = encoded.nonzero()[1].reshape(count, -1) - (sizes.cumsum() - sizes)
             return np.asarray(indices.reshape(count, *space.shape) + space.start)
+        if self._offsets is not None:
+            return _with_offsets(space, encoded)
         if not self.channels_last:
             return encoded.reshape(count, *space.shape)
         *copies, height, width, channels = space.shape
@@ -143,6 +176,8 @@ class ObservationEncoding:
             return np.hstack(list(self._table_schema.decode(encoded[None]).values()))[0]
         if not self._is_box:
             inner = _unflatten(self.inner, encoded)
+        elif self._offsets is not None:
+            inner = _with_offsets(self.inner, encoded[None])[0]
         elif self.channels_last:
             *copies, height, width, channels = self.inner.shape
             inner = np.moveaxis(encoded.reshape(*copies, channels, height, width), -3, -1).astype(self.inner.dtype)
@@ -163,6 +198,31 @@ class ObservationEncoding:
     def from_fields(self, values: Sequence[np.ndarray]) -> Any:
         """A batch of observations, without any action mask, from a batch of values for each leaf of the space."""
         return assembled(self._unmasked, iter(values))
+
+    def _fit_offsets(self, observations: Any) -> None:
+        """Settle the offsets from a batch of the space `inner`."""
+        self._flatten(observations)  # which refuses a batch that does not belong to the space
+        start = () if self.only_key is None else (self.only_key,)
+        boxes = {
+            (*start, *path): fitted(part, as_numbers(values, part.shape), self.history, self._least_offset)
+            for (path, part), values in zip(leaves(self.inner), _by_leaf(self.inner, observations), strict=True)
+            if is_wide(part) and not isinstance(part, OffsetBox)
+        }
+        self._take_space(settled(with_leaves(self.space, lambda path, part: boxes.get(path, part))))
+        if has_offsets(self.space) and self._least_offset > LARGE_NUMBER:
+            logger.warning(
+                "Some numbers in the observation are so far from 0 that float32 would merge them, so your links and "
+                "plugs get them less their first values. For the numbers as they are, make the Box's dtype float32."
+            )
+
+    def _take_space(self, space: Space) -> None:
+        """Take the same space with its offsets settled."""
+        self.space = space
+        self._unmasked = spaces.Dict([(key, space[key]) for key in self._keys]) if self._keys else space
+        self.inner = self._unmasked if self.only_key is None else space[self.only_key]
+        self._offsets = offsets_of(self.inner)
+        self.lacks_offsets = False
+        self.fits_next_batch = False
 
     def _by_name(self, observations: Any) -> Any:
         """A batch in the space's own form, if it is a table's rows and so has its values by the names of columns."""
@@ -244,6 +304,21 @@ def _by_part(space: Space, batch: Any) -> list[Any]:
     return [list(part) for part in zip(*batch, strict=True)]
 
 
+def _by_leaf(space: Space, batch: Any) -> list[Any]:
+    """Split a batch into a batch for each of the space's `leaves`."""
+    if isinstance(space, spaces.Dict):
+        return [leaf for key, part in space.spaces.items() for leaf in _by_leaf(part, _entry(batch, key))]
+    if isinstance(space, spaces.Tuple):
+        return [leaf for pair in zip(space.spaces, _by_part(space, batch), strict=True) for leaf in _by_leaf(*pair)]
+    return [batch]
+
+
+def _with_offsets(box: OffsetBox, encoded: np.ndarray) -> np.ndarray:
+    """A batch of a Box's own values, from their encoded form."""
+    values = box.field.decode(encoded.reshape(len(encoded), -1)).reshape(len(encoded), *box.shape)
+    return np.asarray(values if np.issubdtype(box.dtype, np.floating) else np.rint(values), box.dtype)
+
+
 def _flatten_batch(space: Space, batch: Any) -> np.ndarray:
     """Flatten a batch of observations into rows of float32, with discrete values one-hot and pixels scaled to 0..1."""
     if isinstance(space, spaces.Dict):
@@ -252,6 +327,8 @@ def _flatten_batch(space: Space, batch: Any) -> np.ndarray:
         return np.hstack([_flatten_batch(*pair) for pair in zip(space.spaces, _by_part(space, batch), strict=True)])
     values = as_numbers(batch, space.shape)
     values = values.reshape(len(values), -1)
+    if isinstance(space, OffsetBox):
+        return space.field.encode(values)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         if space.dtype in (np.uint8, np.bool_) or isinstance(space, spaces.MultiBinary):
             require_whole(values, _highest(space))
@@ -272,4 +349,6 @@ def _unflatten(space: Space, vector: np.ndarray) -> Any:
         pieces = np.split(vector, np.cumsum([spaces.flatdim(part) for part in parts])[:-1])
         values = tuple(map(_unflatten, parts, pieces))
         return dict(zip(space.spaces, values, strict=True)) if isinstance(space, spaces.Dict) else values
+    if offsets_of(space) is not None:
+        return _with_offsets(space, vector[None])[0]
     return spaces.unflatten(space, np.rint(vector * 255) if is_pixels(space) else vector.copy())

@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 from argmax.envs.encoding.fields import Field, FieldBox
 from argmax.envs.encoding.names import Label, label_order
+from argmax.envs.encoding.offsets import OffsetBox, offsets_of
 from argmax.envs.encoding.schema import Schema
 from argmax.errors import ArgmaxError, short_repr
 
@@ -66,7 +67,8 @@ def describe_space(space: Space) -> dict[str, Any]:
         case spaces.Box():
             bounds = {"low": _compact(space.low), "high": _compact(space.high)}
             names = {"fields": list(map(dataclasses.asdict, space.fields))} if isinstance(space, FieldBox) else {}
-            return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds, **names}
+            shift = {} if (offsets := offsets_of(space)) is None else {"offsets": offsets.ravel().tolist()}
+            return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds, **names, **shift}
         case spaces.Discrete():
             labels = {"labels": space.labels} if isinstance(space, LabelledDiscrete) else {}
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **labels}
@@ -113,6 +115,11 @@ def leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
         yield path, space
 
 
+def has_offsets(space: Space) -> bool:
+    """Whether an offset is subtracted from any number of an environment's observation."""
+    return any(offsets_of(part) is not None for _, part in leaves(space))
+
+
 def schema_of(space: Space, columns: Sequence[str] = ()) -> Schema | None:
     """The named fields of a space, or None if nothing in it has a name.
 
@@ -148,7 +155,10 @@ def build_space(description: dict[str, Any], most: int = LARGEST_OBSERVATION) ->
             return FieldBox(fields)
         case {"type": "Box", "shape": shape, "dtype": dtype, "low": low, "high": high}:
             low, high = (np.broadcast_to(np.array(bound, dtype), shape).copy() for bound in (low, high))
-            return spaces.Box(low, high, tuple(shape), np.dtype(dtype).type)
+            box = spaces.Box(low, high, tuple(shape), np.dtype(dtype).type)
+            if "offsets" not in description:
+                return box
+            return OffsetBox(box, np.array(description["offsets"], float).reshape(shape))
         case {"type": "Discrete", "labels": list(labels)}:
             return LabelledDiscrete(labels)
         case {"type": "Discrete", "n": n, "start": start}:
@@ -212,7 +222,7 @@ def _comparable(part: Any) -> Any:
         return [_comparable(value) for value in part] if isinstance(part, list) else part
     if part.get("type") == "Dict":
         return {key: _comparable(value) for key, value in part["parts"]}
-    ignored = ["low", "high", "labels", "fields"]
+    ignored = ["low", "high", "labels", "fields", "offsets"]
     if part.get("dtype") not in ("uint8", "bool"):
         ignored.append("dtype")
     return {key: _comparable(value) for key, value in part.items() if key not in ignored}

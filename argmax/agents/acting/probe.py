@@ -1,0 +1,58 @@
+"""Shows whether a loaded network is the function that was saved, by its Q-values for a few fixed inputs."""
+
+import numpy as np
+
+from argmax.agents.acting.policy import Policy
+from argmax.engine.chainer_loader import chainer
+from argmax.engine.frontend.link_copies import copy_link
+from argmax.engine.frontend.links import global_random, run_link
+from argmax.networks.layers.normalization import Normalizer, layer_of
+
+SPREADS = (0.1, 0.5, 1.0, 1.0, 2.0, 10.0)  # of each fixed input's numbers
+TOLERANCE = 1e-3  # of a row's range of values. Another CPU's float32 differs by far less.
+ROUNDING = 2e-5  # of a row's largest value, for rows whose values are all close together
+
+
+def probe(policy: Policy) -> list[list[float]]:
+    """The Q-values of the fixed inputs, or none if the network fails on them or gives others at each call.
+
+    A copy of the network runs in plain Chainer on the CPU. So the device, the engine and the precision do not matter,
+    and a link that keeps count of its calls is not disturbed.
+    """
+    try:
+        with policy.device:
+            link = copy_link(policy.network).to_device("@numpy")
+        inputs = _fixed_inputs(policy.observations.shape, policy.observations.dtype == np.uint8)
+        if (normalizer := layer_of(link, Normalizer)) is not None:
+            inputs = inputs * np.sqrt(normalizer.variance) + normalizer.mean
+        found = []
+        for seed in (0, 1):
+            with global_random(np.random.PCG64(seed)), chainer.using_config("train", False), np.errstate(all="ignore"):
+                found.append(policy.head.q(run_link(link, inputs.copy())).array.tolist())
+    except Exception:  # a user's link may refuse made-up inputs in any way
+        return []
+    return found[0] if agree(*found) else []
+
+
+def agree(saved: list[list[float]], found: list[list[float]]) -> bool:
+    """Whether two results of `probe` are the same, but for rounding.
+
+    Rows that were not finite do not count. One row may differ, since rounding can tip a comparison in the network.
+    """
+    if np.shape(saved) != np.shape(found):
+        return False
+    is_finite = np.isfinite(saved).all(axis=1)
+    ours = np.array(saved)[is_finite]
+    allowed = TOLERANCE * np.ptp(ours, axis=1) + ROUNDING * np.abs(ours).max(axis=1)
+    is_close = np.abs(np.array(found)[is_finite] - ours).max(axis=1) <= allowed
+    return int((~is_close).sum()) <= (len(ours) == len(SPREADS))
+
+
+def _fixed_inputs(shape: tuple[int, ...], is_bytes: bool) -> np.ndarray:
+    """The inputs, as (rows, *shape). Every other row is positive, for a link that takes logarithms or roots."""
+    rows = len(SPREADS)
+    numbers = np.random.RandomState(0).random_sample((rows, int(np.prod(shape))))  # NumPy never changes this stream
+    if not is_bytes:
+        numbers[::2] = 2 * numbers[::2] - 1
+        numbers *= np.array(SPREADS)[:, None]
+    return numbers.astype(np.float32).reshape(rows, *shape)
