@@ -14,6 +14,7 @@ from argmax.files import PathOrFile
 from argmax.networks.layer_names import is_named, layer_name, require_layers
 from argmax.storage.archive import read_archive
 from argmax.storage.policy_file import LARGEST_EXPANSION, read_policy
+from argmax.training.carried_inputs import with_inputs_of
 from argmax.training.carried_scales import REWARD_FACTOR, REWARD_SCALE, carry_scales
 
 logger = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ def load_initial_weights(agent: Agent, source: str, wanted: Sequence[str] | None
         policy = read_policy(path) if meta else None
         ours = get_weights(networks.online)
         theirs = policy.weights if policy else _with_argmax_names(arrays, path)
+        if policy:
+            theirs = with_inputs_of(agent.observation_space, ours, policy.observation_space, theirs)
         if policy and (REWARD_FACTOR in ours) != (REWARD_FACTOR in theirs):  # `carry_scales` converts the units
             theirs = {path: array for path, array in theirs.items() if not is_named(path, [REWARD_SCALE])}
             theirs |= {path: array for path, array in ours.items() if is_named(path, [REWARD_SCALE])}
@@ -51,6 +54,8 @@ def load_initial_weights(agent: Agent, source: str, wanted: Sequence[str] | None
         takes_values = taken.keys() == ours.keys() or "output" in _layers(taken)
         if policy and takes_values:
             check_against_policy(agent.action_space, policy)
+        if policy and taken.keys() == ours.keys():
+            networks.restore_edits(policy.edits, networks.online, networks.head)
         networks.set_weights(ours | taken)
         if policy:
             carry_scales(agent, policy, takes_values)

@@ -181,6 +181,16 @@ def test_init_from_keeps_the_meaning_of_columns_categories_and_actions():
     np.testing.assert_allclose(second.agent.q_values(LOG), first.agent.q_values(LOG), atol=1e-5)
 
 
+@pytest.mark.parametrize("network", [{"normalize": True, "noisy": True}, {"head": "ensemble", "members": 2}])
+def test_init_from_keeps_the_q_values_when_the_table_has_a_new_category_and_a_new_column(network):
+    settings = {f"network.{key}": value for key, value in network.items()}
+    first = train(["port", "wind"], **settings)
+    wider = LOG.assign(port=["Atlantis", *LOG.port[1:]])
+    second = train(["rain", "port", "wind"], wider, init_from=str(first.path), **settings, **STILL)
+    for rows in (LOG, wider):
+        np.testing.assert_allclose(second.agent.q_values(rows), first.agent.q_values(rows), atol=1e-5)
+
+
 def test_init_from_keeps_the_meaning_of_a_dicts_keys_also_after_a_resume():
     first = train(["wind", "rain"], **{"demos.actions": ["wait", "sail", "moor"]})
     expected = first.agent.q_values(LOG)
