@@ -22,11 +22,12 @@ from argmax.engine.frontend.trace import Node, Trace, Value, trace
 from argmax.engine.not_compilable import NotCompilableError
 from argmax.envs.encoding.fields import FieldBox
 from argmax.envs.encoding.observations import is_pixels
+from argmax.envs.encoding.offsets import offsets_of
 from argmax.envs.encoding.spaces import Space, describe_space
 from argmax.envs.wrappers.layers import OBSERVATION_STATISTICS
 from argmax.errors import ArgmaxError
 from argmax.exporting.onnx_fields import field_inputs
-from argmax.exporting.onnx_rules import RULES, TRACED_BATCH, OnnxGraph
+from argmax.exporting.onnx_rules import BROADCASTING, RULES, TRACED_BATCH, OnnxGraph
 from argmax.networks.q_network import midpoints
 
 OPSET = 18
@@ -111,12 +112,24 @@ def _translate_trace(graph: OnnxGraph, traced: Trace, inputs: dict[str, Array]) 
         if is_constant and isinstance(node.function, chainer.FunctionNode):
             folded.update(zip(node.outputs, _fold_constants(node, arrays), strict=True))
             continue
-        for value in node.inputs:
+        tensors = []
+        for value in (*node.held, *node.inputs):
+            if name := next((name for name, array in inputs.items() if array is value.source), None):
+                names[value] = name
+            elif node.name in BROADCASTING and value in arrays and _repeats_one_row(arrays[value], node):
+                tensors.append(graph.constant(arrays[value][:1]))
+                continue
             if value not in names:
-                input_name = next((name for name, array in inputs.items() if array is value.source), None)
-                names[value] = input_name or graph.constant(arrays[value])
-        names.update(zip(node.outputs, _translate(graph, node, [names[value] for value in node.inputs]), strict=True))
+                names[value] = graph.constant(arrays[value])
+            tensors.append(names[value])
+        names.update(zip(node.outputs, _translate(graph, node, tensors), strict=True))
     return names
+
+
+def _repeats_one_row(constant: Array, node: Node) -> bool:
+    """Whether a constant has the same row for each observation in a node's result, as one from `zeros_like` has."""
+    is_batch = constant.ndim == len(node.outputs[0].shape) and constant.shape[:1] == (TRACED_BATCH,)
+    return is_batch and all(row.tobytes() == constant[0].tobytes() for row in constant)
 
 
 def _check_against_chainer(model: onnx.ModelProto, graph: OnnxGraph, encoded: str, function: _ChainerOutputs) -> None:
@@ -152,11 +165,17 @@ def _fold_constants(node: Node, arrays: dict[Value, Array]) -> list[Array]:
 
 
 def _translate(graph: OnnxGraph, node: Node, inputs: list[str]) -> list[str]:
-    """Add the ONNX nodes for one traced node to the graph, and return the tensor's name for each of its outputs."""
+    """Add the ONNX nodes for one traced node to the graph, and return the tensor's name for each of its outputs.
+
+    `inputs` name the arrays that the node holds, such as the condition of `F.where`, and then its inputs.
+    """
     if node.name == "SplitAxis" and (axis := node.function.axis % len(node.outputs[0].shape)):
         edges = np.cumsum([0, *(piece.shape[axis] for piece in node.outputs)]).tolist()
         return [graph.add("Slice", *inputs, [start], [stop], [axis]) for start, stop in itertools.pairwise(edges)]
-    if node.name not in RULES or len(node.outputs) > 1 or node.held:
+    if node.name == "Where" and node.outputs[0].dtype == np.bool_:  # onnxruntime's Where chooses no booleans
+        condition, a, b = inputs
+        return [graph.add("Or", graph.add("And", condition, a), graph.add("And", graph.add("Not", condition), b))]
+    if node.name not in RULES or len(node.outputs) > 1 or (node.held and node.name != "Where"):
         raise ArgmaxError(f"the network uses {node.name}, which has no ONNX form here. Export to .npz or .h5 instead.")
     return [RULES[node.name](graph, node.function, node.outputs[0].shape, *inputs)]
 
@@ -172,11 +191,20 @@ def _encoded_observations(graph: OnnxGraph, policy: Policy) -> str:
         return field_inputs(graph, space.fields)
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
         return _flattened(graph, space, "observations")
-    x = graph.add("Mul", _normalized(graph, graph.input("observations", space), policy), encoding.scale)
+    x = graph.add("Mul", _normalized(graph, _shifted_input(graph, "observations", space), policy), encoding.scale)
     if encoding.channels_last:
         last = len(space.shape)
         x = graph.add("Transpose", x, perm=[*range(last - 2), last, last - 2, last - 1])
     return graph.add("Reshape", x, [-1, *encoding.shape])
+
+
+def _shifted_input(graph: OnnxGraph, name: str, space: Space) -> str:
+    """Add an input for a space, and return the name of its values less any offsets."""
+    x = graph.input(name, space)
+    if (offsets := offsets_of(space)) is None:
+        return x
+    graph.examples[name] = np.where(offsets, offsets, graph.examples[name]).astype(space.dtype)
+    return graph.add("Sub", graph.add("Cast", x, to=onnx.TensorProto.DOUBLE), graph.constant(offsets))
 
 
 def _normalized(graph: OnnxGraph, x: str, policy: Policy) -> str:
@@ -234,7 +262,7 @@ def _flattened(graph: OnnxGraph, space: Space, name: str) -> str:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         return graph.add("Concat", *(_flattened(graph, part, f"{name}.{key}") for key, part in parts), axis=1)
-    x = graph.add("Cast", graph.input(name, space), to=onnx.TensorProto.FLOAT)
+    x = graph.add("Cast", _shifted_input(graph, name, space), to=onnx.TensorProto.FLOAT)
     x = graph.add("Reshape", x, [-1, int(np.prod(space.shape))])
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return graph.add("Mul", x, 1 / 255 if is_pixels(space) else 1)

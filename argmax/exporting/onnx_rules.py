@@ -12,6 +12,16 @@ from argmax.errors import ArgmaxError
 
 TRACED_BATCH = 3  # the batch size at which the network is traced
 BEYOND_THE_END = 2**62  # stands for a slice's open end, since ONNX's Slice needs a number
+BROADCASTING = {"Add", "Sub", "Mul", "Div", "PowVarVar", "Maximum", "Minimum", "Stepwise", "Where"}
+"""The function nodes whose ONNX operators repeat an operand's one row for the whole batch."""
+_STEPWISE: dict[np.ufunc, str] = {
+    np.greater: "Greater",
+    np.greater_equal: "GreaterOrEqual",
+    np.equal: "Equal",
+    np.sign: "Sign",
+    np.floor: "Floor",
+    np.ceil: "Ceil",
+}
 OnnxRule = Callable[..., str]
 """Adds the ONNX nodes for one Chainer function node `f` to a graph, and returns the name of their result.
 
@@ -66,7 +76,9 @@ def _reshape(graph: OnnxGraph, f: Any, shape: tuple[int, ...], x: str) -> str:
 
 
 def _reduce(operator: str) -> OnnxRule:
-    return lambda graph, f, shape, x: graph.add(operator, x, list(f.axis), keepdims=int(f.keepdims))
+    return lambda graph, f, shape, x: graph.add(
+        operator, x, *([] if f.axis is None else [list(f.axis)]), keepdims=int(f.keepdims)
+    )
 
 
 def _max_pool(graph: OnnxGraph, f: Any, shape: tuple[int, ...], x: str) -> str:
@@ -110,11 +122,41 @@ def _is_only_list(index: Any, indices: list[Any]) -> bool:
     return np.ndim(index) == 1 and np.asarray(index).dtype.kind in "iu" and all(isinstance(o, slice) for o in others)
 
 
-def _compare(graph: OnnxGraph, f: Any, shape: tuple[int, ...], *inputs: str) -> str:
-    operator = {np.greater: "Greater", np.greater_equal: "GreaterOrEqual", np.equal: "Equal"}.get(f.ufunc)
-    if operator is None:
+def _cast(graph: OnnxGraph, x: str, dtype: Any) -> str:
+    return graph.add("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+def _stepwise(graph: OnnxGraph, f: Any, shape: tuple[int, ...], *inputs: str) -> str:
+    """A comparison, the sign or rounding. It is done in float32, as in a plan, since ONNX orders no booleans."""
+    if f.ufunc not in _STEPWISE:
         raise ArgmaxError(f"the network uses {f.ufunc.__name__}, which has no ONNX form here.")
-    return graph.add("Cast", graph.add(operator, *inputs), to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(f.dtype)))
+    return _cast(graph, graph.add(_STEPWISE[f.ufunc], *(_cast(graph, x, np.float32) for x in inputs)), f.dtype)
+
+
+def _index_of_extreme(operator: str) -> OnnxRule:
+    def rule(graph: OnnxGraph, f: Any, shape: tuple[int, ...], x: str) -> str:
+        x = graph.add("Reshape", x, [-1]) if f.axis is None else x
+        return _cast(graph, graph.add(operator, x, axis=f.axis or 0, keepdims=0), np.int32)
+
+    return rule
+
+
+def _in_float64(formula: Callable[[OnnxGraph, str, str], str]) -> OnnxRule:
+    """A rule for a formula of x and 1 that would lose the digits of a small x in float32."""
+    return lambda graph, f, shape, x: _cast(
+        graph, formula(graph, _cast(graph, x, np.float64), graph.constant(np.ones((), np.float64))), np.float32
+    )
+
+
+def _transpose(graph: OnnxGraph, f: Any, shape: tuple[int, ...], x: str) -> str:
+    axes = reversed(range(len(shape))) if f.axes is None else f.axes
+    return graph.add("Transpose", x, perm=[axis % len(shape) for axis in axes])
+
+
+def _swap_axes(graph: OnnxGraph, f: Any, shape: tuple[int, ...], x: str) -> str:
+    order = list(range(len(shape)))
+    order[f.axis1], order[f.axis2] = order[f.axis2], order[f.axis1]
+    return graph.add("Transpose", x, perm=order)
 
 
 def _matmul(graph: OnnxGraph, f: Any, shape: tuple[int, ...], a: str, b: str) -> str:
@@ -137,7 +179,7 @@ RULES: dict[str, OnnxRule] = {
         name: _plain_operator(name)
         for name in ("Add", "Sub", "Mul", "Div", "Neg", "Cos", "Sin", "Exp", "Log", "Sqrt", "Tanh", "Sigmoid")
     },
-    **dict.fromkeys(("Reshape", "ExpandDims", "Squeeze"), _reshape),
+    **dict.fromkeys(("Reshape", "ExpandDims", "Squeeze", "Flatten"), _reshape),
     "ReLU": _plain_operator("Relu"),
     "LeakyReLU": lambda graph, f, shape, x: graph.add("LeakyRelu", x, alpha=float(f.slope)),
     "ELU": lambda graph, f, shape, x: graph.add("Elu", x, alpha=float(f.alpha)),
@@ -150,14 +192,26 @@ RULES: dict[str, OnnxRule] = {
     "Maximum": _plain_operator("Max"),
     "Minimum": _plain_operator("Min"),
     "Clip": lambda graph, f, shape, x: graph.add("Clip", x, f.x_min, f.x_max),
-    "Stepwise": _compare,
+    "Stepwise": _stepwise,
+    "Where": _plain_operator("Where"),
+    "Cast": lambda graph, f, shape, x: _cast(graph, x, f.type),
+    "Identity": _plain_operator("Identity"),
+    "BroadcastTo": lambda graph, f, shape, x: graph.add("Expand", x, [1, *shape[1:]]),
+    "Square": lambda graph, f, shape, x: graph.add("Mul", x, x),
+    "PowVarVar": _plain_operator("Pow"),
+    "PowConstVar": lambda graph, f, shape, x: graph.add("Pow", f.value, x),
+    "Expm1": _in_float64(lambda graph, x, one: graph.add("Sub", graph.add("Exp", x), one)),
+    "Log1p": _in_float64(lambda graph, x, one: graph.add("Log", graph.add("Add", x, one))),
+    "ArgMax": _index_of_extreme("ArgMax"),
+    "ArgMin": _index_of_extreme("ArgMin"),
+    "Swapaxes": _swap_axes,
     "GetItem": _get_item,
     "Max": _reduce("ReduceMax"),
     "Min": _reduce("ReduceMin"),
     "Softmax": lambda graph, f, shape, x: graph.add("Softmax", x, axis=f.axis),
     "Concat": lambda graph, f, shape, *inputs: graph.add("Concat", *inputs, axis=f.axis),
     "Stack": _stack,
-    "Transpose": lambda graph, f, shape, x: graph.add("Transpose", x, perm=[axis % len(shape) for axis in f.axes]),
+    "Transpose": _transpose,
     "Sum": _reduce("ReduceSum"),
     "Mean": _reduce("ReduceMean"),
     "LinearFunction": lambda graph, f, shape, *inputs: graph.add("Gemm", *inputs, transB=1),

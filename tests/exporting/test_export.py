@@ -26,6 +26,16 @@ SLICES = [
     lambda x, a: sum(a(half) for half in F.split_axis(x, 2, 1)),
     lambda x, a: a(F.clip(abs(x) ** 2, 0.1, 1.0) + 1 / (2 - F.tanh(x))),
 ]
+ON_ARRAYS = [
+    lambda x, a: a(F.where(x.array > 0.1, x, x.xp.zeros_like(x.array))),
+    lambda x, a: a(F.where((x.array < 0) | ~np.isfinite(x.array) ^ (x.array[:, :1] != 0), x * x, -x)),
+    lambda x, a: a(np.where(np.where(x.array > 0, x.array > 1, x.array < -1), np.floor(x.array), np.ceil(x.array))),
+    lambda x, a: a(np.sign(x.array) * np.log1p(np.square(x.array)) + np.expm1(x.array.clip(-1, 0.5)).copy()),
+    lambda x, a: a(x * (x.array > 0).all(axis=1, keepdims=True).astype(np.float32) + x.array.std(1, keepdims=True)),
+    lambda x, a: a(x * (x.array.argmax(axis=1) > x.array.argmin(axis=1))[:, None].astype(np.float32)),
+    lambda x, a: a(np.maximum(x.array, x.array[:, :1]) + 2**x.array + np.abs(x.array) ** np.cos(x.array[:, :1]) ** 2),
+    lambda x, a: a(np.swapaxes(x.array.reshape(len(x), 2, 2), 1, 2).reshape(len(x), 4)),
+]
 
 
 def pooled(size, stride, pad):
@@ -50,7 +60,7 @@ def by_name(batch, name="observations"):
         *((IMAGES, pooled(*sizes)) for sizes in [(3, 3, 1), (3, 2, 1), (2, 2, 0), (2, 2, 1), ((3, 2), (3, 1), (1, 0))]),
         (SHOP, {"normalize": True}),
         (SHOP, {"torso": ByName(), "whole": True, "parts": True}),
-        *((toys.VECTORS, Net(function, L.Linear(None, 2))) for function in SLICES),
+        *((toys.VECTORS, Net(function, L.Linear(None, 2))) for function in SLICES + ON_ARRAYS),
         *((space, {"hidden": [8]}) for space, _ in SPACES.values()),
     ],
     ids=lambda value: type(value).__name__,
