@@ -160,7 +160,9 @@ class Agent:
             actor, stream = core.actor_and_stream(stream)
             if override := core.override:
                 explore = override.explore if explore is None else explore
-            action = core.act(actor, _encode_for_acting(core, observation, mask), as_flag(explore, "explore"), stream)
+            if explore := as_flag(explore, "explore"):
+                core.fit_offsets(observation)
+            action = core.act(actor, _encode_for_acting(core, observation, mask), explore, stream)
             self._reused_arrays.note(stream, (observation, mask), was_acted_on=True)
             if self._episode_order and not core.override:
                 self._episode_order.acted(stream)
@@ -204,6 +206,7 @@ class Agent:
         truncated = as_flag(truncated, "truncated")
         actions = core.policy.actions.from_user_action(action)
         rewards = np.array([as_reward(reward)])
+        core.fit_offsets(observation)
         with core.device:
             actor, stream = core.actor_and_stream(stream)
             override = core.override
@@ -323,6 +326,8 @@ class IndependentActor:
 
         `mask` marks the legal actions. Each call advances this actor's recurrent state, if the network has one.
         """
+        if as_flag(explore, "explore"):
+            self._core.fit_offsets(observation)
         with self._core.device:
             return self._core.act(self._actor, _encode_for_acting(self._core, observation, mask), explore, stream=0)
 

@@ -18,7 +18,6 @@ from argmax.agents.learning.learner import Learner
 from argmax.engine.arrays import State
 from argmax.engine.frontend.links import get_weights
 from argmax.envs.encoding.fields import EXACT_IN_FLOAT32
-from argmax.envs.encoding.spaces import has_offsets
 from argmax.envs.encoding.values import as_flag
 from argmax.envs.running_statistics import statistics_from, statistics_state
 from argmax.envs.settings import EnvSettings
@@ -114,13 +113,11 @@ class AgentCore:
         finally:
             observations.fits_next_batch = False
 
-    def fit_offsets(self, observation: Any) -> bool:
-        """Settle the offsets if this is the first observation to learn from. Returns whether that gave any."""
-        if self.learner or not self.policy.observations.lacks_offsets:
-            return False
-        with self.fitting_offsets():
-            self.policy.observations.encode([observation])
-        return has_offsets(self.policy.observations.space)
+    def fit_offsets(self, observation: Any) -> None:
+        """Choose the offsets of far numbers, such as Unix times, if this is the first observation to learn from."""
+        if self.learner is None and self.policy.observations.lacks_offsets:
+            with self.fitting_offsets():
+                self.policy.observations.encode([observation])
 
     def encode(self, observation: Any, mask: Any) -> Encoded:
         """Encode an observation as the environment gives it. With no `mask`, one in the observation is used."""

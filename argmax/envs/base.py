@@ -89,6 +89,7 @@ class Environments(ABC):
         self.count = count
         self.obeys_masks = masked
         self.observation_encoding = ObservationEncoding(observation_space, history)
+        self.observation_encoding.fits_next_batch = True  # for a recording, since an agent brings its own encoding
         self.action_space = action_space
         self.streams: Sequence[int] = range(count)
         """The indices of the environments that the next action will step. The others only reset, or rest."""

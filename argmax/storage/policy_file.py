@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from argmax.envs.encoding.fields import FieldBox
-from argmax.envs.encoding.spaces import LARGEST_OBSERVATION, Space, build_space, describe_space
+from argmax.envs.encoding.spaces import LARGEST_OBSERVATION, Space, build_space, describe_space, has_offsets
 from argmax.envs.running_statistics import Statistics
 from argmax.envs.wrappers.layers import STATISTICS_KINDS
 from argmax.files import PathOrFile
@@ -16,7 +16,7 @@ from argmax.storage.archive import check_format, read_archive, reading, write_ar
 from argmax.version import VERSION
 
 KIND = "policy"
-FORMAT = 2  # 2 has observations with categories or offsets. A policy without those is still written as 1.
+FORMAT = 2  # 2 has categories, offsets or edited attributes. A policy without those is still written as 1.
 WEIGHTS = "weights/"
 STATISTICS = "statistics/"
 LARGEST_EXPANSION = 20  # Argmax does not compress weights, and they hardly shrink
@@ -36,6 +36,8 @@ class SavedPolicy:
         statistics: The running statistics of the environment's normalizing wrappers, by kind.
         mask_history: What is known of the action masks that the policy learned under, if there were any.
         custom_act: The name of the agent's class, if that had an `act` of its own, which the file cannot hold.
+        edits: The attributes that have changed since the network and the head were made, for each of the two.
+        probe: The Q-values of a few fixed inputs, if the network has a user's code or edits.
     """
 
     observation_space: Space
@@ -46,21 +48,29 @@ class SavedPolicy:
     statistics: dict[str, Statistics] = field(default_factory=dict)
     mask_history: dict[str, Any] | None = None
     custom_act: str | None = None
+    edits: dict[str, dict[str, str]] = field(default_factory=dict)
+    probe: list[list[float]] = field(default_factory=list)
 
 
 def write_policy(path: PathOrFile, policy: SavedPolicy) -> None:
     """Write a policy file, to a path or to an open file."""
     space = policy.observation_space
+    is_plain = space.is_plain if isinstance(space, FieldBox) else not has_offsets(space)
     meta = {
         "kind": KIND,
-        "format": FORMAT if isinstance(space, FieldBox) and not space.is_plain else 1,
+        "format": 1 if is_plain and not policy.edits else FORMAT,
         "argmax": VERSION,
         "observation_space": describe_space(policy.observation_space),
         "action_space": describe_space(policy.action_space),
         "config": policy.config,
         "notes": policy.notes,
     }
-    optional = {"mask_history": policy.mask_history, "custom_act": policy.custom_act}
+    optional = {
+        "mask_history": policy.mask_history,
+        "custom_act": policy.custom_act,
+        "edits": policy.edits,
+        "probe": policy.probe,
+    }
     meta |= {name: value for name, value in optional.items() if value}
     arrays = {WEIGHTS + name: array for name, array in policy.weights.items()}
     for kind, statistics in policy.statistics.items():
@@ -97,6 +107,9 @@ def read_policy(path: PathOrFile) -> SavedPolicy:
         policy.custom_act = meta.get("custom_act")
         if history := meta.get("mask_history"):
             policy.mask_history = {name: history[name] for name in ("ever_legal", "varies", "is_optional")}
+        for key, edits in meta.get("edits", {}).items():
+            policy.edits[key] = {name: str(value) for name, value in edits.items()}
+        policy.probe = [list(map(float, row)) for row in np.array(meta.get("probe", []), float)]
         return policy
 
 

@@ -4,8 +4,9 @@ Acting, evaluation, held-out scores, saliency maps and exports all go through it
 """
 
 import contextlib
+import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -205,8 +206,9 @@ class Policy:
         """A copy of the policy on `engine`'s device, whose weights and statistics stay as they are at this call."""
         with self.device:
             link = copy_link(self.network)
+        spec = replace(self._spec, head=copy.deepcopy(self.head))
         with engine.device:
-            twin = Policy(_FrozenNetwork(link.to_device(engine.device.chainer_name), self.head, engine), self._spec)
+            twin = Policy(_FrozenNetwork(link.to_device(engine.device.chainer_name), spec.head, engine), spec)
         twin.statistics.update(self.statistics)
         return twin
 

@@ -152,7 +152,8 @@ class LocalSource(StepSource):
         with self._blame:
             self.is_restored = state is not None and self.journal.set_state(state["journal"])
             if state is None:
-                self.journal.start()
+                with agent.core.fitting_offsets():
+                    self.journal.start()
             elif self.is_restored and state["actions"] is not None:
                 self._actions = state["actions"]
                 self._envs.send(state["actions"])
