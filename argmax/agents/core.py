@@ -9,6 +9,7 @@ import numpy as np
 from argmax.agents.acting.actor import Actor, require_a_legal_action
 from argmax.agents.acting.policy import Encoded
 from argmax.agents.builder import AgentBuilder
+from argmax.agents.checks.gpu_memory import reserve_gpu_memory
 from argmax.agents.checks.plug_trials import try_plugs
 from argmax.agents.learning.learner import Learner
 from argmax.engine.arrays import State
@@ -84,6 +85,7 @@ class AgentCore:
                 masked = self.dataset is not None and self.dataset.has_masks
             spec = self.builder.replay_spec(masked, streams)
             try_plugs(self.builder, spec)
+            reserve_gpu_memory(self.builder, spec)
             self.learner = self.builder.learner(spec)
             if self.config.agent.act_with_target:
                 self.networks.start_acting_with_target()

@@ -49,6 +49,7 @@ class Device(ABC):
         has_graphs: Whether the device can record work as a CUDA graph.
         skips_zeros: Whether its matrix products skip inputs that are zero.
         max_repeats: The most repeats of a plan that are worth joining into one call.
+        reserved_bytes: The memory that an update will need once it is compiled, which a replay must leave free.
     """
 
     name: str
@@ -60,6 +61,7 @@ class Device(ABC):
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
+        self.reserved_bytes = 0
 
     @abstractmethod
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:

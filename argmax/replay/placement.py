@@ -15,7 +15,7 @@ from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.storage import PinnedSteps
 
 PRIORITY_BYTES = 10  # for each row: a leaf of the sum tree, and its share of the nodes above
-GPU_SHARE = 0.8  # how much of a GPU's free memory a replay may take. The rest is for activations and workspaces
+GPU_SHARE = 0.8  # how much a replay may take of what the update leaves on a GPU. The rest is for acting and cuBLAS
 HOST_SHARE = 0.9  # how much of the host's free memory a replay may take
 SMALLEST_IMAGE = 1024  # the fewest bytes in a frame that is worth compressing
 COMPRESSION = 5  # the compression ratio that estimates assume. Pong and Breakout do better
@@ -44,7 +44,8 @@ def place(layout: Layout, settings: ReplaySettings, device: Device) -> Placement
     packed = plain + layout.frames * (FRAME_OVERHEAD - layout.frame_bytes + layout.frame_bytes // COMPRESSION)
     candidates = []
     if has_gpu and settings.device != "cpu" and settings.compress is not True:
-        candidates.append(Placement(True, False, plain, device.free_memory() * GPU_SHARE))
+        left = max(device.free_memory() - device.reserved_bytes, 0)
+        candidates.append(Placement(True, False, plain, left * GPU_SHARE))
     if not (has_gpu and settings.device == "gpu"):
         if settings.compress is not True:
             candidates.append(Placement(False, False, plain, Cpu().free_memory() * HOST_SHARE))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from argmax.agents.builder import AgentBuilder
+from argmax.agents.checks.gpu_memory import reserve_gpu_memory
 from argmax.agents.checks.plug_trials import try_plugs
 from argmax.agents.settings.presets import warn_if_cancelled
 from argmax.envs.encoding.parts import has_image
@@ -26,6 +27,7 @@ def check_can_learn(builder: AgentBuilder) -> None:
         try_plugs(builder, spec)
     except ArgmaxError:  # it is not yet known whether there will be masks, which a plug may need
         try_plugs(builder, builder.replay_spec(masked=True))
+    reserve_gpu_memory(builder, spec)
     place_or_refuse(spec.whole_layout, builder.config.replay, builder.networks.device)
 
 

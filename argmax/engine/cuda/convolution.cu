@@ -56,7 +56,7 @@ template <class C> __device__ void convolve(const float* image, const float* fil
     for (int k = 0; k < SHARE; ++k)
       for (int i = 0; i < PATCH; ++i)
         for (int j = 0; j < PATCH; ++j)
-          sums[i][j] += shared.windows[top + i * SIDE][team * SHARE + k] * shared.weights[team * SHARE + k][left + j];
+          sums[i][j] = fmaf(shared.windows[top + i * SIDE][team * SHARE + k], shared.weights[team * SHARE + k][left + j], sums[i][j]);
     __syncthreads();
   }
 

@@ -5,23 +5,14 @@ run side by side, as those of the three forward passes can, become one with a ro
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
+from argmax.engine.cuda.commands import GpuCommand
 from argmax.engine.cuda.kernels import CudaKernel, CudaLaunch
 from argmax.engine.plan.hazards import Hazards
-from argmax.engine.plan.views import View
 
 MOST_KERNELS = 16  # in one launch: each reduction has shared memory of its own, and a block may have 48 kB
 MOST_ARGUMENTS = 256  # in one launch: CUDA allows 4 kB of arguments
-
-
-class GpuCommand(NamedTuple):
-    """A kernel launch, or a call to cuBLAS or to Python, with the views that it reads and writes."""
-
-    work: CudaLaunch | Callable[[], None]
-    reads: Sequence[View]
-    writes: Sequence[View]
 
 
 def join_launches(commands: Sequence[GpuCommand]) -> list[GpuCommand]:

@@ -13,12 +13,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import cupy
-
-from argmax.engine.cuda.cupy_types import CupyArray
+from argmax.engine.plan.views import View
 
 THREADS = 256  # in a block; the `.cu` files get their THREADS from here
-OPTIONS = ("--std=c++17",)  # for NVRTC, the compiler
+# For NVRTC, the compiler. Left to itself, it fuses `a * b + c` in one kernel and not in another, so that a maximum and
+# the mask of its gradient would see different values. A kernel that wants the fused operation calls `fmaf`.
+OPTIONS = ("--std=c++17", "--fmad=false")
 C_TYPES = {
     "float32": "float",
     "float64": "double",
@@ -36,12 +36,12 @@ C_TYPES = {
 
 @dataclass(frozen=True)
 class CudaKernel:
-    """A function template of a `.cu` file, with its compile-time constants, its arrays and its number of blocks."""
+    """A function template of a `.cu` file, with its compile-time constants, its views and its number of blocks."""
 
     file: Path
     function: str
     constants: Mapping[str, bool | int | float]
-    arguments: Sequence[CupyArray]
+    arguments: Sequence[View]
     blocks: int = 1
     members: str = ""  # C++ source of more members of the struct, such as a generated formula
     needs_whole_block: bool = False  # whether it takes so much shared memory that no other kernel fits in its block
@@ -80,8 +80,8 @@ class CudaLaunch:
         return (1,) if self.is_one_block else (self.kernels[0].blocks, len(self.kernels))
 
     @property
-    def arguments(self) -> tuple[CupyArray, ...]:
-        """The arrays that the launch's entry point takes: the arguments of each of its kernels, in order."""
+    def arguments(self) -> tuple[View, ...]:
+        """The views that the launch's entry point takes: the arguments of each of its kernels, in order."""
         return tuple(argument for kernel in self.kernels for argument in kernel.arguments)
 
     def source(self, name: str) -> str:
@@ -122,9 +122,9 @@ def literal(value: bool | int | float) -> str:
     return str(value) if abs(value) < 2**31 else f"{value}LL"
 
 
-def parameters(arguments: Sequence[CupyArray]) -> str:
-    """The C++ parameter list for some arrays, as typed pointers called `a0`, `a1` and so on."""
-    return ", ".join(f"{C_TYPES[argument.dtype.name]}* a{number}" for number, argument in enumerate(arguments))
+def parameters(arguments: Sequence[View]) -> str:
+    """The C++ parameter list for some views, as typed pointers called `a0`, `a1` and so on."""
+    return ", ".join(f"{C_TYPES[argument.buffer.dtype.name]}* a{number}" for number, argument in enumerate(arguments))
 
 
 def module_source(launches: Mapping[str, CudaLaunch]) -> str:
@@ -134,8 +134,11 @@ def module_source(launches: Mapping[str, CudaLaunch]) -> str:
     return f"constexpr int THREADS = {THREADS};\n{''.join(map(_read_source, files))}{entries}"
 
 
-def compile_launches(launches: Sequence[CudaLaunch]) -> list[Callable[[], None]]:
-    """Compile launches into one CUDA module, which CuPy caches on disk, and return a function that starts each."""
+def compile_launches(launches: Sequence[CudaLaunch]) -> list[Callable[..., None]]:
+    """Compile launches into one CUDA module, which CuPy caches on disk, and return the entry point of each.
+
+    An entry point takes the shape of the grid, that of a block, and a tuple of arrays.
+    """
     if not launches:
         return []
     sources = [launch.source("") for launch in launches]
@@ -147,14 +150,12 @@ def compile_launches(launches: Sequence[CudaLaunch]) -> list[Callable[[], None]]
     names = {source: f"{launch.name}_{n}_{digest[:12]}" for n, (source, launch) in enumerate(distinct.items())}
     code = module_source({names[source]: launch for source, launch in distinct.items()})
     functions = _entry_points(code, list(names.values()))
-    return [
-        functools.partial(functions[names[source]], launch.grid, (THREADS,), launch.arguments)
-        for source, launch in zip(sources, launches, strict=True)
-    ]
+    return [functions[names[source]] for source in sources]
 
 
 def _entry_points(code: str, names: Sequence[str]) -> dict[str, Callable[..., None]]:
     """The functions of a CUDA module, by name. It is compiled anew if CuPy's cache gives another module or GPU's."""
+    import cupy  # only here, since kernels are also described where there is no CuPy
 
     def load(source: str) -> dict[str, Callable[..., None]]:
         module = cupy.RawModule(code=source, options=OPTIONS)

@@ -38,3 +38,17 @@ template <class Op, class... Arrays> __device__ void reduce_axes(Arrays... array
   }
   if (member == 0 && kept < Op::KEPT) Op::store(kept, partial[threadIdx.x], arrays...);
 }
+
+// The first stage of a long reduction: each thread combines every PARTS-th term of one result, and writes that to
+// partial, which is (KEPT, PARTS). Neighbouring threads read neighbouring memory: they take neighbouring results if
+// those lie side by side in the operands, and otherwise neighbouring terms.
+template <class Op, class... Arrays> __device__ void reduce_parts(typename Op::Real* partial, Arrays... arrays) {
+  const int thread = blockIdx.x * THREADS + threadIdx.x;
+  if (thread >= Op::KEPT * Op::PARTS) return;
+  const int kept = Op::RESULTS_ARE_NEIGHBOURS ? thread % Op::KEPT : thread / Op::PARTS;
+  const int part = Op::RESULTS_ARE_NEIGHBOURS ? thread / Op::KEPT : thread % Op::PARTS;
+  typename Op::Real total = Op::start();
+  for (typename Op::Index term = part; term < Op::SUMMED; term += Op::PARTS)
+    total = combine<Op>(total, Op::value(kept, term, arrays...));
+  partial[kept * Op::PARTS + part] = total;
+}

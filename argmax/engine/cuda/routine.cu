@@ -9,7 +9,8 @@ template <class Number> __device__ Number larger(Number a, Number b) { return b 
 template <class Op, class... Arrays> __device__ void routine(Arrays... arrays) { Op::run(arrays...); }
 
 // out[row] = source[indices[row]]. A thread copies one word of one row: the largest word that divides a row's size.
-template <class C, class Word> __device__ void take_rows(Word* out, int* indices, Word* source) {
+template <class C> __device__ void take_rows(void* out_bytes, int* indices, void* source_bytes) {
+  auto out = (typename C::Word*)out_bytes, source = (typename C::Word*)source_bytes;
   const Integer at = (Integer)blockIdx.x * THREADS + threadIdx.x;
   if (at < C::WORDS) out[at] = source[(Integer)indices[at / C::ROW_WORDS] * C::ROW_WORDS + at % C::ROW_WORDS];
 }

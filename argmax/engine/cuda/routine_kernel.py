@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from argmax.engine.cuda.cupy_types import CupyArray
 from argmax.engine.cuda.kernels import CudaKernel, literal, parameters
 from argmax.engine.plan.routines import Assignment, Branch, Element, Expression, Local, Number, Routine, Statements
 
@@ -36,12 +35,14 @@ _TEMPLATES = {
 """The C++ of each function that a routine may apply, with `{}` for each argument."""
 
 
-def routine_kernel(operation: Routine, arrays: list[CupyArray]) -> CudaKernel:
-    """Generate the CUDA kernel of a routine. `arrays` has the array of each of the routine's operands."""
+def routine_kernel(operation: Routine) -> CudaKernel:
+    """Generate the CUDA kernel of a routine."""
     lines = [f"{_type(local)} {_lvalue(local)} = 0;" for local in operation.locals]
     lines += _lines(operation.body)
-    members = f"  static __device__ void run({parameters(arrays)}) {{\n    " + "\n    ".join(lines) + "\n  }\n"
-    return CudaKernel(SOURCE, "routine", {}, arrays, members=members)
+    members = (
+        f"  static __device__ void run({parameters(operation.operands)}) {{\n    " + "\n    ".join(lines) + "\n  }\n"
+    )
+    return CudaKernel(SOURCE, "routine", {}, operation.operands, members=members)
 
 
 def _lines(statements: Statements) -> Iterator[str]:

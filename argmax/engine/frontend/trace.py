@@ -22,6 +22,9 @@ from argmax.engine.not_compilable import NotCompilableError
 
 _COMPARED_BY_REPR = (numbers.Number, np.generic, str, slice, range, type, np.dtype, np.ufunc, type(None), type(...))
 
+Forward = Callable[[Any, Sequence[Array]], Sequence[Array]]
+"""Gives the results of a Chainer function node for the arrays of its inputs."""
+
 
 @dataclass(eq=False)
 class Value:
@@ -101,13 +104,19 @@ class Trace:
     reads: Reads
 
 
-def trace(function: Callable[[], Mapping[str, Variable]], parameters: Sequence[Parameter] = ()) -> Trace:
+def trace(
+    function: Callable[[], Mapping[str, Variable]],
+    parameters: Sequence[Parameter] = (),
+    forward: Forward = lambda node, arrays: node.forward(arrays),
+) -> Trace:
     """Call `function` once and record its function nodes. `parameters` are those whose gradient may be asked for.
+
+    `forward` computes each node's results.
 
     Raises NotCompilableError if the function uses a variable's numbers in a way that no function node can stand for.
     """
     reads = Reads()
-    recorder = _Recorder(parameters, reads)
+    recorder = _Recorder(parameters, reads, forward)
     with traceable_stand_ins(), recorder, reads.recording():
         results = function()
     recorder.finish()
@@ -120,7 +129,7 @@ class _Recorder(chainer.FunctionHook):
 
     name = "argmax.trace"
 
-    def __init__(self, parameters: Sequence[Parameter], reads: Reads) -> None:
+    def __init__(self, parameters: Sequence[Parameter], reads: Reads, forward: Forward) -> None:
         self.nodes: list[Node] = []
         self._parameters = {id(parameter.array): parameter for parameter in parameters}
         self._applied: list[Any] = []  # the function node behind each of `nodes`
@@ -128,6 +137,7 @@ class _Recorder(chainer.FunctionHook):
         self._arrays: dict[Value, Array] = {}  # kept, so that no id is used twice
         self._creators: dict[Value, Any] = {}  # the function node that made each value
         self._reads = reads
+        self._forward = forward
 
     def forward_preprocess(self, function: Any, in_data: Sequence[Array]) -> None:
         """Wrap the function node's `forward` so as to record the call, since a hook is never shown a node's results."""
@@ -169,7 +179,7 @@ class _Recorder(chainer.FunctionHook):
         inputs = [self.value_of(array) for array in in_data]
         self._reads.is_inside_a_node = True
         try:
-            results = function.forward(in_data)
+            results = self._forward(function, in_data)
         finally:
             self._reads.is_inside_a_node = False
         results = tuple(array.view() for array in results)  # a node may give back its input, which needs another id

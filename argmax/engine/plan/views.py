@@ -5,8 +5,8 @@ from __future__ import annotations
 import enum
 import functools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,13 @@ class Buffer:
     fill: float | np.ndarray = 0.0  # what the elements that nothing writes hold: padding, or a table of constants
     contents: ContentHint = ContentHint.ANYTHING
     is_external: bool = False  # whether it is an existing array, which code outside the plan sees too
+    # On a GPU, large temporaries lie in blocks that they share. `pool` has all the blocks of this one's plan, by kind.
+    pool: dict[Hashable, list[Buffer]] | None = field(default=None, repr=False)
+    is_in_a_block: bool = False
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
     @property
     def external_array(self) -> Array | None:

@@ -87,7 +87,8 @@ class SamplingScheme(ColumnGroup):
     def sample(self, work: Workspace) -> None:
         """Pick a batch's rows and fill its columns, except for the frames and the columns that the sampler fills.
 
-        It is compiled as a routine.
+        It is compiled as a routine. With priorities, samples of the same row must be neighbours in the batch, as those
+        of `sample_row` are.
         """
         sample_steps(work)
 

@@ -1,6 +1,7 @@
 """Samples batches on the device that holds the replay, with the routines of `row_sampling.py`."""
 
 import functools
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
@@ -68,6 +69,7 @@ class DeviceSampler(Sampler):
             highest=device.zeros((1,), np.float64),
             beta=device.zeros((1,)),
             lowest=device.zeros((2,), np.float64),
+            extremes=device.zeros((2, math.isqrt(sampling.batch_size)), np.float64),
             errors=device.zeros((sampling.batch_size,)),
             priorities=device.zeros((sampling.batch_size,), np.float64),
         )

@@ -35,6 +35,8 @@ class Workspace:
         highest: The highest priority so far.
         beta: The exponent of the importance weights.
         lowest: The lowest priority among the batch's pinned samples, and among its others.
+        extremes: (2, lanes). A batch's lowest or highest priority is found in two stages: first within each lane of
+            its samples, into this array, and then over the lanes.
         errors: Each sample's error, which the update writes.
         priorities: The samples' new priorities.
     """
@@ -54,6 +56,7 @@ class Workspace:
     highest: Array
     beta: Array
     lowest: Array
+    extremes: Array
     errors: Array
     priorities: Array
 
@@ -74,7 +77,8 @@ def sample_row(work: Workspace, n: int) -> Any:
     """Pick the table's row for sample `n` of the batch, uniformly or by priority.
 
     Prioritized sampling is stratified: each sample has its own equal slice of the priorities' sum. The pinned rows come
-    first in that sum, so that a fixed share of the batch can be sampled from them alone.
+    first in that sum, so that a fixed share of the batch can be sampled from them alone. A later sample then never
+    has an earlier row.
     """
     pinned_rows = work.layout.pinned_rows
     pinned = sum_tree.sum_before(work.tree, work.layout.pinned_rows) if work.tree else float(pinned_rows)
@@ -141,11 +145,18 @@ def importance_weights(work: Workspace) -> None:
     normalized separately.
     """
     split = _pinned_split(work)
+    lanes = work.extremes.shape[1]
+    for lane in in_parallel(lanes):
+        work.extremes[0, lane] = INFINITY
+        work.extremes[1, lane] = INFINITY
+        for turn in range(_samples_in_lane(work, lane)):
+            sample = lane + turn * lanes
+            own = int(sample < split)
+            work.extremes[own, lane] = min(work.extremes[own, lane], work.tree.leaves[work.batch.rows[sample]])
     for group in in_parallel(2):
         lowest = INFINITY
-        for n in range(work.sampling.batch_size):
-            if (n < split) == group:
-                lowest = min(lowest, work.tree.leaves[work.batch.rows[n]])
+        for lane in range(lanes):
+            lowest = min(lowest, work.extremes[group, lane])
         work.lowest[group] = lowest
     for n in in_parallel(work.sampling.batch_size):
         share = work.lowest[int(n < split)] / work.tree.leaves[work.batch.rows[n]]
@@ -155,17 +166,25 @@ def importance_weights(work: Workspace) -> None:
 def update_priorities(work: Workspace) -> None:
     """Set the sampled steps' priorities from their errors (Schaul et al., 2016).
 
-    If a step was sampled twice, the later sample counts.
+    If a step was sampled twice, the later sample counts. `sample_row` gives rows in order, so the two are neighbours.
     """
     settings = work.sampling.priorities
+    last = work.sampling.batch_size - 1
+    lanes = work.extremes.shape[1]
     for n in in_parallel(work.sampling.batch_size):
         error = abs(work.errors[n])
         bonus = settings.pinned_bonus if work.batch.rows[n] < work.layout.pinned_rows else settings.bonus
         work.priorities[n] = ((error if error < INFINITY else 0.0) + bonus) ** settings.alpha
-    for _ in in_parallel(1):
-        for n in range(work.sampling.batch_size):
+        if n == last or work.batch.rows[min(n + 1, last)] != work.batch.rows[n]:
             work.tree.leaves[work.batch.rows[n]] = work.priorities[n]
-            work.highest[0] = max(work.highest[0], work.priorities[n])
+    for lane in in_parallel(lanes):
+        highest = 0.0
+        for turn in range(_samples_in_lane(work, lane)):
+            highest = max(highest, work.priorities[lane + turn * lanes])
+        work.extremes[0, lane] = highest
+    for _ in in_parallel(1):
+        for lane in range(lanes):
+            work.highest[0] = max(work.highest[0], work.extremes[0, lane])
     sum_tree.update_parents(work.tree, work.sampling.batch_size, _sampled_row, work)
 
 
@@ -186,6 +205,11 @@ def _pinned_split(work: Workspace) -> Any:
     """
     wanted = NO_SPLIT if work.sampling.shares_one_pool else work.sampling.pinned_samples
     return wanted if work.extent[ADDED] > work.extent[OLDEST] else NO_SPLIT
+
+
+def _samples_in_lane(work: Workspace, lane: int) -> Any:
+    """How many of the batch's samples fall to a lane, when they are dealt out to the lanes in turn."""
+    return (work.sampling.batch_size - 1 - lane) // work.extremes.shape[1] + 1
 
 
 def _first_priority(work: Workspace, n: int) -> Any:

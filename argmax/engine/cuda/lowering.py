@@ -1,0 +1,106 @@
+"""Turns a plan's operations into commands for a GPU, and places their temporaries. This needs no CuPy and no card."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from argmax.engine.cuda import routine_kernel
+from argmax.engine.cuda.commands import GpuCommand, gemm_command, kernel_command
+from argmax.engine.cuda.convolutions import convolution_commands
+from argmax.engine.cuda.joining import join_launches
+from argmax.engine.cuda.kernels import C_TYPES, CudaKernel, blocks_for
+from argmax.engine.cuda.maps import gather_command, map_commands, scatters_after
+from argmax.engine.cuda.memory import share_blocks, temporaries
+from argmax.engine.cuda.products import matmul_commands
+from argmax.engine.plan.operations import (
+    Convolution,
+    ConvolutionInputGradient,
+    ConvolutionWeightGradient,
+    Map,
+    MatMul,
+    Operation,
+    PythonCall,
+    StackedMatMul,
+    Take,
+    TakeRuns,
+)
+from argmax.engine.plan.routines import Routine
+from argmax.engine.plan.views import View
+
+
+class GpuPlan(NamedTuple):
+    """A plan as a GPU runs it.
+
+    Attributes:
+        placed: Gives, for any of the commands' views, the view of the memory in which it really lies.
+        is_serial: Whether the commands must run in their order, because one calls Python.
+    """
+
+    commands: list[GpuCommand]
+    placed: Callable[[View], View]
+    is_serial: bool
+
+    def accesses(self) -> list[tuple[list[View], list[View]]]:
+        """The memory that each command reads, and the memory that it writes."""
+        return [([*map(self.placed, one.reads)], [*map(self.placed, one.writes)]) for one in self.commands]
+
+    @property
+    def bytes(self) -> int:
+        """How much memory the plan's temporaries and workspaces take."""
+        views = (view for reads, writes in self.accesses() for view in (*reads, *writes))
+        return sum(buffer.bytes for buffer in temporaries(views))
+
+
+def lower_for_gpu(operations: Sequence[Operation]) -> GpuPlan:
+    """Choose the commands for a plan's operations, join their launches, and let their temporaries share memory."""
+    commands = list(_commands(operations))
+    # A callback may touch memory that it does not declare, so a plan that has one must run in its given order.
+    is_serial = any(isinstance(operation, PythonCall) for operation in operations)
+    joined = commands if is_serial else join_launches(commands)
+    return GpuPlan(joined, share_blocks(commands, joined), is_serial)
+
+
+def _commands(operations: Sequence[Operation]) -> Iterator[GpuCommand]:
+    place = 0
+    while place < len(operations):
+        if scatters := scatters_after(operations, place):
+            yield gather_command(operations[place].writes()[0], scatters)
+        else:
+            yield from _commands_for(operations[place])
+        place += 1 + len(scatters)
+
+
+def _commands_for(op: Operation) -> Iterator[GpuCommand]:
+    """The kernel launches, cuBLAS calls and Python calls that carry out one operation, in order."""
+    match op:
+        case Map():
+            yield from map_commands(op)
+        case MatMul():
+            yield from matmul_commands(op)
+        case StackedMatMul():
+            yield gemm_command(op.a, op.b, op.out, op)
+        case Convolution() | ConvolutionWeightGradient() | ConvolutionInputGradient():
+            yield from convolution_commands(op)
+        case Take():
+            yield kernel_command(op, _take(op))
+        case TakeRuns():
+            yield kernel_command(op, _take_runs(op))
+        case Routine():
+            yield kernel_command(op, routine_kernel.routine_kernel(op))
+        case PythonCall():
+            yield GpuCommand(op, op.inputs, op.outputs)
+
+
+def _take(op: Take) -> CudaKernel:
+    word_bytes = math.gcd(op.out.shape[1], 8)
+    words = op.out.size // word_bytes
+    constants = {"WORDS": words, "ROW_WORDS": op.out.shape[1] // word_bytes}
+    members = f"  typedef {C_TYPES[f'uint{8 * word_bytes}']} Word;\n"
+    views = [op.out, op.indices, op.source]
+    return CudaKernel(routine_kernel.SOURCE, "take_rows", constants, views, blocks_for(words), members)
+
+
+def _take_runs(op: TakeRuns) -> CudaKernel:
+    constants = {"FLOATS": op.out.size, "RUN": op.out.shape[1], "SOURCE_ROW": op.source.shape[1]}
+    views = [op.out, op.starts, op.source]
+    return CudaKernel(routine_kernel.SOURCE, "take_runs", constants, views, blocks_for(op.out.size))
