@@ -32,15 +32,20 @@ class Placement(NamedTuple):
     room: float  # the bytes available
 
 
+def uncompressed_bytes(layout: Layout, settings: ReplaySettings) -> int:
+    """The memory that a replay takes with its frames as they are, and with its priorities if it has any."""
+    return layout.bytes + (PRIORITY_BYTES * layout.rows if settings.prioritized else 0)
+
+
 def place(layout: Layout, settings: ReplaySettings, device: Device) -> Placement:
     """Choose where to keep a replay: on the GPU, on the host, or compressed on the host, in that order of preference.
 
     The result is the first placement that the settings allow and that fits. If none fits, it is the last one allowed.
+    On a GPU, the replay leaves room for the device's `reserved_bytes`.
     """
     has_gpu = not isinstance(device, Cpu)
     is_image = layout.dtype == np.uint8 and layout.frame_bytes >= SMALLEST_IMAGE
-    priority_bytes = PRIORITY_BYTES * layout.rows if settings.prioritized else 0
-    plain = layout.bytes + priority_bytes
+    plain = uncompressed_bytes(layout, settings)
     packed = plain + layout.frames * (FRAME_OVERHEAD - layout.frame_bytes + layout.frame_bytes // COMPRESSION)
     candidates = []
     if has_gpu and settings.device != "cpu" and settings.compress is not True:
