@@ -1,8 +1,9 @@
 """Check and time Argmax on a real GPU, in under 8 minutes: python scripts/gpu_check.py [--out gpu_report.json]
 
 Run it in a checkout, after `pip install -e '.[dev,cuda13]'`. It times the update of every preset and of every kind of
-plug, at batch 32 on Atari's frames. With PyTorch installed, the same updates are timed there too, as CUDA graphs. Each
-stage has its own time limit and each variant its own process, so one that fails does not stop the others.
+plug, at batch 32 on Atari's frames, and those of BTR, BBF, PQN and R2D2 at the sizes of their shipped configs. With
+PyTorch installed, the same updates are timed there too, as CUDA graphs. Each stage has its own time limit and each
+variant its own process, so one that fails does not stop the others.
 """
 
 import argparse
@@ -106,7 +107,8 @@ def twin_names(variants: list[str]) -> dict[str, str]:
     """For each variant, the name under which the report has its twin. Several variants share one."""
     from benchmarks.gpu.variants import VARIANTS
 
-    return {name: VARIANTS[name].twin + ("_bf16" if VARIANTS[name].bf16 else "") for name in variants}
+    chosen = {name: VARIANTS[name] for name in variants}
+    return {name: name if one.sizes else one.twin + ("_bf16" if one.bf16 else "") for name, one in chosen.items()}
 
 
 def _jobs(stage: str, device: str, variants: list[str]) -> dict[str, Job]:
@@ -114,9 +116,10 @@ def _jobs(stage: str, device: str, variants: list[str]) -> dict[str, Job]:
 
     if stage == "updates":
         return {name: functools.partial(update_rates.argmax_job, name, device) for name in variants}
+    twins = {twin: VARIANTS[name] for name, twin in twin_names(variants).items()}
     return {
-        twin: functools.partial(update_rates.pytorch_job, VARIANTS[name].twin, VARIANTS[name].bf16, device)
-        for name, twin in twin_names(variants).items()
+        name: functools.partial(update_rates.pytorch_job, one.twin, one.bf16, one.sizes, device)
+        for name, one in twins.items()
     }
 
 

@@ -2,8 +2,9 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
+from benchmarks import work
 from benchmarks.gpu.turns import Result
 
 SECONDS = 0.2  # that a timing lasts at least
@@ -41,11 +42,13 @@ def argmax_job(variant: str, device: str) -> Callable[[], Result]:
     return timing
 
 
-def pytorch_job(twin: str, bf16: bool, device: str) -> Callable[[], Result]:
+def pytorch_job(twin: str, bf16: bool, sizes: Mapping[str, int], device: str) -> Callable[[], Result]:
     """Load PyTorch, and return the function that counts a twin's updates a second: eager, and on a GPU as a graph.
 
-    The twin is given its batch, and keeps PyTorch's own defaults for TF32.
+    The twin is given its batch, and keeps PyTorch's own defaults for TF32. `sizes` replace the constants of those names
+    in `work` for good, so the job needs a process of its own.
     """
+    vars(work).update(sizes)  # before the twins are imported, which read them
     import torch
 
     from benchmarks.peers.pytorch import Update

@@ -1,6 +1,6 @@
 """The agents whose updates `scripts/gpu_check.py` times: every preset, every kind of plug, and some switches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -21,6 +21,7 @@ class Variant(NamedTuple):
     settings: Callable[[], dict[str, Any]]  # makes the agent's arguments. By default it is Double DQN
     twin: str = "double_dqn"  # the same update in `pytorch.TWINS`
     bf16: bool = False
+    sizes: Mapping[str, int] = {}  # the twin's, where they differ from those of these names in `work`
 
 
 _SEQUENCES = {"batch_size": work.SEQUENCES, "sequence_length": work.SEQUENCE_LENGTH}
@@ -31,7 +32,14 @@ _SIZES = {  # so that each has a batch of 32 steps, and a network of the usual s
     "bootstrapped": {"network": {"hidden": [work.MEMBERS_WIDTH]}},
 }
 
-VARIANTS = {
+# These have the sizes of `btr.yaml`, `pqn_atari.yaml` and `r2d2_atari.yaml`, and `bbf` has those of `bbf.yaml` already.
+# The layers stay the presets', which the twins have: PQN's lack the norm over channels, and R2D2's the second layer.
+_R2D2 = {"batch_size": 16, "sequence_length": 80, "burn_in": 40, "network": {"memory_size": 512}}
+_R2D2_TWIN = {"BATCH": 16 * 80, "SEQUENCES": 16, "SEQUENCE_LENGTH": 80, "BURN_IN": 40, "MEMORY": 512}
+_PQN = {"rollout": {"size": 1024, "minibatches": 4}}
+
+VARIANTS = {  # neighbours are on the card together, so the largest stand apart
+    "btr_shipped": Variant(lambda: {"name": "btr", "batch_size": 256}, "btr", sizes={"BATCH": 256}),
     **{name: Variant(lambda name=name: {"name": name, **_SIZES.get(name, {})}, name) for name in PRESETS},
     "bf16": Variant(lambda: {"precision": "bf16"}, bf16=True),
     "own_target": Variant(lambda: {"target": plugs.soft_target}, "own_target"),
@@ -52,6 +60,8 @@ VARIANTS = {
     "prioritized": Variant(lambda: {"replay": {"prioritized": True}}),
     "host_replay": Variant(lambda: {"replay": {"device": "cpu"}}),
     "eager_chainer": Variant(lambda: {"engine": "eager"}),
+    "pqn_shipped": Variant(lambda: {"name": "pqn", **_PQN}, "pqn", sizes={"BATCH": 256}),
+    "r2d2_shipped": Variant(lambda: {"name": "r2d2", **_R2D2}, "r2d2", sizes=_R2D2_TWIN),
 }
 
 

@@ -23,7 +23,7 @@ from benchmarks.peers.pytorch import TWINS
 from benchmarks.peers.torch_losses import Batch, Nets
 
 TOLERANCE = 1e-4  # of a loss, relative: the two sides add float32 in different orders
-COMPARED = [name for name, variant in VARIANTS.items() if not variant.bf16]
+COMPARED = [name for name, variant in VARIANTS.items() if not (variant.bf16 or variant.sizes)]
 _RENAMED = {
     "W": "weight",
     "b": "bias",

@@ -4,8 +4,12 @@ import functools
 import os
 import time
 
+import pytest
+
 from argmax.agents.settings.presets import PRESETS
+from argmax.config.loading import load_config
 from argmax.version import VERSION
+from benchmarks import work
 from benchmarks.gpu import reporting
 from benchmarks.gpu.turns import in_turns
 from benchmarks.gpu.variants import VARIANTS
@@ -25,6 +29,22 @@ def test_the_first_stage_describes_the_machine_and_the_versions():
 
 def test_every_preset_is_timed():
     assert {variant.settings().get("name") for variant in VARIANTS.values()} >= set(PRESETS)
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [("btr_shipped", "btr"), ("bbf", "bbf"), ("pqn_shipped", "pqn_atari"), ("r2d2_shipped", "r2d2_atari")],
+)
+def test_large_updates_and_their_twins_have_the_sizes_of_the_shipped_configs(name, file):
+    def sizes(config):
+        return config.steps_in_update, config.agent.burn_in, config.network.memory_size
+
+    settings = VARIANTS[name].settings()
+    network = settings.pop("network", {})
+    shipped = load_config(f"{file}.yaml")
+    assert sizes(load_config({"env": {"id": "CartPole-v1"}, "network": network, "agent": settings})) == sizes(shipped)
+    assert VARIANTS[name].sizes.get("BATCH", work.BATCH) == shipped.steps_in_update
+    assert len(set(gpu_check.twin_names([name, settings["name"]]).values())) == len({name, settings["name"]})
 
 
 def test_a_job_that_fails_loses_only_its_own_result():
