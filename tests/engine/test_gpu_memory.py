@@ -85,17 +85,14 @@ def test_the_forms_of_one_plan_use_the_same_blocks_and_other_plans_do_not(share_
 @pytest.mark.gpu
 def test_a_branch_waits_for_the_one_whose_block_it_takes(share_all):
     device = choose_device("gpu")
-    arrays = [device.zeros((SIZE + n,)) for n in range(4)]
-    operations = []
-    for n, array in enumerate(arrays):  # independent branches, of which each needs its temporary later than the last
-        view = View.of(array)
-        operations += [Map.of((view, view + 1))] * (2 * n) + chain(view, [View.new(view.shape)])
-    assert lowering.lower_for_gpu(operations).bytes == 4 * (SIZE + 3)
-    graph = device.capture(device.load(operations))
-    for array in arrays:
-        array.fill(1)
-    graph()
-    assert [set(array.tolist()) for array in arrays] == [{2}, {6}, {10}, {14}]
+    early, late = device.zeros((SIZE,)), device.zeros((SIZE,))
+    ours, theirs = View.of(early), View.of(late)
+    first, second = View.new((SIZE,)), View.new((SIZE,))
+    fork = Map.of((first, 7), (theirs, 1))
+    operations = [fork, Map.of((ours, first)), Map.of((theirs, theirs + 1)), *chain(theirs, [second])]
+    assert len(set(blocks_of(operations, [first, second]))) == 1
+    device.capture(device.load(operations))()  # the mock runs the later branch as early as the graph allows
+    assert (set(early.tolist()), set(late.tolist())) == ({7}, {4})
 
 
 @pytest.mark.gpu
