@@ -4,10 +4,12 @@ import json
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 
-from argmax import ArgmaxError, F, chainer
+from argmax import ArgmaxError, F, L, Trainer, chainer
+from argmax.agents.checks.gpu_memory import gpu_needs
 from argmax.cli.diagnosis import agent_with_random_steps
 from argmax.engine.cuda import lowering, memory
 from argmax.engine.device_selection import choose_device
@@ -197,3 +199,18 @@ def test_btr_is_planned_in_8_gib_and_bbf_in_4_with_no_cupy():
     first_maps = 256 * 32 * 84 * 84 * 4 / 2**30  # the result of BTR's first convolution, in one pass
     assert 3 * first_maps < btr <= 8
     assert first_maps < bbf <= 4
+
+
+@pytest.mark.parametrize("name", ["dqn", "rainbow"])
+def test_counting_the_memory_changes_nothing_that_an_agent_learns(name):
+    def learned(counts):
+        torso = chainer.Sequential(L.Linear(None, 2), F.dropout) if name == "dqn" else None  # not yet initialized
+        agent = small_agent(name=name, device="cpu", engine="eager", **({"network": torso} if torso else {}))
+        if counts:
+            builder = agent.core.builder
+            assert gpu_needs(builder, builder.replay_spec()).update > 0
+        Trainer(agent, gymnasium.make("CartPole-v1"), progress=False).run(50)
+        assert agent.updates
+        return weights_of(agent)
+
+    assert_same(learned(counts=True), learned(counts=False))
