@@ -13,6 +13,7 @@ from argmax.agents.acting.override_context import OverrideContext
 from argmax.agents.acting.policy import Encoded
 from argmax.agents.acting.probe import probe
 from argmax.agents.builder import AgentBuilder
+from argmax.agents.checks.gpu_memory import reserve_gpu_memory
 from argmax.agents.checks.plug_trials import try_plugs
 from argmax.agents.learning.learner import Learner
 from argmax.engine.arrays import State
@@ -82,6 +83,7 @@ class AgentCore:
                 masked = self.dataset is not None and self.dataset.has_masks
             spec = self.builder.replay_spec(masked, streams)
             try_plugs(self.builder, spec)
+            reserve_gpu_memory(self.builder, spec)
             self.learner = self.builder.learner(spec)
             if masked and self.dataset and (logged := self.dataset.demonstrations.action_masks) is not None:
                 self.policy.mask_history.add(self.policy.actions.encode_masks(logged))

@@ -15,7 +15,7 @@ from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.storage import PinnedSteps
 
 PRIORITY_BYTES = 10  # for each row: a leaf of the sum tree, and its share of the nodes above
-GPU_SHARE = 0.8  # how much of a GPU's free memory a replay may take. The rest is for activations and workspaces
+GPU_SHARE = 0.8  # how much a replay may take of what the update leaves on a GPU. The rest is for acting and cuBLAS
 HOST_SHARE = 0.9  # how much of the host's free memory a replay may take
 SMALLEST_IMAGE = 1024  # the fewest bytes in a frame that is worth compressing
 COMPRESSION = 5  # the compression ratio that estimates assume. Pong and Breakout do better
@@ -32,19 +32,25 @@ class Placement(NamedTuple):
     room: float  # the bytes available
 
 
+def uncompressed_bytes(layout: Layout, settings: ReplaySettings) -> int:
+    """The memory that a replay takes with its frames as they are, and with its priorities if it has any."""
+    return layout.bytes + (PRIORITY_BYTES * layout.rows if settings.prioritized else 0)
+
+
 def place(layout: Layout, settings: ReplaySettings, device: Device) -> Placement:
     """Choose where to keep a replay: on the GPU, on the host, or compressed on the host, in that order of preference.
 
     The result is the first placement that the settings allow and that fits. If none fits, it is the last one allowed.
+    On a GPU, the replay leaves room for the device's `reserved_bytes`.
     """
     has_gpu = not isinstance(device, Cpu)
     is_image = layout.dtype == np.uint8 and layout.frame_bytes >= SMALLEST_IMAGE
-    priority_bytes = PRIORITY_BYTES * layout.rows if settings.prioritized else 0
-    plain = layout.bytes + priority_bytes
+    plain = uncompressed_bytes(layout, settings)
     packed = plain + layout.frames * (FRAME_OVERHEAD - layout.frame_bytes + layout.frame_bytes // COMPRESSION)
     candidates = []
     if has_gpu and settings.device != "cpu" and settings.compress is not True:
-        candidates.append(Placement(True, False, plain, device.free_memory() * GPU_SHARE))
+        left = max(device.free_memory() - device.reserved_bytes, 0)
+        candidates.append(Placement(True, False, plain, left * GPU_SHARE))
     if not (has_gpu and settings.device == "gpu"):
         if settings.compress is not True:
             candidates.append(Placement(False, False, plain, Cpu().free_memory() * HOST_SHARE))
