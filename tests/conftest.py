@@ -47,12 +47,15 @@ def mock(request):
     """The mock device, or None on a real card. Whatever it found wrong fails the test."""
     if request.node.get_closest_marker("gpu") and request.config.option.markexpr != "gpu":
         pytest.skip("run these by themselves: pytest -m gpu")
+    from argmax.engine.verification import passed_checks  # after the mock is in place
+
     device = request.config.stash[MOCK]
+    if request.config.option.markexpr == "gpu":  # so that no test is spared its start-up check by an earlier one
+        folder = request.getfixturevalue("tmp_path_factory").mktemp("checks")
+        request.getfixturevalue("monkeypatch").setattr(passed_checks, "checks_folder", lambda: folder)
     yield device
     if device:
-        device.deviceSynchronize()
-        faults, device.faults[:], device.backwards = device.faults[:], [], False
-        assert not faults
+        assert not device.reset()
 
 
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -4,27 +4,35 @@ import contextlib
 import functools
 import logging
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 
 from argmax.engine.arrays import Array
-from argmax.engine.chainer_loader import chainer
+from argmax.engine.chainer_loader import Parameter, chainer
 from argmax.engine.devices import Device
 from argmax.engine.feeds import Feed
 from argmax.engine.frontend.functions import tracing
 from argmax.engine.frontend.links import global_random
+from argmax.engine.graph_device import GraphDevice
 from argmax.engine.guards.guard import Guard
 from argmax.engine.not_compilable import NotCompilableError, failures_as_reasons
 from argmax.engine.optimizers.optimizer import Optimizer
 from argmax.engine.plan.lowering import LOSS, lower
-from argmax.engine.plan.operations import LoadedPlan, Operation
-from argmax.engine.plan.rounding import Precision, with_large_products_in_bf16
+from argmax.engine.plan.operations import LoadedPlan, Operation, in_turn
+from argmax.engine.plan.rounding import Precision, is_in_tf32, with_large_products_in_bf16, with_products_in_tf32
 from argmax.engine.plan.rules.foreign import FallbackCall
 from argmax.engine.programs import Program
-from argmax.engine.verification.graph_check import check_graph
-from argmax.engine.verification.plan_check import check_plan, require_same_trace, trace_program
+from argmax.engine.verification.graph_check import UpdateCheck
+from argmax.engine.verification.passed_checks import check_once
+from argmax.engine.verification.plan_check import (
+    TOLERANCE,
+    TOLERANCE_IN_TF32,
+    check_plan,
+    require_same_trace,
+    trace_program,
+)
 from argmax.engine.verification.traced_call import TracedCall
 from argmax.errors import ArgmaxError
 
@@ -108,6 +116,13 @@ class Engine:
         logger.warning("precision is bf16, but %s goes on in float32, because %s.", known_as, reason)
         self.precision = "float32"
         return operations
+
+    def apply_tf32(self, operations: list[Operation]) -> list[Operation]:
+        """The operations with their products in TF32, if that was asked for. Otherwise `operations` itself."""
+        if not (isinstance(self.device, GraphDevice) and self.device.uses_tf32):
+            return operations
+        rounded = with_products_in_tf32(operations)
+        return rounded if any(map(is_in_tf32, rounded)) else operations
 
     def warn_of_foreign_calls(self, known_as: str, foreign: Sequence[FallbackCall]) -> None:
         """Warn, once each, of the function nodes that have no kernel and so run through Chainer inside a plan."""
@@ -230,7 +245,13 @@ class CompiledFunction:
         self._traced = traced
         outputs = {name: device.zeros(value.shape, value.dtype) for name, value in traced.trace.outputs.items()}
         outputs |= feed.outputs
-        plan = lower(traced.trace, outputs, fused.gradient_of if fused else None)
+        gradients: dict[int, Array] = {}  # by the parameter's id
+
+        def gradient_of(parameter: Parameter) -> Array:
+            assert fused
+            return gradients.setdefault(id(parameter), fused.gradient_of(parameter))
+
+        plan = lower(traced.trace, outputs, gradient_of if fused else None)
         if optimizer and fused:
             plan.operations += fused.plan(optimizer.rate, optimizer.updates, optimizer.gradient_norm)
         without_feed = device.load(plan.operations)
@@ -242,14 +263,25 @@ class CompiledFunction:
             run = without_feed if is_loaded else device.load([*feed.before, *operations, *feed.after])
             if plan.foreign and optimizer:
                 run = self._with_engine_random(run)
-            return self._as_graphs(run) if is_graph else run
+            return self._as_graph(run) if is_graph else run
 
-        # The checks are of the plan in float32, since bfloat16's rounding would hide mistakes.
         final = self._engine.apply_precision(self._known_as, plan.operations) if optimizer else plan.operations
+        final = self._engine.apply_tf32(final)
         run = load_with_feed(final)
-        if is_graph and optimizer:
-            in_float32 = run if final is plan.operations else load_with_feed(plan.operations)
-            check_graph(in_float32, self._step_eagerly, optimizer, self._trial)
+
+        def check_on_card() -> bool:
+            if not optimizer:
+                tolerance = TOLERANCE if final is plan.operations else TOLERANCE_IN_TF32
+                check_plan(program, traced, run, outputs, "CUDA graph", tolerance)
+                return True
+            check = UpdateCheck(program, optimizer, traced.trace, feed, outputs, gradients, self._trial)
+            # Rounded products hide small mistakes, so the same plan is checked in float32 first.
+            if final is not plan.operations and not check(load_with_feed(plan.operations), plan.operations):
+                return False
+            return check(run, final)
+
+        if isinstance(device, GraphDevice):
+            check_once(device, [*feed.before, *final, *feed.after], check_on_card)
         self._engine.warn_of_foreign_calls(self._known_as, plan.foreign)
         self._run = self._keeping_variables(run, traced, outputs) if traced.kept_variables else run
         self._outputs = outputs
@@ -260,23 +292,23 @@ class CompiledFunction:
     def _trial(self) -> Iterator[None]:
         """A block after which the program's state, the feed's arrays and the engine's generator are restored."""
         random_state = self._engine.random.state
-        with self._program.trial(extra_arrays=self._feed.state()):
-            yield
-        self._engine.random.state = random_state
+        try:
+            with self._program.trial(extra_arrays=self._feed.state()):
+                yield
+        finally:
+            self._engine.random.state = random_state
 
-    def _as_graphs(self, run: LoadedPlan) -> LoadedPlan:
-        """Wrap `run` so that it replays CUDA graphs, one for each number of repeats.
+    def _as_graph(self, run: LoadedPlan) -> LoadedPlan:
+        """Record one call of `run` as a CUDA graph, and return a plan that launches the graph once for each repeat.
 
-        The graph for a single run is recorded now, and the others when they are first needed.
+        So nothing is left to record later in the run, where a failure could not fall back to eager Chainer.
         """
-
-        @functools.cache
-        def graph(times: int) -> Callable[[], None]:
-            with self._trial():
-                return self._engine.device.capture(functools.partial(run, times))
-
-        graph(1)
-        return lambda times=1: graph(times)()
+        device = self._engine.device
+        with self._trial():
+            graph = device.capture(run)
+            graph()  # CuPy hands a graph to the driver only at its first launch, and that can fail too
+            device.synchronize()
+        return in_turn([graph])
 
     def _with_engine_random(self, run: LoadedPlan) -> LoadedPlan:
         def run_seeded(times: int = 1) -> None:

@@ -2,7 +2,8 @@
 
 CuPy's own dispatch, code generation, memory pool and guards run unchanged; only its calls into CUDA are replaced.
 Kernels are compiled by g++ and run on the host. Work is queued until something waits for it, as on a card, and fresh
-memory is full of NaN. It does not stand in for cuRAND, CUB, float16, warp shuffles, the driver's own rules, or speed.
+memory is full of NaN. Products round to TF32 and bfloat16 when asked to. While a graph is recorded, no thread may run a
+destructor or wait for the whole card. It does not stand in for cuRAND, CUB, float16, warp shuffles, or speed.
 
 It leans on CuPy's internals, so it is tied to one version, and has to be installed before CuPy is imported.
 """
@@ -38,6 +39,6 @@ def install():
     import cupy
 
     assert cupy.__version__ == CUPY_VERSION, f"the mock is written for CuPy {CUPY_VERSION}"
-    compiler.replace_nvrtc()
+    compiler.replace_nvrtc(device)
     blas.replace_cublas(device)
     return device

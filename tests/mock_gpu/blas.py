@@ -1,17 +1,27 @@
 """cuBLAS, in NumPy: both the library that Argmax calls itself, and the calls that CuPy makes."""
 
 import ctypes
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 INVALID_VALUE = 7
+TF32_MATH = 3
+
+
+def _rounded(values, bits):
+    """The nearest numbers of so many significant bits, with ties to even."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(np.rint(fractions * 2**bits) / 2**bits, exponents).astype(values.dtype)
 
 
 def as_bf16(values):
-    """The nearest numbers of 8 significant bits, with ties to even."""
-    fractions, exponents = np.frexp(values)
-    return np.ldexp(np.rint(fractions * 256) / 256, exponents).astype(values.dtype)
+    return _rounded(values, 8)
+
+
+def as_tf32(values):
+    return _rounded(values, 11)
 
 
 def _matrix(address, rows, columns, step, dtype):
@@ -52,14 +62,20 @@ class MockCublas:
     def __init__(self, device):
         self.device = device
         self.handles = {}
+        self.version = (13, 0, 0)
 
     def cublasCreate_v2(self, address):
+        self.device.refuse_while_recording("cublasCreate")
         handle = len(self.handles) + 1
         ctypes.c_void_p.from_address(address).value = handle
         self.handles[handle] = Handle(self.device.card)
 
     def cublasDestroy_v2(self, handle):
+        self.device.refuse_while_recording("cublasDestroy")
         self.handles[handle] = None
+
+    def cublasGetProperty(self, kind, address):
+        ctypes.c_int.from_address(address).value = self.version[kind]
 
     def cublasSetMathMode(self, handle, mode):
         self.handles[handle].math_mode = mode
@@ -76,10 +92,10 @@ class MockCublas:
         *sizes, alpha, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, compute, algorithm = arguments
         if (a_type, b_type, c_type, compute, algorithm) != (0, 0, 0, 75, -1):
             return INVALID_VALUE
-        return self.cublasSgemm_v2(handle, *sizes, alpha, a, lda, b, ldb, beta, c, ldc, np.float32, as_bf16)
+        return self._submit(handle, [_product(*sizes, alpha, a, lda, b, ldb, beta, c, ldc, rounded=as_bf16)])
 
     def cublasSgemm_v2(self, handle, *arguments):
-        return self._submit(handle, [_product(*arguments)])
+        return self._submit(handle, [_product(*arguments, rounded=self._rounding(handle))])
 
     def cublasSgemmStridedBatched(self, handle, *arguments):
         sizes = arguments[:6]
@@ -93,9 +109,11 @@ class MockCublas:
             address, step, stride = stack
             return address + 4 * stride * number, step
 
-        return self._submit(
-            handle, [_product(*sizes, *matrix(a, n), *matrix(b, n), beta, *matrix(c, n)) for n in range(count)]
-        )
+        product = functools.partial(_product, *sizes, rounded=self._rounding(handle))
+        return self._submit(handle, [product(*matrix(a, n), *matrix(b, n), beta, *matrix(c, n)) for n in range(count)])
+
+    def _rounding(self, handle):
+        return as_tf32 if self.handles[handle].math_mode == TF32_MATH else np.asarray
 
     def _submit(self, handle, products):
         state = self.handles[handle]
@@ -131,7 +149,7 @@ def replace_cublas(device):
             gemm_ex(handle, ta, tb, m, n, k, alpha, *one_a, *one_b, beta, *one_c)
 
     def listed_gemm(handle, ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, count):
-        device.deviceSynchronize()  # the lists of addresses are on the device
+        device.streamSynchronize(cupy.cuda.get_current_stream().ptr)  # the lists of addresses are on the device
         for at_a, at_b, at_c in zip(*((ctypes.c_size_t * count).from_address(at) for at in (a, b, c)), strict=True):
             gemm_ex(handle, ta, tb, m, n, k, alpha, at_a, 0, lda, at_b, 0, ldb, beta, at_c, 0, ldc)
 
@@ -139,6 +157,6 @@ def replace_cublas(device):
     cublas.sgemmBatched = listed_gemm
     cublas.gemmEx = gemm_ex
     cublas.create = lambda: 1
-    cublas.destroy = lambda handle: None
+    cublas.destroy = lambda handle: device.refuse_while_recording("CuPy's cublasDestroy")
     device.cublas = MockCublas(device)
     blas.library = lambda: device.cublas

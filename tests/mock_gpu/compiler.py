@@ -12,6 +12,12 @@ from argmax.engine.cpu.jit import cache_folder
 
 HERE = Path(__file__).parent
 FLAGS = ["g++", "-std=c++17", "-w", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-gnu-unique"]
+# The linker's names for where a library begins and ends. A kernel's shared memory lies between them.
+WHERE_LOADED = """
+extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], _end[];
+extern "C" void start_watching(char*, char*);
+extern "C" void watch_library() { start_watching(__ehdr_start, _end); }
+"""
 
 
 def _cached(text, suffix, make):
@@ -36,30 +42,36 @@ def _gpp(source, suffix, *options):
 
 @functools.cache
 def threads_library():
-    library = ctypes.PyDLL(
-        _gpp((HERE / "threads.cpp").read_text(), ".so", "-O1", "-shared", "-xc++"), ctypes.RTLD_GLOBAL
-    )
+    source = (HERE / "threads.cpp").read_text() + (HERE / "races.cpp").read_text()
+    library = ctypes.PyDLL(_gpp(source, ".so", "-O2", "-shared", "-xc++"), ctypes.RTLD_GLOBAL)
+    library.stop_watching.restype = ctypes.c_char_p
     library.run_grid.restype = ctypes.c_bool
     return library
 
 
 @functools.cache
-def _header(level):
+def _header(*options):
     """Precompiled, which takes most of the time off each kernel."""
-    return str(_gpp((HERE / "cuda_host.h").read_text(), ".h.gch", level, "-xc++-header")).removesuffix(".gch")
+    return str(_gpp((HERE / "cuda_host.h").read_text(), ".h.gch", *options, "-xc++-header")).removesuffix(".gch")
 
 
 @functools.cache
-def build_for_host(source, optimized=False):
-    """Optimizing doubles the time to compile, which only a large launch wins back."""
+def build_for_host(source, optimized=False, watched=False):
+    """Optimizing doubles the time to compile, which only a large launch wins back.
+
+    A `watched` library reports each read and write to the race detector.
+    """
     import cupy
 
     threads_library()
     source = re.sub(r'#include [<"]cupy/(complex|atomics|math_constants|float16)\.c?u?h[>"]', "", source)
     exports = "".join(f"\nEXPORT({name})" for name in re.findall(r"__global__ void (\w+)", source))
-    level = "-O1" if optimized else "-O0"
+    mode = ["-O1" if optimized else "-O0"]
+    if watched:
+        mode += ["-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"]
+        exports += WHERE_LOADED
     includes = f"-I{Path(cupy.__file__).parent}/_core/include"
-    options = [level, "-shared", "-Wl,-Bsymbolic", "-include", _header(level), includes]
+    options = [*mode, "-shared", "-Wl,-Bsymbolic", "-include", _header(*mode), includes]
     options += ["-pipe", "-nodefaultlibs"]  # a quarter faster; the process has those libraries already
     return ctypes.PyDLL(_gpp(source + exports, ".so", *options, "-xc++"))
 
@@ -81,12 +93,12 @@ def build_for_card(source, architecture):
     return _cached(f"{nvrtc.getVersion()}{OPTIONS}{architecture}{source}", ".cubin", make).read_bytes()
 
 
-def replace_nvrtc():
+def replace_nvrtc(device):
     """The mock's "binary" for a module is its source."""
     from cupy.cuda import compiler, function
 
     def compile_module(source, *arguments, **options):
-        build_for_host(source)  # here a failure can still raise
+        device.build(source)  # here a failure can still raise
         module = function.Module()
         module.load(source.encode())
         return module

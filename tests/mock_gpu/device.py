@@ -6,8 +6,10 @@ import ctypes
 import itertools
 import math
 import mmap
+import threading
 
 from tests.mock_gpu.compiler import build_for_host, threads_library
+from tests.mock_gpu.races import RaceDetector
 from tests.mock_gpu.recording import Recording
 
 HOST_TO_DEVICE = 1
@@ -26,8 +28,10 @@ class MockDevice:
         self.backwards = False  # the order of threads and blocks
         self.memory = 8 * 2**30
         self.cards = 2
-        self.card = 0
+        self.races = RaceDetector(self.faults)
         self.last_graph = []  # the operations in the graph launched last
+        self._threads = threading.local()
+        self._lock = threading.RLock()  # of the queue, whose work must be done in order
         self._queue = collections.deque()
         self._queued = 0
         self._done = 0
@@ -37,6 +41,16 @@ class MockDevice:
         self._blocks = []
         self._pinned = []
 
+    @property
+    def card(self):
+        """The current card, which each thread has its own of."""
+        return getattr(self._threads, "card", 0)
+
+    def refuse_while_recording(self, call):
+        """Note a call that waits for the whole card, or may do so. CUDA forbids it to all threads while one records."""
+        if self._recording is not None:
+            self.faults.append(f"{call} was called while a graph was being recorded")
+
     @contextlib.contextmanager
     def counting(self):
         """Gives a counter of the calls made inside the block, filled in at its end."""
@@ -45,24 +59,43 @@ class MockDevice:
         yield counts
         counts.update(self.log[start:])
 
+    def reset(self):
+        """Finish all work, undo whatever a test may have set, and return the faults that were found."""
+        self.deviceSynchronize()
+        faults = self.faults[:]
+        self.faults.clear()
+        self.log.clear()
+        self.last_graph = []
+        self.backwards = False
+        self.races.is_on = False
+        self.setDevice(0)
+        return faults
+
     def submit(self, name, work, stream, workspace=None):
-        if self._recording is None:
-            self.log.append(name)
-            self._queue.append(work)
-            self._queued += 1
+        if not self._is_this_thread_recording():
+            with self._lock:
+                self.log.append(name)
+                self._queue.append(work)
+                self._queued += 1
         elif stream in self._recording.behind:
             self._recording.add(name, work, stream, workspace)
         else:
             self.faults.append(f"{name} went to another stream while a graph was being recorded")
 
+    def _is_this_thread_recording(self):
+        recording = self._recording
+        return recording is not None and recording.thread == threading.get_ident()
+
     def _run_until(self, count):
-        while self._done < count:
-            self._done += 1
-            self._queue.popleft()()
+        with self._lock:
+            while self._done < count:
+                self._queue.popleft()()
+                self._done += 1
 
     def _wait(self, count):
+        """Wait for one stream or event, which other threads may do during a recording."""
         self.log.append("synchronize")
-        if self._recording is not None:
+        if self._is_this_thread_recording():
             self.faults.append("the host waited for the device while a graph was being recorded")
         self._run_until(count)
 
@@ -77,7 +110,7 @@ class MockDevice:
         return self.card
 
     def setDevice(self, card):
-        self.card = card
+        self._threads.card = card
 
     def getDeviceCount(self):
         return self.cards
@@ -92,6 +125,9 @@ class MockDevice:
 
     def getDeviceProperties(self, card):
         return {"name": b"mock device", "warpSize": 32}
+
+    def deviceGetPCIBusId(self, card):
+        return f"0000:0{card}:00.0"
 
     def memGetInfo(self):
         return self.memory, self.memory
@@ -139,6 +175,7 @@ class MockDevice:
     # Streams, events and graphs
 
     def deviceSynchronize(self):
+        self.refuse_while_recording("deviceSynchronize")
         self._wait(self._queued)
 
     def streamSynchronize(self, stream):
@@ -165,13 +202,18 @@ class MockDevice:
         self._wait(self._objects[event])
 
     def streamIsCapturing(self, stream):
-        return int(self._recording is not None and stream in self._recording.behind)
+        recording = self._recording
+        return int(recording is not None and stream in recording.behind)
 
     def streamBeginCapture(self, stream, *mode):
+        self.refuse_while_recording("streamBeginCapture")  # CUDA allows it, but the mock has room for one
         self._recording = Recording(stream, self.faults)
+        threads_library().count_destructors()
 
     def streamEndCapture(self, stream):
         graph = self._recording
+        if threads_library().count_destructors():
+            self.refuse_while_recording("a destructor")
         self._recording = None
         return self._new(graph.finish())
 
@@ -185,12 +227,17 @@ class MockDevice:
 
     # Kernels
 
+    def build(self, source, optimized=False):
+        """A module's source as a library for the host."""
+        is_watched = self.races.watches(source)
+        return build_for_host(source, optimized and not is_watched, is_watched)
+
     def moduleLoadData(self, image):
         return self._new(image.decode())
 
     def moduleGetFunction(self, module, name):
         source = self._objects[module]
-        get_sizes = getattr(build_for_host(source), f"sizes_{name}")
+        get_sizes = getattr(self.build(source), f"sizes_{name}")
         get_sizes.restype = ctypes.POINTER(ctypes.c_int)
         sizes = list(itertools.takewhile(bool, get_sizes()))
         return self._new((name, source, sizes, "__syncthreads" in source and not name.startswith("elementwise")))
@@ -205,11 +252,13 @@ class MockDevice:
             ctypes.create_string_buffer(ctypes.string_at(pointers[n], size), size) for n, size in enumerate(sizes)
         ]
         shape = (ctypes.c_uint * 6)(gx, gy, gz, bx, by, bz)
-        run = getattr(build_for_host(source, math.prod(shape) > LARGE_LAUNCH), f"run_{name}")
+        library = self.build(source, math.prod(shape) > LARGE_LAUNCH)
+        run = getattr(library, f"run_{name}")
 
         def work():
             addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-            if not threads_library().run_grid(run, addresses, shape, waits, self.backwards):
-                self.faults.append(f"in {name}, some threads ended while others waited at __syncthreads()")
+            with self.races.watching(name, source, library, tuple(shape)):
+                if not threads_library().run_grid(run, addresses, shape, waits, self.backwards):
+                    self.faults.append(f"in {name}, some threads ended while others waited at __syncthreads()")
 
         self.submit(name, work, stream)

@@ -10,10 +10,8 @@ from cupy_backends.cuda.api import driver, runtime
 
 from tests.mock_gpu.compiler import threads_library
 
-IGNORED = {
-    "_ensure_context",
-    *("free", "freeHost", "streamDestroy", "eventDestroy", "graphDestroy", "graphExecDestroy", "moduleUnload"),
-}
+IGNORED = {"_ensure_context", "eventDestroy"}  # an event may be destroyed during a recording
+DESTRUCTORS = {"free", "freeHost", "streamDestroy", "graphDestroy", "graphExecDestroy", "moduleUnload"}
 
 _python = ctypes.pythonapi
 _python.PyCapsule_GetName.restype = ctypes.c_char_p
@@ -28,6 +26,9 @@ def redirect(device):
             if name in IGNORED:
                 _python.PyCapsule_SetPointer(capsule, ctypes.cast(threads_library().do_nothing, ctypes.c_void_p))
                 setattr(module, name, lambda *arguments: None)
+            elif name in DESTRUCTORS:
+                _python.PyCapsule_SetPointer(capsule, ctypes.cast(threads_library().destroy, ctypes.c_void_p))
+                setattr(module, name, lambda *arguments, name=name: device.refuse_while_recording(name))
             elif hasattr(device, name):
                 _callbacks.append(_as_c_function(getattr(device, name), capsule, device.faults))
                 _python.PyCapsule_SetPointer(capsule, ctypes.cast(_callbacks[-1], ctypes.c_void_p))

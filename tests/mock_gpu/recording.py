@@ -1,5 +1,6 @@
 """A graph that is being recorded, from one stream or from several."""
 
+import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ class Operation(NamedTuple):
 class Recording:
     def __init__(self, stream, faults):
         self.behind = {stream: set()}  # for each stream that has joined, what its next operation comes after
+        self.thread = threading.get_ident()
         self._stream = stream
         self._faults = faults
         self._operations = []

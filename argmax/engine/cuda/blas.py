@@ -1,5 +1,6 @@
 """Matrix products, on a cuBLAS handle of our own: CuPy refuses to call its own while a graph is being recorded."""
 
+import copy
 import ctypes
 import functools
 import weakref
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import cupy
 
 from argmax.engine.cuda.cupy_types import CupyArray
+from argmax.engine.cuda.recording import exclusively, release_with
 from argmax.engine.cuda.streams import Streams
 
 NO_TRANSPOSE = 0  # CUBLAS_OP_N
@@ -25,6 +27,7 @@ _STACK = [_POINTER, _INT, ctypes.c_longlong]  # an address, a leading dimension,
 SIGNATURES: dict[str, list[Any]] = {
     "cublasCreate_v2": [_POINTER],
     "cublasDestroy_v2": [_POINTER],
+    "cublasGetProperty": [_INT, _POINTER],
     "cublasSetMathMode": [_POINTER, _INT],
     "cublasSetStream_v2": [_POINTER, _POINTER],
     "cublasSetWorkspace_v2": [_POINTER, _POINTER, ctypes.c_size_t],
@@ -45,6 +48,14 @@ def library() -> ctypes.CDLL:
     for name, arguments in SIGNATURES.items():
         getattr(cublas, name).argtypes = arguments
     return cublas
+
+
+def library_version() -> tuple[int, ...]:
+    """The major version, the minor version and the patch level of the cuBLAS that is loaded."""
+    parts = [ctypes.c_int() for _ in range(3)]
+    for kind, part in enumerate(parts):  # MAJOR_VERSION, MINOR_VERSION and PATCH_LEVEL
+        _call("cublasGetProperty", kind, ctypes.addressof(part))
+    return tuple(part.value for part in parts)
 
 
 def _call(name: str, *arguments: Any) -> None:
@@ -68,30 +79,66 @@ class MatrixStack(NamedTuple):
     matrix_stride: int  # from one matrix to the next
 
 
-class Blas:
-    """Multiplies matrices through a cuBLAS handle, which is made for the card that is current at the first product."""
+class _Handle:
+    """A cuBLAS handle for the card that is current, which is destroyed with this object."""
 
-    def __init__(self, tf32: bool, streams: Streams) -> None:
-        self._math_mode = TF32_MATH if tf32 else DEFAULT_MATH
+    def __init__(self) -> None:
+        handle = ctypes.c_void_p()
+        with exclusively():  # making a handle may wait for the whole card
+            _call("cublasCreate_v2", ctypes.addressof(handle))
+        weakref.finalize(self, library().cublasDestroy_v2, handle.value).atexit = False
+        self.address = handle.value
+
+
+class _Session:
+    """A cuBLAS handle with its workspaces and its present settings. The handle is made at the first product."""
+
+    def __init__(self, streams: Streams) -> None:
         self._streams = streams
+        self._math_mode = DEFAULT_MATH
         self._bound_stream: int | None = None  # the address of the stream that the handle is set to
 
     @functools.cached_property
     def _handle(self) -> int | None:
-        handle = ctypes.c_void_p()
         # Without a workspace, cuBLAS would allocate memory in each graph.
         self._workspaces = cupy.empty((self._streams.count, WORKSPACE_BYTES), cupy.uint8)
-        _call("cublasCreate_v2", ctypes.addressof(handle))
-        weakref.finalize(self, library().cublasDestroy_v2, handle.value).atexit = False
-        _call("cublasSetMathMode", handle.value, self._math_mode)
-        return handle.value
+        handle = _Handle()
+        release_with(self, handle)
+        return handle.address
+
+    def handle_for(self, math_mode: int) -> int | None:
+        """The cuBLAS handle, set to `math_mode`, to CuPy's current stream and to that stream's workspace."""
+        handle = self._handle
+        stream = cupy.cuda.get_current_stream().ptr
+        if stream != self._bound_stream:  # in this order, because setting the stream forgets the workspace
+            _call("cublasSetStream_v2", handle, stream)
+            _call("cublasSetWorkspace_v2", handle, self._workspaces[self._streams.current].data.ptr, WORKSPACE_BYTES)
+            self._bound_stream = stream
+        if math_mode != self._math_mode:
+            _call("cublasSetMathMode", handle, math_mode)
+            self._math_mode = math_mode
+        return handle
+
+
+class Blas:
+    """Multiplies matrices through a cuBLAS handle, which is made for the card that is current at the first product."""
+
+    def __init__(self, streams: Streams) -> None:
+        self._session = _Session(streams)
+        self._math_mode = DEFAULT_MATH
+
+    def in_tf32(self) -> "Blas":
+        """A twin that shares the handle, and lets cuBLAS round the factors of its products to TF32."""
+        twin = copy.copy(self)
+        twin._math_mode = TF32_MATH  # noqa: SLF001 (of this very class)
+        return twin
 
     def gemm(self, a: CupyArray, b: CupyArray, out: CupyArray, in_bf16: bool = False) -> None:
         """Compute `out = a @ b` in float32, on the current stream. `in_bf16` lets cuBLAS round the factors.
 
         All three are dense: `out` by rows, and `a` and `b` by rows or by columns.
         """
-        handle = self._handle_on_current_stream()
+        handle = self._session.handle_for(self._math_mode)
         # cuBLAS reads by columns, so to it a matrix that is dense by rows is its own transpose: outᵀ = bᵀ aᵀ.
         m, k = a.shape
         n = b.shape[1]
@@ -113,16 +160,6 @@ class Blas:
         b_arguments = (b.array.data.ptr, b.leading_dimension, b.matrix_stride)
         a_arguments = (a.array.data.ptr, a.leading_dimension, a.matrix_stride)
         out_arguments = (out.data.ptr, n, m * n)
-        first = (self._handle_on_current_stream(), *transposes, n, m, k, ctypes.addressof(_ONE))
+        first = (self._session.handle_for(self._math_mode), *transposes, n, m, k, ctypes.addressof(_ONE))
         zero = ctypes.addressof(_ZERO)
         _call("cublasSgemmStridedBatched", *first, *b_arguments, *a_arguments, zero, *out_arguments, count)
-
-    def _handle_on_current_stream(self) -> int | None:
-        """The cuBLAS handle, set to CuPy's current stream and to that stream's workspace."""
-        handle = self._handle
-        stream = cupy.cuda.get_current_stream().ptr
-        if stream != self._bound_stream:  # in this order, because setting the stream forgets the workspace
-            _call("cublasSetStream_v2", handle, stream)
-            _call("cublasSetWorkspace_v2", handle, self._workspaces[self._streams.current].data.ptr, WORKSPACE_BYTES)
-            self._bound_stream = stream
-        return handle

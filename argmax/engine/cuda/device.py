@@ -2,28 +2,35 @@
 
 import contextlib
 import math
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar, cast
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
 
 import cupy
 import numpy as np
+from cupy.cuda import nvrtc
 from numpy.typing import DTypeLike
 
 from argmax.engine.arrays import Array
 from argmax.engine.cuda import backend
-from argmax.engine.cuda.blas import Blas
+from argmax.engine.cuda.blas import Blas, library_version
 from argmax.engine.cuda.cupy_types import CudaStream, CupyArray
+from argmax.engine.cuda.recording import exclusively, release_with
 from argmax.engine.cuda.streams import Streams
-from argmax.engine.devices import Device, Mirror
-from argmax.engine.not_compilable import failures_as_reasons
+from argmax.engine.devices import Mirror
+from argmax.engine.graph_device import GraphDevice
+from argmax.engine.not_compilable import NotCompilableError, failures_as_reasons
 from argmax.engine.plan.operations import LoadedPlan, Operation
+from argmax.engine.plan.rounding import is_in_tf32
 from argmax.errors import NoRoomError, format_bytes
 
 T = TypeVar("T")
 AMPERE_CAPABILITY = 80  # the compute capability of the first cards that multiply bfloat16 in hardware
+RECORDING_ATTEMPTS = 3  # code that is not ours can spoil a recording from another thread, by waiting for the card
 
 
-class Gpu(Device):
+class Gpu(GraphDevice):
     """One NVIDIA card, driven through CuPy.
 
     Work goes to the current stream, so it stays in order with a user's own CuPy code. Other streams are used only while
@@ -31,19 +38,20 @@ class Gpu(Device):
     """
 
     xp = cupy
-    has_graphs = True
     skips_zeros = False
-    max_repeats = 8  # each number of joined runs up to this may need a graph of its own
+    max_repeats = 8  # launches of one graph that follow each other with no other work for the host
 
     def __init__(self, index: int, tf32: bool = False) -> None:
         super().__init__()
         self.name = f"gpu:{index}" if index else "gpu"
         self.chainer_name = f"@cupy:{index}"
         self._card = cupy.cuda.Device(index)
+        self.uses_tf32 = tf32
         with self:
             self._recording_stream = cupy.cuda.Stream(non_blocking=True)
             self._streams = Streams()
-        self._blas = Blas(tf32, self._streams)
+        release_with(self, (self._recording_stream, self._streams))
+        self._blas = Blas(self._streams)
 
     def __enter__(self) -> "Gpu":
         super().__enter__()
@@ -65,12 +73,18 @@ class Gpu(Device):
         name = cupy.cuda.runtime.getDeviceProperties(self._card.id)["name"].decode()
         return f"{name}, sm_{self._card.compute_capability}, {format_bytes(self._card.mem_info[1])}"
 
+    def fingerprint(self) -> str:
+        runtime = cupy.cuda.runtime
+        versions = (runtime.driverGetVersion(), runtime.runtimeGetVersion(), nvrtc.getVersion(), library_version())
+        return f"{self.describe()}, {runtime.deviceGetPCIBusId(self._card.id)}, CuPy {cupy.__version__}, {versions}"
+
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
         array: Array = cupy.zeros(shape, dtype)
         return array
 
     def load(self, operations: Sequence[Operation]) -> LoadedPlan:
-        return backend.load(operations, self._blas, self._streams)
+        blas = self._blas.in_tf32() if any(map(is_in_tf32, operations)) else self._blas  # all are marked, or none
+        return backend.load(operations, blas, self._streams)
 
     def free_memory(self) -> int:
         with self:
@@ -84,10 +98,22 @@ class Gpu(Device):
 
     def capture(self, work: Callable[[], T]) -> Callable[[], T]:
         work()  # compiling a kernel, and allocating what lasts, cannot be recorded
+        for _ in range(RECORDING_ATTEMPTS - 1):
+            with contextlib.suppress(NotCompilableError):
+                return CudaGraph(work, self._recording_stream)
         return CudaGraph(work, self._recording_stream)
 
     def synchronize(self) -> None:
-        self._card.synchronize()
+        with self:  # only our own stream: waiting for the whole card would spoil another thread's recording
+            cupy.cuda.get_current_stream().synchronize()
+
+
+@dataclass
+class _GraphResources:
+    """What a graph holds of the card, and may not give back while another is being recorded."""
+
+    pool: cupy.cuda.MemoryPool
+    graph: Any = None
 
 
 class CudaGraph(Generic[T]):
@@ -97,22 +123,24 @@ class CudaGraph(Generic[T]):
     """
 
     def __init__(self, work: Callable[[], T], stream: CudaStream) -> None:
-        # The function and the pool are kept because both own memory that the graph uses.
-        self._work = work
-        self._pool = cupy.cuda.MemoryPool()
+        self._work = work  # it owns memory that the graph uses
+        resources = _GraphResources(cupy.cuda.MemoryPool())
+        release_with(self, resources)
+        self._resources = weakref.proxy(resources)
+        del resources  # or a failure's traceback would be the last to hold them
         refusals = failures_as_reasons("it does something that a CUDA graph cannot record")
-        with refusals, stream, cupy.cuda.using_allocator(self._pool.malloc):
+        with refusals, exclusively(), stream, cupy.cuda.using_allocator(self._resources.pool.malloc):
             stream.begin_capture()
             try:
                 self._result = work()
-                self._graph = stream.end_capture()
+                self._resources.graph = stream.end_capture()
             except BaseException:
                 with contextlib.suppress(RuntimeError):  # the failure may have ended the capture already
                     stream.end_capture()
                 raise
 
     def __call__(self) -> T:
-        self._graph.launch()
+        self._resources.graph.launch()
         return self._result
 
 

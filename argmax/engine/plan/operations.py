@@ -106,10 +106,12 @@ class Map(Operation):
 class Product(Operation):
     """The base of matrix products and convolutions.
 
-    `in_bf16` lets a device round the factors to bfloat16; the sums stay float32.
+    `in_bf16` lets a device round the factors to bfloat16, and `in_tf32` lets a GPU round them to TF32. The sums stay
+    float32. A product with both marks is rounded to bfloat16.
     """
 
     in_bf16: bool = field(default=False, kw_only=True)
+    in_tf32: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,7 @@ class StackedMatMul(Operation):
     a: View  # (s, m, k)
     b: View  # (s, k, n)
     out: View  # (s, m, n)
+    in_tf32: bool = field(default=False, kw_only=True)  # as for a `Product`
 
 
 def lies_by_rows(stack: View) -> bool:

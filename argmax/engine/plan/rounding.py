@@ -1,4 +1,4 @@
-"""Chooses the matrix products and convolutions whose factors `precision: bf16` rounds to bfloat16."""
+"""Chooses the matrix products and convolutions whose factors are rounded, by `precision: bf16` or `tf32: true`."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from argmax.engine.plan.operations import (
     MatMul,
     Operation,
     Product,
+    StackedMatMul,
 )
 
 Precision = Literal["float32", "bf16"]
@@ -23,6 +24,21 @@ SHORTEST_SIDE = 64  # in a matrix product with a shorter side, rounding a factor
 def with_large_products_in_bf16(operations: Sequence[Operation]) -> list[Operation]:
     """A plan's operations, with each large matrix product and convolution marked to round its factors to bfloat16."""
     return [replace(op, in_bf16=True) if isinstance(op, Product) and _is_large(op) else op for op in operations]
+
+
+def with_products_in_tf32(operations: Sequence[Operation]) -> list[Operation]:
+    """A plan's operations, with every matrix product and convolution marked to round its factors to TF32."""
+    return [replace(op, in_tf32=True) if isinstance(op, Product | StackedMatMul) else op for op in operations]
+
+
+def is_in_tf32(op: Operation) -> bool:
+    """Whether the operation is a product that is marked to round its factors to TF32."""
+    return isinstance(op, Product | StackedMatMul) and op.in_tf32
+
+
+def is_in_bf16(op: Operation) -> bool:
+    """Whether the operation is a product that is marked to round its factors to bfloat16."""
+    return isinstance(op, Product) and op.in_bf16
 
 
 def _is_large(op: Product) -> bool:

@@ -13,6 +13,7 @@ from argmax.engine.programs import Program
 from argmax.engine.verification.traced_call import TracedCall, state_of_nodes, trace_call
 
 TOLERANCE = 1e-3  # as a share of the largest output: far above float32 rounding, and far below a mistake's effect
+TOLERANCE_IN_TF32 = 3e-2  # each factor is off by up to 5e-4, in each of many layers
 DEFAULT_LIMITS = {"b": 2, "u": 256, "i": 2}  # exclusive bounds of random whole-number inputs, by the kind of dtype
 OTHER_STEPS = "its steps differ from one call to the next"
 
@@ -24,10 +25,18 @@ def trace_program(program: Program) -> TracedCall:
         return trace_call(program)
 
 
-def check_plan(program: Program, traced: TracedCall, run: Callable[[], None], outputs: Mapping[str, Array]) -> None:
+def check_plan(
+    program: Program,
+    traced: TracedCall,
+    run: Callable[[], None],
+    outputs: Mapping[str, Array],
+    known_as: str = "plan",
+    tolerance: float = TOLERANCE,
+) -> None:
     """Raise NotCompilableError unless a loaded plan gives the same results as eager Chainer on new random values.
 
-    `run` runs the plan, which was lowered from `traced` and which fills `outputs`.
+    `run` runs the plan, which was lowered from `traced` and which fills `outputs`. `known_as` is its name in the
+    message, and `tolerance` the error allowed, as a share of the largest output.
     """
     state = state_of_nodes(traced.trace)
     for attempt in (1, 2):  # rounding may tip one near tie, but not two
@@ -41,9 +50,9 @@ def check_plan(program: Program, traced: TracedCall, run: Callable[[], None], ou
             with program.trial(attempt):
                 run()
                 found = [to_numpy(array) for array in (*outputs.values(), *state)]
-        if all(map(_is_close, found, expected)):
+        if all(_is_close(ours, theirs, tolerance) for ours, theirs in zip(found, expected, strict=True)):
             return
-    raise NotCompilableError("its plan gives other results than plain Chainer")
+    raise NotCompilableError(f"its {known_as} gives other results than plain Chainer")
 
 
 def require_same_trace(first: Trace, second: Trace) -> None:
@@ -100,6 +109,6 @@ def _perturb_state(program: Program, traced: Trace, random: np.random.Generator)
             array[...] = array_module(array).asarray(~current if array.dtype.kind == "b" else np.roll(current, 1))
 
 
-def _is_close(found: np.ndarray, expected: np.ndarray) -> bool:
+def _is_close(found: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
     scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0)
-    return np.allclose(found, expected, rtol=0, atol=TOLERANCE * scale + 1e-6, equal_nan=True)
+    return np.allclose(found, expected, rtol=0, atol=tolerance * scale + 1e-6, equal_nan=True)

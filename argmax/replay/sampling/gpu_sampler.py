@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from argmax.engine.arrays import Array, State
+from argmax.engine.arrays import Array, State, to_numpy
 from argmax.engine.devices import Device
 from argmax.engine.plan.operations import Operation, Take
 from argmax.engine.plan.routines import in_parallel
 from argmax.engine.plan.translation import routine
 from argmax.engine.plan.views import View
+from argmax.errors import ArgmaxError
 from argmax.replay.sampling.device_sampler import DeviceSampler
 from argmax.replay.sampling.sampler import Sampling
 from argmax.replay.storage.gpu_frames import GpuFrames
@@ -28,6 +29,7 @@ class GpuSampler(DeviceSampler):
         self._frames = GpuFrames(layout.frames, layout.frame_bytes, device)
         self._table = device.zeros((layout.rows, layout.row.itemsize), np.uint8)
         self._added = 0  # how many steps had been added when the GPU's table was last updated
+        self._has_checked_upload = False
         batch = sampling.allocate(layout, device.zeros)
         storage = sampling.make_storage(layout, self._frames, pinned)
         self._side = {name: device.zeros(array.shape, array.dtype) for name, array in storage.side.arrays.items()}
@@ -68,9 +70,28 @@ class GpuSampler(DeviceSampler):
         end = 1 + len(rows)
         staging[0, : COUNT + 1] = (ring.oldest, ring.added, len(rows))
         staging[1:end, 0] = rows
-        staging[1:end, 1:] = self.storage.table.take(rows).view(np.int64).reshape(len(rows), -1)
+        staging[1:end, 1:] = self._bytes_of(rows).view(np.int64)
         self._changes.upload(end)
         self._apply_changes()
+        if not self._has_checked_upload:
+            self._check_upload(rows)
+
+    def _check_upload(self, rows: np.ndarray) -> None:
+        """Raise ArgmaxError unless the GPU has these rows, and the ring's extent, as the host has them.
+
+        The engine's check of sampling starts from the GPU's table, so it cannot see a mistake in getting there.
+        """
+        ring = self.storage.ring
+        has_rows = to_numpy(self._table[self._device.xp.asarray(rows)]).tobytes() == self._bytes_of(rows).tobytes()
+        if not has_rows or self.workspace.extent.tolist() != [ring.oldest, ring.added]:
+            raise ArgmaxError("The replay's steps did not reach the GPU as they were sent. Set replay.device to cpu.")
+        self._has_checked_upload = True
+
+    def _bytes_of(self, rows: np.ndarray) -> np.ndarray:
+        """A copy of some rows of the host's table, as (rows, bytes)."""
+        table = self.storage.table
+        chosen: np.ndarray = table.view(np.uint8).reshape(len(table), -1).take(rows, axis=0)
+        return chosen
 
 
 def apply_changes(changes: Array, table: Array, extent: Array) -> None:
