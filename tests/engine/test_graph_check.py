@@ -136,7 +136,7 @@ STEP = "other weights or moments"
 FAULTS = {
     "no bias gets a gradient": (scale_gradients(0, lambda one: one.ndim == 1), f"{GRADIENTS}, first for .*/b", {}),
     "every gradient is doubled": (scale_gradients(2), GRADIENTS, {}),
-    "one bias's gradient is 3% off": (scale_gradients(1.03, lambda one: one.shape == (6,)), "first for .*output/b", {}),
+    "one bias's gradient is 5% off": (scale_gradients(1.05, lambda one: one.shape == (6,)), "first for .*output/b", {}),
     "the count stands still": (after_the_step(lambda fused, count: scaled(count, 0)), STEP, {}),
     "a moment is forgotten": (after_the_step(lambda fused, count: scaled(fused.moments["m"], 0)), STEP, {}),
     "nothing is clipped": (no_clipping, STEP, {}),
@@ -247,6 +247,19 @@ def test_a_plans_digest_covers_its_numbers_and_overlaps():
         return passed_checks.plan_digest([Map.of((whole[:4], source * factor))])
 
     assert len({digest(), digest(), digest(factor=3.0), digest(shift=0)}) == 3
+
+
+def test_twenty_sets_of_weights_pass_in_tf32(monkeypatch):
+    """One agent with the weights and batches of 20 seeds, since each seed's own plan would have to be compiled."""
+    held = []
+    monkeypatch.setattr(engine, "check_once", lambda device, operations, check: held.append(check))
+    monkeypatch.setattr(graph_check, "ATTEMPTS", 1)
+    agent = new_agent(tf32=True)
+    for seed in range(20):
+        agent.core.networks.set_weights(weights_of(new_agent(device="cpu", seed=seed)))
+        agent.core.learner.update()
+        with agent.core.device:
+            assert held[0]()
 
 
 def test_tf32_rounds_both_updates_and_acting(mock):

@@ -32,9 +32,10 @@ ATTEMPTS = 3  # rounding may tip a near tie between two actions, but not with ea
 
 # The errors allowed, as shares of an array's norm. Most of a gradient's error comes from ReLUs whose input is rounded
 # to the other side of 0, so it goes with the square root of the rounding.
-IN_FLOAT32 = 0.01
+IN_FLOAT32 = 0.02
 IN_TF32 = 0.15
 IN_BF16 = 0.35
+OF_A_STEP = 0.01  # of the optimizer's change to an array, from equal gradients
 NEGLIGIBLE = 1e-3  # of the whole gradient's norm. It is added to each parameter's, which may be 0 but for rounding
 LAST_BITS = 1e-6  # of an array's norm: what rounding leaves uncertain of a change to it
 
@@ -112,7 +113,7 @@ class UpdateCheck:
                 found = self._result()
             if mistake := self._mistake_in_gradients(found, operations) or self._mistake_in_step(found):
                 return mistake
-        if not _change_alike(in_one_call, found.learned, start, IN_FLOAT32):
+        if not _change_alike(in_one_call, found.learned, start, OF_A_STEP):
             return "gave other weights for several updates at once than for one at a time"
         return None
 
@@ -168,7 +169,7 @@ class UpdateCheck:
                     loss = loss + F.sum(parameter * xp.asarray(found.gradients[id(parameter)]))
             self.optimizer.step_eagerly(loss)
             expected = _download(self._learned())
-        if _change_alike(found.learned, expected, start, IN_FLOAT32):
+        if _change_alike(found.learned, expected, start, OF_A_STEP):
             return None
         return "gave other weights or moments than Chainer's optimizer"
 

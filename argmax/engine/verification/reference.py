@@ -36,6 +36,7 @@ def run_in_chainer(trace: Trace, place: Callable[[Array], Array]) -> Reference:
             variables[value] = chainer.Variable(place(value.source), requires_grad=value.parameter is not None)
         return variables[value]
 
+    last_readers = {value: node for node in trace.nodes for value in (*node.inputs, *node.held)}
     for node in trace.nodes:
         inputs = [
             variable_of(value) if passes else chainer.Variable(variable_of(value).array, requires_grad=False)
@@ -46,6 +47,9 @@ def run_in_chainer(trace: Trace, place: Callable[[Array], Array]) -> Reference:
         needs_gradient = any(variable.requires_grad for variable in inputs)
         with chainer.using_config("train", node.train), chainer.using_config("enable_backprop", needs_gradient):
             variables.update(zip(node.outputs, function_node.apply(inputs), strict=True))
+        for value in (*node.inputs, *node.held):  # Chainer itself keeps those that the backward pass needs
+            if last_readers[value] is node and value.source is None and value not in trace.outputs.values():
+                variables.pop(value, None)
     outputs = {name: to_numpy(variable_of(value).array) for name, value in trace.outputs.items()}
     loss = variable_of(trace.outputs[LOSS])
     loss.grad = array_module(loss.array).ones_like(loss.array)
