@@ -98,7 +98,7 @@ def test_a_nature_update_is_one_launch_of_few_operations(mock):
 
 UNRECORDABLE = {
     "cuBLAS through CuPy": lambda x, a: F.tensordot(x, a.W, ([1], [1])) + a.b,
-    "raw array code": lambda x, a: a(x.array * 2),
+    "a number read on the host": lambda x, a: a(x * float(x.array.max())),
 }
 
 
