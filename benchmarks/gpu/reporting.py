@@ -17,7 +17,7 @@ def side_by_side(report: Result, twins: dict[str, str]) -> dict[str, Result]:
     for name, twin in twins.items():
         ours = report.get("updates", {}).get(name, {})
         theirs = report.get("pytorch", {}).get(twin, {})
-        row = {way: ours.get(way) for way in ("one_at_a_time", "several_in_a_launch")}
+        row = {way: ours.get(way) for way in ("one_at_a_time", "several_in_a_call")}
         graph = theirs.get("graph")
         ratios = {f"{way}_over_pytorch": rate / graph if rate and graph else None for way, rate in row.items()}
         rows[name] = {**row, "pytorch_graph": graph, **ratios}
@@ -30,9 +30,9 @@ def against_aims(report: Result, is_rehearsal: bool) -> dict[str, Result]:
     pong = report.get("pong", {})
     figures = {
         "Double DQN updates a second, one at a time": (UPDATES_AIM, double.get("one_at_a_time")),
-        "The same, several in a launch": (UPDATES_AIM, double.get("several_in_a_launch")),
+        "The same, several in a call": (UPDATES_AIM, double.get("several_in_a_call")),
         "Times the PyTorch graph, one at a time": (RATIO_AIM, double.get("one_at_a_time_over_pytorch")),
-        "Times the PyTorch graph, several in a launch": (RATIO_AIM, double.get("several_in_a_launch_over_pytorch")),
+        "Times the PyTorch graph, several in a call": (RATIO_AIM, double.get("several_in_a_call_over_pytorch")),
         "Pong steps a second, 16 environments": (PONG_AIM, pong.get("16_environments")),
         "Pong steps a second, 32 environments": (PONG_AIM, pong.get("32_environments")),
     }
@@ -44,7 +44,7 @@ def against_aims(report: Result, is_rehearsal: bool) -> dict[str, Result]:
 
 def as_markdown(report: Result) -> str:
     """The report's two tables in Markdown: the rates of updates, and the target speeds."""
-    rates = ["updates a second", "one at a time", "several in a launch", "PyTorch graph"]
+    rates = ["updates a second", "one at a time", "several in a call", "PyTorch graph"]
     rates += ["one at a time, over PyTorch", "several, over PyTorch"]
     tables = [_table(rates, report["side_by_side"]), _table(["figure", "aim", "measured", "met"], report["aims"])]
     return "\n\n".join([report["rehearsal"], *tables] if "rehearsal" in report else tables)

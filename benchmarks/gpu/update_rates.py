@@ -33,7 +33,7 @@ def argmax_job(variant: str, device: str) -> Callable[[], Result]:
         launches = calls_per_second(lambda: learner.update(UPDATES_IN_A_LAUNCH), learner.check_finite)
         return {
             "one_at_a_time": calls_per_second(learner.update, learner.check_finite),
-            "several_in_a_launch": UPDATES_IN_A_LAUNCH * launches,
+            "several_in_a_call": UPDATES_IN_A_LAUNCH * launches,
             "engine": agent.engine,
             "precision": agent.core.networks.engine.precision_in_use,
             "device": agent.device,

@@ -52,6 +52,15 @@ def test_a_dry_run_only_warns_of_what_this_machine_lacks(capsys):
     assert "Lower replay.capacity" in capsys.readouterr().err
 
 
+def test_a_dry_run_gives_the_gpu_memory_with_no_card(capsys):
+    main(["train", "--config", "nature_dqn.yaml", "--dry-run", "--device", "gpu", "replay.device=gpu"])
+    output = capsys.readouterr()
+    (line,) = [line for line in output.err.splitlines() if line.startswith("GPU memory: ")]
+    assert " to learn, and about " in line
+    assert line.endswith("The replay takes 7.3 GB more")
+    assert load_config(parse(output.out, "").data).device == "gpu"
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -239,6 +239,7 @@ def test_every_kernel_compiles_for_three_generations_of_card(monkeypatch):
     demos = {"path": toys.masked_demonstrations(), "pretrain_updates": 1, "share": 0.5}
     toys.train(env__id="tests.toys:Masked", agent__name="dqfd", demos=demos, steps=0, device="gpu")
     toys.train("images", env__id="tests.toys:small_images", agent__random_shift=1, steps=44, device="gpu")
+    choose_device("gpu").load([Map.of((View.new((1,)), View.new((10_000,))))])  # a sum in two stages
     text = "".join(path.read_text() for path in Path(argmax.__file__).parent.rglob("*.cu"))
     used = {name for source in sources for name in re.findall(r"^  (\w+)<\w+_constants>", source, re.MULTILINE)}
     assert used == set(re.findall(r"__device__ void (\w+)", text))

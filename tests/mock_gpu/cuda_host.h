@@ -17,6 +17,7 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __shared__ static  // blocks run one after another
+#define fmaf(a, b, c) ((a) * (b) + (c))  // a call to the library's would double a convolution's time
 #define CUDART_INF INFINITY
 #define CUDART_INF_F INFINITY
 #define CUDART_NAN NAN

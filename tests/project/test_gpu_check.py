@@ -67,7 +67,7 @@ def test_a_job_that_hangs_is_stopped():
 
 def test_figures_are_judged_against_the_aims_unless_they_are_a_rehearsals():
     report = {
-        "updates": {"double_dqn": {"one_at_a_time": 3000, "several_in_a_launch": 4500}, "iqn": {"ok": False}},
+        "updates": {"double_dqn": {"one_at_a_time": 3000, "several_in_a_call": 4500}, "iqn": {"ok": False}},
         "pytorch": {"double_dqn": {"eager": 300, "graph": 1500}},
         "pong": {"16_environments": 15_000},
     }

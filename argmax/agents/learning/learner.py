@@ -111,7 +111,7 @@ class Learner:
     def update(self, count: int = 1) -> None:
         """Run `count` updates. Each samples a batch, takes one step of the optimizer, and calls any hooks that are due.
 
-        Updates with nothing due between them are one native call, or one launch on a GPU.
+        Updates with nothing due between them are one native call, or launches of one graph on a GPU.
         """
         end = self.updates + count
         while self.updates < end:

@@ -19,7 +19,8 @@ TF32_MATH = 3  # CUBLAS_TF32_TENSOR_OP_MATH
 FLOAT32 = 0  # CUDA_R_32F
 IN_BF16 = 75  # CUBLAS_COMPUTE_32F_FAST_16BF
 DEFAULT_ALGORITHM = -1  # CUBLAS_GEMM_DEFAULT
-WORKSPACE_BYTES = 8 * 2**20  # for each stream, since products that run side by side cannot share a workspace
+# For each stream, since products that run side by side cannot share a workspace. cuBLAS advises this for Hopper.
+WORKSPACE_BYTES = 32 * 2**20
 
 _POINTER = ctypes.c_void_p
 _INT = ctypes.c_int

@@ -15,6 +15,7 @@ from argmax.errors import NoRoomError, format_bytes
 from argmax.networks.builder import BYTES_FOR_A_PARAMETER
 from argmax.plugs.resolver import PlugResolver
 from argmax.replay.placement import place
+from argmax.training.dry_run.gpu_memory import gpu_memory_line, on_a_device_here
 from argmax.training.dry_run.timing import estimate_time
 from argmax.training.problem import LearningProblem, open_problem
 
@@ -39,13 +40,13 @@ def _description(problem: LearningProblem, plugs: PlugResolver, timed: bool) -> 
     The run may be meant for another machine, or for later. So missing data or memory is only a warning.
     """
     config = problem.config
-    usable = config
+    usable = on_a_device_here(config)
     if config.demos and is_missing(config.demos):
         logger.warning("demos.path: there is no %s yet. The estimate leaves it out.", config.demos.path)
-        usable = config.model_copy(update={"demos": None})
+        usable = usable.model_copy(update={"demos": None})
     builder = AgentBuilder(problem.observation_space, problem.action_space, usable, plugs)
     try:
-        if usable is config:
+        if usable.demos is config.demos:
             check_can_learn(builder)
     except NoRoomError as error:
         logger.warning("%s", error)
@@ -54,7 +55,7 @@ def _description(problem: LearningProblem, plugs: PlugResolver, timed: bool) -> 
     time = "Time: add --time to try a few updates, and see how long the run would take here"
     if timed:
         time = estimate_time(problem._replace(config=usable), plugs)
-    return "\n".join([*_size_lines(builder, count), time])
+    return "\n".join([*_size_lines(builder, count), gpu_memory_line(builder, count), time])
 
 
 def _size_lines(builder: AgentBuilder, environments: int) -> list[str]:
