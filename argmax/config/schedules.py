@@ -56,7 +56,32 @@ def with_schedule_lengths(data: dict[str, Any], earlier: RunConfig | None) -> di
             continue
         if fact.needed_by is None or section.get(fact.needed_by) is not None:
             lengths[key] = before.get(key) or steps
+    if earlier:
+        given = flatten(data)
+        changes = extension_changes(earlier, steps)
+        lengths |= {key: value for key, value in changes.items() if given.get(key) in (None, before[key])}
     return layered(data, lengths)
+
+
+def extension_changes(earlier: RunConfig, steps: int) -> dict[str, Any]:
+    """The dotted keys that follow `steps` when the run with the config `earlier` goes on to so many, with their values.
+
+    Resets that lasted the run go on to its new end. A run that was to take no steps has not begun its schedules of the
+    learning rate and the margin's weight, so they last for the steps that it now gets.
+    """
+    before = flatten(earlier.model_dump())
+    length = _length(earlier.steps)
+    changes: dict[str, Any] = {}
+    if resets := earlier.agent.resets:
+        ends = resets.extended_to
+        if (ends or resets.until == length) and steps > max([length, *ends]):
+            changes["agent.resets.extended_to"] = [*ends, steps]
+        elif ends:
+            changes["agent.resets.extended_to"] = ends
+    if not earlier.steps:
+        facts = facts_by_key(RunConfig, LastsTheRun)
+        changes |= {key: steps for key, fact in facts.items() if fact.needed_by and before.get(key) == length}
+    return changes
 
 
 def _length(steps: Any) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 
 from argmax.agents.checks.idle_keys import idle_keys
 from argmax.config.layers import flatten
+from argmax.config.schedules import extension_changes
 from argmax.config.schema import RunConfig
 from argmax.config.yaml_reader import read_file, to_yaml
 from argmax.errors import ArgmaxError
@@ -58,6 +59,7 @@ def forbidden_changes(stored: RunConfig, config: RunConfig) -> dict[str, tuple[A
     old = flatten(stored.model_dump(mode="json"))
     new = flatten(config.model_dump(mode="json"))
     idle = idle_keys(config)
+    extension = extension_changes(stored, max(config.steps, 1))
     length = stored.length
     is_extended = length.amount <= new.get(length.key, 0)
     return {
@@ -65,6 +67,7 @@ def forbidden_changes(stored: RunConfig, config: RunConfig) -> dict[str, tuple[A
         for key in old | new
         if not is_within(key, MAY_CHANGE)
         and not (key == length.key and is_extended)
+        and not (key in extension and extension[key] == new.get(key))
         and old.get(key) != new.get(key)
         and json.dumps(old.get(key)) != json.dumps(new.get(key))  # NaN is not equal to itself
         and not (old.get(key) is None and is_within(key, idle))

@@ -145,14 +145,15 @@ def test_bbf_resumes_bit_for_bit_before_at_and_after_a_reset():
     assert set(ages.values()) == {4}  # of 22 updates, with a reset after every 6
 
 
-def test_the_resets_end_with_the_runs_first_length():
+def test_the_resets_go_on_in_an_extension_and_pause_before_each_end():
     settings = tiny("bbf") | {"engine": "eager", "agent.resets.until": None}
     for steps in (48, 100):
         run = toys.train(steps=steps, **settings)
     agent = run.agent
-    assert [row["resets"] for row in run.metrics if "resets" in row][-1] == 1
-    assert (agent.config.agent.resets.until, agent.updates) == (48, 42)
-    assert set(agent.core.get_state()["engine"]["ages"].values()) == {36}  # of 16 updates, only the 6th left a cycle
+    assert [row["resets"] for row in run.metrics if "resets" in row][-1] == 5  # after 6, and after 18, 24, 30 and 36
+    resets = agent.config.agent.resets
+    assert (resets.until, resets.extended_to, agent.updates) == (48, [100], 42)
+    assert set(agent.core.get_state()["engine"]["ages"].values()) == {6}
 
 
 def test_a_policy_with_every_new_layer_exports_and_loads():

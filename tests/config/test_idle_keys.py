@@ -82,6 +82,7 @@ TRIED = {
     "agent.resets.keep": (0.9, RESETS),
     "agent.resets.layers": (["output"], RESETS),
     "agent.resets.until": (32, RESETS),
+    "agent.resets.extended_to": ([1000], {**RESETS, "agent.resets.until": 32}),
     "optimizer.weight_decay": (1,),
     "optimizer.curve": ("exponential", {"optimizer.lr_end": 0}),
     "exploration.hold_steps": (9,),

@@ -33,10 +33,10 @@ class ShrinkAndPerturb:
 
     keep: float
     layers: Sequence[str] | None  # None for every layer
-    last_update: int  # no reset comes after this update
+    updates: Sequence[range]  # a reset comes only after these updates
 
     def __call__(self, nets: HookNets) -> None:
-        if nets.updates > self.last_update:
+        if not any(nets.updates in span for span in self.updates):
             return
         target_parameters = dict(nets.target.namedparams())
         renewed: dict[int, tuple[Any, float]] = {}  # by id, since layers may be shared, and the target may not lag
@@ -61,7 +61,7 @@ class ResetSchedule(Monitor):
 
     def __init__(self, config: AgentConfig) -> None:
         self._agent = config.agent
-        self._last_reset = config.last_reset
+        self._spans = config.reset_updates
 
     @property
     def annealed(self) -> dict[str, Schedule]:
@@ -76,8 +76,7 @@ class ResetSchedule(Monitor):
 
     def resets_so_far(self, updates: Term) -> Term:
         """How many resets there have been after this many updates."""
-        resets = self._agent.resets
-        return np.floor((np.minimum(updates, float(self._last_reset)) + 0.5) / resets.every_updates) if resets else 0
+        return sum(_resets_within(span, updates) for span in self._spans)
 
     def n_step(self, updates: Term) -> Term:
         """The n of the n-step returns after this many updates."""
@@ -96,12 +95,20 @@ class ResetSchedule(Monitor):
 
     def adjust_metrics(self, metrics: dict[str, float], updates: int) -> None:
         metrics |= {name: float(schedule(updates - 1)) for name, schedule in self.annealed.items()}
-        if self._last_reset:
+        if self._spans:
             metrics["resets"] = float(self.resets_so_far(updates))
 
     def _since_reset(self, updates: Term) -> Term:
-        resets = self._agent.resets
-        return updates - self.resets_so_far(updates) * resets.every_updates if resets else updates
+        since = updates
+        for span in self._spans:
+            count = _resets_within(span, updates)
+            since = np.minimum(since, updates - (count > 0) * (float(span.start) + (count - 1) * span.step))
+        return since
+
+
+def _resets_within(span: range, updates: Term) -> Term:
+    """How many of the resets after the updates in `span` have come after this many updates."""
+    return np.maximum(np.floor((np.minimum(updates, float(span[-1])) - span.start + 0.5) / span.step) + 1, 0.0)
 
 
 class Resets(Extension):
@@ -119,7 +126,7 @@ class Resets(Extension):
             require_layers(self.networks.online, layers, "agent.resets.layers")
         elif layers is None and not self.config.network.whole:
             layers = ["torso", "hidden/0"] if layers_in_torso(self.config.network) else ["torso"]
-        reset = ShrinkAndPerturb(resets.keep, layers, self.config.last_reset)
+        reset = ShrinkAndPerturb(resets.keep, layers, tuple(self.config.reset_updates))
         return [Hook("resets", reset, resets.every_updates, self.config.seed)]
 
 

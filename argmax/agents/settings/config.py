@@ -1,5 +1,6 @@
 """`AgentConfig`: all the sections that describe an agent, and what follows from several of them together."""
 
+import itertools
 import math
 from typing import Annotated, Any, Self
 
@@ -14,6 +15,7 @@ from argmax.engine.device_selection import DEVICE_PATTERN
 from argmax.engine.engine import EngineName
 from argmax.engine.optimizers.settings import OptimizerSettings
 from argmax.engine.plan.rounding import Precision
+from argmax.engine.schedules import Schedule
 from argmax.envs.settings import EnvSettings
 from argmax.networks.settings import NetworkSettings
 from argmax.plugs.settings import plug_name
@@ -23,6 +25,8 @@ from argmax.settings.conditions import NEEDS_GPU
 from argmax.settings.facts import MAY_CHANGE_ON_RESUME, NOT_THE_EXPERIMENT, NULL_CHANGES_NOTHING, IdleIf
 from argmax.settings.fields import section_of
 from argmax.settings.values import Count, PositiveCount
+
+_RUN_KEYS = {"steps", "eval", "log", "checkpoint", "callbacks"}
 
 
 class AgentConfig(Settings):
@@ -57,6 +61,13 @@ class AgentConfig(Settings):
     def _apply_preset(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
+        agent = data.get("agent")
+        if "log" not in cls.model_fields and isinstance(agent, dict) and (keys := _RUN_KEYS & agent.keys()):
+            raise ValueError(
+                f"{min(keys)} is a setting of a run, and not of an agent. Give it to argmax.train. Without a run "
+                "folder, Trainer takes callbacks, log_every, info_keys and fqe_updates, and argmax.evaluate scores an "
+                "agent."
+            )
         spelled_out = dict(data)
         for key, field in cls.model_fields.items():
             section = section_of(field)
@@ -94,13 +105,33 @@ class AgentConfig(Settings):
         )
 
     @property
+    def learning_rate(self) -> Schedule:
+        """The learning rate by the count of updates. One that falls to 0 comes back if training goes on."""
+        settings = self.optimizer
+        if settings.lr_end == 0 and settings.curve == "linear" and settings.decay_steps:
+            return self.schedule.fall_to_zero(settings.lr, settings.decay_steps)
+        return self.schedule.ramp(settings.lr, settings.lr_end, settings.decay_steps, settings.curve)
+
+    @property
+    def reset_updates(self) -> list[range]:
+        """The updates after which `agent.resets` resets the network: a range for the run, and one for each extension.
+
+        No range is empty.
+        """
+        resets = self.agent.resets
+        if resets is None:
+            return []
+        every = resets.every_updates
+        if resets.until is None:
+            return [range(every, NEVER, every)]
+        ends = [0, *map(self.schedule.updates_by, [resets.until, *resets.extended_to])]
+        spans = [range((start // every + 1) * every, end - every + 1, every) for start, end in itertools.pairwise(ends)]
+        return [span for span in spans if span]
+
+    @property
     def last_reset(self) -> int:
         """The update after which `agent.resets` resets the network for the last time. 0 if it never does."""
-        resets = self.agent.resets
-        if resets is None or resets.until is None:
-            return NEVER if resets else 0
-        whole_cycles = self.schedule.updates_by(resets.until) // resets.every_updates
-        return max(whole_cycles - 1, 0) * resets.every_updates
+        return max((span[-1] for span in self.reset_updates), default=0)
 
     @property
     def has_no_environment(self) -> bool:

@@ -1,11 +1,12 @@
 """`UpdateSchedule`: when updates and target syncs are due, by the count of steps over all environments together."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from argmax.engine.plan.formulas import Term
-from argmax.engine.schedules import CURVES, Schedule
+from argmax.engine.schedules import CURVES, Schedule, linear
 
 NEVER = 2**62  # an interval that no run reaches
 
@@ -61,6 +62,28 @@ class UpdateSchedule:
         Without an `end` or `steps`, it stays at `start`.
         """
         return _Ramp(self, start, end, steps, curve)
+
+    def fall_to_zero(self, start: float, steps: int) -> Schedule:
+        """A value that falls linearly to 0 over `steps` environment steps, as a function of the update count.
+
+        It never stays there. After `steps`, it has the value that a fall twice as long would have, and so on.
+        """
+        return _RepeatedFall(self, start, steps)
+
+
+@dataclass(frozen=True)
+class _RepeatedFall:
+    schedule: UpdateSchedule
+    start: float
+    steps: int
+
+    def __call__(self, update: Term) -> Term:
+        step = self.schedule.step_of(update)
+        # Half a step is taken off so that no rounding decides which fall a step belongs to.
+        lengths = np.maximum((step - 0.5) / self.steps, 0.75)
+        doublings = np.floor(np.log(lengths) / math.log(2)) + 1
+        stretch = np.floor(np.exp(doublings * math.log(2)) + 0.5)
+        return linear(self.start, 0.0, self.steps, step / stretch)
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,16 @@ class ResetSettings(Settings):
     until: Annotated[PositiveCount | None, LastsTheRun()] = None
     """A reset is skipped if fewer than `every_updates` updates remain before this step. In a config it defaults to the
     run's `steps`."""
+    extended_to: list[PositiveCount] = []
+    """Later steps up to which the resets go on after `until`, each with the same pause before it. Extending a run whose
+    `until` is its `steps` adds the new `steps` here."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        ends = [self.until or 0, *self.extended_to]
+        if ends != sorted(set(ends)):
+            raise ValueError("each step in extended_to should be above until, and above the one before it.")
+        return self
 
 
 class AnnealSettings(Settings):

@@ -42,7 +42,8 @@ class OptimizerSettings(Settings):
     lr: NonNegative = 5e-4
     """Learning rate."""
     lr_end: Annotated[NonNegative | None, EndOf("lr"), NEEDS_STEPS] = None
-    """If set, the rate moves from `lr` to this over `decay_steps`."""
+    """If set, the rate moves from `lr` to this over `decay_steps`. A linear fall to 0 does not stay there: if training
+    goes on, the rate is that of a fall twice as long, and so on."""
     decay_steps: Annotated[PositiveCount | None, LastsTheRun("lr_end"), NEEDS_STEPS, _NEEDS_LR_END] = None
     """Length of that schedule. In a config it defaults to the run's `steps`."""
     curve: Annotated[Curve, NEEDS_STEPS, _NEEDS_LR_END] = "linear"
