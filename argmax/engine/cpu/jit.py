@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import os
-import threading
 from pathlib import Path
 from typing import Protocol
 
@@ -14,10 +13,11 @@ import platformdirs
 
 from argmax.engine.cpu.kernels.codegen import Emitter
 from argmax.engine.cpu.processor import Processor, processor
+from argmax.engine.forking import ForkSafeLock
 from argmax.files import write_atomically
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
-_lock = threading.Lock()
+_lock = ForkSafeLock()
 
 
 class KernelSpec(Protocol):

@@ -15,6 +15,7 @@ import os
 import queue
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
@@ -226,6 +227,7 @@ class NativeRun:
         releasing_gil = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
         self._start = functools.partial(holding_gil(function_address(_StartKernel())), self._address)
         self.run_on_thread = functools.partial(releasing_gil(function_address(_RunnerKernel())), self._address)
+        _runs.add(self)
 
     def __call__(self, times: int = 1) -> None:
         try:
@@ -254,10 +256,24 @@ class NativeRun:
         """Complete the runs that `start` began: do the unclaimed tasks on this thread, and wait for the helpers'."""
         self.run_on_thread(CALLER)
 
+    def forget_helpers(self) -> None:
+        """Note that no helper thread is in the program, as is so in a forked child."""
+        self._table[PRESENT] = 0
+
 
 _inboxes: list[queue.SimpleQueue[NativeRun]] = []
+_runs: weakref.WeakSet[NativeRun] = weakref.WeakSet()
+
+
+def _forget_helpers() -> None:
+    """Have a forked child start helper threads of its own, since it has none of its parent's."""
+    _inboxes.clear()
+    for run in _runs:
+        run.forget_helpers()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_inboxes.clear)
+    os.register_at_fork(after_in_child=_forget_helpers)
 
 
 def helper_inboxes(count: int) -> list[queue.SimpleQueue[NativeRun]]:

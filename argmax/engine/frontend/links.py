@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,11 +9,12 @@ import numpy as np
 
 from argmax.engine.arrays import Array, array_module, to_numpy
 from argmax.engine.chainer_loader import Link, Parameter, Variable, chainer
+from argmax.engine.forking import ForkSafeLock
 from argmax.engine.frontend.loose_parts import LooseArray, loose_array_locations, loose_layer_paths
 from argmax.errors import ArgmaxError
 
 logger = logging.getLogger(__name__)
-_global_random_lock = threading.RLock()
+_global_random_lock = ForkSafeLock()
 
 
 def run_link(link: Link, *inputs: Array, with_graph: bool = False) -> Variable:

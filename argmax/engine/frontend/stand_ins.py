@@ -7,7 +7,6 @@ functions that compute with raw arrays are rewritten with function nodes.
 import contextlib
 import functools
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import F, Variable, chainer
+from argmax.engine.forking import ForkSafeLock
 from argmax.engine.frontend.functions import Stepwise, write
 from argmax.engine.frontend.traced_arrays import TracedArray, replace_traced, unread, with_numbers
 from argmax.engine.frontend.watched_objects import contents_of, watched_object
@@ -25,7 +25,7 @@ from argmax.engine.guards.snapshots import is_user_code
 _HOLD_ARRAYS = {"Where", "GetItem", "Dropout", "Write", "BatchNormalization", "SoftmaxCrossEntropy", "ScatterAdd"}
 _CHAINER_CORE = {"chainer.variable", "chainer.function_node"}  # these pass arrays from variables to nodes
 
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 
 
 def hand_over_attributes(node: Any) -> None:
