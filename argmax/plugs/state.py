@@ -1,80 +1,140 @@
-"""The state of users' plugs, in a form that a checkpoint can hold and that comes back exactly as it went in."""
+"""The state of users' plugs, in a form that a checkpoint can hold and that comes back exactly as it went in.
 
-import collections
-from collections.abc import Mapping
+A plug with `get_state` and `set_state` says itself what its state is. That of any other is the attributes which have
+changed since it was made. So its settings and its constant tables are not saved, and an edit to those takes effect.
+"""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from argmax.engine.arrays import State
+from argmax.engine.chainer_loader import Link, Parameter
+from argmax.engine.guards.snapshots import is_user_code
 from argmax.errors import ArgmaxError
+from argmax.plugs.attributes import AttributePacker, attributes_of, from_bytes, label_of, to_bytes
+from argmax.plugs.packing import Packer, unpack
+from argmax.plugs.restoring import NotRestorableError, Restorer
 
-_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
-_DICTIONARIES = {kind.__name__: kind for kind in (dict, collections.Counter, collections.OrderedDict)}
-_DEFAULTS = {kind.__name__: kind for kind in (int, float, list, dict, set)}  # the factories of a defaultdict
+_ATTRIBUTES = "attributes"  # the kind of a state that no `get_state` gave
 
 
-def plug_states(plugs: Mapping[str, Any]) -> State:
-    """Collect the state of each plug that has `get_state`, by its dotted key, in a form that a checkpoint can hold."""
+class MadePlugs(dict[str, Any]):
+    """Plugs by their dotted keys. It notes each one's attributes as it is added, to tell later which have changed.
+
+    Attributes:
+        fingerprints: By key and attribute, a hash of the first value. None for an attribute that was restored.
+        lost: By key, the attributes that the latest `set_plug_states` could not restore.
+    """
+
+    def __init__(self, **plugs: Any) -> None:
+        super().__init__()
+        self.fingerprints: dict[str, dict[str, bytes | None]] = {}
+        self.lost: dict[str, list[str]] = {}
+        for key, plug in plugs.items():
+            self[key] = plug
+
+    def __setitem__(self, key: str, plug: Any) -> None:
+        super().__setitem__(key, plug)
+        owner = owner_of(plug)
+        self.fingerprints[key] = {name: _fingerprint(owner, value) for name, value in _attributes(owner).items()}
+
+
+def plug_states(plugs: MadePlugs) -> State:
+    """Collect the state of each plug that has any, by its dotted key, in a form that a checkpoint can hold."""
     states = {}
     for key, plug in plugs.items():
         if hasattr(plug, "get_state") != hasattr(plug, "set_state"):
             raise ArgmaxError(f"{key} should have both get_state() and set_state(state), or neither.")
         if hasattr(plug, "get_state"):
-            states[key] = _pack(plug.get_state(), key)
+            states[key] = Packer(key).pack(plug.get_state())
+        elif state := _changed_attributes(owner_of(plug), plugs.fingerprints[key]):
+            states[key] = state
     return states
 
 
-def set_plug_states(plugs: Mapping[str, Any], states: State) -> None:
-    """Hand each plug its state from a checkpoint, as `plug_states` collected it.
+def set_plug_states(plugs: MadePlugs, states: State) -> None:
+    """Hand each plug its state from a checkpoint, as `plug_states` collected it, and note in `plugs` what is lost.
 
-    Both mappings go by dotted key. Raises `ArgmaxError` for a state whose plug is missing or has no `set_state`.
+    Raises `ArgmaxError` for a state from `get_state` whose plug is missing or has no `set_state`.
     """
+    plugs.lost = {}
     for key, packed in states.items():
-        if not hasattr(plugs.get(key), "set_state"):
-            raise ArgmaxError(f"the checkpoint has a state for {key}, which has no set_state(state) to take it.")
-        plugs[key].set_state(_unpack(packed))
+        if not (isinstance(packed, dict) and packed["kind"] == _ATTRIBUTES):
+            if not hasattr(plugs.get(key), "set_state"):
+                raise ArgmaxError(f"the checkpoint has a state for {key}, which has no set_state(state) to take it.")
+            plugs[key].set_state(unpack(packed))
+        elif key in plugs and (lost := _restore_attributes(owner_of(plugs[key]), packed, plugs.fingerprints[key])):
+            plugs.lost[key] = lost
 
 
-def _pack(value: Any, key: str) -> Any:
-    """Turn a plug's state into JSON values and arrays, with each container labelled by its type.
+def owner_of(plug: Any) -> Any:
+    """The object whose attributes are a plug's state: the plug, or what a partial or a method is bound to."""
+    while isinstance(plug, functools.partial):
+        plug = plug.func
+    return plug.__self__ if inspect.ismethod(plug) else plug
 
-    JSON alone would turn a tuple into a list, and a dictionary's keys into strings. `key` names the plug in errors.
+
+def _attributes(owner: Any) -> dict[str, Any]:
+    """The attributes that may hold state. Those of built-in parts, and a link's weights, are saved elsewhere."""
+    has_own_state = hasattr(owner, "get_state") and hasattr(owner, "set_state")
+    if has_own_state or isinstance(owner, type) or not is_user_code(label_of(owner).partition(":")[0]):
+        return {}
+    found = attributes_of(owner)
+    if isinstance(owner, Link):
+        return {name: value for name, value in found.items() if not isinstance(value, Link | Parameter)}
+    return found
+
+
+def _fingerprint(owner: Any, value: Any) -> bytes:
+    return hashlib.sha256(b"".join(to_bytes(AttributePacker(owner).pack_attribute("", value)))).digest()
+
+
+def _changed_attributes(owner: Any, first: dict[str, bytes | None]) -> State | None:
+    """The attributes that differ from their `first` values, with the names of those that hold what cannot be saved."""
+    found = _attributes(owner)
+    changed = [
+        name for name, value in found.items() if not first.get(name) or _fingerprint(owner, value) != first[name]
+    ]
+    packer = AttributePacker(owner)
+    # The unchanged ones go first, so that an object which they share with a changed one is named and not saved.
+    packed = {name: packer.pack_attribute(name, found[name]) for name in [*sorted(found.keys() - changed), *changed]}
+    unsaved = [name for name in found if any(part.get("has_state") for part in _parts(packed[name]))]
+    if not (changed or unsaved):
+        return None
+    text, numbers = to_bytes({"values": {name: packed[name] for name in changed}, "unsaved": unsaved})
+    return {"kind": _ATTRIBUTES, "text": np.frombuffer(text, np.uint8), "numbers": np.frombuffer(numbers, np.uint8)}
+
+
+def _parts(packed: Any) -> Iterator[State]:
+    waiting = [packed]
+    while waiting:
+        if isinstance(part := waiting.pop(), dict):
+            yield part
+            waiting += part.values()
+
+
+def _restore_attributes(owner: Any, state: State, first: dict[str, bytes | None]) -> list[str]:
+    """Restore an object's attributes, and return the names of those that are lost.
+
+    If one holds an object that cannot be made again, none is restored, since the others may count on it.
     """
-    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-        return {"kind": "array" if isinstance(value, np.ndarray) else "scalar", "array": np.array(value)}
-    if isinstance(value, bool | int | float | str | None):
-        return value
-    if type(value) is collections.deque:
-        return {"kind": "deque", "items": _pack_all(value, key), "maxlen": value.maxlen}
-    has_plain_default = type(value) is collections.defaultdict and value.default_factory in _DEFAULTS.values()
-    if has_plain_default or type(value) in _DICTIONARIES.values():
-        entries = {"keys": _pack_all(value, key), "items": _pack_all(value.values(), key)}
-        default = value.default_factory.__name__ if has_plain_default else None
-        return {"kind": type(value).__name__, "default": default, **entries}
-    if type(value) in _COLLECTIONS.values():
-        return {"kind": type(value).__name__, "items": _pack_all(value, key)}
-    raise ArgmaxError(
-        f"{key}: get_state() gave a {type(value).__name__}, which a checkpoint cannot hold. Give numbers, strings and "
-        "NumPy arrays, in plain dictionaries, lists, tuples or sets."
-    )
-
-
-def _pack_all(values: Any, key: str) -> State:
-    return {str(number): _pack(value, key) for number, value in enumerate(values)}
-
-
-def _unpack(packed: Any) -> Any:
-    if not isinstance(packed, dict):
-        return packed
-    if "array" in packed:
-        return packed["array"] if packed["kind"] == "array" else packed["array"][()]
-    items = map(_unpack, packed["items"].values())
-    if "keys" in packed:
-        entries = dict(zip(map(_unpack, packed["keys"].values()), items, strict=True))
-        if packed["default"]:
-            return collections.defaultdict(_DEFAULTS[packed["default"]], entries)
-        return _DICTIONARIES[packed["kind"]](entries)
-    if packed["kind"] == "deque":
-        return collections.deque(items, packed["maxlen"])
-    return _COLLECTIONS[packed["kind"]](items)
+    saved = from_bytes(state["text"].tobytes(), state["numbers"].tobytes())
+    values = saved["values"]
+    found = attributes_of(owner)
+    packer = AttributePacker(owner)
+    for name in sorted(_attributes(owner).keys() - values.keys()):
+        packer.pack_attribute(name, found[name])
+    restorer = Restorer(packer.seen)
+    for name, packed in values.items():
+        try:
+            restorer.restore_attribute(owner, name, packed, found.get(name))
+        except NotRestorableError:
+            return list(dict.fromkeys([name, *saved["unsaved"], *values]))
+    restorer.commit()
+    first |= dict.fromkeys(values)
+    return list(saved["unsaved"])

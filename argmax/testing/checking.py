@@ -63,8 +63,9 @@ def check(config: ConfigSource, overrides: Overrides = None) -> None:
         if all(np.array_equal(value, resumed.get(key)) for key, value in straight.items()):  # type: ignore[arg-type,unused-ignore]
             return
         with runs.new_process("restored", 0) as agent:
-            set_plug_states(agent.core.builder.made, saved)
-            forgetful = [key for key, found in _contents(agent).items() if found != contents[key]]
+            made = agent.core.builder.made
+            set_plug_states(made, saved)
+            forgetful = [key for key, found in _contents(agent).items() if found != contents[key] or key in made.lost]
             raise ArgmaxError(_explain_resume(agent, forgetful))
 
 

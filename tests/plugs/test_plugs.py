@@ -11,7 +11,7 @@ import pytest
 import argmax
 from argmax import ArgmaxError, F, L, chainer
 from argmax.agents.settings.presets import PRESETS
-from argmax.plugs.state import plug_states, set_plug_states
+from argmax.plugs.state import MadePlugs, plug_states, set_plug_states
 from tests import ideas, toys
 from tests.toys import X, assert_same, fed, small_agent, weights_of
 
@@ -113,7 +113,7 @@ def test_a_state_comes_back_in_the_same_kinds_of_container():
     state = [collections.Counter("aab"), collections.defaultdict(list, {(1, 2): [3]}), collections.OrderedDict(a=1)]
     before, after = ideas.Sticky(), ideas.Sticky()
     before.held = state
-    set_plug_states({"explorer": after}, plug_states({"explorer": before}))
+    set_plug_states(MadePlugs(explorer=after), plug_states(MadePlugs(explorer=before)))
     assert repr(after.held) == repr(state)
 
 

@@ -63,11 +63,19 @@ class Unseeded:
         return np.random.default_rng().integers(2, size=len(q))
 
 
+class Scripted:
+    def __init__(self):
+        self.actions = (number % 3 % 2 for number in range(1000))
+
+    def choose(self, q, masks, step, rng):
+        return np.full(len(q), next(self.actions))
+
+
 FAULTS = {
     "gradient": ({"agent.losses.cube": wrong_gradient}, r"^agent\.losses\.cube \(.*wrong_gradient\).*numerical.*Cube"),
     "raw arrays": ({"agent.target": raw_target}, r"^agent\.target \(.*raw_target\): it cannot be compiled.*line \d+"),
     "a rare branch": ({"agent.target": rare_branch}, r"rare_branch\): it cannot be compiled.*`if` at .*line \d+"),
-    "explorer's state": ({"exploration": ideas.Forgetful(repeats=7)}, r"^exploration \(.*Forgetful\).*get_state"),
+    "explorer's state": ({"exploration": Scripted}, r"^exploration \(.*Scripted\).*get_state"),
     "hook's state": ({"agent.hooks.count": counting_hook}, r"^agent\.hooks\.count \(.*counting_hook\).*get_state"),
     "randomness": ({"exploration": Unseeded}, r"exploration \(.*Unseeded\).*seed does not fix"),
 }

@@ -1,5 +1,7 @@
 """A user's callbacks, which get the agent and each line of metrics, and may stop the training."""
 
+import functools
+import inspect
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -12,6 +14,7 @@ from argmax.plugs import slots
 from argmax.plugs.checks import require_signature
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.settings import Plug, plug_name
+from argmax.plugs.state import MadePlugs, owner_of
 from argmax.training.driver.driver import Pause, PeriodicTask, Unit
 
 Callback = Callable[[Agent, dict[str, Any]], bool | None]
@@ -61,9 +64,25 @@ def make_callbacks(names: Sequence[Plug], plugs: PlugResolver) -> list[Callback]
     ]
 
 
+def callbacks_with_state(callbacks: Sequence[Callback]) -> MadePlugs:
+    """The callbacks that are objects or their methods, by keys that hold even if a resume adds or drops others.
+
+    A function is left out, since the variables that it closes over are its caller's.
+    """
+    found = MadePlugs()
+    for callback in callbacks:
+        owner = owner_of(inspect.unwrap(callback))
+        if not inspect.isfunction(owner) and hasattr(owner, "get_state") == hasattr(owner, "set_state"):
+            name = f"the callback {type(owner).__qualname__}"
+            earlier = sum(key.partition(" #")[0] == name for key in found)
+            found[f"{name} #{earlier + 1}" if earlier else name] = owner
+    return found
+
+
 def _blamed(name: str, callback: Callback) -> Callback:
     """Wrap a callback so that its errors, and its request to stop, are reported with its name and the step."""
 
+    @functools.wraps(callback, assigned=(), updated=())
     def call(agent: Agent, metrics: dict[str, Any]) -> bool:
         with Blame(lambda: f"the callback {name} failed at step {agent.steps:,}"):
             says_stop = _says_stop(callback(agent, metrics))
