@@ -18,6 +18,7 @@ from argmax.agents.heads.head import Head
 from argmax.agents.learning.batch import BatchReader
 from argmax.agents.learning.checked_plug import CheckedPlug
 from argmax.agents.learning.custom_td_loss import CustomTdLoss
+from argmax.agents.learning.footprint import require_room_for_update
 from argmax.agents.learning.hooks import Hook
 from argmax.agents.learning.learner import Learner, LearnerParts
 from argmax.agents.learning.network_pair import NetworkPair
@@ -42,6 +43,7 @@ from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.settings import Plug, plug_name
 from argmax.plugs.slots import Stage, code_named_in, is_custom
+from argmax.plugs.state import MadePlugs
 from argmax.replay.codec import codec_for
 from argmax.replay.sampling.n_step import NStepWindow
 from argmax.replay.sampling.sampler import Prioritization, Sampling
@@ -97,7 +99,7 @@ class AgentBuilder:
     ) -> None:
         self.config = config
         self.plugs = plugs
-        self.made: dict[str, Any] = {}
+        self.made = MadePlugs()
         head = self._head()
         actions = head.action_encoding(modern_space(action_space))
         observations = observation_encoding(observation_space, config)
@@ -132,6 +134,8 @@ class AgentBuilder:
 
         The networks are told of its plugs, so that they guard them and train those that are links.
         """
+        if self.networks.device.name == "cpu":
+            require_room_for_update(self.config, self.policy)
         settings = self.config.agent
         objective = Objective(self._target())
         if is_custom(settings.loss):

@@ -13,6 +13,7 @@ from argmax import ArgmaxError
 from argmax.engine.cpu import jit, processor, runner
 from argmax.engine.cpu.kernels.product import Axis, ProductKernel
 from argmax.engine.cpu.launches import assign
+from argmax.engine.cpu.memory import cgroup_limits
 from argmax.engine.device_selection import choose_device
 from argmax.engine.plan.formulas import relu
 from argmax.engine.plan.operations import Map
@@ -103,7 +104,7 @@ def test_cores_and_memory_respect_the_container(tmp_path):
     assert processor.available_cores(tmp_path) == cores
     (tmp_path / "cpu.max").write_text("50000 100000")
     (tmp_path / "memory.max").write_text("1000")
-    assert (processor.available_cores(tmp_path), processor.container_memory(tmp_path)) == (1, 1000)
+    assert (processor.available_cores(tmp_path), list(cgroup_limits(tmp_path))) == (1, [(1000, 0)])
 
 
 def test_a_missing_gpu_is_explained(caplog):

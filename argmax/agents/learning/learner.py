@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from argmax.agents.heads.head import ILLEGAL
 from argmax.agents.learning.batch import BatchReader
+from argmax.agents.learning.footprint import out_of_memory
 from argmax.agents.learning.hooks import Hook
 from argmax.agents.learning.network_pair import NetworkPair
 from argmax.agents.learning.objective import Objective
@@ -187,7 +188,10 @@ class Learner:
         if is_first or self.updates == self.schedule.pretrain_updates:
             self._observation_scaler.meet_new_data(after_pretraining=not is_first)
         self.replay.prepare()
-        done = self.compiled_update.repeat(1 if is_first else most)
+        try:
+            done = self.compiled_update.repeat(1 if is_first else most)
+        except MemoryError as error:
+            raise out_of_memory(self._config) from error
         self.replay.finish()
         self.updates += done
         self._updates_in_totals += done

@@ -1,6 +1,5 @@
 """What the kernels need to know about this machine."""
 
-import contextlib
 import functools
 import math
 import os
@@ -87,11 +86,3 @@ def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
         if quota > 0:
             return min(cores, math.ceil(quota / period))
     return cores
-
-
-def container_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> float:
-    """The container's memory limit in bytes, or infinity."""
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            return int((cgroup / name).read_text())
-    return math.inf
