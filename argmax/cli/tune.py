@@ -22,11 +22,12 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.trials is not None and arguments.trials < 1:
         raise ArgmaxError(f"--trials should be at least 1, not {arguments.trials}.")
     with gc_paused_for_imports():
+        from argmax.experiments.tuning.trials import TRIALS_FILE, is_unpinned
         from argmax.experiments.tuning.tuner import tune
         from argmax.experiments.tuning.tuning_file import read_tuning
 
-    tuning = read_tuning(arguments.file)
     out = arguments.out
+    tuning = read_tuning(arguments.file, is_unpinned(out / TRIALS_FILE))
     try:
         table = tune(tuning, out, arguments.trials or tuning.settings.trials, arguments.ray)
     except OSError as error:

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Iterable
 from pathlib import Path
 
+from argmax.files import write_atomically
 from argmax.reports.plots import ReportFigure
 from argmax.reports.tables import ReportTable
 
@@ -21,15 +22,22 @@ th, td {{ text-align: left; padding: 0.3em 0.8em; border-bottom: 1px solid #ddd;
 """
 
 
+def save_text(path: Path, text: str) -> None:
+    """Write one of a report's text files, so that no reader or crash meets half of it."""
+    with write_atomically(path, durable=False) as file:
+        file.write(text.encode())
+
+
 def save_page(title: str, parts: Iterable[str], out: Path) -> None:
     """Write `index.html` in the folder `out`, with the HTML fragments in `parts` under the title."""
-    (out / "index.html").write_text(PAGE.format(title=title, body="\n".join(parts)), encoding="utf-8")
+    save_text(out / "index.html", PAGE.format(title=title, body="\n".join(parts)))
 
 
 def save_figure(figure: ReportFigure, out: Path, name: str) -> str:
     """Save a figure in `out` as PNG and PDF, and return an HTML `<img>` element that embeds the PNG."""
     for suffix in ("png", "pdf"):
-        figure.savefig(out / f"{name}.{suffix}", dpi=150)
+        with write_atomically(out / f"{name}.{suffix}", durable=False) as file:
+            figure.savefig(file, format=suffix, dpi=150)
     data = base64.b64encode((out / f"{name}.png").read_bytes()).decode()
     return f'<img alt="{name}" src="data:image/png;base64,{data}">'
 
@@ -37,5 +45,5 @@ def save_figure(figure: ReportFigure, out: Path, name: str) -> str:
 def save_table(table: ReportTable, out: Path, name: str) -> str:
     """Save a table in `out` as Markdown, CSV and LaTeX, and return it as HTML for the page."""
     for suffix, text in (("md", table.markdown()), ("csv", table.csv()), ("tex", table.latex())):
-        (out / f"{name}.{suffix}").write_text(text, encoding="utf-8")
+        save_text(out / f"{name}.{suffix}", text)
     return table.html()

@@ -9,7 +9,7 @@ import numpy as np
 
 from argmax.errors import ArgmaxError, did_you_mean
 from argmax.reports import atari_tables, plots, run_tables, statistics
-from argmax.reports.pages import save_figure, save_page, save_table
+from argmax.reports.pages import save_figure, save_page, save_table, save_text
 from argmax.reports.rescoring import rescored
 from argmax.reports.results import RunGroups, find_results, group, human_normalized, score_name, split_by_measure
 from argmax.reports.tables import Cell, ReportTable
@@ -71,7 +71,7 @@ def write_report(
     table = _scores_table(groups, with_last=episodes is not None)
     try:
         out.mkdir(parents=True, exist_ok=True)
-        (out / "curves.csv").write_text(run_tables.curves(groups).csv(), encoding="utf-8")
+        save_text(out / "curves.csv", run_tables.curves(groups).csv())
         parts = [BY_TASK.format(scored), save_table(table, out, "table")]
         curve_kinds = {"evaluations": plots.EVALUATIONS, "curves": plots.TRAINING}
         curve_kinds |= {"key-" + re.sub(r"[^\w.-]", "-", key): plots.logged(key) for key in keys}

@@ -66,7 +66,7 @@ class RunResult:
         curves: dict[str, np.ndarray] = {}
         for rows in (read_rows(self.path / name) for name in files):
             names = {name for row in rows for name in row} - {"step", self.unit}
-            curves |= {name: _curve(rows, self.unit, name) for name in names}
+            curves |= {name: logged_curve(rows, self.unit, name) for name in names}
         return curves
 
     @property
@@ -133,14 +133,15 @@ def read_result(path: Path) -> RunResult:
             config["env.id"] = str(config["env.id"])
         score = score_for("env.id" in config)
         unit = "updates" if has_data and not config.get("steps") else "step"
-        evaluations = _curve(rows, unit, score.metric)
+        evaluations = logged_curve(rows, unit, score.metric)
         evaluations = evaluations[evaluations[:, 0] > measure_changed_at.get(unit, -1)]
-        curve = evaluations if unit == "updates" else _curve(rows, "step", "return")
+        curve = evaluations if unit == "updates" else logged_curve(rows, "step", "return")
         distinct = rows[-1].get("eval_distinct_episodes") if summary and rows else None
         return RunResult(path, config, curve, evaluations, steps, summary, score.last_in(summary), None, unit, distinct)
 
 
-def _curve(rows: Iterable[dict[str, Any]], x: str, y: str) -> np.ndarray:
+def logged_curve(rows: Iterable[dict[str, Any]], x: str, y: str) -> np.ndarray:
+    """The values of the keys `x` and `y` in each line of a log that has a `y`, as (lines, 2)."""
     return np.array([(row.get(x, 0), row[y]) for row in rows if row.get(y) is not None], float).reshape(-1, 2)
 
 

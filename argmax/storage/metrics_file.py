@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,24 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
     if len(rows) < len(lines):
         logger.warning("%s has damaged lines, which are left out: %d of %d.", path, len(lines) - len(rows), len(lines))
     return rows
+
+
+class LogFollower:
+    """Reads a log that another process is writing, in time that grows only with what is new."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._start = 0  # of the last line that was read, in bytes
+
+    def read_on(self) -> list[dict[str, Any]]:
+        """The lines since the last call, and the one before them again, since an evaluation may have added to it."""
+        with self._path.open("rb") as file:
+            if file.seek(0, os.SEEK_END) <= self._start:  # a resume has dropped lines
+                self._start = 0
+            file.seek(self._start)
+            lines = file.read().split(b"\n")[:-1]
+        self._start += sum(len(line) + 1 for line in lines[:-1])
+        return [row for row in map(parse_row, lines) if row]
 
 
 def parse_row(line: bytes) -> dict[str, Any] | None:

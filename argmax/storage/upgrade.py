@@ -1,4 +1,4 @@
-"""Brings the state in a checkpoint of an earlier release up to date, so that no other code has to know of those."""
+"""Brings an earlier release's checkpoints and tunings up to date, so that no other code has to know of those."""
 
 from argmax.engine.arrays import State
 
@@ -14,6 +14,7 @@ def upgrade(state: State) -> State:
     agent = state["agent"]
     state["predates_statistics"] = "statistics" not in agent
     state["log"].setdefault("tensorboard", {})  # so its events are written once more from the log
+    state.setdefault("callbacks", {})
     agent.setdefault("statistics", {})
     agent.setdefault("plugs", {})
     agent.setdefault("carried", _NO_EPISODE_STATE)
@@ -29,3 +30,12 @@ def upgrade(state: State) -> State:
             journal.setdefault("time", 0)
             journal.setdefault("pooled", {})
     return state
+
+
+def upgrade_tuning(data: State) -> State:
+    """Bring the contents of a tuning's `trials.json` up to date, in place.
+
+    0.2.0 scored each trial in its own environment, which `pins` of None stands for.
+    """
+    data["search"].setdefault("pins", None)
+    return data

@@ -16,6 +16,7 @@ from argmax.experiments.tuning import tuner
 from argmax.experiments.tuning.adviser import OptunaAdviser
 from argmax.experiments.tuning.trials import Trial, ranked, read_trials
 from argmax.experiments.tuning.tuning_file import Range, read_tuning
+from argmax.storage.metrics_file import LogFollower
 from tests import toys
 from tests.toys import assert_same, warnings_in, weights_of
 
@@ -281,3 +282,30 @@ def test_a_key_that_changes_the_observations_is_tuned_only_if_it_changes_no_retu
         read_tuning("tune.yaml")
     write_tuning(**keys, same_returns=["env.kwargs.map_name"])
     assert load_config(read_tuning("tune.yaml").config({"env.kwargs.map_name": "8x8"})).eval.env is None
+
+
+def test_a_tuning_that_scored_each_trial_in_its_own_environment_goes_on_so(tune_with, caplog):
+    keys = {"base": {"env": "FrozenLake-v1", "steps": 300}, "space": {"env.kwargs.map_name": ["4x4", "8x8"]}}
+    write_tuning(**keys, seeds=1)
+    first = {"number": 0, "values": {"env.kwargs.map_name": "4x4"}, "status": "finished", "scores": [1.0]}
+    search = {**keys, "base": {"env": {"id": "FrozenLake-v1"}, "steps": 300}, "seeds": [0]}  # all that 0.2.0 stored
+    stored = {"kind": "tuning", "format": 1, "search": search, "trials": [{**first, "curve": {"100": 1.0}}]}
+    Path("out").mkdir()
+    Path("out/trials.json").write_text(json.dumps(stored))
+    for _ in range(2):
+        caplog.clear()
+        tune_with(MadeUpRuns(), "--trials", "2")
+        assert caplog.text.count("scored in its own environment") == 1
+    assert [trial.score for trial in trials_in()] == [1, 60]
+    assert load_config("out/trials/trial-001/seed=0/config.yaml").evaluation_env.kwargs == {"map_name": "8x8"}
+
+
+def test_a_growing_log_is_read_from_its_last_line_on():
+    path = Path("metrics.jsonl")
+    follower = LogFollower(path)
+    path.write_text('{"step": 1}\n{"step": 2}\n{"st')
+    assert follower.read_on() == [{"step": 1}, {"step": 2}]
+    path.write_text('{"step": 1}\n{"step": 2, "score": 5}\n{"step": 3}\n')
+    assert follower.read_on() == [{"step": 2, "score": 5}, {"step": 3}]
+    path.write_text('{"step": 1}\n')
+    assert follower.read_on() == [{"step": 1}]

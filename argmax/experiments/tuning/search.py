@@ -6,6 +6,7 @@ import math
 import shutil
 import statistics
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from argmax.config.layers import value_text
@@ -15,7 +16,8 @@ from argmax.experiments.jobs.pools import JobPool
 from argmax.experiments.tuning.adviser import RANDOM_TRIALS, OptunaAdviser
 from argmax.experiments.tuning.trials import Trial, ranked
 from argmax.experiments.tuning.tuning_file import Point, Tuning
-from argmax.reports.results import RunResult, read_result
+from argmax.reports.results import RunResult, logged_curve, read_result
+from argmax.storage.metrics_file import LogFollower
 from argmax.storage.run_folder import RunFolder
 
 PROGRESS_PER_SEED = 100  # a trial's progress is counted in percent of one seed's run
@@ -45,7 +47,7 @@ class Search:
         self._pool = pool
         self._save = save
         self._running: dict[str, tuple[Job, Trial]] = {}  # by the job's name
-        self._log_sizes: dict[str, int] = {}  # the bytes in each job's metrics.jsonl when it was last read
+        self._logs: dict[str, tuple[RunResult, LogFollower]] = {}  # each job as first read, and its log from there on
 
     def run(self, total: int) -> None:
         """Run trials until `total` of them have ended, or until the search space has no untried point.
@@ -61,6 +63,7 @@ class Search:
         while self._running:
             for job, error in self._pool.wait():
                 _, trial = self._running.pop(job.name)
+                self._logs.pop(job.name, None)
                 self._take_result(job, trial, error)
                 self._start_new_trials(total)
             for job, trial in self._running.values():
@@ -92,12 +95,14 @@ class Search:
     def _poll_evaluations(self, job: Job, trial: Trial) -> None:
         """Add a running job's new evaluations to its trial's curve, and prune the trial if it lags."""
         with contextlib.suppress(OSError, ArgmaxError):  # it has not begun, or is writing just now
-            size = (job.folder / "metrics.jsonl").stat().st_size
-            if trial.status != "running" or size == self._log_sizes.get(job.name):
+            if trial.status != "running":
                 return
-            self._log_sizes[job.name] = size
+            if job.name not in self._logs:
+                self._logs[job.name] = read_result(job.folder), LogFollower(job.folder / "metrics.jsonl")
+            result, log = self._logs[job.name]
+            evaluations = logged_curve(log.read_on(), result.unit, result.scored_by.metric)
             before = dict(trial.curve)
-            trial.curve |= _curve_of(read_result(job.folder), trial.scores)
+            trial.curve |= _curve_of(replace(result, evaluations=evaluations), trial.scores)
             is_over = max(trial.curve, default=0) == PROGRESS_PER_SEED * len(self._tuning.seeds)
             if trial.curve == before or is_over or not self._should_prune(trial):
                 return

@@ -15,10 +15,12 @@ from argmax.files import write_atomically
 from argmax.settings.facts import MAY_CHANGE_ON_RESUME, NOT_THE_EXPERIMENT
 from argmax.settings.fields import is_within, keys_with
 from argmax.storage.archive import check_format, reading
+from argmax.storage.upgrade import upgrade_tuning
 
 # What `trials.json` says that it is, and the version of its layout.
 KIND = "tuning"
 FORMAT = 1
+TRIALS_FILE = "trials.json"
 
 
 class Trial(BaseModel):
@@ -58,8 +60,7 @@ def read_trials(path: Path, tuning: Tuning) -> list[Trial]:
     if not path.exists():
         return []
     with reading(path, "the trials"):
-        data = json.loads(path.read_bytes())
-        check_format(data, KIND, FORMAT, path)
+        data = _read(path)
         trials = [Trial.model_validate(trial) for trial in data["trials"]]
         saved = flatten(data["search"])
         current = flatten(_search_definition(tuning))
@@ -67,8 +68,7 @@ def read_trials(path: Path, tuning: Tuning) -> list[Trial]:
     if changed and all(is_within(key, ["pins"]) for key in changed):
         raise ArgmaxError(
             f"the trials in {path.parent} were scored with another {changed[0].removeprefix('pins.eval.')}, so new "
-            "ones would not compare. To go on, list under `same_returns` the keys of env that each trial was scored "
-            "with its own value of. Or choose another folder with --out."
+            "ones would not compare. To go on, put `same_returns` back as it was. Or choose another folder with --out."
         )
     if changed:
         raise ArgmaxError(
@@ -76,6 +76,18 @@ def read_trials(path: Path, tuning: Tuning) -> list[Trial]:
             "choose another folder with --out."
         )
     return trials
+
+
+def is_unpinned(path: Path) -> bool:
+    """Whether `path` has the trials of a tuning that scores each of them in its own environment."""
+    with reading(path, "the trials"):
+        return path.exists() and _read(path)["search"]["pins"] is None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    data = json.loads(path.read_bytes())
+    check_format(data, KIND, FORMAT, path)
+    return upgrade_tuning(data)
 
 
 def write_trials(path: Path, tuning: Tuning, trials: list[Trial]) -> None:

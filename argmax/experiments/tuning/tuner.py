@@ -14,7 +14,7 @@ from argmax.experiments.jobs.pools import JobPool, open_pool, run_all
 from argmax.experiments.tuning.adviser import OptunaAdviser
 from argmax.experiments.tuning.page import BASE, WINNER, write_page
 from argmax.experiments.tuning.search import Search, describe_point
-from argmax.experiments.tuning.trials import Trial, ranked, read_trials, write_trials
+from argmax.experiments.tuning.trials import TRIALS_FILE, Trial, ranked, read_trials, write_trials
 from argmax.experiments.tuning.tuning_file import Tuning
 from argmax.files import write_atomically
 from argmax.reports.results import RunResult, read_result
@@ -31,7 +31,7 @@ def tune(tuning: Tuning, out: Path, total: int, ray_address: str | None) -> Repo
     Returns the table of the winner's and the base config's scores on fresh seeds.
     """
     adviser = OptunaAdviser(tuning.space)
-    trials_file = out / "trials.json"
+    trials_file = out / TRIALS_FILE
     with _locked(out), open_pool(tuning.settings.resources, ray_address, [tuning.base]) as pool:
         if trials := read_trials(trials_file, tuning):
             logger.info("Going on with the %d trials in %s.", len(trials), out)
@@ -54,7 +54,7 @@ def tune(tuning: Tuning, out: Path, total: int, ray_address: str | None) -> Repo
 @contextlib.contextmanager
 def _locked(out: Path) -> Iterator[None]:
     """Hold the lock on a tuning's folder. Refuses a folder that is in use, or has results but no `trials.json`."""
-    if not (out / "trials.json").exists() and (found := [x for x in ("trials", "best.yaml") if (out / x).exists()]):
+    if not (out / TRIALS_FILE).exists() and (found := [x for x in ("trials", "best.yaml") if (out / x).exists()]):
         raise ArgmaxError(f"{out} already has {found[0]}, but no trials.json to go on from. Choose another --out.")
     out.mkdir(parents=True, exist_ok=True)
     try:

@@ -86,13 +86,14 @@ class Tuning:
         base: The base config's data. It extends no file of the user's, so that it means the same in any folder.
         seeds: The seeds that each trial is trained with.
         pins: The dotted keys of `eval.env` that have every trial scored in the base's environment, with their values.
+            None for a tuning that scores each trial in its own.
     """
 
     settings: TuningSettings
     base: dict[str, Any]
     space: SearchSpace
     seeds: list[int]
-    pins: dict[str, Any]
+    pins: dict[str, Any] | None
 
     @property
     def fresh_seeds(self) -> range:
@@ -102,11 +103,14 @@ class Tuning:
 
     def config(self, point: Point) -> dict[str, Any]:
         """The base config's data with the values of `point` laid over it, and evaluation kept as the base's."""
-        return layered(self.base, point, self.pins)
+        return layered(self.base, point, self.pins or {})
 
 
-def read_tuning(name: str) -> Tuning:
-    """Read and check the tuning file `name`. Warns of values that must fail, and of keys that change nothing."""
+def read_tuning(name: str, is_unpinned: bool = False) -> Tuning:
+    """Read and check the tuning file `name`. Warns of values that must fail, and of keys that change nothing.
+
+    `is_unpinned` is for going on with a tuning that began by scoring each trial in its own environment.
+    """
     path = find_config(name)
     settings = read_settings(TuningSettings, path)
     places = read_file(path).places
@@ -125,9 +129,12 @@ def read_tuning(name: str) -> Tuning:
     if unknown := [key for key in settings.same_returns if not (key in written and is_within(key, ["env"]))]:
         raise ArgmaxError(f"{places['same_returns']}: {unknown[0]} is not one of the keys of env in the space.")
     try:
-        pins = evaluation_pins(base, config, _options(written), settings.same_returns)
+        pins = None if is_unpinned else evaluation_pins(base, config, _options(written), settings.same_returns)
     except ArgmaxError as error:
         raise ArgmaxError(f"{path}: {error}") from None
+    own = [key for key in written if is_within(key, ["env", "eval"]) and key not in settings.same_returns]
+    if is_unpinned and own:
+        logger.info("As when this tuning began, each trial is scored in its own environment: %s.", ", ".join(own))
     _warn_of_wasted_keys(base, points)
     values = flatten(config.model_dump())
     space = {key: _as_range(x, values.get(key)) if isinstance(x, Bounds) else x for key, x in written.items()}
