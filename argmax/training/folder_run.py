@@ -19,11 +19,12 @@ from argmax.envs.base import Environments
 from argmax.envs.wrappers.inspection import has_reward_scaling
 from argmax.errors import TrainingError
 from argmax.plugs.slots import Stage
+from argmax.plugs.state import plug_states, set_plug_states
 from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.policy_file import write_policy
 from argmax.storage.run_folder import Request, RunFolder
 from argmax.training.apex import RemoteActors
-from argmax.training.driver.callbacks import Callback, CallbackTask
+from argmax.training.driver.callbacks import Callback, CallbackTask, callbacks_with_state
 from argmax.training.driver.driver import Driver
 from argmax.training.driver.phases import Stepping, remaining_phases
 from argmax.training.driver.signals import Interruption
@@ -82,9 +83,12 @@ class FolderRun:
         self._earlier_seconds: float = state["seconds"] if state else 0.0
         self._loop = self._step_loop(prepared.envs, state and state["loop"], stack) if prepared.envs else None
         self._learner = agent.core.start_learning()
+        self._callbacks = callbacks_with_state([*prepared.config_callbacks, *prepared.caller_callbacks])
         if state:
             checkpoints.read_replay(self._learner.replay.segments)
             agent.core.set_state(state["agent"])
+            self._restore_callbacks(state["callbacks"])
+            self._warn_of_lost_state()
             logger.info("Going on from %s of %s.", position_of(agent), folder.path)
         self._saved_at = (agent.steps, agent.updates) if state else None
         self._best = BestPolicy(agent, config, folder, judge_for(prepared.evaluator), state and state["evaluated"])
@@ -134,6 +138,19 @@ class FolderRun:
         )
         return StepLoop(agent, source, config.log.info_keys, state)
 
+    def _restore_callbacks(self, states: State) -> None:
+        """Give their state back to the callbacks that the run still has."""
+        set_plug_states(self._callbacks, {key: state for key, state in states.items() if key in self._callbacks})
+
+    def _warn_of_lost_state(self) -> None:
+        for key, names in (self._agent.core.builder.made.lost | self._callbacks.lost).items():
+            logger.warning(
+                "%s goes on without its earlier %s, which a checkpoint cannot bring back. To keep that, give it "
+                "get_state() and set_state(state).",
+                key,
+                ", ".join(names),
+            )
+
     def _drop_scores_that_wrappers_spoiled(self, envs: Environments) -> None:
         """Warn of a 0.1.0 run's scores, and forget its best one, if wrappers may have made them wrong."""
         has_aid = envs.inspect(has_reward_scaling)
@@ -162,10 +179,12 @@ class FolderRun:
             "agent": core.get_state(),
             "loop": self._loop.get_state() if self._loop else None,
             "log": self._log.get_state(),
+            "callbacks": plug_states(self._callbacks),
             "evaluated": self._best.latest,
             "seconds": self._seconds(),
         }
         folder.write_policy(folder.last, policy)
+        self._best.retire_if_unjudged()
         if self._best.best is None:
             folder.write_policy(folder.best, policy)
         if self._config.checkpoint.keep_policies:

@@ -43,7 +43,7 @@ class EvaluationTask(PeriodicTask):
         agent = self._agent
         counts = {"step": agent.steps, "updates": agent.updates} if agent.core.dataset else {"step": agent.steps}
         row = counts | scores.as_metrics()
-        self._log.write(row)
+        self._log.write(row, replace=True)  # a finished run may be scored again in another way
         pause.row |= row
         pause.progress.say(f"{position_of(agent)}: {scores}{', the best so far' if is_best else ''}")
 

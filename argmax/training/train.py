@@ -1,7 +1,6 @@
 """`argmax.train` and `argmax.resume`: start a run, or go on with the one in its folder."""
 
 import contextlib
-import functools
 import logging
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -9,26 +8,26 @@ from typing import Any
 
 from argmax.agents.checks.idle_keys import warn_of_idle_keys
 from argmax.agents.checks.preflight import check_can_learn, run_facts
+from argmax.agents.learning.footprint import explaining_no_memory
 from argmax.agents.preset_agents import build_agent
 from argmax.config.layers import Overrides
 from argmax.config.loading import ConfigSource, load_config
 from argmax.config.repeating import RequestedRun, config_for
-from argmax.config.schema import RunConfig
 from argmax.config.stored import require_same, stored_config
 from argmax.datasets.dataset import use_stored_copy
 from argmax.envs.wrappers.action_masks import has_mask_method
 from argmax.errors import ArgmaxError, TrainingError
 from argmax.files import as_path
-from argmax.loading import load_with
 from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
 from argmax.storage.checkpoints import Checkpoints
-from argmax.storage.run_folder import RunFolder, is_complete_summary
+from argmax.storage.run_folder import RunFolder
 from argmax.training.driver.callbacks import Callback, Callbacks, as_callbacks, make_callbacks
 from argmax.training.driver.signals import Interruption
 from argmax.training.evaluation.evaluator import EpisodeScorer, Evaluator
+from argmax.training.finished_run import finished_run
 from argmax.training.folder_run import FolderRun, PreparedRun
-from argmax.training.logs.trackers import catch_up_trackers, make_trackers
+from argmax.training.logs.trackers import make_trackers
 from argmax.training.problem import LearningProblem, check_data, open_problem
 from argmax.training.run import Run
 from argmax.training.warm_start import load_initial_weights
@@ -105,7 +104,7 @@ def run_config(
             callbacks and trackers that it names are left out.
     """
     config, plugs, request = requested
-    with contextlib.ExitStack() as stack:
+    with explaining_no_memory(config), contextlib.ExitStack() as stack:
         folder = where if isinstance(where, RunFolder) and where.state.is_dir() else None
         checkpoints = None
         passed_data = plugs.objects.get(slots.DATASET.key)
@@ -122,7 +121,7 @@ def run_config(
                 check_data(
                     problem, folder, plugs.objects[slots.DATASET.key], passed_data, is_repeated=request is not None
                 )
-            if finished := _finished_run(folder, config, plugs):
+            if finished := finished_run(folder, problem, plugs):
                 return finished
             checkpoints = _open_checkpoints(folder, problem)
         stored_weights = checkpoints.max_weight_count if checkpoints else None
@@ -187,23 +186,3 @@ def _train_in(
         if checkpoints.step is None:
             raise TrainingError(f"{cause}\nThere was no checkpoint yet.") from error
         raise TrainingError(f"{cause}\nThe checkpoint of step {checkpoints.step:,} is whole.") from error
-
-
-def _finished_run(folder: RunFolder, config: RunConfig, plugs: PlugResolver) -> Run | None:
-    """The run in a folder, if `config` leaves it nothing more to train, and otherwise None.
-
-    Trackers that lack part of a finished run's log are sent the rest.
-    """
-    summary = folder.read_summary()
-    if not (is_complete_summary(summary) and summary["finished"] and folder.last.exists() and folder.best.exists()):
-        return None
-    stored = stored_config(folder) if summary.get("ended_by_callback") else None
-    is_ended = stored is not None and stored.callbacks == config.callbacks
-    if not (is_ended or config.is_finished_at(summary["steps"], summary["updates"], summary["eval_mean_return"])):
-        return None
-    unit = config.length.unit
-    position = f"{unit.removesuffix('s')} {summary[unit]:,}"
-    if not catch_up_trackers(folder.path, config, plugs):
-        cure = " A callback ended it, and callbacks=[] lets it go on." if is_ended else ""
-        logger.warning("The run in %s is finished, at %s: there is nothing to do.%s", folder.path, position, cure)
-    return Run(folder.path, summary, functools.partial(load_with, folder.last, config.device, plugs))

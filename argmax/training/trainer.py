@@ -1,13 +1,20 @@
 """Trains an agent on an environment, with no run folder."""
 
 import numbers
-from typing import Any, NoReturn
+import os
+from collections.abc import Sequence
+from typing import Annotated, Any, NoReturn
 
 from argmax.agents.agent import Agent
+from argmax.envs.atari import AtariEnvironments
 from argmax.envs.base import Environments
 from argmax.envs.making import settings_of
+from argmax.envs.subprocesses import WorkerEnvironments
 from argmax.errors import ArgmaxError, short_repr
 from argmax.playing.environments import env_settings_from, make_or_adopt
+from argmax.settings.base import Settings
+from argmax.settings.validation import validate
+from argmax.settings.values import ONE_OR_LIST, Count, PositiveCount
 from argmax.training.driver.callbacks import Callbacks, CallbackTask, as_callbacks
 from argmax.training.driver.driver import Driver, Row, Unit
 from argmax.training.driver.phases import Stepping, remaining_phases
@@ -18,7 +25,13 @@ from argmax.training.logs.episode_returns import Episode, episode_metrics
 from argmax.training.logs.progress import Progress
 from argmax.training.wrapper_warnings import warn_of_wrappers
 
-CALLBACK_INTERVALS: dict[Unit, int] = {"steps": 1000, "updates": 1000}
+
+class _Options(Settings):
+    """The arguments of `Trainer` that a run's config has in its sections `log` and `eval`."""
+
+    log_every: PositiveCount
+    info_keys: Annotated[list[str], ONE_OR_LIST]
+    fqe_updates: Count | None
 
 
 class Trainer:
@@ -31,27 +44,42 @@ class Trainer:
         env: A Gymnasium or legacy Gym environment, a vector environment, a list of environments, a function that
             makes one of those, an id, or a config's `env` section. By default, the environment in the agent's config.
             An agent with logged data needs none: `run(0)` then learns from that alone.
-        callbacks: One or several. Each is called every 1,000 steps, and before the first step every 1,000 updates, with
-            the agent and the latest metrics. Returning True stops the run.
+        callbacks: One or several. Each is called with the agent and the latest metrics. Returning True stops the run.
+        log_every: The steps between calls of the callbacks, and before the first step the updates.
+        info_keys: Numbers in `info` to add to the metrics, as a config's `log.info_keys`.
+        fqe_updates: The length of the fitted Q evaluation on held-out data, as a config's `eval.fqe_updates`.
         progress: Whether to show progress on standard error.
 
     Attributes:
         episodes: The `step`, `score` and `length` of each episode that has ended.
     """
 
-    def __init__(self, agent: Agent, env: Any = None, *, callbacks: Callbacks = (), progress: bool = True) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        env: Any = None,
+        *,
+        callbacks: Callbacks = (),
+        log_every: int = 1000,
+        info_keys: Sequence[str] = (),
+        fqe_updates: int | None = None,
+        progress: bool = True,
+    ) -> None:
         if not isinstance(agent, Agent):
             raise ArgmaxError(f"Trainer takes an agent and then an environment, and its first is {short_repr(agent)}.")
+        keys = info_keys if isinstance(info_keys, str) else list(info_keys)
+        options = validate(_Options, {"log_every": log_every, "info_keys": keys, "fqe_updates": fqe_updates})
         self.agent = agent
+        self._intervals: dict[Unit, int] = {"steps": options.log_every, "updates": options.log_every}
         self.episodes: list[Episode] = []
         self._callbacks = as_callbacks(callbacks)
         self._show_progress = progress
-        self._evaluator = Evaluator(agent)
+        self._evaluator = Evaluator(agent, fqe_updates=options.fqe_updates)
         self._stepping: _SteppingInSharedEnvironments | None = None
         if env is not None or agent.config.env or not agent.core.dataset:
             envs = make_or_adopt(agent, env)
             warn_of_wrappers(agent, envs)
-            self._stepping = _SteppingInSharedEnvironments(agent, envs)
+            self._stepping = _SteppingInSharedEnvironments(agent, envs, options.info_keys)
             if not agent.config.env and (settings := env_settings_from(env) or settings_of(env)):
                 # The agent and its saved policy can then be evaluated without naming an environment.
                 agent.core.config = agent.config.model_copy(update={"env": settings})
@@ -70,7 +98,7 @@ class Trainer:
             self._stepping.all_episodes = self.episodes
         elif steps:
             raise ArgmaxError("there is no environment to take steps in. Give Trainer one, or call run(0).")
-        driver = Driver([CallbackTask(agent, self._callbacks, CALLBACK_INTERVALS)], self._show_progress)
+        driver = Driver([CallbackTask(agent, self._callbacks, self._intervals)], self._show_progress)
         with Interruption() as interrupted:
             driver.run(remaining_phases(self._learner, self._stepping), interrupted)
             scores = None if interrupted else self._evaluator.evaluate(interrupted)
@@ -93,20 +121,32 @@ class _SteppingInSharedEnvironments(Stepping):
         all_episodes: The list to which each episode is added when it ends.
     """
 
-    def __init__(self, agent: Agent, envs: Environments) -> None:
+    def __init__(self, agent: Agent, envs: Environments, info_keys: list[str]) -> None:
         self._source = LocalSource(agent, envs, resumable=False)
-        super().__init__(StepLoop(agent, self._source), end=0)
+        super().__init__(StepLoop(agent, self._source, info_keys), end=0)
         self.all_episodes: list[Episode] = []
         self._envs = envs
         self._position = envs.position()
+        self._process = os.getpid()
+        self._is_stepping = False
 
     def advance(self, until: int, progress: Progress, interrupted: Interruption) -> Row:
+        # A forked child has neither the parent's workers and emulator threads, nor the thread that was taking a step.
+        is_parents = self._is_stepping or isinstance(self._envs, WorkerEnvironments | AtariEnvironments)
+        if is_parents and os.getpid() != self._process:
+            raise ArgmaxError(
+                "this Trainer's environments belong to the process that this one was forked from. Make a new Trainer "
+                "here, with new environments."
+            )
+        self._process = os.getpid()
         if self._envs.position() != self._position:
             self._source.restart()
             self._loop.drop_running_episodes()
+        self._is_stepping = True
         try:
             row = super().advance(until, progress, interrupted)
         finally:
+            self._is_stepping = False
             self._position = self._envs.position()
         self.all_episodes += self.episodes
         return row

@@ -12,7 +12,7 @@ from argmax.config.schema import RunConfig
 from argmax.engine.engine import Engine
 from argmax.engine.frontend.links import set_weights
 from argmax.errors import ArgmaxError
-from argmax.storage.policy_file import SavedPolicy, read_policy
+from argmax.storage.policy_file import SavedPolicy, read_policy, write_policy
 from argmax.storage.run_folder import RunFolder
 from argmax.storage.scores import is_scored, summary_entries
 from argmax.training.driver.signals import Interruption
@@ -51,6 +51,9 @@ class BestPolicy:
             notes = {name: self.best.notes.get(name, 0) for name in ("steps", "updates")}
             self.best.notes = notes | {judge.score.name: None}
             self.latest = _NOT_EVALUATED | {"measure_changed_at": {"step": agent.steps, "updates": agent.updates}}
+        elif self.best and judge and self._was_ended_with_other_episodes(self.best):
+            self.best.notes[judge.score.name] = None
+            self.latest |= _NOT_EVALUATED
 
     @property
     def is_current(self) -> bool:
@@ -82,8 +85,8 @@ class BestPolicy:
         last = judge.score.last_in({"eval_mean_return": self.latest["mean_return"], **self.latest})
         if last is None:  # the checkpoint is from before the run had this score
             return
-        holder = self._holder()
-        is_holder_last = [notes.get("steps"), notes.get("updates")] == self._position
+        holder = self._holder() if _position_in(notes) <= self._position else None  # or a crash has undone its steps
+        is_holder_last = _position_in(notes) == self._position
         wins = holder is None or is_holder_last or judge.final(holder, interrupted)
         stop_at = self._config.eval.stop_at
         is_last_used = self._judged_at >= self._position or (stop_at is not None and last >= stop_at)
@@ -92,10 +95,28 @@ class BestPolicy:
         if not interrupted:
             self._write(wins, {judge.score.name: value})
 
+    def retire_if_unjudged(self) -> None:
+        """Let `best.npz` follow the last policy if the run has trained on with its evaluations turned off.
+
+        Nothing says any longer that the earlier best is better. It is kept in the folder `policies`.
+        """
+        best = self.best
+        if self._judge or best is None or self._position in (self._judged_at, _position_in(best.notes)):
+            return
+        steps, updates = _position_in(best.notes)
+        path = self._folder.path / "policies" / f"best-{steps or f'0-{updates}'}.npz"
+        path.parent.mkdir(exist_ok=True)
+        write_policy(path, best)
+        logger.info("With no evaluations, best.npz is the last policy. The best one until now is kept as %s.", path)
+        self.best = None
+
     def summary(self) -> dict[str, Any]:
         """The entries about scores for the run's `summary.json`."""
         notes = self.best.notes if self.best else {}
-        return summary_entries(self.latest, notes, has_dataset=self._agent.core.dataset is not None)
+        latest = self.latest
+        if not (self._judge or self.is_current):  # its scores are of an earlier policy, and no new ones will come
+            latest = latest | _NOT_EVALUATED | {"holdout": None}
+        return summary_entries(latest, notes, has_dataset=self._agent.core.dataset is not None)
 
     @property
     def _position(self) -> list[int]:
@@ -146,11 +167,22 @@ class BestPolicy:
             return None
         return policy if is_scored(policy.notes) else None
 
+    def _was_ended_with_other_episodes(self, policy: SavedPolicy) -> bool:
+        """Whether the run is at its end, and the policy got its score there from another number of episodes."""
+        is_at_end = self._config.is_finished_at(self._agent.steps, self._agent.updates, None)
+        has_ended = is_at_end and self._judged_at == self._position
+        return has_ended and flatten(policy.config).get("eval.episodes") != self._config.eval.episodes
+
     def _is_measured_alike(self, policy: SavedPolicy, judge: Judge) -> bool:
         """Whether a policy was judged by the score that the run has now, under the same settings."""
         then = measure_of(flatten(policy.config), judge.score)
         now = measure_of(flatten(self._config.model_dump(mode="json")), judge.score)
         return judge.score.name in policy.notes and then == now
+
+
+def _position_in(notes: dict[str, Any]) -> list[int]:
+    """The step and the update at which a policy was saved, from its notes."""
+    return [notes.get("steps", 0), notes.get("updates", 0)]
 
 
 def _shapes(policy: SavedPolicy) -> dict[str, tuple[int, ...]]:

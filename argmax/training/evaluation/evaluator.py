@@ -175,9 +175,9 @@ class EpisodeScorer:
 class Evaluator:
     """Scores an agent's policy by playing episodes, if given an `EpisodeScorer`, and on any held-out logged data."""
 
-    def __init__(self, agent: Agent, episodes: EpisodeScorer | None = None) -> None:
+    def __init__(self, agent: Agent, episodes: EpisodeScorer | None = None, fqe_updates: int | None = None) -> None:
         self.episodes = episodes
-        self.held_out = HeldOutScorer.of(agent)
+        self.held_out = HeldOutScorer.of(agent, fqe_updates)
 
     @property
     def has_work(self) -> bool:

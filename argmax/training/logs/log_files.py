@@ -52,12 +52,17 @@ class JsonLines:
         """The position of the last line, or `BEFORE_THE_LOG` if there is none."""
         return row_position(self._last) if self._last else BEFORE_THE_LOG
 
-    def write(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        """Write a row as a new line, or add it to the last line at the same position. Returns the new entries."""
+    def write(self, row: Mapping[str, Any], replace: bool = False) -> dict[str, Any]:
+        """Write a row as a new line, or add it to the last line at the same position. Returns the new entries.
+
+        An entry that the line has already stays as it is, unless `replace` is set.
+        """
         if self._last and self.position != row_position(row):
             self._last_offset = self._last_offset + len(self._line())
             self._last = {}
         new = {name: value for name, value in row.items() if name not in self._last}
+        if replace:
+            new |= {name: value for name, value in row.items() if self._last.get(name) != value}
         self._last |= new
         self._write_last()
         return new

@@ -39,10 +39,13 @@ class MetricsLog:
         tensorboard.start(state["tensorboard"] if state else {}, max(map(max, ends)), history)
         tracking.note_line(max(ends))
 
-    def write(self, row: Mapping[str, float], name: str = "metrics") -> None:
-        """Log a row of metrics to the file `name`.jsonl, and pass its new entries on to TensorBoard."""
+    def write(self, row: Mapping[str, float], name: str = "metrics", replace: bool = False) -> None:
+        """Log a row of metrics to the file `name`.jsonl, and pass its new entries on to TensorBoard.
+
+        With `replace`, they take the place of any that were logged under the same names at the same position.
+        """
         position = row_position(row)
-        self._tensorboard.write(_points(name, position, self._files[name].write(row)))
+        self._tensorboard.write(_points(name, position, self._files[name].write(row, replace)))
         self._tracking.note_line(position)
 
     def get_state(self) -> State:
