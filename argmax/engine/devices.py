@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
-import psutil
 from numpy.typing import DTypeLike
 
 from argmax.engine.arrays import Array
 from argmax.engine.cpu import backend
-from argmax.engine.cpu.processor import available_cores, container_memory, processor
+from argmax.engine.cpu.memory import free_memory
+from argmax.engine.cpu.processor import available_cores, processor
 from argmax.engine.cpu.runner import NativeRun
+from argmax.engine.forking import ForkSafeLock
 from argmax.engine.plan.operations import LoadedPlan, Operation
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class Device(ABC):
     max_repeats: int
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock(self.synchronize, guards_cuda=self.has_graphs)
         self.reserved_bytes = 0
 
     @abstractmethod
@@ -148,7 +148,7 @@ class Cpu(Device):
         return backend.load(operations, self.threads)
 
     def free_memory(self) -> int:
-        return int(min(psutil.virtual_memory().available, container_memory()))
+        return free_memory()
 
     def mirror(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Mirror:
         return Mirror(self.zeros(shape, dtype))

@@ -3,9 +3,8 @@
 import itertools
 import math
 
-import psutil
-
 from argmax.engine.chainer_loader import Link, chainer
+from argmax.engine.cpu.memory import memory_limit
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import parts_of
 from argmax.errors import ArgmaxError, format_bytes, short_repr
@@ -190,7 +189,7 @@ class NetworkBuilder:
         key `key` of the `network` section.
         """
         self._count_weights(copies * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths)))
-        if (needed := BYTES_FOR_A_PARAMETER * self._weights) > psutil.virtual_memory().total:
+        if (needed := BYTES_FOR_A_PARAMETER * self._weights) > memory_limit():
             layers = f"layers of {widths}" + (", for each of network.members," if copies > 1 else "")
             raise ArgmaxError(f"network.{key}: {layers} need {format_bytes(needed)}, more than this machine has.")
 

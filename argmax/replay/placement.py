@@ -63,10 +63,11 @@ def place_or_refuse(layout: Layout, settings: ReplaySettings, device: Device) ->
     """Choose where to keep a replay, as `place` does, and raise `NoRoomError` if it fits nowhere."""
     way = place(layout, settings, device)
     if way.bytes > way.room:
+        key = "replay.capacity" if layout.capacity == settings.capacity else "agent.rollout.size"
         raise NoRoomError(
             f"a replay of {layout.capacity:,} steps needs {format_bytes(way.bytes)} of memory"
             f"{' even if compressed' if way.compressed else ''}, and {'the GPU' if way.on_gpu else 'this machine'} has "
-            f"room for {format_bytes(way.room)}. Lower replay.capacity below "
+            f"room for {format_bytes(way.room)}. Lower {key} below "
             f"{int(layout.capacity * way.room / way.bytes):,}{', or set replay.device to cpu' if way.on_gpu else ''}."
         )
     layout.check_addressable()

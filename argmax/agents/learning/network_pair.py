@@ -73,7 +73,7 @@ class NetworkPair:
         self._flat_target: FlatParameters | None = None
         self._blends: dict[float, Callable[[], None]] = {}
         settings = config.optimizer
-        rate = config.schedule.ramp(settings.lr, settings.lr_end, settings.decay_steps, settings.curve)
+        rate = config.learning_rate
         with self.device:
             self._move_here(link)
             self.target = copy_link(link) if self._has_target else link
