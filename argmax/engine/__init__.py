@@ -1,1 +1,1 @@
-"""Runs Chainer functions fast: devices, tracing, the plan and its kernels. Knows nothing of reinforcement learning."""
+"""Compiles Chainer functions into fast kernels for a CPU or a GPU. Knows nothing of reinforcement learning."""

@@ -37,7 +37,7 @@ class Mirror:
 
 
 class Device(ABC):
-    """A CPU or a GPU, which allocates arrays and runs compiled plans.
+    """A CPU or a GPU, which allocates arrays and runs plans (the compiled lists of operations of traced functions).
 
     Work on a device's arrays happens inside `with device:`. Each agent has its own `Device`, and only one thread at a
     time is inside it, since compiled code has one set of buffers.
@@ -69,7 +69,7 @@ class Device(ABC):
 
     @abstractmethod
     def load(self, operations: Sequence[Operation]) -> LoadedPlan:
-        """Compile a plan's operations into kernels, allocate their buffers, and return a function that runs them."""
+        """Compile a list of operations into kernels, allocate their buffers, and return a function that runs them."""
 
     @abstractmethod
     def free_memory(self) -> int:
@@ -107,7 +107,7 @@ class Device(ABC):
 
 
 class Cpu(Device):
-    """The CPU as a `Device`. Its plans run on `threads` threads, by default one for each available core."""
+    """The CPU as a `Device`. Its kernels run on `threads` threads, by default one for each available core."""
 
     name = "cpu"
     chainer_name = "@numpy"

@@ -24,6 +24,6 @@ class Feed:
     needs_host: bool = False
 
     def state(self) -> list[Array]:
-        """The existing arrays that the feed's operations write, as opposed to their temporary buffers."""
+        """The existing arrays that `before` and `after` write, as opposed to their temporary buffers."""
         views = [view for operation in (*self.before, *self.after) for view in operation.writes()]
         return [array for view in views if (array := view.buffer.external_array) is not None]

@@ -6,7 +6,7 @@ from argmax.engine.devices import Device
 
 
 class GraphDevice(Device):
-    """A device whose plans run as recorded graphs, which are checked on it before their first use.
+    """A device whose compiled functions run as recorded CUDA graphs, which are checked before their first use.
 
     Attributes:
         uses_tf32: Whether the run lets its matrix products round their factors to TF32.
@@ -17,4 +17,4 @@ class GraphDevice(Device):
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """A text that changes with the card, its driver, or any library that compiles or runs a plan."""
+        """A text that changes with the card, its driver, or any library that compiles or runs the kernels."""

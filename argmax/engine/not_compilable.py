@@ -7,7 +7,7 @@ from argmax.errors import ArgmaxError
 
 
 class NotCompilableError(Exception):
-    """The function cannot be turned into a fixed plan. The message says why, as a clause that can follow "because"."""
+    """The function cannot be compiled. The message says why, as a clause that can follow "because"."""
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ class Program:
     Attributes:
         function: The code to run.
         inputs: The function's arguments, by name. They are the same arrays on every call, with new values.
-        guards: The guards on the links and other objects that the function reads.
+        guards: What detects a user's edits to the links and other objects that the function reads.
         optimizer: The optimizer that takes a step down the output `loss` after each call.
         limits: For inputs that hold whole numbers from 0 up, the exclusive upper bound, by the input's name.
         opaque: The code that the function calls only within `Opaque` nodes, which no CUDA graph can hold.
@@ -57,7 +57,7 @@ class Program:
     def check_guards(self) -> None:
         """Look for a user's edits to the links and other objects that the function reads.
 
-        An edit that may make a compiled plan wrong increases its guard's `version`. Call this before a `trial`, which
+        An edit that may make compiled code wrong increases its guard's `version`. Call this before a `trial`, which
         would otherwise undo the edits.
         """
         for guard in self.guards:

@@ -1,7 +1,8 @@
 """Counter-based random numbers, which are the same on every device and whose whole state is a count.
 
-Number n of a stream is SplitMix64 (Steele, Lea and Flood, 2014) of `seed + n * GOLDEN`, so any number can be made
-without those before it. The kernels of both devices compute the same numbers.
+A stream is the endless sequence of one seed. Its number n is SplitMix64 (Steele, Lea and Flood, 2014) of
+`seed + n * GOLDEN`, so any number can be made without those before it. The kernels of both devices compute the same
+numbers.
 """
 
 import numpy as np
@@ -18,12 +19,12 @@ def derive_seed(seed: int, purpose: str, *numbers: int) -> int:
 
 
 def stream_numbers(seed: int, first: int, count: int) -> Array:
-    """`count` consecutive numbers of the seed's random stream, from index `first` on, as float64 in [0, 1)."""
+    """`count` consecutive numbers of the seed's random sequence, from index `first` on, as float64 in [0, 1)."""
     return stream_numbers_at(seed, np.arange(first, first + count, dtype=np.uint64))
 
 
 def stream_numbers_at(seed: int, indices: np.ndarray) -> Array:
-    """The numbers at the given indices of the seed's random stream, as float64 in [0, 1)."""
+    """The numbers at the given indices of the seed's random sequence, as float64 in [0, 1)."""
     bits = indices.astype(np.uint64, copy=False) * GOLDEN + seed
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB

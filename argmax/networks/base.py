@@ -61,11 +61,11 @@ class QNetworkBase(ScaledNetwork):
         return 1
 
     def latent(self, x: Variable) -> Variable:
-        """The torso's output for a batch of observations, after any pooling and scaling and before any memory."""
+        """The torso's output for a batch of observations, after any pooling and scaling and before any recurrence."""
         raise NotImplementedError
 
     def project(self, latent: Variable) -> Variable:
-        """Multiply a latent by the weights of the hidden layer after the torso, to give (batch, features).
+        """Multiply the torso's output, `latent`, by the next hidden layer's weights, to give (batch, features).
 
         The layer's bias is added, but its noise, normalization and ReLU are left out. If no hidden layer follows the
         torso, the latent is only flattened.
@@ -115,7 +115,7 @@ class QNetworkBase(ScaledNetwork):
         return unroll(self.memory, self.encode(x), state, restart)
 
     def output_layers(self) -> list[Link]:
-        """The linear layers whose results add up to the network's output: its own, and those of any prior."""
+        """The linear layers whose results add up to the network's output: its own, and any randomized prior's."""
         layers = [layer for layer in self.children() if layer.name in ("output", "value")]
         priors = [layer for layer in self.children() if layer.name == "prior" and isinstance(layer, QNetworkBase)]
         return layers + [layer for prior in priors for layer in prior.output_layers()]

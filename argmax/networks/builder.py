@@ -77,7 +77,7 @@ def _torso_for(name: str, shape: tuple[int, ...]) -> str:
 
 
 class NetworkBuilder:
-    """Makes one network from resolved settings.
+    """Makes one network from settings whose defaults `resolve` has filled in.
 
     `stored` is the number of weights in a file that they are about to be read from. Layers that are far larger than
     that are refused before they take any memory.

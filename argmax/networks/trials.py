@@ -26,7 +26,7 @@ def output_shape(link: Link, shape: tuple[int, ...], described: str) -> tuple[in
 
 @contextlib.contextmanager
 def registering_loose_parts(link: Link) -> Iterator[None]:
-    """A block for a link's first call, after which all the layers and arrays that the link holds are registered."""
+    """A block for a link's first call, which registers the layers and arrays that it holds outside `init_scope`."""
     register_loose_layers(link)
     link.to_device("@numpy")
     arrays = loose_arrays(link)

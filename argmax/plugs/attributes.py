@@ -1,4 +1,4 @@
-"""Reads and packs the attributes of a plug that has no `get_state`, and those of the objects that it holds."""
+"""Reads and packs the attributes of a user's object that has no `get_state`, and those of the objects that it holds."""
 
 import collections
 import contextlib
@@ -35,7 +35,7 @@ _LINK_INTERNALS = {*vars(chainer.Chain()), "_local_link_hooks"}
 
 
 def attributes_of(thing: Any) -> dict[str, Any]:
-    """An object's attributes by name, with its slots. A function's include its closure's variables, as `(name)`."""
+    """An object's attributes by name, `__slots__` too. A function's include its closure's variables, as `(name)`."""
     found = dict(getattr(thing, "__dict__", {}))
     for name, slot in _slots(thing).items():
         with contextlib.suppress(AttributeError):  # it is empty
@@ -78,7 +78,10 @@ def is_plain_class(kind: type) -> bool:
 
 
 class AttributePacker(Packer):
-    """Packs any value. One that cannot be saved leaves only its label, and an object that comes again only its name.
+    """Turns the attributes of a user's object, `plug`, into JSON values and arrays for a checkpoint.
+
+    A value that cannot be saved leaves only its `module:name`, and an object that comes again only the name that it was
+    given the first time.
 
     Attributes:
         seen: Each mutable object that has been met, by its name. The plug's own name is empty.
@@ -92,7 +95,7 @@ class AttributePacker(Packer):
         self._count = 0
 
     def pack_attribute(self, name: str, value: Any) -> Any:
-        """Pack one of the plug's attributes. The objects in it are named after it."""
+        """Turn one attribute of the user's object into JSON values and arrays. Objects in it are named after it."""
         self._attribute = name
         self._count = 0
         try:
@@ -144,7 +147,7 @@ class AttributePacker(Packer):
         }
 
     def _is_a_librarys(self, value: Any) -> bool:
-        """Whether an object's class is from an installed package other than the plug's. It may hold a login."""
+        """Whether a value's class is from an installed package other than the user's object's. It may hold a login."""
         file = getattr(sys.modules.get(type(value).__module__), "__file__", None) or ""
         is_installed = not {"site-packages", "dist-packages"}.isdisjoint(pathlib.PurePath(file).parts)
         return is_installed and _package_of(value) != self._package

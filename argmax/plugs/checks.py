@@ -1,4 +1,4 @@
-"""Turns a mistake in a plug into one clear error, which names the plug's key."""
+"""Turns a mistake in a plug (a user's code that a config names) into one clear error, which names the config key."""
 
 import contextlib
 import inspect
@@ -20,7 +20,7 @@ Hint = Callable[[Exception, types.CodeType], str]
 
 
 def check_interface(slot: Slot, key: str, name: str, plug: Any) -> None:
-    """Refuse a plug that lacks the signature or the methods that its slot asks for.
+    """Refuse a user's object that lacks the signature or the methods that its config key, `slot`, asks for.
 
     `plug` is the object that was made. Its dotted `key`, and the `name` that the config gives it, are for the error.
     """
@@ -52,7 +52,7 @@ def require_signature(label: str, function: Any, *arguments: str) -> None:
 
 
 def numbers_to_log(values: Any, source: str) -> dict[str, float]:
-    """Turn the dictionary that a plug wants logged into plain floats. `source` names it in an error."""
+    """Turn the dictionary that a user's code wants logged into plain floats. `source` names it in an error."""
     try:
         return {str(name): float(getattr(value, "array", value)) for name, value in values.items()}
     except (AttributeError, TypeError, ValueError):
@@ -60,23 +60,23 @@ def numbers_to_log(values: Any, source: str) -> dict[str, float]:
 
 
 def described_result(result: Any) -> str:
-    """Describe a plug's result for an error message: by its shape if it has one, and otherwise by its type."""
+    """Describe what a user's code returned, for an error message: by its shape if it has one, or else its type."""
     return f"the shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
 
 
 def note_culprit(error: Exception, key: str) -> None:
-    """Mark an exception as coming from the plug with this key, for a `trial` that runs several plugs."""
+    """Mark an exception as coming from the user's code at this config key, so that `trial` blames that key."""
     error.add_note(_NOTE + key)
 
 
 @contextlib.contextmanager
 def trial(key: str, on: str = "a trial batch", hint: Hint | None = None) -> Iterator[None]:
-    """A context for trying a user's plug on made-up input, before any training.
+    """A context for trying a user's code on made-up input, before any training.
 
-    An exception leaves the block as a one-line `ArgmaxError`, with the plug's key and the user's file and line.
+    An exception leaves the block as a one-line `ArgmaxError`, with the code's config key and the user's file and line.
 
     Args:
-        key: The plug to blame, unless `note_culprit` has marked the exception with another.
+        key: The config key to blame, unless `note_culprit` has marked the exception with another.
         on: Describes the made-up input.
         hint: May add advice to the message.
     """

@@ -41,7 +41,7 @@ class EditTracker:
         self._restored: set[str] = set()  # these stay edits, even if the object already had them when it came here
 
     def find(self, root: Any) -> Edits:
-        """The values in `root` that are not what they were at first."""
+        """The attributes within `root` that are not what they were at first, as JSON text by their paths."""
         now = self._values(root)
         found = {path: now.get(path, _ABSENT) for path in sorted(now.keys() | self._original.keys())}
         return {
@@ -168,7 +168,10 @@ def _unpacked(kind: str, contents: Any) -> Any:
 
 
 def _set(holder: Any, name: str, text: str, present: str) -> None:
-    """Give the part `name` of `holder` the value that `text` stands for, in the place of the one for `present`."""
+    """Set the attribute or item `name` of the object `holder` to the value that the JSON `text` stands for.
+
+    `present` is the JSON text of the value that is there now.
+    """
     entries = _entries(holder, is_root=True)
     key = next((key for key in entries if str(key) == name), name)
     old = entries.get(key)

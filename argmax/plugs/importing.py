@@ -1,4 +1,4 @@
-"""Imports the code that a plug names."""
+"""Imports a user's code that a config names."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ UNKNOWN_ARGUMENTS = "(...)"  # ends the name of an object that a config cannot d
 
 
 def import_plug(key: str, name: str) -> Any:
-    """Import the code that the plug at the dotted `key` names as `my_module:Name`.
+    """Import the user's code that the config's dotted `key` names as `my_module:Name`.
 
     A name that only describes an object, and cannot make it again, raises an error that says how to pass the object.
     """

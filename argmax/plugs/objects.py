@@ -1,4 +1,4 @@
-"""Names a plug that was passed as an object, so that a saved run can make it again, or know that it cannot."""
+"""Names an object that a user passed in a config, so that a saved run can make it again, or know that it cannot."""
 
 import functools
 import inspect

@@ -1,4 +1,4 @@
-"""Turns the values in a plug's state into JSON values and arrays, and back, with every type as it was."""
+"""Turns the state of a user's object into JSON values and arrays, and back, with every type as it was."""
 
 import collections
 from collections.abc import Iterable
@@ -15,9 +15,10 @@ _DEFAULTS = {kind.__name__: kind for kind in (int, float, list, dict, set)}  # t
 
 
 class Packer:
-    """Packs plain data, with each container labelled by its type. `key` names the plug in errors.
+    """Turns plain data into JSON values and arrays, with each container labelled by its type.
 
-    JSON alone would turn a tuple into a list, and a dictionary's keys into strings.
+    JSON alone would turn a tuple into a list, and a dictionary's keys into strings. `key` is the config key of the
+    data's owner, for errors.
     """
 
     def __init__(self, key: str) -> None:

@@ -1,4 +1,4 @@
-"""Finds the object that a plug stands for: a built-in part, code to import, or an object that the user passed."""
+"""Finds the object that a name in a config stands for: a built-in part, code to import, or one that the user passed."""
 
 import functools
 import inspect
@@ -19,7 +19,9 @@ from argmax.settings.arguments import arguments_for
 
 @dataclass
 class PlugResolver:
-    """Turns a config's plugs into objects. It holds the objects that the user passed, and whether code may be imported.
+    """Makes the objects for a config's plugs: the parts, such as an explorer, that a user's code may replace.
+
+    It holds the objects that the user passed, and whether code may be imported.
 
     Attributes:
         objects: The objects that the user passed, by dotted key.
@@ -32,23 +34,24 @@ class PlugResolver:
     vouched_for: set[str] = field(default_factory=set)
 
     def take_objects(self, data: dict[str, Any], earlier: dict[str, Any] | None = None) -> dict[str, Any]:
-        """Keep the objects in a config's data, and give a copy of the data with their names in their place.
+        """Give a copy of a config's dictionary in which each Python object, such as a link, is replaced by its name.
 
-        `earlier` is the data of the run that this config goes on with, if any.
+        The objects themselves are stored in `self.objects`, by dotted key, for `make` to use. `earlier` is the config
+        of the run that is being resumed, if any.
         """
         data, objects = take_objects(data, earlier or {})
         self.objects |= objects
         return data
 
     def objects_for(self, *stages: Stage) -> dict[str, Any]:
-        """The objects that the user passed for the slots of these stages, by dotted key."""
+        """The objects that the user passed for these parts of a run, such as `Stage.UPDATE`, by dotted key."""
         return {key: thing for key, thing in self.objects.items() if slot_of(key).stage in stages}
 
     def make(self, key: str, plug: str | PlugSettings, built_ins: Mapping[str, Callable[[], Any]] | None = None) -> Any:
-        """Make the plug for a dotted key, and check it against its slot.
+        """Make the object that `plug` names at a config's dotted `key`, and check that it has the right interface.
 
         A class is instantiated with the plug's `kwargs`, and a function is bound to them. `built_ins` has a function
-        that makes each of the slot's built-in parts.
+        that makes each of the key's built-in parts.
         """
         name = plug_name(plug)
         if built_ins and name in built_ins and key not in self.objects:
@@ -60,7 +63,7 @@ class PlugResolver:
         return made
 
     def find(self, key: str, name: str) -> Any:
-        """Find the class, function or object that a custom plug names, without giving it any arguments yet.
+        """Find the user's class, function or object that a config names, without giving it any arguments yet.
 
         An object that the user passed for the dotted `key` wins. Otherwise `name` is imported, which raises
         `ArgmaxError` if it comes from an untrusted file.
@@ -73,7 +76,7 @@ class PlugResolver:
     def require_trust(self, names: Iterable[str], slot: Slot | None = None) -> None:
         """Raise `ArgmaxError` unless the config is trusted, or the user gave all these `names` of code in overrides.
 
-        With a `slot`, the message also says how to pass the object itself.
+        With a `slot`, which describes the code's config key, the message also says how to pass the object itself.
         """
         unknown = [name for name in names if name not in self.vouched_for]
         if unknown and not self.trusted:
@@ -84,7 +87,7 @@ class PlugResolver:
             )
 
     def _with_arguments(self, key: str, name: str, thing: Any, kwargs: dict[str, Any]) -> Any:
-        """Give a plug its `kwargs`: instantiate a class, bind a function, and leave a finished object as it is."""
+        """Give a user's code its `kwargs`: instantiate a class, bind a function, and leave a finished object alone."""
         is_torso = key == slots.TORSO.key  # a torso's function is called to make the link, as a class is
         needs_making = isinstance(thing, type) or (is_torso and not isinstance(thing, chainer.Link))
         is_ready = not inspect.isfunction(thing) and (key in self.objects or is_torso)

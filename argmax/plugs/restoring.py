@@ -1,4 +1,4 @@
-"""Gives a plug back the attributes that `AttributePacker` has packed. Nothing is imported or unpickled."""
+"""Gives a user's object back the attributes that `AttributePacker` has packed. Nothing is imported or unpickled."""
 
 import collections
 import enum
@@ -23,13 +23,13 @@ _BIT_GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DX
 
 
 class NotRestorableError(Exception):
-    """The plug held an object that the checkpoint cannot make, and that the new plug lacks."""
+    """A user's object held something that the checkpoint cannot make, and that the newly made object lacks."""
 
 
 class Restorer:
-    """Restores values into the objects that a new plug has already, since other code may hold those too.
+    """Restores saved attributes into a user's newly made object, in place where it can, as other code may hold them.
 
-    None of them changes until `commit`, so a plug is restored whole or not at all.
+    Nothing changes until `commit`, so the object is restored whole or not at all.
 
     Args:
         known: The objects that are right as they are, by the names that a packer gave them.
@@ -41,13 +41,16 @@ class Restorer:
         self._writes: list[Callable[[], object]] = []
 
     def restore_attribute(self, thing: Any, name: str, packed: Any, current: Any) -> None:
-        """Plan to give `thing` its attribute `name`, whose value is now `current`. Raises `NotRestorableError`."""
+        """Arrange for `commit` to set the attribute `name` of `thing`, now `current`, to the saved value `packed`.
+
+        Raises `NotRestorableError` if that value cannot be made.
+        """
         value = self._restore(packed, current)
         if value is not current or value is None:
             self._later(set_attribute, thing, name, value)
 
     def commit(self) -> None:
-        """Make all the changes that have been planned."""
+        """Make all the changes that `restore_attribute` has queued."""
         for write in self._writes:
             write()
 
@@ -179,7 +182,7 @@ def _class(label: str, current: Any) -> Any:
 
 
 def _function(label: str) -> Any:
-    """A user's function that a plug held. Any other object that was not saved cannot be had."""
+    """The user's function whose `module:name` is `label`. Raises NotRestorableError for any other unsaved object."""
     found = _loaded(label)
     if not (inspect.isfunction(found) and is_user_code(found.__module__)):
         raise NotRestorableError

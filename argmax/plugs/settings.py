@@ -1,4 +1,4 @@
-"""The ways to write a plug in a config: `my_module:Name`, or `{name: my_module:Name, kwargs: {...}}`."""
+"""The ways to name a user's code (a plug) in a config: `my_module:Name`, or `{name: my_module:Name, kwargs: {...}}`."""
 
 from typing import Annotated, Any, ClassVar
 
@@ -9,7 +9,7 @@ from argmax.settings.base import Settings
 
 
 class PlugSettings(Settings):
-    """A plug in its long form in a config: the name of a user's code, with arguments."""
+    """A user's code as a config names it in the long form: `{name: my_module:Name, kwargs: {...}}`."""
 
     is_section: ClassVar[bool] = False
 
@@ -28,26 +28,26 @@ def _shortest_form(data: Any) -> Any:
 
 
 Plug = Annotated[str | PlugSettings, BeforeValidator(_shortest_form)]
-"""The type of a key that names a plug. Without arguments, its value is just the name."""
+"""The type of a config key that names a built-in part or a user's code. Without arguments, it is just the name."""
 
 
 class PlugSection(Settings):
-    """The base of a section that names a plug and has further keys for it, as a hook has `every_updates`."""
+    """The base of a section that names a user's code and has further keys for it, as a hook has `every_updates`."""
 
     shorthand: ClassVar[str | None] = "name"
 
     @property
     def plug(self) -> PlugSettings:
-        """The plug that this section names: its `name` and `kwargs`, without the section's other keys."""
+        """The code that this section names: its `name` and `kwargs`, without the section's other keys."""
         values = dict(self)
         return PlugSettings(name=values["name"] or "", kwargs=values["kwargs"])
 
 
 def plug_name(plug: str | PlugSettings) -> str:
-    """The name of a plug, whether it is written as a bare name or as `{name, kwargs}`."""
+    """The name of the code that a config entry asks for, whether it is a bare name or `{name, kwargs}`."""
     return plug if isinstance(plug, str) else plug.name
 
 
 def plug_kwargs(plug: str | PlugSettings) -> dict[str, Any]:
-    """The keyword arguments of a plug. A plug that is written as a bare name has none."""
+    """The keyword arguments in a config entry that names code. An entry that is a bare name has none."""
     return {} if isinstance(plug, str) else plug.kwargs

@@ -1,7 +1,8 @@
 """The table of slots: every config key that can hold a user's code or object, and what Argmax asks of it.
 
 Validation, the search for code that needs trust, the checks of signatures and the copying of agents all read `SLOTS`.
-So a new kind of plug takes a row here, a field in the config, and one call of `PlugResolver.make`.
+So a new kind of plug (a part that a user's code may replace) takes a row here, a field in the config, and one call of
+`PlugResolver.make`.
 """
 
 import enum
@@ -20,7 +21,7 @@ Signatures = Mapping[str, tuple[str, ...]]
 
 
 class Stage(enum.Enum):
-    """The part of a run in which a plug does its work."""
+    """The part of a run in which the code that a config key names does its work."""
 
     NETWORK = enum.auto()  # needed even to load a policy and act greedily
     EXPLORATION = enum.auto()
@@ -33,7 +34,7 @@ class Stage(enum.Enum):
 
 
 class Form(enum.Enum):
-    """The form in which a config key holds its plugs: a name, one plug, a list of them or a table."""
+    """The form in which a config key names code: a bare name, a name with arguments, or a list or table of those."""
 
     NAME = enum.auto()  # only a name, with any arguments in a sibling key
     PLUG = enum.auto()  # a name, or a dictionary with `name` and `kwargs`
@@ -42,13 +43,13 @@ class Form(enum.Enum):
 
 
 def is_custom(name: str) -> bool:
-    """Whether a plug's name refers to a user's code, as `my_module:Name` does, and not to something built in."""
+    """Whether a name in a config refers to a user's code, as `my_module:Name` does, and not to a built-in."""
     return ":" in name
 
 
 @dataclass(frozen=True, eq=False)
 class Slot:
-    """A config key that takes a plug.
+    """A config key that takes a plug: a user's class, function or object, or the name of a built-in one.
 
     Attributes:
         built_ins: The built-in names that the key takes besides `my_module:Name`.
@@ -70,12 +71,12 @@ class Slot:
     how_to_pass: str = ""
 
     def entry(self, name: str | int) -> str:
-        """The dotted key of one plug in this slot's list or table, from the plug's position or name."""
+        """The dotted key of one entry in this config key's list or table, such as `agent.hooks.shrink`."""
         return f"{self.key}.{name}"
 
     @property
     def validator(self) -> AfterValidator:
-        """A pydantic validator for the slot's config field. It refuses a name that is neither built in nor custom."""
+        """A pydantic validator for this config key. It refuses a name that is neither built in nor `module:Name`."""
         return AfterValidator(self._checked)
 
     def _checked(self, plug: str | PlugSettings | None) -> str | PlugSettings | None:
@@ -172,12 +173,16 @@ SLOTS = (
 
 
 def slot_of(key: str) -> Slot:
-    """The slot that a plug's dotted key belongs to: `HOOKS` for `agent.hooks.shrink`."""
+    """The `Slot` that describes the code at a config's dotted key: `HOOKS` for `agent.hooks.shrink`."""
     return next(slot for slot in SLOTS if f"{key}.".startswith(f"{slot.key}."))
 
 
 class FilledSlot(NamedTuple):
-    """One plug that was found in a config's data, with its dotted key and its slot. Its value is `holder[position]`."""
+    """One place in a config's dictionary that names code or holds a user's object, such as one hook.
+
+    `key` is its dotted path, such as `agent.hooks.shrink`, and `slot` says what that config key accepts. `holder` is
+    the dictionary or list that it lies in, so `holder[position]` reads or replaces it.
+    """
 
     key: str
     slot: Slot
@@ -186,13 +191,13 @@ class FilledSlot(NamedTuple):
 
     @property
     def long_form(self) -> dict[str, Any]:
-        """The plug as a dictionary with a `name`, even if it was written bare. The `name` may be a user's object."""
+        """The config entry as a dictionary with a `name`, even if it was written bare. The name may be an object."""
         value = self.holder[self.position]
         return value if isinstance(value, dict) else {"name": value}
 
 
 def filled_slots(data: dict[str, Any], slots: Iterable[Slot] = SLOTS) -> Iterator[FilledSlot]:
-    """Find each plug in a config's data, which need not be valid yet."""
+    """Find each entry that is set under the keys that take code, in a config's dictionary that may not be valid yet."""
     for slot in slots:
         section, name = locate(data, slot.key)
         value = section.get(name)
@@ -206,9 +211,9 @@ def filled_slots(data: dict[str, Any], slots: Iterable[Slot] = SLOTS) -> Iterato
 
 
 def code_named_in(data: dict[str, Any], *stages: Stage) -> dict[str, str]:
-    """The name of each plug in a config's data that would run a user's code, by its dotted key.
+    """Each name in a config's dictionary that would run a user's code, by its dotted key.
 
-    With `stages`, only the plugs of those stages count.
+    With `stages`, only the code for those parts of a run counts.
     """
     slots = [slot for slot in SLOTS if slot.stage in stages or not stages]
     named = [(filled, filled.long_form.get("name")) for filled in filled_slots(data, slots)]

@@ -1,4 +1,4 @@
-"""The state of users' plugs, in a form that a checkpoint can hold and that comes back exactly as it went in.
+"""The state of plugs (users' objects that a config names), in a form that a checkpoint holds and gives back exactly.
 
 A plug with `get_state` and `set_state` says itself what its state is. That of any other is the attributes which have
 changed since it was made. So its settings and its constant tables are not saved, and an edit to those takes effect.
@@ -24,7 +24,9 @@ _ATTRIBUTES = "attributes"  # the kind of a state that no `get_state` gave
 
 
 class MadePlugs(dict[str, Any]):
-    """Plugs by their dotted keys. It notes each one's attributes as it is added, to tell later which have changed.
+    """The objects made from a config's plugs (a user's hooks, losses and so on), by their dotted keys.
+
+    It notes each one's attributes as it is added, to tell later which have changed.
 
     Attributes:
         fingerprints: By key and attribute, a hash of the first value. None for an attribute that was restored.
@@ -45,7 +47,7 @@ class MadePlugs(dict[str, Any]):
 
 
 def plug_states(plugs: MadePlugs) -> State:
-    """Collect the state of each plug that has any, by its dotted key, in a form that a checkpoint can hold."""
+    """Collect the state of each of a user's objects that has any, by its config key, for a checkpoint."""
     states = {}
     for key, plug in plugs.items():
         if hasattr(plug, "get_state") != hasattr(plug, "set_state"):
@@ -58,9 +60,9 @@ def plug_states(plugs: MadePlugs) -> State:
 
 
 def set_plug_states(plugs: MadePlugs, states: State) -> None:
-    """Hand each plug its state from a checkpoint, as `plug_states` collected it, and note in `plugs` what is lost.
+    """Hand each of a user's objects its state from `plug_states`, and note in `plugs.lost` what cannot be restored.
 
-    Raises `ArgmaxError` for a state from `get_state` whose plug is missing or has no `set_state`.
+    Raises `ArgmaxError` for a state from `get_state` whose object is missing or has no `set_state`.
     """
     plugs.lost = {}
     for key, packed in states.items():
@@ -73,7 +75,7 @@ def set_plug_states(plugs: MadePlugs, states: State) -> None:
 
 
 def owner_of(plug: Any) -> Any:
-    """The object whose attributes are a plug's state: the plug, or what a partial or a method is bound to."""
+    """The object whose attributes hold the state of a user's code: itself, or what a partial or a method wraps."""
     while isinstance(plug, functools.partial):
         plug = plug.func
     return plug.__self__ if inspect.ismethod(plug) else plug

@@ -20,9 +20,9 @@ _PLAIN_DATA = (str, bytes, int, float, list, tuple, Mapping, Settings, type(None
 
 
 def take_objects(data: dict[str, Any], earlier: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A copy of a config's data with a name in the place of each object, and those objects by dotted key.
+    """A copy of a config's dictionary with a name in the place of each Python object, and the objects by dotted key.
 
-    `earlier` is the data of the run that the config goes on with, or else empty.
+    `earlier` is the config of the run that is being resumed, or else empty.
     """
     data = _normalized(data)
     before = {filled.key: filled.long_form for filled in filled_slots(earlier)}
@@ -45,7 +45,7 @@ def take_objects(data: dict[str, Any], earlier: dict[str, Any]) -> tuple[dict[st
 
 
 def _normalized(data: dict[str, Any]) -> dict[str, Any]:
-    """A copy of a config's data with each plug under its slot's own key, and each list of plugs as a new list.
+    """A copy of a config's dictionary, with the shorthands for passing code or objects written out in full.
 
     For example, a link that is given as `network` moves to `network.torso`, and a lone wrapper becomes a list of one.
     """

@@ -43,15 +43,15 @@ class ObservationCodec:
         return [stored]
 
     def unpack(self, views: list[Variable]) -> Variable:
-        """Make the float32 batch that a network takes, from one variable for each of a stored batch's `views`."""
+        """Make the float32 batch that a network takes, from a variable for each array that `views` gave."""
         return as_float(views[0], self._scale)
 
 
 class MixedCodec(ObservationCodec):
     """A codec that stores the images in a Dict or Tuple observation as bytes, though networks take them as floats.
 
-    A stored observation has a record for each step of its history, so that neighbouring steps can share records. A
-    record holds the float parts first, and then the byte parts.
+    A stored observation has a record (a run of bytes) for each of the steps that are stacked in it, so that
+    neighbouring steps can share records. A record holds the float parts first, and then the byte parts.
     """
 
     def __init__(self, encoding: ObservationEncoding) -> None:

@@ -79,8 +79,8 @@ def make_sampler(
 ) -> Sampler:
     """Make a replay's storage wherever it fits, fill in the `pinned` steps, and return a sampler for `device`.
 
-    Pinned steps, such as demonstrations, are never evicted. `layout` must have room for them already. Raises
-    `NoRoomError` if the replay fits nowhere.
+    Pinned steps, such as demonstrations, are there from the start and never evicted. `layout` must have room for them
+    already. Raises `NoRoomError` if the replay fits nowhere.
     """
     way = place_or_refuse(layout, settings, device)
     if way.on_gpu:

@@ -1,4 +1,4 @@
-"""The replay, as the rest of Argmax sees it: steps go in, batches come out, and errors set the priorities."""
+"""The replay, as the rest of Argmax sees it: steps go in, batches come out, and TD errors set the priorities."""
 
 import math
 
@@ -26,7 +26,8 @@ class Replay:
 
     Attributes:
         batch: The arrays of the current batch, by name. Each sampling fills the same arrays anew.
-        feed: The operations that sample a batch before an update, and set the priorities from its errors afterwards.
+        feed: The compiled operations that sample a batch before an update, and set the priorities from its errors
+            afterwards.
         storage: The stored steps and frames.
         segments: The stored steps and frames in pieces, for checkpoints.
     """
@@ -106,19 +107,19 @@ class Replay:
         self.storage.ring.end_episodes()
 
     def prepare(self) -> None:
-        """Make the steps added so far available to `feed`. Call this inside `with device`, before `feed` runs.
+        """Make the steps added so far available to `feed`, the operations that sample a batch for an update.
 
-        A replay on the GPU uploads its new steps, and one call serves any number of runs of `feed`. A replay on the
-        host that feeds a GPU samples one batch here and uploads it, so it needs a call before every run.
-        `feed.needs_host` is then true.
+        Call this inside `with device`, before `feed` runs. A replay on the GPU uploads its new steps, and one call
+        serves any number of runs of `feed`. A replay on the host that feeds a GPU samples one batch here and uploads
+        it, so it needs a call before every run. `feed.needs_host` is then true.
         """
         self._sampler.prepare()
 
     def finish(self) -> None:
-        """Set the last batch's priorities from its errors. Call this after `feed` has run, before the next `prepare`.
+        """Set the last batch's priorities from its errors. Call this after the update, before the next `prepare`.
 
-        It does nothing unless the replay is prioritized, is on the host and feeds a GPU. Any other prioritized replay
-        sets its priorities within `feed`.
+        It does nothing unless the replay is prioritized, is on the host and samples for a GPU. Any other prioritized
+        replay sets its priorities in the same compiled call as the update.
         """
         self._sampler.finish()
 
@@ -137,9 +138,10 @@ class Replay:
         self._sampler.set_state({"priorities": rescaled, "highest": highest})
 
     def observations(self, pinned: bool) -> np.ndarray:
-        """Observations as a network takes them, from evenly spaced steps: the pinned ones, or else the agent's own.
+        """Observations as a network takes them, from evenly spaced stored steps.
 
-        There are at most `SURVEY_ROWS`, and fewer if they are large. There must be a step.
+        With `pinned` they come from the demonstrations, which are never evicted, and otherwise from the agent's own
+        steps. There must be such a step. It gives at most `SURVEY_ROWS`, and fewer if they are large.
         """
         storage = self.storage
         ring = storage.ring
@@ -152,7 +154,7 @@ class Replay:
         return np.asarray(self._codec.unpack([chainer.Variable(view) for view in self._codec.views(stored)]).array)
 
     def get_state(self) -> State:
-        """The replay's state for a checkpoint, without the rows and frames, which are saved through `segments`."""
+        """The replay's state for a checkpoint, without the stored steps and frames, which `segments` saves."""
         with self._device:
             ring = self.storage.ring.get_state()
             sampler = self._sampler.get_state()
@@ -164,7 +166,7 @@ class Replay:
         return state
 
     def set_state(self, state: State, batches: int) -> None:
-        """Restore a saved state, in which `batches` batches had been sampled. Restore the rows and frames first."""
+        """Restore a saved state, in which `batches` batches had been sampled. Restore the steps and frames first."""
         self._rewards.set_state(state["rewards"])
         if self.storage.side.arrays:
             self.storage.side.set_state(state["side"])

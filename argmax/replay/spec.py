@@ -24,8 +24,8 @@ class ReplaySpec:
     """Describes a replay. Each extension of an agent may change it before the replay is made.
 
     Attributes:
-        layout: The sizes of the table and the frames, with room for the pinned steps.
-        sampling: How batches are sampled, and which columns they have.
+        layout: The sizes of the table and the frames, with room for the episodes of `pinned`.
+        sampling: How batches are sampled, and which arrays they have.
         codec: The form in which observations are stored.
         pinned: Gives the episodes that the replay starts with and never evicts, such as demonstrations. They are in
             the codec's form, with their rewards unclipped.
@@ -38,11 +38,11 @@ class ReplaySpec:
 
     @property
     def whole_layout(self) -> Layout:
-        """The replay's layout with `side_bytes` filled in, from the side tables that its sampling needs."""
+        """The replay's layout with `side_bytes` filled in: the size of the extra arrays that its sampling stores."""
         return replace(self.layout, side_bytes=bytes_of(self.sampling.side_tables(self.layout)))
 
     def with_columns(self, group: ColumnGroup) -> "ReplaySpec":
-        """A copy of this spec, with one more group of columns in the replay's batches."""
+        """A copy of this spec, whose batches also have the arrays that `group` adds."""
         return self.with_sampling(groups=(*self.sampling.groups, group))
 
     def with_sampling(self, **changes: Any) -> "ReplaySpec":
@@ -52,8 +52,8 @@ class ReplaySpec:
     def make(self, settings: ReplaySettings, reward_clip: str, device: Device) -> Replay:
         """Make the replay, on the device or on the host, wherever `settings` allow and it fits.
 
-        `reward_clip` is "none", "sign", "clip" or "log", and applies to the `pinned` episodes too. Raises `NoRoomError`
-        if the replay fits nowhere.
+        `reward_clip` is "none", "sign", "clip" or "log", and applies to the episodes that the replay starts with, such
+        as demonstrations, too. Raises `NoRoomError` if the replay fits nowhere.
         """
         rewards = RewardClipper(reward_clip)
         pinned = (replace(piece, rewards=np.array(rewards.clip(piece.rewards))) for piece in self.pinned())

@@ -1,1 +1,1 @@
-"""Runs a plan on the CPU, with kernels that LLVM compiles for the exact shapes and for this processor."""
+"""Runs a traced function's operations on the CPU, with kernels that LLVM compiles for their shapes and this CPU."""

@@ -1,4 +1,4 @@
-"""Loads a plan's operations for the CPU."""
+"""Compiles a plan (a traced function's list of operations) for the CPU, and allocates its buffers."""
 
 import functools
 import itertools
@@ -28,7 +28,7 @@ def aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
 
 
 def load(operations: Sequence[Operation], threads: int) -> LoadedPlan:
-    """Compile a plan's operations, allocate their buffers, and return the function that runs them on `threads` threads.
+    """Compile a list of operations, allocate their buffers, and return a function that runs them on `threads` threads.
 
     Each stretch of operations between two Python callbacks becomes one native call.
     """
@@ -55,7 +55,7 @@ def _bind_callback(call: PythonCall) -> Callable[[], None]:
 
 
 def _storage(view: View) -> np.ndarray:
-    """The array behind a view's buffer, which is allocated and filled on first use."""
+    """The flat array that a strided view looks into, which is allocated and filled on first use."""
     buffer = view.buffer
     if buffer.array is None:
         buffer.array = aligned_zeros(buffer.size, buffer.dtype)

@@ -27,10 +27,11 @@ MAX_CHANGED_FRACTION = 0.4  # of a frame's pixels: a changed pixel costs about t
 
 
 def suits_background_kernel(windows: View) -> bool:
-    """Whether `ChangedPixelsKernel` can run a convolution with these windows, and may gain by it.
+    """Whether a convolution suits the kernel that visits only the pixels which differ from a background image.
 
-    They must be undilated windows of enough whole frames, stored as (channel, y, x). A window must be a whole number of
-    cells, where a cell is one stride's height and width in every channel.
+    `windows` is its input, as sliding windows. They must be undilated windows of enough whole frames, stored as
+    (channel, y, x). A window must be a whole number of cells, where a cell is one stride's height and width in every
+    channel.
     """
     sample, channel, down, across, row, column = windows.strides
     if windows.buffer.contents is not ContentHint.FRAMES or windows.offset or column != 1 or min(windows.strides) < 1:
@@ -52,10 +53,13 @@ def suits_background_kernel(windows: View) -> bool:
 class Background:
     """The background image of one batch of frames, which all the convolutions over those frames share.
 
+    It is the median of the batch's first three frames. The batch is *sparse* if few of a frame's pixels differ from it,
+    and otherwise *dense*.
+
     Args:
-        windows: The windows of any one of those convolutions.
-        conversion: The map that converts the frames from bytes to floats, if nothing else needs its result. `find` then
-            runs it, and only for a dense batch.
+        windows: The input, as sliding windows, of any one of those convolutions.
+        conversion: The elementwise operation that converts the frames from bytes to floats, if nothing else needs its
+            result. `find` then runs it, and only for a dense batch.
     """
 
     def __init__(self, windows: View, conversion: Map | None) -> None:
@@ -72,11 +76,11 @@ class Background:
         self._is_dense = View.new((1,))
 
     def background_windows(self, windows: View) -> View:
-        """The windows of the background image that match a convolution's `windows` of the frames, as a batch of one."""
+        """The same sliding windows as a convolution's `windows`, but over the batch's one background image."""
         return replace(windows[:1], buffer=self._image.buffer)
 
     def find(self) -> Iterator[CpuLaunch]:
-        """The launches that compute the background image, and decide whether the batch is sparse or dense."""
+        """The launches that compute the frames' shared background, and decide whether few pixels differ from it."""
         a, b, c, probe = (self._as_pixels(self._images[number : number + 1]) for number in range(4))
         yield from assign(self._image, np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c)))
         changed = View.new((1,))
@@ -88,20 +92,22 @@ class Background:
             yield from self.if_dense(map_launches(self._conversion))
 
     def if_sparse(self, launches: Iterable[CpuLaunch]) -> Iterator[CpuLaunch]:
-        """Gate the launches, so that they run only when few of a frame's pixels differ from the background."""
+        """Make the kernel launches run only when few of a frame's pixels differ from the shared background."""
         return (replace(launch, gate=self._is_sparse) for launch in launches)
 
     def if_dense(self, launches: Iterable[CpuLaunch]) -> Iterator[CpuLaunch]:
-        """Gate the launches, so that they run only when many of a frame's pixels differ from the background."""
+        """Make the kernel launches run only when many of a frame's pixels differ from the shared background."""
         return (replace(launch, gate=self._is_dense) for launch in launches)
 
     def add_changes(
         self, windows: View, filters: View, results: View, samples: int, is_weight_gradient: bool
     ) -> Iterator[CpuLaunch]:
-        """The launches that add the contribution of the pixels which differ from the background to a convolution.
+        """The kernel launches that add to a convolution what the frames' differences from their background contribute.
+
+        The background is one image for the whole batch, which is convolved separately.
 
         Args:
-            windows: The convolution's windows of the frames.
+            windows: The convolution's input: the frames, as sliding windows.
             filters: The weights, behind a first axis of length 1. For a weight gradient, the partial sums to add to,
                 one for each task along the first axis.
             results: The convolution's result, to add to. For a weight gradient, that result's gradient.
@@ -140,23 +146,27 @@ class Background:
 
 @dataclass(frozen=True)
 class FindBackground(Operation):
-    """The operation that computes a batch's background image, ahead of the convolutions that use it."""
+    """The operation that computes a batch's background (the median of three frames), for convolutions to share."""
 
     background: Background
 
 
 @dataclass(frozen=True)
 class ConvolveOverBackground(Operation):
-    """A convolution over frames, or its weight gradient, that visits only the changed pixels if they are few."""
+    """A convolution over game frames, or its weight gradient, that convolves their shared background only once.
+
+    It then adds what the pixels that differ from the background contribute. If those are many, it convolves densely.
+    """
 
     product: Convolution | ConvolutionWeightGradient
     background: Background
 
 
 def with_backgrounds(operations: Sequence[Operation]) -> list[Operation]:
-    """Rewrite a plan so that each suitable convolution over frames becomes a `ConvolveOverBackground`.
+    """Rewrite a list of operations so that suitable convolutions over game frames convolve their background once.
 
-    A `FindBackground` goes before the first such convolution over each batch of frames.
+    Each becomes a `ConvolveOverBackground`, which visits only the pixels that differ from that image. A
+    `FindBackground` goes before the first such convolution over each batch of frames.
     """
     result: list[Operation] = []
     backgrounds: dict[tuple[Buffer, int, int], Background] = {}
@@ -181,14 +191,19 @@ def _can_use_background(operation: Operation) -> TypeGuard[Convolution | Convolu
 
 
 def _frames_key(windows: View) -> tuple[Buffer, int, int]:
-    """What identifies the frames under a convolution's windows: their buffer, and their channel and row strides."""
+    """A key that is equal for convolutions that read the same batch of frames, whatever their windows' size.
+
+    `windows` is a convolution's input, as sliding windows. The key is its buffer, and its channel and row strides.
+    """
     return windows.buffer, windows.strides[1], windows.strides[4]
 
 
 def _skippable_conversion(windows: View, operations: Sequence[Operation]) -> Map | None:
-    """The map that converts bytes to the float frames under `windows`, or None if a sparse batch could not skip it.
+    """The operation that converts a convolution's input frames from bytes to floats, or None if it must always run.
 
-    It can be skipped if nothing later overwrites the bytes, and only convolutions over a background read the floats.
+    `windows` is that input, as sliding windows. The kernel that visits only pixels which differ from the batch's
+    background image reads bytes. So the conversion can be skipped if only such convolutions read the floats, and
+    nothing later overwrites the bytes.
     """
     frames = windows.buffer
     places = [place for place, op in enumerate(operations) if any(view.buffer is frames for view in op.writes())]

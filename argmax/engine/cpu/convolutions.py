@@ -39,14 +39,15 @@ def _samples_per_task(windows: View, channels: int) -> int:
 
 
 def _has_dense_rows(windows: View) -> bool:
-    """Whether a window's row is one dense run of columns and channels."""
+    """Whether each row of a convolution's sliding windows is contiguous in memory, across columns and channels."""
     return (windows.strides[1], windows.strides[5]) == (1, windows.shape[1])
 
 
 def forward_over_background(op: Convolution, background: Background) -> Iterator[CpuLaunch]:
-    """The launches of a convolution over frames: the background's result, plus what the changed pixels contribute.
+    """The kernel launches of a convolution over game frames that mostly show one background image.
 
-    The dense convolution is among them too, gated to run when too many pixels have changed.
+    They convolve the background once, and add what the pixels that differ from it contribute. The dense convolution is
+    among them too, gated to run when too many pixels differ.
     """
     shared = View.new((1, *op.out.shape[1:]), CHANNELS_LAST)
     size = _samples_per_task(op.windows, op.out.shape[1])
@@ -73,10 +74,11 @@ def forward(op: Convolution) -> Iterator[CpuLaunch]:
 
 
 def weight_gradient_over_background(op: ConvolutionWeightGradient, background: Background) -> Iterator[CpuLaunch]:
-    """The launches of the weight gradient of a convolution over frames, as background plus changed pixels.
+    """The kernel launches of a convolution's weight gradient, over game frames that mostly show one background image.
 
     The background is convolved once, with the result's gradient summed over the batch, into one more partial sum. The
-    dense gradient is among the launches too, gated to run when too many pixels have changed.
+    pixels that differ from it add the rest. The dense gradient is among the launches too, gated to run when too many
+    pixels differ.
     """
     total = View.new((1, *op.gradient.shape[1:]), CHANNELS_LAST)
     partial = _partial_sums(op.out, op, spare=1)

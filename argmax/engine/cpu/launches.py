@@ -1,4 +1,4 @@
-"""Kernel launches: which kernel runs on which views, and how its work is split into tasks for the threads.
+"""Kernel launches: which kernel runs on which arrays, and how its work is split into tasks for the threads.
 
 The split depends only on shapes, never on the number of threads, so neither do the results.
 """
@@ -28,13 +28,13 @@ ProductKernelClass: TypeAlias = type[ProductKernel] | type[SkipZerosKernel] | ty
 
 @dataclass(frozen=True)
 class CpuLaunch:
-    """A kernel with its operands, to be run once for each task. The first axis of each view counts the tasks.
+    """A kernel with its operands, to be run once for each task. The first axis of each operand counts the tasks.
 
     Attributes:
         kernel: The code that each task runs.
         views: The kernel's operands, in its order.
         written: The operands that the kernel writes.
-        work: An estimate of the time that all the tasks take, in elements of a map.
+        work: An estimate of the time that all the tasks take, in elements of an elementwise operation.
         gate: A single number. If it is 0 when the launch's turn comes, the launch is skipped.
     """
 
@@ -50,7 +50,7 @@ class CpuLaunch:
 
     @property
     def views_and_gate(self) -> tuple[View, ...]:
-        """Every view that the launch uses: its operands, and its gate if it has one."""
+        """Every array that the launch uses: its operands, and any gate (the flag that can skip the launch)."""
         return (*self.views, self.gate) if self.gate else self.views
 
 
@@ -110,7 +110,7 @@ def map_launches(operation: Map) -> Iterator[CpuLaunch]:
 
 
 def _is_transposition(operation: Map) -> bool:
-    """Whether a map only copies a float32 matrix to its transpose, with sizes that suit `TransposeKernel`."""
+    """Whether an elementwise operation only transposes a float32 matrix, with sizes that suit `TransposeKernel`."""
     (target, source), *others = operation.assignments
     if others or not isinstance(source, View) or len(operation.shape) != 2 or any(n % SIDE for n in operation.shape):
         return False

@@ -1,4 +1,4 @@
-"""Chooses the kernel launches for each operation of a plan."""
+"""Chooses the CPU kernel launches for each operation of a traced function."""
 
 import math
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from argmax.engine.plan.routines import Routine
 
 
 def lower_operation(operation: Operation) -> Iterator[CpuLaunch]:
-    """The kernel launches that carry out one operation of a plan, in order."""
+    """The CPU kernel launches that carry out one operation, such as a matrix product, in order."""
     match operation:
         case Map():
             return map_launches(operation)

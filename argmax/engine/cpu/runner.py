@@ -53,7 +53,7 @@ _latest_request = np.zeros(1, np.int64)  # the address of the program that last 
 
 @dataclass(frozen=True)
 class _StartKernel:
-    """The native function that opens a program's tickets for claiming. Its `task` argument is the count of rounds."""
+    """The native function that lets threads start claiming a schedule's tasks. Its `task` is how often to run them."""
 
     def emit(self, code: Emitter, cpu: Processor) -> None:
         b = code.builder
@@ -65,7 +65,7 @@ class _StartKernel:
 
 @dataclass(frozen=True)
 class _RunnerKernel:
-    """The native loop in which a thread claims and runs a program's tickets until none is left.
+    """The native loop in which a thread claims and runs tickets (numbered tasks of a schedule) until none is left.
 
     Its `task` argument is the thread's number. The calling thread also waits until every ticket is finished.
     """
@@ -125,8 +125,9 @@ class _RunnerKernel:
     def _find_operands(code: Emitter, entry: IRValue, task: IRValue, operands: IRValue) -> None:
         """Emit the loop that fills the array `operands` with the addresses for the kernel call at `entry`.
 
-        The call lists each operand as an address and the bytes in a task's part, or 0 if it is not scratch. A scratch
-        operand's address is shifted so that the task lands in the thread's part.
+        The call lists each operand as an address and the bytes in a task's part, or 0 if it is not scratch (a temporary
+        of which each thread reuses one part). A scratch operand's address is shifted so that the task lands in the
+        thread's part.
         """
         b = code.builder
         number = code.variable(I64(0))
@@ -144,7 +145,7 @@ class _RunnerKernel:
 
     @staticmethod
     def _spin_for_tickets(code: Emitter, program: IRValue, looks: IRValue, claim: IRValue) -> None:
-        """Emit the loop that looks for new tickets up to `looks` times, and jumps to the block `claim` if any come.
+        """Emit the loop that polls up to `looks` times for unclaimed tasks, and jumps to the block `claim` if any come.
 
         The loop ends early once another program has asked for the helpers.
         """
@@ -164,7 +165,7 @@ class _RunnerKernel:
 
     @staticmethod
     def _wait(code: Emitter, program: IRValue, count: IRValue) -> None:
-        """Emit the loop that yields the core to other threads until the tickets numbered below `count` are finished."""
+        """Emit the loop that yields the core to other threads until the tasks numbered below `count` are finished."""
         b = code.builder
         test, pause, ready = (b.append_basic_block() for _ in range(3))
         b.branch(test)
@@ -191,7 +192,8 @@ class NativeRun:
         threads: The most threads that may work on it, the caller's included.
 
     Attributes:
-        run_on_thread: Claims and runs tickets, without the GIL, given the number of the thread that calls it.
+        run_on_thread: Claims and runs the kernels' tasks, without the GIL, given the number of the thread that calls
+            it.
     """
 
     def __init__(
@@ -257,7 +259,7 @@ class NativeRun:
         self.run_on_thread(CALLER)
 
     def forget_helpers(self) -> None:
-        """Note that no helper thread is in the program, as is so in a forked child."""
+        """Note that no helper thread is working on this schedule, as is so in a forked child."""
         self._table[PRESENT] = 0
 
 
@@ -277,7 +279,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def helper_inboxes(count: int) -> list[queue.SimpleQueue[NativeRun]]:
-    """The queues on which the first `count` helper threads wait for programs. Missing threads are started."""
+    """The queues on which the first `count` helper threads wait for work. Missing threads are started."""
     while len(_inboxes) < count:
         _inboxes.append(queue.SimpleQueue())
         threading.Thread(

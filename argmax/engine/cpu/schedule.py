@@ -40,11 +40,11 @@ def schedule_launches(launches: Iterable[CpuLaunch]) -> list[Stage]:
 
 
 def _can_follow(launch: CpuLaunch, chain: Chain, clashes: Sequence[Hazard[tuple[int, int]]]) -> bool:
-    """Whether a launch can join the end of a chain, so that one thread runs task i of both.
+    """Whether a kernel launch can join the end of a series of them, `chain`, so that one thread runs task i of all.
 
-    It must have as many tasks as the chain, depend on no other chain of the stage, and its task i must need only the
-    chain's task i. `clashes` are its data hazards with the launches of the chain's stage, each owned by the (stage,
-    chain) numbers of the earlier launch.
+    It must have as many tasks as the chain, depend on no other chain of the stage (the chains that run side by side),
+    and its task i must need only the chain's task i. `clashes` are its data hazards with the launches of the chain's
+    stage, each owned by the (stage, chain) numbers of the earlier launch.
     """
     if launch.tasks != chain[0].tasks or len({clash.owner for clash in clashes}) > 1:
         return False

@@ -13,7 +13,7 @@ from argmax.engine.plan.views import Buffer, View
 
 
 def scratch_buffers(stages: Sequence[Stage], used_elsewhere: Iterable[View], threads: int) -> set[Buffer]:
-    """The buffers that only one chain uses, and of which each task touches only its own part.
+    """The temporary buffers that only one series of kernel launches uses, with each task touching only its own part.
 
     Thread n may use part n of such a buffer for every task that it runs, so only buffers with more tasks than `threads`
     count. Existing arrays, constant tables and the buffers of the views in `used_elsewhere` are left out.

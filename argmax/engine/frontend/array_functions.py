@@ -81,7 +81,7 @@ def _like(x: Variable, value: Any) -> Variable:
 
 
 def _promoted(*operands: Any) -> list[Variable]:
-    """The operands as variables of the type that NumPy would compute in. Raises TypeError if a plan cannot."""
+    """The operands as variables of the type that NumPy would compute in. Raises TypeError if no kernel can."""
     dtype = np.result_type(*(x.dtype if isinstance(x, chainer.Variable) else x for x in operands))
     xp = next(x.xp for x in operands if isinstance(x, chainer.Variable))
     constants = [xp.asarray(x) for x in operands if not isinstance(x, chainer.Variable)]

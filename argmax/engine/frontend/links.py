@@ -56,7 +56,7 @@ def persistent_names(link: Link) -> set[str]:
 def persistent_locations(link: Link) -> dict[str, tuple[Link | LooseArray, str]]:
     """The owner and attribute name of each persistent value in the link and its children, by the value's path.
 
-    The loose arrays that were registered count as persistent.
+    The arrays that a user's link holds as plain attributes count too, once `register_loose_arrays` has registered them.
     """
     places: dict[str, tuple[Link | LooseArray, str]] = {}
     for path, owner in link.namedlinks():
@@ -86,8 +86,8 @@ def get_weights(link: Link) -> dict[str, np.ndarray]:
 def set_weights(link: Link, weights: Mapping[str, np.ndarray]) -> None:
     """Write `weights` into the link's parameters and persistent values, in place.
 
-    Raises ArgmaxError, before anything is written, unless all paths and shapes match. Only the link's loose parts may
-    be absent from `weights`, and then keep their values.
+    Raises ArgmaxError, before anything is written, unless all paths and shapes match. Only the layers and arrays that
+    the link holds outside `init_scope` may be absent from `weights`, and then keep their values.
     """
     places = weight_locations(link)
     absent = [layer for layer in loose_layer_paths(link) if not any(_is_within(path, layer) for path in weights)]
@@ -109,9 +109,10 @@ def _is_within(path: str, layer: str) -> bool:
 
 
 def assign(owner: Link | Parameter | LooseArray, attribute: str, value: Any) -> None:
-    """Set a parameter's array or a persistent value. An array is written in place, since plans read its memory.
+    """Set a parameter's array or a persistent value. An array is written in place, since kernels read its memory.
 
-    A loose array may have changed its shape or gone, since its link's code may do anything with it.
+    A loose array (one that Chainer does not know of) may have changed its shape or gone, since its link's code may do
+    anything with it.
     """
     current = getattr(owner, attribute)
     if isinstance(owner, LooseArray) and np.shape(current) != np.shape(value):

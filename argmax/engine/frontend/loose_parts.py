@@ -21,7 +21,7 @@ _ARRAYS = "_loose_arrays"
 
 
 class LooseArray:
-    """The place of a loose array in a link. `array` is whatever array is there now, or None."""
+    """The place of an array that a link holds without Chainer's knowing. `array` is what is there now, or None."""
 
     def __init__(self, link: Link, steps: Steps) -> None:
         self._link = link
@@ -46,7 +46,7 @@ class LooseArray:
 
 
 def register_loose_layers(root: Link) -> None:
-    """Register the loose layers and parameters of a link and of its children, so that they learn and are saved.
+    """Register the layers and parameters that a link or its children hold outside `init_scope`, to learn and be saved.
 
     After an edit to the link, calling this again also forgets those that it no longer holds.
     """
@@ -79,7 +79,7 @@ def loose_arrays(root: Link) -> dict[tuple[Link, Steps], Array]:
 
 
 def register_loose_arrays(root: Link, before: dict[tuple[Link, Steps], Array]) -> None:
-    """Have a link's loose arrays saved with its weights. They stay on their device.
+    """Have the arrays that a link holds without Chainer's knowing saved with its weights. They stay on their device.
 
     `before` is the result of `loose_arrays` before a call of the link. What the call has replaced is its result, and no
     part of the link.
@@ -90,12 +90,12 @@ def register_loose_arrays(root: Link, before: dict[tuple[Link, Steps], Array]) -
 
 
 def loose_array_locations(link: Link) -> dict[str, tuple[LooseArray, str]]:
-    """The owner and attribute name of each registered loose array of the link itself, by its path from the link."""
+    """The owner and attribute name of each array of this link that `register_loose_arrays` registered, by its path."""
     return {_path(steps): (LooseArray(link, steps), "array") for steps in vars(link).get(_ARRAYS, ())}
 
 
 def loose_layer_paths(root: Link) -> list[str]:
-    """The path of each loose layer and parameter that was registered, as in the paths of the link's weights."""
+    """The path, as in the link's weights, of each layer and parameter that was registered from outside `init_scope`."""
     return [f"{path}/{name}".lstrip("/") for path, link in root.namedlinks() for name in vars(link).get(_LAYERS, ())]
 
 

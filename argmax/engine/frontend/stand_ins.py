@@ -29,7 +29,7 @@ _lock = ForkSafeLock()
 
 
 def hand_over_attributes(node: Any) -> None:
-    """Replace the stand-ins among a function node's attributes by the arrays and the objects themselves."""
+    """Replace the tracing proxies among a function node's attributes by the real arrays and objects."""
     function = node.function if isinstance(node, chainer.FunctionAdapter) else node
     name = type(function).__name__
     is_users = is_user_code(type(function).__module__)

@@ -79,7 +79,7 @@ class Node:
         return type(self.function), _comparable(vars(self.function)), self.train
 
     def with_held_arrays(self, replacements: Sequence[Any]) -> Any:
-        """A new copy of the function node, with `replacements` in the places of the arrays that it held."""
+        """A new copy of the function node, with `replacements` in the places of the arrays among its attributes."""
 
         def fill_slot(part: Any) -> Any:
             return replacements[part.index] if isinstance(part, _HeldSlot) else part

@@ -37,11 +37,11 @@ _CONVERSIONS: dict[str, Callable[..., Any]] = {
 
 
 class TracedArray:
-    """A stand-in for an array during a trace. Outside a trace it acts as the array itself.
+    """A proxy for an array during a trace, which sees every use of it. Outside a trace it acts as the array itself.
 
     A variable's array has other numbers in each call. What is computed from it is recorded as function nodes, and
     taking its numbers out ends the trace. An array that `is_held` belongs to a user's object. Its numbers may be taken
-    out, and the plan then assumes that they stay the same.
+    out, and the compiled code then assumes that they stay the same.
     """
 
     __slots__ = ("_array", "_is_held")
@@ -91,7 +91,7 @@ class TracedArray:
         return _call(function.__name__, function, *arguments, **options)
 
     def unread(self) -> Array:
-        """The array itself, for a variable or a function node, through which a plan reads it anew in each call."""
+        """The real array, for a variable or a function node, through which compiled code reads it anew in each call."""
         return self._array
 
     def is_held(self) -> bool:
@@ -99,7 +99,10 @@ class TracedArray:
         return self._is_held
 
     def numbers(self, use: str) -> Array:
-        """The array itself, for code that the trace cannot see into. `use` names that code in the refusal."""
+        """The real array, for code that the trace cannot see into, which `use` names.
+
+        For a variable's array this ends the trace. For a user's own array, its contents are assumed to stay the same.
+        """
         array = self._array
         if not self._is_held and (reads := current_reads()):
             reads.refuse(f"it takes the numbers out of a variable's array, with `{use}`", CURE)
@@ -181,7 +184,7 @@ def _record(name: str, function: Callable[..., Any], arguments: Any, options: An
 
 
 def _part_of_held(name: str, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
-    """A view or an element of a held array, which counts as a read of that part at most. None for any other result."""
+    """A view or an element of a user's own array, which counts as a read of that part at most. Otherwise None."""
     array = arguments[0].unread()
     result = function(array, *arguments[1:], **options)
     if is_array(result) and allocation(result) == allocation(array):

@@ -1,8 +1,8 @@
 """Sees what a traced call reads from the objects that no snapshot follows, such as arrays, long lists and clocks.
 
-During the trace, each such object that a user's code can reach is replaced by a stand-in. An item or an attribute that
-is read from it becomes an assumption, which is read again before each call of the plan. Calling it ends the trace,
-before the call has any effect.
+During the trace, each such object that a user's code can reach is replaced by a stand-in (a proxy). An item or an
+attribute that is read from it becomes an assumption, which is read again before each call of the compiled code. Calling
+the stand-in ends the trace, before the call has any effect.
 """
 
 import builtins
@@ -36,7 +36,10 @@ _OPERATORS = ("eq", "ne", "lt", "le", "gt", "ge", "add", "sub", "mul", "truediv"
 
 
 class Watched:
-    """A stand-in for an object during a trace. Outside a trace, and inside a function node, it acts as the object."""
+    """A proxy that records what traced code reads from an object, and ends the trace if it is called or changed.
+
+    Outside a trace, and inside a function node, it acts as the object.
+    """
 
     __slots__ = ("__weakref__", "parts")
 
@@ -70,7 +73,7 @@ class Watched:
 
 
 def contents_of(value: Any) -> Any:
-    """What a stand-in for a container holds, which counts as a read of all of it. Any other value is left as it is."""
+    """The contents of the container behind a tracing proxy, which counts as reading them all. Other values pass."""
     if type(value) is not Watched:
         return value
     thing, watcher = _parts(value)
@@ -78,13 +81,13 @@ def contents_of(value: Any) -> Any:
 
 
 def watched_object(value: Any) -> Any:
-    """The object behind a stand-in, without that counting as a read. Any other value is left as it is."""
+    """The object behind a tracing proxy, without that counting as a read. Any other value is left as it is."""
     return _parts(value)[0] if type(value) is Watched else value
 
 
 @contextlib.contextmanager
 def watching(snapshots: Sequence[Snapshot]) -> Iterator[None]:
-    """Inside the block, the objects that these snapshots reach but do not follow are replaced by stand-ins."""
+    """Inside the block, proxies that record reads replace the objects that these snapshots reach but cannot track."""
     with contextlib.ExitStack() as stack:
         watcher = _Watcher(stack, snapshots)
         for snapshot in snapshots:
@@ -97,7 +100,7 @@ def watching(snapshots: Sequence[Snapshot]) -> Iterator[None]:
 
 
 class _Watcher:
-    """Makes the stand-ins of one trace. `stack` puts the objects themselves back when it is closed."""
+    """Makes the proxies that record one trace's reads of objects. `stack` puts the objects back when it is closed."""
 
     def __init__(self, stack: contextlib.ExitStack, snapshots: Sequence[Snapshot]) -> None:
         self._stack = stack
@@ -106,7 +109,7 @@ class _Watcher:
         self._originals: dict[int, Any] = {}  # by the id of the stand-in
 
     def replace_in(self, snapshot: Snapshot) -> None:
-        """Put stand-ins into the snapshot's containers, wherever a user's code may look."""
+        """Put proxies that record reads into the snapshot's containers, wherever a user's code may look."""
         for container, key, value in snapshot.entries_for_users():
             if (stand_in := self._stand_in(value)) is not value:
                 container.write(key, stand_in)
@@ -117,7 +120,7 @@ class _Watcher:
             self._stack.callback(partial.__setstate__, state)
 
     def importer(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        """A replacement for `__import__`, which gives a stand-in for a module that a user's function imports."""
+        """A replacement for `__import__`, which gives a tracing proxy for a module that a user's function imports."""
 
         def load(*arguments: Any, **options: Any) -> Any:
             module = original(*arguments, **options)
@@ -128,7 +131,7 @@ class _Watcher:
         return load
 
     def read(self, function: Callable[..., Any], thing: Any, *arguments: Any) -> Any:
-        """The result of `function(thing, *arguments)`, which the plan then assumes to stay the same."""
+        """The result of `function(thing, *arguments)`, which the compiled code then assumes to stay the same."""
         reads = watching_reads()
         if reads is None:
             return function(thing, *arguments)
@@ -146,7 +149,7 @@ class _Watcher:
         return self._stand_in(value)
 
     def contents(self, thing: Any) -> Any:
-        """A copy of a container, with stand-ins for its items. The plan then assumes that all of it stays the same."""
+        """A copy of a container, with tracing proxies for its items. The compiled code assumes that it stays as is."""
         reads = watching_reads()
         assert reads
         if not isinstance(thing, (dict, tuple, *SEQUENCES)):
@@ -165,7 +168,7 @@ class _Watcher:
         return self._originals.get(id(value), value)
 
     def _stand_in(self, thing: Any) -> Any:
-        """What the traced code gets in the place of `thing`, which may be the thing itself."""
+        """What the traced code gets in the place of `thing`: a proxy that records reads, or the thing itself."""
         if id(thing) in self._originals or type(thing) in (Watched, TracedArray) or isinstance(thing, CONSTANTS):
             return thing
         if id(thing) not in self._stand_ins:

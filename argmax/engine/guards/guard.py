@@ -11,11 +11,11 @@ from argmax.engine.guards.snapshots import Edit, Snapshot, is_persistent
 class Guard:
     """Detects edits to the Python objects that can be reached from `roots()`, by comparing them with a snapshot.
 
-    `on_edit` is called after an edit that may make a compiled plan wrong.
+    `on_edit` is called after an edit that may make compiled code wrong.
 
     Attributes:
         snapshot: The latest record of those objects.
-        version: A number that goes up with each change that may make a compiled plan wrong.
+        version: A number that goes up with each change that may make compiled code wrong.
     """
 
     def __init__(self, roots: Callable[[], Collection[object]], on_edit: Callable[[], None] = lambda: None) -> None:
@@ -25,10 +25,10 @@ class Guard:
         self.version = 0
 
     def check(self) -> None:
-        """Check the guarded objects for edits, and increase `version` if any may make a compiled plan wrong.
+        """Check the guarded objects for edits, and increase `version` if any may make compiled code wrong.
 
         The check costs a few microseconds if nothing has changed. It is skipped during a trace, when some of the
-        objects are stand-ins.
+        objects are replaced by proxies.
         """
         if self.snapshot.is_current() or current_reads():
             return
@@ -51,8 +51,8 @@ class Guard:
     def accept_changes(self, invalidates_plans: bool) -> None:
         """Take a new snapshot if the running function itself has just changed the guarded objects.
 
-        `invalidates_plans` says whether other compiled plans may have read what changed. If so, a change also increases
-        `version`, so that they are compiled again.
+        `invalidates_plans` says whether other compiled functions may have read what changed. If so, a change also
+        increases `version`, so that they are compiled again.
         """
         if not self.snapshot.is_current():
             self.snapshot = Snapshot(self._roots())
@@ -63,7 +63,7 @@ class Guard:
 def _absorb_new_array(edit: Edit) -> bool:
     """Handle an edit like `link.W.array = new` without compiling again, and return whether that was possible.
 
-    The new values are copied into the old array, which plans go on reading, and the old array is put back.
+    The new values are copied into the old array, which compiled code goes on reading, and the old array is put back.
     """
     owner = edit.container.owner
     is_weights = isinstance(owner, chainer.Parameter) or is_persistent(owner, edit.key)

@@ -1,4 +1,4 @@
-"""What a traced call reads outside Chainer's function nodes, and the reason to fall back if a plan cannot follow it."""
+"""What a traced call reads outside Chainer's function nodes, and the reason to fall back if it cannot be compiled."""
 
 import contextlib
 import contextvars
@@ -17,7 +17,7 @@ _current: contextvars.ContextVar["Reads | None"] = contextvars.ContextVar("reads
 
 
 class Assumption(NamedTuple):
-    """Something that a traced call read, and that its plan takes as fixed.
+    """Something that a traced call read, and that its compiled code takes as fixed.
 
     Attributes:
         holds: Reads it again, and tells whether it is still the same.
@@ -31,12 +31,13 @@ class Assumption(NamedTuple):
 
 
 class Reads:
-    """The record of one traced call's reads.
+    """The record of the Python values that one traced call read, outside Chainer's function nodes.
 
     Attributes:
-        assumptions: What must stay the same for the call's plan to be right, by a key that names the read.
+        assumptions: What must stay the same for the call's compiled code to be right, by a key that names the read.
         needs_python: Whether it read something that an update itself may change, so that calls cannot be joined.
-        is_inside_a_node: Whether a function node is running. A plan runs that code anew, or has a rule for it.
+        is_inside_a_node: Whether a function node is running. A compiled function runs that code anew, or has a rule for
+            it.
     """
 
     def __init__(self) -> None:
@@ -46,17 +47,17 @@ class Reads:
         self._reason: str | None = None
 
     def assume(self, key: object, holds: Callable[[], bool], array: Array | None = None) -> None:
-        """Note a read that `holds` can check before each call of the plan. Only a key's first read counts."""
+        """Note a read that `holds` can check before each call of the compiled code. Only a key's first read counts."""
         if key not in self.assumptions:
             self.assumptions[key] = Assumption(holds, user_line(), array)
 
     def refuse(self, what: str, cure: str = "") -> NoReturn:
-        """End the trace, because of a read that no plan can follow. `what` is a clause such as "it calls print"."""
+        """End the trace, because of a read that cannot be compiled. `what` is a clause such as "it calls print"."""
         self._reason = self._reason or f"{what}{at(user_line())}{cure and '. '}{cure}"
         raise NotCompilableError(self._reason)
 
     def broken(self) -> Assumption | None:
-        """The first assumption that no longer holds, if any."""
+        """The first value that the traced call read and that has changed since, if any."""
         for assumption in self.assumptions.values():
             try:
                 if not assumption.holds():

@@ -1,7 +1,7 @@
 """A record of the Python objects that a function may read, for seeing later whether any has changed.
 
-A plan is right only while those stay as they were at the trace: a link's layers and attributes, and the variables
-that a user's code names.
+Compiled code is right only while those stay as they were at the trace: a link's layers and attributes, and the
+variables that a user's code names.
 """
 
 import collections
@@ -98,7 +98,7 @@ class _CellAsDict:
 
 
 class _AttributesAsDict:
-    """An object's slots and properties, presented as a dictionary so that a snapshot can track them."""
+    """An object's `__slots__` and properties, presented as a dictionary so that a snapshot can track them."""
 
     def __init__(self, owner: Any) -> None:
         self._owner = owner

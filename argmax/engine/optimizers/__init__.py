@@ -1,1 +1,1 @@
-"""The optimizers, both as a step in eager Chainer and as operations that are fused into a plan."""
+"""The optimizers, both as a step in eager Chainer and as operations that are fused into the compiled update."""

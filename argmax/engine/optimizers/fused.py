@@ -1,4 +1,4 @@
-"""Gradient clipping and the optimizer's step as operations of a plan: one pass for the norm, and one for the update."""
+"""Gradient clipping and the optimizer's step as compiled operations: one pass for the norm, and one for the update."""
 
 import functools
 import itertools
@@ -23,11 +23,11 @@ Lags = Sequence[int | None]
 
 
 class FusedOptimizer:
-    """Builds the optimizer's step over flat parameters, as operations to append to a compiled plan.
+    """Builds the optimizer's step over one flat array of parameters, as operations to compile after the backward pass.
 
     All that changes from one update to the next, the count and the learning rate included, is in the device's memory.
-    Neighbouring parameters whose moments have missed equally many steps form a segment, which one map updates. Usually
-    all parameters are one segment.
+    Neighbouring parameters whose moments have missed equally many steps form a segment, which one elementwise operation
+    updates. Usually all parameters are one segment.
     """
 
     def __init__(
@@ -112,17 +112,20 @@ class FusedOptimizer:
         return plan.operations
 
     def _part(self, segment: range, flat: View) -> View:
-        """A segment's slice of a flat array, in rows of `ALIGNMENT` elements. Each parameter starts a new row."""
+        """The slice of a flat array for the parameters numbered in `segment`, in rows of `ALIGNMENT` elements.
+
+        Each parameter starts a new row.
+        """
         return flat[self._offsets[segment.start] : self._offsets[segment.stop]].reshape(-1, ALIGNMENT)
 
     def _decay_mask(self, segment: range) -> View:
-        """A column with one entry for each row of a segment: 1 where weight decay applies, and 0 elsewhere."""
+        """A column with an entry for each row that `_part` gives: 1 where weight decay applies, and 0 elsewhere."""
         rows = np.diff(self._offsets[segment.start : segment.stop + 1]) // ALIGNMENT
         flags = np.array([decays(self._parameters[index]) for index in segment], np.float32)
         return View.constant(np.repeat(flags, rows)[:, None])
 
     def _segments(self, lags: Lags) -> list[range]:
-        """The index ranges of neighbouring parameters with equal lags, leaving out those that are not trained."""
+        """The index ranges of neighbouring trained parameters whose moments have missed equally many steps."""
         pairs = zip(self._parameters, lags, strict=True)
         lags_if_trained = [lag if id(parameter) in self._has_gradient else None for parameter, lag in pairs]
         segments = []

@@ -19,7 +19,7 @@ from argmax.engine.schedules import Schedule
 
 
 class Optimizer:
-    """Trains the parameters of some links, either in eager Chainer or as a fused step in a compiled plan.
+    """Trains the parameters of some links, either in eager Chainer or as a fused step in a compiled update.
 
     Each parameter gets one of Chainer's update rules, which holds its moments. So `link.disable_update()` works, and
     the fused step and Chainer's can take over from each other.
@@ -93,7 +93,7 @@ class Optimizer:
         self._set_ages([0 if id(parameter) in chosen else self.age(parameter) for parameter in self.parameters])
 
     def fuse(self) -> FusedOptimizer:
-        """Make the fused optimizer, which writes the step as operations of a plan, and move the moments into it.
+        """Make the fused optimizer, which writes the step as operations to compile, and move the moments into it.
 
         Raises NotCompilableError if the parameters are not in one flat array, or if an update rule was customized.
         """

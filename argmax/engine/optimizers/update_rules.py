@@ -58,7 +58,7 @@ def _sgd(s: Any, rate: Term, w: Term, g: Term, step: Term) -> tuple[Term, ...]:
 
 
 def _bias_correction(beta: float, update: Term) -> Term:
-    """Adam's `1 - beta ** update`, in a form that works on a plan's formulas."""
+    """Adam's `1 - beta ** update`, in a form that works on symbolic formulas too."""
     return 1 - np.exp(update * math.log(beta)) if beta else 1.0
 
 
@@ -97,10 +97,10 @@ def step_sizes(settings: Any, rate: Term, update: Term) -> tuple[Term, ...]:
 
 @dataclass(frozen=True)
 class OptimizerSpec:
-    """How one kind of optimizer is run, in a compiled plan and in eager Chainer.
+    """How one kind of optimizer is run, in a compiled update and in eager Chainer.
 
     Attributes:
-        rule: The update rule, as a formula for a plan.
+        rule: The update rule, as a formula to compile.
         state: The arrays that it keeps for each parameter, by Chainer's names and in the order that `rule` takes them.
         chainer_class: The Chainer optimizer that does the same.
         chainer_arguments: Chainer's name for each of Argmax's settings.

@@ -1,4 +1,4 @@
-"""Writes a plan, one operation at a time. Each result gets a buffer of its own; `fusion` then removes the waste."""
+"""Writes a plan (a function's list of operations). Each result gets its own buffer; `fusion` then removes the waste."""
 
 from collections.abc import Sequence
 
@@ -10,13 +10,13 @@ from argmax.engine.plan.views import ContentHint, Shape, View
 
 
 class PlanBuilder:
-    """Collects the operations of a plan, and makes a new buffer for each result."""
+    """Collects a plan (the list of operations that a function compiles to), and makes a new buffer for each result."""
 
     def __init__(self) -> None:
         self.operations: list[Operation] = []
 
     def emit(self, operation: Operation) -> None:
-        """Append an operation to the plan."""
+        """Append an operation to the list that is being built."""
         self.operations.append(operation)
 
     def assign(self, target: View, term: Term) -> View:

@@ -137,10 +137,10 @@ def clip(x: Term, low: float, high: float) -> Term:
 
 
 def splitmix(number: Term, seed_high: Term, seed_low: Term) -> Formula:
-    """The formula of the random value in [0, 1) at position `number` of a SplitMix64 stream.
+    """The formula of the random value in [0, 1) at position `number` of a seed's SplitMix64 sequence.
 
-    The seed comes as its two 32-bit halves. The values are those of `random_streams.py`, provided that the map computes
-    in float64.
+    The seed comes as its two 32-bit halves. The values are those of `random_streams.py`, provided that the kernel
+    computes in float64.
     """
     return Call.of("splitmix", number, seed_high, seed_low)
 

@@ -1,6 +1,6 @@
-"""Removes what a plan need not compute, and joins operations so that results are not written out and read back.
+"""Removes the operations that a function does not need, and joins others so that results are not stored and read back.
 
-Each pass goes through the plan once, so the time is linear in the plan's length.
+Each pass goes through the list of operations once, so the time is linear in its length.
 """
 
 from collections import Counter
@@ -15,7 +15,7 @@ from argmax.engine.plan.views import Buffer, View
 
 
 def fuse(operations: list[Operation]) -> list[Operation]:
-    """Optimize a plan's operations: remove dead code and needless copies, and inline elementwise formulas."""
+    """Optimize a list of operations: remove dead code and needless copies, and inline elementwise formulas."""
     return _remove_copies(_remove_dead_code(inline(_remove_copies(_remove_dead_code(operations)))))
 
 

@@ -1,4 +1,4 @@
-"""Fuses elementwise operations, by putting one map's formula in the place of its result in later maps."""
+"""Fuses elementwise operations (maps), by putting one's formula in the place of its result in later ones."""
 
 import math
 from collections import Counter
@@ -15,7 +15,7 @@ COSTLY_FUNCTIONS = {"exp", "log", "tanh", "cos", "sin", "power", "splitmix"}
 
 @dataclass
 class _Definition:
-    """The map that computes a temporary buffer, with the facts that decide whether to inline it."""
+    """The elementwise operation that computes a temporary buffer, with the facts that decide whether to inline it."""
 
     operation: Map  # in its simplified form
     place: int  # the map's index in the plan
@@ -26,7 +26,7 @@ class _Definition:
 def inline(operations: list[Operation]) -> list[Operation]:
     """Replace reads of temporary buffers by the formulas that compute them, wherever that is safe and pays.
 
-    The maps that the formulas came from stay in the plan, and may have become dead code.
+    The operations that the formulas came from stay in the list, and may have become dead code.
     """
     readers = Counter(buffer for op in operations for buffer in {view.buffer for view in op.reads()})
     writers = Counter(view.buffer for op in operations for view in op.writes())
@@ -58,7 +58,7 @@ def _define(operation: Map, place: int) -> _Definition:
 
 
 def _is_current(definition: _Definition, written_at: dict[object, int]) -> bool:
-    """Whether nothing has written to a definition's operands since the definition's own map read them.
+    """Whether the operands of the operation that defines a temporary are unchanged since that operation read them.
 
     `written_at` has the index in the plan of the latest operation to write each block of memory, by `Buffer.memory`.
     """
@@ -94,7 +94,7 @@ def _inline_into(definition: _Definition, consumer: Map, is_only_reader: bool) -
 
 
 def _races(operand: View, target: View) -> bool:
-    """Whether a map that reads `operand` and writes `target` might read an element after it has written it."""
+    """Whether an elementwise operation from `operand` to `target` might read an element after writing it."""
     return operand.buffer.memory == target.buffer.memory and operand != target
 
 

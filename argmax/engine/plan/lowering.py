@@ -1,4 +1,4 @@
-"""Turns a trace into a plan: the forward pass and, where something learns, the backward pass."""
+"""Turns a trace into a plan, a fixed list of operations: the forward pass and, for learning, the backward pass."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Plan:
 
 
 def lower(trace: Trace, outputs: Mapping[str, Array], gradient_of: Callable[[Parameter], Array] | None = None) -> Plan:
-    """Turn a trace into an optimized plan that fills the arrays of `outputs`.
+    """Turn a trace into a plan (an optimized list of operations) that fills the arrays of `outputs`.
 
     With `gradient_of`, the plan has a backward pass too. For each parameter that the loss depends on, it writes the
     gradient into the array that `gradient_of(parameter)` gives.

@@ -1,4 +1,4 @@
-"""The operations that plans are made of. A device that can run all of them can run any function."""
+"""The operations that traced functions compile to. A device that can run all of them can run any function."""
 
 from __future__ import annotations
 
@@ -18,20 +18,20 @@ STARTING_VALUES = {"add": 0.0, "maximum": -math.inf}  # each reduction's identit
 
 @dataclass(frozen=True)
 class Operation:
-    """One instruction of a plan. By default it writes the view in its field `out`, and reads its other views."""
+    """One instruction of a compiled function. By default it writes the strided array `out`, and reads its others."""
 
     is_pure: ClassVar[bool] = True  # whether it sets every element of the views that it writes, and has no other effect
 
     def reads(self) -> list[View]:
-        """The views that the operation reads."""
+        """The strided views of memory that the operation reads."""
         return [view for name, view in self._views().items() if name != "out"]
 
     def writes(self) -> list[View]:
-        """The views that the operation writes."""
+        """The strided views of memory that the operation writes."""
         return [self._views()["out"]]
 
     def with_views(self, change: Callable[[View], View]) -> Self:
-        """A copy of the operation with each of its views swapped for `change(view)`."""
+        """A copy of the operation with each operand, read or written, swapped for `change(view)`."""
         changed: dict[str, Any] = {name: change(view) for name, view in self._views().items()}
         return replace(self, **changed)
 
@@ -55,7 +55,7 @@ class Map(Operation):
 
     @staticmethod
     def of(*assignments: tuple[View, Term], reduction: Reduction = "add") -> Map:
-        """The map that makes these `(target, formula)` assignments, with all views broadcast to one shape."""
+        """The elementwise operation that makes these `(target, formula)` assignments, all broadcast to one shape."""
         pairs = [(target, as_formula(term)) for target, term in assignments]
         views = [view for target, formula in pairs for view in (target, *formula.leaves())]
         shape = np.broadcast_shapes(*(view.shape for view in views))
@@ -63,12 +63,12 @@ class Map(Operation):
 
     @property
     def reduces(self) -> bool:
-        """Whether the map takes a sum or a maximum along some axis."""
+        """Whether the operation takes a sum or a maximum along some axis."""
         return self.assignments[0][0].is_broadcast
 
     @property
     def is_double(self) -> bool:
-        """Whether the map computes in float64, which it does if it writes a float64. Otherwise it uses float32."""
+        """Whether the operation computes in float64, which it does if it writes one. Otherwise it uses float32."""
         return any(target.buffer.dtype == np.float64 for target in self.writes())
 
     def reads(self) -> list[View]:
@@ -82,7 +82,7 @@ class Map(Operation):
         return replace(self, assignments=assignments)
 
     def simplified(self) -> Map:
-        """An equivalent map over as few axes as possible, in memory order, with the reduced axes last."""
+        """An equivalent operation over as few axes as possible, in memory order, with the reduced axes last."""
         views = [*self.writes(), *self.reads()]
         target = views[0]
         source = max(views, key=lambda view: sum(map(bool, view.strides)))
@@ -228,14 +228,14 @@ class PythonCall(Operation):
 
 
 class LoadedPlan(Protocol):
-    """A plan that a device has compiled and allocated, ready to be called."""
+    """A list of operations that a device has compiled and allocated, ready to be called."""
 
     def __call__(self, times: int = 1) -> None:
-        """Run all of the plan's operations, `times` times over."""
+        """Run all of the operations, `times` times over."""
 
 
 def in_turn(steps: Sequence[Callable[[], None]]) -> LoadedPlan:
-    """Make a loaded plan that calls each of `steps`, in order."""
+    """Make a function of `times` that calls each of `steps` in order, that many times over."""
 
     def run(times: int = 1) -> None:
         for _ in range(times):

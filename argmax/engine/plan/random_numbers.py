@@ -1,4 +1,4 @@
-"""Makes the counter-based random numbers of `random_streams.py` within a plan."""
+"""Makes the counter-based random numbers of `random_streams.py` within compiled code."""
 
 import math
 
@@ -9,9 +9,9 @@ from argmax.engine.plan.views import Shape, View
 
 
 def stream_formula(seed: int, draws: Term, shape: Shape) -> Formula:
-    """The formula of an array of uniform random numbers in [0, 1), from the stream that `seed` selects.
+    """The formula of an array of uniform random numbers in [0, 1), from the sequence that `seed` selects.
 
-    `draws` counts the earlier arrays of this shape that were drawn from the stream.
+    `draws` counts the earlier arrays of this shape that were drawn from that sequence.
     """
     size = math.prod(shape)
     # The seed is an operand and no constant of the formula, so that all seeds share one kernel.

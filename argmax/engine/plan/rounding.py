@@ -22,12 +22,12 @@ SHORTEST_SIDE = 64  # in a matrix product with a shorter side, rounding a factor
 
 
 def with_large_products_in_bf16(operations: Sequence[Operation]) -> list[Operation]:
-    """A plan's operations, with each large matrix product and convolution marked to round its factors to bfloat16."""
+    """The operations, with each large matrix product and convolution marked to round its factors to bfloat16."""
     return [replace(op, in_bf16=True) if isinstance(op, Product) and _is_large(op) else op for op in operations]
 
 
 def with_products_in_tf32(operations: Sequence[Operation]) -> list[Operation]:
-    """A plan's operations, with every matrix product and convolution marked to round its factors to TF32."""
+    """The operations, with every matrix product and convolution marked to round its factors to TF32."""
     return [replace(op, in_tf32=True) if isinstance(op, Product | StackedMatMul) else op for op in operations]
 
 

@@ -1,4 +1,4 @@
-"""Routines: loops over single numbers, for work that no map or product can express, such as walking down a tree.
+"""Routines: loops over single numbers, for work that no array operation can express, such as walking down a tree.
 
 A routine is written once, as a Python function over arrays. `translation.py` turns it into the statements that this
 module defines, and each device makes a kernel of them.
@@ -16,7 +16,7 @@ from argmax.engine.plan.views import View
 
 
 def in_parallel(count: int) -> range:
-    """`range(count)`, for a loop in a routine whose iterations may run at once.
+    """`range(count)`, for a loop whose iterations may run at once, in a routine (Python that is compiled to a kernel).
 
     All iterations end before anything after the loop begins. A routine writes to arrays only inside such loops, which
     may not be within other loops or branches at run time.
@@ -25,7 +25,7 @@ def in_parallel(count: int) -> range:
 
 
 def single(value: Any) -> float:
-    """Round a number to single precision (float32). A routine otherwise computes in float64."""
+    """Round a number to float32. Python code that is compiled to a kernel otherwise computes in float64."""
     return float(np.float32(value))
 
 
@@ -34,7 +34,7 @@ def single(value: Any) -> float:
 
 @dataclass(frozen=True)
 class Number:
-    """A literal number in a routine."""
+    """A literal number, in the syntax tree of a Python function that is compiled to a kernel."""
 
     value: int | float
     is_real: bool
@@ -42,7 +42,7 @@ class Number:
 
 @dataclass(frozen=True)
 class Local:
-    """A local variable of a routine, known by its index in `Routine.locals`."""
+    """A local variable of a Python function that is compiled to a kernel, known by its index in `Routine.locals`."""
 
     number: int
     is_real: bool
@@ -50,7 +50,7 @@ class Local:
 
 @dataclass(frozen=True)
 class Element:
-    """One element of an array that a routine reads or writes."""
+    """One element of an array, which a Python function that is compiled to a kernel reads or writes."""
 
     operand: int  # the array's index in `Routine.operands`
     dtype: str
@@ -60,7 +60,7 @@ class Element:
 
 @dataclass(frozen=True)
 class Applied:
-    """An operator or a built-in function, applied to other expressions of a routine."""
+    """An operator or a built-in function applied to other expressions, in Python code that is compiled to a kernel."""
 
     function: str
     arguments: tuple[Expression, ...]  # all real or all integer, except for the condition of a `where`
@@ -72,7 +72,7 @@ Expression = Number | Local | Element | Applied
 
 @dataclass(frozen=True)
 class Assignment:
-    """A routine's statement that stores a value in a local variable or in an array's element."""
+    """A statement that sets a local variable or an array's element, in Python code that is compiled to a kernel."""
 
     target: Local | Element
     value: Expression  # real if the target is, and otherwise an integer
@@ -80,7 +80,7 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Branch:
-    """A routine's `if` statement, whose condition is known only at run time."""
+    """An `if` whose condition is known only at run time, in Python code that is compiled to a kernel."""
 
     condition: Expression
     then: Statements
@@ -89,7 +89,7 @@ class Branch:
 
 @dataclass(frozen=True)
 class ForLoop:
-    """A routine's `for` statement, whose counter goes from 0 up to `count`, exclusive."""
+    """A `for` whose counter goes from 0 up to `count`, exclusive, in Python code that is compiled to a kernel."""
 
     counter: Local
     count: Expression  # the body does not change it
@@ -102,7 +102,10 @@ Statements = tuple[Assignment | Branch | ForLoop, ...]
 
 @dataclass(frozen=True)
 class Routine(Operation):
-    """An operation that runs statements on single numbers, which may read and write elements of `operands`."""
+    """An operation that runs statements on single numbers, which may read and write elements of `operands`.
+
+    `translation.py` makes it from a plain Python function, and each device makes a kernel of it.
+    """
 
     is_pure: ClassVar[bool] = False
 

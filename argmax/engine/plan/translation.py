@@ -1,4 +1,4 @@
-"""Translates a Python function into a routine.
+"""Translates a plain Python function over arrays into a routine: scalar statements that each device makes a kernel of.
 
 The function may use assignments, `if`, `for`, arithmetic, comparisons, elements of arrays, the functions in `BUILT_IN`,
 and other functions or methods like itself, whose only `return` is their last statement. All that does not depend on an
@@ -51,18 +51,21 @@ OPERATORS: dict[type, str] = {
     ast.Eq: "eq",
     ast.NotEq: "ne",
 }
-"""For each operator that a routine may use, the name of its function in Python's module `operator`."""
+"""For each operator that translated code may use, the name of its function in Python's module `operator`."""
 BUILT_IN = (abs, min, max, int, float, single)
-"""The functions that a routine may call on numbers that are known only at run time, besides its own helpers."""
+"""The functions that translated code may call on numbers that are known only at run time, besides its own helpers."""
 _ON_REALS = {"truediv", "pow", "abs", "single", "float"}  # these functions take their arguments as reals
 _GIVE_INTEGERS = {"lt", "le", "gt", "ge", "eq", "ne", "int"}  # these give an integer, even from reals
 
 Scope = dict[str, Any]
-"""What each name in a function stands for during translation: a routine's expression, or any Python object."""
+"""What each name in a function stands for during translation: a run-time expression, or any Python object."""
 
 
 def routine(function: Callable[..., None], *arguments: Any) -> Routine:
-    """Translate the call `function(*arguments)` into an operation that has the same effect on the arrays it reaches."""
+    """Translate the plain Python call `function(*arguments)` into an operation that a device compiles to a kernel.
+
+    Nothing runs yet. Each run of the operation has the effect that the call would have on the arrays that it reaches.
+    """
     translator = _Translator()
     translator.call(function, list(arguments))
     views = {key: view for key, (_, view) in translator.operands.items()}
@@ -71,7 +74,7 @@ def routine(function: Callable[..., None], *arguments: Any) -> Routine:
 
 
 class _Translator:
-    """Walks the syntax tree of a Python function, and collects the statements, locals and arrays of its routine."""
+    """Walks a Python function's syntax tree, and collects the statements, locals and arrays to make a kernel of."""
 
     def __init__(self) -> None:
         self.statements: list[Assignment | Branch | ForLoop] = []  # of the block that is being translated
@@ -80,7 +83,10 @@ class _Translator:
         self.written: set[int] = set()  # the ids of the arrays that are assigned to
 
     def call(self, function: Any, arguments: list[Any]) -> Any:
-        """Inline a function's statements into the current block, and return the value that the function returns."""
+        """Translate a call of a Python function, by inlining its statements into the kernel code being collected.
+
+        It gives what the function returns: a Python object, or an `Expression` if that is known only at run time.
+        """
         if inspect.ismethod(function):
             return self.call(function.__func__, [function.__self__, *arguments])
         definition = _syntax_tree(function)

@@ -1,4 +1,4 @@
-"""Buffers, and strided views of them: the operands of a plan. Strides and offsets count elements, not bytes."""
+"""Buffers, and strided views of them: what compiled operations read and write. Strides and offsets count elements."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class ContentHint(enum.Enum):
 
 @dataclass(eq=False)
 class Buffer:
-    """A block of device memory: either an existing array, or `size` elements to allocate when the plan is loaded."""
+    """A block of device memory: either an existing array, or `size` elements to allocate when its kernels load."""
 
     size: int
     dtype: np.dtype[Any]
@@ -86,14 +86,14 @@ class View(Formula):
 
     @staticmethod
     def of(array: Array) -> View:
-        """A view of an existing array, which is not copied, so that a plan sees what is written to it later."""
+        """A view of an existing array, which is not copied, so that kernels see what is written to it later."""
         strides = tuple(stride // array.itemsize for stride in array.strides)
         contents = ContentHint.FRAMES if array.dtype == np.uint8 else ContentHint.ANYTHING
         return View(Buffer(array.size, array.dtype, array, contents=contents, is_external=True), array.shape, strides)
 
     @staticmethod
     def constant(values: np.ndarray) -> View:
-        """A view of a new buffer that is filled with `values` when the plan is loaded."""
+        """A view of a new buffer that is filled with `values` when a device allocates it."""
         view = View.new(values.shape, dtype=values.dtype)
         view.buffer.fill = values.ravel()
         return view

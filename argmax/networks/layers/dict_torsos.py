@@ -9,12 +9,12 @@ BRANCH_WIDTH = 128  # how many features each image gives, and how many all the o
 
 
 def extract_part(x: Variable, part: Part) -> Variable:
-    """Cut one part out of a batch of flattened observations, in the shape that the part was flattened from."""
+    """Cut one Dict or Tuple entry out of a batch of flattened observations, in the shape it was flattened from."""
     return F.reshape(F.reshape(x, (len(x), -1))[:, part.span], (len(x), *part.flattened_from))
 
 
 def extract_input(x: Variable, part: Part) -> Variable:
-    """Cut one part out of a batch of flattened observations, shaped as a network's input: images channels first."""
+    """Cut one Dict or Tuple entry out of a batch of flattened observations, with an image's channels first."""
     values = extract_part(x, part)
     if part.channels_last:
         *others, y_axis, x_axis, channels = range(values.ndim)

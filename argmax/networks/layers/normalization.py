@@ -91,7 +91,7 @@ def constant_variance(mean: Numbers) -> Numbers:
 
 
 def _pooled(values: Variable, part: Part) -> Variable:
-    """The mean of one observation part's values over the batch and, for an image, over its pixels."""
+    """The mean of one Dict or Tuple entry's values, or a whole observation's, over the batch and any pixels."""
     last = values.ndim - (2 if part.channels_last else 1)  # an image's axis of columns
     return F.mean(values, axis=(0, last - 1, last) if part.is_image else (0,), keepdims=True)[0]
 

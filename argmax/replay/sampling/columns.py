@@ -1,6 +1,7 @@
 """How an algorithm asks a replay for more than the usual arrays, without the replay's knowing who asks.
 
-A `ColumnGroup` declares the side tables that it stores beside the steps, and the columns that it adds to each batch.
+A `ColumnGroup` declares the extra arrays (side tables) that it stores beside the steps, and the arrays (columns) that
+it adds to each batch.
 """
 
 from dataclasses import dataclass
@@ -21,12 +22,13 @@ class Column:
     """The declaration of one array in a batch: its shape, its type, and how it is filled.
 
     Attributes:
-        shape: The array's shape. For observations, only the axes before an observation's own: a routine writes the
-            slots of their frames to `work.slots.NAME`, and the sampler fetches the frames.
+        shape: The array's shape. For observations, only the axes before an observation's own: the sampling code writes
+            their frames' indices in the frame store to `work.slots.NAME`, and the sampler fetches the frames.
         kind: What an update does to the column first. It decodes "observations" into the network's input, scales
             "rewards", and takes a "plain" column as it is.
         limit: If set, the column holds whole numbers from 0 to below this.
-        side_table: If set, the sampler fills the column with rows of the side table of this name.
+        side_table: If set, the sampler fills the column with rows of the side table of this name: an extra array that
+            is stored beside the replay's steps.
         rows_from: The column that says which rows of `side_table` to take.
         schedule: If set, the sampler fills the column with this function of the number of updates so far.
     """
@@ -41,40 +43,41 @@ class Column:
 
 
 def action_column(layout: Layout, *rows: int) -> Column:
-    """Declare a batch column of actions, whose shape is `rows` followed by the shape of one action."""
+    """Declare a batch's array of actions, whose shape is the sizes in `rows` followed by one action's shape."""
     return Column((*rows, *layout.action_shape), layout.action_dtype, limit=layout.action_limit)
 
 
 class ColumnGroup:
-    """The base class for adding columns to a replay's batches, with the side tables that they are filled from.
+    """The base class for adding named arrays (columns) to a replay's batches.
 
-    A subclass overrides only the methods that it needs.
+    A group may also store extra arrays (side tables) beside the steps, to fill them from. A subclass overrides only the
+    methods that it needs.
     """
 
     def side_tables(self, layout: Layout) -> Shapes:
-        """The shape and type of each array that this group stores and saves beside the replay's table, by name."""
+        """The shape and type of each extra array that this group stores and saves beside the steps, by name."""
         return {}
 
     def recorders(self, side: SideTables) -> list[Recorder]:
-        """Make the recorders that fill this group's side tables as steps are stored."""
+        """Make the objects that fill this group's extra arrays, in `side`, as each step is stored."""
         return []
 
     def columns(self, layout: Layout, steps: int) -> dict[str, Column]:
-        """The columns to add to a batch that trains on this many steps, by name."""
+        """The arrays to add to a batch that trains on this many steps, by name."""
         return {}
 
     def read(self, work: Workspace, n: int, row: int) -> None:
-        """Fill this group's columns for step `n` of the batch, from the step in `row` of the replay's table.
+        """Fill this group's arrays for step `n` of the batch, from the step in `row` of the replay's table.
 
-        It is compiled as a routine, so it may use only what `engine/plan/translation.py` allows.
+        It is compiled into a kernel, so it may use only what `engine/plan/translation.py` allows.
         """
 
 
 class SamplingScheme(ColumnGroup):
-    """A sampling scheme: a column group that also picks a batch's rows. This base class samples independent steps.
+    """Picks the stored steps that a batch is made of, and may add arrays to it. This base class picks single steps.
 
     Attributes:
-        samples_some_rows: Whether only the rows that `can_sample` names may start a sample.
+        samples_some_rows: Whether only the steps that `can_sample` names may start a sample.
     """
 
     samples_some_rows = False
@@ -85,16 +88,17 @@ class SamplingScheme(ColumnGroup):
         return 1
 
     def sample(self, work: Workspace) -> None:
-        """Pick a batch's rows and fill its columns, except for the frames and the columns that the sampler fills.
+        """Pick a batch's steps and fill its arrays, except for the frames and whatever else the sampler fills.
 
-        It is compiled as a routine. With priorities, samples of the same row must be neighbours in the batch, as those
-        of `sample_row` are.
+        It is compiled into a kernel. With priorities, samples of the same stored step must be neighbours in the batch,
+        as those of `sample_row` are.
         """
         sample_steps(work)
 
     def can_sample(self, side: SimpleNamespace, row: Any) -> Any:
-        """1 if a sample may start at the table's `row`, and otherwise 0, given the side tables.
+        """1 if a sample may start at the step in the table's `row`, and otherwise 0.
 
-        It is compiled as a routine, and also called with NumPy arrays and a slice of rows.
+        `side` has the extra arrays that are stored beside the steps. This is compiled into a kernel, and also called
+        with NumPy arrays and a slice of rows.
         """
         return 1

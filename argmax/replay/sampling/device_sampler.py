@@ -1,4 +1,4 @@
-"""Samples batches on the device that holds the replay, with the routines of `row_sampling.py`."""
+"""Samples batches on the device that holds the replay, with kernels compiled from `row_sampling.py`."""
 
 import functools
 import math
@@ -22,7 +22,7 @@ from argmax.replay.storage.storage import Storage
 
 
 class DeviceSampler(Sampler):
-    """The base of the samplers that run compiled routines on the device, CPU or GPU, that holds the replay.
+    """The base of the samplers that run compiled sampling code on the device, CPU or GPU, that holds the replay.
 
     A subclass keeps the device's tables up to date, and fetches the frames.
     """
@@ -36,11 +36,11 @@ class DeviceSampler(Sampler):
         side: Mapping[str, Array],
         batch: BatchArrays,
     ) -> None:
-        """Allocate the routines' workspace on `device`, and build the feed that fills `batch`.
+        """Allocate the sampling code's arrays on `device`, and build the operations that fill `batch`.
 
         Args:
-            table: The storage's table on the device, as (rows, bytes).
-            side: The storage's side tables on the device, by name.
+            table: The storage's table of steps on the device, as (steps, bytes).
+            side: The storage's side tables (the extra arrays that algorithms store) on the device, by name.
         """
         layout = storage.layout
         scheme = sampling.scheme
@@ -80,7 +80,7 @@ class DeviceSampler(Sampler):
 
     @abstractmethod
     def _gather(self, slots: Array, stacks: Array) -> Operation:
-        """An operation that copies the frame in each of the slots to a row of `stacks`, which is (frames, bytes)."""
+        """An operation that copies the stored frames at the indices `slots` to `stacks`, which is (frames, bytes)."""
 
     def seek(self, batches: int) -> None:
         self.workspace.batches.fill(batches)
@@ -138,7 +138,7 @@ def _as_bytes(array: Array) -> View:
 
 
 def _fields(table: Array, row: np.dtype) -> SimpleNamespace:
-    """A view of each field of a table of bytes, by name. This stands in for a structured array, which CuPy lacks."""
+    """A strided array for each field of a table of bytes, by name. CuPy has no structured arrays to do this."""
     columns = {}
     for name, (kind, offset, *_) in (row.fields or {}).items():
         words = table.view(kind.base)

@@ -20,7 +20,7 @@ COUNT = 2  # the index, in an upload's first line, of its number of rows. The ex
 
 
 class GpuSampler(DeviceSampler):
-    """Samples on the GPU, from frames and a copy of the table that are in the GPU's memory.
+    """Samples on the GPU, from frames and a copy of the table of steps that are in the GPU's memory.
 
     The host decides where each step goes, and uploads the changed rows before the next batch is sampled.
     """
@@ -64,7 +64,7 @@ class GpuSampler(DeviceSampler):
         return Take(View.of(self._frames.array), View.of(slots), View.of(stacks))
 
     def _send(self, rows: np.ndarray) -> None:
-        """Upload up to `MAX_UPLOAD_ROWS` rows of the host's table to the GPU, with the ring's `oldest` and `added`."""
+        """Upload up to `MAX_UPLOAD_ROWS` rows of the table of steps to the GPU, with the range of steps still kept."""
         ring = self.storage.ring
         staging = self._changes.host()
         end = 1 + len(rows)
@@ -77,7 +77,7 @@ class GpuSampler(DeviceSampler):
             self._check_upload(rows)
 
     def _check_upload(self, rows: np.ndarray) -> None:
-        """Raise ArgmaxError unless the GPU has these rows, and the ring's extent, as the host has them.
+        """Raise ArgmaxError unless the GPU and the host agree on these rows of steps, and on which steps are kept.
 
         The engine's check of sampling starts from the GPU's table, so it cannot see a mistake in getting there.
         """
@@ -88,14 +88,14 @@ class GpuSampler(DeviceSampler):
         self._has_checked_upload = True
 
     def _bytes_of(self, rows: np.ndarray) -> np.ndarray:
-        """A copy of some rows of the host's table, as (rows, bytes)."""
+        """A copy of some rows of the host's table of steps, as (rows, bytes)."""
         table = self.storage.table
         chosen: np.ndarray = table.view(np.uint8).reshape(len(table), -1).take(rows, axis=0)
         return chosen
 
 
 def apply_changes(changes: Array, table: Array, extent: Array) -> None:
-    """Write uploaded rows into the GPU's table, and update `extent`. It is compiled as a routine.
+    """Write uploaded rows into the GPU's table of steps, and update `extent`. It is compiled into a kernel.
 
     The extent is two numbers: that of the oldest kept step, and how many steps have been added. The first line of
     `changes` has the new extent and the number of rows. Each later line has a row's index, and then that row's 64-bit

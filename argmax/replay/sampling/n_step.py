@@ -1,4 +1,4 @@
-"""The columns of an n-step return: the summed rewards, the discount, and the observation to bootstrap from."""
+"""A batch's arrays for an n-step return: the summed rewards, the discount, and the observation to bootstrap from."""
 
 from dataclasses import dataclass
 
@@ -12,11 +12,11 @@ from argmax.replay.storage.layout import Layout
 
 @dataclass(frozen=True)
 class NStepWindow(ColumnGroup):
-    """Adds `rewards`, `discounts`, `next_observations` and `next_masks` to a batch, for a window of n steps.
+    """Adds `rewards`, `discounts`, `next_observations` and `next_masks` to a batch, for n-step returns.
 
     Attributes:
         horizon: The number of steps, n. With a `schedule`, the largest value that n takes.
-        prefix: Text to put before the columns' names, so that a batch can have several windows.
+        prefix: Text to put before the columns' names, so that a batch can have returns for several n.
         schedule: Gives n from the number of updates so far. The batch then has it as the column `horizon`.
         has_observations: Whether to add `next_observations`. False if the batch's observations reach far enough ahead.
     """

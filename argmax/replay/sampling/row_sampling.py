@@ -1,4 +1,4 @@
-"""The functions that sample a batch and set its priorities. They are compiled as routines, for a CPU or a GPU."""
+"""The functions that sample a batch and set its priorities: plain Python loops, compiled for a CPU or a GPU."""
 
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -18,14 +18,14 @@ NO_SPLIT = -1  # no part of the batch is reserved for pinned steps
 
 @dataclass(frozen=True)
 class Workspace:
-    """All that the sampling routines read and write. The arrays are on one device.
+    """All that the compiled sampling functions read and write. The arrays are on one device.
 
     Attributes:
         sampling: The `Sampling` that says what a batch is.
-        table: The replay's table, with an array for each field of `Layout.row`.
-        side: The side tables, by name.
+        table: The replay's table of steps, with an array for each field of `Layout.row`.
+        side: The extra arrays that algorithms store beside the steps, by name.
         batch: The batch's columns, by name.
-        slots: For each column of observations, the slots of the frames to fetch for it.
+        slots: For each column of observations, the indices in the frame store of the frames to fetch for it.
         extent: The number of the agent's oldest step, and how many steps it has added.
         batches: How many batches have been sampled, this one included.
         uniform: A random number for each sample.
@@ -34,9 +34,10 @@ class Workspace:
         tree_extent: The extent when the tree was last brought up to date.
         highest: The highest priority so far.
         beta: The exponent of the importance weights.
-        lowest: The lowest priority among the batch's pinned samples, and among its others.
-        extremes: (2, lanes). A batch's lowest or highest priority is found in two stages: first within each lane of
-            its samples, into this array, and then over the lanes.
+        lowest: The lowest priority among the batch's demonstrations, if they have a fixed share of it, and among its
+            other samples.
+        extremes: (2, lanes). A batch's lowest or highest priority is found in two stages: first within each lane (an
+            interleaved share) of its samples, into this array, and then over the lanes.
         errors: Each sample's error, which the update writes.
         priorities: The samples' new priorities.
     """
@@ -74,11 +75,11 @@ def sample_steps(work: Workspace) -> None:
 
 
 def sample_row(work: Workspace, n: int) -> Any:
-    """Pick the table's row for sample `n` of the batch, uniformly or by priority.
+    """Pick the stored step for sample `n` of the batch, uniformly or by priority, and give its row in the table.
 
-    Prioritized sampling is stratified: each sample has its own equal slice of the priorities' sum. The pinned rows come
-    first in that sum, so that a fixed share of the batch can be sampled from them alone. A later sample then never
-    has an earlier row.
+    Prioritized sampling is stratified: each sample has its own equal slice of the priorities' sum. The pinned rows (the
+    demonstrations, which are never evicted) come first in that sum, so that a fixed share of the batch can be sampled
+    from them alone. A later sample then never has an earlier row.
     """
     pinned_rows = work.layout.pinned_rows
     pinned = sum_tree.sum_before(work.tree, work.layout.pinned_rows) if work.tree else float(pinned_rows)
@@ -97,7 +98,7 @@ def sample_row(work: Workspace, n: int) -> Any:
 
 
 def read_step(work: Workspace, n: int, row: int) -> None:
-    """Fill step `n` of the batch from the table's `row`: all its columns and column groups but the observation."""
+    """Fill step `n` of the batch from the stored step in the table's `row`: all its arrays but the observation."""
     work.batch.rows[n] = row
     work.batch.is_pinned[n] = row < work.layout.pinned_rows
     if work.layout.action_shape:
@@ -113,7 +114,7 @@ def read_step(work: Workspace, n: int, row: int) -> None:
 
 
 def read_observation(work: Workspace, n: int, row: int) -> None:
-    """Write the frame slots of the observation in the table's `row`, to be fetched as the batch's observation `n`."""
+    """Note which stored frames make up the observation in the table's `row`, to fetch as the batch's number `n`."""
     for frame in range(work.layout.stack):
         work.slots.observations[n, frame] = work.table.observation[row, frame]
 
@@ -141,8 +142,8 @@ def n_step_return(work: Workspace, rewards: Array, discounts: Array, n: int, row
 def importance_weights(work: Workspace) -> None:
     """Compute each sample's importance weight, `(lowest priority in the batch / its priority) ** beta`.
 
-    So the largest weight is 1. If pinned steps have a fixed share of the batch, they and the other samples are
-    normalized separately.
+    So the largest weight is 1. If pinned steps (the demonstrations) have a fixed share of the batch, they and the other
+    samples are normalized separately.
     """
     split = _pinned_split(work)
     lanes = work.extremes.shape[1]
@@ -199,16 +200,17 @@ def sync_tree(work: Workspace) -> None:
 
 
 def _pinned_split(work: Workspace) -> Any:
-    """How many samples at the start of the batch come from the pinned rows alone, or `NO_SPLIT` for one shared pool.
+    """How many samples at the start of the batch come from the demonstrations alone.
 
-    The rest of a split batch comes from the agent's steps alone, so there is no split until there are some.
+    It is `NO_SPLIT` if all stored steps share one pool. The rest of a split batch comes from the agent's steps alone,
+    so there is no split until there are some.
     """
     wanted = NO_SPLIT if work.sampling.shares_one_pool else work.sampling.pinned_samples
     return wanted if work.extent[ADDED] > work.extent[OLDEST] else NO_SPLIT
 
 
 def _samples_in_lane(work: Workspace, lane: int) -> Any:
-    """How many of the batch's samples fall to a lane, when they are dealt out to the lanes in turn."""
+    """How many of the batch's samples fall to worker number `lane`, when they are dealt out to the workers in turn."""
     return (work.sampling.batch_size - 1 - lane) // work.extremes.shape[1] + 1
 
 
@@ -225,7 +227,7 @@ def _first_new_step(work: Workspace) -> Any:
 
 
 def _evicted_steps(work: Workspace) -> Any:
-    """How many steps were evicted since the tree's last update, with no new step taking their rows.
+    """How many steps were evicted since the sum tree's last update, with no new step taking their places.
 
     Their numbers come just before the oldest kept step's.
     """
@@ -233,7 +235,7 @@ def _evicted_steps(work: Workspace) -> Any:
 
 
 def _changed_row(work: Workspace, n: int) -> int:
-    """The table's row for change `n` that `sync_tree` makes. The evicted steps come first, and then the new ones."""
+    """The table's row of the `n`-th step whose priority `sync_tree` sets: the evicted ones, and then the new ones."""
     evicted = _evicted_steps(work)
     return _row_of(work, (work.extent[OLDEST] if n < evicted else _first_new_step(work)) + n - evicted)
 

@@ -18,7 +18,7 @@ from argmax.replay.storage.side_tables import Shapes, SideTables
 from argmax.replay.storage.storage import PinnedSteps, Storage
 
 BatchArrays = dict[str, Array]
-"""A batch's columns by name. Each sampling fills the same arrays anew."""
+"""A batch's arrays by name, such as `actions`. Each sampling fills the same arrays anew."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,14 @@ class Prioritization:
 
 @dataclass(frozen=True)
 class Sampling:
-    """Says how batches are sampled, and which columns they have.
+    """Says how batches are sampled, and which named arrays (columns) they have.
 
     Attributes:
         batch_size: The samples in a batch. The scheme may make each of them several steps.
         window: The columns of each step's n-step return.
         groups: The columns that an algorithm adds.
-        pinned_samples: How many samples at the start of a batch are pinned steps. With None, all steps share one pool.
+        pinned_samples: How many samples at the start of a batch are pinned steps (the demonstrations, which are never
+            evicted). With None, all steps share one pool.
         gamma_schedule: Takes the place of `gamma`, as a function of the number of updates so far.
     """
 
@@ -65,16 +66,16 @@ class Sampling:
 
     @property
     def all_groups(self) -> tuple[ColumnGroup, ...]:
-        """Every column group of a batch: the n-step window, the groups that algorithms add, and the scheme."""
+        """All that adds arrays to a batch: the n-step return, the algorithms' groups, and the sampling scheme."""
         return (self.window, *self.groups, self.scheme)
 
     @property
     def shares_one_pool(self) -> bool:
-        """Whether pinned steps compete with the agent's own, and have no fixed share of a batch."""
+        """Whether demonstrations compete with the agent's own steps, and have no fixed share of a batch."""
         return self.pinned_samples is None
 
     def columns(self, layout: Layout) -> dict[str, Column]:
-        """Every column of a batch, by name. The scheme may replace one of the usual ones."""
+        """The declaration of every array in a batch, by name. The sampling scheme may replace a usual one."""
         columns = {
             "observations": Column((self.steps,), kind="observations"),
             "actions": action_column(layout, self.steps),
@@ -88,11 +89,14 @@ class Sampling:
         return columns
 
     def side_tables(self, layout: Layout) -> Shapes:
-        """The shape and type of every array that the scheme and the groups store beside the table."""
+        """The shape and type of every extra array that these batches need stored beside the steps, by name."""
         return {name: shape for group in self.all_groups for name, shape in group.side_tables(layout).items()}
 
     def make_storage(self, layout: Layout, frames: FrameStore, pinned: PinnedSteps = ()) -> Storage:
-        """Make a storage that holds the `pinned` steps, with the side tables and recorders that these batches need."""
+        """Make a replay's storage, with the extra arrays that these batches need.
+
+        It starts with the `pinned` steps, such as demonstrations, and never evicts those.
+        """
         side = SideTables(self.side_tables(layout))
         recorders = [recorder for group in self.all_groups for recorder in group.recorders(side)]
         return Storage(layout, frames, side, recorders, pinned)
@@ -124,14 +128,14 @@ class Sampler(ABC):
 
     @abstractmethod
     def prepare(self) -> None:
-        """Make the steps that were stored since the last batch available for sampling. Call this before `feed` runs."""
+        """Make the steps that were stored since the last batch available for sampling. Call this before an update."""
 
     def finish(self) -> None:  # noqa: B027
-        """Set a host replay's priorities from the errors on the GPU, after `feed` has run. Otherwise do nothing."""
+        """After an update, set a host replay's priorities from the errors on the GPU. Other samplers do nothing."""
 
     @abstractmethod
     def seek(self, batches: int) -> None:
-        """Set the random stream and the schedules to where they are after this many batches."""
+        """Set the random numbers and the schedules to where they are after this many batches."""
 
     @abstractmethod
     def get_state(self) -> State:

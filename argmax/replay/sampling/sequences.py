@@ -93,9 +93,10 @@ class SequenceScheme(SamplingScheme):
             row_sampling.importance_weights(work)
 
     def _read_burn_in(self, work: Workspace, n: int, anchor: int) -> None:
-        """Read the burn-in observations of sequence `n`, walking back from its anchor, and pick its stored state.
+        """Read the burn-in of the batch's sequence `n`: the earlier observations that warm up the recurrent state.
 
-        The stored state is used only if all of the burn-in is still in the replay.
+        It walks back from `anchor`, the table's row of the first step that the sequence trains on. It also picks the
+        recurrent state that was stored at the burn-in's start, but only if all of the burn-in is still in the replay.
         """
         row = anchor
         earlier = 0
@@ -110,7 +111,10 @@ class SequenceScheme(SamplingScheme):
         work.batch.state_slots[n] = slot if earlier == self.burn_in and work.side.owners[slot] == anchor else 0
 
     def _read_onward(self, work: Workspace, n: int, anchor: int) -> None:
-        """Read sequence `n` from its anchor on: the steps that are trained on, and the observations after them."""
+        """Read the steps that the batch's sequence `n` trains on, and the observations after them.
+
+        `anchor` is the table's row of the first of those steps.
+        """
         row = anchor
         later = 0
         for step in range(self.length + self.look_ahead):
@@ -127,7 +131,10 @@ class SequenceScheme(SamplingScheme):
 
 
 def _steps_kept_before(work: Workspace, row: int) -> Any:
-    """How many steps that are older than the one in `row` are still kept, in the same ring."""
+    """How many steps that are older than the one in the table's `row` are still stored.
+
+    Demonstrations and the agent's own steps are counted apart.
+    """
     capacity = work.layout.capacity
     pinned_rows = work.layout.pinned_rows
     in_ring = (max(row - pinned_rows, 0) + capacity - work.extent[OLDEST] % capacity) % capacity
@@ -135,7 +142,7 @@ def _steps_kept_before(work: Workspace, row: int) -> Any:
 
 
 def _row_before(work: Workspace, row: int, back: int) -> Any:
-    """The row of the step that was added `back` steps before the one in `row`, wrapping round the ring."""
+    """The table's row of the step that was added `back` steps before the one in `row`, wrapping round the ring."""
     wraps = row >= work.layout.pinned_rows and row - back < work.layout.pinned_rows
     return row - back + work.layout.capacity if wraps else row - back
 
@@ -150,7 +157,11 @@ class _OpenEpisode:
 
 
 class AnchorRecorder(Recorder):
-    """Fills the side tables for sampling sequences: the links between steps, the anchors, and their stored states."""
+    """Notes what sampling sequences needs, as each step is stored.
+
+    That is the links between an episode's steps, which steps are anchors (those at which a sequence may start
+    training), and the recurrent state from before each anchor's burn-in.
+    """
 
     def __init__(self, scheme: SequenceScheme, side: SideTables) -> None:
         self._scheme = scheme

@@ -1,4 +1,4 @@
-"""Feeds a GPU from a replay that stays on the host, with one copy from pinned memory for each batch."""
+"""Samples for a GPU from a replay that stays on the host, with one copy from page-locked memory for each batch."""
 
 import math
 from collections.abc import Callable

@@ -1,6 +1,6 @@
 """The sum tree of prioritized replay: its leaves are priorities, and every other node is the sum of its children.
 
-The functions that take a tree are parts of routines, as `engine/plan/translation.py` describes them.
+The functions that take a tree are compiled into kernels, so they may use only what `engine/plan/translation.py` allows.
 """
 
 import math
@@ -92,7 +92,7 @@ def find(tree: SumTree, mass: float) -> int:
 
 
 def _sum_of_first(level: Level, family: int, count: int) -> float:
-    """The sum of the first `count` children of the parent at index `family`."""
+    """The sum of the first `count` children of one node of a sum tree: the one at index `family` in `level.parents`."""
     total = 0.0
     for place in range(count):
         total += level.children[family * FANOUT + place]

@@ -15,13 +15,13 @@ class FrameStore(Protocol):
     """Numbered slots that each hold the bytes of one frame. All frames have the same size."""
 
     def put(self, slot: int, frame: bytes) -> None:
-        """Store one frame's bytes in a slot."""
+        """Store one frame's bytes at the index `slot`."""
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """The frames in the slots from `start` up to `stop`, as a (frames, bytes) array on the host."""
+        """The frames at the indices from `start` up to `stop`, as a (frames, bytes) array on the host."""
 
     def write(self, start: int, frames: np.ndarray) -> None:
-        """Store a (frames, bytes) array in consecutive slots, from `start` on."""
+        """Store a (frames, bytes) array at consecutive indices, from `start` on."""
 
 
 class HostFrames:
@@ -45,7 +45,7 @@ class HostFrames:
         self._frames[start : start + len(frames)] = frames
 
     def gather(self, slots: np.ndarray, out: np.ndarray) -> None:
-        """Copy the frames in `slots` to `out`, which has the axes of `slots` and one more for the bytes."""
+        """Copy the frames at the indices `slots` to `out`, whose shape is that of `slots` and then the bytes."""
         self._frames.take(slots, axis=0, out=out, mode="clip")  # the default mode would copy twice
 
 
@@ -75,7 +75,7 @@ class CompressedFrames:
             )
 
     def read_packed(self, start: int, stop: int) -> list[bytes]:
-        """The frames in a range of slots, still compressed: each is its size in four bytes, and then an LZ4 block."""
+        """The frames from `start` up to `stop`, still compressed: each is a 4-byte size and an LZ4 block."""
         return self._frames[start:stop]
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -88,7 +88,7 @@ class CompressedFrames:
             self.put(slot, frame.tobytes())
 
     def gather(self, slots: np.ndarray, out: np.ndarray) -> None:
-        """Decompress the frames in `slots` into `out`, which has the axes of `slots` and one more for the bytes."""
+        """Decompress the frames at the indices `slots` into `out`, of the shape (*slots.shape, bytes)."""
         target = out.reshape(-1).data
         size = self._size
         frames = self._frames

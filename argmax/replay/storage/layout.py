@@ -15,10 +15,10 @@ SMALL_STORE = 2**26  # a frame store may take this many bytes to have room for t
 
 @dataclass(frozen=True)
 class Layout:
-    """The sizes and types of a replay's table and frames.
+    """The sizes and types of a replay's table, which has a row for each step, and of its frames.
 
-    The first rows and frames are *pinned*: they hold steps that were given at the start, and are never evicted. The
-    agent's own steps go round the rest.
+    The first rows and frames are *pinned*: they hold steps that were given at the start, such as demonstrations, and
+    are never evicted. The agent's own steps go round the rest.
     """
 
     shape: tuple[int, ...]  # of an observation
@@ -70,26 +70,26 @@ class Layout:
 
     @functools.cached_property
     def agent_frames(self) -> int:
-        """The number of frame slots for the agent's steps, which come after the pinned frames."""
+        """How many frames there is room for among the agent's own steps, not counting the demonstrations'."""
         wanted = max(math.ceil(self.capacity * self.frames_per_step), SMALL_STORE // self.frame_bytes)
         return min(wanted, 2 * self.stack * self.capacity) + self.reach + 2 * self.stack
 
     @property
     def rows(self) -> int:
-        """The number of rows in the table: the pinned ones and the agent's."""
+        """How many steps the table has room for: the demonstrations, which are never evicted, and the agent's own."""
         return self.pinned_rows + self.capacity
 
     @property
     def frames(self) -> int:
-        """The number of frame slots: the pinned ones and the agent's."""
+        """How many frames there is room for: those of the demonstrations, and those of the agent's own steps."""
         return self.pinned_frames + self.agent_frames
 
     @property
     def bytes(self) -> int:
-        """The memory that the table, the uncompressed frames and the side tables take together."""
+        """The memory that the table of steps, the uncompressed frames and algorithms' extra arrays take together."""
         return self.rows * self.row.itemsize + self.frames * self.frame_bytes + self.side_bytes
 
     def check_addressable(self) -> None:
-        """Refuse a replay with too many rows or frames for the table's 32-bit indices."""
+        """Refuse a replay with too many steps or frames for the table's 32-bit indices."""
         if max(self.rows, self.frames) >= 2**31:
             raise ArgmaxError(f"replay.capacity: {self.capacity:,} steps need more than the 2**31 frames that fit.")

@@ -29,7 +29,7 @@ class Step(NamedTuple):
 
 
 class _StreamEnd(NamedTuple):
-    """The observation that a stream's newest step led to, and its frames' numbers, for the next step to share."""
+    """The observation that an environment's newest step led to, and its frames' numbers, for the next step to share."""
 
     observation: bytes
     frames: list[int]
@@ -37,7 +37,7 @@ class _StreamEnd(NamedTuple):
 
 
 class Ring:
-    """A ring buffer of steps over a range of a table's `rows`, with their frames in a range of frame `slots`.
+    """A ring buffer of steps, in the range `rows` of a table and with their frames at the store's indices `slots`.
 
     Steps and frames are numbered as they arrive, and each goes to its number modulo the length of its range. A frame is
     shared between steps only after its bytes have been compared, so what comes out is always what went in.
@@ -70,7 +70,7 @@ class Ring:
         return self.added - self.oldest
 
     def add(self, stream: int, step: Step) -> bool:
-        """Store a step of the environment numbered `stream`, and return whether it continues that stream's episode."""
+        """Store a step of the environment numbered `stream`, and return whether it continues an episode there."""
         frames_before = self.frames_added
         size = self.layout.frame_bytes
         observation = step.observation.tobytes()
@@ -103,7 +103,7 @@ class Ring:
         return latest is not None
 
     def end_episodes(self) -> None:
-        """End every stream's episode, so that the next steps are not linked to those stored so far."""
+        """End every environment's episode, so that the next steps are not linked to those stored so far."""
         self._latest.clear()
 
     def row_of(self, numbers: int | np.ndarray) -> int | np.ndarray:
@@ -132,7 +132,7 @@ class Ring:
         return max(int(before) - self.layout.reach, 0)
 
     def get_state(self) -> State:
-        """The ring's counters and each stream's latest observation, for a checkpoint. Rows and frames are left out."""
+        """The counters and each environment's latest observation, for a checkpoint. Steps and frames are left out."""
         streams = {
             str(stream): {**latest._asdict(), "observation": np.frombuffer(latest.observation, np.uint8)}
             for stream, latest in self._latest.items()

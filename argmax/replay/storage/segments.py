@@ -83,13 +83,13 @@ class Segments:
             self.restore(segment, _checked(arrays, "data", np.uint8, (count, layout.frame_bytes)))
 
     def read(self, segment: Segment) -> np.ndarray:
-        """Read a segment's rows of the table, or its frames uncompressed."""
+        """Read a run of stored steps as rows of the table, or a run of frames uncompressed."""
         start, stop = self._span(segment)
         with self._device:
             return self._storage.table[start:stop] if segment.part == "rows" else self._storage.frames.read(start, stop)
 
     def restore(self, segment: Segment, data: np.ndarray) -> None:
-        """Write a segment's rows or uncompressed frames back into the replay.
+        """Write a run of steps, or of uncompressed frames, back into the replay.
 
         Restore older segments first, so that newer ones overwrite what they evicted.
         """
@@ -123,11 +123,11 @@ class Segments:
         return 0 <= segment.start < segment.stop and self._span(segment)[1] <= self._places(segment.part).stop
 
     def _places(self, part: str) -> range:
-        """The table's rows, or the frame slots, that the agent's ring goes round."""
+        """The indices that the agent's ring buffer goes round: in the table for `rows`, or else in the frame store."""
         return self._storage.ring.rows if part == "rows" else self._storage.ring.slots
 
     def _span(self, segment: Segment) -> tuple[int, int]:
-        """The start and stop of a segment in memory: as rows of the table, or as frame slots."""
+        """Where a run of steps or frames starts and stops in memory, as indices in the table or the frame store."""
         places = self._places(segment.part)
         start = places[segment.start % len(places)]
         return start, start + segment.stop - segment.start

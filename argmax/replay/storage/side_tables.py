@@ -11,11 +11,14 @@ from argmax.replay.storage.ring import Ring
 Shapes = Mapping[str, tuple[tuple[int, ...], type]]
 """The shape and the type of each array, by its name."""
 Extras = Mapping[str, np.ndarray]
-"""Further values that come with one step, by name: its row of each array in `Transitions.extras`."""
+"""Further values that come with one step, such as its recurrent state, by their names in `Transitions.extras`."""
 
 
 class SideTables:
-    """Named arrays on the host beside the replay's table. Writes are tracked, so that a GPU's copy can follow them."""
+    """Extra named arrays that algorithms keep beside a replay's steps, on the host.
+
+    Writes are tracked, so that a GPU's copy can follow them.
+    """
 
     def __init__(self, shapes: Shapes) -> None:
         self.arrays: dict[str, np.ndarray] = {name: np.zeros(shape, dtype) for name, (shape, dtype) in shapes.items()}
@@ -56,11 +59,11 @@ class SideTables:
 
 
 class Recorder(ABC):
-    """The base class of objects that fill side tables. A recorder is called for each step that the replay stores."""
+    """The base class of objects that write algorithms' extra arrays (side tables) as the replay stores each step."""
 
     @abstractmethod
     def record(self, ring: Ring, stream: int, continues_episode: bool, extras: Extras) -> None:
-        """Write the side tables' entries for the newest step in `ring`, which has just been stored.
+        """Write the extra arrays' entries for the newest step in `ring`, which has just been stored.
 
         `stream` is the number of the step's environment, and `continues_episode` says whether the step follows that
         environment's previous one. `extras` has the step's row of each array in `Transitions.extras`, and is empty for
@@ -68,7 +71,7 @@ class Recorder(ABC):
         """
 
     def get_state(self) -> State:
-        """Whatever the recorder keeps outside the side tables, as entries to add to the replay's saved state."""
+        """Whatever the recorder keeps outside its extra arrays, as entries to add to the replay's saved state."""
         return {}
 
     def set_state(self, state: State) -> None:  # noqa: B027
@@ -76,7 +79,7 @@ class Recorder(ABC):
 
 
 class ExtraRecorder(Recorder):
-    """A recorder that copies each step's extra value `name` to that step's row in the side table of the same name."""
+    """Copies the value `name` that comes with each step, as an extra, to that step's row in the array of that name."""
 
     def __init__(self, side: SideTables, name: str) -> None:
         self._side = side

@@ -1,4 +1,4 @@
-"""A replay's contents: the pinned steps, which are never evicted, and the agent's steps, in a ring buffer."""
+"""A replay's contents: steps that are never evicted, such as demonstrations, and a ring buffer of the agent's own."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -12,15 +12,18 @@ from argmax.replay.storage.ring import Ring, Step
 from argmax.replay.storage.side_tables import Extras, Recorder, SideTables
 
 PinnedSteps = Iterable[Iterable[Step]]
-"""The steps to pin in a replay, a few episodes at a time."""
+"""The steps that a replay starts with and never evicts, such as demonstrations, a few episodes at a time."""
 NO_EXTRAS: Extras = {}
 
 
 class Storage:
-    """A replay's table of steps, its frames and its side tables. The tables are on the host, even if a GPU has a copy.
+    """A replay's table of steps, its frames, and the extra arrays (side tables) that algorithms keep beside them.
+
+    The tables are on the host, even if a GPU has a copy.
 
     Attributes:
-        ring: The ring buffer of the agent's steps, which lies after the pinned steps.
+        ring: The ring buffer of the agent's steps, which lies after the pinned steps (the demonstrations, which are
+            never evicted).
     """
 
     def __init__(
@@ -53,7 +56,7 @@ class Storage:
     def add(self, stream: int, step: Step, extras: Extras = NO_EXTRAS) -> None:
         """Store one step that the agent took in the environment numbered `stream`.
 
-        `extras` are further values of the step, by name, which the recorders may write to side tables.
+        `extras` are further values of the step, by name, which the recorders may keep in the arrays beside the table.
         """
         self._add_to(self.ring, stream, step, extras)
 

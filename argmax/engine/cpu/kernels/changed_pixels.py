@@ -1,4 +1,4 @@
-"""The kernel that convolves only those pixels of a game's frames that differ from the background."""
+"""The kernel that convolves only those pixels of a game's frames that differ from the batch's one background image."""
 
 import itertools
 import math
@@ -18,7 +18,7 @@ IMAGES, BACKGROUND, FILTERS, RESULTS = range(4)  # the operands' numbers
 
 
 class _ResultVector(NamedTuple):
-    """One vector of output channels, in the result of one of the windows over a cell."""
+    """One SIMD vector of a convolution's output channels, for one of the windows that cover a tile of the image."""
 
     pointer: IRValue
     window: tuple[int, ...]  # how many cells above and to the left of this cell the window begins
@@ -28,11 +28,11 @@ class _ResultVector(NamedTuple):
 
 @dataclass(frozen=True)
 class ChangedPixelsKernel:
-    """Convolves each image's difference from a background, and adds that to the result, skipping unchanged pixels.
+    """Convolves each frame's difference from the batch's one background image, and adds that to the result.
 
-    With `is_weight_gradient`, the results hold their gradient, and the kernel adds to the filters' gradient. The
-    operands are the images as (channel, y, x), the background, the filters as (y, x, channel, output), and the results
-    as (y, x, output).
+    It visits only the pixels that differ, which in a game are few. With `is_weight_gradient`, the results hold their
+    gradient, and the kernel adds to the filters' gradient. The operands are the images as (channel, y, x), the
+    background, the filters as (y, x, channel, output), and the results as (y, x, output).
 
     The tile is a cell: one stride's height and width, in every channel. All pixels of a cell lie in the same few
     windows, whose results stay in registers meanwhile, `ACCUMULATORS` vectors at a time. So a window must be a whole
@@ -76,11 +76,11 @@ class ChangedPixelsKernel:
 
     @property
     def _windows_per_cell(self) -> list[int]:
-        """How many windows lie over a cell, along each axis."""
+        """How many of the convolution's windows cover a cell (a tile of one stride by one stride), along each axis."""
         return [size // step for size, step in zip(self.window, self.stride, strict=True)]
 
     def _pixels(self, code: Emitter, image: IRValue, y: Index | int, x: Index | int) -> IRValue:
-        """Load the cell at (y, x) of an image, converted to pixel values. Lanes beyond the cell's size are 0."""
+        """Load an image's cell (a tile of one stride by one stride) at (y, x) as floats. Spare vector lanes are 0."""
         stored = convert(code, self._cell(code, image, y, x), FLOAT)
         (pixels,) = evaluate(code, [self.pixel], lambda _: stored, stored.type)
         count = self.image[0] * math.prod(self.stride)
@@ -90,7 +90,7 @@ class ChangedPixelsKernel:
         return code.builder.select(is_pixel, pixels, code.constant(0.0, stored.type.count))
 
     def _cell(self, code: Emitter, image: IRValue, y: Index | int, x: Index | int) -> IRValue:
-        """Load the stored elements of an image's cell at (y, x) as one vector.
+        """Load an image's cell at (y, x) as one vector, as stored. A cell is one stride by one stride, in all channels.
 
         The order is (channel, y, x), and zeros pad the count of rows to a power of two.
         """
@@ -109,9 +109,10 @@ class ChangedPixelsKernel:
     def _result_pointer(
         self, code: Emitter, result: IRValue, y: Index | int, x: Index | int, window: tuple[int, ...], dummy: IRValue
     ) -> IRValue:
-        """A pointer to the result of the window that begins `window` cells above and to the left of the cell (y, x).
+        """A pointer to the convolution's output for one of the windows that cover the image's cell (y, x).
 
-        It is `dummy` where that window would reach beyond the image's edge.
+        A cell is a tile of one stride by one stride, and the window begins `window` cells above and to the left of this
+        one. The pointer is `dummy` where that window would reach beyond the image's edge.
         """
         builder = code.builder
         outputs, height, width = self.result
@@ -130,9 +131,10 @@ class ChangedPixelsKernel:
         filters: IRValue,
         vectors: list[_ResultVector],
     ) -> None:
-        """Emit the loop over a cell's changed pixels, which adds to the result `vectors` or to the filters' gradient.
+        """Emit the loop over the pixels of one image tile that differ from the batch's background image.
 
-        `changes` is the cell's difference from the background, and `stored_changes` points to a copy of it in memory.
+        Each adds its share to the convolution's outputs in `vectors`, or to the filters' gradient. `changes` is the
+        tile's difference from the background, and `stored_changes` points to a copy of it in memory.
         """
         builder = code.builder
         outputs = self.result[0]

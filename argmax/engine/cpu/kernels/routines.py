@@ -1,4 +1,4 @@
-"""The kernels that do no arithmetic on vectors: gathers of rows by index, and routines of scalar code."""
+"""The kernels that do no arithmetic on vectors: gathers of rows by index, and scalar code translated from Python."""
 
 from dataclasses import dataclass
 
@@ -74,7 +74,7 @@ class RoutineKernel:
 
 
 class _RoutineEmitter:
-    """Translates a routine's statements to LLVM code, in which every number is a float64 or an int64."""
+    """Writes LLVM code for a routine (scalar loops translated from Python). Every number is a float64 or an int64."""
 
     def __init__(self, code: Emitter, locals_: tuple[Local, ...]) -> None:
         self._code = code
@@ -82,7 +82,7 @@ class _RoutineEmitter:
         self._slots = {local: code.variable(DOUBLE(0) if local.is_real else I64(0)) for local in locals_}
 
     def write(self, statements: Statements) -> None:
-        """Emit the code of a routine's statements, in order."""
+        """Emit the LLVM code of these assignments, branches and loops, in order."""
         for statement in statements:
             if isinstance(statement, Assignment):
                 self._store(statement.target, self._value(statement.value))

@@ -125,7 +125,7 @@ FLOAT32_FUNCTIONS: dict[str, Callable[[Emitter, IRValue], IRValue]] = {
 
 
 def splitmix(code: Emitter, number: IRValue, seed_high: IRValue, seed_low: IRValue) -> IRValue:
-    """Emit the SplitMix64 random numbers in [0, 1) at the positions `number` of a stream, as `random_streams.py` does.
+    """Emit SplitMix64's random numbers in [0, 1) at the positions `number` of a sequence, as `random_streams.py` does.
 
     The positions, and the seed's upper and lower 32 bits, are whole numbers in float64 vectors.
     """

@@ -1,4 +1,4 @@
-"""Lowering rules, which write each Chainer function and its gradient as operations of a plan."""
+"""Lowering rules, which write each Chainer function and its gradient as the engine's own operations."""
 
 import numpy as np
 

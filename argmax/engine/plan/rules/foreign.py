@@ -1,4 +1,4 @@
-"""The fallback for a function that has no rule: run it through Chainer, in the middle of the plan."""
+"""The fallback for a function that the engine cannot compile: run it through Chainer, between compiled operations."""
 
 import functools
 import time
@@ -14,7 +14,7 @@ from argmax.engine.plan.views import View
 
 
 class FallbackCall:
-    """Runs one traced node through Chainer from within a plan, because no rule covers the node.
+    """Runs one traced function node through Chainer, between compiled operations, since no rule can compile it.
 
     `needs_gradient` says, for each of the node's inputs, whether the backward pass must compute its gradient.
     """
