@@ -74,7 +74,7 @@ def load(
 def load_with(
     path: PathOrFile, device: str, plugs: PlugResolver, overrides: Overrides = None, cls: type[Agent] | None = None
 ) -> Agent:
-    """Make an agent from a policy file, taking the custom objects that the file's config names from `plugs`."""
+    """Make an agent from a policy file. `plugs` finds the user's functions and classes that the file's config names."""
     policy = read_policy(path)
     machine_keys = {"device": device, "threads": None}
     config = validate(RunConfig, policy.config | machine_keys, lambda key: "" if key in machine_keys else f"{path}: ")
@@ -108,7 +108,7 @@ def _require_same_function(
     """Refuse a loaded agent whose network gives other Q-values than it did when it was saved.
 
     Args:
-        lost: The paths of the edited attributes that could not be set.
+        lost: The paths of the network's attributes whose saved values could not be set.
         is_changed: Whether overrides have changed the `network` section, so that other Q-values are to be expected.
     """
     cause = f"{' and '.join(lost[:3])} had been replaced, and a file holds no code"

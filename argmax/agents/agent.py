@@ -133,14 +133,16 @@ class Agent:
         """The Q-values of a batch of observations, as (batch, actions), in the units of the environment's rewards.
 
         The batch may be a DataFrame, or anything else with names, by which its values are then matched.
-        A recurrent network starts every row from the state that `act` has in `stream`, and leaves that state as it is.
+        A recurrent network starts each observation from its current state in the environment numbered `stream`, and
+        leaves that state as it is.
         """
         return self._peek(observations, stream)["q"]
 
     def member_q_values(self, observations: Any, *, stream: int | None = None) -> np.ndarray:
         """The Q-values of each member of an ensemble, as (batch, members, actions).
 
-        `q_values` is their mean, and their spread measures the agent's uncertainty.
+        `q_values` is their mean, and their spread measures the agent's uncertainty. `stream` numbers the environment
+        whose state a recurrent network starts from.
         """
         outputs = self._peek(observations, stream)
         if "members" not in outputs:
@@ -171,7 +173,8 @@ class Agent:
     def start_episode(self, *, stream: int | None = None) -> None:
         """Forget the episode so far, as `observe` does at an episode's end.
 
-        A recurrent network starts again from zeros, an ensemble draws a new member, and the explorer is told.
+        A recurrent network starts again from zeros, an ensemble draws a new member, and the explorer is told. `stream`
+        numbers the environment, if there are several.
         """
         with self._core.device:
             actor, stream = self._core.actor_and_stream(stream)
@@ -347,7 +350,10 @@ def is_overridden(agent: Agent, method: str) -> bool:
 
 
 def _encode_for_acting(core: AgentCore, observation: Any, mask: Any) -> Encoded:
-    """Encode the arguments of `act`. With no mask, that of a trainer's step is used, or else the policy's stand-in."""
+    """Encode the observation and the action mask that were passed to `act`.
+
+    With no mask, that of a trainer's current step is used, or else a mask of the actions ever legal in training.
+    """
     observations, masks = core.encode(observation, mask)
     if core.override:
         return observations, _or_else(masks, core.override.mask)

@@ -1,4 +1,4 @@
-"""`AgentBuilder`: makes an agent's parts from its config, its plugs and the extensions that are on."""
+"""`AgentBuilder`: makes an agent's parts from its config, the user's code that it names, and DQN's extensions."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -76,7 +76,8 @@ def observation_encoding(observation_space: Space, config: AgentConfig) -> Obser
 class AgentBuilder:
     """Builds an agent's parts: the networks and the policy at once, and the parts for learning on first use.
 
-    A policy can therefore be loaded without the code of the plugs that trained it.
+    A policy can therefore be loaded without the plugs that trained it. Plugs are the user's own functions and classes
+    that a config names.
 
     Args:
         config: A config that `with_resolved_network` has completed.
@@ -130,9 +131,10 @@ class AgentBuilder:
 
     @functools.cached_property
     def objective(self) -> Objective:
-        """The objective that each update computes: plain DQN's, as the extensions and the user's plugs change it.
+        """The objective that each update computes: plain DQN's, as the extensions and the user's own code change it.
 
-        The networks are told of its plugs, so that they guard them and train those that are links.
+        The networks are told of the user's functions in it, to watch them for changes and to train those that are
+        links.
         """
         if self.networks.device.name == "cpu":
             require_room_for_update(self.config, self.policy)
@@ -272,17 +274,19 @@ class AgentBuilder:
             raise ArgmaxError("agent.losses turns every loss off, which leaves nothing to learn from.")
 
     def _checked(self, key: str, plug: Plug, row_shape: tuple[int, ...] | None) -> CheckedPlug:
-        """Make a plug of the update, wrapped in a check that each row of its result has the shape `row_shape`.
+        """Make the user's function that the config names at `key`, wrapped in a check of its result's shape.
 
-        If `row_shape` is None, the result must have the shape of the plug's last argument.
+        `row_shape` is the result's shape for one step of the batch. If it is None, the result must have the shape of
+        the function's last argument.
         """
         shape = None if row_shape is None else (self.config.steps_in_update, *row_shape)
         return CheckedPlug(key, self._make(key, plug), shape)
 
     def _make(self, key: str, plug: Plug, built_ins: Mapping[str, Callable[[], Any]] | None = None) -> Any:
-        """Make the plug for a config key, with the global random generator seeded by the key, and add it to `made`.
+        """Make the function or object that the config names at `key`, and add it to `made`.
 
-        `built_ins` has a factory for each built-in name that the key may have in the place of a user's code.
+        The global random generator is seeded by the key meanwhile. `built_ins` has a factory for each built-in name
+        that the key may have in the place of a user's code.
         """
         with global_random(np.random.PCG64(derive_seed(self.config.seed, key))):
             self.made[key] = self.plugs.make(key, plug, built_ins)

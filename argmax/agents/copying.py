@@ -54,7 +54,7 @@ class AgentContents:
     """A snapshot of a whole agent, for `copy.deepcopy` and `pickle`. It shares nothing mutable with the agent.
 
     Attributes:
-        has_objective: Whether the agent has made the plugs that only learning needs.
+        has_objective: Whether the agent has made its targets and losses, which only learning needs.
         attributes: The attributes that a user or a subclass has set on the agent.
     """
 
@@ -95,7 +95,7 @@ def contents_of(core: AgentCore, attributes: dict[str, Any], copies: dict[int, A
 
 
 def blank_core(contents: AgentContents) -> AgentCore:
-    """A new core with a copied agent's config, plugs and network. `restore` then gives it the rest of the copy."""
+    """A new core with a copied agent's config, user's objects and network. `restore` then gives it the rest."""
     contents.plugs.objects.update(contents.env_objects)
     observation_space, action_space = contents.spaces
     return AgentCore(AgentBuilder(observation_space, action_space, contents.config, contents.plugs, link=contents.link))
@@ -118,7 +118,10 @@ def restore(core: AgentCore, contents: AgentContents) -> None:
 
 
 def _copied_objects(core: AgentCore, copies: dict[int, Any]) -> dict[str, Any]:
-    """Copies of a user's plugs by dotted key, without those that are inside the network or that make environments."""
+    """Copies of the user's functions and objects that the config names, by dotted key.
+
+    Those that are inside the network or that make environments are left out. `copies` is the memo of `copy.deepcopy`.
+    """
     made = {key: plug for key, plug in core.builder.made.items() if is_user_code(type(plug).__module__)}
     objects = {}
     for key, thing in (core.plugs.objects | made).items():

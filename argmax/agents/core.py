@@ -37,7 +37,7 @@ class AgentCore:
     """The inside of an `Agent`: a policy and, once learning starts, a learner. It works on encoded arrays.
 
     Attributes:
-        plugs: The objects that stand behind the config's names.
+        plugs: Finds the user's own functions and objects that the config names.
         actor: The actor that `agent.act` uses.
         learner: None until `start_learning`, since an agent that only acts needs no replay.
         override: Set while a subclass's `act` or `observe` is being called for a trainer or a player.
@@ -102,7 +102,9 @@ class AgentCore:
 
     @contextlib.contextmanager
     def fitting_offsets(self) -> Iterator[None]:
-        """A block that encodes the first observations to learn from, which settle the offsets of numbers far from 0.
+        """A block in which the first observations to learn from, once encoded, decide the encoding's offsets.
+
+        An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
 
         An agent that has logged data takes its offsets from that, and one that has learned keeps those that it has.
         """
@@ -116,7 +118,10 @@ class AgentCore:
             observations.fits_next_batch = False
 
     def fit_offsets(self, observation: Any) -> None:
-        """Choose the offsets of far numbers, such as Unix times, if this is the first observation to learn from."""
+        """If this is the first observation to learn from, choose the encoding's offsets from it.
+
+        An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
+        """
         if self.learner is None and self.policy.observations.lacks_offsets:
             with self.fitting_offsets():
                 self.policy.observations.encode([observation])
@@ -169,10 +174,10 @@ class AgentCore:
             raise
 
     def actor_and_stream(self, stream: int | None) -> tuple[Actor, int]:
-        """The actor and the environment's number to use for a user's call that passed this `stream=` argument.
+        """The actor and the environment's number to use for a user's call. `stream` is the number that it gave, if any.
 
         They default to the agent's own actor and 0. While a trainer or a player is calling a subclass's `act` or
-        `observe`, the defaults come from `override` instead. Anything but None or an integer from 0 up is an error.
+        `observe`, the defaults are those of its current step. Anything but None or an integer from 0 up is an error.
         """
         actor = (self.override and self.override.actor) or self.actor
         if stream is None:
@@ -222,7 +227,7 @@ class AgentCore:
         )
 
     def get_state(self) -> State:
-        """All that a checkpoint needs of the agent, but for the replay's rows and frames."""
+        """All that a checkpoint needs of the agent, but for the steps and frames stored in the replay."""
         builder = self.builder
         return {
             "engine": self.networks.get_state(),
@@ -237,7 +242,7 @@ class AgentCore:
         }
 
     def set_state(self, state: State) -> None:
-        """Restore the agent from a checkpoint's state. Any replay must have its rows and frames back already."""
+        """Restore the agent from a checkpoint's state. Any replay must have its steps and frames back already."""
         if state["explorer"] is not None:
             self.builder.exploration.set_state(state["explorer"])
         self.actor.episodes.set_state(state["carried"])

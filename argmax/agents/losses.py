@@ -16,7 +16,7 @@ __all__ = ["large_margin_loss"]
 
 
 def _largest(lead: Variable) -> Variable:
-    """Each row's largest lead: an action's Q-value plus its margin, minus the expert's Q-value (Piot et al., 2014).
+    """Each sample's largest lead: an action's Q-value plus its margin, minus the expert's Q-value (Piot et al., 2014).
 
     Unlike `F.max`, it gives the gradient to only one of equal leads.
     """

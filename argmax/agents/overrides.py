@@ -23,14 +23,15 @@ def takes_keyword(agent: Agent, method: str, keyword: str) -> bool:
 
 
 def overridden_method(agent: Agent, method: str, environments: int, explore: bool = False) -> "OverriddenMethod | None":
-    """A caller for a user's override of `act` or `observe`, or None if the method is not overridden.
+    """An object that calls a user's own version of the agent's `act` or `observe`, or None if there is no such version.
 
     Args:
-        environments: How many there are. With several, an override that takes no `stream` gets a warning.
+        environments: How many there are. With several, a method that takes no `stream` (the environment's number) gets
+            a warning.
         explore: Whether `act` is to explore.
 
     Raises:
-        ArgmaxError: If the override has a parameter for which no value is known.
+        ArgmaxError: If the user's method has a parameter for which no value is known.
     """
     if not is_overridden(agent, method):
         return None
@@ -51,7 +52,7 @@ def overridden_method(agent: Agent, method: str, environments: int, explore: boo
 class OverriddenMethod:
     """Calls a subclass's `act` or `observe` once for each environment, with values in the spaces' own form.
 
-    It passes the arguments that the override takes. The rest still reach the method of `Agent`, as its defaults.
+    It passes the arguments that the subclass's method takes. The rest still reach `Agent`'s method, as its defaults.
     """
 
     def __init__(self, agent: Agent, method: str) -> None:
@@ -70,7 +71,10 @@ class OverriddenMethod:
                 self._keywords.append("truncated")
 
     def why_unusable(self, explore: bool) -> str | None:
-        """Why the override cannot be called, or None if it can. `explore` says whether `act` is to explore."""
+        """Why the user's own `act` or `observe` cannot be called, or None if it can.
+
+        `explore` says whether `act` is to explore.
+        """
         if explore and "explore" not in self._keywords:
             for parameter in list(self._signature.parameters.values())[1:2]:
                 if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD and parameter.name not in self._keywords:
@@ -78,9 +82,9 @@ class OverriddenMethod:
         return self._why_not_bound(self._positional)
 
     def act(self, actor: Actor, envs: Environments, rows: Iterable[int], explore: bool) -> np.ndarray:
-        """Call the user's `act` for each environment in `rows`, within `actor`'s episodes, and give encoded actions.
+        """Call the user's `act` for each environment whose index is in `rows`, and give encoded actions.
 
-        The environments that are not in `rows` get an arbitrary legal action.
+        The calls are within `actor`'s episodes. The other environments get an arbitrary legal action.
         """
         actions = self._policy.greedy(np.zeros((envs.count, self._policy.actions.count)), envs.masks)
         for row in rows:
@@ -122,7 +126,10 @@ class OverriddenMethod:
             )
 
     def _call(self, context: OverrideContext, /, *arguments: Any, **known: Any) -> Any:
-        """Call the override with as many of the `arguments`, and those of the `known` keywords, as it takes."""
+        """Call the user's method with as many of the `arguments`, and those of the `known` keywords, as it takes.
+
+        `context` describes the step to `Agent`'s own method, in case the user's calls it.
+        """
         known["stream"] = context.stream
         keywords = {name: known[name] for name in self._keywords if known[name] is not None or name in self._required}
         core = self._agent.core

@@ -137,8 +137,8 @@ def build_agent(
 ) -> Agent:
     """Build an agent of its preset's class from a config that `with_resolved_network` has completed.
 
-    Only the plugs that acting needs are imported. `stored_weights` is how many weights a file is about to give the
-    agent. A far larger network is refused.
+    Of the user's code that the config names, `plugs` imports only what acting needs. `stored_weights` is how many
+    weights a file is about to give the agent. A far larger network is refused.
     """
     classes = {kind.preset: kind for kind in Agent.__subclasses__() if kind.__module__ == __name__}
     builder = AgentBuilder(observation_space, action_space, config, plugs, stored_weights=stored_weights)

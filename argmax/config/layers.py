@@ -50,7 +50,7 @@ def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def value_text(value: object) -> str:
-    """A key's value as it would be written in an override: text as it is, and anything else as JSON."""
+    """A key's value as it would be written in a `KEY=VALUE` argument: text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value)
 
 

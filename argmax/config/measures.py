@@ -21,7 +21,7 @@ Measure = dict[str, str]
 
 
 def measure_of(config: Mapping[str, Any], score: Score) -> Measure:
-    """What `score` measures in a run whose whole config is given by dotted key.
+    """The settings that decide what `score` means in a run, as text by dotted key. `config` is flat, by dotted key.
 
     The environment that evaluations play in is given under the keys of `env`, with the changes of `eval.env` made.
     """
@@ -33,7 +33,7 @@ def measure_of(config: Mapping[str, Any], score: Score) -> Measure:
 
 
 def differing_keys(measures: list[Measure]) -> list[str]:
-    """The dotted keys whose values are not the same in all the measures."""
+    """The dotted keys whose values differ between runs. Each of `measures` has the settings behind a run's score."""
     keys = dict.fromkeys(key for measure in measures for key in measure)
     return [key for key in keys if len({measure.get(key) for measure in measures}) > 1]
 

@@ -148,7 +148,10 @@ def _choose_starting_point(layers: Layers) -> tuple[str, str]:
 
 
 def _observation_space(settings: EnvSettings, plugs: PlugResolver) -> Space:
-    """The observation space of a single environment with no history. It makes the environment to find out."""
+    """The observation space of a single environment with no history. It makes the environment to find out.
+
+    `plugs` finds the user's own functions and objects that the config names.
+    """
     with streams_for_making(seed=0):
         env = make_env(settings.model_copy(update={"history": 1}), plugs.objects_for(Stage.ENVIRONMENT))
     try:

@@ -74,7 +74,10 @@ def _aligned_dict(space: Space, theirs: Space, names: Sequence[str]) -> Space:
 
 
 def _with_offsets(space: FieldBox, offsets: np.ndarray) -> FieldBox:
-    """A table's space with the offsets of a policy that learned in an environment, in the order of the inputs."""
+    """A table's space with the `offsets` of a policy that learned in an environment, in the order of the inputs.
+
+    An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
+    """
     parts = split_inputs(space.fields, offsets[None])
     return FieldBox(
         [
@@ -85,7 +88,10 @@ def _with_offsets(space: FieldBox, offsets: np.ndarray) -> FieldBox:
 
 
 def _aligned_field(field: Field, theirs: Schema) -> Field:
-    """A field with the offsets, or the order of categories, of the policy's field of the same name."""
+    """A field with the offsets, or the order of categories, of the policy's field of the same name.
+
+    An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
+    """
     found = same_names(field.name, theirs.names)
     other = theirs.fields[found[0]] if found else None
     if other is None or other.size != field.size:

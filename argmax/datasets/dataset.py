@@ -101,7 +101,7 @@ class Dataset:
 def logged_spaces(settings: DemoSettings, plugs: PlugResolver, start: SavedPolicy | None = None) -> tuple[Space, Space]:
     """The observation space and the action space of the data, for a run that has no environment to ask.
 
-    This loads the data into `plugs.objects`, unless it is there already from the user or from an earlier load. A
+    This loads the data into `plugs.objects`, the objects that stand for config values, unless it is there already. A
     table's spaces follow those of `start`, the policy that the run starts from, wherever the two have the same names.
     """
     return infer_spaces(_load_once(plugs, settings, start=start), settings)
@@ -140,7 +140,8 @@ def declare_space(settings: DemoSettings, env: EnvSettings | None, plugs: PlugRe
 def use_stored_copy(path: Path, plugs: PlugResolver) -> None:
     """Make a resumed run take its data from the copy in its checkpoint, whatever has become of the original.
 
-    This reads the copy at `path` into `plugs.objects`, where `Dataset` looks first. Call it before the data is used.
+    This reads the copy at `path` into `plugs.objects`, the objects that stand for config values, where `Dataset` looks
+    first. Call it before the data is used.
     """
     plugs.objects[slots.DATASET.key] = Demonstrations.load(path)
 
@@ -167,7 +168,7 @@ def _load_once(
     actions: ActionEncoding | None = None,
     start: SavedPolicy | None = None,
 ) -> Demonstrations:
-    """The demonstrations among the objects of `plugs`, which are loaded and put there on the first call."""
+    """The demonstrations that `settings` names. The first call loads them, and caches them in `plugs.objects`."""
     found = load_demonstrations(settings, env, observations, actions, plugs.objects.get(slots.DATASET.key), start)
     plugs.objects[slots.DATASET.key] = found
     return found

@@ -23,7 +23,7 @@ def load_minari(dataset_id: str, env: EnvSettings | None, agent_encoding: Observ
     """Read a Minari dataset as demonstrations, from Minari's local folder, which MINARI_DATASETS_PATH sets.
 
     Nothing is downloaded. `agent_encoding` is the agent's encoding, or None if its spaces are not known yet. `env`, if
-    given, chooses the parts of an observation to keep, and whether a lost Atari life ends a backup.
+    given, chooses the parts of an observation to keep, and whether a lost Atari life ends a Bellman backup.
     """
     minari = require_extra("minari", "minari", "demos.path: a Minari dataset")
     try:

@@ -35,7 +35,10 @@ def in_terms_of(data: Demonstrations, observations: ObservationEncoding, actions
 
 
 def fit_offsets(data: Demonstrations, encoding: ObservationEncoding, is_table: bool) -> None:
-    """Settle an encoding's offsets from demonstrations. A table gives none here, since its fields have their own."""
+    """Choose an encoding's offsets from demonstrations. A table gives none here, since its fields have their own.
+
+    An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
+    """
     stored = data.observations[:: max(len(data.observations) // ROWS_TO_FIT, 1)]
     encoding.fits_next_batch = not is_table
     with contextlib.suppress(ArgmaxError):  # data that does not fit the agent is explained later

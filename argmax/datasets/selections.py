@@ -18,7 +18,7 @@ MID_EPISODE = -1  # in place of an episode's number, for a span that stops befor
 
 @dataclass(frozen=True)
 class Selection:
-    """Spans of consecutive rows in some demonstrations. Each span counts as an episode.
+    """Spans of consecutive steps in some demonstrations, which have a row for each step. A span counts as an episode.
 
     For every selected row, the observation that the step led to is known.
 
@@ -49,7 +49,7 @@ class Selection:
         """Split the selection into the steps to learn from and a held-out `share` of the episodes.
 
         If that share is less than one episode, it is taken from the end of each episode instead. Every run on the same
-        data holds out the same steps, so that their measures compare.
+        data holds out the same steps, so that their scores compare.
         """
         count = len(self.starts)
         if share and share * count < 1:
@@ -110,11 +110,11 @@ class Selection:
         return Selection(self.source, self.starts[which], self.ends[which], self.finished_episodes[which])
 
     def without_empty_spans(self) -> "Selection":
-        """The same selection without the spans that have no rows."""
+        """The same selection without the spans that have no steps."""
         return self._spans(self._lengths > 0)
 
     def _rows(self, lengths: np.ndarray) -> np.ndarray:
-        """The numbers of the first `lengths[i]` rows from the start of each span `i`, in one array."""
+        """The indices of the first `lengths[i]` steps from the start of each span `i`, in one array."""
         return np.asarray(np.arange(lengths.sum()) + np.repeat(self.starts - (lengths.cumsum() - lengths), lengths))
 
     def _with_next_rows(self, column: np.ndarray, finals: np.ndarray | None) -> np.ndarray:
@@ -135,7 +135,7 @@ class Selection:
         return np.asarray(values)
 
     def _masks(self, actions: ActionEncoding) -> np.ndarray:
-        """The action masks of each span's rows and of the row after. Where none was logged, every action is legal."""
+        """The action masks of each span's steps and of the one after. Where none was logged, every action is legal."""
         logged = self.source.action_masks
         finals = self.source.final_action_masks
         if logged is None:

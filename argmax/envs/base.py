@@ -129,10 +129,10 @@ class Environments(ABC):
         """
 
     def wait_for_seeds(self, rows: Collection[int]) -> None:  # noqa: B027
-        """Let just the environments in `rows` skip the reset at their episode's end, since a seeded one follows."""
+        """Let just the environments at the indices `rows` skip the reset at an episode's end. A seeded one follows."""
 
     def rest(self, rows: Collection[int]) -> None:  # noqa: B027
-        """Allow the environments in `rows` to skip their steps, which are not wanted until their next reset."""
+        """Allow the environments with the indices `rows` to skip their steps, which are not wanted until a reset."""
 
     def inspect(self, function: Callable[[Sequence[Any]], T]) -> T:
         """Return `function(layers)` for the first environment, calling it in the process where that one runs.

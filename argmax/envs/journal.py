@@ -49,9 +49,10 @@ class Journal:
     def __init__(
         self, environments: Environments, seed: int, statistics: dict[str, Statistics], reseeds: bool = True
     ) -> None:
-        """Set up a journal whose seeds derive from `seed`, and which keeps the policy's `statistics` up to date.
+        """Set up the record of seeds and actions. Seeds derive from `seed`, and `statistics` is kept up to date.
 
-        Without `reseeds`, the environments are seeded once and left alone, and no actions are recorded.
+        `statistics` are the policy's, for normalizing wrappers. Without `reseeds`, the environments are seeded once and
+        left alone, and no actions are recorded.
         """
         self.environments = environments
         self.pool = SharedStatistics(environments, statistics)
@@ -152,7 +153,7 @@ class Journal:
             self._reset({i: seed for i, seed in enumerate(self._seeds) if len(records[i]) == left - 1})
 
     def _share(self, statistics: dict[str, Statistics]) -> None:
-        """Give every wrapper the `statistics`, record them, and forget poolings from before the oldest action."""
+        """Give every normalizing wrapper the `statistics`, record them, and drop records older than every action."""
         if self.pool.kinds:
             self.pool.share(statistics)
             oldest = self._time - max(map(len, self._actions))

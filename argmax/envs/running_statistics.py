@@ -113,7 +113,7 @@ class Statistics:
 
 
 class FrozenStatistics:
-    """A stand-in for a normalizing wrapper's running statistics, which new samples do not change."""
+    """A replacement for a normalizing wrapper's running statistics, which new samples do not change."""
 
     def update(self, samples: Any) -> None:
         """Ignore the samples that the wrapper passes at each step."""

@@ -34,7 +34,7 @@ class SeparateAtariGames(Environments):
         self._gather_observations()
 
     def rest(self, rows: Collection[int]) -> None:
-        """Stop stepping the games in `rows` until they are reset.
+        """Stop stepping the games with the indices `rows` until they are reset.
 
         A resting game's row repeats its last transition, so a game that has had no step yet cannot rest.
         """

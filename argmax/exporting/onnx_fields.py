@@ -28,7 +28,7 @@ def field_inputs(graph: OnnxGraph, fields: Sequence[Field]) -> str:
 
 
 def _numbers(graph: OnnxGraph, name: str, field: Field, shape: tuple[int, ...]) -> str:
-    """Add an input of numbers, which is float64 if the field has offsets to subtract, and otherwise float32."""
+    """Add an input of numbers: float64 if a constant must be subtracted to keep their digits, and otherwise float32."""
     if not field.offsets:
         return graph.add("Reshape", graph.input(name, spaces.Box(-1, 1, shape)), [-1, field.size])
     offsets = np.array(field.offsets).reshape(shape)

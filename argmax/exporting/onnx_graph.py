@@ -199,7 +199,10 @@ def _encoded_observations(graph: OnnxGraph, policy: Policy) -> str:
 
 
 def _shifted_input(graph: OnnxGraph, name: str, space: Space) -> str:
-    """Add an input for a space, and return the name of its values less any offsets."""
+    """Add an input for a space, and return the name of its values less any offsets.
+
+    An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
+    """
     x = graph.input(name, space)
     if (offsets := offsets_of(space)) is None:
         return x

@@ -127,7 +127,7 @@ def _cast(graph: OnnxGraph, x: str, dtype: Any) -> str:
 
 
 def _stepwise(graph: OnnxGraph, f: Any, shape: tuple[int, ...], *inputs: str) -> str:
-    """A comparison, the sign or rounding. It is done in float32, as in a plan, since ONNX orders no booleans."""
+    """The ONNX rule for a comparison, the sign or rounding. It works in float32, since ONNX orders no booleans."""
     if f.ufunc not in _STEPWISE:
         raise ArgmaxError(f"the network uses {f.ufunc.__name__}, which has no ONNX form here.")
     return _cast(graph, graph.add(_STEPWISE[f.ufunc], *(_cast(graph, x, np.float32) for x in inputs)), f.dtype)

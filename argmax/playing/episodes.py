@@ -30,7 +30,7 @@ class PlayedStep(NamedTuple):
 
 
 class AgentPlayer:
-    """Chooses an agent's ε-greedy actions. Each episode has its own random stream, so none depends on the others.
+    """Chooses an agent's ε-greedy actions. Each episode has its own random numbers, so none depends on the others.
 
     `policy` plays in the place of the agent's own, if it is given.
     """
@@ -46,15 +46,15 @@ class AgentPlayer:
         self._randoms: dict[int, np.random.Generator] = {}  # the random stream of each row's episode
 
     def states(self, playing: dict[int, int]) -> np.ndarray | None:
-        """The policy's recurrent states for the rows in `playing`, or None if the network has no recurrent layer.
+        """The policy's recurrent states for the environments in `playing`, or None if the network has no such layer.
 
-        `playing` has the episode's number for each row. A row whose episode is new starts afresh.
+        `playing` maps an environment's index to its episode's number. A new episode starts afresh.
         """
         self._start_new_episodes(playing)
         return self._actor.states(playing)
 
     def __call__(self, envs: Environments, playing: dict[int, int]) -> np.ndarray:
-        """Choose an action for each environment. `playing` has the episode's number for each row that is in play."""
+        """Choose an action for each environment. `playing` maps the index of each in play to its episode's number."""
         policy = self._actor.policy
         require_a_legal_action(None if envs.masks is None else envs.masks[list(playing)], self._agent.steps)
         self._start_new_episodes(playing)
@@ -121,7 +121,7 @@ def _played_steps(envs: Environments, player: Player, episodes: int, seed: int, 
 
 
 def _start_episodes(envs: Environments, seeds: dict[int, int], most: int, is_first: bool) -> list[int]:
-    """Start up to `most` episodes in the free environments, which `seeds` has a seed for, and return their rows."""
+    """Start up to `most` episodes in the free environments, which `seeds` has a seed for, and return their indices."""
     rows = list(seeds)[: 1 if envs.goes_through_cases else most]
     resets_all = not envs.reseed_every or (is_first and not envs.goes_through_cases)
     envs.reset(seeds if resets_all else {row: seeds[row] for row in rows})

@@ -26,7 +26,7 @@ class ShrinkingPass:
         self._wasted = 0
 
     def q_values(self, observations: np.ndarray, playing: Collection[int]) -> np.ndarray:
-        """Compute a row of Q-values for each observation. Only the rows in `playing` are sure to be valid."""
+        """The Q-values of each environment's observation. Only those at the indices `playing` are sure to be valid."""
         needed = 1 << (len(playing) - 1).bit_length()  # the actor's passes come in powers of two
         size = max(self._size or len(observations), needed)
         self._wasted += (size - needed) * observations[0].size

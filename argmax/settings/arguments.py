@@ -1,4 +1,4 @@
-"""The `kwargs` of environments, wrappers and plugs. In Python they may be any values, though a config is plain data.
+"""The `kwargs` of environments, wrappers and a user's code. In Python they may be any values, but a config is data.
 
 In a config's data a tuple, a small array, a dtype or a path is a dictionary with one marked key, and comes back as it
 was. Of any other object there is only a description, and whoever needs it must pass it again.

@@ -20,7 +20,7 @@ class RunFacts:
     Attributes:
         is_on_cpu: The networks run on the CPU.
         has_other_env_count: The number of environments differs from `env.num_envs`.
-        has_room_for_all_frames: The replay would have as many frame slots with one frame a step as with its setting.
+        has_room_for_all_frames: The replay would hold as many frames with one frame a step as with its setting.
         has_no_image: No part of an observation is an image.
         observes_one_array: An observation is a single array, and not made of parts.
     """

@@ -47,7 +47,7 @@ class ReplayContents(Protocol):
         """The sizes of the replay's storage. Saved segments fit only a replay with the same sizes."""
 
     def live_range(self, part: str) -> range:
-        """The arrival numbers of the "rows" or the "frames" that the replay still holds."""
+        """The arrival numbers of the steps (`part` is "rows") or the frames ("frames") that the replay still holds."""
 
     def unsaved(self, saved_up_to: Mapping[str, int]) -> Iterator[Segment]:
         """The segments that hold what is new, given the arrival number up to which each part is saved."""

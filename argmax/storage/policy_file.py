@@ -37,7 +37,8 @@ class SavedPolicy:
         mask_history: What is known of the action masks that the policy learned under, if there were any.
         custom_act: The name of the agent's class, if that had an `act` of its own, which the file cannot hold.
         edits: The attributes that have changed since the network and the head were made, for each of the two.
-        probe: The Q-values of a few fixed inputs, if the network has a user's code or edits.
+        probe: The Q-values of a few fixed inputs, by which loading checks a network that has a user's code or changed
+            attributes.
     """
 
     observation_space: Space

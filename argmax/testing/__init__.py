@@ -1,4 +1,4 @@
-"""Checks of your own plugs, such as a network or a loss, to call from your own tests."""
+"""Checks of your own code that a config names, such as a network or a loss, to call from your own tests."""
 
 from argmax.testing.checking import check
 

@@ -1,4 +1,4 @@
-"""`argmax.testing.check`, which tests the plugs that a config names in a few short runs."""
+"""`argmax.testing.check`, which tests your own functions and classes that a config names, in a few short runs."""
 
 import contextlib
 import copy
@@ -35,7 +35,7 @@ NOT_CHECKED = (Stage.ENVIRONMENT, Stage.EVALUATION_ENVIRONMENT, Stage.DATA)
 
 
 def check(config: ConfigSource, overrides: Overrides = None) -> None:
-    """Test the plugs of your own that a config names, in a few seconds, without changing any object in the config.
+    """Test your own functions and classes that a config names, in a few seconds, without changing any object in it.
 
     Each term of the update is compiled and compared with plain Chainer, and its gradient with a numerical one. Then a
     short run is stopped and resumed, and must end bit for bit as one that was not stopped.
@@ -45,7 +45,7 @@ def check(config: ConfigSource, overrides: Overrides = None) -> None:
         overrides: Values by dotted key, as for `argmax.train`.
 
     Raises:
-        ArgmaxError: With the name of the plug that failed, and the cause.
+        ArgmaxError: With the name of the function or class that failed, and the cause.
     """
     plugs = PlugResolver()
     short = _shortened(load_config(config, overrides, plugs))
@@ -79,9 +79,10 @@ class _ShortRuns:
 
     @contextlib.contextmanager
     def new_process(self, name: str, steps: int, **changes: Any) -> Iterator[Agent]:
-        """Train up to `steps` in the subfolder `name`, with plugs as a new process would find them. Yields the agent.
+        """Train up to `steps` in the subfolder `name`, with the user's code as a new process would find it.
 
-        A subfolder that holds a run already is resumed. `changes` replace top-level keys of the config.
+        It yields the agent. A subfolder that holds a run already is resumed. `changes` replace top-level keys of the
+        config.
         """
         objects = self._plugs.objects
         shared = {id(plug): plug for plug in self._plugs.objects_for(*NOT_CHECKED).values()}
@@ -96,14 +97,14 @@ class _ShortRuns:
             ).agent
 
     def _code_in(self, plugs: PlugResolver) -> list[Any]:
-        """The class or the function of each plug, whose globals and class attributes a run may change."""
+        """The user's classes and functions in the config, whose globals and class attributes a run may change."""
         stages = [stage for stage in Stage if stage not in NOT_CHECKED]
         found = [plugs.find(key, name) for key, name in code_named_in(self._config.model_dump(), *stages).items()]
         return [plug if isinstance(plug, type) or inspect.isfunction(plug) else type(plug) for plug in found]
 
 
 def _shortened(config: RunConfig) -> RunConfig:
-    """A copy of a config with the same plugs, in which learning, syncs, resets and hooks come within a few steps."""
+    """A copy of a config with the same user's code, in which learning, syncs, resets and hooks come in a few steps."""
     data = config.model_dump()
     data["agent"].update(learning_starts=LEARNING_STARTS, train_every=4, updates_per_train=1, target_sync_every=24)
     if rollout := data["agent"]["rollout"]:
@@ -122,7 +123,10 @@ def _shortened(config: RunConfig) -> RunConfig:
 
 
 def _contents(agent: Agent) -> dict[str, list[Any]]:
-    """The arrays, numbers and strings that each plug holds besides its parameters, by config key, for `==`."""
+    """The arrays, numbers and strings, other than parameters, in each user's object that the config names.
+
+    They are by config key, in a form that `==` can compare.
+    """
     contents = {}
     for key, plug in agent.core.builder.made.items():
         snapshot = Snapshot([plug])
@@ -141,7 +145,7 @@ def _comparable(value: Any) -> Any:
 
 
 def _explain_resume(agent: Agent, forgetful: list[str]) -> str:
-    """The message for a resumed run that differs. `forgetful` has the keys of the plugs that lost state.
+    """The message for a resumed run that differs. `forgetful` has the config keys of user's objects that lost state.
 
     If it is empty, the message blames randomness that the run's seed does not fix.
     """

@@ -26,13 +26,13 @@ TOLERANCE = 0.01  # for a compiled gradient's error, as a share of the gradient'
 
 
 def plug_label(agent: Agent, key: str) -> str:
-    """A plug's config key and the name that the config gives there, for a message: "agent.loss (huber)"."""
+    """A config key and the name of the code that the config gives there, for a message: "agent.loss (huber)"."""
     config = flatten(agent.config.model_dump())
     return f"{key} ({config.get(key) or config.get(f'{key}.name')})"
 
 
 def check_update_terms(agent: Agent, compiled: bool) -> None:
-    """Raise ArgmaxError, naming the plug, for the first term of an agent's update with a wrong value or gradient.
+    """Raise ArgmaxError, naming its config key, for the first term of an agent's update with a wrong value or gradient.
 
     The agent must have learned a little, so that its replay holds a batch. With `compiled`, each term must also
     compile, and give the gradient of plain Chainer.
@@ -113,7 +113,7 @@ def _find_problem(program: Program, compiled: bool) -> str | None:
 
 
 def _compiles_to(program: Program, gradients: dict[int, np.ndarray]) -> bool:
-    """Whether a program's compiled plan gives `gradients`, which are keyed by the `id` of each parameter.
+    """Whether a program, once compiled, gives `gradients`, which are keyed by the `id` of each parameter.
 
     Raises NotCompilableError if the program cannot be compiled.
     """

@@ -26,7 +26,8 @@ logger = logging.getLogger(__name__)
 def finished_run(folder: RunFolder, problem: LearningProblem, plugs: PlugResolver) -> Run | None:
     """The run in a folder, if the problem's config leaves it nothing to train or to score, and otherwise None.
 
-    Trackers that lack part of a finished run's log are sent the rest.
+    Trackers that lack part of a finished run's log are sent the rest. `plugs` finds the user's own functions and
+    objects that the config names.
     """
     config = problem.config
     summary = folder.read_summary()

@@ -47,7 +47,8 @@ def open_problem(
     """Make a config's environments, which `stack` will close. With none, take the spaces from its logged data.
 
     Named observations and actions are put in the order of the weights that the run starts from: those of the run in
-    `folder` if it resumes, and otherwise those of `init_from`.
+    `folder` if it resumes, and otherwise those of `init_from`. `plugs` finds the user's own functions and objects that
+    the config names.
     """
     start = _first_policy([*([folder.last, folder.best] if folder else []), config.init_from])
     envs = None
@@ -108,9 +109,10 @@ def check_data(
 
 
 def _keeps_offsets(start: SavedPolicy, config: RunConfig, folder: RunFolder | None) -> bool:
-    """Whether a run takes its observations as the policy that it starts from does.
+    """Whether a run keeps the observation offsets of `start`, the policy that it starts from.
 
-    It fits offsets of its own only on another task, if the policy has none and a normalizer will follow the change.
+    An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits. A run
+    fits its own only on another task, if the policy has none and a normalizer will follow the change.
     """
     is_resumed = folder is not None and folder.last.exists()
     has_normalizer = any(is_named(path, ["normalizer"]) for path in start.weights)

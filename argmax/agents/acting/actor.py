@@ -63,13 +63,13 @@ class Actor:
         self._zeros = np.zeros(policy.state_size, np.float32)
 
     def states(self, streams: Iterable[int]) -> np.ndarray | None:
-        """These environments' recurrent states, or None if the network has no recurrent layer."""
+        """The recurrent states of the environments numbered in `streams`. None if the network is not recurrent."""
         if not self.policy.state_size:
             return None
         return np.array([self.episodes.states.get(stream, self._zeros) for stream in streams])
 
     def peek(self, observations: np.ndarray, stream: int) -> PolicyOutputs:
-        """The policy's outputs for each observation, as if it came next in the environment `stream`.
+        """The policy's outputs for each observation, as if it came next in the environment numbered `stream`.
 
         The environment's recurrent state stays as it is.
         """
@@ -80,7 +80,10 @@ class Actor:
             )
 
     def q_values(self, observations: np.ndarray, streams: Sequence[int]) -> np.ndarray:
-        """The Q-values of each environment's next observation. A recurrent network's states advance by one step."""
+        """The Q-values of each environment's next observation. A recurrent network's states advance by one step.
+
+        `streams` has the number of the environment that each observation is from.
+        """
         require_finite(observations)
         q = self._observe(observations, streams, range(len(streams)))["q"]
         if not np.isfinite(q).all():
@@ -90,7 +93,7 @@ class Actor:
         return q
 
     def greedy(self, observations: np.ndarray, masks: np.ndarray | None, first_stream: int = 0) -> np.ndarray:
-        """The best legal action for each observation. The rows are the environments from `first_stream` on."""
+        """The best legal action for each observation, one from each environment numbered from `first_stream` on."""
         streams = range(first_stream, first_stream + len(observations))
         return self.policy.greedy(self.q_values(observations, streams), masks)
 
@@ -102,7 +105,8 @@ class Actor:
         Args:
             masks: (environments, actions), True for a legal action. None if all are legal.
             step: The count of environment steps so far, which the explorer's schedule follows.
-            rows: The rows whose environments will take a step. The others are resetting, and keep their states.
+            rows: The indices in `observations` of the environments that will take a step. The others are resetting, and
+                keep their states.
             first_stream: The number of the environment in row 0. The other rows follow it in order.
         """
         exploration = self._exploration()
@@ -121,7 +125,10 @@ class Actor:
     def advance_states(
         self, observations: np.ndarray, rows: Iterable[int], first_stream: int = 0
     ) -> dict[str, np.ndarray]:
-        """Bring the recurrent states of the environments in `rows` past these observations, and give them to store.
+        """Advance a recurrent network's states past these observations, and return the states to store with them.
+
+        There is one observation for each environment, numbered from `first_stream`. `rows` has the indices of those
+        that took a step.
 
         A recurrent network is run on any observation that it did not act on. The result has the `states` from before
         the observations and the `next_states`, as extras for a replay. For any other network it is empty.
@@ -138,7 +145,10 @@ class Actor:
         }
 
     def finish_steps(self, transitions: Transitions, first_stream: int = 0) -> Transitions:
-        """Add any recurrent states to these transitions so that they can be stored, and end the episodes they end."""
+        """Add any recurrent states to these transitions so that they can be stored, and end the episodes they end.
+
+        There is one transition for each environment, numbered from `first_stream`.
+        """
         if extras := self.advance_states(transitions.observations, transitions.streams, first_stream):
             transitions = replace(transitions, extras=transitions.extras | extras)
         terminated = transitions.terminated.tolist()
@@ -149,13 +159,16 @@ class Actor:
         return transitions
 
     def end_episode(self, stream: int) -> None:
-        """Forget an environment's episode, and tell the explorer that it has ended."""
+        """Forget the episode of the environment numbered `stream`, and tell the explorer that it has ended."""
         self.episodes.forget(stream)
         self._exploring.discard(stream)
         self._exploration().end_episode(stream)
 
     def start_episode(self, stream: int) -> None:
-        """Leave an environment's episode. The explorer is told if it acted in it, and has not heard of its end."""
+        """Start a new episode in the environment numbered `stream`, abandoning any that is under way.
+
+        If the explorer acted in the abandoned episode, it is told that the episode has ended.
+        """
         if stream in self._exploring:
             self.end_episode(stream)
         else:
@@ -164,7 +177,13 @@ class Actor:
     def _observe(
         self, observations: np.ndarray, streams: Sequence[int], rows: Iterable[int], noisy: bool = False
     ) -> PolicyOutputs:
-        """Run the policy on each environment's next observation, and advance the recurrent states of `rows`."""
+        """Run the policy on one observation from each environment, and advance any recurrent states.
+
+        Args:
+            streams: The number of the environment that each observation is from.
+            rows: The indices of the observations whose environments' recurrent states advance. The others stay.
+            noisy: Whether NoisyNet layers draw new noise, as they do for exploring. Otherwise they have none.
+        """
         if not self.policy.state_size:
             return self.policy.run(observations, None, noisy)
         episodes = self.episodes
@@ -177,7 +196,11 @@ class Actor:
         return outputs
 
     def _exploring_members_q(self, q: np.ndarray, streams: Sequence[int]) -> np.ndarray:
-        """From (rows, actions, members) Q-values, those of each episode's member. A new episode draws its member."""
+        """Pick out, for each environment, the Q-values of the ensemble member that explores in its episode.
+
+        `q` is (environments, actions, members), and `streams` has those environments' numbers. A new episode draws its
+        member at random.
+        """
         members = self.episodes.members
         for stream in streams:
             if stream not in members:

@@ -77,7 +77,10 @@ class Exploration:
         self._no_ops = dict(state["no_ops"])
 
     def _limit_no_ops(self, actions: np.ndarray, masks: np.ndarray, most: int, first_stream: int) -> None:
-        """Replace, in place, any no-op that follows `most` others in a row by a random other legal action."""
+        """Replace, in place, any no-op that follows `most` others in a row by a random other legal action.
+
+        `actions` has one action for each environment, numbered from `first_stream`.
+        """
         for row, action in enumerate(actions.tolist()):
             run = self._no_ops.get(first_stream + row, 0) + 1 if action == self._no_op else 0
             if run > most and (others := masks[row] & (np.arange(masks.shape[1]) != self._no_op)).any():
@@ -86,7 +89,10 @@ class Exploration:
             self._no_ops[first_stream + row] = run
 
     def _checked(self, chosen: Any, rows: int, masks: np.ndarray | None, step: int) -> np.ndarray:
-        """The actions that a user's explorer chose, as an array. A wrong shape or an illegal action raises an error."""
+        """The actions that a user's explorer chose for `rows` environments, as an array.
+
+        A wrong shape or an illegal action raises an error.
+        """
         actions = np.array(chosen)
         shape = (rows, *self._actions.shape)
         limit = self._actions.limit

@@ -1,4 +1,4 @@
-"""`OverrideContext`: what the methods of `Agent` are told when a trainer or a player calls a subclass's."""
+"""`OverrideContext`: the facts of a step for which Argmax is calling a user's own `act` or `observe`."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,11 +9,12 @@ from argmax.agents.acting.actor import Actor
 
 
 class OverrideContext(NamedTuple):
-    """The step for which a trainer or a player is calling a subclass's `act` or `observe`.
+    """The facts of the step for which training or evaluation is calling a user's own version of `act` or `observe`.
 
-    When the override calls the method of `Agent`, this context tells that method what its arguments do not.
+    That version is the override. When it calls `super()`, this tells `Agent`'s method what the arguments do not.
 
     Attributes:
+        stream: The number of the step's environment.
         actor: For `act`, the actor that is playing the step's episode.
         extras: The step's further columns, as in `Transitions.extras`, with one row.
         explore: Whether to explore, if the override cannot be told.

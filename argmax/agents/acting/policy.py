@@ -47,7 +47,7 @@ class ActingNetwork(Protocol):
 
     Attributes:
         engine: Compiles the policy's passes, on the device that holds the link.
-        is_noisy: Whether the link has noisy layers.
+        is_noisy: Whether the link has NoisyNet layers, which explore by adding noise to their weights.
     """
 
     engine: Engine
@@ -59,10 +59,10 @@ class ActingNetwork(Protocol):
 
     @property
     def acting_guards(self) -> tuple[Guard, ...]:
-        """The guards, or detectors of edits, that watch all that a forward pass of the acting link reads."""
+        """The guards that detect a change to anything that the acting link reads, so that it is compiled again."""
 
     def settle(self) -> None:
-        """Make the acting link ready to read: apply any edits, clear its noise, and wait for the device's writes."""
+        """Make the acting link ready to read: apply a user's changes, clear NoisyNet noise, and wait for the device."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class PolicySpec:
     Attributes:
         reward_scale: The `agent.reward_scale` that the network's values are in the units of.
         gives_logits: The network's outputs are only action preferences, which have no units.
-        seed: Fixes the noise of noisy layers.
+        seed: Fixes the noise of NoisyNet layers.
     """
 
     head: Head
@@ -117,7 +117,7 @@ class Policy:
 
     @property
     def noisy_passes(self) -> int:
-        """How many forward passes have drawn new noise. The count is the whole state of the policy's random numbers."""
+        """How many forward passes have drawn new NoisyNet noise. The count is the policy's whole random state."""
         with self.device:
             return int(self._noisy_passes[0])
 
@@ -154,9 +154,10 @@ class Policy:
             yield
 
     def run(self, observations: np.ndarray, states: np.ndarray | None = None, noisy: bool = False) -> PolicyOutputs:
-        """Run the compiled network. Without `states`, each observation is taken as the first of an episode.
+        """Run the compiled network on a batch of observations, and return the Q-values and other outputs by name.
 
-        With `noisy`, noisy layers get new noise, as they do while the agent explores.
+        `states` are the recurrent states. Without them, each observation is taken as the first of an episode. With
+        `noisy`, NoisyNet layers draw new noise, as they do while the agent explores.
         """
         count = len(observations)
         if count > LARGEST_PASS:
@@ -217,7 +218,7 @@ class Policy:
         return values if factor is None or self._spec.gives_logits else values / factor
 
     def _eager_batches(self, observations: np.ndarray, starts: np.ndarray) -> Iterator[tuple[np.ndarray, bool]]:
-        """Split logged episodes into forward passes, and yield each pass's rows and whether it starts new episodes.
+        """Split logged episodes into passes. Yield each pass's observation indices, and whether it starts episodes.
 
         A recurrent network goes along several episodes at once. The longest comes first, so those that end fall off.
         """
@@ -275,7 +276,7 @@ class _FrozenNetwork:
         self.acting_guards = (Guard(lambda: [link, head]),)
 
     def settle(self) -> None:
-        """Do nothing, since a frozen network has no edits, noise or updates to wait for."""
+        """Do nothing, since nothing changes a frozen network, and so it is always ready to read."""
 
 
 def only_legal(q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:

@@ -14,7 +14,9 @@ ROUNDING = 2e-5  # of a row's largest value, for rows whose values are all close
 
 
 def probe(policy: Policy) -> list[list[float]]:
-    """The Q-values of the fixed inputs, or none if the network fails on them or gives others at each call.
+    """The policy's Q-values on a few fixed, made-up inputs, to check later that a loaded network is the same.
+
+    The result is empty if the network fails on those inputs, or gives other values at each call.
 
     A copy of the network runs in plain Chainer on the CPU. So the device, the engine and the precision do not matter,
     and a link that keeps count of its calls is not disturbed.
@@ -35,7 +37,7 @@ def probe(policy: Policy) -> list[list[float]]:
 
 
 def agree(saved: list[list[float]], found: list[list[float]]) -> bool:
-    """Whether two results of `probe` are the same, but for rounding.
+    """Whether two networks' Q-values on the same fixed inputs, a row for each input, are the same but for rounding.
 
     Rows that were not finite do not count. One row may differ, since rounding can tip a comparison in the network.
     """
@@ -49,7 +51,10 @@ def agree(saved: list[list[float]], found: list[list[float]]) -> bool:
 
 
 def _fixed_inputs(shape: tuple[int, ...], is_bytes: bool) -> np.ndarray:
-    """The inputs, as (rows, *shape). Every other row is positive, for a link that takes logarithms or roots."""
+    """A few made-up observations of this shape, which are the same at every call, as one batch.
+
+    Every other one is positive, for a link that takes logarithms or roots.
+    """
     rows = len(SPREADS)
     numbers = np.random.RandomState(0).random_sample((rows, int(np.prod(shape))))  # NumPy never changes this stream
     if not is_bytes:

@@ -56,7 +56,7 @@ class ShrinkAndPerturb:
 class ResetSchedule(Monitor):
     """The number of resets, the n of n-step returns and the discount γ, as functions of the updates so far.
 
-    As a monitor, it logs those of the three that change during the run.
+    It also logs those of the three that change during the run.
     """
 
     def __init__(self, config: AgentConfig) -> None:

@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class BeyondSupport:
-    """A logged measure that is 1 for each step whose expected target lies past `limit`, one end of C51's support.
+    """A metric that is 1 for each step whose expected target lies past `limit`, one end of C51's support.
 
     `direction` is 1 for the upper end, and -1 for the lower.
     """

@@ -49,12 +49,12 @@ class OneStepLoss:
 
 
 def demo_share(nets: Nets, batch: Batch) -> Variable:
-    """A logged measure that is 1 for each demonstration in a batch, so that its mean is their share of the batch."""
+    """A metric that is 1 for each demonstration in a batch, so that its mean is their share of the batch."""
     return batch.is_demo
 
 
 def expert_agreement(nets: Nets, batch: Batch) -> Variable:
-    """A logged measure that is 1 for each demonstration whose action is also the network's greedy one."""
+    """A metric that is 1 for each demonstration whose action is also the network's greedy one."""
     best = nets.online(batch.observations).greedy(batch.masks)
     return batch.is_demo * equal(best, batch.actions, batch.is_demo.dtype)
 

@@ -34,7 +34,7 @@ class Extension:
         """Raise an error if a new agent or run lacks what the extension needs. A loaded policy is not checked."""
 
     def extend_objective(self, objective: Objective) -> None:
-        """Change the agent's objective in place: its target, losses, logged measures or augmentations."""
+        """Change the agent's objective in place: its target, losses, logged metrics or augmentations."""
 
     def extend_replay(self, spec: ReplaySpec) -> ReplaySpec:
         """Give the replay's spec with the changes that the extension needs, to what is stored and what is sampled."""

@@ -35,7 +35,7 @@ MINIBATCH_ORDER = "course"  # the side table with the rows of each update, by it
 
 
 def lambda_returns(table: np.ndarray, next_values: np.ndarray, gamma: float, trace_decay: float) -> np.ndarray:
-    """The λ-return of Peng's Q(λ) for each row of a replay's table, in which each step comes before its successor.
+    """The λ-return of Peng's Q(λ) for each step in `table`, in which each step comes before its successor.
 
     A step with no successor, at a truncation or at the rollout's end, takes its next observation's value alone.
 
@@ -102,7 +102,7 @@ class RolloutScheme(SamplingScheme):
             read_observation(work, n, row)
 
     def shuffle(self, following: np.ndarray, side: SideTables, random: np.random.Generator) -> None:
-        """Write a new order of minibatches to the replay's side tables, in which each epoch takes every step once.
+        """Draw a new order of minibatches, in which each epoch takes every step once, into the replay's arrays `side`.
 
         `following` has the row of each step's next step, or -1. Call this once a rollout is full, before its updates.
         """
@@ -162,7 +162,10 @@ class RolloutLearner(Learner):
         self._next_values = np.zeros(scheme.size, np.float32)  # the highest Q-value after each of the rollout's steps
 
     def store(self, transitions: Transitions, first_stream: int = 0) -> None:
-        """Add steps to the rollout, and learn from it once it is full. Steps that do not fit start the next rollout."""
+        """Add steps to the rollout, and learn from it once it is full. Steps that do not fit start the next rollout.
+
+        There is one step for each environment, numbered from `first_stream`.
+        """
         ring = self.replay.storage.ring
         size = self._scheme.size
         waiting = transitions.streams

@@ -72,7 +72,7 @@ class Sequences(ABC):
         return None if (ahead := original.offset_of(window)) is None else self.window(ahead)
 
     def recurrent_features(self, network: QNetworkBase, window: Variable, learns: bool) -> Variable:
-        """The recurrent layer's output at each of a window's observations, given their past, as (rows, features).
+        """The recurrent layer's output at each of a window's observations, given their past, as (steps, features).
 
         `window` must be a result of the method `window`. With `learns`, the network runs in training mode, with
         gradients.

@@ -1,1 +1,1 @@
-"""Finds mistakes early: in a config or a plug before the first step, and in a user's own loop as it runs."""
+"""Finds mistakes early: in a config or the code that it names before the first step, and in a user's own loop."""

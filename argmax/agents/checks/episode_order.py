@@ -19,19 +19,19 @@ class EpisodeOrderCheck:
         self._warn_once = WarnOnce(logger)
 
     def acted(self, stream: int) -> None:
-        """Count a call of `act` for the environment `stream`."""
+        """Count a call of `act` for the environment numbered `stream`."""
         self._acts[stream] += 1
 
     def started(self, stream: int) -> None:
-        """Note that the environment `stream` starts a new episode, so that any observation may come next."""
+        """Note that the environment numbered `stream` starts a new episode, so that any observation may come next."""
         self._acts[stream] = 0
         self._expected.pop(stream, None)
 
     def observed(self, stream: int, before: np.ndarray, after: np.ndarray, has_ended: bool) -> None:
         """Check a step given to `observe`: warn if `act` ran twice for it, or if it does not follow the last step.
 
-        `before` and `after` are the step's encoded observation and next observation, and `has_ended` says whether it is
-        its episode's last.
+        `stream` is the environment's number. `before` and `after` are the step's encoded observation and next
+        observation, and `has_ended` says whether it is its episode's last.
         """
         if self._acts[stream] > 1:
             self._warn_once(

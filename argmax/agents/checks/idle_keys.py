@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def idle_keys(config: AgentConfig, run: RunFacts = UNKNOWN_RUN) -> dict[str, str]:
-    """Map each dotted key that is set but has no effect to the reason. An idle section stands for all its keys."""
+    """Map each dotted key that is set but has no effect to the reason. A section with none is listed as one key."""
     found: dict[str, str] = {}
     for key, section, name in _walk(config):
         facts = facts_of(type(section).model_fields[name], IdleIf)

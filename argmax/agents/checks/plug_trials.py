@@ -1,4 +1,4 @@
-"""Runs an update with a user's plugs before the first step, so that a mistake gets one error that names the plug."""
+"""Tries a user's own targets, losses and the like before the first step, so that an error names the one at fault."""
 
 import types
 
@@ -20,9 +20,10 @@ from argmax.replay.spec import ReplaySpec
 
 
 def try_plugs(builder: AgentBuilder, spec: ReplaySpec) -> None:
-    """If the update has any plugs, run it once in plain Chainer, on a made-up batch of the form that `spec` gives.
+    """If the update calls any of a user's own functions, run it once in plain Chainer, on a made-up batch.
 
-    A mistake in a plug raises an error. The only other effect is that losses which are links get their first weights.
+    The batch has the form that `spec` gives. A mistake in such a function raises an error. The only other effect is
+    that losses which are links get their first weights.
     """
     objective = builder.objective
     if not any(slot_of(key).stage is Stage.UPDATE for key in builder.made):

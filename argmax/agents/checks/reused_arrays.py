@@ -37,11 +37,17 @@ class ReusedArrayGuard:
         self._warn_once = WarnOnce(logger)
 
     def note(self, stream: int, raw: RawObservation, was_acted_on: bool = False, has_ended: bool = False) -> None:
-        """Record an environment's latest observation and mask: those of `act`, or the next ones of `observe`."""
+        """Record an environment's latest observation and mask: those of `act`, or the next ones of `observe`.
+
+        `stream` is the environment's number.
+        """
         self._latest[stream] = _LastSeen(raw, (_contents(raw[0]), _contents(raw[1])), was_acted_on, has_ended)
 
     def recall(self, stream: int, raw: RawObservation, following: RawObservation) -> RawObservation:
-        """The observation and the mask in `raw`, as they were before the step that led to `following`."""
+        """The observation and the mask in `raw`, as they were before the step that led to `following`.
+
+        `stream` is the number of the environment, which may have overwritten their arrays in that step.
+        """
         if (latest := self._latest.get(stream)) is None:
             return raw
         observation, mask = map(_restored, raw, following, latest.raw, latest.contents)

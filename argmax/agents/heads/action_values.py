@@ -52,11 +52,11 @@ class ActionValues:
         return legal(self.q, masks)
 
     def greedy(self, masks: Variable | None = None) -> Variable:
-        """The best action of each row, among those where the (batch, actions) `masks` is True, or among all if None."""
+        """Each observation's best action, among those where the (batch, actions) `masks` is True, or all if None."""
         return self.head.greedy_actions(self.output, masks)
 
     def target_policy(self, masks: Variable | None = None) -> Variable:
-        """The next actions that Q-learning passes to `backup`: the greedy ones, unless the head has another rule."""
+        """The next actions for Q-learning's Bellman target: the greedy ones, unless the head has another rule."""
         return self.head.target_policy(self.output, masks)
 
     def backup(self, actions: Variable, rewards: Variable, discounts: Variable) -> Variable:
@@ -69,9 +69,9 @@ class ActionValues:
         return self.head.backup(outcome, rewards, discounts)
 
     def td_loss(self, actions: Variable, targets: Variable) -> Variable:
-        """The head's loss for each row, between the value of the row's action and its target."""
+        """The head's loss for each step in the batch, between the value of the step's action and its target."""
         return self.head.td_loss(self.head.outcome_of(self.output, actions), self.head.to_prediction_space(targets))
 
     def td_errors(self, actions: Variable, targets: Variable) -> Variable:
-        """For each row, how far the value of its action is from its target. This error sets the row's priority."""
+        """For each step in the batch, how far its action's value is from its target. This sets its replay priority."""
         return self.head.td_errors(self.head.outcome_of(self.output, actions), self.head.to_prediction_space(targets))

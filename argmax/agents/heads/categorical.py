@@ -33,11 +33,11 @@ class CategoricalHead(Head):
         return F.sum(F.relu(1 - distances) * F.softmax(outcome)[:, :, None], axis=1)
 
     def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
-        """Each row's cross-entropy between the target probabilities and the predicted logits."""
+        """Each step's cross-entropy between the target probabilities and the predicted logits."""
         return -F.sum(targets * F.log_softmax(prediction), axis=1)
 
     def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
-        """Each row's KL divergence of the prediction from the target, which unlike the loss is 0 once they match."""
+        """Each step's KL divergence of the prediction from the target, which unlike the loss is 0 once they match."""
         return self.td_loss(prediction, targets) + F.sum(targets * F.log(F.clip(targets, 1e-30, None)), axis=1)
 
     def mix(self, output: Variable, policy: Variable) -> Variable:

@@ -16,7 +16,7 @@ ILLEGAL = -1e30  # the Q-value of a masked action: finite, so that a probability
 
 
 class StepRandom(Protocol):
-    """A source of the random numbers that a head may use in an update. The `nets` that plugs are given is one."""
+    """A source of the random numbers that a head may use in an update. The `nets` argument of a loss is one."""
 
     def uniform_for_steps(self, count: int) -> Variable:
         """(batch, count) uniform random numbers, which are the same for a stored step whenever it is sampled."""
@@ -50,14 +50,14 @@ class Head(ABC):
 
     @abstractmethod
     def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
-        """The loss of each row's prediction, as (batch,), against the targets that `backup` gave."""
+        """The loss of each step's prediction, as (batch,), against the Bellman targets that `backup` gave."""
 
     def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
         """The Bellman target, from the network's output for the next action. A terminal step has a discount of 0."""
         return per_row(rewards, outcome) + per_row(discounts, outcome) * self._rescaling.expand(outcome)
 
     def td_errors(self, prediction: Variable, targets: Variable) -> Variable:
-        """A number for each row, as (batch,), whose size sets the row's priority in the replay."""
+        """A number for each step, as (batch,), whose size sets the step's priority in the replay."""
         return self.td_loss(prediction, targets)
 
     def mix(self, output: Variable, policy: Variable) -> Variable:
@@ -80,12 +80,12 @@ class Head(ABC):
         return None
 
     def to_prediction_space(self, targets: Variable) -> Variable:
-        """Apply any value rescaling to the targets from `backup`, so that predictions can be compared with them."""
+        """Apply any value rescaling to Bellman targets, so that predictions can be compared with them."""
         return self._rescaling.squash(targets)
 
     @property
     def target_shape(self) -> tuple[int, ...]:
-        """The shape of one row's target, as `backup` gives it."""
+        """The shape of one step's Bellman target, as `backup` gives it."""
         return (self.atoms,)
 
     def for_update(self, random: StepRandom) -> "Head":
@@ -103,28 +103,28 @@ class Head(ABC):
         return ActionEncoding(space)
 
     def greedy_actions(self, output: Variable, masks: Variable | None) -> Variable:
-        """The best legal action of each row, within an update.
+        """The best legal action for each observation in the batch, within an update.
 
         `masks` is (batch, actions), and True for a legal action. None means that all are legal.
         """
         return F.argmax(legal(self.q(output), masks), axis=1)
 
     def target_policy(self, output: Variable, masks: Variable | None) -> Variable:
-        """The choice that a Q-learning backup makes in the next state: actions, or probabilities for `mix`.
+        """The choice that Q-learning's Bellman target makes in the next state: actions, or probabilities for `mix`.
 
         By default it is the greedy actions.
         """
         return self.greedy_actions(output, masks)
 
     def outcome_of(self, output: Variable, actions: Variable) -> Variable:
-        """The part of a network's output that belongs to each row's action."""
+        """For each step in the batch, the part of a network's output that belongs to the step's action."""
         if output.ndim == 2:
             return F.select_item(output, actions)
         is_taken = one_hot(actions, output.shape[1], output)
         return F.sum(output * per_row(is_taken, output), axis=1)
 
     def best_actions(self, q: np.ndarray) -> np.ndarray:
-        """The best action of each row while acting, from Q-values in NumPy in which illegal actions have -inf."""
+        """Each observation's best action while acting, from Q-values in NumPy in which illegal actions have -inf."""
         best: np.ndarray = q.argmax(axis=1)
         return best
 

@@ -70,7 +70,7 @@ class Batch:
         return replace(batch, one_step=one_step and replace(one_step, columns=columns), columns=columns)
 
     def features(self, network: Link, observations: Variable, learns: bool) -> Variable | None:
-        """The input of the network's last layers for these observations, if that depends on the batch's other rows.
+        """The input of the network's last layers for these observations, if that depends on the batch's other steps.
 
         None means that each observation goes through the whole network by itself. With `learns`, any layers that this
         runs are in training mode, with gradients.
@@ -78,11 +78,11 @@ class Batch:
         return None
 
     def sample_errors(self, errors: Variable) -> Variable:
-        """Turn an error for each row into one for each of the replay's samples, which sets its priority."""
+        """Turn an error for each step into one for each sampled item (a step or a sequence), to set its priority."""
         return errors
 
     def for_logging(self, values: Variable) -> Variable:
-        """Weight a value for each row, so that the mean over all rows is the mean over those that are not padding."""
+        """Weight a value for each step, so that the mean over the batch is the mean over steps that are not padding."""
         return values
 
     def _change_observations(self, change: Augmentation) -> Callable[["Batch"], "Batch"]:

@@ -10,10 +10,10 @@ from argmax.plugs.checks import described_result, note_culprit
 
 
 class CheckedPlug:
-    """Wraps a user's plug in the compiled update, and checks its result's shape whenever its Python code runs.
+    """Wraps a user's target, loss or other function in the update, and checks its result's shape when its Python runs.
 
     Args:
-        shape: The shape that the result must have. None stands for the shape of the plug's last argument.
+        shape: The shape that the result must have. None stands for the shape of the function's last argument.
     """
 
     def __init__(self, key: str, plug: Any, shape: tuple[int, ...] | None) -> None:

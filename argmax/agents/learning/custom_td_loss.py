@@ -24,8 +24,8 @@ class CustomTdLoss:
     """A user's TD loss from `agent.loss`, which is compiled into the update where that is safe.
 
     The function is promised raw arrays for `actions` and `targets`, and one call for each update. So it runs in Python
-    in the middle of the plan, unless a trace shows that it could not tell the difference: that it changes nothing, and
-    does with those arrays only what a plan can do.
+    in the middle of the compiled update, unless a trace shows that it could not tell the difference: that it changes
+    nothing, and does with those arrays only what can be compiled.
 
     Attributes:
         opaque: Holds the function if it runs in Python, and is empty if it is compiled.
@@ -47,7 +47,7 @@ class CustomTdLoss:
         return self._checked(values.output, actions.array, targets.array)
 
     def _can_be_traced(self, output_shape: tuple[int, ...], device: Device) -> bool:
-        """Whether a plan can stand for the user's function. Finding out has no lasting effect.
+        """Whether the user's loss can be compiled and still behave the same. Finding out has no lasting effect.
 
         Raises ArgmaxError if the function's result has the wrong form.
         """

@@ -168,12 +168,12 @@ class Learner:
         return {"loss": loss, **metrics, **hooks_logs}
 
     def get_state(self) -> State:
-        """All that a checkpoint needs of the learner, but for `steps` and the replay's rows and frames."""
+        """All that a checkpoint needs of the learner, but for `steps` and the transitions stored in the replay."""
         counts = {"step": self._done_up_to, "updates": self.updates, "target_syncs": self.target_syncs}
         return {**counts, **self._reward_scaler.get_state(), **self.replay.get_state()}
 
     def set_state(self, state: State, steps: int) -> None:
-        """Restore the learner from a checkpoint's state. The replay must have its rows and frames back already."""
+        """Restore the learner from a checkpoint's state. The replay must have its transitions back already."""
         self.steps = steps
         self.updates = state["updates"]
         self.target_syncs = state["target_syncs"]

@@ -33,7 +33,7 @@ class LossOutput:
 class Objective:
     """What an agent learns from a batch. The built-in agents and a user's own differ only in these parts.
 
-    It starts as plain DQN's, and each extension and plug then changes it.
+    It starts as plain DQN's. The extensions of DQN, and the user's functions that the config names, then change it.
 
     Attributes:
         td_errors: Gives the errors that priorities are made from.
@@ -81,7 +81,7 @@ class Objective:
 
     @property
     def logged(self) -> list[str]:
-        """The names of the numbers that `compute_loss` logs: each loss term, each measure, and any custom priority."""
+        """The names of the numbers that `compute_loss` logs: each loss term, each metric, and any custom priority."""
         names = [f"loss/{name}" for name in self.weights] + list(self.measures)
         if self.priority:
             names.append(PRIORITY)

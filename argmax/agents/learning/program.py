@@ -48,7 +48,7 @@ class UpdateProgram(Program):
 
     @contextlib.contextmanager
     def nets_and_batch(self, count: Variable, inputs: Mapping[str, Variable]) -> Iterator[tuple[Nets, Batch]]:
-        """Yield the `(nets, batch)` that targets and losses take, with new noise in noisy layers and seeded dropout.
+        """Yield the `(nets, batch)` that targets and losses take, with new NoisyNet noise and seeded dropout.
 
         `count` is the number of updates so far, which seeds the random numbers. `inputs` has a variable for each of the
         replay's batch arrays, by name.

@@ -91,7 +91,9 @@ def holds_categories(table: TableReader, name: str, declared: Sequence[str]) -> 
 
 
 def fitting_float32(table: TableReader, columns: Sequence[ObservationColumn]) -> list[Selected]:
-    """The columns of numbers among these if none of them will need an offset, and else none. They take half the memory.
+    """The columns of numbers among these if float32 is precise enough for all of them, and else none.
+
+    Read as float32, they take half the memory.
 
     The first rows show it, since later ones can only widen a column's range. They must vary, or be zero.
     """

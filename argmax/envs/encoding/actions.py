@@ -50,7 +50,7 @@ class ActionEncoding:
         return self.count
 
     def any_legal(self, rows: int, masks: np.ndarray | None) -> np.ndarray:
-        """A batch of legal actions, always the same ones, for environments whose steps do not matter."""
+        """A batch of `rows` legal actions, always the same ones, for environments whose steps do not matter."""
         return np.zeros((rows, *self.shape), self.dtype) if masks is None else masks.argmax(axis=1)
 
     def are_legal(self, actions: np.ndarray, masks: np.ndarray) -> np.ndarray:

@@ -37,7 +37,10 @@ class Field:
 
     @staticmethod
     def fitted(name: str, values: np.ndarray) -> "Field":
-        """The field for numbers of shape (rows, size), with offsets if float32 would merge them, as Unix times."""
+        """The field for a column of numbers, given as (observations, size), with offsets where they are needed.
+
+        An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
+        """
         low = values.min(axis=0).astype(float)
         high = values.max(axis=0).astype(float)
         distance = np.maximum(low, -high)

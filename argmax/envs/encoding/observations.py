@@ -53,7 +53,8 @@ class ObservationEncoding:
         channels_last: Whether the environment gives an image with its channels last.
         frames: How many equal frames an encoded observation splits into. The next observation repeats all but the
             oldest.
-        lacks_offsets: Whether `space` has numbers that are wider than float32, and their offsets are not settled yet.
+        lacks_offsets: Whether `space` has numbers that are wider than float32, and it is not settled yet what to
+            subtract from those far from 0, such as Unix times, to keep their last digits.
         fits_next_batch: Whether the next batch that is encoded settles them.
     """
 
@@ -93,11 +94,17 @@ class ObservationEncoding:
         self._least_offset: float = LARGE_NUMBER
 
     def spare_user_code(self, least: float) -> None:
-        """Fit offsets only to numbers from `least` up, and warn of them, since a user's code reads the inputs."""
+        """Give offsets only to numbers from `least` up, and warn of them, since a user's code reads the inputs.
+
+        An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
+        """
         self._least_offset = least
 
     def keep_offsets(self) -> None:
-        """Settle the offsets as they are."""
+        """Make the present offsets final, so that no later batch changes them.
+
+        An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
+        """
         if self.lacks_offsets:
             self._take_space(settled(self.space))
 
@@ -200,7 +207,10 @@ class ObservationEncoding:
         return assembled(self._unmasked, iter(values))
 
     def _fit_offsets(self, observations: Any) -> None:
-        """Settle the offsets from a batch of the space `inner`."""
+        """Choose the offsets from a batch of observations of the space `inner`, and make them final.
+
+        An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
+        """
         self._flatten(observations)  # which refuses a batch that does not belong to the space
         start = () if self.only_key is None else (self.only_key,)
         boxes = {
@@ -216,7 +226,7 @@ class ObservationEncoding:
             )
 
     def _take_space(self, space: Space) -> None:
-        """Take the same space with its offsets settled."""
+        """Switch to `space`: the same observation space, with a final choice of what to subtract from large numbers."""
         self.space = space
         self._unmasked = spaces.Dict([(key, space[key]) for key in self._keys]) if self._keys else space
         self.inner = self._unmasked if self.only_key is None else space[self.only_key]
@@ -314,7 +324,7 @@ def _by_leaf(space: Space, batch: Any) -> list[Any]:
 
 
 def _with_offsets(box: OffsetBox, encoded: np.ndarray) -> np.ndarray:
-    """A batch of a Box's own values, from their encoded form."""
+    """A batch of a Box's own values, made by adding back the offsets that encoding subtracted."""
     values = box.field.decode(encoded.reshape(len(encoded), -1)).reshape(len(encoded), *box.shape)
     return np.asarray(values if np.issubdtype(box.dtype, np.floating) else np.rint(values), box.dtype)
 

@@ -1,4 +1,4 @@
-"""Gives an environment's numbers the offsets that a table's fields have, so that float32 keeps Unix times apart."""
+"""Offsets: constants subtracted from observed numbers far from 0, so that float32 can tell Unix times apart."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,9 @@ LARGE_NUMBER = 2**16  # from here on, float32 merges hundredths
 
 
 class OffsetBox(spaces.Box):
-    """A Box of numbers that are wider than float32, whose offsets are settled, even if there are none.
+    """A Box of numbers that are wider than float32, whose offsets are final, even if there are none.
+
+    An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
 
     Attributes:
         field: The Box's numbers as one flat field, which has the offsets.
@@ -38,6 +40,8 @@ def is_wide(space: Any) -> bool:
 def fitted(box: spaces.Box, values: np.ndarray, history: int, least: float) -> OffsetBox:
     """The Box with an offset for each number that is at least `least` from 0 in all these (batch, *shape) values.
 
+    An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
+
     So does a number get one whose bounds are close together and far from 0. The steps of a `history` share theirs.
     """
     is_stacked = history > 1 and box.shape[:1] == (history,)
@@ -52,7 +56,10 @@ def fitted(box: spaces.Box, values: np.ndarray, history: int, least: float) -> O
 
 
 def settled(space: Any, like: Any = None) -> Any:
-    """A space whose offsets will not be fitted any more. Each Box has those of the same part of `like`, or its own."""
+    """A space whose offsets will not be fitted any more. Each Box has those of the same part of `like`, or its own.
+
+    An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
+    """
     if isinstance(space, spaces.Dict):
         parts = like.spaces if isinstance(like, spaces.Dict) else {}
         return _rebuilt(space, [settled(part, parts.get(key)) for key, part in space.spaces.items()])

@@ -116,7 +116,7 @@ def leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
 
 
 def has_offsets(space: Space) -> bool:
-    """Whether an offset is subtracted from any number of an environment's observation."""
+    """Whether a constant is subtracted from any number of an observation, to keep its last digits in float32."""
     return any(offsets_of(part) is not None for _, part in leaves(space))
 
 

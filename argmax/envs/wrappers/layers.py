@@ -50,7 +50,7 @@ def scales_rewards(layer: Any) -> bool:
 
 
 class Shim:
-    """A stand-in for an environment, which can go even below a wrapper.
+    """A thin proxy for an environment, which can be inserted even between a wrapper and what it wraps.
 
     Reading or setting an attribute that the shim's class lacks is passed on to `env`, so a subclass must declare each
     of its own attributes on the class.

@@ -1,7 +1,8 @@
 """Lets a seed reach an environment that draws from `np.random`, from `random` or from its spaces' `sample()`.
 
-Each environment has a stream of its own in both of the process's global generators. NumPy's generator is a pointer,
-which is swapped around every call. Python's is 2.5 kB of state, so a stream stays in it until another one needs it.
+Each environment has a stream, or random sequence of its own, in both of the process's global generators. NumPy's
+generator is a pointer, which is swapped around every call. Python's is 2.5 kB of state, so a stream stays in it until
+another one needs it.
 """
 
 import contextlib
@@ -32,19 +33,19 @@ class _PythonStream:
         self._first_word: int | None = None  # what the generator gives next, as long as nothing has drawn
 
     def seed(self, seed: int) -> None:
-        """Start the stream afresh. It must be the one in the generator."""
+        """Reseed this sequence of random numbers. It must be the one that is in Python's global generator."""
         random.seed(seed)
         self._state = random.getstate()
         self._first_word = random.getrandbits(32)
         self.load()
 
     def load(self) -> None:
-        """Put the stream into the generator."""
+        """Put this saved random state into Python's global generator."""
         if self._state:
             random.setstate(self._state)
 
     def unload(self) -> None:
-        """Keep the stream's place, before another takes the generator."""
+        """Save the state of Python's global generator here, before another owner's state replaces it."""
         if self._first_word is None:
             self._state = random.getstate()
         elif random.getrandbits(32) != self._first_word:
@@ -54,7 +55,7 @@ class _PythonStream:
 
 
 class _PythonGenerator:
-    """Keeps track of whose stream is in Python's global generator.
+    """Keeps track of whose stream (random state) is in Python's global generator: an environment's or the caller's.
 
     Attributes:
         active: The stream of the code that is running: an environment's, or else the caller's.
@@ -68,7 +69,7 @@ class _PythonGenerator:
         self.is_lent = False
 
     def switch_to(self, stream: _PythonStream) -> None:
-        """Put `stream` into the generator, unless it is there."""
+        """Put the random state `stream` into Python's global generator, unless it is there."""
         if stream is not self.current:
             self.current.unload()
             stream.load()
@@ -117,7 +118,7 @@ class RandomStreams:
         self._outer: tuple[Any, _PythonStream] | None = None  # the streams to go back to after the block
 
     def seed(self, seed: int) -> None:
-        """Start all the streams afresh from `seed`."""
+        """Reseed the environment's own states of `np.random` and `random`, and its spaces, from `seed`."""
         for number, space in enumerate(self._spaces):
             space.seed(derive_seed(seed, "space", number) % 2**31)
         if _is_main_thread():
@@ -143,7 +144,10 @@ class RandomStreams:
 
 
 def streams_for(layers: Sequence[Any]) -> RandomStreams | None:
-    """Streams for an environment with these layers, or None if none of them runs code that could need any."""
+    """Private states of `np.random` and `random` for an environment, or None if none of its layers could need them.
+
+    `layers` are its wrappers and the environment itself.
+    """
     is_self_contained = all(
         type(layer).__module__.partition(".")[0] in _SELF_CONTAINED and "func" not in vars(layer) for layer in layers
     )
@@ -151,7 +155,7 @@ def streams_for(layers: Sequence[Any]) -> RandomStreams | None:
 
 
 def streams_for_making(seed: int, number: int = 0) -> RandomStreams:
-    """The streams in which to run the constructors of the environment `number`, of several that share `seed`."""
+    """Private states of `np.random` and `random` for making the environment `number`, of several that share `seed`."""
     streams = RandomStreams()
     streams.seed(derive_seed(seed, "constructor", number))
     return streams

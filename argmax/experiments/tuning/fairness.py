@@ -62,7 +62,10 @@ def _valid_configs(base: dict[str, Any], key: str, choices: list[Any]) -> list[R
 
 
 def _pins_for(key: str, base: dict[str, Any], configs: list[RunConfig]) -> dict[str, Any]:
-    """The pins that undo, for evaluation, what the tuned `key` of `env` does to the base in each of `configs`."""
+    """The `eval.env` values, by dotted key, that keep evaluation in the base config's environment while `key` is tuned.
+
+    `key` is a key of `env`, and `configs` are the configs that its tuned values give.
+    """
     try:
         plain = load_config(base)
     except ArgmaxError as error:

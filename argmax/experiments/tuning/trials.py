@@ -79,7 +79,7 @@ def read_trials(path: Path, tuning: Tuning) -> list[Trial]:
 
 
 def is_unpinned(path: Path) -> bool:
-    """Whether `path` has the trials of a tuning that scores each of them in its own environment."""
+    """Whether the tuning saved at `path` scores each trial in its own environment, and not the base config's."""
     with reading(path, "the trials"):
         return path.exists() and _read(path)["search"]["pins"] is None
 

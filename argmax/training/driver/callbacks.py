@@ -58,7 +58,10 @@ def as_callbacks(callbacks: Callbacks) -> list[Callback]:
 
 
 def make_callbacks(names: Sequence[Plug], plugs: PlugResolver) -> list[Callback]:
-    """Make the callbacks that a config names. An error in one is reported in one line, with its name and the step."""
+    """Make the callbacks that a config names. An error in one is reported in one line, with its name and the step.
+
+    `plugs` finds the user's own functions and objects that the config names.
+    """
     return [
         _blamed(plug_name(name), plugs.make(slots.CALLBACKS.entry(index), name)) for index, name in enumerate(names)
     ]

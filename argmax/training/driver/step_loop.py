@@ -34,14 +34,14 @@ class StepSource(ABC):
 
     @abstractmethod
     def begin(self, step: int, episode_stats: EpisodeStatistics) -> int | None:
-        """Start a joint step, and return how many transitions it will bring. None if none is ready just now.
+        """Start one step of several environments, and return how many transitions it will bring. None if not ready.
 
         `step` is the learner's step count. A source resets in `episode_stats` any episodes that it loses.
         """
 
     @abstractmethod
     def end(self) -> tuple[Transitions, int]:
-        """Wait for the joint step that `begin` started. Returns its transitions, and its first environment's number."""
+        """Wait for the step that `begin` started. Returns its transitions, and its first environment's number."""
 
     @abstractmethod
     def get_state(self) -> State:
@@ -55,7 +55,7 @@ class StepSource(ABC):
 class StepLoop:
     """Takes transitions from a source, stores them, and has the learner make the updates that fall due.
 
-    It can pause at any step, even part of the way through a joint step, and that changes nothing that is learned.
+    It can pause at any step, even with only some environments' steps stored, and that changes nothing that is learned.
 
     Attributes:
         learning_steps: The steps taken since the first update, for the run's speed.

@@ -19,7 +19,8 @@ UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 def estimate_time(problem: LearningProblem, plugs: PlugResolver) -> str:
     """Estimate a run's duration, and return the lines that `--dry-run --time` prints about it.
 
-    It times a throwaway agent, which starts at once to learn from a small replay.
+    It times a throwaway agent, which starts at once to learn from a small replay. `plugs` finds the user's own
+    functions and objects that the config names.
     """
     config = problem.config
     envs = problem.envs

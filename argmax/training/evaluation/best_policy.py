@@ -128,7 +128,10 @@ class BestPolicy:
         return list(self.best.notes.get("judged_at", [])) if self.best else []
 
     def _write(self, challenger_wins: bool, notes: dict[str, Any]) -> None:
-        """Save the winner of a decision as `best.npz`, with the config that it was measured under."""
+        """Save as `best.npz` the current policy if `challenger_wins`, and otherwise the best one so far.
+
+        Either is saved with the run's present config, under which it was scored, and with `notes`.
+        """
         policy = self._agent.core.saved_policy(updates=self._agent.updates)
         if self.best and not challenger_wins:
             policy = dataclasses.replace(self.best, config=policy.config)

@@ -31,7 +31,7 @@ class Standing(NamedTuple):
     Attributes:
         mean: Its latest score in the contest.
         margin: That score's margin of error, or None if it is unknown.
-        lead: The sum of its leads over its challengers, which never falls below 0.
+        lead: The sum of its leads in score over the later policies that it was compared with, never below 0.
     """
 
     mean: float
@@ -44,7 +44,7 @@ class Holder(NamedTuple):
 
     Attributes:
         policy: Gives the policy, which is loaded only if it has to be measured.
-        standing: None unless it was measured as the challenger is.
+        standing: Its latest score and lead. None unless it was scored in the same way as the current policy.
     """
 
     policy: Callable[[], Policy]
@@ -58,11 +58,14 @@ class Judge(ABC):
 
     @abstractmethod
     def challenge(self, scores: PolicyScores, holder: Holder | None, stop: Interruption) -> tuple[bool, Standing]:
-        """Whether the challenger, which has just got `scores`, takes the holder's place, and the winner's standing."""
+        """Whether the current policy beats `holder`, the best one so far, and the winner's score and lead.
+
+        `scores` are from the current policy's latest evaluation. `holder` is None if there is no best policy yet.
+        """
 
     @abstractmethod
     def final(self, holder: Holder, stop: Interruption) -> bool:
-        """Whether the run's last policy takes the holder's place."""
+        """Whether the run's last policy replaces `holder`, the best one so far."""
 
     @abstractmethod
     def reported_score(self, winner: Policy | None, last: float, is_last_used: bool, stop: Interruption) -> float:
@@ -83,9 +86,10 @@ class EpisodeJudge(Judge):
         self._scorer = scorer
 
     def challenge(self, scores: PolicyScores, holder: Holder | None, stop: Interruption) -> tuple[bool, Standing]:
-        """The challenger must lead by about one standard error, or by up to two if those before it fell short.
+        """Whether the current policy beats `holder`, the best one so far, and the winner's score and lead.
 
-        So a run that has collapsed seldom ousts the holder by luck, and a holder that luck has kept is soon beaten.
+        It must lead by about one standard error, or by up to two if the policies before it fell short. So a run that
+        has collapsed seldom ousts the best policy by luck, and one that luck has kept is soon beaten.
         """
         assert scores.played
         ours = _standing(scores.played.returns)
@@ -105,9 +109,10 @@ class EpisodeJudge(Judge):
         return False, theirs._replace(lead=max(earlier_lead - gain, 0.0))
 
     def final(self, holder: Holder, stop: Interruption) -> bool:
-        """Both play until one is clearly better, or up to a limit.
+        """Whether the run's last policy replaces `holder`, the best one so far.
 
-        At the limit the last policy, which has learned more, wins unless it is about a standard error behind.
+        Both play until one is clearly better, or up to a limit. At the limit the last policy, which has learned more,
+        wins unless it is about a standard error behind.
         """
         gains: list[float] = []
         low, high = BOUNDS_OF_FINAL

@@ -47,7 +47,7 @@ class EpisodeStatistics:
         self._infos: dict[str, list[float]] = collections.defaultdict(list)
 
     def add(self, transitions: Transitions, step: int, first_stream: int = 0) -> None:
-        """Count one joint step, whose environments are numbered from `first_stream`. `step` is the agent's count."""
+        """Count one step of each environment, numbered from `first_stream`. `step` is the agent's count of steps."""
         rewards = transitions.scores.tolist()
         ended = (transitions.terminated | transitions.truncated).tolist()
         for row in transitions.streams:
@@ -65,7 +65,7 @@ class EpisodeStatistics:
                 self.reset([stream])
 
     def reset(self, streams: Sequence[int]) -> None:
-        """Set the return and length of the current episode to zero, for each environment in `streams`."""
+        """Set the return and length of the current episode to zero, for each environment numbered in `streams`."""
         for stream in streams:
             self.returns[stream] = 0.0
             self.lengths[stream] = 0

@@ -23,7 +23,10 @@ logger = logging.getLogger(__name__)
 
 
 def make_trackers(config: RunConfig, plugs: PlugResolver) -> dict[str, Tracker]:
-    """Make the trackers in `log.trackers`, by name. A mistake in one is found here, before the run starts."""
+    """Make the trackers in `log.trackers`, by name. A mistake in one is found here, before the run starts.
+
+    `plugs` finds the user's own functions and objects that the config names.
+    """
     trackers = {}
     for number, plug in enumerate(config.log.trackers):
         name = plug_name(plug)
@@ -35,7 +38,10 @@ def make_trackers(config: RunConfig, plugs: PlugResolver) -> dict[str, Tracker]:
 
 
 def catch_up_trackers(folder: Path, config: RunConfig, plugs: PlugResolver) -> bool:
-    """Send a finished run's log to the trackers that may lack some of it. Returns whether there were any."""
+    """Send a finished run's log to the trackers that may lack some of it. Returns whether there were any.
+
+    `plugs` finds the user's own functions and objects that the config names.
+    """
     names = map(plug_name, config.log.trackers)
     behind = [name for name in names if may_lack_lines(folder, name, can_confirm=name in BUILTIN_TRACKERS)]
     if not behind:

@@ -75,7 +75,10 @@ def _scale_last_layers(link: Link, head: Head, ratio: float, observations: np.nd
 
 
 def _last_layers(link: Link, probe: Variable) -> Iterator[list[Link]]:
-    """The sets of layers that may be the ones whose outputs add up to the network's, with the likeliest first."""
+    """The sets of layers that may be the ones whose outputs add up to the network's, with the likeliest first.
+
+    `probe` is a batch of inputs on which to run the network, to see the order of its layers.
+    """
     if isinstance(link, QNetworkBase):
         yield link.output_layers()
         return
@@ -114,7 +117,7 @@ def _scale(layers: Sequence[Link], gain: float, head: Head) -> None:
 def _fit(link: Link, layers: Sequence[Link], old: Link, head: Head, ratio: float, observations: np.ndarray) -> None:
     """Train `layers` of `link`, so that its values on the observations are `ratio` times those of the network `old`.
 
-    The head's own backup, with no reward and a discount of `ratio`, gives the rescaled values in its form.
+    The head's own Bellman backup, with no reward and a discount of `ratio`, gives the rescaled values in its form.
     """
     clear_noise(old)
     with chainer.no_backprop_mode():
