@@ -162,9 +162,9 @@ class Agent:
             actor, stream = core.actor_and_stream(stream)
             if override := core.override:
                 explore = override.explore if explore is None else explore
-            if explore := as_flag(explore, "explore"):
+            if explores := as_flag(explore, "explore"):
                 core.fit_offsets(observation)
-            action = core.act(actor, _encode_for_acting(core, observation, mask), explore, stream)
+            action = core.act(actor, _encode_for_acting(core, observation, mask), explores, stream)
             self._reused_arrays.note(stream, (observation, mask), was_acted_on=True)
             if self._episode_order and not core.override:
                 self._episode_order.acted(stream)

@@ -21,6 +21,7 @@ class AtariEnvironments(Environments):
     """
 
     reseed_every = 4000  # a seeded reset reloads the game, which takes as long as 500 steps
+    has_few_starts = True
 
     def __init__(
         self, game: str, count: int, history: int, settings: AtariSettings, threads: int = 1, whole_screen: bool = False

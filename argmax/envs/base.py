@@ -73,6 +73,8 @@ class Environments(ABC):
     reseed_every: int | None = 1000
     """The fewest steps between seeded resets, which are costly. None if the environments cannot be reset singly."""
 
+    has_few_starts = False
+    """Whether episodes repeat for want of different starts, though all starts look alike, as with Atari's no-ops."""
     may_go_through_cases = False
     """Whether these are separate copies of an environment that may keep its own place in a list of test cases."""
     goes_through_cases = False

@@ -19,6 +19,7 @@ class SeparateAtariGames(Environments):
     """
 
     reseed_every = AtariEnvironments.reseed_every
+    has_few_starts = True
 
     def __init__(self, games: Sequence[AtariEnvironments], history: int, threads: int) -> None:
         first = games[0]

@@ -27,6 +27,7 @@ class PlayedStep(NamedTuple):
     row: int  # the index in `transitions` of the episode's environment
     ends: bool  # whether this is the episode's last step
     is_cut: bool  # whether the limit on steps ended the episode, and not the environment
+    has_few_starts: bool  # whether the environment's episodes may repeat for want of different starts, as Atari's do
 
 
 class AgentPlayer:
@@ -117,7 +118,7 @@ def _played_steps(envs: Environments, player: Player, episodes: int, seed: int, 
             is_cut = not is_over and lengths[row] >= max_steps
             if is_over or is_cut:
                 del playing[row]
-            yield PlayedStep(episode, transitions, row, is_over or is_cut, is_cut)
+            yield PlayedStep(episode, transitions, row, is_over or is_cut, is_cut, envs.has_few_starts)
 
 
 def _start_episodes(envs: Environments, seeds: dict[int, int], most: int, is_first: bool) -> list[int]:

@@ -3,7 +3,7 @@
 import logging
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -13,7 +13,7 @@ from argmax.config.schema import EvalSettings
 from argmax.loading import as_agent
 from argmax.playing.environments import environments_for
 from argmax.playing.episodes import AgentPlayer, PlayedStep, play
-from argmax.playing.fingerprints import Fingerprint
+from argmax.playing.fingerprints import Fingerprint, involve_chance
 from argmax.playing.intervals import margin_of_error
 from argmax.settings.base import Settings
 from argmax.settings.validation import validate
@@ -28,12 +28,14 @@ class Evaluation:
 
     Returns are unclipped, and cover the whole game, not one life. `same_as` has, for each episode, the number of the
     first one with the same observations, actions and rewards. That is its own number unless it repeats an earlier one.
+    `involves_chance` says that episodes which started alike went differently, so that a repeat is a coincidence.
     """
 
     returns: list[float]
     lengths: list[int]
     truncated: list[bool]
     same_as: list[int]
+    involves_chance: bool = False
 
     @property
     def mean_return(self) -> float:
@@ -52,11 +54,19 @@ class Evaluation:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """A 95% interval for the mean return, which counts only episodes that differ. None if there is only one."""
+        """A 95% interval for the mean return. None if all the episodes were one game.
+
+        Where an episode's start decides all of it, only episodes that differ count. That widens the interval, though
+        not past the lowest and the highest return.
+        """
         if self.distinct_episodes < 2:
             return None
-        margin = margin_of_error(self.returns, self.distinct_episodes)
-        return self.mean_return - margin, self.mean_return + margin
+        mean = self.mean_return
+        narrow = margin_of_error(self.returns)
+        wide = narrow if self.involves_chance else margin_of_error(self.returns, self.distinct_episodes)
+        below = max(narrow, min(wide, mean - min(self.returns)))
+        above = max(narrow, min(wide, max(self.returns) - mean))
+        return mean - below, mean + above
 
     def describe_episodes(self) -> str:
         """The number of episodes in words, such as "30 episodes" or "30 episodes, of which 4 differ"."""
@@ -147,4 +157,4 @@ def score(steps: Iterable[PlayedStep], episodes: int, warns: bool = True) -> Eva
         logger.warning(
             "%d of %d episodes were cut off at %d steps (eval.max_steps).", cut, episodes, max(result.lengths)
         )
-    return result
+    return replace(result, involves_chance=involve_chance(fingerprints))

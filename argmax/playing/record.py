@@ -163,7 +163,7 @@ def _collect(played: Iterable[PlayedStep], envs: Environments) -> Demonstrations
     """Gather played steps into demonstrations, in the order of their episodes. `StopRecordingError` ends the play."""
     by_episode: dict[int, list[dict[str, Any]]] = {}
     with contextlib.suppress(StopRecordingError):
-        for episode, step, row, _, _ in played:
+        for episode, step, row, *_ in played:
             rows = by_episode.setdefault(episode, [])
             if rows:  # only an episode's last step needs its next observation
                 rows[-1]["next_observations"] = None

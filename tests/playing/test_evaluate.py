@@ -84,9 +84,27 @@ def test_episodes_differ_by_their_steps(paid_from, distinct):
 
 
 def test_repeats_do_not_narrow_the_interval():
-    result = argmax.evaluate(small_agent(SPACE), 40, env=Corridor(starts=2, paid_from=0))
+    result = argmax.evaluate(small_agent(SPACE), 100, env=Corridor(starts=6, paid_from=0))
     low, high = result.interval
-    assert (high - low) / 2 == pytest.approx(12.706 * result.std_return)
+    assert (high - low) / 2 == pytest.approx(2.571 * result.std_return / 5**0.5)
+
+
+def test_repeats_do_not_widen_the_interval_past_the_returns():
+    assert argmax.evaluate(small_agent(SPACE), 40, env=Corridor(starts=2, paid_from=0)).interval == (19, 20)
+
+
+class Lottery(Corridor):
+    """One step from one start, which pays 1 with a chance of 0.7."""
+
+    def step(self, action):
+        return np.float32([0]), float(self.np_random.random() < 0.7), True, False, {}
+
+
+def test_episodes_that_chance_makes_alike_all_count():
+    result = argmax.evaluate(small_agent(SPACE), 400, env=Lottery(starts=1, paid_from=0))
+    low, high = result.interval
+    assert result.distinct_episodes == 2
+    assert (high - low) / 2 == pytest.approx(1.96 * (0.7 * 0.3 / 400) ** 0.5, rel=0.1)
 
 
 def test_the_margin_is_students():

@@ -38,6 +38,7 @@ IN_BF16 = 0.35
 OF_A_STEP = 0.01  # of the optimizer's change to an array, from equal gradients
 NEGLIGIBLE = 1e-3  # of the whole gradient's norm. It is added to each parameter's, which may be 0 but for rounding
 LAST_BITS = 1e-6  # of an array's norm: what rounding leaves uncertain of a change to it
+SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 
 # The most numbers that a trace's nodes may make for the CPU to be the reference, which then takes a few seconds. For a
 # larger trace, plain Chainer runs on the card, with CuPy's kernels.
@@ -210,6 +211,6 @@ def _change_alike(
     """Whether each array of `found` has moved from `start` as that of `expected` has, within a share of that move."""
     for ours, theirs, before in zip(found, expected, start, strict=True):
         change = _norm(np.subtract(theirs, before, dtype=np.float64))
-        if not _is_near(ours, theirs, tolerance * change + LAST_BITS * _norm(theirs) + np.finfo(np.float32).tiny):
+        if not _is_near(ours, theirs, tolerance * change + LAST_BITS * _norm(theirs) + SMALLEST_NORMAL):
             return False
     return True
