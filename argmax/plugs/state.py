@@ -43,7 +43,7 @@ class MadePlugs(dict[str, Any]):
     def __setitem__(self, key: str, plug: Any) -> None:
         super().__setitem__(key, plug)
         owner = owner_of(plug)
-        self.fingerprints[key] = {name: _fingerprint(owner, value) for name, value in _attributes(owner).items()}
+        self.fingerprints[key] = {name: fingerprint_of(owner, value) for name, value in _attributes(owner).items()}
 
 
 def plug_states(plugs: MadePlugs) -> State:
@@ -92,7 +92,8 @@ def _attributes(owner: Any) -> dict[str, Any]:
     return found
 
 
-def _fingerprint(owner: Any, value: Any) -> bytes:
+def fingerprint_of(owner: Any, value: Any) -> bytes:
+    """A hash of a value that the object `owner` holds."""
     return hashlib.sha256(b"".join(to_bytes(AttributePacker(owner).pack_attribute("", value)))).digest()
 
 
@@ -100,7 +101,7 @@ def _changed_attributes(owner: Any, first: dict[str, bytes | None]) -> State | N
     """The attributes that differ from their `first` values, with the names of those that hold what cannot be saved."""
     found = _attributes(owner)
     changed = [
-        name for name, value in found.items() if not first.get(name) or _fingerprint(owner, value) != first[name]
+        name for name, value in found.items() if not first.get(name) or fingerprint_of(owner, value) != first[name]
     ]
     packer = AttributePacker(owner)
     # The unchanged ones go first, so that an object which they share with a changed one is named and not saved.

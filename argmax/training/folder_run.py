@@ -19,12 +19,12 @@ from argmax.envs.base import Environments
 from argmax.envs.wrappers.inspection import has_reward_scaling
 from argmax.errors import TrainingError
 from argmax.plugs.slots import Stage
-from argmax.plugs.state import plug_states, set_plug_states
 from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.policy_file import write_policy
 from argmax.storage.run_folder import Request, RunFolder
 from argmax.training.apex import RemoteActors
-from argmax.training.driver.callbacks import Callback, CallbackTask, callbacks_with_state
+from argmax.training.driver.callback_states import CallbackStates
+from argmax.training.driver.callbacks import Callback, CallbackTask
 from argmax.training.driver.driver import Driver
 from argmax.training.driver.phases import Stepping, remaining_phases
 from argmax.training.driver.signals import Interruption
@@ -35,7 +35,14 @@ from argmax.training.evaluation.judges import judge_for
 from argmax.training.logs.metrics import MetricsLog
 from argmax.training.logs.tensorboard import TensorBoardWriter
 from argmax.training.logs.tracking import Tracker, Tracking
-from argmax.training.periodic_tasks import CheckpointTask, EvaluationTask, LogTask, TrackingTask, position_of
+from argmax.training.periodic_tasks import (
+    CheckpointTask,
+    EvaluationTask,
+    LogTask,
+    TrackingTask,
+    WatchedTasks,
+    position_of,
+)
 from argmax.version import installed_versions
 
 logger = logging.getLogger(__name__)
@@ -83,11 +90,12 @@ class FolderRun:
         self._earlier_seconds: float = state["seconds"] if state else 0.0
         self._loop = self._step_loop(prepared.envs, state and state["loop"], stack) if prepared.envs else None
         self._learner = agent.core.start_learning()
-        self._callbacks = callbacks_with_state([*prepared.config_callbacks, *prepared.caller_callbacks])
+        names = config.callbacks if prepared.config_callbacks else []
+        self._callbacks = CallbackStates([*prepared.config_callbacks, *prepared.caller_callbacks], names)
         if state:
             checkpoints.read_replay(self._learner.replay.segments)
             agent.core.set_state(state["agent"])
-            self._restore_callbacks(state["callbacks"])
+            self._callbacks.set_state(state["callbacks"])
             self._warn_of_lost_state()
             logger.info("Going on from %s of %s.", position_of(agent), folder.path)
         self._saved_at = (agent.steps, agent.updates) if state else None
@@ -107,12 +115,13 @@ class FolderRun:
         config = self._config
         evaluation = EvaluationTask(agent, config, self._prepared.evaluator, self._best, self._log)
         config_callbacks = CallbackTask(agent, self._prepared.config_callbacks)
+        callbacks = [config_callbacks, CallbackTask(agent, self._prepared.caller_callbacks)]
+        has_callbacks = self._prepared.config_callbacks or self._prepared.caller_callbacks
         tasks = [
             LogTask(config.log.every, self._log, self._seconds, evaluation),
             evaluation,
-            config_callbacks,
-            CallbackTask(agent, self._prepared.caller_callbacks),
-            evaluation,  # once more, since a callback may have just made this pause the last
+            *([WatchedTasks(callbacks, self._best)] if has_callbacks else []),
+            evaluation,  # once more, since a callback may have changed the policy, or made this pause the last
             TrackingTask(self._tracking),
             CheckpointTask(config, self._save, is_saved=lambda: self._saved_at == (agent.steps, agent.updates)),
         ]
@@ -138,12 +147,8 @@ class FolderRun:
         )
         return StepLoop(agent, source, config.log.info_keys, state)
 
-    def _restore_callbacks(self, states: State) -> None:
-        """Give their state back to the callbacks that the run still has."""
-        set_plug_states(self._callbacks, {key: state for key, state in states.items() if key in self._callbacks})
-
     def _warn_of_lost_state(self) -> None:
-        for key, names in (self._agent.core.builder.made.lost | self._callbacks.lost).items():
+        for key, names in (self._agent.core.builder.made.lost | self._callbacks.plugs.lost).items():
             logger.warning(
                 "%s goes on without its earlier %s, which a checkpoint cannot bring back. To keep that, give it "
                 "get_state() and set_state(state).",
@@ -179,7 +184,7 @@ class FolderRun:
             "agent": core.get_state(),
             "loop": self._loop.get_state() if self._loop else None,
             "log": self._log.get_state(),
-            "callbacks": plug_states(self._callbacks),
+            "callbacks": self._callbacks.get_state(),
             "evaluated": self._best.latest,
             "seconds": self._seconds(),
         }

@@ -1,6 +1,6 @@
 """The periodic tasks of a run with a folder: logging, evaluating, sending to trackers and saving."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from argmax.agents.agent import Agent
 from argmax.config.schema import RunConfig
@@ -46,6 +46,19 @@ class EvaluationTask(PeriodicTask):
         self._log.write(row, replace=True)  # a finished run may be scored again in another way
         pause.row |= row
         pause.progress.say(f"{position_of(agent)}: {scores}{', the best so far' if is_best else ''}")
+
+
+class WatchedTasks(PeriodicTask):
+    """Runs tasks that may change the policy, such as callbacks. If they do, its evaluation at this pause is void."""
+
+    def __init__(self, tasks: Sequence[PeriodicTask], best: BestPolicy) -> None:
+        self._tasks = tasks
+        self._best = best
+
+    def run(self, pause: Pause) -> None:
+        with self._best.watching_for_changes():
+            for task in self._tasks:
+                task.run(pause)
 
 
 class LogTask(PeriodicTask):

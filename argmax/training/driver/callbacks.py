@@ -1,7 +1,6 @@
 """A user's callbacks, which get the agent and each line of metrics, and may stop the training."""
 
 import functools
-import inspect
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -14,7 +13,6 @@ from argmax.plugs import slots
 from argmax.plugs.checks import require_signature
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.settings import Plug, plug_name
-from argmax.plugs.state import MadePlugs, owner_of
 from argmax.training.driver.driver import Pause, PeriodicTask, Unit
 
 Callback = Callable[[Agent, dict[str, Any]], bool | None]
@@ -65,21 +63,6 @@ def make_callbacks(names: Sequence[Plug], plugs: PlugResolver) -> list[Callback]
     return [
         _blamed(plug_name(name), plugs.make(slots.CALLBACKS.entry(index), name)) for index, name in enumerate(names)
     ]
-
-
-def callbacks_with_state(callbacks: Sequence[Callback]) -> MadePlugs:
-    """The callbacks that are objects or their methods, by keys that hold even if a resume adds or drops others.
-
-    A function is left out, since the variables that it closes over are its caller's.
-    """
-    found = MadePlugs()
-    for callback in callbacks:
-        owner = owner_of(inspect.unwrap(callback))
-        if not inspect.isfunction(owner) and hasattr(owner, "get_state") == hasattr(owner, "set_state"):
-            name = f"the callback {type(owner).__qualname__}"
-            earlier = sum(key.partition(" #")[0] == name for key in found)
-            found[f"{name} #{earlier + 1}" if earlier else name] = owner
-    return found
 
 
 def _blamed(name: str, callback: Callback) -> Callback:

@@ -1,7 +1,10 @@
 """A run's latest evaluation, and its best policy so far."""
 
+import contextlib
 import dataclasses
+import hashlib
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 from argmax.agents.acting.policy import Policy
@@ -45,6 +48,7 @@ class BestPolicy:
         self._judge = judge
         self._twin: Policy | None = None  # plays the best policy's weights
         self._twin_shapes: dict[str, tuple[int, ...]] = {}
+        self._changed_at: list[int] | None = None  # where the policy last changed after its evaluation
         self.latest = dict(latest or _NOT_EVALUATED)
         self.best = self._stored_best()
         if self.best and judge and not self._is_measured_alike(self.best, judge):
@@ -59,6 +63,15 @@ class BestPolicy:
     def is_current(self) -> bool:
         """Whether the latest evaluation is of the agent as it is now."""
         return [self.latest["step"], self.latest["updates"]] == self._position
+
+    @contextlib.contextmanager
+    def watching_for_changes(self) -> Iterator[None]:
+        """A block after which the latest evaluation is forgotten, if it was current and the policy has changed."""
+        before = _digest(self._agent.core.saved_policy()) if self.is_current else None
+        yield
+        if before and before != _digest(self._agent.core.saved_policy()):
+            self.latest |= _NOT_EVALUATED | {"holdout": None}
+            self._changed_at = self._position
 
     def add(self, scores: PolicyScores, is_last: bool, interrupted: Interruption) -> bool | None:
         """Record an evaluation of the agent, and return whether its policy has become the best.
@@ -86,7 +99,7 @@ class BestPolicy:
         if last is None:  # the checkpoint is from before the run had this score
             return
         holder = self._holder() if _position_in(notes) <= self._position else None  # or a crash has undone its steps
-        is_holder_last = _position_in(notes) == self._position
+        is_holder_last = _position_in(notes) == self._position and self._changed_at != self._position
         wins = holder is None or is_holder_last or judge.final(holder, interrupted)
         stop_at = self._config.eval.stop_at
         is_last_used = self._judged_at >= self._position or (stop_at is not None and last >= stop_at)
@@ -191,3 +204,12 @@ def _position_in(notes: dict[str, Any]) -> list[int]:
 
 def _shapes(policy: SavedPolicy) -> dict[str, tuple[int, ...]]:
     return {path: array.shape for path, array in policy.weights.items()}
+
+
+def _digest(policy: SavedPolicy) -> bytes:
+    """A hash of all in a saved policy that decides its Q-values."""
+    digest = hashlib.sha256(repr((policy.edits, policy.probe)).encode())
+    for arrays in (policy.weights, *(statistics.arrays() for statistics in policy.statistics.values())):
+        for array in arrays.values():
+            digest.update(array.tobytes())
+    return digest.digest()
