@@ -2,6 +2,7 @@
 
 import logging
 from os import PathLike
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from argmax.agents.acting.probe import agree, probe
@@ -16,10 +17,12 @@ from argmax.envs.encoding.offsets import settled
 from argmax.errors import ArgmaxError, short_repr
 from argmax.files import PathOrFile
 from argmax.plugs import slots
+from argmax.plugs.edits import Edits, unpack_attributes
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import SLOTS, Stage
 from argmax.settings.validation import validate
 from argmax.storage.policy_file import SavedPolicy, read_policy
+from argmax.storage.upgrade import mask_history_beside
 
 _NETWORK_PLUGS = {slot.key.removeprefix("network."): slot.key for slot in SLOTS if slot.stage is Stage.NETWORK}
 
@@ -47,13 +50,15 @@ def load(
         path: A policy file, which may be open; a run or its folder, for its `last.npz`; a policy that comes with
             Argmax, such as `pretrained:pong`; or one on the Hugging Face Hub, as `hf:user/repo`.
         device: The device to run on, which need not be the one that the policy was trained on.
-        network: A link of the class that the policy was trained with, if that was your own. It gets the weights.
-            For a head or a memory of your own, give a dictionary of your links, under `torso`, `head` or `memory`.
+        network: A link of the class that the policy was trained with, if that was your own. It gets the weights
+            and the plain attributes. For a head or a memory of your own, give a dictionary of your links, under
+            `torso`, `head` or `memory`.
         env: A function that makes the environment, in the place of the one that the policy names.
         trust: Import the code that the file names. Without it, nothing from the file is run.
         overrides: Other values for keys of its config, such as `{"exploration.start": 0.1, "optimizer.lr": 1e-5}`.
             Keys that the weights depend on cannot change.
-        cls: Your own subclass of `Agent`, for its methods. Its `__init__` is not run.
+        cls: Your own subclass of `Agent`, for its methods. It gets its saved plain attributes, and its `__init__` is
+            not run.
     """
     place = find_policy(path)
     is_by_part = isinstance(network, dict) and network.keys() <= _NETWORK_PLUGS.keys()
@@ -86,20 +91,69 @@ def load_with(
     weight_count = sum(array.size for array in policy.weights.values())
     agent = build_agent(settled(policy.observation_space), policy.action_space, config, plugs, weight_count)
     networks = agent.core.networks
-    lost = networks.restore_edits(policy.edits, networks.online, networks.head)
+    differences = {} if is_changed else _differences(policy, networks.acting_attributes())
+    edits = {key: differences.get(key, {}) | policy.edits.get(key, {}) for key in differences | policy.edits}
+    lost = networks.restore_edits(edits, networks.online, networks.head)
     networks.set_weights(policy.weights)
     agent.core.policy.statistics.update(policy.statistics)
-    agent.core.policy.mask_history.set_state(policy.mask_history)
-    if config.demos and config.demos.columns and config.demos.columns.action_mask:
-        agent.core.policy.mask_history.expect_masks()
+    _restore_mask_history(agent, policy, path)
     if policy.custom_act and cls is None:
         logger.warning(
-            "This policy was saved from a %s, whose own act is not in the file, so it may act otherwise. Pass that "
-            "class to argmax.load as cls=.",
+            "This policy was saved from a %s, whose own methods are not in the file, so it may act otherwise. Pass "
+            "that class to argmax.load as cls=.",
             policy.custom_act,
         )
     _require_same_function(agent, policy, path, lost, is_changed)
-    return cls.from_core(agent.core) if cls else agent
+    _report_differences(differences, lost, path)
+    return _as_subclass(agent, cls, policy) if cls else agent
+
+
+def _differences(saved: SavedPolicy, ours: dict[str, Edits]) -> dict[str, Edits]:
+    """The attributes that a saved network and head were made with, where `ours`, those of the new ones, differ."""
+    return {
+        key: {
+            name: value
+            for name, value in attributes.items()
+            if value != ours.get(key, {}).get(name) and name not in saved.edits.get(key, {})
+        }
+        for key, attributes in saved.attributes.items()
+    }
+
+
+def _report_differences(differences: dict[str, Edits], lost: list[str], path: PathOrFile) -> None:
+    """Name the attributes that a network was not made with as it was saved. `lost` has those that could not be set."""
+    names = [f"{key}/{name}" for key, attributes in differences.items() for name in attributes]
+    if taken := [name for name in names if name not in lost]:
+        logger.warning("The network was made with other values for %s, and takes those in %s.", short_repr(taken), path)
+    if unset := [name for name in names if name in lost]:
+        logger.warning("%s may not act as it did: %s cannot be set to the saved values.", path, short_repr(unset))
+
+
+def _restore_mask_history(agent: Agent, saved: SavedPolicy, path: PathOrFile) -> None:
+    """Tell a policy of the action masks that it learned under, as far as its file or its run folder shows them."""
+    policy = agent.core.policy
+    history = saved.mask_history
+    if history is None and isinstance(path, Path):
+        history = mask_history_beside(path, policy.actions.count)
+    policy.mask_history.set_state(history)
+    demos = agent.config.demos
+    if demos and demos.columns and demos.columns.action_mask:
+        policy.mask_history.expect_masks()
+
+
+def _as_subclass(agent: Agent, cls: type[Agent], saved: SavedPolicy) -> Agent:
+    """A loaded agent as an instance of a user's class, with the plain attributes that it was saved with."""
+    agent = cls.from_core(agent.core)
+    attributes = unpack_attributes(saved.agent_attributes)
+    for name in attributes.keys() - vars(agent).keys() - set(dir(Agent)):
+        object.__setattr__(agent, name, attributes[name])
+    if lost := [name for name in saved.agent_attributes if name not in attributes]:
+        logger.warning(
+            "A policy file holds only plain values, so this %s lacks its %s. Set that again, or pickle the agent.",
+            cls.__name__,
+            ", ".join(lost),
+        )
+    return agent
 
 
 def _require_same_function(

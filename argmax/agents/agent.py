@@ -14,6 +14,7 @@ from argmax.agents.checks.episode_order import EpisodeOrderCheck
 from argmax.agents.checks.idle_keys import warn_of_idle_keys
 from argmax.agents.checks.preflight import check_can_learn, run_facts
 from argmax.agents.checks.reused_arrays import ReusedArrayGuard
+from argmax.agents.checks.stray_settings import warn_if_a_setting
 from argmax.agents.core import AgentCore
 from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.presets import DEFAULT, with_preset
@@ -27,6 +28,7 @@ from argmax.envs.wrappers.action_masks import mask_reader
 from argmax.envs.wrappers.layers import layers_of
 from argmax.errors import ArgmaxError
 from argmax.files import as_path_or_file, saving
+from argmax.plugs.edits import pack_attributes
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import Stage
 from argmax.settings.validation import validate
@@ -266,15 +268,23 @@ class Agent:
         """Write the policy for `argmax.load`: to a path, atomically, or to an open file."""
         place = as_path_or_file(path)
         policy = self._core.saved_policy()
-        if is_overridden(self, "act"):
+        if not _is_built_in(self):
+            policy = dataclasses.replace(policy, agent_attributes=pack_attributes(self._custom_attributes()))
+        if methods := custom_policy_methods(self):
             policy = dataclasses.replace(policy, custom_act=type(self).__name__)
             logger.warning(
-                "A policy file holds no code, so this one lacks %s.act. Load it by argmax.load(path, cls=%s).",
-                policy.custom_act,
+                "A policy file holds no code, so this one lacks %s. Load it by argmax.load(path, cls=%s).",
+                methods,
                 policy.custom_act,
             )
         with saving(place, "the policy"):
             write_policy(place, policy)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_new = not (name.startswith("_") or hasattr(type(self), name) or name in vars(self))
+        if is_new and _is_built_in(self):
+            warn_if_a_setting(name, value)
+        super().__setattr__(name, value)
 
     def __deepcopy__(self, copies: dict[int, Any]) -> Self:
         twin = object.__new__(type(self))
@@ -347,6 +357,17 @@ class IndependentActor:
 def is_overridden(agent: Agent, method: str) -> bool:
     """Whether a subclass, or an attribute set on the agent, has replaced the method of `Agent` with this name."""
     return getattr(getattr(agent, method), "__func__", None) is not getattr(Agent, method)
+
+
+def custom_policy_methods(agent: Agent) -> str:
+    """The user's own methods that decide the agent's actions or values, as text such as `Mine.act`. Empty if none."""
+    methods = [method for method in ("act", "q_values") if is_overridden(agent, method)]
+    return " and ".join(f"{type(agent).__name__}.{method}" for method in methods)
+
+
+def _is_built_in(agent: Agent) -> bool:
+    """Whether the agent's class is one of Argmax's own, and not a user's subclass."""
+    return type(agent).__module__.startswith("argmax.")
 
 
 def _encode_for_acting(core: AgentCore, observation: Any, mask: Any) -> Encoded:

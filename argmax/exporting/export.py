@@ -4,7 +4,7 @@ import io
 import logging
 from os import PathLike
 
-from argmax.agents.agent import Agent, is_overridden
+from argmax.agents.agent import Agent, custom_policy_methods
 from argmax.engine.chainer_loader import chainer
 from argmax.envs.wrappers.layers import OBSERVATION_STATISTICS
 from argmax.errors import ArgmaxError
@@ -27,8 +27,15 @@ def export(agent: Agent | str | PathLike[str], path: str | PathLike[str]) -> Non
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise ArgmaxError(f"the name should end in one of {', '.join(SUFFIXES)}, unlike {path}.")
     check_destination(path)
-    if is_overridden(agent, "act"):
-        logger.warning("%s has only the network, and not %s.act, so it may act otherwise.", path, type(agent).__name__)
+    if methods := custom_policy_methods(agent):
+        logger.warning("%s has only the network, and not %s, so it may act otherwise.", path, methods)
+    if suffix != ".onnx" and (edits := agent.core.networks.acting_edits()):
+        logger.warning(
+            "%s has only the weights, and not the changes to %s. Make them again in the link that loads it, or use "
+            "agent.save or ONNX.",
+            path,
+            ", ".join(f"{key}/{name}" for key, found in edits.items() for name in found),
+        )
     if OBSERVATION_STATISTICS in agent.core.policy.statistics and suffix != ".onnx":
         logger.warning("%s has only the weights, and not the statistics of NormalizeObservation. ONNX has both.", path)
     if suffix != ".onnx" and (agent.config.agent.reward_scale != 1 or agent.config.agent.value_rescale):

@@ -51,6 +51,13 @@ class EditTracker:
             if value != _UNTRACKED and (value != _ABSENT or self._original.get(path) != _UNTRACKED)
         }
 
+    def plain_attributes(self, root: Any) -> Edits:
+        """Every plain attribute within `root`, changed or not, but for those of Argmax's own classes."""
+        found = list(self._walk(root))
+        ours = {path for path, thing, _ in found if type(thing).__module__.startswith("argmax.")}
+        plain = {path: json.dumps(value) for path, _, value in found if value and path.rpartition("/")[0] not in ours}
+        return {path: value for path, value in plain.items() if value != _UNTRACKED}
+
     def restore(self, root: Any, edits: Mapping[str, str]) -> list[str]:
         """Make `root` as it was when `find` gave these edits, and return the paths where that was not possible.
 
@@ -96,6 +103,26 @@ class EditTracker:
 def replaced_code(edits: Mapping[str, str]) -> list[str]:
     """The paths among these edits that have a layer, a function or another object that a file cannot make."""
     return [path for path, value in edits.items() if value.startswith(f'["{_CODE}"')]
+
+
+def pack_attributes(attributes: Mapping[str, Any]) -> Edits:
+    """Attributes as JSON text, by name. One that is not a plain value leaves only the name of its class."""
+    packed = {}
+    for name, value in attributes.items():
+        try:
+            packed[name] = json.dumps(_packed(value, with_arrays=True))
+        except TypeError:
+            packed[name] = json.dumps([_CODE, name_of(value)])
+    return packed
+
+
+def unpack_attributes(packed: Mapping[str, str]) -> dict[str, Any]:
+    """The plain values among the attributes that `pack_attributes` was given."""
+    attributes = {}
+    for name, text in packed.items():
+        with contextlib.suppress(KeyError, IndexError, TypeError, ValueError):
+            attributes[name] = _unpacked(*json.loads(text))
+    return attributes
 
 
 def _entries(thing: Any, is_root: bool = False) -> dict[Any, Any]:

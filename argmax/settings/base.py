@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from argmax.errors import ArgmaxError
+
 
 class Settings(BaseModel):
     """A strict and immutable section of a config. A field's docstring is its entry in the config reference.
@@ -19,6 +21,14 @@ class Settings(BaseModel):
     """The key that a bare name stands for, as `env: CartPole-v1` stands for `env: {id: CartPole-v1}`."""
     is_section: ClassVar[bool] = True
     """False for a class that is only the long form of one key's value, and so has no dotted keys of its own."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise ArgmaxError(
+                f"a config is read-only, so '{name}' cannot be set. Give the key when you make the agent, or in the "
+                "overrides of argmax.load or argmax.train."
+            )
+        super().__setattr__(name, value)
 
     @model_validator(mode="before")
     @classmethod

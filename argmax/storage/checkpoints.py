@@ -16,7 +16,7 @@ from argmax.engine.arrays import State
 from argmax.errors import ArgmaxError
 from argmax.files import remove_unless_held, sync_folder, write_atomically
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
-from argmax.storage.upgrade import upgrade
+from argmax.storage.upgrade import mask_history_from_replay, upgrade
 
 KIND = "run state"
 FORMAT = 2  # since format 2, a segment's frames may be compressed
@@ -120,7 +120,10 @@ class Checkpoints:
         if self._manifest is None:
             return None
         meta, arrays = read_archive(self._folder / self._manifest["state"]["name"], KIND)
-        return upgrade(_with_arrays(meta, arrays))
+        state: State = _with_arrays(meta, arrays)
+        if "mask_history" not in state["agent"] and self.step:
+            state["agent"]["mask_history"] = mask_history_from_replay(self._folder, self._manifest)
+        return upgrade(state)
 
     @property
     def dataset_file(self) -> Path | None:

@@ -35,8 +35,10 @@ class SavedPolicy:
         notes: The steps that the policy trained for, and any score.
         statistics: The running statistics of the environment's normalizing wrappers, by kind.
         mask_history: What is known of the action masks that the policy learned under, if there were any.
-        custom_act: The name of the agent's class, if that had an `act` of its own, which the file cannot hold.
+        custom_act: The name of the agent's class, if that had its own `act` or `q_values`, which a file cannot hold.
         edits: The attributes that have changed since the network and the head were made, for each of the two.
+        attributes: Every plain attribute of a user's own network and head, changed or not, for each of the two.
+        agent_attributes: The attributes that a user's subclass of `Agent` had.
         probe: The Q-values of a few fixed inputs, by which loading checks a network that has a user's code or changed
             attributes.
     """
@@ -50,6 +52,8 @@ class SavedPolicy:
     mask_history: dict[str, Any] | None = None
     custom_act: str | None = None
     edits: dict[str, dict[str, str]] = field(default_factory=dict)
+    attributes: dict[str, dict[str, str]] = field(default_factory=dict)
+    agent_attributes: dict[str, str] = field(default_factory=dict)
     probe: list[list[float]] = field(default_factory=list)
 
 
@@ -70,6 +74,8 @@ def write_policy(path: PathOrFile, policy: SavedPolicy) -> None:
         "mask_history": policy.mask_history,
         "custom_act": policy.custom_act,
         "edits": policy.edits,
+        "attributes": policy.attributes,
+        "agent_attributes": policy.agent_attributes,
         "probe": policy.probe,
     }
     meta |= {name: value for name, value in optional.items() if value}
@@ -110,6 +116,9 @@ def read_policy(path: PathOrFile) -> SavedPolicy:
             policy.mask_history = {name: history[name] for name in ("ever_legal", "varies", "is_optional")}
         for key, edits in meta.get("edits", {}).items():
             policy.edits[key] = {name: str(value) for name, value in edits.items()}
+        for key, attributes in meta.get("attributes", {}).items():
+            policy.attributes[key] = {name: str(value) for name, value in attributes.items()}
+        policy.agent_attributes = {name: str(value) for name, value in meta.get("agent_attributes", {}).items()}
         policy.probe = [list(map(float, row)) for row in np.array(meta.get("probe", []), float)]
         return policy
 

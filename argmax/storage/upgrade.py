@@ -1,6 +1,13 @@
 """Brings an earlier release's checkpoints and tunings up to date, so that no other code has to know of those."""
 
+import json
+from pathlib import Path
+
+import numpy as np
+
 from argmax.engine.arrays import State
+from argmax.errors import ArgmaxError
+from argmax.storage.archive import read_archive, reading
 
 _NO_EPISODE_STATE: State = {"members": {}, "states": {}, "before": {}}
 
@@ -31,6 +38,49 @@ def upgrade(state: State) -> State:
             journal.setdefault("time", 0)
             journal.setdefault("pooled", {})
     return state
+
+
+def mask_history_from_replay(folder: Path, manifest: State) -> State | None:
+    """The history of a run's action masks, which 0.1.0 and 0.2.0 did not save, from the steps in its checkpoint.
+
+    None if the run had no masks. If the replay lacks some of the run's steps, the masks are taken to vary.
+
+    Args:
+        folder: The run's `state/`.
+        manifest: The contents of the checkpoint's manifest.
+    """
+    layout = manifest["layout"]
+    if not layout["mask_size"]:
+        return None
+    segments = [entry for entry in manifest["segments"] if entry["part"] == "rows"]
+    ever_legal = np.zeros(layout["mask_size"], bool)
+    always_legal = ~ever_legal
+    for entry in segments:
+        masks = read_archive(folder / Path(entry["name"]).name, "the replay", expansion=1)[1]["data"]["mask"]
+        masks = masks[masks.any(axis=1)]
+        ever_legal |= masks.any(axis=0)
+        always_legal &= masks.all(axis=0)
+    if layout["demo_rows"] or not ever_legal.any():  # any action may have been legal in the steps that are not here
+        return {"ever_legal": [True] * len(ever_legal), "varies": True, "is_optional": False}
+    varies = segments[0]["start"] > 0 or bool((ever_legal != always_legal).any())
+    return {"ever_legal": ever_legal.tolist(), "varies": varies, "is_optional": False}
+
+
+def mask_history_beside(policy: Path, actions: int) -> State | None:
+    """The history of the action masks in the run whose folder holds this policy file, which has so many `actions`.
+
+    None if the file is not one of a run's own, or if that run has no readable checkpoint with masks.
+    """
+    is_kept = policy.parent.name == "policies"
+    if not (is_kept or policy.name in ("last.npz", "best.npz")):
+        return None
+    folder = (policy.parent.parent if is_kept else policy.parent) / "state"
+    try:
+        with reading(folder, "the run state"):
+            manifest = json.loads((folder / "manifest.json").read_bytes())
+            return mask_history_from_replay(folder, manifest) if manifest["layout"]["mask_size"] == actions else None
+    except ArgmaxError:  # the policy itself is whole
+        return None
 
 
 def upgrade_tuning(data: State) -> State:

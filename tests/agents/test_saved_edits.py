@@ -3,6 +3,7 @@
 import copy
 import functools
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -162,3 +163,56 @@ def test_a_run_resumes_and_is_saved_with_what_a_hook_has_annealed():
         policy = read_policy(run.path / f"{name}.npz")
         scale = argmax.load(run.path / f"{name}.npz", trust=True).network.torso.scale
         assert scale == pytest.approx(0.9 ** (policy.notes["updates"] // 5))
+
+
+class Capped(chainer.Chain):
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.layer = L.Linear(4, 2)
+
+    def forward(self, x):
+        return self.layer(F.clip(x, -50.0 * GAIN, 50.0 * GAIN))
+
+
+@pytest.mark.parametrize("bounds", [(0, 300), (-np.inf, np.inf)])
+def test_a_change_that_shows_only_for_large_inputs_is_refused(bounds, monkeypatch):
+    agent = small_agent(gymnasium.spaces.Box(*bounds, (4,)), network=Capped(), engine="eager")
+    reloaded(agent, network=Capped())
+    monkeypatch.setitem(globals(), "GAIN", 4.0)
+    with pytest.raises(ArgmaxError, match="other Q-values"):
+        argmax.load("policy.npz", network=Capped())
+
+
+def test_bare_weights_name_the_edits_that_they_lack(caplog):
+    agent = block_agent()
+    argmax.export(agent, "plain.npz")
+    agent.network.scale = 2.0
+    argmax.export(agent, "edited.npz")
+    (warning,) = warnings_in(caplog)
+    assert "edited.npz has only the weights, and not the changes to network/scale" in warning
+
+
+def test_a_subclass_gets_its_plain_attributes_back_and_is_told_of_the_others(caplog):
+    class Tilted(argmax.agents.DQN):
+        def q_values(self, observations):
+            return super().q_values(observations) * self.gamma + self.tilt["by"]
+
+    agent = Tilted(toys.VECTORS, toys.TWO_ACTIONS, engine="eager")
+    agent.gamma = 3
+    agent.tilt = {"by": np.array([0.0, 7.0])}
+    agent.helper = object()
+    np.testing.assert_array_equal(reloaded(agent, cls=Tilted).q_values(X), agent.q_values(X))
+    saving, loading = warnings_in(caplog)
+    assert "Tilted.q_values" in saving
+    assert "lacks its helper." in loading
+
+
+def test_a_setting_that_is_assigned_to_an_agent_or_its_config_names_the_cure(caplog):
+    agent = small_agent(engine="eager")
+    for name in ("gamma", "gamma", "epsilon", "lr", "name", "notes"):
+        setattr(agent, name, 0)
+    keys = [warning.partition("reads ")[2].split()[0] for warning in warnings_in(caplog)]
+    assert keys == ["agent.gamma", "exploration.start", "optimizer.lr"]
+    with pytest.raises(ArgmaxError, match=r"'lr' cannot be set.*overrides"):
+        agent.config.optimizer.lr = 0

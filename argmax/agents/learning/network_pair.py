@@ -186,6 +186,11 @@ class NetworkPair:
         """What has changed in the attributes of the acting network and of the head, for each that has any changes."""
         return self._find_edits({NETWORK: self.acting, HEAD: self.head})
 
+    def acting_attributes(self) -> dict[str, Edits]:
+        """The plain attributes of a user's parts of the acting network and of the head, changed or not."""
+        roots = {NETWORK: self.acting, HEAD: self.head}
+        return {key: found for key, root in roots.items() if (found := self._trackers[key].plain_attributes(root))}
+
     def restore_edits(self, edits: Mapping[str, Edits], link: Link, head: Head) -> list[str]:
         """Give a copy of the network and a head, or the agent's own, the attributes that `acting_edits` once found.
 

@@ -99,7 +99,11 @@ def set_weights(link: Link, weights: Mapping[str, np.ndarray]) -> None:
         if ours != theirs:
             raise ArgmaxError(f"the weights do not fit the network: '{path}' is {theirs} in them and {ours} in it.")
     if unsaved := [layer for layer in absent if any(_is_within(path, layer) for path in places)]:
-        logger.warning("No weights were saved for %s, which keeps those that it was made with.", " and ".join(unsaved))
+        logger.warning(
+            "No weights were saved for %s, which keeps those that it was made with. It is outside init_scope, where "
+            "it used to stay fixed, and now learns in any further training.",
+            " and ".join(unsaved),
+        )
     for path in (path for path in places if path in weights):
         assign(*places[path], weights[path])
 
