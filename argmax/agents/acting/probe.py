@@ -74,7 +74,7 @@ def _wide_inputs(observations: ObservationEncoding) -> np.ndarray:
     size = int(np.prod(observations.shape))
     box = spaces.flatten_space(observations.inner)
     assert isinstance(box, spaces.Box)
-    low, high = (np.resize(bound.astype(np.float32), size) for bound in (box.low, box.high))
+    low, high = (np.resize(bound.astype(np.float64), size) for bound in (box.low, box.high))
     low = np.where(np.abs(low) <= LARGEST_BOUND, low, -REACH)
     high = np.where(np.abs(high) <= LARGEST_BOUND, high, REACH)
     shares = np.random.RandomState(1).random_sample((WIDE_ROWS, size))
