@@ -223,6 +223,7 @@ class AgentCore:
             statistics=dict(policy.statistics),
             mask_history=policy.mask_history.get_state(),
             edits=edits,
+            attributes=self.networks.acting_attributes() if code_named_in(config, Stage.NETWORK) else {},
             probe=probe(policy) if edits or code_named_in(config, Stage.NETWORK) else [],
         )
 

@@ -117,10 +117,19 @@ def test_a_built_in_layer_of_another_type_with_the_same_weights_is_refused():
         reloaded(agent)
 
 
-def test_other_code_or_other_arguments_are_refused_and_rounding_is_not(monkeypatch):
+def test_a_link_takes_the_attributes_that_the_saved_one_was_made_with(caplog):
+    link = Block(1.0001)  # too small a change for the fixed inputs to show
+    link.shift = 1e-4
+    agent = small_agent(network=link, engine="eager")
+    loaded = reloaded(agent, network=Block())
+    assert (loaded.network.scale, loaded.network.shift) == (1.0001, 1e-4)
+    np.testing.assert_array_equal(reloaded(loaded, network=Block(1.1)).q_values(X), agent.q_values(X))
+    assert "network/scale" in warnings_in(caplog)[0]
+
+
+def test_other_code_is_refused_and_rounding_is_not(monkeypatch):
     agent = block_agent()
-    with pytest.raises(ArgmaxError, match="other Q-values"):
-        reloaded(agent, network=Block(1.1))
+    agent.save("policy.npz")
     monkeypatch.setitem(globals(), "GAIN", 1 + 1e-6)  # as another CPU might round
     argmax.load("policy.npz", trust=True, overrides={"precision": "bf16"})
     monkeypatch.setitem(globals(), "GAIN", 1.1)
