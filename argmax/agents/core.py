@@ -224,8 +224,10 @@ class AgentCore:
     def get_state(self) -> State:
         """All that a checkpoint needs of the agent, but for the replay's rows and frames."""
         builder = self.builder
+        choices = self.networks.engine.kernel_choices
         return {
             "engine": self.networks.get_state(),
+            "kernel_choices": choices and choices.get_state(),
             "learner": self.learner and self.learner.get_state(),
             "steps": self.steps,
             "plugs": plug_states(builder.made),
@@ -238,6 +240,8 @@ class AgentCore:
 
     def set_state(self, state: State) -> None:
         """Restore the agent from a checkpoint's state. Any replay must have its rows and frames back already."""
+        if choices := self.networks.engine.kernel_choices:
+            choices.set_state(state["kernel_choices"])
         if state["explorer"] is not None:
             self.builder.exploration.set_state(state["explorer"])
         self.actor.episodes.set_state(state["carried"])

@@ -15,7 +15,7 @@ from argmax.engine.devices import Device
 from argmax.engine.feeds import Feed
 from argmax.engine.frontend.functions import tracing
 from argmax.engine.frontend.links import global_random
-from argmax.engine.graph_device import GraphDevice
+from argmax.engine.graph_device import GraphDevice, KernelChoices
 from argmax.engine.guards.guard import Guard
 from argmax.engine.not_compilable import NotCompilableError, failures_as_reasons
 from argmax.engine.optimizers.optimizer import Optimizer
@@ -80,6 +80,11 @@ class Engine:
     def precision_in_use(self) -> Precision:
         """The precision that updates really run in: float32 if bf16 was asked for but cannot be used."""
         return self.precision if self.name == "compiled" and self.device.has_bf16() else "float32"
+
+    @property
+    def kernel_choices(self) -> KernelChoices | None:
+        """The kernels that the device has chosen by timing them, or None if it never does that."""
+        return self.device.kernel_choices if isinstance(self.device, GraphDevice) else None
 
     def compile(self, program: Program, feed: Feed | None = None, known_as: str = "the function") -> "CompiledFunction":
         """Wrap a program as a function that is compiled at its first call. `known_as` is its name in messages.
@@ -149,7 +154,9 @@ class CompiledFunction:
         self._program = program
         self._feed = feed
         self._known_as = known_as
-        self._dependencies: list[Guard | Optimizer] = list(program.guards)
+        self._dependencies: list[Guard | Optimizer | KernelChoices] = list(program.guards)
+        if engine.kernel_choices:
+            self._dependencies.append(engine.kernel_choices)
         if program.optimizer:
             self._dependencies.append(program.optimizer)
         self._versions: list[int] | None = None  # of the dependencies, when `_run` was made

@@ -109,8 +109,8 @@ def test_a_branch_waits_for_the_one_whose_block_it_takes(share_all):
 def test_shared_and_poisoned_memory_changes_no_bit(shape, settings, monkeypatch):
     plans = []
 
-    def lower(operations):
-        plans.append(lowering.lower_for_gpu(operations))
+    def lower(*arguments):
+        plans.append(lowering.lower_for_gpu(*arguments))
         return plans[-1]
 
     def learn():
@@ -174,13 +174,33 @@ def test_a_trace_of_shapes_has_the_shapes_of_a_real_one():
 
 
 PLAN_WITHOUT_CUPY = """
-import json, sys
+import functools, json, sys
 sys.modules["cupy"] = None
+import numpy as np
 from argmax.agents.builder import AgentBuilder, with_resolved_network
 from argmax.agents.checks.gpu_memory import gpu_needs
 from argmax.config.loading import load_config
+from argmax.engine.cuda import footprint, memory
+from argmax.engine.cuda.commands import CudnnAlgorithm
 from argmax.plugs.resolver import PlugResolver
 from gymnasium.spaces import Box, Discrete
+
+def checked_bound(operations, most_bytes=footprint.most_bytes):
+    # A mixture of our kernels and cuDNN's, with workspaces of many sizes, must fit in the bound.
+    random = np.random.default_rng(0)
+    sizes = [2**power for power in range(10, 26)]
+    choices = [*[None] * 10, *(CudnnAlgorithm(1, size) for size in sizes)]
+    choose = functools.cache(lambda problem: choices[random.integers(len(choices))])
+    plans = [footprint.lower_for_gpu(operations, one) for one in (None, choose)]
+    mixed = sum(buffer.bytes for buffer in {buffer for plan in plans for buffer in plan.buffers()})
+    for buffer in memory.temporaries(view for op in operations for view in (*op.reads(), *op.writes())):
+        buffer.pool = None
+        buffer.is_in_a_block = False
+    bound = most_bytes(operations)
+    assert plans[0].bytes < mixed <= bound, (mixed, bound)
+    return bound
+
+footprint.most_bytes = checked_bound
 
 def planned(name):
     frames = Box(0, 255, (4, 84, 84), "uint8")

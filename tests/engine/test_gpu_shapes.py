@@ -25,7 +25,7 @@ def plans(monkeypatch):
     """The plans that are loaded during the test."""
     found = []
     monkeypatch.setattr(
-        "argmax.engine.cuda.backend.lower_for_gpu", lambda these: found.append(lower_for_gpu(these)) or found[-1]
+        "argmax.engine.cuda.backend.lower_for_gpu", lambda *these: found.append(lower_for_gpu(*these)) or found[-1]
     )
     return found
 

@@ -31,7 +31,7 @@ def install():
         raise RuntimeError("The GPU tests need CuPy: pip install -r .ci/gpu-requirements.txt")
     assert "cupy" not in sys.modules, "the mock must come before CuPy"
     os.environ["CUPY_ACCELERATORS"] = ""
-    from tests.mock_gpu import blas, compiler, hooks
+    from tests.mock_gpu import blas, compiler, cudnn, hooks
     from tests.mock_gpu.device import MockDevice
 
     device = MockDevice()
@@ -41,4 +41,5 @@ def install():
     assert cupy.__version__ == CUPY_VERSION, f"the mock is written for CuPy {CUPY_VERSION}"
     compiler.replace_nvrtc(device)
     blas.replace_cublas(device)
+    cudnn.replace_cudnn(device)
     return device

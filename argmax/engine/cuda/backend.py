@@ -8,7 +8,9 @@ import cupy
 import numpy as np
 
 from argmax.engine.cuda.blas import Blas, MatrixStack
-from argmax.engine.cuda.commands import Gemm
+from argmax.engine.cuda.commands import CudnnCall, Gemm
+from argmax.engine.cuda.cudnn.binding import Cudnn
+from argmax.engine.cuda.cudnn.lowering import ChooseAlgorithm
 from argmax.engine.cuda.cupy_types import CupyArray
 from argmax.engine.cuda.kernels import THREADS, CudaLaunch, compile_launches
 from argmax.engine.cuda.lowering import lower_for_gpu
@@ -17,13 +19,15 @@ from argmax.engine.plan.operations import LoadedPlan, Operation, Product, Python
 from argmax.engine.plan.views import Buffer, View
 
 
-def load(operations: Sequence[Operation], blas: Blas, streams: Streams) -> LoadedPlan:
+def load(
+    operations: Sequence[Operation], blas: Blas, cudnn: Cudnn, choose: ChooseAlgorithm, streams: Streams
+) -> LoadedPlan:
     """Compile a plan's operations for the GPU, allocate their buffers, and return the function that runs them.
 
-    `blas` runs the matrix products. Independent work is spread over `streams` while a CUDA graph is recorded, unless
-    the plan calls Python.
+    `blas` runs the matrix products, and `cudnn` the convolutions for which `choose` gives an algorithm. Independent
+    work is spread over `streams` while a CUDA graph is recorded, unless the plan calls Python.
     """
-    plan = lower_for_gpu(operations)
+    plan = lower_for_gpu(operations, choose)
     works = [command.work for command in plan.commands]
     kernels = iter(compile_launches([work for work in works if isinstance(work, CudaLaunch)]))
 
@@ -37,6 +41,8 @@ def load(operations: Sequence[Operation], blas: Blas, streams: Streams) -> Loade
                 calls.append(functools.partial(next(kernels), work.grid, (THREADS,), arrays_of(work.arguments)))
             case Gemm():
                 calls.append(_bind_gemm(work, blas, *arrays_of([work.a, work.b, work.out])))
+            case CudnnCall():
+                calls.append(cudnn.bind(work, arrays_of(work.operands), *arrays_of([work.workspace])))
             case PythonCall():
                 calls.append(functools.partial(work.function, arrays_of(work.inputs), arrays_of(work.outputs)))
     if plan.is_serial:

@@ -1,10 +1,14 @@
-"""Turns a convolution's three directions into commands: our own kernel forward, and im2col with cuBLAS backward."""
+"""Turns a convolution's three directions into commands.
+
+Unless cuDNN is chosen, our own kernel runs forward, and im2col with cuBLAS backward.
+"""
 
 import math
 from collections.abc import Iterator
 from pathlib import Path
 
 from argmax.engine.cuda.commands import GpuCommand, gemm_command, kernel_command
+from argmax.engine.cuda.cudnn.lowering import AnyConvolution, ChooseAlgorithm, cudnn_commands, problem_of
 from argmax.engine.cuda.kernels import CudaKernel, CudaLaunch, blocks_for
 from argmax.engine.cuda.maps import map_commands
 from argmax.engine.cuda.products import part_count, partial_products
@@ -17,11 +21,12 @@ TILE = 32  # the side of the piece of the result that a block computes; it must 
 LARGEST_WORKSPACE = 2**25  # floats of im2col at a time, unless one sample has more: 128 MiB, which still fills a card
 LARGEST_EARLY_COPY = 2**22  # floats of im2col that may be made during the forward pass, and wait for their gradient
 
-AnyConvolution = Convolution | ConvolutionWeightGradient | ConvolutionInputGradient
 
-
-def convolution_commands(op: AnyConvolution) -> Iterator[GpuCommand]:
+def convolution_commands(op: AnyConvolution, choose: ChooseAlgorithm | None = None) -> Iterator[GpuCommand]:
     """The commands that carry out one direction of a convolution, in order. Each workspace is a new buffer."""
+    if choose and (problem := problem_of(op)) and (algorithm := choose(problem)):
+        yield from cudnn_commands(op, problem, algorithm)
+        return
     match op:
         case Convolution():
             yield kernel_command(op, _convolve(op))

@@ -15,6 +15,10 @@ from numpy.typing import DTypeLike
 from argmax.engine.arrays import Array
 from argmax.engine.cuda import backend
 from argmax.engine.cuda.blas import Blas, library_version
+from argmax.engine.cuda.commands import CudnnAlgorithm, CudnnProblem
+from argmax.engine.cuda.cudnn.binding import Cudnn
+from argmax.engine.cuda.cudnn.choices import CudnnChoices
+from argmax.engine.cuda.cudnn.lowering import ChooseAlgorithm
 from argmax.engine.cuda.cupy_types import CudaStream, CupyArray
 from argmax.engine.cuda.recording import exclusively, release_with
 from argmax.engine.cuda.streams import Streams
@@ -52,6 +56,8 @@ class Gpu(GraphDevice):
             self._streams = Streams()
         release_with(self, (self._recording_stream, self._streams))
         self._blas = Blas(self._streams)
+        self._cudnn = Cudnn(self._streams)
+        self.kernel_choices: CudnnChoices = CudnnChoices(self._cudnn, self._model(), _library_versions())
 
     def __enter__(self) -> "Gpu":
         super().__enter__()
@@ -70,21 +76,33 @@ class Gpu(GraphDevice):
 
     def describe(self) -> str:
         """A line that gives the card's name, its compute capability and the size of its memory."""
+        return f"{self._model()}, {format_bytes(self._card.mem_info[1])}"
+
+    def _model(self) -> str:
         name = cupy.cuda.runtime.getDeviceProperties(self._card.id)["name"].decode()
-        return f"{name}, sm_{self._card.compute_capability}, {format_bytes(self._card.mem_info[1])}"
+        return f"{name}, sm_{self._card.compute_capability}"
 
     def fingerprint(self) -> str:
-        runtime = cupy.cuda.runtime
-        versions = (runtime.driverGetVersion(), runtime.runtimeGetVersion(), nvrtc.getVersion(), library_version())
-        return f"{self.describe()}, {runtime.deviceGetPCIBusId(self._card.id)}, CuPy {cupy.__version__}, {versions}"
+        return f"{self.describe()}, {cupy.cuda.runtime.deviceGetPCIBusId(self._card.id)}, {_library_versions()}"
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
         array: Array = cupy.zeros(shape, dtype)
         return array
 
     def load(self, operations: Sequence[Operation]) -> LoadedPlan:
+        return self._load(operations, self._choose)
+
+    def _choose(self, problem: CudnnProblem) -> CudnnAlgorithm | None:
+        if self.uses_tf32 and problem.rounding == "float32":  # such a plan runs only to be checked
+            return None
+        return self.kernel_choices.choose(problem, self._record_alone)
+
+    def _record_alone(self, op: Operation, algorithm: CudnnAlgorithm | None) -> Callable[[], None]:
+        return self.capture(self._load([op], lambda _: algorithm))
+
+    def _load(self, operations: Sequence[Operation], choose: ChooseAlgorithm) -> LoadedPlan:
         blas = self._blas.in_tf32() if any(map(is_in_tf32, operations)) else self._blas  # all are marked, or none
-        return backend.load(operations, blas, self._streams)
+        return backend.load(operations, blas, self._cudnn, choose, self._streams)
 
     def free_memory(self) -> int:
         with self:
@@ -106,6 +124,12 @@ class Gpu(GraphDevice):
     def synchronize(self) -> None:
         with self:  # only our own stream: waiting for the whole card would spoil another thread's recording
             cupy.cuda.get_current_stream().synchronize()
+
+
+def _library_versions() -> str:
+    runtime = cupy.cuda.runtime
+    versions = (runtime.driverGetVersion(), runtime.runtimeGetVersion(), nvrtc.getVersion(), library_version())
+    return f"CuPy {cupy.__version__}, {versions}"
 
 
 @dataclass

@@ -1,18 +1,23 @@
 """Works out how much of a GPU's memory a program will need, on any device and without running it in full."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import Parameter
+from argmax.engine.cuda.commands import CudnnAlgorithm
+from argmax.engine.cuda.cudnn.lowering import LARGEST_WORKSPACE, AnyConvolution, problem_of
 from argmax.engine.cuda.lowering import lower_for_gpu
+from argmax.engine.cuda.memory import SMALLEST_SHARING_PLAN
 from argmax.engine.frontend.functions import tracing
 from argmax.engine.frontend.shapes_only import forward_shapes_only
 from argmax.engine.frontend.trace import Node, Trace, Value, trace
 from argmax.engine.not_compilable import failures_as_reasons
 from argmax.engine.plan.lowering import lower
+from argmax.engine.plan.operations import Operation
 from argmax.engine.programs import Program
 
 
@@ -41,10 +46,23 @@ def footprint(program: Program, compiles: bool = True) -> Footprint:
         if not compiles:
             return Footprint(inputs + in_chainer, 0)
         outputs = {name: np.empty(value.shape, value.dtype) for name, value in traced.outputs.items()}
-        plan = lower_for_gpu(lower(traced, outputs, _unused_gradient if parameters else None).operations).bytes
+        plan = most_bytes(lower(traced, outputs, _unused_gradient if parameters else None).operations)
     # The plan is loaded after the first trace has been freed, but a user's code is traced again later.
     while_tracing = in_a_trace if program.has_user_code else in_a_trace - plan
     return Footprint(inputs + plan, inputs + max(in_chainer, while_tracing))  # a trial copies the inputs
+
+
+def most_bytes(operations: Sequence[Operation]) -> int:
+    """The memory to allow for a plan's temporaries and workspaces, whichever of its convolutions go to cuDNN.
+
+    It holds the plan with our own kernels and, in the same blocks, that with cuDNN's largest workspaces throughout.
+    Smaller workspaces can cost more, as they may leave a plan too small to share memory, so that much is added.
+    """
+    own = lower_for_gpu(operations)
+    if not any(isinstance(op, AnyConvolution) and problem_of(op) for op in operations):
+        return own.bytes
+    with_cudnn = lower_for_gpu(operations, lambda _: CudnnAlgorithm(0, LARGEST_WORKSPACE))
+    return sum(buffer.bytes for buffer in {*own.buffers(), *with_cudnn.buffers()}) + SMALLEST_SHARING_PLAN
 
 
 def _unused_gradient(parameter: Parameter) -> Array:

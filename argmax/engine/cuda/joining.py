@@ -43,7 +43,7 @@ def _depths(commands: Sequence[GpuCommand]) -> list[int]:
 
 
 def _join_key(command: GpuCommand) -> object:
-    """A key that is equal for kernel launches which may be joined into one. None for a call to cuBLAS or Python.
+    """A key that is equal for kernel launches which may be joined into one. None for a call to a library or Python.
 
     All launches of a single block share one key. Others share a key if their source and grid are equal. To be joined,
     launches must also be at the same depth in the graph of dependencies.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from argmax.engine.cuda import routine_kernel
 from argmax.engine.cuda.commands import GpuCommand, gemm_command, kernel_command
 from argmax.engine.cuda.convolutions import convolution_commands
+from argmax.engine.cuda.cudnn.lowering import ChooseAlgorithm
 from argmax.engine.cuda.joining import join_launches
 from argmax.engine.cuda.kernels import C_TYPES, CudaKernel, blocks_for
 from argmax.engine.cuda.maps import gather_command, map_commands, scatters_after
@@ -25,7 +26,7 @@ from argmax.engine.plan.operations import (
     TakeRuns,
 )
 from argmax.engine.plan.routines import Routine
-from argmax.engine.plan.views import View
+from argmax.engine.plan.views import Buffer, View
 
 
 class GpuPlan(NamedTuple):
@@ -47,31 +48,37 @@ class GpuPlan(NamedTuple):
     @property
     def bytes(self) -> int:
         """How much memory the plan's temporaries and workspaces take."""
-        views = (view for reads, writes in self.accesses() for view in (*reads, *writes))
-        return sum(buffer.bytes for buffer in temporaries(views))
+        return sum(buffer.bytes for buffer in self.buffers())
+
+    def buffers(self) -> list[Buffer]:
+        """The memory in which the plan's temporaries and workspaces lie."""
+        return temporaries(view for reads, writes in self.accesses() for view in (*reads, *writes))
 
 
-def lower_for_gpu(operations: Sequence[Operation]) -> GpuPlan:
-    """Choose the commands for a plan's operations, join their launches, and let their temporaries share memory."""
-    commands = list(_commands(operations))
+def lower_for_gpu(operations: Sequence[Operation], choose: ChooseAlgorithm | None = None) -> GpuPlan:
+    """Choose the commands for a plan's operations, join their launches, and let their temporaries share memory.
+
+    `choose` says which large convolutions go to cuDNN. Without it, none does.
+    """
+    commands = list(_commands(operations, choose))
     # A callback may touch memory that it does not declare, so a plan that has one must run in its given order.
     is_serial = any(isinstance(operation, PythonCall) for operation in operations)
     joined = commands if is_serial else join_launches(commands)
     return GpuPlan(joined, share_blocks(commands, joined), is_serial)
 
 
-def _commands(operations: Sequence[Operation]) -> Iterator[GpuCommand]:
+def _commands(operations: Sequence[Operation], choose: ChooseAlgorithm | None) -> Iterator[GpuCommand]:
     place = 0
     while place < len(operations):
         if scatters := scatters_after(operations, place):
             yield gather_command(operations[place].writes()[0], scatters)
         else:
-            yield from _commands_for(operations[place])
+            yield from _commands_for(operations[place], choose)
         place += 1 + len(scatters)
 
 
-def _commands_for(op: Operation) -> Iterator[GpuCommand]:
-    """The kernel launches, cuBLAS calls and Python calls that carry out one operation, in order."""
+def _commands_for(op: Operation, choose: ChooseAlgorithm | None) -> Iterator[GpuCommand]:
+    """The kernel launches, library calls and Python calls that carry out one operation, in order."""
     match op:
         case Map():
             yield from map_commands(op)
@@ -80,7 +87,7 @@ def _commands_for(op: Operation) -> Iterator[GpuCommand]:
         case StackedMatMul():
             yield gemm_command(op.a, op.b, op.out, op)
         case Convolution() | ConvolutionWeightGradient() | ConvolutionInputGradient():
-            yield from convolution_commands(op)
+            yield from convolution_commands(op, choose)
         case Take():
             yield kernel_command(op, _take(op))
         case TakeRuns():

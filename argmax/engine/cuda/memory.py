@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from argmax.engine.cuda.commands import GpuCommand
+from argmax.engine.cuda.commands import CudnnCall, GpuCommand
 from argmax.engine.plan.operations import PythonCall
 from argmax.engine.plan.views import Buffer, View
 
@@ -68,6 +68,8 @@ def _kinds(commands: Sequence[GpuCommand]) -> dict[Buffer, Hashable]:
         read.update(dict.fromkeys(temporaries(command.reads)))
         for view in command.writes:
             (late if view.buffer in read else early)[view.buffer].add(view)
+        if isinstance(command.work, CudnnCall):  # it reads its workspace only after writing it
+            read[command.work.workspace.buffer] = None
         if isinstance(command.work, PythonCall):
             held.update(temporaries([*command.reads, *command.writes]))
     kinds: dict[Buffer, Hashable] = {}

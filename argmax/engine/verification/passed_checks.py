@@ -16,7 +16,7 @@ from argmax.engine.plan.views import Buffer
 
 
 def check_once(device: GraphDevice, operations: Sequence[Operation], check: Callable[[], bool]) -> None:
-    """Call `check`, unless these operations have passed it with the same card, driver, libraries and engine.
+    """Call `check`, unless these operations have passed it with the same card, driver, libraries, kernels and engine.
 
     `check` raises if they fail, and returns whether it could tell. A plan that calls Python is checked every time,
     since that code may have changed.
@@ -24,7 +24,8 @@ def check_once(device: GraphDevice, operations: Sequence[Operation], check: Call
     if any(isinstance(operation, PythonCall) for operation in operations):
         check()
         return
-    key = f"{device.fingerprint()}{_engine_version()}{plan_digest(operations)}"
+    choices = device.kernel_choices.describe(operations)
+    key = f"{device.fingerprint()}{choices}{engine_version()}{plan_digest(operations)}"
     mark = checks_folder() / hashlib.sha256(key.encode()).hexdigest()
     with contextlib.suppress(OSError):
         if mark.exists():
@@ -36,7 +37,7 @@ def check_once(device: GraphDevice, operations: Sequence[Operation], check: Call
 
 
 def checks_folder() -> Path:
-    """The folder with an empty file for each check that has passed, beside that of the compiled kernels."""
+    """The folder with a file for each check that has passed and each trial of cuDNN, beside the compiled kernels."""
     return cache_folder().with_name("gpu-checks")
 
 
@@ -65,7 +66,7 @@ def plan_digest(operations: Sequence[Operation]) -> str:
 
 
 @functools.cache
-def _engine_version() -> str:
+def engine_version() -> str:
     """A hash of the engine's source, which decides both how a plan is run and how it is checked."""
     engine = Path(__file__).parent.parent
     files = sorted([*engine.rglob("*.py"), *engine.rglob("*.cu")])
