@@ -4,6 +4,7 @@
 # Departures: ε goes on at 0.01, where theirs is 0 in the run's second half; acting uses evenly spaced fractions; and a
 # priority comes from the quantile loss.
 steps: 50_000_000
+tf32: true  # on a GPU, as in that code, by PyTorch's default for convolutions
 env:
   id: ALE/Pong-v5
   num_envs: 64

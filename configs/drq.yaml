@@ -3,6 +3,7 @@
 # der.yaml, spr.yaml and bbf.yaml extend this, for the protocol.
 # Departure: an image moves by -4 to 4 pixels, as in the paper. Dopamine's crop is off by one, and moves it by -4 to 3.
 steps: 100_000
+tf32: true  # on a GPU, as in that code, by JAX's default
 env:
   id: ALE/Pong-v5
   num_envs: 1

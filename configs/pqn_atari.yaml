@@ -1,6 +1,7 @@
 # PQN on Atari, with the settings of CleanRL's pqn_atari_envpool.py. Pong unless you set env.id. It has no measured score.
 # Departure: the convolutions are normalized over their channels, as in the paper's own code, and not over the whole map.
 steps: 10_000_000
+tf32: true  # on a GPU, as in that code, by PyTorch's default for convolutions
 env:
   id: ALE/Pong-v5
   num_envs: 8

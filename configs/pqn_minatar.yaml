@@ -1,5 +1,6 @@
 # PQN on MinAtar, with the settings of its authors' purejaxql, for a fifth of their steps. It needs the minatar extra.
 steps: 2_000_000
+tf32: true  # on a GPU, as in that code, by JAX's default
 env:
   id: MinAtar/Asterix-v1
   num_envs: 128

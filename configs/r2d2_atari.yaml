@@ -4,6 +4,7 @@
 # distributed.actors; and a replay of a quarter of the size. Also, the LSTM is not given the last action and reward, and
 # the advantages have biases.
 steps: 10_000_000
+tf32: true  # on a GPU, as in that code, by TensorFlow's default
 env:
   id: ALE/Pong-v5
   num_envs: 16

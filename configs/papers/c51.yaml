@@ -1,6 +1,7 @@
 # C51 (Bellemare et al., 2017), with the settings of DeepMind's DQN Zoo.
 # Departures: none but those of all these configs, which docs/atari.md lists.
 steps: 50_000_000
+tf32: true  # on a GPU, as in that code, by JAX's default
 env:
   id: ALE/Pong-v5
   num_envs: 1

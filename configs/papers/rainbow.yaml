@@ -2,6 +2,7 @@
 # The noise starts at the Zoo's 0.1. The paper's table gives 0.5.
 # Departures: the streams' last layers have biases; the noise is not cut off at two deviations; and evaluation has none.
 steps: 50_000_000
+tf32: true  # on a GPU, as in that code, by JAX's default
 env:
   id: ALE/Pong-v5
   num_envs: 1
