@@ -43,7 +43,11 @@ def card(device: str) -> Result:
         chosen: Any = choose_device(device)
     except ArgmaxError as error:
         sys.exit(f"{error}\n{NO_CARD}")
-    gpu = {"card": None} if device == "cpu" else {"card": chosen.describe(), "cupy": chosen.xp.__version__}
+    gpu = {"card": None}
+    if device != "cpu":
+        from argmax.engine.cuda.cudnn.binding import library_version
+
+        gpu = {"card": chosen.describe(), "cupy": chosen.xp.__version__, "cudnn": library_version()}
     return {**gpu, "cpu": describe_cpu(), "cores": _cores(), **installed_versions()}
 
 
