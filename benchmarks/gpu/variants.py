@@ -37,10 +37,12 @@ _SIZES = {  # so that each has a batch of 32 steps, and a network of the usual s
 _R2D2 = {"batch_size": 16, "sequence_length": 80, "burn_in": 40, "network": {"memory_size": 512}}
 _R2D2_TWIN = {"BATCH": 16 * 80, "SEQUENCES": 16, "SEQUENCE_LENGTH": 80, "BURN_IN": 40, "MEMORY": 512}
 _PQN = {"rollout": {"size": 1024, "minibatches": 4}}
+_TF32 = {"tf32": True}  # as in those four configs
 
 VARIANTS = {  # neighbours are on the card together, so the largest stand apart
-    "btr_shipped": Variant(lambda: {"name": "btr", "batch_size": 256}, "btr", sizes={"BATCH": 256}),
+    "btr_shipped": Variant(lambda: {"name": "btr", "batch_size": 256, **_TF32}, "btr", sizes={"BATCH": 256}),
     **{name: Variant(lambda name=name: {"name": name, **_SIZES.get(name, {})}, name) for name in PRESETS},
+    "bbf": Variant(lambda: {"name": "bbf", **_TF32}, "bbf"),
     "bf16": Variant(lambda: {"precision": "bf16"}, bf16=True),
     "own_target": Variant(lambda: {"target": plugs.soft_target}, "own_target"),
     "own_td_loss": Variant(lambda: {"loss": ideas.own_td_loss}),
@@ -60,8 +62,8 @@ VARIANTS = {  # neighbours are on the card together, so the largest stand apart
     "prioritized": Variant(lambda: {"replay": {"prioritized": True}}),
     "host_replay": Variant(lambda: {"replay": {"device": "cpu"}}),
     "eager_chainer": Variant(lambda: {"engine": "eager"}),
-    "pqn_shipped": Variant(lambda: {"name": "pqn", **_PQN}, "pqn", sizes={"BATCH": 256}),
-    "r2d2_shipped": Variant(lambda: {"name": "r2d2", **_R2D2}, "r2d2", sizes=_R2D2_TWIN),
+    "pqn_shipped": Variant(lambda: {"name": "pqn", **_PQN, **_TF32}, "pqn", sizes={"BATCH": 256}),
+    "r2d2_shipped": Variant(lambda: {"name": "r2d2", **_R2D2, **_TF32}, "r2d2", sizes=_R2D2_TWIN),
 }
 
 
