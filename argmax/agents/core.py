@@ -240,13 +240,13 @@ class AgentCore:
 
     def set_state(self, state: State) -> None:
         """Restore the agent from a checkpoint's state. Any replay must have its rows and frames back already."""
-        if choices := self.networks.engine.kernel_choices:
-            choices.set_state(state["kernel_choices"])
         if state["explorer"] is not None:
             self.builder.exploration.set_state(state["explorer"])
         self.actor.episodes.set_state(state["carried"])
         self.policy.noisy_passes = state["noisy_passes"]
         self.policy.mask_history.set_state(state["mask_history"])
+        if choices := self.networks.engine.kernel_choices:
+            choices.set_state(state["kernel_choices"])
         self.networks.set_state(state["engine"])
         if self.learner:
             self.learner.set_state(state["learner"], state["steps"])
