@@ -42,6 +42,7 @@ def test_large_updates_and_their_twins_have_the_sizes_of_the_shipped_configs(nam
     settings = VARIANTS[name].settings()
     network = settings.pop("network", {})
     shipped = load_config(f"{file}.yaml")
+    assert settings.pop("tf32") == shipped.tf32
     assert sizes(load_config({"env": {"id": "CartPole-v1"}, "network": network, "agent": settings})) == sizes(shipped)
     assert VARIANTS[name].sizes.get("BATCH", work.BATCH) == shipped.steps_in_update
     assert len(set(gpu_check.twin_names([name, settings["name"]]).values())) == len({name, settings["name"]})
