@@ -230,8 +230,10 @@ class AgentCore:
     def get_state(self) -> State:
         """All that a checkpoint needs of the agent, but for the steps and frames stored in the replay."""
         builder = self.builder
+        choices = self.networks.engine.kernel_choices
         return {
             "engine": self.networks.get_state(),
+            "kernel_choices": choices and choices.get_state(),
             "learner": self.learner and self.learner.get_state(),
             "steps": self.steps,
             "plugs": plug_states(builder.made),
@@ -249,6 +251,8 @@ class AgentCore:
         self.actor.episodes.set_state(state["carried"])
         self.policy.noisy_passes = state["noisy_passes"]
         self.policy.mask_history.set_state(state["mask_history"])
+        if choices := self.networks.engine.kernel_choices:
+            choices.set_state(state["kernel_choices"])
         self.networks.set_state(state["engine"])
         if self.learner:
             self.learner.set_state(state["learner"], state["steps"])
