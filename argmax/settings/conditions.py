@@ -9,4 +9,3 @@ NEEDS_REPLAY = IdleIf(
 NEEDS_PRIORITIES = IdleIf(lambda at: not at.config.replay.prioritized, "replay.prioritized is off")
 NEEDS_ALPHA = IdleIf(lambda at: not at.config.replay.alpha, "replay.alpha is 0")
 NEEDS_MEMORY = IdleIf(lambda at: not at.config.network.memory, "network.memory is not set")
-NEEDS_GPU = IdleIf(lambda at: at.run.is_on_cpu, "the run is on the CPU")

@@ -25,6 +25,7 @@ def upgrade(state: State) -> State:
     agent.setdefault("statistics", {})
     agent.setdefault("plugs", {})
     agent.setdefault("mask_history", None)
+    agent.setdefault("kernel_choices", None)
     agent.setdefault("carried", _NO_EPISODE_STATE)
     agent["engine"].setdefault("ages", {})  # every parameter has taken every step
     agent["engine"].setdefault("frozen", None)

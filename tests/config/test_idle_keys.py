@@ -183,7 +183,6 @@ TRIED = {
 }
 # These change nothing that a short run on CartPole shows. Each is here with the settings under which it is idle.
 IDLE = [
-    ("tf32", {"tf32": True}),
     ("precision", {"precision": "bf16"}),
     ("replay.device", {"replay.device": "gpu"}),
     ("replay.frames_per_step", {"replay.frames_per_step": 2}),
@@ -215,6 +214,7 @@ IDLE = [
 ]
 # These choose how or where the work is done, which they always can. Other tests show that they do.
 ALWAYS = {"device", "engine", "threads", "replay.compress", "eval.num_envs", "demos.path", "callbacks", "log.trackers"}
+ALWAYS |= {"tf32"}  # configs set it for whichever device they meet, so a CPU ignores it without a word
 ALWAYS |= {f"distributed.{key}" for key in ("actors", "address", "cpus", "batch_steps")}
 
 
@@ -278,7 +278,6 @@ def test_the_warning_comes_once_with_its_reason_from_python_and_not_on_resuming(
     toys.train("resumed", optimizer__momentum=0.5, steps=0)
     argmax.resume("resumed", {"steps": 10}, progress=False)
     assert warnings_in(caplog) == [
-        "tf32 has no effect, because the run is on the CPU.",
         "replay.alpha and replay.beta have no effect, because replay.prioritized is off.",
         "env.num_envs has no effect, because the factory makes a vector environment of another size.",
         "optimizer.momentum has no effect, because it is for rmsprop_graves and sgd.",

@@ -21,7 +21,6 @@ from argmax.networks.settings import NetworkSettings
 from argmax.plugs.settings import plug_name
 from argmax.replay.settings import ReplaySettings
 from argmax.settings.base import Settings
-from argmax.settings.conditions import NEEDS_GPU
 from argmax.settings.facts import MAY_CHANGE_ON_RESUME, NOT_THE_EXPERIMENT, NULL_CHANGES_NOTHING, IdleIf
 from argmax.settings.fields import section_of
 from argmax.settings.values import Count, PositiveCount
@@ -41,8 +40,8 @@ class AgentConfig(Settings):
     it."""
     threads: Annotated[Annotated[PositiveCount, Field(le=4096)] | None, MAY_CHANGE_ON_RESUME, NOT_THE_EXPERIMENT] = None
     """Threads for the CPU's kernels and for Atari's emulators. By default, the cores that the process may use."""
-    tf32: Annotated[bool, NEEDS_GPU] = False
-    """Let a GPU's matrix products round their inputs to 10 bits, for speed."""
+    tf32: Annotated[bool, MAY_CHANGE_ON_RESUME] = False
+    """Let a GPU's matrix products and convolutions round their inputs to 10 bits, for speed. A CPU ignores it."""
     precision: Annotated[
         Precision, MAY_CHANGE_ON_RESUME, IdleIf(lambda at: at.section.engine == "eager", "engine is eager")
     ] = "float32"
