@@ -22,6 +22,7 @@ import numpy as np
 from argmax.engine.arrays import State, is_array, to_numpy
 from argmax.engine.chainer_loader import Link, Variable, chainer
 from argmax.engine.guards.snapshots import is_user_code
+from argmax.plugs.objects import BOOKKEEPING
 from argmax.plugs.packing import Packer
 
 _IMMUTABLE = (bool, int, float, str, bytes, type(None), np.generic, tuple, frozenset, enum.Enum, types.MethodType)
@@ -31,7 +32,7 @@ _STATELESS = (
     *(pathlib.PurePath, logging.Logger, io.IOBase, re.Pattern, range, slice, complex, chainer.Initializer),
     *(type(threading.Lock()), type(threading.RLock()), threading.Event),
 )
-_LINK_INTERNALS = {*vars(chainer.Chain()), "_local_link_hooks"}
+_LINK_INTERNALS = {*BOOKKEEPING, *vars(chainer.Chain())}
 
 
 def attributes_of(thing: Any) -> dict[str, Any]:
