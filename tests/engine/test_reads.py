@@ -1,6 +1,7 @@
 """A trace sees each read of a number: the plan follows it, or the function falls back before its first call."""
 
 import collections
+import contextvars
 import copy
 import ctypes
 import functools
@@ -10,10 +11,17 @@ import os
 import pathlib
 import pickle
 import random
+import secrets
+import sys
+import threading
 import time
+import types
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numpy.random import default_rng
 
 from argmax import ArgmaxError, F, L, chainer
 from argmax.engine.arrays import to_numpy
@@ -77,6 +85,12 @@ def swallowing(x):
         return 1.0
 
 
+def importing_a_generator(x):
+    import numpy
+
+    return numpy.random.default_rng().random() < 1e-9
+
+
 ESCAPES = {
     "if": lambda x: 0 if x.array[0, 0] == -999 else 1,
     "float": lambda x: float(x.data[0, 0]),
@@ -112,6 +126,14 @@ ESCAPES = {
     "Python's random numbers": lambda x: random.random() < 1e-9,
     "NumPy's random numbers": lambda x: x * (np.random.rand() < 1e-9),  # noqa: NPY002
     "a generator": lambda x, rng=np.random.default_rng(0): rng.random() < 1e-9,  # noqa: B008
+    "a new generator": lambda x: np.random.default_rng().random() < 1e-9,
+    "a new RandomState": lambda x: x.xp.random.RandomState().rand() < 1e-9,
+    "a new bit generator": lambda x: np.random.Generator(np.random.Philox()).random() < 1e-9,
+    "a generator imported by name": lambda x: default_rng().random() < 1e-9,
+    "a generator imported in the function": importing_a_generator,
+    "secrets": lambda x: secrets.randbelow(10**9) == 0,
+    "uuid": lambda x: uuid.uuid4().int == 0,
+    "the system's random bytes": lambda x: os.urandom(8) == b"",
     "an iterator": functools.partial(lambda calls, x: next(calls) > 999, itertools.count()),
     "a file": lambda x: pathlib.Path(os.devnull).open().close(),
 }
@@ -124,7 +146,36 @@ def test_any_other_read_is_refused_with_its_line(escape):
         step()
 
 
+def test_scipys_random_numbers_are_refused():
+    stats = pytest.importorskip("scipy.stats")
+    step, _ = compiled(lambda x: x * float(stats.uniform.rvs() < 1e-9))
+    with pytest.raises(ArgmaxError, match="random numbers"):
+        step()
+
+
 Pair = collections.namedtuple("Pair", "table other")
+
+
+def cached_settings():
+    return functools.cache(lambda: {"a": 1})
+
+
+def with_cached_method():
+    class Holder:
+        a = 1
+
+        @functools.cache  # noqa: B019
+        def scaled(self, by):
+            return self.a * by
+
+    return Holder()
+
+
+def clear_cache(holder):
+    holder.a = 3
+    type(holder).scaled.cache_clear()
+
+
 PLACES = {  # how to make it, how to read 1 from it, and how to change that to 3
     "a long list": (lambda: [1.0] * 2000, lambda p: p[7], lambda p: p.__setitem__(7, 3.0)),
     "its length": (lambda: [0] * 2000, lambda p: len(p) - 1999, lambda p: p.extend([0, 0])),
@@ -137,6 +188,17 @@ PLACES = {  # how to make it, how to read 1 from it, and how to change that to 3
     "an array's mean": (lambda: np.ones(9), lambda p: float(np.mean(p[2:])), lambda p: p.fill(3)),
     "an array in a tuple": (lambda: Pair(np.ones(2, int), 0), lambda p: int(p.table[0]), lambda p: p.table.fill(3)),
     "a library's object": (lambda: collections.UserDict(a=1), lambda p: p["a"], lambda p: p.update(a=3)),
+    "a context variable": (lambda: contextvars.ContextVar("a"), lambda p: p.get(1), lambda p: p.set(3)),
+    "a thread's own": (threading.local, lambda p: getattr(p, "a", 1), lambda p: setattr(p, "a", 3)),
+    "a cached object": (cached_settings, lambda p: p()["a"], lambda p: p().update(a=3)),
+    "a cleared cache": (with_cached_method, lambda p: p.scaled(by=1), clear_cache),
+    "a function's attribute": (lambda: lambda: 0, lambda p: getattr(p, "a", 1), lambda p: setattr(p, "a", 3)),
+    "a default argument": (lambda: lambda *, a=1: a, lambda p: p(), lambda p: p.__kwdefaults__.update(a=3)),
+    "a new attribute of a class": (
+        lambda: type("Holder", (), {})(),
+        lambda p: getattr(p, "A".lower(), 1),
+        lambda p: setattr(type(p), "a", 3),
+    ),
 }
 
 
@@ -154,6 +216,65 @@ def test_an_environment_variable_is_followed(monkeypatch):
     assert [step()["y"][0, 0] for _ in range(3)] == [1, 1, 1]
     monkeypatch.setenv("A_WEIGHT", "3")
     assert step()["y"][0, 0] == 3
+
+
+def importing_a_weight():
+    from a_users_module import weight
+
+    return weight
+
+
+MODULE_READS = {
+    "an import": importing_a_weight,
+    "sys.modules": lambda: getattr(sys.modules["a_users_module"], "WEIGHT".lower()),
+    "globals": lambda: globals().get("a_weight".upper(), 1),
+}
+
+
+@pytest.mark.parametrize("read", MODULE_READS.values(), ids=MODULE_READS)
+def test_a_modules_variable_is_followed_however_it_is_found(read, monkeypatch):
+    module = types.ModuleType("a_users_module")
+    module.weight = 1
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    step, _ = compiled(lambda x: x * read())
+    assert [step()["y"][0, 0] for _ in range(3)] == [1, 1, 1]
+    module.weight = 3
+    monkeypatch.setitem(globals(), "A_WEIGHT", 3)
+    assert (step()["y"][0, 0], step.compilations) == (3, 2)
+
+
+def test_each_thread_gets_its_own_value():
+    class Local(threading.local):
+        weight = 3
+
+    local = Local()
+    local.weight = 1
+    step, _ = compiled(lambda x: x * local.weight)
+    assert [step()["y"][0, 0] for _ in range(3)] == [1, 1, 1]
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(step).result()["y"][0, 0] == 3
+
+
+@pytest.mark.parametrize("config", ["config", "global_config"])
+def test_a_users_flag_in_chainers_config_is_followed(config, monkeypatch):
+    step, _ = compiled(lambda x: x * getattr(getattr(chainer, config), "weights", [1])[0])
+    assert [step()["y"][0, 0] for _ in range(3)] == [1, 1, 1]
+    monkeypatch.setattr(chainer.global_config, "weights", [2], raising=False)
+    assert step()["y"][0, 0] == 2
+    chainer.global_config.weights[0] = 3
+    assert step()["y"][0, 0] == 3
+    with chainer.using_config("weights", [4]):
+        assert step()["y"][0, 0] == (4 if config == "config" else 3)
+    assert step()["y"][0, 0] == 3
+
+
+def test_a_flag_that_the_function_sets_for_itself_and_a_seeded_generator_compile():
+    def function(x):
+        with chainer.using_config("weight", 3), chainer.using_config("train", True):
+            return x * chainer.config.weight * chainer.config.train * int(np.random.default_rng(0).integers(2, 3))
+
+    step, _ = compiled(function)
+    assert ([step()["y"][0, 0] for _ in range(3)], step.compilations) == ([6, 6, 6], 1)
 
 
 def test_only_what_was_read_needs_a_new_plan():

@@ -7,8 +7,8 @@ the stand-in ends the trace, before the call has any effect.
 
 import builtins
 import contextlib
-import enum
-import numbers
+import contextvars
+import functools
 import operator
 import sys
 import types
@@ -18,11 +18,19 @@ from typing import Any
 import numpy as np
 
 from argmax.engine.arrays import is_array
+from argmax.engine.frontend.process_state import watching_process_state
 from argmax.engine.frontend.traced_arrays import TracedArray
 from argmax.engine.guards.reads import watching_reads
-from argmax.engine.guards.snapshots import MAX_CONTAINER_LENGTH, SEQUENCES, Snapshot, is_followed, is_user_code
+from argmax.engine.guards.snapshots import (
+    CONSTANTS,
+    MAX_CONTAINER_LENGTH,
+    SEQUENCES,
+    Snapshot,
+    is_followed,
+    is_same,
+    is_user_code,
+)
 
-CONSTANTS = (numbers.Number, np.generic, np.dtype, np.ufunc, str, bytes, slice, range, frozenset, enum.Enum, type(None))
 STATELESS_LIBRARIES = {
     *("argmax", "chainer", "cupy", "numpy", "scipy", "math", "cmath", "statistics", "numbers", "fractions", "bisect"),
     *("builtins", "operator", "functools", "itertools", "collections", "contextlib", "copy", "dataclasses", "typing"),
@@ -51,7 +59,7 @@ class Watched:
         if reads := watching_reads():
             owner = getattr(thing, "__self__", None)
             name = getattr(thing, "__name__", type(thing).__name__)
-            if isinstance(owner, Mapping) and name == "get":
+            if isinstance(owner, Mapping | contextvars.ContextVar) and name == "get":
                 return watcher.read(type(owner).get, owner, *arguments)
             if type(owner) in (dict, list, tuple) and name in ("keys", "values", "items", "index", "count", "copy"):
                 return getattr(watcher.contents(owner), name)(*arguments)
@@ -90,10 +98,12 @@ def watching(snapshots: Sequence[Snapshot]) -> Iterator[None]:
     """Inside the block, proxies that record reads replace the objects that these snapshots reach but cannot track."""
     with contextlib.ExitStack() as stack:
         watcher = _Watcher(stack, snapshots)
+        stack.enter_context(watching_process_state(watcher.stand_in))
         for snapshot in snapshots:
             watcher.replace_in(snapshot)
         replacements = {name: Watched(getattr(builtins, name), watcher) for name in ("open", "input", "print")}
-        for name, value in {**replacements, "__import__": watcher.importer(builtins.__import__)}.items():
+        lookups = {"__import__": watcher.importer(builtins.__import__), "globals": watcher.callers_globals}
+        for name, value in {**replacements, **lookups}.items():
             stack.callback(setattr, builtins, name, getattr(builtins, name))
             setattr(builtins, name, value)
         yield
@@ -111,12 +121,12 @@ class _Watcher:
     def replace_in(self, snapshot: Snapshot) -> None:
         """Put proxies that record reads into the snapshot's containers, wherever a user's code may look."""
         for container, key, value in snapshot.entries_for_users():
-            if (stand_in := self._stand_in(value)) is not value:
+            if (stand_in := self.stand_in(value)) is not value:
                 container.write(key, stand_in)
                 self._stack.callback(container.replace, key, stand_in, value)
         for partial in snapshot.partials:
             state = partial.__reduce__()[2]
-            partial.__setstate__((*map(self._stand_in, state[:2]), *state[2:]))
+            partial.__setstate__((*map(self.stand_in, state[:2]), *state[2:]))
             self._stack.callback(partial.__setstate__, state)
 
     def importer(self, original: Callable[..., Any]) -> Callable[..., Any]:
@@ -126,9 +136,15 @@ class _Watcher:
             module = original(*arguments, **options)
             frame = sys._getframe(1)  # noqa: SLF001 (a documented function)
             is_users = frame.f_code.co_name != "<module>" and is_user_code(frame.f_globals.get("__name__"))
-            return self._stand_in(module) if is_users and watching_reads() else module
+            return self.stand_in(module) if is_users and watching_reads() else module
 
         return load
+
+    def callers_globals(self) -> Any:
+        """A replacement for `globals`, which gives a user's function a tracing proxy for its module's variables."""
+        frame = sys._getframe(1)  # noqa: SLF001 (a documented function)
+        is_users = frame.f_code.co_name != "<module>" and is_user_code(frame.f_globals.get("__name__"))
+        return Watched(frame.f_globals, self) if is_users and watching_reads() else frame.f_globals
 
     def read(self, function: Callable[..., Any], thing: Any, *arguments: Any) -> Any:
         """The result of `function(thing, *arguments)`, which the compiled code then assumes to stay the same."""
@@ -141,12 +157,12 @@ class _Watcher:
         except (LookupError, AttributeError):
             reads.assume(key, lambda: _is_missing(function, thing, arguments))
             raise
-        reads.assume(key, lambda: _is_same(function(thing, *arguments), value))
+        reads.assume(key, lambda: is_same(function(thing, *arguments), value))
         if _is_argmaxs(thing):  # an agent or a part of one, which an update may change
             reads.needs_python = True
             if _is_argmaxs(value) and not (callable(value) or is_followed(value) or isinstance(value, CONSTANTS)):
                 return Watched(value, self)
-        return self._stand_in(value)
+        return self.stand_in(value)
 
     def contents(self, thing: Any) -> Any:
         """A copy of a container, with tracing proxies for its items. The compiled code assumes that it stays as is."""
@@ -161,13 +177,13 @@ class _Watcher:
         saved = [self._original(item) for item in items()]
         reads.assume(id(thing), lambda: len(now := items()) == len(saved) and all(map(operator.is_, now, saved)))
         if isinstance(thing, dict):
-            return {key: self._stand_in(item) for key, item in thing.items()}
-        return (type(thing) if type(thing) in (tuple, set) else list)(map(self._stand_in, thing))
+            return {key: self.stand_in(item) for key, item in thing.items()}
+        return (type(thing) if type(thing) in (tuple, set) else list)(map(self.stand_in, thing))
 
     def _original(self, value: Any) -> Any:
         return self._originals.get(id(value), value)
 
-    def _stand_in(self, thing: Any) -> Any:
+    def stand_in(self, thing: Any) -> Any:
         """What the traced code gets in the place of `thing`: a proxy that records reads, or the thing itself."""
         if id(thing) in self._originals or type(thing) in (Watched, TracedArray) or isinstance(thing, CONSTANTS):
             return thing
@@ -183,10 +199,12 @@ class _Watcher:
         if is_array(thing):
             return TracedArray(thing, is_held=True)
         if isinstance(thing, tuple) and len(thing) <= MAX_CONTAINER_LENGTH:
-            parts = [self._stand_in(part) for part in thing]
+            parts = [self.stand_in(part) for part in thing]
             return thing if all(map(operator.is_, parts, thing)) else tuple.__new__(type(thing), parts)
         if isinstance(thing, types.MethodType) and not is_user_code(getattr(thing.__func__, "__module__", None)):
-            return thing if self._stand_in(thing.__self__) is thing.__self__ else Watched(thing, self)
+            return thing if self.stand_in(thing.__self__) is thing.__self__ else Watched(thing, self)
+        if hasattr(type(thing), "cache_info") and is_user_code(thing.__module__):
+            return self._watching_cache(thing)
         if not is_followed(thing):
             return thing if _is_stateless(thing) else Watched(thing, self)
         if id(thing) not in self._followed and (reads := watching_reads()):  # it came out of a watched object
@@ -195,6 +213,15 @@ class _Watcher:
             reads.assume(snapshot, snapshot.is_current)
             self.replace_in(snapshot)
         return thing
+
+    def _watching_cache(self, cached: Callable[..., Any]) -> Callable[..., Any]:
+        """A stand-in for a function with `functools.cache`. What it returns is a read, as the cache may be cleared."""
+
+        def call(*arguments: Any, **options: Any) -> Any:
+            options = {name: self._original(value) for name, value in options.items()}
+            return self.read(operator.call, functools.partial(cached, *map(self._original, arguments), **options))
+
+        return call
 
 
 def _is_argmaxs(thing: Any) -> bool:
@@ -210,21 +237,12 @@ def _is_stateless(thing: Any) -> bool:
     elif callable(thing) and hasattr(thing, "__qualname__"):
         owner = getattr(thing, "__self__", None)
         module = getattr(owner if isinstance(owner, type) else thing, "__module__", None) or "builtins"
-        if is_user_code(module) and hasattr(thing, "cache_info"):  # functools.cache gives what it gave before
-            return True
     else:
         module = type(thing).__module__
         is_a_part = module.startswith(("argmax", "chainer", "typing", "contextlib", "operator"))
         is_bare = type(thing) is object or thing is ... or hasattr(type(thing), "__get__")
         return is_bare or (is_a_part and not hasattr(thing, "counter_names"))
     return module.partition(".")[0].lstrip("_") in STATELESS_LIBRARIES and "random" not in module
-
-
-def _is_same(now: Any, before: Any) -> bool:
-    is_value = isinstance(before, (*CONSTANTS, types.MethodType, types.BuiltinMethodType))
-    if type(now) is type(before) and type(now) in (tuple, list) and now is not before:  # a slice, or a shape
-        return len(now) == len(before) and all(map(_is_same, now, before))
-    return now is before or (is_value and type(now) is type(before) and bool(now == before))
 
 
 def _is_missing(function: Callable[..., Any], thing: Any, arguments: Sequence[Any]) -> bool:

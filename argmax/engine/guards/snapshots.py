@@ -6,18 +6,23 @@ variables that a user's code names.
 
 import collections
 import contextlib
+import enum
 import functools
 import itertools
 import numbers
 import operator
 import sys
+import threading
 import types
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from argmax.engine.arrays import Array, is_array
 from argmax.engine.chainer_loader import Parameter, Variable, chainer
 
+CONSTANTS = (numbers.Number, np.generic, np.dtype, np.ufunc, str, bytes, slice, range, frozenset, enum.Enum, type(None))
 LIBRARIES = {"argmax", "chainer", "cupy", "gymnasium", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
 MAX_CONTAINER_LENGTH = 1000  # a longer one is data, and looking through it before each call would cost too much
 MAX_CONTAINERS = 5000  # a snapshot stops growing when it tracks this many
@@ -30,8 +35,18 @@ def is_user_code(module: str | None) -> bool:
     return module is None or module.partition(".")[0] not in LIBRARIES
 
 
+def is_same(now: Any, before: Any) -> bool:
+    """Whether a value that was read again is the same object as before, or an equal one that cannot change."""
+    is_value = isinstance(before, (*CONSTANTS, types.MethodType, types.BuiltinMethodType))
+    if type(now) is type(before) and type(now) in (tuple, list) and now is not before:  # a slice, or a shape
+        return len(now) == len(before) and all(map(is_same, now, before))
+    return now is before or (is_value and type(now) is type(before) and bool(now == before))
+
+
 def is_followed(thing: Any) -> bool:
     """Whether a snapshot that reaches this object follows all that a user's code can read from it."""
+    if thing is sys.modules or isinstance(thing, threading.local):  # any import, or each thread, has other entries
+        return False
     if isinstance(thing, (dict, tuple, *SEQUENCES)):
         return len(thing) <= MAX_CONTAINER_LENGTH
     if isinstance(thing, types.FunctionType | type):
@@ -62,13 +77,17 @@ class TrackedContainer:
         """The tracked entries as they are now. A sequence's items are keyed by index, and a set's by themselves."""
         if self.keys is not None:
             return {key: self.entries[key] for key in self.keys if key in self.entries}
+        if isinstance(self.owner, type):
+            return {name: member for name, member in self.entries.items() if _may_run_in_a_call(name, member)}
         if isinstance(self.entries, set):
             return {member: member for member in self.entries}
         return dict(enumerate(self.entries) if isinstance(self.entries, SEQUENCES) else self.entries)
 
     def write(self, key: Any, value: Any) -> None:
         """Set one entry of the live container, or delete the entry if `value` is `MISSING`."""
-        if isinstance(self.owner, type):
+        if isinstance(self.owner, type) and value is MISSING:
+            delattr(self.owner, key)
+        elif isinstance(self.owner, type):
             setattr(self.owner, key, value)
         elif value is MISSING:
             del self.entries[key]
@@ -229,7 +248,7 @@ class Snapshot:
         if is_array(thing):
             self.arrays.append(thing)
         elif isinstance(thing, (dict, tuple, *SEQUENCES)):
-            if len(thing) <= MAX_CONTAINER_LENGTH:
+            if is_followed(thing):
                 yield from thing if isinstance(thing, tuple) else self._track(thing)
         elif isinstance(thing, chainer.Variable):
             if isinstance(thing, chainer.Parameter):
@@ -252,8 +271,7 @@ class Snapshot:
         elif isinstance(thing, type):
             if is_user_code(thing.__module__):
                 self.has_user_code = True
-                names = [name for name, member in vars(thing).items() if _may_run_in_a_call(name, member)]
-                yield from (*self._track(vars(thing), names, thing), *thing.__bases__)
+                yield from (*self._track(vars(thing), owner=thing), *thing.__bases__)
         elif isinstance(thing, chainer.Link | types.SimpleNamespace) or is_user_code(type(thing).__module__):
             yield type(thing)
             if hasattr(thing, "__dict__"):
@@ -287,6 +305,7 @@ class Snapshot:
             yield from self._track(vars(value), names) if is_user_module else [value]
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             yield from self._track(_CellAsDict(cell), [name])
+        yield from self._track(vars(function), owner=function)
         defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]
         if defaults:
             yield from self._track(_AttributesAsDict(function), defaults, function)
