@@ -193,6 +193,7 @@ def test_wandb_has_one_run_with_each_step_once(monkeypatch, caplog):
     records = [record for path in sorted(Path("run/wandb").glob("offline-*/*.wandb")) for record in wandb_records(path)]
     (identity,) = {(record.run.run_id, record.run.project) for record in records if record.HasField("run")}
     assert identity[1] == "poles"
+    assert not [record for record in records if record.HasField("stats")]  # they hold the machine's name
     lines = [
         {"/".join(item.nested_key) or item.key: json.loads(item.value_json) for item in record.history.item}
         for record in records

@@ -99,6 +99,7 @@ class Wandb(ConfirmingTracker):
             ("WANDB_HOST", "host", ""),
             ("WANDB_PROGRAM", "program", Path(sys.argv[0]).name),
             ("WANDB_X_DISABLE_META", "x_disable_meta", True),
+            ("WANDB_X_DISABLE_STATS", "x_disable_stats", True),  # each sample of the machine's load holds its name
         ]
         settings = {setting: value for variable, setting, value in defaults if not os.environ.get(variable)}
         return wandb.init(
