@@ -1,6 +1,7 @@
 """A config and a run's name as they may leave this machine: without its folders, and without secrets."""
 
 import re
+import tempfile
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
@@ -18,7 +19,9 @@ _MAYBE_SECRET_NAME = re.compile(r"(^|_)(token|key|auth)s?$")  # or else a piece 
 _SHORTEST_TOKEN = 16
 _PRIVATE_TEXT = re.compile(
     r"""
-    (^|[\s=,;"'])(/[^/\s]+/|~[\w.-]*[/\\]|\.\.[/\\]|[a-z]:[/\\]|\\\\\w)  # a path that leaves the current folder
+    (^|[\s=,;:|@&+!?<>(\[{"'`]|(^|\s)-[a-z])           # after a separator or a short option,
+    (/[^/\s]+/|~[\w.-]*[/\\]|\.\.[/\\]|[a-z]:[/\\](?!/)|\\\\\w)  # a path that leaves the current folder
+    | (^|[\s=])[a-z]://                                # the same with a drive and a doubled slash
     | :///                                             # the same as a URL, such as sqlite:////home/ada/prices.db
     | ://[^/\s]+@                                      # a URL with a login
     | (key|token|secret|password|pwd|sig|signature)=\S # a URL's query, or a database's connection string
@@ -91,4 +94,18 @@ def _is_private(name: str, value: Any) -> bool:
     if not isinstance(value, str):
         return type(value) is int and words.endswith(("password", "passwd"))
     is_token = len(value) >= _SHORTEST_TOKEN and re.search(r"\d|[a-z][A-Z]", value) and _MAYBE_SECRET_NAME.search(words)
-    return bool(value and (_SECRET_NAME.search(words) or is_token or _PRIVATE_TEXT.search(value)))
+    is_secret = _SECRET_NAME.search(words) or is_token
+    return bool(value and (is_secret or _PRIVATE_TEXT.search(value) or _names_a_local_folder(value)))
+
+
+def _names_a_local_folder(text: str) -> bool:
+    """Whether text holds this machine's home, current or temporary folder, with either kind of slash.
+
+    A folder at the top, such as /tmp, counts only where no name leads up to it, since `maps/tmp` is another folder.
+    """
+    folders = [Path.home(), Path.cwd(), Path(tempfile.gettempdir())]
+    for folder in {*folders, *(folder.resolve() for folder in folders)}:
+        start = r"(?<![\w.])" if len(folder.parts) == 2 else ""
+        if folder.name and re.search(rf"{start}{re.escape(folder.as_posix())}(?!\w)", text.replace("\\", "/")):
+            return True
+    return False

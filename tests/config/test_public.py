@@ -1,5 +1,6 @@
 """What of a config, and of a run's name, may leave the machine."""
 
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,12 @@ from argmax.config.public import public_config, public_run_name
         ("data", "~/prices.csv"),
         ("data", "../client/prices.csv"),
         ("data", {"__path__": "/srv/prices.csv"}),
+        *(("search", f"maps{separator}/srv/maps") for separator in ":|@+([<"),
+        ("search", "maps:~/maps"),
+        ("search", "maps|D:\\maps"),
+        ("flags", "-I/srv/maps"),
+        ("feed", "file:/srv/prices.csv"),
+        ("labels", {"__array__": ["str", ["/srv/a.csv"]]}),
         ("weights", {"/srv/a.csv": 1}),
         ("flags", ["--fast", "--map=/srv/maps/a"]),
         ("database", "sqlite:////srv/prices.db"),
@@ -42,6 +49,12 @@ def test_what_only_resembles_a_path_or_a_secret_stays():
     demos = {"path": "minari:D4RL/door/human-v2", "columns": {"observation": ["/arm/angle", "password"]}}
     data = {"env": {"id": "ALE/Pong-v5", "kwargs": kwargs}, "demos": demos, "init_from": "hf:ada/pong/a.npz"}
     assert public_config(data) == (data, [])
+
+
+@pytest.mark.parametrize("folder", [Path.home, Path.cwd, tempfile.gettempdir])
+def test_this_machines_folders_are_withheld_in_any_text(folder):
+    kwargs = {"note": f"maps*{folder()}", "map": "maps/tmp/root/a.txt", "feed": "http://localhost:80/a/b"}
+    assert public_config({"env": {"kwargs": kwargs}}).withheld == ["env.kwargs.note"]
 
 
 def test_files_keep_their_names_and_a_cluster_loses_its_address():
