@@ -11,6 +11,7 @@ from argmax.config.yaml_reader import read_file, to_yaml
 from argmax.errors import ArgmaxError
 from argmax.plugs.slots import code_named_in
 from argmax.ray_cluster import LOCAL
+from argmax.settings.arguments import DESCRIBING_TEXT_ARRAYS
 from argmax.settings.facts import MAY_CHANGE_ON_RESUME
 from argmax.settings.fields import is_within, keys_with
 from argmax.settings.validation import validate
@@ -58,6 +59,9 @@ def forbidden_changes(stored: RunConfig, config: RunConfig) -> dict[str, tuple[A
     """
     old = flatten(stored.model_dump(mode="json"))
     new = flatten(config.model_dump(mode="json"))
+    described = flatten(config.model_dump(mode="json", context=DESCRIBING_TEXT_ARRAYS))
+    if (described.keys() - new.keys()) & old.keys():  # release 0.2.0 stored only the description of an array of text
+        new = described
     idle = idle_keys(config)
     extension = extension_changes(stored, max(config.steps, 1))
     length = stored.length

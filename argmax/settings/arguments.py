@@ -18,8 +18,9 @@ from pydantic import AfterValidator, PlainSerializer, SerializationInfo
 
 from argmax.errors import ArgmaxError
 
-LARGEST_ARRAY = 1000  # the most numbers that an array may have and still be written into a config
+LARGEST_ARRAY = 1000  # the most items that an array may have and still be written into a config
 WITHHELD = "withheld"  # the description of an argument that was left out when its config was published
+DESCRIBING_TEXT_ARRAYS = {"text_arrays": "described"}  # a context for `model_dump` in which those count as objects
 _NUMBER_TYPES = {name: kind for kind in (int, float) for name in (kind.__name__, str(kind))}  # by annotation text
 
 
@@ -48,8 +49,9 @@ def _to_data(value: Any, info: SerializationInfo) -> Any:
         return {key: _to_data(item, info) for key, item in value.items()}
     if type(value) is dict:
         return {"__items__": [_to_data(list(pair), info) for pair in value.items()]}
-    if type(value) is np.ndarray and value.dtype.kind in "biuf" and 0 < value.size <= LARGEST_ARRAY:
-        return {"__array__": [value.dtype.name, value.tolist()]}
+    kinds = "biuf" if info.context == DESCRIBING_TEXT_ARRAYS else "biufU"
+    if type(value) is np.ndarray and value.dtype.kind in kinds and 0 < value.size <= LARGEST_ARRAY:
+        return {"__array__": ["str" if value.dtype.kind == "U" else value.dtype.name, value.tolist()]}
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.number | np.bool_)):
         return {"__dtype__": np.dtype(value).name}
     if isinstance(value, Path):

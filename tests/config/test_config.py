@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +12,7 @@ from argmax import ArgmaxError
 from argmax.config.loading import load_config
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import shipped_configs
-from argmax.config.stored import config_text
+from argmax.config.stored import config_text, forbidden_changes
 from argmax.config.yaml_reader import parse, to_yaml
 from argmax.settings.fields import dotted_fields
 from tests.toys import LEFT_OPEN
@@ -164,3 +165,23 @@ def test_a_damaged_file_gives_a_config_or_our_own_error(at, length, junk):
         assert isinstance(load(text[:at] + junk + text[at + length :]), RunConfig)
     except ArgmaxError as error:
         assert str(error)  # noqa: PT017
+
+
+def with_arguments(**kwargs):
+    return RunConfig.model_validate({"env": {"id": "CartPole-v1", "kwargs": kwargs}})
+
+
+@pytest.mark.parametrize("names", [["on"], "1.0", [["a", "né"], ["", "null"]]])
+def test_a_small_array_of_text_is_saved(names):
+    Path("saved.yaml").write_text(config_text(with_arguments(names=np.array(names))), encoding="utf-8")
+    np.testing.assert_array_equal(load_config("saved.yaml").env.kwargs["names"], np.array(names), strict=True)
+
+
+def test_a_run_that_only_described_its_array_of_text_goes_on_with_the_same_one():
+    described = with_arguments(names={"__object__": "ndarray of shape (1,), checksum b710ed4e"})
+    given = with_arguments(names=np.array(["on"]))
+    assert not forbidden_changes(described, given)
+    assert not forbidden_changes(given, given)
+    assert forbidden_changes(described, with_arguments(names=np.array(["no"])))
+    assert forbidden_changes(given, with_arguments(names=np.array(["no"])))
+    assert forbidden_changes(with_arguments(), given)
