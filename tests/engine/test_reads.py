@@ -191,7 +191,7 @@ PLACES = {  # how to make it, how to read 1 from it, and how to change that to 3
     "a context variable": (lambda: contextvars.ContextVar("a"), lambda p: p.get(1), lambda p: p.set(3)),
     "a thread's own": (threading.local, lambda p: getattr(p, "a", 1), lambda p: setattr(p, "a", 3)),
     "a cached object": (cached_settings, lambda p: p()["a"], lambda p: p().update(a=3)),
-    "a cleared cache": (with_cached_method, lambda p: p.scaled(by=1), clear_cache),
+    "a cached method": (with_cached_method, lambda p: p.scaled(by=1), clear_cache),
     "a function's attribute": (lambda: lambda: 0, lambda p: getattr(p, "a", 1), lambda p: setattr(p, "a", 3)),
     "a default argument": (lambda: lambda *, a=1: a, lambda p: p(), lambda p: p.__kwdefaults__.update(a=3)),
     "a new attribute of a class": (
@@ -241,6 +241,12 @@ def test_a_modules_variable_is_followed_however_it_is_found(read, monkeypatch):
     module.weight = 3
     monkeypatch.setitem(globals(), "A_WEIGHT", 3)
     assert (step()["y"][0, 0], step.compilations) == (3, 2)
+
+
+def test_a_class_that_is_found_in_a_trace_may_be_copied_there():
+    kinds = collections.UserDict(settings=type("Settings", (), {"weight": 3}))
+    step, _ = compiled(lambda x: x * copy.copy(kinds["settings"]()).weight)
+    assert ([step()["y"][0, 0] for _ in range(3)], step.compilations) == ([3, 3, 3], 1)
 
 
 def test_each_thread_gets_its_own_value():

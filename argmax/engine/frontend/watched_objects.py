@@ -210,7 +210,8 @@ class _Watcher:
         if id(thing) not in self._followed and (reads := watching_reads()):  # it came out of a watched object
             snapshot = Snapshot([thing])
             self._followed.update(snapshot.visited)
-            reads.assume(snapshot, snapshot.is_current)
+            # Python adds entries of its own to a class, as when an instance is first copied. Those are no edits.
+            reads.assume(snapshot, lambda: snapshot.is_current() or not snapshot.edits())
             self.replace_in(snapshot)
         return thing
 
