@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from argmax.config.saved_policies import is_policy_name
 from argmax.datasets.settings import MINARI
+from argmax.plugs.edits import Edits, unpack_attributes
 from argmax.ray_cluster import LOCAL
 from argmax.settings.arguments import WITHHELD
 
@@ -67,6 +68,15 @@ def public_config(data: dict[str, Any]) -> PublicConfig:
     return PublicConfig(public(data, ""), withheld)
 
 
+def public_attributes(attributes: Edits) -> Edits:
+    """The attributes that a policy file holds of a user's object, without any local path or apparent secret.
+
+    An object that the policy is loaded into keeps its own values of those.
+    """
+    values = unpack_attributes(attributes)
+    return {path: text for path, text in attributes.items() if not _is_private_attribute(path, values.get(path))}
+
+
 def public_run_name(folder: Path) -> str:
     """The default name of a tracked run: its folder's path from the current folder, or else only the end of that path.
 
@@ -81,14 +91,19 @@ def public_run_name(folder: Path) -> str:
     return folder.relative_to(top.parent).as_posix()
 
 
+def _is_private_attribute(path: str, value: Any) -> bool:
+    """Whether an attribute is private, or its `path`, such as `torso/scale`, has a dictionary's key that is."""
+    return _is_private(path.rpartition("/")[2], value) or _is_private("", path.replace("//", " /"))
+
+
 def _is_private(name: str, value: Any) -> bool:
     """Whether an argument, or anything inside it, is a local path or looks like a secret."""
     if isinstance(value, dict):  # a marked value, such as a tuple, goes by the argument's own name
         return any(
-            _is_private("", key) or _is_private(name if key.startswith("__") else key, part)
+            _is_private("", key) or _is_private(name if str(key).startswith("__") else str(key), part)
             for key, part in value.items()
         )
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return any(_is_private(name, part) for part in value)
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).lower()
     if not isinstance(value, str):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from argmax.agents.agent import Agent
-from argmax.config.public import public_config
+from argmax.config.public import public_attributes, public_config
 from argmax.config.saved_policies import find_policy
 from argmax.config.schema import RunConfig
 from argmax.config.stored import config_text
@@ -96,7 +96,14 @@ def write_shared_files(source: str, repository: str, folder: Path, episodes: int
     if public.withheld:
         logger.info("These are local paths or look like secrets, and are withheld: %s.", ", ".join(public.withheld))
     counts_and_scores = {name: value for name, value in policy.notes.items() if isinstance(value, int | float | None)}
-    policy = dataclasses.replace(policy, config=public.data, notes=counts_and_scores)
+    policy = dataclasses.replace(
+        policy,
+        config=public.data,
+        notes=counts_and_scores,
+        edits={owner: public_attributes(edits) for owner, edits in policy.edits.items()},
+        attributes={owner: public_attributes(attributes) for owner, attributes in policy.attributes.items()},
+        agent_attributes=public_attributes(policy.agent_attributes),
+    )
     write_policy(folder / POLICY_FILE, policy)
     config = validate(RunConfig, policy.config)
     (folder / "config.yaml").write_text(config_text(config), encoding="utf-8")

@@ -184,6 +184,32 @@ def test_no_local_folder_and_no_secret_is_in_any_shared_or_exported_file():
     assert list(returns) == json.loads(Path("files/scores.json").read_text())["returns"]
 
 
+class KnowsItsFiles(argmax.chainer.Chain):
+    def __init__(self):
+        super().__init__()
+        self.vocabulary = str(Path("acme/words.txt").absolute())
+        self.service = {"api_key": "hunter2", 1: ("a", "b")}
+        self.layers_by_file = {str(Path("acme/a.npz").absolute()): [1, object()]}
+        self.scale = 1.0
+        with self.init_scope():
+            self.output = argmax.L.Linear(4, 2)
+
+    def forward(self, x):
+        return self.output(x) * self.scale
+
+
+def test_the_attributes_of_a_link_are_shared_without_folders_and_secrets():
+    agent = toys.small_agent(gymnasium.make("CartPole-v1").observation_space, network=KnowsItsFiles())
+    agent.network.scale = -2.0
+    agent.network.vocabulary = str(Path("acme/other.txt").absolute())
+    agent.save("own.npz")
+    main(["share", "own.npz", "ada/own", "--trust", "--out", "files"])
+    for path in Path("files").iterdir():
+        assert not [word for word in (b"acme", b"hunter2") if word in path.read_bytes()], path
+    shared = argmax.load("files/policy.npz", trust=True)
+    assert shared.q_values([[1, 2, 3, 4]]) == pytest.approx(agent.q_values([[1, 2, 3, 4]]))
+
+
 def test_an_offline_card_counts_updates_and_shows_names_as_text():
     names = ["`x` <b>|y", "[z](http://localhost)``", "two  spaces\\|"]
     rows = [f"{day},{day},1,2,{['<i>', '`|`'][day % 2]},1" for day in range(20)]
