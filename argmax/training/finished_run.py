@@ -62,8 +62,11 @@ def _scoring(config: RunConfig) -> tuple[Any, ...]:
 
 
 def _changed_keys(stored: RunConfig, config: RunConfig) -> list[str]:
+    """The keys that `config` sets anew. One at its default is not among them, since a release may have changed that."""
     old = flatten(stored.model_dump(mode="json"))
-    return [key for key, value in flatten(config.model_dump(mode="json")).items() if repr(value) != repr(old.get(key))]
+    new = flatten(config.model_dump(mode="json"))
+    chosen = flatten(config.model_dump(mode="json", exclude_defaults=True))
+    return [key for key, value in new.items() if key in chosen and repr(value) != repr(old.get(key))]
 
 
 def _trained_agent(folder: RunFolder, problem: LearningProblem, plugs: PlugResolver) -> Agent:

@@ -81,6 +81,12 @@ def test_a_finished_run_is_scored_again_in_a_new_way_and_has_its_agent_whole(cap
     assert_same(again.core.get_state()["engine"], first.agent.core.get_state()["engine"])
 
 
+def test_a_key_at_its_default_is_not_called_new_when_a_finished_run_is_repeated(caplog):
+    toys.train(steps=10, **{"checkpoint.every": 7})
+    toys.train(steps=10)
+    assert "there is nothing to do. " in caplog.text
+
+
 def test_with_evaluations_turned_off_no_earlier_score_or_best_policy_stands_for_the_run():
     earlier = weights_of(toys.train(steps=60).agent)
     summary = toys.train(steps=100, eval__episodes=0).summary
