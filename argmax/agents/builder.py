@@ -104,6 +104,8 @@ class AgentBuilder:
         head = self._head()
         actions = head.action_encoding(modern_space(action_space))
         observations = observation_encoding(observation_space, config)
+        has_own_weights = link is None and not getattr(config, "init_from", None)
+        observations.is_normalized = config.network.normalize and has_own_weights
         if config.network.has_custom_head:
             check_head(head, actions.count)
         gives_logits = config.agent.only_imitates and not config.network.head_kind.has_atom_axis

@@ -139,6 +139,28 @@ def test_a_users_link_gets_numbers_as_they_are_unless_whole_ones_would_merge(val
     assert len(warnings_in(caplog)) == warnings
 
 
+@pytest.mark.parametrize(("level", "spread"), [(50_000, 1e-3), (-47.6, 1e-5)])
+def test_a_normalizer_gets_small_moves_about_a_level_as_it_gets_them_about_zero(level, spread):
+    moves = np.random.default_rng(0).random((50, 2)) * spread
+    moves[0] = 0
+    found = []
+    for observations in (moves, moves + level):
+        space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
+        agent = small_agent(space, network={"hidden": [8], "normalize": True}, engine="eager")
+        for index in range(49):
+            agent.observe(observations[index], index % 2, 1.0, observations[index + 1], False)
+        assert agent.updates
+        found.append(agent.q_values(observations))
+    np.testing.assert_allclose(found[1], found[0], atol=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "normalize"), [("float32", True), ("int64", True), ("float64", False)])
+def test_other_numbers_at_a_modest_level_reach_the_network_as_they_are(dtype, normalize):
+    agent = small_agent(spaces.Box(0, 99, (2,), np.dtype(dtype).type), network={"normalize": normalize}, engine="eager")
+    agent.act(np.full(2, 47, dtype), explore=True)
+    assert not has_offsets(agent.observation_space)
+
+
 @pytest.mark.slow
 def test_ape_x_actors_use_the_learners_offsets():
     run = toys.train("run", steps=80, **CLOCK, distributed={"actors": 1, "batch_steps": 20}, **{"eval.episodes": 0})

@@ -56,6 +56,7 @@ class ObservationEncoding:
         lacks_offsets: Whether `space` has numbers that are wider than float32, and it is not settled yet what to
             subtract from those far from 0, such as Unix times, to keep their last digits.
         fits_next_batch: Whether the next batch that is encoded settles them.
+        is_normalized: Whether the inputs go to a new built-in normalizer, which makes up for any offset.
     """
 
     def __init__(self, space: Space, history: int | None = None, columns: Sequence[str] = ()) -> None:
@@ -90,6 +91,7 @@ class ObservationEncoding:
         self.frames = history if inner.shape and inner.shape[0] == history else 1
         self.lacks_offsets = any(is_wide(part) and not isinstance(part, OffsetBox) for _, part in leaves(inner))
         self.fits_next_batch = False
+        self.is_normalized = False
         self._offsets = offsets_of(inner)
         self._least_offset: float = LARGE_NUMBER
 
@@ -99,6 +101,7 @@ class ObservationEncoding:
         An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
         """
         self._least_offset = least
+        self.is_normalized = False
 
     def keep_offsets(self) -> None:
         """Make the present offsets final, so that no later batch changes them.
@@ -214,7 +217,9 @@ class ObservationEncoding:
         self._flatten(observations)  # which refuses a batch that does not belong to the space
         start = () if self.only_key is None else (self.only_key,)
         boxes = {
-            (*start, *path): fitted(part, as_numbers(values, part.shape), self.history, self._least_offset)
+            (*start, *path): fitted(
+                part, as_numbers(values, part.shape), self.history, self._least_offset, self.is_normalized
+            )
             for (path, part), values in zip(leaves(self.inner), _by_leaf(self.inner, observations), strict=True)
             if is_wide(part) and not isinstance(part, OffsetBox)
         }

@@ -1,4 +1,4 @@
-"""Offsets: constants subtracted from observed numbers far from 0, so that float32 can tell Unix times apart."""
+"""Offsets: constants subtracted from numbers far from 0, such as Unix times, so that float32 keeps their digits."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,12 +9,11 @@ from gymnasium import spaces
 from argmax.envs.encoding.fields import FAR_FROM_ZERO, Field, FieldBox
 
 LARGE_NUMBER = 2**16  # from here on, float32 merges hundredths
+RAISED_LEVEL = 4.0  # from here on, a normalizer takes a range of 0.00001 for float32's rounding
 
 
 class OffsetBox(spaces.Box):
     """A Box of numbers that are wider than float32, whose offsets are final, even if there are none.
-
-    An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
 
     Attributes:
         field: The Box's numbers as one flat field, which has the offsets.
@@ -37,12 +36,12 @@ def is_wide(space: Any) -> bool:
     return isinstance(space, spaces.Box) and not np.can_cast(space.dtype, np.float32) and len(space.shape) < 3
 
 
-def fitted(box: spaces.Box, values: np.ndarray, history: int, least: float) -> OffsetBox:
-    """The Box with an offset for each number that is at least `least` from 0 in all these (batch, *shape) values.
+def fitted(box: spaces.Box, values: np.ndarray, history: int, least: float, is_normalized: bool) -> OffsetBox:
+    """The Box with offsets that are chosen from these (batch, *shape) values. The steps of a `history` share theirs.
 
-    An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
-
-    So does a number get one whose bounds are close together and far from 0. The steps of a `history` share theirs.
+    A number gets one if all its values are at least `least` from 0, or its bounds are close together and far from 0.
+    If `is_normalized`, a normalizer will undo any shift. A float then also gets one from `RAISED_LEVEL` up, unless its
+    values show a wide range already.
     """
     is_stacked = history > 1 and box.shape[:1] == (history,)
     newest = (values[:, -1] if is_stacked else values).astype(float)
@@ -52,14 +51,13 @@ def fitted(box: spaces.Box, values: np.ndarray, history: int, least: float) -> O
     with np.errstate(over="ignore", invalid="ignore"):
         width = box.high.astype(float) - box.low
         is_far = (distance >= least) | ((width > 0) & (distance > FAR_FROM_ZERO * width))
+        if is_normalized and np.issubdtype(box.dtype, np.floating) and low.ndim < 2:  # pixels share their statistics
+            is_far |= (distance >= RAISED_LEVEL) & (distance > FAR_FROM_ZERO * (high - low))
         return OffsetBox(box, np.where(is_far & np.isfinite(distance), low / 2 + high / 2, 0))
 
 
 def settled(space: Any, like: Any = None) -> Any:
-    """A space whose offsets will not be fitted any more. Each Box has those of the same part of `like`, or its own.
-
-    An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
-    """
+    """A space whose offsets will not be fitted any more. Each Box has those of the same part of `like`, or its own."""
     if isinstance(space, spaces.Dict):
         parts = like.spaces if isinstance(like, spaces.Dict) else {}
         return _rebuilt(space, [settled(part, parts.get(key)) for key, part in space.spaces.items()])
