@@ -81,14 +81,14 @@ def _with_offsets(space: FieldBox, offsets: np.ndarray) -> FieldBox:
     parts = split_inputs(space.fields, offsets[None])
     return FieldBox(
         [
-            field if field.categories else dataclasses.replace(field, offsets=tuple(part[0].tolist()))
+            field if field.categories else dataclasses.replace(field, offsets=tuple(part[0].tolist()), scales=())
             for field, part in zip(space.fields, parts, strict=True)
         ]
     )
 
 
 def _aligned_field(field: Field, theirs: Schema) -> Field:
-    """A field with the offsets, or the order of categories, of the policy's field of the same name.
+    """A field with the offsets and scales, or the order of categories, of the policy's field of the same name.
 
     An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
     """
@@ -99,7 +99,9 @@ def _aligned_field(field: Field, theirs: Schema) -> Field:
     if other.categories and field.categories:
         added = tuple(label for label in field.categories if label not in other.categories)
         return dataclasses.replace(field, categories=other.categories + added)
-    return field if field.categories or other.categories else dataclasses.replace(field, offsets=other.offsets)
+    if field.categories or other.categories:
+        return field
+    return dataclasses.replace(field, offsets=other.offsets, scales=other.scales)
 
 
 def _order(ours: Sequence[Any], theirs: Sequence[Any]) -> list[int]:

@@ -1,6 +1,7 @@
 """The `demos` section of a config."""
 
 import os
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -96,12 +97,14 @@ class DemoSettings(Settings):
     bonus: Annotated[NonNegative, NEEDS_PRIORITIES, NEEDS_ALPHA] = 1.0
     """With priorities, added to a demonstration's error on top of `replay.bonus`."""
 
-    @field_validator("actions", mode="before")
+    @field_validator("actions", mode="wrap")
     @classmethod
-    def _no_flags(cls, actions: Any) -> Any:
+    def _as_written(cls, actions: Any, validate: Callable[[Any], list[Any]]) -> list[Any]:
+        """Refuse flags, and keep any name whose spelling a number would lose, such as 1.10."""
         if isinstance(actions, list) and any(isinstance(action, bool) for action in actions):
             raise ValueError("on, off, yes, no, true and false are read as flags. Put such names in quotes.")
-        return actions
+        pairs = zip(validate(actions), actions, strict=True)
+        return [given if isinstance(given, str) and given != str(read) else read for read, given in pairs]
 
     @property
     def is_table(self) -> bool:

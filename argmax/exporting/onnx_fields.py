@@ -17,7 +17,9 @@ def field_inputs(graph: OnnxGraph, fields: Sequence[Field]) -> str:
     """
     if not any(field.categories for field in fields):
         offsets = [offset for field in fields for offset in field.offsets or [0.0] * field.size]
-        return _numbers(graph, "observations", Field("", len(offsets), tuple(offsets)), (len(offsets),))
+        scales = [scale for field in fields for scale in field.scales or [1.0] * field.size]
+        whole = Field("", len(offsets), tuple(offsets), scales=tuple(scales) if set(scales) != {1} else ())
+        return _numbers(graph, "observations", whole, (len(offsets),))
     parts = [
         _category(graph, f"observations.{field.name}", field)
         if field.categories
@@ -28,13 +30,18 @@ def field_inputs(graph: OnnxGraph, fields: Sequence[Field]) -> str:
 
 
 def _numbers(graph: OnnxGraph, name: str, field: Field, shape: tuple[int, ...]) -> str:
-    """Add an input of numbers: float64 if a constant must be subtracted to keep their digits, and otherwise float32."""
-    if not field.offsets:
+    """Add an input of numbers: float64 if they must be shifted or scaled to fit float32, and otherwise float32."""
+    if field.is_plain:
         return graph.add("Reshape", graph.input(name, spaces.Box(-1, 1, shape)), [-1, field.size])
-    offsets = np.array(field.offsets).reshape(shape)
+    offsets = np.array(field.offsets or [0.0] * field.size).reshape(shape)
     x = graph.input(name, spaces.Box(-1, 1, shape, np.float64))
+    x = graph.add("Sub", x, graph.constant(offsets))
+    if field.scales:
+        scales = np.array(field.scales).reshape(shape)
+        graph.examples[name] /= scales
+        x = graph.add("Mul", x, graph.constant(scales))
     graph.examples[name] += offsets
-    x = graph.add("Cast", graph.add("Sub", x, graph.constant(offsets)), to=onnx.TensorProto.FLOAT)
+    x = graph.add("Cast", x, to=onnx.TensorProto.FLOAT)
     return graph.add("Reshape", x, [-1, field.size])
 
 

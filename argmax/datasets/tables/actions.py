@@ -10,6 +10,7 @@ from argmax.datasets.action_names import require_same_actions
 from argmax.datasets.aligning import aligned_actions
 from argmax.datasets.settings import DemoSettings
 from argmax.datasets.tables.reader import MOST_LABELS, Selected, TableReader
+from argmax.envs.encoding.labels import as_labels, index_of_label
 from argmax.envs.encoding.names import Label, as_label, in_order_of
 from argmax.envs.encoding.spaces import LabelledDiscrete, Space, labels_of, space_of_actions
 from argmax.errors import ArgmaxError, short_repr
@@ -36,7 +37,9 @@ def read_actions(
     """
     if known is not None and not isinstance(known, spaces.Discrete):
         raise ArgmaxError(f"a table's actions are a choice from one list, and the action space is {known}.")
-    labels = table.labels(name)
+    theirs = start.action_space if known is None and start else known
+    in_use = labels_of(theirs) if isinstance(theirs, spaces.Discrete) else []
+    labels = table.labels(name, [*in_use, *as_labels(settings.actions, in_use).values()])
     if labels is None:
         raise ArgmaxError(
             f"{table.title}: the column '{name}' has more than {MOST_LABELS:,} different values, and Q-learning "
@@ -45,7 +48,7 @@ def read_actions(
     distinct = np.array(sorted(labels.keys() - {0}), np.uint64)
     label_indices = np.searchsorted(distinct, hashes)  # each row's place in `logged`
     logged = [labels[cell_hash] for cell_hash in distinct.tolist()]
-    listed = list(map(as_label, settings.actions))
+    listed = list(as_labels(settings.actions, logged).values())
     _refuse_stray_text(table, name, logged, label_indices, listed)
     is_ordered = set(logged) <= set(listed)
     space = space_of_actions(logged, aligned_actions(logged + listed, start) if start and not is_ordered else listed)
@@ -58,15 +61,15 @@ def read_actions(
         else:
             choices = labels_of(known)
         space = known
-    choices = list(map(as_label, choices))
+    places = [choices.index(label) if label in choices else index_of_label(label, choices) for label in logged]
     for number, label in enumerate(logged):
-        if label not in choices:
+        if places[number] is None:
             problem = (
                 f"{label!r} is not in the action space {space}. If the table has other names for the actions, list "
                 "them all in demos.actions, in the environment's order."
             )
             raise table.error(int((label_indices == number).argmax()), name, problem)
-    indices = np.array([choices.index(label) for label in logged], np.int32)[label_indices]
+    indices = np.array(places, np.int32)[label_indices]
     _report_actions(table, choices, indices[hashes != 0], listed)
     return space, indices
 
@@ -111,7 +114,7 @@ def _refuse_stray_text(
     `name` is the column, `logged` has its distinct values, and `label_indices` has each row's index in `logged`.
     `listed` is `demos.actions`.
     """
-    is_text = np.array([isinstance(label, str) for label in logged])
+    is_text = np.array([isinstance(as_label(label, table.decimal), str) for label in logged])
     if is_text.all() or not is_text.any():
         return
     is_odd = is_text[label_indices] if is_text[label_indices].mean() < 0.5 else ~is_text[label_indices]

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from argmax.datasets.tables.observations import Values
 from argmax.envs.encoding.fields import FieldBox
-from argmax.envs.encoding.names import referent
+from argmax.envs.encoding.names import as_label, referent
 from argmax.envs.encoding.observations import ObservationEncoding, is_pixels
 from argmax.envs.encoding.schema import Schema, are_numbered
 from argmax.envs.encoding.spaces import leaves
@@ -51,7 +51,7 @@ def _stored(
                 for field, group in zip(space.fields, groups, strict=True)
             ]
         )
-    if names := [column.name for column in columns if any(isinstance(label, str) for label in column.labels or ())]:
+    if names := [c.name for c in columns if any(isinstance(as_label(label), str) for label in c.labels or ())]:
         raise ArgmaxError(
             f"'{names[0]}' holds categories as text, and an observation of {short_repr(space)} has only numbers. Give "
             "the table the environment's numbers for them."
@@ -115,7 +115,9 @@ def _numbers(columns: Sequence[Values], rows: np.ndarray) -> np.ndarray:
     """The numbers in some rows of these columns, side by side."""
     return np.hstack(
         [
-            column.array[rows] if column.labels is None else np.array(column.labels, float)[column.array[rows]]
+            column.array[rows]
+            if column.labels is None
+            else np.array(list(map(as_label, column.labels)), float)[column.array[rows]]
             for column in columns
         ]
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from argmax.datasets.tables.observations import ObservationColumn, field_for, fi
 from argmax.datasets.tables.reader import Selected, TableReader
 from argmax.datasets.tables.timeline import order_of_rows, select_clocks
 from argmax.envs.encoding.actions import ActionEncoding
-from argmax.envs.encoding.fields import FieldBox
-from argmax.envs.encoding.names import in_order_of
+from argmax.envs.encoding.fields import Field, FieldBox
+from argmax.envs.encoding.names import Label, in_order_of, same_names
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import LabelledDiscrete, Space
 from argmax.errors import ArgmaxError
@@ -61,16 +62,17 @@ def _read_rows(
 ) -> Rows:
     names = settings.columns
     assert names
-    now, later = _select_observations(table, settings, encoding)
+    spaces = [encoding and encoding.space, start and start.observation_space]
+    fields = [field for space in spaces if isinstance(space, FieldBox) for field in space.fields]
+    now, later = _select_observations(table, settings, encoding, fields)
     reward = table.numbers(names.reward)
     action = table.hashes(names.action)
     episode = table.hashes(names.episode) if names.episode else None
     flags = [table.flags(name) if name else None for name in (names.terminated, names.truncated)]
     masks = {name: table.flags(name) for name in names.action_mask or ()}
     clocks = select_clocks(table, names)
-    spaces = [encoding and encoding.space, start and start.observation_space]
-    has_offsets = any(field.offsets for space in spaces if isinstance(space, FieldBox) for field in space.fields)
-    narrow = [] if has_offsets else fitting_float32(table, now + later)
+    needs_float64 = any(field.offsets or field.scales for field in fields)
+    narrow = [] if needs_float64 else fitting_float32(table, now + later)
     table.read([column for column in narrow if all(clock.column != column for clock in clocks)])
 
     is_closing = (table.peek(action)[:, 0] == 0) & (np.nan_to_num(table.peek(reward)[:, 0]) == 0)
@@ -111,9 +113,12 @@ def _read_rows(
 
 
 def _select_observations(
-    table: TableReader, settings: DemoSettings, encoding: ObservationEncoding | None
+    table: TableReader, settings: DemoSettings, encoding: ObservationEncoding | None, fields: Sequence[Field]
 ) -> tuple[list[ObservationColumn], list[ObservationColumn]]:
-    """Select the columns of observations and of next observations, in the same order, and settle the decimal mark."""
+    """Select the columns of observations and of next observations, in the same order, and settle the decimal mark.
+
+    `fields` are those of the agent and of the policy that it starts from, whose categories the table's follow.
+    """
     names = settings.columns
     assert names
     declared = list(names.categories or ())
@@ -129,9 +134,16 @@ def _select_observations(
             name for name, is_text in is_category.items() if not (is_text or cells.are_times(table.sample(name)))
         ]
         table.settle_decimal([*numbers, names.reward])
+    following = dict(zip(names.observation, later, strict=True)) if len(later) == len(names.observation) else {}
+    before = {after: name for name, after in following.items()}
+
+    def column(name: str, twin: str | None, field_name: str) -> ObservationColumn:
+        known: list[Label] = [label for f in fields if same_names(field_name, [f.name]) for label in f.categories]
+        return ObservationColumn(table, name, is_category[name], known, twin)
+
     return (
-        [ObservationColumn(table, name, is_category[name]) for name in names.observation],
-        [ObservationColumn(table, name, is_category[name]) for name in later],
+        [column(name, following.get(name), name) for name in names.observation],
+        [column(name, before.get(name), before.get(name, name)) for name in later],
     )
 
 

@@ -9,7 +9,7 @@ from argmax.datasets.tables import cells
 from argmax.datasets.tables.reader import MOST_LABELS, Selected, TableReader
 from argmax.datasets.tables.timeline import ambiguous_dates
 from argmax.envs.encoding.fields import Field
-from argmax.envs.encoding.names import Label, label_order, same_names
+from argmax.envs.encoding.names import Label, as_label, label_order, same_names
 from argmax.errors import ArgmaxError
 
 EXACT_IN_FLOAT64 = 2**53  # above this, even float64 merges neighbouring whole numbers
@@ -35,12 +35,19 @@ class Values(NamedTuple):
 
 
 class ObservationColumn:
-    """A column of observations. Making one selects it, so do that before the table is read."""
+    """A column of observations. Making one selects it, so do that before the table is read.
 
-    def __init__(self, table: TableReader, name: str, is_category: bool) -> None:
+    Args:
+        known: The categories that a policy has for the column already.
+        twin: The column that has the same values one step later or earlier, if any.
+    """
+
+    def __init__(
+        self, table: TableReader, name: str, is_category: bool, known: Sequence[Label], twin: str | None
+    ) -> None:
         self._table = table
         self._is_time = not is_category and cells.are_times(table.sample(name))
-        self._labels = table.labels(name) if is_category else None
+        self._labels = table.labels(name, known, twin) if is_category else None
         if is_category and self._labels is None:
             raise ArgmaxError(
                 f"{table.title}: the column '{name}' has more than {MOST_LABELS:,} different values, and each category "
@@ -85,7 +92,7 @@ def holds_categories(table: TableReader, name: str, declared: Sequence[str]) -> 
     if labels is None:
         return bool(texts) and not has_long_ids
     if has_long_ids:
-        ids = [label for label in labels.values() if isinstance(label, int)]
+        ids = [label for label in map(as_label, labels.values()) if isinstance(label, int)]
         return len(set(map(float, ids))) < len(ids)
     return cells.are_names(str(label) for label in labels.values() if label != "")
 
@@ -100,7 +107,7 @@ def fitting_float32(table: TableReader, columns: Sequence[ObservationColumn]) ->
     numbers = [column.selected for column in columns if column.holds_numbers]
     first = table.first_numbers(numbers) if numbers else np.zeros((0, 0))
     first = first[np.isfinite(first).all(axis=1)] if first.size else first
-    if not first.size or Field.fitted("", first).offsets or ((np.ptp(first, axis=0) == 0) & (first[0] != 0)).any():
+    if not (first.size and Field.fitted("", first).is_plain) or ((np.ptp(first, axis=0) == 0) & (first[0] != 0)).any():
         return []
     return numbers
 

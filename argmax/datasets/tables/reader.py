@@ -12,7 +12,8 @@ import numpy as np
 from argmax.datasets.settings import DemoSettings
 from argmax.datasets.tables import cells
 from argmax.datasets.tables.sources import open_source
-from argmax.envs.encoding.names import Label, as_label, same_names
+from argmax.envs.encoding.labels import as_labels
+from argmax.envs.encoding.names import Label, folded, same_names
 from argmax.errors import ArgmaxError, did_you_mean, short_repr
 from argmax.importing import require_extra
 
@@ -143,16 +144,17 @@ class TableReader:
         """Select a column as a hash of each cell's text."""
         return self._select(Selected(name, (cells.hashed(self._cell(name)),), "a value", 0))
 
-    def labels(self, name: str) -> dict[int, Label] | None:
-        """A column's different values, by their hashes. None if there are more than `MOST_LABELS`."""
-        cell = self._cell(name)
-        both = f"{cells.hashed('#1')}, {cells.text('#1')}"
-        pairs = self._query(
-            lambda rows: (
-                rows.filter(self._filled).select(cell).distinct().limit(MOST_LABELS + 1).select(both).fetchall()
-            )
-        )
-        return {key: as_label(text, self.decimal) for key, text in pairs} if len(pairs) <= MOST_LABELS else None
+    def labels(self, name: str, known: Sequence[Label] = (), twin: str | None = None) -> dict[int, Label] | None:
+        """A column's different values, by their hashes. None if there are more than `MOST_LABELS`.
+
+        They are numbers or names as the labels `known` are, and as those of the column `twin`, which has the same kind.
+        """
+        pairs = self._distinct(name)
+        if len(pairs) > MOST_LABELS:
+            return None
+        texts = [text for _, text in pairs + (self._distinct(twin) if twin else [])]
+        labels = as_labels(texts, known, self.decimal, self._source.has_types and self.is_text(name))
+        return {key: labels[text] for key, text in pairs}
 
     def first_numbers(self, columns: Sequence[Selected]) -> np.ndarray:
         """Some selected columns of numbers in the first rows, side by side, with NaN for any wrong cell."""
@@ -195,8 +197,25 @@ class TableReader:
         row = self._source.row_number(int(np.flatnonzero(self._is_filled)[index]))
         return ArgmaxError(f"{self.title}, row {row:,}, column '{name}': {problem}")
 
+    def _distinct(self, name: str) -> list[tuple[Any, ...]]:
+        """The hash and the text of a column's different cells, up to one more than `MOST_LABELS`."""
+        cell = self._cell(name)
+        both = f"{cells.hashed('#1')}, {cells.text('#1')}"
+        return self._query(
+            lambda rows: (
+                rows.filter(self._filled).select(cell).distinct().limit(MOST_LABELS + 1).select(both).fetchall()
+            )
+        )
+
     def _wrong_cell(self, column: Selected, index: int, count: int) -> ArgmaxError:
         offset = int(np.flatnonzero(self._is_filled)[index])
+        [row] = self._query(lambda rows: rows.limit(1, offset).select(self._texts).fetchall())
+        if {folded(self.names[used]) for used in self._used} <= set(map(folded, row)):
+            problem = (
+                f"this row is a second header, {short_repr(list(row))}, whose order or spelling is not that of the "
+                f"first, {short_repr(self.names)}. Give all parts of the table the same columns in the same order."
+            )
+            return self.error(index, column.name, problem)
         cell = f"nullif(trim({self._cell(column.name)}::varchar), '')"
         [(text,)] = self._query(lambda rows: rows.select(cell).limit(1, offset).fetchall())
         problem = f"it should be {column.wanted}, and is {'empty' if text is None else short_repr(text)}."
@@ -212,8 +231,12 @@ class TableReader:
 
     @functools.cached_property
     def _first_rows(self) -> list[tuple[Any, ...]]:
-        texts = ", ".join(cells.text(f"#{index + 1}") for index in range(len(self.names)))
-        return self._query(lambda rows: rows.limit(SAMPLE_ROWS).select(texts).fetchall())
+        return self._query(lambda rows: rows.limit(SAMPLE_ROWS).select(self._texts).fetchall())
+
+    @property
+    def _texts(self) -> str:
+        """The SQL for the text of every cell in a row."""
+        return ", ".join(cells.text(f"#{index + 1}") for index in range(len(self.names)))
 
     @property
     def _filled(self) -> str:

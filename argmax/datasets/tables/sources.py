@@ -23,9 +23,11 @@ class Source:
     Attributes:
         title: What messages call the table.
         separator: What separates the cells of a CSV file. A comma for any other table.
+        has_types: Whether the table tells numbers from strings, as a CSV file does not.
     """
 
     separator = ","
+    has_types = True
 
     def __init__(self, title: str, rows: "DuckDBPyRelation", names: list[str]) -> None:
         self.title = title
@@ -43,6 +45,8 @@ class Source:
 
 class _TextSource(Source):
     """A CSV file or a workbook's sheet. DuckDB is told its dialect and its columns, and detects nothing."""
+
+    has_types = False
 
     def __init__(self, title: str, text: CsvText, connection: "DuckDBPyConnection") -> None:
         self._text = text

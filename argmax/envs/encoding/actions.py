@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from argmax.envs.encoding.labels import index_of_label
 from argmax.envs.encoding.masks import MaskReader
-from argmax.envs.encoding.names import as_label, in_order_of
+from argmax.envs.encoding.names import in_order_of
 from argmax.envs.encoding.schema import Columns, named_columns
 from argmax.envs.encoding.spaces import LabelledDiscrete, Space, labels_of
 from argmax.errors import ArgmaxError, short_repr
@@ -73,12 +74,11 @@ class ActionEncoding:
         if not isinstance(self.space, LabelledDiscrete):
             return self.encode([action])
         labels = self.space.labels
-        if action not in labels:  # it may be in another Unicode form, or a number as text
-            labels = list(map(as_label, labels))
-            action = as_label(action)
-        if action not in labels:
+        # It may be in another Unicode form, or a number as text.
+        index = labels.index(action) if action in labels else index_of_label(action, labels)
+        if index is None:
             raise ArgmaxError(f"the action {short_repr(action)} is none of {short_repr(self.space.labels)}.")
-        return np.array([labels.index(action)])
+        return np.array([index])
 
     def encode(self, actions: Any) -> np.ndarray:
         """Turn a batch of the environment's actions into the agent's. Refuses any that is not in the action space."""

@@ -10,12 +10,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from argmax.envs.encoding.labels import index_of_label
 from argmax.envs.encoding.names import Label, as_label, same_names
 from argmax.errors import ArgmaxError, short_repr
 from argmax.warn_once import WarnOnce
 
 EXACT_IN_FLOAT32 = 2**24  # above this, float32 merges neighbouring whole numbers
 FAR_FROM_ZERO = 2**12  # numbers this many times their range away from 0 would lose half of float32's digits
+NARROWEST_RANGE = 2.0**-46  # a normalizer takes a narrower range for a constant
+WIDEST_RANGE = 2.0**56  # the squares of a wider range's numbers overflow float32 once they are summed
+FLOAT64_ROUNDING = 2.0**-40  # a range below this share of its numbers is the noise of their last digits
 
 logger = logging.getLogger(__name__)
 
@@ -28,25 +32,34 @@ class Field:
         size: How many values the field has in one observation.
         offsets: For each value, what is subtracted from it before it is rounded to float32. Empty if nothing is.
         categories: The labels that the field may have, each of which is one input. Empty for numbers.
+        scales: For each value, what it is multiplied by once its offset is subtracted. Empty if none is scaled.
     """
 
     name: str
     size: int = 1
     offsets: tuple[float, ...] = ()
     categories: tuple[Label, ...] = ()
+    scales: tuple[float, ...] = ()
 
     @staticmethod
     def fitted(name: str, values: np.ndarray) -> "Field":
         """The field for a column of numbers, given as (observations, size), with offsets where they are needed.
 
         An offset is subtracted from a number far from 0, such as a Unix time, so that float32 keeps its last digits.
+        A number in units so small or large that float32 cannot hold its square gets a scale, which is a power of two.
         """
         low = values.min(axis=0).astype(float)
         high = values.max(axis=0).astype(float)
         distance = np.maximum(low, -high)
         is_far = (distance >= EXACT_IN_FLOAT32) | ((high > low) & (distance > FAR_FROM_ZERO * (high - low)))
         offsets = np.where(is_far, low / 2 + high / 2, 0).tolist() if is_far.any() else ()
-        return Field(name, values.shape[1], tuple(offsets))
+        width = high - low
+        is_tiny = (width < NARROWEST_RANGE) & (
+            width > np.maximum(FLOAT64_ROUNDING * np.abs(high), np.finfo(float).tiny)
+        )
+        is_extreme = is_tiny | (width > WIDEST_RANGE)
+        scales = np.ldexp(1.0, -np.frexp(width)[1] * is_extreme).tolist() if is_extreme.any() else ()
+        return Field(name, values.shape[1], tuple(offsets), scales=tuple(scales))
 
     @property
     def width(self) -> int:
@@ -56,14 +69,16 @@ class Field:
     @property
     def is_plain(self) -> bool:
         """Whether the field's values are the network's inputs as they stand."""
-        return not (self.offsets or self.categories)
+        return not (self.offsets or self.scales or self.categories)
 
     def encode(self, values: Any) -> np.ndarray:
         """Turn the field's values in a batch of observations into inputs, as (batch, width) float32."""
         if self.categories:
             return self.one_hot(self.indices_of(self._rows(np.asarray(values, object))[:, 0]))
         numbers = self.numbers(values)
-        return np.asarray(numbers - np.array(self.offsets) if self.offsets else numbers, np.float32)
+        if self.offsets:
+            numbers = numbers - np.array(self.offsets)
+        return np.asarray(numbers * np.array(self.scales) if self.scales else numbers, np.float32)
 
     def numbers(self, values: Any) -> np.ndarray:
         """The field's values in a batch of observations as numbers of shape (batch, size), with no digit lost."""
@@ -71,7 +86,7 @@ class Field:
 
     def indices_of(self, values: Any) -> np.ndarray:
         """The index of each value among the categories, or -1 for one that is none of them."""
-        return np.array([self._index_of(as_label(value)) for value in values], np.intp)
+        return np.array([self._index_of(value) for value in values], np.intp)
 
     def one_hot(self, indices: np.ndarray) -> np.ndarray:
         """The inputs for categories by their indices. An unknown one, at -1, is an even blend of all the known ones."""
@@ -85,6 +100,8 @@ class Field:
         if self.categories:
             indices = np.where(inputs.max(axis=1) == 1, inputs.argmax(axis=1), -1)
             return np.asarray(np.array([*self.categories, None], object)[indices, None])
+        if self.scales:
+            inputs = inputs / np.array(self.scales)
         return inputs + np.array(self.offsets) if self.offsets else inputs
 
     def __str__(self) -> str:
@@ -93,20 +110,35 @@ class Field:
         return self.name if self.size == 1 else f"{self.name}: {self.size} numbers"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Field, (self.name, self.size, self.offsets, self.categories)  # without the cached properties
+        return Field, (
+            self.name,
+            self.size,
+            self.offsets,
+            self.categories,
+            self.scales,
+        )  # without the cached properties
 
     @functools.cached_property
-    def _indices(self) -> dict[Label, int]:
-        return {label: index for index, label in enumerate(self.categories)}
+    def _by_value(self) -> dict[Label, list[int]]:
+        """The indices of the categories that read as the same number or name."""
+        found: dict[Label, list[int]] = {}
+        for index, label in enumerate(self.categories):
+            found.setdefault(as_label(label), []).append(index)
+        return found
 
     @functools.cached_property
     def _warn_once(self) -> WarnOnce:
         return WarnOnce(logger)
 
-    def _index_of(self, label: Label) -> int:
-        if label in self._indices:
-            return self._indices[label]
-        if len(found := same_names(label, self.categories)) == 1:
+    def _index_of(self, value: Any) -> int:
+        label = as_label(value)
+        if equal := self._by_value.get(label):
+            if isinstance(label, str):
+                return equal[0]
+            if (place := index_of_label(value, [self.categories[index] for index in equal])) is not None:
+                return equal[place]
+            label = str(value)
+        elif len(found := same_names(label, self.categories)) == 1:
             return found[0]
         self._warn_once(
             "unknown category",

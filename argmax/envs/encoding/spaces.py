@@ -174,10 +174,15 @@ def build_space(description: dict[str, Any], most: int = LARGEST_OBSERVATION) ->
     raise ValueError(f"unknown space {description!r}")
 
 
-def _build_field(name: str, size: int, offsets: list[float], categories: list[Label]) -> Field:
-    if size < 1 or len(offsets) not in (0, size) or not all(isinstance(label, Label) for label in categories):
+def _build_field(
+    name: str, size: int, offsets: list[float], categories: list[Label], scales: Sequence[float] = ()
+) -> Field:
+    has_sizes = size >= 1 and {len(offsets), len(scales)} <= {0, size}
+    if not (has_sizes and all(scales) and all(isinstance(label, Label) for label in categories)):
         raise ValueError(f"the field {short_repr(name)} is damaged")
-    return Field(str(name), operator.index(size), tuple(map(float, offsets)), tuple(categories))
+    return Field(
+        str(name), operator.index(size), tuple(map(float, offsets)), tuple(categories), tuple(map(float, scales))
+    )
 
 
 def _numbers_in_boxes(description: Any) -> int:
