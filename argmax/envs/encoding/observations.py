@@ -132,7 +132,7 @@ class ObservationEncoding:
         if self.dtype == np.uint8:
             require_whole(batch, _highest(self.inner))
         if self._offsets is not None:
-            batch = batch - self._offsets
+            batch = batch - self._offsets[None]  # with equal shapes, a batch of one is spared broadcasting
         if self.channels_last:
             batch = np.moveaxis(batch, -1, -3)
         return np.ascontiguousarray(batch, self.dtype).reshape(len(batch), *self.shape)
