@@ -47,8 +47,8 @@ def require_same(folder: RunFolder, config: RunConfig) -> None:
         )
         raise ArgmaxError(
             f"{folder.path} holds a run with other settings: {listed}. To go on with it, change only "
-            f"{', '.join(MAY_CHANGE)}, or use --resume, which takes the run's own settings even if an upgrade has "
-            "changed a shipped config. To start a new run, choose another folder with --out."
+            f"{', '.join(MAY_CHANGE)}. With no other overrides, --resume takes the run's own settings, even if an "
+            "upgrade has changed a shipped config. To start a new run, choose another folder with --out."
         )
 
 

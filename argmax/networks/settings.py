@@ -160,7 +160,7 @@ class NetworkSettings(Settings):
 
     @property
     def head_kind(self) -> HeadKind:
-        """The facts about the kind of head that `network.head` names."""
+        """What `network.head` implies for the layers and the config, such as how many outputs an action has."""
         return head_kind(plug_name(self.head))
 
     @property

@@ -81,7 +81,11 @@ class EditTracker:
         return {path: json.dumps(value or _label(thing)) for path, thing, value in self._walk(root) if path}
 
     def _walk(self, root: Any) -> Iterator[tuple[str, Any, list[Any] | None]]:
-        """Yield the path of each thing in `root`, the thing, and its form for JSON, or None if it has parts."""
+        """Visit every attribute and item within a link or a head, at any depth.
+
+        Each comes as its path, its value, and that value as a `[kind, contents]` pair for JSON. The pair is None for a
+        value that is not plain, whose own attributes or items follow.
+        """
         seen = set()
         waiting = [("", root)]
         for path, thing in waiting:

@@ -82,7 +82,10 @@ def owner_of(plug: Any) -> Any:
 
 
 def _attributes(owner: Any) -> dict[str, Any]:
-    """The attributes that may hold state. Those of built-in parts, and a link's weights, are saved elsewhere."""
+    """The attributes of a user's object that a checkpoint may need, by name.
+
+    A link's weights are left out, and there are none for Argmax's own classes or an object with `get_state`.
+    """
     has_own_state = hasattr(owner, "get_state") and hasattr(owner, "set_state")
     if has_own_state or isinstance(owner, type) or not is_user_code(label_of(owner).partition(":")[0]):
         return {}

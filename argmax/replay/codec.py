@@ -48,10 +48,10 @@ class ObservationCodec:
 
 
 class MixedCodec(ObservationCodec):
-    """A codec that stores the images in a Dict or Tuple observation as bytes, though networks take them as floats.
+    """Stores the images in a Dict or Tuple observation as `uint8`, though networks take the whole as float32.
 
-    A stored observation has a record (a run of bytes) for each of the steps that are stacked in it, so that
-    neighbouring steps can share records. A record holds the float parts first, and then the byte parts.
+    An observation that stacks several frames is stored as one record for each frame, so that neighbouring observations
+    can share records. A record holds that frame's float32 numbers, followed by its pixels.
     """
 
     def __init__(self, encoding: ObservationEncoding) -> None:

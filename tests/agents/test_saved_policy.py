@@ -86,7 +86,7 @@ def test_held_out_scores_are_of_the_saved_policy(act_with_target):
         optimizer={"lr": 0.01},
         demos={"path": two_states(), "pretrain_updates": 100, "target_sync_updates": NEVER, "holdout": 0.2},
     )
-    scores = argmax.Trainer(agent, progress=False).run(0)
+    scores = argmax.Trainer(agent, fqe_updates=100, progress=False).run(0)
     agent.save("policy.npz")
     saved = argmax.load("policy.npz")
 

@@ -134,6 +134,15 @@ def test_dates_are_seconds_in_the_table_and_when_acting():
     assert encoding.encode([[moment] for moment in same]).ravel().tolist() == [-1.5] * 3
 
 
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y %H:%M", "%d %b %Y", "%H:%M"])
+def test_a_policy_reads_dates_as_its_table_wrote_them(form):
+    written = pd.to_datetime(["2011-03-11 01:00", "2011-05-03 02:00", "2011-05-04 03:00", "2011-10-20 04:00"])
+    logged = read(LOG.assign(at=written.strftime(form)), observation=["at"])
+    encoding = ObservationEncoding(build_space(logged.meta["observation_space"]))
+    assert (np.diff(logged.observations.ravel()) > 0).all()
+    assert encoding.encode([[text] for text in written.strftime(form)]).tolist() == logged.observations.tolist()
+
+
 @pytest.mark.parametrize("columns", [["at", "wind"], ["at", "port", "wind"]])
 def test_categories_and_unix_times_reach_a_saved_policy_and_its_onnx_model(columns, caplog):
     run = train(columns, **{"demos.holdout": 0.25, "eval.fqe_updates": 40})

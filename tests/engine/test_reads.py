@@ -310,3 +310,14 @@ def test_a_loss_may_use_another_agents_network(caplog):
 
     assert_same(trained("compiled"), trained("eager"), rtol=1e-4, atol=1e-6)
     assert not caplog.text
+
+
+def test_a_function_that_a_notebook_reloads_in_place_is_followed_at_once():
+    def scaled(x):
+        return 2 * x
+
+    step, _ = compiled(scaled)
+    for _ in range(300):
+        step()
+    scaled.__code__ = (lambda x: 9 * x).__code__
+    assert step()["y"][0, 0] == 9

@@ -71,7 +71,7 @@ def replay(device=None, stack=2, capacity=16, demos=(), where="auto", horizon=3,
     sampling = Sampling(**{"batch_size": 32, "gamma": GAMMA, "seed": 0, **windows, **sampling})
     layout = with_room_for(layout, [demos]) if demos else layout
     device = device or Cpu()
-    sampler = make_sampler(layout, ReplaySettings(device=where), sampling, device, [demos])
+    sampler = make_sampler(layout, ReplaySettings(device=where, capacity=capacity), sampling, device, [demos])
     sampler.before = device.load(sampler.feed.before)
     sampler.after = device.load(sampler.feed.after)
     return sampler

@@ -8,14 +8,7 @@ import collections
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-DAY_FIRST = "%d/%m/"
-MONTH_FIRST = "%m/%d/"
-_NAMED_MONTHS = [
-    date.replace("%b", month)
-    for date in ("%d %b %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y")
-    for month in ("%b", "%B")
-]
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+from argmax.envs.encoding.dates import DAY_FIRST, LEADING_NUMBERS, MONTH_FIRST, date_formats
 
 _ENOUGH_CELLS = 100  # to tell what most of a column is
 _TRUE = ("wahr", "vrai", "verdadero")  # as Excel writes it in other languages
@@ -82,11 +75,10 @@ def seconds(cell: str, order: str | None = None) -> str:
     """
     cell = f"trim({cell}::varchar)"
     if order is None:
-        spelled = f"epoch(try_strptime({cell}, {[date + clock for date in _NAMED_MONTHS for clock in _CLOCKS]}))"
+        spelled = f"epoch(try_strptime({cell}, {date_formats(None)}))"
         others = f"case when {cell} <> '' then coalesce(epoch(try_cast({cell} as time)), {spelled}) end"
         return f"coalesce(epoch(try_cast({cell} as timestamptz)), {others})"
-    formats = [order + year + clock for year in ("%y", "%Y") for clock in _CLOCKS]
-    return rf"epoch(try_strptime(regexp_replace({cell}, '^(\d+)[-.](\d+)[-.]', '\1/\2/'), {formats}))"
+    return rf"epoch(try_strptime(regexp_replace({cell}, '{LEADING_NUMBERS}', '\1/\2/'), {date_formats(order)}))"
 
 
 def date_orders(texts: Iterable[str]) -> list[str | None]:

@@ -1,5 +1,6 @@
 """Reads a table's columns of observations: numbers, arrays, times and categories."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,11 +17,15 @@ EXACT_IN_FLOAT64 = 2**53  # above this, even float64 merges neighbouring whole n
 
 
 class Values(NamedTuple):
-    """One column of observations, as (rows, values in a row). For categories, they are indices into `labels`."""
+    """One column of observations, as (rows, values in a row). For categories, they are indices into `labels`.
+
+    `date_order` says whether dates such as 01/02/2024 had the day or the month first.
+    """
 
     name: str
     array: np.ndarray
     labels: list[Label] | None = None
+    date_order: str | None = None
 
     def rows(self, index: np.ndarray | slice) -> "Values":
         """The same column with only these rows."""
@@ -67,18 +72,21 @@ class ObservationColumn:
             return Values(column.name, indices, [self._labels[key] for key in hashes.tolist()])
         if self._is_time:
             needed = slice(None) if optional is None else ~optional
-            readings = [times for times in table.peek(column).T if np.isfinite(times[needed]).all()]
-            if len(readings) == 2 and (readings[0] != readings[1])[needed].any():
+            by_order = dict(zip(cells.date_orders(table.sample(column.name)), table.peek(column).T, strict=True))
+            orders = [order for order, times in by_order.items() if np.isfinite(times[needed]).all()]
+            if len(orders) == 2 and (by_order[orders[0]] != by_order[orders[1]])[needed].any():
                 raise ambiguous_dates(table, column)
-            if readings:
-                return Values(column.name, readings[0][:, None])
+            if orders:
+                known_order = orders[0] if len(orders) == 1 else None  # a date such as 01/01/2024 shows none
+                return Values(column.name, by_order[orders[0]][:, None], date_order=known_order)
         return Values(column.name, table.take(column, optional))
 
 
 def holds_categories(table: TableReader, name: str, declared: Sequence[str]) -> bool:
-    """Whether a column holds categories: it is among those `declared`, or has names, or ids too long for a float.
+    """Whether a table's column is read as categories, and not as numbers.
 
-    A column that is mostly numbers is not, so that a stray `N/A` in it is refused and does not make them all names.
+    It is if the user `declared` it so, if most of its cells are text, or if it has ids too long for a float64. A stray
+    `N/A` among numbers does not make the column categories, and is refused later.
     """
     if same_names(name, declared):
         return True
@@ -115,7 +123,7 @@ def fitting_float32(table: TableReader, columns: Sequence[ObservationColumn]) ->
 def field_for(column: Values, later: Values | None) -> Field:
     """The field that a column is. `later` is its column among the next observations, which may add categories."""
     if column.labels is None:
-        return Field.fitted(column.name, column.array)
+        return dataclasses.replace(Field.fitted(column.name, column.array), date_order=column.date_order)
     labels = {*column.labels, *((later and later.labels) or ())}
     if "" not in column.labels:
         labels.discard("")  # a step that ends an episode may have no next observation

@@ -22,7 +22,10 @@ import numpy as np
 from argmax.engine.arrays import Array, is_array
 from argmax.engine.chainer_loader import Parameter, Variable, chainer
 
-CONSTANTS = (numbers.Number, np.generic, np.dtype, np.ufunc, str, bytes, slice, range, frozenset, enum.Enum, type(None))
+CONSTANTS = (
+    *(numbers.Number, np.generic, np.dtype, np.ufunc),
+    *(str, bytes, slice, range, frozenset, enum.Enum, types.CodeType, type(None)),
+)
 LIBRARIES = {"argmax", "chainer", "cupy", "gymnasium", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
 MAX_CONTAINER_LENGTH = 1000  # a longer one is data, and looking through it before each call would cost too much
 MAX_CONTAINERS = 5000  # a snapshot stops growing when it tracks this many
@@ -307,8 +310,8 @@ class Snapshot:
             yield from self._track(_CellAsDict(cell), [name])
         yield from self._track(vars(function), owner=function)
         defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]
-        if defaults:
-            yield from self._track(_AttributesAsDict(function), defaults, function)
+        # A notebook that reloads an edited module keeps each function, and gives it new code.
+        yield from self._track(_AttributesAsDict(function), ["__code__", *defaults], function)
 
 
 @contextlib.contextmanager

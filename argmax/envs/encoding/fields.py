@@ -1,5 +1,6 @@
 """Named fields, such as a table's columns, and the network's inputs that each of them becomes."""
 
+import dataclasses
 import datetime
 import functools
 import logging
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from argmax.envs.encoding.dates import as_seconds
 from argmax.envs.encoding.labels import index_of_label
 from argmax.envs.encoding.names import Label, as_label, same_names
 from argmax.errors import ArgmaxError, short_repr
@@ -33,6 +35,7 @@ class Field:
         offsets: For each value, what is subtracted from it before it is rounded to float32. Empty if nothing is.
         categories: The labels that the field may have, each of which is one input. Empty for numbers.
         scales: For each value, what it is multiplied by once its offset is subtracted. Empty if none is scaled.
+        date_order: `DAY_FIRST` or `MONTH_FIRST`, if the field's table wrote dates such as 01/02/2024.
     """
 
     name: str
@@ -40,6 +43,7 @@ class Field:
     offsets: tuple[float, ...] = ()
     categories: tuple[Label, ...] = ()
     scales: tuple[float, ...] = ()
+    date_order: str | None = dataclasses.field(default=None, compare=False)
 
     @staticmethod
     def fitted(name: str, values: np.ndarray) -> "Field":
@@ -110,17 +114,11 @@ class Field:
         return self.name if self.size == 1 else f"{self.name}: {self.size} numbers"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Field, (
-            self.name,
-            self.size,
-            self.offsets,
-            self.categories,
-            self.scales,
-        )  # without the cached properties
+        return Field, dataclasses.astuple(self)  # without the cached properties
 
     @functools.cached_property
     def _by_value(self) -> dict[Label, list[int]]:
-        """The indices of the categories that read as the same number or name."""
+        """The categories' indices, grouped under the number or name that each reads as: "007" and "7" are under 7."""
         found: dict[Label, list[int]] = {}
         for index, label in enumerate(self.categories):
             found.setdefault(as_label(label), []).append(index)
@@ -163,7 +161,7 @@ class Field:
             if array.dtype.kind in "biuf":
                 return array
             cells = np.array(array.tolist(), object)  # which unpacks any arrays within the cells
-            return np.array([_as_number(cell) for cell in cells.flat]).reshape(cells.shape)
+            return np.array([_as_number(cell, self.date_order) for cell in cells.flat]).reshape(cells.shape)
         except (ValueError, TypeError):
             raise ArgmaxError(f"'{self.name}' should be numbers, not {short_repr(values)}.") from None
 
@@ -203,11 +201,8 @@ def split_inputs(fields: Sequence[Field], inputs: np.ndarray) -> list[np.ndarray
     return np.split(inputs, np.cumsum([field.width for field in fields])[:-1], axis=1)
 
 
-def _as_number(cell: Any) -> float:
-    """One value as a number. A date or a time is the seconds since 1970, and is in UTC unless it has a zone."""
-    if isinstance(cell, str) and isinstance(cell := as_label(cell), str):
-        cell = datetime.datetime.fromisoformat(cell)
-    if isinstance(cell, datetime.date):
-        moment = datetime.datetime.fromisoformat(cell.isoformat())
-        return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
-    return float(cell)
+def _as_number(cell: Any, date_order: str | None) -> float:
+    """One value as a number. A date or a time, also as text, is in seconds."""
+    if isinstance(cell, str):
+        cell = as_label(cell)
+    return as_seconds(cell, date_order) if isinstance(cell, str | datetime.date | datetime.time) else float(cell)

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
+from argmax.envs.encoding.dates import DAY_FIRST, MONTH_FIRST
 from argmax.envs.encoding.fields import Field, FieldBox
 from argmax.envs.encoding.names import Label, label_order
 from argmax.envs.encoding.offsets import OffsetBox, offsets_of
@@ -175,13 +176,24 @@ def build_space(description: dict[str, Any], most: int = LARGEST_OBSERVATION) ->
 
 
 def _build_field(
-    name: str, size: int, offsets: list[float], categories: list[Label], scales: Sequence[float] = ()
+    name: str,
+    size: int,
+    offsets: list[float],
+    categories: list[Label],
+    scales: Sequence[float] = (),
+    date_order: str | None = None,
 ) -> Field:
     has_sizes = size >= 1 and {len(offsets), len(scales)} <= {0, size}
-    if not (has_sizes and all(scales) and all(isinstance(label, Label) for label in categories)):
+    has_known_order = date_order in (DAY_FIRST, MONTH_FIRST, None)
+    if not (has_sizes and has_known_order and all(scales) and all(isinstance(label, Label) for label in categories)):
         raise ValueError(f"the field {short_repr(name)} is damaged")
     return Field(
-        str(name), operator.index(size), tuple(map(float, offsets)), tuple(categories), tuple(map(float, scales))
+        str(name),
+        operator.index(size),
+        tuple(map(float, offsets)),
+        tuple(categories),
+        tuple(map(float, scales)),
+        date_order,
     )
 
 
@@ -222,7 +234,10 @@ def can_stand_for(ours: Space, theirs: Space) -> bool:
 
 
 def _comparable(part: Any) -> Any:
-    """A space's description without what may differ: bounds, names, keys' order, any dtype but bytes and booleans."""
+    """A space's description, cut down to what two spaces must share for one policy to serve both.
+
+    Bounds, labels, columns' names, offsets and the order of keys go. The dtype stays only if it is `uint8` or `bool`.
+    """
     if not isinstance(part, dict):
         return [_comparable(value) for value in part] if isinstance(part, list) else part
     if part.get("type") == "Dict":

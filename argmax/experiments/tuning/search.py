@@ -158,9 +158,10 @@ def describe_point(point: Point) -> str:
 
 
 def _curve_of(result: RunResult, earlier_scores: list[float]) -> dict[int, float]:
-    """One run's part of its trial's curve: each evaluation, averaged with the final scores of the earlier seeds.
+    """A trial's score so far at each evaluation of one of its runs, by which a lagging trial is stopped early.
 
-    The keys count progress through the whole trial, in which each seed's run spans `PROGRESS_PER_SEED`.
+    A trial trains its seeds in turn, so that score is the mean of the evaluation and the finished seeds' final scores.
+    The keys say how far the trial has come: each seed's whole run adds `PROGRESS_PER_SEED`.
     """
     start = PROGRESS_PER_SEED * len(earlier_scores)
     return {

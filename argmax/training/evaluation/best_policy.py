@@ -76,7 +76,8 @@ class BestPolicy:
     def add(self, scores: PolicyScores, is_last: bool, interrupted: Interruption) -> bool | None:
         """Record an evaluation of the agent, and return whether its policy has become the best.
 
-        The run's last policy is left for `finish` to judge. If a signal comes, nothing changes and the result is None.
+        With `is_last`, the scores are recorded and the result is False, since `finish` judges the run's last policy. If
+        Ctrl-C or SIGTERM interrupts the comparison with the best policy, nothing changes and the result is None.
         """
         wins = False
         if self._judge and not is_last and self._judged_at < self._position:
