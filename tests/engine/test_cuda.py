@@ -307,3 +307,26 @@ def test_another_modules_cache_file_is_compiled_anew(monkeypatch):
         for term in (1, 10):
             device.load([Map.of((View.of(x), View.of(x) + term))])()
         assert x.get().tolist() == [11, 11, 11]
+
+
+def test_a_network_that_went_to_the_cpu_and_back_is_still_the_one_that_learns():
+    def trained_weights(device):
+        agent = toys.fed(small_agent(device=device, optimizer={"name": "sgd", "lr": 0.01}))
+        network = agent.network
+        agent.q_values([[0, 1, 2, 3]])
+        home = network.device
+        network.to_device("@numpy")
+        network.output.b.array += 1
+        network.to_device(home)
+        return weights_of(toys.fed(agent))
+
+    assert_same(trained_weights("gpu"), trained_weights("cpu"), rtol=1e-3, atol=1e-5)
+
+
+def test_a_limit_that_leaves_no_room_for_cublas_is_blamed_on_the_gpu():
+    import cupy
+
+    pool = cupy.cuda.MemoryPool()
+    pool.set_limit(size=10**8)
+    with cupy.cuda.using_allocator(pool.malloc), pytest.raises(ArgmaxError, match=r"gpu ran out.*MEMORY_LIMIT"):
+        toys.fed(small_agent(device="gpu"))

@@ -191,6 +191,8 @@ class Learner:
         try:
             done = self.compiled_update.repeat(1 if is_first else most)
         except MemoryError as error:
+            if self._networks.device.has_graphs:  # a GPU explains its own lack of memory
+                raise
             raise out_of_memory(self._config) from error
         self.replay.finish()
         self.updates += done

@@ -71,7 +71,9 @@ class Gpu(GraphDevice):
             free, total = self._card.mem_info
             raise NoRoomError(
                 f"{self.name} ran out of memory, with {format_bytes(free)} of {format_bytes(total)} free: {error} Set "
-                "replay.device to cpu, or lower replay.capacity or agent.batch_size."
+                "replay.device to cpu, or lower replay.capacity or agent.batch_size. If those are small, free the "
+                "card of other programs and agents, or raise any CUPY_GPU_MEMORY_LIMIT: each agent takes 128 MiB for "
+                "cuBLAS, but none with engine: eager."
             ) from error
 
     def describe(self) -> str:

@@ -257,6 +257,7 @@ class Snapshot:
             if isinstance(thing, chainer.Parameter):
                 self.parameters.append(thing)
             yield from self._track(array_holder(thing), owner=thing)
+            self._track(vars(thing), ["_data"], thing)  # a move to another device replaces the holder itself
         elif isinstance(thing, chainer.UpdateRule):
             self._track(vars(thing), ["enabled"])
             for settings in (vars(thing.hyperparam), *update_hooks(thing)):
