@@ -146,6 +146,7 @@ def test_what_is_written_is_read_back(value):
 
 @settings(max_examples=500)
 @given(st.dictionaries(st.sampled_from([key for key, _ in dotted_fields(RunConfig)] + ["extends"]), values, max_size=3))
+@pytest.mark.slow
 def test_any_values_give_a_config_or_our_own_error(overrides):
     try:
         assert isinstance(load_config({"env": {"id": "CartPole-v1"}, **overrides}), RunConfig)
@@ -159,6 +160,7 @@ def test_any_values_give_a_config_or_our_own_error(overrides):
     st.integers(0, 5),
     st.binary(max_size=4) | st.text("{}[]:,&*!|>'\"%@`-? \n\t\\", max_size=4).map(str.encode),
 )
+@pytest.mark.slow
 def test_a_damaged_file_gives_a_config_or_our_own_error(at, length, junk):
     text = shipped_configs()["cartpole.yaml"].read_bytes()
     try:

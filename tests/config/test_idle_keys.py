@@ -248,6 +248,7 @@ def outcome(overrides, caplog):
     return (lines, weights, sorted(path.name for path in run.path.rglob("*.npz"))), caplog.text
 
 
+@pytest.mark.slow
 def test_a_key_changes_the_run_or_else_is_named_in_a_warning(caplog):
     without = {}  # by the settings that several keys share
     for key, (value, *needs) in keys_to_try().items():

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import argmax
 from tests.project.test_docs import examples
 
@@ -17,6 +19,7 @@ def shell(script):
     return ended.stdout + ended.stderr
 
 
+@pytest.mark.slow
 def test_the_page_on_your_own_task_ends_in_a_good_exported_policy(monkeypatch):
     shop, *scripts = examples("own-task.md")
     Path("shop.py").write_text(shop)

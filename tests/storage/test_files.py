@@ -122,6 +122,7 @@ def test_damaged_bytes_give_our_own_error(name, place, length, junk):
 
 @settings(max_examples=400, suppress_health_check=list(HealthCheck))
 @given(FILES, st.data())
+@pytest.mark.slow
 def test_damaged_contents_give_our_own_error(name, data):
     meta, arrays = read_archive(FIXTURES / name, "")
     if data.draw(st.booleans()):

@@ -14,6 +14,7 @@ from tests.toys import assert_same, weights_of
 @pytest.mark.parametrize(
     ("name", "episodes", "least"), [("cartpole", 10, 495), ("lunarlander", 10, 220), ("pong", 4, 15)]
 )
+@pytest.mark.slow
 def test_each_plays_well(name, episodes, least):
     """With room for a few games' luck: on another CPU, rounding makes them other games."""
     assert argmax.evaluate(f"pretrained:{name}", episodes).mean_return >= least

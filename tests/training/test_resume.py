@@ -112,6 +112,7 @@ ATARI = {
 
 
 @pytest.mark.parametrize("config", [CARTPOLE, ATARI], ids=["cartpole", "sticky atari"])
+@pytest.mark.slow
 def test_signals_lose_nothing(config):
     """The run is too long to end before a signal comes. After the last one, it is given an end that is near."""
     step = 0
@@ -268,6 +269,7 @@ def test_a_newer_format_is_refused():
         toys.train()
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_at_any_write_leaves_a_whole_checkpoint(monkeypatch):
     settings = {"replay.beta_steps": 1, "eval.episodes": 0}
     toys.train("whole", steps=200, **settings)
