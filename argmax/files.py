@@ -12,8 +12,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import charset_normalizer
-
 from argmax.errors import ArgmaxError, short_repr
 
 PathOrFile = Path | BinaryIO
@@ -53,6 +51,8 @@ def as_path_or_file(file: Any, what: str = "path") -> PathOrFile:
 
 def decode_text(raw: bytes) -> str:
     """Decode a text file that a user has saved in any of `TEXT_ENCODINGS`. The result is empty if none of them fits."""
+    import charset_normalizer  # here, because it is slow to import and `--help` does not need it
+
     matches = charset_normalizer.from_bytes(raw, cp_isolation=TEXT_ENCODINGS, threshold=math.inf)
     # The library ranks by how much the text looks like prose, and so can put Windows-1252 above valid UTF-8.
     return str(min(matches, key=lambda match: match.encoding != "utf_8" or b"\0" in raw, default=""))

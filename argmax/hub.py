@@ -3,7 +3,6 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from http import HTTPStatus
 from pathlib import Path
 from types import ModuleType
 
@@ -102,6 +101,8 @@ def _explain_hub_error(error: BaseException, errors: ModuleType, is_upload: bool
 
 
 def _explain_status(status: int, is_upload: bool) -> str:
+    from http import HTTPStatus  # here, because it is slow to import and `--help` does not need it
+
     if status == HTTPStatus.UNAUTHORIZED:
         return f"the Hub refuses your token as wrong or expired (401). {_LOG_IN}, with a valid one."
     if status == HTTPStatus.FORBIDDEN:

@@ -1,6 +1,5 @@
 """Argmax's version, and those of the packages that it runs on."""
 
-import platform
 import sys
 
 VERSION = "0.3.0"
@@ -11,7 +10,8 @@ def installed_versions() -> dict[str, str]:
 
     Chainer must have been imported already.
     """
-    import importlib.metadata  # here, because it is slow to import and `--help` does not need it
+    import importlib.metadata  # here, because these are slow to import and `--help` does not need them
+    import platform
 
     packages = {name: importlib.metadata.version(name) for name in ("numpy", "gymnasium", "ale-py", "llvmlite")}
     chainer = sys.modules["chainer"].__version__

@@ -8,7 +8,6 @@ from gymnasium import spaces
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.minari import load_minari
 from argmax.datasets.settings import MINARI, DemoSettings
-from argmax.datasets.tables.loading import load_table
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import Space, build_space
@@ -32,6 +31,8 @@ def load_demonstrations(
     object that the user gave in the place of a path, if any. A table's spaces follow those of `start`, the policy that
     the agent starts from.
     """
+    from argmax.datasets.tables.loading import load_table  # here, so that a run with no data starts sooner
+
     if isinstance(passed, Demonstrations):
         return passed
     if hasattr(passed, "iloc") and hasattr(passed, "columns"):

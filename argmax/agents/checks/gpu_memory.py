@@ -5,7 +5,6 @@ from typing import NamedTuple
 from argmax.agents.builder import AgentBuilder
 from argmax.agents.learning.batch import BatchReader
 from argmax.agents.learning.program import UpdateProgram
-from argmax.engine.cuda.footprint import footprint
 from argmax.engine.not_compilable import NotCompilableError
 from argmax.errors import ArgmaxError, NoRoomError, format_bytes
 from argmax.networks.builder import BYTES_FOR_A_PARAMETER
@@ -33,6 +32,8 @@ def gpu_needs(builder: AgentBuilder, spec: ReplaySpec) -> GpuNeeds | None:
 
     None if the update cannot be traced, so that only running it would tell.
     """
+    from argmax.engine.cuda.footprint import footprint  # here, so that a run on a CPU starts sooner
+
     objective = builder.objective
     networks = builder.networks
     with networks.device as device:
