@@ -240,6 +240,17 @@ def test_a_policy_and_data_of_format_2_open_whole():
     assert read_archive(Path("again.npz"), "")[0]["format"] == 2
 
 
+def test_the_offsets_scales_dates_edits_and_masks_of_format_2_open_whole():
+    folder = FIXTURES / "policy-format-2"
+    for name, expected in json.loads((folder / "expected-by-file.json").read_text()).items():
+        q = argmax.load(folder / name).q_values(expected["observations"])
+        np.testing.assert_allclose(q, expected["q_values"], atol=1e-5)
+    edited = argmax.load(folder / "edited.npz")
+    assert edited.network.hidden[0].activation is argmax.F.tanh
+    edited.network.output.b.array[2] += 100  # the action that was never legal
+    assert edited.act([1.75e9, 1.0]) == 0
+
+
 def test_a_released_tables_policy_takes_its_columns_by_name():
     expected = json.loads((FIXTURES / "table-0.2.0/expected.json").read_text())["q_values"]
     agent = argmax.load(FIXTURES / "table-0.2.0/policy.npz")
