@@ -17,6 +17,7 @@ from argmax.engine.frontend.functions import tracing
 from argmax.engine.frontend.links import global_random
 from argmax.engine.graph_device import GraphDevice, KernelChoices
 from argmax.engine.guards.guard import Guard
+from argmax.engine.guards.snapshots import is_user_code
 from argmax.engine.not_compilable import NotCompilableError, failures_as_reasons
 from argmax.engine.optimizers.optimizer import Optimizer
 from argmax.engine.plan.lowering import LOSS, lower
@@ -263,7 +264,9 @@ class CompiledFunction:
             plan.operations += fused.plan(optimizer.rate, optimizer.updates, optimizer.gradient_norm)
         without_feed = device.load(plan.operations)
         check_plan(program, traced, without_feed, outputs)
-        is_graph = device.has_graphs and not program.opaque
+        # A graph would run a user's Python only once, and so freeze whatever it counts or draws.
+        calls_user_code = program.opaque or any(is_user_code(call.module) for call in plan.foreign)
+        is_graph = device.has_graphs and not calls_user_code
 
         def load_with_feed(operations: list[Operation]) -> LoadedPlan:
             is_loaded = operations is plan.operations and not (feed.before or feed.after)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from argmax.engine.chainer_loader import Link
+from argmax.engine.chainer_loader import L, Link
 from argmax.engine.frontend.links import weight_locations
 from argmax.errors import ArgmaxError
 from argmax.networks.layers.normalization import Normalizer
@@ -38,5 +38,7 @@ def freeze(network: Link, names: Sequence[str]) -> None:
     for path, layer in network.namedlinks():
         if isinstance(layer, Normalizer) and is_named(path, names):
             layer.is_frozen = True
+        elif isinstance(layer, L.BatchNormalization) and is_named(path, names):
+            layer.decay = 1.0  # its running statistics then stay as they are
     if not any(parameter.update_rule.enabled for parameter in network.params()):
         raise ArgmaxError("network.freeze names every layer, which leaves nothing to learn.")

@@ -330,3 +330,26 @@ def test_a_limit_that_leaves_no_room_for_cublas_is_blamed_on_the_gpu():
     pool.set_limit(size=10**8)
     with cupy.cuda.using_allocator(pool.malloc), pytest.raises(ArgmaxError, match=r"gpu ran out.*MEMORY_LIMIT"):
         toys.fed(small_agent(device="gpu"))
+
+
+BACKWARD_PASSES = [0]
+
+
+class SlowRamp(argmax.chainer.FunctionNode):
+    def forward(self, inputs):
+        return (inputs[0] * 1,)
+
+    def backward(self, indexes, gradients):
+        BACKWARD_PASSES[0] += 1
+        return (gradients[0] * (1 + BACKWARD_PASSES[0] / 1000),)
+
+
+def test_the_backward_pass_of_a_users_function_node_runs_in_every_update():
+    def ramped(nets, batch):
+        return F.sum(SlowRamp().apply((nets.online(batch.observations).q,))[0], axis=1)
+
+    agent = toys.fed(small_agent(device="gpu", losses={"ramped": ramped}))
+    passes = BACKWARD_PASSES[0]
+    updates = agent.updates
+    toys.fed(agent)
+    assert BACKWARD_PASSES[0] - passes == agent.updates - updates > 0

@@ -175,3 +175,23 @@ def test_a_transfer_to_other_units_resumes_bit_for_bit(wrappers):
     gauge("teacher", wrappers, steps=110)
     env = {"id": "tests.training.test_warm_start:Gauge", "kwargs": {"width": 0.01, "prize": 1e-3}, "wrappers": wrappers}
     assert_pieces_equal_whole([21, 61, 300], env=env, init_from="teacher")
+
+
+class Normed(argmax.chainer.Chain):
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.norm = argmax.L.BatchNormalization(4)
+
+    def forward(self, x):
+        return self.norm(x)
+
+
+@pytest.mark.parametrize("engine", ["eager", "compiled"])
+def test_a_frozen_batch_normalization_keeps_its_statistics(engine):
+    def mean_after_learning(freeze):
+        agent = toys.small_agent(network={"torso": Normed, "hidden": [4], "freeze": freeze}, engine=engine)
+        return toys.fed(agent).network.torso.norm.avg_mean
+
+    assert mean_after_learning([]).any()
+    assert not mean_after_learning(["torso"]).any()

@@ -23,6 +23,7 @@ class FallbackCall:
         self.name: str = getattr(node.function, "known_as", node.name)
         self.seconds = 0.0  # how long the latest call took, forward and backward
         self.is_timed = node.name != "Opaque"  # an `Opaque` node's code does not run before its first real call
+        self.module = type(node.function).__module__  # where the node's code is from
         self._node = node
         self._needs_gradient = needs_gradient
         self._variables: list[Variable] = []  # the latest call's inputs, kept for its backward pass
