@@ -65,7 +65,8 @@ def run(arguments: argparse.Namespace) -> None:
         fields |= {"distinct_episodes": result.distinct_episodes, "interval": result.interval}
         text = f"{policy}: {result}" if arguments.all else str(result)
         print(json.dumps(fields | dataclasses.asdict(result)) if arguments.json else text, flush=True)
-        rows += [[Path(policy).name, n, *row] for n, row in enumerate(zip(*dataclasses.astuple(result), strict=True))]
+        episodes = zip(result.returns, result.lengths, result.truncated, result.same_as, strict=True)
+        rows += [[Path(policy).name, number, *episode] for number, episode in enumerate(episodes)]
     if arguments.csv:
         table = io.StringIO(newline="")
         csv.writer(table).writerows(map(spreadsheet_cell, row) for row in rows)

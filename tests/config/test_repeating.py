@@ -69,6 +69,6 @@ def test_a_folder_with_no_request_is_pointed_to_resume(retune):
     before = train("dqn.yaml").agent.config.agent.batch_size
     Path("run/request.json").unlink()
     retune("dqn.yaml", f"batch_size: {before}", "batch_size: 7")
-    with pytest.raises(argmax.ArgmaxError, match="use --resume"):
+    with pytest.raises(argmax.ArgmaxError, match="--resume takes the run's own settings"):
         train("dqn.yaml", steps=20)
     assert argmax.resume("run", {"steps": 20}, progress=False).agent.config.agent.batch_size == before

@@ -29,7 +29,7 @@ def moves_in(envs):
     with envs:
         return [
             (episode, ends, step.infos[row], arrays_of(step, row))
-            for episode, step, row, ends, _ in play(envs, fitful_player, 5, seed=0, max_steps=250)
+            for episode, step, row, ends, *_ in play(envs, fitful_player, 5, seed=0, max_steps=250)
         ]
 
 
