@@ -134,6 +134,7 @@ class UpdateCheck:
         """Compare the forward and the backward pass with plain Chainer's, on the batch that the GPU drew."""
         numbers = sum(math.prod(value.shape) for node in self.trace.nodes for value in node.outputs)
         may_need_gpu = any(isinstance(operation, PythonCall) for operation in operations)
+        may_need_gpu |= any(node.name == "RsqrtGPU" for node in self.trace.nodes)  # Chainer gives it no CPU form
         place = (lambda array: array) if may_need_gpu or numbers > MOST_NUMBERS_ON_HOST else HostCopy().array
         state = state_of_nodes(self.trace)
         start = _download(state)
