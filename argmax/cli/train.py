@@ -43,11 +43,12 @@ def run(arguments: argparse.Namespace) -> None:
     flags = {"seed": arguments.seed, "device": arguments.device}
     overrides = [*arguments.overrides, *(f"{key}={value}" for key, value in flags.items() if value is not None)]
     with gc_paused_for_imports():
-        from argmax.training.dry_run.description import describe
         from argmax.training.train import resume, train
 
     with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
         if arguments.dry_run:
+            from argmax.training.dry_run.description import describe
+
             source = arguments.resume / "config.yaml" if arguments.resume else arguments.config
             is_trusted = arguments.trust or not arguments.resume
             result, description = describe(source, overrides, is_trusted, arguments.time)
