@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import subprocess
+import threading
 from pathlib import Path
 
 from argmax.engine.cpu.jit import cache_folder
@@ -25,7 +26,7 @@ def _cached(text, suffix, make):
     path = cache_folder().with_name("mock-gpu") / (hashlib.sha256(text.encode()).hexdigest()[:32] + suffix)
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}.partial")
+        partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.partial")
         make(partial)
         partial.replace(path)
     return path
