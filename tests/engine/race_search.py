@@ -94,7 +94,7 @@ def removed_barriers():
     sum_up((4, 600), (4, 1))
     found = {"none": faults()}
     for name, run in (("convolution.cu", convolve), ("map.cu", lambda: sum_up((4, 600), (4, 1)))):
-        text = read(folder / name)
+        text = read(next(folder.rglob(name)))
         for number, barrier in enumerate(re.finditer(r"__syncthreads\(\);", text)):
             changed = f"{text[: barrier.start()]};{text[barrier.end() :]}"
             kernels._read_source = lambda file, changed=changed, name=name: changed if file.name == name else read(file)  # noqa: SLF001

@@ -14,10 +14,9 @@ import pytest
 import argmax
 from argmax import F
 from argmax.cli.diagnosis import agent_with_random_steps
-from argmax.engine.cuda import memory
-from argmax.engine.cuda.commands import CudnnAlgorithm, CudnnCall
-from argmax.engine.cuda.cudnn import lowering
-from argmax.engine.cuda.lowering import lower_for_gpu
+from argmax.engine.cuda.planning import cudnn_commands, memory
+from argmax.engine.cuda.planning.commands import CudnnAlgorithm, CudnnCall
+from argmax.engine.cuda.planning.lowering import lower_for_gpu
 from argmax.engine.device_selection import choose_device
 from argmax.engine.plan.operations import Convolution
 from argmax.engine.plan.rules.layers import FILTER_ORDER
@@ -50,7 +49,7 @@ def race(mock, monkeypatch):
         names = [operation.name for operation in mock.last_graph]
         return 1 if race.winner in names else 3 if any("cudnn" in name for name in names) else 2
 
-    monkeypatch.setattr(lowering, "FEWEST_MULTIPLIES", 0)
+    monkeypatch.setattr(cudnn_commands, "FEWEST_MULTIPLIES", 0)
     monkeypatch.setattr(trials, "seconds_for", seconds_for)
     if mock:
         mock.cudnn.calls.clear()

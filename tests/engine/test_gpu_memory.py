@@ -11,7 +11,7 @@ import pytest
 from argmax import ArgmaxError, F, L, Trainer, chainer
 from argmax.agents.checks.gpu_memory import gpu_needs
 from argmax.cli.diagnosis import agent_with_random_steps
-from argmax.engine.cuda import lowering, memory
+from argmax.engine.cuda.planning import lowering, memory
 from argmax.engine.device_selection import choose_device
 from argmax.engine.frontend.shapes_only import forward_shapes_only
 from argmax.engine.frontend.trace import trace
@@ -180,8 +180,8 @@ import numpy as np
 from argmax.agents.builder import AgentBuilder, with_resolved_network
 from argmax.agents.checks.gpu_memory import gpu_needs
 from argmax.config.loading import load_config
-from argmax.engine.cuda import footprint, memory
-from argmax.engine.cuda.commands import CudnnAlgorithm
+from argmax.engine.cuda.planning import footprint, memory
+from argmax.engine.cuda.planning.commands import CudnnAlgorithm
 from argmax.plugs.resolver import PlugResolver
 from gymnasium.spaces import Box, Discrete
 

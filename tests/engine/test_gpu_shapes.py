@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from argmax import F
-from argmax.engine.cuda import convolutions, kernels, products
-from argmax.engine.cuda.commands import Gemm
-from argmax.engine.cuda.lowering import lower_for_gpu
+from argmax.engine.cuda import kernels
+from argmax.engine.cuda.planning import convolutions, products
+from argmax.engine.cuda.planning.commands import Gemm
+from argmax.engine.cuda.planning.lowering import lower_for_gpu
 from argmax.engine.device_selection import choose_device
 from argmax.engine.plan.builder import PlanBuilder
 from argmax.engine.plan.operations import Convolution, Map

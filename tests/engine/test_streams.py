@@ -59,6 +59,6 @@ def test_streams_and_joined_kernels_change_no_bit(name, monkeypatch):
 
     side_by_side = weights()
     monkeypatch.setattr("argmax.engine.cuda.streams.STREAM_COUNT", 1)
-    monkeypatch.setattr("argmax.engine.cuda.lowering.join_launches", list)
+    monkeypatch.setattr("argmax.engine.cuda.planning.lowering.join_launches", list)
     assert_same(side_by_side, weights())
     assert all(np.isfinite(values).all() for values in side_by_side.values())

@@ -32,7 +32,7 @@ def gpu_needs(builder: AgentBuilder, spec: ReplaySpec) -> GpuNeeds | None:
 
     None if the update cannot be traced, so that only running it would tell.
     """
-    from argmax.engine.cuda.footprint import footprint  # here, so that a run on a CPU starts sooner
+    from argmax.engine.cuda.planning.footprint import footprint  # here, so that a run on a CPU starts sooner
 
     objective = builder.objective
     networks = builder.networks

@@ -8,12 +8,12 @@ import cupy
 import numpy as np
 
 from argmax.engine.cuda.blas import Blas, MatrixStack
-from argmax.engine.cuda.commands import CudnnCall, Gemm
 from argmax.engine.cuda.cudnn.binding import Cudnn
-from argmax.engine.cuda.cudnn.lowering import ChooseAlgorithm
 from argmax.engine.cuda.cupy_types import CupyArray
 from argmax.engine.cuda.kernels import THREADS, CudaLaunch, compile_launches
-from argmax.engine.cuda.lowering import lower_for_gpu
+from argmax.engine.cuda.planning.commands import CudnnCall, Gemm
+from argmax.engine.cuda.planning.cudnn_commands import ChooseAlgorithm
+from argmax.engine.cuda.planning.lowering import lower_for_gpu
 from argmax.engine.cuda.streams import Streams, assign_streams
 from argmax.engine.plan.operations import LoadedPlan, Operation, Product, PythonCall, in_turn, lies_by_rows
 from argmax.engine.plan.views import Buffer, View

@@ -15,11 +15,11 @@ from numpy.typing import DTypeLike
 from argmax.engine.arrays import Array
 from argmax.engine.cuda import backend
 from argmax.engine.cuda.blas import Blas, library_version
-from argmax.engine.cuda.commands import CudnnAlgorithm, CudnnProblem
 from argmax.engine.cuda.cudnn.binding import Cudnn
 from argmax.engine.cuda.cudnn.choices import CudnnChoices
-from argmax.engine.cuda.cudnn.lowering import ChooseAlgorithm
 from argmax.engine.cuda.cupy_types import CudaStream, CupyArray
+from argmax.engine.cuda.planning.commands import CudnnAlgorithm, CudnnProblem
+from argmax.engine.cuda.planning.cudnn_commands import ChooseAlgorithm
 from argmax.engine.cuda.recording import exclusively, release_with
 from argmax.engine.cuda.streams import Streams
 from argmax.engine.devices import Mirror

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import cupy
 
-from argmax.engine.cuda.commands import CudnnAlgorithm, CudnnCall, CudnnProblem, Direction
-from argmax.engine.cuda.cudnn.lowering import LARGEST_WORKSPACE
 from argmax.engine.cuda.cupy_types import CupyArray
+from argmax.engine.cuda.planning.commands import CudnnAlgorithm, CudnnCall, CudnnProblem, Direction
+from argmax.engine.cuda.planning.cudnn_commands import LARGEST_WORKSPACE
 from argmax.engine.cuda.recording import exclusively, release_with
 from argmax.engine.cuda.streams import Streams
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import cupy
 
-from argmax.engine.cuda.commands import CudnnAlgorithm, CudnnProblem
 from argmax.engine.cuda.cudnn import binding, trials
-from argmax.engine.cuda.cudnn.lowering import AnyConvolution, problem_of
+from argmax.engine.cuda.planning.commands import CudnnAlgorithm, CudnnProblem
+from argmax.engine.cuda.planning.cudnn_commands import AnyConvolution, problem_of
 from argmax.engine.graph_device import KernelChoices
 from argmax.engine.not_compilable import NotCompilableError
 from argmax.engine.plan.operations import Operation

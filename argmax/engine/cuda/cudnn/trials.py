@@ -9,9 +9,9 @@ from dataclasses import replace
 import cupy
 import numpy as np
 
-from argmax.engine.cuda.commands import CudnnAlgorithm, CudnnProblem
 from argmax.engine.cuda.cudnn.binding import CudnnError
-from argmax.engine.cuda.cudnn.lowering import AnyConvolution
+from argmax.engine.cuda.planning.commands import CudnnAlgorithm, CudnnProblem
+from argmax.engine.cuda.planning.cudnn_commands import AnyConvolution
 from argmax.engine.not_compilable import NotCompilableError
 from argmax.engine.plan.operations import Convolution, ConvolutionInputGradient, ConvolutionWeightGradient
 from argmax.engine.plan.rules.layers import FILTER_ORDER

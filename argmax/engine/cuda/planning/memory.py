@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from argmax.engine.cuda.commands import CudnnCall, GpuCommand
+from argmax.engine.cuda.planning.commands import CudnnCall, GpuCommand
 from argmax.engine.plan.operations import PythonCall
 from argmax.engine.plan.views import Buffer, View
 

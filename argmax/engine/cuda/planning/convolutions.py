@@ -7,11 +7,11 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from argmax.engine.cuda.commands import GpuCommand, gemm_command, kernel_command
-from argmax.engine.cuda.cudnn.lowering import AnyConvolution, ChooseAlgorithm, cudnn_commands, problem_of
 from argmax.engine.cuda.kernels import CudaKernel, CudaLaunch, blocks_for
-from argmax.engine.cuda.maps import map_commands
-from argmax.engine.cuda.products import part_count, partial_products
+from argmax.engine.cuda.planning.commands import GpuCommand, gemm_command, kernel_command
+from argmax.engine.cuda.planning.cudnn_commands import AnyConvolution, ChooseAlgorithm, cudnn_commands, problem_of
+from argmax.engine.cuda.planning.maps import map_commands
+from argmax.engine.cuda.planning.products import part_count, partial_products
 from argmax.engine.plan.operations import Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, Map
 from argmax.engine.plan.rules.layers import FILTER_ORDER
 from argmax.engine.plan.views import CHANNELS_LAST, View

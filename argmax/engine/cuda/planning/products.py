@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from argmax.engine.cuda.commands import GpuCommand, gemm_command
-from argmax.engine.cuda.maps import map_commands
+from argmax.engine.cuda.planning.commands import GpuCommand, gemm_command
+from argmax.engine.cuda.planning.maps import map_commands
 from argmax.engine.plan.formulas import relu
 from argmax.engine.plan.operations import Map, MatMul, Product
 from argmax.engine.plan.views import View

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from argmax.engine.cuda.commands import CudnnAlgorithm, CudnnCall, CudnnProblem, Direction, GpuCommand
-from argmax.engine.cuda.maps import map_commands
+from argmax.engine.cuda.planning.commands import CudnnAlgorithm, CudnnCall, CudnnProblem, Direction, GpuCommand
+from argmax.engine.cuda.planning.maps import map_commands
 from argmax.engine.plan.formulas import relu
 from argmax.engine.plan.operations import Convolution, ConvolutionInputGradient, ConvolutionWeightGradient, Map
 from argmax.engine.plan.views import CHANNELS_LAST, Shape, View

@@ -7,8 +7,8 @@ run side by side, as those of the three forward passes can, become one with a ro
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from argmax.engine.cuda.commands import GpuCommand
 from argmax.engine.cuda.kernels import CudaKernel, CudaLaunch
+from argmax.engine.cuda.planning.commands import GpuCommand
 from argmax.engine.plan.hazards import Hazards
 
 MOST_KERNELS = 16  # in one launch: each reduction has shared memory of its own, and a block may have 48 kB

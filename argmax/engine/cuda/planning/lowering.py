@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from argmax.engine.cuda import routine_kernel
-from argmax.engine.cuda.commands import GpuCommand, gemm_command, kernel_command
-from argmax.engine.cuda.convolutions import convolution_commands
-from argmax.engine.cuda.cudnn.lowering import ChooseAlgorithm
-from argmax.engine.cuda.joining import join_launches
 from argmax.engine.cuda.kernels import C_TYPES, CudaKernel, blocks_for
-from argmax.engine.cuda.maps import gather_command, map_commands, scatters_after
-from argmax.engine.cuda.memory import share_blocks, temporaries
-from argmax.engine.cuda.products import matmul_commands
+from argmax.engine.cuda.planning.commands import GpuCommand, gemm_command, kernel_command
+from argmax.engine.cuda.planning.convolutions import convolution_commands
+from argmax.engine.cuda.planning.cudnn_commands import ChooseAlgorithm
+from argmax.engine.cuda.planning.joining import join_launches
+from argmax.engine.cuda.planning.maps import gather_command, map_commands, scatters_after
+from argmax.engine.cuda.planning.memory import share_blocks, temporaries
+from argmax.engine.cuda.planning.products import matmul_commands
 from argmax.engine.plan.operations import (
     Convolution,
     ConvolutionInputGradient,

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from argmax.engine.cuda.commands import GpuCommand, kernel_command
 from argmax.engine.cuda.kernels import THREADS, CudaLaunch
 from argmax.engine.cuda.map_kernel import gather_kernel, map_kernel, partial_results_kernel
+from argmax.engine.cuda.planning.commands import GpuCommand, kernel_command
 from argmax.engine.plan.formulas import Call, Constant, Formula
 from argmax.engine.plan.operations import Map, Operation
 from argmax.engine.plan.views import View

@@ -8,10 +8,10 @@ import numpy as np
 
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import Parameter
-from argmax.engine.cuda.commands import CudnnAlgorithm
-from argmax.engine.cuda.cudnn.lowering import LARGEST_WORKSPACE, AnyConvolution, problem_of
-from argmax.engine.cuda.lowering import lower_for_gpu
-from argmax.engine.cuda.memory import SMALLEST_SHARING_PLAN
+from argmax.engine.cuda.planning.commands import CudnnAlgorithm
+from argmax.engine.cuda.planning.cudnn_commands import LARGEST_WORKSPACE, AnyConvolution, problem_of
+from argmax.engine.cuda.planning.lowering import lower_for_gpu
+from argmax.engine.cuda.planning.memory import SMALLEST_SHARING_PLAN
 from argmax.engine.frontend.functions import tracing
 from argmax.engine.frontend.shapes_only import forward_shapes_only
 from argmax.engine.frontend.trace import Node, Trace, Value, trace
