@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import cupy
 
 from argmax.engine.cuda.cupy_types import CupyArray
+from argmax.engine.cuda.libraries import load_library
 from argmax.engine.cuda.recording import exclusively, release_with
 from argmax.engine.cuda.streams import Streams
 
@@ -43,12 +44,7 @@ _ZERO = ctypes.c_float(0)
 @functools.cache
 def library() -> ctypes.CDLL:
     """The cuBLAS shared library, loaded once, with the argument types of the functions in `SIGNATURES` declared."""
-    from cuda.pathfinder import load_nvidia_dynamic_lib
-
-    cublas = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
-    for name, arguments in SIGNATURES.items():
-        getattr(cublas, name).argtypes = arguments
-    return cublas
+    return load_library("cublas", SIGNATURES)
 
 
 def library_version() -> tuple[int, ...]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import cupy
 
 from argmax.engine.cuda.cupy_types import CupyArray
+from argmax.engine.cuda.libraries import load_library
 from argmax.engine.cuda.planning.commands import CudnnAlgorithm, CudnnCall, CudnnProblem, Direction
 from argmax.engine.cuda.planning.cudnn_commands import LARGEST_WORKSPACE
 from argmax.engine.cuda.recording import exclusively, release_with
@@ -92,12 +93,7 @@ class CudnnError(RuntimeError):
 @functools.cache
 def library() -> ctypes.CDLL:
     """The cuDNN shared library, loaded once, with the argument types of the functions in `SIGNATURES` declared."""
-    from cuda.pathfinder import load_nvidia_dynamic_lib
-
-    cudnn = ctypes.CDLL(load_nvidia_dynamic_lib("cudnn").abs_path)
-    for name, arguments in SIGNATURES.items():
-        getattr(cudnn, name).argtypes = arguments
-    return cudnn
+    return load_library("cudnn", SIGNATURES)
 
 
 def library_version() -> str | None:
