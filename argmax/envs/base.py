@@ -12,6 +12,7 @@ from argmax.envs import ownership
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import MASK, ObservationEncoding
 from argmax.envs.encoding.spaces import Space
+from argmax.envs.step_arrays import StepArrays
 from argmax.envs.wrappers.adapter import RAW_REWARD
 from argmax.envs.wrappers.layers import holder_of, layers_of
 from argmax.errors import TrainingError
@@ -103,6 +104,48 @@ class Environments(ABC):
         By default, actions are numbered from 0. An agent that plays in these environments sets its own encoding.
         """
         return ActionEncoding(self.action_space)
+
+    @functools.cached_property
+    def arrays(self) -> StepArrays:
+        """The arrays in which `start_step` and `finish_step` work. Ask for them only after the first reset."""
+        arrays = StepArrays(self.count, self.observation_encoding, self.action_encoding)
+        self.show_current(arrays)
+        return arrays
+
+    def start_step(self) -> None:
+        """Start a step with `arrays.actions`, which must stay as they are until `finish_step` has returned."""
+        self.send(self.arrays.actions.copy())
+
+    def finish_step(self) -> Sequence[int]:
+        """Finish the step that was started, write it into `arrays`, and return the rows whose episodes ended."""
+        step = self.receive()
+        self.show_step(step)
+        return list((step.terminated | step.truncated).nonzero()[0].tolist())
+
+    def infos(self) -> Sequence[Info]:
+        """Each environment's `info` from the last step that was finished."""
+        return self._infos
+
+    def show_step(self, step: Transitions) -> None:
+        """Copy a step, and what is current after it, into `arrays`."""
+        arrays = self.arrays
+        for name in ("next_observations", "rewards", "scores", "terminated", "truncated", "life_lost"):
+            getattr(arrays, name)[...] = getattr(step, name)
+        if step.next_masks is not None:
+            arrays.next_masks[...] = step.next_masks
+        arrays.is_step[...] = False
+        arrays.is_step[list(step.streams)] = True
+        self._infos = step.infos
+        self.show_current(arrays)
+
+    def show_current(self, arrays: StepArrays) -> None:
+        """Copy the current observations, masks and streams into `arrays`."""
+        arrays.observations[...] = self.observations
+        if self.masks is not None:
+            arrays.masks[...] = self.masks
+            arrays.has_masks = True
+        arrays.will_step[...] = False
+        arrays.will_step[list(self.streams)] = True
 
     @abstractmethod
     def reset(self, seeds: Mapping[int, int]) -> None:

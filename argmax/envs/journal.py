@@ -4,7 +4,7 @@ import logging
 import math
 import zlib
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -75,6 +75,12 @@ class Journal:
         self.pool.statistics.update(self.pool.pooled())
         self.start()
 
+    def finish_step(self) -> Sequence[int]:
+        """Do what `receive` does, but leave the step in `environments.arrays`. Returns the rows that ended episodes."""
+        step = self.receive()
+        self.environments.show_step(step)
+        return list((step.terminated | step.truncated).nonzero()[0].tolist())
+
     def receive(self) -> Transitions:
         """Finish the step that `environments.send` started, record its actions, and return its transitions.
 
@@ -124,6 +130,7 @@ class Journal:
         try:
             with lending_generators():
                 self._repeat_actions()
+            self.environments.show_current(self.environments.arrays)
             self._announce_seeds()
             cause = "" if self._checksum() == state["checksum"] else "the same seed and actions gave other observations"
         except Exception as error:  # an environment that went another way may find the old actions illegal
@@ -186,6 +193,7 @@ class Journal:
     def _reset(self, seeds: Mapping[int, int]) -> None:
         if seeds:
             self.environments.reset(seeds)
+            self.environments.show_current(self.environments.arrays)
 
     def _checksum(self) -> int:
         return zlib.crc32(self.environments.observations.tobytes())
