@@ -1,6 +1,7 @@
 """The interface through which several environments of any kind are stepped at once, in arrays."""
 
 import functools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,15 +11,16 @@ import numpy as np
 
 from argmax.envs import ownership
 from argmax.envs.encoding.actions import ActionEncoding
-from argmax.envs.encoding.observations import MASK, ObservationEncoding
+from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import Space
+from argmax.envs.observation_writer import ObservationWriter
 from argmax.envs.step_arrays import StepArrays
-from argmax.envs.wrappers.adapter import RAW_REWARD
 from argmax.envs.wrappers.layers import holder_of, layers_of
 from argmax.errors import TrainingError
 
 Info = Mapping[str, Any]
 T = TypeVar("T")
+LIFE_LOST = "life_lost"  # the key in `info` of a flag that ends the Bellman backup, though the episode goes on
 
 
 @dataclass
@@ -67,12 +69,15 @@ def refuse_unless_finite(what: str, values: np.ndarray, step: int, error: type[E
 class Environments(ABC):
     """Several environments that step together, taking and giving encoded arrays with a row for each.
 
-    Call `reset` once, and then `send` and `receive` in turn. An environment whose episode ends starts the next one by
-    itself.
+    Call `reset` once, and then `start_step` and `finish_step` in turn, which work in place on `arrays`. `send` and
+    `receive` do the same with arrays that the caller may keep. An environment whose episode ends starts the next one
+    by itself.
     """
 
     reseed_every: int | None = 1000
     """The fewest steps between seeded resets, which are costly. None if the environments cannot be reset singly."""
+    seeds_in_rounds = False
+    """Whether seeded resets are cheap only if the environments get theirs at about one time, counting up by row."""
 
     has_few_starts = False
     """Whether episodes repeat for want of different starts, though all starts look alike, as with Atari's no-ops."""
@@ -81,10 +86,8 @@ class Environments(ABC):
     goes_through_cases = False
     """Whether each environment is known to start its episodes in an order of its own, whatever the seeds."""
 
-    observations: np.ndarray
-    """The current encoded observations, with a row for each environment."""
-    masks: np.ndarray | None = None
-    """The current action masks, as (environments, actions) booleans. None if there are none to obey."""
+    arrays: StepArrays
+    """The arrays that steps work on, from the first reset on. They stay the same unless an encoding's shape changes."""
     envs: Sequence[Any] = ()
     """The separate Gymnasium environments. Empty if they are not objects in this process."""
 
@@ -96,71 +99,94 @@ class Environments(ABC):
         self.action_space = action_space
         self.streams: Sequence[int] = range(count)
         """The indices of the environments that the next action will step. The others only reset, or rest."""
+        self._stepped = self.streams  # the streams of the last step
+        self._has_raw_rewards = False  # whether the scores have come from another source than the rewards
+        self._written_for: tuple[Any, ...] = ()  # what the writers were made for
+        self._copies: tuple[np.ndarray, np.ndarray | None] | None = None  # of the current observations and masks
+
+    def __init_subclass__(cls) -> None:
+        if "receive" in vars(cls):
+            _copy_into_arrays(cls)
 
     @functools.cached_property
     def action_encoding(self) -> ActionEncoding:
-        """The encoding of the actions that `send` takes.
+        """The encoding of the actions that a step takes.
 
         By default, actions are numbered from 0. An agent that plays in these environments sets its own encoding.
         """
         return ActionEncoding(self.action_space)
 
-    @functools.cached_property
-    def arrays(self) -> StepArrays:
-        """The arrays in which `start_step` and `finish_step` work. Ask for them only after the first reset."""
-        arrays = StepArrays(self.count, self.observation_encoding, self.action_encoding)
-        self.show_current(arrays)
-        return arrays
+    @property
+    def observations(self) -> np.ndarray:
+        """The current encoded observations, with a row for each environment. The array is never written again."""
+        return self._current_copies()[0]
 
-    def start_step(self) -> None:
-        """Start a step with `arrays.actions`, which must stay as they are until `finish_step` has returned."""
-        self.send(self.arrays.actions.copy())
+    @property
+    def masks(self) -> np.ndarray | None:
+        """The current action masks, as (environments, actions) booleans. None if there are none to obey."""
+        return self._current_copies()[1]
 
-    def finish_step(self) -> Sequence[int]:
-        """Finish the step that was started, write it into `arrays`, and return the rows whose episodes ended."""
-        step = self.receive()
-        self.show_step(step)
-        return list((step.terminated | step.truncated).nonzero()[0].tolist())
-
-    def infos(self) -> Sequence[Info]:
-        """Each environment's `info` from the last step that was finished."""
-        return self._infos
-
-    def show_step(self, step: Transitions) -> None:
-        """Copy a step, and what is current after it, into `arrays`."""
-        arrays = self.arrays
-        for name in ("next_observations", "rewards", "scores", "terminated", "truncated", "life_lost"):
-            getattr(arrays, name)[...] = getattr(step, name)
-        if step.next_masks is not None:
-            arrays.next_masks[...] = step.next_masks
-        arrays.is_step[...] = False
-        arrays.is_step[list(step.streams)] = True
-        self._infos = step.infos
-        self.show_current(arrays)
-
-    def show_current(self, arrays: StepArrays) -> None:
-        """Copy the current observations, masks and streams into `arrays`."""
-        arrays.observations[...] = self.observations
-        if self.masks is not None:
-            arrays.masks[...] = self.masks
-            arrays.has_masks = True
-        arrays.will_step[...] = False
-        arrays.will_step[list(self.streams)] = True
-
-    @abstractmethod
-    def reset(self, seeds: Mapping[int, int]) -> None:
+    def reset(self, seeds: Mapping[int, int | None]) -> None:
         """Start new episodes, given a seed for the index of each environment to reset.
 
         The first call must reset all the environments.
         """
+        self._prepare()
+        self._reset(seeds)
+        self._copies = None
 
     @abstractmethod
+    def start_step(self) -> None:
+        """Start a step with `arrays.actions`. Other threads or processes work on it until `finish_step`.
+
+        The actions must stay as they are until that has returned.
+        """
+
+    def finish_step(self) -> Sequence[int]:
+        """Finish the step that was started, write it into `arrays`, and return the rows whose episodes it ended."""
+        self._copies = None
+        if self.observation_encoding.space is not self._written_for[0]:  # it has settled its offsets since
+            self._prepare()
+        if self._stepped is not self.streams:
+            self._stepped = self.streams
+            self.arrays.is_step[...] = self.arrays.will_step
+        return self._finish_step()
+
+    @abstractmethod
+    def infos(self) -> Sequence[Info]:
+        """Each environment's `info` from the last step that was finished."""
+
     def send(self, actions: np.ndarray) -> None:
-        """Start a step, with an action for each environment. Other threads or processes work on it until `receive`."""
+        """Start a step, with an action for each environment."""
+        self.arrays.actions[...] = actions.reshape(self.arrays.actions.shape)
+        self.start_step()
 
-    @abstractmethod
     def receive(self) -> Transitions:
-        """Finish the step that `send` started, and return its transitions."""
+        """Finish the step that was started, and return a copy of it."""
+        return self.copy_of_step(self.finish_step)
+
+    def copy_of_step(self, finish: Callable[[], Sequence[int]]) -> Transitions:
+        """Call `finish`, which does what `finish_step` does, and return a copy of the step."""
+        observations, masks = self._current_copies()
+        ended = finish()
+        arrays = self.arrays
+        after = (arrays.next_observations.copy(), arrays.next_masks.copy() if arrays.has_masks else None)
+        if not ended and len(self._stepped) == self.count:
+            self._copies = after
+        return Transitions(
+            observations=observations,
+            actions=arrays.actions.copy(),
+            rewards=arrays.rewards.copy(),
+            next_observations=after[0],
+            terminated=arrays.terminated.copy(),
+            truncated=arrays.truncated.copy(),
+            life_lost=arrays.life_lost.copy(),
+            streams=self._stepped,
+            masks=masks,
+            next_masks=after[1],
+            infos=self.infos(),
+            raw_rewards=arrays.scores.copy() if self._has_raw_rewards else None,
+        )
 
     @abstractmethod
     def close(self) -> None:
@@ -209,53 +235,76 @@ class Environments(ABC):
     def _holders(self, name: str) -> list[Any]:
         return [holder for env in self.envs if (holder := holder_of(name, env)) is not None]
 
-    def _encode(self, observations: list[Any], infos: Sequence[Info]) -> tuple[np.ndarray, np.ndarray | None]:
-        """Encode a list of observations, and their action masks. The masks are None if there are none to obey."""
-        encoded = self.observation_encoding.encode(observations)
-        masks = None
-        if self.obeys_masks:
-            masks = self.observation_encoding.masks(observations)
-            if masks is None and (self.masks is not None or any(info.get(MASK) is not None for info in infos)):
-                all_legal = np.ones(self.action_encoding.count, bool)
-                masks = [all_legal if info.get(MASK) is None else info[MASK] for info in infos]
-        return encoded, None if masks is None else self.action_encoding.encode_masks(masks)
+    @abstractmethod
+    def _reset(self, seeds: Mapping[int, int | None]) -> None:
+        """Reset the environments that `seeds` has a seed for, and write their rows of the current observations."""
 
-    def _restart(self, indices: Sequence[int], observations: list[Any], infos: Sequence[Info]) -> None:
-        """Make the first observations of new episodes the current ones, in the environments at `indices`."""
-        encoded, masks = self._encode(observations, infos)
-        if list(indices) == list(range(self.count)):
-            self.observations = encoded
-            self.masks = masks
+    @abstractmethod
+    def _finish_step(self) -> Sequence[int]:
+        """Do the work of `finish_step`, but for `is_step`."""
+
+    def _set_streams(self, rows: Sequence[int]) -> None:
+        """Say which environments the next action will step."""
+        if len(rows) < self.count:
+            self.streams = rows
+            self.arrays.will_step.fill(False)
+            self.arrays.will_step[rows] = True
+        elif len(self.streams) < self.count:
+            self.streams = range(self.count)
+            self.arrays.will_step.fill(True)
+
+    def _skip_next_step(self, ended: Sequence[int]) -> None:
+        """Say that the next action only resets the environments at `ended`, whose episodes the last step ended."""
+        arrays = self.arrays
+        if ended:
+            np.equal(arrays.terminated | arrays.truncated, False, out=arrays.will_step)
+            self.streams = arrays.will_step.nonzero()[0].tolist()
+        elif len(self.streams) < self.count:
+            self._set_streams(range(self.count))
+
+    def _current_copies(self) -> tuple[np.ndarray, np.ndarray | None]:
+        if self._copies is None:
+            arrays = self.arrays
+            self._copies = (arrays.observations.copy(), arrays.masks.copy() if arrays.has_masks else None)
+        return self._copies
+
+    def _prepare(self) -> None:
+        """Make the arrays and their writers, unless those that there are fit the present encodings."""
+        encodings = (self.observation_encoding, self.action_encoding)
+        wanted = (self.observation_encoding.space, *encodings, self.obeys_masks)
+        if self._written_for and all(map(operator.is_, wanted, self._written_for)):
             return
-        self.observations = self.observations.copy()
-        self.observations[list(indices)] = encoded
-        if masks is not None:
-            self.masks = np.ones((self.count, masks.shape[1]), bool) if self.masks is None else self.masks.copy()
-            self.masks[list(indices)] = masks
+        arrays = StepArrays(self.count, *encodings)
+        if self._written_for and arrays.layout() == self.arrays.layout():
+            arrays = self.arrays
+        else:
+            self.streams = range(self.count)
+        if not self.obeys_masks:
+            arrays.forget_masks()
+        self.arrays = arrays
+        self._next = ObservationWriter(arrays, arrays.next_observations, arrays.next_masks, encodings, self.obeys_masks)
+        self._current = ObservationWriter(arrays, arrays.observations, arrays.masks, encodings, self.obeys_masks)
+        self._written_for = wanted
 
-    def _advance(self, actions: np.ndarray, results: Sequence[tuple[Any, ...]]) -> Transitions:
-        """Turn each environment's result of `step` into transitions, and make the new observations the current ones.
 
-        Each of `results` is (observation, reward, terminated, truncated, info).
-        """
-        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        before = self.observations
-        masks = self.masks
-        self.observations, self.masks = self._encode(list(observations), infos)
-        raw_rewards = None
-        if any(RAW_REWARD in info for info in infos):
-            raw_rewards = np.array([info.get(RAW_REWARD, reward) for info, reward in zip(infos, rewards, strict=True)])
-        return Transitions(
-            observations=before,
-            actions=actions,
-            rewards=np.array(rewards, np.float64),
-            next_observations=self.observations,
-            terminated=np.array(terminated, bool),
-            truncated=np.array(truncated, bool),
-            life_lost=np.array([info.get("life_lost", False) for info in infos], bool),
-            streams=self.streams,
-            masks=masks,
-            next_masks=self.masks,
-            infos=infos,
-            raw_rewards=raw_rewards,
-        )
+def _copy_into_arrays(cls: Any) -> None:
+    """Give a subclass that has its own `reset`, `send` and `receive` the methods that work in `arrays`."""
+    reset, send, receive = cls.reset, cls.send, cls.receive
+    del cls.reset, cls.send, cls.receive
+
+    def reset_in_arrays(self: Any, seeds: Mapping[int, int]) -> None:
+        reset(self, seeds)
+        self.arrays.observations[...] = self.observations
+
+    def step_in_arrays(self: Any) -> Sequence[int]:
+        self.last_step = receive(self)
+        for name in ("next_observations", "rewards", "scores", "terminated", "truncated", "life_lost"):
+            getattr(self.arrays, name)[...] = getattr(self.last_step, name)
+        self.arrays.observations[...] = self.observations
+        return list(self.arrays.ended())
+
+    cls.observations = None
+    cls.start_step = lambda self: send(self, self.arrays.actions.copy())
+    cls.infos = lambda self: self.last_step.infos
+    for name, method in {"_reset": reset_in_arrays, "_finish_step": step_in_arrays}.items():
+        setattr(cls, name, method)

@@ -13,23 +13,25 @@ from argmax.engine.cpu.processor import available_cores
 from argmax.envs.atari import AtariEnvironments, AtariGame
 from argmax.envs.base import Environments
 from argmax.envs.ownership import distinct
-from argmax.envs.registry import atari_game, find_factory, find_wrapper
+from argmax.envs.registry import atari_game, find_factory, find_wrapper, time_limit_of
 from argmax.envs.separate_games import SeparateAtariGames
 from argmax.envs.serial import SerialEnvironments
-from argmax.envs.settings import AtariSettings, EnvSettings
+from argmax.envs.settings import ATARI_HISTORY, AtariSettings, EnvSettings
 from argmax.envs.subprocesses import WorkerEnvironments
-from argmax.envs.vector import VectorEnvironments
+from argmax.envs.vector.cartpole import FEWEST_TO_GAIN, VectorCartPoles
+from argmax.envs.vector.environments import VectorEnvironments
+from argmax.envs.vector.pool_tasks import SinglePool
+from argmax.envs.vector.pools import PoolEnvironments
 from argmax.envs.wrappers.adapter import support_wrappers
 from argmax.envs.wrappers.keys_and_history import Keys, with_history, with_keys
 from argmax.envs.wrappers.legacy_gym import modern_env
 from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError, explain
 from argmax.plugs import slots
-from argmax.plugs.slots import is_custom
+from argmax.plugs.slots import is_custom, pool_task
 from argmax.settings.arguments import Absent, arguments_for
 
 ENV = slots.ENV.key
-ATARI_HISTORY = 4
 
 Objects = Mapping[str, Any]
 """An environment's factory and wrappers that a user passed as objects instead of names, by dotted config key."""
@@ -56,7 +58,10 @@ def make_env(settings: EnvSettings, objects: Objects = NO_OBJECTS, **kwargs: Any
     """
     game = None if ENV in objects else atari_game(settings.id)
     history = settings.history or (ATARI_HISTORY if game else 1)
-    if game:
+    env: Any
+    if ENV not in objects and pool_task(settings.id):
+        env = SinglePool(settings, **kwargs)
+    elif game:
         env = AtariGame(game, history, settings.atari or AtariSettings(), **kwargs)
     else:
         passed = _as_factory(objects[ENV]) if ENV in objects else None
@@ -87,12 +92,15 @@ def make_environments(
     """Make the environments that the settings describe, in the kind of `Environments` that suits them.
 
     Args:
-        threads: The most threads that emulate Atari games. By default, one for each available core.
+        threads: The most threads for Atari games or for EnvPool. By default, one for each available core.
         objects: Any factory and wrappers that the user passed in the place of the settings' names, by dotted key.
         resting: Whether each Atari game gets an emulator of its own, so that `Environments.rest` can skip its steps.
         seed: Fixes what the constructors draw from the global generators.
     """
     game = None if ENV in objects else atari_game(settings.id)
+    is_pool = ENV not in objects and pool_task(settings.id) is not None
+    if is_pool and not settings.is_wrapped:
+        return PoolEnvironments(resolve(settings), threads or available_cores())
     if game and not (settings.wrappers or settings.keys):
         history = settings.history or ATARI_HISTORY
         atari = settings.atari or AtariSettings()
@@ -103,7 +111,7 @@ def make_environments(
                 [AtariEnvironments(game, 1, history, atari) for _ in range(count)], history, threads
             )
         return AtariEnvironments(game, count, history, atari, threads)
-    if settings.subprocess and not game:
+    if settings.subprocess and not (game or is_pool):
         if ENV not in objects and not is_custom(settings.id):  # a worker has not seen what this process registered
             objects = {**objects, ENV: find_factory(settings.id)}
         make = functools.partial(make_env, settings, dict(objects))
@@ -117,7 +125,12 @@ def make_environments(
     if isinstance(first, VectorEnv):
         return VectorEnvironments(distinct([first], unused=True)[0], settings.history, settings.action_mask)
     envs = [first, *map(make_one, range(1, settings.num_envs))]
-    return SerialEnvironments(distinct(envs, unused=True), settings.history, settings.action_mask)
+    is_named = ENV not in objects
+    wants_vector = settings.num_envs >= FEWEST_TO_GAIN if settings.vector is None else settings.vector
+    if is_named and wants_vector and settings.has_vector_form:
+        return VectorCartPoles(envs, settings.history, settings.action_mask)
+    limit = time_limit_of(settings.id, settings.kwargs) if is_named and not settings.wrappers else None
+    return SerialEnvironments(distinct(envs, unused=True), settings.history, settings.action_mask, limit)
 
 
 def adopt(env: Any, history: int | None = None, masked: bool = True, keys: Keys = None, seed: int = 0) -> Environments:

@@ -2,10 +2,11 @@
 
 import functools
 import importlib
+import math
 import pkgutil
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
@@ -13,19 +14,42 @@ import gymnasium
 from argmax.errors import ArgmaxError, did_you_mean
 from argmax.importing import import_module, is_installed, require_extra
 from argmax.plugs.importing import import_plug
-from argmax.plugs.slots import is_custom
+from argmax.plugs.slots import is_custom, pool_task
 
 _ID = re.compile(r".*[-/].*")  # an id has a hyphen or a slash, which a Python name cannot
+_CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPole"
 # The package that registers an id, by the id's prefix.
 _REGISTERED_BY = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "highway-": "highway_env"}
 
 
 def atari_game(env_id: str) -> str | None:
     """The name of the ROM that an Atari game's id stands for, or None for any other id."""
+    if (task := pool_task(env_id)) and task.endswith("-v5"):  # EnvPool names its games as ALE does, but for one
+        return atari_game(f"ALE/{task.replace('3d', '3D')}")
     if env_id not in gymnasium.registry and not is_custom(env_id):
         importlib.import_module("ale_py")  # which registers its games
     spec = gymnasium.registry.get(env_id)
     return str(spec.kwargs["game"]) if spec and spec.entry_point == "ale_py.env:AtariEnv" else None
+
+
+def has_vector_form(env_id: str, kwargs: Mapping[str, Any]) -> bool:
+    """Whether Gymnasium has a vector form of an id that is known to do the single form's arithmetic, with `kwargs`."""
+    spec = gymnasium.registry.get(env_id)
+    return (
+        spec is not None
+        and (spec.entry_point, spec.vector_entry_point) == (f"{_CARTPOLE}Env", f"{_CARTPOLE}VectorEnv")
+        and not spec.additional_wrappers
+        and {*spec.kwargs, *kwargs} <= {"max_episode_steps", "sutton_barto_reward"}
+    )
+
+
+def time_limit_of(env_id: str, kwargs: Mapping[str, Any]) -> float | None:
+    """The time limit that `gymnasium.make` gives an id with `kwargs`, or infinity. None if the id is not for that."""
+    spec = None if env_id.startswith("gym:") else gymnasium.registry.get(env_id.rpartition(":")[2])
+    if spec is None:
+        return None
+    limit = kwargs.get("max_episode_steps") or spec.max_episode_steps
+    return math.inf if limit in (None, -1) else int(limit)
 
 
 def find_factory(env_id: str) -> Callable[..., Any]:

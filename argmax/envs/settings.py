@@ -5,16 +5,24 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from argmax.envs.registry import atari_game
-from argmax.plugs.slots import Stage, code_named_in
+from argmax.envs.registry import atari_game, has_vector_form
+from argmax.plugs.slots import Stage, code_named_in, pool_task
 from argmax.settings.arguments import Arguments
 from argmax.settings.base import Settings
-from argmax.settings.facts import NULL_CHANGES_NOTHING, FixedByWeights, IdleIf, KeyContext
+from argmax.settings.facts import (
+    MAY_CHANGE_ON_RESUME,
+    NOT_THE_EXPERIMENT,
+    NULL_CHANGES_NOTHING,
+    FixedByWeights,
+    IdleIf,
+    KeyContext,
+)
 from argmax.settings.values import ONE_OR_LIST, Count, Fraction, PositiveCount
 
 History = Annotated[PositiveCount, Field(le=1024)]
 ChosenKeys = Annotated[list[str | int], Field(min_length=1)]
 
+ATARI_HISTORY = 4
 # The Atari settings that each value of `env.atari.protocol` stands for.
 PROTOCOLS = {
     "nature": {"no_op_starts": 30, "sticky_actions": 0.0, "life_loss_ends_backup": True},
@@ -76,9 +84,9 @@ class EnvSettings(Settings):
     shorthand: ClassVar[str | None] = "id"
 
     id: Annotated[str, Field(min_length=1)]
-    """A registered id, `my_module:make_env`, or `gym:ID` for legacy Gym."""
+    """A registered id, `my_module:make_env`, `envpool:ID` for EnvPool, or `gym:ID` for legacy Gym."""
     kwargs: Arguments = {}
-    """Arguments for `gymnasium.make`, or for the factory."""
+    """Arguments for `gymnasium.make`, for `envpool.make`, or for the factory."""
     wrappers: Annotated[list[WrapperSettings], ONE_OR_LIST] = []
     """Applied in order. Each is a name, or has a `name` and `kwargs`."""
     num_envs: Annotated[
@@ -87,10 +95,22 @@ class EnvSettings(Settings):
         IdleIf(lambda at: at.run.has_other_env_count, "the factory makes a vector environment of another size"),
     ] = 1
     """Environments stepped together."""
-    subprocess: Annotated[bool, IdleIf(lambda at: at.section.is_atari, "Atari games run in threads of their own")] = (
-        False
-    )
+    subprocess: Annotated[
+        bool,
+        IdleIf(lambda at: at.section.is_atari, "Atari games run in threads of their own"),
+        IdleIf(lambda at: pool_task(at.section.id), "EnvPool has threads of its own"),
+    ] = False
     """Step each environment in a process of its own. It pays for steps slower than about a millisecond."""
+    vector: Annotated[
+        bool | None,
+        MAY_CHANGE_ON_RESUME,
+        NOT_THE_EXPERIMENT,
+        IdleIf(
+            lambda at: not at.section.has_vector_form,
+            "only CartPole has such a form, and only with no wrappers, history or subprocess",
+        ),
+    ] = None
+    """Step CartPole in Gymnasium's vector form, which plays the same episodes. By default, from 8 environments up."""
     history: Annotated[History | None, FixedByWeights("observations")] = None
     """How many of the latest observations the agent sees at once. By default 4 on Atari, and otherwise 1."""
     keys: Annotated[ChosenKeys | None, ONE_OR_LIST, FixedByWeights("observations")] = None
@@ -110,6 +130,16 @@ class EnvSettings(Settings):
     def is_atari(self) -> bool:
         """Whether `id` names an Atari game."""
         return atari_game(self.id) is not None
+
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether each environment needs wrappers of its own: those that are named, or one that keeps its history."""
+        return bool(self.wrappers) or ((self.history or 1) > 1 and not self.is_atari)
+
+    @property
+    def has_vector_form(self) -> bool:
+        """Whether the environments can be stepped in Gymnasium's vector form, with the same episodes."""
+        return has_vector_form(self.id, self.kwargs) and not (self.is_wrapped or self.subprocess)
 
     def code(self, passed: Container[str] = ()) -> list[str]:
         """The names of the custom code that making this environment would import, except under the keys in `passed`.

@@ -1,5 +1,7 @@
 """The arrays in which environments take their steps, in place."""
 
+from typing import Any
+
 import numpy as np
 
 from argmax.envs.encoding.actions import ActionEncoding
@@ -26,6 +28,7 @@ class StepArrays:
         masks: The action masks of `observations`.
         will_step: Whether the next action will be a step, and so what `is_step` will be after it.
         has_masks: Whether the environments have given a mask yet. Until then, the masks allow every action.
+        reward_views: `rewards` and `scores` as memoryviews, which take single numbers several times as fast.
     """
 
     def __init__(self, count: int, observations: ObservationEncoding, actions: ActionEncoding) -> None:
@@ -34,11 +37,38 @@ class StepArrays:
         self.next_masks = np.ones((count, actions.count), bool)
         self.rewards = np.zeros(count)
         self.scores = np.zeros(count)
-        self.terminated = np.zeros(count, bool)
-        self.truncated = np.zeros(count, bool)
-        self.life_lost = np.zeros(count, bool)
+        self._flags = np.zeros((3, count), bool)
+        self.terminated, self.truncated, self.life_lost = self._flags
         self.is_step = np.ones(count, bool)
         self.observations = np.zeros_like(self.next_observations)
         self.masks = np.ones_like(self.next_masks)
         self.will_step = np.ones(count, bool)
         self.has_masks = False
+        self.reward_views: tuple[Any, Any] = (self.rewards.data, self.scores.data)
+
+    def layout(self) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+        """The shapes and types that depend on the encodings."""
+        return [(array.shape, array.dtype) for array in (self.actions, self.observations, self.masks)]
+
+    def forget_masks(self) -> None:
+        """Go back to allowing every action, as if the environments had given no mask."""
+        self.has_masks = False
+        self.masks.fill(True)
+        self.next_masks.fill(True)
+
+    def clear_flags(self) -> None:
+        """Set `terminated`, `truncated` and `life_lost` to False."""
+        self._flags.fill(False)
+
+    def copy_next_to_current(self) -> None:
+        """Make the observations and masks that the last step led to the ones to choose the next actions from."""
+        self.observations[...] = self.next_observations
+        if self.has_masks:
+            self.masks[...] = self.next_masks
+
+    def ended(self) -> list[int]:
+        """The rows in which the last step ended an episode."""
+        if 1 not in self._flags.tobytes():  # which takes a tenth of the time of the line below
+            return []
+        rows: list[int] = (self.terminated | self.truncated).nonzero()[0].tolist()
+        return rows

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
-from argmax.envs.base import Environments, T, Transitions
+from argmax.envs.base import Environments, T
 from argmax.envs.encoding.observations import MASK, ObservationEncoding
-from argmax.envs.vector import VectorEnvironments
+from argmax.envs.vector.environments import VectorEnvironments
 from argmax.envs.wrappers.autoreset import VectorAdapter
 from argmax.envs.wrappers.layers import holder_of, layers_of
 from argmax.envs.wrappers.randomness import lending_generators, streams_for_making
@@ -55,13 +55,13 @@ class WorkerEnvironments(VectorEnvironments):
         with self._reporting_failures_once():
             super().reset(seeds)
 
-    def send(self, actions: np.ndarray) -> None:
+    def start_step(self) -> None:
         with self._reporting_failures_once():
-            super().send(actions)
+            super().start_step()
 
-    def receive(self) -> Transitions:
+    def finish_step(self) -> Sequence[int]:
         with self._reporting_failures_once():
-            return super().receive()
+            return super().finish_step()
 
     def inspect(self, function: Callable[[Sequence[Any]], T]) -> T:
         result: T = self.vector.call("inspect", function)[0]

@@ -89,8 +89,17 @@ class Slot:
         raise ValueError(f"'{name}' is none of {known}, nor my_module:Name.{did_you_mean(name, self.built_ins)}")
 
 
+def pool_task(env_id: str) -> str | None:
+    """The name of the EnvPool task that an id such as `envpool:CartPole-v1` stands for, or None for any other id.
+
+    A task's name has a hyphen, so `envpool:make` is still a function of that package.
+    """
+    module, _, name = env_id.rpartition(":")
+    return name if module == "envpool" and "-" in name else None
+
+
 def _env_runs_code(name: str) -> bool:
-    return is_custom(name.removeprefix("gym:"))
+    return is_custom(name.removeprefix("gym:")) and not pool_task(name)
 
 
 def _wrapper_runs_code(name: str) -> bool:

@@ -10,6 +10,7 @@ from argmax.envs.atari import AtariEnvironments
 from argmax.envs.base import Environments
 from argmax.envs.making import settings_of
 from argmax.envs.subprocesses import WorkerEnvironments
+from argmax.envs.vector.pools import PoolEnvironments
 from argmax.errors import ArgmaxError, short_repr
 from argmax.playing.environments import env_settings_from, make_or_adopt
 from argmax.settings.base import Settings
@@ -24,6 +25,8 @@ from argmax.training.evaluation.evaluator import Evaluator
 from argmax.training.logs.episode_returns import Episode, episode_metrics
 from argmax.training.logs.progress import Progress
 from argmax.training.wrapper_warnings import warn_of_wrappers
+
+_WITH_WORKERS = (WorkerEnvironments, AtariEnvironments, PoolEnvironments)  # processes or threads
 
 
 class _Options(Settings):
@@ -132,7 +135,7 @@ class _SteppingInSharedEnvironments(Stepping):
 
     def advance(self, until: int, progress: Progress, interrupted: Interruption) -> Row:
         # A forked child has neither the parent's workers and emulator threads, nor the thread that was taking a step.
-        is_parents = self._is_stepping or isinstance(self._envs, WorkerEnvironments | AtariEnvironments)
+        is_parents = self._is_stepping or isinstance(self._envs, _WITH_WORKERS)
         if is_parents and os.getpid() != self._process:
             raise ArgmaxError(
                 "this Trainer's environments belong to the process that this one was forked from. Make a new Trainer "

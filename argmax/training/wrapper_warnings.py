@@ -5,7 +5,7 @@ import logging
 from argmax.agents.agent import Agent
 from argmax.envs.base import Environments
 from argmax.envs.running_statistics import running_statistics
-from argmax.envs.vector import VectorEnvironments
+from argmax.envs.vector.environments import VectorEnvironments
 from argmax.envs.wrappers.action_masks import why_masks_are_unusable
 from argmax.envs.wrappers.inspection import stateful_wrapper_names
 from argmax.envs.wrappers.layers import OBSERVATION_STATISTICS

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,23 @@ class ActionEncoding:
         choices = np.reshape(np.unravel_index(index, self._sizes), self.space.shape)
         return (choices + self.space.start).astype(self.space.dtype)
 
+    def decode_each(self, actions: np.ndarray) -> list[Any]:
+        """The environment's action for each of the agent's in a batch."""
+        if self._is_identity:
+            numbers: list[int] = actions.tolist()
+            return numbers
+        if type(self).decode is ActionEncoding.decode and self._start is None:
+            return list(self._decoded[actions])
+        return list(map(self.decode, actions.tolist()))
+
+    def decode_batch(self, actions: np.ndarray) -> np.ndarray:
+        """The environment's actions for a batch of the agent's, as a new array for a vector environment."""
+        if self._is_identity:
+            return actions.astype(np.int64)
+        if type(self).decode is ActionEncoding.decode:
+            return np.asarray(self._decoded[actions])
+        return np.array([self.decode(action) for action in actions])
+
     def to_user_action(self, index: int) -> Any:
         """The action that a user sees for the agent's action `index`: its label if any, or else the environment's."""
         return self.space.labels[index] if isinstance(self.space, LabelledDiscrete) else self.decode(index)
@@ -102,6 +120,28 @@ class ActionEncoding:
         if self._start is None and not (isinstance(masks, np.ndarray) and masks.dtype != object):
             masks = [self._joint_mask(mask) if isinstance(mask, tuple) else mask for mask in masks]
         return self._mask_reader.read(masks)
+
+    def mask_writer(self, out: np.ndarray) -> Callable[[Any], bool]:
+        """A function that writes one action mask into the booleans `out`, if it is plain flags, and says if it was.
+
+        Any other mask is for `encode_masks`.
+        """
+        if type(self).encode_masks is not ActionEncoding.encode_masks:
+            return lambda mask: False
+        return functools.partial(self._mask_reader.write, out)
+
+    @functools.cached_property
+    def _is_identity(self) -> bool:
+        """Whether the agent's actions are the environment's as they stand."""
+        return type(self).decode is ActionEncoding.decode and self._start == 0
+
+    @functools.cached_property
+    def _decoded(self) -> np.ndarray:
+        """The environment's action for each of the agent's."""
+        if self._start is not None:
+            return np.arange(self.count) + self._start
+        choices = np.transpose(np.unravel_index(np.arange(self.count), self._sizes))
+        return np.asarray(choices.reshape(-1, *self.space.shape) + self.space.start, self.space.dtype)
 
     @functools.cached_property
     def _mask_reader(self) -> MaskReader:

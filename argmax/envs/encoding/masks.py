@@ -38,6 +38,22 @@ class MaskReader:
                 return rows.astype(bool)
         return np.array([self._read_one(mask) for mask in masks], bool).reshape(len(masks), self._count)
 
+    def write(self, out: np.ndarray, mask: Any) -> bool:
+        """Write one mask into the booleans `out` if it can only be flags, and return whether it was. Else `read` it."""
+        if type(mask) is list and len(mask) == self._count:
+            mask = np.array(mask)
+        if type(mask) is not np.ndarray or mask.shape != out.shape:
+            return False
+        kind = mask.dtype.kind
+        if kind != "b":
+            numbers = mask.tolist()
+            ones = numbers.count(1) if kind in "iuf" else 0
+            if not ones or ones + numbers.count(0) < self._count or (self._count <= 2 and self._has_seen_lists):
+                return False
+            self._has_seen_flags = True
+        out[...] = mask
+        return True
+
     def _read_one(self, mask: Any) -> np.ndarray:
         is_set = isinstance(mask, Set)
         values = np.ravel(list(mask) if is_set else mask)
@@ -47,7 +63,9 @@ class MaskReader:
         numbers = values.tolist()
         if self._lists_actions(values, numbers, is_set):
             self._has_seen_lists |= not is_set
-            return np.isin(np.arange(self._count) + (self._start or 0), values)
+            legal = np.zeros(self._count, bool)
+            legal[[int(number) - (self._start or 0) for number in numbers]] = True
+            return legal
         if not is_whole_row:
             raise ArgmaxError(
                 f"an action mask should have one entry for each of {self._count} actions, or be a set of the legal "

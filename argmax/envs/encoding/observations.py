@@ -48,6 +48,7 @@ class ObservationEncoding:
         schema: The observation's named fields, without any action mask. None if nothing in it has a name.
         is_stored_encoded: Whether a file holds these observations as the network takes them.
         has_mask: Whether `space` is a Dict with an action mask beside other parts.
+        may_hold_masks: Whether `masks` can find any in observations.
         shape: The shape of one encoded observation.
         history: How many of the latest steps one observation stacks.
         channels_last: Whether the environment gives an image with its channels last.
@@ -70,6 +71,7 @@ class ObservationEncoding:
         self._unmasked = space
         self.schema = schema_of(space, columns)
         self._table_schema = self.schema if isinstance(space, FieldBox) else None
+        self.may_hold_masks = self.has_mask or self._table_schema is not None
         self.is_stored_encoded = self.is_composite or isinstance(space, FieldBox)
         self.only_key = next(iter(space.spaces)) if isinstance(space, spaces.Dict) and len(space.spaces) == 1 else None
         inner = space if self.only_key is None else space[self.only_key]
@@ -300,7 +302,9 @@ def _highest(space: Space) -> int:
 def _entry(observations: Any, key: Any) -> Any:
     """The part `key` of a batch of Dict observations, given as a dictionary of batches or as a list of dictionaries."""
     try:
-        return observations[key] if isinstance(observations, Mapping) else [one[key] for one in observations]
+        if type(observations) is not list and isinstance(observations, Mapping):
+            return observations[key]
+        return [one[key] for one in observations]
     except (KeyError, IndexError, TypeError):
         raise ArgmaxError(f"each observation should be a dictionary with {key!r}, as its space says.") from None
 

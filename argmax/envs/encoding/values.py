@@ -6,11 +6,16 @@ import numpy as np
 
 from argmax.errors import ArgmaxError, short_repr
 
+# The types of Python's and NumPy's own numbers, as sets, in which a lookup is quicker than `isinstance`.
+WHOLE_TYPES = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
+REAL_TYPES = WHOLE_TYPES | {bool, float, np.bool_, np.float16, np.float32, np.float64}
+_FLAG_TYPES = WHOLE_TYPES | {bool, np.bool_}
+
 
 def as_reward(value: Any) -> float:
     """Convert a reward to a float. It may be any one number, also within an array or a list."""
-    if type(value) is float:
-        return value
+    if type(value) in REAL_TYPES:
+        return float(value)
     array = np.asarray(value, object)
     if array.size > 1:
         raise ArgmaxError(
@@ -26,8 +31,8 @@ def as_flag(value: Any, name: str) -> bool:
 
     It may be a boolean or a whole number, also within an array or a list. None and an empty `info` are false.
     """
-    if type(value) is bool:
-        return value
+    if type(value) in _FLAG_TYPES:
+        return bool(value)
     if isinstance(value, dict) and not value:
         return False
     array = np.asarray(value, object)

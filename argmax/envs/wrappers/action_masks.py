@@ -47,11 +47,13 @@ def mask_reader(layers: Sequence[Any]) -> Callable[[], Any] | None:
         return None
     holder = layers[index]
     space = modern_space(layers[index].action_space)
+    has_choices = isinstance(space, spaces.MultiDiscrete)
 
     def read() -> Any:
         try:
             found = getattr(holder, MASK_METHOD)
-            return split_mask(found() if callable(found) else found, space)
+            mask = found() if callable(found) else found
+            return split_mask(mask, space) if has_choices else mask
         except NotImplementedError:
             return None
 

@@ -1,103 +1,157 @@
 """The layer through which Argmax steps each environment, so that all other code meets only one convention."""
 
+import contextlib
 import itertools
+import math
 import sys
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Mapping, Set
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from argmax.envs.encoding.observations import MASK
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.encoding.values import as_flag, as_reward
 from argmax.envs.wrappers.action_masks import mask_reader
-from argmax.envs.wrappers.layers import RewardTap, Shim, is_from_gymnasium, layers_of, tap_rewards
-from argmax.envs.wrappers.legacy_gym import ModernizingShim, modern_space, reset_any, step_any
-from argmax.envs.wrappers.randomness import RandomStreams, streams_for
+from argmax.envs.wrappers.layers import Shim, is_from_gymnasium, layers_of, tap_rewards
+from argmax.envs.wrappers.legacy_gym import ModernizingShim, as_five, modern_space, reset_any
+from argmax.envs.wrappers.randomness import streams_for
 from argmax.errors import ArgmaxError, explain
 
 RAW_REWARD = "argmax.own_reward"  # the key in `info` of the reward before a wrapper scaled or clipped it
 # Wrappers that keep past observations, or would broadcast one of the wrong shape.
 _NEED_CHECKED_OBSERVATIONS = {"FrameStackObservation", "DelayObservation", "NormalizeObservation"}
+# The layers that `gymnasium.make` and `support_wrappers` add, which do nothing in a step that a `Stepper` does not.
+_PASS_THROUGH = {TimeLimit, OrderEnforcing, PassiveEnvChecker, ModernizingShim}
+CHECKED_STEPS = 2  # how many of an environment's first steps PassiveEnvChecker looks at
+_NO_CONTEXT = contextlib.nullcontext()
 
 
-class Adapter(Shim):
-    """The outermost layer around an environment, which brings the results of `reset` and `step` to one form.
+class Stepper:
+    """Calls an environment's `reset` and `step`, and brings their results to one form.
 
-    A reward is a float, flags are booleans, and `info` is a dictionary with any action mask in it. Nothing that the
-    adapter gives shares memory with the environment, which may therefore rewrite its arrays. A seed also reaches
-    what the environment draws from the global generators and from its spaces.
+    A reward is a float, flags are booleans, and `info` is a new dictionary with any action mask in it. The observation
+    and the mask are still the environment's own, so they must be read before it is called again.
+
+    Args:
+        time_limit: The time limit that `gymnasium.make` gave `env`, or infinity, if it came from there and nobody else
+            has it. Once Gymnasium's checker has seen its steps, the stepper then calls the environment itself, and
+            keeps the limit in place of the wrapper.
 
     Attributes:
-        read_mask: Calls the environment's `action_masks()`. None if there is none, or if masks are not wanted.
+        random: The environment's streams of the global generators, if it may draw from those. `step` must be called
+            with them in place. `reset` sees to that itself.
     """
 
-    observation_space: Space = None
-    action_space: Space = None
-    read_mask: Callable[[], Any] | None = None
-    _tap: RewardTap | None = None
-    _random: RandomStreams | None = None
-    _reward_normalizers: Sequence[Any] = ()
-
-    def __init__(self, env: Any, masked: bool = True) -> None:
-        super().__init__(env)
-        self.observation_space = modern_space(env.observation_space)
-        self.action_space = modern_space(env.action_space)
+    def __init__(self, env: Any, masked: bool, time_limit: float | None) -> None:
         support_wrappers(env)
         layers = list(layers_of(env))
-        self._random = streams_for(layers)
+        self.random = streams_for(layers)
+        self._env = env
+        self._stepped = env  # the layer whose `step` is called
         self._tap = tap_rewards(env)
         self._reward_normalizers = [
             layer for layer in layers if {"return_rms", "discounted_reward"} <= vars(layer).keys()
         ]
-        self.read_mask = mask_reader(layers) if masked else None
+        self._read_mask = mask_reader(layers) if masked else None
+        self._bare = None  # the environment under the wrappers, if they can be left out
+        self._time_limit = sys.maxsize
+        kinds = [type(layer) for layer in layers[:-1]]
+        if time_limit and set(kinds) <= _PASS_THROUGH and kinds.count(TimeLimit) == math.isfinite(time_limit):
+            self._bare = layers[-1]
+            self._time_limit = int(min(time_limit, sys.maxsize))
+        self._steps = 0  # in this episode
+        self._steps_to_check = 0 if self._bare is None else CHECKED_STEPS
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, seed: int | None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """Start an episode, and return its first observation and info. A seed also clears NormalizeReward's return."""
-        if self._random is None:
+        if self.random is None:
             return self._reset(seed, options)
         if seed is not None:
-            self._random.seed(seed)
-        with self._random:
+            self.random.seed(seed)
+        with self.random:
             return self._reset(seed, options)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Take a step, and return Gymnasium's five values. If a wrapper scales rewards, `info` has the raw one."""
-        if self._random is None:
-            return self._step(action)
-        with self._random:
-            return self._step(action)
+        try:
+            result = self._stepped.step(action)
+        except SystemExit as error:
+            raise ArgmaxError(f"the environment's step ended the program: {explain(error)}") from error
+        if type(result) is tuple and len(result) == 5 and type(result[4]) is dict:
+            observation, reward, terminated, truncated, info = result
+            info = info.copy()
+        else:
+            observation, reward, terminated, truncated, info = as_five(result)
+        self._steps += 1
+        if self._steps >= self._time_limit:
+            truncated = True
+        if self._steps_to_check:
+            self._steps_to_check -= 1
+            if not self._steps_to_check:
+                self._stepped = self._bare
+        if terminated is not False:
+            terminated = as_flag(terminated, "terminated")
+        if truncated is not False:
+            truncated = as_flag(truncated, "truncated")
+        if self._tap:
+            info[RAW_REWARD] = as_reward(self._tap.take())
+        if type(reward) is not float:
+            reward = as_reward(reward)
+        if self._read_mask and not terminated and info.get(MASK) is None:
+            info[MASK] = self._read_mask()
+        return observation, reward, terminated, truncated, info
 
     def _reset(self, seed: int | None, options: Any) -> tuple[Any, dict[str, Any]]:
         if seed is not None:  # so that what follows depends on the seed alone
             for normalizer in self._reward_normalizers:
                 normalizer.discounted_reward = np.zeros_like(normalizer.discounted_reward)
         try:
-            observation, info = reset_any(self.env, seed, options)
+            observation, info = reset_any(self._env, seed, options)
         except SystemExit as error:
             raise ArgmaxError(f"the environment's reset ended the program: {explain(error)}") from error
+        self._steps = 0
         if self._tap:
             self._tap.take()
+        if self._read_mask and info.get(MASK) is None:
+            info[MASK] = self._read_mask()
+        return observation, info
+
+
+class Adapter(Shim):
+    """The outermost layer around an environment, which gives the results of its `stepper` for the caller to keep.
+
+    Nothing that the adapter gives shares memory with the environment, which may therefore rewrite its arrays. A seed
+    also reaches what the environment draws from the global generators and from its spaces.
+    """
+
+    observation_space: Space = None
+    action_space: Space = None
+    stepper: Stepper = None  # type: ignore[assignment]
+
+    def __init__(self, env: Any, masked: bool = True, time_limit: float | None = None) -> None:
+        super().__init__(env)
+        self.observation_space = modern_space(env.observation_space)
+        self.action_space = modern_space(env.action_space)
+        self.stepper = Stepper(env, masked, time_limit)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """Start an episode, and return its first observation and info."""
+        observation, info = self.stepper.reset(seed, options)
         return copied(observation), self._with_mask(info)
 
-    def _step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        try:
-            observation, reward, terminated, truncated, info = step_any(self.env, action)
-        except SystemExit as error:
-            raise ArgmaxError(f"the environment's step ended the program: {explain(error)}") from error
-        terminated = as_flag(terminated, "terminated")
-        truncated = as_flag(truncated, "truncated")
-        if self._tap:
-            info[RAW_REWARD] = as_reward(self._tap.take())
-        return copied(observation), as_reward(reward), terminated, truncated, self._with_mask(info, terminated)
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Take a step, and return Gymnasium's five values."""
+        with self.stepper.random or _NO_CONTEXT:
+            observation, reward, terminated, truncated, info = self.stepper.step(action)
+        return copied(observation), reward, terminated, truncated, self._with_mask(info)
 
-    def _with_mask(self, info: dict[str, Any], terminated: bool = False) -> dict[str, Any]:
-        mask = info.pop(MASK, None)
-        if mask is None and self.read_mask and not terminated:
-            mask = self.read_mask()
-        if mask is not None:
+    def _with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
+        """`info` with a copy of its action mask, or without the key if that is None."""
+        if (mask := info.pop(MASK, None)) is not None:
             info[MASK] = copied(mask)
         return info
 

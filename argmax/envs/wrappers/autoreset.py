@@ -37,8 +37,8 @@ class VectorAdapter(Adapter):
             self._last_step = observation, reward, terminated, truncated, dict(info)
         return observation, reward, terminated, truncated, info
 
-    def _with_mask(self, info: dict[str, Any], terminated: bool = False) -> dict[str, Any]:
-        info = super()._with_mask(info, terminated)
+    def _with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
+        info = super()._with_mask(info)
         mask = info.get(MASK)
         if isinstance(mask, np.ndarray) and mask.ndim == 1 and mask.dtype != np.bool_:
             info[MASK] = mask.tolist()  # Gymnasium would force an array into the length and the type of the first

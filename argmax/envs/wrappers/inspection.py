@@ -14,6 +14,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from argmax.engine.frontend.links import global_random
 from argmax.engine.guards.snapshots import restoring
 from argmax.envs.wrappers.adapter import copied
+from argmax.envs.wrappers.keys_and_history import History
 from argmax.envs.wrappers.layers import (
     OBSERVATION_STATISTICS,
     STATISTICS_KINDS,
@@ -55,7 +56,9 @@ def normalization_epsilon(layers: Sequence[Any]) -> float | None:
     for layer in layers:
         if OBSERVATION_STATISTICS in vars(layer):
             return float(layer.epsilon) if type(layer).__name__ == "NormalizeObservation" else None
-        stacks = type(layer).__name__ == "FrameStackObservation" and layer.padding_type == "reset"
+        stacks = type(layer) is History or (
+            type(layer).__name__ == "FrameStackObservation" and layer.padding_type == "reset"
+        )
         if not (stacks or isinstance(layer, Shim | LegacyEnv) or class_names(layer) & _PASS_OBSERVATIONS_ON):
             break
     return None

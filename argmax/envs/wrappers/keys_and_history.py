@@ -6,17 +6,19 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
 from argmax.envs.encoding.observations import MASK
-from argmax.envs.encoding.spaces import Space, named_parts, readable_keys
+from argmax.envs.encoding.spaces import Space, leaves, named_parts, readable_keys
 from argmax.envs.wrappers.adapter import support_wrappers
-from argmax.envs.wrappers.legacy_gym import modern_space
+from argmax.envs.wrappers.legacy_gym import modern_space, reset_any, step_any
 from argmax.errors import ArgmaxError, did_you_mean, short_repr
 
 Keys = Sequence[str | int] | None
 """The value of `env.keys`: the parts of a Dict or a Tuple that the agent sees, or None for all of them."""
+_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 logger = logging.getLogger(__name__)
 
@@ -70,9 +72,44 @@ def with_keys(env: Any, keys: Keys) -> Any:
     return chosen
 
 
+class History(FrameStackObservation[Any, Any, Any]):
+    """Gymnasium's FrameStackObservation for observations that are arrays, or made of them, several times as fast.
+
+    It shifts each stack in place, where Gymnasium's builds it anew from a queue and then makes a deep copy.
+    """
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = reset_any(self.env, seed, options)
+        return _pushed(self.stacked_obs, observation, is_first=True), info
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = step_any(self.env, action)
+        return _pushed(self.stacked_obs, observation, is_first=False), reward, terminated, truncated, info
+
+
+def _pushed(stack: Any, observation: Any, is_first: bool) -> Any:
+    """Put an observation at the end of a stack, or all through it if it `is_first`, and return a copy of the stack."""
+    if type(stack) is tuple:
+        return tuple(_pushed(part, observation[index], is_first) for index, part in enumerate(stack))
+    if type(stack) is not np.ndarray:
+        return {key: _pushed(part, observation[key], is_first) for key, part in stack.items()}
+    observation = np.asarray(observation)
+    if observation.shape != stack.shape[1:]:
+        raise ArgmaxError(f"an observation has the shape {observation.shape}, and its space says {stack.shape[1:]}.")
+    if observation.dtype != stack.dtype:
+        observation = observation.astype(stack.dtype, casting="same_kind")
+    if is_first:
+        stack[:] = observation
+    else:
+        stack[:-1] = stack[1:]
+        stack[-1] = observation
+    return stack.copy()
+
+
 def with_history(env: Any, history: int) -> Any:
     """Wrap an environment so that each observation stacks the last `history` ones. An action mask is not stacked."""
-    stacked: Any = FrameStackObservation(env, history)
+    is_all_arrays = all(isinstance(part, _ARRAY_SPACES) for _, part in leaves(env.observation_space))
+    stacked: Any = History(env, history) if is_all_arrays else FrameStackObservation(env, history)
     if not (isinstance(env.observation_space, spaces.Dict) and MASK in env.observation_space.spaces):
         return stacked
     parts = {**stacked.observation_space.spaces, MASK: env.observation_space[MASK]}

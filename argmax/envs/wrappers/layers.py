@@ -142,12 +142,14 @@ class CallCounter(Shim):
 def count_calls(env: Any) -> CallCounter | None:
     """The `CallCounter` below the innermost of Gymnasium's or Gym's wrappers, or None if `env` has no such wrapper.
 
-    The first call inserts the counter. A subclass of TimeLimit counts as such a wrapper, but a user's other wrappers
-    do not, since they may depend on the class of what they wrap.
+    The first call inserts the counter. A subclass of TimeLimit or of FrameStackObservation counts as such a wrapper,
+    but a user's other wrappers do not, since they may depend on the class of what they wrap.
     """
     for layer in reversed(list(layers_of(env))):
         names = class_names(layer)
-        if "Wrapper" in names and (is_from_gymnasium(layer) or "TimeLimit" in names):
+        if "Wrapper" in names and (
+            is_from_gymnasium(layer) or not names.isdisjoint(("TimeLimit", "FrameStackObservation"))
+        ):
             if not isinstance(layer.env, CallCounter):
                 layer.env = CallCounter(layer.env)
             counter: CallCounter = layer.env

@@ -13,6 +13,8 @@ from argmax.envs.encoding.spaces import Space
 from argmax.envs.wrappers.layers import Shim, layers_of
 from argmax.errors import ArgmaxError, short_repr
 
+_MODERN = (Shim, gymnasium.Env)
+
 
 def modern_space(space: Any) -> Space:
     """Convert a Gym space to the Gymnasium space like it. Anything else comes back as it is."""
@@ -74,13 +76,17 @@ def _without_checker(env: Any) -> Any:
 
 def reset_any(env: Any, seed: int | None, options: Any = None) -> tuple[Any, dict[str, Any]]:
     """Reset an environment with Gymnasium's interface, any of Gym's, or a mixture, and return (observation, info)."""
-    is_modern = isinstance(env, gymnasium.Env | Shim)
+    is_modern = isinstance(env, _MODERN)
     reset = (env if is_modern else getattr(env, "unwrapped", env)).reset
     takes = _reset_parameters(getattr(reset, "__func__", reset), is_modern)
     if "seed" not in takes and seed is not None and callable(getattr(env, "seed", None)):
         env.seed(seed % 2**32)
-    keywords = {"seed": seed} | ({} if options is None else {"options": options})
-    result = env.reset(**{name: value for name, value in keywords.items() if name in takes})
+    keywords = {"seed": seed} if "seed" in takes else {}
+    if options is not None and "options" in takes:
+        keywords["options"] = options
+    result = env.reset(**keywords)
+    if type(result) is tuple and len(result) == 2 and type(result[1]) is dict and not result[1]:
+        return result[0], {}
     if result is None:
         raise ArgmaxError("reset should give (observation, info), and it gave None.")
     has_info = isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)
@@ -95,7 +101,12 @@ def reset_any(env: Any, seed: int | None, options: Any = None) -> tuple[Any, dic
 
 def step_any(env: Any, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
     """Step an environment that gives Gymnasium's five values or Gym's four, and return Gymnasium's five."""
-    match result := env.step(action):
+    return as_five(env.step(action))
+
+
+def as_five(result: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+    """A result of `step`, with Gymnasium's five values or Gym's four, as Gymnasium's five with an `info` of its own."""
+    match result:
         case [observation, reward, terminated, truncated, info]:
             return observation, reward, terminated, truncated, _as_info(info)
         case [observation, reward, done, info] if not isinstance(info, bool | np.bool_):
@@ -129,7 +140,7 @@ class ModernizingShim(Shim):
 
     def step(self, action: Any) -> Any:
         """Step the environment, and return Gymnasium's five values whichever interface it has."""
-        return step_any(self.env, action)
+        return as_five(self.env.step(action))
 
 
 class LegacyEnv(gymnasium.Env[Any, Any]):

@@ -2,11 +2,12 @@
 
 Each environment has a stream, or random sequence of its own, in both of the process's global generators. NumPy's
 generator is a pointer, which is swapped around every call. Python's is 2.5 kB of state, so a stream stays in it until
-another one needs it.
+another one needs it, and is then copied out.
 """
 
 import contextlib
 import copy
+import ctypes
 import random
 import threading
 import weakref
@@ -25,33 +26,26 @@ _numpy_random: Any = np.random
 _space_owners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
+def _state_of(generator: random.Random) -> Any:
+    """A writable view of the bytes in which a generator of Python's keeps its Mersenne Twister.
+
+    They are all that its base class, which is written in C, adds to an object. Copying them takes a hundredth of the
+    time of `getstate` and `setstate`, which make and read 625 integers.
+    """
+    size = random.Random.__bases__[0].__basicsize__ - object.__basicsize__
+    return memoryview((ctypes.c_ubyte * size).from_address(id(generator) + object.__basicsize__)).cast("B")
+
+
+_global_generator: Any = random.getstate.__self__  # type: ignore[attr-defined]
+_global_state = _state_of(_global_generator)
+
+
 class _PythonStream:
-    """A state of Python's global generator, which is copied out of it only once something has drawn from it."""
+    """A state of Python's global generator. It is out of date while it is in the generator, and None at first."""
 
     def __init__(self) -> None:
-        self._state: Any = None
-        self._first_word: int | None = None  # what the generator gives next, as long as nothing has drawn
-
-    def seed(self, seed: int) -> None:
-        """Reseed this sequence of random numbers. It must be the one that is in Python's global generator."""
-        random.seed(seed)
-        self._state = random.getstate()
-        self._first_word = random.getrandbits(32)
-        self.load()
-
-    def load(self) -> None:
-        """Put this saved random state into Python's global generator."""
-        if self._state:
-            random.setstate(self._state)
-
-    def unload(self) -> None:
-        """Save the state of Python's global generator here, before another owner's state replaces it."""
-        if self._first_word is None:
-            self._state = random.getstate()
-        elif random.getrandbits(32) != self._first_word:
-            version, (*words, position), gaussian = random.getstate()
-            self._state = (version, (*words, position - 1), gaussian)  # which puts back the word that was just drawn
-            self._first_word = None
+        self.twister: bytes | None = None
+        self.spare_gaussian: float | None = None  # `gauss` draws two numbers at once
 
 
 class _PythonGenerator:
@@ -71,17 +65,38 @@ class _PythonGenerator:
     def switch_to(self, stream: _PythonStream) -> None:
         """Put the random state `stream` into Python's global generator, unless it is there."""
         if stream is not self.current:
-            self.current.unload()
-            stream.load()
+            self.current.twister = _global_state.tobytes()
+            self.current.spare_gaussian = _global_generator.gauss_next
+            if stream.twister:
+                _global_state[:] = stream.twister
+                _global_generator.gauss_next = stream.spare_gaussian
             self.current = stream
 
 
 _python = _PythonGenerator()
+Outer = tuple[Any, _PythonStream]
+"""The streams in NumPy's and Python's global generators, to go back to after an environment's call."""
 
 
 def _is_main_thread() -> bool:
     """Whether this thread may swap the global generators. They belong to the whole process, so only one thread does."""
-    return threading.current_thread() is threading.main_thread()
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def take_generators() -> Outer | None:
+    """Note whose streams the global generators have, before `RandomStreams.activate` replaces them.
+
+    The result is for `give_generators_back`. It is None in a thread that may not swap them.
+    """
+    return (_numpy_random.get_bit_generator(), _python.active) if _is_main_thread() else None
+
+
+def give_generators_back(outer: Outer) -> None:
+    """Put back the streams that `take_generators` found."""
+    generator, _python.active = outer
+    _numpy_random.set_bit_generator(generator)
+    if not (_python.is_lent and _python.active is _python.callers):
+        _python.switch_to(_python.active)
 
 
 @contextlib.contextmanager
@@ -115,7 +130,7 @@ class RandomStreams:
         self._numpy = np.random.MT19937()  # the kind that `np.random.seed` expects, should the environment call that
         self._python = _PythonStream()
         self._spaces = _own_spaces(layers)
-        self._outer: tuple[Any, _PythonStream] | None = None  # the streams to go back to after the block
+        self._outer: Outer | None = None
 
     def seed(self, seed: int) -> None:
         """Reseed the environment's own states of `np.random` and `random`, and its spaces, from `seed`."""
@@ -124,23 +139,23 @@ class RandomStreams:
         if _is_main_thread():
             with self:
                 _numpy_random.seed(derive_seed(seed, "np.random") % 2**32)
-                self._python.seed(derive_seed(seed, "random"))
+                random.seed(derive_seed(seed, "random"))
+
+    def activate(self) -> None:
+        """Have `np.random` and `random` draw from these streams, after `take_generators`."""
+        _numpy_random.set_bit_generator(self._numpy)
+        _python.active = self._python
+        _python.switch_to(self._python)
 
     def __enter__(self) -> None:
-        if _is_main_thread():
-            self._outer = (_numpy_random.get_bit_generator(), _python.active)
-            _numpy_random.set_bit_generator(self._numpy)
-            _python.active = self._python
-            if _python.current is not self._python:
-                _python.switch_to(self._python)
+        self._outer = take_generators()
+        if self._outer:
+            self.activate()
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
-        if self._outer:
-            generator, _python.active = self._outer
+        if outer := self._outer:
             self._outer = None
-            _numpy_random.set_bit_generator(generator)
-            if not (_python.is_lent and _python.active is _python.callers):
-                _python.switch_to(_python.active)
+            give_generators_back(outer)
 
 
 def streams_for(layers: Sequence[Any]) -> RandomStreams | None:

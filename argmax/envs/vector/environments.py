@@ -1,0 +1,232 @@
+"""Steps a Gymnasium vector environment, in any of its three autoreset modes."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from argmax.envs import ownership
+from argmax.envs.base import LIFE_LOST, Environments, Info, T
+from argmax.envs.encoding.observations import MASK, unbatch
+from argmax.envs.encoding.values import as_flag, as_reward
+from argmax.envs.observation_writer import ObservationWriter
+from argmax.envs.vector.infos import VectorInfos, column, info_of, snapshot
+from argmax.envs.wrappers.action_masks import MASK_METHOD, split_mask
+from argmax.envs.wrappers.adapter import RAW_REWARD, Adapter
+from argmax.envs.wrappers.autoreset import VectorAdapter
+from argmax.envs.wrappers.layers import REWARD_SCALING_WRAPPERS, holder_of, layers_of, tap_rewards
+from argmax.envs.wrappers.randomness import seed_global_generators, streams_for
+from argmax.errors import ArgmaxError
+
+_NO_CONTEXT = contextlib.nullcontext()
+
+
+class VectorEnvironments(Environments):
+    """The environments inside one Gymnasium vector environment, in any autoreset mode."""
+
+    reseed_every: int | None = None  # many vector environments ignore `reset_mask`, and reset every row
+
+    def __init__(self, vector: Any, history: int | None = None, masked: bool = True) -> None:
+        super().__init__(vector.num_envs, vector.single_observation_space, vector.single_action_space, history, masked)
+        self.vector = vector
+        mode = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._in_flight = False
+        self._info: Any = {}  # of the last step
+        self._final_infos: dict[int, Info] = {}  # by row, where `_info` is of a reset within that step
+        self._random = streams_for(list(layers_of(vector)))
+        self._tap = tap_rewards(vector)
+        if isinstance(vector.unwrapped, SyncVectorEnv):
+            inner: Any = vector.unwrapped
+            bare = [env.env if isinstance(env, Adapter) else env for env in inner.envs]
+            inner.envs = [VectorAdapter(env, masked) for env in ownership.distinct(bare)]
+            self.envs = inner.envs
+        self._read_masks = self._mask_method() if masked else None
+        ownership.claim([vector], self)
+
+    def hides_raw_rewards(self) -> bool:
+        """Whether raw rewards are out of reach, as a wrapper in a user's own worker processes scales or clips them."""
+        inner = self.vector.unwrapped
+        return isinstance(inner, AsyncVectorEnv) and any(
+            name in inner.call("__str__")[0] for name in REWARD_SCALING_WRAPPERS
+        )
+
+    def set_autoreset(self, is_on: bool) -> None:
+        for env in self.envs:
+            env.argmax_autoresets = is_on
+
+    def start_step(self) -> None:
+        if isinstance(self.vector, AsyncVectorEnv):
+            self.vector.step_async(self.action_encoding.decode_batch(self.arrays.actions))
+            self._in_flight = True
+
+    def infos(self) -> Sequence[Info]:
+        return VectorInfos(self._info, self.count, self._final_infos)
+
+    def close(self) -> None:
+        ownership.release([self.vector], self)
+        self.vector.close()
+
+    def inspect(self, function: Callable[[Sequence[Any]], T]) -> T:
+        return function([*layers_of(self.vector)][:-1] + super().inspect(list))
+
+    def attributes(self, name: str) -> list[Any]:
+        return list(self.vector.unwrapped.get_attr(name)) if self._is_in_workers(name) else super().attributes(name)
+
+    def set_attributes(self, name: str, values: Sequence[Any]) -> None:
+        if self._is_in_workers(name):
+            self.vector.unwrapped.set_attr(name, list(values))
+        else:
+            super().set_attributes(name, values)
+
+    def position(self) -> list[Any]:
+        return ownership.position([self.vector, *self.envs])
+
+    def _reset(self, seeds: Mapping[int, int | None]) -> None:
+        if self._in_flight:
+            self.finish_step()
+        ownership.claim([self.vector], self)
+        if len(seeds) == self.count and self.reseed_every is None:  # one number is the only seed that all accept
+            self._seed_other_generators(seeds[0])
+            arguments: dict[str, Any] = {"seed": seeds[0]}
+        else:
+            mask = np.zeros(self.count, bool)
+            mask[list(seeds)] = True
+            is_seeded = any(seed is not None for seed in seeds.values())
+            seed = [seeds.get(row) for row in range(self.count)] if is_seeded else None
+            arguments = {"seed": seed, "options": None if len(seeds) == self.count else {"reset_mask": mask}}
+        with self._random or _NO_CONTEXT:
+            batch, info = self.vector.reset(**arguments)
+        self._write(self._current, batch, info, None if len(seeds) == self.count else list(seeds))
+        self._set_streams(range(self.count))
+
+    def _finish_step(self) -> Sequence[int]:
+        arrays = self.arrays
+        was_sent = self._in_flight
+        self._in_flight = False
+        with self._random or _NO_CONTEXT:
+            if was_sent:
+                result = self.vector.step_wait()
+            else:
+                result = self.vector.step(self.action_encoding.decode_batch(arrays.actions))
+        batch, rewards, terminated, truncated, info = result
+        _write_numbers(arrays.terminated, terminated, "biu", "terminated")
+        _write_numbers(arrays.truncated, truncated, "biu", "truncated")
+        _write_numbers(arrays.rewards, rewards, "biuf", "reward")
+        self._write(self._next, batch, info)
+        arrays.copy_next_to_current()
+        self._read_info(info)
+        ended = arrays.ended()
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._skip_next_step(ended)
+        elif self._mode is AutoresetMode.SAME_STEP:
+            self._final_infos = {row: self._write_last_step(row, info_of(info, row)) for row in ended}
+        elif ended:
+            self._reset(dict.fromkeys(ended))
+        return ended
+
+    def _write(self, writer: ObservationWriter, batch: Any, info: Any, rows: list[int] | None = None) -> None:
+        """Write the vector environment's observations and their action masks: those at `rows`, or by default all."""
+        masks = self._masks_in(info) if self.obeys_masks else None
+        if rows is not None:
+            batch = _rows_of(self.vector.single_observation_space, batch, rows, self.count)
+            if masks is not None:
+                masks = masks[rows] if isinstance(masks, np.ndarray) else [masks[row] for row in rows]
+        writer.write_batch(batch, masks, rows)
+
+    def _masks_in(self, info: Any) -> Any:
+        """The masks from `info`, or else from the method `action_masks`, in a form that `column` gives."""
+        masks = None if type(info) is dict and not info else column(info, MASK, self.count)
+        if not self._read_masks:
+            return masks
+        found = self._read_masks()
+        if masks is None and isinstance(found, np.ndarray) and isinstance(self.action_space, spaces.Discrete):
+            return found
+        pairs = zip([None] * self.count if masks is None else masks, found, strict=True)
+        return [split_mask(other, self.action_space) if mask is None else mask for mask, other in pairs]
+
+    def _read_info(self, info: Any) -> None:
+        """Write the scores and the lost lives of a step, and keep its `info`."""
+        arrays = self.arrays
+        arrays.scores[...] = self._tap.take() if self._tap else arrays.rewards
+        arrays.life_lost.fill(False)
+        self._has_raw_rewards |= self._tap is not None
+        if type(info) is dict and not info:
+            self._info = None
+            return
+        self._info = snapshot(info)
+        self._has_raw_rewards |= _write_column(arrays.scores, column(info, RAW_REWARD, self.count))
+        _write_column(arrays.life_lost, column(info, LIFE_LOST, self.count))
+
+    def _write_last_step(self, row: int, info: Info) -> Info:
+        """Write the end of an episode, after which the environment has reset within the step, and return its info."""
+        final = dict(info.get("final_info") or {})
+        self._next.write_row(row, info["final_obs"], final.get(MASK))
+        self.arrays.life_lost[row] = final.get(LIFE_LOST, False)
+        if RAW_REWARD in final:
+            self.arrays.scores[row] = final[RAW_REWARD]
+            self._has_raw_rewards = True
+        return final
+
+    def _seed_other_generators(self, seed: int | None) -> None:
+        """Seed the global generators for a user's vector environment: here, and in any worker processes that it has."""
+        if seed is None:
+            return
+        if self._random:
+            self._random.seed(seed)
+        if isinstance(inner := self.vector.unwrapped, AsyncVectorEnv):
+            seeders = [functools.partial(seed_global_generators, seed + row) for row in range(self.count)]
+            inner.set_attr("argmax_seed", seeders)
+            inner.call("argmax_seed")
+
+    def _holders(self, name: str) -> list[Any]:
+        holder = holder_of(name, self.vector)
+        return super()._holders(name) if holder is None else [holder]
+
+    def _is_in_workers(self, name: str) -> bool:
+        """Whether the attribute `name` is found only in worker processes, and in each of them."""
+        inner = self.vector.unwrapped
+        if not isinstance(inner, AsyncVectorEnv) or self._holders(name):
+            return False
+        if self._in_flight:
+            self.finish_step()
+        return all(inner.call("has_wrapper_attr", name))
+
+    def _mask_method(self) -> Callable[[], Any] | None:
+        """A function that returns each environment's action mask. None if adapters read the masks, or none exist."""
+        if (holder := holder_of(MASK_METHOD, self.vector)) is not None:
+            method: Callable[[], Any] = getattr(holder, MASK_METHOD)
+            return method
+        return (lambda: self.vector.unwrapped.call(MASK_METHOD)) if self._is_in_workers(MASK_METHOD) else None
+
+
+def _write_numbers(out: np.ndarray, values: Any, kinds: str, name: str) -> None:
+    """Write the reward or the flag `name` of each environment. An array of one of NumPy's `kinds` needs no checks."""
+    if not (type(values) is np.ndarray and values.shape == out.shape and values.dtype.kind in kinds):
+        values = [as_reward(value) if name == "reward" else as_flag(value, name) for value in values]
+        if len(values) != len(out):
+            raise ArgmaxError(f"{len(out)} environments should give {len(out)} values of {name}, not {len(values)}.")
+    out[...] = values
+
+
+def _write_column(out: np.ndarray, values: Any) -> bool:
+    """Write a result of `column` into the rows that it has a value for, and return whether there are any."""
+    if isinstance(values, list):
+        values = [old if value is None else value for old, value in zip(out.tolist(), values, strict=True)]
+    if values is not None:
+        out[...] = np.reshape(values, out.shape)
+    return values is not None
+
+
+def _rows_of(space: Any, batch: Any, rows: list[int], count: int) -> Any:
+    """Some rows of a vector environment's batch of observations, as a smaller batch."""
+    if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
+        return {key: _rows_of(space[key], part, rows, count) for key, part in batch.items() if key in space.spaces}
+    if isinstance(batch, np.ndarray):
+        return batch[rows]
+    observations = unbatch(space, batch, count)
+    return [observations[row] for row in rows]
