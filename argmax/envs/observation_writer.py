@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from argmax.envs.encoding.actions import ActionEncoding
-from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.encoding.observations import MASK, ObservationEncoding
 from argmax.envs.encoding.writers import Writer, observation_writer
 from argmax.envs.step_arrays import StepArrays
 from argmax.envs.wrappers.adapter import copied
@@ -59,7 +59,9 @@ class ObservationWriter:
 
     def write_mask(self, row: int, observation: Any, mask: Any) -> None:
         """Write one environment's mask. `mask` is the one that came beside `observation`, or None."""
-        if self.finds_masks and (found := self._encoding.masks([observation])) is not None:
+        if self.finds_masks and type(observation) is dict and MASK in observation:
+            mask = observation[MASK]
+        elif self.finds_masks and (found := self._encoding.masks([observation])) is not None:
             mask = found[0]
         elif mask is None or not self._masked:
             if self._arrays.has_masks:

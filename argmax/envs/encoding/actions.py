@@ -122,13 +122,13 @@ class ActionEncoding:
         return self._mask_reader.read(masks)
 
     def mask_writer(self, out: np.ndarray) -> Callable[[Any], bool]:
-        """A function that writes one action mask into the booleans `out`, if it is plain flags, and says if it was.
+        """A function that writes one action mask into the booleans `out`, if it has a plain form, and says if so.
 
         Any other mask is for `encode_masks`.
         """
         if type(self).encode_masks is not ActionEncoding.encode_masks:
             return lambda mask: False
-        return functools.partial(self._mask_reader.write, out)
+        return functools.partial(self._mask_reader.write, out.data.cast("B"))
 
     @functools.cached_property
     def _is_identity(self) -> bool:

@@ -5,9 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from argmax.envs.encoding.values import REAL_TYPES, WHOLE_TYPES
 from argmax.errors import ArgmaxError, short_repr
 
 FORBIDDING = -1e4  # in a mask that is added to logits, a number up to this one forbids its action
+_BOOLEAN_TYPES = {bool, np.bool_}
+_BYTE_TYPES = {bool, int}
+_KINDS: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {float}}  # what `tolist` makes of NumPy's
 
 
 class MaskReader:
@@ -38,20 +42,47 @@ class MaskReader:
                 return rows.astype(bool)
         return np.array([self._read_one(mask) for mask in masks], bool).reshape(len(masks), self._count)
 
-    def write(self, out: np.ndarray, mask: Any) -> bool:
-        """Write one mask into the booleans `out` if it can only be flags, and return whether it was. Else `read` it."""
-        if type(mask) is list and len(mask) == self._count:
-            mask = np.array(mask)
-        if type(mask) is not np.ndarray or mask.shape != out.shape:
+    def write(self, out: memoryview, mask: Any) -> bool:
+        """Write one mask as a byte for each action, if it is plainly flags or legal actions, and return whether it was.
+
+        Any other mask is for `read`, which gives these the same meaning.
+        """
+        if type(mask) is np.ndarray:
+            if mask.ndim != 1 or mask.dtype.kind not in "biuf":
+                return False
+            if mask.dtype.kind == "b" and len(mask) == self._count:
+                out[:] = mask.tobytes()
+                return True
+            kinds = _KINDS[mask.dtype.kind]
+            mask = mask.tolist()
+        elif type(mask) is list or type(mask) is set:
+            kinds = set(map(type, mask))
+        else:
             return False
-        kind = mask.dtype.kind
-        if kind != "b":
-            numbers = mask.tolist()
-            ones = numbers.count(1) if kind in "iuf" else 0
-            if not ones or ones + numbers.count(0) < self._count or (self._count <= 2 and self._has_seen_lists):
+        if len(mask) == self._count and type(mask) is list:
+            return self._write_flags(out, mask, kinds)
+        return kinds <= WHOLE_TYPES and self._write_legal_actions(out, mask)
+
+    def _write_flags(self, out: memoryview, flags: list[Any], kinds: Set[type]) -> bool:
+        if not kinds <= _BOOLEAN_TYPES:
+            ones = flags.count(1) if kinds <= REAL_TYPES else 0
+            if not ones or ones + flags.count(0) < self._count or (self._count <= 2 and self._has_seen_lists):
                 return False
             self._has_seen_flags = True
-        out[...] = mask
+        out[:] = bytes(flags if kinds <= _BYTE_TYPES else map(bool, flags))
+        return True
+
+    def _write_legal_actions(self, out: memoryview, actions: Any) -> bool:
+        start = self._start
+        if start is None or not actions or min(actions) < start or max(actions) >= start + self._count:
+            return False
+        if type(actions) is list:
+            if len(set(actions)) < len(actions) or (self._has_seen_flags and max(actions) <= 1):
+                return False
+            self._has_seen_lists = True
+        out[:] = bytes(self._count)
+        for action in actions:
+            out[int(action) - start] = 1
         return True
 
     def _read_one(self, mask: Any) -> np.ndarray:

@@ -14,7 +14,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from argmax.envs.encoding.observations import MASK
 from argmax.envs.encoding.spaces import Space
-from argmax.envs.encoding.values import as_flag, as_reward
+from argmax.envs.encoding.values import REAL_TYPES, as_flag, as_reward
 from argmax.envs.wrappers.action_masks import mask_reader
 from argmax.envs.wrappers.layers import Shim, is_from_gymnasium, layers_of, tap_rewards
 from argmax.envs.wrappers.legacy_gym import ModernizingShim, as_five, modern_space, reset_any
@@ -100,7 +100,7 @@ class Stepper:
         if self._tap:
             info[RAW_REWARD] = as_reward(self._tap.take())
         if type(reward) is not float:
-            reward = as_reward(reward)
+            reward = float(reward) if type(reward) in REAL_TYPES else as_reward(reward)
         if self._read_mask and not terminated and info.get(MASK) is None:
             info[MASK] = self._read_mask()
         return observation, reward, terminated, truncated, info

@@ -22,6 +22,8 @@ from argmax.envs.wrappers.layers import class_names
 # Packages whose environments and wrappers draw only from generators that `reset` seeds.
 _SELF_CONTAINED = {"gymnasium", "minatar", "ale_py", "argmax"}
 _numpy_random: Any = np.random
+_get_bit_generator = _numpy_random.get_bit_generator
+_set_bit_generator = _numpy_random.set_bit_generator
 # The innermost environment that each space belongs to, by the space's id.
 _space_owners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -65,8 +67,9 @@ class _PythonGenerator:
     def switch_to(self, stream: _PythonStream) -> None:
         """Put the random state `stream` into Python's global generator, unless it is there."""
         if stream is not self.current:
-            self.current.twister = _global_state.tobytes()
-            self.current.spare_gaussian = _global_generator.gauss_next
+            current = self.current
+            current.twister = _global_state.tobytes()
+            current.spare_gaussian = _global_generator.gauss_next
             if stream.twister:
                 _global_state[:] = stream.twister
                 _global_generator.gauss_next = stream.spare_gaussian
@@ -88,13 +91,13 @@ def take_generators() -> Outer | None:
 
     The result is for `give_generators_back`. It is None in a thread that may not swap them.
     """
-    return (_numpy_random.get_bit_generator(), _python.active) if _is_main_thread() else None
+    return (_get_bit_generator(), _python.active) if _is_main_thread() else None
 
 
 def give_generators_back(outer: Outer) -> None:
     """Put back the streams that `take_generators` found."""
     generator, _python.active = outer
-    _numpy_random.set_bit_generator(generator)
+    _set_bit_generator(generator)
     if not (_python.is_lent and _python.active is _python.callers):
         _python.switch_to(_python.active)
 
@@ -143,9 +146,11 @@ class RandomStreams:
 
     def activate(self) -> None:
         """Have `np.random` and `random` draw from these streams, after `take_generators`."""
-        _numpy_random.set_bit_generator(self._numpy)
-        _python.active = self._python
-        _python.switch_to(self._python)
+        _set_bit_generator(self._numpy)
+        stream = self._python
+        _python.active = stream
+        if stream is not _python.current:
+            _python.switch_to(stream)
 
     def __enter__(self) -> None:
         self._outer = take_generators()
