@@ -257,7 +257,7 @@ class Environments(ABC):
         """Say that the next action only resets the environments at `ended`, whose episodes the last step ended."""
         arrays = self.arrays
         if ended:
-            np.equal(arrays.terminated | arrays.truncated, False, out=arrays.will_step)
+            np.logical_not(arrays.terminated | arrays.truncated, out=arrays.will_step)
             self.streams = arrays.will_step.nonzero()[0].tolist()
         elif len(self.streams) < self.count:
             self._set_streams(range(self.count))

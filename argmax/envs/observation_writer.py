@@ -78,10 +78,11 @@ class ObservationWriter:
             batch: A list of observations, or a vector environment's batch.
             masks: The masks that came beside them: an array, a list with None where one is missing, or None.
         """
-        # The encoding must see a batch that is to settle its offsets.
-        if rows is not None or self._encoding.fits_next_batch or not self._batch_writer(batch):
-            self._put(self._observations, rows, self._encoding.encode(batch), "observations")
-        if self.finds_masks and (found := self._encoding.masks(batch)) is not None:
+        encoding = self._encoding
+        settles_offsets = encoding.lacks_offsets and encoding.fits_next_batch
+        if rows is not None or settles_offsets or not self._batch_writer(batch):
+            self._put(self._observations, rows, encoding.encode(batch), "observations")
+        if self.finds_masks and (found := encoding.masks(batch)) is not None:
             masks = found
         elif masks is None or not self._masked:
             if self._arrays.has_masks:
