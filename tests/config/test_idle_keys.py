@@ -188,6 +188,7 @@ IDLE = [
     ("replay.frames_per_step", {"replay.frames_per_step": 2}),
     ("env.atari", {"env.atari": {"no_op_starts": 3}}),
     ("env.subprocess", {"env.id": "ALE/Pong-v5", "env.subprocess": True}),
+    ("env.vector", {"env.id": "Acrobot-v1", "env.vector": True}),
     ("env.action_mask", {"env.id": "ALE/Pong-v5", "env.action_mask": False}),
     ("distributed.epsilon", {"distributed": {"actors": 2, "epsilon": 0.1}, "exploration": "tests.ideas:Sticky"}),
     ("distributed.epsilon_spread", {"distributed": {"actors": 1, "epsilon_spread": 1}}),
