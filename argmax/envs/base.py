@@ -99,7 +99,7 @@ class Environments(ABC):
         self.action_space = action_space
         self.streams: Sequence[int] = range(count)
         """The indices of the environments that the next action will step. The others only reset, or rest."""
-        self._stepped = self.streams  # the streams of the last step
+        self._stepped: Sequence[int] = self.streams  # the streams of the last step
         self._has_raw_rewards = False  # whether the scores have come from another source than the rewards
         self._written_for: tuple[Any, ...] = ()  # what the writers were made for
         self._copies: tuple[np.ndarray, np.ndarray | None] | None = None  # of the current observations and masks

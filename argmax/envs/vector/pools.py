@@ -71,7 +71,7 @@ class PoolEnvironments(Environments):
     def infos(self) -> Sequence[Info]:
         if len(self._infos) == 1 and self._infos[0][0] is None:
             return VectorInfos(self._infos[0][1], self.count)
-        by_row = {}
+        by_row: dict[int, Info] = {}
         for rows, info in self._infos:
             assert rows is not None
             by_row |= {row: info_of(info, place) for place, row in enumerate(rows.tolist())}
