@@ -37,7 +37,9 @@ class MaskReader:
             rows = np.array(masks if is_one_array else [np.ravel(mask) for mask in masks]).reshape(-1, self._count)
             if rows.dtype == np.bool_:
                 return rows
-            if self._count > 2 and rows.dtype.kind in "iuf" and ((rows == 0) | (rows == 1)).all() and rows.any():
+            # Of two actions, [0, 1] could be a list, and floats that are all 0 could be meant for logits.
+            kinds = "iuf" if self._count > 2 else "iu" if self._count == 2 and not self._has_seen_lists else ""
+            if rows.dtype.kind in kinds and ((rows == 0) | (rows == 1)).all() and rows.any():
                 self._has_seen_flags = True
                 return rows.astype(bool)
         return np.array([self._read_one(mask) for mask in masks], bool).reshape(len(masks), self._count)

@@ -147,7 +147,8 @@ class VectorEnvironments(Environments):
         if masks is None and isinstance(found, np.ndarray) and isinstance(self.action_space, spaces.Discrete):
             return found
         pairs = zip([None] * self.count if masks is None else masks, found, strict=True)
-        return [split_mask(other, self.action_space) if mask is None else mask for mask, other in pairs]
+        masks = [split_mask(other, self.action_space) if mask is None else mask for mask, other in pairs]
+        return masks if any(mask is not None for mask in masks) else None
 
     def _read_info(self, info: Any) -> None:
         """Write the scores and the lost lives of a step, and keep its `info`."""
