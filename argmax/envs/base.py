@@ -294,6 +294,9 @@ def _copy_into_arrays(cls: Any) -> None:
 
     def reset_in_arrays(self: Any, seeds: Mapping[int, int]) -> None:
         reset(self, seeds)
+        if self.arrays.observations.shape != self.observations.shape:  # whole screens keep their colours last
+            self.arrays.observations = np.zeros_like(self.observations)
+            self.arrays.next_observations = np.zeros_like(self.observations)
         self.arrays.observations[...] = self.observations
 
     def step_in_arrays(self: Any) -> Sequence[int]:
