@@ -16,7 +16,8 @@ from argmax.agents.settings.config import AgentConfig
 from argmax.engine.arrays import State
 from argmax.engine.chainer_loader import Link, chainer
 from argmax.engine.frontend.link_copies import copy_link
-from argmax.engine.guards.snapshots import is_user_code, update_hooks
+from argmax.engine.guards.snapshots import update_hooks
+from argmax.engine.guards.user_code import is_user_code
 from argmax.envs.encoding.spaces import Space
 from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver

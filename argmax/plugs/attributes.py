@@ -21,7 +21,7 @@ import numpy as np
 
 from argmax.engine.arrays import State, is_array, to_numpy
 from argmax.engine.chainer_loader import Link, Variable, chainer
-from argmax.engine.guards.snapshots import is_user_code
+from argmax.engine.guards.user_code import is_user_code
 from argmax.plugs.objects import BOOKKEEPING
 from argmax.plugs.packing import Packer
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from argmax.engine.chainer_loader import chainer
-from argmax.engine.guards.snapshots import is_user_code
+from argmax.engine.guards.user_code import is_user_code
 from argmax.errors import ArgmaxError
 from argmax.plugs.slots import Form, Slot
 

@@ -15,7 +15,8 @@ import numpy as np
 from argmax.engine.arrays import is_array
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.frontend.links import persistent_names
-from argmax.engine.guards.snapshots import MAX_CONTAINER_LENGTH, is_user_code
+from argmax.engine.guards.snapshots import MAX_CONTAINER_LENGTH
+from argmax.engine.guards.user_code import is_user_code
 from argmax.plugs.objects import BOOKKEEPING, name_of
 
 Edits = dict[str, str]

@@ -15,7 +15,7 @@ import numpy as np
 
 from argmax.engine.arrays import State, array_module, is_array
 from argmax.engine.chainer_loader import Link, Variable
-from argmax.engine.guards.snapshots import is_user_code
+from argmax.engine.guards.user_code import is_user_code
 from argmax.plugs.attributes import attributes_of, is_plain_class, label_of, set_attribute
 from argmax.plugs.packing import container, unpack
 

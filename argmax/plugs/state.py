@@ -14,7 +14,7 @@ import numpy as np
 
 from argmax.engine.arrays import State
 from argmax.engine.chainer_loader import Link, Parameter
-from argmax.engine.guards.snapshots import is_user_code
+from argmax.engine.guards.user_code import is_user_code
 from argmax.errors import ArgmaxError
 from argmax.plugs.attributes import AttributePacker, attributes_of, from_bytes, label_of, to_bytes
 from argmax.plugs.packing import Packer, unpack

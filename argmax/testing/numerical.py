@@ -11,7 +11,7 @@ import numpy as np
 from argmax.engine.arrays import to_numpy
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.frontend.trace import Node, Trace, Value
-from argmax.engine.guards.snapshots import is_user_code
+from argmax.engine.guards.user_code import is_user_code
 from argmax.engine.plan.lowering import LOSS
 
 STEP_SIZES = (1e-6, 1e-3)  # the small one steps over no kink, and the large one suits a node that rounds to float32

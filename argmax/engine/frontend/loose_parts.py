@@ -10,7 +10,8 @@ from typing import Any
 
 from argmax.engine.arrays import Array, is_array
 from argmax.engine.chainer_loader import Link, chainer
-from argmax.engine.guards.snapshots import MAX_CONTAINER_LENGTH, is_user_code
+from argmax.engine.guards.snapshots import MAX_CONTAINER_LENGTH
+from argmax.engine.guards.user_code import is_user_code
 
 Steps = tuple[Any, ...]
 """The way from a link to something that it holds: attributes' names, dictionaries' keys and lists' indices."""

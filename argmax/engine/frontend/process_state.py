@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from argmax.engine.chainer_loader import chainer
+from argmax.engine.guards.containers import MISSING
 from argmax.engine.guards.reads import watching_reads
-from argmax.engine.guards.snapshots import MISSING, is_same, is_user_code
+from argmax.engine.guards.snapshots import is_same
+from argmax.engine.guards.user_code import is_user_code
 
 _CURE = "Use F.dropout, nets.uniform or nets.normal, or draw fixed numbers in `__init__`"
 _SET_BY_EACH_CALL = ("train", "enable_backprop")

@@ -19,7 +19,7 @@ from argmax.engine.frontend.functions import Stepwise, write
 from argmax.engine.frontend.traced_arrays import TracedArray, replace_traced, unread, with_numbers
 from argmax.engine.frontend.watched_objects import contents_of, watched_object
 from argmax.engine.guards.reads import watching_reads
-from argmax.engine.guards.snapshots import is_user_code
+from argmax.engine.guards.user_code import is_user_code
 
 # The function nodes whose array attributes a plan reads anew in each call. In others, an array may decide a shape.
 _HOLD_ARRAYS = {"Where", "GetItem", "Dropout", "Write", "BatchNormalization", "SoftmaxCrossEntropy", "ScatterAdd"}

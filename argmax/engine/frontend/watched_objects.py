@@ -20,16 +20,10 @@ import numpy as np
 from argmax.engine.arrays import is_array
 from argmax.engine.frontend.process_state import watching_process_state
 from argmax.engine.frontend.traced_arrays import TracedArray
+from argmax.engine.guards.containers import SEQUENCES
 from argmax.engine.guards.reads import watching_reads
-from argmax.engine.guards.snapshots import (
-    CONSTANTS,
-    MAX_CONTAINER_LENGTH,
-    SEQUENCES,
-    Snapshot,
-    is_followed,
-    is_same,
-    is_user_code,
-)
+from argmax.engine.guards.snapshots import CONSTANTS, MAX_CONTAINER_LENGTH, Snapshot, is_followed, is_same
+from argmax.engine.guards.user_code import is_user_code
 
 STATELESS_LIBRARIES = {
     *("argmax", "chainer", "cupy", "numpy", "scipy", "math", "cmath", "statistics", "numbers", "fractions", "bisect"),

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Protocol
 
+from argmax.engine.guards.comparison import Comparison
+from argmax.engine.guards.containers import AttributesAsDict, TrackedContainer
 from argmax.engine.guards.guard import Guard
 from argmax.engine.guards.reads import Reads
 
@@ -24,14 +26,18 @@ class PlanWatch:
     """
 
     def __init__(self, dependencies: Iterable[Versioned], reads: Iterable[Reads]) -> None:
-        self._versions = [(one, one.version) for one in dict.fromkeys(dependencies)]
-        self._snapshots = [(one, one.snapshot) for one, _ in self._versions if isinstance(one, Guard)]
-        self._reads = list(reads)
+        containers = []
+        for dependency in dict.fromkeys(dependencies):
+            attributes = vars(dependency) if "version" in vars(dependency) else AttributesAsDict(dependency)
+            containers.append(TrackedContainer(attributes, ["version", "snapshot"]))
+            if isinstance(dependency, Guard):
+                containers += dependency.snapshot.containers
+        self._comparison = Comparison(containers)
+        self._reads = [one for one in reads if one.assumptions]
 
     def holds(self) -> bool:
         """Whether nothing has changed. It changes nothing itself, and needs no device."""
-        return (
-            all(one.version == version for one, version in self._versions)
-            and all(guard.snapshot is snapshot and snapshot.is_current() for guard, snapshot in self._snapshots)
-            and not any(reads.broken() for reads in self._reads)
-        )
+        for reads in self._reads:
+            if reads.broken():
+                return False
+        return self._comparison.holds()

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import NamedTuple, NoReturn
 
 from argmax.engine.arrays import Array
-from argmax.engine.guards.snapshots import is_user_code
+from argmax.engine.guards.user_code import is_user_code
 from argmax.engine.not_compilable import NotCompilableError
 from argmax.errors import ArgmaxError
 

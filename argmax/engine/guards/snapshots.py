@@ -4,13 +4,10 @@ Compiled code is right only while those stay as they were at the trace: a link's
 variables that a user's code names.
 """
 
-import collections
 import contextlib
 import enum
 import functools
-import itertools
 import numbers
-import operator
 import sys
 import threading
 import types
@@ -21,29 +18,26 @@ import numpy as np
 
 from argmax.engine.arrays import Array, is_array
 from argmax.engine.chainer_loader import Parameter, Variable, chainer
+from argmax.engine.guards.comparison import Comparison
+from argmax.engine.guards.containers import MISSING, SEQUENCES, AttributesAsDict, CellAsDict, TrackedContainer
+from argmax.engine.guards.user_code import is_user_code, names_in
 
 CONSTANTS = (
     *(numbers.Number, np.generic, np.dtype, np.ufunc),
     *(str, bytes, slice, range, frozenset, enum.Enum, types.CodeType, type(None)),
 )
-LIBRARIES = {"argmax", "chainer", "cupy", "gymnasium", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
 MAX_CONTAINER_LENGTH = 1000  # a longer one is data, and looking through it before each call would cost too much
 MAX_CONTAINERS = 5000  # a snapshot stops growing when it tracks this many
-MISSING = object()  # stands for an entry that does not exist
-SEQUENCES = (list, set, collections.deque)
-
-
-def is_user_code(module: str | None) -> bool:
-    """Whether the module of this name holds a user's code, rather than that of Argmax or of a known library."""
-    return module is None or module.partition(".")[0] not in LIBRARIES
 
 
 def is_same(now: Any, before: Any) -> bool:
     """Whether a value that was read again is the same object as before, or an equal one that cannot change."""
+    if now is before:
+        return True
     is_value = isinstance(before, (*CONSTANTS, types.MethodType, types.BuiltinMethodType))
-    if type(now) is type(before) and type(now) in (tuple, list) and now is not before:  # a slice, or a shape
+    if type(now) is type(before) and type(now) in (tuple, list):  # a slice, or a shape
         return len(now) == len(before) and all(map(is_same, now, before))
-    return now is before or (is_value and type(now) is type(before) and bool(now == before))
+    return is_value and type(now) is type(before) and bool(now == before)
 
 
 def is_followed(thing: Any) -> bool:
@@ -58,81 +52,6 @@ def is_followed(thing: Any) -> bool:
         return False
     kinds = (chainer.Variable, chainer.Link, types.SimpleNamespace, types.MethodType, functools.partial)
     return isinstance(thing, kinds) or is_user_code(type(thing).__module__)
-
-
-class TrackedContainer:
-    """A dictionary, list, set or deque that a snapshot tracks, with the entries that it had at the time.
-
-    Attributes:
-        entries: The live container.
-        keys: The keys that are tracked, or None for all of them.
-        owner: The object whose attributes the entries are, if any.
-        saved: The tracked entries when the snapshot was taken, by key.
-    """
-
-    def __init__(self, entries: Any, keys: Iterable[Any] | None = None, owner: Any = None) -> None:
-        self.entries = entries
-        self.keys = None if keys is None else [key for key in keys if key in entries]
-        self.owner = owner
-        self.saved = self.read()
-
-    def read(self) -> dict[Any, Any]:
-        """The tracked entries as they are now. A sequence's items are keyed by index, and a set's by themselves."""
-        if self.keys is not None:
-            return {key: self.entries[key] for key in self.keys if key in self.entries}
-        if isinstance(self.owner, type):
-            return {name: member for name, member in self.entries.items() if _may_run_in_a_call(name, member)}
-        if isinstance(self.entries, set):
-            return {member: member for member in self.entries}
-        return dict(enumerate(self.entries) if isinstance(self.entries, SEQUENCES) else self.entries)
-
-    def write(self, key: Any, value: Any) -> None:
-        """Set one entry of the live container, or delete the entry if `value` is `MISSING`."""
-        if isinstance(self.owner, type) and value is MISSING:
-            delattr(self.owner, key)
-        elif isinstance(self.owner, type):
-            setattr(self.owner, key, value)
-        elif value is MISSING:
-            del self.entries[key]
-        else:
-            self.entries[key] = value
-
-    def replace(self, key: Any, old: Any, new: Any) -> None:
-        """Set one entry of the live container to `new`, if it still holds `old`."""
-        if self.read().get(key, MISSING) is old:
-            self.write(key, new)
-
-
-class _CellAsDict:
-    """A closure's variable, presented as a dictionary with one entry so that a snapshot can track it."""
-
-    def __init__(self, cell: types.CellType) -> None:
-        self._cell = cell
-
-    def __contains__(self, name: str) -> bool:
-        return self._cell != types.CellType()  # comparing with an empty cell never looks at the contents
-
-    def __getitem__(self, name: str) -> Any:
-        return self._cell.cell_contents
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self._cell.cell_contents = value
-
-
-class _AttributesAsDict:
-    """An object's `__slots__` and properties, presented as a dictionary so that a snapshot can track them."""
-
-    def __init__(self, owner: Any) -> None:
-        self._owner = owner
-
-    def __contains__(self, name: str) -> bool:
-        return hasattr(self._owner, name)
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self._owner, name, MISSING)
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        object.__setattr__(self._owner, name, value)
 
 
 class Edit(NamedTuple):
@@ -150,6 +69,7 @@ class Snapshot:
     It holds the objects themselves and not copies, so it does not see a write into an array.
 
     Attributes:
+        containers: The containers that it tracks.
         values: Every object that a tracked entry held.
         arrays: Every array that was reached.
         parameters: Every parameter that was reached.
@@ -167,11 +87,11 @@ class Snapshot:
         self.visited: dict[int, Any] = {}
         self.has_user_code = False
         self.has_counters = False
-        self._containers: list[TrackedContainer] = []
+        self.containers: list[TrackedContainer] = []
         self._mentioned_names: set[str] = set()  # the globals and attributes that the user's code mentions
         self._library_objects: list[Any] = []  # only their attributes with those names are tracked
         waiting = [roots]
-        while waiting and len(self._containers) < MAX_CONTAINERS:
+        while waiting and len(self.containers) < MAX_CONTAINERS:
             thing = waiting.pop()
             if id(thing) not in self.visited:
                 self.visited[id(thing)] = thing
@@ -179,28 +99,17 @@ class Snapshot:
             while self._mentioned_names and self._library_objects and not waiting:
                 waiting.extend(self._visit_library_object(self._library_objects.pop()))
         self.is_complete = not waiting
-
-        # What `is_current` needs, in a form that takes no Python loop: it runs before every call of a plan.
-        whole = [container.entries for container in self._containers if container.keys is None]
-        self._views = [entries if isinstance(entries, SEQUENCES) else entries.values() for entries in whole]
-        dictionaries = [one.entries for one in self._containers if one.keys is None and one.owner is None]
-        self._views += [entries.keys() for entries in dictionaries if isinstance(entries, dict)]
-        self._partial = [container.entries for container in self._containers for _ in container.keys or ()]
-        self._keys = [key for container in self._containers for key in container.keys or ()]
-        self.values = self._read()
+        self._comparison = Comparison(self.containers)
+        self.values = self._comparison.plain.values
 
     def is_current(self) -> bool:
         """Whether every tracked entry still holds the very same object as when the snapshot was taken."""
-        try:
-            now = self._read()
-        except (KeyError, ValueError):  # a name was deleted
-            return False
-        return len(now) == len(self.values) and all(map(operator.is_, now, self.values))
+        return self._comparison.holds()
 
     def edits(self) -> list[Edit]:
         """The entries that have changed since the snapshot, except numbers and strings replaced by equal ones."""
         found = []
-        for container in self._containers:
+        for container in self.containers:
             now = container.read()
             for key in {**container.saved, **now}:
                 old = container.saved.get(key, MISSING)
@@ -215,7 +124,7 @@ class Snapshot:
 
         Of a library's object, those are the attributes that the code names. A variable's array is not among them.
         """
-        for container in self._containers:
+        for container in self.containers:
             owner = container.owner
             if isinstance(owner, chainer.Variable) or isinstance(container.entries, set):
                 continue
@@ -238,13 +147,10 @@ class Snapshot:
                 if container.saved.get(key, MISSING) is not now.get(key, MISSING):
                     container.write(key, container.saved.get(key, MISSING))
 
-    def _read(self) -> list[Any]:
-        return [*itertools.chain.from_iterable(self._views), *map(operator.getitem, self._partial, self._keys)]
-
     def _track(self, entries: Any, keys: Iterable[Any] | None = None, owner: Any = None) -> Iterable[Any]:
         """Start tracking a container's entries, or only those with these `keys`, and return their values."""
-        self._containers.append(TrackedContainer(entries, keys, owner))
-        return self._containers[-1].saved.values()
+        self.containers.append(TrackedContainer(entries, keys, owner))
+        return self.containers[-1].saved.values()
 
     def _visit(self, thing: Any) -> Iterator[Any]:
         """Track the entries or attributes of one object, and yield the objects that it leads to."""
@@ -281,7 +187,7 @@ class Snapshot:
             if hasattr(thing, "__dict__"):
                 yield from self._track(vars(thing), owner=thing)
             if slots := _slots_of(type(thing)):
-                yield from self._track(_AttributesAsDict(thing), slots, thing)
+                yield from self._track(AttributesAsDict(thing), slots, thing)
             if not isinstance(thing, chainer.Link):
                 self._library_objects.append(thing)  # for what it inherits, as a subclass of an agent does
         elif hasattr(thing, "__dict__") and not isinstance(thing, types.ModuleType):
@@ -296,7 +202,7 @@ class Snapshot:
         counters = [name for name in getattr(type(thing), "counter_names", ()) if name in self._mentioned_names]
         if counters:
             self.has_counters = True
-            self._track(_AttributesAsDict(thing), counters)
+            self._track(AttributesAsDict(thing), counters)
         if attributes := [name for name in named if name in getattr(thing, "__dict__", ())]:
             yield from self._track(vars(thing), attributes, thing)
 
@@ -308,11 +214,11 @@ class Snapshot:
             is_user_module = isinstance(value, types.ModuleType) and is_user_code(value.__name__)
             yield from self._track(vars(value), names) if is_user_module else [value]
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            yield from self._track(_CellAsDict(cell), [name])
+            yield from self._track(CellAsDict(cell), [name])
         yield from self._track(vars(function), owner=function)
         defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]
         # A notebook that reloads an edited module keeps each function, and gives it new code.
-        yield from self._track(_AttributesAsDict(function), ["__code__", *defaults], function)
+        yield from self._track(AttributesAsDict(function), ["__code__", *defaults], function)
 
 
 @contextlib.contextmanager
@@ -345,26 +251,6 @@ def is_persistent(owner: Any, name: object) -> bool:
     """Whether `owner` is a link, and `name` is one of its persistent attributes, such as a batch statistic."""
     # Chainer has no public list of them, and `frontend.links.persistent_names` is in a package that imports this one.
     return isinstance(owner, chainer.Link) and name in owner._persistent  # noqa: SLF001
-
-
-def code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
-    """Yield `code` itself, and the code of every function and comprehension that is nested in it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from code_objects(constant)
-
-
-def names_in(code: types.CodeType) -> list[str]:
-    """The names of the globals and attributes that `code` mentions, also in strings and in its nested functions."""
-    words = (word for part in code_objects(code) for word in (*part.co_names, *part.co_consts))
-    return list(dict.fromkeys(word for word in words if isinstance(word, str) and word.isidentifier()))
-
-
-def _may_run_in_a_call(name: str, member: Any) -> bool:
-    """Whether a member of a user's class matters once an instance exists."""
-    is_method = isinstance(member, types.FunctionType) and name not in ("__init__", "__post_init__", "__repr__")
-    return is_method or name == "__call__" or not name.startswith(("__", "_abc_"))
 
 
 def _slots_of(kind: type) -> list[str]:
