@@ -55,9 +55,8 @@ def _flag_reader(
     """
 
     def read(config: Any, name: str) -> Any:
-        reads = watching_reads()
         is_users = is_user_code(sys._getframe(1).f_globals.get("__name__"))  # noqa: SLF001 (a documented function)
-        if not (reads and is_users) or name in _SET_BY_EACH_CALL or name.startswith("__"):
+        if not (is_users and (reads := watching_reads())) or name in _SET_BY_EACH_CALL or name.startswith("__"):
             return original(config, name)
         before = flags.get(name, MISSING)
         reads.assume((id(config), name), lambda: is_same(getattr(config, name, MISSING), before))

@@ -23,6 +23,7 @@ from argmax.engine.guards.user_code import is_user_code
 
 # The function nodes whose array attributes a plan reads anew in each call. In others, an array may decide a shape.
 _HOLD_ARRAYS = {"Where", "GetItem", "Dropout", "Write", "BatchNormalization", "SoftmaxCrossEntropy", "ScatterAdd"}
+_PLAIN = {bool, int, float, str, type(None)}
 _CHAINER_CORE = {"chainer.variable", "chainer.function_node"}  # these pass arrays from variables to nodes
 
 _lock = ForkSafeLock()
@@ -39,6 +40,8 @@ def hand_over_attributes(node: Any) -> None:
         return traced.unread() if is_users or (name in _HOLD_ARRAYS and not is_mask) else traced.numbers(name)
 
     def handed_over(part: Any) -> Any:
+        if type(part) in _PLAIN:
+            return part
         if type(part) in (tuple, list):
             parts = [handed_over(item) for item in part]
             return part if all(new is old for new, old in zip(parts, part, strict=True)) else type(part)(parts)

@@ -191,7 +191,9 @@ def _part_of_held(name: str, function: Callable[..., Any], arguments: Any, optio
         return TracedArray(result, is_held=True)
     if name == "getitem" and (reads := watching_reads()):
         index = arguments[1]
-        contents = result.tobytes()
+        if isinstance(result, np.generic):  # an array of no dimensions gives its bytes sooner than a number does
+            index = (*index, ...) if isinstance(index, tuple) else (index, ...)
+        contents = array[index].tobytes()
         reads.assume(
             (address(array), array.strides, repr(index), contents), lambda: array[index].tobytes() == contents, array
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -102,7 +103,12 @@ def watching_reads() -> Reads | None:
 
 def user_line() -> str:
     """The file and line of the innermost user's code within the traced call, or an empty string if there is none."""
-    return _innermost_user_line(traceback.walk_stack(None))
+    frame: FrameType | None = sys._getframe(1)  # noqa: SLF001 (a documented function)
+    while frame and not _is_the_traced_call(frame):  # not `walk_stack`, which finds the line of every frame
+        if is_user_code(frame.f_globals.get("__name__")):
+            return _place(frame, frame.f_lineno)
+        frame = frame.f_back
+    return ""
 
 
 def at(place: str) -> str:
@@ -112,9 +118,16 @@ def at(place: str) -> str:
 
 def _innermost_user_line(frames: Iterable[tuple[FrameType, int]]) -> str:
     for frame, line in frames:
-        module = frame.f_globals.get("__name__")
-        if module == "argmax.engine.frontend.trace" and frame.f_code.co_name == "trace":
+        if _is_the_traced_call(frame):
             break
-        if is_user_code(module):
-            return f"{Path(frame.f_code.co_filename).name}, line {line}"
+        if is_user_code(frame.f_globals.get("__name__")):
+            return _place(frame, line)
     return ""
+
+
+def _is_the_traced_call(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "trace" and frame.f_globals.get("__name__") == "argmax.engine.frontend.trace"
+
+
+def _place(frame: FrameType, line: int) -> str:
+    return f"{Path(frame.f_code.co_filename).name}, line {line}"

@@ -108,7 +108,9 @@ class Snapshot:
 
     def edits(self) -> list[Edit]:
         """The entries that have changed since the snapshot, except numbers and strings replaced by equal ones."""
-        found = []
+        found: list[Edit] = []
+        if self._comparison.plain.holds():
+            return found
         for container in self.containers:
             now = container.read()
             for key in {**container.saved, **now}:
