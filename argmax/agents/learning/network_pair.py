@@ -3,23 +3,22 @@
 import contextlib
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from argmax.agents.heads.head import Head
+from argmax.agents.learning.target_sync import TargetSync
 from argmax.agents.settings.config import AgentConfig
-from argmax.engine.arrays import Array, State, array_module, is_array
+from argmax.engine.arrays import Array, State
 from argmax.engine.chainer_loader import Link, Variable, chainer
 from argmax.engine.engine import Engine
-from argmax.engine.frontend.functions import write
 from argmax.engine.frontend.link_copies import copy_link
 from argmax.engine.frontend.links import (
     assign,
     distinct_parameters,
     get_weights,
-    persistent_locations,
     set_weights,
     weight_locations,
 )
@@ -27,9 +26,7 @@ from argmax.engine.frontend.loose_parts import register_loose_layers
 from argmax.engine.guards.guard import Guard
 from argmax.engine.optimizers.flat_parameters import FlatParameters, flattened
 from argmax.engine.optimizers.optimizer import Optimizer
-from argmax.engine.plan.operations import Map
-from argmax.engine.plan.views import View
-from argmax.networks.layers.noisy import NoisyLinear, clear_noise, noisy_layers
+from argmax.networks.layers.noisy import clear_noise, noisy_layers
 from argmax.networks.layers.normalization import Normalizer, layer_of, reward_factor
 from argmax.plugs import slots
 from argmax.plugs.edits import Edits, EditTracker
@@ -71,7 +68,6 @@ class NetworkPair:
         self._has_target = config.agent.uses_replay and not never_lags
         self.acts_with_target = False
         self._flat_target: FlatParameters | None = None
-        self._blends: dict[float, Callable[[], None]] = {}
         settings = config.optimizer
         rate = config.learning_rate
         with self.device:
@@ -208,24 +204,12 @@ class NetworkPair:
             return
         self.check_guards()
         with self.device:
-            if tau not in self._blends:
-                self._blends[tau] = self._make_blend(tau)
-            self._blends[tau]()
-            for target, source in self._persistents:
-                assign(*target, getattr(*source))
+            self._sync(tau)
 
     def sync_within_update(self, tau: float) -> None:
         """Move the target a share `tau` of the way to the online network, as a step that compiles into the update."""
-        if not self._has_target:
-            return
-        with chainer.no_backprop_mode():
-            for target, online in zip(distinct_parameters(self.target), distinct_parameters(self.online), strict=True):
-                write(target.array, online if tau == 1 else target + (online - target) * tau)
-            for (owner, name), source in self._persistents:
-                array = getattr(owner, name)
-                is_here = is_array(array) and array_module(array) is self.device.xp  # a loose array may not be
-                if is_here and array.dtype == np.float32 and not isinstance(owner, NoisyLinear):
-                    write(array, getattr(*source))
+        if self._has_target:
+            self._sync.within_update(tau)
 
     def get_state(self) -> State:
         """The weights, the optimizer's state and the engine's random state, for a checkpoint.
@@ -307,24 +291,8 @@ class NetworkPair:
         self.learning_guard.refresh()
 
     def _lay_out(self) -> None:
-        """Recompute what depends on the links' structure: the noise flag, the persistent values and the flat target."""
+        """Recompute what depends on the links' structure: the noise flag, the flat target and how it is synced."""
         self.is_noisy = bool(noisy_layers(self.online))
-        self._blends.clear()
-        sources = persistent_locations(self.online)
-        self._persistents = [(place, sources[path]) for path, place in persistent_locations(self.target).items()]
         if self.engine.compiles and self._has_target:
             self._flat_target = flattened(distinct_parameters(self.target), self.device, self._flat_target)
-
-    def _make_blend(self, tau: float) -> Callable[[], None]:
-        """Make the function that moves the target's parameters a share `tau` of the way to the online ones."""
-        pairs = list(zip(distinct_parameters(self.target), distinct_parameters(self.online), strict=True))
-        if self._flat_target and self.optimizer.flat:  # the online network's parameters come first in theirs
-            target = View.of(self._flat_target.flat)
-            online = View.of(self.optimizer.flat.flat)[: target.size]
-            return self.device.load([Map.of((target, online if tau == 1 else target + tau * (online - target)))])
-
-        def blend() -> None:
-            for ours, theirs in pairs:
-                ours.array[...] = theirs.array if tau == 1 else ours.array + tau * (theirs.array - ours.array)
-
-        return blend
+        self._sync = TargetSync(self.target, self.online, self.device, self._flat_target, self.optimizer.flat)
