@@ -191,6 +191,8 @@ class _Watcher:
 
     def _new_stand_in(self, thing: Any) -> Any:
         if is_array(thing):
+            if reads := watching_reads():
+                reads.has_arrays = True
             return TracedArray(thing, is_held=True)
         if isinstance(thing, tuple) and len(thing) <= MAX_CONTAINER_LENGTH:
             parts = [self.stand_in(part) for part in thing]
@@ -204,6 +206,7 @@ class _Watcher:
         if id(thing) not in self._followed and (reads := watching_reads()):  # it came out of a watched object
             snapshot = Snapshot([thing])
             self._followed.update(snapshot.visited)
+            reads.has_arrays |= bool(snapshot.arrays)
             # Python adds entries of its own to a class, as when an instance is first copied. Those are no edits.
             reads.assume(snapshot, lambda: snapshot.is_current() or not snapshot.edits())
             self.replace_in(snapshot)

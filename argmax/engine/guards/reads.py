@@ -37,6 +37,7 @@ class Reads:
     Attributes:
         assumptions: What must stay the same for the call's compiled code to be right, by a key that names the read.
         needs_python: Whether it read something that an update itself may change, so that calls cannot be joined.
+        has_arrays: Whether a user's code in it got an array or a variable from anywhere but its arguments.
         is_inside_a_node: Whether a function node is running. A compiled function runs that code anew, or has a rule for
             it.
     """
@@ -44,6 +45,7 @@ class Reads:
     def __init__(self) -> None:
         self.assumptions: dict[object, Assumption] = {}
         self.needs_python = False
+        self.has_arrays = False
         self.is_inside_a_node = False
         self._reason: str | None = None
 

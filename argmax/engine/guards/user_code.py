@@ -1,15 +1,75 @@
 """Tells a user's code from that of Argmax and of the libraries, and finds the names that it mentions."""
 
+import functools
+import gc
 import sys
 import types
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 LIBRARIES = {"argmax", "chainer", "cupy", "gymnasium", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
+SIMULATORS = {"ale_py", "Box2D", "envpool", "optree", "pybind11_builtins", "pygame"}  # these never call a user's code
+MAX_OBJECTS = 20_000  # `leads_to_user_code` looks at no more
+_CALLED_MEMBERS = (types.FunctionType, types.MethodType, functools.partial, property, staticmethod, classmethod)
 
 
 def is_user_code(module: str | None) -> bool:
     """Whether the module of this name holds a user's code, rather than that of Argmax or of a known library."""
     return module is None or module.partition(".")[0] not in LIBRARIES
+
+
+def is_users(thing: object) -> bool:
+    """Whether this is a module, a class or a function that a user wrote, or an instance of such a class."""
+    return is_user_code(_module_of(thing))
+
+
+def leads_to_user_code(roots: Iterable[object]) -> bool:
+    """Whether using these objects may run a user's code: whether any is among all that they hold, at any depth.
+
+    It follows the methods of classes and the closures of functions, but not the variables of libraries' modules. Where
+    there is too much to look at, the answer is yes.
+    """
+    seen: dict[int, object] = {}  # the objects are kept, so that no id is used twice
+    waiting: list[Any] = list(roots)
+    while waiting and len(seen) < MAX_OBJECTS:
+        thing = waiting.pop()
+        if id(thing) in seen:
+            continue
+        seen[id(thing)] = thing
+        kind = type(thing)  # not `isinstance`, which may run the object's code
+        if kind in weakref.ProxyTypes:
+            return True
+        if issubclass(kind, (type, types.FunctionType, types.ModuleType)):
+            module = _module_of(thing)
+            if is_user_code(module) and str(module).partition(".")[0] not in SIMULATORS:
+                return True
+            waiting += _parts_of_code(thing)
+        else:
+            waiting.append(kind)
+            waiting += gc.get_referents(thing)
+            if kind is weakref.ref:
+                waiting.append(thing())
+    return bool(waiting)
+
+
+def _module_of(thing: Any) -> str | None:
+    kind = type(thing)
+    if kind is types.FunctionType:  # `functools.wraps` replaces its `__module__`
+        name: str | None = thing.__globals__.get("__name__")
+        return name
+    if issubclass(kind, types.ModuleType):
+        return vars(thing).get("__name__")
+    return str(thing.__module__ if issubclass(kind, type) else kind.__module__)
+
+
+def _parts_of_code(thing: Any) -> list[object]:
+    """What a library's class or function holds that a user may have put there."""
+    if type(thing) is types.FunctionType:
+        return [part for part in (thing.__closure__, thing.__defaults__, thing.__kwdefaults__) if part]
+    if issubclass(type(thing), type):
+        return [*thing.__bases__, *(member for member in vars(thing).values() if type(member) in _CALLED_MEMBERS)]
+    return []
 
 
 def code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
