@@ -17,11 +17,13 @@ class Overlap:
     Attributes:
         is_allowed: Whether an update that starts now may be left running, until the device is next entered.
         is_shared: Whether a user's code may hold a link or an array that an update reads or writes.
+        always_runs_user_code: Whether some runs between updates in any block, as a hook or an own explorer does.
     """
 
     def __init__(self) -> None:
         self.is_allowed = False
         self.is_shared = False
+        self.always_runs_user_code = False
         self._beside: Collection[object] | None = None
 
     @contextlib.contextmanager
@@ -51,4 +53,7 @@ class Overlap:
             self.share()
 
     def _decide(self) -> None:
-        self.is_allowed = self._beside is not None and not (self.is_shared and leads_to_user_code(self._beside))
+        if self._beside is None:
+            self.is_allowed = False
+        else:
+            self.is_allowed = not (self.is_shared and (self.always_runs_user_code or leads_to_user_code(self._beside)))

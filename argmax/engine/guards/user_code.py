@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 LIBRARIES = {"argmax", "chainer", "cupy", "gymnasium", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
-SIMULATORS = {"ale_py", "Box2D", "envpool", "optree", "pybind11_builtins", "pygame"}  # these never call a user's code
+# A plug cannot be trusted to call these and get the same result, but an environment that uses them runs no user's code.
+ENVIRONMENTS_LIBRARIES = {"ale_py", "Box2D", "envpool", "optree", "pybind11_builtins", "pydantic", "pygame"}
 MAX_OBJECTS = 20_000  # `leads_to_user_code` looks at no more
 _CALLED_MEMBERS = (types.FunctionType, types.MethodType, functools.partial, property, staticmethod, classmethod)
 
@@ -42,7 +43,7 @@ def leads_to_user_code(roots: Iterable[object]) -> bool:
             return True
         if issubclass(kind, (type, types.FunctionType, types.ModuleType)):
             module = _module_of(thing)
-            if is_user_code(module) and str(module).partition(".")[0] not in SIMULATORS:
+            if is_user_code(module) and str(module).partition(".")[0] not in ENVIRONMENTS_LIBRARIES:
                 return True
             waiting += _parts_of_code(thing)
         else:
@@ -57,7 +58,7 @@ def _module_of(thing: Any) -> str | None:
     kind = type(thing)
     if kind is types.FunctionType:  # `functools.wraps` replaces its `__module__`
         name: str | None = thing.__globals__.get("__name__")
-        return name
+        return "collections" if str(name).startswith("namedtuple_") else name
     if issubclass(kind, types.ModuleType):
         return vars(thing).get("__name__")
     return str(thing.__module__ if issubclass(kind, type) else kind.__module__)
