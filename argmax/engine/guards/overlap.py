@@ -7,6 +7,9 @@ from argmax.engine.guards.reads import Reads
 from argmax.engine.guards.snapshots import Snapshot
 from argmax.engine.guards.user_code import is_users, leads_to_user_code
 
+# Each block searches anew for a user's code, since a callback may have added some. That takes as long as about 5 steps.
+USES_WORTH_A_SEARCH = 100
+
 
 class Overlap:
     """Allows an update to be left running only if no user's code that runs meanwhile can touch its memory.
@@ -25,11 +28,16 @@ class Overlap:
         self.is_shared = False
         self.always_runs_user_code = False
         self._beside: Collection[object] | None = None
+        self._is_worth_a_search = False
 
     @contextlib.contextmanager
-    def beside(self, objects: Collection[object]) -> Iterator[None]:
-        """A block in which updates may be left running, and in which a user's code runs only through these objects."""
+    def beside(self, objects: Collection[object], uses: int) -> Iterator[None]:
+        """A block in which updates may be left running, and in which a user's code runs only through these objects.
+
+        `uses` is about how often the block will use them, such as its number of joint steps.
+        """
         self._beside = objects
+        self._is_worth_a_search = uses >= USES_WORTH_A_SEARCH
         try:
             self._decide()
             yield
@@ -53,7 +61,9 @@ class Overlap:
             self.share()
 
     def _decide(self) -> None:
-        if self._beside is None:
+        if self._beside is None or not self.is_shared:
+            self.is_allowed = self._beside is not None
+        elif self.always_runs_user_code or not self._is_worth_a_search:
             self.is_allowed = False
         else:
-            self.is_allowed = not (self.is_shared and (self.always_runs_user_code or leads_to_user_code(self._beside)))
+            self.is_allowed = not leads_to_user_code(self._beside)

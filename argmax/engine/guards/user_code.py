@@ -1,6 +1,5 @@
 """Tells a user's code from that of Argmax and of the libraries, and finds the names that it mentions."""
 
-import functools
 import gc
 import sys
 import types
@@ -12,7 +11,8 @@ LIBRARIES = {"argmax", "chainer", "cupy", "gymnasium", "numpy", "pandas", "scipy
 # A plug cannot be trusted to call these and get the same result, but an environment that uses them runs no user's code.
 ENVIRONMENTS_LIBRARIES = {"ale_py", "Box2D", "envpool", "optree", "pybind11_builtins", "pydantic", "pygame"}
 MAX_OBJECTS = 20_000  # `leads_to_user_code` looks at no more
-_CALLED_MEMBERS = (types.FunctionType, types.MethodType, functools.partial, property, staticmethod, classmethod)
+_CODE = (types.FunctionType, types.ModuleType)
+_PLAIN = {bool, int, float, str, bytes, type(None)}
 
 
 def is_user_code(module: str | None) -> bool:
@@ -28,49 +28,46 @@ def is_users(thing: object) -> bool:
 def leads_to_user_code(roots: Iterable[object]) -> bool:
     """Whether using these objects may run a user's code: whether any is among all that they hold, at any depth.
 
-    It follows the methods of classes and the closures of functions, but not the variables of libraries' modules. Where
-    there is too much to look at, the answer is yes.
+    Of a library's class it looks at who wrote the methods, and it does not look into a library's module. Where there is
+    too much to look at, the answer is yes.
     """
     seen: dict[int, object] = {}  # the objects are kept, so that no id is used twice
     waiting: list[Any] = list(roots)
     while waiting and len(seen) < MAX_OBJECTS:
         thing = waiting.pop()
-        if id(thing) in seen:
+        kind = type(thing)  # not `isinstance`, which may run the object's code
+        if kind in _PLAIN or id(thing) in seen:
             continue
         seen[id(thing)] = thing
-        kind = type(thing)  # not `isinstance`, which may run the object's code
-        if kind in weakref.ProxyTypes:
-            return True
-        if issubclass(kind, (type, types.FunctionType, types.ModuleType)):
-            module = _module_of(thing)
-            if is_user_code(module) and str(module).partition(".")[0] not in ENVIRONMENTS_LIBRARIES:
+        if issubclass(kind, type):
+            methods = (member for member in vars(thing).values() if type(member) is types.FunctionType)
+            if any(map(_is_unknown, {thing.__module__, *(method.__globals__.get("__name__") for method in methods)})):
                 return True
-            waiting += _parts_of_code(thing)
+            waiting += thing.__bases__
+        elif issubclass(kind, _CODE):
+            if _is_unknown(_module_of(thing)):
+                return True
+            if kind is types.FunctionType:
+                waiting += (thing.__closure__, thing.__defaults__, thing.__kwdefaults__)
+        elif kind in weakref.ProxyTypes:
+            return True
         else:
-            waiting.append(kind)
-            waiting += gc.get_referents(thing)
-            if kind is weakref.ref:
-                waiting.append(thing())
+            waiting += (kind, *gc.get_referents(thing), thing() if kind is weakref.ref else None)
     return bool(waiting)
+
+
+def _is_unknown(module: str | None) -> bool:
+    return is_user_code(module) and str(module).partition(".")[0] not in ENVIRONMENTS_LIBRARIES
 
 
 def _module_of(thing: Any) -> str | None:
     kind = type(thing)
     if kind is types.FunctionType:  # `functools.wraps` replaces its `__module__`
         name: str | None = thing.__globals__.get("__name__")
-        return "collections" if str(name).startswith("namedtuple_") else name
+        return name
     if issubclass(kind, types.ModuleType):
         return vars(thing).get("__name__")
     return str(thing.__module__ if issubclass(kind, type) else kind.__module__)
-
-
-def _parts_of_code(thing: Any) -> list[object]:
-    """What a library's class or function holds that a user may have put there."""
-    if type(thing) is types.FunctionType:
-        return [part for part in (thing.__closure__, thing.__defaults__, thing.__kwdefaults__) if part]
-    if issubclass(type(thing), type):
-        return [*thing.__bases__, *(member for member in vars(thing).values() if type(member) in _CALLED_MEMBERS)]
-    return []
 
 
 def code_objects(code: types.CodeType) -> Iterator[types.CodeType]:
