@@ -92,6 +92,7 @@ class World:
             lambda: own.update({key: value}),
             lambda: own.update({key: own.pop(key)}),
             lambda: self.dicts[2].move_to_end(next(iter(self.dicts[2]), None)),
+            lambda: own.update({key: own.popitem()[1]}),
             own.popitem,
             own.clear,
             lambda: items.append(value),
@@ -119,7 +120,9 @@ def has_other_entries(container):
         now = container.read()
     except ValueError:
         return True
-    return now.keys() != container.saved.keys() or any(now[key] is not container.saved[key] for key in now)
+    if now.keys() != container.saved.keys() or container.is_reordered():
+        return True
+    return any(now[key] is not container.saved[key] for key in now)
 
 
 @needs_known_layouts
@@ -135,7 +138,7 @@ def test_no_random_change_gets_past_the_native_comparison(seed):
             answers["same"] += 1
             world.change()
         assert not plain.holds()
-    assert answers["same"] > 80
+    assert answers["same"] > 65  # each snapshot is the same once, and some changes change nothing
 
 
 @needs_known_layouts
@@ -165,6 +168,25 @@ def test_an_item_that_moves_to_the_next_list_is_a_change():
         snapshot = Snapshot(lists)
         lists[target].append(lists[source].pop())
         assert not snapshot.is_current()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda entries: entries.update(first=entries.pop("first")),
+        lambda entries: entries.update(third=entries.popitem()[1]),
+        lambda entries: entries.move_to_end("first") if hasattr(entries, "move_to_end") else entries.clear(),
+    ],
+    ids=["put back at the end", "renamed in its place", "moved"],
+)
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict])
+def test_other_keys_or_another_order_in_a_dictionary_make_plans_outdated(kind, change):
+    entries = kind(first=1, second=1)
+    guard = Guard(lambda: [entries])
+    guard.check()
+    change(entries)
+    guard.check()
+    assert guard.version == 1
 
 
 @pytest.mark.parametrize("what", ["entry", "read", "version", "snapshot"])

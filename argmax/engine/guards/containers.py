@@ -51,6 +51,11 @@ class TrackedContainer:
             return {member: member for member in self.entries}
         return dict(enumerate(self.entries) if isinstance(self.entries, SEQUENCES) else self.entries)
 
+    def is_reordered(self) -> bool:
+        """Whether this is a dictionary, other than of attributes, whose keys no longer come in the same order."""
+        is_whole_dict = self.keys is None and self.owner is None and isinstance(self.entries, dict)
+        return is_whole_dict and list(self.entries) != list(self.saved)
+
     def words(self) -> list[Word]:
         """The words of memory that hold the tracked entries now. Raises UnknownLayoutError if they cannot be found."""
         if type(self.entries) is list:

@@ -27,13 +27,13 @@ class Guard:
     def check(self) -> None:
         """Check the guarded objects for edits, and increase `version` if any may make compiled code wrong.
 
-        The check costs a few microseconds if nothing has changed. It is skipped during a trace, when some of the
+        The check costs less than a microsecond if nothing has changed. It is skipped during a trace, when some of the
         objects are replaced by proxies.
         """
         if self.snapshot.is_current() or current_reads():
             return
         absorbed = [_absorb_new_array(edit) for edit in self.snapshot.edits()]
-        if not all(absorbed):
+        if not all(absorbed) or any(container.is_reordered() for container in self.snapshot.containers):
             self._on_edit()
             self.version += 1
         self.snapshot = Snapshot(self._roots())
