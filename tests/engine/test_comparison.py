@@ -205,5 +205,8 @@ def test_a_plan_watch_holds_until_something_that_the_plans_depend_on_changes(wha
         "version": lambda: setattr(other, "version", 1),
         "snapshot": guard.refresh,
     }
+    watch = PlanWatch([guard, other], [reads], previous=watch)
     changes[what]()
     assert not watch.holds()
+    guard.check()
+    assert PlanWatch([guard, other], [], previous=watch).holds()
