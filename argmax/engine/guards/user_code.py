@@ -1,5 +1,6 @@
 """Tells a user's code from that of Argmax and of the libraries, and finds the names that it mentions."""
 
+import functools
 import gc
 import sys
 import types
@@ -15,6 +16,7 @@ _CODE = (types.FunctionType, types.ModuleType)
 _PLAIN = {bool, int, float, str, bytes, type(None)}
 
 
+@functools.cache  # a trace asks this of every frame, for every function node
 def is_user_code(module: str | None) -> bool:
     """Whether the module of this name holds a user's code, rather than that of Argmax or of a known library."""
     return module is None or module.partition(".")[0] not in LIBRARIES
