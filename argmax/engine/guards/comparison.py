@@ -4,9 +4,9 @@ import itertools
 import operator
 from collections.abc import Sequence
 
-from argmax.engine.cpu.kernels.same_words import SameWords, Word
 from argmax.engine.guards import layouts
 from argmax.engine.guards.containers import TrackedContainer
+from argmax.engine.guards.same_words import SameWords, Word
 
 CALLS_BEFORE_NATIVE = 64  # preparing the native comparison takes about as long as this many plain ones
 

@@ -7,8 +7,8 @@ import types
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from argmax.engine.cpu.kernels.same_words import Word
 from argmax.engine.guards import layouts
+from argmax.engine.guards.same_words import Word
 
 MISSING = object()  # stands for an entry that does not exist
 SEQUENCES = (list, set, collections.deque)
@@ -120,7 +120,7 @@ class AttributesAsDict:
 
     def words(self, saved: Mapping[str, Any]) -> list[Word]:
         """The words of memory that hold the saved attributes. Raises UnknownLayoutError if code computes any."""
-        kind = type(self._owner)
+        kind: Any = type(self._owner)
         are_slots = all(type(inspect.getattr_static(kind, name, None)) is types.MemberDescriptorType for name in saved)
         if kind is not types.FunctionType and not (are_slots and kind.__getattribute__ is object.__getattribute__):
             raise layouts.UnknownLayoutError

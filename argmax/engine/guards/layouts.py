@@ -19,7 +19,7 @@ import types
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from argmax.engine.cpu.kernels.same_words import SameWords, Word, read_words
+from argmax.engine.guards.same_words import SameWords, Word, read_words
 
 NEWEST_KNOWN = (3, 14)
 WORD = 8  # bytes

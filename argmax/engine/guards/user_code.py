@@ -68,7 +68,7 @@ def _module_of(thing: Any) -> str | None:
         name: str | None = thing.__globals__.get("__name__")
         return name
     if issubclass(kind, types.ModuleType):
-        return vars(thing).get("__name__")
+        return str(vars(thing).get("__name__"))
     return str(thing.__module__ if issubclass(kind, type) else kind.__module__)
 
 
