@@ -104,10 +104,16 @@ class Trace:
     reads: Reads
 
 
+def forward_in_full(node: Any, arrays: Sequence[Array]) -> Sequence[Array]:
+    """A function node's real results."""
+    results: Sequence[Array] = node.forward(arrays)
+    return results
+
+
 def trace(
     function: Callable[[], Mapping[str, Variable]],
     parameters: Sequence[Parameter] = (),
-    forward: Forward = lambda node, arrays: node.forward(arrays),
+    forward: Forward = forward_in_full,
 ) -> Trace:
     """Call `function` once and record its function nodes. `parameters` are those whose gradient may be asked for.
 

@@ -1,16 +1,19 @@
 """The check at start-up that a plan computes what eager Chainer computes."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from argmax.engine.arrays import Array, address, allocation, array_module, to_numpy
-from argmax.engine.frontend.trace import Node, Trace, Value
+from argmax.engine.frontend.shapes_only import forward_shapes_only
+from argmax.engine.frontend.trace import Forward, Node, Trace, Value, forward_in_full
 from argmax.engine.guards.reads import at
 from argmax.engine.not_compilable import NotCompilableError
 from argmax.engine.programs import Program
 from argmax.engine.verification.traced_call import TracedCall, state_of_nodes, trace_call
+from argmax.errors import ArgmaxError
 
 TOLERANCE = 1e-3  # as a share of the largest output: far above float32 rounding, and far below a mistake's effect
 TOLERANCE_IN_TF32 = 3e-2  # each factor is off by up to 5e-4, in each of many layers
@@ -18,11 +21,11 @@ DEFAULT_LIMITS = {"b": 2, "u": 256, "i": 2}  # exclusive bounds of random whole-
 OTHER_STEPS = "its steps differ from one call to the next"
 
 
-def trace_program(program: Program) -> TracedCall:
+def trace_program(program: Program, forward: Forward = forward_in_full) -> TracedCall:
     """Trace the program on random inputs, with no lasting effect. Raises NotCompilableError as `trace_call` does."""
     with program.trial():
         _randomize_inputs(program, np.random.default_rng(0))
-        return trace_call(program)
+        return trace_call(program, forward)
 
 
 def check_plan(
@@ -53,6 +56,19 @@ def check_plan(
         if all(_is_close(ours, theirs, tolerance) for ours, theirs in zip(found, expected, strict=True)):
             return
     raise NotCompilableError(f"its {known_as} gives other results than plain Chainer")
+
+
+def require_unchanged(program: Program, first: Trace) -> None:
+    """Trace the program again, and raise NotCompilableError unless a plan made from its first trace still fits.
+
+    On the CPU, the costly nodes give zeros at first. That saves their time, and keeps NumPy's BLAS threads asleep: they
+    spin for about 0.1 s after a product, and slow the updates down meanwhile. Any doubt is settled with real numbers.
+    """
+    if all(isinstance(array, np.ndarray) for array in program.inputs.values()):
+        with contextlib.suppress(NotCompilableError, ArgmaxError):
+            require_same_trace(first, trace_program(program, forward_shapes_only).trace)
+            return
+    require_same_trace(first, trace_program(program).trace)
 
 
 def require_same_trace(first: Trace, second: Trace) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from argmax.engine.arrays import Array, allocation
 from argmax.engine.chainer_loader import Link, Variable, chainer
-from argmax.engine.frontend.trace import Trace, trace
+from argmax.engine.frontend.trace import Forward, Trace, forward_in_full, trace
 from argmax.engine.frontend.watched_objects import watching
 from argmax.engine.guards.reads import at, current_reads, watching_reads
 from argmax.engine.not_compilable import NotCompilableError
@@ -31,8 +31,10 @@ class TracedCall:
     kept_variables: dict[str, tuple[Link, str]]
 
 
-def trace_call(program: Program) -> TracedCall:
+def trace_call(program: Program, forward: Forward = forward_in_full) -> TracedCall:
     """Trace one call of the program on its present inputs. Call this inside `program.trial()`.
+
+    `forward` computes each function node's results.
 
     Raises NotCompilableError if the call reads something that a plan cannot follow, or if it changes a Python object
     other than by leaving a variable on a link.
@@ -59,7 +61,7 @@ def trace_call(program: Program) -> TracedCall:
                 raise NotCompilableError(f"it changes {what} while it runs. Do that in `__init__` or in a hook")
         return outputs
 
-    traced = trace(call, program.optimizer.parameters if program.optimizer else ())
+    traced = trace(call, program.optimizer.parameters if program.optimizer else (), forward)
     if traced.reads.assumptions:
         _require_lasting_assumptions(program, traced)
     return TracedCall(traced, kept_variables)
