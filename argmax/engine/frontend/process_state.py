@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from argmax.engine.chainer_loader import chainer
+from argmax.engine.guards.containers import MISSING
 from argmax.engine.guards.reads import watching_reads
-from argmax.engine.guards.snapshots import MISSING, is_same, is_user_code
+from argmax.engine.guards.snapshots import is_same
+from argmax.engine.guards.user_code import is_user_code
 
 _CURE = "Use F.dropout, nets.uniform or nets.normal, or draw fixed numbers in `__init__`"
 _SET_BY_EACH_CALL = ("train", "enable_backprop")
@@ -53,9 +55,8 @@ def _flag_reader(
     """
 
     def read(config: Any, name: str) -> Any:
-        reads = watching_reads()
         is_users = is_user_code(sys._getframe(1).f_globals.get("__name__"))  # noqa: SLF001 (a documented function)
-        if not (reads and is_users) or name in _SET_BY_EACH_CALL or name.startswith("__"):
+        if not (is_users and (reads := watching_reads())) or name in _SET_BY_EACH_CALL or name.startswith("__"):
             return original(config, name)
         before = flags.get(name, MISSING)
         reads.assume((id(config), name), lambda: is_same(getattr(config, name, MISSING), before))

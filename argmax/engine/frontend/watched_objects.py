@@ -20,16 +20,10 @@ import numpy as np
 from argmax.engine.arrays import is_array
 from argmax.engine.frontend.process_state import watching_process_state
 from argmax.engine.frontend.traced_arrays import TracedArray
+from argmax.engine.guards.containers import SEQUENCES
 from argmax.engine.guards.reads import watching_reads
-from argmax.engine.guards.snapshots import (
-    CONSTANTS,
-    MAX_CONTAINER_LENGTH,
-    SEQUENCES,
-    Snapshot,
-    is_followed,
-    is_same,
-    is_user_code,
-)
+from argmax.engine.guards.snapshots import CONSTANTS, MAX_CONTAINER_LENGTH, Snapshot, is_followed, is_same
+from argmax.engine.guards.user_code import is_user_code
 
 STATELESS_LIBRARIES = {
     *("argmax", "chainer", "cupy", "numpy", "scipy", "math", "cmath", "statistics", "numbers", "fractions", "bisect"),
@@ -197,6 +191,8 @@ class _Watcher:
 
     def _new_stand_in(self, thing: Any) -> Any:
         if is_array(thing):
+            if reads := watching_reads():
+                reads.has_arrays = True
             return TracedArray(thing, is_held=True)
         if isinstance(thing, tuple) and len(thing) <= MAX_CONTAINER_LENGTH:
             parts = [self.stand_in(part) for part in thing]
@@ -210,6 +206,7 @@ class _Watcher:
         if id(thing) not in self._followed and (reads := watching_reads()):  # it came out of a watched object
             snapshot = Snapshot([thing])
             self._followed.update(snapshot.visited)
+            reads.has_arrays |= bool(snapshot.arrays)
             # Python adds entries of its own to a class, as when an instance is first copied. Those are no edits.
             reads.assume(snapshot, lambda: snapshot.is_current() or not snapshot.edits())
             self.replace_in(snapshot)
