@@ -1,5 +1,6 @@
 """Routines against Python itself, which runs the same function."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 from argmax.engine.arrays import to_numpy
 from argmax.engine.device_selection import choose_device
-from argmax.engine.plan.routines import in_parallel, single
+from argmax.engine.plan.routines import in_blocks, in_parallel, single
 from argmax.engine.plan.translation import routine
 
 FACTORS = (2, 3)
@@ -81,9 +82,43 @@ def test_a_routine_does_what_python_does(device_in_both_orders):
     assert {id(view.buffer.array) for view in operation.writes()} == set(map(id, ours[3:]))
 
 
-def with_a_while(x):
+def halvings(values, logs, steps):
+    for row in in_blocks(len(values)):
+        for n in in_parallel(values.shape[1]):
+            left = values[row, n]
+            while not left < 2:
+                left //= 2
+                steps[row, n] += 1
+        if logs is not None:
+            for n in in_parallel(values.shape[1]):
+                logs[row, n] = -math.log(1 + steps[row, values.shape[1] - 1 - n])
+
+
+def test_each_block_runs_a_routine_of_its_own(device_in_both_orders):
+    device = choose_device(device_in_both_orders)
+    values = np.arange(1, 901).reshape(3, 300)
+    logs = device.zeros(values.shape, np.float64)
+    steps = device.zeros(values.shape, np.int32)
+    device.load([routine(halvings, device.xp.array(values), logs, steps)])()
+    expected = np.floor(np.log2(values))
+    np.testing.assert_array_equal(to_numpy(steps), expected)
+    np.testing.assert_allclose(to_numpy(logs), -np.log1p(expected[:, ::-1]), rtol=1e-14)
+
+
+def with_a_break(x):
     while x[0]:
+        break
+
+
+def with_a_call_in_a_condition(x):
+    while clamped(x[0], 1):
         x[0] = 0
+
+
+def with_more_than_its_blocks(x):
+    for n in in_blocks(2):
+        x[n] = 0
+    x[0] = 1
 
 
 def with_a_slice(x):
@@ -95,7 +130,16 @@ def with_a_float_for_an_integer(x):
     total += x[0]
 
 
-@pytest.mark.parametrize("function", [with_a_while, with_a_slice, with_a_float_for_an_integer])
+@pytest.mark.parametrize(
+    "function",
+    [
+        with_a_break,
+        with_a_call_in_a_condition,
+        with_more_than_its_blocks,
+        with_a_slice,
+        with_a_float_for_an_integer,
+    ],
+)
 def test_what_a_routine_cannot_say_is_refused(function):
     with pytest.raises(TypeError, match="routine"):
         routine(function, np.ones(2))

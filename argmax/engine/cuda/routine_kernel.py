@@ -1,10 +1,24 @@
-"""Writes a routine as C++. One block runs it, since its threads must wait for each other after each parallel loop."""
+"""Writes a routine as C++. One block runs it, since its threads must wait for each other after each parallel loop.
+
+A routine that is one `in_blocks` loop has a block for each of the loop's iterations.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from argmax.engine.cuda.kernels import CudaKernel, literal, parameters
-from argmax.engine.plan.routines import Assignment, Branch, Element, Expression, Local, Number, Routine, Statements
+from argmax.engine.plan.routines import (
+    Assignment,
+    Branch,
+    Element,
+    Expression,
+    ForLoop,
+    Local,
+    Number,
+    Routine,
+    Statements,
+    WhileLoop,
+)
 
 SOURCE = Path(__file__).with_name("routine.cu")
 
@@ -25,6 +39,7 @@ _TEMPLATES = {
     "ne": "{} != {}",
     "pow": "pow({}, {})",
     "abs": "fabs({})",
+    "log": "log({})",
     "min": "smaller({}, {})",
     "max": "larger({}, {})",
     "where": "{} ? {} : {}",
@@ -38,11 +53,16 @@ _TEMPLATES = {
 def routine_kernel(operation: Routine) -> CudaKernel:
     """Generate the CUDA kernel of a routine."""
     lines = [f"{_type(local)} {_lvalue(local)} = 0;" for local in operation.locals]
-    lines += _lines(operation.body)
+    if operation.blocks:
+        (loop,) = operation.body
+        assert isinstance(loop, ForLoop)
+        lines += [f"{_lvalue(loop.counter)} = blockIdx.x;", *_lines(loop.body)]
+    else:
+        lines += _lines(operation.body)
     members = (
         f"  static __device__ void run({parameters(operation.operands)}) {{\n    " + "\n    ".join(lines) + "\n  }\n"
     )
-    return CudaKernel(SOURCE, "routine", {}, operation.operands, members=members)
+    return CudaKernel(SOURCE, "routine", {}, operation.operands, operation.blocks or 1, members)
 
 
 def _lines(statements: Statements) -> Iterator[str]:
@@ -54,6 +74,10 @@ def _lines(statements: Statements) -> Iterator[str]:
             yield from _lines(statement.then)
             yield "} else {"
             yield from _lines(statement.otherwise)
+            yield "}"
+        elif isinstance(statement, WhileLoop):
+            yield f"while ({_value(statement.condition)}) {{"
+            yield from _lines(statement.body)
             yield "}"
         else:
             counter = _lvalue(statement.counter)

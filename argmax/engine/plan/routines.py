@@ -24,6 +24,14 @@ def in_parallel(count: int) -> range:
     return range(count)
 
 
+def in_blocks(count: int) -> range:
+    """`range(count)`, for a loop around a whole routine, whose iterations have nothing to do with each other.
+
+    Its body is like a routine of its own, with `in_parallel` loops. A GPU gives each iteration a block of threads.
+    """
+    return range(count)
+
+
 def single(value: Any) -> float:
     """Round a number to float32. Python code that is compiled to a kernel otherwise computes in float64."""
     return float(np.float32(value))
@@ -97,7 +105,16 @@ class ForLoop:
     is_parallel: bool
 
 
-Statements = tuple[Assignment | Branch | ForLoop, ...]
+@dataclass(frozen=True)
+class WhileLoop:
+    """A `while`, in Python code that is compiled to a kernel."""
+
+    condition: Expression
+    body: Statements
+
+
+Statement = Assignment | Branch | ForLoop | WhileLoop
+Statements = tuple[Statement, ...]
 
 
 @dataclass(frozen=True)
@@ -113,6 +130,7 @@ class Routine(Operation):
     locals: tuple[Local, ...]
     operands: tuple[View, ...]
     written: tuple[View, ...]
+    blocks: int = 0  # the count of the `in_blocks` loop that is the whole body, if it is one
 
     def reads(self) -> list[View]:
         return list(self.operands)

@@ -1,9 +1,9 @@
 """Translates a plain Python function over arrays into a routine: scalar statements that each device makes a kernel of.
 
-The function may use assignments, `if`, `for`, arithmetic, comparisons, elements of arrays, the functions in `BUILT_IN`,
-and other functions or methods like itself, whose only `return` is their last statement. All that does not depend on an
-array's contents is worked out during translation: a branch on a setting leaves no trace, and a loop over a list is
-unrolled.
+The function may use assignments, `if`, `for`, `while`, arithmetic, comparisons, elements of arrays, the functions in
+`BUILT_IN`, and other functions or methods like itself, whose only `return` is their last statement. All that does not
+depend on an array's contents is worked out during translation: a branch on a setting leaves no trace, and a loop over a
+list is unrolled.
 
 The routine does what Python would, with two limits: `//` and `%` are for numbers that are not negative, and both sides
 of `and`, `or` and `x if c else y` are computed.
@@ -12,6 +12,7 @@ of `and`, `or` and `x if c else y` are computed.
 import ast
 import functools
 import inspect
+import math
 import operator
 import textwrap
 from collections.abc import Callable
@@ -28,7 +29,10 @@ from argmax.engine.plan.routines import (
     Local,
     Number,
     Routine,
+    Statement,
     Statements,
+    WhileLoop,
+    in_blocks,
     in_parallel,
     single,
 )
@@ -50,11 +54,13 @@ OPERATORS: dict[type, str] = {
     ast.GtE: "ge",
     ast.Eq: "eq",
     ast.NotEq: "ne",
+    ast.Is: "is_",
+    ast.IsNot: "is_not",
 }
 """For each operator that translated code may use, the name of its function in Python's module `operator`."""
-BUILT_IN = (abs, min, max, int, float, single)
+BUILT_IN = (abs, min, max, int, float, single, math.log)
 """The functions that translated code may call on numbers that are known only at run time, besides its own helpers."""
-_ON_REALS = {"truediv", "pow", "abs", "single", "float"}  # these functions take their arguments as reals
+_ON_REALS = {"truediv", "pow", "abs", "single", "float", "log"}  # these functions take their arguments as reals
 _GIVE_INTEGERS = {"lt", "le", "gt", "ge", "eq", "ne", "int"}  # these give an integer, even from reals
 
 Scope = dict[str, Any]
@@ -70,17 +76,21 @@ def routine(function: Callable[..., None], *arguments: Any) -> Routine:
     translator.call(function, list(arguments))
     views = {key: view for key, (_, view) in translator.operands.items()}
     written = tuple(view for key, view in views.items() if key in translator.written)
-    return Routine(tuple(translator.statements), tuple(translator.locals), tuple(views.values()), written)
+    if translator.blocks and len(translator.statements) > 1:
+        raise TypeError("a routine with an `in_blocks` loop can have no statement outside it")
+    body = tuple(translator.statements)
+    return Routine(body, tuple(translator.locals), tuple(views.values()), written, translator.blocks)
 
 
 class _Translator:
     """Walks a Python function's syntax tree, and collects the statements, locals and arrays to make a kernel of."""
 
     def __init__(self) -> None:
-        self.statements: list[Assignment | Branch | ForLoop] = []  # of the block that is being translated
+        self.statements: list[Statement] = []  # of the block that is being translated
         self.locals: list[Local] = []
         self.operands: dict[int, tuple[int, View]] = {}  # each array's number and view, by the array's id
         self.written: set[int] = set()  # the ids of the arrays that are assigned to
+        self.blocks = 0
 
     def call(self, function: Any, arguments: list[Any]) -> Any:
         """Translate a call of a Python function, by inlining its statements into the kernel code being collected.
@@ -121,6 +131,14 @@ class _Translator:
                 self.statements.append(
                     ForLoop(counter, limit, self._block(node.body, scope), scope[kind] is in_parallel)
                 )
+            case ast.For(ast.Name(name), ast.Call(ast.Name(kind), [count])) if scope[kind] is in_blocks:
+                self.blocks = operator.index(self._evaluate(count, scope))
+                counter = self._new_local(is_real=False)
+                scope[name] = counter
+                body = self._block(node.body, scope)
+                self.statements.append(ForLoop(counter, _as_expression(self.blocks), body, is_parallel=False))
+            case ast.While(test, statements, []):
+                self.statements.append(WhileLoop(self._condition(test, scope), self._block(statements, scope)))
             case ast.For(ast.Name(name), values):
                 for item in self._evaluate(values, scope):
                     scope[name] = item
@@ -136,6 +154,14 @@ class _Translator:
         block = tuple(self.statements)
         self.statements = outer
         return block
+
+    def _condition(self, test: ast.expr, scope: Scope) -> Expression:
+        """The condition of a `while`. It is computed at each turn, so it must take no statements, as a call may."""
+        count = len(self.statements)
+        condition = _as_expression(self._evaluate(test, scope))
+        if len(self.statements) > count:
+            raise TypeError(f"in a routine, the condition `{ast.unparse(test)}` should be a plain expression")
+        return condition
 
     def _assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
         if isinstance(target, ast.Name) and target.id not in scope:
@@ -168,6 +194,11 @@ class _Translator:
                 return self._element(array, indices) if is_array(array) else array[indices[0]]
             case ast.BinOp(left, op, right):
                 return _operate(op, *each(left, right))
+            case ast.UnaryOp(ast.USub(), operand):
+                return _operate(ast.Mult(), -1, self._evaluate(operand, scope))
+            case ast.UnaryOp(ast.Not(), operand):
+                value = self._evaluate(operand, scope)
+                return _operate(ast.Eq(), value, 0) if isinstance(value, Expression) else not value
             case ast.Compare(left, [comparison], [right]):
                 return _operate(comparison, *each(left, right))
             case ast.BoolOp(op, parts):

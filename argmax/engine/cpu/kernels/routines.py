@@ -6,7 +6,17 @@ import numpy as np
 
 from argmax.engine.cpu.kernels.codegen import DOUBLE, FLOAT, I8, I32, I64, Emitter, Index, IRValue, element_type
 from argmax.engine.cpu.processor import Processor
-from argmax.engine.plan.routines import Applied, Assignment, Branch, Element, Expression, Local, Number, Statements
+from argmax.engine.plan.routines import (
+    Applied,
+    Assignment,
+    Branch,
+    Element,
+    Expression,
+    Local,
+    Number,
+    Statements,
+    WhileLoop,
+)
 
 _ON_INTEGERS = {
     "add": "add",
@@ -19,7 +29,7 @@ _ON_INTEGERS = {
 }
 _ON_REALS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
-_INTRINSICS = {"pow": "llvm.pow.f64", "abs": "llvm.fabs.f64"}
+_INTRINSICS = {"pow": "llvm.pow.f64", "abs": "llvm.fabs.f64", "log": "llvm.log.f64"}
 BYTES_AT_ONCE = 128
 
 
@@ -70,6 +80,7 @@ class RoutineKernel:
     locals: tuple[Local, ...]
 
     def emit(self, code: Emitter, cpu: Processor) -> None:
+        code.function.args[0].add_attribute("noalias")  # or each store would make it read the operands' addresses again
         _RoutineEmitter(code, self.locals).write(self.body)
 
 
@@ -92,6 +103,8 @@ class _RoutineEmitter:
                         self.write(statement.then)
                     with otherwise:
                         self.write(statement.otherwise)
+            elif isinstance(statement, WhileLoop):
+                self._while(statement)
             else:
                 self._loop(statement.counter, self._value(statement.count), statement.body)
 
@@ -106,6 +119,17 @@ class _RoutineEmitter:
         builder.position_at_end(turn)
         self.write(body)
         builder.store(builder.add(builder.load(slot), I64(1)), slot)
+        builder.branch(test)
+        builder.position_at_end(after)
+
+    def _while(self, loop: WhileLoop) -> None:
+        builder = self._builder
+        test, turn, after = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        builder.cbranch(self._is_true(self._value(loop.condition)), turn, after)
+        builder.position_at_end(turn)
+        self.write(loop.body)
         builder.branch(test)
         builder.position_at_end(after)
 
