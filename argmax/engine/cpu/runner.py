@@ -5,6 +5,9 @@ from a shared counter. The calling thread claims them too and never waits for a 
 that is slow to wake, or is sharing its core with an emulator, costs nothing. After a long program helpers sleep. After
 a short one they spin for a moment, since waking them would take as long as running it.
 
+A schedule that is too small to share is *solo*: the first thread to come claims all its tickets, so that its data stays
+in one core's cache.
+
 The tickets' numbers run from minus the count of tickets in all the rounds up to 0. So a helper that comes late needs to
 know nothing of the call that it joins, or that has ended.
 """
@@ -35,6 +38,7 @@ YIELD = 1  # the address of the system's function that yields the core
 SPIN_LIMIT = 2  # how often a helper looks for new tickets before it leaves
 LATEST_REQUEST = 3  # the address of `_latest_request`
 MAX_OPERANDS = 4  # the most operands that any call has
+IS_SOLO = 5  # whether one thread claims all the tickets at once
 NEXT_TICKET = 8  # the number of the next ticket to claim
 FINISHED = 16  # the first ticket's number, plus the count of finished tickets
 PRESENT = 24  # how many helpers are in the program
@@ -43,6 +47,7 @@ TICKET_FIELDS = 4  # a ticket's row: its stage's first ticket, its task, and whe
 
 CALLER = 0  # the calling thread's number; helpers count from 1
 WORK_WORTH_A_HELPER = 150_000  # elements of a map: about as long as it takes to wake a thread
+WORK_WORTH_HANDING_OVER = 20_000  # to a helper that is spinning, while the caller does something else
 SHORT_WORK = 4_000_000  # elements of a map, or about a millisecond: helpers spin after a program of no more than this
 SPINS = 2000  # looks for new tickets, which take about a millisecond too
 # Bits of x86's MXCSR register. Denormals take x86 a hundred times longer, and optimizer state is full of them.
@@ -52,7 +57,7 @@ _latest_request = np.zeros(1, np.int64)  # the address of the program that last 
 
 
 @dataclass(frozen=True)
-class _StartKernel:
+class StartKernel:
     """The native function that lets threads start claiming a schedule's tasks. Its `task` is how often to run them."""
 
     def emit(self, code: Emitter, cpu: Processor) -> None:
@@ -64,7 +69,7 @@ class _StartKernel:
 
 
 @dataclass(frozen=True)
-class _RunnerKernel:
+class RunnerKernel:
     """The native loop in which a thread claims and runs tickets (numbered tasks of a schedule) until none is left.
 
     Its `task` argument is the thread's number. The calling thread also waits until every ticket is finished.
@@ -87,10 +92,19 @@ class _RunnerKernel:
         helpers = b.zext(b.not_(is_caller), I64)
         b.atomic_rmw("add", code.at(program, PRESENT), helpers, "seq_cst")
 
-        claim, work, call, idle = (b.append_basic_block() for _ in range(4))
+        is_solo = b.icmp_signed("!=", b.load(code.at(program, IS_SOLO)), I64(0))
+        held = code.variable(I64(0))  # the ticket that the thread has claimed
+        claim, look, work, call, idle = (b.append_basic_block() for _ in range(5))
         b.branch(claim)
         b.position_at_end(claim)
-        ticket = b.atomic_rmw("add", next_ticket, I64(1), "seq_cst")
+        with b.if_else(is_solo) as (solo, shared):
+            with solo:
+                b.store(b.atomic_rmw("xchg", next_ticket, I64(0), "seq_cst"), held)
+            with shared:
+                b.store(b.atomic_rmw("add", next_ticket, I64(1), "seq_cst"), held)
+        b.branch(look)
+        b.position_at_end(look)
+        ticket = b.load(held)
         b.cbranch(b.icmp_signed("<", ticket, I64(0)), work, idle)
 
         b.position_at_end(work)
@@ -111,7 +125,8 @@ class _RunnerKernel:
         b.cbranch(b.icmp_signed("<", b.load(cursor), end), call, done)
         b.position_at_end(done)
         b.atomic_rmw("add", finished, I64(1), "seq_cst")
-        b.branch(claim)
+        b.store(b.add(ticket, I64(1)), held)
+        b.cbranch(is_solo, look, claim)
 
         b.position_at_end(idle)
         self._spin_for_tickets(code, program, b.mul(helpers, b.load(code.at(program, SPIN_LIMIT))), claim)
@@ -192,6 +207,7 @@ class NativeRun:
         threads: The most threads that may work on it, the caller's included.
 
     Attributes:
+        address: Where the schedule's table lies, which is the first argument of `StartKernel` and `RunnerKernel`.
         run_on_thread: Claims and runs the kernels' tasks, without the GIL, given the number of the thread that calls
             it.
     """
@@ -215,11 +231,15 @@ class NativeRun:
                 for task in range(chain[0].tasks):
                     tickets += [stage_start, task, first_call, HEADER + TICKET_FIELDS * count + len(calls)]
         self._table = np.array([0] * HEADER + tickets + calls, np.int64)
-        self._address = self._table.ctypes.data
+        self.address = self._table.ctypes.data
+        self._header = self._table.data  # which Python reads faster
         self.stages = stages  # keeps the buffers alive, since the table has only their addresses
         launches = [launch for stage in stages for chain in stage for launch in chain]
         self._work = sum(launch.work for launch in launches)
         self._max_helpers = min(threads - 1, count - 1)
+        self._has_helpers = threads > 1
+        self._is_solo = self._work < WORK_WORTH_A_HELPER
+        self._table[IS_SOLO] = self._is_solo
         self._table[TICKETS] = count
         self._table[YIELD] = _yield_address()
         self._table[SPIN_LIMIT] = SPINS if self._work <= SHORT_WORK else 0
@@ -227,13 +247,14 @@ class NativeRun:
         self._table[MAX_OPERANDS] = max((len(launch.views) for launch in launches), default=0)
         holding_gil = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
         releasing_gil = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
-        self._start = functools.partial(holding_gil(function_address(_StartKernel())), self._address)
-        self.run_on_thread = functools.partial(releasing_gil(function_address(_RunnerKernel())), self._address)
+        self._start = functools.partial(holding_gil(function_address(StartKernel())), self.address)
+        self.run_on_thread = functools.partial(releasing_gil(function_address(RunnerKernel())), self.address)
         _runs.add(self)
 
     def __call__(self, times: int = 1) -> None:
         try:
-            self.start(times)
+            self._start(times)
+            self.call_helpers(self.helpers_wanted(times))
         finally:  # so that Ctrl-C never leaves half an update
             self.run_on_thread(CALLER)
 
@@ -243,11 +264,21 @@ class NativeRun:
         `finish` must follow. The result tells whether a helper was wanted and is already there to take the work.
         """
         self._start(times)
-        wanted = min(times * self._work // WORK_WORTH_A_HELPER, self._max_helpers)
+        return self.call_helpers(self.helpers_wanted(times, in_background=True))
+
+    def helpers_wanted(self, times: int, in_background: bool = False) -> int:
+        """How many helper threads `times` runs are worth. A solo schedule is worth one only `in_background`."""
+        if self._is_solo:
+            return int(in_background and times * self._work >= WORK_WORTH_HANDING_OVER and self._has_helpers)
+        return min(times * self._work // WORK_WORTH_A_HELPER, self._max_helpers)
+
+    def call_helpers(self, wanted: int) -> bool:
+        """Wake so many helper threads for the runs that have begun, and tell whether one is already there."""
         if not wanted:
             return False
-        _latest_request[0] = self._address
-        present = self._table[PRESENT]
+        if _latest_request.data[0] != self.address:  # a write takes the cache line from the helpers that spin on it
+            _latest_request[0] = self.address
+        present = self._header[PRESENT]
         if present < wanted:
             for inbox in helper_inboxes(wanted):
                 if inbox.empty():
