@@ -228,10 +228,10 @@ class AgentBuilder:
         engine = Engine(config.engine, device, derive_seed(config.seed, "dropout"), config.precision)
         online = self._link(spec, stored_weights) if link is None else link
         networks = NetworkPair(online, spec.head, spec.observations.scale, config, engine)
-        plugs_that_reach_links = code_named_in(
-            config.model_dump(mode="json"), Stage.NETWORK, Stage.UPDATE, Stage.BETWEEN_UPDATES
-        )
-        networks.is_private = link is None and not plugs_that_reach_links
+        data = config.model_dump(mode="json")
+        engine.overlap.always_runs_user_code = bool(code_named_in(data, Stage.EXPLORATION, Stage.BETWEEN_UPDATES))
+        if link is not None or code_named_in(data, Stage.NETWORK, Stage.BETWEEN_UPDATES).keys() - {slots.HEAD.key}:
+            engine.overlap.share()  # a user's code has made the links, or is given them
         freeze(networks.online, config.network.freeze)
         return networks
 

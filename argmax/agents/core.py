@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from argmax.agents.acting.actor import Actor, require_a_legal_action
+from argmax.agents.acting.exploration import Exploration
 from argmax.agents.acting.override_context import OverrideContext
 from argmax.agents.acting.policy import Encoded
 from argmax.agents.acting.probe import probe
@@ -71,7 +72,12 @@ class AgentCore:
 
     def new_actor(self) -> Actor:
         """An actor for episodes of its own, with this agent's policy and explorer."""
-        return Actor(self.policy, lambda: self.builder.exploration)
+        return Actor(self.policy, self.exploration)
+
+    def exploration(self) -> Exploration:
+        """The exploration that all of the agent's actors share, with its state up to date."""
+        self.device.recall()
+        return self.builder.exploration
 
     def start_learning(self, masked: bool | None = None, streams: int = 1) -> Learner:
         """Get the learner. The first call makes it and its replay, for steps from `streams` environments.
@@ -190,7 +196,7 @@ class AgentCore:
         """The learner's and the explorer's metrics, over the time since the last call."""
         with self.device:
             learning = self.learner.take_metrics() if self.learner else {}
-            return learning | self.builder.exploration.take_metrics(self.steps)
+            return learning | self.exploration().take_metrics(self.steps)
 
     def env_settings(self) -> EnvSettings:
         """The settings of the config's environment. It is an error if there is none, or if its code is not trusted."""
@@ -229,6 +235,7 @@ class AgentCore:
 
     def get_state(self) -> State:
         """All that a checkpoint needs of the agent, but for the steps and frames stored in the replay."""
+        self.device.recall()
         builder = self.builder
         choices = self.networks.engine.kernel_choices
         return {
@@ -246,6 +253,7 @@ class AgentCore:
 
     def set_state(self, state: State) -> None:
         """Restore the agent from a checkpoint's state. Any replay must have its steps and frames back already."""
+        self.device.recall()
         if state["explorer"] is not None:
             self.builder.exploration.set_state(state["explorer"])
         self.actor.episodes.set_state(state["carried"])

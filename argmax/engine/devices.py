@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,9 +14,10 @@ from argmax.engine.arrays import Array
 from argmax.engine.cpu import backend
 from argmax.engine.cpu.memory import free_memory
 from argmax.engine.cpu.processor import available_cores, processor
+from argmax.engine.cpu.relay import native_relay
 from argmax.engine.cpu.runner import NativeRun
 from argmax.engine.forking import ForkSafeLock
-from argmax.engine.plan.operations import LoadedPlan, Operation
+from argmax.engine.plan.operations import LoadedPlan, Operation, in_turn
 
 T = TypeVar("T")
 
@@ -36,6 +37,19 @@ class Mirror:
         """Start copying the host buffer, or its first `length` rows, to the device, and return without waiting."""
 
 
+class Joined(NamedTuple):
+    """Plans that run in one call, and a plan that follows them. Hold the device's `lock` across both functions.
+
+    Attributes:
+        begin: Waits for any work in the background, and runs the plans. It may also begin the runs that follow.
+        go_on: Must come next if the plans asked for more than 0 runs. It takes their number, and whether they may be
+            left to go on in the background.
+    """
+
+    begin: Callable[[], None]
+    go_on: Callable[[int, bool], None]
+
+
 class Device(ABC):
     """A CPU or a GPU, which allocates arrays and runs plans (the compiled lists of operations of traced functions).
 
@@ -50,6 +64,8 @@ class Device(ABC):
         skips_zeros: Whether its matrix products skip inputs that are zero.
         max_repeats: The most repeats of a plan that are worth joining into one call.
         reserved_bytes: The memory that an update will need once it is compiled, which a replay must leave free.
+        lock: What `with device` holds. Taking it alone waits for no work in the background.
+        borrower: While compiled code keeps some of its owner's state in arrays, the function that hands that back.
     """
 
     name: str
@@ -60,8 +76,9 @@ class Device(ABC):
     max_repeats: int
 
     def __init__(self) -> None:
-        self._lock = ForkSafeLock(self.synchronize, guards_cuda=self.has_graphs)
+        self.lock = ForkSafeLock(self.synchronize, guards_cuda=self.has_graphs)
         self.reserved_bytes = 0
+        self.borrower: Callable[[], None] | None = None
 
     @abstractmethod
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
@@ -95,15 +112,43 @@ class Device(ABC):
         """Start `run(times)`, which may go on in the background until the device is next entered, as on a GPU."""
         run(times)
 
+    def join(self, plans: Sequence[LoadedPlan], then: LoadedPlan | None, times: np.ndarray) -> Joined:
+        """Make one call of several plans, after which the plan `then` is to run as often as they write into `times`.
+
+        This runs `plans` for real, if the device must do so to record them.
+        """
+        run = self.capture(in_turn(plans))
+
+        def begin() -> None:
+            with self:
+                run()
+
+        def go_on(count: int, in_background: bool) -> None:
+            assert then
+            with self:
+                if in_background:
+                    self.start(then, count)
+                else:
+                    then(count)
+
+        return Joined(begin, go_on)
+
+    def recall(self) -> None:
+        """Have compiled code hand back any state that it keeps in arrays. Call this before using such state."""
+        if self.borrower is not None:
+            with self:
+                if (hand_back := self.borrower) is not None:  # unless another thread came first
+                    hand_back()
+
     def synchronize(self) -> None:  # noqa: B027
         """Wait for all the work that has been started on the device."""
 
     def __enter__(self) -> Device:
-        self._lock.acquire()
+        self.lock.acquire()
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        self._lock.release()
+        self.lock.release()
 
 
 class Cpu(Device):
@@ -122,7 +167,7 @@ class Cpu(Device):
         self._background_run: NativeRun | None = None
 
     def __enter__(self) -> Cpu:
-        self._lock.acquire()
+        self.lock.acquire()
         if self._background_run:
             self.synchronize()
         return self
@@ -135,8 +180,28 @@ class Cpu(Device):
         if not run.start(times):
             self.synchronize()
 
+    def join(self, plans: Sequence[LoadedPlan], then: LoadedPlan | None, times: np.ndarray) -> Joined:
+        # Only Python can wake a helper thread, and a plan that is worth one takes far longer than a call does.
+        small = [plan for plan in plans if isinstance(plan, NativeRun) and not plan.helpers_wanted(1)]
+        if len(small) < len(plans) or not isinstance(then, NativeRun | None):
+            return super().join(plans, then, times)
+        relay = native_relay(small, then, times)
+
+        def begin() -> None:
+            if self._background_run is not then:
+                self.synchronize()
+                self._background_run = then  # from before it begins, so that Ctrl-C never leaves half an update
+            relay()
+
+        def go_on(count: int, in_background: bool) -> None:
+            assert then
+            if not (then.call_helpers(then.helpers_wanted(count, in_background)) and in_background):
+                then.finish()
+
+        return Joined(begin, go_on)
+
     def synchronize(self) -> None:
-        with self._lock:
+        with self.lock:
             if self._background_run:
                 self._background_run.finish()
                 self._background_run = None

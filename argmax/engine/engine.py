@@ -4,8 +4,9 @@ import contextlib
 import functools
 import logging
 import operator
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,10 @@ from argmax.engine.frontend.functions import tracing
 from argmax.engine.frontend.links import global_random
 from argmax.engine.graph_device import GraphDevice, KernelChoices
 from argmax.engine.guards.guard import Guard
-from argmax.engine.guards.snapshots import is_user_code
+from argmax.engine.guards.overlap import Overlap
+from argmax.engine.guards.plan_watch import PlanWatch, Versioned
+from argmax.engine.guards.reads import Reads
+from argmax.engine.guards.user_code import is_user_code
 from argmax.engine.not_compilable import NotCompilableError, failures_as_reasons
 from argmax.engine.optimizers.optimizer import Optimizer
 from argmax.engine.plan.lowering import LOSS, lower
@@ -31,7 +35,7 @@ from argmax.engine.verification.plan_check import (
     TOLERANCE,
     TOLERANCE_IN_TF32,
     check_plan,
-    require_same_trace,
+    require_unchanged,
     trace_program,
 )
 from argmax.engine.verification.traced_call import TracedCall
@@ -61,8 +65,7 @@ class Engine:
     Attributes:
         name: `compiled`, or `eager` once any function runs in eager Chainer.
         compiles: Whether the engine tries to compile at all.
-        guards_are_off: Set while no other code can reach the links. Calls then check no guards, and a call that learns
-            may go on in the background, until the device is next entered.
+        overlap: Tells whether a call that learns may go on in the background, until the device is next entered.
         precision: The precision of the large matrix products in functions that learn. All others are in float32.
         random: The generator that replaces NumPy's global one while a function that learns is running.
     """
@@ -70,7 +73,7 @@ class Engine:
     def __init__(self, choice: EngineName, device: Device, seed: int, precision: Precision = "float32") -> None:
         self.device = device
         self.precision = precision
-        self.guards_are_off = False
+        self.overlap = Overlap()
         self.compiles = choice != "eager"
         self.name = "compiled" if self.compiles else "eager"
         self.random = np.random.PCG64(seed)
@@ -143,11 +146,32 @@ class Engine:
             self._reported_foreign_calls.update(names)
 
 
+class FixedPlan(NamedTuple):
+    """A compiled function that needs no Python around its calls, for a caller that joins it with other plans.
+
+    Attributes:
+        run: Makes calls of the function. On a GPU it launches a graph.
+        unrecorded: The same work, in a form that can be recorded as a part of another graph.
+        outputs: The arrays that each call fills, by name.
+        dependencies: All that has a version which the plan depends on.
+        reads: What the function read when it was traced.
+    """
+
+    run: LoadedPlan
+    unrecorded: LoadedPlan
+    outputs: Outputs
+    dependencies: Sequence[Versioned]
+    reads: Reads
+
+
 class CompiledFunction:
     """A program that is ready to be called: each call runs it on what its input arrays hold at the time.
 
     The outputs are valid until the next call. The program is compiled at its first call, and again whenever the links
     or the code that it reads have been edited.
+
+    Attributes:
+        version: Goes up each time that it is compiled, or falls back to eager Chainer.
     """
 
     def __init__(self, engine: Engine, program: Program, feed: Feed, known_as: str) -> None:
@@ -165,9 +189,11 @@ class CompiledFunction:
         self._outputs: Outputs = {}
         self._max_repeats = 1  # calls that `_run` can stand for, with no Python between them
         self._traced: TracedCall | None = None  # the trace that `_run` was compiled from
+        self._fixed: FixedPlan | None = None
         self._may_compile = engine.compiles
         self._calls = 0
         self.compilations = 0
+        self.version = 0
         self._calls_at_last_trace = 0
         self._next_retrace = FIRST_RETRACE_ON_GPU if engine.device.has_graphs else FIRST_RETRACE
 
@@ -182,20 +208,43 @@ class CompiledFunction:
         It runs only once if Python is needed between calls, as in eager Chainer, and never more than the device's
         `max_repeats` times.
         """
-        if not self._engine.guards_are_off:
-            self._program.check_guards()
-        is_outdated = self._traced and self._traced.trace.reads.broken()
-        if is_outdated or [dependency.version for dependency in self._dependencies] != self._versions:
-            self._prepare()
-        if self._calls + 1 >= self._next_retrace:
-            self._retrace()
+        self.bring_up_to_date()
         times = min(most, self._max_repeats)
         self._calls += times
-        if self._engine.guards_are_off and self._program.optimizer:
+        if self._engine.overlap.is_allowed and self._program.optimizer:
             self._engine.device.start(self._run, times)
         else:
             self._run(times)
         return times
+
+    def bring_up_to_date(self) -> None:
+        """Compile the function, or trace it again, if its next call needs that. Call inside `with device`."""
+        if self._is_outdated():
+            self._prepare()
+        if self._calls + 1 >= self._next_retrace:
+            self._retrace()
+
+    def fixed_plan(self) -> FixedPlan | None:
+        """The function as a plan for others to run. None if it needs Python, or is not up to date.
+
+        The plan stands for the function while `watch_plans` holds, and for `calls_left` calls, which the caller reports
+        to `count_calls`.
+        """
+        return self._fixed if self._fixed and not self._is_outdated() else None
+
+    @property
+    def calls_left(self) -> int:
+        """How many more calls may pass before a user's code must be traced again."""
+        return max(self._next_retrace - self._calls - 1, 0) if self._program.has_user_code else sys.maxsize
+
+    def count_calls(self, calls: int) -> None:
+        """Note that the `fixed_plan` has run this many times."""
+        self._calls += calls
+
+    def _is_outdated(self) -> bool:
+        self._program.check_guards()
+        has_other_reads = bool(self._traced and self._traced.trace.reads.broken())
+        return has_other_reads or [dependency.version for dependency in self._dependencies] != self._versions
 
     @tracing()
     def _prepare(self) -> None:
@@ -204,6 +253,7 @@ class CompiledFunction:
         if self._may_compile:
             with self._falling_back():
                 self.compilations += 1
+                self.version += 1
                 if self.compilations > FREE_COMPILATIONS + self._calls / CALLS_PER_COMPILATION:
                     raise NotCompilableError(
                         "the Python values that it reads keep changing. Keep such a value in a float32 array, "
@@ -224,7 +274,7 @@ class CompiledFunction:
         if self._traced and self._program.has_user_code:
             remark = f". Calls since number {self._calls_at_last_trace + 1:,} may have used an outdated value"
             with self._falling_back(remark):
-                require_same_trace(self._traced.trace, trace_program(self._program).trace)
+                require_unchanged(self._program, self._traced.trace)
         self._calls_at_last_trace = self._calls
 
     @contextlib.contextmanager
@@ -237,6 +287,8 @@ class CompiledFunction:
             self._engine.fall_back(self._known_as, f"{reason}{remark}")
             self._may_compile = False
             self._traced = None
+            self._fixed = None
+            self.version += 1
             self._run = self._run_eagerly
             self._max_repeats = 1
 
@@ -251,6 +303,7 @@ class CompiledFunction:
         fused = optimizer.fuse() if optimizer else None
         traced = trace_program(program)
         self._traced = traced
+        self._engine.overlap.note_plan([guard.snapshot for guard in program.guards], traced.trace.reads)
         outputs = {name: device.zeros(value.shape, value.dtype) for name, value in traced.trace.outputs.items()}
         outputs |= feed.outputs
         gradients: dict[int, Array] = {}  # by the parameter's id
@@ -268,16 +321,18 @@ class CompiledFunction:
         calls_user_code = program.opaque or any(is_user_code(call.module) for call in plan.foreign)
         is_graph = device.has_graphs and not calls_user_code
 
-        def load_with_feed(operations: list[Operation]) -> LoadedPlan:
+        def load_unrecorded(operations: list[Operation]) -> LoadedPlan:
             is_loaded = operations is plan.operations and not (feed.before or feed.after)
             run = without_feed if is_loaded else device.load([*feed.before, *operations, *feed.after])
-            if plan.foreign and optimizer:
-                run = self._with_engine_random(run)
+            return self._with_engine_random(run) if plan.foreign and optimizer else run
+
+        def recorded(run: LoadedPlan) -> LoadedPlan:
             return self._as_graph(run) if is_graph else run
 
         final = self._engine.apply_precision(self._known_as, plan.operations) if optimizer else plan.operations
         final = self._engine.apply_tf32(final)
-        run = load_with_feed(final)
+        unrecorded = load_unrecorded(final)
+        run = recorded(unrecorded)
 
         def check_on_card() -> bool:
             if not optimizer:
@@ -286,7 +341,7 @@ class CompiledFunction:
                 return True
             check = UpdateCheck(program, optimizer, traced.trace, feed, outputs, gradients, self._trial)
             # Rounded products hide small mistakes, so the same plan is checked in float32 first.
-            if final is not plan.operations and not check(load_with_feed(plan.operations), plan.operations):
+            if final is not plan.operations and not check(recorded(load_unrecorded(plan.operations)), plan.operations):
                 return False
             return check(run, final)
 
@@ -297,6 +352,8 @@ class CompiledFunction:
         self._outputs = outputs
         needs_python = feed.needs_host or plan.foreign or program.reads_counters or traced.trace.reads.needs_python
         self._max_repeats = 1 if needs_python else device.max_repeats
+        fixed = FixedPlan(run, unrecorded, outputs, self._dependencies, traced.trace.reads)
+        self._fixed = None if needs_python or traced.kept_variables else fixed
 
     @contextlib.contextmanager
     def _trial(self) -> Iterator[None]:
@@ -367,3 +424,10 @@ class CompiledFunction:
             array[...] = outputs[name]
         after()
         return outputs
+
+
+def watch_plans(functions: Sequence[CompiledFunction], previous: PlanWatch | None = None) -> PlanWatch:
+    """A check of whether each of these functions still has the `fixed_plan` that it has now, or still has none."""
+    plans = [plan for function in functions if (plan := function.fixed_plan())]
+    dependencies = [dependency for plan in plans for dependency in plan.dependencies]
+    return PlanWatch([*functions, *dependencies], [plan.reads for plan in plans], previous)

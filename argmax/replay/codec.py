@@ -20,7 +20,10 @@ class ObservationCodec:
         shape: The shape of one stored observation.
         dtype: The type of a stored observation's elements.
         frames: How many frames a stored observation has. The next observation repeats all of them but the oldest.
+        packs: Whether `pack` changes an observation's bytes.
     """
+
+    packs = False
 
     def __init__(self, encoding: ObservationEncoding) -> None:
         self.shape = encoding.shape
@@ -53,6 +56,8 @@ class MixedCodec(ObservationCodec):
     An observation that stacks several frames is stored as one record for each frame, so that neighbouring observations
     can share records. A record holds that frame's float32 numbers, followed by its pixels.
     """
+
+    packs = True
 
     def __init__(self, encoding: ObservationEncoding) -> None:
         super().__init__(encoding)

@@ -10,8 +10,11 @@ from argmax.engine.devices import Device
 from argmax.envs.base import Transitions, allow_all_if_empty, refuse_unless_finite
 from argmax.errors import ArgmaxError
 from argmax.replay.codec import ObservationCodec
-from argmax.replay.rewards import RewardClipper
+from argmax.replay.compiled_storing import CompiledStoring
+from argmax.replay.rewards import CompiledRewardCount, RewardClipper
 from argmax.replay.sampling.sampler import Prioritization, Sampler
+from argmax.replay.storage.compiled_ring import CompiledRing
+from argmax.replay.storage.device_arrays import NewSteps
 from argmax.replay.storage.ring import NO_MASK, Step
 from argmax.replay.storage.segments import Segments
 
@@ -30,6 +33,8 @@ class Replay:
             afterwards.
         storage: The stored steps and frames.
         segments: The stored steps and frames in pieces, for checkpoints.
+        clip: Clips an array of rewards as they are stored. None if they stay as they are.
+        borrower: The compiled code that stores the steps at present, if any does.
     """
 
     def __init__(
@@ -44,6 +49,8 @@ class Replay:
         self.feed = sampler.feed
         self.storage = sampler.storage
         self.segments = Segments(sampler.storage, device)
+        self.clip = rewards.function
+        self.borrower: CompiledStoring | None = None
         self._sampler = sampler
         self._device = device
         self._rewards = rewards
@@ -51,6 +58,7 @@ class Replay:
         self._priorities = priorities
 
     def __len__(self) -> int:
+        self.catch_up()
         return len(self.storage)
 
     @property
@@ -61,6 +69,7 @@ class Replay:
     @property
     def reward_size(self) -> float:
         """The root mean square of the nonzero rewards added so far, after clipping. It is 0 before the first."""
+        self.catch_up()
         return self._rewards.root_mean_square
 
     def add(self, transitions: Transitions, first_stream: int, step: int) -> None:
@@ -72,6 +81,7 @@ class Replay:
                 numbers follow on. Steps with the same number, a *stream*, are linked into episodes.
             step: The run's count of steps, for error messages.
         """
+        self._device.recall()
         if not sum(map(abs, transitions.rewards.tolist())) < LARGEST_FLOAT:
             with np.errstate(over="ignore"):
                 refuse_unless_finite("a reward", transitions.rewards.astype(np.float32), step)
@@ -102,8 +112,28 @@ class Replay:
             )
             self.storage.add(first_stream + row, stored, extras and {name: x[row] for name, x in extras.items()})
 
+    def compiled_storing(self, steps: NewSteps) -> CompiledStoring | None:
+        """What `add` does, as compiled code for steps that have been checked. None if some part of it needs Python."""
+        contents = self._sampler.device_storage()
+        storage = self.storage
+        if not contents or self._codec.packs or not CompiledRing.has_room(storage.ring, len(steps.is_stored)):
+            return None
+        ring = CompiledRing(storage.ring, contents, steps, self._device)
+        recorders = [compiled for one in storage.recorders if (compiled := one.compiled(ring, self._device))]
+        if len(recorders) < len(storage.recorders):
+            return None
+        rewards = CompiledRewardCount(self._rewards, steps.rewards, steps.is_stored, self._device)
+        return CompiledStoring(ring, rewards, recorders)
+
+    def catch_up(self) -> None:
+        """Bring the counts and the host's table of steps up to date with what compiled code has stored."""
+        if (borrower := self.borrower) and borrower.is_ahead:
+            with self._device:
+                borrower.catch_up()
+
     def end_episodes(self) -> None:
         """End every environment's episode, so that the next steps are not linked to those stored so far."""
+        self._device.recall()
         self.storage.ring.end_episodes()
 
     def prepare(self) -> None:
@@ -113,6 +143,7 @@ class Replay:
         serves any number of runs of `feed`. A replay on the host that feeds a GPU samples one batch here and uploads
         it, so it needs a call before every run. `feed.needs_host` is then true.
         """
+        self.catch_up()
         self._sampler.prepare()
 
     def finish(self) -> None:
@@ -128,6 +159,7 @@ class Replay:
         settings = self._priorities
         if settings is None or not settings.alpha:
             return
+        self.catch_up()
         state = self._sampler.get_state()
         priorities = state["priorities"]
         is_pinned = np.arange(len(priorities)) < self.storage.layout.pinned_rows
@@ -143,6 +175,7 @@ class Replay:
         With `pinned` they come from the demonstrations, which are never evicted, and otherwise from the agent's own
         steps. There must be such a step. It gives at most `SURVEY_ROWS`, and fewer if they are large.
         """
+        self.catch_up()
         storage = self.storage
         ring = storage.ring
         count = storage.layout.pinned_rows if pinned else len(ring)
@@ -155,6 +188,7 @@ class Replay:
 
     def get_state(self) -> State:
         """The replay's state for a checkpoint, without the stored steps and frames, which `segments` saves."""
+        self._device.recall()
         with self._device:
             ring = self.storage.ring.get_state()
             sampler = self._sampler.get_state()
@@ -167,6 +201,7 @@ class Replay:
 
     def set_state(self, state: State, batches: int) -> None:
         """Restore a saved state, in which `batches` batches had been sampled. Restore the steps and frames first."""
+        self._device.recall()
         self._rewards.set_state(state["rewards"])
         if self.storage.side.arrays:
             self.storage.side.set_state(state["side"])

@@ -31,7 +31,7 @@ from argmax.plugs.edits import Edits
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import Stage
 from argmax.ray_cluster import connected
-from argmax.training.driver.step_loop import LocalSource, StepSource
+from argmax.training.driver.sources import LocalSource, StepSource
 from argmax.training.logs.episode_returns import EpisodeStatistics
 
 MOST_CRASHES_IN_A_ROW = 5  # the run stops once one actor is lost this often, with no batch in between

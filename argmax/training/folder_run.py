@@ -28,7 +28,8 @@ from argmax.training.driver.callbacks import Callback, CallbackTask
 from argmax.training.driver.driver import Driver
 from argmax.training.driver.phases import Stepping, remaining_phases
 from argmax.training.driver.signals import Interruption
-from argmax.training.driver.step_loop import LocalSource, StepLoop
+from argmax.training.driver.sources import LocalSource
+from argmax.training.driver.step_loop import StepLoop
 from argmax.training.evaluation.best_policy import BestPolicy
 from argmax.training.evaluation.evaluator import Evaluator
 from argmax.training.evaluation.judges import judge_for

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from argmax.agents.algorithms.pqn import MINIBATCH_ORDER, RolloutScheme, lambda_returns
+from argmax.agents.algorithms.lambda_returns import lambda_returns
+from argmax.agents.algorithms.pqn import MINIBATCH_ORDER, RolloutScheme
 from argmax.engine.devices import Cpu
 from argmax.replay.sampling.host_sampler import HostSampler
 from argmax.replay.sampling.n_step import FutureSteps, NStepWindow
@@ -123,7 +124,8 @@ def test_a_lambda_return_is_the_weighted_mean_of_the_n_step_returns(history, tra
     storage = make_storage(len(history))
     values = np.cos(np.arange(len(history))).astype(np.float32)
     episodes = play(history, storage)
-    found = lambda_returns(storage.table, values, GAMMA, trace_decay)
+    found = values.astype(np.float64)
+    lambda_returns(storage.table.view(np.recarray), found, np.array([GAMMA]), trace_decay)
     for episode in episodes:
         for index, (number, _) in enumerate(episode):
             most = len(episode) - index

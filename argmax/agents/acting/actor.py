@@ -68,6 +68,10 @@ class Actor:
             return None
         return np.array([self.episodes.states.get(stream, self._zeros) for stream in streams])
 
+    def lacks_states(self, streams: Iterable[int]) -> bool:
+        """Whether `finish_steps` would have to run a recurrent network for a step of one of these environments."""
+        return bool(self.policy.state_size) and any(stream not in self.episodes.states_before for stream in streams)
+
     def peek(self, observations: np.ndarray, stream: int) -> PolicyOutputs:
         """The policy's outputs for each observation, as if it came next in the environment numbered `stream`.
 

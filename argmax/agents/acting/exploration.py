@@ -1,12 +1,15 @@
 """`Exploration`: runs any explorer, gives it random numbers, checks its choices, and limits runs of no-ops."""
 
+import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
-from argmax.agents.acting.explorers import Explorer
+from argmax.agents.acting.explorers import BuiltInExplorer, Explorer
 from argmax.agents.acting.policy import only_legal
+from argmax.agents.heads.head import picks_columns
 from argmax.agents.settings.exploration import ExplorationSettings
 from argmax.engine.arrays import State
 from argmax.envs.encoding.actions import ActionEncoding
@@ -21,6 +24,9 @@ class Exploration:
     Attributes:
         random: The generator of every random choice in exploring.
         q_range: The range of the Q-values that the explorer has been shown since the metrics were last taken.
+        no_op: The action that does nothing.
+        most_no_ops: The longest run of it that is allowed, or None for no limit.
+        no_ops: How many no-ops in a row each environment has taken.
     """
 
     def __init__(self, explorer: Explorer, settings: ExplorationSettings, actions: ActionEncoding, seed: int) -> None:
@@ -30,9 +36,18 @@ class Exploration:
         self._settings = settings
         self._actions = actions
         self._is_custom = is_custom(settings.name)
-        self._no_op = _no_op_index(settings, actions)
+        self.no_op = _no_op_index(settings, actions)
         self._blame = Blame(lambda: f"exploration ({settings.name}) failed")
-        self._no_ops: dict[int, int] = {}  # how many no-ops in a row each environment has taken
+        self.no_ops: dict[int, int] = {}
+        self.most_no_ops = settings.no_op_max
+
+    @property
+    def has_routine(self) -> bool:
+        """Whether a routine can choose the actions. It cannot for a user's explorer, or for a head's own actions."""
+        explorer = self.explorer
+        if self._is_custom or not isinstance(explorer, BuiltInExplorer):
+            return False
+        return picks_columns(explorer.head) and not self._actions.shape and bool(self._actions.limit)
 
     def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, first_stream: int = 0) -> np.ndarray:
         """The explorer's action for each row of Q-values. The rows are the environments from `first_stream` on.
@@ -48,13 +63,13 @@ class Exploration:
             actions = self.explorer.choose(only_legal(q, masks), masks, step, self.random)
         if self._is_custom:
             actions = self._checked(actions, len(q), masks, step)
-        if (most := self._settings.no_op_max) is not None:
+        if (most := self.most_no_ops) is not None:
             self._limit_no_ops(actions, np.ones(q.shape, bool) if masks is None else masks, most, first_stream)
         return actions
 
     def end_episode(self, stream: int) -> None:
         """Tell the explorer that the episode of the environment with this number has ended."""
-        self._no_ops.pop(stream, None)
+        self.no_ops.pop(stream, None)
         if hasattr(self.explorer, "end_episode"):
             with self._blame:
                 self.explorer.end_episode(stream)
@@ -69,12 +84,12 @@ class Exploration:
 
     def get_state(self) -> State:
         """The random generator's state and each environment's run of no-ops, for a checkpoint."""
-        return {"random": self.random.bit_generator.state, "no_ops": list(map(list, self._no_ops.items()))}
+        return {"random": self.random.bit_generator.state, "no_ops": sorted(map(list, self.no_ops.items()))}
 
     def set_state(self, state: State) -> None:
         """Restore the random generator and the runs of no-ops from the result of `get_state`."""
         self.random.bit_generator.state = state["random"]
-        self._no_ops = dict(state["no_ops"])
+        self.no_ops = dict(state["no_ops"])
 
     def _limit_no_ops(self, actions: np.ndarray, masks: np.ndarray, most: int, first_stream: int) -> None:
         """Replace, in place, any no-op that follows `most` others in a row by a random other legal action.
@@ -82,11 +97,11 @@ class Exploration:
         `actions` has one action for each environment, numbered from `first_stream`.
         """
         for row, action in enumerate(actions.tolist()):
-            run = self._no_ops.get(first_stream + row, 0) + 1 if action == self._no_op else 0
-            if run > most and (others := masks[row] & (np.arange(masks.shape[1]) != self._no_op)).any():
+            run = self.no_ops.get(first_stream + row, 0) + 1 if action == self.no_op else 0
+            if run > most and (others := masks[row] & (np.arange(masks.shape[1]) != self.no_op)).any():
                 actions[row] = self.random.choice(np.flatnonzero(others))
                 run = 0
-            self._no_ops[first_stream + row] = run
+            self.no_ops[first_stream + row] = run
 
     def _checked(self, chosen: Any, rows: int, masks: np.ndarray | None, step: int) -> np.ndarray:
         """The actions that a user's explorer chose for `rows` environments, as an array.
@@ -128,24 +143,25 @@ class ValueRange:
     """Tracks the lowest, the highest and the mean of the Q-values that are added to it."""
 
     def __init__(self) -> None:
-        self._count = 0
-        self._sum = 0.0
-        self._lowest = math.inf
-        self._highest = -math.inf
+        self.count = 0
+        self.total = 0.0
+        self.lowest = math.inf
+        self.highest = -math.inf
 
     def add(self, q: np.ndarray) -> bool:
         """Add Q-values to the statistics and return True, or add none and return False if any is not finite."""
         values = q.ravel().tolist()  # for so few, Python is faster than NumPy
-        if not math.isfinite(total := sum(values)):
+        # Added in turn, as compiled code does. From Python 3.12 on, `sum` rounds differently.
+        if not math.isfinite(total := functools.reduce(operator.add, values, 0.0)):
             return False
-        self._count += len(values)
-        self._sum += total
-        self._lowest = min(self._lowest, *values)
-        self._highest = max(self._highest, *values)
+        self.count += len(values)
+        self.total += total
+        self.lowest = min(self.lowest, *values)
+        self.highest = max(self.highest, *values)
         return True
 
     def metrics(self) -> dict[str, float]:
         """The metrics `q_max`, `q_min` and `q_mean`, or an empty dictionary if no Q-values have been added."""
-        if not self._count:
+        if not self.count:
             return {}
-        return {"q_max": self._highest, "q_min": self._lowest, "q_mean": self._sum / self._count}
+        return {"q_max": self.highest, "q_min": self.lowest, "q_mean": self.total / self.count}

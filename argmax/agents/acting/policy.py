@@ -105,7 +105,7 @@ class Policy:
         self.mask_history = MaskHistory()
         self._source = source
         self._spec = spec
-        self._passes: dict[tuple[int, bool, tuple[Guard, ...]], _CompiledPass] = {}
+        self._passes: dict[tuple[int, bool, tuple[Guard, ...]], CompiledPass] = {}
         with self.device:
             self._noisy_passes = self.device.zeros((1,), np.float64)  # the counter that seeds each pass's noise
 
@@ -114,6 +114,11 @@ class Policy:
         """The link that acts, with its current weights and no noise. It is for reading, and not for keeping."""
         self._source.settle()
         return self._source.acting
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether the network has NoisyNet layers."""
+        return self._source.is_noisy
 
     @property
     def noisy_passes(self) -> int:
@@ -161,22 +166,31 @@ class Policy:
         """
         count = len(observations)
         if count > LARGEST_PASS:
-            spans = [slice(at, at + LARGEST_PASS) for at in range(0, count, LARGEST_PASS)]
+            spans = spans_of(count)
             parts = [self.run(observations[at], None if states is None else states[at], noisy) for at in spans]
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        with self.device:
+            function = self.loaded_pass(observations, states, noisy).function
+            return {name: to_numpy(array[:count]) for name, array in function().items()}
+
+    def loaded_pass(self, observations: np.ndarray, states: np.ndarray | None, noisy: bool) -> "CompiledPass":
+        """The pass that `run` calls for up to `LARGEST_PASS` observations, with its inputs set.
+
+        Call it inside `with device`.
+        """
+        count = len(observations)
         # A compiled pass has a fixed size, so there is one for each power of 2.
         size = 1 << max(count - 1, 0).bit_length()
         key = (size, noisy and self._source.is_noisy, self._source.acting_guards)
-        with self.device:
-            if key not in self._passes:
-                self._passes[key] = self._compile(*key)
-            inputs, state_inputs, function = self._passes[key]
-            inputs.host()[:count] = observations
-            inputs.upload()
-            if state_inputs:
-                state_inputs.host()[:count] = 0 if states is None else states
-                state_inputs.upload()
-            return {name: to_numpy(array[:count]) for name, array in function().items()}
+        if key not in self._passes:
+            self._passes[key] = self._compile(*key)
+        loaded = self._passes[key]
+        loaded.observations.host()[:count] = observations
+        loaded.observations.upload()
+        if loaded.states:
+            loaded.states.host()[:count] = 0 if states is None else states
+            loaded.states.upload()
+        return loaded
 
     def greedy(self, q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         """The best action for each row of Q-values, among those where `masks` is True, or among all if it is None."""
@@ -231,7 +245,7 @@ class Policy:
             for step in range(lengths[group[0]]):
                 yield starts[group[lengths[group] > step]] + step, step == 0
 
-    def _compile(self, size: int, noisy: bool, guards: tuple[Guard, ...]) -> "_CompiledPass":
+    def _compile(self, size: int, noisy: bool, guards: tuple[Guard, ...]) -> "CompiledPass":
         noise_seed = derive_seed(self._spec.seed, "acting noise")
 
         def outputs(observations: Variable, count: Variable, states: Variable | None = None) -> dict[str, Variable]:
@@ -254,10 +268,10 @@ class Policy:
         if states:
             inputs["states"] = states.array
         program = Program(outputs, inputs, guards, limits={"count": 1000})
-        return _CompiledPass(observations, states, self._source.engine.compile(program, known_as="the network"))
+        return CompiledPass(observations, states, self._source.engine.compile(program, known_as="the network"))
 
 
-class _CompiledPass(NamedTuple):
+class CompiledPass(NamedTuple):
     """A forward pass compiled for one batch size, with the buffers that its inputs are written to."""
 
     observations: Mirror
@@ -277,6 +291,11 @@ class _FrozenNetwork:
 
     def settle(self) -> None:
         """Do nothing, since nothing changes a frozen network, and so it is always ready to read."""
+
+
+def spans_of(count: int) -> list[slice]:
+    """The rows of each compiled pass, for a batch of `count` observations."""
+    return [slice(at, at + LARGEST_PASS) for at in range(0, count, LARGEST_PASS)]
 
 
 def only_legal(q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:

@@ -3,27 +3,34 @@
 Those steps are a *rollout*. It is kept in a replay with room for just one, whose rows are its steps in order.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from argmax.agents.acting.compiled.joined_pass import JoinedPass
 from argmax.agents.acting.policy import Policy, only_legal
 from argmax.agents.algorithms.bbf import ResetSchedule
 from argmax.agents.algorithms.extension import Extension
+from argmax.agents.algorithms.lambda_returns import CompiledNextValues, lambda_returns
 from argmax.agents.algorithms.recurrent import SequenceBatch, Sequences, select_states
 from argmax.agents.learning.batch import Batch
 from argmax.agents.learning.learner import Learner, LearnerParts
 from argmax.agents.learning.nets import Nets
 from argmax.agents.learning.objective import Objective
 from argmax.agents.settings.config import AgentConfig
-from argmax.engine.arrays import State
+from argmax.agents.settings.schedule import NEVER
+from argmax.engine.arrays import State, fill_from_host, to_numpy
+from argmax.engine.borrowing import Borrower
 from argmax.engine.chainer_loader import F, Variable
+from argmax.engine.devices import Cpu
 from argmax.engine.plan.routines import in_parallel
+from argmax.engine.plan.translation import routine
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Transitions, allow_all_if_empty
 from argmax.networks.base import QNetworkBase
 from argmax.networks.layers.recurrent import Unrolled
+from argmax.replay.compiled_storing import CompiledStoring
 from argmax.replay.sampling.columns import Column, SamplingScheme
 from argmax.replay.sampling.n_step import NStepWindow
 from argmax.replay.sampling.row_sampling import Workspace, read_observation, read_step
@@ -32,27 +39,6 @@ from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.side_tables import ExtraRecorder, Recorder, Shapes, SideTables
 
 MINIBATCH_ORDER = "course"  # the side table with the rows of each update, by its name in checkpoints
-
-
-def lambda_returns(table: np.ndarray, next_values: np.ndarray, gamma: float, trace_decay: float) -> np.ndarray:
-    """The λ-return of Peng's Q(λ) for each step in `table`, in which each step comes before its successor.
-
-    A step with no successor, at a truncation or at the rollout's end, takes its next observation's value alone.
-
-    Args:
-        table: The rollout's steps, with the fields `reward`, `continues` (0 at a terminal) and `following` (the row of
-            the next step, or -1).
-        next_values: The highest Q-value at each row's next observation.
-        trace_decay: The λ of Q(λ).
-    """
-    rewards, continues, following = (table[name].tolist() for name in ("reward", "continues", "following"))
-    returns = next_values.tolist()
-    for row in reversed(range(len(table))):
-        future = returns[row]
-        if following[row] >= 0:
-            future += trace_decay * (returns[following[row]] - future)
-        returns[row] = rewards[row] + gamma * continues[row] * future
-    return np.array(returns, np.float32)
 
 
 def lambda_return(nets: Nets, batch: Batch) -> Variable:
@@ -158,52 +144,79 @@ class RolloutLearner(Learner):
         super().__init__(parts)
         self._scheme = scheme
         self._policy = policy
-        self._trace_decay = trace_decay
-        self._next_values = np.zeros(scheme.size, np.float32)  # the highest Q-value after each of the rollout's steps
+        self._resets = ResetSchedule(parts.config)
+        with policy.device:
+            self._next_values = policy.device.zeros((scheme.size,))  # the highest Q-value after each of the steps
+        self._returns = np.zeros(scheme.size)
+        self._gamma = np.zeros(1)
+        table = self.replay.storage.table.view(np.recarray)
+        self._find_returns = Cpu(1).load([routine(lambda_returns, table, self._returns, self._gamma, trace_decay)])
 
     def store(self, transitions: Transitions, first_stream: int = 0) -> None:
         """Add steps to the rollout, and learn from it once it is full. Steps that do not fit start the next rollout.
 
         There is one step for each environment, numbered from `first_stream`.
         """
-        ring = self.replay.storage.ring
-        size = self._scheme.size
         waiting = transitions.streams
         with self._networks.device:
             while waiting:
-                start = ring.added % size
-                taken = waiting[: size - start]
-                waiting = waiting[size - start :]
+                room = self.room()
+                start = self._scheme.size - room
+                taken = waiting[:room]
+                waiting = waiting[room:]
                 is_whole = len(taken) == len(transitions.streams)
                 super().store(transitions if is_whole else replace(transitions, streams=taken), first_stream)
-                self._next_values[start : start + len(taken)] = self._highest_next_values(transitions)[taken]
-                if ring.added % size == 0:
-                    self._learn()
+                values = self._highest_next_values(transitions)[taken]
+                fill_from_host(self._next_values[start : start + len(taken)], values)
+                if len(taken) == room:
+                    self.make_room()
+
+    def after_storing(
+        self, storing: CompiledStoring, next_pass: Callable[[], JoinedPass]
+    ) -> list[Borrower | JoinedPass] | None:
+        forward = next_pass()
+        return [forward, CompiledNextValues(storing.ring, forward, self._next_values)]
+
+    def room(self) -> int:
+        self.replay.catch_up()
+        return self._scheme.size - self.replay.storage.ring.added % self._scheme.size
+
+    def make_room(self) -> None:
+        """Learn from the rollout, which is full."""
+        storage = self.replay.storage
+        with self._networks.device:
+            self.replay.catch_up()
+            self._returns[...] = to_numpy(self._next_values)
+            self._gamma[0] = self._resets.gamma(self.updates)
+            self._find_returns()
+            storage.side.write_all("returns", self._returns)
+            random = np.random.default_rng(derive_seed(self._config.seed, "rollout", self.updates))
+            self._scheme.shuffle(storage.table["following"], storage.side, random)
+            self.update(self.schedule.burst)
 
     def advance(self, steps: int) -> None:
         """Count environment steps, and run no updates: a rollout is learned from when `store` fills it."""
-        self.steps += steps
-        self._done_up_to = self.steps
+        self.count(steps, 0)
+
+    def updates_between(self, done: int, end: int) -> int:
+        return 0
+
+    def quiet_until(self, has_plan: bool) -> int:
+        return NEVER
 
     def get_state(self) -> State:
-        return {**super().get_state(), "next_values": self._next_values.copy()}
+        with self._networks.device:
+            return {**super().get_state(), "next_values": to_numpy(self._next_values)}
 
     def set_state(self, state: State, steps: int) -> None:
         super().set_state(state, steps)
-        self._next_values[...] = state["next_values"]
+        with self._networks.device:
+            fill_from_host(self._next_values, state["next_values"])
 
     def _highest_next_values(self, transitions: Transitions) -> np.ndarray:
         q = self._policy.run(transitions.next_observations, transitions.extras.get("next_states"))["q"]
         masks = None if transitions.next_masks is None else allow_all_if_empty(transitions.next_masks)
         return np.asarray(only_legal(q, masks).max(axis=1))
-
-    def _learn(self) -> None:
-        storage = self.replay.storage
-        gamma = float(ResetSchedule(self._config).gamma(self.updates))
-        storage.side.write_all("returns", lambda_returns(storage.table, self._next_values, gamma, self._trace_decay))
-        random = np.random.default_rng(derive_seed(self._config.seed, "rollout", self.updates))
-        self._scheme.shuffle(storage.table["following"], storage.side, random)
-        self.update(self.schedule.burst)
 
 
 class Rollouts(Extension):

@@ -136,6 +136,12 @@ class Head(ABC):
         return int(allowed[rng.integers(len(allowed))])
 
 
+def picks_columns(head: Head) -> bool:
+    """Whether a head acts as the base class does: an action is one column of `q`, and the highest is the best."""
+    methods = ("best_actions", "random_action")
+    return all(getattr(getattr(head, name), "__func__", None) is getattr(Head, name) for name in methods)
+
+
 def legal(q: Variable, masks: Variable | None) -> Variable:
     """The (batch, actions) Q-values, with those of illegal actions set to `ILLEGAL`, a finite number below all others.
 

@@ -1,9 +1,10 @@
 """`Learner`: stores steps, and does the updates, target syncs and hooks that fall due with them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from argmax.agents.acting.compiled.joined_pass import JoinedPass
 from argmax.agents.heads.head import ILLEGAL
 from argmax.agents.learning.batch import BatchReader
 from argmax.agents.learning.footprint import out_of_memory
@@ -16,8 +17,10 @@ from argmax.agents.learning.scaling.reward_scaler import RewardScaler
 from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.schedule import NEVER
 from argmax.engine.arrays import State
+from argmax.engine.borrowing import Borrower
 from argmax.envs.base import Transitions
 from argmax.errors import TrainingError
+from argmax.replay.compiled_storing import CompiledStoring
 from argmax.replay.replay import Replay
 
 
@@ -82,6 +85,23 @@ class Learner:
         with self._networks.device:  # an update may still be sampling
             self.replay.add(transitions, first_stream, self.steps)
 
+    def after_storing(
+        self, storing: CompiledStoring, next_pass: Callable[[], JoinedPass]
+    ) -> list[Borrower | JoinedPass] | None:
+        """The compiled form of what `store` does besides adding to the replay, which `storing` does.
+
+        `next_pass` makes a forward pass of the steps' next observations. With None, `store` and `advance` are called
+        for each step, as they are for a subclass that overrides either of them and not this.
+        """
+        return [] if (type(self).store, type(self).advance) == (Learner.store, Learner.advance) else None
+
+    def room(self) -> int:
+        """How many more steps may be stored before `make_room` must be called."""
+        return NEVER
+
+    def make_room(self) -> None:
+        """Learn from the stored steps that are about to be overwritten, where that is how this learner learns."""
+
     def advance(self, steps: int) -> None:
         """Count environment steps, and run the updates and target syncs that fall due with them, in order.
 
@@ -99,6 +119,38 @@ class Learner:
             self._done_up_to = end
             if schedule.syncs_at(end):
                 self._sync_target()
+
+    def updates_between(self, done: int, end: int) -> int:
+        """How many updates `advance` makes from the step `done` to the step `end`. A routine may call this."""
+        return self.schedule.updates_between(done, end)
+
+    def quiet_until(self, has_plan: bool) -> int:
+        """The last step up to which `advance` would only count, and run the compiled update if the caller `has_plan`.
+
+        That holds while the rewards' size stays within `quiet_reward_sizes`. A caller that runs those updates itself
+        calls `count` in the place of `advance`.
+        """
+        schedule = self.schedule
+        if self._done_up_to != self.steps:
+            return -1
+        updates = 0
+        if has_plan and self.updates not in (0, schedule.pretrain_updates) and len(self.replay):
+            intervals = [hook.every_updates for hook in self._hooks] + [one.every_updates for one in self._monitors]
+            updates = min([self.compiled_update.calls_left, *(self._updates_until(every) - 1 for every in intervals)])
+        first_with_python = schedule.next_update(self.steps) + updates // schedule.burst * schedule.every
+        return min(schedule.next_sync(self.steps), first_with_python) - 1
+
+    def quiet_reward_sizes(self) -> tuple[float, float]:
+        """Two sizes of the stored rewards, between which their scale needs no attention before an update."""
+        return self._reward_scaler.quiet_sizes()
+
+    def count(self, steps: int, updates: int) -> None:
+        """Count environment steps within `quiet_until`, and their updates, which the caller has run."""
+        self.steps += steps
+        self._done_up_to = self.steps
+        if updates:
+            self.compiled_update.count_calls(updates)
+            self._count_updates(updates)
 
     def pretrain(self, most: int = NEVER) -> None:
         """Run the remaining pretraining updates, which come before the first step, but no more than `most` of them."""
@@ -195,15 +247,18 @@ class Learner:
                 raise
             raise out_of_memory(self._config) from error
         self.replay.finish()
-        self.updates += done
-        self._updates_in_totals += done
-        if self._syncs_in_update:
-            self.target_syncs += done
+        self._count_updates(done)
         if is_first:
             self._networks.device.synchronize()
             self._observation_scaler.check_size(self.program.latest_observations())
         for hook in self._hooks:
             self._hooks_logs |= hook.call_if_due(self._networks, self.updates)
+
+    def _count_updates(self, count: int) -> None:
+        self.updates += count
+        self._updates_in_totals += count
+        if self._syncs_in_update:
+            self.target_syncs += count
 
     def _updates_until(self, interval: int) -> int:
         return interval - self.updates % interval

@@ -37,9 +37,9 @@ class NetworkProxy:
 
     __slots__ = ("_call", "_link")
     _call: Callable[[Variable], ActionValues]
-    _link: Link
+    _link: Callable[[], Link]
 
-    def __init__(self, link: Link, call: Callable[[Variable], ActionValues]) -> None:
+    def __init__(self, link: Callable[[], Link], call: Callable[[Variable], ActionValues]) -> None:
         object.__setattr__(self, "_link", link)
         object.__setattr__(self, "_call", call)
 
@@ -47,22 +47,22 @@ class NetworkProxy:
         return self._call(chainer.as_variable(observations))
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._link, name)  # `__dict__` too, which `copyparams` reads
+        return getattr(self._link(), name)  # `__dict__` too, which `copyparams` reads
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._link, name, value)
+        setattr(self._link(), name, value)
 
     def __delattr__(self, name: str) -> None:
-        delattr(self._link, name)
+        delattr(self._link(), name)
 
     def __getitem__(self, index: int) -> Link:
-        return cast(chainer.ChainList, self._link)[index]
+        return cast(chainer.ChainList, self._link())[index]
 
     def __copy__(self) -> Link:
-        return self._link.copy()
+        return self._link().copy()
 
     def __deepcopy__(self, copies: dict[int, Any]) -> Link:
-        return copy_link(self._link)
+        return copy_link(self._link())
 
 
 def action_values(
@@ -122,15 +122,13 @@ class Nets:
         target: Its lagging copy, always in test mode and without a gradient. PQN has none, and gets `online`.
         head: The head that reads the networks' outputs in this update.
         fractions: For a head that takes them, the quantile fractions of each batch of observations, by its `id`.
-        losses: The losses that are links, by name.
     """
 
     def __init__(
         self, networks: NetworkPair, batch: Batch, count: Variable, updates: UpdateSchedule, seed: int
     ) -> None:
-        self.online = NetworkProxy(networks.online, self._online)
-        self.target = NetworkProxy(networks.target, self._target)
-        self.losses = networks.loss_links
+        self.online = NetworkProxy(functools.partial(networks.lend, networks.online), self._online)
+        self.target = NetworkProxy(functools.partial(networks.lend, networks.target), self._target)
         self._networks = networks
         self._count = count  # how many updates there have been
         self._update_schedule = updates
@@ -142,6 +140,11 @@ class Nets:
         self.fractions: dict[int, Variable] = {}
         self.head = networks.head.for_update(self)
         self.use_batch(batch)
+
+    @property
+    def losses(self) -> dict[str, Link]:
+        """The losses that are links, by name."""
+        return self._networks.lend(self._networks.loss_links)
 
     def uniform(self, shape: int | Sequence[int]) -> Variable:
         """Uniform random numbers of this shape, from 0 to below 1, which are new in each update."""
@@ -192,10 +195,11 @@ class Nets:
         return Random(derive_seed(self._seed, "draw", self._draws), sizes, is_normal).of(self._count)
 
     def _online(self, observations: Variable) -> ActionValues:
-        return self._run(self._networks.online, observations)
+        with self._networks.device:  # a user's code may have kept `nets`, and call it beside an update
+            return self._run(self._networks.online, observations)
 
     def _target(self, observations: Variable) -> ActionValues:
-        with without_learning():
+        with self._networks.device, without_learning():
             return self._run(self._networks.target, observations)
 
     def _run(self, link: Link, observations: Variable) -> ActionValues:
@@ -224,8 +228,8 @@ class HookNets:
     """
 
     def __init__(self, networks: NetworkPair, updates: int, rng: np.random.Generator) -> None:
-        self.online = NetworkProxy(networks.online, lambda x: self._run(networks.online, x))
-        self.target = NetworkProxy(networks.target, lambda x: self._run(networks.target, x))
+        self.online = NetworkProxy(lambda: networks.online, lambda x: self._run(networks.online, x))
+        self.target = NetworkProxy(lambda: networks.target, lambda x: self._run(networks.target, x))
         self.losses = networks.loss_links
         self.updates = updates
         self.rng = rng

@@ -3,8 +3,8 @@
 import contextlib
 import json
 import logging
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -35,6 +35,8 @@ LOSSES = slots.LOSSES.entry("")  # how the key of each loss starts
 HEAD = slots.HEAD.key
 NETWORK = "network"
 
+T = TypeVar("T")
+
 logger = logging.getLogger(__name__)
 
 
@@ -48,7 +50,6 @@ class NetworkPair:
         acts_with_target: Whether the target network chooses the actions. That begins with learning.
         scale: The factor that turns `uint8` observations into the networks' floats.
         loss_links: The losses that are links, by name.
-        is_private: Whether no code of a user's has ever had the links.
         acting_guard: Watches all that a forward pass of the online network reads.
         learning_guard: Watches what else an update reads: the target network, the plugs and the update rules.
     """
@@ -60,7 +61,6 @@ class NetworkPair:
         self._reward_scale = config.agent.reward_scale
         self.engine = engine
         self.device = engine.device
-        self.is_private = False
         self.loss_links: dict[str, Link] = {}
         self._plugs: dict[str, Any] = {}
         self._prefix = "link/" if config.network.whole else ""  # of the weights' paths in a checkpoint
@@ -119,34 +119,35 @@ class NetworkPair:
     def check_guards(self) -> None:
         """Look for a user's edits to the links and plugs, and adapt the target network and the optimizer to them."""
         with self.device:
-            if not self.engine.guards_are_off:
-                self.acting_guard.check()
-                self.learning_guard.check()
+            self.acting_guard.check()
+            self.learning_guard.check()
 
     def hand_out(self) -> Link:
-        """Give the online link, with no noise, to a user who may edit it at any time afterwards.
-
-        From then on the engine always checks for edits before it runs compiled code, even within `guards_off`.
-        """
-        self.is_private = False
-        self.engine.guards_are_off = False
+        """Give the online link, with no noise, to a user who may read or edit it at any time afterwards."""
+        self.engine.overlap.share()
         self.settle()
         return self.online
 
-    @contextlib.contextmanager
-    def guards_off(self) -> Iterator[None]:
-        """A block in which compiled code runs without its guards, the checks for edits to the links and plugs.
-
-        The caller must edit none of them within it. The checks stay on if a user's code has ever had the links, or if
-        the engine is eager.
-        """
-        self.check_guards()
-        self.engine.guards_are_off = self.is_private and self.engine.name == "compiled"
-        try:
-            yield
-        finally:
+    def lend(self, links: T) -> T:
+        """Give links to the code of an update. If some of that code is a user's, it may keep them."""
+        if self.acting_guard.snapshot.has_user_code or self.learning_guard.snapshot.has_user_code:
             with self.device:  # which finishes any update
-                self.engine.guards_are_off = False
+                self.engine.overlap.share()
+        return links
+
+    @contextlib.contextmanager
+    def overlapping(self, objects: Collection[object], uses: int) -> Iterator[None]:
+        """A block in which an update may go on in a helper thread where that is safe, and at whose end it is finished.
+
+        Outside `with device`, the caller must run a user's code only through `objects`, such as the environments.
+        `uses` is about how often it will use them.
+        """
+        try:
+            with self.engine.overlap.beside([*objects, type(self.head)], uses):
+                yield
+        finally:
+            with self.device:
+                pass
 
     def reward_factor(self) -> Array | float | None:
         """The factor that turns rewards into the networks' units. None means 1."""

@@ -11,6 +11,7 @@ from argmax.engine.plan.views import View
 from argmax.errors import ArgmaxError
 from argmax.replay.sampling.device_sampler import DeviceSampler
 from argmax.replay.sampling.sampler import Sampling
+from argmax.replay.storage.device_arrays import DeviceStorage
 from argmax.replay.storage.gpu_frames import GpuFrames
 from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.storage import PinnedSteps
@@ -22,7 +23,8 @@ COUNT = 2  # the index, in an upload's first line, of its number of rows. The ex
 class GpuSampler(DeviceSampler):
     """Samples on the GPU, from frames and a copy of the table of steps that are in the GPU's memory.
 
-    The host decides where each step goes, and uploads the changed rows before the next batch is sampled.
+    The host decides where each step goes, and uploads the changed rows before the next batch is sampled. Where
+    compiled code stores the steps on the GPU instead, the host fetches the rows when it needs them.
     """
 
     def __init__(self, layout: Layout, sampling: Sampling, device: Device, pinned: PinnedSteps = ()) -> None:
@@ -59,6 +61,28 @@ class GpuSampler(DeviceSampler):
         self._table.set(host_table)  # type: ignore[attr-defined]  # only CuPy's arrays have `set`
         self._added = self.storage.ring.added
         super().set_state(state)
+
+    def device_storage(self) -> DeviceStorage:
+        work = self.workspace
+        return DeviceStorage(work.table, self._frames.array, self._side, work.extent, self._fetch, self._fetch_side)
+
+    def _fetch(self) -> None:
+        """Copy to the host's table the steps that were stored on the GPU, and the links to them."""
+        ring = self.storage.ring
+        table = self.storage.table
+        self._copy_rows(
+            self._table, table.view(np.uint8).reshape(len(table), -1), ring.rows_between(self._added, ring.added)
+        )
+        earlier, later = ring.links_since(self._added)
+        table["following"][earlier] = later
+        self._added = ring.added
+
+    def _fetch_side(self, name: str, rows: np.ndarray) -> None:
+        self._copy_rows(self._side[name], self.storage.side.arrays[name], rows)
+
+    def _copy_rows(self, source: Array, target: np.ndarray, rows: np.ndarray) -> None:
+        if len(rows):
+            target[rows] = to_numpy(source[self._device.xp.asarray(rows)])
 
     def _gather(self, slots: Array, stacks: Array) -> Operation:
         return Take(View.of(self._frames.array), View.of(slots), View.of(stacks))

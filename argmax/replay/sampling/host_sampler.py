@@ -9,8 +9,8 @@ from argmax.engine.devices import Cpu
 from argmax.engine.plan.operations import Operation, PythonCall, Take
 from argmax.engine.plan.views import View
 from argmax.replay.sampling.device_sampler import DeviceSampler
-from argmax.replay.sampling.row_sampling import ADDED, OLDEST
 from argmax.replay.sampling.sampler import BatchArrays, Sampling
+from argmax.replay.storage.device_arrays import ADDED, OLDEST, DeviceStorage
 from argmax.replay.storage.frames import CompressedFrames, HostFrames
 from argmax.replay.storage.storage import Storage
 
@@ -27,6 +27,13 @@ class HostSampler(DeviceSampler):
         extent = self.workspace.extent
         extent[OLDEST] = ring.oldest
         extent[ADDED] = ring.added
+
+    def device_storage(self) -> DeviceStorage | None:
+        storage = self.storage
+        if not isinstance(storage.frames, HostFrames):
+            return None
+        frames = storage.frames.read(0, storage.layout.frames)
+        return DeviceStorage(self.workspace.table, frames, storage.side.arrays, self.workspace.extent)
 
     def _gather(self, slots: Array, stacks: Array) -> Operation:
         frames = self.storage.frames

@@ -7,11 +7,9 @@ from typing import Any
 from argmax.engine.arrays import Array
 from argmax.engine.plan.routines import in_parallel, single
 from argmax.replay.sampling import sum_tree
+from argmax.replay.storage.device_arrays import ADDED, OLDEST
 from argmax.replay.storage.layout import Layout
 
-# An extent is an array of two counts that says which steps a ring holds. These are its indices.
-OLDEST = 0  # the number of the oldest step that is kept
-ADDED = 1  # how many steps have been added
 INFINITY = float("inf")
 NO_SPLIT = -1  # no part of the batch is reserved for pinned steps
 

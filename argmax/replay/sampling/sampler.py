@@ -12,6 +12,7 @@ from argmax.engine.feeds import Feed
 from argmax.engine.schedules import Schedule
 from argmax.replay.sampling.columns import Column, ColumnGroup, SamplingScheme, action_column
 from argmax.replay.sampling.n_step import NStepWindow
+from argmax.replay.storage.device_arrays import DeviceStorage
 from argmax.replay.storage.frames import FrameStore
 from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.side_tables import Shapes, SideTables
@@ -132,6 +133,10 @@ class Sampler(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """After an update, set a host replay's priorities from the errors on the GPU. Other samplers do nothing."""
+
+    def device_storage(self) -> DeviceStorage | None:
+        """The replay's contents as arrays that the update's device can write. None if only Python can store steps."""
+        return None
 
     @abstractmethod
     def seek(self, batches: int) -> None:

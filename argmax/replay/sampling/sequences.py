@@ -8,26 +8,25 @@ than its other columns: back through the burn-in, and on by the longest n-step w
 step, the nearest observation that it has is repeated.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from argmax.engine.arrays import State
+from argmax.engine.borrowing import Borrower
+from argmax.engine.devices import Device
 from argmax.engine.plan.routines import in_parallel
 from argmax.replay.sampling import row_sampling
 from argmax.replay.sampling.columns import Column, SamplingScheme
-from argmax.replay.sampling.row_sampling import OLDEST, Workspace
+from argmax.replay.sampling.compiled_anchors import BACK, IS_ANCHOR, NEXT, SLOT, CompiledAnchors, OpenEpisode
+from argmax.replay.sampling.row_sampling import Workspace
+from argmax.replay.storage.compiled_ring import CompiledRing
+from argmax.replay.storage.device_arrays import OLDEST
 from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.ring import Ring
 from argmax.replay.storage.side_tables import Extras, Recorder, Shapes, SideTables
-
-# The columns of the table `links`, which has a row for each step. Unlike `following`, they lead across a lost life.
-NEXT = 0  # the row of the episode's next step, or -1
-BACK = 1  # how many rows earlier the episode's previous step was added, or 0
-IS_ANCHOR = 2  # 1 if a sequence may start training at the step
-SLOT = 3  # an anchor's row in the table `states`. Row 0 stays zero, for those with no stored state
 
 
 @dataclass(frozen=True)
@@ -147,15 +146,6 @@ def _row_before(work: Workspace, row: int, back: int) -> Any:
     return row - back + work.layout.capacity if wraps else row - back
 
 
-@dataclass
-class _OpenEpisode:
-    """What `AnchorRecorder` remembers of an episode that has not ended yet."""
-
-    steps: int = 0
-    latest: int = -1  # the number of its last step in the ring
-    states: list[np.ndarray] = field(default_factory=list)  # the recurrent states for the anchors to come, in order
-
-
 class AnchorRecorder(Recorder):
     """Notes what sampling sequences needs, as each step is stored.
 
@@ -166,16 +156,16 @@ class AnchorRecorder(Recorder):
     def __init__(self, scheme: SequenceScheme, side: SideTables) -> None:
         self._scheme = scheme
         self._side = side
-        self._episodes: dict[int, _OpenEpisode] = {}  # by stream
-        self._states_added = 0
+        self.episodes: dict[int, OpenEpisode] = {}  # by stream
+        self.states_added = 0
 
     def record(self, ring: Ring, stream: int, continues_episode: bool, extras: Extras) -> None:
         scheme = self._scheme
         number = ring.added - 1
         row = int(ring.row_of(number))
         if not continues_episode:
-            self._episodes[stream] = _OpenEpisode()
-        episode = self._episodes[stream]
+            self.episodes[stream] = OpenEpisode()
+        episode = self.episodes[stream]
         back = 0
         slot = 0
         if episode.latest >= ring.oldest:
@@ -191,24 +181,28 @@ class AnchorRecorder(Recorder):
         episode.steps += 1
         episode.latest = number
 
+    def compiled(self, ring: CompiledRing, device: Device) -> Borrower | None:
+        has_a_slot_for_each = ring.count < len(self._side.arrays["states"]) or not self._scheme.stores_states
+        return CompiledAnchors(self, self._scheme, ring, device) if has_a_slot_for_each else None
+
     def get_state(self) -> State:
         size = self._scheme.state_size
         episodes = {
             str(stream): {**vars(episode), "states": np.array(episode.states, np.float32).reshape(-1, size)}
-            for stream, episode in self._episodes.items()
+            for stream, episode in self.episodes.items()
         }
-        return {"sequences": {"episodes": episodes, "states_added": self._states_added}}
+        return {"sequences": {"episodes": episodes, "states_added": self.states_added}}
 
     def set_state(self, state: State) -> None:
-        self._states_added = state["sequences"]["states_added"]
-        self._episodes = {
-            int(stream): _OpenEpisode(saved["steps"], saved["latest"], list(saved["states"]))
+        self.states_added = state["sequences"]["states_added"]
+        self.episodes = {
+            int(stream): OpenEpisode(saved["steps"], saved["latest"], list(saved["states"]))
             for stream, saved in state["sequences"]["episodes"].items()
         }
 
     def _store(self, state: np.ndarray, anchor: int) -> int:
-        slot = 1 + self._states_added % (len(self._side.arrays["states"]) - 1)
-        self._states_added += 1
+        slot = 1 + self.states_added % (len(self._side.arrays["states"]) - 1)
+        self.states_added += 1
         self._side.write("states", slot, state)
         self._side.write("owners", slot, anchor)
         return slot

@@ -11,6 +11,7 @@ from argmax.replay.storage.layout import Layout
 from argmax.warn_once import WarnOnce
 
 NO_MASK = np.zeros(0, bool)
+NEARLY_FULL = 0.9  # a ring whose frames leave room for a smaller share of its steps warns
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ class Step(NamedTuple):
     next_mask: np.ndarray = NO_MASK
 
 
-class _StreamEnd(NamedTuple):
+class StreamEnd(NamedTuple):
     """The observation that an environment's newest step led to, and its frames' numbers, for the next step to share."""
 
     observation: bytes
@@ -46,6 +47,7 @@ class Ring:
         added: How many steps have been added.
         oldest: The number of the oldest step that is still kept.
         frames_added: How many frames have been added.
+        stream_ends: Where each environment's episode under way has got to.
     """
 
     def __init__(
@@ -59,7 +61,7 @@ class Ring:
         self.added = 0
         self.oldest = 0
         self.frames_added = 0
-        self._latest: dict[int, _StreamEnd] = {}
+        self.stream_ends: dict[int, StreamEnd] = {}
         self._frames_before = table["frames_before"]
         self._following = table["following"]
         self._bytes = table.view(np.uint8).data
@@ -75,7 +77,7 @@ class Ring:
         size = self.layout.frame_bytes
         observation = step.observation.tobytes()
         after = step.next_observation.tobytes()
-        latest = self._latest.pop(stream, None)
+        latest = self.stream_ends.pop(stream, None)
         if latest and latest.observation != observation:
             latest = None
         is_near = latest and latest.frames[0] >= frames_before - self.layout.reach
@@ -98,13 +100,13 @@ class Ring:
         values = (*action, step.reward, not step.terminal, -1, back, step.mask.tobytes(), step.next_mask.tobytes())
         self._row_format.pack_into(self._bytes, row * self.table.itemsize, frames_before, *frame_slots, *values)
         if not step.last:
-            self._latest[stream] = _StreamEnd(after, next_frames, -1 if step.terminal else self.added)
+            self.stream_ends[stream] = StreamEnd(after, next_frames, -1 if step.terminal else self.added)
         self.added += 1
         return latest is not None
 
     def end_episodes(self) -> None:
         """End every environment's episode, so that the next steps are not linked to those stored so far."""
-        self._latest.clear()
+        self.stream_ends.clear()
 
     def row_of(self, numbers: int | np.ndarray) -> int | np.ndarray:
         """The table's row for a step's number, or the rows for an array of numbers."""
@@ -135,7 +137,7 @@ class Ring:
         """The counters and each environment's latest observation, for a checkpoint. Steps and frames are left out."""
         streams = {
             str(stream): {**latest._asdict(), "observation": np.frombuffer(latest.observation, np.uint8)}
-            for stream, latest in self._latest.items()
+            for stream, latest in self.stream_ends.items()
         }
         return {"added": self.added, "oldest": self.oldest, "frames_added": self.frames_added, "streams": streams}
 
@@ -147,12 +149,23 @@ class Ring:
         self.added = state["added"]
         self.oldest = state["oldest"]
         self.frames_added = state["frames_added"]
-        self._latest = {
-            int(stream): _StreamEnd(latest["observation"].tobytes(), latest["frames"], latest["step"])
+        self.stream_ends = {
+            int(stream): StreamEnd(latest["observation"].tobytes(), latest["frames"], latest["step"])
             for stream, latest in state["streams"].items()
         }
         earlier, later = self.links_since(0)
         self._following[earlier] = later
+
+    def warn_of_shortage(self, kept: int, frames: int, steps: int) -> None:
+        """Warn, once, that the frames leave room for only `kept` steps, now that `steps` have taken `frames`."""
+        self._warn_once(
+            "frames",
+            "The replay holds only about %d steps, because they take %.2f frames each. To keep all %d, raise "
+            "replay.frames_per_step to that.",
+            kept,
+            frames / steps,
+            len(self.rows),
+        )
 
     def _add_frame(self, frame: bytes) -> int:
         self._put(self.slots.start + self.frames_added % len(self.slots), frame)
@@ -177,12 +190,5 @@ class Ring:
         overwritten = self.frames_added - len(self.slots)
         while overwritten > 0 and len(self) and self.oldest_frame < overwritten:
             self.oldest += 1
-            if len(self) < 0.9 * len(self.rows):
-                self._warn_once(
-                    "frames",
-                    "The replay holds only about %d steps, because they take %.2f frames each. To keep all %d, "
-                    "raise replay.frames_per_step to that.",
-                    len(self),
-                    self.frames_added / self.added,
-                    len(self.rows),
-                )
+            if len(self) < NEARLY_FULL * len(self.rows):
+                self.warn_of_shortage(len(self), self.frames_added, self.added)

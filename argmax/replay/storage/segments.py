@@ -38,6 +38,7 @@ class Segments:
 
     def live_range(self, part: str) -> range:
         """The numbers of the steps (for the part `rows`) or of the frames that the replay still needs."""
+        self._device.recall()
         ring = self._storage.ring
         return range(ring.oldest, ring.added) if part == "rows" else range(ring.oldest_frame, ring.frames_added)
 

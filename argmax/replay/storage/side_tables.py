@@ -5,7 +5,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from argmax.engine.arrays import State
+from argmax.engine.arrays import State, as_words
+from argmax.engine.borrowing import Borrower
+from argmax.engine.devices import Device
+from argmax.engine.plan.operations import Operation
+from argmax.engine.plan.routines import in_blocks, in_parallel
+from argmax.engine.plan.translation import routine
+from argmax.replay.storage.compiled_ring import CompiledRing
 from argmax.replay.storage.ring import Ring
 
 Shapes = Mapping[str, tuple[tuple[int, ...], type]]
@@ -70,6 +76,10 @@ class Recorder(ABC):
         the steps that the replay starts with.
         """
 
+    def compiled(self, ring: CompiledRing, device: Device) -> Borrower | None:
+        """What `record` does, as compiled code that follows `ring`'s. With None, steps are stored from Python."""
+        return None
+
     def get_state(self) -> State:
         """Whatever the recorder keeps outside its extra arrays, as entries to add to the replay's saved state."""
         return {}
@@ -88,6 +98,35 @@ class ExtraRecorder(Recorder):
     def record(self, ring: Ring, stream: int, continues_episode: bool, extras: Extras) -> None:
         if self._name in extras:  # pinned steps come with none
             self._side.write(self._name, int(ring.row_of(ring.added - 1)), extras[self._name])
+
+    def compiled(self, ring: CompiledRing, device: Device) -> Borrower | None:
+        return _CompiledExtra(ring, self._name) if self._name in ring.steps.extras else None
+
+
+class _CompiledExtra(Borrower):
+    def __init__(self, ring: CompiledRing, name: str) -> None:
+        table = ring.contents.side[name]
+        self._ring = ring
+        self._name = name
+        self._values = as_words(ring.steps.extras[name], ring.count)
+        self._table = as_words(table, len(table))
+        self._first_new = 0  # the number of the first step that was added since `borrow`
+
+    def operations(self) -> list[Operation]:
+        return [routine(self._record)]
+
+    def borrow(self) -> None:
+        self._first_new = self._ring.ring.added
+
+    def hand_back(self) -> None:
+        ring = self._ring.ring
+        self._ring.contents.fetch_side(self._name, ring.rows_between(self._first_new, ring.added))
+
+    def _record(self) -> None:
+        for env in in_blocks(self._ring.count):
+            row = self._ring.row_of(self._ring.numbers[env])
+            for word in in_parallel(self._values.shape[1] if self._ring.steps.is_stored[env] else 0):
+                self._table[row, word] = self._values[env, word]
 
 
 def bytes_of(shapes: Shapes) -> int:

@@ -59,7 +59,7 @@ class Stepping(Phase):
         started = time.monotonic()
         ended = self._loop.episode_stats.episodes
         self.episodes = []
-        for _ in self._loop.until(until):
+        for _ in self._loop.until(until, interrupted, self.end):
             if ended:
                 self.episodes += ended
                 progress.add_episodes(ended)

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from argmax.agents.preset_agents import build_agent
 from argmax.config.schema import RunConfig
 from argmax.plugs.resolver import PlugResolver
-from argmax.training.driver.step_loop import LocalSource, StepLoop
+from argmax.training.driver.sources import LocalSource
+from argmax.training.driver.step_loop import StepLoop
 from argmax.training.problem import LearningProblem
 
 TIMING_SECONDS = 2.0  # how long each measurement goes on
 FILLING_STEPS = 32  # the steps that each environment takes before the first update
+LONG_STRETCH = 1000  # the steps between two pauses, in the timing of a run whose steps are quick
 TIMING_CAPACITY = 20_000  # a larger replay is cut to this, unless the environments need more
 UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
@@ -31,7 +33,7 @@ def estimate_time(problem: LearningProblem, plugs: PlugResolver) -> str:
     learner = agent.core.start_learning()
 
     def take_steps(steps: int) -> None:
-        for _ in loop.until(agent.steps + steps) if loop else ():
+        for _ in loop.until(agent.steps + steps, end=config.steps) if loop else ():
             pass
 
     def seconds_for(work: Callable[[], None], most: int | None = None) -> float:
@@ -60,6 +62,9 @@ def estimate_time(problem: LearningProblem, plugs: PlugResolver) -> str:
             take_steps(max(learner.schedule.first - agent.steps, 0))
             stretch = schedule.every * -(-count // schedule.every)
             seconds_per_step = seconds_for(lambda: take_steps(stretch)) / stretch
+            if seconds_per_step * LONG_STRETCH < TIMING_SECONDS:  # then the pauses are much of that time
+                stretch *= -(-LONG_STRETCH // stretch)
+                seconds_per_step = seconds_for(lambda: take_steps(stretch)) / stretch
             seconds += seconds_per_step * (config.steps - filling)
             rates.append(f"{float(f'{1 / seconds_per_step:.3g}'):,g} steps a second once it learns")
     left_out = "evaluations and checkpoints" + (", and with no Ape-X actors" if config.distributed else "")

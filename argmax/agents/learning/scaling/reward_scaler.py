@@ -1,6 +1,7 @@
 """Looks after the units that rewards come in: it fits `agent.reward_scale: auto`, and warns of a harmful scale."""
 
 import logging
+import math
 
 import numpy as np
 
@@ -18,6 +19,7 @@ PATIENCE = 5_000  # the updates for which a run from trained weights waits for t
 CHECK_EVERY = 1_000  # the updates between two looks at whether the learned values would fit a narrower support
 LARGE_REWARD = 100.0
 SMALL_REWARD = 1e-3
+MARGIN = 1 + 1e-9  # a factor by which no rounding moves a size
 MOMENTA = {"adam": "m", "adamw": "m", "radam": "m", "rmsprop_graves": "delta", "sgd": "v"}  # by Chainer's names
 
 logger = logging.getLogger(__name__)
@@ -58,6 +60,17 @@ class RewardScaler:
                 "1. Set agent.reward_scale to auto. Reported returns stay in your own units.",
                 size * scale,
             )
+
+    def quiet_sizes(self) -> tuple[float, float]:
+        """Two sizes of the rewards, between which `follow_rewards` would do nothing at present."""
+        scale = self._config.agent.reward_scale
+        if scale != "auto":
+            if self._warn_once.topics:
+                return 0.0, math.inf
+            return SMALL_REWARD / scale * MARGIN, self._largest_reward() / scale / MARGIN
+        if self._fit not in (Fit.THIS_TASK, Fit.PROVISIONAL):
+            return 0.0, 0.0
+        return self._fitted_size / LARGEST_DRIFT * MARGIN, self._fitted_size * LARGEST_DRIFT / MARGIN
 
     def get_state(self) -> State:
         """Whether there has been a warning, and whether a fit is put off. The scale is saved with the weights."""
