@@ -8,7 +8,6 @@ are written.
 import math
 from collections.abc import Iterator
 
-from argmax.engine.cpu.background import Background
 from argmax.engine.cpu.kernels.product import ProductKernel
 from argmax.engine.cpu.kernels.sparse import MIN_SPARSE_LENGTH, ShortSumsKernel, SkipZerosKernel, skipping_zeros_pays
 from argmax.engine.cpu.launches import (
@@ -16,14 +15,13 @@ from argmax.engine.cpu.launches import (
     CpuLaunch,
     ProductKernelClass,
     assign,
-    epilogue,
     product_launches,
     split_into_tasks,
 )
 from argmax.engine.cpu.pairing import pack_pairs
 from argmax.engine.cpu.processor import processor
 from argmax.engine.plan.operations import Convolution, ConvolutionInputGradient, ConvolutionWeightGradient
-from argmax.engine.plan.views import CHANNELS_LAST, View
+from argmax.engine.plan.views import View
 
 FORWARD = "bcyxij,ocij,boyx,o"  # the axes of the windows, the weights, the result and the bias
 PARTIAL_SUMS = 8  # the most shares in a weight gradient's batch: more would feed more threads, and cost more to add up
@@ -34,7 +32,8 @@ def _window_axes(windows: View) -> str:
     return "ijc" if windows.strides[1] < windows.strides[5] else "cij"
 
 
-def _samples_per_task(windows: View, channels: int) -> int:
+def samples_per_task(windows: View, channels: int) -> int:
+    """How many samples make a task of a convolution with these sliding windows and so many output channels."""
     return math.ceil(MULTIPLIES_PER_TASK / (windows[0].size * channels))
 
 
@@ -43,50 +42,28 @@ def _has_dense_rows(windows: View) -> bool:
     return (windows.strides[1], windows.strides[5]) == (1, windows.shape[1])
 
 
-def forward_over_background(op: Convolution, background: Background) -> Iterator[CpuLaunch]:
-    """The kernel launches of a convolution over game frames that mostly show one background image.
-
-    They convolve the background once, and add what the pixels that differ from it contribute. The dense convolution is
-    among them too, gated to run when too many pixels differ.
-    """
-    shared = View.new((1, *op.out.shape[1:]), CHANNELS_LAST)
-    size = _samples_per_task(op.windows, op.out.shape[1])
-    views = [background.background_windows(op.windows), op.weights, shared, op.bias]
-    changes = background.add_changes(op.windows, op.weights[None], op.out, size, is_weight_gradient=False)
-    yield from background.if_sparse(product_launches(FORWARD, views, f"y/b/yx/{_window_axes(op.windows)}/o", 5))
-    yield from background.if_dense(forward(op))
-    yield from background.if_sparse([*assign(op.out, shared), *changes, *epilogue(op.out, None, op.relu)])
+def skips_zeros(op: Convolution) -> bool:
+    """Whether a convolution's forward pass uses the kernel that skips the zeros of its input."""
+    return skipping_zeros_pays(op.windows, op.out.shape[1]) and _has_dense_rows(op.windows)
 
 
 def forward(op: Convolution) -> Iterator[CpuLaunch]:
     """The launches of a convolution's forward pass, with its bias and ReLU. Each task takes whole samples."""
-    size = _samples_per_task(op.windows, op.out.shape[1])
+    samples = samples_per_task(op.windows, op.out.shape[1])
     op, packing = pack_pairs(op)
-    skips = skipping_zeros_pays(op.windows, op.out.shape[1]) and _has_dense_rows(op.windows)
+    yield from packing
+    yield from forward_product(op, samples)
+
+
+def forward_product(op: Convolution, samples: int) -> Iterator[CpuLaunch]:
+    """The launches of a forward pass in tasks of `samples`, once any bfloat16 factors have been packed."""
     # With j last, an element that is loaded once serves the neighbouring windows too. That pays where the output
     # channels fill only one vector, because the kernel then waits for its loads.
     depth = "icj" if op.out.shape[1] <= processor().lanes and _has_dense_rows(op.windows) else _window_axes(op.windows)
     views = [op.windows, op.weights, op.out, op.bias]
     roles = f"b/b/yx/{depth}/o"
-    yield from packing
-    kernel_class = SkipZerosKernel if skips else ProductKernel
-    yield from product_launches(FORWARD, views, roles, size, kernel_class, relu=op.relu, pairs=op.in_bf16)
-
-
-def weight_gradient_over_background(op: ConvolutionWeightGradient, background: Background) -> Iterator[CpuLaunch]:
-    """The kernel launches of a convolution's weight gradient, over game frames that mostly show one background image.
-
-    The background is convolved once, with the result's gradient summed over the batch, into one more partial sum. The
-    pixels that differ from it add the rest. The dense gradient is among the launches too, gated to run when too many
-    pixels differ.
-    """
-    total = View.new((1, *op.gradient.shape[1:]), CHANNELS_LAST)
-    partial = _partial_sums(op.out, op, spare=1)
-    changes = background.add_changes(op.windows, partial, op.gradient, _samples_per_share(op), is_weight_gradient=True)
-    of_background = _add_to_filters(background.background_windows(op.windows)[None], total[None], partial[-1:])
-    yield from background.if_dense(weight_gradient(op))
-    yield from background.if_sparse([*assign(partial, 0), *assign(total, op.gradient), *changes, *of_background])
-    yield from background.if_sparse(assign(op.out, partial))
+    kernel_class = SkipZerosKernel if skips_zeros(op) else ProductKernel
+    return product_launches(FORWARD, views, roles, samples, kernel_class, relu=op.relu, pairs=op.in_bf16)
 
 
 def weight_gradient(op: ConvolutionWeightGradient) -> Iterator[CpuLaunch]:
@@ -105,25 +82,26 @@ def weight_gradient(op: ConvolutionWeightGradient) -> Iterator[CpuLaunch]:
         yield from _dense_weight_gradient(op)
 
 
-def _samples_per_share(op: ConvolutionWeightGradient) -> int:
+def samples_per_share(op: ConvolutionWeightGradient) -> int:
+    """How many samples go into each partial sum of a weight gradient."""
     batch, outputs = op.gradient.shape[:2]
-    return max(math.ceil(batch / PARTIAL_SUMS), _samples_per_task(op.windows, outputs))
+    return max(math.ceil(batch / PARTIAL_SUMS), samples_per_task(op.windows, outputs))
 
 
-def _partial_sums(like: View, op: ConvolutionWeightGradient, spare: int = 0) -> View:
+def partial_sums(like: View, op: ConvolutionWeightGradient, spare: int = 0) -> View:
     """A new buffer of partial sums of a weight gradient, which its first axis counts. Each is laid out as `like`.
 
     There is one for each task's share of the batch, and `spare` more at the end.
     """
-    shares = math.ceil(op.gradient.shape[0] / _samples_per_share(op))
+    shares = math.ceil(op.gradient.shape[0] / samples_per_share(op))
     return View.new((shares + spare, *like.shape), (0, *(axis + 1 for axis in like.order)))
 
 
 def _dense_weight_gradient(op: ConvolutionWeightGradient) -> Iterator[CpuLaunch]:
-    partial = _partial_sums(op.out, op)
+    partial = partial_sums(op.out, op)
     yield from assign(partial, 0)
-    for windows, gradient, filters in _shares(op.windows, op.gradient, partial, _samples_per_share(op)):
-        yield from _add_to_filters(windows, gradient, filters, pairs=op.in_bf16)
+    for windows, gradient, filters in _shares(op.windows, op.gradient, partial, samples_per_share(op)):
+        yield from add_to_filters(windows, gradient, filters, pairs=op.in_bf16)
     yield from assign(op.out, partial)
 
 
@@ -134,8 +112,8 @@ def _weight_gradient_along_rows(op: ConvolutionWeightGradient, kernel_class: Pro
     """
     gradient = op.gradient
     total = View.new(op.out.shape, (2, 0, 3, 1))
-    partial = _partial_sums(total, op)
-    size = _samples_per_share(op)
+    partial = partial_sums(total, op)
+    size = samples_per_share(op)
     if kernel_class is ShortSumsKernel:
         gradient = View.new(op.gradient.shape)
         yield from assign(gradient, op.gradient)
@@ -158,7 +136,7 @@ def _shares(windows: View, gradient: View, partial: View, size: int) -> Iterator
     return zip(split_into_tasks(windows, 0, size), split_into_tasks(gradient, 0, size), sums, strict=True)
 
 
-def _add_to_filters(windows: View, gradient: View, filters: View, pairs: bool = False) -> Iterator[CpuLaunch]:
+def add_to_filters(windows: View, gradient: View, filters: View, pairs: bool = False) -> Iterator[CpuLaunch]:
     """The launches that add each task's dense weight gradient to `filters`. Every view's first axis is the tasks'.
 
     `gradient` is that of the convolution's result. With `pairs`, it and `windows` hold packed pairs of bfloat16.
@@ -172,7 +150,7 @@ def input_gradient(op: ConvolutionInputGradient) -> Iterator[CpuLaunch]:
 
     Each output position adds its contribution to its window. Windows overlap, so a task takes whole samples.
     """
-    size = _samples_per_task(op.out.windows(op.weights.shape[2:], op.stride, op.dilation), op.weights.shape[0])
+    size = samples_per_task(op.out.windows(op.weights.shape[2:], op.stride, op.dilation), op.weights.shape[0])
     op, packing = pack_pairs(op)
     yield from packing
     # Undilated, a window's row is one dense run of columns and channels, which makes for wider tiles.

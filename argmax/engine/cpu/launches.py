@@ -4,7 +4,7 @@ The split depends only on shapes, never on the number of threads, so neither do 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -72,6 +72,18 @@ def assign(target: View, term: Term) -> Iterator[CpuLaunch]:
     return map_launches(Map.of((target, term)))
 
 
+def assign_by_sample(target: View, term: Term) -> Iterator[CpuLaunch]:
+    """Like `assign`, in one launch with a task for each sample. The samples' axis is the first, in memory too."""
+    return map_launches(Map.of((target, term)), by_sample=True)
+
+
+def gated(launches: Iterable[CpuLaunch], gate: View) -> Iterator[CpuLaunch]:
+    """Make launches that have no gate yet run only when the single number `gate` is not 0."""
+    for launch in launches:
+        assert launch.gate is None
+        yield replace(launch, gate=gate)
+
+
 def epilogue(out: View, bias: View | None, with_relu: bool) -> Iterator[CpuLaunch]:
     """The launches that apply a bias and a ReLU to `out` in place, after a product whose kernel does not."""
     if bias or with_relu:
@@ -79,11 +91,14 @@ def epilogue(out: View, bias: View | None, with_relu: bool) -> Iterator[CpuLaunc
         yield from assign(out, relu(biased) if with_relu else biased)
 
 
-def map_launches(operation: Map) -> Iterator[CpuLaunch]:
-    """The launches of an elementwise operation or a reduction, split into tasks along its outermost kept axis."""
+def map_launches(operation: Map, by_sample: bool = False) -> Iterator[CpuLaunch]:
+    """The launches of an elementwise operation or a reduction, split into tasks along its outermost kept axis.
+
+    With `by_sample`, each task is one index of the first axis, however little work that is.
+    """
     samples = operation.shape[0] if len(operation.shape) > 1 else 1
     operation = operation.simplified()
-    if _is_transposition(operation):
+    if _is_transposition(operation) and not by_sample:
         yield from _transposition(operation.writes()[0], operation.reads()[0])
         return
     views = list(dict.fromkeys([*operation.writes(), *operation.reads()]))
@@ -91,11 +106,11 @@ def map_launches(operation: Map) -> Iterator[CpuLaunch]:
     shaped = views if summed < len(operation.shape) else [view[None] for view in views]  # at least one kept axis
     length = shaped[0].shape[0]
     work = math.prod(operation.shape)
-    if length % samples == 0 and ELEMENTS_PER_TASK / 8 <= work / samples <= ELEMENTS_PER_TASK * 8:
+    if by_sample or (length % samples == 0 and ELEMENTS_PER_TASK / 8 <= work / samples <= ELEMENTS_PER_TASK * 8):
         size = length // samples  # a task for each sample, which can follow that sample's convolution on one core
     else:
         size = math.ceil(ELEMENTS_PER_TASK * length / work)
-    if len(shaped[0].shape) - summed == 1:
+    if len(shaped[0].shape) - summed == 1 and not by_sample:
         size = math.ceil(size / 16) * 16  # whole vectors
     for parts in zip(*(split_into_tasks(view, 0, size) for view in shaped), strict=True):
         operands = {

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from argmax.engine.cpu import convolutions
 from argmax.engine.cpu.background import ConvolveOverBackground, FindBackground
-from argmax.engine.cpu.kernels.routines import RoutineKernel, TakeKernel, TakeRunKernel
+from argmax.engine.cpu.kernels.routines import RoutineKernel, TakeKernel
+from argmax.engine.cpu.kernels.shift import ShiftKernel
 from argmax.engine.cpu.launches import ELEMENTS_PER_TASK, CpuLaunch, map_launches, split_into_tasks
 from argmax.engine.cpu.matrix_products import matrix_product, stacked_product
 from argmax.engine.plan.operations import (
@@ -15,9 +16,9 @@ from argmax.engine.plan.operations import (
     Map,
     MatMul,
     Operation,
+    ShiftImages,
     StackedMatMul,
     Take,
-    TakeRuns,
 )
 from argmax.engine.plan.routines import Routine
 
@@ -40,14 +41,14 @@ def lower_operation(operation: Operation) -> Iterator[CpuLaunch]:
         case FindBackground():
             return operation.background.find()
         case ConvolveOverBackground(product=Convolution() as product):
-            return convolutions.forward_over_background(product, operation.background)
+            return operation.background.forward(product)
         case ConvolveOverBackground(product=ConvolutionWeightGradient() as product):
-            return convolutions.weight_gradient_over_background(product, operation.background)
+            return operation.background.weight_gradient(product)
         case Take():
             return _take(operation)
-        case TakeRuns(source, starts, out):
-            kernel = TakeRunKernel(out.shape[1], source.shape[1])
-            return iter([CpuLaunch(kernel, (out, starts, source), (out,), out.size)])
+        case ShiftImages(source, top, left, out, most):
+            kernel = ShiftKernel(out.shape[1:], most, out.buffer.dtype.str)
+            return iter([CpuLaunch(kernel, (out, source, top, left), (out,), out.buffer.bytes // 4)])
         case Routine():
             views = tuple(view[None] for view in operation.operands)
             written = tuple(view[None] for view in operation.written)

@@ -136,6 +136,11 @@ def clip(x: Term, low: float, high: float) -> Term:
     return np.minimum(np.maximum(x, low), high)
 
 
+def median(a: Term, b: Term, c: Term) -> Term:
+    """The formula that gives the middle one of three values."""
+    return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+
+
 def splitmix(number: Term, seed_high: Term, seed_low: Term) -> Formula:
     """The formula of the random value in [0, 1) at position `number` of a seed's SplitMix64 sequence.
 

@@ -10,13 +10,46 @@ import numpy as np
 
 from argmax.engine.plan.formulas import relu
 from argmax.engine.plan.inlining import inline
-from argmax.engine.plan.operations import Convolution, Map, MatMul, Operation
+from argmax.engine.plan.operations import Convolution, Map, MatMul, Operation, ShiftImages
 from argmax.engine.plan.views import Buffer, View
 
 
 def fuse(operations: list[Operation]) -> list[Operation]:
     """Optimize a list of operations: remove dead code and needless copies, and inline elementwise formulas."""
-    return _remove_copies(_remove_dead_code(inline(_remove_copies(_remove_dead_code(operations)))))
+    operations = inline(_remove_copies(_remove_dead_code(operations)))
+    if any(isinstance(operation, ShiftImages) for operation in operations):
+        operations = inline(_remove_dead_code(_shift_bytes(operations)))
+    return _remove_copies(_remove_dead_code(operations))
+
+
+def _shift_bytes(operations: list[Operation]) -> list[Operation]:
+    """Where images are converted from bytes and then shifted, shift the bytes and convert afterwards.
+
+    That moves a quarter of the memory, and the conversion can then be inlined into whatever reads the images.
+    """
+    writers = Counter(view.buffer.memory for op in operations for view in op.writes())
+    conversions: dict[Buffer, Map] = {}  # by the buffer that each fills
+    result: list[Operation] = []
+    for operation in operations:
+        if isinstance(operation, ShiftImages) and operation.source.is_whole and operation.source.buffer in conversions:
+            conversion = conversions[operation.source.buffer]
+            (stored,) = conversion.reads()
+            shifted = View.new(operation.out.shape, dtype=np.uint8)
+            source = replace(shifted, buffer=stored.buffer, offset=stored.offset)
+            result.append(replace(operation, source=source, out=shifted))
+            result.append(Map.of((operation.out, conversion.assignments[0][1].substitute({stored: shifted}.__getitem__))))
+            continue
+        result.append(operation)
+        if not operation.is_pure:  # Python code may write anywhere
+            conversions.clear()
+        elif isinstance(operation, Map) and len(operation.reads()) == len(operation.writes()) == 1:
+            (stored,) = operation.reads()
+            (floats,) = operation.writes()
+            is_conversion = stored.buffer.dtype == np.uint8 and floats.is_whole and stored.layout == floats.layout
+            is_lasting = writers[floats.buffer.memory] == 1 and not writers[stored.buffer.memory]
+            if is_conversion and is_lasting:
+                conversions[floats.buffer] = operation
+    return result
 
 
 def _remove_dead_code(operations: list[Operation]) -> list[Operation]:

@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from argmax.engine.plan.formulas import Call, Formula, subformulas
 from argmax.engine.plan.operations import Map, Operation
 from argmax.engine.plan.views import Buffer, View
@@ -52,7 +54,9 @@ def inline(operations: list[Operation]) -> list[Operation]:
 def _define(operation: Map, place: int) -> _Definition:
     nodes = list(subformulas(operation.assignments[0][1]))
     is_costly = any(isinstance(node, Call) and node.function in COSTLY_FUNCTIONS for node in nodes)
-    distinct = [math.prod(size for size, stride in view.layout if stride) for view in operation.reads()]
+    # Bytes are cheaper to read and convert again than their floats are to store and read.
+    wide = [view for view in operation.reads() if view.buffer.dtype != np.uint8]
+    distinct = [math.prod(size for size, stride in view.layout if stride) for view in wide]
     expands = max(distinct, default=0) * RECOMPUTE_RATIO <= math.prod(operation.shape)
     return _Definition(operation.simplified(), place, len(nodes), expands and not is_costly)
 

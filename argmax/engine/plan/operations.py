@@ -208,6 +208,20 @@ class TakeRuns(Operation):
 
 
 @dataclass(frozen=True)
+class ShiftImages(Operation):
+    """Moves each sample's images, and repeats their edges: `out[s, :, y, x] = source[s, :, y + dy, x + dx]`.
+
+    Here `dy = top[s] - most` and `dx = left[s] - most`, and a position beyond an edge stands for that edge.
+    """
+
+    source: View  # (sample, plane, y, x, element of a pixel): dense, and float32 or uint8
+    top: View  # (sample,): int32, from 0 to twice `most`
+    left: View
+    out: View  # like `source`
+    most: int
+
+
+@dataclass(frozen=True)
 class PythonCall(Operation):
     """An operation that calls Python with the arrays of `inputs` and `outputs`, as for a function that has no rule."""
 

@@ -1,7 +1,8 @@
-"""The kernel that convolves only those pixels of a game's frames that differ from the batch's one background image."""
+"""The kernel that convolves only those pixels of a game's frames that differ from a background."""
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,11 +29,12 @@ class _ResultVector(NamedTuple):
 
 @dataclass(frozen=True)
 class ChangedPixelsKernel:
-    """Convolves each frame's difference from the batch's one background image, and adds that to the result.
+    """Convolves each frame's difference from a background, and adds that to the result.
 
     It visits only the pixels that differ, which in a game are few. With `is_weight_gradient`, the results hold their
-    gradient, and the kernel adds to the filters' gradient. The operands are the images as (channel, y, x), the
-    background, the filters as (y, x, channel, output), and the results as (y, x, output).
+    gradient, and the kernel adds to the filters' gradient. The operands are the images, the background, the filters as
+    (y, x, channel, output), and the results as (y, x, output). The images and the background both lie as
+    (channel, y, x), or both as (y, x, channel).
 
     The tile is a cell: one stride's height and width, in every channel. All pixels of a cell lie in the same few
     windows, whose results stay in registers meanwhile, `ACCUMULATORS` vectors at a time. So a window must be a whole
@@ -41,7 +43,10 @@ class ChangedPixelsKernel:
 
     samples: int  # in a task
     task_strides: tuple[int, ...]  # of each operand
-    image: tuple[int, ...]  # (channels, height, width)
+    channels: int
+    image_strides: tuple[int, ...]  # (sample, channel, y, x)
+    background_strides: tuple[int, ...]
+    background_repeats: bool  # whether it is one cell wide, and the same for all the cells of a row
     result: tuple[int, ...]  # (outputs, height, width)
     window: tuple[int, ...]  # (height, width)
     stride: tuple[int, ...]  # (down, across)
@@ -56,55 +61,76 @@ class ChangedPixelsKernel:
         dummy = code.scratch(self.result[0])  # stands for the result of a window beyond the image's edge
         code.store(dummy, code.constant(0.0, self.result[0]))
         cells = [count + reach - 1 for count, reach in zip(self.result[1:], self._windows_per_cell, strict=True)]
-        with code.loops([self.samples, *cells]) as (sample, y, x):
-            image = code.at(operands[IMAGES], sample * math.prod(self.image))
-            changes = code.builder.fsub(self._pixels(code, image, y, x), self._cell(code, operands[BACKGROUND], y, x))
-            stored_changes = code.scratch(changes.type.count)
-            code.store(stored_changes, changes)
+        with code.loops([self.samples, cells[0]]) as (sample, y):
+            image = self._row_of_cells(code, operands[IMAGES], self.image_strides, sample, y)
+            background = self._row_of_cells(code, operands[BACKGROUND], self.background_strides, sample, y)
             result = code.at(operands[RESULTS], sample * math.prod(self.result))
-            places = [
-                (window, start, width)
-                for window in itertools.product(*map(range, self._windows_per_cell))
-                for start, width in vector_spans(self.result[0], cpu)
-            ]
-            for first in range(0, len(places), ACCUMULATORS):
-                vectors = []
-                for window, start, width in places[first : first + ACCUMULATORS]:
-                    pointer = self._result_pointer(code, result, y, x, window, dummy)
-                    vectors.append(_ResultVector(code.at(pointer, start), window, start, width))
-                self._add_changes(code, changes, stored_changes, operands[FILTERS], vectors)
+            repeated = self._cell(code, background, self.background_strides, 0) if self.background_repeats else None
+            with code.loop(cells[1]) as x:
+                usual = self._cell(code, background, self.background_strides, x) if repeated is None else repeated
+                changes = code.builder.fsub(self._pixels(code, image, x), usual)
+                with code.builder.if_then(code.builder.icmp_unsigned("!=", code.nonzero_bits(changes), I64(0))):
+                    stored_changes = code.scratch(changes.type.count)
+                    code.store(stored_changes, changes)
+                    for vectors in self._result_vectors(code, cpu, result, y, x, dummy):
+                        self._add_changes(code, changes, stored_changes, operands[FILTERS], vectors)
+
+    @property
+    def _is_channels_last(self) -> bool:
+        return self.image_strides[3] > 1
 
     @property
     def _windows_per_cell(self) -> list[int]:
         """How many of the convolution's windows cover a cell (a tile of one stride by one stride), along each axis."""
         return [size // step for size, step in zip(self.window, self.stride, strict=True)]
 
-    def _pixels(self, code: Emitter, image: IRValue, y: Index | int, x: Index | int) -> IRValue:
-        """Load an image's cell (a tile of one stride by one stride) at (y, x) as floats. Spare vector lanes are 0."""
-        stored = convert(code, self._cell(code, image, y, x), FLOAT)
+    def _row_of_cells(
+        self, code: Emitter, images: IRValue, strides: tuple[int, ...], sample: Index | int, y: Index | int
+    ) -> IRValue:
+        """A pointer to the first pixel of one sample's row number `y` of cells (tiles of one stride by one stride)."""
+        return code.at(images, sample * strides[0] + y * (self.stride[0] * strides[2]))
+
+    def _pixels(self, code: Emitter, row: IRValue, x: Index | int) -> IRValue:
+        """Load cell number `x` of an image's row of cells as floats. Spare vector lanes are 0."""
+        stored = convert(code, self._cell(code, row, self.image_strides, x), FLOAT)
         (pixels,) = evaluate(code, [self.pixel], lambda _: stored, stored.type)
-        count = self.image[0] * math.prod(self.stride)
+        count = self.channels * math.prod(self.stride)
         is_pixel = ir.Constant(
             ir.VectorType(ir.IntType(1), stored.type.count), [n < count for n in range(stored.type.count)]
         )
         return code.builder.select(is_pixel, pixels, code.constant(0.0, stored.type.count))
 
-    def _cell(self, code: Emitter, image: IRValue, y: Index | int, x: Index | int) -> IRValue:
-        """Load an image's cell at (y, x) as one vector, as stored. A cell is one stride by one stride, in all channels.
+    def _cell(self, code: Emitter, row: IRValue, strides: tuple[int, ...], x: Index | int) -> IRValue:
+        """Load cell number `x` of a row of cells as one vector, as stored. A cell is one stride by one stride.
 
-        The order is (channel, y, x), and zeros pad the count of rows to a power of two.
+        It has all the channels. The order is that in memory, and zeros pad the count of dense runs to a power of two.
         """
-        channels, height, width = self.image
         down, across = self.stride
-        corner = code.at(image, y * (down * width) + x * across)
-        starts = [(channel * height + row) * width for channel in range(channels) for row in range(down)]
-        pieces = [code.load(code.at(corner, start), across) for start in starts]
+        corner = code.at(row, x * (across * strides[3]))
+        planes = 1 if self._is_channels_last else self.channels
+        starts = [plane * strides[1] + y * strides[2] for plane in range(planes) for y in range(down)]
+        pieces = [code.load(code.at(corner, start), across * self.channels // planes) for start in starts]
         pieces += [ir.Constant(pieces[0].type, None)] * (2 ** (len(pieces) - 1).bit_length() - len(pieces))
         while len(pieces) > 1:
             count = 2 * pieces[0].type.count
             both = ir.Constant(ir.VectorType(I32, count), list(range(count)))
             pieces = [code.builder.shuffle_vector(a, b, both) for a, b in zip(pieces[::2], pieces[1::2], strict=True)]
         return pieces[0]
+
+    def _result_vectors(
+        self, code: Emitter, cpu: Processor, result: IRValue, y: Index | int, x: Index | int, dummy: IRValue
+    ) -> Iterator[list[_ResultVector]]:
+        """The outputs of all the windows that cover the image's cell (y, x), in groups that fit in the registers."""
+        places = [
+            (window, start, width)
+            for window in itertools.product(*map(range, self._windows_per_cell))
+            for start, width in vector_spans(self.result[0], cpu)
+        ]
+        for first in range(0, len(places), ACCUMULATORS):
+            yield [
+                _ResultVector(code.at(self._result_pointer(code, result, y, x, window, dummy), start), window, start, width)
+                for window, start, width in places[first : first + ACCUMULATORS]
+            ]
 
     def _result_pointer(
         self, code: Emitter, result: IRValue, y: Index | int, x: Index | int, window: tuple[int, ...], dummy: IRValue
@@ -131,28 +157,31 @@ class ChangedPixelsKernel:
         filters: IRValue,
         vectors: list[_ResultVector],
     ) -> None:
-        """Emit the loop over the pixels of one image tile that differ from the batch's background image.
+        """Emit the loop over the pixels of one image tile that differ from the background.
 
         Each adds its share to the convolution's outputs in `vectors`, or to the filters' gradient. `changes` is the
         tile's difference from the background, and `stored_changes` points to a copy of it in memory.
         """
         builder = code.builder
         outputs = self.result[0]
-        channels = self.image[0]
-        with builder.if_then(builder.icmp_unsigned("!=", code.nonzero_bits(changes), I64(0))):
-            slots = [code.variable(code.load(vector.pointer, vector.width)) for vector in vectors]
-            with nonzero_lanes(code, changes) as lane:
+        channels = self.channels
+        slots = [code.variable(code.load(vector.pointer, vector.width)) for vector in vectors]
+        with nonzero_lanes(code, changes) as lane:
+            if self._is_channels_last:
+                y, x, channel = unravel(lane, [*self.stride, channels])
+            else:
                 channel, y, x = unravel(lane, [channels, *self.stride])
-                in_first_window = code.at(filters, ((y * self.window[1] + x) * channels + channel) * outputs)
-                for slot, (_, window, start, width) in zip(slots, vectors, strict=True):
-                    further = window[0] * self.stride[0] * self.window[1] + window[1] * self.stride[1]
-                    weights = code.at(in_first_window, further * channels * outputs + start)
-                    change = code.load(code.at(stored_changes, lane), width, 0)
-                    held = builder.load(slot)
-                    if self.is_weight_gradient:
-                        code.store(weights, code.math("fmuladd", change, held, code.load(weights, width)))
-                    else:
-                        builder.store(code.math("fmuladd", change, code.load(weights, width), held), slot)
-            if not self.is_weight_gradient:
-                for slot, vector in zip(slots, vectors, strict=True):
-                    code.store(vector.pointer, builder.load(slot))
+            in_first_window = code.at(filters, ((y * self.window[1] + x) * channels + channel) * outputs)
+            widths = {vector.width for vector in vectors}
+            change = {width: code.load(code.at(stored_changes, lane), width, 0) for width in sorted(widths)}
+            for slot, (_, window, start, width) in zip(slots, vectors, strict=True):
+                further = window[0] * self.stride[0] * self.window[1] + window[1] * self.stride[1]
+                weights = code.at(in_first_window, further * channels * outputs + start)
+                held = builder.load(slot)
+                if self.is_weight_gradient:
+                    code.store(weights, code.math("fmuladd", change[width], held, code.load(weights, width)))
+                else:
+                    builder.store(code.math("fmuladd", change[width], code.load(weights, width), held), slot)
+        if not self.is_weight_gradient:
+            for slot, vector in zip(slots, vectors, strict=True):
+                code.store(vector.pointer, builder.load(slot))

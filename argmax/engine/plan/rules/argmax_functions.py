@@ -1,5 +1,6 @@
 """Rules for Argmax's own function nodes, which `engine/frontend/functions.py` defines."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,9 @@ import numpy as np
 from argmax.engine.frontend.functions import BELOW_ONE, box_muller
 from argmax.engine.plan.builder import PlanBuilder
 from argmax.engine.plan.formulas import Term, sign_or_nan
-from argmax.engine.plan.operations import TakeRuns
+from argmax.engine.plan.operations import ShiftImages
 from argmax.engine.plan.random_numbers import stream_formula
 from argmax.engine.plan.rules.rule import Lowered, Rule, no_gradient
-from argmax.engine.plan.rules.shapes import index_along
 from argmax.engine.plan.views import Shape, View
 
 
@@ -40,25 +40,11 @@ def _scheduled(plan: PlanBuilder, f: Any, shape: Shape, count: View) -> Lowered:
 
 
 def _shift(plan: PlanBuilder, f: Any, shape: Shape, images: View, top: View, left: View) -> Lowered:
-    """The rule for shifting images: pad each image with copies of its edges, and crop it at its own corner.
-
-    A crop keeps the padded image's strides, so it lies within one run of memory, which is copied whole.
-    """
-    most = f.most
-    axes = (f.axis, f.axis + 1)
-    padded = View.new(tuple(size + 2 * most if axis in axes else size for axis, size in enumerate(shape)))
-    image_rows = padded[index_along(f.axis, slice(most, -most))]
-    plan.assign(image_rows[index_along(axes[1], slice(most, -most))], images)
-    for view, axis in ((image_rows, axes[1]), (padded, axes[0])):
-        for border, edge in ((slice(most), slice(most, most + 1)), (slice(-most, None), slice(-most - 1, -most))):
-            plan.assign(view[index_along(axis, border)], view[index_along(axis, edge)])
-
-    row_stride = padded.strides[f.axis]
-    column_stride = padded.strides[f.axis + 1]
-    starts = plan.assign(View.new(top.shape, dtype=np.int32), top * row_stride + left * column_stride)
-    runs = View.new((shape[0], padded.strides[0] - 2 * most * (row_stride + column_stride)))
-    plan.emit(TakeRuns(padded.reshape(shape[0], -1), starts, runs))
-    return View(runs.buffer, shape, (runs.strides[0], *padded.strides[1:])), no_gradient
+    by_pixel = (shape[0], math.prod(shape[1 : f.axis]), *shape[f.axis : f.axis + 2], math.prod(shape[f.axis + 2 :]))
+    top, left = (plan.assign(View.new(corner.shape, dtype=np.int32), corner) for corner in (top, left))
+    shifted = View.new(by_pixel)
+    plan.emit(ShiftImages(plan.as_dense(images).reshape(*by_pixel), top, left, shifted, f.most))
+    return shifted.reshape(*shape), no_gradient
 
 
 def _count(plan: PlanBuilder, f: Any, shape: Shape, count: View) -> Lowered:
