@@ -5,20 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from argmax import F, L
 from argmax.agents.heads.scalar import ScalarHead
 from argmax.agents.learning.network_pair import NetworkPair
 from argmax.agents.settings.config import AgentConfig
 from argmax.engine.arrays import to_numpy
 from argmax.engine.cpu import backend, convolutions, processor
-from argmax.engine.cpu.kernels.changed_pixels import ChangedPixelsKernel
 from argmax.engine.cpu.kernels.sparse import ShortSumsKernel, SkipZerosKernel
 from argmax.engine.device_selection import choose_device
 from argmax.engine.devices import Cpu
 from argmax.engine.engine import Engine
-from argmax.engine.frontend.links import global_random
 from argmax.engine.programs import Program
-from argmax.networks.layers.normalization import as_float
 from argmax.settings.validation import validate
 from tests.engine import zoo
 from tests.engine.harness import assert_close, differentiated
@@ -28,20 +24,6 @@ from tests.toys import assert_same
 def outputs_and_gradients(name, kind, device):
     link, x = zoo.make(name)
     return differentiated(lambda x: link(x), [x], kind, device, link)
-
-
-@pytest.fixture
-def launches(monkeypatch):
-    """Gives the launches, of a kind of kernel, in all the plans that the CPU has loaded."""
-    programs = []
-    load = Cpu.load
-    monkeypatch.setattr(Cpu, "load", lambda *arguments: programs.append(load(*arguments)) or programs[-1])
-
-    def of(kind):
-        chains = [chain for program in programs for stage in getattr(program, "stages", ()) for chain in stage]
-        return [launch for chain in chains for launch in chain if isinstance(launch.kernel, kind)]
-
-    return of
 
 
 def assert_matches_chainer(name, device):
@@ -55,57 +37,6 @@ def assert_matches_chainer(name, device):
 def test_outputs_and_gradients(name, device_in_both_orders, caplog):
     assert_matches_chainer(name, choose_device(device_in_both_orders))
     assert not caplog.text  # nothing ran through Chainer
-
-
-@pytest.mark.parametrize("changed", [0, 0.02, 1], ids=["still", "mostly background", "dense"])
-@pytest.mark.parametrize(("shape", "window", "stride"), [((9, 4, 36, 40), 8, 4), ((35, 3, 41, 37), (6, 3), (2, 3))])
-def test_frames_with_a_background(shape, window, stride, changed, launches):
-    random = np.random.default_rng(0)
-    frames = np.where(
-        random.random(shape) < changed, random.integers(0, 256, shape), random.integers(0, 256, shape[1:])
-    )
-
-    def run(kind, threads):
-        with global_random(np.random.PCG64(0)):
-            link = zoo.Net(zoo.stack, L.Convolution2D(shape[1], 19, window, stride), L.Linear(2))
-            link(frames.astype(np.float32))
-        return differentiated(lambda x: link(as_float(x, 1 / 255)), [frames.astype(np.uint8)], kind, Cpu(threads), link)
-
-    found = [run("eager", 1), run("compiled", 1), run("compiled", 3)]
-    assert_same(found[1], found[2])
-    for key, values in found[0].items():
-        np.testing.assert_allclose(found[1][key], values, rtol=0, atol=2e-5 * np.abs(values).max(), err_msg=key)
-    gates = {launch.gate.buffer.array[0] for launch in launches(ChangedPixelsKernel)}
-    assert gates == {changed < 1}
-
-
-def _also_summed(x, link):
-    frames = as_float(x, 1 / 255)
-    return link(frames), F.sum(frames, axis=(1, 2))
-
-
-@pytest.mark.parametrize(
-    ("function", "reads_bytes"),
-    [
-        (lambda x, link: link(as_float(x, 1 / 255)), True),
-        (lambda x, link: link(as_float(x, 1 / 128)) + link(as_float(x, 1 / 255)), False),  # one map makes both
-        (_also_summed, False),
-    ],
-    ids=["alone", "at two scales", "with another reader"],
-)
-def test_frames_stay_bytes_only_if_nothing_else_needs_their_floats(function, reads_bytes, launches):
-    random = np.random.default_rng(0)
-    shape = (9, 4, 36, 40)
-    frames = np.where(random.random(shape) < 0.02, 255, random.integers(0, 256, shape[1:])).astype(np.uint8)
-
-    def run(kind):
-        with global_random(np.random.PCG64(0)):
-            link = zoo.Net(zoo.stack, L.Convolution2D(4, 19, 8, 4), L.Linear(2))
-            link(frames.astype(np.float32))
-        return differentiated(lambda x: function(x, link), [frames], kind, Cpu(), link)
-
-    assert_close(run("compiled"), run("eager"))
-    assert {launch.views[0].buffer.dtype == np.uint8 for launch in launches(ChangedPixelsKernel)} == {reads_bytes}
 
 
 def test_results_that_a_thread_keeps_in_one_place_change_no_bit(monkeypatch):

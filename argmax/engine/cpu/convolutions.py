@@ -15,6 +15,7 @@ from argmax.engine.cpu.launches import (
     CpuLaunch,
     ProductKernelClass,
     assign,
+    cleared_first,
     product_launches,
     split_into_tasks,
 )
@@ -33,18 +34,17 @@ def _window_axes(windows: View) -> str:
 
 
 def samples_per_task(windows: View, channels: int) -> int:
-    """How many samples make a task of a convolution with these sliding windows and so many output channels."""
-    return math.ceil(MULTIPLIES_PER_TASK / (windows[0].size * channels))
+    """How many samples make a task of a convolution with these sliding windows and so many output channels.
+
+    A sample that is nearly enough is a task by itself, which can follow the same sample's earlier work on one core.
+    """
+    samples = MULTIPLIES_PER_TASK / (windows[0].size * channels)
+    return 1 if samples < 1.5 else math.ceil(samples)
 
 
-def _has_dense_rows(windows: View) -> bool:
+def has_dense_rows(windows: View) -> bool:
     """Whether each row of a convolution's sliding windows is contiguous in memory, across columns and channels."""
     return (windows.strides[1], windows.strides[5]) == (1, windows.shape[1])
-
-
-def skips_zeros(op: Convolution) -> bool:
-    """Whether a convolution's forward pass uses the kernel that skips the zeros of its input."""
-    return skipping_zeros_pays(op.windows, op.out.shape[1]) and _has_dense_rows(op.windows)
 
 
 def forward(op: Convolution) -> Iterator[CpuLaunch]:
@@ -59,10 +59,11 @@ def forward_product(op: Convolution, samples: int) -> Iterator[CpuLaunch]:
     """The launches of a forward pass in tasks of `samples`, once any bfloat16 factors have been packed."""
     # With j last, an element that is loaded once serves the neighbouring windows too. That pays where the output
     # channels fill only one vector, because the kernel then waits for its loads.
-    depth = "icj" if op.out.shape[1] <= processor().lanes and _has_dense_rows(op.windows) else _window_axes(op.windows)
+    depth = "icj" if op.out.shape[1] <= processor().lanes and has_dense_rows(op.windows) else _window_axes(op.windows)
     views = [op.windows, op.weights, op.out, op.bias]
     roles = f"b/b/yx/{depth}/o"
-    kernel_class = SkipZerosKernel if skips_zeros(op) else ProductKernel
+    skips = skipping_zeros_pays(op.windows, op.out.shape[1]) and has_dense_rows(op.windows)
+    kernel_class = SkipZerosKernel if skips else ProductKernel
     return product_launches(FORWARD, views, roles, samples, kernel_class, relu=op.relu, pairs=op.in_bf16)
 
 
@@ -76,7 +77,7 @@ def weight_gradient(op: ConvolutionWeightGradient) -> Iterator[CpuLaunch]:
     _, channels, rows, columns, _, width = op.windows.shape
     is_sparse = skipping_zeros_pays(op.gradient, channels * width) and rows * columns >= MIN_SPARSE_LENGTH
     is_narrow = op.gradient.shape[1] <= processor().lanes < channels * width
-    if (is_sparse or is_narrow) and _has_dense_rows(op.windows):
+    if (is_sparse or is_narrow) and has_dense_rows(op.windows):
         yield from _weight_gradient_along_rows(op, ShortSumsKernel if is_sparse else ProductKernel)
     else:
         yield from _dense_weight_gradient(op)
@@ -93,15 +94,15 @@ def partial_sums(like: View, op: ConvolutionWeightGradient, spare: int = 0) -> V
 
     There is one for each task's share of the batch, and `spare` more at the end.
     """
-    shares = math.ceil(op.gradient.shape[0] / samples_per_share(op))
-    return View.new((shares + spare, *like.shape), (0, *(axis + 1 for axis in like.order)))
+    count = math.ceil(op.gradient.shape[0] / samples_per_share(op))
+    return View.new((count + spare, *like.shape), (0, *(axis + 1 for axis in like.order)))
 
 
 def _dense_weight_gradient(op: ConvolutionWeightGradient) -> Iterator[CpuLaunch]:
     partial = partial_sums(op.out, op)
-    yield from assign(partial, 0)
-    for windows, gradient, filters in _shares(op.windows, op.gradient, partial, samples_per_share(op)):
-        yield from add_to_filters(windows, gradient, filters, pairs=op.in_bf16)
+    for windows, gradient, filters in shares(op.windows, op.gradient, partial, samples_per_share(op)):
+        (launch,) = add_to_filters(windows, gradient, filters, pairs=op.in_bf16)
+        yield from cleared_first(launch, filters)
     yield from assign(op.out, partial)
 
 
@@ -117,16 +118,16 @@ def _weight_gradient_along_rows(op: ConvolutionWeightGradient, kernel_class: Pro
     if kernel_class is ShortSumsKernel:
         gradient = View.new(op.gradient.shape)
         yield from assign(gradient, op.gradient)
-    yield from assign(partial, 0)
-    for windows, part, filters in _shares(op.windows, gradient, partial, size):
+    for windows, part, filters in shares(op.windows, gradient, partial, size):
         labels = "tboyx,tbcyxij,tocij"
         views = [part, windows, filters]
-        yield from product_launches(labels, views, "t/tbi/o/yx/jc", 1, kernel_class, accumulate=True, pairs=op.in_bf16)
+        (launch,) = product_launches(labels, views, "t/tbi/o/yx/jc", 1, kernel_class, accumulate=True, pairs=op.in_bf16)
+        yield from cleared_first(launch, filters)
     yield from assign(total, partial)
     yield from assign(op.out, total)
 
 
-def _shares(windows: View, gradient: View, partial: View, size: int) -> Iterator[tuple[View, View, View]]:
+def shares(windows: View, gradient: View, partial: View, size: int) -> Iterator[tuple[View, View, View]]:
     """Split a weight gradient's windows, incoming gradient and partial sums into tasks, along a first axis.
 
     It yields one triple for all the tasks of `size` samples, and another for a shorter last task, if there is one.
@@ -162,9 +163,10 @@ def input_gradient(op: ConvolutionInputGradient) -> Iterator[CpuLaunch]:
         roles = "b/bij/yx/o/c"
     filters = View.new(op.weights.shape, order)
     yield from assign(filters, op.weights)
-    yield from assign(op.out, 0)
     windows = op.out.windows(op.weights.shape[2:], op.stride, op.dilation)
     skips = op.dilation[1] == 1 and skipping_zeros_pays(op.gradient, windows.shape[1] * windows.shape[5])
     kernel_class = SkipZerosKernel if skips else ProductKernel
     views = [op.gradient, filters, windows]
-    yield from product_launches("boyx,ocij,bcyxij", views, roles, size, kernel_class, accumulate=True, pairs=op.in_bf16)
+    launches = product_launches("boyx,ocij,bcyxij", views, roles, size, kernel_class, accumulate=True, pairs=op.in_bf16)
+    for launch, sums in zip(launches, split_into_tasks(op.out, 0, size), strict=True):
+        yield from cleared_first(launch, sums)

@@ -84,6 +84,17 @@ def gated(launches: Iterable[CpuLaunch], gate: View) -> Iterator[CpuLaunch]:
         yield replace(launch, gate=gate)
 
 
+def cleared_first(launch: CpuLaunch, sums: View) -> Iterator[CpuLaunch]:
+    """A launch that adds to `sums`, after one that sets them to 0. Their first axis counts the launch's tasks.
+
+    The clearing is given the launch's operands too, so that it waits for the same work. Each task then finds its zeros
+    in its core's cache.
+    """
+    (clearing,) = assign_by_sample(sums, 0)
+    yield replace(clearing, views=clearing.views + launch.views)
+    yield launch
+
+
 def epilogue(out: View, bias: View | None, with_relu: bool) -> Iterator[CpuLaunch]:
     """The launches that apply a bias and a ReLU to `out` in place, after a product whose kernel does not."""
     if bias or with_relu:

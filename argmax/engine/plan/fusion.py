@@ -36,8 +36,8 @@ def _shift_bytes(operations: list[Operation]) -> list[Operation]:
             (stored,) = conversion.reads()
             shifted = View.new(operation.out.shape, dtype=np.uint8)
             source = replace(shifted, buffer=stored.buffer, offset=stored.offset)
-            result.append(replace(operation, source=source, out=shifted))
-            result.append(Map.of((operation.out, conversion.assignments[0][1].substitute({stored: shifted}.__getitem__))))
+            as_floats = conversion.assignments[0][1].substitute({stored: shifted}.__getitem__)
+            result += [replace(operation, source=source, out=shifted), Map.of((operation.out, as_floats))]
             continue
         result.append(operation)
         if not operation.is_pure:  # Python code may write anywhere

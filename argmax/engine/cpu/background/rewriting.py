@@ -7,12 +7,13 @@ from typing import TypeGuard
 import numpy as np
 
 from argmax.engine.cpu.background.changes import OverWindows, suits_changed_pixels
-from argmax.engine.cpu.background.rows import RowBackground, suits_later_layer
+from argmax.engine.cpu.background.features import FeatureRows, suits_feature_rows
+from argmax.engine.cpu.background.rows import FrameRows
 from argmax.engine.cpu.background.shared import SharedBackground, suits_shared_background
 from argmax.engine.plan.operations import Convolution, Map, Operation, ShiftImages
 from argmax.engine.plan.views import Buffer, View
 
-Background = SharedBackground | RowBackground
+Background = SharedBackground | FrameRows | FeatureRows
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,16 @@ def with_backgrounds(operations: Sequence[Operation]) -> list[Operation]:
     features: set[Buffer] = set()  # the results of convolutions over frames, and what is computed from those
     for operation in operations:
         written = [view.buffer for view in operation.writes()]
-        if isinstance(operation, OverWindows) and _has_background(operation, frames, features):
+        if isinstance(operation, OverWindows) and (kind := _kind_of_background(operation, frames, features)):
             windows = operation.windows
             known = backgrounds.setdefault(windows.buffer.memory, {})
-            key = _frames_key(windows) if _can_share(operation) else windows
+            key = (kind, _frames_key(windows) if kind is SharedBackground else windows)
             if key not in known:
-                conversion = _skippable_conversion(windows, operations) if _can_share(operation) else None
-                known[key] = SharedBackground(windows, conversion) if _can_share(operation) else RowBackground(windows)
-                if conversion:
+                if kind is SharedBackground and (conversion := _skippable_conversion(windows, operations)):
                     result = [earlier for earlier in result if earlier is not conversion]
+                    known[key] = SharedBackground(windows, conversion)
+                else:
+                    known[key] = kind(windows)
                 result.append(FindBackground(known[key]))
             result.append(ConvolveOverBackground(operation, known[key]))
             if isinstance(operation, Convolution):
@@ -71,12 +73,13 @@ def with_backgrounds(operations: Sequence[Operation]) -> list[Operation]:
     return result
 
 
-def _has_background(op: OverWindows, frames: set[Buffer], features: set[Buffer]) -> bool:
-    """Whether a convolution is likely to gain by a background, given the buffers that hold frames and their features."""
-    images = op.windows.buffer
-    if suits_changed_pixels(op.windows):
-        return images in frames or suits_shared_background(op.windows)
-    return images in features and suits_later_layer(op)
+def _kind_of_background(op: OverWindows, frames: set[Buffer], features: set[Buffer]) -> type[Background] | None:
+    """The kind of background that a convolution may gain by, given the buffers of frames and of their features."""
+    if suits_shared_background(op.windows):
+        return SharedBackground
+    if op.windows.buffer in features:
+        return FeatureRows if suits_feature_rows(op) else None
+    return FrameRows if op.windows.buffer in frames and suits_changed_pixels(op.windows) else None
 
 
 def _can_share(operation: Operation) -> TypeGuard[OverWindows]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from argmax.engine.cpu import convolutions
 from argmax.engine.cpu.background.changes import MAX_CHANGED_FRACTION, add_changes, suits_changed_pixels
-from argmax.engine.cpu.background.rows import RowBackground
+from argmax.engine.cpu.background.rows import FrameRows
 from argmax.engine.cpu.launches import CpuLaunch, assign, epilogue, gated, map_launches, product_launches
 from argmax.engine.plan.formulas import Formula, Term, median
 from argmax.engine.plan.operations import Convolution, ConvolutionWeightGradient, Map
@@ -43,7 +43,7 @@ class SharedBackground:
             result. `find` then runs it, and only for a dense batch.
     """
 
-    def __init__(self, windows: View, conversion: Map | None) -> None:
+    def __init__(self, windows: View, conversion: Map | None = None) -> None:
         batch, channels, *_ = windows.shape
         _, channel, _, _, row, _ = windows.strides
         self._conversion = conversion
@@ -54,7 +54,7 @@ class SharedBackground:
         self._image = View.new((1, *self._images.shape[1:]))
         self._is_sparse = View.new((1,))
         self._is_dense = View.new((1,))
-        self._rows: dict[View, RowBackground] = {}  # by the windows
+        self._rows: dict[View, FrameRows] = {}  # by the windows
 
     def find(self) -> Iterator[CpuLaunch]:
         """The launches that compute the frames' shared background, and decide whether few pixels differ from it."""
@@ -98,9 +98,9 @@ class SharedBackground:
         yield from gated(sparse, self._is_sparse)
 
     def _find_rows(self, windows: View) -> Iterator[CpuLaunch]:
-        """The launches that find the background of each frame's rows in a dense batch, the first time that it is used."""
+        """The launches that find the background of each frame's rows in a dense batch, unless that has been done."""
         if windows not in self._rows:
-            self._rows[windows] = RowBackground(windows)
+            self._rows[windows] = FrameRows(windows)
             yield from gated(self._rows[windows].find(), self._is_dense)
 
     def _background_windows(self, windows: View) -> View:

@@ -127,10 +127,11 @@ class ChangedPixelsKernel:
             for start, width in vector_spans(self.result[0], cpu)
         ]
         for first in range(0, len(places), ACCUMULATORS):
-            yield [
-                _ResultVector(code.at(self._result_pointer(code, result, y, x, window, dummy), start), window, start, width)
-                for window, start, width in places[first : first + ACCUMULATORS]
-            ]
+            vectors = []
+            for window, start, width in places[first : first + ACCUMULATORS]:
+                pointer = self._result_pointer(code, result, y, x, window, dummy)
+                vectors.append(_ResultVector(code.at(pointer, start), window, start, width))
+            yield vectors
 
     def _result_pointer(
         self, code: Emitter, result: IRValue, y: Index | int, x: Index | int, window: tuple[int, ...], dummy: IRValue
