@@ -1,11 +1,11 @@
 import pytest
 
-from argmax.engine.devices import Cpu
-
 
 @pytest.fixture
 def launches(monkeypatch):
     """Gives the launches, of a kind of kernel, in all the plans that the CPU has loaded."""
+    from argmax.engine.devices import Cpu  # after any mock GPU is in place
+
     programs = []
     load = Cpu.load
     monkeypatch.setattr(Cpu, "load", lambda *arguments: programs.append(load(*arguments)) or programs[-1])
