@@ -1,12 +1,14 @@
 """Atari games, emulated and preprocessed in ALE's own threads."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from argmax.envs.base import Environments, Transitions
+from argmax.envs.base import Environments, Info
+from argmax.envs.emulators import Emulators
 from argmax.envs.settings import AtariSettings
 
 FRAMES_IN_A_STEP = 4  # the frame skip: how many emulated frames repeat each action
@@ -30,10 +32,9 @@ class AtariEnvironments(Environments):
         from ale_py.vector_env import AtariVectorEnv
 
         ALEInterface.setLoggerMode(LoggerMode.Error)
-        self._ale = AtariVectorEnv(
+        make = functools.partial(
+            AtariVectorEnv,
             game,
-            count,
-            num_threads=min(count, threads),
             autoreset_mode="SameStep",
             frameskip=FRAMES_IN_A_STEP,
             stack_num=history,
@@ -46,65 +47,68 @@ class AtariEnvironments(Environments):
             reward_clipping=False,  # scores are real; the agent clips what it learns from
             episodic_life=False,  # it would restart the whole game at each lost life
         )
-        super().__init__(count, self._ale.single_observation_space, self._ale.single_action_space, history, False)
+        self._emulators = Emulators(make, count, threads)
+        first = self._emulators.first
+        super().__init__(count, first.single_observation_space, first.single_action_space, history, False)
         self._watch_lives = settings.life_loss_ends_backup
         self._clears_stack = settings.life_loss_clears_stack and history > 1
         self._black_frames = np.zeros(count, int)  # how many of each stack's frames came before a lost life
+        self._lives = np.zeros(count, int)
+        self._lives_after_step = self._lives  # which a reset leaves as they are
         self._in_flight = False
 
-    def reset(self, seeds: Mapping[int, int]) -> None:
-        if self._in_flight:
-            self.receive()
-        mask = np.isin(range(self.count), list(seeds))
-        numbers = np.array([seeds[index] % 2**31 for index in sorted(seeds)])
-        self.observations, self.info = self._ale.reset(seed=numbers, options={"reset_mask": mask})
-        self._black_frames[mask] = 0
-        self._blacken(self.observations)
+    @property
+    def info(self) -> dict[str, np.ndarray]:
+        """ALE's latest counts of each game's lives and of the frames in its episode."""
+        return {name: self._emulators.info(name) for name in ("lives", "episode_frame_number")}
 
-    def send(self, actions: np.ndarray) -> None:
-        self._actions = actions
+    def start_step(self) -> None:
+        self._emulators.send(self.arrays.actions)
         self._in_flight = True
-        self._ale.send(actions)
 
-    def receive(self) -> Transitions:
-        before = self.observations
-        lives = self.info["lives"]
-        self._in_flight = False
-        self.observations, rewards, terminated, truncated, self.info = self._ale.recv()
-        after = self.observations
-        ended = terminated | truncated
-        if ended.any():
-            after = np.where(ended.reshape(-1, *[1] * (after.ndim - 1)), self.info["final_obs"], after)
-        life_lost = (self.info["lives"] < lives) & ~ended & self._watch_lives
-        if self._clears_stack:
-            self._black_frames = np.where(life_lost, after.shape[1] - 1, np.maximum(self._black_frames - 1, 0))
-            self._blacken(after)
-            self._black_frames[ended] = 0
-            self._blacken(self.observations)
-        infos = [
-            {"lives": 0 if over else left} for over, left in zip(terminated, self.info["lives"].tolist(), strict=True)
-        ]
-        return Transitions(
-            observations=before,
-            actions=self._actions,
-            rewards=rewards.astype(np.float64),
-            next_observations=after,
-            terminated=terminated,
-            truncated=truncated,
-            life_lost=life_lost,
-            streams=self.streams,
-            infos=infos,
-        )
+    def infos(self) -> Sequence[Info]:
+        return [{"lives": left} for left in np.where(self.arrays.terminated, 0, self._lives_after_step).tolist()]
 
     def close(self) -> None:
         if self._in_flight:
-            self.receive()
-        self._ale.close()
+            self.finish_step()
+        self._emulators.close()
+
+    def _reset(self, seeds: Mapping[int, int | None]) -> None:
+        if self._in_flight:
+            self.finish_step()
+        self._emulators.reset(seeds, self.arrays.observations)
+        self._lives = self._emulators.info("lives")
+        self._black_frames[list(seeds)] = 0
+
+    def _finish_step(self) -> Sequence[int]:
+        arrays = self.arrays
+        self._in_flight = False
+        for rows, (observations, rewards, terminated, truncated, info) in self._emulators.receive():
+            arrays.observations[rows] = observations
+            arrays.next_observations[rows] = observations
+            arrays.rewards[rows] = rewards
+            arrays.terminated[rows] = terminated
+            arrays.truncated[rows] = truncated
+            if (is_over := terminated | truncated).any():
+                arrays.next_observations[rows][is_over] = info["final_obs"][is_over]
+        arrays.scores[...] = arrays.rewards
+        ended = arrays.terminated | arrays.truncated
+        lives = self._emulators.info("lives")
+        arrays.life_lost[...] = (lives < self._lives) & ~ended & self._watch_lives
+        self._lives = lives
+        self._lives_after_step = lives
+        if self._clears_stack:
+            history = arrays.observations.shape[1]
+            self._black_frames = np.where(arrays.life_lost, history - 1, np.maximum(self._black_frames - 1, 0))
+            self._blacken(arrays.next_observations)
+            self._black_frames[ended] = 0
+            self._blacken(arrays.observations)
+        return arrays.ended()
 
     def _blacken(self, stacks: np.ndarray) -> None:
         """Set to 0, in place, the frames of each game's stack that came before its last lost life."""
-        for index in self._black_frames.nonzero()[0]:
-            stacks[index, : self._black_frames[index]] = 0
+        stacks[np.arange(stacks.shape[1]) < self._black_frames[:, None]] = 0
 
 
 class AtariGame(gymnasium.Env[np.ndarray, int]):

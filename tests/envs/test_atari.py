@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import argmax
+from argmax.envs import emulators
+from argmax.envs.atari import AtariEnvironments
 from argmax.envs.making import make_env, make_environments, resolve
-from argmax.envs.settings import EnvSettings
+from argmax.envs.settings import AtariSettings, EnvSettings
 from tests import toys
 from tests.toys import small_agent
 
@@ -71,3 +73,45 @@ def test_a_policy_that_never_fires_is_truncated():
     agent.network.output.b.array[NOOP] = 100
     result = argmax.evaluate(agent, 1)
     assert (result.returns, result.lengths, result.truncated) == ([0], [100], [True])
+
+
+def test_games_in_groups_are_those_of_one_vector_environment(monkeypatch):
+    from ale_py.vector_env import AtariVectorEnv
+
+    monkeypatch.setattr(emulators, "group_count", lambda games, threads: 2)
+    plain = AtariVectorEnv(
+        "space_invaders",
+        3,
+        autoreset_mode="SameStep",
+        noop_max=31,
+        repeat_action_probability=0.25,
+        use_fire_reset=False,
+        max_num_frames_per_episode=600,
+        reward_clipping=False,
+    )
+    rules = AtariSettings(no_op_starts=30, sticky_actions=0.25, fire_on_reset=False, max_frames=600)
+    with AtariEnvironments("space_invaders", 3, 4, rules, threads=2) as envs:
+        envs.reset({0: 5, 1: 6, 2: 7})
+        np.testing.assert_array_equal(envs.observations, plain.reset(seed=np.array([5, 6, 7]))[0])
+        totals = np.zeros((2, 3))
+        for time, actions in enumerate(np.random.default_rng(0).integers(0, 6, (180, 3))):
+            if time == 20:
+                envs.reset({2: 9})
+                plain.reset(seed=np.array([9]), options={"reset_mask": np.array([False, False, True])})
+            envs.send(actions)
+            step = envs.receive()
+            observations, rewards, _, truncated, info = plain.step(actions)
+            np.testing.assert_array_equal(envs.observations, observations)
+            for row, is_over in enumerate(truncated):
+                last = info["final_obs"] if is_over else observations
+                np.testing.assert_array_equal(step.next_observations[row], last[row])
+            np.testing.assert_array_equal([step.scores, step.truncated], [rewards, truncated])
+            assert [one["lives"] for one in step.infos] == info["lives"].tolist()
+            totals += [rewards, truncated]
+    assert totals.all()
+
+
+@pytest.mark.parametrize(("threads", "cores", "groups"), [(2, 2, 4), (4, 4, 2), (16, 16, 1), (2, 8, 1), (1, 1, 1)])
+def test_games_are_grouped_only_where_that_takes_no_more_cores_and_starts_sooner(threads, cores, groups, monkeypatch):
+    monkeypatch.setattr(emulators, "available_cores", lambda: cores)
+    assert emulators.group_count(16, threads) == groups
