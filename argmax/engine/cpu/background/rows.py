@@ -21,7 +21,7 @@ from argmax.engine.plan.operations import Convolution, ConvolutionWeightGradient
 from argmax.engine.plan.rules.layers import FILTER_ORDER
 from argmax.engine.plan.views import CHANNELS_LAST, Shape, View
 
-PROBED = np.s_[:, :, 1::3]  # the rows that are looked at, to estimate how much of an image differs from its background
+PROBED = np.s_[:, :, ::3]  # the rows that are looked at, to estimate how much of an image differs from its background
 
 
 class RowBackground(ABC):
