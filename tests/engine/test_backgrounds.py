@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from argmax import F, L
-from argmax.engine.cpu.kernels.by_sign import BySignKernel
+from argmax.engine.cpu.background.by_sign import BySignKernel
 from argmax.engine.cpu.kernels.changed_pixels import ChangedPixelsKernel
 from argmax.engine.cpu.kernels.sparse import ShortSumsKernel, SkipZerosKernel
 from argmax.engine.device_selection import choose_device

@@ -136,6 +136,11 @@ def clip(x: Term, low: float, high: float) -> Term:
     return np.minimum(np.maximum(x, low), high)
 
 
+def equal(a: Term, b: Term) -> Formula:
+    """The formula that gives 1 where `a` equals `b`, and 0 elsewhere."""
+    return Call.of("equal", a, b)
+
+
 def median(a: Term, b: Term, c: Term) -> Term:
     """The formula that gives the middle one of three values."""
     return np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))

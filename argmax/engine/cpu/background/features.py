@@ -6,14 +6,12 @@ Their kernels skip zeros already. An input's differences from its background jus
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from argmax.engine.cpu import convolutions
 from argmax.engine.cpu.background.changes import OverWindows, stride_of
 from argmax.engine.cpu.background.rows import PROBED, RowBackground
 from argmax.engine.cpu.kernels.sparse import ShortSumsKernel, SkipZerosKernel, skipping_zeros_pays
 from argmax.engine.cpu.launches import CpuLaunch, assign, assign_by_sample, cleared_first, product_launches
-from argmax.engine.plan.formulas import Term
+from argmax.engine.plan.formulas import Term, equal
 from argmax.engine.plan.operations import Convolution, ConvolutionWeightGradient
 from argmax.engine.plan.views import CHANNELS_LAST, View
 
@@ -41,7 +39,7 @@ class FeatureRows(RowBackground):
     """The rows' background in a later layer, whose differences go to the kernels that skip zeros."""
 
     def _pixel_excess(self) -> Term:
-        return np.equal(self._images[PROBED], 0) - self._is_usual + MIN_SAVED_IN_FORWARD
+        return equal(self._images[PROBED], 0) - self._is_usual + MIN_SAVED_IN_FORWARD
 
     def _finish_forward(self, op: Convolution, by_row: View) -> Iterator[CpuLaunch]:
         differences = View.new(self._images.shape, CHANNELS_LAST)
@@ -55,7 +53,7 @@ class FeatureRows(RowBackground):
         usual, zeros = (View.new((batch,)) for _ in range(2))
         gradient = op.gradient[:, :, op.gradient.shape[2] // 2]
         yield from assign_by_sample(usual[:, None, None, None], self._is_usual)
-        yield from assign_by_sample(zeros[:, None, None], np.equal(gradient, 0))
+        yield from assign_by_sample(zeros[:, None, None], equal(gradient, 0))
         probed = self._images[PROBED]
         yield from assign(excess, zeros / gradient[0].size - usual / probed[0].size + MIN_SAVED_IN_GRADIENT)
 

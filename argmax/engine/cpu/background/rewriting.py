@@ -1,6 +1,6 @@
 """Finds the convolutions over game frames in a list of operations, and gives each the background that suits it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeGuard
 
@@ -10,7 +10,7 @@ from argmax.engine.cpu.background.changes import OverWindows, suits_changed_pixe
 from argmax.engine.cpu.background.features import FeatureRows, suits_feature_rows
 from argmax.engine.cpu.background.rows import FrameRows
 from argmax.engine.cpu.background.shared import SharedBackground, suits_shared_background
-from argmax.engine.plan.operations import Convolution, Map, Operation, ShiftImages
+from argmax.engine.plan.operations import Convolution, Map, Operation, Product
 from argmax.engine.plan.views import Buffer, View
 
 Background = SharedBackground | FrameRows | FeatureRows
@@ -38,10 +38,10 @@ def with_backgrounds(operations: Sequence[Operation]) -> list[Operation]:
     """Rewrite a list of operations so that suitable convolutions over game frames convolve their background once.
 
     Each becomes a `ConvolveOverBackground`, and a `FindBackground` goes before the first one over each batch of images.
-    Frames are whatever is computed from bytes, element by element or by shifts.
+    Frames are whatever is computed from bytes without a matrix product or a convolution.
     """
     result: list[Operation] = []
-    backgrounds: dict[object, dict[Hashable, Background]] = {}  # by the images' memory, and then by how it is read
+    backgrounds: dict[object, dict[object, Background]] = {}  # by the images' memory, and then by how it is read
     frames: set[Buffer] = set()
     features: set[Buffer] = set()  # the results of convolutions over frames, and what is computed from those
     for operation in operations:
@@ -62,7 +62,7 @@ def with_backgrounds(operations: Sequence[Operation]) -> list[Operation]:
                 features.update(written)
         else:
             result.append(operation)
-        if isinstance(operation, ShiftImages) or (isinstance(operation, Map) and not operation.reduces):
+        if not isinstance(operation, Product):
             read = [view.buffer for view in operation.reads()]
             if any(buffer.dtype == np.uint8 or buffer in frames for buffer in read):
                 frames.update(written)

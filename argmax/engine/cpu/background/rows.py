@@ -12,11 +12,11 @@ from dataclasses import replace
 import numpy as np
 
 from argmax.engine.cpu import convolutions
+from argmax.engine.cpu.background.by_sign import BySignKernel
 from argmax.engine.cpu.background.changes import MAX_CHANGED_FRACTION, add_changes, images_under, stride_of
-from argmax.engine.cpu.kernels.by_sign import BySignKernel
 from argmax.engine.cpu.launches import CpuLaunch, assign, assign_by_sample, gated
 from argmax.engine.cpu.pairing import pack_pairs
-from argmax.engine.plan.formulas import Term, median, relu, where
+from argmax.engine.plan.formulas import Term, equal, median, relu, where
 from argmax.engine.plan.operations import Convolution, ConvolutionWeightGradient
 from argmax.engine.plan.rules.layers import FILTER_ORDER
 from argmax.engine.plan.views import CHANNELS_LAST, Shape, View
@@ -45,7 +45,7 @@ class RowBackground(ABC):
         order = None if self._images.strides[3] == 1 else CHANNELS_LAST
         self._values = View.new((*self._images.shape[:3], width), order)
         self._windows = self._values[..., :1].windows((windows.shape[4], 1), (stride[0], 1))
-        self._is_usual = np.equal(self._images[PROBED], self._values[PROBED][..., :1])
+        self._is_usual = equal(self._images[PROBED], self._values[PROBED][..., :1])
         self._excess = View.new(windows.shape[:1])  # the work on an image's differences, less that on the image
 
     def find(self) -> Iterator[CpuLaunch]:
