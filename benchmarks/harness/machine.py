@@ -8,7 +8,7 @@ from pathlib import Path
 
 from argmax.engine.cpu.processor import available_cores, processor
 
-PEERS = ("torch", "stable-baselines3", "sbx-rl", "jax")
+PEERS = ("torch", "stable-baselines3", "sbx-rl", "rejax", "gymnax", "jax", "envpool")
 BF16_FLAGS = ("avx512_bf16", "amx_bf16", "bf16")  # as Linux names them
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from argmax.engine.cpu.processor import processor
 from benchmarks.harness.rows import WHOLE_PROCESS, Contender
@@ -16,13 +17,22 @@ FAILED = "failed"
 NO_BF16 = "not measured: this CPU lacks bf16"
 
 
-def measure(contender: Contender, unit: str, checkout: Path) -> float | str:
-    """Run a contender once with a checkout's Argmax, and return its figure or why there is none.
+class Measurement(NamedTuple):
+    """One run of a contender: its figure, and the seconds that its whole process took."""
+
+    figure: float
+    seconds: float
+
+
+def measure(contender: Contender, unit: str, checkout: Path) -> Measurement | str:
+    """Run a contender once with a checkout's Argmax, and return its measurement or why there is none.
 
     The reason is ABSENT if the checkout lacks the feature, NO_BF16, or FAILED, in which case stderr has the error.
     """
     module, function = contender.call.partition("(")[0].split(".")
     if contender.needs and contender.needs not in _config_keys(checkout):
+        return ABSENT
+    if contender.lacking and _release(checkout) in contender.lacking:
         return ABSENT
     if contender.uses_bf16 and not processor().has_bf16:
         return NO_BF16  # Argmax would go on in float32, and PyTorch would emulate it
@@ -38,18 +48,26 @@ def measure(contender: Contender, unit: str, checkout: Path) -> float | str:
         return FAILED
     if (figure := result.stdout.split()[-1]) == ABSENT:
         return ABSENT
-    return seconds if unit == WHOLE_PROCESS else float(figure)
+    return Measurement(seconds if unit == WHOLE_PROCESS else float(figure), seconds)
 
 
-@functools.cache
+def _release(checkout: Path) -> str:
+    return _ask("import argmax; print(argmax.__version__)", checkout)[0]
+
+
 def _config_keys(checkout: Path) -> list[str]:
     """The top-level keys of an agent's config in a checkout, read through the interface that every release has."""
-    result = _python(
+    return _ask(
         "from argmax.agents import DQN; from gymnasium.spaces import Discrete; "
         "print(*dict(DQN(Discrete(2), Discrete(2), device='cpu').config))",
         checkout,
-        {},
     )
+
+
+@functools.cache
+def _ask(script: str, checkout: Path) -> list[str]:
+    """The words that a script prints with a checkout's Argmax."""
+    result = _python(script, checkout, {})
     if result.returncode:
         sys.exit(f"Argmax cannot be imported from {checkout}.\n{result.stderr[-2000:]}")
     return result.stdout.split()

@@ -4,6 +4,13 @@ from typing import NamedTuple
 
 WHOLE_PROCESS = "s"  # the unit of rows that are timed from outside
 STORED_STEPS = 8000  # of nearly random play, in a replay whose size is measured
+DQN_STEPS = 80_000
+PQN_STEPS = 102_400  # a whole number of rollouts, which Rejax needs
+WIDE_PQN_STEPS = 204_800
+CHEAP_STEPS = 40_960
+WARM_UP_STEPS = 2000
+ATARI_YAML_STEPS = 7200  # it learns from step 5,000 on
+SEPARATE_CARTPOLES = "benchmarks.cheap_tasks:cartpole"
 
 
 class Contender(NamedTuple):
@@ -12,11 +19,12 @@ class Contender(NamedTuple):
     call: str  # Python that gives the figure, as `module.function(...)` of `benchmarks` or `benchmarks.peers`
     needs: str | None = None  # a top-level config key. From a checkout that lacks it, the contender is absent
     instructions: str | None = None  # holds Argmax's kernels back to this instruction set
+    lacking: tuple[str, ...] = ()  # releases from which the contender is absent, for want of something other than a key
 
     @property
     def is_peer(self) -> bool:
         """Whether the call is into `benchmarks.peers`, and so measures another library than Argmax."""
-        return self.call.startswith(("stable_baselines.", "pytorch.", "torch_"))
+        return self.call.startswith(("stable_baselines.", "pytorch.", "torch_", "rejax_"))
 
     @property
     def uses_bf16(self) -> bool:
@@ -32,6 +40,7 @@ class Row(NamedTuple):
     is_race: bool = True  # the contenders do like work, so each is set beside the first
     is_timed: bool = True  # if not, one run is enough
     warm_up: tuple[str, ...] = ()  # calls that fill the kernel cache first
+    with_start_up: bool = False  # a second table has the seconds of the same processes, from their start to their exit
 
 
 def _atari(game: str, in_full: bool = False) -> Row:
@@ -62,6 +71,45 @@ def _idea(config: str, steps: int) -> Row:
     return Row("steps/s", contenders, is_default=False)
 
 
+def _beside_rejax(agent: str, steps: int, envs: int | None = None) -> Row:
+    """A row that sets Rejax beside Argmax, on CartPole in each of its forms. `agent` is "dqn" or "pqn"."""
+    further = f", {envs}" if envs else ""
+
+    def ours(env: str, steps: int = steps) -> str:
+        return f"whole_runs.{agent}('{env}', {steps}{further})"
+
+    contenders = {
+        "Rejax": Contender(f"rejax_agents.{agent}({steps}{further})"),
+        "Argmax, separate Python environments": Contender(ours(SEPARATE_CARTPOLES)),
+        "Argmax, by Gymnasium's id": Contender(ours("CartPole-v1")),
+        "Argmax, EnvPool": Contender(ours("envpool:CartPole-v1"), lacking=("0.1.0", "0.2.0")),
+    }
+    return Row("steps/s", contenders, warm_up=(ours(SEPARATE_CARTPOLES, WARM_UP_STEPS),), with_start_up=True)
+
+
+def _cheap_tasks() -> Row:
+    contenders = {
+        f"{agent.upper()}, {task}": Contender(f"whole_runs.{agent}('benchmarks.cheap_tasks:{task}', {CHEAP_STEPS})")
+        for task in ("GridWorld", "Shop")
+        for agent in ("dqn", "pqn")
+    }
+    return Row("steps/s", contenders, is_race=False)
+
+
+def _scores() -> Row:
+    """A row that shows that both sides of the rows beside Rejax learn. A random policy scores about 22."""
+    runs = {
+        "DQN": ("dqn", f"{DQN_STEPS}"),
+        "PQN": ("pqn", f"{PQN_STEPS}"),
+        "PQN with 64 environments": ("pqn", f"{WIDE_PQN_STEPS}, 64"),
+    }
+    contenders = {}
+    for name, (agent, arguments) in runs.items():
+        contenders[f"{name}, Rejax"] = Contender(f"rejax_agents.{agent}({arguments}, score=True)")
+        contenders[f"{name}, Argmax"] = Contender(f"whole_runs.{agent}('CartPole-v1', {arguments}, score=True)")
+    return Row("return", contenders, is_default=False, is_race=False, is_timed=False)
+
+
 def _bytes(function: str) -> Row:
     games = {game: Contender(f"{function}('{game}', {STORED_STEPS})") for game in ("Pong", "Breakout", "Zaxxon")}
     return Row("bytes a step", games, is_race=False, is_timed=False)
@@ -82,6 +130,23 @@ ROWS = {
         {"Argmax": Contender("ideas.training('cartpole.yaml', 30_000)")},
         is_race=False,
         warm_up=("ideas.training('cartpole.yaml', 1500)",),
+    ),
+    "rejax-dqn": _beside_rejax("dqn", DQN_STEPS),
+    "rejax-pqn": _beside_rejax("pqn", PQN_STEPS),
+    "rejax-pqn-64": _beside_rejax("pqn", WIDE_PQN_STEPS, envs=64),
+    "rejax-scores": _scores(),
+    "cheap-tasks": _cheap_tasks(),
+    "own-plugs": Row(
+        "steps/s",
+        {
+            "Built in": Contender(f"whole_runs.cartpole_yaml({CHEAP_STEPS})"),
+            "The same target and loss, as a user's": Contender(f"whole_runs.cartpole_yaml({CHEAP_STEPS}, own=True)"),
+        },
+    ),
+    "atari-yaml": Row(
+        "steps/s",
+        {game: Contender(f"whole_runs.atari_yaml('{game}', {ATARI_YAML_STEPS})") for game in ("Pong", "Zaxxon")},
+        is_race=False,
     ),
     "pong": _atari("Pong", in_full=True),
     "breakout": _atari("Breakout"),
