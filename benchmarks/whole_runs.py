@@ -40,7 +40,7 @@ def pqn(env: str, steps: int, envs: int = work.SMALL_ENVS, score: bool = False) 
 
 def own_squared_loss(q: Any, actions: Any, targets: Any) -> Any:
     """The loss `mse`, written as a user's `agent.loss`."""
-    return 0.5 * (F.select_item(q, actions) - targets) ** 2
+    return (F.select_item(q, actions) - targets) ** 2
 
 
 def cartpole_yaml(steps: int, own: bool = False) -> float:
