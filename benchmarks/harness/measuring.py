@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 ABSENT = "absent"
 FAILED = "failed"
 NO_BF16 = "not measured: this CPU lacks bf16"
+KEEP_TO_ONE_CORE = "import psutil; process = psutil.Process(); process.cpu_affinity(process.cpu_affinity()[:1])\n"
 
 
 class Measurement(NamedTuple):
@@ -37,7 +38,8 @@ def measure(contender: Contender, unit: str, checkout: Path) -> Measurement | st
     if contender.uses_bf16 and not processor().has_bf16:
         return NO_BF16  # Argmax would go on in float32, and PyTorch would emulate it
     package = "benchmarks.peers" if contender.is_peer else "benchmarks"
-    script = f"from {package} import {module}\n"
+    script = KEEP_TO_ONE_CORE if contender.on_one_core else ""
+    script += f"from {package} import {module}\n"
     script += f"print({contender.call} if hasattr({module}, {function!r}) else {ABSENT!r})"
     started = time.perf_counter()
     result = _python(script, checkout, {"ARGMAX_CPU": contender.instructions} if contender.instructions else {})

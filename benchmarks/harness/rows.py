@@ -20,6 +20,7 @@ class Contender(NamedTuple):
     needs: str | None = None  # a top-level config key. From a checkout that lacks it, the contender is absent
     instructions: str | None = None  # holds Argmax's kernels back to this instruction set
     lacking: tuple[str, ...] = ()  # releases from which the contender is absent, for want of something other than a key
+    on_one_core: bool = False
 
     @property
     def is_peer(self) -> bool:
@@ -80,6 +81,8 @@ def _beside_rejax(agent: str, steps: int, envs: int | None = None) -> Row:
 
     contenders = {
         "Rejax": Contender(f"rejax_agents.{agent}({steps}{further})"),
+        # XLA's threads cost it more than they give on so small a network.
+        "Rejax, on one core": Contender(f"rejax_agents.{agent}({steps}{further})", on_one_core=True),
         "Argmax, separate Python environments": Contender(ours(SEPARATE_CARTPOLES)),
         "Argmax, by Gymnasium's id": Contender(ours("CartPole-v1")),
         "Argmax, EnvPool": Contender(ours("envpool:CartPole-v1"), lacking=("0.1.0", "0.2.0")),
