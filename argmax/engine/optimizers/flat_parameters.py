@@ -26,7 +26,11 @@ def why_not_flat(parameters: Sequence[Parameter]) -> str | None:
 
 
 class FlatParameters:
-    """Moves parameters into one float32 array, `flat`. Each parameter's array becomes a view with the same shape."""
+    """Moves parameters into one float32 array, `flat`. Each parameter's array becomes a view with the same shape.
+
+    Attributes:
+        used: How many elements of `flat` the parameters take, each rounded up to `ALIGNMENT`. The rest stay 0.
+    """
 
     def __init__(self, parameters: Sequence[Parameter], device: Device) -> None:
         self._device = device
@@ -35,6 +39,7 @@ class FlatParameters:
         for parameter in parameters:
             self._offsets[id(parameter)] = size
             size += math.ceil(parameter.size / ALIGNMENT) * ALIGNMENT
+        self.used = size
         self.flat = device.zeros((max(math.ceil(size / BLOCK), 1) * BLOCK,))
         for parameter in parameters:
             view = self.view(self.flat, parameter)

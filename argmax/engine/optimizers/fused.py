@@ -43,7 +43,7 @@ class FusedOptimizer:
         self._settings = settings
         self._device = device
         self._gradients = device.zeros(flat.flat.shape)
-        self._offsets = [*map(flat.offset, parameters), flat.flat.size]
+        self._offsets = [*map(flat.offset, parameters), flat.used]
         self._parameters = list(parameters)
         self._has_gradient: set[int] = set()  # the ids of the parameters that get a gradient
         self._initial_lags = lags
