@@ -11,6 +11,7 @@ from argmax.engine.cpu.kernels.sparse import (
     SkipZerosKernel,
     skipping_zeros_pays,
 )
+from argmax.engine.cpu.kernels.transpose import SIDE
 from argmax.engine.cpu.launches import (
     MULTIPLIES_PER_TASK,
     CpuLaunch,
@@ -99,7 +100,7 @@ def _dense_product(op: MatMul) -> Iterator[CpuLaunch]:
 def _sparse_product(op: MatMul) -> Iterator[CpuLaunch]:
     """The launches of a matrix product that skips the zeros of `op.a`. A factor that is not dense is copied first."""
     a = op.a if op.a.is_dense() else View.new(op.a.shape)
-    b = op.b if op.b.is_dense() else View.new(op.b.shape)
+    b = op.b if op.b.is_dense() or _is_transposed_in_kernel(op) else View.new(op.b.shape)
     for dense, given in ((a, op.a), (b, op.b)):
         if dense is not given:
             yield from assign(dense, given)
@@ -116,6 +117,16 @@ def _sparse_product(op: MatMul) -> Iterator[CpuLaunch]:
     size = MANY_ROWS // 2 if has_many_rows else columns
     views = [a, b, op.out, op.bias]
     yield from product_launches("mk,kn,mn,n", views, roles, size, SkipZerosKernel, relu=op.relu, **options)
+
+
+def _is_transposed_in_kernel(op: MatMul) -> bool:
+    """Whether the kernel that skips zeros should read a transposed `op.b` in place, as a layer's backward pass has it.
+
+    The kernel copies each block of `op.b` anyway, and can transpose it on the way, in whole squares. That pays where
+    each block is copied only once, and is not fetched from far memory.
+    """
+    is_in_squares = op.b.is_dense((1, 0)) and not any(size % SIDE for size in op.b.shape)
+    return is_in_squares and op.a.shape[0] < MANY_ROWS and op.b.size <= LARGE_MATRIX
 
 
 def _split_depth_product(a: View, b: View, out: View, options: dict[str, bool]) -> Iterator[CpuLaunch]:

@@ -24,11 +24,15 @@ from argmax.engine.cpu.kernels.product import (
     multiply_add,
     offset_pointers,
 )
+from argmax.engine.cpu.kernels.transpose import SIDE, transpose
 from argmax.engine.cpu.processor import Processor
 from argmax.engine.plan.views import ContentHint, View
 
 WORD_BITS = 64
 ACCUMULATORS = 8  # vectors of results in registers: enough independent sums to hide the latency of a multiply-add
+MAX_ACCUMULATORS = 12  # leaves registers for a factor
+MAX_BLOCK_COLUMNS = 96  # 64 rows of so many columns still fit the nearest cache
+MAX_LISTED_MASKS = 1024  # they lie on the stack
 MIN_SPARSE_COLUMNS = 64  # with fewer columns, skipping a zero saves less than finding it costs
 PREFETCH_DISTANCE = 4  # how many rows early a row is prefetched
 MIN_SPARSE_LENGTH = 16  # the fewest rows that repay a copy of a factor, and the fewest terms that repay storing a row
@@ -58,7 +62,7 @@ class SkipZerosKernel:
     outer: tuple[Axis, ...]
     rows: tuple[Axis, ...]
     depth: tuple[Axis, ...]  # summed over; the last is dense in a
-    columns: Axis  # dense in b, out and the bias
+    columns: Axis  # dense in out and the bias, and in b unless the depth is
     bias: bool = False
     relu: bool = False
     accumulate: bool = False  # add to what `out` holds
@@ -73,18 +77,47 @@ class SkipZerosKernel:
             places = [*unravel(code.task, [axis.size for axis in self.tasks]), *positions]
             pointers = [code.pointer(number) for number in range(4 if self.bias else 3)]
             operands = offset_pointers(code, pointers, around, places)
-            for (depth, length), (column, width) in self._blocks(code, ACCUMULATORS * cpu.lanes):
+            for (depth, length), (column, width), masks in self._blocks(code, operands, self._width(cpu)):
                 corner = offset_pointers(code, operands, [*self.depth, self.columns], [*depth, column])
-                self._block(code, corner, ravel(depth, sizes), length, vector_spans(width, cpu))
+                self._block(code, corner, ravel(depth, sizes), length, vector_spans(width, cpu), masks)
 
-    def _blocks(self, code: Emitter, width: int) -> Iterator[tuple[_Word, _Piece]]:
-        """Emit the loops over blocks of 64 terms by `width` columns, and yield each block's terms and columns.
+    @property
+    def _row_count(self) -> int:
+        return math.prod(axis.size for axis in self.rows)
+
+    def _width(self, cpu: Processor) -> int:
+        """The columns in a tile. A few more than usual are taken along, since they would cost a whole further pass."""
+        widest = min(MAX_ACCUMULATORS * cpu.lanes, MAX_BLOCK_COLUMNS)
+        return self.columns.size if self.columns.size <= widest else ACCUMULATORS * cpu.lanes
+
+    def _blocks(self, code: Emitter, operands: list[IRValue], width: int) -> Iterator[tuple[_Word, _Piece, IRValue]]:
+        """Emit the loops over blocks of 64 terms by `width` columns, and yield each one's terms, columns and masks.
 
         With `prefetch_rows`, the loops are nested so that the smaller of `a` and `out` is the one that is read again.
         """
         if self.columns.size > math.prod(axis.size for axis in self.depth) and self.prefetch_rows:
-            return ((word, piece) for piece in code.pieces(self.columns.size, width) for word in self._words(code))
-        return ((word, piece) for word in self._words(code) for piece in code.pieces(self.columns.size, width))
+            for piece in code.pieces(self.columns.size, width):
+                yield from ((word, piece, None) for word in self._words(code))
+            return
+        for word in self._words(code):
+            masks = self._find_masks(code, operands, word)
+            yield from ((word, piece, masks) for piece in code.pieces(self.columns.size, width))
+
+    def _find_masks(self, code: Emitter, operands: list[IRValue], word: _Word) -> IRValue:
+        """Emit a pass that lists each row's mask of nonzero terms in one word, and return a pointer to the list.
+
+        A row's sum then starts without waiting for the vector unit to finish the row before. The result is None where
+        the rows are too many, or come from far memory, and each is then compared with zero in its turn.
+        """
+        if self.prefetch_rows or self._row_count > MAX_LISTED_MASKS:
+            return None
+        depth, length = word
+        sizes = [axis.size for axis in self.rows]
+        masks = code.builder.bitcast(code.scratch(2 * self._row_count), I64.as_pointer())
+        with code.loops(sizes) as rows:
+            terms = offset_pointers(code, operands, [*self.depth, *self.rows], [*depth, *rows])[A]
+            code.builder.store(code.nonzero_bits(code.load(terms, length)), code.at(masks, ravel(rows, sizes)))
+        return masks
 
     def _words(self, code: Emitter) -> Iterator[_Word]:
         """Emit the loops over the summed axes, 64 terms at a time, and yield each group's position and length."""
@@ -94,7 +127,13 @@ class SkipZerosKernel:
                 yield [*places, start], length
 
     def _block(
-        self, code: Emitter, corner: list[IRValue], before: Index | int, length: int, vectors: list[tuple[int, int]]
+        self,
+        code: Emitter,
+        corner: list[IRValue],
+        before: Index | int,
+        length: int,
+        vectors: list[tuple[int, int]],
+        masks: IRValue,
     ) -> None:
         """Emit the loop over all rows that adds one block of terms to one piece of the result's columns.
 
@@ -104,6 +143,7 @@ class SkipZerosKernel:
             before: How many terms of the sum come before the block.
             length: How many terms the block has.
             vectors: The start and the lanes of each vector of columns.
+            masks: What `_find_masks` gave for the block's terms.
         """
         terms = math.prod(axis.size for axis in self.depth)
         width = sum(width for _, width in vectors)
@@ -111,9 +151,13 @@ class SkipZerosKernel:
         is_last = code.builder.icmp_signed("==", as_value(before), I64(terms - length))
         b = corner[B]
         pitch = self.depth[-1].strides[B]
-        if pitch > width and math.prod(axis.size for axis in self.rows) >= MIN_SPARSE_LENGTH:
-            b = _pack_block(code, b, length, pitch, vectors)
+        _, lanes = vectors[0]
+        if self.columns.strides[B] > 1:
+            b = _pack_transposed_block(code, b, length, width, self.columns.strides[B])
             pitch = width
+        elif (pitch > width or pitch % lanes) and self._row_count >= MIN_SPARSE_LENGTH:
+            b = _pack_block(code, b, length, pitch, vectors)
+            pitch = lanes * len(vectors)
         with code.loops([axis.size for axis in self.rows]) as rows:
             if self.prefetch:
                 self._prefetch_next_word(code, corner[B], rows[-1], width)
@@ -128,7 +172,11 @@ class SkipZerosKernel:
                 with code.builder.if_then(is_first):
                     for at, lanes in vectors:
                         code.builder.store(code.constant(0.0, lanes), sums[at])
-            _add_terms(code, row[A], length, lambda term: code.at(b, term * pitch), sums, self.pairs)
+            if masks is None:
+                mask = code.nonzero_bits(code.load(row[A], length))
+            else:
+                mask = code.builder.load(code.at(masks, ravel(rows, [axis.size for axis in self.rows])))
+            _add_terms(code, row[A], mask, lambda term: code.at(b, term * pitch), sums, self.pairs)
             with code.builder.if_then(is_last):
                 for at, slot in sums.items():
                     bias = code.at(row[BIAS], at) if self.bias else None
@@ -156,16 +204,26 @@ class SkipZerosKernel:
 
 
 def _pack_block(code: Emitter, b: IRValue, length: int, pitch: int, vectors: list[tuple[int, int]]) -> IRValue:
-    """Copy `length` rows of the factor `b`, which lie `pitch` elements apart, to a dense block on the stack.
+    """Copy `length` rows of the factor `b`, which lie `pitch` elements apart, to rows of whole vectors on the stack.
 
-    Rows that lie a power of two apart would push each other out of the nearest cache. `vectors` has the first column
-    and the lanes of each vector to copy from a row. Returns a pointer to the block.
+    Rows that lie a power of two apart would push each other out of the nearest cache, and the vectors of rows that lie
+    no whole number of vectors apart would straddle cache lines. `vectors` has the first column and the lanes of each
+    vector to copy from a row. Returns a pointer to the block.
     """
-    width = sum(lanes for _, lanes in vectors)
+    width = vectors[0][1] * len(vectors)
     copy = code.scratch(length * width)
     with code.loop(length) as row:
         for at, lanes in vectors:
             code.store(code.at(copy, row * width + at), code.load(code.at(b, row * pitch + at), lanes))
+    return copy
+
+
+def _pack_transposed_block(code: Emitter, b: IRValue, length: int, width: int, pitch: int) -> IRValue:
+    """Like `_pack_block`, for a `b` with dense columns that lie `pitch` apart. Both sizes are multiples of `SIDE`."""
+    copy = code.scratch(length * width)
+    with code.loop(width // SIDE) as strip:  # so that each cache line of `b` is used up at once
+        column = strip * SIDE
+        transpose(code, code.at(copy, column), code.at(b, column * pitch), (length, SIDE), width, pitch)
     return copy
 
 
@@ -208,7 +266,8 @@ class ShortSumsKernel:
             def row_of_b(term: Index, start: Index | int = start) -> IRValue:
                 return offset_pointers(code, operands, self.depth, unravel(term + start, sizes))[B]
 
-            _add_terms(code, code.at(operands[A], start), length, row_of_b, sums, self.pairs)
+            word = code.at(operands[A], start)
+            _add_terms(code, word, code.nonzero_bits(code.load(word, length)), row_of_b, sums, self.pairs)
         for at, width in vectors:
             out = code.at(operands[OUT], at)
             total = code.builder.load(sums[at])
@@ -223,17 +282,17 @@ def vector_spans(width: int, cpu: Processor) -> list[tuple[int, int]]:
 def _add_terms(
     code: Emitter,
     word: IRValue,
-    length: int,
+    mask: IRValue,
     row_of_b: Callable[[Index], IRValue],
     sums: dict[int, IRValue],
     pairs: bool,
 ) -> None:
-    """Emit the loop that adds `word[term] * row_of_b(term)` to `sums`, for each nonzero among `length` elements.
+    """Emit the loop that adds `word[term] * row_of_b(term)` to `sums`, for each term whose bit is set in `mask`.
 
     `word` points into the sparse factor. `sums` has a variable for each vector of results, keyed by its first column.
     With `pairs`, each element of both factors is a packed pair of bfloat16.
     """
-    with nonzero_lanes(code, code.load(word, length)) as term:
+    with _set_bits(code, mask) as term:
         b = row_of_b(term)
         for at, slot in sums.items():
             total = code.builder.load(slot)
@@ -242,11 +301,16 @@ def _add_terms(
             code.builder.store(multiply_add(code, a_element, b_vector, total, pairs), slot)
 
 
-@contextlib.contextmanager
-def nonzero_lanes(code: Emitter, vector: IRValue) -> Iterator[Index]:
+def nonzero_lanes(code: Emitter, vector: IRValue) -> contextlib.AbstractContextManager[Index]:
     """Emit a loop around the `with` block's code that gives the index of each nonzero lane, lowest first."""
+    return _set_bits(code, code.nonzero_bits(vector))
+
+
+@contextlib.contextmanager
+def _set_bits(code: Emitter, mask: IRValue) -> Iterator[Index]:
+    """Emit a loop around the `with` block's code that gives the index of each set bit of a word, lowest first."""
     builder = code.builder
-    left = code.variable(code.nonzero_bits(vector))
+    left = code.variable(mask)
     body = builder.append_basic_block()
     after = builder.append_basic_block()
     builder.cbranch(builder.icmp_unsigned("!=", builder.load(left), I64(0)), body, after)

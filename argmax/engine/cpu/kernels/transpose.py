@@ -26,12 +26,19 @@ class TransposeKernel:
     def emit(self, code: Emitter, cpu: Processor) -> None:
         target = code.at(code.pointer(0), code.task * (self.rows * self.target_stride))
         source = code.at(code.pointer(1), code.task * self.rows)
-        with code.loops([self.rows // SIDE, self.columns // SIDE]) as (down, across):
-            row = down * SIDE
-            column = across * SIDE
-            square = [code.load(code.at(source, (column + n) * self.source_stride + row), SIDE) for n in range(SIDE)]
-            for n, vector in enumerate(_transposed(code, square)):
-                code.store(code.at(target, (row + n) * self.target_stride + column), vector)
+        transpose(code, target, source, (self.rows, self.columns), self.target_stride, self.source_stride)
+
+
+def transpose(
+    code: Emitter, target: IRValue, source: IRValue, shape: tuple[int, int], target_stride: int, source_stride: int
+) -> None:
+    """Emit `target[row, column] = source[column, row]`. `shape` is the target's, in multiples of `SIDE`."""
+    with code.loops([size // SIDE for size in shape]) as (down, across):
+        row = down * SIDE
+        column = across * SIDE
+        square = [code.load(code.at(source, (column + n) * source_stride + row), SIDE) for n in range(SIDE)]
+        for n, vector in enumerate(_transposed(code, square)):
+            code.store(code.at(target, (row + n) * target_stride + column), vector)
 
 
 def _transposed(code: Emitter, square: list[IRValue]) -> list[IRValue]:
