@@ -7,7 +7,7 @@ import pytest
 
 from argmax import F, L
 from argmax.engine.cpu import backend, schedule
-from argmax.engine.cpu.halves import halves
+from argmax.engine.cpu.halves import can_halve
 from argmax.engine.cpu.kernels.sparse import MAX_LISTED_MASKS, SkipZerosKernel
 from argmax.engine.cpu.launches import assign
 from argmax.engine.devices import Cpu
@@ -75,7 +75,7 @@ def test_no_chain_touches_what_another_of_its_stage_writes():
 
 def test_a_sum_is_never_cut():
     (total,) = assign(View.new((1,)), View.new((4096,)))
-    assert halves(total) is None
+    assert not can_halve(total)
 
 
 def with_zeros(shape):

@@ -16,15 +16,21 @@ from argmax.engine.plan.views import View
 SHORTEST_CUT = 32  # rows: fewer would not repay a product's copy of its right factor in each half
 
 
-def halves(launch: CpuLaunch) -> tuple[CpuLaunch, CpuLaunch] | None:
-    """Two independent launches that together do what `launch` does, or None if it cannot be cut.
+def can_halve(launch: CpuLaunch) -> bool:
+    """Whether a launch is of one task, and has an axis that is long enough to cut."""
+    axis = _axis_to_cut(launch)
+    return axis is not None and launch.views[0].shape[axis] >= SHORTEST_CUT
+
+
+def halves(launch: CpuLaunch) -> tuple[CpuLaunch, CpuLaunch]:
+    """Two independent launches that together do what `launch` does. It must be one that `can_halve` accepts.
 
     The cut is across the axis that a batch's samples usually lie along: a map's outermost, a product's rows, and the
     rows of a transposition's source.
     """
     axis = _axis_to_cut(launch)
-    if axis is None or (length := launch.views[0].shape[axis]) < SHORTEST_CUT:
-        return None
+    assert axis is not None
+    length = launch.views[0].shape[axis]
     middle = length // (2 * SIDE) * SIDE if isinstance(launch.kernel, TransposeKernel) else length // 2
     return _part(launch, axis, 0, middle), _part(launch, axis, middle, length - middle)
 

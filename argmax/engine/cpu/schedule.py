@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from argmax.engine.cpu.halves import halves
+from argmax.engine.cpu.halves import can_halve, halves
 from argmax.engine.cpu.launches import CpuLaunch
 from argmax.engine.plan.hazards import Hazard, Hazards
 
@@ -23,7 +23,7 @@ _Place = tuple[int, int]
 PLANS_TO_HALVE = range(150_000, 4_000_000)  # a smaller plan gets no helper thread, and a larger one has enough tasks
 WORK_WORTH_HALVING = 3000  # in one launch
 BARRIER_WORK = 5000  # about as long as it takes the threads to meet between two stages
-LEAST_SAVING = 0.2  # the share of a schedule's time that halving must save, since it moves data between the cores
+LEAST_SAVING = 0.25  # the share of one thread's time that halving must save, since it moves data between the cores
 
 
 def schedule_launches(launches: Iterable[CpuLaunch]) -> list[Stage]:
@@ -33,17 +33,17 @@ def schedule_launches(launches: Iterable[CpuLaunch]) -> list[Stage]:
     before it has ended.
 
     A small network's update is a long series of launches with one task each, which one thread would run alone. Where
-    that makes the schedule shorter, they are cut in halves, and each half of the batch goes through them in a chain of
+    it saves enough time, they are cut in halves, and each half of the batch goes through them in a chain of
     its own.
     """
     launches = list(launches)
-    plain = _Schedule(launches).stages
-    wanted = LEAST_SAVING * _duration(plain)
-    most_saved = sum(launch.work for launch in launches if launch.tasks == 1) / 2
-    if most_saved < wanted or sum(launch.work for launch in launches) not in PLANS_TO_HALVE:
-        return plain
-    halved = _HalvedSchedule(launches).stages
-    return halved if _duration(plain) - _duration(halved) >= wanted else plain
+    work = sum(launch.work for launch in launches)
+    wanted = LEAST_SAVING * work
+    if work in PLANS_TO_HALVE and sum(launch.work for launch in launches if can_halve(launch)) / 2 > wanted:
+        halved = _HalvedSchedule(launches).stages
+        if work - _duration(halved) > wanted:
+            return halved
+    return _Schedule(launches).stages
 
 
 def _duration(stages: Sequence[Stage]) -> int:
@@ -103,16 +103,18 @@ class _HalvedSchedule(_Schedule):
         if launch.tasks != 1:
             super()._add(launch)
             return
-        is_small = launch.work < WORK_WORTH_HALVING
-        latest = self._latest_clashes(launch)
-        stage, side = min((self._earliest_stage(latest, side), side) for side in (0, 1))
-        if parts := halves(launch):
-            together = max(self._earliest_stage(self._latest_clashes(part), side) for side, part in enumerate(parts))
-            if together < stage or not is_small:
-                for side, part in enumerate(parts):
-                    self._put(part, self._side(together, side))
+        parts = halves(launch) if can_halve(launch) else ()
+        stage = max(
+            (self._earliest_stage(self._latest_clashes(part), side) for side, part in enumerate(parts)), default=0
+        )
+        if not parts or launch.work < WORK_WORTH_HALVING:
+            latest = self._latest_clashes(launch)
+            stage_if_whole, side = min((self._earliest_stage(latest, side), side) for side in (0, 1))
+            if not parts or stage_if_whole <= stage:
+                self._put(launch, self._side(stage_if_whole, side))
                 return
-        self._put(launch, self._side(stage, side))
+        for side, part in enumerate(parts):
+            self._put(part, self._side(stage, side))
 
     def _earliest_stage(self, latest: Sequence[Hazard[_Place]], side: int) -> int:
         """The first stage in which a launch can go on this side, given what `_latest_clashes` gave for it."""
