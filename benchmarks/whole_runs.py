@@ -5,7 +5,7 @@ from typing import Any
 
 import argmax
 from argmax import F
-from benchmarks import work
+from benchmarks import small_work
 from benchmarks.ideas import own_double_target
 
 LOG_LINES = 20  # in a run. The timing begins at one of them
@@ -14,27 +14,31 @@ LOG_LINES = 20  # in a run. The timing begins at one of them
 def dqn(env: str, steps: int, score: bool = False) -> float:
     """Steps a second of Double DQN with a small network, or with `score` the greedy return that it ends with."""
     config = {
-        "env": {"id": env, "num_envs": work.SMALL_ENVS},
-        "network": {"hidden": list(work.SMALL_HIDDEN)},
+        "env": {"id": env, "num_envs": small_work.ENVS},
+        "network": {"hidden": list(small_work.HIDDEN)},
         "agent": {
             "name": "double_dqn",
             "loss": "mse",
-            "gamma": work.GAMMA,
-            "batch_size": work.SMALL_BATCH,
-            "learning_starts": work.SMALL_LEARNING_STARTS,
-            "train_every": work.SMALL_ENVS,
-            "target_sync_every": work.SMALL_SYNC_EVERY,
+            "gamma": small_work.GAMMA,
+            "batch_size": small_work.BATCH,
+            "learning_starts": small_work.LEARNING_STARTS,
+            "train_every": small_work.ENVS,
+            "target_sync_every": small_work.SYNC_EVERY,
         },
-        "optimizer": {"lr": work.SMALL_LEARNING_RATE, "max_grad_norm": work.MAX_GRAD_NORM},
-        "exploration": {"end": work.EPSILON, "decay_steps": round(work.SMALL_EXPLORATION * steps)},
-        "replay": {"capacity": work.SMALL_CAPACITY},
+        "optimizer": {"lr": small_work.LEARNING_RATE, "max_grad_norm": small_work.MAX_GRAD_NORM},
+        "exploration": {"end": small_work.EPSILON, "decay_steps": round(small_work.EXPLORATION * steps)},
+        "replay": {"capacity": small_work.CAPACITY},
     }
     return _run(config, {}, steps, score)
 
 
-def pqn(env: str, steps: int, envs: int = work.SMALL_ENVS, score: bool = False) -> float:
+def pqn(env: str, steps: int, envs: int = small_work.ENVS, score: bool = False) -> float:
     """Steps a second of `pqn.yaml`, or with `score` the greedy return that it ends with."""
-    overrides = {"env.id": env, "env.num_envs": envs, "exploration.decay_steps": round(work.PQN_EXPLORATION * steps)}
+    overrides = {
+        "env.id": env,
+        "env.num_envs": envs,
+        "exploration.decay_steps": round(small_work.PQN_EXPLORATION * steps),
+    }
     return _run("pqn.yaml", overrides, steps, score)
 
 
@@ -61,7 +65,7 @@ def _run(config: str | dict[str, Any], overrides: dict[str, Any], steps: int, sc
     is the last policy's mean return instead.
     """
     quiet = {"log.every": steps // LOG_LINES, "checkpoint.every": 0, "eval.episodes": 0}
-    evaluation = {"eval.every": steps, "eval.episodes": work.SCORED_EPISODES, "eval.epsilon": 0} if score else {}
+    evaluation = {"eval.every": steps, "eval.episodes": small_work.SCORED_EPISODES, "eval.epsilon": 0} if score else {}
     with tempfile.TemporaryDirectory() as folder:
         settings = overrides | {"steps": steps, "device": "cpu"} | quiet | evaluation
         lines = argmax.train(config, settings, folder, progress=False).metrics

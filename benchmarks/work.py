@@ -50,28 +50,6 @@ CARTPOLE = {
     "policy_kwargs": {"net_arch": [256, 256]},
 }
 
-# Double DQN with a small network, and an update for each step of all the environments.
-SMALL_ENVS = 4
-SMALL_HIDDEN = (64, 64)
-SMALL_BATCH = 64
-SMALL_LEARNING_STARTS = 1000
-SMALL_SYNC_EVERY = 500
-SMALL_CAPACITY = 50_000
-SMALL_LEARNING_RATE = 1e-3
-SMALL_EXPLORATION = 0.2  # the share of the run over which epsilon falls
-GAMMA = 0.99
-MAX_GRAD_NORM = 10.0
-SCORED_EPISODES = 20
-
-# PQN, as in `pqn.yaml`.
-PQN_HIDDEN = (120, 84)
-PQN_ROLLOUT = 512  # steps of all the environments together
-PQN_EPOCHS = 4
-PQN_MINIBATCHES = 4
-PQN_TRACE_DECAY = 0.65
-PQN_LEARNING_RATE = 2.5e-4
-PQN_EXPLORATION = 0.5
-
 
 def median_milliseconds(call: Callable[[], object], seconds: float = 2.0, warm_up: int = 5) -> float:
     """The median time of `call`, which is repeated for `seconds` after `warm_up` calls that are not timed."""

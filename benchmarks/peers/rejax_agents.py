@@ -12,7 +12,7 @@ import rejax
 from rejax.buffers import ReplayBuffer
 from rejax.evaluate import evaluate
 
-from benchmarks import work
+from benchmarks import small_work
 
 
 def dqn(steps: int, score: bool = False) -> float:
@@ -22,40 +22,40 @@ def dqn(steps: int, score: bool = False) -> float:
         env="CartPole-v1",
         agent_kwargs={"activation": "relu"},
         ddqn=True,
-        num_envs=work.SMALL_ENVS,
+        num_envs=small_work.ENVS,
         num_epochs=1,  # updates for each step of all the environments
-        gamma=work.GAMMA,
-        batch_size=work.SMALL_BATCH,
-        fill_buffer=work.SMALL_LEARNING_STARTS,
-        buffer_size=work.SMALL_CAPACITY,
-        target_update_freq=work.SMALL_SYNC_EVERY,
+        gamma=small_work.GAMMA,
+        batch_size=small_work.BATCH,
+        fill_buffer=small_work.LEARNING_STARTS,
+        buffer_size=small_work.CAPACITY,
+        target_update_freq=small_work.SYNC_EVERY,
         polyak=0.0,  # a sync is a copy
-        learning_rate=work.SMALL_LEARNING_RATE,
-        max_grad_norm=work.MAX_GRAD_NORM,
-        eps_end=work.EPSILON,
-        exploration_fraction=work.SMALL_EXPLORATION,
+        learning_rate=small_work.LEARNING_RATE,
+        max_grad_norm=small_work.MAX_GRAD_NORM,
+        eps_end=small_work.EPSILON,
+        exploration_fraction=small_work.EXPLORATION,
     )
-    updates = (steps - work.SMALL_LEARNING_STARTS) // work.SMALL_ENVS - 1  # it starts one joint step later
-    return _run(algorithm, work.SMALL_HIDDEN, steps, updates, score)
+    updates = (steps - small_work.LEARNING_STARTS) // small_work.ENVS - 1  # it starts one joint step later
+    return _run(algorithm, small_work.HIDDEN, steps, updates, score)
 
 
-def pqn(steps: int, envs: int = work.SMALL_ENVS, score: bool = False) -> float:
+def pqn(steps: int, envs: int = small_work.ENVS, score: bool = False) -> float:
     """Steps a second of PQN with the sizes of `pqn.yaml`, or with `score` the return that it ends with."""
-    updates = steps // work.PQN_ROLLOUT * work.PQN_EPOCHS * work.PQN_MINIBATCHES
+    updates = steps // small_work.PQN_ROLLOUT * small_work.PQN_EPOCHS * small_work.PQN_MINIBATCHES
     algorithm = rejax.PQN.create(  # its network has layer normalization before each ReLU
         env="CartPole-v1",
         num_envs=envs,
-        num_steps=work.PQN_ROLLOUT // envs,
-        num_epochs=work.PQN_EPOCHS,
-        num_minibatches=work.PQN_MINIBATCHES,
-        gamma=work.GAMMA,
-        td_lambda=work.PQN_TRACE_DECAY,
-        learning_rate=optax.linear_schedule(work.PQN_LEARNING_RATE, 0.0, updates),
-        max_grad_norm=work.MAX_GRAD_NORM,
-        eps_end=work.EPSILON,
-        exploration_fraction=work.PQN_EXPLORATION,
+        num_steps=small_work.PQN_ROLLOUT // envs,
+        num_epochs=small_work.PQN_EPOCHS,
+        num_minibatches=small_work.PQN_MINIBATCHES,
+        gamma=small_work.GAMMA,
+        td_lambda=small_work.PQN_TRACE_DECAY,
+        learning_rate=optax.linear_schedule(small_work.PQN_LEARNING_RATE, 0.0, updates),
+        max_grad_norm=small_work.MAX_GRAD_NORM,
+        eps_end=small_work.EPSILON,
+        exploration_fraction=small_work.PQN_EXPLORATION,
     )
-    return _run(algorithm, work.PQN_HIDDEN, steps, updates, score)
+    return _run(algorithm, small_work.PQN_HIDDEN, steps, updates, score)
 
 
 def _sample_with_replacement(buffer: ReplayBuffer, count: int, key: jax.Array):
@@ -90,5 +90,5 @@ def _run(algorithm: rejax.Algorithm, hidden: tuple[int, ...], steps: int, update
     def act(observation: jax.Array, _: jax.Array) -> jax.Array:
         return algorithm.agent.apply(weights, observation[None])[0].argmax()
 
-    _, returns = evaluate(act, key, algorithm.env, algorithm.env_params, work.SCORED_EPISODES)
+    _, returns = evaluate(act, key, algorithm.env, algorithm.env_params, small_work.SCORED_EPISODES)
     return float(returns.mean())

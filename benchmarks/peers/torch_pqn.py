@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from benchmarks import work
+from benchmarks import small_work
 
-ENVIRONMENTS = work.SMALL_ENVS
-LENGTH = work.PQN_ROLLOUT // ENVIRONMENTS
+ENVIRONMENTS = small_work.ENVS
+LENGTH = small_work.PQN_ROLLOUT // ENVIRONMENTS
 
 
 def training(steps: int) -> float:
@@ -21,7 +21,7 @@ def training(steps: int) -> float:
     )
     layers = [nn.Linear(4, 120), nn.LayerNorm(120), nn.ReLU(), nn.Linear(120, 84), nn.LayerNorm(84), nn.ReLU()]
     network = nn.Sequential(*layers, nn.Linear(84, 2))
-    optimizer = torch.optim.RAdam(network.parameters(), work.PQN_LEARNING_RATE, foreach=True)
+    optimizer = torch.optim.RAdam(network.parameters(), small_work.PQN_LEARNING_RATE, foreach=True)
     random = np.random.default_rng(0)
     seen, _ = envs.reset(seed=0)
     rollouts = steps // (ENVIRONMENTS * LENGTH)
@@ -51,14 +51,14 @@ def _collect(envs, network, seen, epsilon, random):
     values[LENGTH] = network(torch.from_numpy(seen)).numpy().max(axis=1)
     returns = values.copy()
     for step in reversed(range(LENGTH)):
-        future = work.PQN_TRACE_DECAY * returns[step + 1] + (1 - work.PQN_TRACE_DECAY) * values[step + 1]
-        returns[step] = rewards[step] + work.GAMMA * goes_on[step] * future
+        future = small_work.PQN_TRACE_DECAY * returns[step + 1] + (1 - small_work.PQN_TRACE_DECAY) * values[step + 1]
+        returns[step] = rewards[step] + small_work.GAMMA * goes_on[step] * future
     return seen, *(torch.from_numpy(x).flatten(0, 1) for x in (observations, actions, returns[:LENGTH]))
 
 
 def _learn(network, optimizer, observations, actions, returns):
-    for _ in range(work.PQN_EPOCHS):
-        for rows in torch.randperm(len(actions)).chunk(work.PQN_MINIBATCHES):
+    for _ in range(small_work.PQN_EPOCHS):
+        for rows in torch.randperm(len(actions)).chunk(small_work.PQN_MINIBATCHES):
             q = network(observations[rows]).gather(1, actions[rows, None])[:, 0]
             optimizer.zero_grad()
             nn.functional.mse_loss(q, returns[rows]).backward()
