@@ -91,9 +91,9 @@ def load_with(
     weight_count = sum(array.size for array in policy.weights.values())
     agent = build_agent(settled(policy.observation_space), policy.action_space, config, plugs, weight_count)
     networks = agent.core.networks
-    differences = {} if is_changed else _differences(policy, networks.acting_attributes())
+    differences = {} if is_changed else _differences(policy, networks.edits.acting_attributes())
     edits = {key: differences.get(key, {}) | policy.edits.get(key, {}) for key in differences | policy.edits}
-    lost = networks.restore_edits(edits, networks.online, networks.head)
+    lost = networks.edits.restore(edits, networks.online, networks.head)
     networks.set_weights(policy.weights)
     agent.core.policy.statistics.update(policy.statistics)
     _restore_mask_history(agent, policy, path)

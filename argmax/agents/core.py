@@ -55,7 +55,7 @@ class AgentCore:
         self.actor = self.new_actor()
         self.learner: Learner | None = None
         self.override: OverrideContext | None = None
-        self.networks.track_edits()
+        self.networks.edits.track()
         self._warn_once = WarnOnce(logger)
         if code_named_in(self.config.model_dump(mode="json"), Stage.NETWORK, Stage.UPDATE, Stage.EXPLORATION):
             self.policy.observations.spare_user_code(EXACT_IN_FLOAT32)
@@ -211,7 +211,7 @@ class AgentCore:
         policy = self.policy
         with self.device:
             weights = get_weights(policy.network)
-        edits = self.networks.acting_edits()
+        edits = self.networks.edits.of_acting()
         if replaced := [f"{key}/{path}" for key, found in edits.items() for path in replaced_code(found)]:
             self._warn_once(
                 "replaced code",
@@ -229,7 +229,7 @@ class AgentCore:
             statistics=dict(policy.statistics),
             mask_history=policy.mask_history.get_state(),
             edits=edits,
-            attributes=self.networks.acting_attributes() if code_named_in(config, Stage.NETWORK) else {},
+            attributes=self.networks.edits.acting_attributes() if code_named_in(config, Stage.NETWORK) else {},
             probe=probe(policy) if edits or code_named_in(config, Stage.NETWORK) else [],
         )
 

@@ -50,6 +50,8 @@ class AtariEnvironments(Environments):
         self._emulators = Emulators(make, count, threads)
         first = self._emulators.first
         super().__init__(count, first.single_observation_space, first.single_action_space, history, False)
+        if whole_screen:  # which is for showing, so its colours stay last
+            self.observation_encoding.shape = first.single_observation_space.shape
         self._watch_lives = settings.life_loss_ends_backup
         self._clears_stack = settings.life_loss_clears_stack and history > 1
         self._black_frames = np.zeros(count, int)  # how many of each stack's frames came before a lost life

@@ -104,10 +104,6 @@ class Environments(ABC):
         self._written_for: tuple[Any, ...] = ()  # what the writers were made for
         self._copies: tuple[np.ndarray, np.ndarray | None] | None = None  # of the current observations and masks
 
-    def __init_subclass__(cls) -> None:
-        if "receive" in vars(cls):
-            _copy_into_arrays(cls)
-
     @functools.cached_property
     def action_encoding(self) -> ActionEncoding:
         """The encoding of the actions that a step takes.
@@ -285,29 +281,3 @@ class Environments(ABC):
         self._next = ObservationWriter(arrays, arrays.next_observations, arrays.next_masks, encodings, self.obeys_masks)
         self._current = ObservationWriter(arrays, arrays.observations, arrays.masks, encodings, self.obeys_masks)
         self._written_for = wanted
-
-
-def _copy_into_arrays(cls: Any) -> None:
-    """Give a subclass that has its own `reset`, `send` and `receive` the methods that work in `arrays`."""
-    reset, send, receive = cls.reset, cls.send, cls.receive
-    del cls.reset, cls.send, cls.receive
-
-    def reset_in_arrays(self: Any, seeds: Mapping[int, int]) -> None:
-        reset(self, seeds)
-        if self.arrays.observations.shape != self.observations.shape:  # whole screens keep their colours last
-            self.arrays.observations = np.zeros_like(self.observations)
-            self.arrays.next_observations = np.zeros_like(self.observations)
-        self.arrays.observations[...] = self.observations
-
-    def step_in_arrays(self: Any) -> Sequence[int]:
-        self.last_step = receive(self)
-        for name in ("next_observations", "rewards", "scores", "terminated", "truncated", "life_lost"):
-            getattr(self.arrays, name)[...] = getattr(self.last_step, name)
-        self.arrays.observations[...] = self.observations
-        return list(self.arrays.ended())
-
-    cls.observations = None
-    cls.start_step = lambda self: send(self, self.arrays.actions.copy())
-    cls.infos = lambda self: self.last_step.infos
-    for name, method in {"_reset": reset_in_arrays, "_finish_step": step_in_arrays}.items():
-        setattr(cls, name, method)

@@ -29,7 +29,7 @@ def export(agent: Agent | str | PathLike[str], path: str | PathLike[str]) -> Non
     check_destination(path)
     if methods := custom_policy_methods(agent):
         logger.warning("%s has only the network, and not %s, so it may act otherwise.", path, methods)
-    if suffix != ".onnx" and (edits := agent.core.networks.acting_edits()):
+    if suffix != ".onnx" and (edits := agent.core.networks.edits.of_acting()):
         logger.warning(
             "%s has only the weights, and not the changes to %s. Make them again in the link that loads it, or use "
             "agent.save or ONNX.",

@@ -79,7 +79,7 @@ class Collector:
         """
         pool = self._source.journal.pool
         networks = self._agent.core.networks
-        networks.restore_edits(edits or {}, networks.online, networks.head)
+        networks.edits.restore(edits or {}, networks.online, networks.head)
         set_weights(networks.online, weights)
         pool.share(running)
         batch = []
@@ -187,7 +187,7 @@ class RemoteActors(StepSource):
             with core.device:
                 weights = get_weights(core.policy.network)
             self._weights = self._ray.put(weights)
-            self._edits = core.networks.acting_edits()
+            self._edits = core.networks.edits.of_acting()
             self._weights_updates = self._agent.updates
         self._sent_statistics[number] = dict(self._shared_statistics.statistics)
         request = self._actors[number].collect.remote(

@@ -20,7 +20,8 @@ from argmax.training.driver.callbacks import Callbacks, CallbackTask, as_callbac
 from argmax.training.driver.driver import Driver, Row, Unit
 from argmax.training.driver.phases import Stepping, remaining_phases
 from argmax.training.driver.signals import Interruption
-from argmax.training.driver.step_loop import LocalSource, StepLoop
+from argmax.training.driver.sources import LocalSource
+from argmax.training.driver.step_loop import StepLoop
 from argmax.training.evaluation.evaluator import Evaluator
 from argmax.training.logs.episode_returns import Episode, episode_metrics
 from argmax.training.logs.progress import Progress

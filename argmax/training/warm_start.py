@@ -55,7 +55,7 @@ def load_initial_weights(agent: Agent, source: str, wanted: Sequence[str] | None
         if policy and takes_values:
             check_against_policy(agent.action_space, policy)
         if policy and taken.keys() == ours.keys():
-            networks.restore_edits(policy.edits, networks.online, networks.head)
+            networks.edits.restore(policy.edits, networks.online, networks.head)
         networks.set_weights(ours | taken)
         if policy:
             carry_scales(agent, policy, takes_values)

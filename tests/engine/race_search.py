@@ -25,6 +25,7 @@ from argmax.engine.plan.builder import PlanBuilder  # noqa: E402
 from argmax.engine.plan.operations import Convolution  # noqa: E402
 from argmax.engine.plan.rules.layers import FILTER_ORDER  # noqa: E402
 from argmax.engine.plan.views import CHANNELS_LAST, View  # noqa: E402
+from argmax.training.driver import step_loop  # noqa: E402
 from tests import toys  # noqa: E402
 from tests.engine import test_parity  # noqa: E402
 
@@ -74,6 +75,7 @@ def every_kernel():
     """All presets, then the layers and the long sums that small networks on vectors lack."""
     # The start-up checks would only compile and launch the same kernels again.
     engine.check_plan = engine.check_once = lambda *arguments: None
+    step_loop.STEPS_WORTH_COMPILING = 0  # so that these short runs take the native step
     for name in PRESETS:
         train(name)
     toys.train(env__id="tests.toys:small_images", agent__random_shift=1, steps=44, device="gpu")

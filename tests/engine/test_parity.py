@@ -90,7 +90,7 @@ class Training:
         self.xp = device.xp
         self.gradient = device.zeros(link(x).shape)
         networks = NetworkPair(link, ScalarHead(False, 1), 1, config, Engine(kind, device, 0))
-        networks.track_edits()
+        networks.edits.track()
         self.networks = networks
         inputs = {"x": device.xp.asarray(x), "gradient": self.gradient}
         guards = [networks.acting_guard, networks.learning_guard]

@@ -1,14 +1,13 @@
 """The online network and its target copy on their device, with the optimizer that trains the first."""
 
 import contextlib
-import json
-import logging
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from argmax.agents.heads.head import Head
+from argmax.agents.learning.network_edits import NetworkEdits
 from argmax.agents.learning.target_sync import TargetSync
 from argmax.agents.settings.config import AgentConfig
 from argmax.engine.arrays import Array, State
@@ -29,15 +28,10 @@ from argmax.engine.optimizers.optimizer import Optimizer
 from argmax.networks.layers.noisy import clear_noise, noisy_layers
 from argmax.networks.layers.normalization import Normalizer, layer_of, reward_factor
 from argmax.plugs import slots
-from argmax.plugs.edits import Edits, EditTracker
 
 LOSSES = slots.LOSSES.entry("")  # how the key of each loss starts
-HEAD = slots.HEAD.key
-NETWORK = "network"
 
 T = TypeVar("T")
-
-logger = logging.getLogger(__name__)
 
 
 class NetworkPair:
@@ -50,6 +44,7 @@ class NetworkPair:
         acts_with_target: Whether the target network chooses the actions. That begins with learning.
         scale: The factor that turns `uint8` observations into the networks' floats.
         loss_links: The losses that are links, by name.
+        edits: The user's changes to the attributes of the links and the head, for saving and restoring them.
         acting_guard: Watches all that a forward pass of the online network reads.
         learning_guard: Watches what else an update reads: the target network, the plugs and the update rules.
     """
@@ -76,7 +71,7 @@ class NetworkPair:
             links = {f"/{self._prefix}".rstrip("/"): link}
             self.optimizer = Optimizer(links, settings, rate, self.device, flatten=engine.compiles)
             self._lay_out()
-        self._trackers: dict[str, EditTracker] = {}
+        self.edits = NetworkEdits(self)
         self.acting_guard = Guard(lambda: [self.online, self.head], self._follow_online)
         self.learning_guard = Guard(self._read_in_learning, self._refresh)
 
@@ -95,6 +90,11 @@ class NetworkPair:
         """The guards, or detectors of edits, that watch all that a forward pass of the acting network reads."""
         return (self.acting_guard, self.learning_guard) if self.acts_with_target else (self.acting_guard,)
 
+    @property
+    def plug_links(self) -> dict[str, Link]:
+        """The plugs that are links, by dotted config key."""
+        return {key: plug for key, plug in self._plugs.items() if isinstance(plug, chainer.Link)}
+
     def start_acting_with_target(self) -> None:
         """Let the target network choose the actions. It is synced first, so earlier edits to the online one count."""
         self.sync_target()
@@ -107,8 +107,8 @@ class NetworkPair:
         """
         self.check_guards()
         self._plugs.update(plugs)
-        for key, link in self._plug_links().items():
-            self._trackers.setdefault(key, EditTracker(link))
+        self.edits.track_plugs()
+        for key, link in self.plug_links.items():
             if key.startswith(LOSSES):
                 name = key.removeprefix(LOSSES)
                 self.loss_links[name] = link
@@ -175,26 +175,6 @@ class NetworkPair:
             set_weights(self.online, weights)
         self.sync_target()
 
-    def track_edits(self) -> None:
-        """Take the network and the head to be as their config makes them. Whatever changes from now on is an edit."""
-        self._trackers |= {NETWORK: EditTracker(self.online), HEAD: EditTracker(self.head, has_weights=False)}
-
-    def acting_edits(self) -> dict[str, Edits]:
-        """What has changed in the attributes of the acting network and of the head, for each that has any changes."""
-        return self._find_edits({NETWORK: self.acting, HEAD: self.head})
-
-    def acting_attributes(self) -> dict[str, Edits]:
-        """The plain attributes of a user's parts of the acting network and of the head, changed or not."""
-        roots = {NETWORK: self.acting, HEAD: self.head}
-        return {key: found for key, root in roots.items() if (found := self._trackers[key].plain_attributes(root))}
-
-    def restore_edits(self, edits: Mapping[str, Edits], link: Link, head: Head) -> list[str]:
-        """Give a copy of the network and a head, or the agent's own, the attributes that `acting_edits` once found.
-
-        Returns the paths of those that could not be set.
-        """
-        return self._restore_edits(edits, {NETWORK: link, HEAD: head})
-
     def sync_target(self, tau: float = 1.0) -> None:
         """Move the target's parameters a share `tau` of the way to the online ones, and copy the persistent values.
 
@@ -220,52 +200,30 @@ class NetworkPair:
         self.settle()  # whether the last noise is still there depends on evaluations, and never matters
         with self.device:
             target_weights = get_weights(self.target) if self._has_target else {}
-            edits = self._find_edits({NETWORK: self.online, HEAD: self.head, **self._plug_links()})
-            target_edits = self._find_edits({NETWORK: self.target})
             return {
-                **({"edits": json.dumps([edits, target_edits])} if edits or target_edits else {}),
+                **self.edits.get_state(),
                 "online": {self._prefix + path: array for path, array in get_weights(self.online).items()},
                 "target": {self._prefix + path: array for path, array in target_weights.items()},
-                "plugs": {key: get_weights(link) for key, link in self._plug_links().items()},
+                "plugs": {key: get_weights(link) for key, link in self.plug_links.items()},
                 "random": self.engine.random.state,
                 **self.optimizer.get_state(),
             }
 
     def set_state(self, state: State) -> None:
         """Restore the weights, the optimizer and the engine's random state from the result of `get_state`."""
-        if "edits" in state:
-            edits, target_edits = json.loads(state["edits"])
-            lost = self._restore_edits(edits, {NETWORK: self.online, HEAD: self.head, **self._plug_links()})
-            self.check_guards()  # which makes the target network anew
-            self._restore_edits(target_edits, {NETWORK: self.target})
-            if lost:
-                logger.warning(
-                    "The run had replaced %s, which a checkpoint cannot hold, and goes on with what the config makes. "
-                    "To keep it, pass the edited object again in the overrides.",
-                    " and ".join(lost),
-                )
+        self.edits.set_state(state)
         self.check_guards()
         with self.device:
             for link, weights in zip(self.both, (state["online"], state["target"]), strict=False):
                 set_weights(link, {path.removeprefix(self._prefix): array for path, array in weights.items()})
-            for key, link in self._plug_links().items():
+            for key, link in self.plug_links.items():
                 set_weights(link, state["plugs"][key])
             self.optimizer.set_state(state)
         self.engine.random.state = state["random"]
 
-    def _find_edits(self, roots: Mapping[str, Any]) -> dict[str, Edits]:
-        return {key: edits for key, root in roots.items() if (edits := self._trackers[key].find(root))}
-
-    def _restore_edits(self, edits: Mapping[str, Edits], roots: Mapping[str, Any]) -> list[str]:
-        lost = {key: self._trackers[key].restore(root, edits.get(key, {})) for key, root in roots.items()}
-        return [f"{key}/{path}" for key, paths in lost.items() for path in paths]
-
     def _read_in_learning(self) -> list[Any]:
         rules = [parameter.update_rule for parameter in self.optimizer.parameters]
         return [*self.both[1:], *self._plugs.values(), *rules]
-
-    def _plug_links(self) -> dict[str, Link]:
-        return {key: plug for key, plug in self._plugs.items() if isinstance(plug, chainer.Link)}
 
     def _move_here(self, link: Link) -> None:
         link.cleargrads()
@@ -284,7 +242,7 @@ class NetworkPair:
         self._refresh()
 
     def _refresh(self) -> None:
-        for link in self._plug_links().values():
+        for link in self.plug_links.values():
             self._move_here(link)
         self.optimizer.refresh()
         self._lay_out()

@@ -1,4 +1,4 @@
-// The kernels of a Routine, whose statements are generated into Op by routine_kernel.py, of a Take and of a TakeRuns.
+// The kernels of a Routine, whose statements are generated into Op by routine_kernel.py, and of a Take.
 
 typedef long long Integer;
 
@@ -13,10 +13,4 @@ template <class C> __device__ void take_rows(void* out_bytes, int* indices, void
   auto out = (typename C::Word*)out_bytes, source = (typename C::Word*)source_bytes;
   const Integer at = (Integer)blockIdx.x * THREADS + threadIdx.x;
   if (at < C::WORDS) out[at] = source[(Integer)indices[at / C::ROW_WORDS] * C::ROW_WORDS + at % C::ROW_WORDS];
-}
-
-// Each row of out is RUN floats of the same row of source, from starts[row] on. A thread copies one float.
-template <class C> __device__ void take_runs(float* out, int* starts, float* source) {
-  const Integer at = (Integer)blockIdx.x * THREADS + threadIdx.x, row = at / C::RUN;
-  if (at < C::FLOATS) out[at] = source[row * C::SOURCE_ROW + starts[row] + at % C::RUN];
 }

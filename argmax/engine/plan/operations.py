@@ -196,18 +196,6 @@ class Take(Operation):
 
 
 @dataclass(frozen=True)
-class TakeRuns(Operation):
-    """Copies a slice from each row: `out[row] = source[row, starts[row] : starts[row] + out.shape[1]]`.
-
-    The rows are dense float32, and `starts` is int32.
-    """
-
-    source: View
-    starts: View
-    out: View
-
-
-@dataclass(frozen=True)
 class ShiftImages(Operation):
     """Moves each sample's images, and repeats their edges: `out[s, :, y, x] = source[s, :, y + dy, x + dx]`.
 

@@ -169,7 +169,7 @@ class BestPolicy:
             self._twin = core.policy.frozen_copy(Engine(self._config.engine, core.device, self._config.seed))
             self._twin_shapes = _shapes(saved)
         with core.device:
-            core.networks.restore_edits(saved.edits, self._twin.network, self._twin.head)
+            core.networks.edits.restore(saved.edits, self._twin.network, self._twin.head)
             set_weights(self._twin.network, saved.weights)
         self._twin.statistics.update(saved.statistics)
         return self._twin

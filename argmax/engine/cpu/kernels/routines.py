@@ -53,26 +53,6 @@ class TakeKernel:
 
 
 @dataclass(frozen=True)
-class TakeRunKernel:
-    """Copies a slice of each row of floats: task t sets `out[t] = source[t, starts[t] : starts[t] + length]`.
-
-    The operands are out, starts and source.
-    """
-
-    length: int
-    source_length: int
-
-    def emit(self, code: Emitter, cpu: Processor) -> None:
-        out = code.pointer(0, FLOAT)
-        starts = code.pointer(1, I32)
-        source = code.pointer(2, FLOAT)
-        first = Index(code.builder, code.builder.sext(code.builder.load(code.at(starts, code.task)), I64))
-        for start, count in code.pieces(self.length, cpu.lanes):
-            piece = code.load(code.at(source, code.task * self.source_length + first + start), count)
-            code.store(code.at(out, code.task * self.length + start), piece)
-
-
-@dataclass(frozen=True)
 class RoutineKernel:
     """Runs a routine, which is scalar code with loops and branches such as the replay's sampling, on one thread."""
 

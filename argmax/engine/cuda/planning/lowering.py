@@ -13,6 +13,7 @@ from argmax.engine.cuda.planning.joining import join_launches
 from argmax.engine.cuda.planning.maps import gather_command, map_commands, scatters_after
 from argmax.engine.cuda.planning.memory import share_blocks, temporaries
 from argmax.engine.cuda.planning.products import matmul_commands
+from argmax.engine.cuda.planning.shift import shift_kernel
 from argmax.engine.plan.operations import (
     Convolution,
     ConvolutionInputGradient,
@@ -21,9 +22,9 @@ from argmax.engine.plan.operations import (
     MatMul,
     Operation,
     PythonCall,
+    ShiftImages,
     StackedMatMul,
     Take,
-    TakeRuns,
 )
 from argmax.engine.plan.routines import Routine
 from argmax.engine.plan.views import Buffer, View
@@ -90,8 +91,8 @@ def _commands_for(op: Operation, choose: ChooseAlgorithm | None) -> Iterator[Gpu
             yield from convolution_commands(op, choose)
         case Take():
             yield kernel_command(op, _take(op))
-        case TakeRuns():
-            yield kernel_command(op, _take_runs(op))
+        case ShiftImages():
+            yield kernel_command(op, shift_kernel(op))
         case Routine():
             yield kernel_command(op, routine_kernel.routine_kernel(op))
         case PythonCall():
@@ -105,9 +106,3 @@ def _take(op: Take) -> CudaKernel:
     members = f"  typedef {C_TYPES[f'uint{8 * word_bytes}']} Word;\n"
     views = [op.out, op.indices, op.source]
     return CudaKernel(routine_kernel.SOURCE, "take_rows", constants, views, blocks_for(words), members)
-
-
-def _take_runs(op: TakeRuns) -> CudaKernel:
-    constants = {"FLOATS": op.out.size, "RUN": op.out.shape[1], "SOURCE_ROW": op.source.shape[1]}
-    views = [op.out, op.starts, op.source]
-    return CudaKernel(routine_kernel.SOURCE, "take_runs", constants, views, blocks_for(op.out.size))
