@@ -37,21 +37,35 @@ def test_each_row_has_the_steps_of_envpools_own_environment_without_those_that_o
 
     journal = Journal(made(id=CARTPOLE, num_envs=3, kwargs={"max_episode_steps": 20}), 0, {})
     journal.start()
-    rows = steps_of(journal, 150)
+    rows = steps_of(journal, 600)
     for steps, seed in zip(rows, journal.get_state()["seeds"], strict=True):
-        alone = envpool.make_gymnasium("CartPole-v1", seed=seed, max_episode_steps=20)
+        alone = envpool.make_gymnasium("CartPole-v1", seed=seed)
         observations, _ = alone.reset()
         for step in steps:
-            after, *outcome, _ = alone.step(np.array([step[1]]))
-            reward, terminated, truncated = (values[0] for values in outcome)
+            after, (reward,), (terminated,), _, info = alone.step(np.array([step[1]]))
+            truncated = info["elapsed_step"][0] == 20
             assert step == [observations[0].tolist(), step[1], reward, after[0].tolist(), terminated, truncated]
             observations = alone.reset()[0] if terminated or truncated else after
-    assert {(step[4], step[5]) for steps in rows for step in steps} == {(False, False), (True, False), (False, True)}
+    assert len({(step[4], step[5]) for steps in rows for step in steps}) == 4
 
 
-@pytest.mark.parametrize("stop", [30, 205, 212])
-def test_a_resume_repeats_only_the_steps_since_the_last_round_of_seeds_and_goes_on_the_same(stop):
-    whole, resumed = (Journal(made(id=CARTPOLE, num_envs=5), 0, {}) for _ in range(2))
+def test_a_hole_on_the_last_step_of_the_time_limit_is_terminal():
+    with make_env(EnvSettings(id="envpool:FrozenLake-v1", kwargs={"max_episode_steps": 2})) as lake:
+        lake.reset(seed=0)
+        ends = set()
+        for _ in range(40):
+            assert lake.step(1)[2:4] == (False, False)
+            square, _, terminated, truncated, _ = lake.step(1)
+            ends.add((square == 5, terminated, truncated))
+            lake.reset()
+    assert ends == {(True, True, True), (False, False, True)}
+
+
+@pytest.mark.parametrize(("stop", "limit"), [(30, 18), (205, 500), (212, 500), (219, 18)])
+def test_a_resume_repeats_only_the_steps_since_the_last_round_of_seeds_and_goes_on_the_same(stop, limit):
+    whole, resumed = (
+        Journal(made(id=CARTPOLE, num_envs=5, kwargs={"max_episode_steps": limit}), 0, {}) for _ in range(2)
+    )
     for journal in whole, resumed:
         journal.environments.reseed_every = 50
     whole.start()

@@ -27,7 +27,7 @@ class _Pool:
 
 
 class PoolEnvironments(Environments):
-    """The environments of an EnvPool task. The action after an episode's end only starts the next one.
+    """The environments of an EnvPool task. The action after an episode's end may only start the next one.
 
     EnvPool takes seeds only when a pool is made. So a row that gets a new seed moves to a new pool, where the other
     rows follow it as their episodes end, if their seeds count up from the same number. A pool goes with its last row.
@@ -89,7 +89,6 @@ class PoolEnvironments(Environments):
         if len(given) == self.count:
             self.close()
             self._pool_of = [_Pool(self._task, [given[row] for row in range(self.count)], self._threads)] * self.count
-        moving: dict[_Pool, list[int]] = {}
         pools = list(dict.fromkeys(self._pool_of))
         for row, seed in sorted(given.items()):
             pool = next((one for one in pools if one.unused.get(row) == seed), None)
@@ -98,14 +97,17 @@ class PoolEnvironments(Environments):
                 pools.append(pool)
             del pool.unused[row]
             self._pool_of[row] = pool
-            moving.setdefault(pool, []).append(row)
-        for pool, rows in moving.items():
-            batch, info = pool.pool.reset(np.array(rows, np.int32))
-            self._current.write_batch(batch, masks_in(info), rows)
-            self._lives[rows] = info.get("lives", 0)
+        self._start_episodes(sorted(given))
         self._resting -= given.keys()
-        self._set_streams(sorted({*self.streams, *given}))
         self._assign_rows()
+
+    def _start_episodes(self, rows: Sequence[int]) -> None:
+        """Reset the environments at `rows` at once, so that the next action steps them."""
+        for pool, own_rows in self._rows_by_pool(rows).items():
+            batch, info = pool.pool.reset(np.array(own_rows, np.int32))
+            self._current.write_batch(batch, masks_in(info), own_rows)
+            self._lives[own_rows] = info.get("lives", 0)
+        self._set_streams(sorted({*self.streams, *rows}))
 
     def _finish_step(self) -> Sequence[int]:
         arrays = self.arrays
@@ -119,7 +121,7 @@ class PoolEnvironments(Environments):
             self._next.write_batch(batch, masks_in(info), rows)
             arrays.rewards[where] = rewards
             arrays.terminated[where] = self._task.terminated(terminated, info)
-            arrays.truncated[where] = truncated
+            arrays.truncated[where] = self._task.truncated(truncated, info)
             if self._task.atari:
                 lost = self._task.lost_lives(self._lives[where], info, terminated | truncated)
                 arrays.life_lost[where] = False if lost is None else lost
@@ -129,19 +131,24 @@ class PoolEnvironments(Environments):
         arrays.copy_next_to_current()
         ended = arrays.ended()
         self._skip_next_step(ended)
+        if ended and self._task.time_limit and (cut_short := [row for row in ended if not arrays.terminated[row]]):
+            self._start_episodes(cut_short)
         if self._resting:
             self._set_streams([row for row in self.streams if row not in self._resting])
         return ended
 
     def _assign_rows(self) -> None:
         """Work out which pools the next step calls, and for which of their rows."""
-        rows_of: dict[_Pool, list[int]] = {}
-        for row, pool in enumerate(self._pool_of):
-            if row not in self._resting:
-                rows_of.setdefault(pool, []).append(row)
+        rows_of = self._rows_by_pool([row for row in range(len(self._pool_of)) if row not in self._resting])
         for pool, rows in rows_of.items():
             pool.rows = None if len(rows) == self.count else np.array(rows, np.int32)
         self._stepping = list(rows_of)
+
+    def _rows_by_pool(self, rows: Sequence[int]) -> dict[_Pool, list[int]]:
+        rows_of: dict[_Pool, list[int]] = {}
+        for row in rows:
+            rows_of.setdefault(self._pool_of[row], []).append(row)
+        return rows_of
 
     def _wait(self) -> None:
         """Let a step that was started come to its end, and drop it."""
