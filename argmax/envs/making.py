@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from argmax.engine.cpu.processor import available_cores
@@ -174,7 +175,9 @@ def settings_of(env: Any) -> EnvSettings | None:
     They are known if `env` came from `gymnasium.make`, has not been wrapped since, and is not an Atari game.
     """
     spec = env.spec if isinstance(env, gymnasium.Env) else None
-    if spec is None or spec.additional_wrappers or spec.id not in gymnasium.registry or atari_game(spec.id):
+    if not isinstance(spec, EnvSpec):  # EnvPool's pools, for one, have a spec of another kind
+        return None
+    if spec.additional_wrappers or spec.id not in gymnasium.registry or atari_game(spec.id):
         return None
     registered = gymnasium.registry[spec.id]
     kwargs = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}

@@ -67,17 +67,11 @@ class WorkerEnvironments(VectorEnvironments):
         result: T = self.vector.call("inspect", function)[0]
         return result
 
-    def close(self) -> None:
-        with warnings.catch_warnings(), contextlib.suppress(EOFError, OSError, AttributeError):
-            warnings.simplefilter("ignore")  # about a step that is still in flight
-            self.vector.close(timeout=5)
-        self.vector.closed = True
-        for process in self.vector.processes:
-            process.kill()
-            process.join()
-
     def hides_raw_rewards(self) -> bool:
         return False
+
+    def _prepare_workers(self) -> None:
+        """Do nothing, since these workers prepare themselves as they make their environments."""
 
     def _mask_method(self) -> None:
         return None

@@ -11,10 +11,13 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from argmax.envs import ownership
 from argmax.envs.base import LIFE_LOST, Environments, Info, T
-from argmax.envs.encoding.observations import MASK, unbatch
-from argmax.envs.encoding.values import as_flag, as_reward
+from argmax.envs.encoding.observations import MASK
 from argmax.envs.observation_writer import ObservationWriter
+from argmax.envs.vector.batches import rows_of, write_column, write_numbers
+from argmax.envs.vector.episode_ends import DECLARE, EpisodeEnds, final_info, final_observation
 from argmax.envs.vector.infos import VectorInfos, column, info_of, snapshot
+from argmax.envs.vector.seeded_pool import seeding_any_pool
+from argmax.envs.vector.workers import close_workers, prepare_workers
 from argmax.envs.wrappers.action_masks import MASK_METHOD, split_mask
 from argmax.envs.wrappers.adapter import RAW_REWARD, Adapter
 from argmax.envs.wrappers.autoreset import VectorAdapter
@@ -33,8 +36,7 @@ class VectorEnvironments(Environments):
     def __init__(self, vector: Any, history: int | None = None, masked: bool = True) -> None:
         super().__init__(vector.num_envs, vector.single_observation_space, vector.single_action_space, history, masked)
         self.vector = vector
-        mode = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
-        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._ends = EpisodeEnds(vector)
         self._in_flight = False
         self._info: Any = {}  # of the last step
         self._final_infos: dict[int, Info] = {}  # by row, where `_info` is of a reset within that step
@@ -45,6 +47,8 @@ class VectorEnvironments(Environments):
             bare = [env.env if isinstance(env, Adapter) else env for env in inner.envs]
             inner.envs = [VectorAdapter(env, masked) for env in ownership.distinct(bare)]
             self.envs = inner.envs
+        elif isinstance(vector.unwrapped, AsyncVectorEnv):
+            self._prepare_workers()
         self._read_masks = self._mask_method() if masked else None
         ownership.claim([vector], self)
 
@@ -69,7 +73,10 @@ class VectorEnvironments(Environments):
 
     def close(self) -> None:
         ownership.release([self.vector], self)
-        self.vector.close()
+        if isinstance(self.vector.unwrapped, AsyncVectorEnv):
+            close_workers(self.vector)
+        else:
+            self.vector.close()
 
     def inspect(self, function: Callable[[Sequence[Any]], T]) -> T:
         return function([*layers_of(self.vector)][:-1] + super().inspect(list))
@@ -87,22 +94,29 @@ class VectorEnvironments(Environments):
         return ownership.position([self.vector, *self.envs])
 
     def _reset(self, seeds: Mapping[int, int | None]) -> None:
+        self._reset_rows(seeds)
+
+    def _reset_rows(self, seeds: Mapping[int, int | None]) -> Any:
+        """Do the work of `_reset`, and return the batch of observations that the vector environment gave."""
         if self._in_flight:
             self.finish_step()
         ownership.claim([self.vector], self)
+        seed_of_all = None
         if len(seeds) == self.count and self.reseed_every is None:  # one number is the only seed that all accept
-            self._seed_other_generators(seeds[0])
-            arguments: dict[str, Any] = {"seed": seeds[0]}
+            seed_of_all = seeds[0]
+            self._seed_other_generators(seed_of_all)
+            arguments: dict[str, Any] = {"seed": seed_of_all}
         else:
             mask = np.zeros(self.count, bool)
             mask[list(seeds)] = True
             is_seeded = any(seed is not None for seed in seeds.values())
             seed = [seeds.get(row) for row in range(self.count)] if is_seeded else None
             arguments = {"seed": seed, "options": None if len(seeds) == self.count else {"reset_mask": mask}}
-        with self._random or _NO_CONTEXT:
+        with seeding_any_pool(self.vector, seed_of_all, self) as self.vector, self._random or _NO_CONTEXT:
             batch, info = self.vector.reset(**arguments)
         self._write(self._current, batch, info, None if len(seeds) == self.count else list(seeds))
         self._set_streams(range(self.count))
+        return batch
 
     def _finish_step(self) -> Sequence[int]:
         arrays = self.arrays
@@ -114,26 +128,52 @@ class VectorEnvironments(Environments):
             else:
                 result = self.vector.step(self.action_encoding.decode_batch(arrays.actions))
         batch, rewards, terminated, truncated, info = result
-        _write_numbers(arrays.terminated, terminated, "biu", "terminated")
-        _write_numbers(arrays.truncated, truncated, "biu", "truncated")
-        _write_numbers(arrays.rewards, rewards, "biuf", "reward")
+        write_numbers(arrays.terminated, terminated, "biu", "terminated")
+        write_numbers(arrays.truncated, truncated, "biu", "truncated")
+        write_numbers(arrays.rewards, rewards, "biuf", "reward")
         self._write(self._next, batch, info)
         arrays.copy_next_to_current()
         self._read_info(info)
         ended = arrays.ended()
-        if self._mode is AutoresetMode.NEXT_STEP:
+        if self._ends.is_watched and (ended or len(self.streams) < self.count):
+            ended = self._check_mode(ended, info)
+        mode = self._ends.mode
+        if mode is AutoresetMode.NEXT_STEP:
             self._skip_next_step(ended)
-        elif self._mode is AutoresetMode.SAME_STEP:
+        elif mode is AutoresetMode.SAME_STEP:
             self._final_infos = {row: self._write_last_step(row, info_of(info, row)) for row in ended}
         elif ended:
             self._reset(dict.fromkeys(ended))
+        return ended
+
+    def _check_mode(self, ended: Sequence[int], info: Any) -> Sequence[int]:
+        """Hold the last step against the autoreset mode, and return the rows in which it really ended an episode."""
+        arrays = self.arrays
+        for row in ended:
+            if (final := final_observation(info_of(info, row))) is not None:
+                encoded = self.observation_encoding.encode([final])[0]
+                self._ends.note_final_observation(not np.array_equal(encoded, arrays.observations[row]))
+        stuck = self._ends.rows_to_reset(arrays) if len(self.streams) < self.count else []
+        ended = arrays.ended()
+        if self._ends.mode is AutoresetMode.SAME_STEP:
+            self._set_streams(range(self.count))
+            return ended
+        self._ends.check_truncations(arrays, ended)
+        if stuck:
+            others = [row for row in range(self.count) if row not in stuck]
+            after = self.observation_encoding.encode(self._reset_rows(dict.fromkeys(stuck)))
+            if len(after) != self.count or not np.array_equal(after[others], arrays.observations[others]):
+                raise ArgmaxError(
+                    "the vector environment paid a reward or ended an episode in the step after an episode's end, so "
+                    f"that step was no reset, and it does not reset single environments by a mask either. {DECLARE}"
+                )
         return ended
 
     def _write(self, writer: ObservationWriter, batch: Any, info: Any, rows: list[int] | None = None) -> None:
         """Write the vector environment's observations and their action masks: those at `rows`, or by default all."""
         masks = self._masks_in(info) if self.obeys_masks else None
         if rows is not None:
-            batch = _rows_of(self.vector.single_observation_space, batch, rows, self.count)
+            batch = rows_of(self.vector.single_observation_space, batch, rows, self.count)
             if masks is not None:
                 masks = masks[rows] if isinstance(masks, np.ndarray) else [masks[row] for row in rows]
         writer.write_batch(batch, masks, rows)
@@ -160,18 +200,27 @@ class VectorEnvironments(Environments):
             self._info = None
             return
         self._info = snapshot(info)
-        self._has_raw_rewards |= _write_column(arrays.scores, column(info, RAW_REWARD, self.count))
-        _write_column(arrays.life_lost, column(info, LIFE_LOST, self.count))
+        self._has_raw_rewards |= write_column(arrays.scores, column(info, RAW_REWARD, self.count))
+        write_column(arrays.life_lost, column(info, LIFE_LOST, self.count))
 
     def _write_last_step(self, row: int, info: Info) -> Info:
         """Write the end of an episode, after which the environment has reset within the step, and return its info."""
-        final = dict(info.get("final_info") or {})
-        self._next.write_row(row, info["final_obs"], final.get(MASK))
+        final = final_info(info, self.obeys_masks)
+        if (observation := final_observation(info)) is not None:
+            self._next.write_row(row, observation, final.get(MASK))
+        elif not self.arrays.terminated[row]:  # nothing is learned from a terminal observation
+            raise ArgmaxError(
+                "the vector environment truncated an episode and reset in the same step, without the episode's last "
+                f"observation, from which the target bootstraps. Give it as info['final_obs']. {DECLARE}"
+            )
         self.arrays.life_lost[row] = final.get(LIFE_LOST, False)
         if RAW_REWARD in final:
             self.arrays.scores[row] = final[RAW_REWARD]
             self._has_raw_rewards = True
         return final
+
+    def _prepare_workers(self) -> None:
+        prepare_workers(self.vector.unwrapped, self.obeys_masks)
 
     def _seed_other_generators(self, seed: int | None) -> None:
         """Seed the global generators for a user's vector environment: here, and in any worker processes that it has."""
@@ -203,31 +252,3 @@ class VectorEnvironments(Environments):
             method: Callable[[], Any] = getattr(holder, MASK_METHOD)
             return method
         return (lambda: self.vector.unwrapped.call(MASK_METHOD)) if self._is_in_workers(MASK_METHOD) else None
-
-
-def _write_numbers(out: np.ndarray, values: Any, kinds: str, name: str) -> None:
-    """Write the reward or the flag `name` of each environment. An array of one of NumPy's `kinds` needs no checks."""
-    if not (type(values) is np.ndarray and values.shape == out.shape and values.dtype.kind in kinds):
-        values = [as_reward(value) if name == "reward" else as_flag(value, name) for value in values]
-        if len(values) != len(out):
-            raise ArgmaxError(f"{len(out)} environments should give {len(out)} values of {name}, not {len(values)}.")
-    out[...] = values
-
-
-def _write_column(out: np.ndarray, values: Any) -> bool:
-    """Write a result of `column` into the rows that it has a value for, and return whether there are any."""
-    if isinstance(values, list):
-        values = [old if value is None else value for old, value in zip(out.tolist(), values, strict=True)]
-    if values is not None:
-        out[...] = np.reshape(values, out.shape)
-    return values is not None
-
-
-def _rows_of(space: Any, batch: Any, rows: list[int], count: int) -> Any:
-    """Some rows of a vector environment's batch of observations, as a smaller batch."""
-    if isinstance(space, spaces.Dict) and isinstance(batch, Mapping):
-        return {key: _rows_of(space[key], part, rows, count) for key, part in batch.items() if key in space.spaces}
-    if isinstance(batch, np.ndarray):
-        return batch[rows]
-    observations = unbatch(space, batch, count)
-    return [observations[row] for row in rows]
