@@ -14,7 +14,7 @@ from argmax.envs.base import LIFE_LOST, Environments, Info, T
 from argmax.envs.encoding.observations import MASK
 from argmax.envs.observation_writer import ObservationWriter
 from argmax.envs.vector.batches import rows_of, write_column, write_numbers
-from argmax.envs.vector.episode_ends import DECLARE, EpisodeEnds, final_info, final_observation
+from argmax.envs.vector.episode_ends import DECLARE, EpisodeEnds, final_info, final_observation, may_have_final
 from argmax.envs.vector.infos import VectorInfos, column, info_of, snapshot
 from argmax.envs.vector.seeded_pool import seeding_any_pool
 from argmax.envs.vector.workers import close_workers, prepare_workers
@@ -146,10 +146,10 @@ class VectorEnvironments(Environments):
             self._reset(dict.fromkeys(ended))
         return ended
 
-    def _check_mode(self, ended: Sequence[int], info: Any) -> Sequence[int]:
+    def _check_mode(self, ended: list[int], info: Any) -> list[int]:
         """Hold the last step against the autoreset mode, and return the rows in which it really ended an episode."""
         arrays = self.arrays
-        for row in ended:
+        for row in ended if may_have_final(info) else ():
             if (final := final_observation(info_of(info, row))) is not None:
                 encoded = self.observation_encoding.encode([final])[0]
                 self._ends.note_final_observation(not np.array_equal(encoded, arrays.observations[row]))

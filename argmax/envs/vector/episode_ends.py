@@ -1,6 +1,6 @@
 """Finds out what a vector environment does at an episode's end, from what it declares and from what it gives."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,8 @@ class EpisodeEnds:
         A row that ends again has not been reset. One that pays a reward was stepped, in a new episode or beyond the old
         one's end. A reset is right for both, but where a truncated episode ended can then not be told.
         """
+        if not np.count_nonzero(np.logical_or(arrays.scores, arrays.terminated | arrays.truncated) > arrays.is_step):
+            return []
         skipped = ~arrays.is_step
         ends_again = skipped & (arrays.terminated | arrays.truncated)
         pays = not self._may_shift_rewards and bool(np.any(arrays.scores[skipped & ~ends_again]))
@@ -74,7 +76,7 @@ class EpisodeEnds:
 
     def check_truncations(self, arrays: StepArrays, ended: Sequence[int]) -> None:
         """Refuse to go on if a target bootstraps from an observation that may not be its episode's last."""
-        self._has_truncated |= not arrays.terminated[ended].all()
+        self._has_truncated = self._has_truncated or int(np.count_nonzero(arrays.terminated)) < len(ended)
         if self._has_truncated and self._doubts_final:
             raise ArgmaxError(
                 "the vector environment paid a reward in the step after an episode's end, so that step was no reset, "
@@ -90,6 +92,11 @@ class EpisodeEnds:
             )
         self.mode = AutoresetMode.SAME_STEP
         self.is_watched = False
+
+
+def may_have_final(info: Any) -> bool:
+    """Whether a vector environment's whole `info` needs a search for episodes' last observations."""
+    return not info.keys().isdisjoint(_FINAL_KEYS) if isinstance(info, Mapping) else info is not None
 
 
 def final_observation(info: Info) -> Any:
