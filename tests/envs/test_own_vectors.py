@@ -92,8 +92,15 @@ def test_a_last_observation_in_the_info_shows_a_reset_within_the_step(declares, 
     assert first_rows_steps(Handwritten("SameStep", declares, key)) == COUNTER_STEPS
 
 
+class PaysForResets(Handwritten):
+    def step_row(self, row):
+        observation, reward, *rest = super().step_row(row)
+        return observation, reward or -1.0, *rest
+
+
 def test_a_next_step_environment_is_not_mistaken_for_another_kind():
     assert first_rows_steps(Handwritten("NextStep")) == COUNTER_STEPS
+    assert first_rows_steps(PaysForResets("NextStep", "NextStep")) == COUNTER_STEPS
     assert first_rows_steps(Handwritten("NextStep", "NextStep", "final_obs")) == COUNTER_STEPS
     shifted = first_rows_steps(TransformReward(Handwritten("NextStep", "NextStep"), lambda rewards: rewards + 1))
     assert shifted == [(*step[:2], step[2] + 1, *step[3:]) for step in COUNTER_STEPS]
@@ -124,7 +131,6 @@ class Truncating(Counter):
     [
         (lambda: Handwritten("SameStep", "SameStep"), "without the episode's last observation"),
         (lambda: Handwritten("SameStep", kind=Truncating), "unclear where a truncated episode ended"),
-        (lambda: Handwritten("SameStep", "NextStep", kind=Truncating), "unclear where a truncated episode ended"),
         (lambda: Handwritten("Disabled", kind=StaysOver, obeys_reset_mask=False), "does not reset single"),
         (lambda: TransformObservation(Handwritten("SameStep", key="final_obs"), np.sqrt), "misses each episode's last"),
     ],

@@ -18,7 +18,7 @@ _FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 _TRUSTED = {"gymnasium", "ale_py", "envpool", "argmax"}
 DECLARE = (
     "Set its metadata['autoreset_mode'] to what it does: 'SameStep' if it resets in the step that ends an episode, "
-    "'NextStep' if the step after that only resets and pays 0, or 'Disabled' if it waits for reset with "
+    "'NextStep' if the step after that only resets, or 'Disabled' if it waits for reset with "
     "options['reset_mask']."
 )
 
@@ -41,7 +41,8 @@ class EpisodeEnds:
         self.is_watched = not is_trusted and self.mode is not AutoresetMode.SAME_STEP
         names = {name for wrapper in wrappers for name in class_names(wrapper)}
         self._changes_observations = "VectorObservationWrapper" in names
-        self._may_shift_rewards = "VectorRewardWrapper" in names or not all(map(is_from_gymnasium, wrappers))
+        may_shift_rewards = "VectorRewardWrapper" in names or not all(map(is_from_gymnasium, wrappers))
+        self._heeds_rewards = not (declared or may_shift_rewards)  # many pay every row alike, also one that only resets
         self._gives_final = False
         self._has_truncated = False
         self._doubts_final = False  # whether the observation that comes with an end may be the next episode's first
@@ -62,7 +63,7 @@ class EpisodeEnds:
             return []
         skipped = ~arrays.is_step
         ends_again = skipped & (arrays.terminated | arrays.truncated)
-        pays = not self._may_shift_rewards and bool(np.any(arrays.scores[skipped & ~ends_again]))
+        pays = self._heeds_rewards and bool(np.any(arrays.scores[skipped & ~ends_again]))
         arrays.terminated &= arrays.is_step
         arrays.truncated &= arrays.is_step
         if self._gives_final and (pays or ends_again.any()):
