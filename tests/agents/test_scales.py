@@ -233,6 +233,7 @@ def test_a_new_reward_scale_keeps_the_q_values(network):
     np.testing.assert_allclose(after, before, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_new_reward_scale_roughly_keeps_a_categorical_heads_q_values():
     network = {"hidden": [16], "head": "categorical", "atoms": 11}
     before, after = across_a_refit(small_agent(network=network, **REFITTED))

@@ -105,6 +105,7 @@ def learned(out, settings, **more):
     return {key: agent.core.get_state()["engine"][key] for key in ("online", "target", "plugs")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_matches_eager_chainer(name, device):
     settings = tiny(name) | ({} if name in ("der", "btr") else {"agent.target_sync_every": "update"})
@@ -132,6 +133,7 @@ OTHER_AGENTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OTHER_AGENTS)
 def test_all_the_parts_go_with_other_agents(name):
     settings = {**ALL_PARTS, "agent.name": name, "agent.one_step_weight": 0.5, **OTHER_AGENTS[name]}

@@ -124,6 +124,7 @@ def test_the_atari_config_matches_eager_chainer_on_real_frames(changes):
         assert np.linalg.norm(ours[key] - values) < 0.01 * np.linalg.norm(values - before[key]), key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", SWITCHES["network.head"])
 def test_no_switch_is_silently_ignored(head):
     changes = [{key: value} for key, values in SWITCHES.items() for value in values[1:] if key != "network.head"]

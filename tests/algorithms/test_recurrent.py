@@ -195,6 +195,7 @@ def test_onnx_takes_and_gives_the_state(memory, head):
         agent.act(observation)
 
 
+@pytest.mark.slow
 def test_it_learns_to_remember_and_evaluation_recording_and_loading_carry_the_state():
     keys = {"env.id": MemoryChain, "env.kwargs.length": 3, "steps": 3000, "exploration.decay_steps": 1000}
     keys |= {

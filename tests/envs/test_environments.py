@@ -154,6 +154,7 @@ def test_the_four_value_api_and_gyms_spaces():
     assert small_agent(Old.observation_space, Old.action_space).observation_space == Counter.observation_space
 
 
+@pytest.mark.slow
 def test_workers_learn_what_one_process_does_with_an_environment_defined_in_place():
     class Local(toys.Masked):
         pass

@@ -96,6 +96,7 @@ def test_the_statistics_are_those_of_all_the_environments_together(kind):
     np.testing.assert_allclose([statistics.mean[0], statistics.var[0]], [np.mean(counted), np.var(counted)], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_resume_is_bit_for_bit_across_new_seeds_and_in_workers(caplog):
     env = {"id": "CartPole-v1", "wrappers": BOTH, "history": 2}
     settings = {"agent__train_every": 16, "eval": {"episodes": 0}}

@@ -33,6 +33,7 @@ def moves_in(envs):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 2])
 def test_games_that_rest_give_the_moves_of_one_vector_environment(threads):
     settings = resolve(EnvSettings(**BREAKOUT))

@@ -104,6 +104,7 @@ def tune_with(monkeypatch):
     return tune_with
 
 
+@pytest.mark.slow
 def test_the_search_finds_the_peak_prunes_the_laggards_and_outlives_failures(tune_with, capsys):
     write_tuning(trials=30, seeds=[3, 5])
     pool = tune_with(MadeUpRuns(), draws=True)

@@ -36,6 +36,7 @@ def idea_module(monkeypatch):
     del sys.modules["idea"]
 
 
+@pytest.mark.slow
 def test_the_ideas_compile_and_compute_what_the_page_says(idea_module, caplog):
     page = vars(idea_module)
     exec("\n".join(examples("ideas.md")[1:]), page)

@@ -107,6 +107,7 @@ def use(path, name):
 FILES = st.sampled_from(["demos.npz", "run/last.npz"])
 
 
+@pytest.mark.slow
 @settings(max_examples=300, suppress_health_check=list(HealthCheck))
 @given(FILES, st.floats(0, 1), st.integers(0, 3) | st.just(10**6), st.binary(max_size=3))
 def test_damaged_bytes_give_our_own_error(name, place, length, junk):

@@ -67,6 +67,7 @@ def test_a_run_has_a_curve_callbacks_and_checkpoints_along_its_updates(caplog):
     assert not warnings_in(caplog)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cql", "bcq", "bc"])
 def test_a_run_that_is_stopped_or_made_longer_ends_bit_for_bit(name, device):
     settings = {"agent.name": name, "network.normalize": True, "agent.reward_scale": "auto", "device": device}
@@ -86,6 +87,7 @@ def test_measuring_changes_nothing_that_is_learned():
     assert_same(weights_of(train("often").agent), weights_of(train("once", **{"eval.every_updates": 0}).agent))
 
 
+@pytest.mark.slow
 def test_the_held_out_measures_against_the_true_values(device):
     """Always going to state 1 is worth γ / (1 - γ) rewards from state 0, and the logged coin half of that."""
     demos = {"path": two_states(300, scale=1000), "holdout": 0.5}
