@@ -7,13 +7,15 @@ import sys
 
 import numpy as np
 import pytest
-from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium import make_vec
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
-from gymnasium.wrappers.vector import TransformObservation, TransformReward
+from gymnasium.wrappers.vector import NormalizeReward, RecordEpisodeStatistics, TransformObservation, TransformReward
 
 import argmax
 from argmax import ArgmaxError
 from argmax.envs.making import adopt
+from argmax.envs.wrappers.layers import layers_of
 from tests.toys import COUNTER_STEPS, Counter, small_agent, stored
 
 
@@ -249,3 +251,177 @@ def test_the_seed_reaches_a_pool_that_the_user_made(wrap):
             return envs.observations.tolist()
 
     assert starts(0) == starts(0) != starts(10)
+
+
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
+@pytest.mark.parametrize("wrap", [lambda pool: pool, NormalizeReward])
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_terminal_state_on_the_time_limit_of_a_users_pool_is_terminal(wrap, count):
+    pool = pytest.importorskip("envpool").make_gymnasium("CartPole-v1", num_envs=count, max_episode_steps=9)
+    envs = adopt(wrap(pool))
+    ends = set()
+    for seed in (0, 10):  # the limit must not move again with each seed
+        envs.reset({row: seed + row for row in range(count)})
+        lengths = np.zeros(count, int)
+        for step in steps_of(envs, 100):
+            for row in step.streams:
+                assert lengths[row] or np.abs(step.observations[row]).max() <= 0.05
+                assert step.terminated[row] == (abs(step.next_observations[row, 2]) > np.radians(12))
+                lengths[row] += 1
+                if step.terminated[row] or step.truncated[row]:
+                    ends.add((lengths[row], step.terminated[row]))
+                    lengths[row] = 0
+    assert ends == {(8, True), (9, True), (9, False)}
+
+
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
+def test_a_pool_that_steps_only_some_environments_is_refused():
+    with pytest.raises(ArgmaxError, match="without batch_size"):
+        adopt(pytest.importorskip("envpool").make_gymnasium("CartPole-v1", num_envs=4, batch_size=2))
+
+
+def steps_of(envs, count):
+    """Some steps of environments that have been reset, all with action 0."""
+    for _ in range(count):
+        envs.send(np.zeros(envs.count, int))
+        yield envs.receive()
+
+
+def first_steps(vector, count):
+    envs = adopt(vector)
+    envs.reset(dict(enumerate(range(envs.count))))
+    return list(steps_of(envs, count))
+
+
+class Changing(VectorWrapper):
+    """Puts a step's observations through `change`, and the last ones too if it `changes_last`."""
+
+    def __init__(self, env, change, changes_last=False):
+        super().__init__(env)
+        self.change = change
+        self.changes_last = changes_last
+
+    def step(self, actions):
+        batch, *outcome, info = self.env.step(actions)
+        for row in np.flatnonzero(info.get("_final_obs", ())) if self.changes_last else ():
+            info["final_obs"][row] = self.change(info["final_obs"][row])
+        return self.change(batch), *outcome, info
+
+
+def same_step(kind=Truncating):
+    return SyncVectorEnv([kind], autoreset_mode="SameStep")
+
+
+def halve_in_place(batch):
+    batch /= 2
+    return batch
+
+
+@pytest.mark.filterwarnings("ignore:.*autoreset_mode")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Changing(same_step(), np.sqrt),
+        lambda: Changing(same_step(), halve_in_place),
+        lambda: Changing(Changing(same_step(), np.sqrt), np.sqrt, changes_last=True),
+        lambda: Changing(Handwritten("SameStep", key="final_obs", kind=Truncating), np.sqrt),
+    ],
+)
+def test_a_wrapper_that_misses_the_last_observation_is_refused_for_training_only(make):
+    with pytest.raises(ArgmaxError, match=r"Changing changes observations.*final_obs"):
+        first_steps(make(), 3)
+    assert argmax.evaluate(small_agent(Counter.observation_space), 1, env=make()).lengths == [3]
+
+
+@pytest.mark.parametrize(
+    ("change", "changes_last", "last"),
+    [
+        (np.square, True, 9),
+        (halve_in_place, True, 1.5),
+        (lambda batch: np.where(batch == 1, 2, batch), True, 3),
+        (np.float64, False, 3),
+    ],
+)
+def test_a_wrapper_that_leaves_the_last_observation_right_is_taken(change, changes_last, last):
+    vector = Changing(same_step(), change, changes_last)
+    assert first_steps(vector, 3)[-1].next_observations[0, 1] == last
+    assert "step" not in vars(vector)
+
+
+class Masking(Handwritten):
+    """Forbids action 1 by `way`, and gives a truncated episode's last mask if it has one."""
+
+    def __init__(self, way, last_mask=None, kind=Truncating):
+        super().__init__("SameStep", "SameStep", "final_obs", kind)
+        self.way = way
+        self.last_mask = last_mask
+        if way == "method":
+            self.action_masks = lambda: np.array([[True, False]] * 2)
+
+    def step_row(self, row):
+        *outcome, info = super().step_row(row)
+        if self.is_over[row] and self.last_mask:
+            info = {**info, "final_info": {"action_mask": self.last_mask}}
+        has_mask = self.way == "info" or (self.way == "sometimes" and outcome[0][1] == 1)
+        return *outcome, {**info, "action_mask": [True, False]} if has_mask else info
+
+
+@pytest.mark.parametrize("way", ["info", "method"])
+def test_a_truncation_needs_its_last_mask(way):
+    with pytest.raises(ArgmaxError, match=r"without the action mask.*final_info"):
+        first_steps(Masking(way), 3)
+    assert first_steps(Masking(way, [False, True]), 3)[-1].next_masks[0].tolist() == [False, True]
+    assert first_steps(Masking(way, kind=Terminating), 3)[-1].terminated[0]
+
+
+def test_a_mask_that_is_often_left_out_allows_every_action_at_the_end_too():
+    assert first_steps(Masking("sometimes"), 3)[-1].next_masks[0].all()
+
+
+class Reporting(Counter):
+    def __init__(self, info):
+        super().__init__()
+        self.report = info
+
+    def step(self, action):
+        return *super().step(action)[:4], dict(self.report)
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_no_info_is_cast_to_the_type_of_the_first_environments(kind):
+    infos = [
+        {"cost": 0, "won": False, "deep": {"cost": 1}, "action_mask": np.array([True, True])},
+        {"cost": 0.5, "won": 3, "deep": {"cost": 1.5}, "action_mask": np.array([0, -np.inf])},
+    ]
+    vector = kind([lambda info=info: Reporting(info) for info in infos])
+    (step,) = first_steps(vector, 1)
+    vector.close()
+    assert [(info["cost"], info["won"], info["deep"]["cost"]) for info in step.infos] == [(0, 0, 1), (0.5, 3, 1.5)]
+    assert step.next_masks.tolist() == [[True, True], [True, False]]
+
+
+def test_a_reset_of_one_environment_leaves_the_wrappers_totals_of_the_others():
+    def totals(mode):
+        counters = SyncVectorEnv([lambda: Truncating(2), lambda: Truncating(5)], autoreset_mode=mode)
+        vector = NormalizeReward(RecordEpisodeStatistics(counters))
+        first_steps(vector, 10)
+        return vector.return_rms.var, list(next(filter(is_statistics, layers_of(vector))).length_queue)
+
+    def is_statistics(layer):
+        return isinstance(layer, RecordEpisodeStatistics)
+
+    assert totals("Disabled") == totals("SameStep")
+    assert totals("Disabled")[1] == [2, 2, 5, 2, 2, 2, 5]
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: SyncVectorEnv([Counter]), lambda: AsyncVectorEnv([Counter]), lambda: make_vec("CartPole-v1")]
+)
+def test_a_users_own_reset_of_a_vector_environment_is_noticed(make):
+    with adopt(make()) as envs:
+        envs.reset({0: 0})
+        list(steps_of(envs, 2))
+        position = envs.position()
+        assert envs.position() == position
+        envs.vector.reset()
+        assert envs.position() != position

@@ -14,14 +14,22 @@ from argmax.envs.base import LIFE_LOST, Environments, Info, T
 from argmax.envs.encoding.observations import MASK
 from argmax.envs.observation_writer import ObservationWriter
 from argmax.envs.vector.batches import rows_of, write_column, write_numbers
-from argmax.envs.vector.episode_ends import DECLARE, EpisodeEnds, final_info, final_observation, may_have_final
-from argmax.envs.vector.infos import VectorInfos, column, info_of, snapshot
-from argmax.envs.vector.seeded_pool import seeding_any_pool
+from argmax.envs.vector.episode_ends import (
+    DECLARE,
+    EpisodeEnds,
+    EpisodeTotals,
+    final_info,
+    final_observation,
+    may_have_final,
+)
+from argmax.envs.vector.infos import VectorInfos, column, info_of, merge_without_loss, snapshot
+from argmax.envs.vector.last_steps import MaskWatch, WrapperWatch
+from argmax.envs.vector.seeded_pool import refuse_asynchronous_pool, seeding_any_pool
 from argmax.envs.vector.workers import close_workers, prepare_workers
 from argmax.envs.wrappers.action_masks import MASK_METHOD, split_mask
 from argmax.envs.wrappers.adapter import RAW_REWARD, Adapter
 from argmax.envs.wrappers.autoreset import VectorAdapter
-from argmax.envs.wrappers.layers import REWARD_SCALING_WRAPPERS, holder_of, layers_of, tap_rewards
+from argmax.envs.wrappers.layers import REWARD_SCALING_WRAPPERS, holder_of, is_from_gymnasium, layers_of, tap_rewards
 from argmax.envs.wrappers.randomness import seed_global_generators, streams_for
 from argmax.errors import ArgmaxError
 
@@ -35,8 +43,18 @@ class VectorEnvironments(Environments):
 
     def __init__(self, vector: Any, history: int | None = None, masked: bool = True) -> None:
         super().__init__(vector.num_envs, vector.single_observation_space, vector.single_action_space, history, masked)
+        refuse_asynchronous_pool(vector)
         self.vector = vector
         self._ends = EpisodeEnds(vector)
+        self._totals = EpisodeTotals(vector)
+        self._merger = merge_without_loss(vector)
+        self._own_calls = self._merger.calls if self._merger else 0  # its count after the last step or reset from here
+        self._wrapper_watch = WrapperWatch(vector)
+        may_be_same_step = self._ends.is_watched or self._ends.mode is AutoresetMode.SAME_STEP
+        if not may_be_same_step:
+            self._wrapper_watch.pairs = []
+        self._mask_watch = MaskWatch(may_be_same_step and bool(self._wrapper_watch.pairs or not self._merger))
+        self._is_only_playing = False  # whether nothing bootstraps from the episodes' last steps
         self._in_flight = False
         self._info: Any = {}  # of the last step
         self._final_infos: dict[int, Info] = {}  # by row, where `_info` is of a reset within that step
@@ -60,6 +78,7 @@ class VectorEnvironments(Environments):
         )
 
     def set_autoreset(self, is_on: bool) -> None:
+        self._is_only_playing = not is_on
         for env in self.envs:
             env.argmax_autoresets = is_on
 
@@ -91,7 +110,12 @@ class VectorEnvironments(Environments):
             super().set_attributes(name, values)
 
     def position(self) -> list[Any]:
-        return ownership.position([self.vector, *self.envs])
+        position = ownership.position([self.vector, *self.envs])
+        if self._merger:
+            return [*position, self._merger.calls - self._own_calls]
+        inner = self.vector.unwrapped
+        state = vars(inner).get("state") if is_from_gymnasium(inner) else None  # of its vector form of CartPole
+        return [*position, state.tobytes()] if isinstance(state, np.ndarray) else position
 
     def _reset(self, seeds: Mapping[int, int | None]) -> None:
         self._reset_rows(seeds)
@@ -102,6 +126,7 @@ class VectorEnvironments(Environments):
             self.finish_step()
         ownership.claim([self.vector], self)
         seed_of_all = None
+        keeping: contextlib.AbstractContextManager[None] = _NO_CONTEXT
         if len(seeds) == self.count and self.reseed_every is None:  # one number is the only seed that all accept
             seed_of_all = seeds[0]
             self._seed_other_generators(seed_of_all)
@@ -109,10 +134,11 @@ class VectorEnvironments(Environments):
         else:
             mask = np.zeros(self.count, bool)
             mask[list(seeds)] = True
+            keeping = self._totals.kept(~mask)
             is_seeded = any(seed is not None for seed in seeds.values())
             seed = [seeds.get(row) for row in range(self.count)] if is_seeded else None
             arguments = {"seed": seed, "options": None if len(seeds) == self.count else {"reset_mask": mask}}
-        with seeding_any_pool(self.vector, seed_of_all, self) as self.vector, self._random or _NO_CONTEXT:
+        with seeding_any_pool(self.vector, seed_of_all, self) as self.vector, self._random or _NO_CONTEXT, keeping:
             batch, info = self.vector.reset(**arguments)
         self._write(self._current, batch, info, None if len(seeds) == self.count else list(seeds))
         self._set_streams(range(self.count))
@@ -125,6 +151,8 @@ class VectorEnvironments(Environments):
         with self._random or _NO_CONTEXT:
             if was_sent:
                 result = self.vector.step_wait()
+            elif self._wrapper_watch.pairs:
+                result = self._wrapper_watch.step(self.vector, self.action_encoding.decode_batch(arrays.actions))
             else:
                 result = self.vector.step(self.action_encoding.decode_batch(arrays.actions))
         batch, rewards, terminated, truncated, info = result
@@ -159,6 +187,9 @@ class VectorEnvironments(Environments):
             self._set_streams(range(self.count))
             return ended
         self._ends.check_truncations(arrays, ended)
+        if ended and not may_have_final(info):
+            self._wrapper_watch.pairs = []
+            self._mask_watch.is_needed = False
         if stuck:
             others = [row for row in range(self.count) if row not in stuck]
             after = self.observation_encoding.encode(self._reset_rows(dict.fromkeys(stuck)))
@@ -177,6 +208,12 @@ class VectorEnvironments(Environments):
             if masks is not None:
                 masks = masks[rows] if isinstance(masks, np.ndarray) else [masks[row] for row in rows]
         writer.write_batch(batch, masks, rows)
+        if self._mask_watch.is_needed and writer is self._next:
+            self._mask_watch.note(masks, self.arrays.next_masks)
+        elif self._mask_watch.is_needed and masks is not None:
+            self._mask_watch.note(masks, self.arrays.masks)
+        if self._merger:
+            self._own_calls = self._merger.calls
 
     def _masks_in(self, info: Any) -> Any:
         """The masks from `info`, or else from the method `action_masks`, in a form that `column` gives."""
@@ -208,6 +245,8 @@ class VectorEnvironments(Environments):
         final = final_info(info, self.obeys_masks)
         if (observation := final_observation(info)) is not None:
             self._next.write_row(row, observation, final.get(MASK))
+            if not (self.arrays.terminated[row] or self._is_only_playing):
+                self._check_truncation(row, observation, final)
         elif not self.arrays.terminated[row]:  # nothing is learned from a terminal observation
             raise ArgmaxError(
                 "the vector environment truncated an episode and reset in the same step, without the episode's last "
@@ -218,6 +257,16 @@ class VectorEnvironments(Environments):
             self.arrays.scores[row] = final[RAW_REWARD]
             self._has_raw_rewards = True
         return final
+
+    def _check_truncation(self, row: int, observation: Any, final: Info) -> None:
+        """Refuse a truncated episode's last `observation` and `final` info, if a target from them may be wrong."""
+        if self._wrapper_watch.pairs:
+            self._wrapper_watch.check_truncation(row)
+        if not self._mask_watch.is_needed or final.get(MASK) is not None:
+            return
+        is_each_environments_own = self._merger and self._merger.has_seen_masks  # and read as for a single one
+        if not is_each_environments_own and self.observation_encoding.masks([observation]) is None:
+            self._mask_watch.check_missing_mask()
 
     def _prepare_workers(self) -> None:
         prepare_workers(self.vector.unwrapped, self.obeys_masks)

@@ -1,6 +1,7 @@
 """Finds out what a vector environment does at an episode's end, from what it declares and from what it gives."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ from argmax.errors import ArgmaxError
 _FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 # The packages whose vector environments do what they declare.
 _TRUSTED = {"gymnasium", "ale_py", "envpool", "argmax"}
+# The arrays in which Gymnasium's vector wrappers keep something about each environment's episode.
+_EPISODE_TOTALS = {
+    "NormalizeReward": ("accumulated_reward", "_prev_dones"),
+    "RecordEpisodeStatistics": ("episode_returns", "episode_lengths", "episode_start_times", "prev_dones"),
+}
 DECLARE = (
     "Set its metadata['autoreset_mode'] to what it does: 'SameStep' if it resets in the step that ends an episode, "
     "'NextStep' if the step after that only resets, or 'Disabled' if it waits for reset with "
@@ -93,6 +99,27 @@ class EpisodeEnds:
             )
         self.mode = AutoresetMode.SAME_STEP
         self.is_watched = False
+
+
+class EpisodeTotals:
+    """What Gymnasium's vector wrappers keep about each environment's episode. Any reset clears it for all of them."""
+
+    def __init__(self, vector: Any) -> None:
+        self._places = [
+            (layer, name)
+            for layer in layers_of(vector)
+            for kind in class_names(layer) & _EPISODE_TOTALS.keys()
+            for name in _EPISODE_TOTALS[kind]
+            if isinstance(vars(layer).get(name), np.ndarray)
+        ]
+
+    @contextlib.contextmanager
+    def kept(self, rows: np.ndarray) -> Iterator[None]:
+        """A block after which the environments where `rows` is true have the totals that they had before it."""
+        before = [getattr(layer, name)[rows] for layer, name in self._places]
+        yield
+        for (layer, name), values in zip(self._places, before, strict=True):
+            getattr(layer, name)[rows] = values
 
 
 def may_have_final(info: Any) -> bool:

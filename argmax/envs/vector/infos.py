@@ -4,8 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from argmax.envs.base import Info
+from argmax.envs.encoding.observations import MASK
+
+_MERGE = "_add_info"  # the method with which Gymnasium's vector environments add one environment's info to theirs
+_gymnasiums_merge = getattr(VectorEnv, _MERGE)
+_DTYPES = {kind: np.dtype(kind) for kind in (bool, int, float, np.int32, np.int64, np.float32, np.float64)}
 
 
 class VectorInfos(Sequence[Info]):
@@ -30,6 +36,58 @@ class VectorInfos(Sequence[Info]):
     def __getitem__(self, row: Any) -> Any:
         row = range(self._count)[row]
         return self._replaced[row] if row in self._replaced else info_of(self._info, row)
+
+
+class InfoMerger:
+    """Merges environments' infos as Gymnasium does, which alone would cast a key's values to the type of the first.
+
+    Attributes:
+        calls: How many infos it has been given. Each step and each reset adds to that, whoever asks for it.
+        has_seen_masks: Whether one of them had an action mask.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.num_envs = count
+        self.calls = 0
+        self.has_seen_masks = False
+
+    def __call__(self, merged: dict[str, Any], info: dict[str, Any], row: int) -> dict[str, Any]:
+        """Add the `info` of the environment at `row` to `merged`, and return that."""
+        self.calls += 1
+        if not info:
+            return merged
+        for key, value in info.items():
+            values = merged.get(key)
+            if type(values) is np.ndarray and (values.ndim > 1 or values.dtype != _DTYPES.get(type(value), "O")):
+                merged[key] = _with_room_for(value, values, may_promote=key != MASK)
+        if MASK in info:
+            self.has_seen_masks = True
+        result: dict[str, Any] = _gymnasiums_merge(self, merged, info, row)
+        return result
+
+    _add_info = __call__  # which Gymnasium calls for a nested info
+
+
+def merge_without_loss(vector: Any) -> InfoMerger | None:
+    """The `InfoMerger` of a `SyncVectorEnv` or an `AsyncVectorEnv`, which the first call gives it, or else None."""
+    inner = vector.unwrapped
+    if not isinstance(inner, SyncVectorEnv | AsyncVectorEnv) or getattr(type(inner), _MERGE) is not _gymnasiums_merge:
+        return None
+    merger: InfoMerger = vars(inner).setdefault(_MERGE, InfoMerger(inner.num_envs))
+    return merger
+
+
+def _with_room_for(value: Any, values: np.ndarray, may_promote: bool) -> np.ndarray:
+    """`values`, which has a row for each environment, or else a copy in which a row can hold `value` without loss."""
+    if values.dtype.hasobject and values.ndim == 1:
+        return values
+    new = np.asarray(value)
+    if new.shape == values.shape[1:]:
+        if new.dtype == values.dtype:
+            return values
+        if may_promote and new.dtype.kind in "biuf" and values.dtype.kind in "biuf":
+            return values.astype(np.promote_types(values.dtype, new.dtype), copy=False)
+    return np.fromiter(values, object, len(values))
 
 
 def info_of(info: Any, row: int) -> dict[str, Any]:

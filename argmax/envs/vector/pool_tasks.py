@@ -13,6 +13,7 @@ from argmax.envs.encoding.observations import MASK
 from argmax.envs.registry import atari_game
 from argmax.envs.settings import ATARI_HISTORY, AtariSettings, EnvSettings
 from argmax.envs.vector.infos import info_of
+from argmax.envs.vector.pool_limits import PoolLimit
 from argmax.errors import ArgmaxError, did_you_mean, short_repr
 from argmax.importing import require_extra
 from argmax.plugs.slots import pool_task
@@ -28,10 +29,6 @@ _OURS = {
 }
 # The families of tasks whose steps take less time than it takes a second thread to wake up.
 _CHEAP_FAMILIES = ("envpool.classic_control", "envpool.toy_text")
-# EnvPool reports a terminal state on the last step of a time limit as truncated only. In these families the limit
-# changes nothing else, so it is set one step later, and Argmax ends the episode itself.
-_FAMILIES_WITH_PLAIN_LIMITS = (*_CHEAP_FAMILIES, "envpool.box2d", "envpool.mujoco.gym")
-_NO_LIMIT = 2**31 - 1
 
 
 class PoolTask:
@@ -43,7 +40,7 @@ class PoolTask:
     Attributes:
         is_cheap: Whether a step takes about a microsecond.
         atari: The settings of an Atari game, and None for any other task.
-        time_limit: The steps after which the caller must end an episode. None if the pool does that.
+        limit: How to read the flags of its pools, and when the caller must end an episode.
     """
 
     def __init__(self, settings: EnvSettings, **kwargs: Any) -> None:
@@ -62,10 +59,8 @@ class PoolTask:
         spec = self._call(self._envpool.make_spec)
         if spec.config.max_num_players > 1:
             raise ArgmaxError(f"env.id: {settings.id} is a game for several players, and Argmax trains one.")
-        self.time_limit: int | None = None
-        if known[self._name][0] in _FAMILIES_WITH_PLAIN_LIMITS and spec.config.max_episode_steps < _NO_LIMIT:
-            self.time_limit = spec.config.max_episode_steps
-            self._kwargs["max_episode_steps"] = spec.config.max_episode_steps + 1
+        self.limit = PoolLimit.of(spec)
+        self._kwargs |= self.limit.arguments
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*precision lowered")  # EnvPool gives float32 a bound of float64
             self.observation_space = spec.gymnasium_observation_space
@@ -80,14 +75,6 @@ class PoolTask:
             warnings.filterwarnings("ignore", ".*precision lowered")
             _ = pool.observation_space  # which it makes at its first use
         return pool
-
-    def terminated(self, flags: np.ndarray, info: Mapping[str, Any]) -> np.ndarray:
-        """Which episodes are over, from EnvPool's flags. These leave out a game that is over at its time limit."""
-        return np.asarray(info["terminated"], bool) if self.atari else flags
-
-    def truncated(self, flags: np.ndarray, info: Mapping[str, Any]) -> np.ndarray:
-        """Which episodes have reached their time limit, from EnvPool's flags."""
-        return flags if self.time_limit is None else np.asarray(info["elapsed_step"] >= self.time_limit)
 
     def lost_lives(self, before: np.ndarray, info: Mapping[str, Any], ended: np.ndarray) -> np.ndarray | None:
         """Where a step ends the Bellman backup with a lost life. `before` has the lives that it started with."""
@@ -164,8 +151,8 @@ class SinglePool(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         batch, rewards, terminated, truncated, infos = self._pool.step(np.array([action]))
-        terminated = self._task.terminated(terminated, infos)
-        truncated = self._task.truncated(truncated, infos)
+        terminated = self._task.limit.terminated(terminated, infos)
+        truncated = self._task.limit.truncated(truncated, infos)
         lost = self._task.lost_lives(self._lives, infos, terminated | truncated)
         observation, info = self._only_row(batch, infos)
         if lost is not None:

@@ -120,8 +120,8 @@ class PoolEnvironments(Environments):
             where = ... if rows is None else rows
             self._next.write_batch(batch, masks_in(info), rows)
             arrays.rewards[where] = rewards
-            arrays.terminated[where] = self._task.terminated(terminated, info)
-            arrays.truncated[where] = self._task.truncated(truncated, info)
+            arrays.terminated[where] = self._task.limit.terminated(terminated, info)
+            arrays.truncated[where] = self._task.limit.truncated(truncated, info)
             if self._task.atari:
                 lost = self._task.lost_lives(self._lives[where], info, terminated | truncated)
                 arrays.life_lost[where] = False if lost is None else lost
@@ -131,7 +131,7 @@ class PoolEnvironments(Environments):
         arrays.copy_next_to_current()
         ended = arrays.ended()
         self._skip_next_step(ended)
-        if ended and self._task.time_limit and (cut_short := [row for row in ended if not arrays.terminated[row]]):
+        if ended and self._task.limit.steps and (cut_short := [row for row in ended if not arrays.terminated[row]]):
             self._start_episodes(cut_short)
         if self._resting:
             self._set_streams([row for row in self.streams if row not in self._resting])

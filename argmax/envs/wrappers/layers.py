@@ -87,7 +87,7 @@ class RewardTap(Shim):
         rewards = np.asarray(result[1], np.float64).ravel()
         self._total = self._total + rewards
         # NormalizeReward cannot take one reward inside an array.
-        is_boxed = np.ndim(result[1]) and rewards.size == 1 and not isinstance(self.env, VectorEnv)
+        is_boxed = np.ndim(result[1]) and rewards.size == 1 and not isinstance([*layers_of(self)][-1], VectorEnv)
         return (result[0], float(rewards[0]), *result[2:]) if is_boxed else result
 
     def take(self) -> Any:
