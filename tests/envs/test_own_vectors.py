@@ -390,13 +390,14 @@ class Reporting(Counter):
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
 def test_no_info_is_cast_to_the_type_of_the_first_environments(kind):
     infos = [
-        {"cost": 0, "won": False, "deep": {"cost": 1}, "action_mask": np.array([True, True])},
-        {"cost": 0.5, "won": 3, "deep": {"cost": 1.5}, "action_mask": np.array([0, -np.inf])},
+        {"size": 1, "cost": 0, "won": False, "deep": {"cost": 1}, "action_mask": np.array([True, True])},
+        {"size": 2, "cost": 0.5, "won": 3, "deep": {"cost": 1.5}, "action_mask": np.array([0, -np.inf])},
     ]
     vector = kind([lambda info=info: Reporting(info) for info in infos])
     (step,) = first_steps(vector, 1)
     vector.close()
     assert [(info["cost"], info["won"], info["deep"]["cost"]) for info in step.infos] == [(0, 0, 1), (0.5, 3, 1.5)]
+    assert [info["size"] for info in step.infos] == [1, 2]
     assert step.next_masks.tolist() == [[True, True], [True, False]]
 
 

@@ -56,13 +56,19 @@ class InfoMerger:
         self.calls += 1
         if not info:
             return merged
+        others = {}
         for key, value in info.items():
             values = merged.get(key)
-            if type(values) is np.ndarray and (values.ndim > 1 or values.dtype != _DTYPES.get(type(value), "O")):
+            if type(values) is np.ndarray:
+                if values.ndim == 1 and values.dtype is _DTYPES.get(type(value)):  # a number like those before it
+                    values[row] = value
+                    merged[f"_{key}"][row] = True
+                    continue
                 merged[key] = _with_room_for(value, values, may_promote=key != MASK)
+            others[key] = value
         if MASK in info:
             self.has_seen_masks = True
-        result: dict[str, Any] = _gymnasiums_merge(self, merged, info, row)
+        result: dict[str, Any] = _gymnasiums_merge(self, merged, others, row) if others else merged
         return result
 
     _add_info = __call__  # which Gymnasium calls for a nested info
