@@ -85,6 +85,10 @@ class Environments(ABC):
     """Whether these are separate copies of an environment that may keep its own place in a list of test cases."""
     goes_through_cases = False
     """Whether each environment is known to start its episodes in an order of its own, whatever the seeds."""
+    may_differ = False
+    """Whether these came as a user's list, and so need not be copies of one another."""
+    is_recorded = False
+    """Whether the episodes that are played in these are kept to learn from."""
 
     arrays: StepArrays
     """The arrays that steps work on, from the first reset on. They stay the same unless an encoding's shape changes."""

@@ -150,7 +150,9 @@ def adopt(env: Any, history: int | None = None, masked: bool = True, keys: Keys 
     listed = env if isinstance(env, list | tuple) and env else [env]
     envs = [modern_env(instantiate(one, seed, number)) for number, one in enumerate(listed)]
     if not any(isinstance(one, VectorEnv) for one in envs):
-        return SerialEnvironments([with_keys(one, keys) for one in envs], history, masked)
+        serial = SerialEnvironments([with_keys(one, keys) for one in envs], history, masked)
+        serial.may_differ = True
+        return serial
     if len(envs) > 1:
         raise ArgmaxError("a list of environments cannot hold a vector environment. Pass that by itself.")
     return VectorEnvironments(envs[0], history, masked)

@@ -85,8 +85,8 @@ def play(envs: Environments, player: Player, episodes: int, seed: int, max_steps
     """Play a number of episodes across the environments, and yield every step. An episode is cut off at `max_steps`.
 
     Each episode has its own seed and its one reset, and is played to its end, so playing many at once cannot favour
-    short ones. Of environments that each go through the same list of cases, only the first plays. Afterwards the
-    environments no longer reset by themselves.
+    short ones. Environments that may differ get the episodes in turn. Of environments that each go through the same
+    list of cases, only the first plays. Afterwards the environments no longer reset by themselves.
 
     `player(envs, playing)` gives an action for every environment, where `playing` has the episode's number for each
     environment that is in play. The steps of episodes that run at the same time are interleaved.
@@ -98,14 +98,17 @@ def play(envs: Environments, player: Player, episodes: int, seed: int, max_steps
 def _played_steps(envs: Environments, player: Player, episodes: int, seed: int, max_steps: int) -> Iterator[PlayedStep]:
     playing: dict[int, int] = {}  # the episode in each environment
     lengths = [0] * envs.count
+    turns = list(range(envs.count))  # each environment's next episode, if they get them in turn
     started = 0
     envs.set_autoreset(False)
     while playing or started < episodes:
         free = [row for row in range(envs.count) if row not in playing]
         if started < episodes and free and (not playing or (envs.reseed_every and not envs.goes_through_cases)):
-            seeds = {row: derive_seed(seed, "episode", started + n) % 2**31 for n, row in enumerate(free)}
-            for row in _start_episodes(envs, seeds, episodes - started, is_first=not started):
-                playing[row] = started
+            is_in_turn = envs.may_differ and not envs.goes_through_cases
+            numbers = {row: turns[row] if is_in_turn else started + n for n, row in enumerate(free)}
+            for row in _start_episodes(envs, numbers, episodes, seed, is_first=not started):
+                playing[row] = numbers[row]
+                turns[row] += envs.count
                 lengths[row] = 0
                 started += 1
         envs.rest([row for row in free if row not in playing])
@@ -121,9 +124,12 @@ def _played_steps(envs: Environments, player: Player, episodes: int, seed: int, 
             yield PlayedStep(episode, transitions, row, is_over or is_cut, is_cut, envs.has_few_starts)
 
 
-def _start_episodes(envs: Environments, seeds: dict[int, int], most: int, is_first: bool) -> list[int]:
-    """Start up to `most` episodes in the free environments, which `seeds` has a seed for, and return their indices."""
-    rows = list(seeds)[: 1 if envs.goes_through_cases else most]
+def _start_episodes(envs: Environments, numbers: dict[int, int], episodes: int, seed: int, is_first: bool) -> list[int]:
+    """Start the episode that `numbers` has for each free environment, if it is one of `episodes`. Return those rows."""
+    rows = [row for row, number in numbers.items() if number < episodes][: 1 if envs.goes_through_cases else None]
+    if not rows:
+        return []
+    seeds = {row: derive_seed(seed, "episode", number) % 2**31 for row, number in numbers.items()}
     resets_all = not envs.reseed_every or (is_first and not envs.goes_through_cases)
     envs.reset(seeds if resets_all else {row: seeds[row] for row in rows})
     if is_first and len(rows) > 1 and _goes_through_cases(envs, seeds[1]):

@@ -121,6 +121,7 @@ def _record(
     out: Destination,
     made_by: str,
 ) -> Demonstrations:
+    envs.is_recorded = True
     demonstrations = _collect(play(envs, player, settings.episodes, settings.seed, settings.max_steps), envs)
     demonstrations.meta["made_by"] = made_by
     if source:

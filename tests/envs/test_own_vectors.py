@@ -331,6 +331,8 @@ def test_a_wrapper_that_misses_the_last_observation_is_refused_for_training_only
     with pytest.raises(ArgmaxError, match=r"Changing changes observations.*final_obs"):
         first_steps(make(), 3)
     assert argmax.evaluate(small_agent(Counter.observation_space), 1, env=make()).lengths == [3]
+    with pytest.raises(ArgmaxError, match="Changing changes observations"):
+        argmax.record(small_agent(Counter.observation_space), episodes=1, env=make())
 
 
 @pytest.mark.parametrize(
@@ -426,3 +428,12 @@ def test_a_users_own_reset_of_a_vector_environment_is_noticed(make):
         assert envs.position() == position
         envs.vector.reset()
         assert envs.position() != position
+
+
+@pytest.mark.parametrize(
+    "give",
+    [lambda envs: envs, lambda envs: lambda: envs, lambda envs: SyncVectorEnv([lambda env=env: env for env in envs])],
+)
+def test_a_users_environments_get_the_episodes_in_turn(give):
+    envs = give([Truncating(1), Truncating(6), Truncating(2)])
+    assert argmax.evaluate(small_agent(Counter.observation_space), 8, env=envs).lengths == [1, 6, 2, 1, 6, 2, 1, 6]

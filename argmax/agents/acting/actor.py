@@ -215,4 +215,7 @@ class Actor:
 def require_a_legal_action(masks: np.ndarray | None, step: int) -> None:
     """Raise an error that names the environment step `step` if a row of `masks` allows no action. None passes."""
     if masks is not None and not masks.any(axis=1).all():
-        raise ArgmaxError(f"an action mask allows no action, at step {step:,}, though its episode goes on.")
+        raise ArgmaxError(
+            f"an action mask allows no action, at step {step:,}, though its episode goes on. Integers that are all 0 "
+            "are read as flags, so give a mask that is added to logits as floats."
+        )

@@ -54,7 +54,7 @@ class VectorEnvironments(Environments):
         if not may_be_same_step:
             self._wrapper_watch.pairs = []
         self._mask_watch = MaskWatch(may_be_same_step and bool(self._wrapper_watch.pairs or not self._merger))
-        self._is_only_playing = False  # whether nothing bootstraps from the episodes' last steps
+        self._is_only_playing = False  # as opposed to training
         self._in_flight = False
         self._info: Any = {}  # of the last step
         self._final_infos: dict[int, Info] = {}  # by row, where `_info` is of a reset within that step
@@ -245,7 +245,7 @@ class VectorEnvironments(Environments):
         final = final_info(info, self.obeys_masks)
         if (observation := final_observation(info)) is not None:
             self._next.write_row(row, observation, final.get(MASK))
-            if not (self.arrays.terminated[row] or self._is_only_playing):
+            if not (self.arrays.terminated[row] or (self._is_only_playing and not self.is_recorded)):
                 self._check_truncation(row, observation, final)
         elif not self.arrays.terminated[row]:  # nothing is learned from a terminal observation
             raise ArgmaxError(
