@@ -154,6 +154,10 @@ class Replay:
         """
         self._sampler.finish()
 
+    def seek(self, batches: int) -> None:
+        """Go on sampling as after this many batches. Call this inside `with device`."""
+        self._sampler.seek(batches)
+
     def rescale_priorities(self, ratio: float) -> None:
         """Give each step the priority that it would have if its last error had been `ratio` times as large."""
         settings = self._priorities
