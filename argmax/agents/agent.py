@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from os import PathLike
 from typing import Any, BinaryIO, ClassVar, Self
 
@@ -26,7 +27,7 @@ from argmax.envs.making import adopt, make_env, resolve
 from argmax.envs.running_statistics import freeze
 from argmax.envs.wrappers.action_masks import mask_reader
 from argmax.envs.wrappers.layers import layers_of
-from argmax.errors import ArgmaxError
+from argmax.errors import ArgmaxError, short_repr
 from argmax.files import as_path_or_file, saving
 from argmax.plugs.edits import pack_attributes
 from argmax.plugs.resolver import PlugResolver
@@ -199,18 +200,22 @@ class Agent:
         *,
         mask: Any = None,
         next_mask: Any = None,
+        info: Mapping[str, Any] | None = None,
         stream: int | None = None,
     ) -> None:
         """Store one step, and run any updates that are due. `stream` numbers the environment, if there are several.
 
         `mask` and `next_mask` mark the legal actions at `observation` and `next_observation`. Without them, any mask
         within the observation is used. `terminated` or `truncated` ends the episode, as `start_episode` would.
+        `info` is the step's, for hindsight replay to pass to the environment's `compute_reward`.
         """
         core = self._core
         terminated = as_flag(terminated, "terminated")
         truncated = as_flag(truncated, "truncated")
         actions = core.policy.actions.from_user_action(action)
         rewards = np.array([as_reward(reward)])
+        if not isinstance(info, Mapping | None):
+            raise ArgmaxError(f"info should be the step's dictionary, not {short_repr(info)}.")
         core.fit_offsets(observation)
         with core.device:
             actor, stream = core.actor_and_stream(stream)
@@ -220,6 +225,7 @@ class Agent:
             after, next_masks = core.encode(*following)
             if override:
                 truncated = truncated or override.truncated
+                info = override.info if info is None else info
                 masks = _or_else(masks, override.mask)
                 next_masks = _or_else(next_masks, override.next_mask)
             self._reused_arrays.note(stream, following, has_ended=terminated or truncated)
@@ -234,6 +240,7 @@ class Agent:
                 streams=[0],
                 masks=masks,
                 next_masks=next_masks,
+                infos=[info or {}],
                 extras=dict(override.extras) if override else {},
             )
             learner = core.learner_for_manual_loop(masked=masks is not None or next_masks is not None)

@@ -21,8 +21,11 @@ from argmax.engine.arrays import State
 from argmax.engine.frontend.links import get_weights
 from argmax.envs.encoding.fields import EXACT_IN_FLOAT32
 from argmax.envs.encoding.values import as_flag
+from argmax.envs.goals import GoalFunctions, goal_functions
+from argmax.envs.making import make_env
 from argmax.envs.running_statistics import statistics_from, statistics_state
 from argmax.envs.settings import EnvSettings
+from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError, NonFiniteValuesError
 from argmax.plugs import slots
 from argmax.plugs.edits import replaced_code
@@ -56,6 +59,7 @@ class AgentCore:
         self.learner: Learner | None = None
         self.override: OverrideContext | None = None
         self.networks.edits.track()
+        self._goal_functions: GoalFunctions | None = None
         self._warn_once = WarnOnce(logger)
         if code_named_in(self.config.model_dump(mode="json"), Stage.NETWORK, Stage.UPDATE, Stage.EXPLORATION):
             self.policy.observations.spare_user_code(EXACT_IN_FLOAT32)
@@ -91,11 +95,24 @@ class AgentCore:
             try_plugs(self.builder, spec)
             reserve_gpu_memory(self.builder, spec)
             self.learner = self.builder.learner(spec)
+            if goal_task := self.learner.replay.goal_task:
+                goal_task.find_functions = self._find_goal_functions
             if masked and self.dataset and (logged := self.dataset.demonstrations.action_masks) is not None:
                 self.policy.mask_history.add(self.policy.actions.encode_masks(logged))
             if self.config.agent.act_with_target:
                 self.networks.start_acting_with_target()
         return self.learner
+
+    def take_goal_functions(self, env: Any) -> None:
+        """With hindsight, have `env` give the rewards for other goals from now on. It may be `Environments`."""
+        if self.config.replay.hindsight:
+            functions = goal_functions(env)
+            if functions.compute_reward is None:
+                raise ArgmaxError(
+                    "replay.hindsight needs the environment's compute_reward(achieved_goal, desired_goal, info), and "
+                    "neither it nor a wrapper has that method. Add it, or set replay.hindsight to null."
+                )
+            self._goal_functions = functions
 
     def learner_for_manual_loop(self, masked: bool) -> Learner:
         """Get the learner for a user's own loop, with any pretraining done. A trainer does the pretraining itself.
@@ -266,3 +283,16 @@ class AgentCore:
             self.learner.set_state(state["learner"], state["steps"])
         set_plug_states(self.builder.made, state["plugs"])
         self.policy.statistics.update(statistics_from(state["statistics"]))
+
+    def _find_goal_functions(self) -> GoalFunctions:
+        """The goal functions of a trainer's environments or, in a user's own loop, of the config's environment."""
+        if self._goal_functions is None:
+            if self.config.env is None:
+                raise ArgmaxError(
+                    "replay.hindsight takes its rewards from the environment's compute_reward. For a loop of your own, "
+                    "pass the environment to the agent, as in DoubleDQN(..., env=env)."
+                )
+            with streams_for_making(self.config.seed):
+                self.take_goal_functions(make_env(self.env_settings(), self.plugs.objects_for(Stage.ENVIRONMENT)))
+        assert self._goal_functions
+        return self._goal_functions

@@ -64,6 +64,8 @@ class OverriddenMethod:
         self._keywords = [name for name in keywords if takes_keyword(agent, method, name)]
         parameters = self._signature.parameters
         self._required = {name for name, parameter in parameters.items() if parameter.default is parameter.empty}
+        if method == "observe" and "info" in parameters:  # not through `**kwargs`, whose keys its author has foreseen
+            self._keywords.append("info")
         self._positional = 1
         if method == "observe":  # `truncated` may come by position, by name, or not at all
             self._positional = 5 if self._why_not_bound(6) else 6
@@ -102,6 +104,7 @@ class OverriddenMethod:
             mask = _row(transitions.masks, row)
             next_mask = _row(transitions.next_masks, row)
             extras = {name: column[[row]] for name, column in transitions.extras.items()}
+            info = transitions.infos[row] if transitions.infos else {}
             truncated = bool(transitions.truncated[row])
             takes_truncated = self._positional == 6 or "truncated" in self._keywords
             context = OverrideContext(
@@ -111,6 +114,7 @@ class OverriddenMethod:
                 truncated=truncated and not takes_truncated,
                 mask=mask,
                 next_mask=next_mask,
+                info=info,
             )
             self._call(
                 context,
@@ -123,6 +127,7 @@ class OverriddenMethod:
                 truncated=truncated,
                 mask=mask,
                 next_mask=next_mask,
+                info=info,
             )
 
     def _call(self, context: OverrideContext, /, *arguments: Any, **known: Any) -> Any:

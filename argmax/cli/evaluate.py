@@ -63,6 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
             result = evaluate(agent, arguments.episodes, **options)
         fields = {"policy": str(policy), "mean_return": result.mean_return, "std_return": result.std_return}
         fields |= {"distinct_episodes": result.distinct_episodes, "interval": result.interval}
+        fields |= {"success_rate": result.success_rate}
         text = f"{policy}: {result}" if arguments.all else str(result)
         print(json.dumps(fields | dataclasses.asdict(result)) if arguments.json else text, flush=True)
         episodes = zip(result.returns, result.lengths, result.truncated, result.same_as, strict=True)

@@ -10,6 +10,7 @@ from typing import Any
 from argmax.agents.agent import Agent, is_overridden
 from argmax.agents.overrides import takes_keyword
 from argmax.config.schema import EvalSettings
+from argmax.envs.goals import success_in
 from argmax.loading import as_agent
 from argmax.playing.environments import environments_for
 from argmax.playing.episodes import AgentPlayer, PlayedStep, play
@@ -29,6 +30,7 @@ class Evaluation:
     Returns are unclipped, and cover the whole game, not one life. `same_as` has, for each episode, the number of the
     first one with the same observations, actions and rewards. That is its own number unless it repeats an earlier one.
     `involves_chance` says that episodes which started alike went differently, so that a repeat is a coincidence.
+    `successes` has each episode's `info["is_success"]` at its last step, and is None if none had that entry.
     """
 
     returns: list[float]
@@ -36,6 +38,7 @@ class Evaluation:
     truncated: list[bool]
     same_as: list[int]
     involves_chance: bool = False
+    successes: list[bool] | None = None
 
     @property
     def mean_return(self) -> float:
@@ -46,6 +49,11 @@ class Evaluation:
     def std_return(self) -> float:
         """The population standard deviation of the episodes' returns."""
         return statistics.pstdev(self.returns)
+
+    @property
+    def success_rate(self) -> float | None:
+        """The share of the episodes that ended in success, or None if the environment does not say."""
+        return None if self.successes is None else statistics.fmean(self.successes)
 
     @property
     def distinct_episodes(self) -> int:
@@ -80,6 +88,8 @@ class Evaluation:
         details = f"lowest {min(self.returns):g}, highest {max(self.returns):g}"
         if self.interval and self.std_return:
             details += "; 95% interval of the mean {:.2f} to {:.2f}".format(*self.interval)
+        if self.success_rate is not None:
+            details += f"; success rate {self.success_rate:.3g}"
         return f"mean return {self.mean_return:.2f} ± {self.std_return:.2f} over {self.describe_episodes()} ({details})"
 
     def __repr__(self) -> str:
@@ -143,6 +153,7 @@ def score(steps: Iterable[PlayedStep], episodes: int, warns: bool = True) -> Eva
     """Sum played steps into each episode's return and length. It `warns` if the limit on steps cut any episode off."""
     result = Evaluation([0.0] * episodes, [0] * episodes, [False] * episodes, list(range(episodes)))
     fingerprints = [Fingerprint() for _ in range(episodes)]
+    successes: dict[int, bool] = {}
     cut = 0
     for step in steps:
         result.returns[step.episode] += float(step.transitions.scores[step.row])
@@ -150,6 +161,8 @@ def score(steps: Iterable[PlayedStep], episodes: int, warns: bool = True) -> Eva
         result.truncated[step.episode] = step.ends and not step.transitions.terminated[step.row]
         fingerprints[step.episode].add(step)
         cut += step.is_cut
+        if step.ends and (infos := step.transitions.infos) and (is_success := success_in(infos[step.row])) is not None:
+            successes[step.episode] = is_success
     firsts: dict[bytes, int] = {}
     for episode, fingerprint in enumerate(fingerprints):
         result.same_as[episode] = firsts.setdefault(fingerprint.digest(), episode)
@@ -157,4 +170,6 @@ def score(steps: Iterable[PlayedStep], episodes: int, warns: bool = True) -> Eva
         logger.warning(
             "%d of %d episodes were cut off at %d steps (eval.max_steps).", cut, episodes, max(result.lengths)
         )
+    if successes:
+        result = replace(result, successes=[successes.get(episode, False) for episode in range(episodes)])
     return replace(result, involves_chance=involve_chance(fingerprints))

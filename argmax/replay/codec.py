@@ -5,7 +5,7 @@ import numpy as np
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import F, Variable
 from argmax.envs.encoding.observations import ObservationEncoding
-from argmax.envs.encoding.parts import parts_of
+from argmax.envs.encoding.parts import Part, parts_of
 from argmax.envs.encoding.spaces import leaves
 from argmax.errors import ArgmaxError
 from argmax.networks.layers.normalization import as_float
@@ -17,6 +17,7 @@ class ObservationCodec:
     """Packs observations for a replay, and unpacks them for a network. This base class stores them unchanged.
 
     Attributes:
+        encoding: The encoding of the observations that it packs.
         shape: The shape of one stored observation.
         dtype: The type of a stored observation's elements.
         frames: How many frames a stored observation has. The next observation repeats all of them but the oldest.
@@ -26,6 +27,7 @@ class ObservationCodec:
     packs = False
 
     def __init__(self, encoding: ObservationEncoding) -> None:
+        self.encoding = encoding
         self.shape = encoding.shape
         self.dtype = encoding.dtype
         self.frames = encoding.frames
@@ -37,6 +39,10 @@ class ObservationCodec:
 
     def require_lossless(self, observations: np.ndarray) -> None:
         """Refuse encoded observations from a file if `pack` would change their values."""
+
+    def part_of(self, stored: np.ndarray, part: Part) -> np.ndarray:
+        """A view of one part of stored Dict or Tuple observations, as (..., frames, numbers). Bytes are not scaled."""
+        return stored[..., None, part.span]
 
     def views(self, stored: Array) -> list[Array]:
         """The arrays that `unpack` needs for a stored batch: the batch itself, and any view of it as another dtype.
@@ -71,13 +77,13 @@ class MixedCodec(ObservationCodec):
             count = part.size // self.frames
             places[part] = slice(used // width, used // width + count)
             used += count * width
-        self._places = [(part, places[part]) for part in parts]
+        self._places = {part: places[part] for part in parts}
         self.shape = (self.frames, used + -used % FLOAT_BYTES)
         self.dtype = np.dtype(np.uint8)
 
     def pack(self, observations: np.ndarray) -> np.ndarray:
         packed = np.zeros((len(observations), *self.shape), np.uint8)
-        for part, place in self._places:
+        for part, place in self._places.items():
             values = observations[:, part.span].reshape(len(observations), self.frames, -1)
             if part.byte_scale is None:
                 packed.view(np.float32)[..., place] = values
@@ -86,13 +92,16 @@ class MixedCodec(ObservationCodec):
         return packed
 
     def require_lossless(self, observations: np.ndarray) -> None:
-        for part, _ in self._places:
+        for part in self._places:
             if part.byte_scale is None:
                 continue
             values = observations[:, part.span] / np.float32(part.byte_scale)
             if not np.allclose(values, np.rint(values).clip(0, 255), rtol=0, atol=0.01):
                 scaled = "" if part.byte_scale == 1 else " divided by 255"
                 raise ArgmaxError(f"in the logged observations, the part {part.name!r} should hold bytes{scaled}.")
+
+    def part_of(self, stored: np.ndarray, part: Part) -> np.ndarray:
+        return (stored.view(np.float32) if part.byte_scale is None else stored)[..., self._places[part]]
 
     def views(self, stored: Array) -> list[Array]:
         return [stored, stored.view(np.float32)]
@@ -101,7 +110,7 @@ class MixedCodec(ObservationCodec):
         as_bytes, as_floats = views
         parts = [
             as_floats[:, :, place] if part.byte_scale is None else as_float(as_bytes[:, :, place], part.byte_scale)
-            for part, place in self._places
+            for part, place in self._places.items()
         ]
         return F.concat([F.reshape(part, (len(part), -1)) for part in parts])
 

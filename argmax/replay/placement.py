@@ -1,6 +1,7 @@
 """Decides whether a replay goes on the GPU, on the host, or compressed on the host, and makes its sampler there."""
 
 import logging
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,10 @@ from argmax.replay.sampling.sampler import Sampler, Sampling
 from argmax.replay.settings import ReplaySettings
 from argmax.replay.storage.frames import FRAME_OVERHEAD, CompressedFrames, FrameStore, HostFrames
 from argmax.replay.storage.layout import Layout
-from argmax.replay.storage.storage import PinnedSteps
+from argmax.replay.storage.storage import PinnedSteps, Storage
 
 PRIORITY_BYTES = 10  # for each row: a leaf of the sum tree, and its share of the nodes above
+HINDSIGHT_BYTES = 86  # for each row: its share of the index of episodes, and how its step ended
 GPU_SHARE = 0.8  # how much a replay may take of what the update leaves on a GPU. The rest is for acting and cuBLAS
 HOST_SHARE = 0.9  # how much of the host's free memory a replay may take
 SMALLEST_IMAGE = 1024  # the fewest bytes in a frame that is worth compressing
@@ -33,8 +35,9 @@ class Placement(NamedTuple):
 
 
 def uncompressed_bytes(layout: Layout, settings: ReplaySettings) -> int:
-    """The memory that a replay takes with its frames as they are, and with its priorities if it has any."""
-    return layout.bytes + (PRIORITY_BYTES * layout.rows if settings.prioritized else 0)
+    """The memory that a replay takes with its frames as they are, and with what priorities and hindsight add."""
+    added = (PRIORITY_BYTES if settings.prioritized else 0) + (HINDSIGHT_BYTES if settings.hindsight else 0)
+    return layout.bytes + added * layout.rows
 
 
 def place(layout: Layout, settings: ReplaySettings, device: Device) -> Placement:
@@ -48,7 +51,7 @@ def place(layout: Layout, settings: ReplaySettings, device: Device) -> Placement
     plain = uncompressed_bytes(layout, settings)
     packed = plain + layout.frames * (FRAME_OVERHEAD - layout.frame_bytes + layout.frame_bytes // COMPRESSION)
     candidates = []
-    if has_gpu and settings.device != "cpu" and settings.compress is not True:
+    if has_gpu and settings.device != "cpu" and settings.compress is not True and not settings.hindsight:
         left = max(device.free_memory() - device.reserved_bytes, 0)
         candidates.append(Placement(True, False, plain, left * GPU_SHARE))
     if not (has_gpu and settings.device == "gpu"):
@@ -75,12 +78,18 @@ def place_or_refuse(layout: Layout, settings: ReplaySettings, device: Device) ->
 
 
 def make_sampler(
-    layout: Layout, settings: ReplaySettings, sampling: Sampling, device: Device, pinned: PinnedSteps = ()
+    layout: Layout,
+    settings: ReplaySettings,
+    sampling: Sampling,
+    device: Device,
+    pinned: PinnedSteps = (),
+    on_host: Callable[[Storage], Sampler] | None = None,
 ) -> Sampler:
     """Make a replay's storage wherever it fits, fill in the `pinned` steps, and return a sampler for `device`.
 
     Pinned steps, such as demonstrations, are there from the start and never evicted. `layout` must have room for them
-    already. Raises `NoRoomError` if the replay fits nowhere.
+    already. `on_host` makes the sampler for a storage on the host, in the place of the usual ones. Raises `NoRoomError`
+    if the replay fits nowhere.
     """
     way = place_or_refuse(layout, settings, device)
     if way.on_gpu:
@@ -95,6 +104,8 @@ def make_sampler(
     else:
         frames = HostFrames(layout.frames, layout.frame_bytes)
     storage = sampling.make_storage(layout, frames, pinned)
+    if on_host:
+        return on_host(storage)
     if isinstance(device, Cpu):
         return HostSampler(storage, sampling, device, sampling.allocate(layout, device.zeros))
     from argmax.replay.sampling.staged_sampler import StagedSampler

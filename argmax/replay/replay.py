@@ -11,6 +11,7 @@ from argmax.envs.base import Transitions, allow_all_if_empty, refuse_unless_fini
 from argmax.errors import ArgmaxError
 from argmax.replay.codec import ObservationCodec
 from argmax.replay.compiled_storing import CompiledStoring
+from argmax.replay.hindsight.sampler import HindsightSampler
 from argmax.replay.rewards import CompiledRewardCount, RewardClipper
 from argmax.replay.sampling.sampler import Prioritization, Sampler
 from argmax.replay.storage.compiled_ring import CompiledRing
@@ -34,6 +35,7 @@ class Replay:
         storage: The stored steps and frames.
         segments: The stored steps and frames in pieces, for checkpoints.
         clip: Clips an array of rewards as they are stored. None if they stay as they are.
+        goal_task: With hindsight, what gives the steps' rewards under other goals. Otherwise None.
         borrower: The compiled code that stores the steps at present, if any does.
     """
 
@@ -50,6 +52,7 @@ class Replay:
         self.storage = sampler.storage
         self.segments = Segments(sampler.storage, device)
         self.clip = rewards.function
+        self.goal_task = sampler.goal_task if isinstance(sampler, HindsightSampler) else None
         self.borrower: CompiledStoring | None = None
         self._sampler = sampler
         self._device = device
@@ -94,6 +97,7 @@ class Replay:
         truncated = transitions.truncated.tolist()
         before = self._codec.pack(transitions.observations)
         after = self._codec.pack(transitions.next_observations)
+        self._sampler.note(transitions, before, after, step)
         streams = transitions.streams
         actions = transitions.actions.tolist()
         rewards = transitions.rewards
@@ -140,8 +144,8 @@ class Replay:
         """Make the steps added so far available to `feed`, the operations that sample a batch for an update.
 
         Call this inside `with device`, before `feed` runs. A replay on the GPU uploads its new steps, and one call
-        serves any number of runs of `feed`. A replay on the host that feeds a GPU samples one batch here and uploads
-        it, so it needs a call before every run. `feed.needs_host` is then true.
+        serves any number of runs of `feed`. A replay on the host that feeds a GPU, or that relabels goals, samples one
+        batch here, so it needs a call before every run. `feed.needs_host` is then true.
         """
         self.catch_up()
         self._sampler.prepare()
@@ -149,8 +153,8 @@ class Replay:
     def finish(self) -> None:
         """Set the last batch's priorities from its errors. Call this after the update, before the next `prepare`.
 
-        It does nothing unless the replay is prioritized, is on the host and samples for a GPU. Any other prioritized
-        replay sets its priorities in the same compiled call as the update.
+        It does nothing unless the replay is prioritized and `feed.needs_host`. Any other prioritized replay
+        sets its priorities in the same compiled call as the update.
         """
         self._sampler.finish()
 
@@ -171,7 +175,7 @@ class Replay:
         errors = np.maximum(priorities ** (1 / settings.alpha) - bonus, 0)
         rescaled = np.where(priorities > 0, (errors * ratio + bonus) ** settings.alpha, 0)
         highest = max(state["highest"] * ratio**settings.alpha, rescaled.max(), 1.0)
-        self._sampler.set_state({"priorities": rescaled, "highest": highest})
+        self._sampler.set_state(state | {"priorities": rescaled, "highest": highest})
 
     def observations(self, pinned: bool) -> np.ndarray:
         """Observations as a network takes them, from evenly spaced stored steps.

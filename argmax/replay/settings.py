@@ -9,7 +9,19 @@ from argmax.plugs.settings import Plug
 from argmax.settings.base import Settings
 from argmax.settings.conditions import NEEDS_ALPHA, NEEDS_MEMORY, NEEDS_PRIORITIES, NEEDS_REPLAY, NEEDS_STEPS
 from argmax.settings.facts import MAY_CHANGE_ON_RESUME, IdleIf, LastsTheRun
-from argmax.settings.values import Fraction, Positive, PositiveCount, Real
+from argmax.settings.values import SWITCH, Fraction, Positive, PositiveCount, Real
+
+
+class HindsightSettings(Settings):
+    """The `replay.hindsight` section: how sampled steps get the goals that their episodes did reach."""
+
+    share: Fraction = 0.8
+    """The chance that a sampled step gets such a goal. The others, and all demonstrations, keep their own."""
+    strategy: Annotated[
+        Literal["future", "final", "episode"], IdleIf(lambda at: not at.section.share, "share is 0")
+    ] = "future"
+    """Whose achieved goal it gets: that of a random step from itself on, of its episode's last step, or of any step in
+    its episode."""
 
 
 class ReplaySettings(Settings):
@@ -62,6 +74,13 @@ class ReplaySettings(Settings):
         IdleIf(lambda at: at.section.beta == at.section.beta_end, "beta and beta_end are equal"),
     ] = None
     """Length of that schedule. In a config it defaults to the run's `steps`, and otherwise to 1,000,000."""
+    hindsight: Annotated[
+        HindsightSettings | None,
+        SWITCH,
+        NEEDS_STEPS,
+        IdleIf(lambda at: getattr(at.config, "steps", None) == 0, "the run takes no steps"),
+    ] = None
+    """In a goal environment, learn also as if the goals that an episode did reach had been the desired ones."""
     sequence_stride: Annotated[PositiveCount | None, NEEDS_REPLAY, NEEDS_MEMORY] = None
     """With `network.memory`, the steps from one sequence's start to the next one's. By default, half of its length."""
     stored_states: Annotated[bool, NEEDS_REPLAY, NEEDS_MEMORY] = True
@@ -73,6 +92,11 @@ class ReplaySettings(Settings):
     def _check(self) -> Self:
         if self.compress is True and self.device == "gpu":
             raise ValueError("a compressed replay stays on the host, so its device cannot be gpu.")
+        if self.hindsight and self.device == "gpu":
+            raise ValueError(
+                "hindsight has the environment compute each batch's rewards, so the replay stays on the host, and its "
+                "device cannot be gpu. The updates still run on the GPU."
+            )
         if self.priority is not None and not self.prioritized:
             raise ValueError("priority has no effect unless steps are drawn by priority. Set prioritized to true.")
         return self

@@ -1,5 +1,6 @@
 """`ReplaySpec`: all that must be decided before a replay can be made."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from argmax.engine.devices import Device
 from argmax.replay.codec import ObservationCodec
+from argmax.replay.hindsight.sampler import HindsightSampler
 from argmax.replay.placement import make_sampler
 from argmax.replay.replay import Replay
 from argmax.replay.rewards import RewardClipper
@@ -57,6 +59,16 @@ class ReplaySpec:
         """
         rewards = RewardClipper(reward_clip)
         pinned = (replace(piece, rewards=np.array(rewards.clip(piece.rewards))) for piece in self.pinned())
+        on_host = None
+        if settings.hindsight:
+            on_host = functools.partial(
+                HindsightSampler,
+                sampling=self.sampling,
+                device=device,
+                settings=settings.hindsight,
+                codec=self.codec,
+                rewards=rewards,
+            )
         with device:
-            sampler = make_sampler(self.whole_layout, settings, self.sampling, device, pinned)
+            sampler = make_sampler(self.whole_layout, settings, self.sampling, device, pinned, on_host)
         return Replay(sampler, device, rewards, self.codec, self.sampling.priorities)

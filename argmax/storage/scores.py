@@ -57,6 +57,8 @@ def summary_entries(latest: Mapping[str, Any], best: Mapping[str, Any], has_data
         "best_mean_return": best.get("mean_return"),
         "best_step": best.get("steps"),
     }
+    if latest["mean_return"] is not None and latest.get("success_rate") is not None:
+        entries["eval_success_rate"] = latest["success_rate"]
     if "measure_changed_at" in latest:  # the log's scores up to there were measured differently
         entries["measure_changed_at"] = latest["measure_changed_at"]
     if has_dataset:
@@ -78,6 +80,8 @@ def score_lines(summary: Mapping[str, Any]) -> list[str]:
             lines.append(f"{score.label} {last:.2f} at the end (last.npz), {best:.2f} at {place} (best.npz)")
         elif last is not None and f"best_{score.name}" in summary and not summary["finished"]:
             lines.append(f"{score.label} {last:.2f} in the latest evaluation")
+    if "eval_success_rate" in summary:
+        lines.append(f"success rate {summary['eval_success_rate']:.3g} in the latest evaluation")
     if (logged := summary.get("holdout", {}).get(LOGGED_VALUE)) is not None:
         lines.append(f"{FITTED_VALUE.label} {logged:.2f} for the policy that made the data")
     return lines

@@ -23,6 +23,7 @@ from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.encoding.offsets import settled
 from argmax.envs.encoding.spaces import Space
+from argmax.envs.goals import numbers_of
 from argmax.envs.making import make_environments
 from argmax.envs.running_statistics import SharedStatistics, Statistics
 from argmax.envs.wrappers.randomness import lending_generators
@@ -88,6 +89,8 @@ class Collector:
                 steps -= self._source.begin(step)
                 transitions, _ = self._source.end()
                 infos = [{key: info[key] for key in info_keys if key in info} for info in transitions.infos]
+                if self._agent.config.replay.hindsight:  # the environment's `compute_reward` may read any of these
+                    infos = [numbers_of(info) | logged for info, logged in zip(transitions.infos, infos, strict=True)]
                 batch.append(replace(transitions, infos=infos))
         return batch, self._agent.metrics(), pool.pooled()
 

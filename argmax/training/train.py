@@ -132,6 +132,7 @@ def run_config(
             warn_of_idle_keys(config, facts, stored_config(folder) if folder else None)
         if problem.envs:
             warn_of_wrappers(agent, problem.envs)
+            agent.core.take_goal_functions(problem.envs)
         if config.init_from and not (checkpoints and checkpoints.step is not None):
             load_initial_weights(agent, config.init_from, config.init_layers)
         prepared = PreparedRun(

@@ -83,6 +83,7 @@ class Trainer:
         if env is not None or agent.config.env or not agent.core.dataset:
             envs = make_or_adopt(agent, env)
             warn_of_wrappers(agent, envs)
+            agent.core.take_goal_functions(envs)
             self._stepping = _SteppingInSharedEnvironments(agent, envs, options.info_keys)
             if not agent.config.env and (settings := env_settings_from(env) or settings_of(env)):
                 # The agent and its saved policy can then be evaluated without naming an environment.

@@ -7,6 +7,7 @@ from argmax.agents.checks.gpu_memory import reserve_gpu_memory
 from argmax.agents.checks.plug_trials import try_plugs
 from argmax.agents.settings.presets import warn_if_cancelled
 from argmax.envs.encoding.parts import has_image
+from argmax.envs.goals import why_no_goals
 from argmax.errors import ArgmaxError
 from argmax.plugs.state import plug_states
 from argmax.replay.placement import place_or_refuse
@@ -16,6 +17,8 @@ from argmax.settings.facts import RunFacts
 def check_can_learn(builder: AgentBuilder) -> None:
     """Build and try every part that learning needs except the replay, and raise an error for what would fail later."""
     warn_if_cancelled(builder.config)
+    if builder.config.replay.hindsight and (reason := why_no_goals(builder.policy.observations.space)):
+        raise ArgmaxError(f"replay.hindsight needs a goal environment: {reason}. Any env.keys must keep both goals.")
     for extension in builder.extensions:
         extension.check()
     if not builder.networks.online.count_params():

@@ -153,6 +153,17 @@ class AgentConfig(Settings):
         return self
 
     @model_validator(mode="after")
+    def _check_hindsight(self) -> Self:
+        if self.replay.hindsight and self.agent.rollout:
+            raise ValueError("replay.hindsight relabels a replay's steps, and agent.rollout has none. Use just one.")
+        if self.replay.hindsight and self.network.memory:
+            raise ValueError(
+                "replay.hindsight does not go with network.memory, whose stored states have seen the old goals. Use "
+                "env.history in the place of a memory."
+            )
+        return self
+
+    @model_validator(mode="after")
     def _check_combination(self) -> Self:
         if self.network.memory and (self.replay.sequence_stride or 0) > self.agent.sequence_length:
             raise ValueError("replay.sequence_stride is above agent.sequence_length, so some steps would never count.")

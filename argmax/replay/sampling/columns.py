@@ -54,6 +54,15 @@ class ColumnGroup:
     methods that it needs.
     """
 
+    @property
+    def steps_read(self) -> int:
+        """The most steps, from the sampled one on, whose outcomes `read` takes from the table. 0 if it takes none.
+
+        Hindsight replay calls `read` again for such a group, with a table of just those steps under their new goal. Of
+        its fields, `observation`, `mask` and `back` are blank, and its rows are not those of the side tables.
+        """
+        return 0
+
     def side_tables(self, layout: Layout) -> Shapes:
         """The shape and type of each extra array that this group stores and saves beside the steps, by name."""
         return {}

@@ -25,6 +25,10 @@ class DeviceSampler(Sampler):
     """The base of the samplers that run compiled sampling code on the device, CPU or GPU, that holds the replay.
 
     A subclass keeps the device's tables up to date, and fetches the frames.
+
+    Attributes:
+        choosing: The first half of `feed.before`, which picks a batch's steps and reads them from the table.
+        fetching: The second half, which fetches their frames and their rows of the side tables.
     """
 
     def __init__(
@@ -116,18 +120,20 @@ class DeviceSampler(Sampler):
             (work.gamma, sampling.gamma_schedule),
         ]
         scheduled = [(View.of(array), schedule(batches)) for array, schedule in schedules if schedule]
-        before: list[Operation] = [
+        self.choosing: list[Operation] = [
             Map.of((View.of(work.uniform), stream_formula(sampling.seed, batches, work.uniform.shape))),
             Map.of((batches, batches + 1), *scheduled),
             routine(sampling.scheme.sample, work),
         ]
+        self.fetching: list[Operation] = []
         for name, column in self._columns.items():
             if column.kind == "observations":
                 frames = self.batch[name].reshape(-1).view(np.uint8).reshape(-1, work.layout.frame_bytes)
-                before.append(self._gather(getattr(work.slots, name).reshape(-1), frames))
+                self.fetching.append(self._gather(getattr(work.slots, name).reshape(-1), frames))
             elif column.side_table:
                 source = _as_bytes(getattr(work.side, column.side_table))
-                before.append(Take(source, View.of(self.batch[column.rows_from]), _as_bytes(self.batch[name])))
+                self.fetching.append(Take(source, View.of(self.batch[column.rows_from]), _as_bytes(self.batch[name])))
+        before = [*self.choosing, *self.fetching]
         if not sampling.priorities:
             return Feed(before)
         return Feed(before, [routine(row_sampling.update_priorities, work)], {"errors": work.errors})

@@ -26,6 +26,10 @@ class NStepWindow(ColumnGroup):
     schedule: Schedule | None = None
     has_observations: bool = True
 
+    @property
+    def steps_read(self) -> int:
+        return self.horizon
+
     def columns(self, layout: Layout, steps: int) -> dict[str, Column]:
         columns = {
             "rewards": Column((steps,), kind="rewards"),
@@ -62,6 +66,10 @@ class FutureSteps(ColumnGroup):
     """
 
     count: int
+
+    @property
+    def steps_read(self) -> int:
+        return self.count
 
     def columns(self, layout: Layout, steps: int) -> dict[str, Column]:
         return {

@@ -10,6 +10,7 @@ import numpy as np
 from argmax.engine.arrays import Array, State
 from argmax.engine.feeds import Feed
 from argmax.engine.schedules import Schedule
+from argmax.envs.base import Transitions
 from argmax.replay.sampling.columns import Column, ColumnGroup, SamplingScheme, action_column
 from argmax.replay.sampling.n_step import NStepWindow
 from argmax.replay.storage.device_arrays import DeviceStorage
@@ -130,6 +131,13 @@ class Sampler(ABC):
     @abstractmethod
     def prepare(self) -> None:
         """Make the steps that were stored since the last batch available for sampling. Call this before an update."""
+
+    def note(self, steps: Transitions, before: np.ndarray, after: np.ndarray, step: int) -> None:  # noqa: B027
+        """Take what the storage does not keep from steps that are about to be stored. Most samplers need nothing.
+
+        `before` and `after` are their observations in the stored form, and `step` is the run's count, for messages. A
+        sampler that overrides this can have no `device_storage`.
+        """
 
     def finish(self) -> None:  # noqa: B027
         """After an update, set a host replay's priorities from the errors on the GPU. Other samplers do nothing."""

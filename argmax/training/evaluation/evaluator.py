@@ -34,8 +34,9 @@ class PolicyScores(NamedTuple):
         return "; ".join(str(part) for part in (self.played, measures and f"held out: {measures}") if part)
 
     def as_record(self) -> dict[str, Any]:
-        """The mean return and the held-out metrics, in the form that a checkpoint keeps."""
-        return {"mean_return": self.played and self.played.mean_return, "holdout": self.held_out}
+        """The mean return, any success rate and the held-out metrics, in the form that a checkpoint keeps."""
+        record = {"mean_return": self.played and self.played.mean_return, "holdout": self.held_out}
+        return record | {"success_rate": self.played and self.played.success_rate}
 
     def as_metrics(self) -> dict[str, float]:
         """The evaluation's results as entries for a line of the log."""
@@ -45,6 +46,7 @@ class PolicyScores(NamedTuple):
             "eval_mean_return": self.played.mean_return,
             "eval_std_return": self.played.std_return,
             "eval_distinct_episodes": self.played.distinct_episodes,
+            **({} if self.played.success_rate is None else {"eval_success_rate": self.played.success_rate}),
             **self.held_out,
         }
 
