@@ -222,6 +222,12 @@ def test_a_sparse_goal_is_taken_to_end_the_episode_until_one_is_seen_not_to():
     assert bench.outcomes()[0, 1] == (0, GAMMA)
 
 
+def test_where_goals_end_nothing_an_episode_that_terminates_at_its_goal_does_so_under_any_other():
+    bench = Bench(hindsight={"share": 1, "strategy": "episode"})
+    bench.walk([0, 2, 1, 2], goal=2, terminated=True)
+    assert [bench.outcomes()[key] for key in ((1, 1), (2, 1))] == [(0, GAMMA), (-1, 0)]
+
+
 @pytest.mark.parametrize("tells", [False, True])
 def test_under_a_dense_reward_a_goal_ends_the_episode_from_as_far_as_real_goals_have(tells):
     bench = Bench(dense)

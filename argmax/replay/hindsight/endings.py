@@ -3,9 +3,12 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 # A step's *shortfall* is how much less reward it got than it would have right at its goal. These stand in its place
-# for a step whose reason for ending is known.
-BY_GOAL = -math.inf  # the step ended its episode because of its goal
+# where it is known whether and why the step ended its episode.
+WENT_ON = -math.inf  # the step did not terminate its episode
+BY_GOAL = 0.0  # it did so because of its goal
 WHATEVER_THE_GOAL = math.inf  # it would have under any goal, as a crash does
 NEVER = -1.0  # a `reach` that no real shortfall is within
 SAME = 0.999  # shortfalls whose ratio is nearer to 1 than this differ only by rounding
@@ -38,8 +41,13 @@ class Endings:
         is_sparse = SAME * self.largest_going_on <= self.least_going_on
         return max(self.largest_ending, 0.0 if is_sparse else NEVER)
 
+    def have_failed(self, kept: np.ndarray) -> np.ndarray:
+        """Whether steps would have ended their episodes under any goal, from what `note` returned for them."""
+        goals_never_end = self.least_going_on <= 0 and not self.has_function
+        return kept > (NEVER if goals_never_end else max(self.reach, BY_GOAL))
+
     def note(self, shortfall: float, terminated: bool, is_success: bool | None, predicted: bool | None) -> float:
-        """Learn from a real step, and return what to keep of it: a value within `reach` if its goal ended its episode.
+        """Learn from a real step, and return the shortfall to keep of it, for `have_failed`.
 
         Args:
             is_success: What its `info` says, if anything.
@@ -53,7 +61,7 @@ class Endings:
             self.largest_going_on = max(self.largest_going_on, shortfall)
             if self.largest_ending >= SAME * self.least_going_on:  # that end had another cause after all
                 self.largest_ending = NEVER
-            return BY_GOAL
+            return WENT_ON
         if is_success is not False and shortfall < SAME * self.least_going_on:
             self.largest_ending = max(self.largest_ending, shortfall, 0.0)
         by_goal = predicted if self.has_function else has_reached or is_success

@@ -97,7 +97,7 @@ class GoalTask:
         else:
             rewards, at_goal = self._rewards_and_best(achieved, goals, infos)
             ends = at_goal - rewards <= reach
-        has_failed = self._ends[rows] > reach
+        has_failed = self._endings.have_failed(self._ends[rows])
         return rewards + self._penalties[rows], has_failed if ends is None else ends | has_failed
 
     def get_state(self) -> State:
