@@ -20,12 +20,15 @@ from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.presets import DEFAULT, with_preset
 from argmax.engine.chainer_loader import Link, chainer
 from argmax.envs.base import Transitions
+from argmax.envs.encoding.action_spaces.bins import with_bins
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.encoding.values import as_flag, as_reward
 from argmax.envs.making import adopt, make_env, resolve
 from argmax.envs.running_statistics import freeze
+from argmax.envs.settings import EnvSettings
 from argmax.envs.wrappers.action_masks import mask_reader
 from argmax.envs.wrappers.layers import layers_of
+from argmax.envs.wrappers.legacy_gym import modern_space
 from argmax.errors import ArgmaxError
 from argmax.files import as_path_or_file, saving
 from argmax.plugs.edits import pack_attributes
@@ -46,7 +49,8 @@ class Agent:
 
     Args:
         observation_space: The environment's observation space.
-        action_space: The environment's action space: Discrete or MultiDiscrete.
+        action_space: The environment's action space: Discrete, MultiDiscrete, MultiBinary, a bounded Box, or a Tuple or
+            a Dict of those.
         network: A Chainer link that gives one Q-value for each action, or the `network` section of a config. The link
             keeps the weights that it has. Where the preset needs layers of its own, the link serves as their torso.
         **settings: The keys of a config's `agent` section, such as `gamma=0.99`; its `seed`, `device`, `engine`,
@@ -61,6 +65,9 @@ class Agent:
 
     def __init__(self, observation_space: Space, action_space: Space, *, network: Any = None, **settings: Any) -> None:
         sections = {key: settings.pop(key) for key in AgentConfig.model_fields.keys() & settings.keys() - {"agent"}}
+        if isinstance(env := sections.get("env"), dict) and env.keys() == {"action_bins"}:  # which needs no id
+            bins = validate(EnvSettings, {"id": "any", **sections.pop("env")}, lambda key: "env: ").action_bins
+            action_space = with_bins(modern_space(action_space), bins)
         plugs = PlugResolver()
         data = plugs.take_objects({**sections, "network": network, "agent": {"name": self.preset, **settings}})
         if isinstance(network, chainer.Link):
@@ -131,17 +138,18 @@ class Agent:
         """How many times the target network has been synced."""
         return self._core.learner.target_syncs if self._core.learner else 0
 
-    def q_values(self, observations: Any, *, stream: int | None = None) -> np.ndarray:
+    def q_values(self, observations: Any, *, stream: int | None = None) -> Any:
         """The Q-values of a batch of observations, as (batch, actions), in the units of the environment's rewards.
 
+        A factored policy gives a list, with a (batch, choices) array for each dimension of an action.
         The batch may be a DataFrame, or anything else with names, by which its values are then matched.
         A recurrent network starts each observation from its current state in the environment numbered `stream`, and
         leaves that state as it is.
         """
-        return self._peek(observations, stream)["q"]
+        return self._core.policy.actions.for_user(self._peek(observations, stream)["q"])
 
-    def member_q_values(self, observations: Any, *, stream: int | None = None) -> np.ndarray:
-        """The Q-values of each member of an ensemble, as (batch, members, actions).
+    def member_q_values(self, observations: Any, *, stream: int | None = None) -> Any:
+        """The Q-values of each member of an ensemble, as (batch, members, actions), or a list of those by dimension.
 
         `q_values` is their mean, and their spread measures the agent's uncertainty. `stream` numbers the environment
         whose state a recurrent network starts from.
@@ -151,7 +159,7 @@ class Agent:
             raise ArgmaxError(
                 "this agent's head gives only one estimate, and so has no members. BootstrappedDQN has several."
             )
-        return outputs["members"].transpose(0, 2, 1)
+        return self._core.policy.actions.for_user(outputs["members"].transpose(0, 2, 1))
 
     def act(self, observation: Any, explore: bool | None = None, mask: Any = None, *, stream: int | None = None) -> Any:
         """Choose an action in the environment's own space: the best one, or the explorer's choice with `explore`.
@@ -305,7 +313,7 @@ class Agent:
         core = self._core
         return (
             f"<{type(self).__name__}: {self.config.network.torso} network of "
-            f"{core.networks.online.count_params():,} parameters, {core.policy.actions.count} actions, {self.steps:,} "
+            f"{core.networks.online.count_params():,} parameters, {core.policy.actions.description}, {self.steps:,} "
             f"steps, {self.updates:,} updates, {self.engine} on {self.device}>"
         )
 
@@ -344,9 +352,10 @@ class IndependentActor:
         with self._core.device:
             return self._core.act(self._actor, _encode_for_acting(self._core, observation, mask), explore, stream=0)
 
-    def q_values(self, observations: Any) -> np.ndarray:
-        """The Q-values of each observation if it came next in this actor's episode, as (batch, actions)."""
-        return self._actor.peek(self._core.policy.observations.encode(observations), stream=0)["q"]
+    def q_values(self, observations: Any) -> Any:
+        """The Q-values of each observation if it came next in this actor's episode, as `Agent.q_values` gives them."""
+        policy = self._core.policy
+        return policy.actions.for_user(self._actor.peek(policy.observations.encode(observations), stream=0)["q"])
 
     def start_episode(self) -> None:
         """Start a new episode for this actor: clear its recurrent state and its member, and tell the explorer."""

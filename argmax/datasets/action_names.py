@@ -2,10 +2,13 @@
 
 import logging
 
-from gymnasium.spaces import Discrete
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from argmax.datasets.settings import DemoSettings
-from argmax.envs.encoding.spaces import LabelledDiscrete, Space, labels_of, require_same_space
+from argmax.envs.encoding.action_spaces.bins import BinnedBox
+from argmax.envs.encoding.action_spaces.dimensions import SLACK
+from argmax.envs.encoding.spaces import LabelledDiscrete, Space, describe_space, labels_of, leaves, require_same_space
 from argmax.errors import ArgmaxError, short_repr
 from argmax.storage.policy_file import SavedPolicy
 
@@ -21,11 +24,46 @@ def require_same_actions(ours: Space, theirs: Space, owner: str) -> None:
     one_has_labels = isinstance(ours, LabelledDiscrete) != isinstance(theirs, LabelledDiscrete)
     if not (are_as_many and one_has_labels):
         require_same_space("action", ours, theirs, owner)
+        _require_within_bounds(ours, theirs, owner)
     elif set(labels_of(ours)) == set(labels_of(theirs)):
         raise ArgmaxError(
             f"the actions of {owner} are {short_repr(labels_of(theirs))}, and the agent's are the same numbers in "
             f"another order, {short_repr(labels_of(ours))}. List them in rising order in demos.actions."
         )
+
+
+def space_that_holds(actions: np.ndarray, is_real: bool) -> Space:
+    """The smallest space with logged actions of several numbers: a MultiDiscrete if they are whole, or else a Box.
+
+    With `is_real`, it is a Box in either case.
+    """
+    actions = actions.reshape(len(actions), *(actions.shape[1:] or [1]))
+    low = actions.min(axis=0)
+    high = actions.max(axis=0)
+    if is_real or (actions % 1).any():
+        return Box(low.astype(np.float32), high.astype(np.float32))
+    return MultiDiscrete(high.astype(np.int64) - low.astype(np.int64) + 1, start=low.astype(np.int64))
+
+
+def require_same_labels(ours: Space, theirs: Space, owner: str) -> None:
+    """Refuse a Dict of actions that has other labels in some part than the agent's, `ours`, which it otherwise fits."""
+    their_parts = dict(leaves(theirs))
+    for path, part in leaves(ours):
+        require_same_space(f"'{'.'.join(map(str, path))}' action", part, their_parts[path], owner)
+
+
+def _require_within_bounds(ours: Space, theirs: Space, owner: str) -> None:
+    """Refuse a space whose Boxes lack some of the values that the agent chooses from."""
+    their_parts = dict(leaves(theirs))
+    for path, box in leaves(ours):
+        if isinstance(box, BinnedBox):
+            other = their_parts[path]
+            slack = SLACK * (box.high.astype(float) - box.low)
+            if (box.low < other.low - slack).any() or (box.high > other.high + slack).any():
+                raise ArgmaxError(
+                    f"the agent acts in {box}, and {owner} takes only {other}. Wrap that in RescaleAction, to give it "
+                    "the agent's bounds."
+                )
 
 
 def check_against_environment(ours: Space, theirs: Space, data: DemoSettings | None) -> None:
@@ -54,6 +92,12 @@ def check_against_policy(space: Space, policy: SavedPolicy) -> None:
     Where the two lists of actions differ otherwise, and so are only assumed to match by position, this warns.
     """
     spaces = space, policy.action_space
+    if not any(isinstance(one, Discrete) for one in spaces) and describe_space(space) != describe_space(spaces[1]):
+        logger.warning(
+            "init_from: the policy's outputs are for the actions %s, and are taken to be for %s, in that order.",
+            short_repr(spaces[1]),
+            short_repr(space),
+        )
     if not (
         all(isinstance(space, Discrete) for space in spaces) and any(isinstance(s, LabelledDiscrete) for s in spaces)
     ):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from argmax.envs.encoding.action_spaces.bins import bins_of, with_bins, without_bins
 from argmax.envs.encoding.fields import Field, FieldBox, split_inputs
 from argmax.envs.encoding.names import Label, label_order, same_names
 from argmax.envs.encoding.observations import ObservationEncoding
@@ -54,6 +55,15 @@ def aligned_actions(logged: Sequence[Label], policy: SavedPolicy) -> list[Label]
     ours = sorted(set(logged), key=label_order)
     is_named = any(isinstance(label, str) for label in ours)
     return [ours[index] for index in _order(ours, theirs)] if is_named and len(ours) == len(theirs) else ours
+
+
+def aligned_action_space(space: Space, policy: SavedPolicy, has_own_bins: bool) -> Space:
+    """An action space with its parts in the policy's order. Unless `has_own_bins`, its Boxes get the policy's bins."""
+    theirs = policy.action_space
+    if not can_stand_for(theirs, space):
+        return space
+    space = _aligned_dict(space, theirs, ())
+    return space if has_own_bins or not bins_of(theirs) else with_bins(without_bins(space), bins_of(theirs))
 
 
 def _column_names(demos: dict[str, Any] | None) -> list[str]:

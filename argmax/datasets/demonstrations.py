@@ -1,12 +1,16 @@
 """Demonstrations: episodes to learn from, and the file that holds them."""
 
 import logging
+import math
 from dataclasses import dataclass, field, fields
 from os import PathLike
 from typing import Any, BinaryIO, Self
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
+from argmax.datasets.action_names import require_same_labels
+from argmax.envs.encoding.action_spaces.bins import bins_of
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import build_space, require_same_space
@@ -16,6 +20,7 @@ from argmax.storage.archive import check_format, read_archive, reading, write_ar
 
 KIND = "demonstrations"
 FORMAT = 2  # 2 has observations by named fields. A file without those is still written as 1.
+FACTORED_MASKS = "factored_masks"  # in a recording's metadata: its masks are of choices, and not of combinations
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +34,7 @@ class Demonstrations:
 
     observations: np.ndarray
     actions: np.ndarray
+    """In the environment's units. The numbers of a Dict or a Tuple lie side by side, in the order of its parts."""
     rewards: np.ndarray
     """Each step's reward as the environment gave it, unclipped."""
     terminated: np.ndarray
@@ -129,6 +135,20 @@ class Demonstrations:
         for what, ours in (("observation", observations.space), ("action", actions.space)):
             if f"{what}_space" in self.meta:
                 require_same_space(what, ours, build_space(self.meta[f"{what}_space"]), "the demonstrations")
+        if "action_space" in self.meta:
+            require_same_labels(actions.space, build_space(self.meta["action_space"]), "the demonstrations")
+        if "made_by" in self.meta and self.action_masks is not None:
+            self._require_clear_masks(actions)
+
+    def _require_clear_masks(self, actions: ActionEncoding) -> None:
+        """Refuse a recording whose masks have the other form than the agent's, if their width cannot show that."""
+        are_factored = bool(self.meta.get(FACTORED_MASKS))
+        if are_factored == actions.is_factored or bins_of(actions.space) or isinstance(actions.space, Discrete):
+            return
+        sizes = actions.dimensions.sizes
+        if len(sizes) > 1 and sum(sizes) == math.prod(sizes):
+            form = "factored" if are_factored else "joint"
+            raise ArgmaxError(f"the demonstrations' action masks are for {form} actions. Set network.actions={form}.")
 
     def write(self, place: PathOrFile) -> None:
         """Write the demonstrations to a file, leaving any `OSError` for the caller to explain."""

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from argmax.datasets.action_names import space_that_holds
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.minari import load_minari
 from argmax.datasets.settings import MINARI, DemoSettings
+from argmax.envs.encoding.action_spaces.bins import with_bins, without_bins
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import Space, build_space
@@ -59,13 +61,18 @@ def infer_spaces(demonstrations: Demonstrations, settings: DemoSettings) -> tupl
     else:
         observations = spaces.Box(-np.inf, np.inf, logged.shape[1:], np.float32)
     if "action_space" in meta:
-        return observations, build_space(meta["action_space"])
+        return observations, _with_bins(build_space(meta["action_space"]), settings)
     actions = demonstrations.actions
+    if actions[0].size > 1 or (actions % 1).any() or settings.action_bins:
+        return observations, _with_bins(space_that_holds(actions, bool(settings.action_bins)), settings)
     masks = demonstrations.action_masks
-    if actions[0].size > 1 or (actions % 1).any() or not all(isinstance(action, int) for action in settings.actions):
-        raise ArgmaxError(
-            "with no environment, the demonstrations' actions and demos.actions should be whole numbers, one a step."
-        )
+    if not all(isinstance(action, int) for action in settings.actions):
+        raise ArgmaxError("the demonstrations' actions are whole numbers, one a step, and so should demos.actions be.")
     known = [int(actions.min()), int(actions.max()), *map(int, settings.actions)]
     lowest = min(0, *known)
     return observations, spaces.Discrete(max(known) + 1 - lowest if masks is None else masks[0].size, start=lowest)
+
+
+def _with_bins(space: Space, settings: DemoSettings) -> Space:
+    bins = settings.action_bins
+    return with_bins(without_bins(space), bins, "demos.action_bins") if bins else space

@@ -1,6 +1,8 @@
 """Reads a local Minari dataset as demonstrations."""
 
+import functools
 import logging
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from argmax.datasets.atari_frames import SCREEN_SHAPE, preprocess_screens
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.envs.atari import FRAMES_IN_A_STEP
 from argmax.envs.encoding.observations import ATARI_SHAPE, ObservationEncoding, is_pixels
-from argmax.envs.encoding.spaces import Space, describe_space, leaves
+from argmax.envs.encoding.spaces import Space, describe_space, leaves, paths_of
 from argmax.envs.settings import EnvSettings
 from argmax.envs.wrappers.keys_and_history import chosen_space
 from argmax.errors import ArgmaxError
@@ -37,7 +39,10 @@ def load_minari(dataset_id: str, env: EnvSettings | None, agent_encoding: Observ
     space = chosen_space(dataset.observation_space, env.keys if env else None)
     encoding = ObservationEncoding(spaces.Box(0, 255, (history, *ATARI_SHAPE[1:]), np.uint8) if history else space)
     watches_lives = bool(history and env and env.atari and env.atari.life_loss_ends_backup)
-    episodes = [_episode_arrays(episode, encoding, history, watches_lives) for episode in dataset.iterate_episodes()]
+    episodes = [
+        _episode_arrays(episode, encoding, dataset.action_space, history, watches_lives)
+        for episode in dataset.iterate_episodes()
+    ]
     names = [name for name in episodes[0] if all(name in episode for episode in episodes)]
     if watches_lives and "life_lost" not in names:
         logger.warning(
@@ -48,7 +53,9 @@ def load_minari(dataset_id: str, env: EnvSettings | None, agent_encoding: Observ
     return Demonstrations(**arrays, meta=meta)
 
 
-def _episode_arrays(episode: Any, encoding: ObservationEncoding, history: int, watches_lives: bool) -> dict[str, Any]:
+def _episode_arrays(
+    episode: Any, encoding: ObservationEncoding, action_space: Space, history: int, watches_lives: bool
+) -> dict[str, Any]:
     """One Minari episode as arrays, by the names of the fields of `Demonstrations`.
 
     `history` is how many preprocessed Atari screens to stack, or 0 for other observations. With `watches_lives`, the
@@ -61,7 +68,7 @@ def _episode_arrays(episode: Any, encoding: ObservationEncoding, history: int, w
     arrays = {
         "observations": observations[:-1],
         "final_observations": observations[-1:],
-        "actions": episode.actions,
+        "actions": _side_by_side(episode.actions, action_space),
         "rewards": episode.rewards,
         "terminated": episode.terminations,
         "truncated": np.append(episode.truncations[:-1], not episode.terminations[-1]),
@@ -71,6 +78,14 @@ def _episode_arrays(episode: Any, encoding: ObservationEncoding, history: int, w
     if watches_lives and len(infos.get("lives", ())) == len(observations):
         arrays["life_lost"] = np.diff(infos["lives"]) < 0
     return arrays
+
+
+def _side_by_side(actions: Any, space: Space) -> Any:
+    """An episode's actions as one array, in which the numbers of a Dict or a Tuple lie side by side."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return actions
+    parts = [functools.reduce(operator.getitem, path, actions) for path in paths_of(space)]
+    return np.hstack([np.reshape(part, (len(part), -1)) for part in parts], dtype=float)
 
 
 def _atari_history(dataset: Any, agent_encoding: ObservationEncoding | None) -> int:

@@ -2,11 +2,16 @@
 
 import contextlib
 import dataclasses
+import math
+from collections.abc import Callable
 
 import numpy as np
 from gymnasium import spaces
 
 from argmax.datasets.demonstrations import Demonstrations
+from argmax.envs.encoding.action_spaces.bins import with_bins
+from argmax.envs.encoding.action_spaces.dimensions import Dimensions
+from argmax.envs.encoding.action_spaces.factored import FactoredEncoding
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.fields import FieldBox
 from argmax.envs.encoding.observations import ObservationEncoding
@@ -20,6 +25,7 @@ from argmax.envs.encoding.spaces import (
     describe_space,
     has_offsets,
     leaves,
+    paths_of,
 )
 from argmax.errors import ArgmaxError
 
@@ -103,8 +109,35 @@ def _restated(stored: np.ndarray, theirs: Space, encoding: ObservationEncoding) 
     return encoding.for_storing([their_encoding.decode(row) for row in stored])
 
 
+def _with_parts_in_order(data: Demonstrations, ours: Space, theirs: Space) -> Demonstrations:
+    """The demonstrations, whose actions are a Dict's, with its parts in the order of `ours` and not of `theirs`."""
+    parts = dict(leaves(theirs))
+
+    def in_order(array: np.ndarray, width: Callable[[Space], int]) -> np.ndarray:
+        edges = np.cumsum([width(part) for part in parts.values()])
+        pieces = dict(zip(parts, np.split(array, edges[:-1], axis=1), strict=True))
+        return np.hstack([pieces[path] for path in paths_of(ours)])
+
+    def masks_in_order(masks: np.ndarray | None) -> np.ndarray | None:
+        if masks is None:
+            return None
+        encoding = FactoredEncoding(with_bins(theirs))
+        by_dimension = encoding.masks_for_storing(encoding.encode_masks(masks))
+        return in_order(by_dimension, lambda part: 0 if isinstance(part, spaces.Box) else sum(Dimensions(part).sizes))
+
+    return dataclasses.replace(
+        data,
+        actions=in_order(data.actions, lambda part: math.prod(part.shape)),
+        action_masks=masks_in_order(data.action_masks),
+        final_action_masks=masks_in_order(data.final_action_masks),
+        meta=data.meta | {"action_space": describe_space(with_leaves(ours, lambda path, _: parts[path]))},
+    )
+
+
 def _with_actions_of(data: Demonstrations, ours: Space) -> Demonstrations:
     theirs = build_space(data.meta["action_space"]) if "action_space" in data.meta else None
+    if theirs is not None and paths_of(ours) != paths_of(theirs) and can_stand_for(ours, theirs):
+        return _with_parts_in_order(data, ours, theirs)
     if not (isinstance(ours, LabelledDiscrete) and isinstance(theirs, LabelledDiscrete)):
         return data
     if ours.labels == theirs.labels or set(ours.labels) != set(theirs.labels):

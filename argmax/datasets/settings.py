@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from argmax.envs.encoding.names import same_names
+from argmax.envs.settings import BinCount
 from argmax.settings.base import Settings
 from argmax.settings.conditions import NEEDS_ALPHA, NEEDS_PRIORITIES, NEEDS_STEPS
 from argmax.settings.facts import CHANGES_ESTIMATE, MAY_CHANGE_ON_RESUME, IdleIf
@@ -28,8 +29,9 @@ class ColumnSettings(Settings):
 
     observation: Annotated[list[ColumnName], Field(min_length=1), ONE_OR_LIST]
     """What the agent sees before it acts: numbers, arrays of them, dates, or categories as text."""
-    action: ColumnName
-    """The action that was taken: a number or a name."""
+    action: ColumnName | Annotated[list[ColumnName], Field(min_length=1)]
+    """The action that was taken: a number or a name. One of several dimensions is a list of columns, or one column of
+    arrays, in the environment's units."""
     reward: Annotated[ColumnName, CHANGES_ESTIMATE]
     """The reward for that action."""
     episode: ColumnName | None = None
@@ -41,7 +43,7 @@ class ColumnSettings(Settings):
     next_observation: Annotated[list[ColumnName] | None, ONE_OR_LIST] = None
     """What the step led to. By default, that is the observation in the episode's next row."""
     action_mask: Annotated[list[ColumnName] | None, ONE_OR_LIST] = None
-    """A column for each action, which is true where that was legal."""
+    """A column for each action, or for each choice of each discrete dimension, which is true where that was legal."""
     time: ColumnName | None = None
     """The date, time or step number by which an episode's rows are sorted. By default, a column that is plainly one."""
     categories: Annotated[list[ColumnName] | None, ONE_OR_LIST] = None
@@ -57,9 +59,14 @@ class ColumnSettings(Settings):
         return self
 
     @property
+    def actions(self) -> list[str]:
+        """The columns of the action."""
+        return self.action if isinstance(self.action, list) else [self.action]
+
+    @property
     def names(self) -> list[str]:
         """The names of all the columns that are read."""
-        single = [self.action, self.reward, self.episode, self.terminated, self.truncated, self.time]
+        single = [*self.actions, self.reward, self.episode, self.terminated, self.truncated, self.time]
         return [*self.observation, *filter(None, single), *(self.next_observation or ()), *(self.action_mask or ())]
 
 
@@ -81,6 +88,13 @@ class DemoSettings(Settings):
         IdleIf(lambda at: at.config.env and not at.section.is_table, "the environment says what the actions are"),
     ] = []
     """Actions that the data lacks. If it lists all the actions, it also gives their order."""
+    action_bins: Annotated[
+        BinCount | list[BinCount] | None,
+        IdleIf(lambda at: at.config.env, "the environment's actions get env.action_bins"),
+        IdleIf(lambda at: at.run.has_no_bins, "the logged actions are not real numbers"),
+    ] = None
+    """With no environment: take the logged actions for real numbers, and cut their range into this many values. A list
+    has a count for each number."""
     holdout: Annotated[FractionBelowOne | None, CHANGES_ESTIMATE] = None
     """The share of episodes to measure on, and not to learn from. By default 0.1 in a run with no `env`, or else 0."""
     pretrain_updates: Count = 10_000

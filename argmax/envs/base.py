@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from argmax.envs import ownership
+from argmax.envs.encoding.action_spaces.factored import encoding_for
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import Space
@@ -108,9 +109,9 @@ class Environments(ABC):
     def action_encoding(self) -> ActionEncoding:
         """The encoding of the actions that a step takes.
 
-        By default, actions are numbered from 0. An agent that plays in these environments sets its own encoding.
+        By default it is that of `network.actions: auto`. An agent that plays in these environments sets its own.
         """
-        return ActionEncoding(self.action_space)
+        return encoding_for(self.action_space)
 
     @property
     def observations(self) -> np.ndarray:

@@ -21,6 +21,7 @@ from argmax.settings.values import ONE_OR_LIST, Count, Fraction, PositiveCount
 
 History = Annotated[PositiveCount, Field(le=1024)]
 ChosenKeys = Annotated[list[str | int], Field(min_length=1)]
+BinCount = Annotated[PositiveCount, Field(ge=2, le=4096)]
 
 ATARI_HISTORY = 4
 # The Atari settings that each value of `env.atari.protocol` stands for.
@@ -115,6 +116,13 @@ class EnvSettings(Settings):
     """How many of the latest observations the agent sees at once. By default 4 on Atari, and otherwise 1."""
     keys: Annotated[ChosenKeys | None, ONE_OR_LIST, FixedByWeights("observations")] = None
     """The parts of a Dict or a Tuple that the agent sees. By default, all of them."""
+    action_bins: Annotated[
+        BinCount | list[BinCount] | None,
+        FixedByWeights("actions"),
+        IdleIf(lambda at: at.run.has_no_bins, "the action space has no Box"),
+    ] = None
+    """How many evenly spaced values the agent chooses from for each number in a Box of actions, or a list with a count
+    for each. By default 7, or every value of a range of up to 32 whole numbers."""
     action_mask: Annotated[
         bool, IdleIf(lambda at: at.section.is_atari and not at.section.wrappers, "Atari games have no masks")
     ] = True

@@ -231,11 +231,17 @@ def _spaces_metadata(policy: Policy) -> dict[str, str]:
     found: dict[str, object] = {
         "observation_space": describe_space(policy.observations.space),
         "action_space": describe_space(policy.actions.space),
-        "actions": [np.asarray(policy.actions.to_user_action(index)).tolist() for index in range(policy.actions.count)],
     }
+    actions = policy.actions
+    if actions.is_factored:
+        pairs = zip(actions.dimensions.names, actions.dimensions.labels(), strict=True)
+        found["action_dimensions"] = [{"name": name, "choices": choices} for name, choices in pairs]
+    else:
+        found["actions"] = [actions.to_user_action(index) for index in range(actions.count)]
     if policy.observations.schema:
         found["observation_names"] = policy.observations.schema.names
-    return {name: json.dumps(json.loads(json.dumps(x), parse_constant=lambda _: None)) for name, x in found.items()}
+    texts = {name: json.dumps(x, default=lambda array: array.tolist()) for name, x in found.items()}
+    return {name: json.dumps(json.loads(text, parse_constant=lambda _: None)) for name, text in texts.items()}
 
 
 def _statistics_metadata(policy: Policy) -> dict[str, str]:

@@ -9,6 +9,7 @@ from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import parts_of
 from argmax.errors import ArgmaxError, format_bytes, short_repr
 from argmax.networks.base import Trunk
+from argmax.networks.branches import Branches
 from argmax.networks.ensemble import EnsembleQNetwork
 from argmax.networks.initialization import SCHEMES, initialize
 from argmax.networks.layers.dict_torsos import BRANCH_WIDTH, BranchedTorso, ImageBranch, PartsByName
@@ -93,10 +94,11 @@ class NetworkBuilder:
         self._stored = stored
         self._weights = 0  # a lower bound on the weights in the layers so far
 
-    def build(self, actions: int, atoms: int, fits_reward_scale: bool) -> Link:
+    def build(self, actions: int, atoms: int, fits_reward_scale: bool, branches: Branches | None = None) -> Link:
         """Build the network, with `atoms` outputs for each action. A user's links in it keep their weights.
 
         With `fits_reward_scale`, the network gets a `RewardScale` to hold the factor of `agent.reward_scale: auto`.
+        With `branches`, the actions are the choices of a factored action's dimensions.
         """
         settings = self._settings
         shape = self._encoding.shape
@@ -117,7 +119,8 @@ class NetworkBuilder:
             if torso_shape != (actions,):
                 raise ArgmaxError(
                     f"network: the link gives the shape {torso_shape} for an observation, but there are {actions} "
-                    "actions. To add layers after it, pass it as the torso: network={'torso': link}."
+                    f"{'choices' if branches else 'actions'}. To add layers after it, pass it as the torso: "
+                    "network={'torso': link}."
                 )
             return ScaledNetwork(torso, normalizer, reward_scale) if settings.normalize or fits_reward_scale else torso
         if settings.pool and len(torso_shape) != 3:
@@ -133,7 +136,7 @@ class NetworkBuilder:
         outputs = actions if settings.is_ensemble or settings.head_kind.takes_fractions else actions * atoms
         self._check_size([features, *(settings.hidden or ()), outputs], network_class.copies_of_layers(settings))
         trunk = Trunk(torso, features, self._encoding.scale, normalizer, reward_scale, memory)
-        network = network_class(trunk, actions, atoms, settings)
+        network = network_class(trunk, actions, atoms, settings, branches)
         if settings.init in SCHEMES:
             custom_links = {"torso": custom_torso, "prior/torso": custom_torso, "memory": custom_cell}
             custom_paths = [path for path, link in custom_links.items() if link is not None]

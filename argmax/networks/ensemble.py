@@ -16,6 +16,7 @@ from argmax.engine.frontend.link_copies import copy_link
 from argmax.engine.frontend.links import fresh_values
 from argmax.errors import ArgmaxError
 from argmax.networks.base import LinearWeights, QNetworkBase, Trunk
+from argmax.networks.branches import Branches, advantages
 from argmax.networks.layers.normalization import ScaledNetwork, as_float
 from argmax.networks.layers.torso_end import TorsoEnd
 from argmax.networks.layers.torsos import Identity
@@ -96,10 +97,17 @@ class EnsembleQNetwork(QNetworkBase):
     """
 
     def __init__(
-        self, trunk: Trunk, actions: int, atoms: int, settings: NetworkSettings, is_prior: bool = False
+        self,
+        trunk: Trunk,
+        actions: int,
+        atoms: int,
+        settings: NetworkSettings,
+        branches: Branches | None = None,
+        is_prior: bool = False,
     ) -> None:
         is_after_memory = is_prior and settings.memory
         super().__init__(trunk, TorsoEnd(None, False) if is_after_memory else TorsoEnd(settings.pool, settings.min_max))
+        self.branches = branches
         self.prior_scale = 0.0 if is_prior else settings.prior_scale
         sizes = [trunk.memory.outputs if trunk.memory else trunk.features, *(settings.hidden or ())]
         gain = 1.0 if is_prior else OUTPUT_GAIN
@@ -115,7 +123,7 @@ class EnsembleQNetwork(QNetworkBase):
             value_hidden = EnsembleHiddenLayer(sizes[-2], sizes[-1], len(layers) == 1, settings)
         if self.prior_scale:
             prior_torso = Identity() if trunk.memory else _reinitialized_copy(trunk.torso)
-            prior = EnsembleQNetwork(Trunk(prior_torso, sizes[0]), actions, atoms, settings, is_prior=True)
+            prior = EnsembleQNetwork(Trunk(prior_torso, sizes[0]), actions, atoms, settings, branches, is_prior=True)
         with self.init_scope():
             self.hidden = chainer.ChainList(*layers)
             self.output = _linear(sizes[-1], actions, settings.members, not layers, gain)
@@ -146,14 +154,19 @@ class EnsembleQNetwork(QNetworkBase):
             h = layer(h)
         out = self.output(h)
         if self.value is not None:
-            advantages = out - F.mean(out, axis=2, keepdims=True)
-            out = advantages + self.value(h if self.value_hidden is None else self.value_hidden(shared))
+            out = self._centred(out) + self.value(h if self.value_hidden is None else self.value_hidden(shared))
         out = F.transpose(out, (0, 2, 1))
         if self.prior is None:
             return out
         with chainer.no_backprop_mode(), chainer.using_config("train", False):  # so that nothing changes a prior
             prior = self.prior(features) * self.prior_scale
         return out + prior
+
+    def _centred(self, out: Variable) -> Variable:
+        """A (batch, members, actions) output as each member's advantages."""
+        if self.branches is None:
+            return out - F.mean(out, axis=2, keepdims=True)
+        return F.transpose(advantages(F.transpose(out, (0, 2, 1)), self.branches), (0, 2, 1))
 
     def _features(self, x: Variable) -> Variable:
         return F.reshape(self.torso_end(self.torso(x)), (len(x), -1))

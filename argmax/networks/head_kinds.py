@@ -11,7 +11,9 @@ class HeadKind:
 
     Attributes:
         atoms: How many numbers the network gives for each action, by default. None where another key decides.
+        fewest_atoms: The lowest `network.atoms` that it works with.
         has_atom_axis: False if the output is just (batch, actions).
+        has_scalar_targets: It learns from one return for each step, and from nothing else.
         is_distributional: The atoms describe a distribution of returns, and `network.atoms` sets their number.
         takes_fractions: The network is given quantile fractions as a second input, and gives one atom for each.
         has_fixed_support: It cannot express a return outside `network.v_min` to `network.v_max`.
@@ -22,7 +24,9 @@ class HeadKind:
     """
 
     atoms: int | None
+    fewest_atoms: int = 1
     has_atom_axis: bool = True
+    has_scalar_targets: bool = False
     is_distributional: bool = False
     takes_fractions: bool = False
     has_fixed_support: bool = False
@@ -33,13 +37,22 @@ class HeadKind:
 
 
 HEAD_KINDS = {
-    "scalar": HeadKind(1, has_atom_axis=False),
+    "scalar": HeadKind(1, has_atom_axis=False, has_scalar_targets=True),
     "categorical": HeadKind(
         51,
+        fewest_atoms=2,
         is_distributional=True,
         has_fixed_support=True,
         clips_errors=False,
         objection_to_mse="its loss is a cross-entropy, with no TD error to square",
+    ),
+    "hl_gauss": HeadKind(
+        101,
+        fewest_atoms=6,
+        is_distributional=True,
+        has_fixed_support=True,
+        has_scalar_targets=True,
+        clips_errors=False,  # it learns the targets' mean, which is what `agent.loss: mse` asks for
     ),
     "quantile": HeadKind(200, is_distributional=True, objection_to_mse=_QUANTILE_OBJECTION),
     "implicit": HeadKind(32, is_distributional=True, takes_fractions=True, objection_to_mse=_QUANTILE_OBJECTION),

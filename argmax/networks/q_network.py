@@ -9,6 +9,7 @@ from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import F, L, Variable, chainer
 from argmax.errors import ArgmaxError
 from argmax.networks.base import LinearWeights, QNetworkBase, Trunk
+from argmax.networks.branches import Branches, advantages
 from argmax.networks.layers.noisy import NoisyLinear
 from argmax.networks.layers.normalization import ScaledNetwork, as_float
 from argmax.networks.layers.torso_end import TorsoEnd
@@ -71,11 +72,14 @@ def layers_in_torso(settings: NetworkSettings) -> int:
 class QNetwork(QNetworkBase):
     """The built-in Q-network. It gives (batch, actions) for a scalar head, and otherwise (batch, actions, atoms)."""
 
-    def __init__(self, trunk: Trunk, actions: int, atoms: int, settings: NetworkSettings) -> None:
+    def __init__(
+        self, trunk: Trunk, actions: int, atoms: int, settings: NetworkSettings, branches: Branches | None = None
+    ) -> None:
         super().__init__(trunk, TorsoEnd(settings.pool, settings.min_max))
         kind = settings.head_kind
         self.actions = actions
         self.atoms = atoms
+        self.branches = branches
         self.has_atom_axis = kind.has_atom_axis
         hidden = settings.hidden or []
         inputs = [trunk.features, *hidden]  # of each hidden layer, and then of the output
@@ -124,9 +128,9 @@ class QNetwork(QNetworkBase):
 
         out = F.reshape(self.output(h), (len(h), self.actions, -1))
         if self.value is not None:  # Wang et al. (2016)
-            advantages = out - F.mean(out, axis=1, keepdims=True)
+            centred = advantages(out, self.branches)
             stream = h if self.value_hidden is None else self.value_hidden(shared)
-            out = advantages + F.expand_dims(self.value(stream), 1)
+            out = centred + F.expand_dims(self.value(stream), 1)
         if self.embedding is not None:
             return F.transpose(F.reshape(out, (batch, -1, self.actions)), (0, 2, 1))
         return out if self.has_atom_axis else F.reshape(out, (batch, self.actions))

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from argmax.envs.encoding.action_spaces.factored import ActionForm
 from argmax.networks.head_kinds import HeadKind, head_kind
 from argmax.plugs import slots
 from argmax.plugs.settings import Plug, plug_name
@@ -33,7 +34,9 @@ _NEEDS_PLAIN_CONVOLUTIONS = IdleIf(
 _NEEDS_CONVOLUTIONS = IdleIf(
     lambda at: at.section.torso == "mlp" or at.section.has_custom_torso, "the torso has no built-in convolutions"
 )
-_NEEDS_SUPPORT = IdleIf(lambda at: not at.section.head_kind.has_fixed_support, "the head is not categorical")
+_NEEDS_SUPPORT = IdleIf(
+    lambda at: not at.section.head_kind.has_fixed_support, "the head is not categorical or hl_gauss"
+)
 _NEEDS_ENSEMBLE = IdleIf(lambda at: not at.section.is_ensemble, "the head is not an ensemble")
 
 
@@ -107,19 +110,23 @@ class NetworkSettings(Settings):
     noise_scale: Annotated[NonNegative, IdleIf(lambda at: not at.section.noisy, "network.noisy is off")] = 0.5
     """The noise's size at the start: σ₀."""
     head: Annotated[Plug, slots.HEAD.validator, _SHAPES_HEAD] = "scalar"
-    """`scalar` learns each action's value; `categorical`, `quantile` and `implicit` its distribution; `constrained`
-    is BCQ's; `ensemble` learns several values of each action. Or your own."""
+    """`scalar` learns each action's value; `categorical`, `quantile` and `implicit` its distribution; `hl_gauss`
+    learns the value by classification; `constrained` is BCQ's; `ensemble` learns several values. Or your own."""
+    actions: Annotated[ActionForm, _SHAPES_HEAD] = "auto"
+    """`joint` has an output for each combination of an action's choices, and `factored` one for each choice. `auto` is
+    joint for a Discrete and for a MultiDiscrete of up to 4,096 combinations, and otherwise factored."""
     atoms: Annotated[
         Annotated[Integer, Field(ge=1, le=4096)] | None,
         _SHAPES_HEAD,
         IdleIf(lambda at: at.section.is_ensemble, "an ensemble's size is network.members"),
         IdleIf(lambda at: not at.section.head_kind.is_distributional, "the head is not distributional"),
     ] = None
-    """Numbers in that distribution: by default 51 for `categorical`, 200 for `quantile` and 32 for `implicit`."""
+    """Numbers in that distribution: by default 51 for `categorical`, 101 for `hl_gauss`, 200 for `quantile` and 32 for
+    `implicit`."""
     v_min: Annotated[Real, _SHAPES_HEAD, _NEEDS_SUPPORT] = -10.0
-    """The lowest return that a `categorical` head can express."""
+    """The lowest return that a `categorical` or `hl_gauss` head can express."""
     v_max: Annotated[Real, _SHAPES_HEAD, _NEEDS_SUPPORT] = 10.0
-    """The highest return that a `categorical` head can express."""
+    """The highest return that a `categorical` or `hl_gauss` head can express."""
     threshold: Annotated[
         FractionBelowOne, IdleIf(lambda at: at.section.head != "constrained", "the head is not constrained")
     ] = 0.3
@@ -133,8 +140,9 @@ class NetworkSettings(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.head_kind.has_fixed_support and (self.v_min >= self.v_max or self.atoms == 1):
-            raise ValueError("a categorical head needs v_min below v_max, and at least 2 atoms.")
+        fewest = self.head_kind.fewest_atoms
+        if self.head_kind.has_fixed_support and (self.v_min >= self.v_max or self.outputs_per_action < fewest):
+            raise ValueError(f"a {plug_name(self.head)} head needs v_min below v_max, and at least {fewest} atoms.")
         if (self.whole or self.kwargs) and not self.has_custom_torso:
             raise ValueError("whole and kwargs are for a link of your own, named in torso as my_module:MyChain.")
         if self.whole and (self.adds_layers or self.hidden):

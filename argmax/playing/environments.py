@@ -4,15 +4,19 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gymnasium.spaces import Discrete
+
 from argmax.agents.agent import Agent
 from argmax.config.schema import RunConfig
 from argmax.datasets.action_names import check_against_environment
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments
-from argmax.envs.encoding.spaces import require_same_space
+from argmax.envs.encoding.action_spaces.bins import bins_of, with_bins, without_bins
+from argmax.envs.encoding.spaces import paths_of, require_same_space
 from argmax.envs.making import Objects, adopt, make_environments, resolve
 from argmax.envs.running_statistics import frozen
 from argmax.envs.settings import EnvSettings
+from argmax.errors import ArgmaxError, short_repr
 from argmax.plugs import slots
 from argmax.plugs.slots import Stage, slot_of
 from argmax.settings.validation import validate
@@ -50,6 +54,7 @@ def make_or_adopt(
     objects: Objects = {}
     if settings is None:
         settings, objects = agent_env(agent, evaluating)
+    _require_same_bins(agent, settings)
     settings = settings.with_count(count or settings.num_envs)
     return make_environments(settings, agent.config.threads, objects, resting, seed)
 
@@ -99,8 +104,11 @@ def fit_environments(agent: Agent, environments: Environments) -> None:
     dataset = agent.core.dataset
     check_against_environment(agent.action_space, actions, dataset.settings if dataset else None)
     environments.observation_encoding = agent.core.policy.observations
-    # The environment's actions may be numbered from another start than the agent's.
-    environments.action_encoding = agent.core.policy.head.action_encoding(actions)
+    # A Discrete's actions may be numbered from another start than the agent's. Any other space has the agent's bins.
+    encoding = agent.core.policy.head.action_encoding(actions if isinstance(actions, Discrete) else agent.action_space)
+    if paths_of(actions) != paths_of(agent.action_space):
+        encoding.dimension_masks.follow_order_of(actions)
+    environments.action_encoding = encoding
 
 
 def agent_env(agent: Agent, evaluating: bool) -> tuple[EnvSettings, Objects]:
@@ -120,6 +128,16 @@ def agent_env(agent: Agent, evaluating: bool) -> tuple[EnvSettings, Objects]:
     settings = resolve(changes.over(config.env))
     plugs.require_trust(settings.code(objects), slots.ENV)
     return settings, objects
+
+
+def _require_same_bins(agent: Agent, settings: EnvSettings) -> None:
+    ours = bins_of(agent.action_space)
+    wanted = settings.action_bins
+    if ours and wanted and bins_of(with_bins(without_bins(agent.action_space), wanted)) != ours:
+        raise ArgmaxError(
+            f"env.action_bins is {wanted}, and the agent has been made with {short_repr(ours)}. Leave it out here, or "
+            "give it to the agent."
+        )
 
 
 def _is_made_here(env: Any) -> bool:

@@ -10,8 +10,10 @@ import numpy as np
 
 from argmax.agents.agent import Agent, IndependentActor
 from argmax.config.schema import LONGEST_EPISODE
-from argmax.datasets.demonstrations import Demonstrations
+from argmax.datasets.demonstrations import FACTORED_MASKS, Demonstrations
 from argmax.envs.base import Environments
+from argmax.envs.encoding.action_spaces.bins import boxes_in, with_bins
+from argmax.envs.encoding.action_spaces.factored import UnbinnedEncoding
 from argmax.envs.encoding.spaces import describe_space
 from argmax.envs.making import instantiate, make_env, settings_of
 from argmax.envs.serial import SerialEnvironments
@@ -105,6 +107,8 @@ def record_function(
     settings = _function_settings(episodes, seed, max_steps)
     player = _FunctionPlayer(modern_env(env), function)
     envs = SerialEnvironments([player], source.history if source else None, source.action_mask if source else True)
+    if boxes_in(envs.action_space):
+        envs.action_encoding = UnbinnedEncoding(with_bins(envs.action_space, source.action_bins if source else None))
     return _record(envs, player, settings, source, out, made_by)
 
 
@@ -188,12 +192,18 @@ def _collect(played: Iterable[PlayedStep], envs: Environments) -> Demonstrations
     }
     if column("raw_rewards") is not None:
         meta["own_returns"] = [float(column("raw_rewards", rows).sum()) for rows in episodes]
+    masks, final_masks = (
+        None if found is None else actions.masks_for_storing(found)
+        for found in (column("masks"), column("next_masks", lasts))
+    )
+    if actions.is_factored and masks is not None:
+        meta[FACTORED_MASKS] = True
     return Demonstrations(
         observations=encoding.decode_for_storing(column("observations")),
-        actions=np.array([actions.decode(index) for index in column("actions")]),
+        actions=actions.decode_for_storing(column("actions")),
         **{name: column(name) for name in ("rewards", "terminated", "truncated", "life_lost")},
         final_observations=encoding.decode_for_storing(column("next_observations", lasts)),
-        action_masks=column("masks"),
-        final_action_masks=column("next_masks", lasts),
+        action_masks=masks,
+        final_action_masks=final_masks,
         meta=meta,
     )

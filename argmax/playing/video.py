@@ -96,16 +96,17 @@ def video(
         write = stack.enter_context(_encoder(path, env.metadata.get("render_fps") or 15))
         player = AgentPlayer(agent, settings.epsilon, settings.seed)
         meanings = getattr(env.unwrapped, "get_action_meanings", None)
-        names = meanings() if meanings else [str(policy.actions.to_user_action(n)) for n in range(policy.actions.count)]
+        names = meanings() if meanings else policy.actions.column_names()
 
         def act_and_film(envs: Environments, playing: dict[int, int]) -> np.ndarray:
             states = player.states(playing)
             actions = player(envs, playing)
+            columns = policy.actions.columns(actions)[0].tolist()
             picture = _picture(env)
             if saliency and image:
-                picture = with_saliency(picture, saliency_map(policy, envs.observations[0], actions[0], image, states))
+                picture = with_saliency(picture, saliency_map(policy, envs.observations[0], columns, image, states))
             if q_bars:
-                picture = with_bars(picture, policy.run(envs.observations, states)["q"][0], actions[0], names)
+                picture = with_bars(picture, policy.run(envs.observations, states)["q"][0], columns, names)
             write(picture)
             return actions
 

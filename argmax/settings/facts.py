@@ -23,6 +23,7 @@ class RunFacts:
         has_room_for_all_frames: The replay would hold as many frames with one frame a step as with its setting.
         has_no_image: No part of an observation is an image.
         observes_one_array: An observation is a single array, and not made of parts.
+        has_no_bins: No part of an action is a Box that is cut into bins.
     """
 
     is_on_cpu: bool = False
@@ -30,6 +31,7 @@ class RunFacts:
     has_room_for_all_frames: bool = False
     has_no_image: bool = False
     observes_one_array: bool = False
+    has_no_bins: bool = False
 
 
 class KeyContext(NamedTuple):
@@ -58,7 +60,7 @@ class FixedByWeights:
     Loading the policy cannot override the key, and `init_from` brings its value along with that `part` of the network.
     """
 
-    part: Literal["layers", "recurrence", "head", "units", "observations"]
+    part: Literal["layers", "recurrence", "head", "units", "observations", "actions"]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete, MultiDiscrete
 
+from argmax.envs.encoding.action_spaces.factored import is_factored
 from argmax.envs.encoding.fields import FieldBox
 from argmax.envs.encoding.spaces import LARGEST_OBSERVATION, Space, build_space, describe_space, has_offsets
 from argmax.envs.running_statistics import Statistics
@@ -16,7 +18,9 @@ from argmax.storage.archive import check_format, read_archive, reading, write_ar
 from argmax.version import VERSION
 
 KIND = "policy"
-FORMAT = 2  # 2 has categories, offsets or edited attributes. A policy without those is still written as 1.
+# 2 has categories, offsets or edited attributes. 3 has factored actions, or a space other than a Discrete or a
+# MultiDiscrete. A policy is written in the lowest format that holds it.
+FORMAT = 3
 WEIGHTS = "weights/"
 STATISTICS = "statistics/"
 LARGEST_EXPANSION = 20  # Argmax does not compress weights, and they hardly shrink
@@ -59,11 +63,9 @@ class SavedPolicy:
 
 def write_policy(path: PathOrFile, policy: SavedPolicy) -> None:
     """Write a policy file, to a path or to an open file."""
-    space = policy.observation_space
-    is_plain = space.is_plain if isinstance(space, FieldBox) else not has_offsets(space)
     meta = {
         "kind": KIND,
-        "format": 1 if is_plain and not policy.edits else FORMAT,
+        "format": _lowest_format(policy),
         "argmax": VERSION,
         "observation_space": describe_space(policy.observation_space),
         "action_space": describe_space(policy.action_space),
@@ -83,6 +85,16 @@ def write_policy(path: PathOrFile, policy: SavedPolicy) -> None:
     for kind, statistics in policy.statistics.items():
         arrays |= {f"{STATISTICS}{kind}/{name}": array for name, array in statistics.arrays().items()}
     write_archive(path, meta, arrays)
+
+
+def _lowest_format(policy: SavedPolicy) -> int:
+    actions = policy.action_space
+    form = policy.config.get("network", {}).get("actions", "auto")
+    if is_factored(actions, form) or not isinstance(actions, Discrete | MultiDiscrete):
+        return 3
+    space = policy.observation_space
+    is_plain = space.is_plain if isinstance(space, FieldBox) else not has_offsets(space)
+    return 1 if is_plain and not policy.edits else 2
 
 
 def waiting_version(path: Path) -> Path:

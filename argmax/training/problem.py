@@ -10,12 +10,12 @@ from gymnasium import spaces
 from argmax.agents.builder import observation_encoding, with_resolved_network
 from argmax.config.saved_policies import find_policy
 from argmax.config.schema import RunConfig
-from argmax.datasets.aligning import aligned_observations
+from argmax.datasets.aligning import aligned_action_space, aligned_observations
 from argmax.datasets.dataset import Dataset, declare_space, is_missing, logged_spaces, with_offsets_of_table
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.settings import DATA_FRAME
 from argmax.envs.base import Environments
-from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.action_spaces.factored import encoding_for
 from argmax.envs.encoding.offsets import settled
 from argmax.envs.encoding.spaces import Space, describe_space, has_offsets
 from argmax.envs.making import make_environments
@@ -64,6 +64,9 @@ def open_problem(
         given = envs.observation_encoding.space
         actions = envs.action_space
     observations = aligned_observations(given, start) if start else given
+    if start:
+        section = config.env or config.demos
+        actions = aligned_action_space(actions, start, has_own_bins=bool(section and section.action_bins))
     if envs and config.demos and not (start or folder):
         observations = with_offsets_of_table(given, actions, config.demos, plugs)
     if describe_space(observations) == describe_space(given):
@@ -89,7 +92,7 @@ def check_data(
     settings = config.demos
     if settings is None or (passed is None and (is_missing(settings) or settings.path.endswith(DATA_FRAME))):
         return
-    if not isinstance(problem.action_space, spaces.Discrete | spaces.MultiDiscrete):
+    if config.network.has_custom_head and not isinstance(problem.action_space, spaces.Discrete | spaces.MultiDiscrete):
         return  # only the agent's own head can encode such actions
     plugs = PlugResolver({} if passed is None else {slots.DATASET.key: passed})
     encoding = observation_encoding(problem.observation_space, config)
@@ -97,7 +100,7 @@ def check_data(
         if config.init_from and not settings.is_table:
             given = problem.envs.observation_encoding.space if problem.envs else logged_spaces(settings, plugs)[0]
             declare_space(settings, config.env, plugs, given)
-    dataset = Dataset(settings, config.env, plugs, encoding, ActionEncoding(problem.action_space))
+    dataset = Dataset(settings, config.env, plugs, encoding, encoding_for(problem.action_space, config.network.actions))
     if dataset.is_copied_in(copy):
         return
     source = settings.path if passed is None else "demos.path"

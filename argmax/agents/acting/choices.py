@@ -12,6 +12,8 @@ NO_ACTION = -1
 class Choices:
     """The device's arrays in which an action is chosen for each environment. Its methods are for routines.
 
+    Factored actions have a row for each dimension of each environment.
+
     Attributes:
         q: (environments, actions). It is float32, and finite.
         is_legal: (environments, actions). Each row allows some action.

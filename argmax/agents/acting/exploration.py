@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from argmax.agents.acting.explorers import BuiltInExplorer, Explorer
 from argmax.agents.acting.policy import only_legal
@@ -14,6 +15,7 @@ from argmax.agents.settings.exploration import ExplorationSettings
 from argmax.engine.arrays import State
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.errors import ArgmaxError, Blame
+from argmax.networks.branches import Branches
 from argmax.plugs.checks import numbers_to_log
 from argmax.plugs.slots import is_custom
 
@@ -24,6 +26,7 @@ class Exploration:
     Attributes:
         random: The generator of every random choice in exploring.
         q_range: The range of the Q-values that the explorer has been shown since the metrics were last taken.
+        branches: The dimensions of factored actions, each of which the explorer takes as a row. Otherwise None.
         no_op: The action that does nothing.
         most_no_ops: The longest run of it that is allowed, or None for no limit.
         no_ops: How many no-ops in a row each environment has taken.
@@ -33,6 +36,7 @@ class Exploration:
         self.explorer = explorer
         self.random = np.random.default_rng(seed)
         self.q_range = ValueRange()
+        self.branches = Branches(tuple(actions.sizes)) if actions.is_factored else None
         self._settings = settings
         self._actions = actions
         self._is_custom = is_custom(settings.name)
@@ -47,7 +51,8 @@ class Exploration:
         explorer = self.explorer
         if self._is_custom or not isinstance(explorer, BuiltInExplorer):
             return False
-        return picks_columns(explorer.head) and not self._actions.shape and bool(self._actions.limit)
+        is_number = not self._actions.shape and bool(self._actions.limit)
+        return picks_columns(explorer.head) and (is_number or self.branches is not None)
 
     def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, first_stream: int = 0) -> np.ndarray:
         """The explorer's action for each row of Q-values. The rows are the environments from `first_stream` on.
@@ -59,20 +64,27 @@ class Exploration:
                 "exploration: an explorer with end_episode tells environments apart by their rows, and act(stream=) "
                 "shows it one row at a time. Use one environment, or leave `act` as it is and let Trainer call it."
             )
+        if branches := self.branches:
+            if masks is None and min(branches.sizes) < max(branches.sizes):
+                masks = np.ones(q.shape, bool)
+            q = branches.as_rows(q, -np.inf)
+            masks = None if masks is None else branches.as_rows(masks, False)
         with self._blame:
             actions = self.explorer.choose(only_legal(q, masks), masks, step, self.random)
         if self._is_custom:
-            actions = self._checked(actions, len(q), masks, step)
+            actions = self._checked(actions, q, masks, step)
         if (most := self.most_no_ops) is not None:
             self._limit_no_ops(actions, np.ones(q.shape, bool) if masks is None else masks, most, first_stream)
-        return actions
+        return actions.reshape(-1, len(branches.sizes)) if branches else actions
 
     def end_episode(self, stream: int) -> None:
         """Tell the explorer that the episode of the environment with this number has ended."""
         self.no_ops.pop(stream, None)
         if hasattr(self.explorer, "end_episode"):
+            rows = len(self._actions.sizes)
             with self._blame:
-                self.explorer.end_episode(stream)
+                for row in range(stream * rows, (stream + 1) * rows):
+                    self.explorer.end_episode(row)
 
     def take_metrics(self, step: int) -> dict[str, float]:
         """The explorer's own metrics, such as ε, and the range of the Q-values since the last call."""
@@ -103,14 +115,15 @@ class Exploration:
                 run = 0
             self.no_ops[first_stream + row] = run
 
-    def _checked(self, chosen: Any, rows: int, masks: np.ndarray | None, step: int) -> np.ndarray:
-        """The actions that a user's explorer chose for `rows` environments, as an array.
+    def _checked(self, chosen: Any, q: np.ndarray, masks: np.ndarray | None, step: int) -> np.ndarray:
+        """The actions that a user's explorer chose for the rows of `q`, as an array.
 
         A wrong shape or an illegal action raises an error.
         """
         actions = np.array(chosen)
-        shape = (rows, *self._actions.shape)
-        limit = self._actions.limit
+        rows = len(q)
+        shape = (rows,) if self.branches else (rows, *self._actions.shape)
+        limit = q.shape[1] if self.branches else self._actions.limit
         if actions.shape != shape or (limit and actions.dtype.kind not in "iu"):
             raise ArgmaxError(
                 f"exploration: choose should give one integer for each row of q, so the shape {shape}, and it gave "
@@ -121,7 +134,10 @@ class Exploration:
         for action in actions.ravel().tolist():
             if not 0 <= action < limit:
                 raise ArgmaxError(f"exploration: choose gave action {action}, and the actions are 0 to {limit - 1}.")
-        if masks is not None and not (is_legal := self._actions.are_legal(actions, masks)).all():
+        if masks is None:
+            return actions.astype(np.intp)
+        is_legal = masks[np.arange(rows), actions] if self.branches else self._actions.are_legal(actions, masks)
+        if not is_legal.all():
             row = int(is_legal.argmin())
             raise ArgmaxError(
                 f"exploration: choose gave action {actions[row]} in row {row} at step {step:,}, where the mask makes "
@@ -133,7 +149,7 @@ class Exploration:
 def _no_op_index(settings: ExplorationSettings, actions: ActionEncoding) -> int:
     if settings.no_op_max is None:
         return 0
-    index = settings.no_op_action - (0 if actions.space.shape else int(actions.space.start))
+    index = settings.no_op_action - (int(actions.space.start) if isinstance(actions.space, Discrete) else 0)
     if not 0 <= index < actions.count:
         raise ArgmaxError(f"exploration.no_op_action: {settings.no_op_action} is not an action of {actions.space}.")
     return index

@@ -17,7 +17,8 @@ from argmax.engine.plan.routines import single
 class Explorer(Protocol):
     """An exploration strategy, as `exploration.name` names one: it turns Q-values into the actions to try.
 
-    It may also have `end_episode(row)`, `metrics(step)` and a state to save.
+    It may also have `end_episode(row)`, `metrics(step)` and a state to save. For factored actions it gets a row for
+    each dimension of each environment, as if that were an environment with one list of actions.
     """
 
     def choose(self, q: np.ndarray, masks: np.ndarray | None, step: int, rng: np.random.Generator) -> np.ndarray:
@@ -124,6 +125,7 @@ class Boltzmann(BuiltInExplorer):
 
 def built_in_explorers(settings: ExplorationSettings, head: Head) -> dict[str, Callable[[], Explorer]]:
     """A factory for each built-in explorer, by the name that `exploration.name` gives it."""
+    head = head.dimension_head
     return {
         "epsilon_greedy": lambda: EpsilonGreedy(head, settings.level),
         "top_k": lambda: TopK(head, settings.level, settings.k),

@@ -196,6 +196,13 @@ class Policy:
         """The best action for each row of Q-values, among those where `masks` is True, or among all if it is None."""
         return self.head.best_actions(only_legal(q, masks))
 
+    def best_values(self, q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        """The value of the best action for each row of Q-values, among those where `masks` is True, or among all."""
+        sizes = self.actions.sizes
+        highest = np.maximum.reduceat(only_legal(q, masks), np.cumsum([0, *sizes[:-1]]), axis=1)
+        totals = highest.cumsum(axis=1, dtype=float)[:, -1]  # added in turn, as compiled code does
+        return np.asarray(totals / len(sizes), q.dtype)
+
     def along_episodes(
         self, observations: np.ndarray, masks: np.ndarray, starts: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -287,7 +294,7 @@ class _FrozenNetwork:
     def __init__(self, link: Link, head: Head, engine: Engine) -> None:
         self.engine = engine
         self.acting = link
-        self.acting_guards = (Guard(lambda: [link, head]),)
+        self.acting_guards = (Guard(lambda: [link, head.dimension_head]),)
 
     def settle(self) -> None:
         """Do nothing, since nothing changes a frozen network, and so it is always ready to read."""

@@ -15,7 +15,7 @@ from argmax.agents.learning.nets import Nets, without_learning
 from argmax.agents.learning.objective import Objective
 from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.schedule import NEVER
-from argmax.engine.chainer_loader import F, Variable, chainer
+from argmax.engine.chainer_loader import Variable, chainer
 from argmax.engine.frontend.functions import greater
 from argmax.networks.settings import NetworkSettings
 from argmax.warn_once import WarnOnce
@@ -40,7 +40,7 @@ class BeyondSupport:
 
     def __call__(self, nets: Nets, batch: Batch) -> Variable:
         with without_learning():
-            later = F.max(nets.target(batch.next_observations).legal(batch.next_masks), axis=1)
+            later = nets.target(batch.next_observations).best_value(batch.next_masks)
             excess = self.direction * (batch.rewards + batch.discounts * later - self.limit)
             return greater(excess, excess * 0)
 

@@ -11,8 +11,12 @@ from argmax.engine.chainer_loader import F, Variable
 
 def conservative_penalty(nets: Nets, batch: Batch) -> Variable:
     """CQL's loss for each step: it pushes down the value of every action, and pushes up that of the logged one."""
-    q = nets.online(batch.observations).q
-    return F.logsumexp(legal(q - F.select_item(q, batch.actions)[:, None], batch.masks), axis=1)
+    values = nets.online(batch.observations)
+    return values.head.sum_over_dimensions(_penalty, values.shares, batch.actions, batch.masks)
+
+
+def _penalty(q: Variable, actions: Variable, masks: Variable | None) -> Variable:
+    return F.logsumexp(legal(q - F.select_item(q, actions)[:, None], masks), axis=1)
 
 
 class ConservativePenalty(Extension):

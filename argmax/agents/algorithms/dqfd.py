@@ -11,7 +11,7 @@ from argmax.agents.learning.objective import Objective, Target, TdLoss
 from argmax.agents.losses import margin_loss
 from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.sections import MarginSettings
-from argmax.engine.chainer_loader import Variable
+from argmax.engine.chainer_loader import F, Variable
 from argmax.engine.frontend.functions import equal
 from argmax.errors import ArgmaxError
 from argmax.replay.sampling.n_step import NStepWindow
@@ -22,14 +22,23 @@ from argmax.replay.storage.storage import with_room_for
 
 @dataclass(frozen=True)
 class MarginLoss:
-    """DQfD's loss on demonstrations, which asks that the expert's action be worth more than any other by a margin."""
+    """DQfD's loss on demonstrations, which asks that the expert's action be worth more than any other by a margin.
+
+    Of factored actions, each dimension that differs from the expert's adds its share of the margin.
+    """
 
     settings: MarginSettings
 
     def __call__(self, nets: Nets, batch: Batch) -> Variable:
         settings = self.settings
-        q = nets.online(batch.observations).q
-        loss = margin_loss(q, batch.actions, settings.size, settings.kind, settings.temperature, batch.masks)
+        values = nets.online(batch.observations)
+        head = values.head
+        size = settings.size if isinstance(settings.size, list) else settings.size / head.action_dimensions
+
+        def in_one_dimension(q: Variable, actions: Variable, masks: Variable | None) -> Variable:
+            return margin_loss(q, actions, size, settings.kind, settings.temperature, masks)
+
+        loss = head.sum_over_dimensions(in_one_dimension, values.shares, batch.actions, batch.masks)
         if settings.weight_end is None or settings.decay_steps is None:
             return loss * batch.is_demo * settings.weight
         return loss * batch.is_demo * nets.schedule(settings.weight, settings.weight_end, settings.decay_steps)
@@ -54,9 +63,13 @@ def demo_share(nets: Nets, batch: Batch) -> Variable:
 
 
 def expert_agreement(nets: Nets, batch: Batch) -> Variable:
-    """A metric that is 1 for each demonstration whose action is also the network's greedy one."""
+    """A metric that is 1 for each demonstration whose action is also the network's greedy one.
+
+    For factored actions, it is the share of the dimensions that agree.
+    """
     best = nets.online(batch.observations).greedy(batch.masks)
-    return batch.is_demo * equal(best, batch.actions, batch.is_demo.dtype)
+    agrees = equal(best, batch.actions, batch.is_demo.dtype)
+    return batch.is_demo * (F.mean(agrees, axis=1) if agrees.ndim > 1 else agrees)
 
 
 class AgreementAmongDemonstrations(Monitor):

@@ -11,8 +11,9 @@ from argmax.errors import ArgmaxError
 
 def imitation_loss(nets: Nets, batch: Batch) -> Variable:
     """The cross-entropy between the network's action logits and the logged action. It is 0 off the demonstrations."""
-    log_chances = F.log_softmax(nets.online(batch.observations).logits)
-    return -F.select_item(log_chances, batch.actions) * batch.is_demo
+    values = nets.online(batch.observations)
+    log_chances = values.head.in_each_dimension(F.log_softmax, values.logits)
+    return -values.head.sum_over_dimensions(F.select_item, log_chances, batch.actions) * batch.is_demo
 
 
 class Imitation(Extension):

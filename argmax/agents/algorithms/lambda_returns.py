@@ -1,5 +1,6 @@
 """The routines behind a rollout's λ-returns: each step's next value as it is stored, and the returns at the end."""
 
+import itertools
 import math
 
 import numpy as np
@@ -36,9 +37,13 @@ def lambda_returns(table: np.recarray, returns: np.ndarray, gamma: np.ndarray, t
 
 
 class CompiledNextValues(Borrower):
-    """Puts in `values` the highest legal Q-value after each step that `ring` has just stored, which `forward` gives."""
+    """Puts in `values` the highest legal Q-value after each step that `ring` has just stored, which `forward` gives.
+
+    It does what `Policy.best_values` does.
+    """
 
     def __init__(self, ring: CompiledRing, forward: JoinedPass, values: Array) -> None:
+        self._spans = list(itertools.pairwise([0, *itertools.accumulate(forward.policy.actions.sizes)]))
         self._ring = ring
         self._forward = forward
         self._values = values
@@ -53,11 +58,18 @@ class CompiledNextValues(Borrower):
             if ring.ring.layout.mask_size:
                 for action in range(q.shape[1]):
                     has_legal = has_legal or ring.steps.next_masks[env, action]
-            highest = -math.inf
-            for action in range(q.shape[1]):
-                is_legal = ring.steps.next_masks[env, action] or not has_legal if ring.ring.layout.mask_size else 1
-                is_nan = q[env, action] != q[env, action]  # which NumPy's maximum passes on
-                if is_legal and (q[env, action] > highest or is_nan):
-                    highest = q[env, action]
+            total = 0.0
+            for span in self._spans:
+                total += self._highest(q, env, span[0], span[1], has_legal)
             if ring.steps.is_stored[env]:
-                self._values[ring.numbers[env] % len(self._values)] = highest
+                self._values[ring.numbers[env] % len(self._values)] = total / len(self._spans)
+
+    def _highest(self, q: Array, env: int, first: int, end: int, has_legal: int) -> float:
+        ring = self._ring
+        highest = -math.inf
+        for action in range(first, end):
+            is_legal = ring.steps.next_masks[env, action] or not has_legal if ring.ring.layout.mask_size else 1
+            is_nan = q[env, action] != q[env, action]  # which NumPy's maximum passes on
+            if is_legal and (q[env, action] > highest or is_nan):
+                highest = q[env, action]
+        return highest

@@ -21,11 +21,13 @@ class MunchausenTarget:
     def __call__(self, nets: Nets, batch: Batch) -> Variable:
         temperature = self.settings.temperature
         bonus_network = nets.online if self.settings.online_bonus else nets.target
-        log_policy = F.log_softmax(bonus_network(batch.observations).legal(batch.masks) / temperature)
-        bonus = F.clip(temperature * F.select_item(log_policy, batch.actions), self.settings.floor, None)
+        values = bonus_network(batch.observations)
+        log_policy = values.log_policy(temperature, batch.masks)
+        log_chance = values.head.sum_over_dimensions(F.select_item, log_policy, batch.actions)
+        bonus = F.clip(temperature * log_chance, self.settings.floor, None)
 
         chooser = nets.online if self.double else nets.target
-        next_log_policy = F.log_softmax(chooser(batch.next_observations).legal(batch.next_masks) / temperature)
+        next_log_policy = chooser(batch.next_observations).log_policy(temperature, batch.next_masks)
         next_policy = F.exp(next_log_policy)
         entropy = -F.sum(next_policy * next_log_policy, axis=1)
 

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from argmax.agents.algorithms.extension import Extension
-from argmax.agents.heads.head import one_hot
 from argmax.agents.learning.batch import Batch
 from argmax.agents.learning.nets import Nets, without_learning
 from argmax.agents.learning.objective import Objective
@@ -44,8 +43,8 @@ class TransitionModel(chainer.Chain):
             self.first = layer(width + actions)
             self.second = layer(width)
 
-    def forward(self, latent: Variable, actions: Variable) -> Variable:
-        taken = one_hot(actions, self.actions, latent)
+    def forward(self, latent: Variable, taken: Variable) -> Variable:
+        """The next latent. `taken` is the action in one-hot form, as (batch, actions)."""
         if latent.ndim == 4:  # a plane for each action
             taken = F.broadcast_to(taken[:, :, None, None], (*taken.shape, *latent.shape[2:]))
         else:
@@ -76,7 +75,8 @@ class SelfPrediction(chainer.Chain):
 
         latents = [nets.online(batch.observations).latent]
         for ahead in range(len(actions)):
-            latents.append(self.transition(latents[-1], actions[ahead]))
+            taken = nets.head.one_hot_actions(actions[ahead], self.transition.actions, latents[-1])
+            latents.append(self.transition(latents[-1], taken))
         predictions = self.predictor(nets.online.project(F.concat(latents[1:], axis=0)))
 
         gaps = F.normalize(predictions) - F.normalize(targets)

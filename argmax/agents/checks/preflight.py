@@ -6,6 +6,7 @@ from argmax.agents.builder import AgentBuilder
 from argmax.agents.checks.gpu_memory import reserve_gpu_memory
 from argmax.agents.checks.plug_trials import try_plugs
 from argmax.agents.settings.presets import warn_if_cancelled
+from argmax.envs.encoding.action_spaces.bins import bins_of
 from argmax.envs.encoding.parts import has_image
 from argmax.errors import ArgmaxError
 from argmax.plugs.state import plug_states
@@ -44,4 +45,5 @@ def run_facts(builder: AgentBuilder, environments: int | None = None) -> RunFact
         has_room_for_all_frames=layout.agent_frames == replace(layout, frames_per_step=1.0).agent_frames,
         has_no_image=not has_image(builder.policy.observations),
         observes_one_array=not builder.policy.observations.is_composite,
+        has_no_bins=not bins_of(builder.policy.actions.space),
     )

@@ -1,5 +1,6 @@
 """`ActionValues`: a network's output for a batch of observations, with the same methods for every head."""
 
+import functools
 from collections.abc import Callable
 
 from argmax.agents.heads.head import Head, legal
@@ -22,8 +23,16 @@ class ActionValues:
 
     @property
     def q(self) -> Variable:
-        """The Q-values, as (batch, actions), in the units of `batch.rewards`."""
+        """The Q-values, as (batch, actions), in the units of `batch.rewards`.
+
+        Factored actions have the choices of all dimensions end to end, and an action's value is the mean of its own.
+        """
         return self.head.q(self.output)
+
+    @property
+    def shares(self) -> Variable:
+        """What each column adds to an action's value: `q`, divided by the number of a factored action's dimensions."""
+        return self.q if self.head.action_dimensions == 1 else self.q / self.head.action_dimensions
 
     @property
     def logits(self) -> Variable:
@@ -50,6 +59,17 @@ class ActionValues:
         `masks` is (batch, actions), and True for a legal action. None means that all are legal.
         """
         return legal(self.q, masks)
+
+    def best_value(self, masks: Variable | None = None) -> Variable:
+        """Each observation's highest Q-value among the legal actions, as (batch,). It serves factored actions too."""
+        return self.head.sum_over_dimensions(functools.partial(F.max, axis=1), legal(self.shares, masks))
+
+    def log_policy(self, temperature: float, masks: Variable | None = None) -> Variable:
+        """The log of the softmax of the legal Q-values over `temperature`, as (batch, actions).
+
+        Factored actions get each dimension's own, which add up to that of a whole action.
+        """
+        return self.head.in_each_dimension(F.log_softmax, legal(self.shares, masks) / temperature)
 
     def greedy(self, masks: Variable | None = None) -> Variable:
         """Each observation's best action, among those where the (batch, actions) `masks` is True, or all if None."""

@@ -27,10 +27,13 @@ class CategoricalHead(Head):
 
     def backup(self, outcome: Variable, rewards: Variable, discounts: Variable) -> Variable:
         """C51's projection: move each atom by the Bellman equation, and split its mass between the nearest two."""
-        returns = self._rescaling.squash(rewards[:, None] + discounts[:, None] * outcome.xp.asarray(self._support))
-        places = F.clip((returns - self._lowest) / self._spacing, 0.0, self.atoms - 1.0)
-        distances = abs(places[:, :, None] - outcome.xp.arange(self.atoms, dtype=places.dtype))
-        return F.sum(F.relu(1 - distances) * F.softmax(outcome)[:, :, None], axis=1)
+        returns = rewards[:, None] + discounts[:, None] * outcome.xp.asarray(self._support)
+        return F.sum(self._projection(returns) * F.softmax(outcome)[:, :, None], axis=1)
+
+    def moved(self, probabilities: Variable, offsets: Variable) -> Variable:
+        """The histograms of the returns in `probabilities`, after each row's offset is added to them."""
+        returns = offsets[:, None] + probabilities.xp.asarray(self._support)
+        return F.sum(self._projection(returns) * probabilities[:, :, None], axis=1)
 
     def td_loss(self, prediction: Variable, targets: Variable) -> Variable:
         """Each step's cross-entropy between the target probabilities and the predicted logits."""
@@ -45,3 +48,8 @@ class CategoricalHead(Head):
 
     def to_prediction_space(self, targets: Variable) -> Variable:
         return targets
+
+    def _projection(self, returns: Variable) -> Variable:
+        """For (batch, n) returns, the share of each that goes to each atom, as (batch, n, atoms)."""
+        places = F.clip((self._rescaling.squash(returns) - self._lowest) / self._spacing, 0.0, self.atoms - 1.0)
+        return F.relu(1 - abs(places[:, :, None] - returns.xp.arange(self.atoms, dtype=places.dtype)))

@@ -1,7 +1,8 @@
 """`Head`: the base class that says what a network's output means, and what an action is."""
 
 from abc import ABC, abstractmethod
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from argmax.engine.chainer_loader import F, Variable
 from argmax.engine.frontend.functions import equal
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.spaces import Space
+from argmax.networks.branches import Branches
 
 ILLEGAL = -1e30  # the Q-value of a masked action: finite, so that a probability of 0 times it is 0
 
@@ -39,6 +41,9 @@ class Head(ABC):
 
     value_atoms = slice(None)
     """Which of an action's atoms stand for its value, and so follow a change in the rewards' scale."""
+
+    action_branches: Branches | None = None
+    """Which columns belong to each dimension of a factored action. None if an action is one choice from a list."""
 
     _rescaling = NO_RESCALING
 
@@ -122,6 +127,31 @@ class Head(ABC):
             return F.select_item(output, actions)
         is_taken = one_hot(actions, output.shape[1], output)
         return F.sum(output * per_row(is_taken, output), axis=1)
+
+    def one_hot_actions(self, actions: Variable, count: int, like: Variable) -> Variable:
+        """Each action as a row of `count` numbers, with 1 in the columns that it picks, in the type of `like`."""
+        return one_hot(actions, count, like)
+
+    def in_each_dimension(self, function: Callable[..., Variable], *arrays: Any) -> Variable:
+        """`function(*arrays)`, which gives (batch, actions). Factored actions apply it to each dimension's columns.
+
+        Each of the `arrays` is a batch of actions, or has a column for each action, or is None.
+        """
+        return function(*arrays)
+
+    def sum_over_dimensions(self, function: Callable[..., Variable], *arrays: Any) -> Variable:
+        """`function(*arrays)`, which gives (batch,). Factored actions add up its results for each dimension."""
+        return function(*arrays)
+
+    @property
+    def action_dimensions(self) -> int:
+        """How many choices make up an action, each from columns of its own: 1 unless the actions are factored."""
+        return len(self.action_branches.sizes) if self.action_branches else 1
+
+    @property
+    def dimension_head(self) -> "Head":
+        """The head that `network.head` names: this one, or that which a factored head has for each dimension."""
+        return self
 
     def best_actions(self, q: np.ndarray) -> np.ndarray:
         """Each observation's best action while acting, from Q-values in NumPy in which illegal actions have -inf."""

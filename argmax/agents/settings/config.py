@@ -143,8 +143,8 @@ class AgentConfig(Settings):
             return self
         if self.demos:
             raise ValueError("agent.rollout learns from the latest steps alone, so it takes no demos. Use a replay.")
-        if self.network.head_kind.has_atom_axis:
-            raise ValueError("agent.rollout needs the scalar head, since a λ-return is one number.")
+        if not self.network.head_kind.has_scalar_targets:
+            raise ValueError("agent.rollout needs the scalar head or hl_gauss, since a λ-return is one number.")
         if self.network.memory and self.steps_in_update % self.agent.sequence_length:
             raise ValueError(
                 f"agent.rollout's size / minibatches is {self.steps_in_update} steps, which should be a multiple of "

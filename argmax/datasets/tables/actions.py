@@ -35,15 +35,13 @@ def read_actions(
     the agent's action space, or None if the agent has none yet. The order of the actions then follows that of `start`,
     the policy that the agent starts from, unless `demos.actions` gives it.
     """
-    if known is not None and not isinstance(known, spaces.Discrete):
-        raise ArgmaxError(f"a table's actions are a choice from one list, and the action space is {known}.")
     theirs = start.action_space if known is None and start else known
     in_use = labels_of(theirs) if isinstance(theirs, spaces.Discrete) else []
     labels = table.labels(name, [*in_use, *as_labels(settings.actions, in_use).values()])
     if labels is None:
         raise ArgmaxError(
             f"{table.title}: the column '{name}' has more than {MOST_LABELS:,} different values, and Q-learning "
-            "chooses from a list of actions. Round them to a few levels."
+            "chooses from a list of actions. Round them to a few levels, or have demos.action_bins do so."
         )
     distinct = np.array(sorted(labels.keys() - {0}), np.uint64)
     label_indices = np.searchsorted(distinct, hashes)  # each row's place in `logged`

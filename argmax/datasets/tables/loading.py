@@ -11,7 +11,7 @@ from argmax.datasets.aligning import aligned_observations
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.settings import ColumnSettings, DemoSettings
 from argmax.datasets.tables import cells
-from argmax.datasets.tables.actions import read_actions, read_masks
+from argmax.datasets.tables.action_columns import select_actions
 from argmax.datasets.tables.episodes import Rows, as_demonstrations
 from argmax.datasets.tables.observations import ObservationColumn, field_for, fitting_float32, holds_categories
 from argmax.datasets.tables.reader import Selected, TableReader
@@ -20,7 +20,7 @@ from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.fields import Field, FieldBox
 from argmax.envs.encoding.names import Label, in_order_of, same_names
 from argmax.envs.encoding.observations import ObservationEncoding
-from argmax.envs.encoding.spaces import LabelledDiscrete, Space
+from argmax.envs.encoding.spaces import Space
 from argmax.errors import ArgmaxError
 from argmax.storage.policy_file import SavedPolicy
 
@@ -66,7 +66,7 @@ def _read_rows(
     fields = [field for space in spaces if isinstance(space, FieldBox) for field in space.fields]
     now, later = _select_observations(table, settings, encoding, fields)
     reward = table.numbers(names.reward)
-    action = table.hashes(names.action)
+    action = select_actions(table, settings, known_actions, start)
     episode = table.hashes(names.episode) if names.episode else None
     flags = [table.flags(name) if name else None for name in (names.terminated, names.truncated)]
     masks = {name: table.flags(name) for name in names.action_mask or ()}
@@ -75,7 +75,7 @@ def _read_rows(
     narrow = [] if needs_float64 else fitting_float32(table, now + later)
     table.read([column for column in narrow if all(clock.column != column for clock in clocks)])
 
-    is_closing = (table.peek(action)[:, 0] == 0) & (np.nan_to_num(table.peek(reward)[:, 0]) == 0)
+    is_closing = action.is_empty() & (np.nan_to_num(table.peek(reward)[:, 0]) == 0)
     terminated, truncated = (
         np.zeros_like(is_closing) if flag is None else _one(table, flag, is_closing) == 1 for flag in flags
     )
@@ -97,13 +97,12 @@ def _read_rows(
 
     rewards = _one(table, reward, is_closing).astype(np.float32)
     observations = [column.values().rows(order) for column in now]
-    space, indices = read_actions(table, names.action, _one(table, action, is_closing), settings, known_actions, start)
-    legal = read_masks(table, names.action, masks, indices, space, is_closing) if masks else None
+    space, actions, legal = action.read(masks, is_closing)
     return Rows(
         observations=observations,
         later=[column.values(is_closing | terminated).rows(order) for column in later],
         action_space=space,
-        actions=indices[order] if isinstance(space, LabelledDiscrete) else indices[order] + int(space.start),
+        actions=actions[order],
         rewards=rewards[order],
         masks=None if legal is None else legal[order],
         terminated=terminated[order],

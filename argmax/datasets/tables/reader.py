@@ -70,7 +70,7 @@ class TableReader:
         self._types = [str(kind) for kind in self._source.rows.types]
         self._indices: dict[str, int] = {}
         self._used = {self.index_of(name) for name in settings.columns.names}
-        self._action = self._cell(settings.columns.action)
+        self._action = self._cell(settings.columns.actions[0])
         self._selected: list[Selected] = []
         self._arrays: dict[Selected, list[np.ndarray]] = {}
         self._is_filled = np.zeros(0, bool)  # for each of the source's rows, whether `read` kept it

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
+from argmax.envs.encoding.action_spaces.bins import BinnedBox
 from argmax.envs.encoding.dates import DAY_FIRST, MONTH_FIRST
 from argmax.envs.encoding.fields import Field, FieldBox
 from argmax.envs.encoding.names import Label, label_order
@@ -69,7 +70,9 @@ def describe_space(space: Space) -> dict[str, Any]:
             bounds = {"low": _compact(space.low), "high": _compact(space.high)}
             names = {"fields": list(map(dataclasses.asdict, space.fields))} if isinstance(space, FieldBox) else {}
             shift = {} if (offsets := offsets_of(space)) is None else {"offsets": offsets.ravel().tolist()}
-            return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds, **names, **shift}
+            bins = {"bins": space.bins} if isinstance(space, BinnedBox) else {}
+            extras = names | shift | bins
+            return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds, **extras}
         case spaces.Discrete():
             labels = {"labels": space.labels} if isinstance(space, LabelledDiscrete) else {}
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **labels}
@@ -116,6 +119,11 @@ def leaves(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
         yield path, space
 
 
+def paths_of(space: Space) -> list[tuple[Any, ...]]:
+    """The path of keys that leads to each of a space's `leaves`, in order."""
+    return [path for path, _ in leaves(space)]
+
+
 def has_offsets(space: Space) -> bool:
     """Whether a constant is subtracted from any number of an observation, to keep its last digits in float32."""
     return any(offsets_of(part) is not None for _, part in leaves(space))
@@ -157,6 +165,8 @@ def build_space(description: dict[str, Any], most: int = LARGEST_OBSERVATION) ->
         case {"type": "Box", "shape": shape, "dtype": dtype, "low": low, "high": high}:
             low, high = (np.broadcast_to(np.array(bound, dtype), shape).copy() for bound in (low, high))
             box = spaces.Box(low, high, tuple(shape), np.dtype(dtype).type)
+            if "bins" in description:
+                return BinnedBox(box, description["bins"])
             if "offsets" not in description:
                 return box
             return OffsetBox(box, np.array(description["offsets"], float).reshape(shape))
@@ -236,13 +246,13 @@ def can_stand_for(ours: Space, theirs: Space) -> bool:
 def _comparable(part: Any) -> Any:
     """A space's description, cut down to what two spaces must share for one policy to serve both.
 
-    Bounds, labels, columns' names, offsets and the order of keys go. The dtype stays only if it is `uint8` or `bool`.
+    Bounds, bins, labels, columns' names, offsets and the order of keys go. Of dtypes, only `uint8` and `bool` stay.
     """
     if not isinstance(part, dict):
         return [_comparable(value) for value in part] if isinstance(part, list) else part
     if part.get("type") == "Dict":
         return {key: _comparable(value) for key, value in part["parts"]}
-    ignored = ["low", "high", "labels", "fields", "offsets"]
+    ignored = ["low", "high", "labels", "fields", "offsets", "bins"]
     if part.get("dtype") not in ("uint8", "bool"):
         ignored.append("dtype")
     return {key: _comparable(value) for key, value in part.items() if key not in ignored}

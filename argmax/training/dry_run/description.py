@@ -73,7 +73,7 @@ def _size_lines(builder: AgentBuilder, environments: int) -> list[str]:
     where = " on the GPU" if placement.on_gpu else ""
     return [
         f"Network: {config.network.torso}, {policy.observations.dtype} {policy.observations.shape} -> "
-        f"{policy.actions.count} actions, {parameters:,} parameters{further}",
+        f"{policy.actions.description}, {parameters:,} parameters{further}",
         *(f"  {name:<27} {array.shape}" for name, array in get_weights(policy.network).items()),
         f"Memory: {format_bytes(placement.bytes)} for a {compressed}{store} of {layout.rows:,} steps "
         f"({placement.bytes / layout.rows:,.0f} bytes each){where}, "

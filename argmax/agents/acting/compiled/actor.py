@@ -134,7 +134,7 @@ class CompiledActor(Borrower):
             self.exploration.explore()
 
     def _take_members_q(self, members_q: Array, count: int) -> None:
-        q = self.exploration.choices.q
+        q = self.exploration.q
         for _ in in_parallel(1):
             for row in range(count):
                 if self._members[row] == NO_MEMBER:

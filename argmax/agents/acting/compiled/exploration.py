@@ -23,7 +23,7 @@ HIGHEST = 3
 
 
 class CompiledExploration:
-    """Chooses each environment's action from the Q-values that are put in `choices.q`, with `exploration`'s state.
+    """Chooses each environment's action from the Q-values that are put in `q`, with `exploration`'s state.
 
     Args:
         masks: The environments' action masks, or None if all actions are legal.
@@ -36,11 +36,22 @@ class CompiledExploration:
     ) -> None:
         explorer = exploration.explorer
         assert isinstance(explorer, BuiltInExplorer)
-        count, action_count = q.shape
+        count = len(q)
+        sizes = exploration.branches.sizes if exploration.branches else (q.shape[1],)
         self.explorer = explorer
-        self.random = RandomFeed(exploration.random, count * (action_count + OTHER_DRAWS), device)
-        self.choices = Choices(q, device.zeros(q.shape, bool), level, self.random, actions)
-        fill_from_host(self.choices.is_legal, True)
+        self.q = q
+        self._dimensions = len(sizes)
+        self._starts = device.zeros((len(sizes) + 1,), np.int64)
+        fill_from_host(self._starts, np.cumsum([0, *sizes]))
+        self._is_legal = device.zeros(q.shape, bool)
+        fill_from_host(self._is_legal, True)
+        # The explorer gets a row for each dimension. Only those of unequal sizes need arrays of their own for that.
+        self._is_padded = min(sizes) < max(sizes)
+        shape = (count * len(sizes), max(sizes))
+        rows = device.zeros(shape) if self._is_padded else q.reshape(shape)
+        is_legal = device.zeros(shape, bool) if self._is_padded else self._is_legal.reshape(shape)
+        self.random = RandomFeed(exploration.random, shape[0] * (shape[1] + OTHER_DRAWS), device)
+        self.choices = Choices(rows, is_legal, level, self.random, actions.reshape(-1))
         self._exploration = exploration
         self._masks = masks
         self._no_ops = device.zeros((count,), np.int64)
@@ -75,8 +86,8 @@ class CompiledExploration:
         level = self.choices.level[0]
         is_finite = level == 0 or level >= self.explorer.lowest_level
         has_action = self._masks is None or not will_step
-        for action in range(self.choices.q.shape[1]):
-            is_finite = is_finite and abs(self.choices.q[row, action]) < math.inf
+        for action in range(self.q.shape[1]):
+            is_finite = is_finite and abs(self.q[row, action]) < math.inf
             if self._masks is not None:
                 has_action = has_action or self._masks[row, action]
         return is_finite and has_action
@@ -84,8 +95,15 @@ class CompiledExploration:
     def choose_best(self, row: int) -> None:
         """Choose the row's best legal action. All rows may do so at once."""
         if self._masks is not None:
-            copy_mask(self._masks, row, self.choices.is_legal, row)
-        self.choices.choose_next_best(row, NO_ACTION)
+            copy_mask(self._masks, row, self._is_legal, row)
+        for dimension in range(self._dimensions):
+            own_row = row * self._dimensions + dimension
+            if self._is_padded:
+                first = self._starts[dimension]
+                for choice in range(self._starts[dimension + 1] - first):
+                    self.choices.q[own_row, choice] = self.q[row, first + choice]
+                    self.choices.is_legal[own_row, choice] = self._is_legal[row, first + choice]
+            self.choices.choose_next_best(own_row, NO_ACTION)
 
     def explore(self) -> None:
         """After `choose_best`, let the explorer change any of the actions. It is for one thread."""
@@ -99,7 +117,7 @@ class CompiledExploration:
         self._no_ops[row] = NO_RUN
 
     def _add_to_range(self) -> None:
-        q = self.choices.q
+        q = self.q
         total = 0.0
         lowest = self._range[LOWEST]
         highest = self._range[HIGHEST]

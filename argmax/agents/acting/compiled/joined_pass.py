@@ -26,7 +26,7 @@ class JoinedPass:
         self.outputs: dict[str, Array] = {}
         self.functions: list[CompiledFunction] = []
         self.plans: list[LoadedPlan] = []
-        self._policy = policy
+        self.policy = policy
         self._observations = observations
         self._states = states
         self._noisy = noisy
@@ -36,7 +36,7 @@ class JoinedPass:
     def refresh(self) -> bool:
         """Compile the network if need be, and tell whether `plans` can stand for it. Call inside `with device`."""
         spans = spans_of(len(self._sample))
-        passes = [self._policy.loaded_pass(self._sample[span], None, self._noisy) for span in spans]
+        passes = [self.policy.loaded_pass(self._sample[span], None, self._noisy) for span in spans]
         self.functions = [one.function for one in passes]
         for function in self.functions:
             function.bring_up_to_date()
@@ -44,7 +44,7 @@ class JoinedPass:
         if len(fixed) < len(passes) or not self._has_room_for(fixed[0]):
             return False
         if list(map(id, fixed)) != list(map(id, self._fixed)):
-            load = self._policy.device.load
+            load = self.policy.device.load
             self._fixed = fixed
             self.plans = []
             for span, one, plan in zip(spans, passes, fixed, strict=True):
@@ -58,7 +58,7 @@ class JoinedPass:
     def _has_room_for(self, plan: FixedPlan) -> bool:
         """Whether `outputs` fit the plan's, which an edit to the network may change. The first call makes them."""
         shapes = {name: (len(self._sample), *array.shape[1:]) for name, array in plan.outputs.items()}
-        self.outputs = self.outputs or {name: self._policy.device.zeros(shape) for name, shape in shapes.items()}
+        self.outputs = self.outputs or {name: self.policy.device.zeros(shape) for name, shape in shapes.items()}
         is_float32 = all(array.dtype == np.float32 for array in plan.outputs.values())
         return is_float32 and shapes == {name: array.shape for name, array in self.outputs.items()}
 

@@ -1,0 +1,1 @@
+"""Action spaces of several dimensions: their bins, their units and their masks."""
