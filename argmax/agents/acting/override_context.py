@@ -1,7 +1,7 @@
 """`OverrideContext`: the facts of a step for which Argmax is calling a user's own `act` or `observe`."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class OverrideContext(NamedTuple):
         explore: Whether to explore, if the override cannot be told.
         truncated: Whether the episode was cut off, if the override cannot be told.
         mask: The step's action mask, for an override that does not pass it on. `next_mask` is the next one.
+        info: The step's `info`, likewise.
     """
 
     stream: int
@@ -30,3 +31,4 @@ class OverrideContext(NamedTuple):
     truncated: bool = False
     mask: np.ndarray | None = None
     next_mask: np.ndarray | None = None
+    info: Mapping[str, Any] = {}
