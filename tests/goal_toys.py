@@ -39,6 +39,14 @@ class Corridor(gymnasium.Env):
         return {"observation": cell, "achieved_goal": cell, "desired_goal": goal}
 
 
+class SteeredCorridor(Corridor):
+    """The sum of two real numbers says which way to go."""
+
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.Box(-1, 1, (2,))
+
+
 class TollCorridor(Corridor):
     """Each cell also has a toll, which `compute_reward` can know only from `info`."""
 

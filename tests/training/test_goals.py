@@ -13,8 +13,9 @@ import argmax
 from argmax import ArgmaxError, F
 from argmax.agents import Agent
 from argmax.cli import main
+from argmax.config.loading import load_config
 from tests import toys
-from tests.goal_toys import Corridor, TollCorridor
+from tests.goal_toys import Corridor, SteeredCorridor, TollCorridor
 from tests.toys import assert_same, small_agent, weights_of
 from tests.training.test_resume import assert_pieces_equal_whole
 
@@ -163,6 +164,39 @@ def test_what_hindsight_cannot_serve_is_refused_before_the_run_has_a_folder(sett
     with pytest.raises(ArgmaxError, match=message):
         toys.train(**{"env.id": TOLL, "replay.hindsight": True, **settings})
     assert not (tmp_path / "run").exists()
+
+
+class Pictured(Corridor):
+    def __init__(self):
+        super().__init__()
+        self.observation_space["observation"] = gymnasium.spaces.Box(0, 255, (3, 8, 8), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("env", "keys", "share"),
+    [
+        (Corridor, {}, 0.8),
+        (SteeredCorridor, {}, 0.8),
+        (Pictured, {"replay.hindsight.strategy": "final"}, 0.8),
+        (Pictured, {}, 0.8),
+        (lambda: SyncVectorEnv([Corridor] * 2), {"replay.hindsight.share": 0.5}, 0.5),
+        (Corridor, {"replay.hindsight": None}, None),
+        (Pictured, {"replay.hindsight": False}, None),
+        (Corridor, {"agent.name": "r2d2"}, None),
+        (Corridor, {"agent.name": "pqn"}, None),
+        (Corridor, {"env.keys": ["observation", "desired_goal"]}, None),
+        (type("Bare", (Corridor,), {"compute_reward": None}), {}, None),
+    ],
+)
+def test_a_goal_environment_with_no_config_gets_hindsight_wherever_that_can_serve(env, keys, share):
+    hindsight = load_config(None, {"env.id": env, **keys}).replay.hindsight
+    assert (hindsight and hindsight.share) == share
+
+
+def test_real_valued_actions_learn_to_reach_goals():
+    keys = {"env.id": SteeredCorridor, "steps": 600, "network.hidden": [32], "agent.batch_size": 32, "agent.n_step": 2}
+    run = argmax.train(None, keys | {"engine": "compiled", "optimizer.lr": 0.01}, progress=False)
+    assert run.summary["eval_success_rate"] == 1
 
 
 def test_the_success_rate_is_that_of_the_episodes_last_steps_and_only_where_info_has_one():

@@ -145,7 +145,8 @@ class GoalTask:
         if rewards.size != len(goals):
             raise ArgmaxError(
                 f"replay.hindsight: compute_reward should take a batch, and give a reward for each of its {len(goals)} "
-                f"pairs of goals, but its result has the shape {rewards.shape}. Compute along axis=-1."
+                f"pairs of goals, but its result has the shape {rewards.shape}. Compute along axis=-1, or set "
+                "replay.hindsight to null."
             )
         if not np.isfinite(rewards).all():
             raise TrainingError(
