@@ -29,6 +29,7 @@ X = np.random.default_rng(0).standard_normal((64, 4), np.float32)
 MASKED = "tests.toys:Masked"
 # What a user must add to the shipped starting points.
 LEFT_OPEN = {"vectors.yaml": ["env=CartPole-v1"], "images.yaml": ["env=CartPole-v1"], "offline.yaml": ["demos=a.npz"]}
+LEFT_OPEN["control.yaml"] = ["env=Pendulum-v1"]
 SMALL_SIZES = {
     "drqn": {"sequence_length": 3},
     "r2d2": {"sequence_length": 3, "burn_in": 2, "n_step": 2},

@@ -3,11 +3,15 @@
 import logging
 from typing import Any
 
+from gymnasium.spaces import MultiDiscrete
+
 from argmax.agents.settings.presets import preset_keys
 from argmax.config.layers import Layers, flatten
 from argmax.config.schedules import fit_exploration, keep_schedules_falling
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import shipped_configs
+from argmax.envs.encoding.action_spaces.bins import boxes_in
+from argmax.envs.encoding.action_spaces.factored import is_factored
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import has_image
 from argmax.envs.encoding.spaces import Space
@@ -26,9 +30,10 @@ from argmax.settings.conditions import NEEDS_REPLAY
 from argmax.settings.fields import dotted_fields, is_within, keys_with
 from argmax.settings.validation import validate
 
+MANY_COMBINATIONS = 256  # of a MultiDiscrete, above which joint actions are slow to learn
 HOLDOUT_WITHOUT_ENV = 0.1  # the default `demos.holdout` of a run with no environment
 # The general starting points, which are fitted to the user's keys even where the user names them.
-FOR_ANY_TASK = ("vectors.yaml", "images.yaml", "offline.yaml")
+FOR_ANY_TASK = ("vectors.yaml", "control.yaml", "images.yaml", "offline.yaml")
 _RECIPES = ("der.yaml", "drq.yaml", "spr.yaml", "bbf.yaml", "btr.yaml")  # for Atari, each named after its preset
 
 logger = logging.getLogger(__name__)
@@ -71,7 +76,10 @@ def fit_starting_point(layers: Layers, name: str, earlier: RunConfig | None) -> 
     head = head_kind(flatten(layers.data).get("network.head", "scalar"))
     if head.objection_to_mse:
         layers.suggest({"agent.loss": "huber"})
-    if head.has_fixed_support and name != "atari.yaml":  # whose range then holds a hundred rewards
+    has_range = not flatten(layers.user_keys).keys().isdisjoint({"network.v_min", "network.v_max"})
+    if head.has_fixed_support and head.has_scalar_targets and has_range:  # which is then in the rewards' own units
+        layers.suggest({"agent.reward_scale": 1.0})
+    elif head.has_fixed_support and name != "atari.yaml":  # whose range then holds a hundred rewards
         layers.suggest({"agent.value_rescale": True})
 
 
@@ -138,24 +146,40 @@ def _choose_starting_point(layers: Layers) -> tuple[str, str]:
         return "atari.yaml", "the environment is an Atari game"
     if settings.id.startswith("MinAtar/"):
         return "minatar.yaml", "the environment is a MinAtar game"
-    space = _observation_space(settings, plugs)
+    space, actions = _spaces(settings, plugs)
+    _hint_at_factoring(actions, flatten(data).get("network.actions"))
     if keys := keys_without_text(space):
         layers.suggest({"env.keys": keys})
         space = chosen_space(space, keys)
     if has_image(ObservationEncoding(space)):
         return "images.yaml", "the observations have an image"
+    if boxes_in(actions):
+        return "control.yaml", "the actions have real numbers"
     return "vectors.yaml", "the observations are vectors of numbers"
 
 
-def _observation_space(settings: EnvSettings, plugs: PlugResolver) -> Space:
-    """The observation space of a single environment with no history. It makes the environment to find out.
+def _hint_at_factoring(actions: Space, form: object) -> None:
+    """Warn if `network.actions` is left open, and the space then gets far more outputs than it would if factored."""
+    if form is None and isinstance(actions, MultiDiscrete) and not is_factored(actions):
+        combinations = int(actions.nvec.prod())
+        if combinations > max(MANY_COMBINATIONS, actions.nvec.sum()):
+            logger.warning(
+                "The actions have %s combinations, and each gets a value of its own to learn. network.actions=factored "
+                "is likely to learn much sooner. network.actions=joint keeps this, with no warning.",
+                f"{combinations:,}",
+            )
+
+
+def _spaces(settings: EnvSettings, plugs: PlugResolver) -> tuple[Space, Space]:
+    """The observation and action spaces of a single environment with no history. It makes the environment to find out.
 
     `plugs` finds the user's own functions and objects that the config names.
     """
     with streams_for_making(seed=0):
         env = make_env(settings.model_copy(update={"history": 1}), plugs.objects_for(Stage.ENVIRONMENT))
     try:
-        return modern_space(getattr(env, "single_observation_space", env.observation_space))
+        observations = getattr(env, "single_observation_space", env.observation_space)
+        return modern_space(observations), modern_space(getattr(env, "single_action_space", env.action_space))
     finally:
         passed = plugs.objects.get(slots.ENV.key)
         if passed is None or is_factory(passed):

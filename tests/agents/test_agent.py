@@ -144,8 +144,11 @@ def test_masks_bind_the_greedy_choice():
         (lambda: small_agent(gama=0.9), "Did you mean 'gamma'"),
         (lambda: small_agent(lr=0.1), "Did you mean 'optimizer.lr'"),
         (lambda: small_agent(gamma=1.5), "agent.gamma"),
-        (lambda: small_agent(actions=spaces.Box(-1, 1, (2,))), "continuous"),
-        (lambda: small_agent(actions=spaces.MultiDiscrete([100, 100])), "10,000 combinations"),
+        (lambda: small_agent(actions=spaces.Box(-1, np.inf, (2,))), "unbounded"),
+        (
+            lambda: small_agent(actions=spaces.MultiDiscrete([100, 100]), network={"actions": "joint"}),
+            "10,000 combinations",
+        ),
         (lambda: small_agent(spaces.Text(5)), "not a space that Argmax takes"),
         (lambda: small_agent(network=Mlp(5)), "there are 2 actions"),
         (lambda: small_agent(network=Mlp), r"network"),

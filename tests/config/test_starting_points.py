@@ -17,6 +17,7 @@ from tests.toys import warnings_in
         (["env=FrozenLake-v1", "env.history=4"], "vectors"),
         (["env.id=tests.toys:shop"], "images"),
         (["env.id=tests.toys:shop", "env.keys=[price]"], "vectors"),
+        (["env.id=Pendulum-v1"], "control"),
         (["env.id=ALE/Breakout-v5"], "atari"),
         (["env.id=MinAtar/Freeway-v0"], "minatar"),
         (["demos.path=log.npz"], "offline"),
@@ -36,6 +37,18 @@ def test_any_preset_goes_with_a_starting_point(name, caplog):
     warn_if_cancelled(config)
     assert not warnings_in(caplog)
     assert not idle_keys(config.model_copy(update={"network": config.network.model_copy(update={"hidden": [1]})}))
+
+
+def test_a_range_that_is_given_for_hl_gauss_is_in_the_units_of_the_rewards():
+    keys = {"env.id": "CartPole-v1", "network.head": "hl_gauss"}
+    fitted, given = (load_config(None, keys | more).agent for more in ({}, {"network.v_max": 110}))
+    assert (fitted.value_rescale, fitted.reward_scale) == (True, "auto")
+    assert (given.value_rescale, given.reward_scale) == (False, 1)
+
+
+def test_many_joint_actions_get_a_hint(caplog):
+    load_config(None, {"env.id": "benchmarks.learning.action_tasks:Machines", "env.kwargs": {"count": 5}})
+    assert "3,125 combinations" in warnings_in(caplog)[0]
 
 
 def test_text_in_the_observations_is_left_out_with_a_warning(caplog):

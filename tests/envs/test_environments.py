@@ -185,7 +185,7 @@ def test_minatar_gets_its_own_torso():
     [
         ({"id": "Cartpole-v1"}, "Did you mean 'CartPole-v1'"),
         ({"id": "ALE/Pongg-v5"}, "Did you mean 'ALE/Pong-v5'"),
-        ({"id": "Pendulum-v1"}, "continuous"),
+        ({"id": "Pendulum-v1", "wrappers": ["ClipAction"]}, "unbounded.*Leave out any ClipAction"),
         ({"id": "no_such_module:make"}, "cannot import 'no_such_module'"),
         ({"id": "tests.toys:Countr"}, "Did you mean 'Counter'"),
         ({"id": "builtins:dict"}, "needs reset, step"),

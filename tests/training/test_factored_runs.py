@@ -51,6 +51,10 @@ def dials():
     return Sampled(spaces.Box(-1, 1, (4,)), spaces.Box(-2, 2, (3,)))
 
 
+def two_levers():
+    return Sampled(spaces.Box(-1, 1, (4,)), spaces.MultiDiscrete([2, 3]))
+
+
 def trained(make, is_native, monkeypatch, **keys):
     """The actions, weights and stored steps after a short training on one of the two paths."""
     monkeypatch.setattr(step_loop, "STEPS_WORTH_COMPILING", 0 if is_native else 10**9)
