@@ -95,3 +95,18 @@ class TwoEstimates(Head):
 
     def td_loss(self, prediction, targets):
         return F.mean((prediction - targets) ** 2, axis=1)
+
+
+class Surprise(chainer.Link):
+    """A bonus: how far the next observation is from the running mean of them all."""
+
+    def __init__(self, rate=0.1):
+        super().__init__()
+        self.rate = rate
+        self.add_persistent("mean", np.zeros(4, np.float32))
+
+    def forward(self, nets, batch):
+        x = batch.next_observations.array
+        self.mean += self.rate * (x.mean(axis=0) - self.mean)
+        nets.log("first", self.mean[0])
+        return abs(x - self.mean).mean(axis=1)

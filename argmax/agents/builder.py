@@ -128,8 +128,8 @@ class AgentBuilder:
     @functools.cached_property
     def extensions(self) -> list[Extension]:
         """The extensions of DQN that the config turns on."""
-        config = self.config
-        return [kind(config, self.policy, self.networks, self.dataset) for kind in EXTENSIONS if kind.is_on(config)]
+        kinds = [kind for kind in EXTENSIONS if kind.is_on(self.config)]
+        return [kind(self.config, self.policy, self.networks, self.dataset, self._make) for kind in kinds]
 
     @functools.cached_property
     def objective(self) -> Objective:

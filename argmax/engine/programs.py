@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from argmax.engine.arrays import Array
+from argmax.engine.arrays import Array, allocation
 from argmax.engine.chainer_loader import Parameter, Variable, chainer
 from argmax.engine.frontend.links import global_random, seeded_initializers
 from argmax.engine.guards.guard import Guard
 from argmax.engine.guards.snapshots import Snapshot
+from argmax.engine.guards.statistics import Statistics
 from argmax.engine.optimizers.optimizer import Optimizer
 
 Function = Callable[..., Mapping[str, Variable]]
@@ -28,6 +29,7 @@ class Program:
         optimizer: The optimizer that takes a step down the output `loss` after each call.
         limits: For inputs that hold whole numbers from 0 up, the exclusive upper bound, by the input's name.
         opaque: The code that the function calls only within `Opaque` nodes, which no CUDA graph can hold.
+        keeps_statistics: The guard in whose arrays a user's code may keep running statistics and still be compiled.
     """
 
     function: Function
@@ -36,6 +38,7 @@ class Program:
     optimizer: Optimizer | None = None
     limits: Mapping[str, int] = field(default_factory=dict)
     opaque: Collection[object] = ()
+    keeps_statistics: Guard | None = None
 
     def __call__(self) -> Mapping[str, Variable]:
         """Call the function in eager Chainer: in training mode if it has an optimizer, and otherwise in test mode."""
@@ -71,6 +74,16 @@ class Program:
         """The writable numeric arrays that the function may read or write, other than its inputs."""
         arrays = {id(array): array for guard in self.guards for array in guard.snapshot.arrays}
         return [array for array in arrays.values() if _holds_state(array)]
+
+    def statistics(self) -> Statistics:
+        """A new record of the arrays that the function may write. It leaves out weights, and other guards' arrays."""
+        if self.keeps_statistics is None:
+            return Statistics()
+        others = [guard.snapshot for guard in self.guards if guard is not self.keeps_statistics]
+        weights = [parameter.array for parameter in self.parameters() if parameter.array is not None]
+        taken = {allocation(array) for array in (*weights, *(array for other in others for array in other.arrays))}
+        arrays = filter(_holds_state, self.keeps_statistics.snapshot.arrays)
+        return Statistics(array for array in arrays if allocation(array) not in taken)
 
     @contextlib.contextmanager
     def trial(self, seed: int = 0, extra_arrays: Sequence[Array] = ()) -> Iterator[None]:

@@ -135,6 +135,7 @@ EXPLORER = Slot(
 TARGET = Slot("agent.target", Stage.UPDATE, built_ins=("dqn", "double_dqn"), arguments=("nets", "batch"))
 TD_LOSS = Slot("agent.loss", Stage.UPDATE, Form.NAME, built_ins=("huber", "mse"), arguments=("q", "actions", "targets"))
 LOSSES = Slot("agent.losses", Stage.UPDATE, Form.TABLE, arguments=("nets", "batch"))
+BONUS = Slot("agent.bonus", Stage.UPDATE, built_ins=("rnd",), arguments=("nets", "batch"))
 AUGMENT = Slot("agent.augment", Stage.UPDATE, arguments=("nets", "observations"))
 PRIORITY = Slot("replay.priority", Stage.UPDATE, arguments=("nets", "batch", "errors"))
 HOOKS = Slot("agent.hooks", Stage.BETWEEN_UPDATES, Form.TABLE, arguments=("nets",))
@@ -168,6 +169,7 @@ SLOTS = (
     TARGET,
     TD_LOSS,
     LOSSES,
+    BONUS,
     AUGMENT,
     PRIORITY,
     HOOKS,

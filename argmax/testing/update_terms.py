@@ -74,6 +74,13 @@ def _update_terms(agent: Agent) -> dict[str, UpdateTerm]:
         return without_learning()(term)
 
     terms: dict[str, UpdateTerm] = {"network.torso": output, "network.head": head}
+    if bonus := objective.bonus:
+
+        def bonus_and_loss(nets: Nets, batch: Batch) -> Variable:
+            batch, losses = bonus(nets, batch)
+            return batch.rewards if losses is None else batch.rewards + losses
+
+        terms["agent.bonus"] = bonus_and_loss
     if agent.config.agent.augment:
         augment = objective.augmentations[-1]
         terms["agent.augment"] = lambda nets, batch: chainer.as_variable(augment(nets, batch.observations).array)

@@ -33,7 +33,7 @@ def test_the_normalizer_has_the_mean_and_variance_of_all_the_batches_so_far(devi
     fed(agent, steps=39)
     for _ in range(6):
         agent.core.learner.update()
-        batches.append(agent.core.learner.program.latest_observations().astype(float))
+        batches.append(agent.core.learner.program.latest_batch().observations.array.astype(float))
     seen, weights = np.concatenate(batches), weights_of(agent)
     np.testing.assert_allclose(weights["normalizer/mean"], seen.mean(axis=0), rtol=1e-4, atol=1e-9)
     np.testing.assert_allclose(weights["normalizer/variance"][:3], seen.var(axis=0)[:3], rtol=1e-3)

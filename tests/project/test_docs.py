@@ -58,7 +58,7 @@ def test_the_ideas_compile_and_compute_what_the_page_says(idea_module, caplog):
     expected = 1 + 0.5 * (0.9 * later.max() + 0.1 * later.mean())
     assert metrics["loss/td"] == pytest.approx((now[1] - expected) ** 2, rel=1e-4)
 
-    for name in ("sarsa", "modest", "slow", "noisy", "twice", "renewed", "averaged"):
+    for name in ("sarsa", "modest", "slow", "noisy", "twice", "renewed", "averaged", "centred"):
         argmax.Trainer(page[name], page["env"], progress=False).run(1_300)
         assert page[name].updates > 50
         assert page[name].engine == "compiled"

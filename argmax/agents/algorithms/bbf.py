@@ -11,9 +11,9 @@ import numpy as np
 
 from argmax.agents.algorithms.extension import Extension
 from argmax.agents.algorithms.spr import SelfPrediction
+from argmax.agents.learning.hook_nets import HookNets
 from argmax.agents.learning.hooks import Hook
 from argmax.agents.learning.learner import Monitor
-from argmax.agents.learning.nets import HookNets
 from argmax.agents.settings.config import AgentConfig
 from argmax.engine.frontend.links import fresh_values
 from argmax.engine.plan.formulas import Term

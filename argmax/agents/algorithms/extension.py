@@ -1,5 +1,8 @@
 """`Extension`: the base class through which each built-in algorithm changes plain DQN."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 from argmax.agents.acting.policy import Policy
 from argmax.agents.learning.hooks import Hook
 from argmax.agents.learning.learner import Learner, LearnerParts, Monitor
@@ -7,7 +10,11 @@ from argmax.agents.learning.network_pair import NetworkPair
 from argmax.agents.learning.objective import Objective
 from argmax.agents.settings.config import AgentConfig
 from argmax.datasets.dataset import Dataset
+from argmax.plugs.settings import Plug
 from argmax.replay.spec import ReplaySpec
+
+MakePlug = Callable[[str, Plug, Mapping[str, Callable[[], Any]]], Any]
+"""Makes what a config names at a dotted key, given a factory for each of the key's built-in names."""
 
 
 class Extension:
@@ -18,7 +25,10 @@ class Extension:
     an agent is to learn, so loading a policy needs none.
     """
 
-    def __init__(self, config: AgentConfig, policy: Policy, networks: NetworkPair, dataset: Dataset | None) -> None:
+    def __init__(
+        self, config: AgentConfig, policy: Policy, networks: NetworkPair, dataset: Dataset | None, make_plug: MakePlug
+    ) -> None:
+        self.make_plug = make_plug
         self.config = config
         self.settings = config.agent
         self.policy = policy

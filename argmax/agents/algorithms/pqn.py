@@ -104,6 +104,14 @@ class RolloutScheme(SamplingScheme):
         side.write_all(MINIBATCH_ORDER, updates.transpose(0, 2, 1).reshape(len(updates), -1))
 
 
+def rollout_scheme(config: AgentConfig, policy: Policy) -> RolloutScheme:
+    """The way of sampling that `agent.rollout` describes."""
+    rollout = config.agent.rollout
+    assert rollout
+    length = config.agent.sequence_length if policy.state_size else 1
+    return RolloutScheme(rollout.size, rollout.epochs, rollout.minibatches, length, policy.state_size)
+
+
 def _episode_by_episode(following: np.ndarray) -> np.ndarray:
     """Order a rollout's rows so that each episode's steps are consecutive. `following` has each row's next, or -1."""
     firsts = np.arange(len(following))  # for each row, the first row of its episode
@@ -140,8 +148,11 @@ class RolloutSequences(Sequences):
 class RolloutLearner(Learner):
     """PQN's learner, which learns from each rollout as soon as the rollout's last step is stored."""
 
-    def __init__(self, parts: LearnerParts, scheme: RolloutScheme, policy: Policy, trace_decay: float) -> None:
+    def __init__(self, parts: LearnerParts, policy: Policy) -> None:
         super().__init__(parts)
+        assert parts.config.agent.rollout
+        trace_decay = parts.config.agent.rollout.trace_decay
+        scheme = rollout_scheme(parts.config, policy)
         self._scheme = scheme
         self._policy = policy
         self._resets = ResetSchedule(parts.config)
@@ -233,7 +244,7 @@ class Rollouts(Extension):
             objective.make_batch = self._make_sequence_batch
 
     def extend_replay(self, spec: ReplaySpec) -> ReplaySpec:
-        scheme = self._scheme()
+        scheme = rollout_scheme(self.config, self.policy)
         layout = replace(spec.layout, capacity=scheme.size, frames_per_step=2.0 * spec.layout.stack)  # the worst case
         return replace(spec, layout=layout).with_sampling(
             batch_size=self.config.steps_in_update,
@@ -244,14 +255,7 @@ class Rollouts(Extension):
         )
 
     def make_learner(self, parts: LearnerParts) -> Learner:
-        assert self.settings.rollout
-        return RolloutLearner(parts, self._scheme(), self.policy, self.settings.rollout.trace_decay)
-
-    def _scheme(self) -> RolloutScheme:
-        rollout = self.settings.rollout
-        assert rollout
-        length = self.settings.sequence_length if self.policy.state_size else 1
-        return RolloutScheme(rollout.size, rollout.epochs, rollout.minibatches, length, self.policy.state_size)
+        return RolloutLearner(parts, self.policy)
 
     def _make_sequence_batch(self, columns: Mapping[str, Variable]) -> Batch:
         sequences = RolloutSequences(columns, self.settings.sequence_length)

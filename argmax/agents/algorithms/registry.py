@@ -2,6 +2,7 @@
 
 from argmax.agents.algorithms import bbf, c51, cql, dqfd, drq, imitation, munchausen, pqn, recurrent, spr
 from argmax.agents.algorithms.extension import Extension
+from argmax.agents.bonuses.extension import Bonuses
 
 EXTENSIONS: tuple[type[Extension], ...] = (
     # Those that replace the target come first, since a later one may build on it.
@@ -19,6 +20,7 @@ EXTENSIONS: tuple[type[Extension], ...] = (
     drq.ImageAugmentation,
     bbf.Resets,
     bbf.Annealing,
+    Bonuses,
     # Those that change how a batch is sampled come last, since they rework the columns that the others declare.
     recurrent.SequenceReplay,
     pqn.Rollouts,

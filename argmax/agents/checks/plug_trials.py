@@ -8,12 +8,15 @@ from argmax.agents.builder import AgentBuilder
 from argmax.agents.learning.batch import BatchReader
 from argmax.agents.learning.checked_plug import CheckedPlug
 from argmax.agents.learning.program import UpdateProgram
+from argmax.agents.settings.agent import BONUS
 from argmax.engine.arrays import array_module
 from argmax.engine.chainer_loader import Variable, chainer
 from argmax.engine.frontend.functions import tracing
 from argmax.engine.frontend.links import parameters_behind
+from argmax.engine.plan.lowering import LOSS
 from argmax.engine.random_streams import derive_seed
 from argmax.errors import ArgmaxError
+from argmax.plugs import slots
 from argmax.plugs.checks import trial
 from argmax.plugs.slots import Stage, slot_of
 from argmax.replay.spec import ReplaySpec
@@ -22,8 +25,8 @@ from argmax.replay.spec import ReplaySpec
 def try_plugs(builder: AgentBuilder, spec: ReplaySpec) -> None:
     """If the update calls any of a user's own functions, run it once in plain Chainer, on a made-up batch.
 
-    The batch has the form that `spec` gives. A mistake in such a function raises an error. The only other effect is
-    that losses which are links get their first weights.
+    The batch has the form that `spec` gives. A mistake in such a function raises an error. The only other effects are
+    that losses which are links get their first weights, and that the objective learns which numbers its plugs log.
     """
     objective = builder.objective
     if not any(slot_of(key).stage is Stage.UPDATE for key in builder.made):
@@ -33,6 +36,7 @@ def try_plugs(builder: AgentBuilder, spec: ReplaySpec) -> None:
         arrays = spec.sampling.allocate(spec.layout, device.zeros)
         reader = BatchReader(spec.sampling.columns(spec.layout), arrays, spec.codec)
         program = UpdateProgram(objective, builder.networks, reader, builder.config)
+        program.function = lambda **inputs: {LOSS: program.compute_loss(**inputs).loss}  # with no totals to add to
         program.check_guards()
         with program.trial():
             _make_up_batch(program)
@@ -40,6 +44,10 @@ def try_plugs(builder: AgentBuilder, spec: ReplaySpec) -> None:
         program.initialize(np.random.PCG64(derive_seed(builder.config.seed, "loss weights")), inputs)
         with program.trial(), chainer.using_config("train", True), chainer.force_backprop_mode():
             result = program.compute_loss(**{name: chainer.as_variable(array) for name, array in inputs.items()})
+            objective.found_logs.clear()
+            objective.found_logs += [name for name in result.logs if name not in objective.logged]
+            if objective.bonus:
+                _check_bonus_learns(result.logs.get(f"loss/{BONUS}"), builder, program)
             for name, loss in objective.losses.items():
                 if isinstance(loss, CheckedPlug):
                     _require_gradient(loss.key, result.logs[f"loss/{name}"], program)
@@ -56,11 +64,23 @@ def _hint_at_future_steps(error: Exception, code: types.CodeType) -> str:
 def _make_up_batch(program: UpdateProgram) -> None:
     random = np.random.default_rng(0)
     for name, array in program.inputs.items():
-        if name.endswith(("masks", "weights", "discounts")):
+        if name.endswith(("masks", "weights", "discounts", "factors")):
             array.fill(1)
         elif name.endswith(("observations", "rewards")):
             values = random.random(array.shape) * (255 if array.dtype == np.uint8 else 1)
             array[...] = array_module(array).asarray(values.astype(array.dtype))
+
+
+def _check_bonus_learns(loss: Variable | None, builder: AgentBuilder, program: UpdateProgram) -> None:
+    """Raise an error if a bonus's loss trains nothing, or if it has layers that are not frozen and gives no loss."""
+    link = builder.networks.loss_links.get(BONUS)
+    if loss is not None:
+        _require_gradient(slots.BONUS.key, loss, program)
+    elif link is not None and any(parameter.update_rule.enabled for parameter in link.params()):
+        raise ArgmaxError(
+            "agent.bonus has layers, and gives no loss to train them with. Return (bonuses, losses), or freeze the "
+            "layers with disable_update()."
+        )
 
 
 def _require_gradient(key: str, loss: Variable, program: UpdateProgram) -> None:

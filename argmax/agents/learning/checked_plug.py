@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from argmax.agents.learning.nets import Nets
 from argmax.engine.chainer_loader import F, Variable, chainer
 from argmax.errors import ArgmaxError
 from argmax.plugs.checks import described_result, note_culprit
@@ -21,13 +22,23 @@ class CheckedPlug:
         self.plug = plug
         self._shape = shape
 
-    def __call__(self, *arguments: Any) -> Variable:
+    def __call__(self, nets: Nets, *arguments: Any) -> Variable:
+        return self.checked(self.call(nets, *arguments), self._shape or arguments[-1].shape)
+
+    def call(self, nets: Nets, *arguments: Any) -> Any:
+        """The plug's result as it is. What the plug logs or raises meanwhile is put down to it."""
+        outer = nets.caller
+        nets.caller = self.key.split(".", 2)[-1]  # `target` for agent.target, and NAME for agent.losses.NAME
         try:
-            result = self.plug(*arguments)
+            return self.plug(nets, *arguments)
         except Exception as error:
             note_culprit(error, self.key)
             raise
-        shape = self._shape or arguments[-1].shape
+        finally:
+            nets.caller = outer
+
+    def checked(self, result: Any, shape: tuple[int, ...]) -> Variable:
+        """A result of the plug as a float32 variable. It is an error unless it has this shape."""
         if getattr(result, "shape", None) != shape:
             hint = "" if self._shape is None else ", with one value for each sample and no mean over the batch"
             if len(shape) > 1 and self._shape:

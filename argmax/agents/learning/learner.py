@@ -16,7 +16,7 @@ from argmax.agents.learning.scaling.observation_scaler import ObservationScaler
 from argmax.agents.learning.scaling.reward_scaler import RewardScaler
 from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.schedule import NEVER
-from argmax.engine.arrays import State
+from argmax.engine.arrays import State, to_numpy
 from argmax.engine.borrowing import Borrower
 from argmax.envs.base import Transitions
 from argmax.errors import TrainingError
@@ -75,6 +75,7 @@ class Learner:
         self._done_up_to = 0  # every update and sync that was due up to this step is done
         self._hooks_logs: dict[str, float] = {}  # the hooks' latest numbers since the metrics were last taken
         self._totals: dict[str, float] = {}  # each logged number's sum since the metrics were last taken
+        self._only_logged = {name for name in parts.objective.found_logs if not name.startswith("loss/")}
         self._updates_in_totals = 0  # how many updates the totals cover
         with self._networks.device:
             self.program = UpdateProgram(parts.objective, parts.networks, parts.reader, parts.config)
@@ -182,13 +183,14 @@ class Learner:
     def check_finite(self) -> None:
         """Raise an error if a loss is not finite, or includes an illegal action's value. This waits for the device."""
         self._take_totals()
-        if names := [name for name, total in self._totals.items() if not math.isfinite(total)]:
+        totals = {name: total for name, total in self._totals.items() if name not in self._only_logged}
+        if names := [name for name, total in totals.items() if not math.isfinite(total)]:
             raise TrainingError(
                 f"{' and '.join(names)} is no longer a finite number, by step {self._done_up_to:,} (update "
                 f"{self.updates:,}). Lower optimizer.lr, set optimizer.max_grad_norm, or scale the task with "
                 "network.normalize and agent.reward_scale."
             )
-        names = [name for name, total in self._totals.items() if abs(total) > -ILLEGAL * 1e-10]
+        names = [name for name, total in totals.items() if abs(total) > -ILLEGAL * 1e-10]
         if names and self.replay.has_masks:
             raise TrainingError(
                 f"{' and '.join(names)} is as large as the {ILLEGAL:g} that `.legal` gives an illegal action, by step "
@@ -250,9 +252,9 @@ class Learner:
         self._count_updates(done)
         if is_first:
             self._networks.device.synchronize()
-            self._observation_scaler.check_size(self.program.latest_observations())
+            self._observation_scaler.check_size(to_numpy(self.program.latest_batch().observations.array))
         for hook in self._hooks:
-            self._hooks_logs |= hook.call_if_due(self._networks, self.updates)
+            self._hooks_logs |= hook.call_if_due(self._networks, self.updates, self.program.latest_batch)
 
     def _count_updates(self, count: int) -> None:
         self.updates += count

@@ -1,4 +1,4 @@
-"""`nets`: what a target, a loss or a hook is given to reach the networks, random numbers and schedules."""
+"""`nets`: what a target or a loss is given to reach the networks, random numbers, schedules and the logs."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ from argmax.agents.learning.batch import Batch
 from argmax.agents.learning.network_pair import NetworkPair
 from argmax.agents.settings.schedule import UpdateSchedule
 from argmax.engine.arrays import Array
-from argmax.engine.chainer_loader import Link, Variable, chainer
+from argmax.engine.chainer_loader import F, Link, Variable, chainer
 from argmax.engine.frontend.functions import Random, RandomRows, Scheduled
 from argmax.engine.frontend.link_copies import copy_link
 from argmax.engine.frontend.links import has_direct_parameters
@@ -122,6 +122,8 @@ class Nets:
         target: Its lagging copy, always in test mode and without a gradient. PQN has none, and gets `online`.
         head: The head that reads the networks' outputs in this update.
         fractions: For a head that takes them, the quantile fractions of each batch of observations, by its `id`.
+        logs: What `log` has been given, by its name in the metrics.
+        caller: The name of the plug that is running, which `log` puts before each name.
     """
 
     def __init__(
@@ -138,6 +140,8 @@ class Nets:
         self._rows = batch.rows
         self._passes: dict[object, tuple[Variable, ActionValues]] = {}  # the variable is kept, so that its id lasts
         self.fractions: dict[int, Variable] = {}
+        self.logs: dict[str, Variable] = {}
+        self.caller: str | None = None
         self.head = networks.head.for_update(self)
         self.use_batch(batch)
 
@@ -168,6 +172,16 @@ class Nets:
         check_curve(curve, start, end)
         return Scheduled(self._update_schedule.ramp(float(start), float(end), int(steps), curve)).of(self._count)
 
+    def log(self, name: str, values: Variable | Array | float) -> None:
+        """Log the mean of these values, over the updates, as `PLUG/name`. In an update, a name's first values count."""
+        if self.caller is None:
+            raise ArgmaxError("nets.log is for a target, a loss, a bonus, an augmentation or a priority.")
+        if isinstance(values, int | float | np.number):
+            values = self._count.xp.full((), values, np.float32)
+        if not isinstance(name, str) or not hasattr(values, "shape"):
+            raise ArgmaxError(f"nets.log takes a name, and a variable or a number. It got {name!r} and {values!r}.")
+        self.logs.setdefault(f"{self.caller}/{name}", F.cast(values, np.float32))
+
     def use_batch(self, batch: Batch) -> None:
         """Make this the batch that the networks run on, and draw its quantile fractions if the head takes any.
 
@@ -182,7 +196,7 @@ class Nets:
             self.fractions = {id(x): fractions[number] for number, x in enumerate(inputs)}
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("rng", "updates", "reset_optimizer"):
+        if name in ("rng", "updates", "batch", "reset_optimizer"):
             raise ArgmaxError(
                 f"nets.{name} is for hooks. Compiled code runs only once in Python, so it takes what changes from "
                 "nets.uniform, nets.normal and nets.schedule."
@@ -214,34 +228,3 @@ class Nets:
             values = action_values(link, head, x, self.fractions.get(id(observations)), features)
             self._passes[key] = observations, values
         return self._passes[key][1]
-
-
-class HookNets:
-    """The `nets` argument of hooks, which are plain Python that runs between updates and may write to the weights.
-
-    Attributes:
-        online: The network that learns. Calling it runs it in test mode.
-        target: Its lagging copy.
-        losses: The losses that are links, by name.
-        updates: How many updates there have been.
-        rng: A NumPy generator that follows from the run's seed, the hook's name and `updates`.
-    """
-
-    def __init__(self, networks: NetworkPair, updates: int, rng: np.random.Generator) -> None:
-        self.online = NetworkProxy(lambda: networks.online, lambda x: self._run(networks.online, x))
-        self.target = NetworkProxy(lambda: networks.target, lambda x: self._run(networks.target, x))
-        self.losses = networks.loss_links
-        self.updates = updates
-        self.rng = rng
-        self._networks = networks
-
-    def reset_optimizer(self, link: Link | NetworkProxy, *more: Link | NetworkProxy) -> None:
-        """Clear the optimizer's state, such as Adam's moments, for these links. The learning rate is not reset."""
-        self._networks.check_guards()
-        links = cast(tuple[Link, ...], (link, *more))  # a proxy has its link's methods
-        self._networks.optimizer.reset(*links)
-
-    def _run(self, link: Link, observations: Variable) -> ActionValues:
-        on_device = chainer.Variable(link.device.send(observations.array))
-        with without_learning():
-            return action_values(link, self._networks.head, as_float(on_device, self._networks.scale))

@@ -9,6 +9,7 @@ import numpy as np
 from argmax.agents.heads.head import Head
 from argmax.agents.learning.network_edits import NetworkEdits
 from argmax.agents.learning.target_sync import TargetSync
+from argmax.agents.settings.agent import BONUS
 from argmax.agents.settings.config import AgentConfig
 from argmax.engine.arrays import Array, State
 from argmax.engine.chainer_loader import Link, Variable, chainer
@@ -43,7 +44,7 @@ class NetworkPair:
         target: The lagging copy. Where the agent has none, or it would never differ, this is the online network itself.
         acts_with_target: Whether the target network chooses the actions. That begins with learning.
         scale: The factor that turns `uint8` observations into the networks' floats.
-        loss_links: The losses that are links, by name.
+        loss_links: The losses that are links, by name, and a bonus that is one.
         edits: The user's changes to the attributes of the links and the head, for saving and restoring them.
         acting_guard: Watches all that a forward pass of the online network reads.
         learning_guard: Watches what else an update reads: the target network, the plugs and the update rules.
@@ -103,14 +104,14 @@ class NetworkPair:
     def add_plugs(self, plugs: Mapping[str, Any]) -> None:
         """Register a user's code that the update runs, by dotted config key, so that edits to it are noticed.
 
-        Those that are links move to the device, and the optimizer trains any links that are under `agent.losses`.
+        Those that are links move to the device, and the optimizer trains a loss or a bonus that is a link.
         """
         self.check_guards()
         self._plugs.update(plugs)
         self.edits.track_plugs()
         for key, link in self.plug_links.items():
-            if key.startswith(LOSSES):
-                name = key.removeprefix(LOSSES)
+            if key.startswith(LOSSES) or key == slots.BONUS.key:
+                name = BONUS if key == slots.BONUS.key else key.removeprefix(LOSSES)
                 self.loss_links[name] = link
                 self.optimizer.links[f":{name}"] = link
         with self.device:

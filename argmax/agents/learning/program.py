@@ -3,8 +3,6 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-
 from argmax.agents.learning.batch import Batch, BatchReader
 from argmax.agents.learning.custom_td_loss import CustomTdLoss
 from argmax.agents.learning.nets import Nets
@@ -16,6 +14,7 @@ from argmax.engine.chainer_loader import F, Variable, chainer
 from argmax.engine.frontend.functions import SeededDropout, write
 from argmax.engine.programs import Program
 from argmax.engine.random_streams import derive_seed
+from argmax.errors import ArgmaxError
 from argmax.networks.layers.noisy import draw_noise
 
 LONG_RUN = 100_000  # the engine tries the update with counts of updates up to this
@@ -44,6 +43,7 @@ class UpdateProgram(Program):
             optimizer=networks.optimizer,
             limits=reader.limits | {"count": LONG_RUN},
             opaque=custom_td_loss.opaque if custom_td_loss else (),
+            keeps_statistics=networks.learning_guard,
         )
 
     @contextlib.contextmanager
@@ -69,10 +69,10 @@ class UpdateProgram(Program):
             self._networks.update_normalizers(batch.observations)
             return self._objective.compute_loss(nets, batch)
 
-    def latest_observations(self) -> np.ndarray:
-        """The observations of the last batch, as the networks took them."""
-        inputs = {name: chainer.Variable(array) for name, array in self._reader.inputs.items()}
-        return to_numpy(self._batch(inputs).observations.array)
+    def latest_batch(self) -> Batch:
+        """A copy of the last batch, as it was sampled: with no augmentation and no bonus."""
+        arrays = self._reader.inputs
+        return self._batch({name: chainer.Variable(arrays[name].copy(), requires_grad=False) for name in arrays})
 
     def take_totals(self) -> dict[str, float]:
         """Each logged number's batch mean, summed over the updates since the last call. This waits for the device."""
@@ -88,6 +88,8 @@ class UpdateProgram(Program):
         if self._config.agent.syncs_in_update:
             self._networks.sync_within_update(self._config.agent.target_tau)
         result = self.compute_loss(**inputs)
+        if changed := sorted(result.logs.keys() ^ self._totals.keys()):
+            raise ArgmaxError(f"'{changed[0]}' is logged in only some updates. Give nets.log the same names in each.")
         for name, total in self._totals.items():
             write(total, inputs[TOTAL + name] + F.cast(result.logs[name], total.dtype))
         if self._config.replay.prioritized:

@@ -8,6 +8,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from argmax.agents.settings.presets import PresetName
 from argmax.agents.settings.sections import (
     AnnealSettings,
+    BonusSettings,
     HookSettings,
     LossSettings,
     MarginSettings,
@@ -25,6 +26,7 @@ from argmax.settings.values import SWITCH, Count, Fraction, NonNegative, Positiv
 TD = "td"  # the name of the TD loss among the losses
 BUILT_IN_LOSSES = (TD, "td_one_step", "cql", "margin", "imitation")
 SPR = "spr"  # a built-in term only where `spr_weight` is set. Otherwise the name is free
+BONUS = "bonus"  # the name of a bonus among the losses and in the logs. Without a bonus, the name is free
 USUAL_FUTURE_STEPS = 5
 
 
@@ -137,6 +139,8 @@ class AgentSettings(Settings):
     """An update sees each image multiplied by 1 + `random_intensity` × z, where z is a normal draw clipped to ±2."""
     resets: Annotated[ResetSettings | None, SWITCH, _NEEDS_ROOM_FOR_A_RESET] = None
     """Now and then, shrink the weights and perturb them with fresh ones, and start the optimizer anew."""
+    bonus: Annotated[BonusSettings | None, SWITCH] = None
+    """A reward for novelty, which only learning sees. Reported returns never include it."""
     target: Annotated[Plug | None, slots.TARGET.validator] = None
     """Your own target, or `dqn` or `double_dqn`. By default it follows from `double` and `munchausen`."""
     losses: dict[str, LossSettings] = {}
@@ -158,6 +162,11 @@ class AgentSettings(Settings):
     def has_custom_losses(self) -> bool:
         """Whether `losses` names any loss of a user's."""
         return any(loss.name for loss in self.losses.values())
+
+    @property
+    def has_bonus(self) -> bool:
+        """Whether the agent learns from a bonus, as it does if `bonus` has a weight above 0."""
+        return self.bonus is not None and self.bonus.weight > 0
 
     @property
     def learns_td(self) -> bool:
@@ -199,6 +208,14 @@ class AgentSettings(Settings):
     def _check_anneal(self) -> Self:
         if self.anneal and self.anneal.gamma is not None and self.gamma == 1:
             raise ValueError("1 - γ cannot reach 0 geometrically. Lower gamma, or set anneal.gamma to null.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_bonus(self) -> Self:
+        if self.bonus and BONUS in self.losses.keys() | self.hooks.keys():
+            raise ValueError(f"agent.bonus is logged as '{BONUS}'. Call your own loss or hook something else.")
+        if self.has_bonus and self.only_imitates:
+            raise ValueError("an agent that only imitates learns nothing from rewards. Set agent.bonus to null.")
         return self
 
     @field_validator("losses")

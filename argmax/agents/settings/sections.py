@@ -38,6 +38,17 @@ class HookSettings(PlugSection):
     """It is called after each multiple of this many updates."""
 
 
+class BonusSettings(PlugSection):
+    """The `agent.bonus` section: a reward for novelty, which the agent learns from beside the environment's."""
+
+    name: Annotated[str, slots.BONUS.validator] = "rnd"
+    """`rnd`, or `my_module:my_bonus`: a function or a link that takes `(nets, batch)`."""
+    kwargs: Arguments = {}
+    """Arguments for your own class, or further arguments for your own function."""
+    weight: NonNegative = 0.5
+    """What the bonus is multiplied by, before it is added to the clipped and scaled reward. 0 turns it off."""
+
+
 class MarginSettings(Settings):
     """The `agent.margin` section: DQfD's large-margin loss."""
 

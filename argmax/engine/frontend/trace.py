@@ -18,6 +18,7 @@ from argmax.engine.arrays import Array, is_array
 from argmax.engine.chainer_loader import Parameter, Variable, chainer
 from argmax.engine.frontend.stand_ins import hand_over_attributes, traceable_stand_ins
 from argmax.engine.guards.reads import Reads, user_line
+from argmax.engine.guards.statistics import Statistics
 from argmax.engine.not_compilable import NotCompilableError
 
 _COMPARED_BY_REPR = (numbers.Number, np.generic, str, slice, range, type, np.dtype, np.ufunc, type(None), type(...))
@@ -114,14 +115,15 @@ def trace(
     function: Callable[[], Mapping[str, Variable]],
     parameters: Sequence[Parameter] = (),
     forward: Forward = forward_in_full,
+    statistics: Statistics | None = None,
 ) -> Trace:
     """Call `function` once and record its function nodes. `parameters` are those whose gradient may be asked for.
 
-    `forward` computes each node's results.
+    `forward` computes each node's results. `statistics` says which of a user's arrays the function may write.
 
     Raises NotCompilableError if the function uses a variable's numbers in a way that no function node can stand for.
     """
-    reads = Reads()
+    reads = Reads(statistics)
     recorder = _Recorder(parameters, reads, forward)
     with traceable_stand_ins(), recorder, reads.recording():
         results = function()

@@ -11,12 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from argmax.engine.arrays import Array, address, allocation, is_array
-from argmax.engine.chainer_loader import chainer
+from argmax.engine.arrays import Array, address, allocation, array_module, is_array
+from argmax.engine.chainer_loader import F, Variable, chainer
 from argmax.engine.frontend.array_functions import ARRAY_FUNCTIONS
+from argmax.engine.frontend.functions import write
+from argmax.engine.guards import statistics
 from argmax.engine.guards.reads import current_reads, watching_reads
 
 CURE = "Use chainer.functions on the variables themselves, and F.where in the place of `if`"
+FLOAT32_CURE = "Make your own arrays float32"
 _LAYOUT = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "device"}
 _LAYOUT_FUNCTIONS = {"shape", "ndim", "size", "result_type", "zeros_like", "ones_like", "empty_like", "full_like"}
 _VIEWS = {"getitem", "reshape", "transpose", "ravel", "squeeze", "expand_dims", "swapaxes", "broadcast_to", "astype"}
@@ -41,7 +44,7 @@ class TracedArray:
 
     A variable's array has other numbers in each call. What is computed from it is recorded as function nodes, and
     taking its numbers out ends the trace. An array that `is_held` belongs to a user's object. Its numbers may be taken
-    out, and the compiled code then assumes that they stay the same.
+    out, and the compiled code then assumes that they stay the same, unless the traced call itself writes them.
     """
 
     __slots__ = ("_array", "_is_held")
@@ -62,7 +65,8 @@ class TracedArray:
         return iter([_call("getitem", operator.getitem, self, row) for row in range(len(self))])
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        _write(operator.setitem, self, index, value)
+        if not (self._may_be_written() and self._record_write(index, value)):
+            _write(operator.setitem, self, index, value)
 
     def __getattr__(self, name: str) -> Any:
         if name in _LAYOUT:
@@ -98,6 +102,44 @@ class TracedArray:
         """Whether the array belongs to a user's object, rather than to a variable."""
         return self._is_held
 
+    def is_statistic(self) -> bool:
+        """Whether the array belongs to a user's object, and the traced call is known to write it."""
+        reads = current_reads()
+        return self._is_held and reads is not None and reads.statistics.is_written(self._array)
+
+    def in_place(self, name: str, other: Any) -> Any:
+        """Do `self += other` or the like, where `name` is the operator's, such as `add`."""
+        is_an_element = not self.ndim and not self._is_held and watching_reads()  # which NumPy gives as a number
+        if not (is_an_element or self._may_be_written()):
+            _write(getattr(operator, f"__i{name}__"), self, other)
+            return self
+        result = getattr(operator, f"__{name}__")(self, other)
+        if is_an_element:
+            return result
+        self[...] = result
+        return self
+
+    def _may_be_written(self) -> bool:
+        reads = watching_reads()
+        return self._is_held and reads is not None and reads.statistics.may_write(self._array)
+
+    def _record_write(self, index: Any, value: Any) -> bool:
+        """Do `self[index] = value` as a function node, and tell whether that was possible."""
+        reads = watching_reads()
+        assert reads
+        index = index if isinstance(index, tuple) else (index,)
+        if not all(part is ... or isinstance(part, int | np.integer | slice | None) for part in index):
+            return False
+        target = self._array[index if any(part is ... for part in index) else (*index, ...)]
+        if isinstance(value, chainer.Variable) or not target.size:
+            return False
+        reads.statistics.written.add(allocation(target))
+        with chainer.no_backprop_mode():
+            x = _variable_of(value) if type(value) is TracedArray else array_module(target).array(value, np.float32)
+            x = F.cast(x, np.float32)
+            write(target, F.broadcast_to(F.reshape(x, x.shape[max(x.ndim - target.ndim, 0) :]), target.shape))
+        return True
+
     def numbers(self, use: str) -> Array:
         """The real array, for code that the trace cannot see into, which `use` names.
 
@@ -106,6 +148,8 @@ class TracedArray:
         array = self._array
         if not self._is_held and (reads := current_reads()):
             reads.refuse(f"it takes the numbers out of a variable's array, with `{use}`", CURE)
+        if self.is_statistic() and (reads := watching_reads()):
+            reads.refuse(f"it takes the numbers out of an array that it also writes, with `{use}`", CURE)
         if reads := watching_reads():
             contents = array.tobytes()
             key = (address(array), array.shape, array.strides, array.dtype)
@@ -155,8 +199,13 @@ def _call(name: str, function: Callable[..., Any], /, *arguments: Any, **options
         result = _record(name, function, arguments, options)
     elif watching_reads() and name in _VIEWS and len(traced) == 1 and traced[0] is arguments[0]:
         result = _part_of_held(name, function, arguments, options)
+    if result is None and watching_reads() and any(array.is_statistic() for array in traced):
+        result = _record(name, function, arguments, options)
     if result is not None:
         return result
+    is_in_double = any(array.is_held() and array.dtype == np.float64 for array in traced)
+    if is_in_double and not all(array.is_held() for array in traced) and (reads := watching_reads()):
+        reads.refuse(f"it takes the numbers out of a variable's array, with `{name}` in float64", FLOAT32_CURE)
     return function(*with_numbers(arguments, name), **with_numbers(options, name))
 
 
@@ -167,14 +216,10 @@ def _record(name: str, function: Callable[..., Any], arguments: Any, options: An
     expected = function(*unread(arguments), **unread(options))
     if not hasattr(expected, "dtype") or (expected.dtype.kind == "f" and expected.dtype != np.float32):
         return None
-
-    def as_variable(array: TracedArray) -> Any:
-        return chainer.as_variable(array.unread())
-
     if name == "getitem":  # an index stays an array, as it does for a variable
-        operands = [replace_traced(arguments[0], as_variable), arguments[1]]
+        operands = [replace_traced(arguments[0], _variable_of), arguments[1]]
     else:
-        operands = replace_traced(arguments, as_variable)
+        operands = replace_traced(arguments, _variable_of)
     try:
         with chainer.no_backprop_mode():
             found = ARRAY_FUNCTIONS[name](*operands, **options)
@@ -183,13 +228,19 @@ def _record(name: str, function: Callable[..., Any], arguments: Any, options: An
     return found.array if (found.shape, found.dtype) == (expected.shape, expected.dtype) else None
 
 
+def _variable_of(array: TracedArray) -> Variable:
+    """A traced array as a variable. That of a statistic is a copy, which a later write leaves as it is."""
+    variable = chainer.as_variable(array.unread())
+    return variable * 1 if array.is_statistic() else variable
+
+
 def _part_of_held(name: str, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
     """A view or an element of a user's own array, which counts as a read of that part at most. Otherwise None."""
     array = arguments[0].unread()
     result = function(array, *arguments[1:], **options)
     if is_array(result) and allocation(result) == allocation(array):
         return TracedArray(result, is_held=True)
-    if name == "getitem" and (reads := watching_reads()):
+    if name == "getitem" and not arguments[0].is_statistic() and (reads := watching_reads()):
         index = arguments[1]
         if isinstance(result, np.generic):  # an array of no dimensions gives its bytes sooner than a number does
             index = (*index, ...) if isinstance(index, tuple) else (index, ...)
@@ -203,7 +254,7 @@ def _part_of_held(name: str, function: Callable[..., Any], arguments: Any, optio
 
 def _write(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
     if reads := watching_reads():
-        reads.refuse("it changes an array in place, outside Chainer's functions")
+        reads.refuse("it changes an array in place, outside Chainer's functions", statistics.CURE)
     return function(*unread(arguments), **unread(options))
 
 
@@ -226,9 +277,7 @@ def _add_special_methods() -> None:
     methods = {short: _operator(name, getattr(operator, f"__{short}__")) for short, name in (_BINARY | _OTHERS).items()}
     for short, name in _BINARY.items():
         methods[f"r{short}"] = _operator(name, getattr(operator, f"__{short}__"), is_reflected=True)
-        methods[f"i{short}"] = functools.partialmethod(
-            lambda self, f, other: _write(f, self, other), getattr(operator, f"__i{short}__")
-        )  # type: ignore[assignment]
+        methods[f"i{short}"] = functools.partialmethod(TracedArray.in_place, short)  # type: ignore[assignment]
     methods |= {name: _conversion(name, function) for name, function in _CONVERSIONS.items()}
     for short, method in methods.items():
         setattr(TracedArray, f"__{short}__", method)

@@ -17,7 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from argmax.engine.arrays import is_array
+from argmax.engine.arrays import allocation, is_array
+from argmax.engine.chainer_loader import chainer
 from argmax.engine.frontend.process_state import watching_process_state
 from argmax.engine.frontend.traced_arrays import TracedArray
 from argmax.engine.guards.containers import SEQUENCES
@@ -193,6 +194,8 @@ class _Watcher:
         if is_array(thing):
             if reads := watching_reads():
                 reads.has_arrays = True
+                if allocation(thing) in reads.statistics.replaced:  # the backward pass needs its values as they were
+                    return (chainer.as_variable(thing) * 1).array
             return TracedArray(thing, is_held=True)
         if isinstance(thing, tuple) and len(thing) <= MAX_CONTAINER_LENGTH:
             parts = [self.stand_in(part) for part in thing]

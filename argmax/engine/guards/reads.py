@@ -10,6 +10,7 @@ from types import FrameType
 from typing import NamedTuple, NoReturn
 
 from argmax.engine.arrays import Array
+from argmax.engine.guards.statistics import Statistics
 from argmax.engine.guards.user_code import is_user_code
 from argmax.engine.not_compilable import NotCompilableError
 from argmax.errors import ArgmaxError
@@ -40,9 +41,11 @@ class Reads:
         has_arrays: Whether a user's code in it got an array or a variable from anywhere but its arguments.
         is_inside_a_node: Whether a function node is running. A compiled function runs that code anew, or has a rule for
             it.
+        statistics: The user's arrays that the call may write, and those that it does.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, statistics: Statistics | None = None) -> None:
+        self.statistics = statistics or Statistics()
         self.assumptions: dict[object, Assumption] = {}
         self.needs_python = False
         self.has_arrays = False

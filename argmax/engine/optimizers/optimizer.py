@@ -92,6 +92,11 @@ class Optimizer:
                     array.fill(0)
         self._set_ages([0 if id(parameter) in chosen else self.age(parameter) for parameter in self.parameters])
 
+    def reset_part(self, parameter: Parameter, axis: int, indices: np.ndarray) -> None:
+        """Set a parameter's moments to 0 at these indices of one axis. Its age, which is one for all of it, stays."""
+        for array in self.moments(parameter).values():
+            array[(slice(None),) * axis + (self.device.xp.asarray(indices),)] = 0
+
     def fuse(self) -> FusedOptimizer:
         """Make the fused optimizer, which writes the step as operations to compile, and move the moments into it.
 

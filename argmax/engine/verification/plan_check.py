@@ -12,7 +12,7 @@ from argmax.engine.frontend.trace import Forward, Node, Trace, Value, forward_in
 from argmax.engine.guards.reads import at
 from argmax.engine.not_compilable import NotCompilableError
 from argmax.engine.programs import Program
-from argmax.engine.verification.traced_call import TracedCall, state_of_nodes, trace_call
+from argmax.engine.verification.traced_call import TracedCall, state_of_nodes, trace_call, write_replaced_statistics
 from argmax.errors import ArgmaxError
 
 TOLERANCE = 1e-3  # as a share of the largest output: far above float32 rounding, and far below a mistake's effect
@@ -49,6 +49,7 @@ def check_plan(
             _perturb_state(program, traced.trace, random)
             with program.trial(attempt):
                 variables = {**program(), **{name: getattr(*place) for name, place in traced.kept_variables.items()}}
+                write_replaced_statistics(program, traced.trace.reads.statistics)
                 expected = [to_numpy(array) for array in (*(variables[name].array for name in outputs), *state)]
             with program.trial(attempt):
                 run()

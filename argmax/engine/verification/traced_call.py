@@ -9,9 +9,12 @@ import numpy as np
 
 from argmax.engine.arrays import Array, allocation
 from argmax.engine.chainer_loader import Link, Variable, chainer
+from argmax.engine.frontend.functions import write
 from argmax.engine.frontend.trace import Forward, Trace, forward_in_full, trace
+from argmax.engine.frontend.traced_arrays import unread
 from argmax.engine.frontend.watched_objects import watching
 from argmax.engine.guards.reads import at, current_reads, watching_reads
+from argmax.engine.guards.statistics import CURE, Statistics
 from argmax.engine.not_compilable import NotCompilableError
 from argmax.engine.programs import Program
 
@@ -37,8 +40,32 @@ def trace_call(program: Program, forward: Forward = forward_in_full) -> TracedCa
     `forward` computes each function node's results.
 
     Raises NotCompilableError if the call reads something that a plan cannot follow, or if it changes a Python object
-    other than by leaving a variable on a link.
+    other than by leaving a variable on a link, or by writing its running statistics.
     """
+    statistics = program.statistics()
+    while True:
+        known = set(statistics.written)
+        traced = _trace_once(program, forward, statistics)
+        statistics.written |= {allocation(one) for one in state_of_nodes(traced.trace) if statistics.may_write(one)}
+        if statistics.written == known or not program.has_user_code:
+            break
+    if traced.trace.reads.assumptions:
+        _require_lasting_assumptions(program, traced.trace)
+    return traced
+
+
+def write_replaced_statistics(program: Program, statistics: Statistics) -> None:
+    """After a call like `self.mean = new`, copy the new values into the old array, and put that back in its place."""
+    edits = [edit for guard in program.guards for edit in guard.snapshot.edits() if statistics.is_replacement(edit)]
+    with chainer.no_backprop_mode():
+        copies = [chainer.as_variable(unread(edit.new)) * 1 for edit in edits]  # one may be another's old array
+    for edit, values in zip(edits, copies, strict=True):
+        statistics.replaced.add(allocation(edit.old))
+        write(edit.old, values)
+        edit.container.write(edit.key, edit.old)
+
+
+def _trace_once(program: Program, forward: Forward, statistics: Statistics) -> TracedCall:
     kept_variables: dict[str, tuple[Link, str]] = {}
     snapshots = [guard.snapshot for guard in program.guards]
     if program.has_user_code and not all(snapshot.is_complete for snapshot in snapshots):
@@ -50,6 +77,7 @@ def trace_call(program: Program, forward: Forward = forward_in_full) -> TracedCa
                 stack.enter_context(watching(snapshots))
                 stack.enter_context(_GlobalRandomWatch())
             outputs = dict(program())
+        write_replaced_statistics(program, statistics)
         for edit in (edit for snapshot in snapshots for edit in snapshot.edits()):
             is_on_a_link = isinstance(edit.container.owner, chainer.Link)
             if is_on_a_link and type(edit.new) is chainer.Variable:
@@ -58,12 +86,10 @@ def trace_call(program: Program, forward: Forward = forward_in_full) -> TracedCa
                 kept_variables[name] = (edit.container.owner, edit.key)
             elif not (is_on_a_link and edit.new is None and type(edit.old) is chainer.Variable):
                 what = f"'{edit.key}'" if isinstance(edit.key, str) else "a list or a variable"
-                raise NotCompilableError(f"it changes {what} while it runs. Do that in `__init__` or in a hook")
+                raise NotCompilableError(f"it changes {what} while it runs. Do that in `__init__` or in a hook. {CURE}")
         return outputs
 
-    traced = trace(call, program.optimizer.parameters if program.optimizer else (), forward)
-    if traced.reads.assumptions:
-        _require_lasting_assumptions(program, traced)
+    traced = trace(call, program.optimizer.parameters if program.optimizer else (), forward, statistics)
     return TracedCall(traced, kept_variables)
 
 
