@@ -12,6 +12,7 @@ from argmax.agents.acting.policy import Policy, PolicySpec
 from argmax.agents.algorithms.dqn import TARGETS
 from argmax.agents.algorithms.extension import Extension
 from argmax.agents.algorithms.registry import EXTENSIONS
+from argmax.agents.heads.action_forms import head_and_encoding
 from argmax.agents.heads.built_in import built_in_heads
 from argmax.agents.heads.custom import check_head
 from argmax.agents.heads.head import Head
@@ -101,13 +102,12 @@ class AgentBuilder:
         self.config = config
         self.plugs = plugs
         self.made = MadePlugs()
-        head = self._head()
-        actions = head.action_encoding(modern_space(action_space))
+        head, actions = head_and_encoding(self._head(), modern_space(action_space), config)
         observations = observation_encoding(observation_space, config)
         has_own_weights = link is None and not getattr(config, "init_from", None)
         observations.is_normalized = config.network.normalize and has_own_weights
         if config.network.has_custom_head:
-            check_head(head, actions.count)
+            check_head(head.dimension_head, actions.count)
         gives_logits = config.agent.only_imitates and not config.network.head_kind.has_atom_axis
         spec = PolicySpec(head, observations, actions, config.agent.reward_scale, gives_logits, config.seed)
         self.networks = self._networks(spec, link, stored_weights)
@@ -239,7 +239,8 @@ class AgentBuilder:
         settings = self.config.network
         with global_random(np.random.PCG64(derive_seed(self.config.seed, "weights"))):
             builder = NetworkBuilder(settings, spec.observations, self.plugs, stored_weights)
-            return builder.build(spec.actions.count, spec.head.atoms, self.config.agent.reward_scale == "auto")
+            fits_reward_scale = self.config.agent.reward_scale == "auto"
+            return builder.build(spec.actions.count, spec.head.atoms, fits_reward_scale, spec.head.action_branches)
 
     def _target(self) -> Target:
         settings = self.config.agent

@@ -116,7 +116,7 @@ TORSO = Slot(
 HEAD = Slot(
     "network.head",
     Stage.NETWORK,
-    built_ins=("scalar", "categorical", "quantile", "implicit", "constrained", "ensemble"),
+    built_ins=("scalar", "categorical", "hl_gauss", "quantile", "implicit", "constrained", "ensemble"),
     how_to_pass="pass it to load as network={'head': ...}",
 )
 MEMORY = Slot(

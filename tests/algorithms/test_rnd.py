@@ -42,7 +42,7 @@ def test_the_bonus_is_the_squared_error_on_standardized_inputs_over_its_deviatio
         return h @ last.W.array.T + last.b.array
 
     real = x[:-1]
-    inputs = np.clip((real - real.mean(axis=0)) / (real.std(axis=0) + [0, 0, 0, 1]), -5, 5)
+    inputs = np.clip((real - real.mean(axis=0)) / np.maximum(real.std(axis=0), 1e-9), -5, 5)
     errors = np.mean((embedding(bonus.predictor, inputs) - embedding(bonus.random, inputs)) ** 2, axis=1)
     np.testing.assert_allclose(losses[:-1], errors, rtol=0.05)
     np.testing.assert_allclose(bonuses[:-1], errors / errors.std(), rtol=0.05)

@@ -196,6 +196,8 @@ IDLE = [
     ("distributed.epsilon", {"distributed": {"actors": 2, "epsilon": 0.1}, "exploration": "tests.ideas:Sticky"}),
     ("distributed.epsilon_spread", {"distributed": {"actors": 1, "epsilon_spread": 1}}),
     ("demos.columns", {**DEMOS, "demos.columns": {"observation": "a", "action": "b", "reward": "c"}}),
+    ("env.action_bins", {"env.action_bins": 3}),
+    ("demos.action_bins", {**DEMOS, "demos.action_bins": 3}),
     ("demos.decimal", {**DEMOS, "demos.decimal": ","}),
     ("demos.actions", {**DEMOS, "demos.actions": [2]}),
     # And these are idle under other settings than the plain ones.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from argmax.agents.acting.compiled.joined_pass import JoinedPass
-from argmax.agents.acting.policy import Policy, only_legal
+from argmax.agents.acting.policy import Policy
 from argmax.agents.algorithms.bbf import ResetSchedule
 from argmax.agents.algorithms.extension import Extension
 from argmax.agents.algorithms.lambda_returns import CompiledNextValues, lambda_returns
@@ -227,7 +227,7 @@ class RolloutLearner(Learner):
     def _highest_next_values(self, transitions: Transitions) -> np.ndarray:
         q = self._policy.run(transitions.next_observations, transitions.extras.get("next_states"))["q"]
         masks = None if transitions.next_masks is None else allow_all_if_empty(transitions.next_masks)
-        return np.asarray(only_legal(q, masks).max(axis=1))
+        return self._policy.best_values(q, masks)
 
 
 class Rollouts(Extension):

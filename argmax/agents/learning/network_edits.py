@@ -46,7 +46,7 @@ class NetworkEdits:
     def track(self) -> None:
         """Take the network and the head to be as their config makes them. Whatever changes from now on is an edit."""
         self._trackers[NETWORK] = EditTracker(self._networks.online)
-        self._trackers[HEAD] = EditTracker(self._networks.head, has_weights=False)
+        self._trackers[HEAD] = EditTracker(self._networks.head.dimension_head, has_weights=False)
 
     def track_plugs(self) -> None:
         """Take any new plugs to be as their config makes them."""
@@ -55,11 +55,11 @@ class NetworkEdits:
 
     def of_acting(self) -> dict[str, Edits]:
         """What has changed in the attributes of the acting network and of the head, for each that has any changes."""
-        return self._find({NETWORK: self._networks.acting, HEAD: self._networks.head})
+        return self._find({NETWORK: self._networks.acting, HEAD: self._networks.head.dimension_head})
 
     def acting_attributes(self) -> dict[str, Edits]:
         """The plain attributes of a user's parts of the acting network and of the head, changed or not."""
-        roots = {NETWORK: self._networks.acting, HEAD: self._networks.head}
+        roots = {NETWORK: self._networks.acting, HEAD: self._networks.head.dimension_head}
         return {key: found for key, root in roots.items() if (found := self._trackers[key].plain_attributes(root))}
 
     def restore(self, edits: Mapping[str, Edits], link: Link, head: Head) -> list[str]:
@@ -67,7 +67,7 @@ class NetworkEdits:
 
         Returns the paths of those that could not be set.
         """
-        return self._restore(edits, {NETWORK: link, HEAD: head})
+        return self._restore(edits, {NETWORK: link, HEAD: head.dimension_head})
 
     def get_state(self) -> State:
         """A checkpoint's entry for all the edits, or no entry if there are none."""
@@ -91,7 +91,7 @@ class NetworkEdits:
             )
 
     def _learning_roots(self) -> dict[str, Any]:
-        return {NETWORK: self._networks.online, HEAD: self._networks.head, **self._networks.plug_links}
+        return {NETWORK: self._networks.online, HEAD: self._networks.head.dimension_head, **self._networks.plug_links}
 
     def _find(self, roots: Mapping[str, Any]) -> dict[str, Edits]:
         return {key: edits for key, root in roots.items() if (edits := self._trackers[key].find(root))}

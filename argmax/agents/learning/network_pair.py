@@ -73,7 +73,7 @@ class NetworkPair:
             self.optimizer = Optimizer(links, settings, rate, self.device, flatten=engine.compiles)
             self._lay_out()
         self.edits = NetworkEdits(self)
-        self.acting_guard = Guard(lambda: [self.online, self.head], self._follow_online)
+        self.acting_guard = Guard(lambda: [self.online, self.head.dimension_head], self._follow_online)
         self.learning_guard = Guard(self._read_in_learning, self._refresh)
 
     @property
@@ -144,7 +144,7 @@ class NetworkPair:
         `uses` is about how often it will use them.
         """
         try:
-            with self.engine.overlap.beside([*objects, type(self.head)], uses):
+            with self.engine.overlap.beside([*objects, type(self.head.dimension_head)], uses):
                 yield
         finally:
             with self.device:

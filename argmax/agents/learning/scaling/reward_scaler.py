@@ -110,7 +110,7 @@ class RewardScaler:
 
     def _is_better_kept(self, ratio: float, updates: int) -> bool:
         """Whether the present factor should stay, because one `ratio` times as large would cost learned values."""
-        head = self._networks.head
+        head = self._networks.head.dimension_head
         if self._config.agent.only_imitates:
             return False
         if not isinstance(head, CategoricalHead):
