@@ -87,8 +87,9 @@ class HeldOutScorer:
         estimates, choices = self._agent.core.policy.along_episodes(episodes.observations, episodes.masks, starts)
         metrics = {"holdout/agreement": float(np.mean(choices[now] == episodes.actions))}
         if settings.learns_td:
-            future = settings.gamma * ~episodes.terminal * estimates[later, choices[later]]
-            errors = CLIPS[settings.reward_clip](episodes.rewards) + future - estimates[now, episodes.actions]
+            value_of = self._agent.core.policy.actions.value_of
+            future = settings.gamma * ~episodes.terminal * value_of(estimates[later], choices[later])
+            errors = CLIPS[settings.reward_clip](episodes.rewards) + future - value_of(estimates[now], episodes.actions)
             metrics["holdout/td_error"] = float(abs(errors).mean())
         if self._fqe_updates:
             metrics[FITTED_VALUE.metric] = self._fitted_value_of(choices, np.ones(len(episodes), bool), should_stop)
@@ -103,7 +104,7 @@ class HeldOutScorer:
         episodes = self._episodes
         is_usable = episodes.terminal | ~episodes.last  # the log has no action after an episode that was cut off
         if self._logged_value is None and is_usable.any():
-            choices = np.zeros(len(episodes.observations), np.intp)
+            choices = np.zeros((len(episodes.observations), *episodes.actions.shape[1:]), np.intp)
             choices[episodes.observation_indices] = episodes.actions
             value = self._fitted_value_of(choices, is_usable, should_stop)
             self._logged_value = None if should_stop() else value
