@@ -134,6 +134,9 @@ TRIED = {
     "agent.target": ("tests.ideas:soft_target",),
     "agent.losses": ({"td": {"weight": 2}},),
     "agent.hooks": ({"a": "tests.ideas:shrink"},),
+    "agent.bonus.name": ("tests.ideas:Surprise",),
+    "agent.bonus.kwargs": ({"rate": 0.5}, {"agent.bonus.name": "tests.ideas:Surprise"}),
+    "agent.bonus.weight": (2, {"agent.bonus.name": "rnd"}),
     "agent.augment": ("tests.ideas:add_noise",),
     "optimizer.name": ("sgd",),
     "optimizer.lr": (0.1,),
@@ -193,6 +196,8 @@ IDLE = [
     ("distributed.epsilon", {"distributed": {"actors": 2, "epsilon": 0.1}, "exploration": "tests.ideas:Sticky"}),
     ("distributed.epsilon_spread", {"distributed": {"actors": 1, "epsilon_spread": 1}}),
     ("demos.columns", {**DEMOS, "demos.columns": {"observation": "a", "action": "b", "reward": "c"}}),
+    ("env.action_bins", {"env.action_bins": 3}),
+    ("demos.action_bins", {**DEMOS, "demos.action_bins": 3}),
     ("demos.decimal", {**DEMOS, "demos.decimal": ","}),
     ("demos.actions", {**DEMOS, "demos.actions": [2]}),
     # And these are idle under other settings than the plain ones.
