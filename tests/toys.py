@@ -30,6 +30,7 @@ MASKED = "tests.toys:Masked"
 # What a user must add to the shipped starting points.
 LEFT_OPEN = {"vectors.yaml": ["env=CartPole-v1"], "images.yaml": ["env=CartPole-v1"], "offline.yaml": ["demos=a.npz"]}
 LEFT_OPEN["control.yaml"] = ["env=Pendulum-v1"]
+LEFT_OPEN["goals.yaml"] = ["env=tests.goal_toys:Corridor"]
 SMALL_SIZES = {
     "drqn": {"sequence_length": 3},
     "r2d2": {"sequence_length": 3, "burn_in": 2, "n_step": 2},

@@ -15,6 +15,7 @@ from argmax.envs.encoding.action_spaces.factored import is_factored
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import has_image
 from argmax.envs.encoding.spaces import Space
+from argmax.envs.goals import goal_functions, why_no_goals
 from argmax.envs.making import is_factory, make_env
 from argmax.envs.settings import EnvSettings
 from argmax.envs.wrappers.keys_and_history import chosen_space, keys_without_text
@@ -25,6 +26,7 @@ from argmax.networks.head_kinds import head_kind
 from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import Stage, is_custom
+from argmax.replay.settings import HindsightSettings
 from argmax.settings.base import Settings
 from argmax.settings.conditions import NEEDS_REPLAY
 from argmax.settings.fields import dotted_fields, is_within, keys_with
@@ -33,7 +35,7 @@ from argmax.settings.validation import validate
 MANY_COMBINATIONS = 256  # of a MultiDiscrete, above which joint actions are slow to learn
 HOLDOUT_WITHOUT_ENV = 0.1  # the default `demos.holdout` of a run with no environment
 # The general starting points, which are fitted to the user's keys even where the user names them.
-FOR_ANY_TASK = ("vectors.yaml", "control.yaml", "images.yaml", "offline.yaml")
+FOR_ANY_TASK = ("vectors.yaml", "control.yaml", "goals.yaml", "images.yaml", "offline.yaml")
 _RECIPES = ("der.yaml", "drq.yaml", "spr.yaml", "bbf.yaml", "btr.yaml")  # for Atari, each named after its preset
 
 logger = logging.getLogger(__name__)
@@ -114,12 +116,23 @@ def _fit_rollouts_or_sequences(layers: Layers, shipped: dict[str, Any]) -> None:
     Rollouts have no use for a replay's keys. Sequences make a batch far larger, so a batch has fewer of them, and
     updates come less often.
     """
-    values = preset_keys(layers.data) | flatten(layers.data)
-    if any(is_within(key, ["agent.rollout"]) and value not in (None, False) for key, value in values.items()):
+    if _is_on(layers, "agent.rollout"):
         idle = shipped.keys() & set(keys_with(RunConfig, NEEDS_REPLAY))
         layers.suggest({key: field.default for key, field in dotted_fields(RunConfig) if key in idle})
-    elif values.get("network.memory") or values.get("network.memory.name"):
+    elif _is_on(layers, "network.memory"):
         layers.suggest({"agent.batch_size": 16} | ({"agent.train_every": 8} if shipped["steps"] else {}))
+
+
+def _is_on(layers: Layers, section: str) -> bool:
+    """Whether the keys so far, or their preset, turn on the optional section or plug at this dotted key."""
+    values = preset_keys(layers.data) | flatten(layers.data)
+    return any(is_within(key, [section]) and value not in (None, False) for key, value in values.items())
+
+
+def _allows_hindsight(layers: Layers) -> bool:
+    """Whether the user's keys go with hindsight replay."""
+    is_on_gpu = flatten(layers.data).get("replay.device") == "gpu"
+    return not (is_on_gpu or _is_on(layers, "agent.rollout") or _is_on(layers, "network.memory"))
 
 
 def _fit_custom_link(layers: Layers) -> None:
@@ -146,13 +159,17 @@ def _choose_starting_point(layers: Layers) -> tuple[str, str]:
         return "atari.yaml", "the environment is an Atari game"
     if settings.id.startswith("MinAtar/"):
         return "minatar.yaml", "the environment is a MinAtar game"
-    space, actions = _spaces(settings, plugs)
+    space, actions, has_goals = _task_of(settings, plugs)
     _hint_at_factoring(actions, flatten(data).get("network.actions"))
     if keys := keys_without_text(space):
         layers.suggest({"env.keys": keys})
         space = chosen_space(space, keys)
+    has_goals = has_goals and _allows_hindsight(layers)
     if has_image(ObservationEncoding(space)):
+        layers.suggest({"replay.hindsight.share": HindsightSettings().share} if has_goals else {})
         return "images.yaml", "the observations have an image"
+    if has_goals:
+        return "goals.yaml", "the environment has goals and a compute_reward"
     if boxes_in(actions):
         return "control.yaml", "the actions have real numbers"
     return "vectors.yaml", "the observations are vectors of numbers"
@@ -170,16 +187,17 @@ def _hint_at_factoring(actions: Space, form: object) -> None:
             )
 
 
-def _spaces(settings: EnvSettings, plugs: PlugResolver) -> tuple[Space, Space]:
-    """The observation and action spaces of a single environment with no history. It makes the environment to find out.
+def _task_of(settings: EnvSettings, plugs: PlugResolver) -> tuple[Space, Space, bool]:
+    """The observation and action spaces of a single environment with no history, and whether it is a goal environment.
 
-    `plugs` finds the user's own functions and objects that the config names.
+    It makes the environment to find out. `plugs` finds the user's own functions and objects that the config names.
     """
     with streams_for_making(seed=0):
         env = make_env(settings.model_copy(update={"history": 1}), plugs.objects_for(Stage.ENVIRONMENT))
     try:
-        observations = getattr(env, "single_observation_space", env.observation_space)
-        return modern_space(observations), modern_space(getattr(env, "single_action_space", env.action_space))
+        observations = modern_space(getattr(env, "single_observation_space", env.observation_space))
+        has_goals = why_no_goals(observations) is None and goal_functions(env).compute_reward is not None
+        return observations, modern_space(getattr(env, "single_action_space", env.action_space)), has_goals
     finally:
         passed = plugs.objects.get(slots.ENV.key)
         if passed is None or is_factory(passed):

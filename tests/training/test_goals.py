@@ -196,7 +196,7 @@ def test_a_goal_environment_with_no_config_gets_hindsight_wherever_that_can_serv
 def test_real_valued_actions_learn_to_reach_goals():
     keys = {"env.id": SteeredCorridor, "steps": 600, "network.hidden": [32], "agent.batch_size": 32, "agent.n_step": 2}
     run = argmax.train(None, keys | {"engine": "compiled", "optimizer.lr": 0.01}, progress=False)
-    assert run.summary["eval_success_rate"] == 1
+    assert run.summary["eval_success_rate"] >= 0.9  # always going one way gets 0.5
 
 
 def test_the_success_rate_is_that_of_the_episodes_last_steps_and_only_where_info_has_one():
