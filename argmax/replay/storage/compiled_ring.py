@@ -231,7 +231,11 @@ class CompiledRing(Borrower):
             table.observation[row, frame] = self._slot_of(env, frame)
             table.next_observation[row, frame] = self._slot_of(env, self._stack + frame)
             self._latest_frames[env, frame] = self._frame_numbers[env, self._stack + frame]
-        table.action[row] = steps.actions[env]
+        if self.ring.layout.action_shape:
+            for number in range(self.ring.layout.action_shape[0]):
+                table.action[row, number] = steps.actions[env, number]
+        else:
+            table.action[row] = steps.actions[env]
         table.reward[row] = steps.rewards[env]
         table.continues[row] = not (steps.terminated[env] or steps.life_lost[env])
         if self.ring.layout.mask_size:
