@@ -19,6 +19,7 @@ from benchmarks.learning.action_tasks import Machines
 TASKS = {
     "pendulum": (["env.id=Pendulum-v1", "steps=20000"], 100),
     "machines": (["env.id=benchmarks.learning.action_tasks:Machines"], 100),
+    "drifting": (["env.id=benchmarks.learning.action_tasks:Machines", "env.kwargs={drifts: true}"], 100),
     "cartpole": (["env.id=envpool:CartpoleSwingup-v1"], 10),
     "finger": (["env.id=envpool:FingerSpin-v1"], 10),
     "walker": (["env.id=envpool:WalkerWalk-v1"], 10),
@@ -65,9 +66,10 @@ def main():
         few, many = seconds_for_an_update(6), seconds_for_an_update(20)
         print(f"an update: {few * 1e3:.3f} ms for 6 machines, {many * 1e3:.3f} ms for 20, {many / few:.2f} times that")
     for task in arguments.tasks:
-        if task == "machines":
-            best = argmax.record(Machines.best_action, TASKS[task][1], env=Machines, seed=SCORING_SEED).returns.mean()
-            print(f"machines, the best policy on the same episodes: {best:.1f}")
+        if task in ("machines", "drifting"):
+            env = Machines(drifts=task == "drifting")
+            best = argmax.record(Machines.best_action, TASKS[task][1], env=env, seed=SCORING_SEED).returns.mean()
+            print(f"{task}, the best policy on the same episodes: {best:.1f}")
         returns = []
         for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
             mean_return, seconds, cpu_seconds = score(task, seed, arguments.set)
