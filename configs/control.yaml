@@ -1,6 +1,6 @@
-# A starting point for a task whose actions are real numbers, and whose observations are numbers too. Set env.id.
-# Such an action usually changes little in one step, so the returns span several.
+# A starting point for a task whose actions are forces or torques, and whose observations are numbers. Set env.id.
 extends: vectors.yaml
-agent: {gamma: 0.98, n_step: 5}
+env: {action_bins: 3}  # full force each way, and none: switching between those makes up for the values between
+agent: {gamma: 0.98, n_step: 5}  # one push changes little, so a return spans several
 optimizer: {lr_end: 2e-4}
 exploration: {end: 0.1}

@@ -3,14 +3,13 @@
 import logging
 from typing import Any
 
-from gymnasium.spaces import MultiDiscrete
+from gymnasium.spaces import Box, MultiDiscrete
 
 from argmax.agents.settings.presets import preset_keys
 from argmax.config.layers import Layers, flatten
 from argmax.config.schedules import fit_exploration, keep_schedules_falling
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import shipped_configs
-from argmax.envs.encoding.action_spaces.bins import boxes_in
 from argmax.envs.encoding.action_spaces.factored import is_factored
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import has_image
@@ -73,6 +72,8 @@ def fit_starting_point(layers: Layers, name: str, earlier: RunConfig | None) -> 
     if shipped["steps"]:
         fit_exploration(layers, shipped["steps"], earlier)
     _fit_custom_link(layers)
+    if layers.data.get("init_from") and "env.action_bins" in shipped:  # the policy brings its own
+        layers.suggest({"env.action_bins": None})
     head = head_kind(flatten(layers.data).get("network.head", "scalar"))
     if head.objection_to_mse:
         layers.suggest({"agent.loss": "huber"})
@@ -153,8 +154,8 @@ def _choose_starting_point(layers: Layers) -> tuple[str, str]:
         space = chosen_space(space, keys)
     if has_image(ObservationEncoding(space)):
         return "images.yaml", "the observations have an image"
-    if boxes_in(actions):
-        return "control.yaml", "the actions have real numbers"
+    if isinstance(actions, Box) and (actions.low == -actions.high).all() and actions.dtype.kind == "f":
+        return "control.yaml", "the actions go as far below 0 as above it, as forces do"
     return "vectors.yaml", "the observations are vectors of numbers"
 
 

@@ -46,6 +46,12 @@ def test_a_range_that_is_given_for_hl_gauss_is_in_the_units_of_the_rewards():
     assert (given.value_rescale, given.reward_scale) == (False, 1)
 
 
+def test_the_bins_of_control_yaml_give_way_to_those_of_a_policy():
+    keys = {"env.id": "Pendulum-v1"}
+    assert load_config(None, keys).env.action_bins == 3
+    assert load_config(None, keys | {"init_from": "policy.npz"}).env.action_bins is None
+
+
 def test_many_joint_actions_get_a_hint(caplog):
     load_config(None, {"env.id": "benchmarks.learning.action_tasks:Machines", "env.kwargs": {"count": 5}})
     assert "3,125 combinations" in warnings_in(caplog)[0]

@@ -140,7 +140,7 @@ class _Several:
             row, dimension, problem = outside
             raise self._table.error(row, owners[dimension], f"{problem}, in the environment's units.")
         legal = self._masks(masks, encoding, dimensions.choices(numbers), is_closing) if masks else None
-        return LoggedActions(space, numbers if dimensions.is_composite else numbers.reshape(-1, *space.shape), legal)
+        return LoggedActions(space, numbers.reshape(len(numbers), *(space.shape or [-1])), legal)
 
     def _select(self, name: str, settings: DemoSettings, part: Space | None) -> ActionColumns:
         """Select one column, which is for `part` of the agent's space, if that is known."""

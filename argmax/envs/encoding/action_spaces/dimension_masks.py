@@ -143,7 +143,7 @@ class DimensionMasks:
 
 def _is_flat(mask: Any) -> bool:
     if isinstance(mask, np.ndarray):
-        return mask.dtype != object
+        return not mask.dtype.hasobject
     return isinstance(mask, list | tuple) and all(np.isscalar(entry) for entry in mask)
 
 
