@@ -101,6 +101,25 @@ def test_a_rollouts_returns_hold_the_bonuses_of_its_later_steps(keys, ends):
     np.testing.assert_array_equal(seen[4:], order)  # finding the bonuses takes no update's turn
 
 
+def as_the_reward(nets, batch):
+    return batch.rewards + 0 * F.sum(F.cast(batch.actions.reshape(len(batch.rewards), -1), np.float32), axis=1)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"env.id": "tests.goal_toys:TollCorridor", "replay.hindsight": {"share": 0.8}},
+        {"env.id": "tests.training.test_factored_runs:Plant", "network.actions": "factored"},
+    ],
+    ids=["hindsight", "factored"],
+)
+def test_a_bonus_sees_the_very_steps_that_the_return_sums(keys):
+    bonus = {"name": as_the_reward, "weight": 1}
+    run = toys.train(agent__bonus=bonus, agent__n_step=3, agent__batch_size=64, steps=60, engine="compiled", **keys)
+    rewards = run.agent.core.learner.program.latest_batch().rewards.array
+    np.testing.assert_allclose(batch_for_targets(run.agent).bonuses.array, rewards, atol=1e-5)
+
+
 def one(nets, batch):
     return batch.rewards * 0 + 1
 

@@ -28,7 +28,7 @@ def results(bonus, observations, weights=None):
     return [result.array for result in bonus(SimpleNamespace(log=lambda name, values: None), batch)]
 
 
-def test_the_bonus_is_the_squared_error_on_standardized_inputs_over_its_deviation():
+def test_the_bonus_is_the_standardized_squared_error_on_standardized_inputs():
     bonus = bonus_of(small_agent(bonus="rnd"))
     x = X * [1, 1e4, 1e-3, 0] + [0, 0, 0, 7]
     x[0, 0] = 99  # beyond the clip
@@ -44,8 +44,8 @@ def test_the_bonus_is_the_squared_error_on_standardized_inputs_over_its_deviatio
     real = x[:-1]
     inputs = np.clip((real - real.mean(axis=0)) / np.maximum(real.std(axis=0), 1e-9), -5, 5)
     errors = np.mean((embedding(bonus.predictor, inputs) - embedding(bonus.random, inputs)) ** 2, axis=1)
-    np.testing.assert_allclose(losses[:-1], errors, rtol=0.05)
-    np.testing.assert_allclose(bonuses[:-1], errors / errors.std(), rtol=0.05)
+    np.testing.assert_allclose(losses[:-1], errors, rtol=1e-3)
+    np.testing.assert_allclose(bonuses[:-1], 0.1 * np.minimum((errors - errors.mean()) / errors.std(), 5), atol=2e-3)
 
 
 def test_familiar_observations_lose_their_bonus_and_the_random_network_never_moves():
@@ -57,7 +57,7 @@ def test_familiar_observations_lose_their_bonus_and_the_random_network_never_mov
         agent.observe(X[8 + at % 8], 0, 0.0, X[at % 8], False, True)
     assert_same(get_weights(bonus.random), before)
     bonuses, _ = results(bonus, X[:16], np.zeros(16, np.float32))
-    assert 10 * bonuses[:8].max() < bonuses[8:].min()  # only those that a step led to are learned
+    assert 10 * abs(bonuses[:8]).max() < bonuses[8:].min()  # only those that a step led to are learned
 
 
 def test_only_the_newest_of_a_stack_of_large_frames_counts():
@@ -73,7 +73,7 @@ def test_large_images_among_other_parts_compile(device):
     agent = small_agent(space, bonus="rnd", batch_size=2, learning_starts=4, engine="compiled", device=device)
     for _ in range(4):
         agent.observe(space.sample(), 0, 0.0, space.sample(), True)
-    assert 0 < agent.metrics()["bonus"] < 10
+    assert 0 < agent.metrics()["loss/bonus"] < 100
 
 
 def test_a_users_copy_of_the_source_compiles_to_the_same_bits(monkeypatch):

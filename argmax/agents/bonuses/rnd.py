@@ -12,7 +12,9 @@ from argmax.networks.layers.torsos import HE, TORSOS, Identity, NatureTorso
 
 WIDTH = 128  # of each hidden layer
 OUTPUTS = 64
-INPUT_CLIP = 5.0  # in standard deviations
+CLIP = 5.0  # for the inputs and for the errors, in standard deviations
+SCALE = 0.1  # the bonus for an error of one deviation, which must stay small beside a reward of 1 at a goal
+RECENT_RATE = 0.01  # the mean error is that of about the last 100 updates
 
 
 class Embedding(chainer.Chain):
@@ -33,6 +35,9 @@ class Embedding(chainer.Chain):
 class RandomNetworkDistillation(chainer.Chain):
     """The bonus `rnd`: a predictor's error against a fixed random network, on the observation that a step led to.
 
+    The recent mean error is subtracted. Otherwise every step would pay, and the agent would avoid any goal that ends
+    the episode. The deviation is that of the whole run, so the bonuses fade as the errors do.
+
     Args:
         parts: The parts of an observation.
         history: How many frames an image stacks.
@@ -45,6 +50,7 @@ class RandomNetworkDistillation(chainer.Chain):
         with self.init_scope():
             self.inputs = chainer.ChainList(*map(RunningMoments, self.shapes))
             self.errors = RunningMoments()
+            self.recent_errors = RunningMoments(rate=RECENT_RATE)
             self.random = Embedding(self.shapes, depth=1)
             self.predictor = Embedding(self.shapes, depth=2)
         self.random.disable_update()
@@ -56,13 +62,15 @@ class RandomNetworkDistillation(chainer.Chain):
             x = extract_input(batch.next_observations, part)
             x = x[:, -shape[0] :] if len(shape) == 3 else F.reshape(x, (len(x), -1))
             moments.update(x, batch.weights)
-            inputs.append(F.clip(moments.standardize(x), -INPUT_CLIP, INPUT_CLIP))
+            inputs.append(F.clip(moments.standardize(x), -CLIP, CLIP))
         with chainer.no_backprop_mode():
             wanted = self.random(inputs)
         errors = F.mean(F.square(self.predictor(inputs) - wanted), axis=1)
         self.errors.update(errors, batch.weights)
+        self.recent_errors.update(errors, batch.weights)
         nets.log("deviation", self.errors.deviation)
-        return errors / self.errors.deviation, errors
+        novelty = (errors - self.recent_errors.mean) / self.errors.deviation
+        return SCALE * F.clip(novelty, -CLIP, CLIP), errors
 
 
 def _seen_shape(part: Part, history: int) -> tuple[int, ...]:
