@@ -30,7 +30,7 @@ def results(bonus, observations, weights=None):
 
 def test_the_bonus_is_the_standardized_squared_error_on_standardized_inputs():
     bonus = bonus_of(small_agent(bonus="rnd"))
-    x = X * [1, 1e4, 1e-3, 0] + [0, 0, 0, 7]
+    x = X * [1, 1e4, 1e-3, 0] + [0, 7e4, 0, 0]
     x[0, 0] = 99  # beyond the clip
     x[-1] = 1e6  # padding, which no statistic counts
     bonuses, losses = results(bonus, x, np.float32([1] * 63 + [0]))
@@ -56,8 +56,9 @@ def test_familiar_observations_lose_their_bonus_and_the_random_network_never_mov
     for at in range(300):
         agent.observe(X[8 + at % 8], 0, 0.0, X[at % 8], False, True)
     assert_same(get_weights(bonus.random), before)
-    bonuses, _ = results(bonus, X[:16], np.zeros(16, np.float32))
-    assert 10 * abs(bonuses[:8]).max() < bonuses[8:].min()  # only those that a step led to are learned
+    bonuses, errors = results(bonus, X[:16], np.zeros(16, np.float32))
+    assert 10 * errors[:8].max() < errors[8:].min()  # only those that a step led to are learned
+    assert bonuses[:8].max() < min(bonuses[8:].min(), 0.001)  # and staying among them does not pay
 
 
 def test_only_the_newest_of_a_stack_of_large_frames_counts():

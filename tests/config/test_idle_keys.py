@@ -55,6 +55,7 @@ TRIED = {
     "env.history": (2,),
     "env.keys": (["price"], SHOP),
     "network.parts": (False, SHOP),
+    "network.actions": ("factored", {"env.id": "tests.training.test_factored_runs:two_levers"}),
     "network.freeze": (["output"],),
     "network.threshold": (0.99, {**DEMOS, "agent.name": "bcq"}),
     "network.torso": ("tests.toys:Mlp",),
