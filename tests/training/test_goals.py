@@ -14,8 +14,10 @@ from argmax import ArgmaxError, F
 from argmax.agents import Agent
 from argmax.cli import main
 from argmax.config.loading import load_config
+from argmax.engine.arrays import to_numpy
 from tests import toys
 from tests.goal_toys import Corridor, SteeredCorridor, TollCorridor
+from tests.project.test_docs import examples
 from tests.toys import assert_same, small_agent, weights_of
 from tests.training.test_resume import assert_pieces_equal_whole
 
@@ -135,6 +137,37 @@ def test_a_loss_sees_scaled_rewards_and_the_normalizer_sees_the_new_goals():
     assert agent.network.normalizer.mean[1] == pytest.approx(200, abs=70)
 
 
+def test_a_bonus_sees_the_steps_of_each_relabelled_window_with_real_valued_actions(device):
+    env = SteeredCorridor()
+    settings = {"batch_size": 32, "n_step": 3, "gamma": 0.5, "learning_starts": 56, "bonus": "rnd", "device": device}
+    agent = small_agent(
+        env.observation_space, env.action_space, replay={"hindsight": True}, engine="compiled", **settings
+    )
+    argmax.Trainer(agent, env, progress=False).run(60)
+    batch = {name: to_numpy(array) for name, array in agent.core.learner.replay.batch.items()}
+    cells, goals, _ = np.moveaxis(batch["window_next_observations"], -1, 0)
+    has_reached = cells == goals
+    assert (goals == batch["observations"][:, 1]).all()
+    assert (batch["window_rewards"] == has_reached - 1).all()
+    assert has_reached[0].any()
+    assert not batch["window_factors"][1:, has_reached[0]].any()
+    assert ((batch["window_factors"] * batch["window_rewards"]).sum(axis=0) == batch["rewards"]).all()
+    assert (batch["window_actions"][0] == batch["actions"]).all()
+
+
+def test_a_dry_run_and_a_check_of_plugs_go_with_hindsight(capsys):
+    main(["train", f"env.id={TOLL}", "network.hidden=[16]", "--dry-run"])
+    assert "hindsight:" in capsys.readouterr().out
+    argmax.testing.check(toys.SMALL, {"env.id": TOLL, "replay.hindsight": True})
+
+
+@pytest.mark.slow
+def test_apex_actors_pass_on_the_info_that_compute_reward_reads():
+    pytest.importorskip("ray")
+    keys = {"env.id": TOLL, "replay.hindsight": True, "distributed.actors": 1, "agent.batch_size": 32}
+    assert_last_batch_is_right(toys.train(**keys).agent)
+
+
 def test_demonstrations_keep_their_goals():
     teacher = goal_agent(env=TOLL)
     demos = {"path": argmax.record(teacher, episodes=3, epsilon=1), "pretrain_updates": 0, "share": 0.5}
@@ -225,3 +258,10 @@ def test_a_run_logs_its_success_rate_and_the_command_prints_it(capsys):
     main(["evaluate", "run/last.npz", "--json", "--trust"])
     printed = json.loads(capsys.readouterr().out)
     assert printed["success_rate"] == np.mean(printed["successes"])
+
+
+@pytest.mark.slow
+def test_the_manuals_examples_run_and_learn(capsys):
+    exec("\n".join(examples("goals.md")), page := {"__name__": "example"})
+    assert float(capsys.readouterr().out) >= 0.9
+    assert page["agent"].updates
