@@ -67,4 +67,4 @@ class GoalCodec:
         return None if offsets is None else self._latest(offsets)
 
     def _latest(self, values: object) -> np.ndarray:
-        return np.asarray(values).reshape(self._history, -1)[-1]
+        return np.asarray(np.asarray(values).reshape(self._history, -1)[-1])

@@ -57,7 +57,8 @@ class WatchedInfo(dict[str, Any]):
         return super().__contains__(key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.keys())
+        self._is_gone_through = True
+        return super().__iter__()
 
     def get(self, key: str, default: Any = None) -> Any:
         self._asked_for.add(key)
