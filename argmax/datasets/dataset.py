@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, flatdim
+from gymnasium.spaces import Box, Dict, flatdim
 
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.loading import infer_spaces, load_demonstrations
 from argmax.datasets.renaming import fit_offsets, in_terms_of
 from argmax.datasets.selections import Selection
 from argmax.datasets.settings import DATA_FRAME, MINARI, DemoSettings
+from argmax.envs.encoding.action_spaces.factored import encoding_for
 from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import Space, can_stand_for, describe_space, leaves
@@ -115,10 +116,10 @@ def with_offsets_of_table(space: Space, actions: Space, settings: DemoSettings, 
     parts = [part for _, part in leaves(space)]
     is_wide = all(isinstance(part, Box) for part in parts) and any(part.dtype.itemsize == 8 for part in parts)
     is_vector = len(space.shape or ()) == 1
-    if not (is_wide and (is_vector or isinstance(space, Dict)) and settings.is_table and isinstance(actions, Discrete)):
+    if not (is_wide and (is_vector or isinstance(space, Dict)) and settings.is_table):
         return space
     with contextlib.suppress(ArgmaxError):  # which reading the table for the agent will raise again
-        found = load_demonstrations(settings, None, None, ActionEncoding(actions), plugs.objects.get(slots.DATASET.key))
+        found = load_demonstrations(settings, None, None, encoding_for(actions), plugs.objects.get(slots.DATASET.key))
         fields, _ = infer_spaces(found, settings)
         if can_stand_for(fields, space) and fields.shape == (flatdim(space),) and (is_vector or not fields.is_plain):
             plugs.objects[slots.DATASET.key] = found

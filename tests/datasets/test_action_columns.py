@@ -7,6 +7,9 @@ import pytest
 from gymnasium import spaces
 
 import argmax
+from argmax.datasets.dataset import logged_spaces
+from argmax.datasets.settings import DemoSettings
+from argmax.plugs.resolver import PlugResolver
 from tests.toys import small_agent
 
 pytest.importorskip("duckdb")
@@ -84,6 +87,13 @@ def test_with_no_environment_the_policy_speaks_in_the_tables_names_and_units():
         assert [action["heat"].item() for action in actions] == pytest.approx([19, 31], abs=0.3)
         agent.observe({"x": 0}, actions[0], 1, {"x": 1}, True)
     assert offline("log.csv", **{"demos.columns": columns, "demos.action_bins": 3}).summary["finished"]
+
+
+def test_a_table_with_one_list_of_actions_may_start_from_a_policy_that_has_other_actions():
+    Path("log.csv").write_text("x,a,r\n0,up,1\n1,down,1")
+    settings = DemoSettings(path="log.csv", columns={"observation": "x", "action": "a", "reward": "r"})
+    start = small_agent(actions=spaces.MultiDiscrete([2, 2])).core.saved_policy()
+    assert logged_spaces(settings, PlugResolver(), start)[1].labels == ["down", "up"]
 
 
 def test_arrays_of_real_actions_need_no_space():

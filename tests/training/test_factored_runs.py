@@ -16,6 +16,7 @@ from argmax.agents.acting.actor import Actor
 from argmax.storage.archive import read_archive
 from argmax.training.driver import step_loop
 from tests import toys
+from tests.project.test_docs import examples
 from tests.toys import SMALL_SIZES, VECTORS, Sampled, X, assert_same, small_agent, weights_of
 
 FIXTURES = Path(__file__).parent.parent / "fixtures/policy-format-3"
@@ -221,6 +222,14 @@ def test_a_run_from_a_policy_keeps_its_bins():
         argmax.load(first, overrides={"env.action_bins": 5})
 
 
+@SLOW
+def test_ape_x_actors_act_with_the_learners_bins():
+    pytest.importorskip("ray")
+    first = toys.train("first", env={"id": "Pendulum-v1", "action_bins": 3}, steps=10, engine="eager")
+    run = toys.train("second", env="Pendulum-v1", init_from=first.path, distributed={"actors": 1}, steps=200)
+    assert set(run.agent.core.learner.replay.storage.table["action"].ravel()) == {0, 1, 2}
+
+
 class Scaled(Head):
     def __init__(self):
         self.scale = 1.0
@@ -266,6 +275,14 @@ def test_an_onnx_model_gives_the_choices_end_to_end_and_says_what_they_are(head)
 def test_only_a_policy_that_a_release_would_misread_has_format_3(space, form, number):
     small_agent(actions=space, network={"actions": form}).save("policy.npz")
     assert read_archive(Path("policy.npz"), "the policy")[0]["format"] == number
+
+
+@SLOW
+def test_the_manuals_example_learns_what_its_comments_say():
+    page = {"__name__": "example"}
+    exec("\n".join(examples("actions.md")), page)
+    assert (page["action"]["valve"], page["action"]["heat"].tolist()) == (1, [50])
+    assert (page["valve"].shape, page["heat"].shape) == ((1, 2), (1, 5))
 
 
 @pytest.mark.parametrize("name", ["factored", "joint"])

@@ -1,5 +1,6 @@
 """Reads a table's actions and masks, whether an action is one choice from a list or has several dimensions."""
 
+import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -46,13 +47,25 @@ def select_actions(
     """
     assert settings.columns
     names = settings.columns.actions
-    if known is None and start and not isinstance(start.action_space, spaces.Discrete):
+    if known is None and start and _has_these_columns(start.action_space, names, table):
         known = start.action_space
     if known is None:
-        is_one_list = len(names) == 1 and not (settings.action_bins or table.holds_arrays(names[0]))
+        was_one_list = start is not None and isinstance(start.action_space, spaces.Discrete)
+        has_arrays = table.holds_arrays(names[0]) and not was_one_list
+        is_one_list = len(names) == 1 and not (settings.action_bins or has_arrays)
     else:
         is_one_list = len(names) == 1 and isinstance(known, spaces.Discrete)
     return _OneChoice(table, names[0], settings, known, start) if is_one_list else _Several(table, settings, known)
+
+
+def _has_these_columns(space: Space, names: list[str], table: TableReader) -> bool:
+    """Whether the columns could hold the actions of a policy's space, if that is not one list."""
+    if isinstance(space, spaces.Discrete):
+        return False
+    parts = [part for _, part in leaves(space)]
+    if len(names) == 1 and table.holds_arrays(names[0]):
+        return len(parts) == 1
+    return len(names) == sum(math.prod(part.shape) for part in parts) or len(names) == len(parts) > 1
 
 
 class _OneChoice:
