@@ -1,7 +1,7 @@
 """The agents. There is one `Agent`; the other classes name sets of its switches."""
 
 from argmax.agents.agent import Agent
-from argmax.agents.bonuses.running_moments import RunningMoments
+from argmax.agents.algorithms.bonuses.running_moments import RunningMoments
 from argmax.agents.heads.head import Head
 from argmax.agents.preset_agents import (
     BBF,

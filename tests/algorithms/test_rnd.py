@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from argmax import chainer
-from argmax.agents.bonuses import rnd
+from argmax.agents.algorithms.bonuses import rnd
 from argmax.engine.frontend.links import get_weights
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import parts_of

@@ -1,8 +1,8 @@
 """The list of built-in extensions. A new algorithm is a file in this folder, its keys, and a line here."""
 
 from argmax.agents.algorithms import bbf, c51, cql, dqfd, drq, imitation, munchausen, pqn, recurrent, spr
+from argmax.agents.algorithms.bonuses.extension import Bonuses
 from argmax.agents.algorithms.extension import Extension
-from argmax.agents.bonuses.extension import Bonuses
 
 EXTENSIONS: tuple[type[Extension], ...] = (
     # Those that replace the target come first, since a later one may build on it.

@@ -45,7 +45,7 @@ class Reads:
     """
 
     def __init__(self, statistics: Statistics | None = None) -> None:
-        self.statistics = statistics or Statistics()
+        self.statistics = Statistics() if statistics is None else statistics
         self.assumptions: dict[object, Assumption] = {}
         self.needs_python = False
         self.has_arrays = False

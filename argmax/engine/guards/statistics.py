@@ -24,12 +24,17 @@ class Statistics:
     Attributes:
         written: The blocks of memory that the call writes, by `allocation`. Other traces of it add to them.
         replaced: Those of them that it does not write in place, but replaces by new arrays.
+        suspects_all: Whether every array that may be written counts as a statistic, in a trace to find those that are.
     """
 
     def __init__(self, arrays: Iterable[Array] = ()) -> None:
         self._writable = {allocation(array) for array in arrays if array.dtype == np.float32}
         self.written: set[int] = set()
         self.replaced: set[int] = set()
+        self.suspects_all = False
+
+    def __len__(self) -> int:
+        return len(self._writable)
 
     def may_write(self, array: Array) -> bool:
         """Whether the array is one that may be written, or a view of one."""
@@ -37,7 +42,7 @@ class Statistics:
 
     def is_written(self, array: Array) -> bool:
         """Whether the array is known to be a statistic, or a view of one."""
-        return bool(self.written) and allocation(array) in self.written
+        return allocation(array) in (self._writable if self.suspects_all else self.written)
 
     def is_replacement(self, edit: Edit) -> bool:
         """Whether an edit like `self.mean = 0.9 * self.mean + ...` can be done as a write into the old array."""

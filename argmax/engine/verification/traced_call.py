@@ -45,8 +45,14 @@ def trace_call(program: Program, forward: Forward = forward_in_full) -> TracedCa
     statistics = program.statistics()
     while True:
         known = set(statistics.written)
-        traced = _trace_once(program, forward, statistics)
-        statistics.written |= {allocation(one) for one in state_of_nodes(traced.trace) if statistics.may_write(one)}
+        try:
+            traced = _trace_once(program, forward, statistics)
+        except NotCompilableError:
+            if statistics and program.has_user_code:
+                _look_for_statistics(program, forward, statistics)
+            if statistics.written == known:
+                raise
+            continue
         if statistics.written == known or not program.has_user_code:
             break
     if traced.trace.reads.assumptions:
@@ -63,6 +69,24 @@ def write_replaced_statistics(program: Program, statistics: Statistics) -> None:
         statistics.replaced.add(allocation(edit.old))
         write(edit.old, values)
         edit.container.write(edit.key, edit.old)
+
+
+def _look_for_statistics(program: Program, forward: Forward, statistics: Statistics) -> None:
+    """Find the arrays that a call writes, where a trace that took them as fixed has failed before it got to the writes.
+
+    That happens on a GPU, since a constant that is computed from such an array cannot be added to a traced one.
+    """
+
+    def undo_edits() -> None:
+        for guard in program.guards:
+            guard.snapshot.restore()
+
+    undo_edits()
+    statistics.suspects_all = True
+    with contextlib.suppress(NotCompilableError):
+        _trace_once(program, forward, statistics)
+    statistics.suspects_all = False
+    undo_edits()
 
 
 def _trace_once(program: Program, forward: Forward, statistics: Statistics) -> TracedCall:
@@ -90,6 +114,7 @@ def _trace_once(program: Program, forward: Forward, statistics: Statistics) -> T
         return outputs
 
     traced = trace(call, program.optimizer.parameters if program.optimizer else (), forward, statistics)
+    statistics.written |= {allocation(array) for array in state_of_nodes(traced) if statistics.may_write(array)}
     return TracedCall(traced, kept_variables)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from argmax.agents.bonuses.window import WINDOW, SingleSteps, single_steps
+from argmax.agents.algorithms.bonuses.window import WINDOW, SingleSteps, single_steps
 from argmax.agents.learning.batch import Batch
 from argmax.agents.learning.checked_plug import CheckedPlug
 from argmax.agents.learning.nets import Nets

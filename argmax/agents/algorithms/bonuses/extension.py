@@ -1,10 +1,10 @@
 """The extension for `agent.bonus`."""
 
+from argmax.agents.algorithms.bonuses.rewards import AddBonuses
+from argmax.agents.algorithms.bonuses.rnd import RandomNetworkDistillation
+from argmax.agents.algorithms.bonuses.rollouts import BonusReturns, BonusRolloutLearner
+from argmax.agents.algorithms.bonuses.window import WindowSteps
 from argmax.agents.algorithms.extension import Extension
-from argmax.agents.bonuses.rewards import AddBonuses
-from argmax.agents.bonuses.rnd import RandomNetworkDistillation
-from argmax.agents.bonuses.rollouts import BonusReturns, BonusRolloutLearner
-from argmax.agents.bonuses.window import WindowSteps
 from argmax.agents.learning.checked_plug import CheckedPlug
 from argmax.agents.learning.learner import Learner, LearnerParts
 from argmax.agents.learning.objective import Objective

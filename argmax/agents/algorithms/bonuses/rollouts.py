@@ -7,10 +7,10 @@ adds to those of the scaled rewards.
 import numpy as np
 
 from argmax.agents.acting.policy import Policy
+from argmax.agents.algorithms.bonuses.rewards import BONUS_RETURNS, AddBonuses
+from argmax.agents.algorithms.bonuses.window import single_steps
 from argmax.agents.algorithms.lambda_returns import lambda_returns
 from argmax.agents.algorithms.pqn import RolloutLearner
-from argmax.agents.bonuses.rewards import BONUS_RETURNS, AddBonuses
-from argmax.agents.bonuses.window import single_steps
 from argmax.agents.learning.learner import LearnerParts
 from argmax.engine.arrays import to_numpy
 from argmax.engine.chainer_loader import Variable
@@ -47,7 +47,9 @@ class BonusRolloutLearner(RolloutLearner):
         program = Program(
             bonuses, update.inputs, update.guards, limits=update.limits, keeps_statistics=update.keeps_statistics
         )
-        self._find_bonuses = parts.networks.engine.compile(program, self.replay.feed, known_as="the bonus")
+        self._find_bonuses = parts.networks.engine.compile(program, known_as="the bonus")
+        with parts.networks.device as device:
+            self._sample = device.load(self.replay.feed.before)
         fields = [("reward", np.float32), ("continues", np.float32), ("following", np.int32)]
         self._steps = np.zeros(self._scheme.size, fields).view(np.recarray)
         self._sums = np.zeros(self._scheme.size)
@@ -61,6 +63,7 @@ class BonusRolloutLearner(RolloutLearner):
             self._reward_scaler.follow_rewards(self.updates)  # a bonus may read the scaled rewards
             for _ in range(self._scheme.minibatches):  # the first epoch, which has each step once
                 replay.prepare()
+                self._sample()
                 bonuses = to_numpy(self._find_bonuses()["bonuses"])
                 self._steps["reward"][to_numpy(replay.batch["rows"])] = bonuses
             replay.seek(self.updates)

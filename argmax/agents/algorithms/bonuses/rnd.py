@@ -1,8 +1,9 @@
 """Random network distillation (Burda et al., 2019): an observation is as novel as it is hard to predict."""
 
 from collections.abc import Sequence
+from typing import cast
 
-from argmax.agents.bonuses.running_moments import RunningMoments
+from argmax.agents.algorithms.bonuses.running_moments import RunningMoments
 from argmax.agents.learning.batch import Batch
 from argmax.agents.learning.nets import Nets
 from argmax.engine.chainer_loader import F, L, Variable, chainer
@@ -29,7 +30,7 @@ class Embedding(chainer.Chain):
 
     def forward(self, inputs: Sequence[Variable]) -> Variable:
         features = [F.reshape(torso(x), (len(x), -1)) for torso, x in zip(self.torsos, inputs, strict=True)]
-        return self.layers(F.concat(features))
+        return chainer.as_variable(self.layers(F.concat(features)))
 
 
 class RandomNetworkDistillation(chainer.Chain):
@@ -58,7 +59,7 @@ class RandomNetworkDistillation(chainer.Chain):
     def forward(self, nets: Nets, batch: Batch) -> tuple[Variable, Variable]:
         """Each step's bonus, and the predictor's loss."""
         inputs = []
-        for part, shape, moments in zip(self.parts, self.shapes, self.inputs, strict=True):
+        for part, shape, moments in zip(self.parts, self.shapes, cast(list[RunningMoments], self.inputs), strict=True):
             x = extract_input(batch.next_observations, part)
             x = x[:, -shape[0] :] if len(shape) == 3 else F.reshape(x, (len(x), -1))
             moments.update(x, batch.weights)
