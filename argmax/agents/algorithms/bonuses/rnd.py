@@ -13,8 +13,8 @@ from argmax.networks.layers.torsos import HE, TORSOS, Identity, NatureTorso
 
 WIDTH = 128  # of each hidden layer
 OUTPUTS = 64
-CLIP = 5.0  # for the inputs and for the errors, in standard deviations
-SCALE = 0.1  # the bonus for an error of one deviation, which must stay small beside a reward of 1 at a goal
+INPUT_CLIP = 5.0  # in standard deviations
+LARGEST_BONUS = 0.5  # for an error of one deviation or more. It stays below a reward of 1 at a goal
 RECENT_RATE = 0.01  # the mean error is that of about the last 100 updates
 
 
@@ -63,7 +63,7 @@ class RandomNetworkDistillation(chainer.Chain):
             x = extract_input(batch.next_observations, part)
             x = x[:, -shape[0] :] if len(shape) == 3 else F.reshape(x, (len(x), -1))
             moments.update(x, batch.weights)
-            inputs.append(F.clip(moments.standardize(x), -CLIP, CLIP))
+            inputs.append(F.clip(moments.standardize(x), -INPUT_CLIP, INPUT_CLIP))
         with chainer.no_backprop_mode():
             wanted = self.random(inputs)
         errors = F.mean(F.square(self.predictor(inputs) - wanted), axis=1)
@@ -71,7 +71,7 @@ class RandomNetworkDistillation(chainer.Chain):
         self.recent_errors.update(errors, batch.weights)
         nets.log("deviation", self.errors.deviation)
         novelty = (errors - self.recent_errors.mean) / self.errors.deviation
-        return SCALE * F.clip(novelty, -CLIP, CLIP), errors
+        return LARGEST_BONUS * F.clip(novelty, -1.0, 1.0), errors
 
 
 def _seen_shape(part: Part, history: int) -> tuple[int, ...]:
