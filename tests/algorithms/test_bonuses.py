@@ -189,6 +189,7 @@ RND_RUNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", RND_RUNS.values(), ids=RND_RUNS)
 def test_rnd_is_compiled_and_resumes_bit_for_bit(keys, device, monkeypatch):
     monkeypatch.setattr(layout, "SMALL_STORE", 0)
@@ -240,6 +241,7 @@ def test_rnd_is_refused_where_there_is_no_environment_to_explore():
         argmax.train({"demos": demos, "agent": {"bonus": "rnd"}}, progress=False)
 
 
+@pytest.mark.slow
 def test_the_examples_of_the_page_run_compiled_and_pass_the_check():
     page = {}
     exec("\n".join(examples("bonuses.md")), page)

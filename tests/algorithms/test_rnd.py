@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from gymnasium import spaces
 
 from argmax import chainer
@@ -69,6 +70,7 @@ def test_only_the_newest_of_a_stack_of_large_frames_counts():
     assert abs(losses[0] - losses[1]) < 1e-5 < abs(losses[0] - losses[2])
 
 
+@pytest.mark.slow
 def test_large_images_among_other_parts_compile(device):
     space = spaces.Dict(image=spaces.Box(0, 255, (36, 36, 1), np.uint8), day=spaces.Discrete(3), at=VECTORS, seed=0)
     agent = small_agent(space, bonus="rnd", batch_size=2, learning_starts=4, engine="compiled", device=device)

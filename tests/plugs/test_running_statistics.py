@@ -95,6 +95,7 @@ def test_other_state_falls_back_with_the_reason(plug, reason, caplog):
     assert_same(found, learned(Keeper(*plug), "eager")[1])
 
 
+@pytest.mark.slow
 def test_a_plug_with_statistics_passes_the_check_which_resumes_it():
     argmax.testing.check({"env": "CartPole-v1"}, {"agent.losses": {"own": Keeper(replaced)}, "network.hidden": [4]})
 
