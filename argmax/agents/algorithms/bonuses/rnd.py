@@ -1,8 +1,9 @@
 """Random network distillation (Burda et al., 2019): an observation is as novel as it is hard to predict."""
 
 from collections.abc import Sequence
+from typing import cast
 
-from argmax.agents.bonuses.running_moments import RunningMoments
+from argmax.agents.algorithms.bonuses.running_moments import RunningMoments
 from argmax.agents.learning.batch import Batch
 from argmax.agents.learning.nets import Nets
 from argmax.engine.chainer_loader import F, L, Variable, chainer
@@ -12,8 +13,8 @@ from argmax.networks.layers.torsos import HE, TORSOS, Identity, NatureTorso
 
 WIDTH = 128  # of each hidden layer
 OUTPUTS = 64
-CLIP = 5.0  # for the inputs and for the errors, in standard deviations
-SCALE = 0.1  # the bonus for an error of one deviation, which must stay small beside a reward of 1 at a goal
+INPUT_CLIP = 5.0  # in standard deviations
+LARGEST_BONUS = 0.5  # for an error of one deviation or more. It stays below a reward of 1 at a goal
 RECENT_RATE = 0.01  # the mean error is that of about the last 100 updates
 
 
@@ -29,7 +30,7 @@ class Embedding(chainer.Chain):
 
     def forward(self, inputs: Sequence[Variable]) -> Variable:
         features = [F.reshape(torso(x), (len(x), -1)) for torso, x in zip(self.torsos, inputs, strict=True)]
-        return self.layers(F.concat(features))
+        return chainer.as_variable(self.layers(F.concat(features)))
 
 
 class RandomNetworkDistillation(chainer.Chain):
@@ -58,11 +59,11 @@ class RandomNetworkDistillation(chainer.Chain):
     def forward(self, nets: Nets, batch: Batch) -> tuple[Variable, Variable]:
         """Each step's bonus, and the predictor's loss."""
         inputs = []
-        for part, shape, moments in zip(self.parts, self.shapes, self.inputs, strict=True):
+        for part, shape, moments in zip(self.parts, self.shapes, cast(list[RunningMoments], self.inputs), strict=True):
             x = extract_input(batch.next_observations, part)
             x = x[:, -shape[0] :] if len(shape) == 3 else F.reshape(x, (len(x), -1))
             moments.update(x, batch.weights)
-            inputs.append(F.clip(moments.standardize(x), -CLIP, CLIP))
+            inputs.append(F.clip(moments.standardize(x), -INPUT_CLIP, INPUT_CLIP))
         with chainer.no_backprop_mode():
             wanted = self.random(inputs)
         errors = F.mean(F.square(self.predictor(inputs) - wanted), axis=1)
@@ -70,7 +71,7 @@ class RandomNetworkDistillation(chainer.Chain):
         self.recent_errors.update(errors, batch.weights)
         nets.log("deviation", self.errors.deviation)
         novelty = (errors - self.recent_errors.mean) / self.errors.deviation
-        return SCALE * F.clip(novelty, -CLIP, CLIP), errors
+        return LARGEST_BONUS * F.clip(novelty, -1.0, 1.0), errors
 
 
 def _seen_shape(part: Part, history: int) -> tuple[int, ...]:
