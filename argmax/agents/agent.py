@@ -21,7 +21,7 @@ from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.presets import DEFAULT, with_preset
 from argmax.engine.chainer_loader import Link, chainer
 from argmax.envs.base import Transitions
-from argmax.envs.encoding.action_spaces.bins import with_bins
+from argmax.envs.encoding.bins import with_bins
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.encoding.values import as_flag, as_reward
 from argmax.envs.making import adopt, make_env, resolve

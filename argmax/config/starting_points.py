@@ -10,7 +10,7 @@ from argmax.config.layers import Layers, flatten
 from argmax.config.schedules import fit_exploration, keep_schedules_falling
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import shipped_configs
-from argmax.envs.encoding.action_spaces.factored import is_factored
+from argmax.envs.encoding.factored import is_factored
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import has_image
 from argmax.envs.encoding.spaces import Space

@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from argmax.datasets.settings import DemoSettings
-from argmax.envs.encoding.action_spaces.bins import BinnedBox
 from argmax.envs.encoding.action_spaces.dimensions import SLACK
+from argmax.envs.encoding.bins import BinnedBox
 from argmax.envs.encoding.spaces import LabelledDiscrete, Space, describe_space, labels_of, leaves, require_same_space
 from argmax.errors import ArgmaxError, short_repr
 from argmax.storage.policy_file import SavedPolicy

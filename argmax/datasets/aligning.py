@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from argmax.envs.encoding.action_spaces.bins import bins_of, with_bins, without_bins
+from argmax.envs.encoding.bins import bins_of, with_bins, without_bins
 from argmax.envs.encoding.fields import Field, FieldBox, split_inputs
 from argmax.envs.encoding.names import Label, label_order, same_names
 from argmax.envs.encoding.observations import ObservationEncoding

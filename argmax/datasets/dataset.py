@@ -15,8 +15,8 @@ from argmax.datasets.loading import infer_spaces, load_demonstrations
 from argmax.datasets.renaming import fit_offsets, in_terms_of
 from argmax.datasets.selections import Selection
 from argmax.datasets.settings import DATA_FRAME, MINARI, DemoSettings
-from argmax.envs.encoding.action_spaces.factored import encoding_for
 from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.factored import encoding_for
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import Space, can_stand_for, describe_space, leaves
 from argmax.envs.settings import EnvSettings

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from argmax.datasets.action_names import require_same_labels
-from argmax.envs.encoding.action_spaces.bins import bins_of
 from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.bins import bins_of
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import build_space, require_same_space
 from argmax.errors import ArgmaxError, did_you_mean

@@ -9,8 +9,8 @@ from argmax.datasets.action_names import space_that_holds
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.minari import load_minari
 from argmax.datasets.settings import MINARI, DemoSettings
-from argmax.envs.encoding.action_spaces.bins import with_bins, without_bins
 from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.bins import with_bins, without_bins
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import Space, build_space
 from argmax.envs.settings import EnvSettings

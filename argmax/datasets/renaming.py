@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium import spaces
 
 from argmax.datasets.demonstrations import Demonstrations
-from argmax.envs.encoding.action_spaces.bins import with_bins
 from argmax.envs.encoding.action_spaces.dimensions import Dimensions
-from argmax.envs.encoding.action_spaces.factored import FactoredEncoding
 from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.bins import with_bins
+from argmax.envs.encoding.factored import FactoredEncoding
 from argmax.envs.encoding.fields import FieldBox
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.offsets import OffsetBox, with_leaves

@@ -10,8 +10,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from argmax.envs import ownership
-from argmax.envs.encoding.action_spaces.factored import encoding_for
 from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.factored import encoding_for
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.observation_writer import ObservationWriter

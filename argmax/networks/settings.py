@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from argmax.envs.encoding.action_spaces.factored import ActionForm
+from argmax.envs.encoding.factored import ActionForm
 from argmax.networks.head_kinds import HeadKind, head_kind
 from argmax.plugs import slots
 from argmax.plugs.settings import Plug, plug_name

@@ -11,7 +11,7 @@ from argmax.config.schema import RunConfig
 from argmax.datasets.action_names import check_against_environment
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments
-from argmax.envs.encoding.action_spaces.bins import bins_of, with_bins, without_bins
+from argmax.envs.encoding.bins import bins_of, with_bins, without_bins
 from argmax.envs.encoding.spaces import paths_of, require_same_space
 from argmax.envs.making import Objects, adopt, make_environments, resolve
 from argmax.envs.running_statistics import frozen

@@ -12,8 +12,8 @@ from argmax.agents.agent import Agent, IndependentActor
 from argmax.config.schema import LONGEST_EPISODE
 from argmax.datasets.demonstrations import FACTORED_MASKS, Demonstrations
 from argmax.envs.base import Environments
-from argmax.envs.encoding.action_spaces.bins import boxes_in, with_bins
-from argmax.envs.encoding.action_spaces.factored import UnbinnedEncoding
+from argmax.envs.encoding.bins import boxes_in, with_bins
+from argmax.envs.encoding.factored import UnbinnedEncoding
 from argmax.envs.encoding.spaces import describe_space
 from argmax.envs.making import instantiate, make_env, settings_of
 from argmax.envs.serial import SerialEnvironments

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete
 
-from argmax.envs.encoding.action_spaces.factored import is_factored
+from argmax.envs.encoding.factored import is_factored
 from argmax.envs.encoding.fields import FieldBox
 from argmax.envs.encoding.spaces import LARGEST_OBSERVATION, Space, build_space, describe_space, has_offsets
 from argmax.envs.running_statistics import Statistics

@@ -15,7 +15,7 @@ from argmax.datasets.dataset import Dataset, declare_space, is_missing, logged_s
 from argmax.datasets.demonstrations import Demonstrations
 from argmax.datasets.settings import DATA_FRAME
 from argmax.envs.base import Environments
-from argmax.envs.encoding.action_spaces.factored import encoding_for
+from argmax.envs.encoding.factored import encoding_for
 from argmax.envs.encoding.offsets import settled
 from argmax.envs.encoding.spaces import Space, describe_space, has_offsets
 from argmax.envs.making import make_environments

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import argmax
-from argmax.envs.encoding.action_spaces.bins import with_bins
-from argmax.envs.encoding.action_spaces.factored import encoding_for
+from argmax.envs.encoding.bins import with_bins
+from argmax.envs.encoding.factored import encoding_for
 from tests.toys import X, small_agent
 
 PLANT = spaces.Dict(

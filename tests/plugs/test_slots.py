@@ -22,7 +22,7 @@ def test_each_built_in_name_has_an_implementation_and_no_other_has():
         (slots.HEAD, built_in_heads(config)),
         (slots.HEAD, HEAD_KINDS),
         (slots.MEMORY, BUILTIN_CELLS),
-        (slots.EXPLORER, built_in_explorers(config.exploration, None)),
+        (slots.EXPLORER, built_in_explorers(config.exploration, built_in_heads(config)["scalar"]())),
         (slots.TARGET, TARGETS),
         (slots.TRACKERS, BUILTIN_TRACKERS),
     ]

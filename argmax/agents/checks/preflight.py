@@ -6,7 +6,7 @@ from argmax.agents.builder import AgentBuilder
 from argmax.agents.checks.gpu_memory import reserve_gpu_memory
 from argmax.agents.checks.plug_trials import try_plugs
 from argmax.agents.settings.presets import warn_if_cancelled
-from argmax.envs.encoding.action_spaces.bins import bins_of
+from argmax.envs.encoding.bins import bins_of
 from argmax.envs.encoding.parts import has_image
 from argmax.envs.goals import why_no_goals
 from argmax.errors import ArgmaxError

@@ -4,9 +4,9 @@ from argmax.agents.heads.categorical import CategoricalHead
 from argmax.agents.heads.factored import FactoredCategoricalHead, FactoredHead
 from argmax.agents.heads.head import Head
 from argmax.agents.settings.config import AgentConfig
-from argmax.envs.encoding.action_spaces.bins import with_bins
-from argmax.envs.encoding.action_spaces.factored import FactoredEncoding, is_factored
 from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.bins import with_bins
+from argmax.envs.encoding.factored import FactoredEncoding, is_factored
 from argmax.envs.encoding.spaces import Space
 from argmax.errors import ArgmaxError
 from argmax.networks.branches import Branches

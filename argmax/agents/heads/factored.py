@@ -9,8 +9,8 @@ import numpy as np
 from argmax.agents.heads.categorical import CategoricalHead
 from argmax.agents.heads.head import Head, StepRandom, legal, per_row
 from argmax.engine.chainer_loader import F, Variable, chainer
-from argmax.envs.encoding.action_spaces.factored import FactoredEncoding
 from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.factored import FactoredEncoding
 from argmax.envs.encoding.spaces import Space
 from argmax.networks.branches import Branches
 

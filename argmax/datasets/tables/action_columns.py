@@ -11,8 +11,8 @@ from argmax.datasets.settings import DemoSettings
 from argmax.datasets.tables import cells
 from argmax.datasets.tables.actions import read_actions, read_masks
 from argmax.datasets.tables.reader import Selected, TableReader
-from argmax.envs.encoding.action_spaces.bins import MOST_WHOLE_NUMBERS, with_bins
-from argmax.envs.encoding.action_spaces.factored import FactoredEncoding
+from argmax.envs.encoding.bins import MOST_WHOLE_NUMBERS, with_bins
+from argmax.envs.encoding.factored import FactoredEncoding
 from argmax.envs.encoding.names import in_order_of
 from argmax.envs.encoding.spaces import LabelledDiscrete, Space, leaves
 from argmax.errors import ArgmaxError, short_repr

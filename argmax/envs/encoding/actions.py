@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from argmax.envs.encoding.action_spaces.bins import bins_of, with_bins
 from argmax.envs.encoding.action_spaces.dimension_masks import DimensionMasks
 from argmax.envs.encoding.action_spaces.dimensions import Dimensions
+from argmax.envs.encoding.bins import bins_of, with_bins
 from argmax.envs.encoding.labels import index_of_label
 from argmax.envs.encoding.masks import MaskReader
 from argmax.envs.encoding.names import in_order_of

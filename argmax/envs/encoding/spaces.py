@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
-from argmax.envs.encoding.action_spaces.bins import BinnedBox
+from argmax.envs.encoding.bins import BinnedBox
 from argmax.envs.encoding.dates import DAY_FIRST, MONTH_FIRST
 from argmax.envs.encoding.fields import Field, FieldBox
 from argmax.envs.encoding.names import Label, label_order

@@ -1,1 +1,1 @@
-"""Action spaces of several dimensions: their bins, their units and their masks."""
+"""Actions of several dimensions: their choices, their units and their masks."""

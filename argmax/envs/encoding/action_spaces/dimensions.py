@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from argmax.envs.encoding.action_spaces.bins import BinnedBox
+from argmax.envs.encoding.bins import BinnedBox
 from argmax.envs.encoding.labels import index_of_label
 from argmax.envs.encoding.names import Label
 from argmax.envs.encoding.spaces import LabelledDiscrete, Space, assembled, leaves, named_parts

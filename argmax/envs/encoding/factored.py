@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
-from argmax.envs.encoding.action_spaces.bins import with_bins
 from argmax.envs.encoding.action_spaces.dimensions import Dimensions
 from argmax.envs.encoding.actions import MAX_COMBINATIONS, ActionEncoding
+from argmax.envs.encoding.bins import with_bins
 from argmax.envs.encoding.spaces import Space
 
 ActionForm = Literal["auto", "joint", "factored"]
