@@ -7,10 +7,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from gymnasium import spaces
 
 from argmax import chainer
-from argmax.agents.bonuses import rnd
+from argmax.agents.algorithms.bonuses import rnd
 from argmax.engine.frontend.links import get_weights
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import parts_of
@@ -45,7 +46,7 @@ def test_the_bonus_is_the_standardized_squared_error_on_standardized_inputs():
     inputs = np.clip((real - real.mean(axis=0)) / np.maximum(real.std(axis=0), 1e-9), -5, 5)
     errors = np.mean((embedding(bonus.predictor, inputs) - embedding(bonus.random, inputs)) ** 2, axis=1)
     np.testing.assert_allclose(losses[:-1], errors, rtol=1e-3)
-    np.testing.assert_allclose(bonuses[:-1], 0.1 * np.minimum((errors - errors.mean()) / errors.std(), 5), atol=2e-3)
+    np.testing.assert_allclose(bonuses[:-1], 0.5 * np.clip((errors - errors.mean()) / errors.std(), -1, 1), atol=2e-3)
 
 
 def test_familiar_observations_lose_their_bonus_and_the_random_network_never_moves():
@@ -69,6 +70,7 @@ def test_only_the_newest_of_a_stack_of_large_frames_counts():
     assert abs(losses[0] - losses[1]) < 1e-5 < abs(losses[0] - losses[2])
 
 
+@pytest.mark.slow
 def test_large_images_among_other_parts_compile(device):
     space = spaces.Dict(image=spaces.Box(0, 255, (36, 36, 1), np.uint8), day=spaces.Discrete(3), at=VECTORS, seed=0)
     agent = small_agent(space, bonus="rnd", batch_size=2, learning_starts=4, engine="compiled", device=device)
