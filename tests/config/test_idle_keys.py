@@ -277,7 +277,7 @@ def test_a_key_changes_the_run_or_else_is_named_in_a_warning(caplog):
 @pytest.mark.parametrize(("key", "overrides"), IDLE)
 def test_idle_keys_are_found(key, overrides):
     config = with_resolved_network(load_config(PLAIN, overrides), toys.VECTORS)
-    assert key in idle_keys(config, RunFacts(is_on_cpu=True, has_room_for_all_frames=True))
+    assert key in idle_keys(config, RunFacts(is_on_cpu=True, has_room_for_all_frames=True, has_no_bins=True))
 
 
 def test_the_warning_comes_once_with_its_reason_from_python_and_not_on_resuming(caplog):
