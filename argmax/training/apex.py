@@ -23,6 +23,7 @@ from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.encoding.offsets import settled
 from argmax.envs.encoding.spaces import Space
+from argmax.envs.goals import numbers_of
 from argmax.envs.making import make_environments
 from argmax.envs.running_statistics import SharedStatistics, Statistics
 from argmax.envs.wrappers.randomness import lending_generators
@@ -48,12 +49,12 @@ def actor_epsilon(settings: DistributedSettings, number: int) -> float:
 class Collector:
     """One Ape-X actor, in a process of its own: its environments, and a copy of the network on its CPU."""
 
-    def __init__(self, config: RunConfig, plugs: PlugResolver, folder: Path, observation_space: Space) -> None:
+    def __init__(self, config: RunConfig, plugs: PlugResolver, folder: Path, spaces: tuple[Space, Space]) -> None:
         assert config.env
         if folder.is_dir():  # where the config's own modules are
             os.chdir(folder)
         envs = make_environments(config.env, config.threads, plugs.objects_for(Stage.ENVIRONMENT), seed=config.seed)
-        self._agent = build_agent(observation_space, envs.action_space, config, plugs)
+        self._agent = build_agent(*spaces, config, plugs)
         self._source = LocalSource(self._agent, envs, resumable=False)
 
     def collect(
@@ -88,6 +89,8 @@ class Collector:
                 steps -= self._source.begin(step)
                 transitions, _ = self._source.end()
                 infos = [{key: info[key] for key in info_keys if key in info} for info in transitions.infos]
+                if self._agent.config.replay.hindsight:  # the environment's `compute_reward` may read any of these
+                    infos = [numbers_of(info) | logged for info, logged in zip(transitions.infos, infos, strict=True)]
                 batch.append(replace(transitions, infos=infos))
         return batch, self._agent.metrics(), pool.pooled()
 
@@ -176,7 +179,7 @@ class RemoteActors(StepSource):
             config.model_copy(update=actor_settings),
             PlugResolver(objects, plugs.trusted),
             Path.cwd(),
-            settled(self._agent.observation_space),
+            (settled(self._agent.observation_space), self._agent.action_space),  # with its offsets and its bins
         )
         self._starts += 1
         self._request_batch(number)

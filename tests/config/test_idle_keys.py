@@ -55,6 +55,7 @@ TRIED = {
     "env.history": (2,),
     "env.keys": (["price"], SHOP),
     "network.parts": (False, SHOP),
+    "network.actions": ("factored", {"env.id": "tests.training.test_factored_runs:two_levers"}),
     "network.freeze": (["output"],),
     "network.threshold": (0.99, {**DEMOS, "agent.name": "bcq"}),
     "network.torso": ("tests.toys:Mlp",),
@@ -134,6 +135,9 @@ TRIED = {
     "agent.target": ("tests.ideas:soft_target",),
     "agent.losses": ({"td": {"weight": 2}},),
     "agent.hooks": ({"a": "tests.ideas:shrink"},),
+    "agent.bonus.name": ("tests.ideas:Surprise",),
+    "agent.bonus.kwargs": ({"rate": 0.5}, {"agent.bonus.name": "tests.ideas:Surprise"}),
+    "agent.bonus.weight": (2, {"agent.bonus.name": "rnd"}),
     "agent.augment": ("tests.ideas:add_noise",),
     "optimizer.name": ("sgd",),
     "optimizer.lr": (0.1,),
@@ -193,6 +197,8 @@ IDLE = [
     ("distributed.epsilon", {"distributed": {"actors": 2, "epsilon": 0.1}, "exploration": "tests.ideas:Sticky"}),
     ("distributed.epsilon_spread", {"distributed": {"actors": 1, "epsilon_spread": 1}}),
     ("demos.columns", {**DEMOS, "demos.columns": {"observation": "a", "action": "b", "reward": "c"}}),
+    ("env.action_bins", {"env.action_bins": 3}),
+    ("demos.action_bins", {**DEMOS, "demos.action_bins": 3}),
     ("demos.decimal", {**DEMOS, "demos.decimal": ","}),
     ("demos.actions", {**DEMOS, "demos.actions": [2]}),
     # And these are idle under other settings than the plain ones.
@@ -271,7 +277,7 @@ def test_a_key_changes_the_run_or_else_is_named_in_a_warning(caplog):
 @pytest.mark.parametrize(("key", "overrides"), IDLE)
 def test_idle_keys_are_found(key, overrides):
     config = with_resolved_network(load_config(PLAIN, overrides), toys.VECTORS)
-    assert key in idle_keys(config, RunFacts(is_on_cpu=True, has_room_for_all_frames=True))
+    assert key in idle_keys(config, RunFacts(is_on_cpu=True, has_room_for_all_frames=True, has_no_bins=True))
 
 
 def test_the_warning_comes_once_with_its_reason_from_python_and_not_on_resuming(caplog):

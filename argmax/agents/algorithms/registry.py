@@ -1,6 +1,7 @@
 """The list of built-in extensions. A new algorithm is a file in this folder, its keys, and a line here."""
 
 from argmax.agents.algorithms import bbf, c51, cql, dqfd, drq, imitation, munchausen, pqn, recurrent, spr
+from argmax.agents.algorithms.bonuses.extension import Bonuses
 from argmax.agents.algorithms.extension import Extension
 
 EXTENSIONS: tuple[type[Extension], ...] = (
@@ -19,6 +20,7 @@ EXTENSIONS: tuple[type[Extension], ...] = (
     drq.ImageAugmentation,
     bbf.Resets,
     bbf.Annealing,
+    Bonuses,
     # Those that change how a batch is sampled come last, since they rework the columns that the others declare.
     recurrent.SequenceReplay,
     pqn.Rollouts,

@@ -143,12 +143,23 @@ class AgentConfig(Settings):
             return self
         if self.demos:
             raise ValueError("agent.rollout learns from the latest steps alone, so it takes no demos. Use a replay.")
-        if self.network.head_kind.has_atom_axis:
-            raise ValueError("agent.rollout needs the scalar head, since a λ-return is one number.")
+        if not self.network.head_kind.has_scalar_targets:
+            raise ValueError("agent.rollout needs the scalar head or hl_gauss, since a λ-return is one number.")
         if self.network.memory and self.steps_in_update % self.agent.sequence_length:
             raise ValueError(
                 f"agent.rollout's size / minibatches is {self.steps_in_update} steps, which should be a multiple of "
                 f"agent.sequence_length, {self.agent.sequence_length}."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_hindsight(self) -> Self:
+        if self.replay.hindsight and self.agent.rollout:
+            raise ValueError("replay.hindsight relabels a replay's steps, and agent.rollout has none. Use just one.")
+        if self.replay.hindsight and self.network.memory:
+            raise ValueError(
+                "replay.hindsight does not go with network.memory, whose stored states have seen the old goals. Use "
+                "env.history in the place of a memory."
             )
         return self
 

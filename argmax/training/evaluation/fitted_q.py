@@ -64,7 +64,8 @@ def fitted_value(
             break
         learner.pretrain(-(-updates // READINGS))
         if number >= READINGS * 3 // 4:
-            readings.append(estimator.core.policy.run(observations)["q"][np.arange(len(actions)), actions].mean())
+            policy = estimator.core.policy
+            readings.append(policy.actions.value_of(policy.run(observations)["q"], actions).mean())
     return baseline + float(np.mean(readings or [0.0]))
 
 
@@ -73,7 +74,9 @@ def _build_estimator(
 ) -> Agent:
     """Build the DQN that fits the values, on one-step episodes whose only legal next action is the policy's."""
     config = agent.config
-    action_count = agent.core.policy.actions.count
+    actions = agent.core.policy.actions
+    is_next = np.zeros((len(rewards), actions.count), bool)
+    np.put_along_axis(is_next, actions.columns(next_actions), True, axis=1)
     decode = agent.core.policy.observations.decode_for_storing
     episodes = Demonstrations(
         decode(transitions.observations),
@@ -82,13 +85,18 @@ def _build_estimator(
         transitions.terminal,
         truncated=np.ones(len(rewards), bool),
         final_observations=decode(transitions.next_observations),
-        action_masks=np.ones((len(rewards), action_count), bool),
-        final_action_masks=next_actions[:, None] == np.arange(action_count),
+        action_masks=np.ones_like(is_next),
+        final_action_masks=is_next,
     )
     settings = {
         **config.model_dump(include={"device", "engine", "threads", "env"}),
         "seed": derive_seed(config.seed, "fitted Q") % 2**31,
-        "network": {"normalize": True, "layer_norm": True, "dueling": True},
+        "network": {
+            "normalize": True,
+            "layer_norm": True,
+            "dueling": True,
+            "actions": "factored" if actions.is_factored else "joint",
+        },
         "agent": {"name": "dqn", "gamma": config.agent.gamma, "loss": "mse", "batch_size": 128, "reward_scale": "auto"},
         "optimizer": {"lr": 1e-3},
         "replay": {"capacity": 16},
@@ -97,7 +105,7 @@ def _build_estimator(
     estimator_config = with_resolved_network(validate(AgentConfig, settings), agent.observation_space)
     return build_agent(
         agent.observation_space,
-        spaces.Discrete(action_count),
+        spaces.MultiDiscrete(actions.sizes) if actions.is_factored else spaces.Discrete(actions.count),
         estimator_config,
         PlugResolver({slots.DATASET.key: episodes}),
     )

@@ -1,0 +1,1 @@
+"""Actions of several dimensions: their choices, their units and their masks."""
