@@ -86,7 +86,7 @@ def test_each_step_of_a_window_adds_its_own_discounted_bonus_after_clipping_and_
 @settings(max_examples=3)
 @given(ends=ENDS.map(lambda ends: (ends * 2)[:24]))
 def test_a_rollouts_returns_hold_the_bonuses_of_its_later_steps(keys, ends):
-    rollout = {"size": 12, "epochs": 2, "minibatches": 2, "trace_decay": 0.8}
+    rollout = {"size": 12, "epochs": 3, "minibatches": 2, "trace_decay": 0.8}
     seen = []
     hooks = {"rows": lambda nets: seen.append(nets.batch.rows.array)}
     agent = playing_agent(rollout=rollout, hooks=hooks, **keys)
@@ -98,7 +98,7 @@ def test_a_rollouts_returns_hold_the_bonuses_of_its_later_steps(keys, ends):
     added = batch.returns.array - agent.core.learner.program.latest_batch().returns.array
     np.testing.assert_allclose(added, np.array(expected)[batch.rows.array], atol=1e-4)
     order = agent.core.learner.replay.storage.side.arrays["course"]
-    np.testing.assert_array_equal(seen[4:], order)  # finding the bonuses takes no update's turn
+    np.testing.assert_array_equal(seen[6:], order)  # finding the bonuses takes no update's turn
 
 
 def as_the_reward(nets, batch):
