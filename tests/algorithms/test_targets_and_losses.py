@@ -46,6 +46,7 @@ def compute_loss(steps, online, next_target=None, network=None, fractions=None, 
     nets = SimpleNamespace(
         online=lambda x: ActionValues(head, outputs["online", x], None, None),
         target=lambda x: ActionValues(head, outputs["target", x], None, None),
+        logs={},
     )
     result = objective.compute_loss(nets, steps)
     result.loss.backward()
