@@ -159,6 +159,8 @@ TRIED = {
     "exploration.no_op_max": (0,),
     "exploration.no_op_action": (1, {"exploration.no_op_max": 0}),
     "replay.capacity": (9,),
+    "replay.hindsight.share": (0.5, {"env.id": "tests.goal_toys:Corridor"}),
+    "replay.hindsight.strategy": ("final", {"env.id": "tests.goal_toys:Corridor", "replay.hindsight.share": 1}),
     "replay.prioritized": (True,),
     "replay.priority": ("tests.ideas:capped", PRIORITIES),
     "replay.cross_entropy": (True, C51 | PRIORITIES),
