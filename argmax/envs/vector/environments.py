@@ -66,7 +66,7 @@ class VectorEnvironments(Environments):
             inner.envs = [VectorAdapter(env, masked) for env in ownership.distinct(bare)]
             self.envs = inner.envs
         elif isinstance(vector.unwrapped, AsyncVectorEnv):
-            prepare_workers(vector.unwrapped, self.obeys_masks)
+            self._prepare_workers()
         self._read_masks = self._mask_method() if masked else None
         ownership.claim([vector], self)
 
@@ -267,6 +267,9 @@ class VectorEnvironments(Environments):
         is_each_environments_own = self._merger and self._merger.has_seen_masks  # and read as for a single one
         if not is_each_environments_own and self.observation_encoding.masks([observation]) is None:
             self._mask_watch.check_missing_mask()
+
+    def _prepare_workers(self) -> None:
+        prepare_workers(self.vector.unwrapped, self.obeys_masks)
 
     def _seed_other_generators(self, seed: int | None) -> None:
         """Seed the global generators for a user's vector environment: here, and in any worker processes that it has."""
