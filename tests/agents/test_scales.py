@@ -12,6 +12,7 @@ from gymnasium import spaces
 import argmax
 from argmax import chainer
 from argmax.agents.heads.rescaling import EPSILON, Rescaling
+from argmax.engine.arrays import to_numpy
 from argmax.networks.layers.noisy import clear_noise
 from argmax.replay.replay import Replay
 from tests import toys
@@ -33,7 +34,7 @@ def test_the_normalizer_has_the_mean_and_variance_of_all_the_batches_so_far(devi
     fed(agent, steps=39)
     for _ in range(6):
         agent.core.learner.update()
-        batches.append(agent.core.learner.program.latest_batch().observations.array.astype(float))
+        batches.append(to_numpy(agent.core.learner.program.latest_batch().observations.array).astype(float))
     seen, weights = np.concatenate(batches), weights_of(agent)
     np.testing.assert_allclose(weights["normalizer/mean"], seen.mean(axis=0), rtol=1e-4, atol=1e-9)
     np.testing.assert_allclose(weights["normalizer/variance"][:3], seen.var(axis=0)[:3], rtol=1e-3)

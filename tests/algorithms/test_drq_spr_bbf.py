@@ -165,7 +165,7 @@ def test_a_reset_blends_the_torso_renews_the_rest_and_forgets_the_moments(device
         for parameter in (parameter for link in links for parameter in link.params()):
             parameter.array[...] = 8
         (hook,) = agent.core.builder.hooks
-        hook.call_if_due(networks, updates=2)
+        hook.call_if_due(networks, 2, agent.core.learner.program.latest_batch)
     online, target, model = map(get_weights, links)
     for weights in (online, target):
         assert (weights["hidden/0/linear/b"] == 2).all()  # a fresh bias is 0
