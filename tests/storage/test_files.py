@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 import argmax
 from argmax import ArgmaxError, Demonstrations
 from argmax.agents import DQN
+from argmax.storage import policy_file
 from argmax.storage.archive import read_archive, write_archive
 from tests import toys
 from tests.config.test_config import values
@@ -92,7 +93,7 @@ def test_the_wrong_kind_of_file_and_a_newer_format_are_named():
     with pytest.raises(ArgmaxError, match="not a policy file: it holds demonstrations"):
         argmax.load(FIXTURES / "demos.npz")
     meta, arrays = read_archive(FIXTURES / "run/last.npz", "")
-    write_archive(Path("new.npz"), meta | {"format": 3}, arrays)
+    write_archive(Path("new.npz"), meta | {"format": policy_file.FORMAT + 1}, arrays)
     with pytest.raises(ArgmaxError, match="Upgrade"):
         argmax.load("new.npz")
 

@@ -222,6 +222,7 @@ def test_a_held_out_value_is_of_the_whole_log(rewards, one_episode, most, monkey
     assert HeldOutScorer.of(agent, 160).measure(lambda: False)["holdout/logged_value"] == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_policy_that_goes_bad_loses_to_an_earlier_one_whose_value_is_then_reported():
     def spoil(agent, line):
         if line["updates"] == 100:

@@ -135,6 +135,7 @@ def test_signals_lose_nothing(config):
     assert logged == sorted(set(logged))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["r2d2", "pqn", "bootstrapped"])
 def test_a_kill_in_mid_episode_loses_no_state_no_rollout_and_no_acting_member(name):
     agent = {**toys.SMALL["agent"], "name": name, "train_every": 20, **toys.SMALL_SIZES.get(name, {})}
@@ -149,6 +150,7 @@ def test_a_kill_in_mid_episode_loses_no_state_no_rollout_and_no_acting_member(na
     assert_same(state_of("killed"), state_of("whole"))
 
 
+@pytest.mark.slow
 def test_atari_is_rebuilt_after_a_reseed(monkeypatch, caplog):
     from argmax.envs.atari import AtariEnvironments
 

@@ -114,6 +114,7 @@ def test_a_finished_run_sends_what_an_outage_held_up_and_then_nothing(caplog):
     assert calls("start") == [[None], ["first"]]
 
 
+@pytest.mark.slow
 def test_a_new_mlflow_store_appears_whole_or_not_at_all(monkeypatch):
     def cut_short(address):
         Path(address.removeprefix("sqlite:///")).write_bytes(b"half a store")
@@ -140,6 +141,7 @@ def test_a_tracker_that_hangs_holds_up_neither_training_nor_the_others(monkeypat
     released.set()
 
 
+@pytest.mark.slow
 def test_mlflow_has_one_run_with_each_step_once(monkeypatch):
     import mlflow
 

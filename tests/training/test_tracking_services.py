@@ -39,6 +39,7 @@ def steps_at(server):
     return [json.loads(line)["_step"] for line in server.history]
 
 
+@pytest.mark.slow
 def test_wandb_gets_once_what_an_outage_lost(server):
     toys.train(**DEMOS, log__trackers="wandb", steps=100)
     server.stream_status = 400  # the client gives up at once, and `finish` returns as if all were well
@@ -123,6 +124,7 @@ def steps_of(client, name):
     return sorted(metric.step for metric in client.get_metric_history(only_run(client).info.run_id, name))
 
 
+@pytest.mark.slow
 def test_mlflow_has_one_run_and_each_line_once_whichever_request_fails(client, monkeypatch):
     log_batch = type(client).log_batch
 
@@ -141,6 +143,7 @@ def test_mlflow_has_one_run_and_each_line_once_whichever_request_fails(client, m
     assert only_run(client).data.params["demos.path"] == "demos.npz"
 
 
+@pytest.mark.slow
 def test_mlflow_gets_the_line_that_a_kill_cut_off(client, monkeypatch):
     log = mlflow_tracker.Mlflow.log
     with monkeypatch.context() as patch:
@@ -150,6 +153,7 @@ def test_mlflow_gets_the_line_that_a_kill_cut_off(client, monkeypatch):
     assert steps_of(client, "loss") == [100, 200, 300]
 
 
+@pytest.mark.slow
 def test_mlflow_takes_every_name_and_keeps_them_apart(client):
     names = ["cost ($)", "cost (%)", "cost ___", "a//b", "a/b", "a/b/", "../a", ".", "", "x" * 300, "x" * 301]
     tracker = mlflow_tracker.Mlflow({})
@@ -160,6 +164,7 @@ def test_mlflow_takes_every_name_and_keeps_them_apart(client):
     assert (data.metrics["cost ___"], data.metrics["a/b"]) == (2, 4)
 
 
+@pytest.mark.slow
 def test_a_name_that_mlflow_refuses_blocks_nothing_else(client, monkeypatch, caplog):
     monkeypatch.setattr(mlflow_tracker, "mlflow_name", lambda name: "q$" if name == "q_max" else name)
     toys.train(log__trackers="mlflow")
@@ -168,6 +173,7 @@ def test_a_name_that_mlflow_refuses_blocks_nothing_else(client, monkeypatch, cap
     assert "refuses 'q$'" in said
 
 
+@pytest.mark.slow
 def test_mlflow_obeys_its_variables(client, monkeypatch):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", client.create_experiment("chosen"))
     monkeypatch.setenv("MLFLOW_RUN_CONTEXT", '{"team": "poles"}')

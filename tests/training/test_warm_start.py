@@ -170,6 +170,7 @@ def test_an_environment_at_another_level_than_the_demonstrations_is_learned():
     assert run.summary["eval_mean_return"] > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrappers", [[], ["NormalizeObservation"]])
 def test_a_transfer_to_other_units_resumes_bit_for_bit(wrappers):
     gauge("teacher", wrappers, steps=110)
