@@ -14,7 +14,7 @@ from argmax.envs.encoding.factored import is_factored
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import has_image
 from argmax.envs.encoding.spaces import Space
-from argmax.envs.goals import goal_functions, why_no_goals
+from argmax.envs.goals import has_compute_reward, why_no_goals
 from argmax.envs.making import is_factory, make_env
 from argmax.envs.settings import EnvSettings
 from argmax.envs.wrappers.keys_and_history import chosen_space, keys_without_text
@@ -197,7 +197,7 @@ def _task_of(settings: EnvSettings, plugs: PlugResolver) -> tuple[Space, Space, 
         env = make_env(settings.model_copy(update={"history": 1}), plugs.objects_for(Stage.ENVIRONMENT))
     try:
         observations = modern_space(getattr(env, "single_observation_space", env.observation_space))
-        has_goals = why_no_goals(observations) is None and goal_functions(env).compute_reward is not None
+        has_goals = why_no_goals(observations) is None and has_compute_reward(env)
         return observations, modern_space(getattr(env, "single_action_space", env.action_space)), has_goals
     finally:
         passed = plugs.objects.get(slots.ENV.key)

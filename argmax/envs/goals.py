@@ -1,6 +1,7 @@
 """Goal environments, as Gymnasium-Robotics and Stable-Baselines3 have them: their spaces, and their functions."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,9 +13,10 @@ from argmax.envs.base import Environments, Info
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.vector.environments import VectorEnvironments
 from argmax.envs.wrappers.adapter import copied
+from argmax.envs.wrappers.goal_units import GoalUnits, goal_units
 from argmax.envs.wrappers.layers import layers_of
 from argmax.envs.wrappers.randomness import streams_for_making
-from argmax.errors import short_repr
+from argmax.errors import ArgmaxError, short_repr
 
 ACHIEVED = "achieved_goal"
 DESIRED = "desired_goal"
@@ -29,17 +31,23 @@ class GoalFunctions(NamedTuple):
 
     compute_reward: GoalFunction | None
     compute_terminated: GoalFunction | None
+    units: GoalUnits | None = None  # what the wrappers around `compute_reward` do to the goals, if anything
 
 
 def goal_functions(env: Any) -> GoalFunctions:
     """The goal methods of an environment, of a vector environment or of `Environments`: the outermost layer's of each.
 
+    They take goals as `env` shows them. A wrapper's scale and shift are undone, and any other change is refused.
     Workers are busy with a step while the agent learns, so for them the methods are those of a copy in this process.
     """
-    if isinstance(env, Environments):
-        env = env.vector if isinstance(env, VectorEnvironments) else next(iter(env.envs), None)
     layers = list(_local_layers(env))
-    return GoalFunctions(*(_outermost(name, layers) for name in GoalFunctions._fields))
+    compute_reward, units = _for_shown_goals("compute_reward", layers)
+    return GoalFunctions(compute_reward, _for_shown_goals("compute_terminated", layers)[0], units)
+
+
+def has_compute_reward(env: Any) -> bool:
+    """Whether `goal_functions` would find a `compute_reward`."""
+    return _outermost("compute_reward", list(_local_layers(env)))[0] is not None
 
 
 def why_no_goals(space: Space) -> str | None:
@@ -79,6 +87,8 @@ def is_numeric(value: Any) -> bool:
 
 def _local_layers(env: Any) -> Iterator[Any]:
     """An environment's layers from the outermost in, and for a vector environment then those of its first part."""
+    if isinstance(env, Environments):
+        env = env.vector if isinstance(env, VectorEnvironments) else next(iter(env.envs), None)
     for layer in layers_of(env):
         yield layer
         if isinstance(layer, SyncVectorEnv):
@@ -89,5 +99,24 @@ def _local_layers(env: Any) -> Iterator[Any]:
             yield from layers_of(copy)
 
 
-def _outermost(name: str, layers: list[Any]) -> Any:
-    return next((getattr(layer, name) for layer in layers if name in vars(layer) or hasattr(type(layer), name)), None)
+def _outermost(name: str, layers: list[Any]) -> tuple[Any, list[Any]]:
+    """The method `name` of the outermost layer that has it, or None, and the layers down to that one."""
+    for depth, layer in enumerate(layers):
+        if name in vars(layer) or hasattr(type(layer), name):
+            return getattr(layer, name), layers[: depth + 1]
+    return None, []
+
+
+def _for_shown_goals(name: str, layers: list[Any]) -> tuple[GoalFunction | None, GoalUnits | None]:
+    function, down_to_owner = _outermost(name, layers)
+    try:
+        units = goal_units(down_to_owner, (ACHIEVED, DESIRED)) if function else None
+    except ArgmaxError:
+        if name == "compute_reward":
+            raise
+        return None, None  # the real episodes show which steps end
+    return (functools.partial(_in_own_units, function, units) if units else function), units
+
+
+def _in_own_units(function: GoalFunction, units: GoalUnits, achieved: np.ndarray, goals: np.ndarray, info: Any) -> Any:
+    return function(units.restored(achieved), units.restored(goals), info)

@@ -319,7 +319,7 @@ def test_an_entry_of_info_that_nothing_reads_is_not_kept():
 @pytest.mark.parametrize(
     ("reward", "message"),
     [
-        (lambda achieved, desired, info: -float(np.any(achieved != desired)), "should take a batch"),
+        (lambda achieved, desired, info: np.zeros(3), "one value for each pair of goals"),
         (lambda achieved, desired, info: info["is_success"] - 1.0, "holds only for the goal that the step had"),
         (lambda achieved, desired, info: (info["text"] == "b") - 1.0, r"keeps info\['text'\]"),
         (lambda achieved, desired, info: info["absent"], "KeyError.*as info="),

@@ -8,14 +8,18 @@ import numpy as np
 
 from argmax.engine.arrays import State
 from argmax.envs.base import Transitions
-from argmax.envs.goals import ACHIEVED, DESIRED, GoalFunctions, success_in
+from argmax.envs.goals import ACHIEVED, DESIRED, GoalFunctions, numbers_of, success_in
 from argmax.errors import ArgmaxError, Blame, TrainingError
 from argmax.replay.codec import ObservationCodec
+from argmax.replay.hindsight.argument_check import ArgumentCheck
+from argmax.replay.hindsight.batch_calls import BatchCalls
 from argmax.replay.hindsight.endings import WHATEVER_THE_GOAL, Endings
 from argmax.replay.hindsight.goal_codec import GoalCodec
 from argmax.replay.hindsight.infos import Infos, InfoTable, WatchedInfo
 
 TOLERANCE = 1e-5  # by which `compute_reward` may miss a step's reward, as a share of the rewards' size
+CHECKED_STEPS = 1_000  # in which the functions are checked for answering from the environment's state
+PATIENCE = 20  # steps on end in which a reward beside a sound `compute_terminated` may seem to know the real goal
 _INFO_HINT = (
     "A loop of your own passes each step's info to agent.observe as info=, and env.subprocess passes on only its "
     "single numbers."
@@ -40,6 +44,11 @@ class GoalTask:
         self._endings = Endings()
         self._ends = np.zeros(rows)  # for each row, the result of `Endings.note`
         self._penalties = np.zeros(rows, np.float32)  # what a failure cost beyond `compute_reward`
+        self._reward_calls = BatchCalls()
+        self._end_calls = BatchCalls()
+        self._reward_check = ArgumentCheck()
+        self._end_check = ArgumentCheck()
+        self._patience: float = PATIENCE
         self._blame = Blame(lambda: "replay.hindsight: the environment's compute_reward or compute_terminated failed")
 
     def note(self, steps: Transitions, before: np.ndarray, after: np.ndarray, rows: list[int], step: int) -> np.ndarray:
@@ -61,6 +70,8 @@ class GoalTask:
         achieved = self.achieved.read(after[streams])
         desired = self.desired.read(after[streams])
         rewards, at_goal = self._rewards_and_best(achieved, desired, infos)
+        if step <= CHECKED_STEPS:
+            self._check_arguments(achieved, desired, Infos.of([{**one, **numbers_of(one)} for one in given]))
         predicted = self._terminated(achieved, desired, infos)
         for n, (stream, row) in enumerate(zip(streams, rows, strict=True)):
             reward = float(steps.rewards[stream])
@@ -106,6 +117,7 @@ class GoalTask:
         return {
             "infos": self._infos.get_state(),
             "has_function": has_function,
+            "take_batches": [self._reward_calls.takes_batches, self._end_calls.takes_batches],
             "shortfalls": np.array(shortfalls),
             "ends": self._ends.copy(),
             "penalties": self._penalties.copy(),
@@ -115,8 +127,25 @@ class GoalTask:
         """Restore the result of `get_state`."""
         self._infos.set_state(state["infos"])
         self._endings = Endings(state["has_function"], *state["shortfalls"].tolist())
+        self._reward_calls.takes_batches, self._end_calls.takes_batches = state["take_batches"]
         self._ends[...] = state["ends"]
         self._penalties[...] = state["penalties"]
+
+    def _check_arguments(self, achieved: np.ndarray, desired: np.ndarray, infos: Infos) -> None:
+        """Refuse a `compute_reward` that reads the environment's state, and set such a `compute_terminated` aside."""
+        ends = self._end_check
+        if ends.has_changed(self._terminated, achieved, desired, infos) or ends.favours_own_goal(self._terminated):
+            self._endings.has_function = False
+        if self._reward_check.has_changed(self._rewards, achieved, desired, infos):
+            raise _reads_state("gave two rewards for the same arguments")
+        # Where the goal ends the episode, the reward need not depend on it, and may be lower in some places.
+        goal_ends = self._endings.has_function and ends.reads_goal
+        if self._reward_check.favours_own_goal(self._rewards):
+            self._patience -= 1
+            if not goal_ends or self._patience <= 0:
+                raise _reads_state("ignores its desired_goal, yet pays more at the environment's own goal")
+        elif goal_ends and not np.any(self._terminated(achieved, desired, infos)):
+            self._patience = np.inf
 
     def _possible_rewards(self, before: np.ndarray, after: np.ndarray, info: WatchedInfo) -> Iterator[list[float]]:
         """The lowest and the highest reward that one step's stored goals allow, for its old goal and for its next one.
@@ -127,6 +156,8 @@ class GoalTask:
         for observation in (before, after):
             desired = self.desired.read(observation)
             rounding = 2 * (self.achieved.rounding(achieved) + self.desired.rounding(desired))
+            if units := self.find_functions().units:
+                rounding += 2 * (units.rounding(achieved) + units.rounding(desired))
             nearer = np.clip(desired.astype(float) - achieved, -rounding, rounding)
             further = np.where(nearer < 0, rounding, -rounding)
             moved = np.concatenate([achieved + nearer, achieved + further]).astype(achieved.dtype)
@@ -141,39 +172,27 @@ class GoalTask:
     def _rewards(self, achieved: np.ndarray, goals: np.ndarray, infos: Infos) -> np.ndarray:
         compute_reward = self.find_functions().compute_reward
         assert compute_reward
-        rewards = np.asarray(self._call(compute_reward, achieved, goals, infos), np.float64)
-        if rewards.size != len(goals):
-            raise ArgmaxError(
-                f"replay.hindsight: compute_reward should take a batch, and give a reward for each of its {len(goals)} "
-                f"pairs of goals, but its result has the shape {rewards.shape}. Compute along axis=-1, or set "
-                "replay.hindsight to null."
-            )
+        rewards = self._call(self._reward_calls, compute_reward, achieved, goals, infos)
         if not np.isfinite(rewards).all():
             raise TrainingError(
                 "replay.hindsight: compute_reward gave a reward that is not a finite number. It must give one for any "
                 "two goals, also for two that are the same."
             )
-        return rewards.reshape(-1)
+        return rewards
 
     def _terminated(self, achieved: np.ndarray, goals: np.ndarray, infos: Infos) -> np.ndarray | None:
-        """What `compute_terminated` says of each step, or None if there is no such function to rely on.
-
-        One that is written for single steps, as those of Gymnasium-Robotics are, is called for each.
-        """
+        """What `compute_terminated` says of each step, or None if there is no such function to rely on."""
         compute_terminated = self.find_functions().compute_terminated
         if compute_terminated is None or not self._endings.has_function:
             return None
         try:
-            flags = np.asarray(compute_terminated(achieved.copy(), goals.copy(), infos), bool)
-        except NotImplementedError:
-            return None
-        except Exception:  # if the batch is not the cause, the calls below fail too, and say why
-            flags = np.zeros(0, bool)
-        if flags.size != len(goals):
-            flags = np.array(self._call(_for_each, compute_terminated, achieved.copy(), goals.copy(), infos), bool)
-        return flags.reshape(len(goals))
+            return self._call(self._end_calls, compute_terminated, achieved, goals, infos) != 0
+        except TrainingError as error:
+            if isinstance(error.__cause__, NotImplementedError):
+                return None
+            raise
 
-    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _call(self, function: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
         try:
             with self._blame:
                 return function(*arguments)
@@ -183,8 +202,12 @@ class GoalTask:
             raise
 
 
-def _for_each(function: Callable[..., Any], achieved: np.ndarray, goals: np.ndarray, infos: Infos) -> list[Any]:
-    return list(map(function, achieved, goals, infos.tolist()))
+def _reads_state(symptom: str) -> ArgmaxError:
+    return TrainingError(
+        f"replay.hindsight: compute_reward {symptom}, so relabelled rewards would be wrong. It must depend on its "
+        "arguments alone: use desired_goal in the place of an attribute such as self.goal, and pass anything else "
+        "through info. To learn without hindsight, set replay.hindsight to null."
+    )
 
 
 def _disagreement(reward: float, computed: float, step: int) -> ArgmaxError:
