@@ -186,7 +186,7 @@ class GoalTask:
         if compute_terminated is None or not self._endings.has_function:
             return None
         try:
-            return self._call(self._end_calls, compute_terminated, achieved, goals, infos) != 0
+            return self._call(self._end_calls, compute_terminated, achieved, goals, infos).astype(bool)
         except TrainingError as error:
             if isinstance(error.__cause__, NotImplementedError):
                 return None
