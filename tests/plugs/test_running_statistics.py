@@ -150,3 +150,46 @@ def test_running_moments_forget_at_their_rate_and_leave_a_constant_near_0():
         x = chainer.Variable(np.array([[value, 0.7]] * 7, np.float32))
         moments.update(x)
     np.testing.assert_allclose(moments.standardize(x).array[0], [1, 0], atol=0.05)
+
+
+class Drifting(chainer.Chain):
+    """A loss that gives its moments 2 rows an update, after 2²⁶ rows whose mean is 4,096 and whose variance is 1."""
+
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.moments = RunningMoments()
+        self.moments.update(np.float32([4095, 4097]), np.float32([2**25, 2**25]))
+
+    def forward(self, nets, batch):
+        self.moments.update(batch.rewards[:2] * 0 + 4098)
+        return F.sum(nets.online(batch.observations).q, axis=1) * 0
+
+
+@pytest.mark.parametrize("engine", ["compiled", "eager"])
+def test_running_moments_keep_the_steps_that_are_too_small_for_float32(engine, device):
+    plug = Drifting()
+    agent = fed(small_agent(losses={"own": plug}, engine=engine, device=device))
+    assert agent.core.learner.compiled_update.compilations == (engine == "compiled")
+    share = 2 * agent.updates / (2**26 + 2 * agent.updates)
+    for name, before, gain in [
+        ("count", 2**26, 2 * agent.updates),
+        ("mean", 4096, 2 * share),
+        ("variance", 1, 3 * share),
+    ]:
+        value, residual = (to_numpy(getattr(plug.moments, key)).item() for key in (name, f"{name}_residual"))
+        assert value - before + residual == pytest.approx(gain, rel=1e-3)
+
+
+def test_running_moments_follow_a_small_shift_of_a_large_mean():
+    moments = RunningMoments()
+    moments.update(np.float32([8191, 8193]), np.float32([5e4, 5e4]))
+    for _ in range(100):
+        moments.update(np.float32([8193]), np.float32([20]))
+    assert moments.mean.item() == pytest.approx(8192 + 2 / 102, abs=1e-3)
+
+
+def test_running_moments_measure_a_variance_far_below_the_first_guess():
+    moments = RunningMoments()
+    moments.update(np.float32([-1e-7, 1e-7]))
+    assert moments.deviation.item() == pytest.approx(1e-7)

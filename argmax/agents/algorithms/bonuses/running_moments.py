@@ -19,6 +19,9 @@ class RunningMoments(chainer.Link):
     mean: Array
     variance: Array
     count: Array  # (1,): the rows so far, by their weights
+    mean_residual: Array  # what rounding to float32 has left out of `mean`. The other two are alike
+    variance_residual: Array
+    count_residual: Array
 
     def __init__(self, shape: int | tuple[int, ...] = 1, rate: float = 0.0) -> None:
         super().__init__()
@@ -26,6 +29,9 @@ class RunningMoments(chainer.Link):
         self.add_persistent("mean", np.zeros(shape, np.float32))
         self.add_persistent("variance", np.ones(shape, np.float32))
         self.add_persistent("count", np.zeros(1, np.float32))
+        self.add_persistent("mean_residual", np.zeros(shape, np.float32))
+        self.add_persistent("variance_residual", np.zeros(shape, np.float32))
+        self.add_persistent("count_residual", np.zeros(1, np.float32))
 
     def update(self, x: Variable, weights: Variable | None = None) -> None:
         """Merge a batch into the statistics (Chan et al., 1979). A row whose weight is 0 is left out."""
@@ -33,15 +39,23 @@ class RunningMoments(chainer.Link):
             mean = chainer.as_variable(self.mean)
             weights = chainer.as_variable(self.xp.ones(len(x), np.float32) if weights is None else weights)
             rows = F.sum(weights, keepdims=True)
-            count = rows + self.count
+            count, count_residual = _compensated_sum(self.count, rows + self.count_residual)
             share = F.clip(rows / F.clip(count, VARIANCE_EPSILON, None), self.rate, None) * greater(rows, rows * 0)
             shares = F.reshape(weights / F.clip(rows, VARIANCE_EPSILON, None), (len(x), *[1] * mean.ndim))
             offsets = F.reshape(x, (len(x), *mean.shape)) - mean
             shift = F.sum(offsets * shares, axis=0)
             spread = F.sum(F.square(offsets - shift) * shares, axis=0)
-            write(self.variance, (1 - share) * (share * shift * shift + self.variance) + share * spread)
-            write(self.mean, share * shift + mean)
+            shift = shift - self.mean_residual
+            mean, mean_residual = _compensated_sum(mean, share * shift + self.mean_residual)
+            # The old share goes first, by itself, or it would swallow the variance of a batch that is far narrower.
+            kept, lost = _compensated_sum(self.variance, (1 - share) * self.variance_residual - share * self.variance)
+            variance, variance_residual = _compensated_sum(kept, share * ((1 - share) * shift * shift + spread) + lost)
+            write(self.variance, variance)
+            write(self.variance_residual, variance_residual)
+            write(self.mean, mean)
+            write(self.mean_residual, mean_residual)
             write(self.count, count)
+            write(self.count_residual, count_residual)
 
     @property
     def deviation(self) -> Variable:
@@ -52,3 +66,9 @@ class RunningMoments(chainer.Link):
     def standardize(self, x: Variable) -> Variable:
         """`x` less the mean, over the deviation."""
         return (x - chainer.as_variable(self.mean)) / self.deviation
+
+
+def _compensated_sum(total: Variable | Array, step: Variable) -> tuple[Variable, Variable]:
+    """`total + step`, and the part of `step` that rounding left out of it, to add to the next step (Kahan, 1965)."""
+    result = step + total
+    return result, step - (result - total)
