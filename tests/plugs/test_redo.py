@@ -96,9 +96,23 @@ def test_a_hook_runs_a_network_with_a_memory_along_the_batchs_sequences():
         (lambda nets: nets.reset_optimizer(nets.online.output, units=[True] * 16), "for the 2 units"),
         (lambda nets: nets.reset_optimizer(nets.online.output, inputs=[16]), "for the 16 inputs"),
         (lambda nets: nets.reset_optimizer(nets.online.output, inputs=[0.5]), "a mask or indices"),
+        (lambda nets: nets.reset_optimizer(nets.online.output, inputs=[0, 1, 1]), "for the 16 inputs"),
+        (lambda nets: nets.reset_optimizer(nets.online.output, units=[0, 1]), "Give a mask of booleans"),
         (lambda nets: nets.reset_optimizer(nets.target.output, units=[]), "no others learn"),
     ],
 )
 def test_units_that_do_not_fit_the_layer_are_refused(reset, message):
     with pytest.raises(ArgmaxError, match=message):
         fed(small_agent(hooks={"reset": reset}, engine="eager"))
+
+
+@pytest.mark.parametrize(
+    ("units", "cleared"), [([0, 0, 1, 1], [2, 3]), (np.float32([0, 0, 0, 1]), [3]), ([0] * 4, []), ([1, 0], [0, 1])]
+)
+def test_a_0_or_a_1_for_each_unit_is_a_mask_and_fewer_are_indices(units, cleared):
+    def hook(nets):
+        nets.online.hidden[0].linear.b.array[...] = 5  # so that every unit has a gradient
+        nets.reset_optimizer(nets.online.hidden[0].linear, units=units)
+
+    agent = fed(small_agent(network={"hidden": [4]}, hooks={"reset": hook}, engine="eager"))
+    assert np.flatnonzero(state_of(agent)["v/hidden/0/linear/b"] == 0).tolist() == cleared

@@ -49,7 +49,8 @@ class HookNets:
         """Clear the optimizer's state, such as Adam's moments, for these links. The learning rate is not reset.
 
         Args:
-            units: A mask or indices. If given, only the weights into these outputs, and their biases, are cleared.
+            units: A mask, of booleans or of 0 and 1, or indices. If given, only the weights into these outputs, and
+                their biases, are cleared.
             inputs: Likewise, only the weights that read these inputs.
         """
         self._networks.check_guards()
@@ -89,6 +90,15 @@ def _indices(name: str, chosen: Any, parameter: Parameter, axis: int) -> np.ndar
     """The indices along a parameter's axis that a user's mask or indices choose. `name` is the argument's."""
     size = parameter.shape[axis]
     chosen = to_numpy(chosen) if is_array(chosen) else np.asarray(chosen)
+    if chosen.dtype.kind in "iuf" and np.isin(chosen, (0, 1)).all():
+        may_be_indices = chosen.dtype.kind != "f" and len(np.unique(chosen[chosen < size])) == chosen.size
+        if may_be_indices and chosen.size == size:
+            raise ArgmaxError(
+                f"reset_optimizer: {name}={chosen.tolist()} could be a mask or indices, as the layer has {size} "
+                f"{name}. Give a mask of booleans."
+            )
+        if chosen.size == size or chosen.size > 2:  # a mask of the wrong length is then refused
+            chosen = chosen.astype(bool).ravel()
     try:
         return np.arange(size)[chosen if chosen.size else []].reshape(-1)
     except IndexError as error:
