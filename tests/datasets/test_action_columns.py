@@ -100,3 +100,10 @@ def test_arrays_of_real_actions_need_no_space():
     x = np.array([[0.0], [1.0]] * 10)
     demos = argmax.Demonstrations(x, np.hstack([x * 2.5, 1 - x]), np.ones(20), np.ones(20, bool))
     assert offline(demos).agent.act([1.0]).tolist() == [2.5, 0]
+
+
+def test_arrays_that_demos_actions_lists_are_names():
+    Path("log.csv").write_text('x,a,r\n0,"[0, 1]",1\n1,"[2, 5]",1')
+    names = ["[2, 5]", "[0, 1]"]
+    settings = DemoSettings(path="log.csv", columns={"observation": "x", "action": "a", "reward": "r"}, actions=names)
+    assert logged_spaces(settings, PlugResolver(), None)[1].labels == names

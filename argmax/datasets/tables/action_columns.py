@@ -51,7 +51,7 @@ def select_actions(
         known = start.action_space
     if known is None:
         was_one_list = start is not None and isinstance(start.action_space, spaces.Discrete)
-        has_arrays = table.holds_arrays(names[0]) and not was_one_list
+        has_arrays = table.holds_arrays(names[0]) and not (was_one_list or settings.actions)
         is_one_list = len(names) == 1 and not (settings.action_bins or has_arrays)
     else:
         is_one_list = len(names) == 1 and isinstance(known, spaces.Discrete)
