@@ -132,6 +132,7 @@ def _report_differences(differences: dict[str, Edits], lost: list[str], path: Pa
 def _restore_mask_history(agent: Agent, saved: SavedPolicy, path: PathOrFile) -> None:
     """Tell a policy of the action masks that it learned under, as far as its file or its run folder shows them."""
     policy = agent.core.policy
+    policy.actions.prefers_tables = saved.prefers_tables
     history = saved.mask_history
     if history is None and isinstance(path, Path):
         history = mask_history_beside(path, policy.actions.count)

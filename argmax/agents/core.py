@@ -245,6 +245,7 @@ class AgentCore:
             notes={"steps": self.steps, "updates": self.updates, **notes},
             statistics=dict(policy.statistics),
             mask_history=policy.mask_history.get_state(),
+            prefers_tables=policy.actions.prefers_tables,
             edits=edits,
             attributes=self.networks.edits.acting_attributes() if code_named_in(config, Stage.NETWORK) else {},
             probe=probe(policy) if edits or code_named_in(config, Stage.NETWORK) else [],
@@ -264,6 +265,7 @@ class AgentCore:
             "statistics": statistics_state(self.policy.statistics),
             "explorer": builder.exploration.get_state() if builder.has_made("exploration") else None,
             "mask_history": self.policy.mask_history.get_state(),
+            "prefers_tables": self.policy.actions.prefers_tables,
             "noisy_passes": self.policy.noisy_passes,
             "carried": self.actor.episodes.get_state(),
         }
@@ -276,6 +278,7 @@ class AgentCore:
         self.actor.episodes.set_state(state["carried"])
         self.policy.noisy_passes = state["noisy_passes"]
         self.policy.mask_history.set_state(state["mask_history"])
+        self.policy.actions.prefers_tables = state["prefers_tables"]
         if choices := self.networks.engine.kernel_choices:
             choices.set_state(state["kernel_choices"])
         self.networks.set_state(state["engine"])

@@ -108,6 +108,7 @@ def fit_environments(agent: Agent, environments: Environments) -> None:
     encoding = agent.core.policy.head.action_encoding(actions if isinstance(actions, Discrete) else agent.action_space)
     if paths_of(actions) != paths_of(agent.action_space):
         encoding.dimension_masks.follow_order_of(actions)
+    encoding.prefers_tables = agent.core.policy.actions.prefers_tables
     environments.action_encoding = encoding
 
 

@@ -15,6 +15,7 @@ from argmax.envs.wrappers.layers import STATISTICS_KINDS
 from argmax.files import PathOrFile
 from argmax.plugs.slots import is_custom
 from argmax.storage.archive import check_format, read_archive, reading, write_archive
+from argmax.storage.upgrade import policy_prefers_tables
 from argmax.version import VERSION
 
 KIND = "policy"
@@ -39,6 +40,7 @@ class SavedPolicy:
         notes: The steps that the policy trained for, and any score.
         statistics: The running statistics of the environment's normalizing wrappers, by kind.
         mask_history: What is known of the action masks that the policy learned under, if there were any.
+        prefers_tables: Whether a mask that could be rows or a table of combinations is taken for the table.
         custom_act: The name of the agent's class, if that had its own `act` or `q_values`, which a file cannot hold.
         edits: The attributes that have changed since the network and the head were made, for each of the two.
         attributes: Every plain attribute of a user's own network and head, changed or not, for each of the two.
@@ -54,6 +56,7 @@ class SavedPolicy:
     notes: dict[str, Any] = field(default_factory=dict)
     statistics: dict[str, Statistics] = field(default_factory=dict)
     mask_history: dict[str, Any] | None = None
+    prefers_tables: bool = False
     custom_act: str | None = None
     edits: dict[str, dict[str, str]] = field(default_factory=dict)
     attributes: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -74,6 +77,7 @@ def write_policy(path: PathOrFile, policy: SavedPolicy) -> None:
     }
     optional = {
         "mask_history": policy.mask_history,
+        "prefers_tables": policy.prefers_tables,
         "custom_act": policy.custom_act,
         "edits": policy.edits,
         "attributes": policy.attributes,
@@ -124,6 +128,7 @@ def read_policy(path: PathOrFile) -> SavedPolicy:
         actions = build_space(meta["action_space"], BASE_SPACE_SIZE)
         policy = SavedPolicy(observations, actions, dict(meta["config"]), weights, dict(meta["notes"]), statistics)
         policy.custom_act = meta.get("custom_act")
+        policy.prefers_tables = policy_prefers_tables(meta)
         if history := meta.get("mask_history"):
             policy.mask_history = {name: history[name] for name in ("ever_legal", "varies", "is_optional")}
         for key, edits in meta.get("edits", {}).items():

@@ -25,6 +25,7 @@ def upgrade(state: State) -> State:
     agent.setdefault("statistics", {})
     agent.setdefault("plugs", {})
     agent.setdefault("mask_history", None)
+    agent.setdefault("prefers_tables", True)  # those releases flattened every mask that was one array
     agent.setdefault("kernel_choices", None)
     agent.setdefault("carried", _NO_EPISODE_STATE)
     agent["engine"].setdefault("ages", {})  # every parameter has taken every step
@@ -39,6 +40,11 @@ def upgrade(state: State) -> State:
             journal.setdefault("time", 0)
             journal.setdefault("pooled", {})
     return state
+
+
+def policy_prefers_tables(meta: State) -> bool:
+    """Whether a policy takes a mask of two axes for a table of combinations, as all of 0.1.0 and 0.2.0 do."""
+    return bool(meta.get("prefers_tables", str(meta.get("argmax")).startswith(("0.1.", "0.2."))))
 
 
 def mask_history_from_replay(folder: Path, manifest: State) -> State | None:

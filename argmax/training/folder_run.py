@@ -82,6 +82,8 @@ class FolderRun:
         config = agent.config
         assert isinstance(config, RunConfig)
         state = checkpoints.read_state()
+        if state:  # now, since the environments and the logged data give masks before the agent is restored
+            agent.core.policy.actions.prefers_tables = state["agent"]["prefers_tables"]
         self._prepared = prepared
         self._agent = agent
         self._config = config

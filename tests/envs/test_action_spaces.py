@@ -160,3 +160,39 @@ BITS = spaces.MultiBinary(3)
 def test_what_cannot_work_is_refused_with_the_cure(mistake, message):
     with pytest.raises(argmax.ArgmaxError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("wrap", [np.array, list, lambda masks: list(np.array(masks))], ids=["array", "lists", "list"])
+@pytest.mark.parametrize(
+    ("sizes", "form", "mask", "legal"),
+    [
+        ([3, 2], "auto", [[0, 1, 1], [1, 0, 0]], [[1, 0], [2, 0]]),
+        ([3, 4], "auto", [[0, 0, 1, 0], [0, 1, 0, 1]], [[2, 1], [2, 3]]),
+        ([2, 3], "factored", [[0, 1, 0], [0, 1, 0]], [[1, 1]]),
+        ([2, 3], "auto", [[0, 0, 1], [1, 0, 0]], [[0, 2], [1, 0]]),  # as rows, it would allow its padding
+        ([3, 2], "auto", [[0, 1], [0, 0], [1, 0]], [[0, 1], [2, 0]]),
+        ([2, 2], "auto", [0, 1, 1, 0], [[0, 1], [1, 0]]),
+    ],
+    ids=str,
+)
+def test_a_mask_may_have_padded_rows_or_be_a_table_of_combinations(sizes, form, mask, legal, wrap):
+    encoding = encoding_for(spaces.MultiDiscrete(sizes), form)
+    actions = np.array(list(np.ndindex(*sizes)))
+    masks = encoding.encode_masks(wrap([mask] * len(actions)))
+    assert actions[encoding.are_legal(encoding.encode(actions), masks)].tolist() == legal
+
+
+@pytest.mark.parametrize("rows", [[[0, 1], [1, 0]], [[0, 1, 0], [1, 0, 0]]], ids=str)
+def test_a_mask_that_could_be_rows_or_a_table_is_refused_and_both_cures_work(rows):
+    encoding = encoding_for(spaces.MultiDiscrete(np.shape(rows)))
+    for masks in ([rows], np.array([rows])):
+        with pytest.raises(argmax.ArgmaxError, match=r"tuple\(mask\).*np.ravel\(mask\)"):
+            encoding.encode_masks(masks)
+    as_rows, as_table = encoding.encode_masks([tuple(rows), np.ravel(rows)]).reshape(2, 2, -1)
+    assert np.argwhere(as_rows).tolist() == [[1, 0]]
+    assert np.argwhere(as_table).tolist() == [[0, 1], [1, 0]]
+
+
+def test_rows_that_allow_their_padding_are_refused():
+    with pytest.raises(argmax.ArgmaxError, match="past the end"):
+        encoding_for(spaces.MultiDiscrete([3, 2])).encode_masks([[[1, 0, 0], [1, 1, 1]]])

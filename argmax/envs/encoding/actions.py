@@ -34,11 +34,14 @@ class ActionEncoding:
         shape: The shape of one of the agent's actions: () for a number, or (n,) for a vector.
         dtype: The type of the agent's actions: int32 or float32.
         is_factored: Whether an action is a choice in each dimension, each with its own columns of Q-values.
+        prefers_tables: Whether a mask that could have a row for each dimension, or be a table of the combinations, is
+            taken for the table. Otherwise it is refused.
     """
 
     shape: tuple[int, ...] = ()
     dtype: np.dtype[Any] = np.dtype(np.int32)
     is_factored = False
+    prefers_tables = False
 
     def __init__(self, space: Space) -> None:
         self.space: Space = with_bins(space)
@@ -173,13 +176,12 @@ class ActionEncoding:
             return self._mask_reader.read(masks)
         by_dimension = self.dimension_masks
         is_one_array = isinstance(masks, np.ndarray) and masks.dtype != object
+        if is_one_array and by_dimension.has_rows(masks.shape[1:]):
+            return by_dimension.rows_or_table(masks, self.prefers_tables)
         if isinstance(masks, Mapping | tuple) or (is_one_array and math.prod(masks.shape[1:]) != self.count):
             return by_dimension.combined(by_dimension.read(masks))
         if not is_one_array:
-            masks = [
-                by_dimension.combined(by_dimension.read([mask]))[0] if self._is_by_dimension(mask) else mask
-                for mask in masks
-            ]
+            masks = list(map(self._over_combinations, masks))
         return self._mask_reader.read(masks)
 
     def masks_for_storing(self, masks: np.ndarray) -> np.ndarray:
@@ -225,6 +227,15 @@ class ActionEncoding:
         if len(names) != self.count:
             raise ArgmaxError(f"an action mask should name each of {short_repr(labels)}, not {short_repr(names)}.")
         return np.column_stack([columns[name] for name in names])
+
+    def _over_combinations(self, mask: Any) -> Any:
+        """One mask of several dimensions, in a form that has an entry for each combination."""
+        by_dimension = self.dimension_masks
+        if self._is_by_dimension(mask):
+            return by_dimension.combined(by_dimension.read([mask]))[0]
+        if by_dimension.has_rows(np.shape(mask)):
+            return by_dimension.rows_or_table(np.array([mask]), self.prefers_tables)[0]
+        return mask
 
     def _is_by_dimension(self, mask: Any) -> bool:
         """Whether one mask is for each dimension. One that has an entry for each combination is for those."""

@@ -22,7 +22,8 @@ class DimensionMasks:
     """Reads masks as (batch, choices) booleans, with the choices of all dimensions end to end.
 
     A mask is nested as for Gymnasium's `space.sample(mask)`, where None allows every choice of a part. Or it is flat,
-    as for sb3-contrib, and then it may leave out the Boxes, whose bins an environment does not know.
+    as for sb3-contrib, and then it may leave out the Boxes, whose bins an environment does not know. Or it is an array
+    with a row for each dimension, in which the shorter rows are padded with illegal choices.
 
     Attributes:
         is_discrete: For each choice, whether it is outside the Boxes.
@@ -33,6 +34,7 @@ class DimensionMasks:
         self._count = sum(dimensions.sizes)
         self.is_discrete = ~np.repeat(dimensions.is_binned, dimensions.sizes)
         self._flat_places = np.flatnonzero(self.is_discrete)
+        self._row_of = np.arange(len(dimensions.sizes))  # where each dimension is, in a mask that has a row for each
         self._readers: dict[tuple[Path, int], MaskReader] = {}  # each goes by the form of its earlier masks
         numbers = iter(range(len(dimensions.sizes)))
         self._numbers = {  # the dimensions of each part
@@ -46,6 +48,33 @@ class DimensionMasks:
         order = [at for path, _ in leaves(space) for at in self._numbers[path]]
         places = np.concatenate([np.arange(sizes[at]) + starts[at] for at in order])
         self._flat_places = places[self.is_discrete[places]]
+        self._row_of = np.argsort(order)
+
+    def has_rows(self, shape: tuple[int, ...]) -> bool:
+        """Whether one mask of this shape may have a row for each dimension."""
+        sizes = self._dimensions.sizes
+        return len(shape) > 1 and math.prod(shape[:-1]) == len(sizes) > 1 and shape[-1] >= max(sizes)
+
+    def rows_or_table(self, masks: np.ndarray, prefers_tables: bool) -> np.ndarray:
+        """Masks over all the combinations of choices, from an array of masks for whose shape `has_rows` holds.
+
+        Two dimensions of 2 and k choices give a table of the combinations that same shape. A mask that may be either
+        is refused, unless both allow the same actions or `prefers_tables` is true.
+        """
+        if list(masks.shape[1:]) != self._dimensions.sizes:
+            return self.combined(self.read(masks))
+        table = self._reader((), math.prod(masks.shape[1:])).read(masks)
+        if prefers_tables:
+            return table
+        legal, is_padded = self._without_padding(table)
+        as_rows = self.combined(legal)
+        if (is_unclear := is_padded & as_rows.any(axis=1) & (as_rows != table).any(axis=1)).any():
+            raise ArgmaxError(
+                f"the action mask {short_repr(masks[is_unclear.argmax()].tolist())} could have a row for each "
+                f"dimension of {short_repr(self._dimensions.space)}, or be a table of its combinations, and those "
+                "allow different actions. Give the rows as a tuple, `tuple(mask)`, or the table flat, `np.ravel(mask)`."
+            )
+        return table
 
     def read(self, masks: Any) -> np.ndarray:
         """A list or an array of masks, or a vector environment's batch of nested ones.
@@ -81,6 +110,8 @@ class DimensionMasks:
     def _flat(self, masks: np.ndarray) -> np.ndarray | None:
         """Read an array of flat masks. None if they have none of the widths that those may have."""
         width = math.prod(masks.shape[1:])
+        if self.has_rows(masks.shape[1:]) and width > self._count:
+            return self._padded_rows(masks)
         if width not in (len(self._flat_places), self._count, math.prod(self._dimensions.sizes)):
             return None
         flags = self._reader((), width).read(masks)
@@ -90,8 +121,29 @@ class DimensionMasks:
             return legal
         return flags if width == self._count else self.separated(flags)
 
+    def _padded_rows(self, masks: np.ndarray) -> np.ndarray:
+        """Read an array of masks that have a row for each dimension, all of one length."""
+        flags = self._reader((), math.prod(masks.shape[1:])).read(masks)
+        legal, is_padded = self._without_padding(flags)
+        if (is_wrong := ~is_padded & ~flags.all(axis=1)).any():
+            raise ArgmaxError(
+                f"the action mask {short_repr(masks[is_wrong.argmax()].tolist())} has a row for each dimension of "
+                f"{short_repr(self._dimensions.space)}, and allows a choice past the end of one. Pad the rows with "
+                "illegal choices, or give a table of combinations flat, `np.ravel(mask)`."
+            )
+        return legal
+
+    def _without_padding(self, flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The choices end to end, from flattened rows of one length, and whether each mask forbids all its padding."""
+        sizes = self._dimensions.sizes
+        rows = flags.reshape(len(flags), len(sizes), -1)[:, self._row_of]
+        is_choice = np.arange(rows.shape[2]) < np.array(sizes)[:, None]
+        return rows[:, is_choice], np.asarray(~rows[:, ~is_choice].any(axis=1))
+
     def _read_one(self, mask: Any) -> np.ndarray:
         space = self._dimensions.space
+        if self._has_padding(mask):
+            return np.asarray(self._padded_rows(np.array([mask]))[0])
         if _is_flat(mask) and not isinstance(space, spaces.Discrete):
             if (flat := self._flat(np.asarray(mask)[None])) is not None:
                 return np.asarray(flat[0])
@@ -101,6 +153,14 @@ class DimensionMasks:
                     f"of {short_repr(space)}, or a part for each dimension, not {short_repr(mask)}."
                 )
         return self._nested(space, mask, ())
+
+    def _has_padding(self, mask: Any) -> bool:
+        """Whether a mask is a list or a tuple with a row for each dimension, all of one length, and some too long."""
+        sizes = self._dimensions.sizes
+        if not isinstance(mask, list | tuple) or len(mask) != len(sizes) or not all(map(_is_flat, mask)):
+            return False
+        shape, *others = set(map(np.shape, mask))
+        return not others and len(shape) == 1 and self.has_rows((len(mask), *shape)) and shape[0] > min(sizes)
 
     def _nested(self, space: Space, mask: Any, path: Path) -> np.ndarray:
         if not isinstance(space, spaces.Dict | spaces.Tuple):
