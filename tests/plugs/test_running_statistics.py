@@ -177,7 +177,7 @@ def test_running_moments_keep_the_steps_that_are_too_small_for_float32(engine, d
         ("mean", 4096, 2 * share),
         ("variance", 1, 3 * share),
     ]:
-        value, residual = (to_numpy(getattr(plug.moments, key)).item() for key in (name, f"{name}_residual"))
+        value, residual = to_numpy(getattr(plug.moments, f"{name}_pair")).ravel().tolist()
         assert value - before + residual == pytest.approx(gain, rel=1e-3)
 
 

@@ -16,22 +16,34 @@ class RunningMoments(chainer.Link):
         rate: The least share that a new batch has in the statistics. Above 0, they forget old batches.
     """
 
-    mean: Array
-    variance: Array
-    count: Array  # (1,): the rows so far, by their weights
-    mean_residual: Array  # what rounding to float32 has left out of `mean`. The other two are alike
-    variance_residual: Array
-    count_residual: Array
+    # Each is a pair: a statistic, and the residual that rounding to float32 has left out of it. They share an array so
+    # that a compiled update's check measures the residual, which is rounding noise, against the statistic's size.
+    mean_pair: Array
+    variance_pair: Array
+    count_pair: Array
 
     def __init__(self, shape: int | tuple[int, ...] = 1, rate: float = 0.0) -> None:
         super().__init__()
         self.rate = float(rate)
-        self.add_persistent("mean", np.zeros(shape, np.float32))
-        self.add_persistent("variance", np.ones(shape, np.float32))
-        self.add_persistent("count", np.zeros(1, np.float32))
-        self.add_persistent("mean_residual", np.zeros(shape, np.float32))
-        self.add_persistent("variance_residual", np.zeros(shape, np.float32))
-        self.add_persistent("count_residual", np.zeros(1, np.float32))
+        zeros = np.zeros(shape, np.float32)
+        self.add_persistent("mean_pair", np.stack([zeros, zeros]))
+        self.add_persistent("variance_pair", np.stack([zeros + 1, zeros]))
+        self.add_persistent("count_pair", np.zeros((2, 1), np.float32))
+
+    @property
+    def mean(self) -> Array:
+        """The mean, in the shape of a row."""
+        return self.mean_pair[0, ...]
+
+    @property
+    def variance(self) -> Array:
+        """The variance, in the shape of a row."""
+        return self.variance_pair[0, ...]
+
+    @property
+    def count(self) -> Array:
+        """The number of rows so far, by their weights, as (1,)."""
+        return self.count_pair[0, ...]
 
     def update(self, x: Variable, weights: Variable | None = None) -> None:
         """Merge a batch into the statistics (Chan et al., 1979). A row whose weight is 0 is left out."""
@@ -39,23 +51,22 @@ class RunningMoments(chainer.Link):
             mean = chainer.as_variable(self.mean)
             weights = chainer.as_variable(self.xp.ones(len(x), np.float32) if weights is None else weights)
             rows = F.sum(weights, keepdims=True)
-            count, count_residual = _compensated_sum(self.count, rows + self.count_residual)
+            count, count_residual = _compensated_sum(self.count, rows + self.count_pair[1])
             share = F.clip(rows / F.clip(count, VARIANCE_EPSILON, None), self.rate, None) * greater(rows, rows * 0)
             shares = F.reshape(weights / F.clip(rows, VARIANCE_EPSILON, None), (len(x), *[1] * mean.ndim))
             offsets = F.reshape(x, (len(x), *mean.shape)) - mean
             shift = F.sum(offsets * shares, axis=0)
             spread = F.sum(F.square(offsets - shift) * shares, axis=0)
-            shift = shift - self.mean_residual
-            mean, mean_residual = _compensated_sum(mean, share * shift + self.mean_residual)
+            residual = self.mean_pair[1, ...]
+            shift = shift - residual
+            means = _compensated_sum(mean, share * shift + residual)
             # The old share goes first, by itself, or it would swallow the variance of a batch that is far narrower.
-            kept, lost = _compensated_sum(self.variance, (1 - share) * self.variance_residual - share * self.variance)
-            variance, variance_residual = _compensated_sum(kept, share * ((1 - share) * shift * shift + spread) + lost)
-            write(self.variance, variance)
-            write(self.variance_residual, variance_residual)
-            write(self.mean, mean)
-            write(self.mean_residual, mean_residual)
-            write(self.count, count)
-            write(self.count_residual, count_residual)
+            fading = (1 - share) * self.variance_pair[1, ...] - share * self.variance
+            kept, lost = _compensated_sum(self.variance, fading)
+            variances = _compensated_sum(kept, share * ((1 - share) * shift * shift + spread) + lost)
+            write(self.variance_pair, F.stack(variances))
+            write(self.mean_pair, F.stack(means))
+            write(self.count_pair, F.stack([count, count_residual]))
 
     @property
     def deviation(self) -> Variable:
