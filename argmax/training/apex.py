@@ -49,12 +49,15 @@ def actor_epsilon(settings: DistributedSettings, number: int) -> float:
 class Collector:
     """One Ape-X actor, in a process of its own: its environments, and a copy of the network on its CPU."""
 
-    def __init__(self, config: RunConfig, plugs: PlugResolver, folder: Path, spaces: tuple[Space, Space]) -> None:
+    def __init__(
+        self, config: RunConfig, plugs: PlugResolver, folder: Path, spaces: tuple[Space, Space], prefers_tables: bool
+    ) -> None:
         assert config.env
         if folder.is_dir():  # where the config's own modules are
             os.chdir(folder)
         envs = make_environments(config.env, config.threads, plugs.objects_for(Stage.ENVIRONMENT), seed=config.seed)
         self._agent = build_agent(*spaces, config, plugs)
+        self._agent.core.policy.actions.prefers_tables = prefers_tables
         self._source = LocalSource(self._agent, envs, resumable=False)
 
     def collect(
@@ -180,6 +183,7 @@ class RemoteActors(StepSource):
             PlugResolver(objects, plugs.trusted),
             Path.cwd(),
             (settled(self._agent.observation_space), self._agent.action_space),  # with its offsets and its bins
+            self._agent.core.policy.actions.prefers_tables,
         )
         self._starts += 1
         self._request_batch(number)

@@ -271,7 +271,7 @@ def test_a_key_changes_the_run_or_else_is_named_in_a_warning(caplog):
                 assert not base, f"{key}: {said}"
             elif key == "log.info_keys":
                 assert key in said
-            elif base or key not in ("agent.double", "agent.reward_clip"):  # which depend on the data
+            elif base or key not in ("agent.double", "agent.reward_clip", "network.actions"):  # they depend on the task
                 assert is_named == (after == before), f"{key} with {base}: {said}"
                 assert not (base and is_named), key
 

@@ -24,7 +24,8 @@ def test_each_actor_has_its_own_epsilon():
 
 def test_an_actor_sends_its_memorys_states_and_keeps_them_from_one_batch_to_the_next():
     learner = toys.train(agent={"name": "r2d2"}, env={"id": "tests.toys:Counter"}, steps=0, engine="eager").agent
-    actor = Collector(learner.config, PlugResolver(), Path.cwd(), (learner.observation_space, learner.action_space))
+    spaces = (learner.observation_space, learner.action_space)
+    actor = Collector(learner.config, PlugResolver(), Path.cwd(), spaces, prefers_tables=False)
     steps = [step for _ in range(3) for step in actor.collect(toys.weights_of(learner), {}, 0, 4, [])[0]]
     state = np.zeros((2, 128), np.float32)
     for step in steps:
