@@ -36,6 +36,7 @@ def test_a_run_of_a_users_link_goes_on_into_the_same_stream(how):
     assert_same(weights_of(run.agent), released_weights("resumed"), rtol=0, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", released_presets.VARIANTS)
 def test_every_preset_reaches_the_second_releases_weights(variant):
     agent = released_presets.after_200_updates(variant, device="cpu", engine="compiled")

@@ -98,6 +98,7 @@ def test_a_head_with_a_vector_for_an_action_learns_in_the_compiled_engine():
     assert argmax.evaluate(agent, episodes=50).mean_return == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "agent_keys", [{}, {"n_step": 3, "future_steps": 2}, {"name": "drqn", "sequence_length": 3}], ids=str
 )

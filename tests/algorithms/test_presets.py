@@ -14,6 +14,7 @@ from tests.toys import NEED_DEMONSTRATIONS, TinyMdp, assert_same, small_agent, w
 BIASED = {"dqfd", "munchausen", "cql", "bcq", "bc", "btr"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PRESETS)
 def test_each_preset_learns_a_tiny_mdp(name):
     env = TinyMdp()

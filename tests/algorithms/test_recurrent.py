@@ -102,6 +102,7 @@ def test_an_update_is_that_of_each_sequence_by_itself_with_no_padding(recurrent_
         np.testing.assert_allclose(ours.array, theirs.array, rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "switches",
     [

@@ -58,6 +58,7 @@ def test_a_large_layer_and_weight_gradients_skip_zeros_and_match_the_dense_kerne
     assert_close(sparse, outputs_and_gradients("large", "compiled", Cpu()), 5e-6)  # slabs add up in another order
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lanes", "registers"), [(16, 32), (8, 16), (4, 16), (4, 32)], ids=["avx512", "avx2", "sse", "neon"]
 )

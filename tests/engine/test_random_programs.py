@@ -89,6 +89,7 @@ def check_gradients(seed, device):
     assert_close(*gradients)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_outputs_and_gradients(seed):
     check_gradients(seed, Cpu())

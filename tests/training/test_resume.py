@@ -42,6 +42,7 @@ def assert_pieces_equal_whole(stops, **settings):
     assert (logged, logged[-1]) == (sorted(set(logged)), stops[-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_preset_resumes_bit_for_bit(name, monkeypatch):
     """In warm-up, in the middle of a joint step, and after the replay has wrapped."""
