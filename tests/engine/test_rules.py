@@ -9,7 +9,7 @@ from argmax.engine.devices import Cpu
 from argmax.engine.engine import Engine
 from argmax.engine.frontend import functions
 from argmax.engine.frontend.links import global_random
-from argmax.engine.plan import lowering
+from argmax.engine.plan import lowering, picks
 from argmax.engine.plan.operations import MatMul
 from argmax.engine.plan.rules import RULES
 from argmax.engine.programs import Program
@@ -35,6 +35,34 @@ FUNCTIONS = {
     "integer indexing": (
         [(5, 3, 4)],
         lambda i, x: [x[arange(x), i.array], x[i.array], x[:, i.array], x[:, [2, -1], [0, 0]], x[:, i.array[:, None]]],
+    ),
+    "integer arrays among slices": (
+        [(5, 3, 4, 3)],
+        lambda i, x: [x[1:, i.array, ::2], x[i.array, :, 1], x[0, ..., i.array], x[None, i.array, :, [[0], [-1]]]],
+    ),
+    "scatter_add": (
+        [(3, 4, 3), (5, 4, 3)],
+        lambda i, x, v: [
+            F.scatter_add(x, i.array, v),
+            F.scatter_add(x, (slice(None), i.array), F.swapaxes(v[:, 1:], 0, 1)),
+            F.scatter_add(x, (i.array, slice(1, 3), [0, 0, -1, 0, 0]), v[:, :2, 0]),
+            F.scatter_add(x, (..., 1), v[:3, :, 0]),
+        ],
+    ),
+    "einsum as matrix products": (
+        [(2, 5, 3, 4), (2, 6, 3, 4), (4, 17)],
+        lambda i, a, b, w: [
+            F.einsum("bhqk,bkhd->bqhd", F.einsum("bqhd,bkhd->bhqk", a, b), b),
+            F.einsum("...d,de->e...", a, w),
+            F.einsum("bqhd,de,bkgc->beq", a, w, b),
+        ],
+    ),
+    "einsum as sums": (
+        [(3, 3, 4), (4,)],
+        lambda i, a, v: [
+            *(F.einsum(subscripts, a) for subscripts in ("iij->ij", "iij", "ijk->kji", "ijk->j", "ijk->")),
+            *(F.einsum(subscripts, a, v) for subscripts in ("iij,j->i", "ijk,l->lij", "ijk,k->ik", "ijk,k->")),
+        ],
     ),
     "shifted images": (
         [(5, 2, 4, 19)],
@@ -208,6 +236,14 @@ def test_forward_and_backward(name, device_in_both_orders, caplog):
     assert not caplog.text  # nothing ran through Chainer
 
 
+@pytest.mark.parametrize("name", ["integer arrays among slices", "scatter_add", "embed_id"])
+def test_picks_that_are_too_many_to_compare_go_through_routines(name, device_in_both_orders, monkeypatch, caplog):
+    monkeypatch.setattr(picks, "MOST_COMPARISONS", 0)
+    found = outcome(name, "compiled", choose_device(device_in_both_orders))
+    assert_close(found, outcome(name, "eager", Cpu()))
+    assert not caplog.text
+
+
 def test_every_rule_is_among_the_cases(monkeypatch):
     from tests.engine.test_parity import outputs_and_gradients
 
@@ -241,6 +277,21 @@ def test_exp_is_accurate_over_all_of_float32():
 def test_an_index_out_of_range_gives_nan():
     found = compiled(lambda x, i: {"y": F.select_item(x, i)}, x=np.eye(3, dtype="f"), i=np.array([0, 3, -1], "i"))
     np.testing.assert_array_equal(found["y"], [1, np.nan, 1])
+
+
+@pytest.mark.parametrize("most", [0, picks.MOST_COMPARISONS])
+def test_scatter_add_sums_repeated_indices_and_gives_nan_for_one_out_of_range(most, monkeypatch):
+    def function(x, i):
+        return {"sums": F.scatter_add(x, i.array, x), "picked": x[i.array]}
+
+    monkeypatch.setattr(picks, "MOST_COMPARISONS", most)
+    inputs = {"x": np.array([1, 10, 100], "f"), "i": np.array([2, -1, 0], "i")}
+    step = Engine("compiled", Cpu(), 0).compile(Program(function, inputs, limits={"i": 3}))
+    assert step()["sums"].tolist() == [101, 10, 111]
+    inputs["i"][0] = 3
+    found = step()
+    assert np.isnan(found["sums"]).all()
+    np.testing.assert_array_equal(found["picked"], [np.nan, 100, 1])
 
 
 def test_the_same_link_on_the_same_input_is_computed_once(monkeypatch):

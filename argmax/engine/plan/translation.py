@@ -191,7 +191,7 @@ class _Translator:
             case ast.Subscript(owner, index):
                 array = self._evaluate(owner, scope)
                 indices = each(*index.elts) if isinstance(index, ast.Tuple) else each(index)
-                return self._element(array, indices) if is_array(array) else array[indices[0]]
+                return self._element(array, indices) if _is_operand(array) else array[indices[0]]
             case ast.BinOp(left, op, right):
                 return _operate(op, *each(left, right))
             case ast.UnaryOp(ast.USub(), operand):
@@ -218,11 +218,12 @@ class _Translator:
                 return self.call(function, values) if is_python else function(*values)
         raise TypeError(f"a routine cannot have the expression `{ast.unparse(node)}`")
 
-    def _element(self, array: Array, indices: list[Any]) -> Element:
-        number, view = self.operands.setdefault(id(array), (len(self.operands), View.of(array)))
+    def _element(self, array: Array | View, indices: list[Any]) -> Element:
+        view = array if isinstance(array, View) else View.of(array)
+        number, view = self.operands.setdefault(id(array), (len(self.operands), view))
         steps = [_operate(ast.Mult(), place, stride) for place, stride in zip(indices, view.strides, strict=True)]
         offset = functools.reduce(functools.partial(_operate, ast.Add()), steps)
-        return Element(number, array.dtype.name, _as_expression(offset), array.dtype.kind == "f")
+        return Element(number, view.buffer.dtype.name, _as_expression(offset), view.buffer.dtype.kind == "f")
 
     def _new_local(self, is_real: bool) -> Local:
         self.locals.append(Local(len(self.locals), is_real))
@@ -233,6 +234,11 @@ class _Translator:
         local = self._new_local(expression.is_real)
         self.statements.append(Assignment(local, expression))
         return local
+
+
+def _is_operand(value: object) -> bool:
+    """Whether a routine reads a value's elements at run time: an array, or a view of one of a plan's temporaries."""
+    return is_array(value) or isinstance(value, View)
 
 
 @functools.cache

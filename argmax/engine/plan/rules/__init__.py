@@ -3,12 +3,21 @@
 import numpy as np
 
 from argmax.engine.frontend.trace import Node
-from argmax.engine.plan.rules import argmax_functions, elementwise, indexing, layers, normalizations, reductions, shapes
+from argmax.engine.plan.rules import (
+    argmax_functions,
+    einsum,
+    elementwise,
+    indexing,
+    layers,
+    normalizations,
+    reductions,
+    shapes,
+)
 from argmax.engine.plan.rules.rule import Rule
 
 RULES: dict[str, Rule] = {
     name: rule
-    for module in (elementwise, indexing, layers, normalizations, argmax_functions, reductions, shapes)
+    for module in (einsum, elementwise, indexing, layers, normalizations, argmax_functions, reductions, shapes)
     for name, rule in module.RULES.items()
 }
 """Every lowering rule, by the class name of the function node that it lowers."""
@@ -39,6 +48,8 @@ def rule_for(node: Node) -> Rule | None:
         is_allowed = value.dtype == np.float32 or node.name in (_TAKE_INTEGERS if is_integer else _TAKE_A_COUNT)
         if not is_allowed or 0 in value.shape:
             return None
-    if node.name == "GetItem" and any(value.dtype.kind == "b" for value in node.held):  # the shape would vary
+    if node.name in indexing.RULES and any(value.dtype.kind == "b" for value in node.held):  # the shape would vary
+        return None
+    if node.name == "ScatterAdd" and node.outputs[0].dtype != np.float32:
         return None
     return RULES[node.name]
