@@ -7,11 +7,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from argmax.envs.atari_openings import Openings
 from argmax.envs.base import Environments, Info
 from argmax.envs.emulators import Emulators
 from argmax.envs.settings import AtariSettings
 
 FRAMES_IN_A_STEP = 4  # the frame skip: how many emulated frames repeat each action
+FRAME_SHAPE = (84, 84)
 _WHOLE_SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160}
 
 
@@ -54,6 +56,7 @@ class AtariEnvironments(Environments):
             self.observation_encoding.shape = first.single_observation_space.shape
         self._watch_lives = settings.life_loss_ends_backup
         self._clears_stack = settings.life_loss_clears_stack and history > 1
+        self._openings = Openings(game, settings.full_action_space, count) if settings.fire_each_life else None
         self._black_frames = np.zeros(count, int)  # how many of each stack's frames came before a lost life
         self._lives = np.zeros(count, int)
         self._lives_after_step = self._lives  # which a reset leaves as they are
@@ -65,7 +68,8 @@ class AtariEnvironments(Environments):
         return {name: self._emulators.info(name) for name in ("lives", "episode_frame_number")}
 
     def start_step(self) -> None:
-        self._emulators.send(self.arrays.actions)
+        actions = self.arrays.actions
+        self._emulators.send(self._openings.actions(actions) if self._openings else actions)
         self._in_flight = True
 
     def infos(self) -> Sequence[Info]:
@@ -82,6 +86,8 @@ class AtariEnvironments(Environments):
         self._emulators.reset(seeds, self.arrays.observations)
         self._lives = self._emulators.info("lives")
         self._black_frames[list(seeds)] = 0
+        if self._openings:
+            self._openings.begin_games(list(seeds))
 
     def _finish_step(self) -> Sequence[int]:
         arrays = self.arrays
@@ -97,12 +103,18 @@ class AtariEnvironments(Environments):
         arrays.scores[...] = arrays.rewards
         ended = arrays.terminated | arrays.truncated
         lives = self._emulators.info("lives")
-        arrays.life_lost[...] = (lives < self._lives) & ~ended & self._watch_lives
+        life_lost = (lives < self._lives) & ~ended
+        arrays.life_lost[...] = life_lost & self._watch_lives
         self._lives = lives
         self._lives_after_step = lives
-        if self._clears_stack:
+        if self._clears_stack or self._openings:
+            starts_afresh = arrays.life_lost & self._clears_stack
+            if self._openings:  # under those wrappers, the agent first sees the frame that follows the opening moves
+                starts_afresh |= self._openings.are_opening
+                self._openings.begin_lives(life_lost & (lives > 0))
+                self._openings.begin_games(ended)
             history = arrays.observations.shape[1]
-            self._black_frames = np.where(arrays.life_lost, history - 1, np.maximum(self._black_frames - 1, 0))
+            self._black_frames = np.where(starts_afresh, history - 1, np.maximum(self._black_frames - 1, 0))
             self._blacken(arrays.next_observations)
             self._black_frames[ended] = 0
             self._blacken(arrays.observations)

@@ -55,6 +55,9 @@ class AtariSettings(Settings):
     """At a lost life, the stack's earlier frames turn black, as in Dopamine. They do so in evaluation too."""
     fire_on_reset: bool = False
     """Press FIRE for the agent when a game starts."""
+    fire_each_life: bool = False
+    """Open each life as Stable-Baselines3 does: its first two or three actions are replaced, one of them by FIRE, and
+    the stack's earlier frames turn black."""
     full_action_space: bool = False
     """All 18 actions, in place of the game's own few."""
     max_frames: Annotated[PositiveCount, Field(lt=2**31)] = 108_000
