@@ -30,6 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ArgmaxError(f"{arguments.out} exists already. Remove it, or choose another --out.")
     from argmax import load, record
     from argmax.playing.keyboard import env_settings_in, record_keyboard
+    from argmax.storage.scores import score_text
 
     common = {"seed": arguments.seed, "max_steps": arguments.max_steps}
     with contextlib.redirect_stdout(sys.stderr):
@@ -40,4 +41,5 @@ def run(arguments: argparse.Namespace) -> None:
             agent = load(arguments.source, arguments.device, trust=arguments.trust)
             demonstrations = record(agent, arguments.episodes, arguments.out, epsilon=arguments.epsilon, **common)
     returns = demonstrations.returns
-    print(f"{arguments.out}: {len(returns)} episodes, {len(demonstrations):,} steps, mean return {returns.mean():.2f}")
+    score = score_text(float(returns.mean()))
+    print(f"{arguments.out}: {len(returns)} episodes, {len(demonstrations):,} steps, mean return {score}")

@@ -24,7 +24,7 @@ from argmax.plugs.slots import Stage, code_named_in
 from argmax.settings.validation import validate
 from argmax.storage.policy_file import SavedPolicy, read_policy, write_policy
 from argmax.storage.run_folder import RunFolder
-from argmax.storage.scores import is_scored
+from argmax.storage.scores import is_scored, score_text
 from argmax.version import VERSION
 
 SCORES_FILE = "scores.json"
@@ -58,7 +58,7 @@ action = agent.act(observation)
 {notes}
 """
 SCORE = (
-    "Its mean return is **{result.mean_return:.2f} ± {result.std_return:.2f}** (standard deviation) in {episodes}, "
+    "Its mean return is **{mean} ± {deviation}** (standard deviation) in {episodes}, "
     "at ε = {epsilon:g}. They were played for this card, and had no part in choosing the policy. "
     "`scores.json` has each of them."
 )
@@ -115,7 +115,12 @@ def write_shared_files(source: str, repository: str, folder: Path, episodes: int
         scores = {"mean_return": result.mean_return, "std_return": result.std_return, **settings.model_dump()}
         (folder / SCORES_FILE).write_text(json.dumps(scores | dataclasses.asdict(result)), encoding="utf-8")
         logger.info("%s", result)
-        score = SCORE.format(result=result, episodes=result.describe_episodes(), epsilon=settings.epsilon)
+        score = SCORE.format(
+            mean=score_text(result.mean_return),
+            deviation=score_text(result.std_return),
+            episodes=result.describe_episodes(),
+            epsilon=settings.epsilon,
+        )
         if _try_video(agent, folder / VIDEO_FILE):
             score += FILMED
     card = _card(policy, config, repository, result, score, public.withheld)
@@ -194,7 +199,7 @@ def _metadata(repository: str, task: str | None, result: Evaluation | None) -> d
     metadata: dict[str, Any] = {"library_name": "argmax", "pipeline_tag": kind}
     metadata["tags"] = [kind, "deep-reinforcement-learning", tag]
     if result:
-        value = f"{result.mean_return:.2f} +/- {result.std_return:.2f}"
+        value = f"{score_text(result.mean_return)} +/- {score_text(result.std_return)}"
         metric = {"type": "mean_reward", "name": "mean_reward", "value": value, "verified": False}
         entry = {"task": {"type": kind, "name": kind}, "dataset": {"name": task, "type": tag}, "metrics": [metric]}
         metadata["model-index"] = [{"name": repository.partition("/")[2], "results": [entry]}]

@@ -19,6 +19,7 @@ from argmax.playing.intervals import margin_of_error
 from argmax.settings.base import Settings
 from argmax.settings.validation import validate
 from argmax.settings.values import Count, Fraction, PositiveCount
+from argmax.storage.scores import score_text
 
 logger = logging.getLogger(__name__)
 
@@ -87,10 +88,12 @@ class Evaluation:
     def __str__(self) -> str:
         details = f"lowest {min(self.returns):g}, highest {max(self.returns):g}"
         if self.interval and self.std_return:
-            details += "; 95% interval of the mean {:.2f} to {:.2f}".format(*self.interval)
+            low, high = (score_text(end, self.interval) for end in self.interval)
+            details += f"; 95% interval of the mean {low} to {high}"
         if self.success_rate is not None:
             details += f"; success rate {self.success_rate:.3g}"
-        return f"mean return {self.mean_return:.2f} ± {self.std_return:.2f} over {self.describe_episodes()} ({details})"
+        score = f"{score_text(self.mean_return, self.interval or ())} ± {score_text(self.std_return)}"
+        return f"mean return {score} over {self.describe_episodes()} ({details})"
 
     def __repr__(self) -> str:
         return f"<Evaluation: {self}>"

@@ -10,6 +10,7 @@ from argmax.engine.arrays import to_numpy
 from argmax.engine.chainer_loader import F, chainer
 from argmax.envs.encoding.parts import Part
 from argmax.networks.layers.dict_torsos import extract_input
+from argmax.storage.scores import score_text
 
 PANEL_HEIGHT = 96  # the pixels below the picture that the bars take
 
@@ -57,7 +58,7 @@ def with_bars(picture: Image.Image, q: np.ndarray, action: int | list[int], name
             (left + 0.15 * width, top, left + 0.85 * width, floor),
             "#e69f00" if index in np.ravel(action) else "#56b4e9",
         )
-        for text, y in ((f"{q[index]:.2f}", top - 8), (names[index], floor + 8)):
+        for text, y in ((score_text(float(q[index])), top - 8), (names[index], floor + 8)):
             if draw.textlength(text) < width:
                 draw.text((left + width / 2, y), text, "white", anchor="mm")
     return canvas

@@ -7,6 +7,7 @@ from argmax.errors import ArgmaxError
 from argmax.playing.evaluate import evaluate
 from argmax.reports.results import RunResult
 from argmax.storage.run_folder import RunFolder
+from argmax.storage.scores import score_text
 
 logger = logging.getLogger(__name__)
 
@@ -28,5 +29,5 @@ def rescored(result: RunResult, episodes: int, trust: bool) -> RunResult:
         last = best if last_is_best else evaluate(folder.last, episodes, trust=trust).mean_return
     except ArgmaxError as error:
         raise ArgmaxError(f"cannot score {result.path}: {error}") from None
-    logger.info("%s: %.2f for the best policy, and %.2f for the last.", result.path, best, last)
+    logger.info("%s: %s for the best policy, and %s for the last.", result.path, score_text(best), score_text(last))
     return replace(result, score=best, last_score=last, distinct_episodes=played.distinct_episodes)

@@ -45,4 +45,7 @@ def _named_runs(groups: RunGroups) -> Iterator[tuple[list[Cell], RunResult]]:
 
 
 def _rounded(value: Cell) -> Cell:
-    return round(value, 3) if isinstance(value, float) else value
+    """A cell with any float rounded to three decimals, or to six significant digits if that keeps more."""
+    if not isinstance(value, float):
+        return value
+    return round(value, 3) if abs(value) >= 100 else float(f"{value:.6g}")

@@ -1,12 +1,26 @@
-"""Aggregates of scores over several tasks, with the bootstrap intervals of Agarwal et al. (2021)."""
+"""Means over seeds with Student's intervals, and aggregates over tasks with those of Agarwal et al. (2021)."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from argmax.playing.intervals import margin_of_error
+
 RESAMPLES = 2000  # in each bootstrap
 TaskScores = Sequence[np.ndarray]
 """An array of scores for each task, with runs along the last axis. Tasks may have different numbers of runs."""
+
+
+def mean_cells(scores: np.ndarray) -> list[float | None]:
+    """The mean of one score for each seed, and its 95% Student's t interval, as three cells: mean, low and high.
+
+    One seed gives no interval, and none gives no mean. A bootstrap's interval would be far too narrow for few seeds.
+    """
+    if len(scores) < 2:
+        return [float(scores[0]) if len(scores) else None, None, None]
+    middle = float(scores.mean())
+    margin = margin_of_error(scores.tolist())
+    return [middle, middle - margin, middle + margin]
 
 
 def interquartile_mean(scores: TaskScores) -> np.ndarray:

@@ -5,6 +5,7 @@ import io
 import re
 from dataclasses import dataclass
 
+from argmax.storage.scores import score_text
 from argmax.terminal import printable
 
 Cell = str | int | float | None
@@ -20,7 +21,8 @@ it, and its default font shows `|` as a dash."""
 class ReportTable:
     """A header and rows of cells, which can be written in four formats.
 
-    CSV keeps numbers exact. The other formats give floats two decimals, and integers thousands separators.
+    CSV keeps numbers exact. The other formats give integers thousands separators, and floats enough digits to
+    tell them from zero and from the others in their row.
     """
 
     header: list[str]
@@ -55,8 +57,8 @@ class ReportTable:
 
     def _texts(self) -> list[list[str]]:
         """The header and then the rows, with every cell as unescaped text."""
-        header = [_cell_text(name) for name in self.header]
-        return [header, *([_cell_text(cell) for cell in row] for row in self.rows)]
+        header = [_cell_text(name, []) for name in self.header]
+        return [header, *([_cell_text(cell, row) for cell in row] for row in self.rows)]
 
 
 def spreadsheet_cell(cell: Cell) -> Cell:
@@ -64,9 +66,9 @@ def spreadsheet_cell(cell: Cell) -> Cell:
     return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]", cell) else cell
 
 
-def _cell_text(cell: Cell) -> str:
+def _cell_text(cell: Cell, row: list[Cell]) -> str:
     if isinstance(cell, float):
-        return f"{cell:z.2f}"
+        return score_text(cell, [other for other in row if isinstance(other, float)])
     return f"{cell:,}" if isinstance(cell, int) else " ".join((cell or "").split())
 
 

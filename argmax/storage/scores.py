@@ -1,11 +1,14 @@
-"""The two scores that a run can be judged by, and their names in its log, its summary and its policies."""
+"""The two scores that a run can be judged by, their names in its files, and how a score is shown as text."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from argmax.settings.facts import CHANGES_ESTIMATE, CHANGES_RETURN, Flag
 
 LOGGED_VALUE = "holdout/logged_value"  # the fitted Q value of the policy that made the data
+LEAST_DIGITS = 3  # significant digits in the text of a score
+MOST_DIGITS = 8  # beyond these, two scores differ only by rounding
 
 
 class Score(NamedTuple):
@@ -39,6 +42,27 @@ SCORES = (MEAN_RETURN, FITTED_VALUE)
 def score_for(has_environment: bool) -> Score:
     """The score that a run is judged by: mean return if it has an environment, else a value from held-out data."""
     return MEAN_RETURN if has_environment else FITTED_VALUE
+
+
+def score_text(score: float, beside: Iterable[float] = ()) -> str:
+    """A score as text, with at least two decimals and three significant digits, such as 475.20 or 0.000215.
+
+    It gets more digits where it would look the same as another of the numbers `beside` it, such as an interval's end.
+    """
+    others = [other for other in beside if _with_digits(other, MOST_DIGITS) != _with_digits(score, MOST_DIGITS)]
+    digits = LEAST_DIGITS
+    while any(_with_digits(other, digits) == _with_digits(score, digits) for other in others):
+        digits += 1
+    return _with_digits(score, digits)
+
+
+def _with_digits(number: float, digits: int) -> str:
+    """A number with at least two decimals and `digits` significant digits. A huge or a tiny one gets an exponent."""
+    if not number or not math.isfinite(number):
+        return f"{number:z.2f}"
+    scientific = f"{number:.{digits - 1}e}"
+    exponent = int(scientific.partition("e")[2])
+    return f"{number:.{max(digits - 1 - exponent, 2)}f}" if -5 <= exponent < 9 else scientific
 
 
 def is_scored(notes: Mapping[str, Any]) -> bool:
@@ -77,11 +101,12 @@ def score_lines(summary: Mapping[str, Any]) -> list[str]:
         last = score.last_in(summary)
         best = summary.get(f"best_{score.name}")
         if last is not None and best is not None:
-            lines.append(f"{score.label} {last:.2f} at the end (last.npz), {best:.2f} at {place} (best.npz)")
+            at_best = f"{score_text(best)} at {place} (best.npz)"
+            lines.append(f"{score.label} {score_text(last)} at the end (last.npz), {at_best}")
         elif last is not None and f"best_{score.name}" in summary and not summary["finished"]:
-            lines.append(f"{score.label} {last:.2f} in the latest evaluation")
+            lines.append(f"{score.label} {score_text(last)} in the latest evaluation")
     if "eval_success_rate" in summary:
         lines.append(f"success rate {summary['eval_success_rate']:.3g} in the latest evaluation")
     if (logged := summary.get("holdout", {}).get(LOGGED_VALUE)) is not None:
-        lines.append(f"{FITTED_VALUE.label} {logged:.2f} for the policy that made the data")
+        lines.append(f"{FITTED_VALUE.label} {score_text(logged)} for the policy that made the data")
     return lines

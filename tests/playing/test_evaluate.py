@@ -86,7 +86,7 @@ def test_episodes_differ_by_their_steps(paid_from, distinct):
 def test_repeats_do_not_narrow_the_interval():
     result = argmax.evaluate(small_agent(SPACE), 100, env=Corridor(starts=6, paid_from=0))
     low, high = result.interval
-    assert (high - low) / 2 == pytest.approx(2.571 * result.std_return / 5**0.5)
+    assert (high - low) / 2 == pytest.approx(2.570582 * result.std_return / 5**0.5)
 
 
 def test_repeats_do_not_widen_the_interval_past_the_returns():
@@ -108,7 +108,7 @@ def test_episodes_that_chance_makes_alike_all_count():
 
 
 def test_the_margin_is_students():
-    assert margin_of_error([1, 2, 3]) == pytest.approx(4.303 / 3**0.5)
+    assert margin_of_error([1, 2, 3]) == pytest.approx(4.302653 / 3**0.5)
     assert margin_of_error([0, 2] * 5) == pytest.approx(2.262 / 3, rel=1e-3)
 
 

@@ -212,7 +212,7 @@ def test_no_text_turns_its_row_into_a_rule():
 
 def test_numbers_are_aligned_right_in_latex_and_html():
     table = ReportTable(["name", "steps", "low"], [["007", 1000, None], ["a\nb", 5, -0.001]])
-    assert html_cells(table) == [["name", "steps", "low"], ["007", "1,000", ""], ["a b", "5", "0.00"]]
+    assert html_cells(table) == [["name", "steps", "low"], ["007", "1,000", ""], ["a b", "5", "-0.00100"]]
     for row in ElementTree.fromstring(table.html()).iter("tr"):
         assert [cell.get("style") for cell in row] == [None, "text-align: right;", "text-align: right;"]
     assert table.latex().startswith("\\begin{tabular}{lrr}\n")

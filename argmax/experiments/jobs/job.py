@@ -21,6 +21,7 @@ from argmax.training.train import train
 
 SECONDS_FOR_A_LOCK = 90  # the runs of a lost node, or of a command that was killed, take a moment to end
 ERROR_PREFIX = "error: "  # starts the last line in the log of a run that failed
+JOB_VARIABLE = "ARGMAX_JOB"  # is in the environment of each process that a pool has started to train a job
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ def train_with_log(job: Job, overrides: dict[str, Any], working_folder: Path) ->
     `overrides` are laid over the job's config. The process first changes to `working_folder`, if that exists, so that
     the modules and files that the config names are found.
     """
+    os.environ[JOB_VARIABLE] = job.name
     if not job.config_file.exists():
         return f"this node cannot see {job.config_file}. The --out folder must be on storage that all nodes share."
     if working_folder.is_dir():  # where the config's own modules and files are

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import json
 import logging
+import os
 import subprocess
 import sys
 import time
@@ -56,17 +57,20 @@ class JobPool(Protocol):
 
 
 @contextlib.contextmanager
-def open_pool(resources: Resources, ray_address: str | None, configs: Iterable[dict[str, Any]]) -> Iterator[JobPool]:
+def open_pool(
+    resources: Resources, ray_address: str | None, configs: Iterable[dict[str, Any]], size: int | None = None
+) -> Iterator[JobPool]:
     """Open a pool of jobs for a `with` block: on the Ray cluster at `ray_address`, or else in local processes.
 
-    `configs` are the configs of the jobs to come, which decide whether local GPUs are shared out. However the block
-    ends, the local jobs that are running save first.
+    `configs` are the configs of the jobs to come, which decide whether local GPUs are shared out. `size` is how many
+    local jobs run at once, by default as many as the cores and GPUs allow. However the block ends, the local jobs that
+    are running save first.
     """
     if ray_address:
         with connected(ray_address, least_cpus=resources.cpus) as ray:
             yield _RayPool(ray, resources)
     else:
-        slots = _local_slots(configs, resources)
+        slots = _local_slots(configs, resources, size)
         with Interruption() as interrupted, contextlib.closing(_LocalPool(slots, interrupted)) as pool:
             yield pool
 
@@ -135,8 +139,11 @@ class _LocalPool:
 
     def _start(self, job: Job, slot: dict[str, Any]) -> None:
         command = [sys.executable, "-m", "argmax.experiments.jobs.job", str(job.folder), json.dumps(slot)]
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}  # such as a script's own folder
         with job.log_file.open("ab") as log:
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
+            process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=variables, start_new_session=True
+            )
         self._running[process] = job, slot
 
 
@@ -198,16 +205,18 @@ def _error_of(job: Job, status: int) -> str | None:
     return errors[-1] if errors and status == 1 else f"exit status {status}; see {job.log_file}"
 
 
-def _local_slots(configs: Iterable[dict[str, Any]], resources: Resources) -> list[dict[str, Any]]:
+def _local_slots(configs: Iterable[dict[str, Any]], resources: Resources, size: int | None) -> list[dict[str, Any]]:
     """The config overrides (threads and device) for each of the processes that may run at once on this machine."""
     threads = {"threads": resources.cpus}
-    count = max(available_cores() // resources.cpus, 1)
+    count = size or max(available_cores() // resources.cpus, 1)
     cards = 0
     while resources.gpus != 0 and why_no_gpu(cards) is None:
         cards += 1
     if not cards or not _may_use_a_gpu(configs):
         return [{**threads, "device": "cpu"} if resources.gpus == 0 else {**threads} for _ in range(count)]
     per_card = max(int(1 / (resources.gpus or 1)), 1)
+    if size and size > cards * per_card:
+        logger.warning("The GPUs have room for only %d runs at once. Lower resources.gpus for more.", cards * per_card)
     return [{**threads, "device": f"gpu:{slot % cards}"} for slot in range(min(count, cards * per_card))]
 
 

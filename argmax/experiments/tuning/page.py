@@ -18,6 +18,7 @@ from argmax.reports import plots, statistics
 from argmax.reports.pages import save_figure, save_page, save_table
 from argmax.reports.results import RunResult, score_name
 from argmax.reports.tables import Cell, ReportTable
+from argmax.storage.scores import score_text
 
 # The labels of the two configs that are scored on fresh seeds.
 WINNER = "best.yaml"
@@ -29,9 +30,9 @@ MARKERS: dict[str, dict[str, Any]] = {
     "failed": {"marker": "v", "color": plots.COLOURS[1]},
 }
 FRESH = (
-    "<h2>The winner on fresh seeds</h2><p>Trial {number} won, with {values}. Its own score of {score:.2f} is the "
+    "<h2>The winner on fresh seeds</h2><p>Trial {number} won, with {values}. Its own score of {score} is the "
     "highest of many noisy ones, and so is likely too high. These scores are from seeds that the search never used, "
-    "with 95% bootstrap intervals over them.</p>"
+    "with 95% intervals over them.</p>"
 )
 HISTORY = "<h2>The search</h2><p>A pruned trial is shown with the score that it had when it was stopped.</p>"
 IMPORTANCE = (
@@ -61,7 +62,9 @@ def write_page(
     groups = {"Fresh seeds": {label: found for label, found in runs.items() if found}}
     score_label = score_name(groups)
     table = _fresh_scores_table(runs, len(tuning.fresh_seeds), score_label)
-    parts = [FRESH.format(number=winner.number, values=html.escape(describe_point(winner.values)), score=winner.score)]
+    assert winner.score is not None
+    values = html.escape(describe_point(winner.values))
+    parts = [FRESH.format(number=winner.number, values=values, score=score_text(winner.score))]
     parts.append(save_table(table, out, "fresh"))
     parts.append(save_figure(plots.curves(groups, plots.styles_for(fresh), plots.EVALUATIONS), out, "fresh"))
     parts += [HISTORY, save_figure(_history_figure(trials, score_label), out, "history")]
@@ -78,8 +81,7 @@ def _fresh_scores_table(runs: dict[str, list[RunResult]], seeds: int, score_labe
     rows: list[list[Cell]] = []
     for label, found in runs.items():
         scores = np.array([run.score for run in found])
-        estimate = statistics.table_cells(statistics.mean, [scores]) if found else [None, None, None]
-        rows.append([label, len(found), seeds - len(found), *estimate])
+        rows.append([label, len(found), seeds - len(found), *statistics.mean_cells(scores)])
     winner, base = (row[3] for row in rows)  # their mean scores
     if isinstance(winner, float) and isinstance(base, float) and winner <= base:
         logger.warning("On fresh seeds, best.yaml is no better than the base. More trials or more seeds may help.")

@@ -19,6 +19,7 @@ from argmax.experiments.tuning.tuning_file import Point, Tuning
 from argmax.reports.results import RunResult, logged_curve, read_result
 from argmax.storage.metrics_file import LogFollower
 from argmax.storage.run_folder import RunFolder
+from argmax.storage.scores import score_text
 
 PROGRESS_PER_SEED = 100  # a trial's progress is counted in percent of one seed's run
 
@@ -143,12 +144,12 @@ class Search:
         return self._tuning.settings.prune and self._adviser.should_prune(trial, self._trials)
 
     def _log_outcome(self, trial: Trial) -> None:
-        if trial.status == "failed":
+        if trial.status == "failed" or trial.score is None:
             outcome = f"failed: {trial.error}"
         elif trial.status == "pruned":
-            outcome = f"pruned at {trial.score:.2f}"
+            outcome = f"pruned at {score_text(trial.score)}"
         else:
-            outcome = f"{trial.score:.2f}{', the best so far' if ranked(self._trials)[0] is trial else ''}"
+            outcome = f"{score_text(trial.score)}{', the best so far' if ranked(self._trials)[0] is trial else ''}"
         logger.info("trial %d (%s): %s", trial.number, describe_point(trial.values), outcome)
 
 

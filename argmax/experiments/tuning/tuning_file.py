@@ -12,7 +12,7 @@ from argmax.agents.checks.idle_keys import idle_keys, keys_that_are_set
 from argmax.config.layers import Layers, flatten, layered
 from argmax.config.loading import load_config
 from argmax.config.schema import RunConfig
-from argmax.config.shipped import find_config
+from argmax.config.shipped import find_config, shipped_configs
 from argmax.config.yaml_reader import read_file
 from argmax.errors import ArgmaxError
 from argmax.experiments.sweeps.sweep_file import StudySettings, read_settings, refuse_if_all_are_wrong
@@ -153,6 +153,8 @@ def _dotted(space: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 def _choices_or_bounds(key: str, value: Any, where: str) -> Bounds | list[Any]:
     if key == "seed":
         raise ArgmaxError(f"{where} is not a thing to tune. List the seeds under `seeds`.")
+    if key == "extends" and not (isinstance(value, list) and all(map(_is_shipped, value))):
+        raise ArgmaxError(f"{where} may list only shipped configs. Compare your own as a sweep's variants.")
     if isinstance(value, dict):
         return validate(Bounds, value, lambda _: f"{where}: ")
     if not (isinstance(value, list) and value):
@@ -160,6 +162,10 @@ def _choices_or_bounds(key: str, value: Any, where: str) -> Bounds | list[Any]:
     if len({json.dumps(choice) for choice in value}) < len(value):
         raise ArgmaxError(f"{where} lists a value twice.")
     return value
+
+
+def _is_shipped(name: Any) -> bool:
+    return bool({str(name), f"{name}.yaml"} & shipped_configs("**/*.yaml").keys())
 
 
 def _as_range(bounds: Bounds, loaded: Any) -> Range:

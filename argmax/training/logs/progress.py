@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, Self
 
+from argmax.storage.scores import score_text
 from argmax.training.logs.episode_returns import Episode
 from argmax.training.logs.notebook_view import NotebookView
 
@@ -80,7 +81,7 @@ class Progress:
         new = self._done - self._shown
         if not self._show or not new:
             return
-        score = f"return {statistics.fmean(self._scores):.1f}" if self._scores else ""
+        score = f"return {score_text(statistics.fmean(self._scores))}" if self._scores else ""
         if self._bar is not None:
             self._bar.set_postfix_str(score, refresh=False)
             self._bar.update(new)
