@@ -102,6 +102,8 @@ class LogSettings(Settings):
     """Steps between lines of metrics."""
     info_keys: Annotated[list[str], ONE_OR_LIST, NEEDS_STEPS] = []
     """Numbers in `info` to log: as `info/KEY` over all steps, and as `final_info/KEY` over episodes' last steps."""
+    vital_signs: Annotated[bool, MAY_CHANGE_ON_RESUME] = True
+    """Log the signs that `argmax doctor RUN` reads, with random play's score, and warn of the gravest faults."""
     trackers: Annotated[list[Annotated[Plug, slots.TRACKERS.validator]], MAY_CHANGE_ON_RESUME] = []
     """Where else the log goes: `wandb`, `mlflow`, or your own, as `my_module:Name` or `{name, kwargs}`."""
 

@@ -183,15 +183,23 @@ class Replay:
         With `pinned` they come from the demonstrations, which are never evicted, and otherwise from the agent's own
         steps. There must be such a step. It gives at most `SURVEY_ROWS`, and fewer if they are large.
         """
+        most = min(max(SURVEY_NUMBERS // math.prod(self._codec.shape), FEWEST_SURVEY_ROWS), SURVEY_ROWS)
+        return self.observations_of(self.spaced_steps(most, pinned))
+
+    def spaced_steps(self, most: int, pinned: bool) -> np.ndarray:
+        """A copy of up to `most` evenly spaced rows of the table: the demonstrations' if `pinned`, or the agent's."""
         self.catch_up()
         storage = self.storage
         ring = storage.ring
         count = storage.layout.pinned_rows if pinned else len(ring)
-        most = min(max(SURVEY_NUMBERS // math.prod(self._codec.shape), FEWEST_SURVEY_ROWS), SURVEY_ROWS)
         places = np.linspace(0, count - 1, min(count, most)).astype(np.int64)
-        slots = storage.table["observation"][places if pinned else ring.row_of(ring.oldest + places)]
-        frames = np.concatenate([storage.frames.read(slot, slot + 1) for slot in slots.ravel().tolist()])
-        stored = frames.reshape(len(places), -1).view(self._codec.dtype).reshape(-1, *self._codec.shape)
+        return np.asarray(storage.table[places if pinned else ring.row_of(ring.oldest + places)])
+
+    def observations_of(self, steps: np.ndarray) -> np.ndarray:
+        """The observations of these rows of the table, as a network takes them."""
+        slots = steps["observation"].ravel().tolist()
+        frames = np.concatenate([self.storage.frames.read(slot, slot + 1) for slot in slots])
+        stored = frames.reshape(len(steps), -1).view(self._codec.dtype).reshape(-1, *self._codec.shape)
         return np.asarray(self._codec.unpack([chainer.Variable(view) for view in self._codec.views(stored)]).array)
 
     def get_state(self) -> State:

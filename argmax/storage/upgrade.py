@@ -22,6 +22,8 @@ def upgrade(state: State) -> State:
     state["predates_statistics"] = "statistics" not in agent
     state["log"].setdefault("tensorboard", {})  # so its events are written once more from the log
     state.setdefault("callbacks", {})
+    state.setdefault("vital_signs", None)
+    state.setdefault("alarms", [])
     agent.setdefault("statistics", {})
     agent.setdefault("plugs", {})
     agent.setdefault("mask_history", None)

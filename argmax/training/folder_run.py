@@ -33,6 +33,7 @@ from argmax.training.driver.step_loop import StepLoop
 from argmax.training.evaluation.best_policy import BestPolicy
 from argmax.training.evaluation.evaluator import Evaluator
 from argmax.training.evaluation.judges import judge_for
+from argmax.training.health.vital_signs import VitalSigns
 from argmax.training.logs.metrics import MetricsLog
 from argmax.training.logs.tensorboard import TensorBoardWriter
 from argmax.training.logs.tracking import Tracker, Tracking
@@ -103,6 +104,7 @@ class FolderRun:
             logger.info("Going on from %s of %s.", position_of(agent), folder.path)
         self._saved_at = (agent.steps, agent.updates) if state else None
         self._best = BestPolicy(agent, config, folder, judge_for(prepared.evaluator), state and state["evaluated"])
+        self._vital_signs = VitalSigns(agent.core, config, state and state["vital_signs"])
         if state and state["predates_statistics"] and prepared.envs:
             self._drop_scores_that_wrappers_spoiled(prepared.envs)
         checkpoints.begin()
@@ -116,11 +118,12 @@ class FolderRun:
         """Train to the end, or until a signal comes. Then save a checkpoint, and return the run's summary."""
         agent = self._agent
         config = self._config
-        evaluation = EvaluationTask(agent, config, self._prepared.evaluator, self._best, self._log)
+        evaluation = EvaluationTask(agent, config, self._prepared.evaluator, self._best, self._log, self._vital_signs)
         config_callbacks = CallbackTask(agent, self._prepared.config_callbacks)
         callbacks = [config_callbacks, CallbackTask(agent, self._prepared.caller_callbacks)]
         has_callbacks = self._prepared.config_callbacks or self._prepared.caller_callbacks
         tasks = [
+            self._vital_signs,
             LogTask(config.log.every, self._log, self._seconds, evaluation),
             evaluation,
             *([WatchedTasks(callbacks, self._best)] if has_callbacks else []),
@@ -189,6 +192,7 @@ class FolderRun:
             "log": self._log.get_state(),
             "callbacks": self._callbacks.get_state(),
             "evaluated": self._best.latest,
+            "vital_signs": self._vital_signs.get_state(),
             "seconds": self._seconds(),
         }
         folder.write_policy(folder.last, policy)

@@ -8,6 +8,8 @@ from argmax.storage.metrics_file import LOG_FILES
 from argmax.training.driver.driver import Pause, PeriodicTask
 from argmax.training.evaluation.best_policy import BestPolicy
 from argmax.training.evaluation.evaluator import Evaluator
+from argmax.training.health.names import RANDOM_RETURN
+from argmax.training.health.vital_signs import VitalSigns
 from argmax.training.logs.metrics import MetricsLog
 from argmax.training.logs.tracking import Tracking
 
@@ -23,7 +25,13 @@ class EvaluationTask(PeriodicTask):
     """Evaluates the policy at intervals and at the run's end, logs the scores, and keeps the best policy."""
 
     def __init__(
-        self, agent: Agent, config: RunConfig, evaluator: Evaluator, best: BestPolicy, log: MetricsLog
+        self,
+        agent: Agent,
+        config: RunConfig,
+        evaluator: Evaluator,
+        best: BestPolicy,
+        log: MetricsLog,
+        vital_signs: VitalSigns,
     ) -> None:
         if evaluator.has_work:
             self.every = {"steps": config.eval.every, "updates": config.eval.every_updates}
@@ -31,21 +39,27 @@ class EvaluationTask(PeriodicTask):
         self._evaluator = evaluator
         self._best = best
         self._log = log
+        self._vital_signs = vital_signs
 
     def run(self, pause: Pause) -> None:
         is_wanted = self._evaluator.has_work and (self.is_due(pause) or pause.is_last)
         if pause.interrupted or not is_wanted or self._best.is_current:
             return
-        scores = self._evaluator.evaluate(pause.interrupted)
+        scores, signs = self._vital_signs.evaluate(self._evaluator, pause.interrupted)
         is_best = None if scores is None else self._best.add(scores, pause.is_last, pause.interrupted)
         if scores is None or is_best is None:  # a signal cut the evaluation short, and a resume repeats it
             return
         agent = self._agent
         counts = {"step": agent.steps, "updates": agent.updates} if agent.core.dataset else {"step": agent.steps}
-        row = counts | scores.as_metrics()
+        row = counts | scores.as_metrics() | signs
         self._log.write(row, replace=True)  # a finished run may be scored again in another way
         pause.row |= row
-        pause.progress.say(f"{position_of(agent)}: {scores}{', the best so far' if is_best else ''}")
+        floor = signs.get(RANDOM_RETURN)
+        if floor is not None and row["eval_mean_return"] <= floor:
+            verdict = f", no better than random play's {floor:.4g}"
+        else:
+            verdict = ", the best so far" if is_best else ""
+        pause.progress.say(f"{position_of(agent)}: {scores}{verdict}")
 
 
 class WatchedTasks(PeriodicTask):

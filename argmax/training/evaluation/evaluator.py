@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from argmax.agents.acting.policy import Policy
 from argmax.agents.agent import Agent
@@ -51,6 +51,15 @@ class PolicyScores(NamedTuple):
         }
 
 
+class StepWatcher(Protocol):
+    """Follows the first `episodes` episodes of an evaluation."""
+
+    episodes: int
+
+    def add(self, step: PlayedStep) -> None:
+        """Take the next step of one of those episodes."""
+
+
 class _Played(NamedTuple):
     """The results of some episodes, and a hash of each one's first observation by its number."""
 
@@ -82,12 +91,17 @@ class EpisodeScorer:
             except ArgmaxError as error:
                 raise ArgmaxError(f"eval.env: {error}") from error
 
-    def play(self, interrupted: Interruption) -> Evaluation:
+    @property
+    def environments(self) -> Environments:
+        """The environments that the evaluations play in."""
+        return self._environments("evaluation")
+
+    def play(self, interrupted: Interruption, watcher: StepWatcher | None = None) -> Evaluation:
         """Play one evaluation's episodes, with seeds that follow from the run's seed and its step.
 
         If a signal comes, it stops early, and the result is meaningless.
         """
-        self._latest = self._play(None, interrupted, "evaluation", warns=True)
+        self._latest = self._play(None, interrupted, "evaluation", warns=True, watcher=watcher)
         return self._latest.result
 
     def mean_return(self, policy: Policy | None, interrupted: Interruption, label: str = "evaluation") -> float:
@@ -137,6 +151,7 @@ class EpisodeScorer:
         label: str | None,
         side: str = "evaluation",
         warns: bool = False,
+        watcher: StepWatcher | None = None,
     ) -> _Played:
         agent = self._agent
         settings = self._config.eval
@@ -155,6 +170,8 @@ class EpisodeScorer:
                     return
                 if step.episode not in starts:
                     starts[step.episode] = hash(step.transitions.observations[step.row].tobytes())
+                if watcher and step.episode < watcher.episodes:
+                    watcher.add(step)
                 yield step
 
         with Blame(lambda: f"the evaluation at step {agent.steps:,} failed"):
@@ -186,8 +203,8 @@ class Evaluator:
         """Whether there is any way to score the policy."""
         return self.episodes is not None or self.held_out is not None
 
-    def evaluate(self, interrupted: Interruption) -> PolicyScores | None:
+    def evaluate(self, interrupted: Interruption, watcher: StepWatcher | None = None) -> PolicyScores | None:
         """Score the policy as it is now. None if a signal came meanwhile."""
-        played = self.episodes.play(interrupted) if self.episodes else None
+        played = self.episodes.play(interrupted, watcher) if self.episodes else None
         held_out = self.held_out.measure(lambda: bool(interrupted)) if self.held_out else {}
         return None if interrupted else PolicyScores(played, held_out)

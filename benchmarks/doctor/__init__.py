@@ -1,0 +1,1 @@
+"""How often `argmax doctor RUN` is right, and what the vital signs cost."""
