@@ -1,9 +1,10 @@
 """Downloads policies named like `hf:user/repo` from the Hugging Face Hub, and uploads folders to the Hub."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from types import ModuleType
 
 from argmax.errors import ArgmaxError
@@ -12,6 +13,7 @@ from argmax.importing import require_extra
 
 PREFIX = "hf:"
 POLICY_FILE = "policy.npz"
+STATISTICS_FILE = "vec_normalize.pkl"  # as Stable-Baselines3's tools upload it
 _REPOSITORY = r"\w[\w.-]*/\w[\w.-]*"
 _LOG_IN = "Log in with `hf auth login`, or set HF_TOKEN"
 
@@ -19,14 +21,26 @@ _LOG_IN = "Log in with `hf auth login`, or set HF_TOKEN"
 def download_policy(name: str) -> Path:
     """Download the policy `hf:user/repo[/file.npz][@revision]` into the Hub's local cache, and return its path.
 
-    No other file of the repository is fetched.
+    With no file named, it is `policy.npz`, or else the Stable-Baselines3 zip that is named after the repository. A
+    zip's statistics of `VecNormalize` are put beside it. No other file is fetched.
     """
     parts = re.fullmatch(rf"{PREFIX}({_REPOSITORY})(?:/([^@]+))?(?:@(.+))?", name)
     if not parts:
         raise ArgmaxError(f"'{name}' should be {PREFIX}user/repo, {PREFIX}user/repo/file.npz or either with @revision.")
     repository, file, revision = parts.groups()
     with _hub_client(f"cannot download {name}") as hub:
-        return Path(hub.hf_hub_download(repository, file or POLICY_FILE, revision=revision))
+        fetch = functools.partial(hub.hf_hub_download, repository, revision=revision)
+        if not file:
+            try:
+                return Path(fetch(POLICY_FILE))
+            except hub.errors.EntryNotFoundError:
+                file = f"{repository.partition('/')[2]}.zip"
+        path = Path(fetch(file))
+        if path.suffix == ".zip":
+            for name in (STATISTICS_FILE, f"{path.stem}.vecnormalize.pkl"):
+                with contextlib.suppress(hub.errors.EntryNotFoundError):
+                    fetch(PurePosixPath(file).with_name(name).as_posix())
+        return path
 
 
 def check_can_upload(repository: str) -> None:
@@ -87,7 +101,7 @@ def _explain_hub_error(error: BaseException, errors: ModuleType, is_upload: bool
     if isinstance(error, errors.RevisionNotFoundError):
         return "the repository has no such revision."
     if isinstance(error, errors.EntryNotFoundError):
-        return f"the repository has no such file. Unless another is named, Argmax looks for {POLICY_FILE}."
+        return f"the repository has no such file. Unless another is named, Argmax looks for {POLICY_FILE} and REPO.zip."
     if isinstance(error, errors.GatedRepoError):
         return f"the repository is gated. Ask for access on its page. {_LOG_IN}, once you have that."
     if isinstance(error, errors.DisabledRepoError):

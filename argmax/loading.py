@@ -12,16 +12,23 @@ from argmax.agents.preset_agents import build_agent
 from argmax.config.layers import Overrides
 from argmax.config.saved_policies import find_policy, with_overrides
 from argmax.config.schema import RunConfig
+from argmax.converting.policies import is_foreign_policy, read_any_policy
 from argmax.engine.chainer_loader import chainer
 from argmax.envs.encoding.offsets import settled
+from argmax.envs.encoding.spaces import Space
+from argmax.envs.making import is_factory, make_env, resolve, settings_of
+from argmax.envs.settings import EnvSettings
+from argmax.envs.wrappers.legacy_gym import modern_space
+from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError, short_repr
 from argmax.files import PathOrFile
 from argmax.plugs import slots
 from argmax.plugs.edits import Edits, unpack_attributes
+from argmax.plugs.objects import name_of
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import SLOTS, Stage
 from argmax.settings.validation import validate
-from argmax.storage.policy_file import SavedPolicy, read_policy
+from argmax.storage.policy_file import SavedPolicy
 from argmax.storage.upgrade import mask_history_beside
 
 _NETWORK_PLUGS = {slot.key.removeprefix("network."): slot.key for slot in SLOTS if slot.stage is Stage.NETWORK}
@@ -48,7 +55,8 @@ def load(
 
     Args:
         path: A policy file, which may be open; a run or its folder, for its `last.npz`; a policy that comes with
-            Argmax, such as `pretrained:pong`; or one on the Hugging Face Hub, as `hf:user/repo`.
+            Argmax, such as `pretrained:pong`; or one on the Hugging Face Hub, as `hf:user/repo`. The file may also be
+            the zip of a Stable-Baselines3 DQN or QR-DQN.
         device: The device to run on, which need not be the one that the policy was trained on.
         network: A link of the class that the policy was trained with, if that was your own. It gets the weights
             and the plain attributes. For a head or a memory of your own, give a dictionary of your links, under
@@ -80,12 +88,17 @@ def load_with(
     path: PathOrFile, device: str, plugs: PlugResolver, overrides: Overrides = None, cls: type[Agent] | None = None
 ) -> Agent:
     """Make an agent from a policy file. `plugs` finds the user's functions and classes that the file's config names."""
-    policy = read_policy(path)
+    policy = read_any_policy(path, quiet=True)
     machine_keys = {"device": device, "threads": None}
     config = validate(RunConfig, policy.config | machine_keys, lambda key: "" if key in machine_keys else f"{path}: ")
     saved_network = config.network
+    if policy.origin and config.env is None and (env := plugs.objects.get(slots.ENV.key)) is not None:
+        config = config.model_copy(update={"env": resolve(settings_of(env) or EnvSettings(id=name_of(env)))})
     if overrides:
-        config = with_overrides(config, overrides, plugs)
+        config = with_overrides(config, overrides, plugs, policy)
+    if is_foreign_policy(path):
+        given = _observation_space(config.env, plugs) if config.env else None
+        policy = read_any_policy(path, given, config.env.history if config.env else None)
     is_changed = config.network.model_copy(update={"freeze": saved_network.freeze}) != saved_network
     config = with_resolved_network(config, policy.observation_space)
     weight_count = sum(array.size for array in policy.weights.values())
@@ -96,6 +109,7 @@ def load_with(
     lost = networks.edits.restore(edits, networks.online, networks.head)
     networks.set_weights(policy.weights)
     agent.core.policy.statistics.update(policy.statistics)
+    agent.core.policy.origin = policy.origin
     _restore_mask_history(agent, policy, path)
     if policy.custom_act and cls is None:
         logger.warning(
@@ -106,6 +120,18 @@ def load_with(
     _require_same_function(agent, policy, path, lost, is_changed)
     _report_differences(differences, lost, path)
     return _as_subclass(agent, cls, policy) if cls else agent
+
+
+def _observation_space(settings: EnvSettings, plugs: PlugResolver) -> Space:
+    """The observation space of an environment, which is made to find that out unless the user has passed one."""
+    plugs.require_trust(settings.code(plugs.objects), slots.ENV)
+    passed = plugs.objects.get(slots.ENV.key)
+    with streams_for_making(seed=0):
+        env = make_env(settings, plugs.objects_for(Stage.ENVIRONMENT))
+    space = modern_space(getattr(env, "single_observation_space", env.observation_space))
+    if passed is None or is_factory(passed):
+        env.close()
+    return space
 
 
 def _differences(saved: SavedPolicy, ours: dict[str, Edits]) -> dict[str, Edits]:

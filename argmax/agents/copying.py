@@ -69,6 +69,7 @@ class AgentContents:
     state: State
     replay: _ReplayContents | None
     attributes: dict[str, Any]
+    origin: str | None = None
 
 
 def contents_of(core: AgentCore, attributes: dict[str, Any], copies: dict[int, Any]) -> AgentContents:
@@ -92,6 +93,7 @@ def contents_of(core: AgentCore, attributes: dict[str, Any], copies: dict[int, A
             state=copy.deepcopy(core.get_state()),
             replay=_replay_contents(core),
             attributes=copy.deepcopy(attributes, copies),
+            origin=core.policy.origin,
         )
 
 
@@ -115,6 +117,7 @@ def restore(core: AgentCore, contents: AgentContents) -> None:
         vars(parameter.update_rule.hyperparam).update(saved.hyperparameters)
         for hooks, saved_hooks in zip(update_hooks(parameter.update_rule), saved.hooks, strict=True):
             hooks.update(saved_hooks)
+    core.policy.origin = contents.origin
     core.set_state(contents.state)
 
 

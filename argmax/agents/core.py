@@ -246,6 +246,7 @@ class AgentCore:
             statistics=dict(policy.statistics),
             mask_history=policy.mask_history.get_state(),
             prefers_tables=policy.actions.prefers_tables,
+            origin=policy.origin,
             edits=edits,
             attributes=self.networks.edits.acting_attributes() if code_named_in(config, Stage.NETWORK) else {},
             probe=probe(policy) if edits or code_named_in(config, Stage.NETWORK) else [],

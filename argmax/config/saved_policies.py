@@ -10,7 +10,10 @@ from argmax.agents.settings.presets import preset_keys
 from argmax.config.layers import Layers, Overrides, flatten
 from argmax.config.schedules import keep_schedules_falling
 from argmax.config.schema import RunConfig
+from argmax.converting.policies import env_defaults, read_start
+from argmax.converting.tensors import StateDict
 from argmax.envs.making import resolve
+from argmax.envs.registry import atari_game
 from argmax.envs.settings import PROTOCOLS
 from argmax.errors import ArgmaxError
 from argmax.files import PathOrFile, as_path_or_file
@@ -21,8 +24,7 @@ from argmax.plugs.slots import is_custom
 from argmax.settings.facts import FixedByWeights
 from argmax.settings.fields import facts_by_key
 from argmax.settings.validation import validate
-from argmax.storage.archive import read_archive
-from argmax.storage.policy_file import LARGEST_EXPANSION, read_policy
+from argmax.storage.policy_file import SavedPolicy
 from argmax.storage.run_folder import RunFolder
 
 _FIXED_BY_WEIGHTS = facts_by_key(RunConfig, FixedByWeights)
@@ -50,10 +52,10 @@ def inherited_settings(data: dict[str, Any], earlier: RunConfig | None) -> dict[
     """The settings that a new run inherits from the policy in its `init_from`, by dotted key.
 
     They never include the name of any code. A resumed run has them in its `earlier` config, and does not need the file
-    any more. `data` is the new config before validation, and the result is empty if its `init_from` is no path or name.
+    any more. `data` is the new config before validation, and the result is empty if it has no valid `init_from`.
     """
     source = data.get("init_from")
-    if not isinstance(source, str | PathLike):
+    if not isinstance(source, str | PathLike | StateDict):
         return {}
     return _inherited_from_config(earlier, data) if earlier else _inherited_from_file(source, data)
 
@@ -61,18 +63,27 @@ def inherited_settings(data: dict[str, Any], earlier: RunConfig | None) -> dict[
 def _inherited_from_file(source: Any, data: dict[str, Any]) -> dict[str, Any]:
     """The settings, by dotted key, that the new config `data` inherits from the policy file `source`.
 
-    A file of bare weights gives only `network.normalize`. An unreadable file gives none, since loading its weights
+    A file of bare weights gives only its units. An unreadable file gives none, since loading its weights
     reports the error later.
     """
     try:
-        path = find_policy(source)
-        meta, arrays = read_archive(path, "the weights", LARGEST_EXPANSION)
-        if meta:
-            return _inherited_from_config(validate(RunConfig, read_policy(path).config), data)
+        start = source if isinstance(source, StateDict) else read_start(find_policy(source), quiet=True)
+        if isinstance(start, SavedPolicy):
+            return _inherited_from_config(validate(RunConfig, start.config), data) | _env_defaults(start, data)
     except ArgmaxError:
         return {}
     # Bare weights have no config, but they do show whether they learned on normalized observations.
-    return {"network.normalize": any(is_named(name, ["normalizer"]) for name in arrays)}
+    names = start.tensors if isinstance(start, StateDict) else start
+    inherited: dict[str, Any] = {"network.normalize": any(is_named(name, ["normalizer"]) for name in names)}
+    if isinstance(start, StateDict) and not any(is_named(name, ["reward_scale"]) for name in names):
+        inherited["agent.reward_scale"] = 1.0
+    return inherited
+
+
+def _env_defaults(policy: SavedPolicy, data: dict[str, Any]) -> dict[str, Any]:
+    """The dotted keys with which the `env.id` in `data` means what it does in the library that a policy came from."""
+    defaults = env_defaults(policy.origin, policy.observation_space, flatten(data).get("env.id"))
+    return {f"env.{key}": value for key, value in defaults.items()}
 
 
 def _inherited_from_config(theirs: RunConfig, data: dict[str, Any]) -> dict[str, Any]:
@@ -97,11 +108,13 @@ def _inherited_from_config(theirs: RunConfig, data: dict[str, Any]) -> dict[str,
     inherited = {key: values[key] for key, fact in _FIXED_BY_WEIGHTS.items() if fact.part in parts}
     if "head" in parts and network.head_kind.objection_to_mse and ours.get("agent.loss") == "mse":
         inherited["agent.loss"] = "huber"
+    if theirs.env and theirs.env.atari and theirs.env.atari.fire_each_life and atari_game(str(ours.get("env.id"))):
+        inherited |= {"env.atari.fire_each_life": True, "env.history": theirs.env.history}  # it cannot serve a ball
     return {key: value for key, value in inherited.items() if key not in preset}
 
 
-def with_overrides(stored: RunConfig, overrides: Overrides, plugs: PlugResolver) -> RunConfig:
-    """Apply a user's overrides to a saved policy's config, refusing those that its weights rule out.
+def with_overrides(stored: RunConfig, overrides: Overrides, plugs: PlugResolver, policy: SavedPolicy) -> RunConfig:
+    """Apply a user's overrides to the `stored` config of a saved policy, refusing those that its weights rule out.
 
     `plugs` keeps the Python objects among the overrides. It may then also import any `my_module:Name` that they give,
     even if the policy's file is not trusted.
@@ -122,6 +135,8 @@ def with_overrides(stored: RunConfig, overrides: Overrides, plugs: PlugResolver)
     plugs.vouched_for |= {value for value in _strings_in(layers.user_keys) if is_custom(value)}
     protocol = PROTOCOLS.get(str(user_keys.get("env.atari.protocol")), {})
     layers.suggest({f"env.atari.{key}": value for key, value in protocol.items()})
+    if stored.env is None:
+        layers.suggest(_env_defaults(policy, layers.data))
     if stored.eval.env and "env" in layers.user_keys and "eval.env" not in user_keys:
         layers.merge({"eval.env": layers.user_keys["env"]}, from_user=False)
     keep_schedules_falling(layers)

@@ -37,7 +37,7 @@ def env_settings_in(source: str, trust: bool) -> EnvSettings:
 
     `trust` allows importing the code that a saved policy or run names.
     """
-    if source.endswith(".npz") or is_policy_name(source) or as_path(source).is_dir():
+    if source.endswith((".npz", ".zip")) or is_policy_name(source) or as_path(source).is_dir():
         return load(source, "cpu", trust=trust).core.env_settings()
     is_config = as_path(source).is_file() or source in shipped_configs() or source.endswith((".yaml", ".yml"))
     settings = load_config(source if is_config else {"env": {"id": source}}).env

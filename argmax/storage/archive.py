@@ -49,7 +49,7 @@ def read_archive(
     """
     with reading(path, what), zipfile.ZipFile(path) as archive:
         members = archive.infolist()
-        _check_sizes(members, path.stat().st_size if isinstance(path, Path) else path.seek(0, os.SEEK_END), expansion)
+        check_sizes(members, size_of(path), expansion)
         arrays = {member.filename.removesuffix(".npy"): _read_array(archive, member) for member in members}
         meta = json.loads(arrays.pop(META).tobytes()) if META in arrays else {}
         if not isinstance(meta, dict):
@@ -85,7 +85,13 @@ def reading(path: PathOrFile, what: str) -> Iterator[None]:
         raise ArgmaxError(f"cannot read {what} {path}: it is damaged, or another kind of file ({cause}).") from error
 
 
-def _check_sizes(members: list[zipfile.ZipInfo], on_disk: int, expansion: int) -> None:
+def size_of(path: PathOrFile) -> int:
+    """How many bytes a file has, whether it is open or not."""
+    return path.stat().st_size if isinstance(path, Path) else path.seek(0, os.SEEK_END)
+
+
+def check_sizes(members: list[zipfile.ZipInfo], on_disk: int, expansion: int) -> None:
+    """Raise ValueError if a zip of `on_disk` bytes has too many members, or would unpack to too much."""
     if len(members) > MOST_ARRAYS:
         raise ValueError(f"it has more than {MOST_ARRAYS:,} arrays")
     claimed = sum(member.file_size for member in members)

@@ -47,6 +47,7 @@ class SavedPolicy:
         agent_attributes: The attributes that a user's subclass of `Agent` had.
         probe: The Q-values of a few fixed inputs, by which loading checks a network that has a user's code or changed
             attributes.
+        origin: The library that the policy was converted from, if any.
     """
 
     observation_space: Space
@@ -62,6 +63,7 @@ class SavedPolicy:
     attributes: dict[str, dict[str, str]] = field(default_factory=dict)
     agent_attributes: dict[str, str] = field(default_factory=dict)
     probe: list[list[float]] = field(default_factory=list)
+    origin: str | None = None
 
 
 def write_policy(path: PathOrFile, policy: SavedPolicy) -> None:
@@ -83,6 +85,7 @@ def write_policy(path: PathOrFile, policy: SavedPolicy) -> None:
         "attributes": policy.attributes,
         "agent_attributes": policy.agent_attributes,
         "probe": policy.probe,
+        "origin": policy.origin,
     }
     meta |= {name: value for name, value in optional.items() if value}
     arrays = {WEIGHTS + name: array for name, array in policy.weights.items()}
@@ -128,6 +131,7 @@ def read_policy(path: PathOrFile) -> SavedPolicy:
         actions = build_space(meta["action_space"], BASE_SPACE_SIZE)
         policy = SavedPolicy(observations, actions, dict(meta["config"]), weights, dict(meta["notes"]), statistics)
         policy.custom_act = meta.get("custom_act")
+        policy.origin = str(meta["origin"]) if "origin" in meta else None
         policy.prefers_tables = policy_prefers_tables(meta)
         if history := meta.get("mask_history"):
             policy.mask_history = {name: history[name] for name in ("ever_legal", "varies", "is_optional")}

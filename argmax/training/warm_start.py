@@ -1,4 +1,4 @@
-"""`init_from`: starts a run from the weights of a saved policy, or of a ChainerRL Nature DQN."""
+"""`init_from`: starts a run from the weights of a saved policy, a `state_dict` or a ChainerRL Nature DQN."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,13 +7,14 @@ import numpy as np
 
 from argmax.agents.agent import Agent
 from argmax.config.saved_policies import find_policy
+from argmax.converting.policies import read_start
+from argmax.converting.state_dicts import by_our_paths
+from argmax.converting.tensors import StateDict
 from argmax.datasets.action_names import check_against_policy
 from argmax.engine.frontend.links import get_weights
 from argmax.errors import ArgmaxError
-from argmax.files import PathOrFile
 from argmax.networks.layer_names import is_named, layer_name, require_layers
-from argmax.storage.archive import read_archive
-from argmax.storage.policy_file import LARGEST_EXPANSION, read_policy
+from argmax.storage.policy_file import SavedPolicy
 from argmax.training.carried_inputs import with_inputs_of
 from argmax.training.carried_scales import REWARD_FACTOR, REWARD_SCALE, carry_scales
 
@@ -40,13 +41,15 @@ def load_initial_weights(agent: Agent, source: str, wanted: Sequence[str] | None
     networks.settle()
     require_layers(networks.online, wanted or (), "init_layers")
     try:
-        path = find_policy(source)
-        meta, arrays = read_archive(path, "the weights", LARGEST_EXPANSION)
-        policy = read_policy(path) if meta else None
+        start = _read(agent, source)
+        policy = start if isinstance(start, SavedPolicy) else None
         ours = get_weights(networks.online)
-        theirs = policy.weights if policy else _with_argmax_names(arrays, path)
-        if policy:
-            theirs = with_inputs_of(agent.observation_space, ours, policy.observation_space, theirs)
+        if isinstance(start, SavedPolicy):
+            theirs = with_inputs_of(agent.observation_space, ours, start.observation_space, start.weights)
+        elif isinstance(start, StateDict):
+            theirs = by_our_paths(start.tensors, ours, agent.config.network, wanted)
+        else:
+            theirs = _with_argmax_names(start, source)
         if policy and (REWARD_FACTOR in ours) != (REWARD_FACTOR in theirs):  # `carry_scales` converts the units
             theirs = {path: array for path, array in theirs.items() if not is_named(path, [REWARD_SCALE])}
             theirs |= {path: array for path, array in ours.items() if is_named(path, [REWARD_SCALE])}
@@ -61,6 +64,12 @@ def load_initial_weights(agent: Agent, source: str, wanted: Sequence[str] | None
             carry_scales(agent, policy, takes_values)
     except ArgmaxError as error:
         raise ArgmaxError(f"init_from: {error}") from None
+
+
+def _read(agent: Agent, source: str) -> SavedPolicy | StateDict | dict[str, np.ndarray]:
+    """What `init_from` holds: the object that the user passed, or else the contents of the file that it names."""
+    history = agent.core.policy.observations.history if agent.config.env else None
+    return read_start(find_policy(source), agent.observation_space, history)
 
 
 def _fitting_weights(
@@ -103,7 +112,7 @@ def _layers(paths: Iterable[str]) -> list[str]:
     return sorted(set(map(layer_name, paths)))
 
 
-def _with_argmax_names(arrays: dict[str, np.ndarray], path: PathOrFile) -> dict[str, np.ndarray]:
+def _with_argmax_names(arrays: dict[str, np.ndarray], path: str) -> dict[str, np.ndarray]:
     """A plain weights file's arrays, renamed to Argmax's paths if they are those of a ChainerRL Nature DQN."""
     if non_numeric := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
         raise ArgmaxError(f"'{non_numeric[0]}' in {path} does not hold numbers.")

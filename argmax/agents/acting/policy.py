@@ -93,6 +93,7 @@ class Policy:
         state_size: How many numbers a recurrent network carries from one step to the next. 0 for any other.
         statistics: The running statistics of the normalizing wrappers whose output the network learned from.
         mask_history: What is known of the action masks that the network learned under.
+        origin: The library that the network was converted from, if any.
     """
 
     def __init__(self, source: ActingNetwork, spec: PolicySpec) -> None:
@@ -103,6 +104,7 @@ class Policy:
         self.state_size = state_size(source.acting)
         self.statistics: dict[str, Statistics] = {}
         self.mask_history = MaskHistory()
+        self.origin: str | None = None
         self._source = source
         self._spec = spec
         self._passes: dict[tuple[int, bool, tuple[Guard, ...]], CompiledPass] = {}
