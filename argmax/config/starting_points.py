@@ -12,12 +12,15 @@ from argmax.config.schema import RunConfig
 from argmax.config.shipped import shipped_configs
 from argmax.envs.encoding.factored import is_factored
 from argmax.envs.encoding.observations import ObservationEncoding
-from argmax.envs.encoding.parts import has_image
+from argmax.envs.encoding.parts import has_image, parts_of
+from argmax.envs.encoding.players import players_of
 from argmax.envs.encoding.spaces import Space
+from argmax.envs.games.rivals import has_rivals
 from argmax.envs.goals import has_compute_reward, why_no_goals
 from argmax.envs.making import is_factory, make_env
 from argmax.envs.settings import EnvSettings
 from argmax.envs.wrappers.keys_and_history import chosen_space, keys_without_text
+from argmax.envs.wrappers.layers import layers_of
 from argmax.envs.wrappers.legacy_gym import modern_space
 from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError
@@ -34,7 +37,10 @@ from argmax.settings.validation import validate
 MANY_COMBINATIONS = 256  # of a MultiDiscrete, above which joint actions are slow to learn
 HOLDOUT_WITHOUT_ENV = 0.1  # the default `demos.holdout` of a run with no environment
 # The general starting points, which are fitted to the user's keys even where the user names them.
-FOR_ANY_TASK = ("vectors.yaml", "control.yaml", "goals.yaml", "images.yaml", "offline.yaml")
+FOR_ANY_TASK = tuple(
+    f"{name}.yaml" for name in ("vectors", "control", "goals", "images", "offline", "games", "boards", "teams")
+)
+SMALLEST_BOARD = 4  # the side of a game's board from which convolutions are worth their time
 _RECIPES = ("der.yaml", "drq.yaml", "spr.yaml", "bbf.yaml", "btr.yaml")  # for Atari, each named after its preset
 
 logger = logging.getLogger(__name__)
@@ -160,11 +166,14 @@ def _choose_starting_point(layers: Layers) -> tuple[str, str]:
         return "atari.yaml", "the environment is an Atari game"
     if settings.id.startswith("MinAtar/"):
         return "minatar.yaml", "the environment is a MinAtar game"
-    space, actions, has_goals = _task_of(settings, plugs)
+    rivals = flatten(data).get("self_play.rivals")
+    space, actions, has_goals, rivals = _task_of(settings, plugs, rivals if isinstance(rivals, bool) else None)
     _hint_at_factoring(actions, flatten(data).get("network.actions"))
     if keys := keys_without_text(space):
         layers.suggest({"env.keys": keys})
         space = chosen_space(space, keys)
+    if players_of(space):
+        return _starting_point_for_game(space, rivals)
     has_goals = has_goals and _allows_hindsight(layers)
     if has_image(ObservationEncoding(space)):
         layers.suggest({"replay.hindsight.share": HindsightSettings().share} if has_goals else {})
@@ -174,6 +183,18 @@ def _choose_starting_point(layers: Layers) -> tuple[str, str]:
     if isinstance(actions, Box) and (actions.low == -actions.high).all() and actions.dtype.kind == "f":
         return "control.yaml", "the actions go as far below 0 as above it, as forces do"
     return "vectors.yaml", "the observations are vectors of numbers"
+
+
+def _starting_point_for_game(space: Space, rivals: bool | None) -> tuple[str, str]:
+    """The name of the shipped config for a PettingZoo game with this observation space, and the reason."""
+    images = [part for part in parts_of(ObservationEncoding(space)) if part.is_image]
+    if any(image.byte_scale not in (None, 1.0) for image in images):
+        return "images.yaml", "the players see pixels"
+    if not rivals:
+        return "teams.yaml", "the players are a team"
+    if any(min(image.shape[1:]) >= SMALLEST_BOARD for image in images):
+        return "boards.yaml", "the players are rivals on a board"
+    return "games.yaml", "the players are rivals"
 
 
 def _hint_at_factoring(actions: Space, form: object) -> None:
@@ -188,17 +209,20 @@ def _hint_at_factoring(actions: Space, form: object) -> None:
             )
 
 
-def _task_of(settings: EnvSettings, plugs: PlugResolver) -> tuple[Space, Space, bool]:
-    """The observation and action spaces of a single environment with no history, and whether it is a goal environment.
+def _task_of(settings: EnvSettings, plugs: PlugResolver, rivals: bool | None) -> tuple[Space, Space, bool, bool | None]:
+    """The two spaces of a single environment with no history, whether it has goals, and whether it has rival players.
 
     It makes the environment to find out. `plugs` finds the user's own functions and objects that the config names.
+    `rivals` is the user's own answer to the last question, if any.
     """
     with streams_for_making(seed=0):
         env = make_env(settings.model_copy(update={"history": 1}), plugs.objects_for(Stage.ENVIRONMENT))
     try:
         observations = modern_space(getattr(env, "single_observation_space", env.observation_space))
         has_goals = why_no_goals(observations) is None and has_compute_reward(env)
-        return observations, modern_space(getattr(env, "single_action_space", env.action_space)), has_goals
+        if rivals is None and players_of(observations):
+            rivals = has_rivals(list(layers_of(env)))
+        return observations, modern_space(getattr(env, "single_action_space", env.action_space)), has_goals, rivals
     finally:
         passed = plugs.objects.get(slots.ENV.key)
         if passed is None or is_factory(passed):

@@ -13,6 +13,7 @@ from gymnasium.vector import VectorEnv
 from argmax.engine.cpu.processor import available_cores
 from argmax.envs.atari import AtariEnvironments, AtariGame
 from argmax.envs.base import Environments
+from argmax.envs.games.recognizing import as_gymnasium, is_pettingzoo
 from argmax.envs.ownership import distinct
 from argmax.envs.registry import atari_game, find_factory, find_wrapper, time_limit_of
 from argmax.envs.separate_games import SeparateAtariGames
@@ -68,15 +69,16 @@ def make_env(settings: EnvSettings, objects: Objects = NO_OBJECTS, **kwargs: Any
         passed = _as_factory(objects[ENV]) if ENV in objects else None
         factory = passed or find_factory(settings.id)
         arguments = arguments_for(factory, _without_supplied(settings.kwargs, passed) | kwargs, "env.kwargs")
-        env = modern_env(_call(factory, f"env.id: {settings.id}", **arguments))
+        env = _call(factory, f"env.id: {settings.id}", **arguments)
+        if is_pettingzoo(env):
+            return _game_env(env, settings, objects)
+        env = modern_env(env)
     if isinstance(env, VectorEnv) and (settings.wrappers or settings.keys or history > 1):
         raise ArgmaxError(
             "env.wrappers, env.keys and env.history do not apply to a vector environment: wrap it in its factory."
         )
-    for number, wrapper in enumerate(settings.wrappers):
-        wrap = objects.get(slots.WRAPPERS.entry(number)) or find_wrapper(wrapper.name)
-        arguments = arguments_for(wrap, wrapper.kwargs, f"env.wrappers: {wrapper.name}: kwargs")
-        env = modern_env(_call(wrap, f"env.wrappers: {wrapper.name}", env, **arguments))
+    for number in range(len(settings.wrappers)):
+        env = modern_env(_wrapped(env, settings, objects, number))
     env = with_keys(env, settings.keys) if settings.keys else env
     env = with_history(env, history) if history > 1 and not game else env
     support_wrappers(env)
@@ -148,7 +150,7 @@ def adopt(env: Any, history: int | None = None, masked: bool = True, keys: Keys 
         return env
     env = instantiate(env, seed)
     listed = env if isinstance(env, list | tuple) and env else [env]
-    envs = [modern_env(instantiate(one, seed, number)) for number, one in enumerate(listed)]
+    envs = [as_gymnasium(instantiate(one, seed, number)) for number, one in enumerate(listed)]
     if not any(isinstance(one, VectorEnv) for one in envs):
         serial = SerialEnvironments([with_keys(one, keys) for one in envs], history, masked)
         serial.may_differ = True
@@ -189,6 +191,34 @@ def settings_of(env: Any) -> EnvSettings | None:
         return EnvSettings(id=spec.id, kwargs=kwargs, history=1)
     except (TypeError, ValueError):
         return None
+
+
+def _wrapped(env: Any, settings: EnvSettings, objects: Objects, number: int) -> Any:
+    """`env` inside the wrapper that has this number in `env.wrappers`."""
+    wrapper = settings.wrappers[number]
+    wrap = objects.get(slots.WRAPPERS.entry(number)) or find_wrapper(wrapper.name)
+    arguments = arguments_for(wrap, wrapper.kwargs, f"env.wrappers: {wrapper.name}: kwargs")
+    return _call(wrap, f"env.wrappers: {wrapper.name}", env, **arguments)
+
+
+def _game_env(env: Any, settings: EnvSettings, objects: Objects) -> Any:
+    """A PettingZoo environment as a Gymnasium one, with the settings' wrappers inside, where each player is seen."""
+    if (settings.history or 1) > 1:
+        raise ArgmaxError(
+            "env.history would stack the observations of different players. For a PettingZoo game, use network.memory, "
+            "or a wrapper such as SuperSuit's frame_stack_v1."
+        )
+    if settings.subprocess:
+        raise ArgmaxError("a PettingZoo game runs in the main process. Set env.subprocess to false.")
+    for number, wrapper in enumerate(settings.wrappers):
+        if not is_custom(wrapper.name):
+            raise ArgmaxError(
+                f"env.wrappers: Gymnasium's {wrapper.name} is for one agent. A PettingZoo game takes PettingZoo's "
+                "wrappers, as in pettingzoo.utils:ClipOutOfBoundsWrapper, or SuperSuit's."
+            )
+        env = _wrapped(env, settings, objects, number)
+    env = as_gymnasium(env)
+    return with_keys(env, settings.keys) if settings.keys else env
 
 
 def _as_factory(thing: Any) -> Callable[..., Any]:

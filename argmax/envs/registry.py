@@ -14,7 +14,7 @@ import gymnasium
 from argmax.errors import ArgmaxError, did_you_mean
 from argmax.importing import import_module, is_installed, require_extra
 from argmax.plugs.importing import import_plug
-from argmax.plugs.slots import is_custom, pool_task
+from argmax.plugs.slots import is_custom, is_stock_game, pool_task
 
 _ID = re.compile(r".*[-/].*")  # an id has a hyphen or a slash, which a Python name cannot
 _CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPole"
@@ -57,6 +57,8 @@ def find_factory(env_id: str) -> Callable[..., Any]:
     module_name, _, name = env_id.rpartition(":")
     if env_id.startswith("gym:"):
         return functools.partial(require_extra("gym", "gym", env_id).make, env_id.removeprefix("gym:"))
+    if is_stock_game(env_id):  # only an installed package will do, since a file may name it without being trusted
+        require_extra(module_name.partition(".")[0], "pettingzoo", env_id)
     if module_name:
         import_module(module_name, "env.id")
         if name not in gymnasium.registry and not _ID.fullmatch(name):  # else the module registers `Name-v0`
@@ -101,6 +103,8 @@ def _how_to_register(name: str) -> str:
 
     A package registers its ids when it is imported, and an id often starts like the package's name.
     """
+    if is_stock_game(f"{name}:env"):
+        return f" Write {name}:env for turns, or {name}:parallel_env for moves that are made all at once."
     word = re.split(r"[^a-z0-9]", name.lower())[0]
     like = [module.name for module in pkgutil.iter_modules() if word and word in module.name.lower().split("_")]
     package = min(like, key=len, default="PACKAGE")

@@ -12,6 +12,7 @@ from argmax.datasets.action_names import check_against_environment
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments
 from argmax.envs.encoding.bins import bins_of, with_bins, without_bins
+from argmax.envs.encoding.players import players_of
 from argmax.envs.encoding.spaces import paths_of, require_same_space
 from argmax.envs.making import Objects, adopt, make_environments, resolve
 from argmax.envs.running_statistics import frozen
@@ -100,6 +101,11 @@ def fit_environments(agent: Agent, environments: Environments) -> None:
     """Check that the environments' spaces match the agent's, and have them encode observations and actions its way."""
     observations = environments.observation_encoding.space
     actions = environments.action_space
+    if players_of(observations) and not players_of(agent.observation_space):
+        raise ArgmaxError(
+            "the environment is a PettingZoo game, and this agent was not made for one. Give it the spaces of all the "
+            "players, as in DoubleDQN(env.observation_space, env.action_space), where neither method is called."
+        )
     require_same_space("observation", agent.observation_space, observations, "the environment")
     dataset = agent.core.dataset
     check_against_environment(agent.action_space, actions, dataset.settings if dataset else None)

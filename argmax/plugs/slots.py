@@ -6,6 +6,7 @@ So a new kind of plug (a part that a user's code may replace) takes a row here, 
 """
 
 import enum
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -98,8 +99,13 @@ def pool_task(env_id: str) -> str | None:
     return name if module == "envpool" and "-" in name else None
 
 
+def is_stock_game(env_id: str) -> bool:
+    """Whether an id names one of the games that come with PettingZoo or MPE2, which a file needs no trust to name."""
+    return bool(re.fullmatch(r"(pettingzoo\.(classic|butterfly|sisl)|mpe2)\.\w+_v\d+:(raw_|parallel_)?env", env_id))
+
+
 def _env_runs_code(name: str) -> bool:
-    return is_custom(name.removeprefix("gym:")) and not pool_task(name)
+    return is_custom(name.removeprefix("gym:")) and not (pool_task(name) or is_stock_game(name))
 
 
 def _wrapper_runs_code(name: str) -> bool:

@@ -24,6 +24,7 @@ class RunFacts:
         has_no_image: No part of an observation is an image.
         observes_one_array: An observation is a single array, and not made of parts.
         has_no_bins: No part of an action is a Box that is cut into bins.
+        has_no_players: The environment is not a game with several players.
     """
 
     is_on_cpu: bool = False
@@ -32,6 +33,7 @@ class RunFacts:
     has_no_image: bool = False
     observes_one_array: bool = False
     has_no_bins: bool = False
+    has_no_players: bool = False
 
 
 class KeyContext(NamedTuple):

@@ -16,6 +16,7 @@ from argmax.plugs.resolver import PlugResolver
 from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.run_folder import RunFolder, is_complete_summary
 from argmax.storage.scores import score_for
+from argmax.training.games.choice import stream_count
 from argmax.training.logs.trackers import catch_up_trackers
 from argmax.training.problem import LearningProblem
 from argmax.training.run import Run
@@ -80,7 +81,7 @@ def _trained_agent(folder: RunFolder, problem: LearningProblem, plugs: PlugResol
             spaces = problem.observation_space, problem.action_space
             agent = build_agent(*spaces, problem.config, plugs, checkpoints.max_weight_count)
             actors = problem.config.distributed.actors if problem.config.distributed else 1
-            streams = actors * problem.envs.count if problem.envs else 1
+            streams = actors * stream_count(problem.envs) if problem.envs else 1
             learner = agent.core.start_learning(not checkpoints.lacks_masks, streams)
             checkpoints.read_replay(learner.replay.segments)
             agent.core.set_state(state["agent"])

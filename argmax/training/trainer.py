@@ -20,9 +20,9 @@ from argmax.training.driver.callbacks import Callbacks, CallbackTask, as_callbac
 from argmax.training.driver.driver import Driver, Row, Unit
 from argmax.training.driver.phases import Stepping, remaining_phases
 from argmax.training.driver.signals import Interruption
-from argmax.training.driver.sources import LocalSource
 from argmax.training.driver.step_loop import StepLoop
 from argmax.training.evaluation.evaluator import Evaluator
+from argmax.training.games.choice import source_for
 from argmax.training.logs.episode_returns import Episode, episode_metrics
 from argmax.training.logs.progress import Progress
 from argmax.training.wrapper_warnings import warn_of_wrappers
@@ -127,7 +127,7 @@ class _SteppingInSharedEnvironments(Stepping):
     """
 
     def __init__(self, agent: Agent, envs: Environments, info_keys: list[str]) -> None:
-        self._source = LocalSource(agent, envs, resumable=False)
+        self._source = source_for(agent, envs, resumable=False)
         super().__init__(StepLoop(agent, self._source, info_keys), end=0)
         self.all_episodes: list[Episode] = []
         self._envs = envs

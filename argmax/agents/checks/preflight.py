@@ -5,9 +5,11 @@ from dataclasses import replace
 from argmax.agents.builder import AgentBuilder
 from argmax.agents.checks.gpu_memory import reserve_gpu_memory
 from argmax.agents.checks.plug_trials import try_plugs
+from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.presets import warn_if_cancelled
 from argmax.envs.encoding.bins import bins_of
 from argmax.envs.encoding.parts import has_image
+from argmax.envs.encoding.players import players_of
 from argmax.envs.goals import why_no_goals
 from argmax.errors import ArgmaxError
 from argmax.plugs.state import plug_states
@@ -20,6 +22,8 @@ def check_can_learn(builder: AgentBuilder) -> None:
     warn_if_cancelled(builder.config)
     if builder.config.replay.hindsight and (reason := why_no_goals(builder.policy.observations.space)):
         raise ArgmaxError(f"replay.hindsight needs a goal environment: {reason}. Any env.keys must keep both goals.")
+    if players_of(builder.policy.observations.space):
+        _require_fit_for_games(builder.config)
     for extension in builder.extensions:
         extension.check()
     if not builder.networks.online.count_params():
@@ -33,6 +37,19 @@ def check_can_learn(builder: AgentBuilder) -> None:
         try_plugs(builder, builder.replay_spec(masked=True))
     reserve_gpu_memory(builder, spec)
     place_or_refuse(spec.whole_layout, builder.config.replay, builder.networks.device)
+
+
+def _require_fit_for_games(config: AgentConfig) -> None:
+    """Refuse the settings that would take the moves of all of a game's players for one agent's."""
+    unfit = {
+        "demos": config.demos,
+        "distributed": getattr(config, "distributed", None),
+        "replay.hindsight": config.replay.hindsight,
+        "exploration.no_op_max": config.exploration.no_op_max,
+    }
+    for key, value in unfit.items():
+        if value is not None:
+            raise ArgmaxError(f"{key} is for tasks with one agent, and this is a PettingZoo game. Set it to null.")
 
 
 def run_facts(builder: AgentBuilder, environments: int | None = None) -> RunFacts:
@@ -49,4 +66,5 @@ def run_facts(builder: AgentBuilder, environments: int | None = None) -> RunFact
         has_no_image=not has_image(builder.policy.observations),
         observes_one_array=not builder.policy.observations.is_composite,
         has_no_bins=not bins_of(builder.policy.actions.space),
+        has_no_players=not players_of(builder.policy.observations.space),
     )

@@ -10,6 +10,7 @@ from argmax.agents.settings.agent import AgentSettings
 from argmax.agents.settings.exploration import ExplorationSettings
 from argmax.agents.settings.presets import with_preset
 from argmax.agents.settings.schedule import NEVER, UpdateSchedule
+from argmax.agents.settings.self_play import SelfPlaySettings
 from argmax.datasets.settings import DemoSettings
 from argmax.engine.device_selection import DEVICE_PATTERN
 from argmax.engine.engine import EngineName
@@ -53,6 +54,7 @@ class AgentConfig(Settings):
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
     exploration: ExplorationSettings = Field(default_factory=ExplorationSettings)
     replay: ReplaySettings = Field(default_factory=ReplaySettings)
+    self_play: SelfPlaySettings = Field(default_factory=SelfPlaySettings)
     demos: DemoSettings | None = None
 
     @model_validator(mode="before")

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
 from argmax.envs.encoding.observations import MASK
+from argmax.envs.encoding.players import PLAYER
 from argmax.envs.encoding.spaces import Space, leaves, named_parts, readable_keys
 from argmax.envs.wrappers.adapter import support_wrappers
 from argmax.envs.wrappers.legacy_gym import modern_space, reset_any, step_any
@@ -24,9 +25,9 @@ logger = logging.getLogger(__name__)
 
 
 def chosen_space(space: Space, keys: Keys) -> Space:
-    """The observation space reduced to the parts in `keys` and any action mask, as a Dict in the original order.
+    """The observation space reduced to the parts in `keys`, as a Dict in the original order.
 
-    If `keys` is None, the space comes back as it is.
+    An action mask stays, and so does a game's player to move. If `keys` is None, the space comes back as it is.
     """
     if keys is None:
         return space
@@ -39,7 +40,7 @@ def chosen_space(space: Space, keys: Keys) -> Space:
         if key not in parts:
             hint = did_you_mean(str(key), map(str, parts)) or f" Its parts are {list(parts)}."
             raise ArgmaxError(f"env.keys: the observation has no part {key!r}.{hint}")
-    return spaces.Dict([(key, part) for key, part in parts.items() if key in keys or key == MASK])
+    return spaces.Dict([(key, part) for key, part in parts.items() if key in keys or key in (MASK, PLAYER)])
 
 
 def keys_without_text(space: Space) -> list[Any]:

@@ -43,8 +43,8 @@ def modern_env(env: Any) -> Any:
     """
     if hasattr(env, "possible_agents"):
         raise ArgmaxError(
-            "this is a PettingZoo environment, for several agents, and Argmax trains one. Wrap it as a gymnasium.Env "
-            "that plays the other agents' moves itself."
+            "this is a PettingZoo game, and only an environment for one agent will do here. A game is trained and "
+            "evaluated as it is, with none of Gymnasium's wrappers, and cannot be recorded as demonstrations."
         )
     if isinstance(env, gymnasium.vector.VectorEnv):
         return env

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class StepSource(ABC):
     A joint step is one step of each of several environments.
 
     Attributes:
-        streams: The number of environments in all.
+        streams: The number of environments in all or, in a game, of their players.
         masked: Whether the transitions come with action masks.
         is_restored: Whether the environments are back where a checkpoint left them.
         in_process: The objects through which a step may run a user's code in this process.
@@ -46,6 +47,14 @@ class StepSource(ABC):
     @abstractmethod
     def get_state(self) -> State:
         """The state of the source that a checkpoint keeps."""
+
+    def score(self, episode_stats: EpisodeStatistics, transitions: Transitions, step: int, first_stream: int) -> None:
+        """Add the step that `end` has just given to the returns that are logged. `step` is the learner's count."""
+        episode_stats.add(transitions, step, first_stream)
+
+    def summary(self) -> dict[str, Any]:
+        """The source's own entries for the run's summary. By default there are none."""
+        return {}
 
     def take_metrics(self) -> dict[str, float]:
         """The source's own metrics for the next line of the log. By default there are none."""
@@ -88,15 +97,19 @@ class LocalSource(StepSource):
 
     @property
     def acts_plainly(self) -> bool:
-        """Whether the actor chooses the actions, and not a user's own `act`."""
+        """Whether the actor alone chooses the actions, and the steps are stored as the environments give them."""
         return self._overridden_act is None
+
+    def choose_actions(self, step: int) -> np.ndarray:
+        """An exploring action for each environment. `step` is the learner's step count."""
+        envs = self.envs
+        if self._overridden_act:
+            return self._overridden_act.act(self.actor, envs, envs.streams, explore=True)
+        return self._core.explore(self.actor, envs.observations, envs.masks, step, envs.streams)
 
     def begin(self, step: int, episode_stats: EpisodeStatistics | None = None) -> int:
         envs = self.envs
-        if self._overridden_act:
-            self.actions = self._overridden_act.act(self.actor, envs, envs.streams, explore=True)
-        else:
-            self.actions = self._core.explore(self.actor, envs.observations, envs.masks, step, envs.streams)
+        self.actions = self.choose_actions(step)
         steps = len(envs.streams)
         with self.blame:
             envs.send(self.actions)
@@ -113,7 +126,7 @@ class LocalSource(StepSource):
         with self.blame:
             self.journal.restart()
         self.actions = None
-        for stream in range(self.streams):
+        for stream in range(self.envs.count):
             self.actor.end_episode(stream)
 
     def get_state(self) -> State:

@@ -69,7 +69,7 @@ class StepLoop:
         """Store and score one step of each environment, numbered from `first_stream`."""
         self._mask_history.add(transitions.masks)
         self._store(transitions, first_stream)
-        self.episode_stats.add(transitions, self.learner.steps, first_stream)
+        self._source.score(self.episode_stats, transitions, self.learner.steps, first_stream)
 
     def count_time(self, steps: int, seconds: float) -> None:
         """Count some steps that were taken after the first update toward the run's speed."""

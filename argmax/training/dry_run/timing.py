@@ -7,8 +7,8 @@ from collections.abc import Callable
 from argmax.agents.preset_agents import build_agent
 from argmax.config.schema import RunConfig
 from argmax.plugs.resolver import PlugResolver
-from argmax.training.driver.sources import LocalSource
 from argmax.training.driver.step_loop import StepLoop
+from argmax.training.games.choice import source_for
 from argmax.training.problem import LearningProblem
 
 TIMING_SECONDS = 2.0  # how long each measurement goes on
@@ -29,7 +29,7 @@ def estimate_time(problem: LearningProblem, plugs: PlugResolver) -> str:
     schedule = config.schedule
     count = envs.count if envs else 1
     agent = build_agent(problem.observation_space, problem.action_space, _config_for_timing(config, count), plugs)
-    loop = StepLoop(agent, LocalSource(agent, envs, resumable=False)) if envs else None
+    loop = StepLoop(agent, source_for(agent, envs, resumable=False)) if envs else None
     learner = agent.core.start_learning()
 
     def take_steps(steps: int) -> None:

@@ -1,0 +1,63 @@
+"""Plays PettingZoo's turn-based (AEC) environments."""
+
+from typing import Any
+
+from argmax.envs.games.game import GameEnv, View
+from argmax.errors import ArgmaxError
+
+
+class TurnBasedGame(GameEnv):
+    """A game whose players move one at a time, in any order. A move's outcome is known at the player's next turn."""
+
+    is_parallel = False
+
+    def _start(self, seed: int | None, options: Any) -> View | None:
+        self._waiting: set[int] = set()  # the players who have moved, and have not heard the outcome
+        self.env.reset(seed=seed, options=options)
+        return self._next_turn()
+
+    def _move(self, action: Any) -> View | None:
+        assert self.view
+        self._waiting.add(self.view.player)
+        self.env.step(action)
+        return self._next_turn()
+
+    def _next_turn(self) -> View | None:
+        """See off each player who has finished, until one is to move. Returns that one's view, or None at the end."""
+        env = self.env
+        finished = set()
+        while env.agents:
+            player = self._number(env.agent_selection)
+            observation, reward, terminated, truncated, info = env.last()
+            view = View(player, observation, info)
+            if not (terminated or truncated):
+                self._report(view, reward, False, False, is_shown=True)
+                self._waiting.discard(player)
+                return view
+            if player in finished:
+                self._require_all_finished()
+                break
+            finished.add(player)
+            self._report(view, reward, terminated, truncated)
+            self._waiting.discard(player)
+            env.step(None)
+        self._see_off_the_rest()
+        return None
+
+    def _require_all_finished(self) -> None:
+        env = self.env
+        if not all(env.terminations[name] or env.truncations[name] for name in env.agents):
+            raise ArgmaxError(
+                f"{env.agent_selection} has finished, and keeps the turn. When such a player steps with None, the "
+                "game's step must call self._was_dead_step(action)."
+            )
+
+    def _see_off_the_rest(self) -> None:
+        """Report the end to the players who still wait, in a game that has ended without giving them a last turn."""
+        env = self.env
+        rewards = getattr(env, "_cumulative_rewards", {})  # what `last` reads, and PettingZoo's wrappers pass on
+        for player in sorted(self._waiting):
+            name = self.players[player]
+            is_cut_short = bool(env.truncations.get(name)) and not env.terminations.get(name)
+            view = View(player, env.observe(name) if is_cut_short else None, env.infos.get(name, {}))
+            self._report(view, rewards.get(name, 0.0), not is_cut_short, is_cut_short)

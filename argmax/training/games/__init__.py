@@ -1,0 +1,1 @@
+"""Training in games with several players: their steps, the pool of earlier policies, and who is strongest."""

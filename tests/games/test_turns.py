@@ -1,0 +1,87 @@
+"""The replay of a game holds each player's own transitions, whatever the order of the turns."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import argmax
+from argmax.agents import DoubleDQN
+from argmax.envs.games.game import spaces_of
+from tests.game_toys import Move, ScriptedRounds, ScriptedTurns, mask_at
+
+
+@st.composite
+def scripts(draw):
+    players = draw(st.integers(1, 4))
+
+    def for_each(values):
+        return st.lists(values, min_size=players, max_size=players)
+
+    seldom = st.sampled_from([False] * 5 + [True])
+    move = st.builds(Move, st.integers(0, 3), for_each(st.integers(-3, 3)), for_each(seldom), for_each(seldom))
+    return players, draw(st.lists(move, min_size=1, max_size=9))
+
+
+def naive_episodes(game, to_move, players):
+    """Each player's transitions in one game's record, by looking ahead. `to_move` are those who come next."""
+    for player in range(players):
+        episode = []
+        for time, actions, *_ in game:
+            if player not in actions:
+                continue
+            total = 0
+            for later, _, rewards, terminations, truncations in game[time:]:
+                total += rewards[player]
+                has_left = terminations[player] or truncations[player]
+                next_movers = game[later + 1][1] if later + 1 < len(game) else to_move
+                if has_left or player in next_movers:
+                    is_terminal = terminations[player]
+                    next_mask = [1, 1, 1] if is_terminal else mask_at(later + 1).tolist()
+                    before = [time, player, *np.eye(players)[player]]
+                    after = [later + 1, *before[1:]]
+                    step = (before, mask_at(time).tolist(), actions[player], total, after, next_mask, is_terminal)
+                    episode.append(step)
+                    break
+        if episode:
+            yield episode
+
+
+def stored_episodes(agent):
+    """The replay's transitions, strung together by the links that n-step returns follow."""
+    storage = agent.core.learner.replay.storage
+    table = storage.table[: len(storage)]
+
+    def frame(slots):
+        return storage.frames.read(slots[0], slots[0] + 1).view(np.float32).ravel().tolist()
+
+    for first in np.flatnonzero(table["back"] == 0):
+        episode = []
+        index = first
+        while index >= 0:
+            row = table[index]
+            before = (frame(row["observation"]), row["mask"].tolist())
+            after = (frame(row["next_observation"]), row["next_mask"].tolist())
+            episode.append((*before, row["action"], row["reward"], *after, not row["continues"]))
+            index = row["following"]
+        yield episode
+
+
+@pytest.mark.parametrize("kind", [ScriptedTurns, ScriptedRounds])
+@settings(max_examples=40)
+@given(scripts(), st.integers(1, 3))
+def test_stored_transitions_agree_with_a_naive_version(kind, players_and_script, count):
+    players = players_and_script[0]
+    games = [kind(*players_and_script) for _ in range(count)]
+    options = {"network": {"hidden": []}, "self_play": {"share": 0}, "replay": {"capacity": 200}}
+    agent = DoubleDQN(*spaces_of(games[0]), engine="eager", learning_starts=1000, **options)
+    trainer = argmax.Trainer(agent, games, progress=False)
+    trainer.run(24 * count)
+    expected = []
+    for game in games:
+        to_move = game.agents if kind is ScriptedRounds else [game.agent_selection]
+        for record in game.games:
+            expected += naive_episodes(record, to_move if record is game.games[-1] else [], players)
+    assert sorted(stored_episodes(agent)) == sorted(expected)
+    totals = [sum(sum(move[2].values()) for move in record) for game in games for record in game.games[:-1]]
+    assert sorted(episode.score for episode in trainer.episodes) == sorted(totals)
