@@ -31,6 +31,7 @@ MASKED = "tests.toys:Masked"
 LEFT_OPEN = {"vectors.yaml": ["env=CartPole-v1"], "images.yaml": ["env=CartPole-v1"], "offline.yaml": ["demos=a.npz"]}
 LEFT_OPEN["control.yaml"] = ["env=Pendulum-v1"]
 LEFT_OPEN["goals.yaml"] = ["env=tests.goal_toys:Corridor"]
+LEFT_OPEN |= {f"{name}.yaml": ["env=tests.game_toys:Nim"] for name in ("games", "boards", "teams")}
 SMALL_SIZES = {
     "drqn": {"sequence_length": 3},
     "r2d2": {"sequence_length": 3, "burn_in": 2, "n_step": 2},

@@ -9,7 +9,9 @@ from typing import Any, BinaryIO, ClassVar, Self
 import numpy as np
 
 from argmax.agents import copying
+from argmax.agents.acting.actor import Actor
 from argmax.agents.acting.policy import Encoded
+from argmax.agents.acting.seating import Seating
 from argmax.agents.builder import AgentBuilder, with_resolved_network
 from argmax.agents.checks.episode_order import EpisodeOrderCheck
 from argmax.agents.checks.idle_keys import warn_of_idle_keys
@@ -22,8 +24,11 @@ from argmax.agents.settings.presets import DEFAULT, with_preset
 from argmax.engine.chainer_loader import Link, chainer
 from argmax.envs.base import Transitions
 from argmax.envs.encoding.bins import with_bins
+from argmax.envs.encoding.players import players_of
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.encoding.values import as_flag, as_reward
+from argmax.envs.games.game import game_in, spaces_of
+from argmax.envs.games.recognizing import is_pettingzoo
 from argmax.envs.making import adopt, make_env, resolve
 from argmax.envs.running_statistics import freeze
 from argmax.envs.settings import EnvSettings
@@ -38,7 +43,12 @@ from argmax.plugs.slots import Stage
 from argmax.settings.validation import validate
 from argmax.storage.policy_file import write_policy
 
-_BUILTIN_ATTRIBUTES = ("_core", "_reused_arrays", "_episode_order")  # any others are a user's or a subclass's
+_BUILTIN_ATTRIBUTES = (
+    "_core",
+    "_reused_arrays",
+    "_episode_order",
+    "_seating",
+)  # any others are a user's
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +59,7 @@ class Agent:
     Threads may share it. `copy.deepcopy` and `pickle` give one that acts and goes on learning as this one would.
 
     Args:
-        observation_space: The environment's observation space.
+        observation_space: The environment's observation space. For a PettingZoo game, pass its two methods uncalled.
         action_space: The environment's action space: Discrete, MultiDiscrete, MultiBinary, a bounded Box, or a Tuple or
             a Dict of those.
         network: A Chainer link that gives one Q-value for each action, or the `network` section of a config. The link
@@ -65,6 +75,8 @@ class Agent:
     """The properties that a user's compiled code may read. The engine notices when they change."""
 
     def __init__(self, observation_space: Space, action_space: Space, *, network: Any = None, **settings: Any) -> None:
+        if is_pettingzoo(game := getattr(observation_space, "__self__", None)):
+            observation_space, action_space = spaces_of(game)
         sections = {key: settings.pop(key) for key in AgentConfig.model_fields.keys() & settings.keys() - {"agent"}}
         if isinstance(env := sections.get("env"), dict) and env.keys() == {"action_bins"}:  # which needs no id
             bins = validate(EnvSettings, {"id": "any", **sections.pop("env")}, lambda key: "env: ").action_bins
@@ -139,38 +151,48 @@ class Agent:
         """How many times the target network has been synced."""
         return self._core.learner.target_syncs if self._core.learner else 0
 
-    def q_values(self, observations: Any, *, stream: int | None = None) -> Any:
+    def q_values(self, observations: Any, *, stream: int | None = None, player: Any = None) -> Any:
         """The Q-values of a batch of observations, as (batch, actions), in the units of the environment's rewards.
 
         A factored policy gives a list, with a (batch, choices) array for each dimension of an action.
         The batch may be a DataFrame, or anything else with names, by which its values are then matched.
         A recurrent network starts each observation from its current state in the environment numbered `stream`, and
-        leaves that state as it is.
+        leaves that state as it is. In a game, `player` names whose observations they are.
         """
-        return self._core.policy.actions.for_user(self._peek(observations, stream)["q"])
+        return self._core.policy.actions.for_user(self._peek(observations, stream, player)["q"])
 
-    def member_q_values(self, observations: Any, *, stream: int | None = None) -> Any:
+    def member_q_values(self, observations: Any, *, stream: int | None = None, player: Any = None) -> Any:
         """The Q-values of each member of an ensemble, as (batch, members, actions), or a list of those by dimension.
 
         `q_values` is their mean, and their spread measures the agent's uncertainty. `stream` numbers the environment
-        whose state a recurrent network starts from.
+        whose state a recurrent network starts from. In a game, `player` names whose observations they are.
         """
-        outputs = self._peek(observations, stream)
+        outputs = self._peek(observations, stream, player)
         if "members" not in outputs:
             raise ArgmaxError(
                 "this agent's head gives only one estimate, and so has no members. BootstrappedDQN has several."
             )
         return self._core.policy.actions.for_user(outputs["members"].transpose(0, 2, 1))
 
-    def act(self, observation: Any, explore: bool | None = None, mask: Any = None, *, stream: int | None = None) -> Any:
+    def act(
+        self,
+        observation: Any,
+        explore: bool | None = None,
+        mask: Any = None,
+        *,
+        stream: int | None = None,
+        player: Any = None,
+    ) -> Any:
         """Choose an action in the environment's own space: the best one, or the explorer's choice with `explore`.
 
         `mask` marks the legal actions. Without it, an action that was never legal in training is not chosen. `stream`
         numbers the environment, from 0, where there are several. Each call advances a recurrent network's state.
+        In a game, `player` is the name of the one whose turn it is, and `observation` is what the game shows it.
         """
         core = self._core
+        observation = self._seating.observation(observation, player)
         with core.device:
-            actor, stream = core.actor_and_stream(stream)
+            actor, stream = self._actor_and_stream(stream, observation)
             if override := core.override:
                 explore = override.explore if explore is None else explore
             if explores := as_flag(explore, "explore"):
@@ -189,9 +211,10 @@ class Agent:
         """
         with self._core.device:
             actor, stream = self._core.actor_and_stream(stream)
-            actor.start_episode(stream)
-            if self._episode_order:
-                self._episode_order.started(stream)
+            for seat in [stream] if self._core.override else self._seating.streams(stream):
+                actor.start_episode(seat)
+                if self._episode_order:
+                    self._episode_order.started(seat)
 
     def actor(self) -> "IndependentActor":
         """A new player with `act`, `q_values` and `start_episode`, on this agent's weights but in separate episodes."""
@@ -210,14 +233,18 @@ class Agent:
         next_mask: Any = None,
         info: Mapping[str, Any] | None = None,
         stream: int | None = None,
+        player: Any = None,
     ) -> None:
         """Store one step, and run any updates that are due. `stream` numbers the environment, if there are several.
 
         `mask` and `next_mask` mark the legal actions at `observation` and `next_observation`. Without them, any mask
         within the observation is used. `terminated` or `truncated` ends the episode, as `start_episode` would.
-        `info` is the step's, for hindsight replay to pass to the environment's `compute_reward`.
+        `info` is the step's, for hindsight replay to pass to the environment's `compute_reward`. In a game, a step
+        goes from one turn of `player` to its next, with all the reward that it got in between.
         """
         core = self._core
+        observation = self._seating.observation(observation, player)
+        next_observation = self._seating.observation(next_observation, player)
         terminated = as_flag(terminated, "terminated")
         truncated = as_flag(truncated, "truncated")
         actions = core.policy.actions.from_user_action(action)
@@ -226,7 +253,7 @@ class Agent:
             raise ArgmaxError(f"info should be the step's dictionary, not {short_repr(info)}.")
         core.fit_offsets(observation)
         with core.device:
-            actor, stream = core.actor_and_stream(stream)
+            actor, stream = self._actor_and_stream(stream, observation)
             override = core.override
             following = (next_observation, next_mask)
             before, masks = core.encode(*self._reused_arrays.recall(stream, (observation, mask), following))
@@ -269,10 +296,12 @@ class Agent:
         """A new Gymnasium environment like those that the agent trained on, with the same preprocessing.
 
         Wrappers that normalize have the policy's statistics, frozen. `kwargs` go to the environment's factory. It is an
-        error if the agent's config names no environment.
+        error if the agent's config names no environment. For a game, the result is the PettingZoo environment.
         """
         core = self._core
         env = make_env(core.env_settings(), core.plugs.objects_for(Stage.ENVIRONMENT), **kwargs)
+        if players_of(self.observation_space):
+            return game_in(list(layers_of(env))).env
         if core.env_settings().action_mask and mask_reader(list(layers_of(env))):
             core.policy.mask_history.expect_masks()
         if core.policy.statistics:
@@ -326,13 +355,21 @@ class Agent:
 
     def _take_core(self, core: AgentCore) -> None:
         self._core = core
+        self._seating = Seating(core.policy.observations.space)
         self._reused_arrays = ReusedArrayGuard()
         self._episode_order = EpisodeOrderCheck() if core.policy.state_size else None
 
-    def _peek(self, observations: Any, stream: int | None) -> dict[str, np.ndarray]:
-        encoded = self._core.policy.observations.encode(observations)
+    def _actor_and_stream(self, stream: int | None, observation: Any) -> tuple[Actor, int]:
+        """The actor and the stream for a call about one observation. A trainer's stream is the player's already."""
+        actor, stream = self._core.actor_and_stream(stream)
+        return actor, stream if self._core.override else self._seating.stream(stream, observation)
+
+    def _peek(self, observations: Any, stream: int | None, player: Any) -> dict[str, np.ndarray]:
+        encoded = self._core.policy.observations.encode(self._seating.batch(observations, player))
         with self._core.device:
             actor, stream = self._core.actor_and_stream(stream)
+            if not self._core.override:
+                stream = self._seating.stream_of(stream, player)
             return actor.peek(encoded, stream)
 
     def _custom_attributes(self) -> dict[str, Any]:
@@ -348,26 +385,32 @@ class IndependentActor:
     def __init__(self, core: AgentCore) -> None:
         self._core = core
         self._actor = core.new_actor()
+        self._seating = Seating(core.policy.observations.space)
 
-    def act(self, observation: Any, explore: bool = False, mask: Any = None) -> Any:
+    def act(self, observation: Any, explore: bool = False, mask: Any = None, *, player: Any = None) -> Any:
         """Choose an action in this actor's episode: the best one, or the explorer's choice with `explore`.
 
         `mask` marks the legal actions. Each call advances this actor's recurrent state, if the network has one.
+        In a game, `player` is the name of the one whose turn it is.
         """
+        observation = self._seating.observation(observation, player)
+        stream = self._seating.stream(0, observation)
         if as_flag(explore, "explore"):
             self._core.fit_offsets(observation)
         with self._core.device:
-            return self._core.act(self._actor, _encode_for_acting(self._core, observation, mask), explore, stream=0)
+            return self._core.act(self._actor, _encode_for_acting(self._core, observation, mask), explore, stream)
 
-    def q_values(self, observations: Any) -> Any:
+    def q_values(self, observations: Any, *, player: Any = None) -> Any:
         """The Q-values of each observation if it came next in this actor's episode, as `Agent.q_values` gives them."""
         policy = self._core.policy
-        return policy.actions.for_user(self._actor.peek(policy.observations.encode(observations), stream=0)["q"])
+        encoded = policy.observations.encode(self._seating.batch(observations, player))
+        return policy.actions.for_user(self._actor.peek(encoded, self._seating.stream_of(0, player))["q"])
 
     def start_episode(self) -> None:
         """Start a new episode for this actor: clear its recurrent state and its member, and tell the explorer."""
         with self._core.device:
-            self._actor.start_episode(0)
+            for seat in self._seating.streams(0):
+                self._actor.start_episode(seat)
 
 
 def is_overridden(agent: Agent, method: str) -> bool:

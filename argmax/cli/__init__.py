@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import NoReturn
 
 import argmax
-from argmax.cli import configs, doctor, evaluate, export, record, report, share, sweep, train, tune
+from argmax.cli import configs, doctor, evaluate, export, play, record, report, share, sweep, train, tune
 from argmax.cli.pipes import exit_on_broken_pipe
 from argmax.errors import ArgmaxError, TrainingError, did_you_mean, explain
 from argmax.files import is_failed_write
@@ -16,7 +16,7 @@ from argmax.terminal import MessageFormatter, printable, write_utf_8
 
 COMMANDS = {
     command.__name__.rpartition(".")[2]: command
-    for command in (train, evaluate, record, sweep, tune, report, export, share, doctor, configs)
+    for command in (train, evaluate, play, record, sweep, tune, report, export, share, doctor, configs)
 }
 EXIT_MISTAKE = 2  # a mistake in the arguments, the config or a file
 EXIT_FAILURE = 1  # the work began, and then failed

@@ -35,6 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "overrides", nargs="*", metavar="KEY=VALUE", help="change the environment, as in env.kwargs.split=test"
     )
     add_play_arguments(parser)
+    parser.add_argument("--opponent", metavar="WHO", help="in a game: random, self, a policy, or my_module:my_player")
+    parser.add_argument("--opening-moves", metavar="N", type=int, help="start each game with 1 to N random moves")
     parser.add_argument("--json", action="store_true", help="print one JSON object for each policy")
     parser.add_argument("--all", action="store_true", help="score every policy that a run folder has kept")
     parser.add_argument("--csv", metavar="FILE", type=as_path, help="write a row for each episode")
@@ -51,10 +53,12 @@ def run(arguments: argparse.Namespace) -> None:
     _check_arguments(arguments)
     with gc_paused_for_imports():
         from argmax import evaluate, load
+        from argmax.playing.games.results import MatchEvaluation
         from argmax.reports.tables import spreadsheet_cell
         from argmax.storage.run_folder import RunFolder
 
     options = {"seed": arguments.seed, "epsilon": arguments.epsilon, "max_steps": arguments.max_steps}
+    options |= {"opponent": arguments.opponent, "opening_moves": arguments.opening_moves, "trust": arguments.trust}
     rows: list[list[Any]] = [["policy", "episode", "return", "length", "truncated", "same_as"]]
     for policy in RunFolder(as_path(arguments.policy)).policies() if arguments.all else [arguments.policy]:
         with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints is not a result
@@ -63,11 +67,14 @@ def run(arguments: argparse.Namespace) -> None:
             result = evaluate(agent, arguments.episodes, **options)
         fields = {"policy": str(policy), "mean_return": result.mean_return, "std_return": result.std_return}
         fields |= {"distinct_episodes": result.distinct_episodes, "interval": result.interval}
-        fields |= {"success_rate": result.success_rate}
+        fields |= {"success_rate": result.success_rate} | result.further_fields()
         text = f"{policy}: {result}" if arguments.all else str(result)
         print(json.dumps(fields | dataclasses.asdict(result)) if arguments.json else text, flush=True)
         episodes = zip(result.returns, result.lengths, result.truncated, result.same_as, strict=True)
-        rows += [[Path(policy).name, number, *episode] for number, episode in enumerate(episodes)]
+        columns = {"seat": result.seats, "result": result.results} if isinstance(result, MatchEvaluation) else {}
+        rows[0] += [name for name in columns if name not in rows[0]]
+        for number, episode in enumerate(episodes):
+            rows.append([Path(policy).name, number, *episode, *(column[number] for column in columns.values())])
     if arguments.csv:
         table = io.StringIO(newline="")
         csv.writer(table).writerows(map(spreadsheet_cell, row) for row in rows)

@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from argmax.agents.settings.config import AgentConfig
+from argmax.agents.settings.self_play import NEEDS_PLAYERS
 from argmax.envs.eval_settings import EnvChanges
 from argmax.envs.settings import EnvSettings
 from argmax.plugs import slots
@@ -70,6 +71,11 @@ class EvalSettings(Settings):
     """The run ends once an evaluation's mean return reaches this."""
     env: Annotated[EnvChanges | None, CHANGES_RETURN] = None
     """Any keys of `env`, to evaluate with other values than training has, such as `{kwargs: {split: validation}}`."""
+    opponent: Annotated[str | None, CHANGES_RETURN, NEEDS_PLAYERS] = None
+    """In a game, who has the other seats: `random`, a policy, `my_module:my_player`, or `self` for the sum of all the
+    players' returns. By default, `random` between rivals and `self` in a team."""
+    opening_moves: Annotated[Count, CHANGES_RETURN, NEEDS_PLAYERS] = 0
+    """Each game against the opponent starts with 1 to this many random moves, so that the games differ."""
     fqe_updates: Annotated[
         Count,
         CHANGES_ESTIMATE,

@@ -13,12 +13,15 @@ from argmax.config.saved_policies import find_policy
 from argmax.config.schema import RunConfig
 from argmax.config.stored import config_text
 from argmax.config.yaml_reader import to_yaml
+from argmax.envs.encoding.players import players_of
 from argmax.errors import ArgmaxError
 from argmax.exporting.markdown import code_span, plain_text, table_row
 from argmax.files import as_path, is_failed_write
 from argmax.hub import POLICY_FILE, PREFIX
 from argmax.loading import load
-from argmax.playing.evaluate import Evaluation, evaluate, play_settings
+from argmax.playing.evaluate import evaluate, play_settings
+from argmax.playing.games.results import MatchEvaluation
+from argmax.playing.scoring import Evaluation
 from argmax.playing.video import video
 from argmax.plugs.slots import Stage, code_named_in
 from argmax.settings.validation import validate
@@ -52,7 +55,7 @@ It needs Argmax (`argmax-rl`) {version} or later, with its extra `hub`.
 import argmax
 
 agent = argmax.load("{name}"{trust})
-action = agent.act(observation)
+action = agent.act(observation{player})
 {evaluation}```
 
 {notes}
@@ -63,6 +66,7 @@ SCORE = (
     "`scores.json` has each of them."
 )
 FILMED = f" `{VIDEO_FILE}` shows the first."
+MATCH = " It had each seat in turn, against {opponent}: {tally}."
 NO_SCORE = "It names no environment, so it has no measured return."
 CONFIG_NOTE = (
     "`config.yaml` has the settings of its run, for `train-agent --config`. Read a config before you train from it, "
@@ -112,7 +116,11 @@ def write_shared_files(source: str, repository: str, folder: Path, episodes: int
     if config.env:
         result = evaluate(agent, episodes)
         settings = play_settings(agent, episodes=episodes, seed=0)
-        scores = {"mean_return": result.mean_return, "std_return": result.std_return, **settings.model_dump()}
+        scores = {
+            "mean_return": result.mean_return,
+            "std_return": result.std_return,
+            **settings.model_dump(exclude_none=True),
+        }
         (folder / SCORES_FILE).write_text(json.dumps(scores | dataclasses.asdict(result)), encoding="utf-8")
         logger.info("%s", result)
         score = SCORE.format(
@@ -121,6 +129,8 @@ def write_shared_files(source: str, repository: str, folder: Path, episodes: int
             episodes=result.describe_episodes(),
             epsilon=settings.epsilon,
         )
+        if isinstance(result, MatchEvaluation):
+            score += MATCH.format(opponent=code_span(result.opponent), tally=result.tally())
         if _try_video(agent, folder / VIDEO_FILE):
             score += FILMED
     card = _card(policy, config, repository, result, score, public.withheld)
@@ -164,6 +174,7 @@ def _card(
         facts="\n".join(table_row(*fact) for fact in _facts(policy, config).items()),
         version=VERSION,
         name=PREFIX + repository,
+        player=", player=player" if players_of(policy.observation_space) else "",
         trust=", trust=True" if names_code else "",
         evaluation="print(argmax.evaluate(agent))\n" if result else "",
         notes="\n\n".join(notes),

@@ -14,6 +14,7 @@ from argmax.datasets.demonstrations import FACTORED_MASKS, Demonstrations
 from argmax.envs.base import Environments
 from argmax.envs.encoding.bins import boxes_in, with_bins
 from argmax.envs.encoding.factored import UnbinnedEncoding
+from argmax.envs.encoding.players import players_of
 from argmax.envs.encoding.spaces import describe_space
 from argmax.envs.making import instantiate, make_env, settings_of
 from argmax.envs.serial import SerialEnvironments
@@ -125,6 +126,8 @@ def _record(
     out: Destination,
     made_by: str,
 ) -> Demonstrations:
+    if players_of(envs.observation_encoding.space):
+        raise ArgmaxError("demonstrations are of one agent's steps, so a PettingZoo game cannot be recorded.")
     envs.is_recorded = True
     demonstrations = _collect(play(envs, player, settings.episodes, settings.seed, settings.max_steps), envs)
     demonstrations.meta["made_by"] = made_by

@@ -19,15 +19,17 @@ from PIL import Image
 from argmax.agents.agent import Agent
 from argmax.envs.base import Environments
 from argmax.envs.encoding.parts import first_image
+from argmax.envs.encoding.players import players_of
+from argmax.envs.games.recognizing import as_gymnasium
 from argmax.envs.making import instantiate, make_env
-from argmax.envs.wrappers.legacy_gym import modern_env
 from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError, explain
 from argmax.files import as_path, check_destination, remove_unless_held, replace_file
 from argmax.loading import as_agent
 from argmax.playing.environments import agent_env, environments_for, seed_for_players
-from argmax.playing.episodes import AgentPlayer, play
-from argmax.playing.evaluate import play_settings, score
+from argmax.playing.episodes import PlayedStep, play
+from argmax.playing.evaluate import play_settings
+from argmax.playing.lineups import Lineup, score_of
 from argmax.playing.overlays import saliency_map, with_bars, with_saliency
 
 NO_PICTURE = "the environment gives no picture: for a video, render() should return RGB under render_mode='rgb_array'."
@@ -65,6 +67,9 @@ def video(
     epsilon: float | None = None,
     max_steps: int | None = None,
     env: Any = None,
+    opponent: Any = None,
+    opening_moves: int | None = None,
+    trust: bool = False,
 ) -> Video:
     """Film the episodes that `evaluate` plays with the same seed, as MP4 or GIF.
 
@@ -76,8 +81,11 @@ def video(
         q_bars: Show each action's Q-value below the picture.
         saliency: Tint the pixels to which the chosen action's Q-value is most sensitive.
         env: One environment with `render_mode="rgb_array"`. By default, a new one like those of the evaluations.
+        opponent: In a game, who has the other seats, as for `evaluate`.
+        opening_moves: The most random moves at a game's start, as for `evaluate`.
+        trust: Import the code that a file names.
     """
-    agent = as_agent(agent)
+    agent = as_agent(agent, trust)
     path = as_path(path)
     if path.suffix.lower() not in _ENCODINGS:
         raise ArgmaxError(f"a video's name should end in .mp4 or .gif, unlike {path}.")
@@ -86,15 +94,19 @@ def video(
     if saliency and image is None:
         raise ArgmaxError("saliency needs observations that are images, or have one.")
     check_destination(path)
-    settings = play_settings(agent, episodes=episodes, seed=seed, epsilon=epsilon, max_steps=max_steps)
+    settings = play_settings(
+        agent, episodes=episodes, seed=seed, epsilon=epsilon, max_steps=max_steps, opening_moves=opening_moves
+    )
     _quieten_pygame()
     with contextlib.ExitStack() as stack:
         if env is None:
             with streams_for_making(seed_for_players(settings.seed)):
                 env = stack.enter_context(_drawing_env(agent))
-        env = modern_env(instantiate(env, seed_for_players(settings.seed)))
+        env = as_gymnasium(instantiate(env, seed_for_players(settings.seed)))
         write = stack.enter_context(_encoder(path, env.metadata.get("render_fps") or 15))
-        player = AgentPlayer(agent, settings.epsilon, settings.seed)
+        envs = stack.enter_context(environments_for(agent, env, 1))
+        lineup = Lineup(agent, envs, opponent, settings.opening_moves, trust)
+        player = lineup.player(envs, settings.epsilon, settings.seed)
         meanings = getattr(env.unwrapped, "get_action_meanings", None)
         names = meanings() if meanings else policy.actions.column_names()
 
@@ -110,9 +122,13 @@ def video(
             write(picture)
             return actions
 
-        envs = stack.enter_context(environments_for(agent, env, 1))
-        steps = play(envs, act_and_film, settings.episodes, settings.seed, settings.max_steps)
-        result = score(steps, settings.episodes)
+        def steps() -> Iterator[PlayedStep]:
+            for step in play(envs, act_and_film, settings.episodes, settings.seed, settings.max_steps):
+                if step.ends and players_of(agent.observation_space):  # or nobody would see the winning move
+                    write(_picture(env))
+                yield step
+
+        result = score_of(player, steps(), settings.episodes)
     return Video(path, result.returns)
 
 

@@ -30,6 +30,7 @@ class Stage(enum.Enum):
     BETWEEN_UPDATES = enum.auto()
     ENVIRONMENT = enum.auto()
     EVALUATION_ENVIRONMENT = enum.auto()
+    OPPONENT = enum.auto()
     DATA = enum.auto()
     LOGGING = enum.auto()
 
@@ -108,6 +109,11 @@ def _env_runs_code(name: str) -> bool:
     return is_custom(name.removeprefix("gym:")) and not (pool_task(name) or is_stock_game(name))
 
 
+def _opponent_runs_code(name: str) -> bool:
+    """Whether an opponent's name is `my_module:my_player`, and not that of a policy, whose path may have a colon."""
+    return is_custom(name) and not re.search(r"^pretrained:|[/\\]|\.(npz|zip)$", name)
+
+
 def _wrapper_runs_code(name: str) -> bool:
     return is_custom(name) or name == "RecordVideo"  # RecordVideo writes files wherever its kwargs say
 
@@ -157,6 +163,13 @@ WRAPPERS = Slot(
 )
 EVAL_ENV = Slot("eval.env.id", Stage.EVALUATION_ENVIRONMENT, Form.NAME, runs_code=_env_runs_code)
 EVAL_WRAPPERS = Slot("eval.env.wrappers", Stage.EVALUATION_ENVIRONMENT, Form.LIST, runs_code=_wrapper_runs_code)
+OPPONENT = Slot(
+    "eval.opponent",
+    Stage.OPPONENT,
+    Form.NAME,
+    runs_code=_opponent_runs_code,
+    how_to_pass="pass it to evaluate as opponent=",
+)
 DATASET = Slot("demos.path", Stage.DATA, Form.NAME, runs_code=lambda path: False)
 CALLBACKS = Slot("callbacks", Stage.LOGGING, Form.LIST, arguments=("agent", "metrics"))
 TRACKERS = Slot(
@@ -183,6 +196,7 @@ SLOTS = (
     WRAPPERS,
     EVAL_ENV,
     EVAL_WRAPPERS,
+    OPPONENT,
     DATASET,
     CALLBACKS,
     TRACKERS,

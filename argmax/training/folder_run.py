@@ -28,11 +28,11 @@ from argmax.training.driver.callbacks import Callback, CallbackTask
 from argmax.training.driver.driver import Driver
 from argmax.training.driver.phases import Stepping, remaining_phases
 from argmax.training.driver.signals import Interruption
-from argmax.training.driver.sources import LocalSource
 from argmax.training.driver.step_loop import StepLoop
 from argmax.training.evaluation.best_policy import BestPolicy
 from argmax.training.evaluation.evaluator import Evaluator
-from argmax.training.evaluation.judges import judge_for
+from argmax.training.games.choice import source_for
+from argmax.training.games.judging import judge_of
 from argmax.training.health.vital_signs import VitalSigns
 from argmax.training.logs.metrics import MetricsLog
 from argmax.training.logs.tensorboard import TensorBoardWriter
@@ -103,7 +103,7 @@ class FolderRun:
             self._warn_of_lost_state()
             logger.info("Going on from %s of %s.", position_of(agent), folder.path)
         self._saved_at = (agent.steps, agent.updates) if state else None
-        self._best = BestPolicy(agent, config, folder, judge_for(prepared.evaluator), state and state["evaluated"])
+        self._best = BestPolicy(agent, config, folder, judge_of(prepared.evaluator), state and state["evaluated"])
         self._vital_signs = VitalSigns(agent.core, config, state and state["vital_signs"])
         if state and state["predates_statistics"] and prepared.envs:
             self._drop_scores_that_wrappers_spoiled(prepared.envs)
@@ -149,8 +149,10 @@ class FolderRun:
         agent = self._agent
         config = self._config
         source = (
-            RemoteActors(agent, config, envs, stack, state) if config.distributed else LocalSource(agent, envs, state)
+            RemoteActors(agent, config, envs, stack, state) if config.distributed else source_for(agent, envs, state)
         )
+        if scorer := self._prepared.evaluator.episodes:
+            scorer.follow(source)
         return StepLoop(agent, source, config.log.info_keys, state)
 
     def _warn_of_lost_state(self) -> None:
@@ -230,6 +232,7 @@ class FolderRun:
             "engine": agent.engine,
             "precision": agent.core.networks.engine.precision_in_use,
             **self._best.summary(),
+            **(self._loop.summary() if self._loop else {}),
             "versions": installed_versions() | {xp.__name__: xp.__version__},
         }
 

@@ -24,9 +24,10 @@ from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.run_folder import RunFolder
 from argmax.training.driver.callbacks import Callback, Callbacks, as_callbacks, make_callbacks
 from argmax.training.driver.signals import Interruption
-from argmax.training.evaluation.evaluator import EpisodeScorer, Evaluator
+from argmax.training.evaluation.evaluator import Evaluator
 from argmax.training.finished_run import finished_run
 from argmax.training.folder_run import FolderRun, PreparedRun
+from argmax.training.games.judging import scorer_for
 from argmax.training.logs.trackers import make_trackers
 from argmax.training.problem import LearningProblem, check_data, open_problem
 from argmax.training.run import Run
@@ -143,7 +144,7 @@ def run_config(
             trackers={} if is_trial else make_trackers(config, plugs),
             evaluator=Evaluator(
                 agent,
-                EpisodeScorer(agent, config, problem.envs, stack) if problem.envs and config.eval.episodes else None,
+                scorer_for(agent, config, problem.envs, stack) if problem.envs and config.eval.episodes else None,
             ),
             request=request,
         )

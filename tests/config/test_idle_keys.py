@@ -33,6 +33,7 @@ DEMOS = {"demos.path": Path(__file__).parent.parent / "fixtures/format-1/demos.n
 SOFT = {**DEMOS, "agent.margin.kind": "soft"}
 SHOP = {"env.id": "tests.toys:shop"}
 IMAGES = {"env.id": "tests.toys:small_images"}
+GAME = {"env.id": "tests.game_toys:Nim", "eval.episodes": 8, "self_play.every": 4}
 RESETS = {"agent.resets.every_updates": 2}
 PRIORITIES = {"replay.prioritized": True}
 MEMORY = {"network.memory": "gru", "agent.sequence_length": 2, "agent.burn_in": 1}
@@ -53,6 +54,11 @@ TRIED = {
     "env.wrappers": (["TimeAwareObservation"],),
     "env.num_envs": (2,),
     "env.history": (2,),
+    "eval.opponent": ("tests.game_toys:perfect_at_nim", GAME),
+    "eval.opening_moves": (4, GAME),
+    "self_play.rivals": (False, GAME),
+    "self_play.share": (0.9, GAME),
+    "self_play.every": (9, {**GAME, "self_play.share": 0.9}),
     "env.keys": (["price"], SHOP),
     "network.parts": (False, SHOP),
     "network.actions": ("factored", {"env.id": "tests.training.test_factored_runs:two_levers"}),
@@ -200,6 +206,7 @@ IDLE = [
     ("distributed.epsilon_spread", {"distributed": {"actors": 1, "epsilon_spread": 1}}),
     ("demos.columns", {**DEMOS, "demos.columns": {"observation": "a", "action": "b", "reward": "c"}}),
     ("env.action_bins", {"env.action_bins": 3}),
+    ("self_play.size", {"self_play.size": 3, "self_play.share": 0}),
     ("demos.action_bins", {**DEMOS, "demos.action_bins": 3}),
     ("demos.decimal", {**DEMOS, "demos.decimal": ","}),
     ("demos.actions", {**DEMOS, "demos.actions": [2]}),

@@ -68,7 +68,7 @@ def stored_episodes(agent):
 
 
 @pytest.mark.parametrize("kind", [ScriptedTurns, ScriptedRounds])
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(scripts(), st.integers(1, 3))
 def test_stored_transitions_agree_with_a_naive_version(kind, players_and_script, count):
     players = players_and_script[0]

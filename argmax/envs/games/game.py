@@ -1,12 +1,16 @@
 """`GameEnv`: a PettingZoo environment as one Gymnasium environment, in which a step is one player's move."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
+import numpy as np
 
 from argmax.envs.base import Info
+from argmax.envs.encoding.actions import ActionEncoding
+from argmax.envs.encoding.factored import encoding_for
 from argmax.envs.encoding.observations import MASK
 from argmax.envs.encoding.players import space_with_players, with_player
 from argmax.envs.encoding.spaces import Space, can_stand_for
@@ -26,6 +30,12 @@ class View(NamedTuple):
     player: int
     observation: Any
     info: Info
+
+    @property
+    def mask(self) -> Any:
+        """The player's action mask, from its observation or else from its info. None if there is none."""
+        is_in_observation = isinstance(self.observation, Mapping) and MASK in self.observation
+        return self.observation[MASK] if is_in_observation else self.info.get(MASK)
 
 
 class Outcome(NamedTuple):
@@ -95,6 +105,23 @@ class GameEnv(gymnasium.Env[Any, Any], ABC):
         self._outcomes: list[Outcome] = []
         self._rewards = [0.0] * len(self.players)  # those that no step has returned yet
 
+    @property
+    def turn(self) -> View:
+        """The `view`, in a game that is under way."""
+        assert self.view, "the game is over"
+        return self.view
+
+    @functools.cached_property
+    def action_encoding(self) -> ActionEncoding:
+        """An encoding of the actions, for players other than an agent."""
+        return encoding_for(self.action_space)
+
+    def legal_moves(self) -> np.ndarray:
+        """A flag for each column of `action_encoding`, which says whether the player to move may choose it."""
+        mask = self.turn.mask
+        encoding = self.action_encoding
+        return np.ones(encoding.count, bool) if mask is None else np.asarray(encoding.encode_masks([mask])[0])
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         for attempt in range(MOST_EMPTY_GAMES):
             self._seen = {}
@@ -105,8 +132,7 @@ class GameEnv(gymnasium.Env[Any, Any], ABC):
         raise ArgmaxError("the game is over as soon as it is reset: no player is left to move.")
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        assert self.view, "the game is over"
-        mover = self.view
+        mover = self.turn
         self._outcomes = []
         self.view = self._move(action)
         rewards = self._rewards

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from argmax.envs.encoding.factored import encoding_for
-from argmax.envs.encoding.observations import MASK
 from argmax.envs.games.game import REWARDS, GameEnv, game_in
 from argmax.envs.wrappers.randomness import streams_for_making
-from argmax.errors import Blame
+from argmax.errors import ArgmaxError, Blame
 
 TRIAL_GAMES = 24
 LONGEST_TRIAL = 200  # in moves
@@ -43,21 +41,23 @@ def are_opposed(returns: np.ndarray, otherwise: bool) -> bool:
     return bool(cancel or np.corrcoef(varying.T).min() < OPPOSED)
 
 
+def random_move(game: GameEnv, random: np.random.Generator) -> Any:
+    """One of the legal moves of the player whose turn it is, drawn evenly, in the game's own form."""
+    encoding = game.action_encoding
+    dimensions = [np.flatnonzero(part) for part in np.split(game.legal_moves(), np.cumsum(encoding.sizes)[:-1])]
+    if not all(map(len, dimensions)):
+        raise ArgmaxError(f"it is the turn of {game.players[game.turn.player]}, whose action mask allows no action.")
+    choices: Any = np.reshape([legal[random.integers(len(legal))] for legal in dimensions], encoding.shape)
+    return encoding.to_user_action(choices)
+
+
 def _random_game(game: GameEnv, seed: int) -> np.ndarray:
     """Each player's return from the first moves of a game in which all choose at random."""
     random = np.random.default_rng(seed)
-    encoding = encoding_for(game.action_space)
     returns = np.zeros(len(game.players))
-    observation, info = game.reset(seed=seed)
+    game.reset(seed=seed)
     for _ in range(LONGEST_TRIAL):
-        mask = observation.get(MASK, info.get(MASK))
-        legal = np.ones(encoding.count, bool) if mask is None else encoding.encode_masks([mask])[0]
-        dimensions = np.split(legal, np.cumsum(encoding.sizes)[:-1])
-        if not all(part.any() for part in dimensions):  # which training reports, if it obeys the masks
-            break
-        action = np.reshape([random.choice(np.flatnonzero(part)) for part in dimensions], encoding.shape)
-        observation, _, terminated, truncated, info = game.step(encoding.to_user_action(action))
-        returns += info[REWARDS]
-        if terminated or truncated:
+        returns += game.step(random_move(game, random))[-1][REWARDS]
+        if game.view is None:
             break
     return returns

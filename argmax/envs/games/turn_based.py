@@ -17,8 +17,7 @@ class TurnBasedGame(GameEnv):
         return self._next_turn()
 
     def _move(self, action: Any) -> View | None:
-        assert self.view
-        self._waiting.add(self.view.player)
+        self._waiting.add(self.turn.player)
         self.env.step(action)
         return self._next_turn()
 

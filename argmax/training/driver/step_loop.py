@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from argmax.agents.agent import Agent
 from argmax.agents.overrides import overridden_method
@@ -123,6 +124,10 @@ class StepLoop:
             **self._source.take_metrics(),
             **self.episode_stats.take_info_means(),
         }
+
+    def summary(self) -> dict[str, Any]:
+        """The source's entries for the run's summary."""
+        return self._source.summary()
 
     def get_state(self) -> State:
         """The state that a checkpoint keeps of the loop, its source and the episodes that are under way."""

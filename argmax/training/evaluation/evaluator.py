@@ -9,12 +9,15 @@ from argmax.agents.agent import Agent
 from argmax.config.schema import RunConfig
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments
+from argmax.envs.encoding.players import players_of
 from argmax.envs.running_statistics import freeze
 from argmax.errors import ArgmaxError, Blame
 from argmax.playing.environments import environments_for
-from argmax.playing.episodes import AgentPlayer, PlayedStep, play
-from argmax.playing.evaluate import Evaluation, score
+from argmax.playing.episodes import PlayedStep, play
+from argmax.playing.lineups import Lineup, score_of
+from argmax.playing.scoring import Evaluation
 from argmax.training.driver.signals import Interruption
+from argmax.training.driver.sources import StepSource
 from argmax.training.evaluation.held_out import HeldOutScorer
 
 
@@ -24,10 +27,12 @@ class PolicyScores(NamedTuple):
     Attributes:
         played: The results of the episodes that were played, or None if there were none.
         held_out: The metrics on held-out logged data, by name.
+        further: Any other metrics of the episodes' scorer, by name.
     """
 
     played: Evaluation | None
     held_out: dict[str, float]
+    further: dict[str, float] = {}
 
     def __str__(self) -> str:
         measures = ", ".join(f"{name.removeprefix('holdout/')} {value:,.4g}" for name, value in self.held_out.items())
@@ -47,6 +52,8 @@ class PolicyScores(NamedTuple):
             "eval_std_return": self.played.std_return,
             "eval_distinct_episodes": self.played.distinct_episodes,
             **({} if self.played.success_rate is None else {"eval_success_rate": self.played.success_rate}),
+            **self.played.further_metrics(),
+            **self.further,
             **self.held_out,
         }
 
@@ -71,7 +78,8 @@ class EpisodeScorer:
     """Plays a run's evaluation episodes, in environments that are made once and that `stack` closes.
 
     They obey action masks if `training_envs` do, unless `eval.env` says otherwise. With an `eval.env` they are made at
-    once, so that a mistake in it raises `ArgmaxError` here. Otherwise the first evaluation makes them.
+    once, so that a mistake in it raises `ArgmaxError` here. So they are for a game, whose opponent is found at
+    once too. Otherwise the first evaluation makes them.
     """
 
     def __init__(
@@ -90,6 +98,14 @@ class EpisodeScorer:
                 self._environments("evaluation")
             except ArgmaxError as error:
                 raise ArgmaxError(f"eval.env: {error}") from error
+        self._lineup = Lineup(agent, self.environments) if players_of(agent.observation_space) else None
+
+    def follow(self, source: StepSource) -> None:
+        """Take note of the run's source of steps, for a scorer that also rates what is kept there."""
+
+    def further_metrics(self, interrupted: Interruption) -> dict[str, float]:
+        """What else a scorer measures at each evaluation, besides its episodes. By default, nothing."""
+        return {}
 
     @property
     def environments(self) -> Environments:
@@ -161,7 +177,7 @@ class EpisodeScorer:
         if not agent.steps and agent.updates:  # or every evaluation during pretraining would play the same episodes
             label += f" at update {agent.updates}"
         seed = derive_seed(self._config.seed, label, agent.steps)
-        player = AgentPlayer(agent, settings.epsilon, seed, policy)
+        player = (self._lineup or Lineup(agent, envs)).player(envs, settings.epsilon, seed, policy)
         starts: dict[int, int] = {}
 
         def steps() -> Iterator[PlayedStep]:
@@ -175,7 +191,7 @@ class EpisodeScorer:
                 yield step
 
         with Blame(lambda: f"the evaluation at step {agent.steps:,} failed"):
-            return _Played(score(steps(), settings.episodes, warns), starts)
+            return _Played(score_of(player, steps(), settings.episodes, warns), starts)
 
     def _environments(self, side: str) -> Environments:
         if side not in self._envs:
@@ -207,4 +223,5 @@ class Evaluator:
         """Score the policy as it is now. None if a signal came meanwhile."""
         played = self.episodes.play(interrupted, watcher) if self.episodes else None
         held_out = self.held_out.measure(lambda: bool(interrupted)) if self.held_out else {}
-        return None if interrupted else PolicyScores(played, held_out)
+        further = self.episodes.further_metrics(interrupted) if self.episodes else {}
+        return None if interrupted else PolicyScores(played, held_out, further)

@@ -7,6 +7,7 @@ import numpy as np
 from argmax.agents.core import AgentCore
 from argmax.config.schema import RunConfig
 from argmax.engine.arrays import State
+from argmax.envs.encoding.players import players_of
 from argmax.replay.replay import Replay
 from argmax.training.driver.driver import Pause, PeriodicTask
 from argmax.training.driver.signals import Interruption
@@ -67,6 +68,8 @@ class VitalSigns(PeriodicTask):
         """
         scorer = evaluator.episodes
         if not (self._config.log.vital_signs and self._config.length.amount and scorer):
+            return evaluator.evaluate(interrupted), {}
+        if players_of(self._core.policy.observations.space):  # a game's episode is not one agent's
             return evaluator.evaluate(interrupted), {}
         check = ValueCheck(self._core)
         scores = evaluator.evaluate(interrupted, check if values_are_returns(self._config) else None)

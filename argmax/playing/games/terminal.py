@@ -1,0 +1,120 @@
+"""Lets a person play a trained agent in the terminal."""
+
+import contextlib
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+from PIL import Image
+
+from argmax.agents.agent import Agent
+from argmax.envs.encoding.players import number_of, players_of
+from argmax.envs.encoding.spaces import require_same_space
+from argmax.envs.games.game import REWARDS, GameEnv, game_in
+from argmax.envs.making import make_env
+from argmax.envs.wrappers.layers import layers_of
+from argmax.envs.wrappers.randomness import streams_for_making
+from argmax.errors import ArgmaxError, Blame
+from argmax.playing.environments import agent_env
+from argmax.playing.games.opponents import AgentOpponent
+from argmax.playing.games.results import Result, result_for
+from argmax.terminal import printable
+
+RENDER_MODES = ("ansi", "rgb_array", "human")  # in the order of preference
+WIDEST_PICTURE = 56  # in characters
+SHADES = " .:-=+*#%@"  # from dark to bright, for a terminal with no colours
+VERDICTS = {"win": "You win.", "draw": "It is a draw.", "loss": "You lose."}
+
+
+def play_in_terminal(agent: Agent, seat: str | None, seed: int) -> Result | None:
+    """Play one game in which a person types the moves of the player `seat`, by default the first.
+
+    Returns the result for the person, or None if the person gave up.
+    """
+    players = players_of(agent.observation_space)
+    if not players:
+        raise ArgmaxError("this policy's task has one player. To play it yourself, use argmax record --human.")
+    if not isinstance(agent.action_space, Discrete):
+        raise ArgmaxError(f"a move is typed as one number, and this game's actions are {agent.action_space}.")
+    person = 0 if seat is None else number_of(seat, players)
+    choose = AgentOpponent(agent, "the agent").chooser(seed)
+    returns = np.zeros(len(players))
+    with streams_for_making(seed), _drawing_game(agent) as game:
+        game.reset(seed=seed)
+        print(printable(f"You are {players[person]}. Type a move's number, or q to stop."))
+        while game.view:
+            mover = game.turn.player
+            if mover == person:
+                _show(game)
+            move = _typed_move(game) if mover == person else choose(game)
+            if move is None:
+                return None
+            if mover != person and not game.is_parallel:
+                print(printable(f"{players[mover]} has moved."))
+            returns += game.step(move)[-1][REWARDS]
+        _show(game)
+    result = result_for(person, returns.tolist())
+    print(printable(", ".join(f"{name}: {total:g}" for name, total in zip(players, returns, strict=True))))
+    print(VERDICTS[result])
+    return result
+
+
+@contextlib.contextmanager
+def _drawing_game(agent: Agent) -> Iterator[GameEnv]:
+    """The agent's game, made with the render mode that suits a terminal best."""
+    settings, objects = agent_env(agent, evaluating=True)
+    env = make_env(settings, objects)
+    modes = [mode for mode in RENDER_MODES if mode in env.metadata.get("render_modes", ())]
+    if not modes:
+        raise ArgmaxError(f"the game does not render: its metadata has none of the render_modes {RENDER_MODES}.")
+    env.close()
+    with contextlib.closing(make_env(settings, objects, render_mode=modes[0])) as env:
+        require_same_space("observation", agent.observation_space, env.observation_space, "the game")
+        yield game_in(list(layers_of(env)))
+
+
+def _typed_move(game: GameEnv) -> int | None:
+    """Ask until the person types a legal move. None if the person stops instead."""
+    legal = [game.action_encoding.to_user_action(index) for index in np.flatnonzero(game.legal_moves())]
+    listed = " ".join(map(str, legal))
+    while True:
+        try:
+            text = input(f"Your move ({listed}): ").strip()
+        except EOFError:
+            return None
+        if text.lower() in ("q", "quit"):
+            return None
+        if text in listed.split():
+            return int(text)
+        print("That is not one of the legal moves.")
+
+
+def _show(game: GameEnv) -> None:
+    with Blame(lambda: "the game's render() failed"):
+        picture = game.render()
+    if isinstance(picture, np.ndarray):
+        print(as_text(picture, in_colour=sys.stdout.isatty() and not os.getenv("NO_COLOR")))
+    elif picture is not None:
+        print(picture)
+
+
+def as_text(picture: Any, in_colour: bool) -> str:
+    """An RGB picture that is shrunk to fit the terminal, with two pixels in each character if it is `in_colour`."""
+    height, width = picture.shape[:2]
+    size = shutil.get_terminal_size()
+    scale = min(min(WIDEST_PICTURE, size.columns) / width, 2 * max(size.lines - 3, 8) / height)
+    lines = max(round(height * scale / 2), 1)
+    image = Image.fromarray(picture[..., :3].astype(np.uint8))
+    columns = max(int(width * scale), 1)
+    if not in_colour:
+        grey = np.asarray(image.convert("L").resize((columns, lines), Image.Resampling.BOX), float)
+        levels = (grey - grey.min()) / max(np.ptp(grey), 1) * (len(SHADES) - 1)
+        return "\n".join("".join(SHADES[round(level)] for level in line) for line in levels)
+    pixels = np.asarray(image.resize((columns, 2 * lines), Image.Resampling.BOX))
+    cell = "\x1b[38;2;{};{};{}m\x1b[48;2;{};{};{}m▀"  # the upper half has the text's colour
+    cells = np.concatenate([pixels[::2], pixels[1::2]], axis=2).tolist()
+    return "\n".join("".join(cell.format(*colours) for colours in line) + "\x1b[0m" for line in cells)
