@@ -74,7 +74,7 @@ class EvalSettings(Settings):
     opponent: Annotated[str | None, CHANGES_RETURN, NEEDS_PLAYERS] = None
     """In a game, who has the other seats: `random`, a policy, `my_module:my_player`, or `self` for the sum of all the
     players' returns. By default, `random` between rivals and `self` in a team."""
-    opening_moves: Annotated[Count, CHANGES_RETURN, NEEDS_PLAYERS] = 0
+    opening_moves: Annotated[Count | None, CHANGES_RETURN, NEEDS_PLAYERS] = None
     """Each game against the opponent starts with 1 to this many random moves, so that the games differ."""
     fqe_updates: Annotated[
         Count,

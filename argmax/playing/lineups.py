@@ -40,8 +40,8 @@ class Lineup:
         if opening_moves and not self._opponent:
             raise ArgmaxError("opening moves are for the games against an opponent, and there is none.")
         if opening_moves is None:
-            opening_moves = getattr(getattr(agent.config, "eval", None), "opening_moves", 0)
-        self._opening_moves = opening_moves
+            opening_moves = getattr(getattr(agent.config, "eval", None), "opening_moves", None)
+        self._opening_moves = opening_moves or 0
 
     def player(
         self, envs: Environments, epsilon: float, seed: int, policy: Policy | None = None
