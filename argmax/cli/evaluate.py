@@ -18,6 +18,9 @@ from argmax.files import as_path, check_destination, saving, write_atomically
 
 def add_play_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the options for playing episodes, which `argmax evaluate` and `argmax record` share."""
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="name or change the environment, as in env.kwargs.split=test"
+    )
     parser.add_argument("--episodes", metavar="N", type=int, default=10, help="how many to play (default: 10)")
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="fixes the episodes (default: 0)")
     parser.add_argument("--epsilon", metavar="E", type=float, help="chance of a random action (default: the run's)")
@@ -30,9 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `argmax evaluate` to its parser."""
     parser.add_argument(
         "policy", metavar="POLICY_OR_RUN", help="a file, a run (its last.npz), pretrained:NAME or hf:USER/REPO"
-    )
-    parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="change the environment, as in env.kwargs.split=test"
     )
     add_play_arguments(parser)
     parser.add_argument("--opponent", metavar="WHO", help="in a game: random, self, a policy, or my_module:my_player")
@@ -82,13 +82,18 @@ def run(arguments: argparse.Namespace) -> None:
             file.write(table.getvalue().encode())
 
 
-def _check_arguments(arguments: argparse.Namespace) -> None:
-    for text in arguments.overrides:
+def check_overrides(overrides: list[str]) -> None:
+    """Refuse a `KEY=VALUE` argument that is not about the environment."""
+    for text in overrides:
         if not text.startswith(("env.", "env=", "eval.env.", "eval.env=")):
             raise ArgmaxError(
                 f"'{text}' should set a key of the environment, as in env.kwargs.split=test. The rest has flags, such "
-                "as --episodes, and one policy is scored at a time."
+                "as --episodes, and one policy plays at a time."
             )
+
+
+def _check_arguments(arguments: argparse.Namespace) -> None:
+    check_overrides(arguments.overrides)
     if (arguments.q_bars or arguments.saliency) and not arguments.video:
         raise ArgmaxError("--q-bars and --saliency are drawn on a video: add --video FILE.")
     if arguments.all and (arguments.video or arguments.filters):

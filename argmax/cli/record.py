@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import sys
 
-from argmax.cli.evaluate import add_play_arguments
+from argmax.cli.evaluate import add_play_arguments, check_overrides
 from argmax.errors import ArgmaxError
 from argmax.files import as_path
 
@@ -28,6 +28,9 @@ def run(arguments: argparse.Namespace) -> None:
     """Record episodes to `--out`, which must not exist yet, and print their count and mean return."""
     if arguments.out.exists():
         raise ArgmaxError(f"{arguments.out} exists already. Remove it, or choose another --out.")
+    check_overrides(arguments.overrides)
+    if arguments.human and arguments.overrides:
+        raise ArgmaxError("--human takes no KEY=VALUE. Give it a config that has those keys.")
     from argmax import load, record
     from argmax.playing.keyboard import env_settings_in, record_keyboard
     from argmax.storage.scores import score_text
@@ -38,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
             settings = env_settings_in(arguments.source, arguments.trust)
             demonstrations = record_keyboard(settings, arguments.episodes, arguments.out, arguments.fps, **common)
         else:
-            agent = load(arguments.source, arguments.device, trust=arguments.trust)
+            agent = load(arguments.source, arguments.device, trust=arguments.trust, overrides=arguments.overrides)
             demonstrations = record(agent, arguments.episodes, arguments.out, epsilon=arguments.epsilon, **common)
     returns = demonstrations.returns
     score = score_text(float(returns.mean()))

@@ -9,6 +9,7 @@ from typing import Any
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import find_config, shipped_name
 from argmax.config.yaml_reader import parse, read_file
+from argmax.converting.tensors import StateDict
 from argmax.errors import ArgmaxError, short_repr
 from argmax.plugs import slots
 from argmax.plugs.slots import SLOTS, Form
@@ -165,6 +166,8 @@ def _merge(into: dict[str, Any], data: Mapping[str, Any], section: str) -> None:
         key = f"{section}{name}"
         if key in _SHORTHANDS and value is not None and not isinstance(value, Mapping | bool | int | float | list):
             value = {_SHORTHANDS[key]: value}
+        if key == slots.INIT_FROM.key and isinstance(value, Mapping):
+            value = StateDict(value)
         if type(value) is dict or (isinstance(value, Mapping) and not is_argument):
             if not isinstance(into.get(name), dict):
                 is_plug = key in _PLUGS or section.removesuffix(".") in _PLUG_TABLES

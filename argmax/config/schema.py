@@ -161,7 +161,8 @@ class RunConfig(AgentConfig):
     steps: Annotated[Count, MAY_CHANGE_ON_RESUME] = 100_000
     """How many steps the run takes, summed over its environments."""
     init_from: str | None = None
-    """Weights to start from: a policy, a run, `pretrained:NAME`, `hf:user/repo`, a Chainer or ChainerRL `.npz`."""
+    """Weights to start from: a policy, a run, `pretrained:NAME`, `hf:user/repo`, a Chainer or ChainerRL `.npz`, a
+    Stable-Baselines3 zip, or a PyTorch `state_dict`, itself or in a `.pt`, `.pth` or `.safetensors` file."""
     init_layers: Annotated[
         list[str] | None, ONE_OR_LIST, IdleIf(lambda at: not at.section.init_from, "init_from is not set")
     ] = None

@@ -13,6 +13,7 @@ from argmax.config.saved_policies import find_policy
 from argmax.config.schema import RunConfig
 from argmax.config.stored import config_text
 from argmax.config.yaml_reader import to_yaml
+from argmax.converting.policies import read_any_policy
 from argmax.envs.encoding.players import players_of
 from argmax.errors import ArgmaxError
 from argmax.exporting.markdown import code_span, plain_text, table_row
@@ -25,7 +26,7 @@ from argmax.playing.scoring import Evaluation
 from argmax.playing.video import video
 from argmax.plugs.slots import Stage, code_named_in
 from argmax.settings.validation import validate
-from argmax.storage.policy_file import SavedPolicy, read_policy, write_policy
+from argmax.storage.policy_file import SavedPolicy, write_policy
 from argmax.storage.run_folder import RunFolder
 from argmax.storage.scores import is_scored, score_text
 from argmax.version import VERSION
@@ -93,7 +94,7 @@ def write_shared_files(source: str, repository: str, folder: Path, episodes: int
     form of the config.
     """
     best = RunFolder(as_path(source)).best
-    policy = read_policy(best if best.exists() else find_policy(source))
+    policy = read_any_policy(best if best.exists() else find_policy(source))
     write_policy(folder / POLICY_FILE, policy)  # this copy is scored, since a live run may replace the original
     agent = load(folder / POLICY_FILE, trust=trust)
     public = public_config(policy.config)

@@ -7,13 +7,15 @@ from typing import Any
 from gymnasium.spaces import Discrete
 
 from argmax.agents.agent import Agent
+from argmax.config.layers import layered
 from argmax.config.schema import RunConfig
+from argmax.converting.policies import env_defaults
 from argmax.datasets.action_names import check_against_environment
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments
 from argmax.envs.encoding.bins import bins_of, with_bins, without_bins
 from argmax.envs.encoding.players import players_of
-from argmax.envs.encoding.spaces import paths_of, require_same_space
+from argmax.envs.encoding.spaces import can_stand_for, paths_of, require_same_space
 from argmax.envs.making import Objects, adopt, make_environments, resolve
 from argmax.envs.running_statistics import frozen
 from argmax.envs.settings import EnvSettings
@@ -23,9 +25,19 @@ from argmax.plugs.slots import Stage, slot_of
 from argmax.settings.validation import validate
 
 
-def env_settings_from(env: Any) -> EnvSettings | None:
-    """The environment settings that `env` gives if it is an id or a config's `env` section, and otherwise None."""
-    return resolve(validate(EnvSettings, env)) if isinstance(env, str | Mapping) else None
+def env_settings_from(env: Any, player: Any = None) -> EnvSettings | None:
+    """The environment settings that `env` gives if it is an id or a config's `env` section, and otherwise None.
+
+    If `player` is an agent from another library, they have the keys that make the id mean what it does there.
+    """
+    if not isinstance(env, str | Mapping):
+        return None
+    settings = validate(EnvSettings, env)
+    if isinstance(player, Agent):
+        defaults = env_defaults(player.core.policy.origin, player.observation_space, settings.id)
+        given = settings.model_dump(exclude_unset=True, exclude_none=True)
+        settings = validate(EnvSettings, layered(defaults, given)) if defaults else settings
+    return resolve(settings)
 
 
 def make_or_adopt(
@@ -51,7 +63,7 @@ def make_or_adopt(
         if section := agent.config.env:
             return adopt(env, masked=section.action_mask, keys=section.keys, seed=seed)
         return adopt(env, seed=seed)
-    settings = env_settings_from(env)
+    settings = env_settings_from(env, agent)
     objects: Objects = {}
     if settings is None:
         settings, objects = agent_env(agent, evaluating)
@@ -105,6 +117,12 @@ def fit_environments(agent: Agent, environments: Environments) -> None:
         raise ArgmaxError(
             "the environment is a PettingZoo game, and this agent was not made for one. Give it the spaces of all the "
             "players, as in DoubleDQN(env.observation_space, env.action_space), where neither method is called."
+        )
+    if agent.core.policy.origin and not can_stand_for(agent.observation_space, observations):
+        raise ArgmaxError(
+            f"the observation space of the environment is {observations}, but the agent's is "
+            f"{agent.observation_space}. If they differ only in how channels or stacked frames are laid out, pass "
+            "the environment to argmax.load with the zip, as env=."
         )
     require_same_space("observation", agent.observation_space, observations, "the environment")
     dataset = agent.core.dataset

@@ -69,7 +69,7 @@ def record(
     player = player if callable(player) else as_agent(player, trust)
     making_seed = seed_for_players(_function_settings(episodes, seed, max_steps).seed)
     with contextlib.ExitStack() as stack:
-        source = env_settings_from(env) or settings_of(env)
+        source = env_settings_from(env, player) or settings_of(env)
         if source and isinstance(env, str | Mapping):
             with streams_for_making(making_seed):
                 env = stack.enter_context(make_env(source))

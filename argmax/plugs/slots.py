@@ -171,6 +171,7 @@ OPPONENT = Slot(
     how_to_pass="pass it to evaluate as opponent=",
 )
 DATASET = Slot("demos.path", Stage.DATA, Form.NAME, runs_code=lambda path: False)
+INIT_FROM = Slot("init_from", Stage.DATA, Form.NAME, runs_code=lambda path: False)
 CALLBACKS = Slot("callbacks", Stage.LOGGING, Form.LIST, arguments=("agent", "metrics"))
 TRACKERS = Slot(
     "log.trackers",
@@ -198,6 +199,7 @@ SLOTS = (
     EVAL_WRAPPERS,
     OPPONENT,
     DATASET,
+    INIT_FROM,
     CALLBACKS,
     TRACKERS,
 )

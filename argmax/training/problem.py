@@ -10,6 +10,7 @@ from gymnasium import spaces
 from argmax.agents.builder import observation_encoding, with_resolved_network
 from argmax.config.saved_policies import find_policy
 from argmax.config.schema import RunConfig
+from argmax.converting.policies import read_any_policy
 from argmax.datasets.aligning import aligned_action_space, aligned_observations
 from argmax.datasets.dataset import Dataset, declare_space, is_missing, logged_spaces, with_offsets_of_table
 from argmax.datasets.demonstrations import Demonstrations
@@ -25,7 +26,7 @@ from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import Stage
 from argmax.ray_cluster import LOCAL
-from argmax.storage.policy_file import SavedPolicy, read_policy
+from argmax.storage.policy_file import SavedPolicy
 from argmax.storage.run_folder import RunFolder
 from argmax.training.carried_scales import is_same_task
 
@@ -126,5 +127,5 @@ def _first_policy(sources: Sequence[Any]) -> SavedPolicy | None:
     """The first of these that is a policy. Whatever reads the weights later reports what is wrong with a file."""
     for source in filter(None, sources):
         with contextlib.suppress(ArgmaxError):
-            return read_policy(find_policy(source))
+            return read_any_policy(find_policy(source), quiet=True)
     return None

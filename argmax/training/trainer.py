@@ -85,7 +85,7 @@ class Trainer:
             warn_of_wrappers(agent, envs)
             agent.core.take_goal_functions(envs)
             self._stepping = _SteppingInSharedEnvironments(agent, envs, options.info_keys)
-            if not agent.config.env and (settings := env_settings_from(env) or settings_of(env)):
+            if not agent.config.env and (settings := env_settings_from(env, agent) or settings_of(env)):
                 # The agent and its saved policy can then be evaluated without naming an environment.
                 agent.core.config = agent.config.model_copy(update={"env": settings})
         self._learner = agent.core.start_learning()

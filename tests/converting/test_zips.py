@@ -7,6 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import argmax
 from argmax import ArgmaxError
@@ -76,6 +77,8 @@ def test_a_missing_frame_stack_is_refused_with_a_wrapper_that_works(caplog):
     assert STACK in str(refusal.value)
     assert argmax.load(path, overrides=["env.id=CartPole-v1", STACK]).observation_space.shape == (3, 4)
     assert not caplog.text
+    with pytest.raises(ArgmaxError, match=r"pass the environment to argmax\.load"):
+        argmax.evaluate(path, env=make("cartpole", 3))
     argmax.load(path, overrides=["env.id=CartPole-v1", "env.history=3"])
     assert "env.history repeats the first observation" in caplog.text
 
@@ -88,6 +91,26 @@ def test_an_atari_id_brings_the_librarys_opening_moves_also_to_copies_and_resume
     assert first.env.atari.fire_each_life
     assert load_config(None, keys, earlier=first).env.atari.fire_each_life
     assert not load_config(None, keys | {"env.atari.fire_each_life": False}).env.atari.fire_each_life
+
+
+def test_a_zip_is_recorded_and_shared():
+    main(["record", str(CARTPOLE), "env.id=CartPole-v1", "--episodes", "2", "--out", "demos.npz"])
+    expected = argmax.evaluate(argmax.load(CARTPOLE), 2, env="CartPole-v1")
+    assert argmax.Demonstrations.load("demos.npz").returns.tolist() == expected.returns
+    main(["share", str(CARTPOLE), "ada/poles", "--out", "shared"])
+    assert_same_episode(play(argmax.load("shared/policy.npz"), make("cartpole")), recorded("cartpole"))
+
+
+def test_a_dicts_keys_may_be_in_another_order_in_the_environment():
+    def reordered():
+        env = make("parts")
+        env.observation_space = spaces.Dict(list(env.observation_space.spaces.items())[::-1])
+        return env
+
+    keys = {"env.id": reordered, "init_from": FIXTURES / "parts.zip", "steps": 0, "eval.episodes": 0} | EAGER
+    started = argmax.train(None, keys, progress=False).agent
+    for agent in (started, argmax.load(FIXTURES / "parts.zip", env=reordered, overrides=EAGER)):
+        assert_same_episode(play(agent, reordered()), recorded("parts"))
 
 
 def test_a_zip_is_exported():

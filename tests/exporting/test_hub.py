@@ -14,6 +14,7 @@ from argmax import ArgmaxError
 from argmax.cli import main
 from argmax.config.loading import load_config
 from tests import toys
+from tests.converting.tasks import FIXTURES, assert_same_episode, make, play, recorded
 from tests.stand_in_hub import TOKEN, Hub
 from tests.toys import assert_same, weights_of
 
@@ -75,6 +76,16 @@ def test_a_shared_run_comes_back_by_its_name(hub, capsys, monkeypatch):
     code = files["README.md"].decode().split("```")[1].removeprefix("python")
     exec(code, {"observation": toys.X[0]})
     assert hub.downloads == ["policy.npz"]
+
+
+def test_a_stable_baselines_repository_gives_its_zip_with_its_statistics(hub):
+    files = {"dqn-CartPole-v1.zip": "model.zip", "vec_normalize.pkl": "vec_normalize.pkl"}
+    contents = {name: (FIXTURES / "normalized" / file).read_bytes() for name, file in files.items()}
+    hub.commit("ada/dqn-CartPole-v1", contents | {"args.yml": b"unread"})
+    for name in ("hf:ada/dqn-CartPole-v1", "hf:ada/dqn-CartPole-v1/dqn-CartPole-v1.zip"):
+        assert_same_episode(play(argmax.load(name), make("cartpole")), recorded("normalized/model"))
+    assert "args.yml" not in hub.downloads
+    hub.downloads.clear()
 
 
 def test_code_needs_trust_and_an_outdated_video_goes(hub, capsys):

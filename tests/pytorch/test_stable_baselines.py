@@ -66,6 +66,7 @@ def test_without_an_environment_an_image_has_its_channels_first():
 
 
 def test_an_atari_zip_gives_the_same_q_values_and_score_and_goes_on_training():
+    pytest.importorskip("cv2")
     import ale_py  # noqa: F401 (it registers the games)
 
     wrappers = {"noop_max": 0}
@@ -87,6 +88,9 @@ def test_an_atari_zip_gives_the_same_q_values_and_score_and_goes_on_training():
     np.testing.assert_allclose(agent.q_values(stacks.transpose(0, 3, 1, 2)), q_values(model, stacks), atol=1e-5)
     result = argmax.evaluate(agent, 1, max_steps=2000)
     assert (result.returns, result.truncated) == ([infos[0]["episode"]["r"]], [False])
+
+    bare = argmax.evaluate("model.zip", 1, env={"id": "ALE/Breakout-v5", "atari": {"no_op_starts": 0}}, max_steps=2000)
+    assert bare.lengths == result.lengths
 
     short = {"steps": 48, "env.num_envs": 1, "agent.learning_starts": 16, "replay.capacity": 100, "eval.episodes": 0}
     run = argmax.train(None, game | short | {"init_from": "model.zip", "optimizer.lr": 1e-7}, progress=False)
