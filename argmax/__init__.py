@@ -9,12 +9,14 @@ from argmax.version import VERSION
 if TYPE_CHECKING:
     from argmax.datasets.demonstrations import Demonstrations
     from argmax.engine.chainer_loader import F, L, chainer
+    from argmax.experiments.sweeps.sweep import sweep
     from argmax.exporting.export import export
     from argmax.loading import load
     from argmax.playing.evaluate import evaluate
     from argmax.playing.record import record
     from argmax.playing.video import video
     from argmax.reports.plots import plot_filters
+    from argmax.reports.report import report
     from argmax.training.train import resume, train
     from argmax.training.trainer import Trainer
 
@@ -31,7 +33,9 @@ __all__ = [
     "load",
     "plot_filters",
     "record",
+    "report",
     "resume",
+    "sweep",
     "train",
     "video",
 ]
@@ -49,6 +53,8 @@ _LAZY_IMPORTS = {
     "Demonstrations": "argmax.datasets.demonstrations",
     "export": "argmax.exporting.export",
     "plot_filters": "argmax.reports.plots",
+    "sweep": "argmax.experiments.sweeps.sweep",
+    "report": "argmax.reports.report",
     "video": "argmax.playing.video",
     "Trainer": "argmax.training.trainer",
 }

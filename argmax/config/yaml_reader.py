@@ -57,7 +57,7 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_text(self, text: str) -> Any:
         """Write a string, in quotes if it is unprintable or would be read back as another type."""
-        is_plain = _plain_value(text) is text and text.isprintable()  # double quotes can escape anything
+        is_plain = plain_value(text) is text and text.isprintable()  # double quotes can escape anything
         return self.represent_scalar(_TAG + "str", text, style=None if is_plain else '"')
 
     def represent_inline(self, items: list[Any]) -> Any:
@@ -114,7 +114,7 @@ def parse(text: str, source: str) -> Document:
         raise ArgmaxError(f"{source}: values are nested more than {MAX_DEPTH} deep.") from None
 
 
-def _plain_value(text: str) -> Any:
+def plain_value(text: str) -> Any:
     """The value of unquoted YAML text: None, a bool or a number if it looks like one, and otherwise the text."""
     if len(text) > MAX_NUMBER_LENGTH:
         return text
@@ -154,7 +154,7 @@ class _ValueBuilder:
             return [self.value(item, f"{key}[]", depth + 1) for item in node.value]
         if not isinstance(node, yaml.ScalarNode) or kind not in ("plain", "str", "int", "float", "bool", "null"):
             raise _problem(self._source, node, f"the tag {node.tag.replace(_TAG, '!!')} is not plain data")
-        value = node.value if kind == "str" else _plain_value(node.value.strip())
+        value = node.value if kind == "str" else plain_value(node.value.strip())
         if kind == "float" and type(value) is int:
             return float(value)
         if kind not in ("plain", "str") and kind != ("null" if value is None else type(value).__name__):

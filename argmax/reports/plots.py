@@ -4,11 +4,11 @@ import io
 import itertools
 import math
 import textwrap
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, NamedTuple
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -20,19 +20,21 @@ from argmax.engine.arrays import to_numpy
 from argmax.envs.encoding.parts import first_image
 from argmax.errors import ArgmaxError
 from argmax.loading import as_agent
-from argmax.reports import statistics
-from argmax.reports.results import RunGroups, RunResult
+from argmax.reports.results import RunResult
 
 CURVE_POINTS = 60  # the most that a drawn curve has
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's palette
-LEGEND_FONT_SIZE = 8  # in points
+DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (2.2, 2.2)))
+MARKERS = "os^DvPX<>*ph"
+EMBEDDED_FONTS: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}  # TrueType, since publishers refuse Type 3
+LEGEND_FONT_SIZE = 7  # in points
 # Sizes in a legend, in inches. A handle is the sample of a line beside its label.
-LETTER_WIDTH = 0.066
-LINE_HEIGHT = 0.175
+LETTER_WIDTH = 0.062
+LEGEND_MARGIN = 0.1
 HANDLE_WIDTH = 0.6
 
-Styles = dict[str, dict[str, str]]
-"""Matplotlib's `linestyle` and `color` for each group's label."""
+Styles = dict[str, dict[str, Any]]
+"""Matplotlib's `color`, `linestyle` and `marker` for each group's label, in the order of a legend."""
 
 
 class CurveKind(NamedTuple):
@@ -57,21 +59,34 @@ class ReportFigure(Figure):
     def __init__(self, width: float, height: float) -> None:
         super().__init__(figsize=(width, height), layout="constrained")
 
-    def add_legend(self, lines: Mapping[str, Line2D]) -> None:
+    def add_legend(self, lines: Mapping[str, Line2D], title: str = "") -> None:
         """Add a legend of `lines`, which are keyed by label, below the panels.
 
         The figure grows by the legend's height, so that no number of labels takes room from the curves.
         """
         width, height = self.get_size_inches()
         labels = [wrapped(label, int((width - HANDLE_WIDTH) / LETTER_WIDTH)) for label in lines]
-        longest = max(len(line) for label in labels for line in label.split("\n"))
-        columns = min(max(int(width / (HANDLE_WIDTH + LETTER_WIDTH * longest)), 1), len(labels))
-        options = {"ncols": columns, "fontsize": LEGEND_FONT_SIZE, "frameon": False, "handlelength": 2.6}
-        legend = self.legend(list(lines.values()), labels, loc="outside lower center", **options)
-        for text in legend.get_texts():
-            text.set_parse_math(False)
-        rows = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
-        self.set_size_inches(width, height + LINE_HEIGHT * (rows + 1))
+        options: dict[str, Any] = {"loc": "outside lower center", "title": title, "frameon": False}
+        options |= {"fontsize": LEGEND_FONT_SIZE, "title_fontsize": LEGEND_FONT_SIZE}
+        options |= {"handlelength": 3.2, "columnspacing": 1.2}
+        columns = max(int(width), 1)
+        while True:
+            columns = math.ceil(len(labels) / math.ceil(len(labels) / columns))  # the fewest that add no row
+            # The texts are set afterwards, since Matplotlib may drop a label that starts with an underscore.
+            legend = self.legend(list(lines.values()), ["label"] * len(labels), ncols=columns, **options)
+            for text, label in zip(legend.get_texts(), labels, strict=True):
+                text.set(text=label, parse_math=False)
+            size = np.divide(legend.get_window_extent().size, self.dpi)
+            if columns == 1 or size[0] < width - LEGEND_MARGIN:
+                break
+            legend.remove()
+            columns -= 1
+        self.set_size_inches(width, height + size[1] + LEGEND_MARGIN)
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        """Save the figure as Matplotlib does, but with TrueType fonts embedded in a PDF or a PostScript file."""
+        with matplotlib.rc_context(EMBEDDED_FONTS):
+            super().savefig(*args, **kwargs)
 
     def _repr_png_(self) -> bytes:
         buffer = io.BytesIO()
@@ -80,11 +95,11 @@ class ReportFigure(Figure):
 
 
 def styles_for(labels: Iterable[str]) -> Styles:
-    """Give each label a colour and a line style, in sorted order. The dashes change once the colours run out."""
-    looks = itertools.cycle(itertools.product(("-", "--", ":", "-."), COLOURS))
+    """Give each label a colour, a line style and a marker, in order. The last two tell 60 labels apart in grey."""
+    looks = zip(*map(itertools.cycle, (COLOURS, DASHES, MARKERS)), strict=False)
     return {
-        label: {"linestyle": dashes, "color": colour}
-        for label, (dashes, colour) in zip(sorted(set(labels)), looks, strict=False)
+        label: {"color": colour, "linestyle": dashes, "marker": marker}
+        for label, (colour, dashes, marker) in zip(dict.fromkeys(labels), looks, strict=False)
     }
 
 
@@ -99,37 +114,6 @@ def figure_with_panels(count: int) -> tuple[ReportFigure, list[Axes]]:
 def wrapped(text: str, width: int) -> str:
     """Text broken into lines of at most `width` characters, with no preference for breaking at hyphens."""
     return textwrap.fill(text, width, break_on_hyphens=False)
-
-
-def tasks_with_curves(groups: RunGroups, kind: CurveKind) -> RunGroups:
-    """The part of `groups` for the tasks in which at least one run has a curve of the given kind."""
-    return {
-        task: by_label
-        for task, by_label in groups.items()
-        if any(len(kind.curve(run)) for runs in by_label.values() for run in runs)
-    }
-
-
-def curves(groups: RunGroups, styles: Styles, kind: CurveKind) -> ReportFigure:
-    """A figure of learning curves with a panel for each task: each group's mean, with its 95% interval over seeds."""
-    figure, panels = figure_with_panels(len(groups))
-    lines = {}
-    seeds = defaultdict(set)
-    for axes, (task, by_label) in zip(panels, groups.items(), strict=True):
-        # Steps and updates cannot share an axis. Where a task has both kinds of run, those with steps are drawn.
-        first = min((run for runs in by_label.values() for run in runs), key=lambda run: run.unit != "step")
-        for label, runs in by_label.items():
-            found = [kind.curve(run) for run in runs if run.unit == first.unit]
-            if found := [curve for curve in found if len(curve)]:
-                steps, values = on_common_steps(found)
-                bands = statistics.with_interval(statistics.mean, [values])
-                lines[label] = _draw_band(axes, steps, bands, styles[label], len(by_label))
-                seeds[label].add(len(found))
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        label_axes(axes, wrapped(task, 44), first.axis_names[0], kind.axis_label(first))
-    if lines:
-        figure.add_legend({f"{label} ({_seed_count_text(seeds[label])})": lines[label] for label in sorted(lines)})
-    return figure
 
 
 def one_run(run: RunResult) -> ReportFigure:
@@ -147,15 +131,6 @@ def one_run(run: RunResult) -> ReportFigure:
     x, y = run.axis_names
     label_axes(axes, run.task, x, "return" if "evaluation" in lines else y)
     return figure
-
-
-def _seed_count_text(seeds: set[int]) -> str:
-    """A legend's note such as "3 seeds" or "2 to 5 seeds", from the number of seeds that a group has on each task."""
-    least = min(seeds)
-    most = max(seeds)
-    if least < most:
-        return f"{least} to {most} seeds"
-    return f"{most} seeds" if most > 1 else "1 seed"
 
 
 def on_common_steps(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -177,39 +152,6 @@ def on_common_steps(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarra
         means = np.array([curve[bins == number].mean(axis=0) for number in np.unique(bins)])
         columns.append(np.interp(steps, *means.T))
     return steps, np.transpose(columns)
-
-
-def aggregates(scores: Mapping[str, statistics.TaskScores], styles: Styles) -> ReportFigure:
-    """A figure of each group's IQM, median and mean with their intervals, above the groups' performance profiles.
-
-    `scores` has the human-normalized scores of each group, by label.
-    """
-    labels = list(scores)
-    names = [wrapped(label, 40) for label in labels]
-    bars_height = 1.1 + len(labels) * (0.13 + 0.15 * max(name.count("\n") + 1 for name in names))
-    figure = ReportFigure(11, bars_height + 3.5)
-    grid = figure.add_gridspec(2, len(statistics.AGGREGATES), height_ratios=[bars_height - 0.8, 2.7])
-    for column, (name, statistic) in enumerate(statistics.AGGREGATES.items()):
-        axes = figure.add_subplot(grid[0, column])
-        axes.tick_params(labelleft=column == 0)
-        axes.use_sticky_edges = False
-        for row, label in enumerate(labels):
-            value, low, high = statistics.with_interval(statistic, scores[label])
-            axes.barh(row, high - low, 0.6, low, color=styles[label]["color"], alpha=0.5)
-            axes.vlines(value, row - 0.3, row + 0.3, color="black")
-        axes.set_yticks(range(len(labels)), names, parse_math=False, fontsize=LEGEND_FONT_SIZE)
-        axes.set_ylim(len(labels) - 0.5, -0.5)
-        label_axes(axes, name, "human-normalized score", "")
-    pooled = np.concatenate([task for tasks in scores.values() for task in tasks])
-    axes = figure.add_subplot(grid[1, :])
-    thresholds = np.linspace(min(pooled.min(), 0), pooled.max(), 100)
-    lines = {}
-    for label in labels:
-        shares = statistics.with_interval(lambda tasks: statistics.profile(tasks, thresholds), scores[label])
-        lines[label] = _draw_band(axes, thresholds, shares, styles[label], len(labels))
-    label_axes(axes, "Performance profile", "human-normalized score", "share of runs above it")
-    figure.add_legend(lines)
-    return figure
 
 
 def plot_filters(agent: Agent | str | PathLike[str]) -> ReportFigure:
@@ -241,18 +183,6 @@ def plot_filters(agent: Agent | str | PathLike[str]) -> ReportFigure:
     axes.set_title(f"{count} filters of {height}×{width}, each with its {channels} channels side by side")
     axes.set_axis_off()
     return figure
-
-
-def _draw_band(axes: Axes, x: np.ndarray, values: np.ndarray, style: Mapping[str, Any], band_count: int) -> Line2D:
-    """Draw a line in a shaded interval, from `values` as (middle, low, high), and return the line.
-
-    The more bands share the axes, as `band_count` says, the fainter each is.
-    """
-    middle, low, high = values
-    axes.fill_between(x, low, high, color=style["color"], alpha=min(0.18, 0.7 / band_count), linewidth=0)
-    if len(x) == 1:
-        axes.vlines(x, low, high, color=style["color"], alpha=0.4)
-    return axes.plot(x, middle, marker="o" if len(x) == 1 else None, **style)[0]
 
 
 def label_axes(axes: Axes, title: str, x: str, y: str) -> None:

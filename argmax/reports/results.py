@@ -1,30 +1,28 @@
-"""Reads run folders, groups the runs by what differs in their configs, and human-normalizes Atari scores."""
+"""Reads run folders, and human-normalizes Atari scores."""
 
 import csv
 import functools
 import itertools
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from argmax.config.layers import flatten, value_text
-from argmax.config.measures import differing_keys, measure_of
-from argmax.config.schema import RunConfig
 from argmax.config.yaml_reader import read_file
 from argmax.envs.registry import atari_game
 from argmax.errors import ArgmaxError
 from argmax.reports.precision import warn_of_unused_precision
-from argmax.settings.facts import NOT_THE_EXPERIMENT
-from argmax.settings.fields import is_within, keys_with
 from argmax.storage.archive import reading
 from argmax.storage.metrics_file import LOG_FILES, read_rows
 from argmax.storage.run_folder import RunFolder
 from argmax.storage.scores import Score, score_for
+from argmax.storage.variant_file import RUN_NAME, Variant, variant_of
 
 _FloatOrArray = TypeVar("_FloatOrArray", float, np.ndarray)
 
@@ -46,6 +44,7 @@ class RunResult:
         last_score: The last policy's score in new episodes, once the run is rescored.
         distinct_episodes: How many of the episodes behind `score` differ, if that is known.
         unit: The log's key for the run's progress: `step`, or `updates` for a run that takes no steps.
+        variant: The variant of a sweep that the run belongs to, if any.
     """
 
     path: Path
@@ -58,6 +57,7 @@ class RunResult:
     last_score: float | None = None
     unit: str = "step"
     distinct_episodes: int | None = None
+    variant: Variant | None = None
 
     @functools.cached_property
     def logged(self) -> dict[str, np.ndarray]:
@@ -114,6 +114,11 @@ def score_name(groups: RunGroups) -> str:
     return " or ".join(dict.fromkeys(run.scored_by.label for run in runs))
 
 
+def scores_of(runs: Iterable[RunResult]) -> list[float]:
+    """The scores of those runs that have one."""
+    return [run.score for run in runs if run.score is not None and math.isfinite(run.score)]
+
+
 def read_result(path: Path) -> RunResult:
     """Read the run in the folder `path`, finished or not. Raises `ArgmaxError` if its files cannot be read."""
     with reading(path, "the run"):
@@ -137,7 +142,10 @@ def read_result(path: Path) -> RunResult:
         evaluations = evaluations[evaluations[:, 0] > measure_changed_at.get(unit, -1)]
         curve = evaluations if unit == "updates" else logged_curve(rows, "step", "return")
         distinct = rows[-1].get("eval_distinct_episodes") if summary and rows else None
-        return RunResult(path, config, curve, evaluations, steps, summary, score.last_in(summary), None, unit, distinct)
+        final = score.last_in(summary)
+        return RunResult(
+            path, config, curve, evaluations, steps, summary, final, None, unit, distinct, variant_of(path)
+        )
 
 
 def logged_curve(rows: Iterable[dict[str, Any]], x: str, y: str) -> np.ndarray:
@@ -159,39 +167,26 @@ def find_results(folders: Iterable[Path]) -> list[RunResult]:
     return results
 
 
-def group(results: Sequence[RunResult]) -> RunGroups:
-    """Group runs by task, and then under a label made of the config values that tell the task's runs apart.
+def runs_not_begun(folders: Iterable[Path], results: Sequence[RunResult]) -> tuple[list[RunResult], list[Path]]:
+    """The runs that a sweep under `folders` has queued, but that failed at their start or are still waiting.
 
-    A run with the same settings and seed as an earlier one is left out, with a warning.
+    Returns an empty result for each that has another seed in `results` to take its settings from, and the folders
+    that have no such seed.
     """
-    keys = _distinguishing_keys(results)
-    groups: RunGroups = {}
-    for result in results:
-        parts = [
-            _config_text(result, key) if key == "agent.name" else f"{key}={_config_text(result, key)}" for key in keys
-        ]
-        runs = groups.setdefault(result.task, {}).setdefault(", ".join(parts), [])
-        if twin := next((run for run in runs if run.config.get("seed") == result.config.get("seed")), None):
-            logger.warning("%s has the same settings and seed as %s, and is left out.", result.path, twin.path)
-        else:
-            runs.append(result)
-    return {task: dict(sorted(by_label.items())) for task, by_label in sorted(groups.items())}
-
-
-def split_by_measure(groups: RunGroups) -> RunGroups:
-    """The groups, with a task of its own for each way in which a task's runs were scored.
-
-    Such a task's name has the settings that differ, as in `CartPole-v1 (eval.max_steps=50)`.
-    """
-    split: RunGroups = {}
-    for task, by_label in groups.items():
-        labelled = [(label, run) for label, runs in by_label.items() for run in runs]
-        measures = [measure_of(run.config, run.scored_by) for _, run in labelled]
-        keys = differing_keys(measures)
-        for (label, run), measure in zip(labelled, measures, strict=True):
-            settings = ", ".join(f"{key}={measure[key]}" if key in measure else f"no {key}" for key in keys)
-            split.setdefault(f"{task} ({settings})" if keys else task, {}).setdefault(label, []).append(run)
-    return split
+    begun = {run.path for run in results}
+    siblings = {run.path.parent: run for run in results if RUN_NAME.fullmatch(run.path.name)}
+    queued = {file.resolve().with_suffix("") for folder in folders for file in folder.rglob("seed=*.yaml")}
+    empty = []
+    unknown = set()
+    for path in sorted(queued - begun):
+        if name := RUN_NAME.fullmatch(path.name):
+            if (like := siblings.get(path.parent)) is None:
+                unknown.add(path.parent)
+                continue
+            nothing: dict[str, Any] = {"steps": 0, "summary": {}, "score": None, "distinct_episodes": None}
+            nothing |= {"curve": np.empty((0, 2)), "evaluations": np.empty((0, 2))}
+            empty.append(replace(like, path=path, config=like.config | {"seed": int(name[1])}, **nothing))
+    return empty, sorted(unknown)
 
 
 @functools.cache
@@ -243,25 +238,6 @@ def _refuse_mixed_protocols(label: str, runs: list[RunResult]) -> None:
                 f"'{label}' would pool different Atari protocols: {key} is {_config_text(runs[0], key)} in "
                 f"{runs[0].path} and {_config_text(run, key)} in {run.path}. Report them separately."
             )
-
-
-def _distinguishing_keys(results: Sequence[RunResult]) -> list[str]:
-    """The config keys that tell apart the runs on one task, starting with `agent.name`.
-
-    A key whose value follows from earlier keys, as a preset's values do, is left out.
-    """
-    names = dict.fromkeys(key for result in results for key in result.config)
-    chosen = ["agent.name"]
-
-    def count_groups(keys: list[str]) -> int:
-        return len({(result.task, *(_config_text(result, key) for key in keys)) for result in results})
-
-    for key in names:
-        if is_within(key, keys_with(RunConfig, NOT_THE_EXPERIMENT)) or key == "env.id":
-            continue
-        if count_groups([*chosen, key]) > count_groups(chosen):
-            chosen.append(key)
-    return chosen
 
 
 def _config_text(result: RunResult, key: str) -> str:

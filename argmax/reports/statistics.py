@@ -4,23 +4,29 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from argmax.playing.intervals import margin_of_error
+from argmax.playing.intervals import t_quantile
 
 RESAMPLES = 2000  # in each bootstrap
 TaskScores = Sequence[np.ndarray]
 """An array of scores for each task, with runs along the last axis. Tasks may have different numbers of runs."""
 
 
-def mean_cells(scores: np.ndarray) -> list[float | None]:
+def mean_cells(scores: Sequence[float]) -> list[float | None]:
     """The mean of one score for each seed, and its 95% Student's t interval, as three cells: mean, low and high.
 
     One seed gives no interval, and none gives no mean. A bootstrap's interval would be far too narrow for few seeds.
     """
     if len(scores) < 2:
-        return [float(scores[0]) if len(scores) else None, None, None]
-    middle = float(scores.mean())
-    margin = margin_of_error(scores.tolist())
-    return [middle, middle - margin, middle + margin]
+        return [scores[0] if scores else None, None, None]
+    return [float(value) for value in mean_bands(np.array([scores]))[:, 0]]
+
+
+def mean_bands(values: np.ndarray) -> np.ndarray:
+    """The mean of (points, seeds) over the seeds, with its 95% Student's t interval, stacked as (mean, low, high)."""
+    count = values.shape[1]
+    middle = values.mean(axis=1)
+    margin = t_quantile(count - 1) * values.std(axis=1, ddof=1) / np.sqrt(count) if count > 1 else 0
+    return np.array([middle, middle - margin, middle + margin])
 
 
 def interquartile_mean(scores: TaskScores) -> np.ndarray:

@@ -13,7 +13,8 @@ from argmax.config.stored import config_text
 from argmax.envs.registry import atari_game
 from argmax.experiments.sweeps.sweep_file import read_sweep
 from argmax.reports.atari_tables import ATARI_5, atari_100k_scores
-from argmax.reports.results import as_human_normalized, find_results, group, published_scores
+from argmax.reports.grouping import group
+from argmax.reports.results import as_human_normalized, find_results, published_scores
 from tests.reports.test_report import report
 
 

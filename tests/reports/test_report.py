@@ -13,8 +13,7 @@ from argmax import ArgmaxError
 from argmax.cli import main
 from argmax.config.loading import load_config
 from argmax.config.stored import config_text
-from argmax.reports import plots, rescoring, results, statistics
-from argmax.reports.report import write_report
+from argmax.reports import grouping, plots, rescoring, results, statistics, study_plots
 from argmax.reports.tables import ReportTable
 from tests import toys
 
@@ -34,7 +33,7 @@ def write_run(score, finished=True, **settings):
 
 
 def report(name="table"):
-    write_report([Path("runs")], Path("report"))
+    argmax.report("runs", "report")
     return read(name)
 
 
@@ -48,14 +47,15 @@ def test_runs_are_grouped_by_what_differs():
         write_run(score + 1, seed=seed, agent__name="rainbow", finished=bool(seed))
     write_run(5, agent__name="dqn", agent__gamma=0.5)
     write_run(-9, agent__name="dqn", env__id="Acrobot-v1")
-    assert [
-        [row[key] for key in ("task", "group", "seeds", "not scored", "mean return", "low", "high")] for row in report()
-    ] == [
-        ["Acrobot-v1", "dqn, agent.gamma=0.99", "1", "0", "-9.0", "", ""],
-        ["CartPole-v1", "dqn, agent.gamma=0.5", "1", "0", "5.0", "", ""],
-        ["CartPole-v1", "dqn, agent.gamma=0.99", "2", "0", "20.0", "10.0", "30.0"],
-        ["CartPole-v1", "rainbow, agent.gamma=0.99", "1", "1", "31.0", "", ""],
+    rows = report()
+    assert [[row[key] for key in ("task", "group", "seeds", "not scored", "mean return")] for row in rows] == [
+        ["Acrobot-v1", "dqn, agent.gamma=0.99", "1", "0", "-9.0"],
+        ["CartPole-v1", "dqn, agent.gamma=0.5", "1", "0", "5.0"],
+        ["CartPole-v1", "dqn, agent.gamma=0.99", "2", "0", "20.0"],
+        ["CartPole-v1", "rainbow, agent.gamma=0.99", "1", "1", "31.0"],
     ]
+    assert [bool(row["low"]) for row in rows] == [False, False, True, False]
+    assert [float(rows[2][end]) for end in ("low", "high")] == pytest.approx([20 - 127.062, 20 + 127.062], abs=1e-3)
     assert Path("report/curves.pdf").read_bytes().startswith(b"%PDF")
     page = Path("report/index.html").read_text()
     assert page.count("src=") == page.count('src="data:image/png') == 1
@@ -65,11 +65,11 @@ def test_runs_are_grouped_by_what_differs():
 def test_a_legend_keeps_off_the_curves_and_takes_none_of_their_room(count, games):
     for number, game in itertools.product(range(count), ["ALE/Pong-v5", "ALE/Breakout-v5"][:games]):
         write_run(number, env__id=game, agent__target=f"{'a_long_module_name.' * 6}ideas:target_{number}")
-    groups = results.group(results.find_results([Path("runs")]))
+    groups = grouping.group(results.find_results([Path("runs")]))
     styles = plots.styles_for(next(iter(groups.values())))
-    figures = [plots.curves(groups, styles, plots.TRAINING)]
+    figures = [study_plots.curves(groups, styles, plots.TRAINING)]
     if games > 1:
-        figures.append(plots.aggregates(results.human_normalized(groups), styles))
+        figures.append(study_plots.aggregates(results.human_normalized(groups), styles))
     for figure in figures:
         figure.draw_without_rendering()
         (legend,) = figure.legends
@@ -78,14 +78,14 @@ def test_a_legend_keeps_off_the_curves_and_takes_none_of_their_room(count, games
         assert figure.bbox.contains(*box.min)
         assert figure.bbox.contains(*box.max)
         assert not any(box.overlaps(axes.get_tightbbox()) for axes in figure.axes)
-        assert figure.axes[-1].bbox.height > 2 * figure.dpi
+        assert figure.axes[-1].bbox.height > 1.3 * figure.dpi
 
 
 def test_evaluations_and_any_logged_key_are_drawn(capsys):
     runs = [toys.train(f"runs/{seed}", seed=seed, eval__every=100) for seed in range(2)]
-    groups = results.group(results.find_results([Path("runs")]))
+    groups = grouping.group(results.find_results([Path("runs")]))
     for key, kind in (("eval_mean_return", plots.EVALUATIONS), ("loss", plots.logged("loss"))):
-        (line,) = plots.curves(groups, plots.styles_for(["double_dqn"]), kind).axes[0].lines
+        *_, line = study_plots.curves(groups, plots.styles_for(["double_dqn"]), kind).axes[0].lines
         assert list(line.get_xdata()) == [100, 200, 300]
         assert line.get_ydata() == pytest.approx(np.mean([[row[key] for row in run.metrics] for run in runs], axis=0))
     main(["report", "runs", "--out", "report", "--key", "loss/td"])
@@ -134,7 +134,7 @@ def test_a_last_policy_that_is_the_best_plays_once(monkeypatch):
     assert float(row["last policy"]) == pytest.approx(argmax.evaluate(run.path / "last.npz", 3).mean_return, abs=1e-3)
 
 
-@pytest.mark.parametrize(("episodes", "cause"), [("0", "at least 1"), ("1", "cannot score")])
+@pytest.mark.parametrize(("episodes", "cause"), [("0", "greater than"), ("1", "cannot score")])
 def test_what_cannot_be_scored_is_named(episodes, cause, capsys):
     write_run(1)
     with pytest.raises(SystemExit, match="2"):

@@ -1,1 +1,1 @@
-"""`argmax sweep`: a grid of configs and seeds."""
+"""`argmax sweep`: named variants, a grid of settings, and seeds."""

@@ -14,9 +14,9 @@ from argmax.config.layers import value_text
 from argmax.experiments.tuning.search import describe_point
 from argmax.experiments.tuning.trials import Trial, ranked
 from argmax.experiments.tuning.tuning_file import Range, SearchSpace, Tuning
-from argmax.reports import plots, statistics
+from argmax.reports import plots, statistics, study_plots
 from argmax.reports.pages import save_figure, save_page, save_table
-from argmax.reports.results import RunResult, score_name
+from argmax.reports.results import RunResult, score_name, scores_of
 from argmax.reports.tables import Cell, ReportTable
 from argmax.storage.scores import score_text
 
@@ -66,7 +66,7 @@ def write_page(
     values = html.escape(describe_point(winner.values))
     parts = [FRESH.format(number=winner.number, values=values, score=score_text(winner.score))]
     parts.append(save_table(table, out, "fresh"))
-    parts.append(save_figure(plots.curves(groups, plots.styles_for(fresh), plots.EVALUATIONS), out, "fresh"))
+    parts.append(save_figure(study_plots.curves(groups, plots.styles_for(fresh), plots.EVALUATIONS), out, "fresh"))
     parts += [HISTORY, save_figure(_history_figure(trials, score_label), out, "history")]
     parts += (
         [IMPORTANCE, save_figure(_importance_figure(importance), out, "importance")] if importance else [NO_IMPORTANCE]
@@ -80,8 +80,7 @@ def write_page(
 def _fresh_scores_table(runs: dict[str, list[RunResult]], seeds: int, score_label: str) -> ReportTable:
     rows: list[list[Cell]] = []
     for label, found in runs.items():
-        scores = np.array([run.score for run in found])
-        rows.append([label, len(found), seeds - len(found), *statistics.mean_cells(scores)])
+        rows.append([label, len(found), seeds - len(found), *statistics.mean_cells(scores_of(found))])
     winner, base = (row[3] for row in rows)  # their mean scores
     if isinstance(winner, float) and isinstance(base, float) and winner <= base:
         logger.warning("On fresh seeds, best.yaml is no better than the base. More trials or more seeds may help.")

@@ -1,0 +1,1 @@
+"""Whether each group of runs is better than a baseline: the tests, their verdicts, and how a report shows them."""
