@@ -13,7 +13,6 @@ from argmax.config.layers import Overrides
 from argmax.config.saved_policies import find_policy, with_overrides
 from argmax.config.schema import RunConfig
 from argmax.converting.policies import is_foreign_policy, read_any_policy
-from argmax.engine.chainer_loader import chainer
 from argmax.envs.encoding.offsets import settled
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.making import is_factory, make_env, resolve, settings_of
@@ -24,7 +23,7 @@ from argmax.errors import ArgmaxError, short_repr
 from argmax.files import PathOrFile
 from argmax.plugs import slots
 from argmax.plugs.edits import Edits, unpack_attributes
-from argmax.plugs.objects import name_of
+from argmax.plugs.objects import is_network, is_torch_module, name_of
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import SLOTS, Stage
 from argmax.settings.validation import validate
@@ -60,7 +59,7 @@ def load(
         device: The device to run on, which need not be the one that the policy was trained on.
         network: A link of the class that the policy was trained with, if that was your own. It gets the weights
             and the plain attributes. For a head or a memory of your own, give a dictionary of your links, under
-            `torso`, `head` or `memory`.
+            `torso`, `head` or `memory`. A policy from a PyTorch module needs none, but a module here gets the weights.
         env: A function that makes the environment, in the place of the one that the policy names.
         trust: Import the code that the file names. Without it, nothing from the file is run.
         overrides: Other values for keys of its config, such as `{"exploration.start": 0.1, "optimizer.lr": 1e-5}`.
@@ -73,15 +72,19 @@ def load(
     objects = (
         {_NETWORK_PLUGS[name]: part for name, part in network.items()} if is_by_part else {slots.TORSO.key: network}
     )
-    if (torso := objects.get(slots.TORSO.key)) is not None and not isinstance(torso, chainer.Link):
-        raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), not {torso!r}.")
+    if (torso := objects.get(slots.TORSO.key)) is not None and not is_network(torso):
+        raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), or a torch.nn.Module, not {torso!r}.")
+    module = objects.pop(slots.TORSO.key) if is_torch_module(torso) else None
     if env is not None and not (callable(env) or hasattr(env, "step")):
         raise ArgmaxError(f"env should be an environment or a function that makes one, not {short_repr(env)}.")
     if cls is not None and not (isinstance(cls, type) and issubclass(cls, Agent)):
         raise ArgmaxError(f"cls should be a subclass of Agent, not {short_repr(cls)}.")
     objects |= {slots.ENV.key: env, slots.EVAL_ENV.key: env}
     plugs = PlugResolver({key: thing for key, thing in objects.items() if thing is not None}, trust)
-    return load_with(place, device, plugs, overrides, cls)
+    agent = load_with(place, device, plugs, overrides, cls)
+    if module is not None:
+        agent.write_weights(module)
+    return agent
 
 
 def load_with(

@@ -21,7 +21,8 @@ from argmax.agents.checks.stray_settings import warn_if_a_setting
 from argmax.agents.core import AgentCore
 from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.presets import DEFAULT, with_preset
-from argmax.engine.chainer_loader import Link, chainer
+from argmax.agents.translating import with_graph
+from argmax.engine.chainer_loader import Link
 from argmax.envs.base import Transitions
 from argmax.envs.encoding.bins import with_bins
 from argmax.envs.encoding.players import players_of
@@ -37,7 +38,9 @@ from argmax.envs.wrappers.layers import layers_of
 from argmax.envs.wrappers.legacy_gym import modern_space
 from argmax.errors import ArgmaxError, short_repr
 from argmax.files import as_path_or_file, saving
+from argmax.networks.pytorch.modules import write_weights
 from argmax.plugs.edits import pack_attributes
+from argmax.plugs.objects import is_network
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import Stage
 from argmax.settings.validation import validate
@@ -62,8 +65,8 @@ class Agent:
         observation_space: The environment's observation space. For a PettingZoo game, pass its two methods uncalled.
         action_space: The environment's action space: Discrete, MultiDiscrete, MultiBinary, a bounded Box, or a Tuple or
             a Dict of those.
-        network: A Chainer link that gives one Q-value for each action, or the `network` section of a config. The link
-            keeps the weights that it has. Where the preset needs layers of its own, the link serves as their torso.
+        network: A Chainer link or a PyTorch module that gives one Q-value for each action, or the `network` section of
+            a config. Its weights are the first ones. Where the preset needs layers of its own, it is their torso.
         **settings: The keys of a config's `agent` section, such as `gamma=0.99`; its `seed`, `device`, `engine`,
             `threads`, `precision` and `tf32`; and its sections `optimizer`, `exploration`, `replay`, `demos` and
             `env`, as dictionaries. Wherever a config names code, the object itself will do, and `demos` may be a path
@@ -83,12 +86,13 @@ class Agent:
             action_space = with_bins(modern_space(action_space), bins)
         plugs = PlugResolver()
         data = plugs.take_objects({**sections, "network": network, "agent": {"name": self.preset, **settings}})
-        if isinstance(network, chainer.Link):
+        if is_network(network):
             data["network"]["whole"] = with_preset(data)["network"].keys() <= {"torso", "kwargs"}
         config = validate(AgentConfig, data)
         config = with_resolved_network(
             config.model_copy(update={"env": config.env and resolve(config.env)}), observation_space
         )
+        config = with_graph(config, observation_space, plugs)
         builder = AgentBuilder(observation_space, action_space, config, plugs)
         self._take_core(AgentCore(builder))
         check_can_learn(builder)
@@ -323,6 +327,11 @@ class Agent:
             )
         with saving(place, "the policy"):
             write_policy(place, policy)
+
+    def write_weights(self, module: Any) -> None:
+        """Give the current weights to a PyTorch module of the kind that the network, or its torso, came from."""
+        with self._core.policy.eager_mode():
+            write_weights(self._core.policy.network, module, self.config.agent.reward_scale)
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_new = not (name.startswith("_") or hasattr(type(self), name) or name in vars(self))

@@ -61,7 +61,8 @@ class AgentCore:
         self.networks.edits.track()
         self._goal_functions: GoalFunctions | None = None
         self._warn_once = WarnOnce(logger)
-        if code_named_in(self.config.model_dump(mode="json"), Stage.NETWORK, Stage.UPDATE, Stage.EXPLORATION):
+        user_code = code_named_in(self.config.model_dump(mode="json"), Stage.NETWORK, Stage.UPDATE, Stage.EXPLORATION)
+        if user_code or self.config.network.graph:
             self.policy.observations.spare_user_code(EXACT_IN_FLOAT32)
 
     @property

@@ -10,6 +10,7 @@ from argmax.config.schedules import with_schedule_lengths
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import find_config
 from argmax.config.starting_points import FOR_ANY_TASK, add_starting_point, fit_starting_point, fit_to_no_environment
+from argmax.config.torch_modules import spare_torch_module
 from argmax.envs.making import resolve
 from argmax.files import as_path
 from argmax.plugs.resolver import PlugResolver
@@ -62,6 +63,7 @@ def config_from(layers: Layers, plugs: PlugResolver, earlier: RunConfig | None) 
     Python objects in the layers go to `plugs`, and the config only names them. `earlier` is the stored config of the
     run that is being resumed, or None for a new run.
     """
+    spare_torch_module(layers, plugs, earlier)
     data = plugs.take_objects(layers.data, earlier.model_dump() if earlier else None)
     if not data.get("env"):
         fit_to_no_environment(data)

@@ -19,6 +19,7 @@ from argmax.errors import ArgmaxError
 from argmax.files import PathOrFile, as_path_or_file
 from argmax.networks.layer_names import is_named
 from argmax.plugs import slots
+from argmax.plugs.importing import UNKNOWN_ARGUMENTS
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import is_custom
 from argmax.settings.facts import FixedByWeights
@@ -96,7 +97,9 @@ def _inherited_from_config(theirs: RunConfig, data: dict[str, Any]) -> dict[str,
     ours = flatten(data) | preset
     parts = {"units"}
     torso = ours.get("network.torso", "auto")
-    if torso == network.torso or (isinstance(torso, str) and not is_custom(torso) and not network.has_custom_torso):
+    takes_graph = torso == "auto" and network.graph is not None
+    are_built_in = isinstance(torso, str) and not is_custom(torso) and not network.has_custom_torso
+    if takes_graph or are_built_in or torso == network.torso:
         parts.add("layers")
     if network.memory in slots.MEMORY.built_ins:
         parts.add("recurrence")
@@ -106,6 +109,10 @@ def _inherited_from_config(theirs: RunConfig, data: dict[str, Any]) -> dict[str,
         parts.add("head")
     values = flatten(theirs.model_dump())
     inherited = {key: values[key] for key, fact in _FIXED_BY_WEIGHTS.items() if fact.part in parts}
+    if takes_graph:  # the graph is data, and its module's name must never be imported
+        inherited["network.torso"] = network.torso.removesuffix(UNKNOWN_ARGUMENTS) + UNKNOWN_ARGUMENTS
+    else:
+        inherited.pop("network.graph", None)  # a module that the user names is translated as it is now
     if "head" in parts and network.head_kind.objection_to_mse and ours.get("agent.loss") == "mse":
         inherited["agent.loss"] = "huber"
     if theirs.env and theirs.env.atari and theirs.env.atari.fire_each_life and atari_game(str(ours.get("env.id"))):

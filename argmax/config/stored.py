@@ -43,7 +43,10 @@ def require_same(folder: RunFolder, config: RunConfig) -> None:
     stored = stored_config(folder)
     if stored and (changes := forbidden_changes(stored, config)):
         listed = "; ".join(
-            f"{key} is {json.dumps(old)} there and {json.dumps(new)} here" for key, (old, new) in changes.items()
+            "the PyTorch module has changed"
+            if key == "network.graph"
+            else f"{key} is {json.dumps(old)} there and {json.dumps(new)} here"
+            for key, (old, new) in changes.items()
         )
         raise ArgmaxError(
             f"{folder.path} holds a run with other settings: {listed}. To go on with it, change only "

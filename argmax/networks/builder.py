@@ -1,16 +1,21 @@
 """Builds the network that settings describe, on the CPU, so that one seed gives one network on every device."""
 
 import itertools
+import logging
 import math
 
 from argmax.engine.chainer_loader import Link, chainer
 from argmax.engine.cpu.memory import memory_limit
+from argmax.engine.frontend.links import get_weights
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import parts_of
 from argmax.errors import ArgmaxError, format_bytes, short_repr
 from argmax.networks.base import Trunk
 from argmax.networks.branches import Branches
 from argmax.networks.ensemble import EnsembleQNetwork
+from argmax.networks.graphs.graph import Graph
+from argmax.networks.graphs.limits import checked_output_shape
+from argmax.networks.graphs.link import GraphLink
 from argmax.networks.initialization import SCHEMES, initialize
 from argmax.networks.layers.dict_torsos import BRANCH_WIDTH, BranchedTorso, ImageBranch, PartsByName
 from argmax.networks.layers.normalization import Normalizer, RewardScale, ScaledNetwork
@@ -20,6 +25,7 @@ from argmax.networks.q_network import HiddenLayer, QNetwork
 from argmax.networks.settings import NetworkSettings
 from argmax.networks.trials import output_shape
 from argmax.plugs import slots
+from argmax.plugs.objects import is_torch_module
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.settings import PlugSettings
 
@@ -27,6 +33,8 @@ BYTES_FOR_A_PARAMETER = 24  # its value, its target, its gradient, and up to thr
 SMALL_NETWORK = 500_000  # this many weights take little RAM, so they are built even if a file holds far fewer
 WEIGHTS_FOR_A_CHANNEL = 144  # the fewest that a built-in torso's first convolution has for each input channel
 HIDDEN_AFTER_BRANCHES = [128]  # the default of `network.hidden` after a branched torso
+
+logger = logging.getLogger(__name__)
 
 
 def resolve(settings: NetworkSettings, encoding: ObservationEncoding) -> NetworkSettings:
@@ -104,10 +112,14 @@ class NetworkBuilder:
         shape = self._encoding.shape
         custom_torso = None
         # A user's links draw their weights first, whatever their place in the network.
-        if settings.has_custom_torso:
+        if settings.graph is not None:
+            custom_torso = self._graph_link(Graph.from_text(settings.graph))
+        elif settings.has_custom_torso:
             custom_torso = self._plugs.make(slots.TORSO.key, PlugSettings(name=settings.torso, kwargs=settings.kwargs))
         custom_cell = make_custom_cell(settings, self._plugs)
-        if settings.has_custom_torso:
+        if settings.graph is not None:
+            torso, torso_shape = self._graph_torso(custom_torso, actions)
+        elif settings.has_custom_torso:
             torso, torso_shape = self._custom_torso(custom_torso)
         elif settings.parts:
             torso, torso_shape = self._branches()
@@ -122,7 +134,8 @@ class NetworkBuilder:
                     f"{'choices' if branches else 'actions'}. To add layers after it, pass it as the torso: "
                     "network={'torso': link}."
                 )
-            return ScaledNetwork(torso, normalizer, reward_scale) if settings.normalize or fits_reward_scale else torso
+            is_wrapped = settings.normalize or fits_reward_scale or settings.graph  # a graph is always under `torso`
+            return ScaledNetwork(torso, normalizer, reward_scale) if is_wrapped else torso
         if settings.pool and len(torso_shape) != 3:
             cause = ", since it joins the parts of the observation" if settings.parts else ""
             raise ArgmaxError(
@@ -143,10 +156,41 @@ class NetworkBuilder:
             initialize(network, SCHEMES[settings.init], unless=custom_paths)
         return network
 
+    def _graph_link(self, graph: Graph) -> GraphLink:
+        """A link for a graph, with the weights of the module that it was just translated from, if any."""
+        translated = self._plugs.objects.get(slots.TORSO.key)
+        if not isinstance(translated, GraphLink | None):
+            raise ArgmaxError("this policy holds its network as data, from a PyTorch module. Leave network= out.")
+        if graph.input_shape != self._encoding.shape:
+            raise ArgmaxError(
+                f"network.graph takes observations of shape {graph.input_shape}, and these have "
+                f"{self._encoding.shape}. Name a module that takes them in network.torso."
+            )
+        if graph.takes_whole_numbers and self._settings.normalize:
+            raise ArgmaxError("network.normalize would spoil the whole numbers that the module reads. Set it to false.")
+        self._check_size([graph.weight_count, 1], key="graph")
+        return GraphLink(graph, get_weights(translated) if translated else {})
+
     # Each of these gives a torso, and the shape of its output for one observation.
+
+    def _graph_torso(self, link: Link | None, actions: int) -> tuple[Link, tuple[int, ...]]:
+        assert isinstance(link, GraphLink)
+        shape = checked_output_shape(link)
+        if shape == (actions,) and not self._settings.whole and self._stored is None:
+            logger.warning(
+                "The module gives one number for each action, but it is the torso, so new layers come after it. If "
+                "those are its Q-values, set network.whole to true. If the agent needs layers of its own, pass the "
+                "module without its last layer."
+            )
+        return link, shape
 
     def _custom_torso(self, link: Link | None) -> tuple[Link, tuple[int, ...]]:
         settings = self._settings
+        if is_torch_module(link):
+            raise ArgmaxError(
+                f"network.torso: {settings.torso} makes a PyTorch module where none was expected. Name the module's "
+                "class, or a plain function in a file that imports torch at its top."
+            )
         if not isinstance(link, chainer.Link):
             raise ArgmaxError(f"network.torso: {settings.torso} should make a chainer.Link, not {type(link).__name__}.")
         link.to_device("@numpy")

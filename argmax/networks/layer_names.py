@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from argmax.engine.chainer_loader import L, Link
 from argmax.engine.frontend.links import weight_locations
 from argmax.errors import ArgmaxError
+from argmax.networks.graphs.link import GraphLayer, GraphLink
 from argmax.networks.layers.normalization import Normalizer
 
 
@@ -36,7 +37,7 @@ def freeze(network: Link, names: Sequence[str]) -> None:
         if is_named(path, names):
             parameter.update_rule.enabled = False
     for path, layer in network.namedlinks():
-        if isinstance(layer, Normalizer) and is_named(path, names):
+        if isinstance(layer, Normalizer | GraphLayer | GraphLink) and is_named(path, names):
             layer.is_frozen = True
         elif isinstance(layer, L.BatchNormalization) and is_named(path, names):
             layer.decay = 1.0  # its running statistics then stay as they are

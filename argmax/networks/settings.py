@@ -12,7 +12,7 @@ from argmax.plugs.slots import is_custom
 from argmax.settings.arguments import Arguments
 from argmax.settings.base import Settings
 from argmax.settings.conditions import NEEDS_MEMORY
-from argmax.settings.facts import FixedByWeights, IdleIf
+from argmax.settings.facts import NOT_THE_EXPERIMENT, FixedByWeights, IdleIf
 from argmax.settings.values import (
     ONE_OR_LIST,
     Fraction,
@@ -46,9 +46,12 @@ class NetworkSettings(Settings):
     shorthand: ClassVar[str | None] = "torso"
 
     torso: Annotated[str, slots.TORSO.validator, _SHAPES_LAYERS] = "auto"
-    """`mlp`, `nature`, `impala`, `minatar` or `my_module:MyChain`. `auto` goes by the observations' shape."""
+    """`mlp`, `nature`, `impala`, `minatar`, or your own link or PyTorch module as `my_module:MyNetwork`. `auto` goes by
+    the observations' shape."""
     kwargs: Arguments = {}
     """Arguments for your own link's class."""
+    graph: Annotated[str | None, _SHAPES_LAYERS, NOT_THE_EXPERIMENT] = None
+    """The [translation](pytorch.md) of a torso that is a PyTorch module, as JSON. Argmax fills it in."""
     whole: Annotated[bool, _SHAPES_LAYERS] = False
     """Your own link gives the Q-values itself, so no layer is added to it."""
     parts: Annotated[
@@ -145,6 +148,8 @@ class NetworkSettings(Settings):
             raise ValueError(f"a {plug_name(self.head)} head needs v_min below v_max, and at least {fewest} atoms.")
         if (self.whole or self.kwargs) and not self.has_custom_torso:
             raise ValueError("whole and kwargs are for a link of your own, named in torso as my_module:MyChain.")
+        if self.graph is not None and not self.has_custom_torso:
+            raise ValueError("graph is the translation of a PyTorch module, and torso names none. Set graph to null.")
         if self.whole and (self.adds_layers or self.hidden):
             raise ValueError(
                 "a whole link takes no hidden, layer_norm, dueling, noisy, memory, pool, min_max or head. Set whole to "

@@ -5,6 +5,7 @@ import inspect
 import io
 import json
 import pickle
+import sys
 import types
 from typing import Any
 
@@ -16,6 +17,16 @@ from argmax.plugs.importing import UNKNOWN_ARGUMENTS
 
 # The attributes that Chainer gives to any link.
 BOOKKEEPING = {*vars(chainer.Link()), "_device", "_local_link_hooks", "_overridden_to_methods"}
+
+
+def is_torch_module(thing: Any) -> bool:
+    """Whether this is a PyTorch module. It does not import PyTorch, without which there can be none."""
+    return "torch" in sys.modules and isinstance(thing, sys.modules["torch"].nn.Module)
+
+
+def is_network(thing: Any) -> bool:
+    """Whether this is a network that is made already: a Chainer link or a PyTorch module."""
+    return isinstance(thing, chainer.Link) or is_torch_module(thing)
 
 
 def name_of(thing: Any) -> str:
@@ -36,6 +47,8 @@ def describe(thing: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
         if not thing.args and inspect.isfunction(thing.func) and _survives_json(thing.keywords):
             return {"name": name_of(thing.func), "kwargs": dict(thing.keywords)}
         return {"name": name_of(thing.func) + UNKNOWN_ARGUMENTS, "kwargs": {}}
+    if is_torch_module(thing):  # whose class would make one with other weights
+        return {"name": name_of(thing) + UNKNOWN_ARGUMENTS, "kwargs": kwargs}
     parameters = list(inspect.signature(type(thing).__init__).parameters)[1:]
     attributes = {name: getattr(thing, name) for name in parameters if _survives_json(getattr(thing, name, ...))}
     for arguments in (kwargs, attributes) if attributes != kwargs else (kwargs,):

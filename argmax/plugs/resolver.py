@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from argmax.engine.chainer_loader import chainer
 from argmax.errors import ArgmaxError
 from argmax.plugs import slots
 from argmax.plugs.checks import check_interface
 from argmax.plugs.importing import import_plug
+from argmax.plugs.objects import is_network
 from argmax.plugs.settings import PlugSettings, plug_kwargs, plug_name
 from argmax.plugs.slots import Slot, Stage, slot_of
 from argmax.plugs.taking_objects import take_objects
@@ -89,7 +89,7 @@ class PlugResolver:
     def _with_arguments(self, key: str, name: str, thing: Any, kwargs: dict[str, Any]) -> Any:
         """Give a user's code its `kwargs`: instantiate a class, bind a function, and leave a finished object alone."""
         is_torso = key == slots.TORSO.key  # a torso's function is called to make the link, as a class is
-        needs_making = isinstance(thing, type) or (is_torso and not isinstance(thing, chainer.Link))
+        needs_making = isinstance(thing, type) or (is_torso and not is_network(thing))
         is_ready = not inspect.isfunction(thing) and (key in self.objects or is_torso)
         if is_ready and not needs_making:
             return thing

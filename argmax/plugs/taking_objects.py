@@ -7,11 +7,10 @@ from typing import Any
 
 import gymnasium
 
-from argmax.engine.chainer_loader import chainer
 from argmax.errors import ArgmaxError
 from argmax.plugs import slots
 from argmax.plugs.importing import UNKNOWN_ARGUMENTS
-from argmax.plugs.objects import describe, name_of
+from argmax.plugs.objects import describe, is_network, name_of
 from argmax.plugs.slots import SLOTS, FilledSlot, Form, filled_slots
 from argmax.settings.base import Settings, copy_sections
 from argmax.settings.fields import locate
@@ -37,7 +36,7 @@ def take_objects(data: dict[str, Any], earlier: dict[str, Any]) -> tuple[dict[st
             objects[filled.key] = thing
             if filled.slot.form is not Form.NAME:
                 _name_plug(filled, thing, before.get(filled.key), is_resumed=bool(earlier))
-            elif filled.slot is slots.TORSO and isinstance(thing, chainer.Link):
+            elif filled.slot is slots.TORSO and is_network(thing):
                 _name_torso(filled.holder, thing, earlier.get("network", {}))
             else:
                 filled.holder[filled.position] = name_of(thing)
@@ -50,7 +49,7 @@ def _normalized(data: dict[str, Any]) -> dict[str, Any]:
     For example, a link that is given as `network` moves to `network.torso`, and a lone wrapper becomes a list of one.
     """
     data = copy_sections(data)
-    if isinstance(data.get("network"), chainer.Link):
+    if is_network(data.get("network")):
         data["network"] = {"torso": data["network"]}
     network, _ = locate(data, slots.TORSO.key)
     torso = network.get("torso")

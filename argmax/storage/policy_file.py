@@ -97,6 +97,8 @@ def write_policy(path: PathOrFile, policy: SavedPolicy) -> None:
 def _lowest_format(policy: SavedPolicy) -> int:
     actions = policy.action_space
     form = policy.config.get("network", {}).get("actions", "auto")
+    if policy.config.get("network", {}).get("graph"):
+        return 3
     if is_factored(actions, form) or not isinstance(actions, Discrete | MultiDiscrete):
         return 3
     space = policy.observation_space

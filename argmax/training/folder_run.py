@@ -18,6 +18,7 @@ from argmax.engine.arrays import State
 from argmax.envs.base import Environments
 from argmax.envs.wrappers.inspection import has_reward_scaling
 from argmax.errors import TrainingError
+from argmax.plugs import slots
 from argmax.plugs.slots import Stage
 from argmax.storage.checkpoints import Checkpoints
 from argmax.storage.policy_file import write_policy
@@ -239,7 +240,8 @@ class FolderRun:
     def _how_to_resume(self) -> str:
         path = str(self._folder.path)
         plugs = self._agent.core.plugs
-        if plugs.objects.keys() - plugs.objects_for(Stage.DATA).keys():  # the folder has a copy of the data
+        in_folder = [*plugs.objects_for(Stage.DATA), *([slots.TORSO.key] if self._config.network.graph else [])]
+        if plugs.objects.keys() - in_folder:
             return f"call argmax.train again with the same objects and out={path!r}"
         words = ["train-agent", "--resume", f".{os.sep}{path}" if path.startswith("-") else path]
         if needs_trust(self._config):
