@@ -1,4 +1,4 @@
-"""Write a policy's network as ONNX, or as plain Chainer weights."""
+"""Write a policy as a model for ONNX or PyTorch, or as plain weights."""
 
 import argparse
 
@@ -11,7 +11,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "policy", metavar="POLICY", help="a file, a run (its last.npz), pretrained:NAME or hf:USER/REPO"
     )
-    parser.add_argument("--out", metavar="FILE", type=as_path, required=True, help="ending in .onnx, .npz or .h5")
+    parser.add_argument(
+        "--out", metavar="FILE", type=as_path, required=True, help="ending in .onnx, .pt2, .safetensors, .npz or .h5"
+    )
+    parser.add_argument("--actions", action="store_true", help="also give the best action, and take any action mask")
     parser.add_argument("--trust", action="store_true", help="import the network that the file names")
 
 
@@ -21,4 +24,4 @@ def run(arguments: argparse.Namespace) -> None:
         raise ArgmaxError(f"{arguments.out} exists already. Remove it, or choose another --out.")
     from argmax import export, load
 
-    export(load(arguments.policy, "cpu", trust=arguments.trust), arguments.out)
+    export(load(arguments.policy, "cpu", trust=arguments.trust), arguments.out, actions=arguments.actions)

@@ -1,1 +1,1 @@
-"""Writes a policy for other programs and people: as ONNX, as Chainer weights, or with a model card for the Hub."""
+"""Writes a policy for other programs and people: for ONNX or PyTorch, as weights, or with a model card for the Hub."""

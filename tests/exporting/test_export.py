@@ -6,7 +6,6 @@ import onnx
 import onnxruntime
 import pytest
 from gymnasium import spaces
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 import argmax
 from argmax import ArgmaxError, F, L, chainer
@@ -15,6 +14,7 @@ from tests import toys
 from tests.agents.test_dict_observations import SHOP, ByName
 from tests.engine.zoo import Net
 from tests.envs.test_environments import SPACES
+from tests.exporting.cases import batch_of, by_name
 from tests.toys import assert_same, small_agent, weights_of
 
 IMAGES = spaces.Box(0, 255, (38, 41, 3), np.uint8)
@@ -43,13 +43,6 @@ def pooled(size, stride, pad):
     return Net(lambda x, a: a(F.relu(F.max_pooling_2d(x - 2, size, stride, pad) + 2)), L.Linear(None, 2))
 
 
-def by_name(batch, name="observations"):
-    if not isinstance(batch, dict | tuple):
-        return {name: batch}
-    parts = batch.items() if isinstance(batch, dict) else enumerate(batch)
-    return {key: array for part, inner in parts for key, array in by_name(inner, f"{name}.{part}").items()}
-
-
 @pytest.mark.parametrize(
     ("space", "network"),
     [
@@ -73,7 +66,7 @@ def test_onnxruntime_gives_our_q_values_from_raw_observations(space, network):
     space.seed(0)
     for count in (1, 5):
         samples = [space.sample() for _ in range(count)]
-        (found,) = session.run(["q_values"], by_name(concatenate(space, samples, create_empty_array(space, count))))
+        (found,) = session.run(["q_values"], by_name(batch_of(space, samples)))
         np.testing.assert_allclose(found, agent.q_values(samples), rtol=0, atol=1e-5)
 
 

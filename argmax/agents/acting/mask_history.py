@@ -24,6 +24,11 @@ class MaskHistory:
         self._latest = b""
         self._warn_once = WarnOnce(logger)
 
+    @property
+    def has_masks(self) -> bool:
+        """Whether the policy's task is known to have action masks."""
+        return self._varies or self._ever_legal is not None
+
     def add(self, masks: np.ndarray | None) -> None:
         """Note the masks of some steps that are learned from, as (steps, actions), or None if they have none."""
         if masks is None:

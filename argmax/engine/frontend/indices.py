@@ -21,7 +21,7 @@ class SplitIndex(NamedTuple):
     place: int
 
 
-def split_index(index: tuple[Any, ...], ndim: int, array_type: type) -> SplitIndex | None:
+def split_index(index: tuple[Any, ...], ndim: int, array_type: Any) -> SplitIndex | None:
     """Take apart an index into an array of `ndim` axes. None if it has a part of another kind, such as a list of flags.
 
     The integer arrays in `index` must be lists, or instances of `array_type`.

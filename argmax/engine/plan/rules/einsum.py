@@ -33,8 +33,8 @@ class _Operand(NamedTuple):
         return replace(self.view, shape=shape, strides=tuple(strides.get(label, 1) for label in labels))
 
 
-def _labels(subscripts: str, ndim: int) -> Labels:
-    """A label for each axis. Those of the ellipsis are numbers."""
+def axis_labels(subscripts: str, ndim: int) -> Labels:
+    """A label for each axis of one of einsum's operands. Those of the ellipsis are numbers."""
     before, _, after = subscripts.partition(ELLIPSIS)
     return [*before, *map(str, range(ndim - len(before) - len(after))), *after]
 
@@ -96,9 +96,9 @@ def _contract(plan: PlanBuilder, operands: Sequence[_Operand], wanted: Labels) -
 
 
 def _einsum(plan: PlanBuilder, f: Any, shape: Shape, *inputs: View) -> Lowered:
-    labels = [_labels(text, len(x.shape)) for text, x in zip(f.in_subs.split(","), inputs, strict=True)]
+    labels = [axis_labels(text, len(x.shape)) for text, x in zip(f.in_subs.split(","), inputs, strict=True)]
     operands = list(map(_diagonal, inputs, labels))
-    wanted = _labels(f.out_sub, len(shape))
+    wanted = axis_labels(f.out_sub, len(shape))
 
     def gradient(g: View, at: int) -> View:
         operand = operands[at]

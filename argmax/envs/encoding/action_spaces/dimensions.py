@@ -101,7 +101,7 @@ class Dimensions:
             else:
                 columns.append(piece.tolist())
         return (
-            [_nested(self.space, iter(row)) for row in zip(*columns, strict=True)] if self.is_composite else columns[0]
+            [nested(self.space, iter(row)) for row in zip(*columns, strict=True)] if self.is_composite else columns[0]
         )
 
     def for_storing(self, numbers: np.ndarray) -> np.ndarray:
@@ -157,10 +157,11 @@ def _names(path: tuple[Any, ...], part: Space) -> list[str]:
     return [".".join(map(str, (*(path or ["action"]), *index))) for index in np.ndindex(part.shape)]
 
 
-def _nested(space: Space, parts: Iterator[Any]) -> Any:
+def nested(space: Space, parts: Iterator[Any]) -> Any:
+    """A value for each of a space's `leaves`, put into the dictionaries and tuples that the space has."""
     if isinstance(space, spaces.Dict):
-        return {key: _nested(part, parts) for key, part in space.spaces.items()}
-    return tuple(_nested(part, parts) for part in space.spaces) if isinstance(space, spaces.Tuple) else next(parts)
+        return {key: nested(part, parts) for key, part in space.spaces.items()}
+    return tuple(nested(part, parts) for part in space.spaces) if isinstance(space, spaces.Tuple) else next(parts)
 
 
 def _pieces(space: Space, action: Any, with_labels: bool) -> Iterator[np.ndarray]:
