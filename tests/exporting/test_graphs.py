@@ -1,5 +1,7 @@
 """Whatever compiles is exported, and an exported model chooses the actions that its agent does."""
 
+import itertools
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -17,9 +19,10 @@ from argmax.exporting import onnx_writer
 from argmax.exporting.graph.model import Model
 from argmax.exporting.graph.operators import LOOK_UP, OPERATORS
 from argmax.exporting.graph.rules import ONLY_IN_LEARNING, RULES
-from tests import toys
+from tests import game_toys, toys
 from tests.engine.zoo import Net
 from tests.exporting import cases
+from tests.project.test_docs import examples
 from tests.toys import X, small_agent
 
 
@@ -68,6 +71,7 @@ def test_an_index_out_of_range_is_an_error_and_never_reads_another_observation()
         session.run(None, {"observations": np.float32([[4, 0, 0, 0], [1, 1, 1, 1]])})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_presets_policy_gives_its_q_values_in_onnxruntime(name):
     agent, x = cases.agent_of_preset(name)
@@ -94,6 +98,7 @@ def test_the_actions_are_the_agents_under_masks_and_ties(name):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
+@pytest.mark.slow
 def test_the_command_adds_a_mask_only_with_its_flag_and_where_there_are_masks():
     def ports(*arguments):
         main(["export", *arguments[1:], "--out", arguments[0]])
@@ -106,6 +111,7 @@ def test_the_command_adds_a_mask_only_with_its_flag_and_where_there_are_masks():
     assert ports("c.onnx", "pretrained:cartpole", "--actions") == ["observations", "q_values", "actions"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [["hold", "kjøp", "sell"], [0, 10, 250]])
 def test_a_tables_actions_come_under_their_labels(labels):
     table = pd.DataFrame({"x": X[:6, 0], "action": labels * 2, "reward": 1.0, "terminated": True})
@@ -132,3 +138,18 @@ def test_actions_are_refused_for_weights_alone_and_for_a_head_that_chooses_in_py
     agent = small_agent(network={"head": Worst()}, engine="eager")
     with pytest.raises(ArgmaxError, match="Worst chooses its actions in Python"):
         argmax.export(agent, "model.onnx", actions=True)
+
+
+def test_a_games_policy_takes_the_player_and_the_mask():
+    agent = game_toys.train(steps=12, eval__episodes=0).agent
+    turns = list(itertools.product(range(1, 8), range(2), ([True, False], [False, True], [True, True])))
+    stones, players, masks = map(np.array, zip(*turns, strict=True))
+    inputs = {"observations.observation": stones, "observations.acting_player": players, "mask": masks}
+    (found,) = session_of(agent, actions=True).run(["actions"], inputs)
+    assert found.tolist() == [agent.act(n, mask=mask, player=("ann", "bob")[at]) for n, at, mask in turns]
+
+
+def test_the_manuals_first_example_runs():
+    main(examples("exporting.md", "sh")[0].split()[1:])
+    exec(examples("exporting.md")[0], page := {})
+    assert page["actions"].tolist() == [argmax.load("pretrained:cartpole").act(np.zeros(4))]

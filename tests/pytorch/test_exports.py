@@ -20,6 +20,7 @@ from argmax.exporting import torch_writer
 from argmax.exporting.graph.model import Model
 from argmax.exporting.graph.operators import OPERATORS
 from tests.exporting import cases
+from tests.project.test_docs import examples
 from tests.toys import X, small_agent
 
 
@@ -131,3 +132,9 @@ def test_the_same_layers_in_pytorch_load_the_safetensors_under_their_own_names()
     x = X.reshape(-1, 2, 4, 4)
     found = layers(theirs.norm(theirs.conv(torch.tensor(x))).relu().flatten(1))
     np.testing.assert_allclose(found.detach(), agent.q_values(x), atol=1e-5)
+
+
+def test_the_manuals_example_runs():
+    exec(examples("exporting.md")[1], page := {})
+    expected = argmax.load("pretrained:cartpole").q_values(np.zeros((32, 4)))
+    np.testing.assert_allclose(page["q_values"], expected, rtol=1e-5)
