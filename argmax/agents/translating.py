@@ -38,13 +38,16 @@ def with_graph(config: C, observation_space: Space, plugs: PlugResolver, start: 
     if not isinstance(plugs.objects.get(key), GraphLink):
         module = find_module(PlugSettings(name=network.torso, kwargs=network.kwargs), plugs, seed)
         if module is None:
-            return config.model_copy(update={"network": network.model_copy(update={"graph": None})})
+            return _with(config, None) if network.graph else config
         from argmax.networks.pytorch.translation import translate  # which imports PyTorch
 
         with seeded(seed):
             plugs.objects[key] = translate(module, observation_encoding(observation_space, config), network.parts)
-    graph = plugs.objects[key].graph.to_text()
-    return config.model_copy(update={"network": network.model_copy(update={"graph": graph})})
+    return _with(config, plugs.objects[key].graph.to_text())
+
+
+def _with(config: C, graph: str | None) -> C:
+    return config.model_copy(update={"network": config.network.model_copy(update={"graph": graph})})
 
 
 def _link_in(policy: SavedPolicy, draws_anew: bool) -> GraphLink:

@@ -246,8 +246,10 @@ def filled_slots(data: dict[str, Any], slots: Iterable[Slot] = SLOTS) -> Iterato
 def code_named_in(data: dict[str, Any], *stages: Stage) -> dict[str, str]:
     """Each name in a config's dictionary that would run a user's code, by its dotted key.
 
-    With `stages`, only the code for those parts of a run counts.
+    With `stages`, only the code for those parts of a run counts. A torso that the config holds as a graph is data.
     """
+    network, _ = locate(data, TORSO.key)
     slots = [slot for slot in SLOTS if slot.stage in stages or not stages]
+    slots = [slot for slot in slots if not (slot is TORSO and network.get("graph"))]
     named = [(filled, filled.long_form.get("name")) for filled in filled_slots(data, slots)]
     return {filled.key: name for filled, name in named if isinstance(name, str) and filled.slot.runs_code(name)}

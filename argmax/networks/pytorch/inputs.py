@@ -150,7 +150,7 @@ class Inputs:
             for end, size, first in zip(itertools.accumulate(sizes), sizes, np.ravel(space.start), strict=True):
                 index = self._list.add("argmax", self._list.add("slice", x, 1, end - size, end), 1)
                 choices.append(self._list.add("add", index, int(first)) if first else index)
-            x = self._list.add("reshape", self._list.add("stack", choices, 1), [-1, *space.shape])
+            x = self._list.add("reshape", self._list.add("stack", choices, 1), [-1, *(space.shape or ())])
         self._add(path, x, torch.int64 if is_integer else torch.float32, space, part.is_quantity)
 
     def _add(self, path: tuple[Any, ...], x: Reference, dtype: torch.dtype, space: Any, is_quantity: bool) -> None:
