@@ -169,7 +169,7 @@ class ObservationEncoding:
         if self.is_stored_encoded:
             return encoded
         if not self._is_box:
-            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.intp)
             indices = encoded.nonzero()[1].reshape(count, -1) - (sizes.cumsum() - sizes)
             return np.asarray(indices.reshape(count, *space.shape) + space.start)
         if self._offsets is not None:
@@ -352,7 +352,7 @@ def _flatten_batch(space: Space, batch: Any) -> np.ndarray:
         if space.dtype in (np.uint8, np.bool_) or isinstance(space, spaces.MultiBinary):
             require_whole(values, _highest(space))
         return values.astype(np.float32) * np.float32(1 / 255 if is_pixels(space) else 1)
-    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.intp)
     indices = values - np.ravel(space.start)
     if ((indices < 0) | (indices >= sizes) | (indices % 1 != 0)).any():
         raise ValueError(f"{values.tolist()} is not within {space}")

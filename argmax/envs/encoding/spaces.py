@@ -1,6 +1,7 @@
 """Checks and compares Gymnasium spaces, and describes them as JSON, so that a file can carry them without pickle."""
 
 import dataclasses
+import inspect
 import json
 import math
 import operator
@@ -75,9 +76,10 @@ def describe_space(space: Space) -> dict[str, Any]:
             return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds, **extras}
         case spaces.Discrete():
             labels = {"labels": space.labels} if isinstance(space, LabelledDiscrete) else {}
-            return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **labels}
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **labels, **_own_dtype(space)}
         case spaces.MultiDiscrete():
-            return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
+            choices = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+            return {"type": "MultiDiscrete", **choices, **_own_dtype(space)}
         case spaces.MultiBinary():
             return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
         case spaces.Tuple():
@@ -173,9 +175,10 @@ def build_space(description: dict[str, Any], most: int = LARGEST_OBSERVATION) ->
         case {"type": "Discrete", "labels": list(labels)}:
             return LabelledDiscrete(labels)
         case {"type": "Discrete", "n": n, "start": start}:
-            return spaces.Discrete(n, start=start)
+            takes_dtype = "dtype" in description and "dtype" in inspect.signature(spaces.Discrete).parameters
+            return spaces.Discrete(n, start=start, **({"dtype": description["dtype"]} if takes_dtype else {}))
         case {"type": "MultiDiscrete", "nvec": nvec, "start": start}:
-            return spaces.MultiDiscrete(nvec, start=start)
+            return spaces.MultiDiscrete(nvec, description.get("dtype", "int64"), start=start)
         case {"type": "MultiBinary", "n": n}:
             return spaces.MultiBinary(n)
         case {"type": "Tuple", "parts": parts}:
@@ -246,16 +249,21 @@ def can_stand_for(ours: Space, theirs: Space) -> bool:
 def _comparable(part: Any) -> Any:
     """A space's description, cut down to what two spaces must share for one policy to serve both.
 
-    Bounds, bins, labels, columns' names, offsets and the order of keys go. Of dtypes, only `uint8` and `bool` stay.
+    Bounds, bins, labels, columns' names, offsets and the order of keys go. So do dtypes, but a Box's `uint8` or `bool`.
     """
     if not isinstance(part, dict):
         return [_comparable(value) for value in part] if isinstance(part, list) else part
     if part.get("type") == "Dict":
         return {key: _comparable(value) for key, value in part["parts"]}
     ignored = ["low", "high", "labels", "fields", "offsets", "bins"]
-    if part.get("dtype") not in ("uint8", "bool"):
+    if part.get("type") != "Box" or part["dtype"] not in ("uint8", "bool"):
         ignored.append("dtype")
     return {key: _comparable(value) for key, value in part.items() if key not in ignored}
+
+
+def _own_dtype(space: Space) -> dict[str, str]:
+    """The entry for a discrete space's dtype in its description, which has none for Gymnasium's default."""
+    return {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}
 
 
 def _compact(bound: np.ndarray) -> Any:
