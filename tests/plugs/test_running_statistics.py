@@ -193,3 +193,34 @@ def test_running_moments_measure_a_variance_far_below_the_first_guess():
     moments = RunningMoments()
     moments.update(np.float32([-1e-7, 1e-7]))
     assert moments.deviation.item() == pytest.approx(1e-7)
+
+
+class Thresholded(chainer.Chain):
+    """A loss that logs how far one number of its moments is above 100, which it is only after some updates."""
+
+    def __init__(self, statistic):
+        super().__init__()
+        self.statistic = statistic
+        with self.init_scope():
+            self.moments = RunningMoments(2)
+
+    def forward(self, nets, batch):
+        self.moments.update(batch.observations[:, :2] * 0 + 50 * self.moments.count[0])
+        nets.log("excess", np.maximum(getattr(self.moments, self.statistic)[-1] - 100, 0))
+        return F.sum(nets.online(batch.observations).q, axis=1) * 0
+
+
+def test_an_element_of_running_moments_is_read_anew_in_each_compiled_update(device):
+    agent = fed(small_agent(losses={"own": Thresholded("mean")}, engine="compiled", device=device))
+    # The batches of 8 rows hold 0, 400, 800 and so on, so the means are 0, 200, 400, 600, 800 and 1,000.
+    assert agent.metrics()["own/excess"] == pytest.approx((0 + 100 + 300 + 500 + 700 + 900) / 6)
+    assert agent.core.learner.compiled_update.compilations == 1
+
+
+def test_a_branch_on_running_moments_falls_back_with_its_line(caplog):
+    class Branching(Thresholded):
+        def forward(self, nets, batch):
+            return super().forward(nets, batch) * (2 if self.moments.variance[0] > 1e9 else 1)
+
+    assert fed(small_agent(losses={"own": Branching("count")})).engine == "eager"
+    assert "`if` at test_running_statistics.py, line" in warnings_in(caplog)[0]

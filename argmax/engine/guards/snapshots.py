@@ -124,7 +124,8 @@ class Snapshot:
     def entries_for_users(self) -> Iterator[tuple[TrackedContainer, Any, Any]]:
         """Yield the container, the key and the present value of each entry that a user's code may read.
 
-        Of a library's object, those are the attributes that the code names. A variable's array is not among them.
+        Of a library's object, those are the attributes that the code names, and any statistics that a link's
+        properties could give out. A variable's array is not among them.
         """
         for container in self.containers:
             owner = container.owner
@@ -133,7 +134,7 @@ class Snapshot:
             is_users = isinstance(owner, type | types.SimpleNamespace | types.FunctionType | None)
             is_users = is_users or is_user_code(type(owner).__module__)
             for key, value in container.read().items():
-                if is_users or key in self._mentioned_names:
+                if is_users or key in self._mentioned_names or (is_persistent(owner, key) and _has_properties(owner)):
                     yield container, key, value
 
     def restore(self) -> None:
@@ -253,6 +254,12 @@ def is_persistent(owner: Any, name: object) -> bool:
     """Whether `owner` is a link, and `name` is one of its persistent attributes, such as a batch statistic."""
     # Chainer has no public list of them, and `frontend.links.persistent_names` is in a package that imports this one.
     return isinstance(owner, chainer.Link) and name in owner._persistent  # noqa: SLF001
+
+
+def _has_properties(link: Any) -> bool:
+    """Whether a link has a property other than Chainer's, as `RunningMoments.mean` is a view of one of its arrays."""
+    bases = [base for base in type(link).__mro__ if not base.__module__.startswith("chainer.")]
+    return any(isinstance(member, property) for base in bases for member in vars(base).values())
 
 
 def _slots_of(kind: type) -> list[str]:
