@@ -11,7 +11,7 @@ from argmax.agents.learning.checked_plug import CheckedPlug
 from argmax.agents.learning.nets import Nets, without_learning
 from argmax.config.layers import flatten
 from argmax.engine.arrays import to_numpy
-from argmax.engine.chainer_loader import Variable, chainer
+from argmax.engine.chainer_loader import F, Variable, chainer
 from argmax.engine.frontend.trace import trace
 from argmax.engine.not_compilable import NotCompilableError, failures_as_reasons
 from argmax.engine.plan.lowering import LOSS, lower
@@ -35,7 +35,7 @@ def check_update_terms(agent: Agent, compiled: bool) -> None:
     """Raise ArgmaxError, naming its config key, for the first term of an agent's update with a wrong value or gradient.
 
     The agent must have learned a little, so that its replay holds a batch. With `compiled`, each term must also
-    compile, and give the gradient of plain Chainer.
+    compile, with what it logs, and give the gradient of plain Chainer.
     """
     assert agent.core.learner
     update = agent.core.learner.program
@@ -43,7 +43,8 @@ def check_update_terms(agent: Agent, compiled: bool) -> None:
 
         def function(count: Variable, term: UpdateTerm = term, **inputs: Variable) -> dict[str, Variable]:
             with update.nets_and_batch(count, inputs) as (nets, batch):
-                return {LOSS: term(nets, batch)}
+                result = term(nets, batch)
+                return {LOSS: result} | {f"log {name}": F.mean(values) for name, values in nets.logs.items()}
 
         program = Program(**{field.name: getattr(update, field.name) for field in dataclasses.fields(Program)})
         program.function = function

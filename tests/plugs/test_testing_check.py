@@ -1,5 +1,7 @@
 """`argmax.testing.check` passes sound parts, and names the one that is not."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from tests import ideas, toys
 from tests.plugs.test_plugs import EVERYTHING
 
 CALLS = 0
+COUNT = itertools.count()
 
 
 def stopped_on_purpose(nets, batch):
@@ -52,6 +55,16 @@ def rare_branch(nets, batch):
     return batch.rewards * (0 if (batch.rewards.array == -999).any() else 1)
 
 
+class Jitter(chainer.FunctionNode):
+    def forward(self, inputs):
+        return (inputs[0] + np.float32(100 * next(COUNT)),)
+
+
+def logs_a_jitter(nets, batch):
+    nets.log("jitter", Jitter().apply((batch.rewards,))[0])
+    return batch.rewards
+
+
 def counting_hook(nets):
     global CALLS
     CALLS += 1
@@ -75,6 +88,7 @@ FAULTS = {
     "gradient": ({"agent.losses.cube": wrong_gradient}, r"^agent\.losses\.cube \(.*wrong_gradient\).*numerical.*Cube"),
     "raw arrays": ({"agent.target": raw_target}, r"^agent\.target \(.*raw_target\): it cannot be compiled.*line \d+"),
     "a rare branch": ({"agent.target": rare_branch}, r"rare_branch\): it cannot be compiled.*`if` at .*line \d+"),
+    "a log": ({"agent.target": logs_a_jitter}, r"logs_a_jitter\): it cannot be compiled.*other results"),
     "explorer's state": ({"exploration": Scripted}, r"^exploration \(.*Scripted\).*get_state"),
     "hook's state": ({"agent.hooks.count": counting_hook}, r"^agent\.hooks\.count \(.*counting_hook\).*get_state"),
     "randomness": ({"exploration": Unseeded}, r"exploration \(.*Unseeded\).*seed does not fix"),
