@@ -36,6 +36,9 @@ class Normalizer(chainer.Link):
     A number that has been constant is held at that constant, since the network has learned nothing of other values. It
     comes through as soon as the statistics have seen it vary, on however small a scale.
 
+    Late in a run, float32 drops the steps of a mean that is far above its deviation. That needs no compensated sum: the
+    variance is taken about the mean as it stands, so it takes up the drift, and the results stay near 1 in size.
+
     Attributes:
         is_frozen: Whether `update_statistics` leaves the statistics as they are.
     """
