@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from argmax.datasets.settings import DemoSettings
 from argmax.envs.encoding.action_spaces.dimensions import SLACK
 from argmax.envs.encoding.bins import BinnedBox
-from argmax.envs.encoding.spaces import LabelledDiscrete, Space, describe_space, labels_of, leaves, require_same_space
+from argmax.envs.encoding.spaces import LabelledDiscrete, Space, labels_of, leaves, require_same_space
 from argmax.errors import ArgmaxError, short_repr
 from argmax.storage.policy_file import SavedPolicy
 
@@ -92,7 +92,7 @@ def check_against_policy(space: Space, policy: SavedPolicy) -> None:
     Where the two lists of actions differ otherwise, and so are only assumed to match by position, this warns.
     """
     spaces = space, policy.action_space
-    if not any(isinstance(one, Discrete) for one in spaces) and describe_space(space) != describe_space(spaces[1]):
+    if not any(isinstance(one, Discrete) for one in spaces) and str(space) != str(spaces[1]):
         logger.warning(
             "init_from: the policy's outputs are for the actions %s, and are taken to be for %s, in that order.",
             short_repr(spaces[1]),

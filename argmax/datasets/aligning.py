@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from argmax.envs.encoding.bins import bins_of, with_bins, without_bins
+from argmax.envs.encoding.bins import BinnedBox, boxes_in, with_bins, without_bins
 from argmax.envs.encoding.fields import Field, FieldBox, split_inputs
 from argmax.envs.encoding.names import Label, label_order, same_names
 from argmax.envs.encoding.observations import ObservationEncoding
-from argmax.envs.encoding.offsets import offsets_of
+from argmax.envs.encoding.offsets import offsets_of, with_leaves
 from argmax.envs.encoding.schema import Schema
-from argmax.envs.encoding.spaces import Space, can_stand_for, labels_of, schema_of
+from argmax.envs.encoding.spaces import Space, can_stand_for, labels_of, leaves, schema_of
 from argmax.storage.policy_file import SavedPolicy
 
 
@@ -58,12 +58,26 @@ def aligned_actions(logged: Sequence[Label], policy: SavedPolicy) -> list[Label]
 
 
 def aligned_action_space(space: Space, policy: SavedPolicy, has_own_bins: bool) -> Space:
-    """An action space with its parts in the policy's order. Unless `has_own_bins`, its Boxes get the policy's bins."""
+    """An action space with its parts in the policy's order. Unless `has_own_bins`, its Boxes get the policy's bins.
+
+    A Box that the policy lacks gets the count that all the policy's real numbers have, if they share one.
+    """
     theirs = policy.action_space
-    if not can_stand_for(theirs, space):
-        return space
-    space = _aligned_dict(space, theirs, ())
-    return space if has_own_bins or not bins_of(theirs) else with_bins(without_bins(space), bins_of(theirs))
+    their_parts = dict(leaves(theirs))
+    real = [box for box in boxes_in(theirs) if isinstance(box, BinnedBox) and np.issubdtype(box.dtype, np.floating)]
+    counts = {count for box in real for count in box.bins if count > 1}
+    shared = min(counts) if len(counts) == 1 else None
+
+    def cut(path: tuple[Any, ...], part: Space) -> Space:
+        if has_own_bins or not (isinstance(part, spaces.Box) and part.is_bounded()):
+            return part
+        other = their_parts.get(path)
+        if isinstance(other, BinnedBox) and other.shape == part.shape:
+            # A number with one bin had equal bounds, which says nothing of how to cut it now.
+            return with_bins(without_bins(part), [count if count > 1 else shared for count in other.bins])
+        return with_bins(without_bins(part), shared) if shared and np.issubdtype(part.dtype, np.floating) else part
+
+    return with_leaves(_aligned_dict(space, theirs, ()), cut)
 
 
 def _column_names(demos: dict[str, Any] | None) -> list[str]:

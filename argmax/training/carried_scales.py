@@ -44,6 +44,12 @@ def is_same_task(config: AgentConfig, policy: SavedPolicy) -> bool:
     return _task(config.model_dump(mode="json")) == _task(policy.config)
 
 
+def saved_reward_factor(policy: SavedPolicy) -> float:
+    """What the rewards were multiplied by while a policy learned."""
+    setting = _setting(policy, "reward_scale")
+    return float(policy.weights[REWARD_FACTOR][0] if setting == "auto" else setting)
+
+
 def _carry_reward_scale(agent: Agent, policy: SavedPolicy, takes_values: bool, is_same: bool) -> None:
     """Have the agent read the policy's outputs in the units in which they were learned, or warn that it cannot."""
     networks = agent.core.networks
@@ -52,10 +58,8 @@ def _carry_reward_scale(agent: Agent, policy: SavedPolicy, takes_values: bool, i
         if scale is not None and float(scale.is_fitted[0]) and not is_same:
             scale.is_fitted.fill(int(Fit.OTHER_TASK))
         return
-    if _setting(policy, "value_rescale") != agent.config.agent.value_rescale:
-        _warn_of_other_units(agent, policy, "value_rescale")
     setting = _setting(policy, "reward_scale")
-    factor = float(policy.weights[REWARD_FACTOR][0] if setting == "auto" else setting)
+    factor = saved_reward_factor(policy)
     if scale is not None:
         if setting != "auto" or policy.weights[f"{REWARD_SCALE}/is_fitted"][0]:
             scale.factor.fill(factor)

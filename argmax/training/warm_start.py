@@ -16,6 +16,7 @@ from argmax.errors import ArgmaxError
 from argmax.networks.layer_names import is_named, layer_name, require_layers
 from argmax.storage.policy_file import SavedPolicy
 from argmax.training.carried_inputs import with_inputs_of
+from argmax.training.carried_outputs import misread_layers
 from argmax.training.carried_scales import REWARD_FACTOR, REWARD_SCALE, carry_scales
 
 logger = logging.getLogger(__name__)
@@ -53,7 +54,8 @@ def load_initial_weights(agent: Agent, source: str, wanted: Sequence[str] | None
         if policy and (REWARD_FACTOR in ours) != (REWARD_FACTOR in theirs):  # `carry_scales` converts the units
             theirs = {path: array for path, array in theirs.items() if not is_named(path, [REWARD_SCALE])}
             theirs |= {path: array for path, array in ours.items() if is_named(path, [REWARD_SCALE])}
-        taken = _fitting_weights(ours, theirs, wanted)
+        misread = misread_layers(agent, policy, ours, theirs, wanted) if policy else {}
+        taken = _fitting_weights(ours, theirs, wanted, misread)
         takes_values = taken.keys() == ours.keys() or "output" in _layers(taken)
         if policy and takes_values:
             check_against_policy(agent.action_space, policy)
@@ -73,11 +75,15 @@ def _read(agent: Agent, source: str) -> SavedPolicy | StateDict | dict[str, np.n
 
 
 def _fitting_weights(
-    ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarray], wanted: Sequence[str] | None
+    ours: Mapping[str, np.ndarray],
+    theirs: Mapping[str, np.ndarray],
+    wanted: Sequence[str] | None,
+    misread: Mapping[str, str],
 ) -> dict[str, np.ndarray]:
     """The weights of `theirs` in each wanted layer whose shapes all match `ours`. Logs which layers are left out.
 
     `ours` are the new network's weights and `theirs` the file's, by path. If `wanted` is None, every layer is wanted.
+    The layers in `misread` do not fit either, for the reasons given there.
     Raises ArgmaxError if a layer named in `wanted` does not fit, or if misfits leave no weight matrix to take.
     """
     misfits: dict[str, str] = {}
@@ -86,6 +92,7 @@ def _fitting_weights(
         here = ours[path].shape if path in ours else "absent"
         if there != here:
             misfits.setdefault(layer_name(path), f"'{path}' is {there} in them and {here} in it")
+    misfits = {**misread, **misfits}
     candidates = [path for path in ours if wanted is None or is_named(path, wanted)]
     taken = {path: theirs[path] for path in candidates if layer_name(path) not in misfits}
     if unfit := [misfits[layer] for layer in _layers(candidates) if layer in misfits]:
@@ -103,7 +110,7 @@ def _fitting_weights(
             account.append(f"draws {', '.join(fresh)} anew")
         if unused:
             account.append(f"has no place for the file's {', '.join(unused)}")
-        why = f" Of the weights that do not fit the network, {unfit[0]}." if unfit else ""
+        why = f" The weights do not fit the network: {unfit[0]}." if unfit else ""
         logger.log(logging.INFO if wanted else logging.WARNING, "init_from %s.%s", "; and ".join(account), why)
     return taken
 

@@ -38,6 +38,7 @@ def test_init_from_brings_its_policys_settings_even_over_a_shipped_config(teache
     ("overrides", "drawn"),
     [
         (OTHER_ACTIONS, ["output"]),
+        ({"agent.value_rescale": True}, ["output", "value"]),
         ({"network.hidden": [8, 5]}, ["hidden/1/linear", "output", "value"]),
         ({"init_layers": ["normalizer", "reward_scale", "hidden"]}, ["output", "value"]),
     ],
@@ -77,11 +78,6 @@ def test_a_loaded_agent_goes_on_at_the_epsilon_and_the_rate_that_are_given(teach
     for key, value in {"network.hidden": [3], "agent.reward_scale": 1, "agent.name": "dqn", "gamma": 1}.items():
         with pytest.raises(ArgmaxError, match=key):
             argmax.load("teacher", overrides={key: value})
-
-
-def test_q_values_that_cannot_be_taken_over_in_their_units_get_a_warning(teacher, caplog):
-    argmax.train(SHORT, {"agent.value_rescale": True}, progress=False)
-    assert "the policy learned with agent.value_rescale=" in caplog.text
 
 
 def test_q_values_stay_in_the_users_units_under_another_reward_scale(teacher, caplog):

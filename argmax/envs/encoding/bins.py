@@ -13,7 +13,7 @@ DEFAULT_BINS = 7
 MOST_WHOLE_NUMBERS = 32  # by default, a Box of integers keeps every value of a range up to this long
 LARGEST_BOUND = 1e30  # a larger one, such as the largest float32, only stands for infinity
 
-Bins = int | Sequence[int] | None
+Bins = int | Sequence[int | None] | None
 """How many bins each number of a space's Boxes gets: one count for all, one for each, or None for the default."""
 
 

@@ -66,7 +66,7 @@ def _scale_last_layers(link: Link, head: Head, ratio: float, observations: np.nd
         missed = head.unconstrained_q(link(probe)).array - wanted
         return float(np.nan_to_num(np.linalg.norm(missed) / (np.linalg.norm(wanted) + 1e-30), nan=np.inf))
 
-    candidates = list(_last_layers(link, probe))
+    candidates = list(last_layers(link, probe))
     for layers in candidates:
         if (error := error_of((layers, ratio))) <= TOLERANCE:
             return layers, error
@@ -74,7 +74,7 @@ def _scale_last_layers(link: Link, head: Head, ratio: float, observations: np.nd
     return best[0], error_of(best)
 
 
-def _last_layers(link: Link, probe: Variable) -> Iterator[list[Link]]:
+def last_layers(link: Link, probe: Variable) -> Iterator[list[Link]]:
     """The sets of layers that may be the ones whose outputs add up to the network's, with the likeliest first.
 
     `probe` is a batch of inputs on which to run the network, to see the order of its layers.
