@@ -104,7 +104,7 @@ class Layers:
         self.merge(keys, from_user=name is None)
         if name:
             self.shipped.append(name)
-        self._places |= places
+        self._places |= places or dict.fromkeys(flatten(layered(keys)), "")  # a dictionary's keys are in no file
 
     def add_overrides(self, overrides: Overrides) -> None:
         """Add the user's overrides as a layer: values by dotted key, or texts of the form `KEY=VALUE`."""
@@ -136,7 +136,7 @@ class Layers:
         It falls back on the place of a key within it, then on its section's place, and then on an empty string.
         """
         inner = [place for known, place in self._places.items() if known.startswith(f"{key}.")]
-        place = self._places.get(key) or next(iter(inner), None)
+        place = self._places.get(key, next(iter(inner), None))
         if place is None and "." in key:
             return self.locate(key.rpartition(".")[0])
         return f"{place}: " if place else ""

@@ -156,7 +156,7 @@ def _write(by_game: RunGroups, out: Path, options: ReportOptions, notes: list[st
     out.mkdir(parents=True, exist_ok=True)
     save_text(out / "curves.csv", run_tables.curves(groups).csv())
     compared, comparisons = comparison_section(groups, options.baseline, styles, options.width, out)
-    parts = [*(f"<p><b>{html.escape(note)}</b></p>" for note in notes), *compared]
+    parts = [*(f"<p><strong>{html.escape(note)}</strong></p>" for note in notes), *compared]
     parts += _by_task_section(groups, table, styles, options, out)
     if normalized:
         figure = save_figure(study_plots.aggregates(normalized, styles, options.width), out, "aggregates")

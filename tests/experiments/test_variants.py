@@ -71,7 +71,7 @@ def test_every_name_gets_a_folder_of_its_own_that_windows_allows():
     [
         ("variants:\n  a: {}\n  A: {steps: 5}", "line 4: the variants 'a' and 'A' would share a folder"),
         ("variants: {'': {}}", "needs a name"),
-        ("variants: {a: {}, b: {agent.gama: 1}}", "the variant 'b': .*unknown key .* 'gamma'"),
+        ("variants: {a: {}, b: {agent.gama: 1}}", "the variant 'b': unknown key .* 'gamma'"),
         ("variants: {a: {seed: 1}}", "under `seeds`"),
         ("variants: {a: 3}", "should be a set of keys"),
         ("variants: {a: {agent: {gamma: 0.5}}}\ngrid: {agent.gamma: [0.9]}", "both set agent.gamma"),
