@@ -1,6 +1,7 @@
 """`AgentBuilder`: makes an agent's parts from its config, the user's code that it names, and DQN's extensions."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -282,7 +283,8 @@ class AgentBuilder:
         `row_shape` is the result's shape for one step of the batch. If it is None, the result must have the shape of
         the function's last argument.
         """
-        shape = None if row_shape is None else (self.config.steps_in_update, *row_shape)
+        rows = self.config.steps_in_update * math.prod(extension.rows_per_step() for extension in self.extensions)
+        shape = None if row_shape is None else (rows, *row_shape)
         return CheckedPlug(key, self._make(key, plug), shape)
 
     def _make(self, key: str, plug: Plug, built_ins: Mapping[str, Callable[[], Any]] | None = None) -> Any:

@@ -166,7 +166,8 @@ def _choose_starting_point(layers: Layers) -> tuple[str, str]:
         return "atari.yaml", "the environment is an Atari game"
     if settings.id.startswith("MinAtar/"):
         return "minatar.yaml", "the environment is a MinAtar game"
-    rivals = flatten(data).get("self_play.rivals")
+    has_mixer = flatten(data).get("agent.mixer") not in (None, "none")
+    rivals = False if has_mixer else flatten(data).get("self_play.rivals")
     space, actions, has_goals, rivals = _task_of(settings, plugs, rivals if isinstance(rivals, bool) else None)
     _hint_at_factoring(actions, flatten(data).get("network.actions"))
     if keys := keys_without_text(space):

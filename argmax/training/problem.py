@@ -29,6 +29,7 @@ from argmax.ray_cluster import LOCAL
 from argmax.storage.policy_file import SavedPolicy
 from argmax.storage.run_folder import RunFolder
 from argmax.training.carried_scales import is_same_task
+from argmax.training.games.teams import with_resolved_team
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +77,8 @@ def open_problem(
         declare_space(config.demos, config.env, plugs, given)
     if start and _keeps_offsets(start, config, folder):
         observations = settled(observations, start.observation_space)
-    return LearningProblem(with_resolved_network(config, observations), envs, observations, actions)
+    config = with_resolved_team(with_resolved_network(config, observations), envs)
+    return LearningProblem(config, envs, observations, actions)
 
 
 def check_data(

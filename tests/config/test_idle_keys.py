@@ -34,6 +34,7 @@ SOFT = {**DEMOS, "agent.margin.kind": "soft"}
 SHOP = {"env.id": "tests.toys:shop"}
 IMAGES = {"env.id": "tests.toys:small_images"}
 GAME = {"env.id": "tests.game_toys:Nim", "eval.episodes": 8, "self_play.every": 4}
+TEAM = {"env.id": "tests.games.test_teams:Dwindling", "self_play.rivals": False}
 RESETS = {"agent.resets.every_updates": 2}
 PRIORITIES = {"replay.prioritized": True}
 MEMORY = {"network.memory": "gru", "agent.sequence_length": 2, "agent.burn_in": 1}
@@ -56,6 +57,8 @@ TRIED = {
     "env.history": (2,),
     "eval.opponent": ("tests.game_toys:perfect_at_nim", GAME),
     "eval.opening_moves": (4, GAME),
+    "agent.mixer": ("vdn", TEAM),
+    "agent.state_size": (0, {**TEAM, "agent.mixer": "qmix"}),
     "self_play.rivals": (False, GAME),
     "self_play.share": (0.9, GAME),
     "self_play.every": (9, {**GAME, "self_play.share": 0.9}),

@@ -43,6 +43,10 @@ class Extension:
     def check(self) -> None:
         """Raise an error if a new agent or run lacks what the extension needs. A loaded policy is not checked."""
 
+    def rows_per_step(self) -> int:
+        """How many rows the extension gives a batch for each step that the config counts."""
+        return 1
+
     def extend_objective(self, objective: Objective) -> None:
         """Change the agent's objective in place: its target, losses, logged metrics or augmentations."""
 

@@ -3,6 +3,7 @@
 from argmax.agents.algorithms import bbf, c51, cql, dqfd, drq, imitation, munchausen, pqn, recurrent, spr
 from argmax.agents.algorithms.bonuses.extension import Bonuses
 from argmax.agents.algorithms.extension import Extension
+from argmax.agents.algorithms.teams.extension import Teams
 
 EXTENSIONS: tuple[type[Extension], ...] = (
     # Those that replace the target come first, since a later one may build on it.
@@ -24,4 +25,5 @@ EXTENSIONS: tuple[type[Extension], ...] = (
     # Those that change how a batch is sampled come last, since they rework the columns that the others declare.
     recurrent.SequenceReplay,
     pqn.Rollouts,
+    Teams,
 )

@@ -86,12 +86,19 @@ class ActionValues:
         """
         is_policy = actions.ndim > 1 and actions.dtype.kind == "f"
         outcome = self.head.mix(self.output, actions) if is_policy else self.head.outcome_of(self.output, actions)
-        return self.head.backup(outcome, rewards, discounts)
+        return self.head.backup(self._combined(outcome), rewards, discounts)
 
     def td_loss(self, actions: Variable, targets: Variable) -> Variable:
         """The head's loss for each step in the batch, between the value of the step's action and its target."""
-        return self.head.td_loss(self.head.outcome_of(self.output, actions), self.head.to_prediction_space(targets))
+        return self.head.td_loss(self._prediction(actions), self.head.to_prediction_space(targets))
 
     def td_errors(self, actions: Variable, targets: Variable) -> Variable:
         """For each step in the batch, how far its action's value is from its target. This sets its replay priority."""
-        return self.head.td_errors(self.head.outcome_of(self.output, actions), self.head.to_prediction_space(targets))
+        return self.head.td_errors(self._prediction(actions), self.head.to_prediction_space(targets))
+
+    def _prediction(self, actions: Variable) -> Variable:
+        return self._combined(self.head.outcome_of(self.output, actions))
+
+    def _combined(self, outcomes: Variable) -> Variable:
+        """The outcome that each row's targets and losses are about: its own, unless a subclass ties rows together."""
+        return outcomes

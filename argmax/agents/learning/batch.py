@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from argmax.agents.heads.action_values import ActionValues
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import F, Link, Variable
 from argmax.replay.codec import ObservationCodec
@@ -23,7 +24,7 @@ class Batch:
     """The sampled steps that targets and losses see, as Chainer variables with a row for each step.
 
     Observations are float32, scaled as the network takes them. The steps are independent of each other. A subclass may
-    tie them together, by overriding the last four methods.
+    tie them together, by overriding the last five methods.
     """
 
     observations: Variable
@@ -76,6 +77,10 @@ class Batch:
         runs are in training mode, with gradients.
         """
         return None
+
+    def combined(self, values: ActionValues, observations: Variable, is_online: bool) -> ActionValues:
+        """The online or the target network's values of these observations, as targets and losses are to see them."""
+        return values
 
     def sample_errors(self, errors: Variable) -> Variable:
         """Turn an error for each step into one for each sampled item (a step or a sequence), to set its priority."""

@@ -226,5 +226,5 @@ class Nets:
             x = as_float(observations, self._networks.scale)
             features = self._batch.features(link, observations, learns=link is self._networks.online)
             values = action_values(link, head, x, self.fractions.get(id(observations)), features)
-            self._passes[key] = observations, values
+            self._passes[key] = observations, self._batch.combined(values, observations, link is self._networks.online)
         return self._passes[key][1]

@@ -28,9 +28,11 @@ from argmax.engine.optimizers.flat_parameters import FlatParameters, flattened
 from argmax.engine.optimizers.optimizer import Optimizer
 from argmax.networks.layers.noisy import clear_noise, noisy_layers
 from argmax.networks.layers.normalization import Normalizer, layer_of, reward_factor
+from argmax.networks.mixer import QMixer
 from argmax.plugs import slots
 
 LOSSES = slots.LOSSES.entry("")  # how the key of each loss starts
+MIXER_KEYS = ("agent.mixer", "agent.mixer.target")  # of the online and the target mixer, in a checkpoint
 
 T = TypeVar("T")
 
@@ -45,6 +47,7 @@ class NetworkPair:
         acts_with_target: Whether the target network chooses the actions. That begins with learning.
         scale: The factor that turns `uint8` observations into the networks' floats.
         loss_links: The losses that are links, by name, and a bonus that is one.
+        mixers: QMIX's mixer for each network of `both`. Otherwise it is empty.
         edits: The user's changes to the attributes of the links and the head, for saving and restoring them.
         acting_guard: Watches all that a forward pass of the online network reads.
         learning_guard: Watches what else an update reads: the target network, the plugs and the update rules.
@@ -58,6 +61,7 @@ class NetworkPair:
         self.engine = engine
         self.device = engine.device
         self.loss_links: dict[str, Link] = {}
+        self.mixers: tuple[QMixer, ...] = ()
         self._plugs: dict[str, Any] = {}
         self._prefix = "link/" if config.network.whole else ""  # of the weights' paths in a checkpoint
         never_lags = config.agent.copies_target_in_update and not noisy_layers(link)
@@ -116,6 +120,12 @@ class NetworkPair:
                 self.optimizer.links[f":{name}"] = link
         with self.device:
             self._refresh()
+
+    def add_mixer(self, mixer: QMixer) -> None:
+        """Train a mixer along with the online network, and give the target network a copy that is synced with it."""
+        self.mixers = (mixer, copy_link(mixer)) if self._has_target else (mixer,)
+        self.optimizer.links[f":{MIXER_KEYS[0]}"] = mixer
+        self.add_plugs(dict(zip(MIXER_KEYS, self.mixers, strict=False)))
 
     def check_guards(self) -> None:
         """Look for a user's edits to the links and plugs, and adapt the target network and the optimizer to them."""
@@ -186,12 +196,14 @@ class NetworkPair:
             return
         self.check_guards()
         with self.device:
-            self._sync(tau)
+            for sync in self._syncs:
+                sync(tau)
 
     def sync_within_update(self, tau: float) -> None:
         """Move the target a share `tau` of the way to the online network, as a step that compiles into the update."""
         if self._has_target:
-            self._sync.within_update(tau)
+            for sync in self._syncs:
+                sync.within_update(tau)
 
     def get_state(self) -> State:
         """The weights, the optimizer's state and the engine's random state, for a checkpoint.
@@ -255,4 +267,5 @@ class NetworkPair:
         self.is_noisy = bool(noisy_layers(self.online))
         if self.engine.compiles and self._has_target:
             self._flat_target = flattened(distinct_parameters(self.target), self.device, self._flat_target)
-        self._sync = TargetSync(self.target, self.online, self.device, self._flat_target, self.optimizer.flat)
+        self._syncs = [TargetSync(self.target, self.online, self.device, self._flat_target, self.optimizer.flat)]
+        self._syncs += [TargetSync(target, self.mixers[0], self.device, None, None) for target in self.mixers[1:]]

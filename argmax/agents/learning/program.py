@@ -32,7 +32,7 @@ class UpdateProgram(Program):
         self._networks = networks
         self._reader = reader
         self._config = config
-        self._totals = {name: networks.device.zeros((config.steps_in_update,)) for name in objective.logged}
+        self._totals = {name: networks.device.zeros((len(reader.inputs["actions"]),)) for name in objective.logged}
         totals = {TOTAL + name: total for name, total in self._totals.items()}
         guards = [networks.acting_guard, networks.learning_guard]
         custom_td_loss = objective.td_loss if isinstance(objective.td_loss, CustomTdLoss) else None

@@ -141,6 +141,12 @@ class AgentSettings(Settings):
     """Now and then, shrink the weights and perturb them with fresh ones, and start the optimizer anew."""
     bonus: Annotated[BonusSettings | None, SWITCH] = None
     """A reward for novelty, which only learning sees. Reported returns never include it."""
+    mixer: Literal["none", "vdn", "qmix"] = "none"
+    """How a parallel game's players learn: each from its own rewards (`none`), or all from the sum of their rewards,
+    with a team's value that is the sum of their own (`vdn`) or a learned function of them (`qmix`)."""
+    state_size: Annotated[Count | None, IdleIf(lambda at: at.section.mixer != "qmix", "agent.mixer is not qmix")] = None
+    """How many numbers of the game's global state QMIX reads: all of them, or 0 to read the players' observations
+    instead. By default it is the size of the environment's `state()`, if it has one of at most 4,096 numbers."""
     target: Annotated[Plug | None, slots.TARGET.validator] = None
     """Your own target, or `dqn` or `double_dqn`. By default it follows from `double` and `munchausen`."""
     losses: dict[str, LossSettings] = {}
@@ -167,6 +173,11 @@ class AgentSettings(Settings):
     def has_bonus(self) -> bool:
         """Whether the agent learns from a bonus, as it does if `bonus` has a weight above 0."""
         return self.bonus is not None and self.bonus.weight > 0
+
+    @property
+    def global_state_size(self) -> int:
+        """How many numbers of a game's global state are stored with each joint step. 0 if none are."""
+        return (self.state_size or 0) if self.mixer == "qmix" else 0
 
     @property
     def learns_td(self) -> bool:
@@ -250,7 +261,7 @@ class AgentSettings(Settings):
         except ValueError:
             raise ValueError("should be a whole number of steps from 1 up, or update") from None
 
-    @field_validator("reward_clip", mode="before")
+    @field_validator("reward_clip", "mixer", mode="before")
     @classmethod
     def _null_is_none(cls, name: Any) -> Any:
         return "none" if name is None else name

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from argmax.agents.settings.agent import AgentSettings
 from argmax.agents.settings.exploration import ExplorationSettings
+from argmax.agents.settings.mixers import check_mixer
 from argmax.agents.settings.presets import with_preset
 from argmax.agents.settings.schedule import NEVER, UpdateSchedule
 from argmax.agents.settings.self_play import SelfPlaySettings
@@ -163,6 +164,13 @@ class AgentConfig(Settings):
                 "replay.hindsight does not go with network.memory, whose stored states have seen the old goals. Use "
                 "env.history in the place of a memory."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_mixer(self) -> Self:
+        check_mixer(self.agent, self.network, self.replay, has_demos=self.demos is not None)
+        if self.agent.mixer != "none" and self.self_play.rivals:
+            raise ValueError("agent.mixer makes the players a team, and self_play.rivals says that they compete.")
         return self
 
     @model_validator(mode="after")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from argmax.engine.schedules import Schedule
-from argmax.replay.sampling.row_sampling import Workspace, sample_steps
+from argmax.replay.sampling.row_sampling import Workspace, read_observation, read_step, sample_batch
 from argmax.replay.storage.layout import Layout
 from argmax.replay.storage.side_tables import Recorder, Shapes, SideTables
 
@@ -93,7 +93,7 @@ class SamplingScheme(ColumnGroup):
 
     @property
     def steps_in_sample(self) -> int:
-        """How many consecutive steps to train on there are in each of a batch's samples."""
+        """How many steps to train on there are in each of a batch's samples."""
         return 1
 
     def sample(self, work: Workspace) -> None:
@@ -102,7 +102,15 @@ class SamplingScheme(ColumnGroup):
         It is compiled into a kernel. With priorities, samples of the same stored step must be neighbours in the batch,
         as those of `sample_row` are.
         """
-        sample_steps(work)
+        sample_batch(work)
+
+    def read_sample(self, work: Workspace, n: int, row: int, count: int) -> None:
+        """Fill the arrays of sample `n` of a batch's `count`, which starts at the step in the table's `row`.
+
+        It is compiled into a kernel.
+        """
+        read_step(work, n, row)
+        read_observation(work, n, row)
 
     def can_sample(self, side: SimpleNamespace, row: Any) -> Any:
         """1 if a sample may start at the step in the table's `row`, and otherwise 0.

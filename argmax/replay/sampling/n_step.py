@@ -19,12 +19,14 @@ class NStepWindow(ColumnGroup):
         prefix: Text to put before the columns' names, so that a batch can have returns for several n.
         schedule: Gives n from the number of updates so far. The batch then has it as the column `horizon`.
         has_observations: Whether to add `next_observations`. False if the batch's observations reach far enough ahead.
+        has_last_rows: Whether to add `last_rows`, the table's row of the last step within each return.
     """
 
     horizon: int
     prefix: str = ""
     schedule: Schedule | None = None
     has_observations: bool = True
+    has_last_rows: bool = False
 
     @property
     def steps_read(self) -> int:
@@ -38,6 +40,8 @@ class NStepWindow(ColumnGroup):
         }
         if self.has_observations:
             columns["next_observations"] = Column((steps,), kind="observations")
+        if self.has_last_rows:
+            columns["last_rows"] = Column((steps,), np.int32, limit=steps)
         if self.schedule:
             columns["horizon"] = Column((1,), limit=self.horizon + 1, schedule=self.schedule)
         return {self.prefix + name: column for name, column in columns.items()}
@@ -47,6 +51,8 @@ class NStepWindow(ColumnGroup):
         rewards = getattr(work.batch, self.prefix + "rewards")
         discounts = getattr(work.batch, self.prefix + "discounts")
         last = n_step_return(work, rewards, discounts, n, row, horizon)
+        if self.has_last_rows:
+            getattr(work.batch, self.prefix + "last_rows")[n] = last
         if self.has_observations:
             slots = getattr(work.slots, self.prefix + "next_observations")
             for frame in range(work.layout.stack):

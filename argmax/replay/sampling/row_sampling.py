@@ -60,15 +60,13 @@ class Workspace:
     priorities: Array
 
 
-def sample_steps(work: Workspace) -> None:
-    """Sample a batch of independent steps, uniformly or by priority, and fill in all of it but the frames."""
+def sample_batch(work: Workspace) -> None:
+    """Pick a batch's samples, uniformly or by priority, and have the scheme fill in all of it but the frames."""
     if work.tree:
         sync_tree(work)
     for n in in_parallel(work.sampling.batch_size):
-        row = sample_row(work, n)
-        read_step(work, n, row)
-        read_observation(work, n, row)
-    if work.tree:
+        work.sampling.scheme.read_sample(work, n, sample_row(work, n), work.sampling.batch_size)
+    if work.sampling.priorities:
         importance_weights(work)
 
 

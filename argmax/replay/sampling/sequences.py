@@ -17,7 +17,6 @@ import numpy as np
 from argmax.engine.arrays import State
 from argmax.engine.borrowing import Borrower
 from argmax.engine.devices import Device
-from argmax.engine.plan.routines import in_parallel
 from argmax.replay.sampling import row_sampling
 from argmax.replay.sampling.columns import Column, SamplingScheme
 from argmax.replay.sampling.compiled_anchors import BACK, IS_ANCHOR, NEXT, SLOT, CompiledAnchors, OpenEpisode
@@ -82,17 +81,12 @@ class SequenceScheme(SamplingScheme):
     def can_sample(self, side: SimpleNamespace, row: Any) -> Any:
         return side.links[row, IS_ANCHOR]
 
-    def sample(self, work: Workspace) -> None:
-        row_sampling.sync_tree(work)
-        for n in in_parallel(work.sampling.batch_size):
-            anchor = row_sampling.sample_row(work, n)
-            self._read_burn_in(work, n, anchor)
-            self._read_onward(work, n, anchor)
-        if work.sampling.priorities:
-            row_sampling.importance_weights(work)
+    def read_sample(self, work: Workspace, n: int, row: int, count: int) -> None:
+        self._read_burn_in(work, n, row, count)
+        self._read_onward(work, n, row, count)
 
-    def _read_burn_in(self, work: Workspace, n: int, anchor: int) -> None:
-        """Read the burn-in of the batch's sequence `n`: the earlier observations that warm up the recurrent state.
+    def _read_burn_in(self, work: Workspace, n: int, anchor: int, count: int) -> None:
+        """Read the burn-in of sequence `n` of `count`: the earlier observations that warm up the recurrent state.
 
         It walks back from `anchor`, the table's row of the first step that the sequence trains on. It also picks the
         recurrent state that was stored at the burn-in's start, but only if all of the burn-in is still in the replay.
@@ -104,13 +98,13 @@ class SequenceScheme(SamplingScheme):
             if back > 0 and back <= _steps_kept_before(work, row):
                 row = _row_before(work, row, back)
                 earlier += 1
-            row_sampling.read_observation(work, (self.burn_in - 1 - distance) * work.sampling.batch_size + n, row)
+            row_sampling.read_observation(work, (self.burn_in - 1 - distance) * count + n, row)
         work.batch.earlier[n] = earlier
         slot = work.side.links[anchor, SLOT]
         work.batch.state_slots[n] = slot if earlier == self.burn_in and work.side.owners[slot] == anchor else 0
 
-    def _read_onward(self, work: Workspace, n: int, anchor: int) -> None:
-        """Read the steps that the batch's sequence `n` trains on, and the observations after them.
+    def _read_onward(self, work: Workspace, n: int, anchor: int, count: int) -> None:
+        """Read the steps that sequence `n` of `count` trains on, and the observations after them.
 
         `anchor` is the table's row of the first of those steps.
         """
@@ -118,8 +112,8 @@ class SequenceScheme(SamplingScheme):
         later = 0
         for step in range(self.length + self.look_ahead):
             if step < self.length:
-                row_sampling.read_step(work, step * work.sampling.batch_size + n, row)
-            at = (self.burn_in + step) * work.sampling.batch_size + n
+                row_sampling.read_step(work, step * count + n, row)
+            at = (self.burn_in + step) * count + n
             for frame in range(work.layout.stack):
                 now = work.table.observation[row, frame]
                 work.slots.observations[at, frame] = now if step <= later else work.table.next_observation[row, frame]

@@ -136,6 +136,8 @@ class RewardScaler:
         networks.check_guards()
         observations = self._observations()
         are_linear = [rescale_outputs(network, networks.head, ratio, observations) for network in networks.both]
+        for mixer in networks.mixers:
+            mixer.rescale(ratio)
         if all(are_linear) and self._config.replay.priority is None:  # other errors are not in the rewards' units
             replay.rescale_priorities(ratio)
         optimizer = networks.optimizer
