@@ -10,15 +10,12 @@ from argmax.agents.agent import Agent
 from argmax.agents.builder import with_resolved_network
 from argmax.agents.preset_agents import build_agent
 from argmax.config.layers import Overrides
-from argmax.config.saved_policies import find_policy, with_overrides
+from argmax.config.saved_policies import find_policy, policy_for, with_overrides
 from argmax.config.schema import RunConfig
 from argmax.converting.policies import is_foreign_policy, read_any_policy
 from argmax.envs.encoding.offsets import settled
-from argmax.envs.encoding.spaces import Space
-from argmax.envs.making import is_factory, make_env, resolve, settings_of
+from argmax.envs.making import resolve, settings_of
 from argmax.envs.settings import EnvSettings
-from argmax.envs.wrappers.legacy_gym import modern_space
-from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError, short_repr
 from argmax.files import PathOrFile
 from argmax.plugs import slots
@@ -99,10 +96,11 @@ def load_with(
         config = config.model_copy(update={"env": resolve(settings_of(env) or EnvSettings(id=name_of(env)))})
     if overrides:
         config = with_overrides(config, overrides, plugs, policy)
-    if is_foreign_policy(path):
-        given = _observation_space(config.env, plugs) if config.env else None
-        policy = read_any_policy(path, given, config.env.history if config.env else None)
     is_changed = config.network.model_copy(update={"freeze": saved_network.freeze}) != saved_network
+    if is_foreign_policy(path):
+        policy = policy_for(config.env, plugs, path)
+        graph = policy.config["network"].get("graph")  # which depends on the layout of the observations
+        config = config.model_copy(update={"network": config.network.model_copy(update={"graph": graph})})
     config = with_resolved_network(config, policy.observation_space)
     weight_count = sum(array.size for array in policy.weights.values())
     agent = build_agent(settled(policy.observation_space), policy.action_space, config, plugs, weight_count)
@@ -123,18 +121,6 @@ def load_with(
     _require_same_function(agent, policy, path, lost, is_changed)
     _report_differences(differences, lost, path)
     return _as_subclass(agent, cls, policy) if cls else agent
-
-
-def _observation_space(settings: EnvSettings, plugs: PlugResolver) -> Space:
-    """The observation space of an environment, which is made to find that out unless the user has passed one."""
-    plugs.require_trust(settings.code(plugs.objects), slots.ENV)
-    passed = plugs.objects.get(slots.ENV.key)
-    with streams_for_making(seed=0):
-        env = make_env(settings, plugs.objects_for(Stage.ENVIRONMENT))
-    space = modern_space(getattr(env, "single_observation_space", env.observation_space))
-    if passed is None or is_factory(passed):
-        env.close()
-    return space
 
 
 def _differences(saved: SavedPolicy, ours: dict[str, Edits]) -> dict[str, Edits]:

@@ -7,21 +7,23 @@ from typing import Any
 
 from argmax import hub, pretrained
 from argmax.agents.settings.presets import preset_keys
-from argmax.config.layers import Layers, Overrides, flatten
+from argmax.config.layers import Layers, Overrides, flatten, layered
 from argmax.config.schedules import keep_schedules_falling
 from argmax.config.schema import RunConfig
-from argmax.converting.policies import env_defaults, read_start
+from argmax.converting.policies import env_defaults, is_foreign_policy, read_any_policy, read_start
 from argmax.converting.tensors import StateDict
-from argmax.envs.making import resolve
+from argmax.envs.making import is_factory, make_env, resolve
 from argmax.envs.registry import atari_game
-from argmax.envs.settings import PROTOCOLS
+from argmax.envs.settings import PROTOCOLS, EnvSettings
+from argmax.envs.wrappers.legacy_gym import modern_space
+from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError
 from argmax.files import PathOrFile, as_path_or_file
 from argmax.networks.layer_names import is_named
 from argmax.plugs import slots
 from argmax.plugs.importing import UNKNOWN_ARGUMENTS
 from argmax.plugs.resolver import PlugResolver
-from argmax.plugs.slots import is_custom
+from argmax.plugs.slots import Stage, is_custom
 from argmax.settings.facts import FixedByWeights
 from argmax.settings.fields import facts_by_key
 from argmax.settings.validation import validate
@@ -49,6 +51,23 @@ def is_policy_name(text: str) -> bool:
     return text.startswith((pretrained.PREFIX, hub.PREFIX))
 
 
+def policy_for(settings: EnvSettings | None, plugs: PlugResolver, path: PathOrFile, quiet: bool = False) -> SavedPolicy:
+    """Convert another library's model so that it takes observations as the environment of these `settings` gives them.
+
+    The environment is made to find that out, unless `plugs` has one that the user passed. `quiet` logs nothing.
+    """
+    if settings is None:
+        return read_any_policy(path, quiet=quiet)
+    plugs.require_trust(settings.code(plugs.objects), slots.ENV)
+    passed = plugs.objects.get(slots.ENV.key)
+    with streams_for_making(seed=0):
+        env = make_env(settings, plugs.objects_for(Stage.ENVIRONMENT))
+    space = modern_space(getattr(env, "single_observation_space", env.observation_space))
+    if passed is None or is_factory(passed):
+        env.close()
+    return read_any_policy(path, space, settings.history, quiet)
+
+
 def inherited_settings(data: dict[str, Any], earlier: RunConfig | None) -> dict[str, Any]:
     """The settings that a new run inherits from the policy in its `init_from`, by dotted key.
 
@@ -67,18 +86,23 @@ def _inherited_from_file(source: Any, data: dict[str, Any]) -> dict[str, Any]:
     A file of bare weights gives only its units. An unreadable file gives none, since loading its weights
     reports the error later.
     """
+    if isinstance(source, StateDict):
+        return source.implied_settings()
     try:
-        start = source if isinstance(source, StateDict) else read_start(find_policy(source), quiet=True)
+        path = find_policy(source)
+        start = read_start(path, quiet=True)
         if isinstance(start, SavedPolicy):
+            if is_foreign_policy(path) and start.config["network"].get("graph") and data.get("env"):
+                plugs = PlugResolver()  # a zip's graph depends on how this environment lays out its observations
+                settings = validate(EnvSettings, plugs.take_objects(layered(_env_defaults(start, data), data))["env"])
+                start = policy_for(resolve(settings), plugs, path, quiet=True)
             return _inherited_from_config(validate(RunConfig, start.config), data) | _env_defaults(start, data)
     except ArgmaxError:
         return {}
+    if isinstance(start, StateDict):
+        return start.implied_settings()
     # Bare weights have no config, but they do show whether they learned on normalized observations.
-    names = start.tensors if isinstance(start, StateDict) else start
-    inherited: dict[str, Any] = {"network.normalize": any(is_named(name, ["normalizer"]) for name in names)}
-    if isinstance(start, StateDict) and not any(is_named(name, ["reward_scale"]) for name in names):
-        inherited["agent.reward_scale"] = 1.0
-    return inherited
+    return {"network.normalize": any(is_named(name, ["normalizer"]) for name in start)}
 
 
 def _env_defaults(policy: SavedPolicy, data: dict[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,22 @@
 """Finds the place of each tensor of a PyTorch `state_dict` among a network's weights."""
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from argmax.converting.tensors import Tensors
 from argmax.errors import ArgmaxError, short_repr
+from argmax.networks.graphs.graph import Graph
+from argmax.networks.graphs.link import LARGEST
 from argmax.networks.layer_names import is_named, layer_name
 from argmax.networks.settings import NetworkSettings
+from argmax.networks.torch_names import torch_names
 
 _CHAINS = ("mlp", "nature", "minatar")  # the torsos whose layers simply follow each other
+_WRAPPERS = ("", "module.", "_orig_mod.")  # what DataParallel and torch.compile put before every name
+_BUILT_IN_NAME = re.compile(r"hidden\.\d+\.linear\.|normalizer\.batches$|reward_scale\.is_fitted$")
 _PASS_THE_MODULE = "give the module itself as the network"
 
 
@@ -19,13 +25,57 @@ def by_our_paths(
 ) -> dict[str, np.ndarray]:
     """The tensors by the paths of `ours`, the weights of a network with these `settings`.
 
-    A built-in network takes them by their shapes, and only if that leaves no choice. `wanted` is `init_layers`.
+    They go by their names if those are the network's, and otherwise by their shapes. `wanted` is `init_layers`.
     """
-    if tensors.keys() & ours.keys():
-        return tensors
-    if settings.has_custom_torso or settings.parts or settings.torso not in _CHAINS:
+    unwrapped = list(_namings(ours, settings))
+    namings = [{prefix + name: path for name, path in paths.items()} for prefix in _WRAPPERS for paths in unwrapped]
+    paths = max(namings, key=lambda paths: len(paths.keys() & tensors.keys()))
+    # A module may well have a layer called `output`, so one name in common with a built-in network proves nothing.
+    is_export = tensors.keys() <= paths.keys() or any(map(_BUILT_IN_NAME.match, tensors))
+    if is_export or (settings.has_custom_torso and paths.keys() & tensors.keys()):
+        return _by_names(tensors, paths, ours, settings)
+    if settings.has_custom_torso:
+        raise ArgmaxError(f"the state_dict has {short_repr(list(tensors))}, and the network {short_repr(list(paths))}.")
+    if settings.parts or settings.torso not in _CHAINS:
         raise ArgmaxError(f"a state_dict does not say which of this network's layers are which. So {_PASS_THE_MODULE}.")
-    theirs = _by_shape(tensors)
+    return _by_shapes(tensors, ours, settings, wanted)
+
+
+def _namings(ours: Collection[str], settings: NetworkSettings) -> Iterator[dict[str, str]]:
+    """Yield each way in which a `state_dict` may name a network's weights, as their paths by those names.
+
+    The user's module or link has names of its own, and an export has those of the whole network.
+    """
+    if settings.graph:
+        yield {name: f"torso/{one.path}" for one in Graph.from_text(settings.graph).tensors for name in one.names}
+    names = torch_names(ours)
+    for prefix in ("", "torso.", "link.", "torso.link.") if settings.has_custom_torso else ("",):
+        yield {name.removeprefix(prefix): path for path, name in names.items() if name.startswith(prefix)}
+
+
+def _by_names(
+    tensors: Tensors, paths: Mapping[str, str], ours: Mapping[str, np.ndarray], settings: NetworkSettings
+) -> dict[str, np.ndarray]:
+    """The tensors under the `paths` for their names. One with no path keeps its name, so that it can be reported."""
+    weights = {
+        paths.get(name, name): array
+        for name, array in tensors.items()
+        if name in paths or not name.endswith("num_batches_tracked")
+    }
+    for tensor in Graph.from_text(settings.graph).tensors if settings.graph else ():
+        path = f"torso/{tensor.path}"
+        if not tensor.names:  # a constant, which is in no module's state_dict
+            weights.setdefault(path, ours[path])
+        elif tensor.kind == "buffer" and path in weights:  # a mask may have infinities, which a graph does not hold
+            weights[path] = np.clip(weights[path].astype(np.float32), -LARGEST, LARGEST)
+    return weights
+
+
+def _by_shapes(
+    tensors: Tensors, ours: Mapping[str, np.ndarray], settings: NetworkSettings, wanted: Sequence[str] | None
+) -> dict[str, np.ndarray]:
+    """The tensors by the paths of a built-in network's weights, if their shapes leave no choice."""
+    theirs = _layers_of(tensors)
     takes_only_torso = wanted is not None and all(is_named(name, ["torso"]) for name in wanted)
     has_extras = settings.channel_norm or settings.spectral_norm or (settings.adds_layers and not takes_only_torso)
     layers = defaultdict(list)
@@ -46,7 +96,7 @@ def by_our_paths(
     return weights
 
 
-def _by_shape(tensors: Tensors) -> dict[tuple[int, ...], list[str]]:
+def _layers_of(tensors: Tensors) -> dict[tuple[int, ...], list[str]]:
     """The linear layers and convolutions that have a bias, by the shape of their weights. A name ends in its dot."""
     layers = defaultdict(list)
     for name, array in tensors.items():

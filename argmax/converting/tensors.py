@@ -39,7 +39,7 @@ _SAVE_THE_WEIGHTS = "Save only the weights, with torch.save(module.state_dict(),
 
 
 class StateDict:
-    """A `state_dict` that a user gave as `init_from`, wrapped so that a config does not take it for a section."""
+    """The `state_dict` in `init_from`, as copies in NumPy. It is no dictionary, which a config takes for a section."""
 
     def __init__(self, state_dict: Mapping[str, Any]) -> None:
         self.tensors: Tensors = {}
@@ -50,6 +50,13 @@ class StateDict:
             if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
                 raise ArgmaxError(f"init_from: a state_dict has only tensors, and {name!r} is {short_repr(value)}.")
             self.tensors[str(name)] = _widened(value)
+
+    def implied_settings(self) -> dict[str, Any]:
+        """The keys, dotted, that keep the units of the tensors' inputs and outputs. Only an export has any scales."""
+        return {
+            "network.normalize": "normalizer.batches" in self.tensors,
+            "agent.reward_scale": "auto" if "reward_scale.is_fitted" in self.tensors else 1.0,
+        }
 
 
 def read_tensors(path: PathOrFile) -> Tensors | None:

@@ -12,8 +12,10 @@ from argmax.converting.state_dicts import by_our_paths
 from argmax.converting.tensors import StateDict
 from argmax.datasets.action_names import check_against_policy
 from argmax.engine.frontend.links import get_weights
-from argmax.errors import ArgmaxError
+from argmax.errors import ArgmaxError, short_repr
 from argmax.networks.layer_names import is_named, layer_name, require_layers
+from argmax.plugs import slots
+from argmax.plugs.objects import name_of
 from argmax.storage.policy_file import SavedPolicy
 from argmax.training.carried_inputs import with_inputs_of
 from argmax.training.carried_outputs import misread_layers
@@ -70,6 +72,12 @@ def load_initial_weights(agent: Agent, source: str, wanted: Sequence[str] | None
 
 def _read(agent: Agent, source: str) -> SavedPolicy | StateDict | dict[str, np.ndarray]:
     """What `init_from` holds: the object that the user passed, or else the contents of the file that it names."""
+    if (passed := agent.core.plugs.objects.get(slots.INIT_FROM.key)) is not None:
+        if not isinstance(passed, StateDict):
+            raise ArgmaxError(f"it should be a path, a policy's name or a state_dict, not {short_repr(passed)}.")
+        return passed
+    if source == name_of(StateDict):
+        raise ArgmaxError("this config's run was given a state_dict in Python. Give that again, or name a file.")
     history = agent.core.policy.observations.history if agent.config.env else None
     return read_start(find_policy(source), agent.observation_space, history)
 

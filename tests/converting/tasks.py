@@ -10,6 +10,7 @@ from gymnasium.wrappers import FrameStackObservation
 
 FIXTURES = Path(__file__).parent.parent / "fixtures/stable-baselines3"
 SCREEN = spaces.Box(0, 255, (40, 36, 3), np.uint8)
+PLANES = spaces.Box(0, 255, (3, 40, 36), np.uint8)
 SPACES = {
     "parts": spaces.Dict(
         [
@@ -27,10 +28,12 @@ SPACES = {
     "table": spaces.Box(0, 1, (2, 3)),
     "thumbnail": spaces.Box(0, 255, (5, 4, 3), np.uint8),
     "screen": SCREEN,
-    "planes": spaces.Box(0, 255, (3, 40, 36), np.uint8),
+    "planes": PLANES,
     "floats": spaces.Box(0, 1, (3, 40, 36)),
     "camera": spaces.Dict({"camera": SCREEN}),
     "robot": spaces.Dict({"arm": spaces.Box(-30, 30, (3,)), "camera": SCREEN, "room": spaces.Discrete(3)}),
+    "drone": spaces.Dict({"camera": SCREEN, "height": spaces.Box(0, 1, (2,))}),
+    "rover": spaces.Dict({"arm": spaces.Box(-30, 30, (3,)), "camera": PLANES}),
     "masked": spaces.Dict({"action_mask": spaces.MultiBinary(3), "room": spaces.Discrete(3)}),
 }
 

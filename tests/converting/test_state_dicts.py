@@ -24,7 +24,9 @@ def in_safetensors(tensors):
     return "weights.safetensors"
 
 
-@pytest.mark.parametrize("source", [lambda: FIXTURES / "checkpoint.pt", lambda: in_safetensors(TENSORS)])
+@pytest.mark.parametrize(
+    "source", [lambda: FIXTURES / "checkpoint.pt", lambda: in_safetensors(TENSORS), lambda: TENSORS]
+)
 def test_a_state_dict_fills_both_networks(source):
     agent = started(source(), **PLAIN)
     expected = X
@@ -44,6 +46,37 @@ def test_another_network_is_refused_with_the_keys_that_fit():
 def test_layers_of_one_shape_are_refused_unless_their_names_give_their_order():
     with pytest.raises(ArgmaxError, match="does not say which comes first"):
         started(in_safetensors({f"fc{name}": array for name, array in TENSORS.items()}), **PLAIN)
+
+
+def test_a_layer_that_happens_to_be_called_output_is_not_taken_for_an_export():
+    names = {"0": "body.0", "2": "body.2", "4": "output"}
+    agent = started({names[name[0]] + name[1:]: array for name, array in TENSORS.items()}, **PLAIN)
+    np.testing.assert_array_equal(toys.weights_of(agent)["hidden/1/linear/W"], TENSORS["2.weight"])
+
+
+def test_an_export_to_safetensors_comes_back_with_its_scales():
+    keys = {"env.id": "CartPole-v1", "steps": 60, "agent.learning_starts": 30, "eval.episodes": 0, "engine": "eager"}
+    first = argmax.train(None, keys | {"network.noisy": True}, progress=False).agent
+    assert {"normalizer/mean", "reward_scale/factor"} <= toys.weights_of(first).keys()
+    argmax.export(first, "export.safetensors")
+    np.testing.assert_array_equal(
+        started("export.safetensors", **{"network.noisy": True}).q_values(X), first.q_values(X)
+    )
+
+
+def test_a_link_of_ones_own_takes_the_tensors_by_its_layers_names():
+    layers = [argmax.L.Linear(4, 4), argmax.F.relu, argmax.L.Linear(4, 2)]
+    tensors = {f"{at}.{name}": TENSORS[f"{2 * at + 2}.{name}"] for at in (0, 1) for name in ("weight", "bias")}
+    agent = started(tensors, network={"torso": argmax.chainer.Sequential(*layers), "whole": True})
+    np.testing.assert_array_equal(agent.network[2].W.array, TENSORS["4.weight"])
+
+
+def test_a_run_from_a_state_dict_resumes_without_it():
+    keys = {"env.id": "CartPole-v1", "steps": 10, "eval.episodes": 0, "engine": "eager", "init_from": TENSORS}
+    argmax.train(None, keys | PLAIN, "run", progress=False)
+    assert argmax.resume("run", {"steps": 20}, progress=False).agent.steps == 20
+    with pytest.raises(ArgmaxError, match="was given a state_dict in Python"):
+        argmax.train("run/config.yaml", None, "again", progress=False)
 
 
 def test_a_state_dict_is_no_policy():

@@ -23,6 +23,7 @@ TASKS = {
     "cartpole": lambda: make("cartpole"),
     "parts": lambda: make("parts"),
     "stacked": lambda: make("cartpole", 3),
+    "tanh": lambda: make("cartpole"),
     "normalized/model": lambda: make("cartpole"),
 }
 

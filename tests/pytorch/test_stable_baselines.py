@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 
 import argmax
 from argmax import ArgmaxError
+from argmax.converting.sb3.graph import ACTIVATIONS
 from tests.converting.tasks import assert_same_episode, make, play
 from tests.pytorch.sb3_models import episode, q_values, trained
 
@@ -35,6 +36,12 @@ MODELS = {
     "unscaled pixels": ("screen", CNN | {"normalize_images": False}),
     "an image of floats": ("floats", {"policy": "CnnPolicy", "normalize_images": False}),
     "a Dict of one image": ("camera", MULTI),
+    "an image beside other parts": ("robot", MULTI | {"algorithm": QRDQN, "n_quantiles": 3}),
+    "images with no hidden layer": ("robot", MULTI | {"net_arch": []}),
+    "a stack of Dicts": ("drone", MULTI | {"frames": 2}),
+    "VecNormalize beside an image": ("rover", MULTI | {"normalize": {"norm_obs_keys": ["arm"]}}),
+    "a CNN with ELUs": ("screen", CNN | {"activation_fn": torch.nn.ELU}),
+    "a stack with GELUs": ("table", {"frames": 2, "activation_fn": torch.nn.GELU, "net_arch": [8, 4]}),
     "VecNormalize of a grid": ("grid", {"normalize": {"norm_reward": False}}),
     "VecNormalize of a stack": ("cartpole", {"normalize": {}, "frames": 2}),
     "VecNormalize of rewards": ("cartpole", {"normalize": {"norm_obs": False}}),
@@ -56,6 +63,24 @@ def test_a_zip_plays_the_same_episode(name):
     model = saved(kind, **settings)
     env = functools.partial(make, kind, settings.get("frames", 1))
     assert_same_episode(play(argmax.load("model.zip", env=env, overrides=EAGER), env()), episode(model))
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_each_activation_gives_the_same_q_values(name):
+    model = saved("cartpole", steps=0, activation_fn=getattr(torch.nn, name.rpartition(".")[2]))
+    x = np.random.default_rng(0).normal(0, 8, (9, 4)).astype(np.float32)
+    np.testing.assert_allclose(argmax.load("model.zip", overrides=EAGER).q_values(x), q_values(model, x), atol=1e-5)
+
+
+def test_a_dict_with_an_image_goes_on_training_and_resumes():
+    model = saved("drone", frames=2, **MULTI)
+    env = functools.partial(make, "drone", 2)
+    keys = {"env.id": env, "env.num_envs": 1, "init_from": "model.zip", "eval.episodes": 0, "replay.capacity": 50}
+    keys |= {"agent.learning_starts": 8, "agent.batch_size": 4} | EAGER
+    start = argmax.train(None, keys | {"steps": 4}, "run", progress=False).agent
+    assert_same_episode(play(start, env()), episode(model))
+    assert argmax.train(None, keys | {"steps": 24}, "run", progress=False).agent.updates > 0
+    assert not np.allclose(play(argmax.load("run", overrides=EAGER), env())[0], episode(model)[0])
 
 
 def test_without_an_environment_an_image_has_its_channels_first():
@@ -105,6 +130,17 @@ class Halved(BaseFeaturesExtractor):
 
     def forward(self, x):
         return x / 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"), [("cartpole", {"features_extractor_class": Halved}), ("planes", CNN), ("robot", MULTI)]
+)
+def test_the_layers_as_a_module_give_the_same_q_values(kind, settings):
+    model = trained(kind, **settings)
+    env = make(kind)
+    network = torch.nn.Sequential(model.q_net.features_extractor, model.q_net.q_net)
+    agent = argmax.agents.DQN(env.observation_space, env.action_space, network=network, engine="eager")
+    assert_same_episode(play(agent, env), episode(model))
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,14 @@
 import logging
 from typing import Any
 
+from argmax.converting.sb3.graph import as_graph
 from argmax.converting.sb3.inputs import match_inputs, warn_of_history
 from argmax.converting.sb3.network import as_built_in, is_built_in, read_network
-from argmax.converting.sb3.saved_model import AS_A_MODULE, WHAT, read_model
+from argmax.converting.sb3.saved_model import WHAT, read_model
 from argmax.converting.sb3.settings import learning_settings
 from argmax.converting.sb3.vec_normalize import find_statistics, normalizer_weights, warn_of_missing_statistics
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.spaces import Space
-from argmax.errors import ArgmaxError
 from argmax.files import PathOrFile
 from argmax.storage.archive import reading
 from argmax.storage.policy_file import SavedPolicy
@@ -29,9 +29,10 @@ def convert(path: PathOrFile, given: Space | None, history: int | None, quiet: b
         normalized = wrapper.moments if wrapper else {}
         factors = [1.0 if one.part.name in normalized else one.their_scale / one.our_scale for one in inputs]
         network = read_network(model, inputs, factors)
-        if not is_built_in(network, inputs):
-            raise ArgmaxError(f"{path} has a network that is not built in. {AS_A_MODULE}.")
-        section, weights = as_built_in(network)
+        shape = ObservationEncoding(space, history).shape
+        section, weights = (
+            as_built_in(network) if is_built_in(network, inputs) else as_graph(network, inputs, shape, path)
+        )
         config: dict[str, Any] = {"network": section}
         for key, value in learning_settings(model).items():
             name, _, key_in_section = key.partition(".")
@@ -42,7 +43,6 @@ def convert(path: PathOrFile, given: Space | None, history: int | None, quiet: b
             config["agent"]["reward_scale"] = wrapper.reward_scale
         if wrapper and normalized:
             section["normalize"] = True
-            shape = ObservationEncoding(space, history).shape
             weights |= normalizer_weights(wrapper, inputs, shape, config["agent"].get("batch_size", 1))
         if not quiet:
             warn_of_history(model, space, history)
