@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from argmax.agents.agent import Agent, custom_policy_methods
-from argmax.engine.chainer_loader import Link, chainer
+from argmax.engine.chainer_loader import chainer
 from argmax.engine.frontend.links import get_weights
 from argmax.envs.encoding.values import as_flag
 from argmax.envs.wrappers.layers import OBSERVATION_STATISTICS
@@ -17,7 +17,8 @@ from argmax.exporting.graph.model import Model
 from argmax.files import as_path, check_destination, saving, write_atomically
 from argmax.importing import require_extra
 from argmax.loading import as_agent
-from argmax.networks.torch_names import torch_names
+from argmax.networks.graphs.link import GraphLink
+from argmax.networks.torch_names import paths_by_torch_name
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def export(agent: Agent | str | PathLike[str], path: str | PathLike[str], *, act
             contents = _MODEL_FORMATS[suffix](agent, actions)
         else:
             _warn_of_what_weights_lack(agent, path)
-            contents = _WEIGHT_FORMATS[suffix](agent.core.policy.network)
+            contents = _WEIGHT_FORMATS[suffix](agent)
         with write_atomically(path) as file:
             file.write(contents)
 
@@ -77,24 +78,29 @@ def _as_pt2(agent: Agent, with_actions: bool) -> bytes:
     return to_pt2(Model(agent.core.policy, with_actions, has_text=False))
 
 
-def _as_safetensors(network: Link) -> bytes:
+def _as_safetensors(agent: Agent) -> bytes:
     library = require_extra("safetensors.numpy", "safetensors", "Exporting to safetensors")
+    network = agent.core.policy.network
     weights = get_weights(network)
-    tensors = {name: np.array(weights[path], order="C") for path, name in torch_names(weights).items()}
+    if isinstance(torso := getattr(network, "torso", None), GraphLink):  # whose buffers get their infinities back
+        paths = torso.paths_by_name()
+        weights |= {f"torso/{paths[name]}": array for name, array in torso.state_dict().items()}
+    paths = paths_by_torch_name(weights, agent.config.network)
+    tensors = {name: np.array(weights[path], order="C") for name, path in paths.items()}
     contents: bytes = library.save(tensors, metadata={"format": "pt"})  # the mark that PyTorch's loaders look for
     return contents
 
 
-def _as_npz(network: Link) -> bytes:
+def _as_npz(agent: Agent) -> bytes:
     contents = io.BytesIO()
-    chainer.serializers.save_npz(contents, network)
+    chainer.serializers.save_npz(contents, agent.core.policy.network)
     return contents.getvalue()
 
 
-def _as_hdf5(network: Link) -> bytes:
+def _as_hdf5(agent: Agent) -> bytes:
     contents = io.BytesIO()
     with require_extra("h5py", "hdf5", "Exporting to HDF5").File(contents, "w") as group:
-        chainer.serializers.HDF5Serializer(group).save(network)
+        chainer.serializers.HDF5Serializer(group).save(agent.core.policy.network)
     return contents.getvalue()
 
 

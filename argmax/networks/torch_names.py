@@ -3,6 +3,9 @@
 from collections import Counter
 from collections.abc import Collection
 
+from argmax.networks.graphs.graph import Graph
+from argmax.networks.settings import NetworkSettings
+
 _NAMES = {
     "W": "weight",
     "b": "bias",
@@ -30,3 +33,17 @@ def torch_names(paths: Collection[str]) -> dict[str, str]:
 
     counts = Counter(map(renamed, paths))
     return {path: renamed(path) if counts[renamed(path)] == 1 else path.replace("/", ".") for path in paths}
+
+
+def paths_by_torch_name(paths: Collection[str], settings: NetworkSettings) -> dict[str, str]:
+    """The path that each key of a network's `state_dict` stands for. `paths` are those of all the network's weights.
+
+    A translated module has its own keys, which start with `torso.` unless it is the whole network.
+    """
+    if settings.graph is None:
+        return {name: path for path, name in torch_names(paths).items()}
+    prefix = "" if settings.whole else "torso."
+    tensors = Graph.from_text(settings.graph).tensors
+    of_module = {prefix + name: f"torso/{tensor.path}" for tensor in tensors for name in tensor.names}
+    others = torch_names([path for path in paths if not path.startswith("torso/")])
+    return of_module | {f"argmax.{name}" if name in of_module else name: path for path, name in others.items()}

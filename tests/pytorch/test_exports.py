@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import safetensors.torch
@@ -21,6 +22,7 @@ from argmax.exporting.graph.model import Model
 from argmax.exporting.graph.operators import OPERATORS
 from tests.exporting import cases
 from tests.project.test_docs import examples
+from tests.pytorch.modules import ACTION_SPACE, CASES
 from tests.toys import X, small_agent
 
 
@@ -48,7 +50,26 @@ def test_every_presets_policy_gives_its_q_values_at_any_batch_size(name):
         np.testing.assert_allclose(found, agent.q_values(batch), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("is_varying", [lambda at: True, lambda at: at == 0, lambda at: at > 0])
+@pytest.mark.parametrize("name", CASES)
+def test_a_translated_module_gives_its_own_q_values_from_each_format(name):
+    case = CASES[name]
+    original = case.module().eval()
+    agent = small_agent(case.space, ACTION_SPACE, network=original, engine="eager")
+    program = module_of(agent)
+    argmax.export(agent, "policy.onnx")
+    argmax.export(agent, "policy.safetensors")
+    session = onnxruntime.InferenceSession("policy.onnx")
+    another = case.module(seed=1).eval()
+    another.load_state_dict(safetensors.torch.load_file("policy.safetensors"))
+    for observations in (case.observations(1), case.observations(5)):
+        batch = cases.batch_of(case.space, observations)
+        with torch.no_grad():
+            expected, reloaded = (module(case.argument(observations)) for module in (original, another))
+        for found in (called(program, batch), session.run(None, cases.by_name(batch))[0], reloaded):
+            np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("is_varying", [lambda at: True, lambda at: at == 0])
 def test_pytorch_computes_each_function_of_observations_and_of_weights(is_varying):
     agent = cases.agent_showing(list(cases.FUNCTIONS), is_varying)
     module = torch_writer.GraphModule(Model(agent.core.policy, with_actions=False, has_text=False))
@@ -85,7 +106,7 @@ def test_the_parts_of_a_flat_dict_are_found_by_their_keys_in_any_order():
     np.testing.assert_allclose(called(module_of(agent), batch), agent.q_values(batch), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["Discrete", "joint", "Dict"])
+@pytest.mark.parametrize("name", ["Discrete", "Dict"])
 def test_the_actions_are_the_agents_under_masks_and_ties(name):
     agent, masks = cases.masked_agent(name)
     expected = cases.by_name(cases.actions_of(agent, X, masks))

@@ -21,6 +21,14 @@ def _permutation(apply: Callable[[Any, np.ndarray], np.ndarray]) -> ExportRule:
     return lambda f, shape, x: x.transpose(apply(f, np.empty(range(x.ndim))).shape)  # its sizes number its axes
 
 
+def _flip(f: Any, shape: Shape, x: Tensor) -> Tensor:
+    return x[index_along(f.axis % x.ndim, slice(None, None, -1))]
+
+
+def _broadcast(f: Any, shape: Shape, x: Tensor) -> Operand:
+    return broadcast_to(x, shape)
+
+
 def _tile(f: Any, shape: Shape, x: Tensor) -> Operand:
     sizes = (1,) * (len(shape) - x.ndim) + x.shape
     unrepeated = [part for size in sizes for part in (1, size)]
@@ -61,19 +69,23 @@ def _split(f: Any, shape: Shape, x: Tensor) -> list[Tensor]:
     return [x[index_along(axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, None])]
 
 
+def _separate(f: Any, shape: Shape, x: Tensor) -> list[Tensor]:
+    return [x[index_along(f.axis % x.ndim, at)] for at in range(x.shape[f.axis])]
+
+
 RULES: dict[str, ExportRule] = {
     **dict.fromkeys(("Reshape", "ExpandDims", "Squeeze"), _reshape),
     "Transpose": _permutation(lambda f, array: array.transpose(f.axes)),
     "Swapaxes": _permutation(lambda f, array: array.swapaxes(f.axis1, f.axis2)),
     "Moveaxis": _permutation(lambda f, array: np.moveaxis(array, f.source, f.destination)),
     "Rollaxis": _permutation(lambda f, array: np.rollaxis(array, f.axis, f.start)),
-    "Flip": lambda f, shape, x: x[index_along(f.axis % x.ndim, slice(None, None, -1))],
-    "BroadcastTo": lambda f, shape, x: broadcast_to(x, shape),
+    "Flip": _flip,
+    "BroadcastTo": _broadcast,
     "Tile": _tile,
     "Repeat": _repeat,
     "Pad": _pad,
     "Concat": lambda f, shape, *inputs: concatenate(inputs, f.axis),
     "Stack": _stack,
     "SplitAxis": _split,
-    "Separate": lambda f, shape, x: [x[index_along(f.axis % x.ndim, at)] for at in range(x.shape[f.axis])],
+    "Separate": _separate,
 }
