@@ -5,25 +5,47 @@ from typing import Any
 from argmax.envs.games.game import GameEnv, View
 from argmax.errors import ArgmaxError
 
+# PettingZoo's wrappers that change nothing in a legal move. They take about half of the time of Connect Four's.
+_CHECKS = ("OrderEnforcingWrapper", "AssertOutOfBoundsWrapper", "TerminateIllegalWrapper")
+
+
+def _only_checks(layer: Any) -> bool:
+    return type(layer).__name__ in _CHECKS and type(layer).__module__.startswith("pettingzoo.")
+
 
 class TurnBasedGame(GameEnv):
     """A game whose players move one at a time, in any order. A move's outcome is known at the player's next turn."""
 
     is_parallel = False
 
-    def _start(self, seed: int | None, options: Any) -> View | None:
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._unchecked = env  # the game under any outer wrappers that only check
+        self._punishes_illegal_moves = False
+        while _only_checks(self._unchecked):
+            self._punishes_illegal_moves |= type(self._unchecked).__name__ == "TerminateIllegalWrapper"
+            self._unchecked = self._unchecked.env
+        self._played = env  # the layer that the moves go to
         self._waiting: set[int] = set()  # the players who have moved, and have not heard the outcome
+
+    def _start(self, seed: int | None, options: Any) -> View | None:
+        self._waiting = set()
+        self._played = self._unchecked
         self.env.reset(seed=seed, options=options)
         return self._next_turn()
 
     def _move(self, action: Any) -> View | None:
-        self._waiting.add(self.turn.player)
-        self.env.step(action)
+        turn = self.turn
+        self._waiting.add(turn.player)
+        if self._punishes_illegal_moves and ((mask := turn.mask) is None or not mask[action]):
+            self._played = self.env
+            self.env.observe(self.players[turn.player])  # from which the wrapper takes its mask
+        self._played.step(action)
         return self._next_turn()
 
     def _next_turn(self) -> View | None:
         """See off each player who has finished, until one is to move. Returns that one's view, or None at the end."""
-        env = self.env
+        env = self._played
         finished = set()
         while env.agents:
             player = self._number(env.agent_selection)

@@ -54,7 +54,7 @@ class Match:
             if turns:
                 actions[list(turns)] = player(envs, turns)[list(turns)]
         for row, episode in playing.items():
-            if self._opening_moves and self._moves[episode] <= episode // seats % self._opening_moves:
+            if self._moves[episode] < self._opening_length(episode):
                 seed = derive_seed(self._seed, f"opening {episode // seats}", self._moves[episode])
                 move = random_move(self._games[row], np.random.default_rng(seed))
                 (actions[row],) = envs.action_encoding.from_user_action(move)
@@ -65,7 +65,8 @@ class Match:
         """Sum up the games that this match has played. It `warns` if the limit on steps cut any of them off."""
         seats = np.arange(episodes) % len(self._players)
         returns = np.zeros((episodes, len(self._players)))
-        starts: dict[int, tuple[int, bytes]] = {}
+        starts: dict[int, bytes] = {}  # a hash of each game up to its first move that is chosen
+        counted: collections.Counter[int] = collections.Counter()
         courses = [hashlib.sha256(seat.tobytes()) for seat in seats]
 
         def noted() -> Iterator[PlayedStep]:
@@ -73,20 +74,27 @@ class Match:
                 moves = step.transitions
                 rewards = np.array(moves.infos[step.row][REWARDS])
                 returns[step.episode] += rewards
-                observation = moves.observations[step.row].tobytes()
-                starts.setdefault(step.episode, (seats[step.episode], observation))
-                courses[step.episode].update(observation + moves.actions[step.row].tobytes() + rewards.tobytes())
+                course = courses[step.episode]
+                course.update(moves.observations[step.row].tobytes())
+                if counted[step.episode] == self._opening_length(step.episode):
+                    starts[step.episode] = course.digest()
+                course.update(moves.actions[step.row].tobytes() + rewards.tobytes())
+                counted[step.episode] += 1
                 yield step
 
         whole = score(noted(), episodes, warns)
         firsts: dict[bytes, int] = {}
         same_as = [firsts.setdefault(course.digest(), episode) for episode, course in enumerate(courses)]
         own = returns[np.arange(episodes), seats]
-        whole = replace(whole, returns=own.tolist(), same_as=same_as, successes=None)
+        involves_chance = len(set(starts.values())) < len({same_as[episode] for episode in starts})
+        whole = replace(whole, returns=own.tolist(), same_as=same_as, involves_chance=involves_chance, successes=None)
         return MatchEvaluation(
-            **vars(replace(whole, involves_chance=len(set(starts.values())) < len(firsts))),
+            **vars(whole),
             opponent=self._name,
             seats=[self._players[seat] for seat in seats],
             results=[result_for(seat, game.tolist()) for seat, game in zip(seats, returns, strict=True)],
             opponent_returns=((returns.sum(axis=1) - own) / (len(self._players) - 1)).tolist(),
         )
+
+    def _opening_length(self, episode: int) -> int:
+        return self._opening_moves and 1 + episode // len(self._players) % self._opening_moves

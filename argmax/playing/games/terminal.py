@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,15 @@ from PIL import Image
 
 from argmax.agents.agent import Agent
 from argmax.envs.encoding.players import number_of, players_of
-from argmax.envs.encoding.spaces import require_same_space
 from argmax.envs.games.game import REWARDS, GameEnv, game_in
 from argmax.envs.making import make_env
 from argmax.envs.wrappers.layers import layers_of
 from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError, Blame
-from argmax.playing.environments import agent_env
+from argmax.playing.environments import agent_env, environments_for
 from argmax.playing.games.opponents import AgentOpponent
-from argmax.playing.games.results import Result, result_for
+from argmax.playing.games.results import result_for
+from argmax.playing.games.seats import games_in
 from argmax.terminal import printable
 
 RENDER_MODES = ("ansi", "rgb_array", "human")  # in the order of preference
@@ -30,11 +30,8 @@ SHADES = " .:-=+*#%@"  # from dark to bright, for a terminal with no colours
 VERDICTS = {"win": "You win.", "draw": "It is a draw.", "loss": "You lose."}
 
 
-def play_in_terminal(agent: Agent, seat: str | None, seed: int) -> Result | None:
-    """Play one game in which a person types the moves of the player `seat`, by default the first.
-
-    Returns the result for the person, or None if the person gave up.
-    """
+def play_in_terminal(agent: Agent, seat: str | None, seed: int) -> None:
+    """Play one game in which a person types the moves of the player `seat`, by default the first."""
     players = players_of(agent.observation_space)
     if not players:
         raise ArgmaxError("this policy's task has one player. To play it yourself, use argmax record --human.")
@@ -43,7 +40,10 @@ def play_in_terminal(agent: Agent, seat: str | None, seed: int) -> Result | None
     person = 0 if seat is None else number_of(seat, players)
     choose = AgentOpponent(agent, "the agent").chooser(seed)
     returns = np.zeros(len(players))
-    with streams_for_making(seed), _drawing_game(agent) as game:
+    with environments_for(agent, None, count=1) as envs:
+        has_rivals = agent.config.self_play.has_rivals(envs)
+        modes = games_in(envs)[0].metadata.get("render_modes", ())
+    with streams_for_making(seed), _drawing_game(agent, modes) as game:
         game.reset(seed=seed)
         print(printable(f"You are {players[person]}. Type a move's number, or q to stop."))
         while game.view:
@@ -52,28 +52,23 @@ def play_in_terminal(agent: Agent, seat: str | None, seed: int) -> Result | None
                 _show(game)
             move = _typed_move(game) if mover == person else choose(game)
             if move is None:
-                return None
+                return
             if mover != person and not game.is_parallel:
                 print(printable(f"{players[mover]} has moved."))
             returns += game.step(move)[-1][REWARDS]
         _show(game)
-    result = result_for(person, returns.tolist())
     print(printable(", ".join(f"{name}: {total:g}" for name, total in zip(players, returns, strict=True))))
-    print(VERDICTS[result])
-    return result
+    print(VERDICTS[result_for(person, returns.tolist())] if has_rivals else "The game is over.")
 
 
 @contextlib.contextmanager
-def _drawing_game(agent: Agent) -> Iterator[GameEnv]:
-    """The agent's game, made with the render mode that suits a terminal best."""
+def _drawing_game(agent: Agent, offered: Container[str]) -> Iterator[GameEnv]:
+    """The agent's game, made with that of its `offered` render modes which suits a terminal best."""
     settings, objects = agent_env(agent, evaluating=True)
-    env = make_env(settings, objects)
-    modes = [mode for mode in RENDER_MODES if mode in env.metadata.get("render_modes", ())]
+    modes = [mode for mode in RENDER_MODES if mode in offered]
     if not modes:
         raise ArgmaxError(f"the game does not render: its metadata has none of the render_modes {RENDER_MODES}.")
-    env.close()
     with contextlib.closing(make_env(settings, objects, render_mode=modes[0])) as env:
-        require_same_space("observation", agent.observation_space, env.observation_space, "the game")
         yield game_in(list(layers_of(env)))
 
 
