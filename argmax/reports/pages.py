@@ -20,7 +20,8 @@ body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 1250px; margin: 2em aut
 img {{ max-width: 100%; vertical-align: top; margin: 0.5em 1em 0.5em 0; }}
 table {{ border-collapse: collapse; margin: 1em 0; display: block; overflow-x: auto; font-size: 14px; }}
 th, td {{ text-align: left; padding: 0.3em 0.6em; border-bottom: 1px solid #ddd; }}
-.unbroken td:not(:last-child) {{ white-space: nowrap; }} .unbroken td:last-child {{ min-width: 12em; }}
+.verdicts td:is(:first-child, :nth-child(4)) {{ white-space: nowrap; }}
+.verdicts td:is(:nth-child(2), :last-child) {{ min-width: 8em; }}
 [style*="text-align: right"] {{ font-variant-numeric: tabular-nums; }}
 </style>
 <h1>{title}</h1>

@@ -110,6 +110,14 @@ def test_an_edited_variant_is_refused_unless_its_runs_can_go_on():
     assert start({"a": {"agent.gamma": 0.5, "steps": 10}}).runs[0].steps == 10
 
 
+def test_an_edit_of_a_variants_own_file_is_refused_too():
+    Path("mine.yaml").write_text("agent: {gamma: 0.5}")
+    start({"a": "mine.yaml"})
+    Path("mine.yaml").write_text("agent: {}")
+    with pytest.raises(ArgmaxError, match=r"began: agent.gamma was 0.5 and is now 0.99\."):
+        start({"a": "mine.yaml"}, seeds=[1])
+
+
 def test_a_renamed_variant_keeps_its_runs_once_its_folder_is_renamed():
     start({"old": {"agent.gamma": 0.5}})
     written = Path("out/old/seed=0/last.npz").stat().st_mtime_ns

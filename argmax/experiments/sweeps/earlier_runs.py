@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from argmax.config.loading import load_config
+from argmax.config.repeating import config_for
 from argmax.config.stored import forbidden_changes, stored_config
 from argmax.errors import ArgmaxError
 from argmax.experiments.sweeps.sweep_file import SweepJob
@@ -62,14 +62,17 @@ def _edits_since(run: RunFolder, job: SweepJob) -> list[tuple[str, tuple[Any, An
     A key that differs for another reason, such as an upgrade, is left for the run itself to judge.
     """
     try:
-        if (stored := stored_config(run)) is None:
+        if (stored := stored_config(run)) is None or (before := run.read_request()) is None:
             return []
-        before = load_config(run.path.with_name(f"{run.path.name}.yaml"), earlier=stored)
-        now = load_config(job.config, {"seed": stored.seed}, earlier=stored)
+        config, _, now = config_for(run, job.config, {"seed": stored.seed})
     except ArgmaxError:
         return []  # which fails only this job, with its own message
-    edited = forbidden_changes(before, now)
-    return [(key, values) for key, values in forbidden_changes(stored, now).items() if key in edited]
+    assert now
+    return [
+        (key, (old, new))
+        for key, (old, new) in forbidden_changes(stored, config).items()
+        if before.keys.get(key, ...) != now.keys.get(key, ...) or (before.shipped != now.shipped and new is not None)
+    ]
 
 
 def _variants_by_folder(jobs: Iterable[SweepJob]) -> dict[Path, Variant]:

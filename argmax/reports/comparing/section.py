@@ -37,7 +37,7 @@ def comparison_section(
     comparisons = verdicts.compare_by_task(pairs)
     tables = {"comparison": display.by_task_table(comparisons)}
     table = save_table(tables["comparison"], out, "comparison")
-    parts = [BY_TASK.format(html.escape(baseline)), f'<div class="unbroken">{table}</div>']
+    parts = [BY_TASK.format(html.escape(baseline)), f'<div class="verdicts">{table}</div>']
     if figure := display.differences_figure(comparisons, baseline, styles, width):
         parts += [save_figure(figure, out, "comparison"), MARKERS]
     if overall := verdicts.compare_over_tasks(pairs):
