@@ -92,7 +92,7 @@ def trial(key: str, on: str = "a trial batch", hint: Hint | None = None) -> Iter
             raise ArgmaxError(f"{culprits[0]}: {error}") from None
         where = ""
         cause = " ".join(str(error).split())
-        if place := _last_place_in_user_code(error):
+        if place := last_place_in_user_code(error):
             code, line = place
             where = f" ({Path(code.co_filename).name}, line {line})"
             cause += hint(error, code) if hint else ""
@@ -100,7 +100,12 @@ def trial(key: str, on: str = "a trial batch", hint: Hint | None = None) -> Iter
         raise ArgmaxError(f"{culprit} failed on {on}{where}: {type(error).__name__}: {cause}") from error
 
 
-def _last_place_in_user_code(error: Exception) -> tuple[types.CodeType, int] | None:
+def last_place_in_user_code(error: Exception) -> tuple[types.CodeType, int] | None:
+    """The innermost code and line of an exception's traceback that a user wrote, if any."""
     frames = traceback.walk_tb(error.__traceback__)
-    places = [(frame.f_code, line) for frame, line in frames if is_user_code(frame.f_globals.get("__name__"))]
+    places = [(frame.f_code, line) for frame, line in frames if _is_users(frame.f_globals.get("__name__"))]
     return places[-1] if places else None
+
+
+def _is_users(module: str | None) -> bool:
+    return is_user_code(module) and str(module).partition(".")[0] != "torch"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from gymnasium import spaces
 
 from argmax.agents.builder import observation_encoding, with_resolved_network
+from argmax.agents.translating import with_graph
 from argmax.config.saved_policies import find_policy
 from argmax.config.schema import RunConfig
 from argmax.converting.policies import read_any_policy
@@ -78,7 +79,7 @@ def open_problem(
     if start and _keeps_offsets(start, config, folder):
         observations = settled(observations, start.observation_space)
     config = with_resolved_team(with_resolved_network(config, observations), envs)
-    return LearningProblem(config, envs, observations, actions)
+    return LearningProblem(with_graph(config, observations, plugs, start), envs, observations, actions)
 
 
 def check_data(

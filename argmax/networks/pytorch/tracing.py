@@ -5,7 +5,6 @@ import io
 import logging
 import operator
 import re
-import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,13 +12,13 @@ from typing import Any
 
 import torch
 
-from argmax.engine.guards.user_code import is_user_code
 from argmax.errors import ArgmaxError
 from argmax.networks.graphs.graph import MOST_NUMBERS, map_leaves
 from argmax.networks.pytorch.aten import RESHAPES, add_operator, name_of
 from argmax.networks.pytorch.inputs import Inputs
 from argmax.networks.pytorch.nodes import NodeList, Reference
 from argmax.networks.pytorch.tensors import TensorTable
+from argmax.plugs.checks import last_place_in_user_code
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n\s*(.*)')
 _WRAPPER = "wrapped"  # the name of the user's module within the one that is exported
@@ -90,7 +89,8 @@ class _Converter:
             self._bases[node] = first
             return
         self._results[node] = self._emit(node)
-        if isinstance(first, torch.fx.Node) and _storages(node) & _storages(first):
+        is_view = isinstance(first, torch.fx.Node) and _storages(node) & _storages(first)
+        if is_view and name_of(node) != "lift_fresh_copy":  # which copies a constant that the code has just made
             self._bases[node] = first
 
     def _emit(self, node: Any) -> Any:
@@ -174,12 +174,9 @@ def _place_of(node: Any) -> str:
 
 
 def _why_not_exported(error: Exception) -> str:
-    frames = [
-        f" ({Path(frame.f_code.co_filename).name}, line {line})"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if is_user_code(name := frame.f_globals.get("__name__")) and str(name).partition(".")[0] != "torch"
-    ]
-    start = f"network: torch.export cannot follow the module{''.join(frames[-1:])}"
+    place = last_place_in_user_code(error)
+    where = f" ({Path(place[0].co_filename).name}, line {place[1]})" if place else ""
+    start = f"network: torch.export cannot follow the module{where}"
     if "DataDependent" in type(error).__name__:
         return f"{start}, since it takes a number out of a tensor, as `if` does. Use torch.where in its place."
     return f"{start}: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
