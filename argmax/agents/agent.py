@@ -29,6 +29,7 @@ from argmax.envs.encoding.players import players_of
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.encoding.values import as_flag, as_reward
 from argmax.envs.games.game import game_in, spaces_of
+from argmax.envs.games.global_state import declared_state_size
 from argmax.envs.games.recognizing import is_pettingzoo
 from argmax.envs.making import adopt, make_env, resolve
 from argmax.envs.running_statistics import freeze
@@ -80,6 +81,8 @@ class Agent:
     def __init__(self, observation_space: Space, action_space: Space, *, network: Any = None, **settings: Any) -> None:
         if is_pettingzoo(game := getattr(observation_space, "__self__", None)):
             observation_space, action_space = spaces_of(game)
+            if settings.get("mixer") == "qmix":
+                settings.setdefault("state_size", declared_state_size(game))
         sections = {key: settings.pop(key) for key in AgentConfig.model_fields.keys() & settings.keys() - {"agent"}}
         if isinstance(env := sections.get("env"), dict) and env.keys() == {"action_bins"}:  # which needs no id
             bins = validate(EnvSettings, {"id": "any", **sections.pop("env")}, lambda key: "env: ").action_bins

@@ -185,7 +185,15 @@ def test_a_step_that_a_team_cannot_learn_from_stops_the_run(env, cause):
         train({"env.id": env, "engine": "eager"})
 
 
-def test_an_agent_made_by_hand_is_told_what_the_game_needs():
+def test_an_agent_made_from_a_games_methods_reads_the_state_that_it_declares():
+    game = TwoStepGame()
+    agent = Agent(game.observation_space, game.action_space, mixer="qmix", engine="eager", device="cpu")
+    argmax.Trainer(agent, game, progress=False).run(2)
+    shares = agent.core.learner.replay.storage.side.arrays["global_states"]
+    assert shares[:2].ravel().tolist() == [1, 0, 0, 0]  # the first stage, one-hot, over both players' rows
+
+
+def test_an_agent_made_from_spaces_alone_is_told_what_the_game_needs():
     agent = Agent(*spaces_of(TwoStepGame()), mixer="qmix", engine="eager", device="cpu")
     with pytest.raises(ArgmaxError, match="state_size=3"):
         argmax.Trainer(agent, TwoStepGame)

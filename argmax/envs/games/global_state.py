@@ -11,6 +11,7 @@ from argmax.envs.wrappers.legacy_gym import modern_space
 from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError, short_repr
 
+LARGEST_STATE = 4096  # a larger one, which is usually an image of the game, is stored only if `agent.state_size` asks
 CURE = "To have QMIX read the players' observations instead, set agent.state_size to 0."
 
 
@@ -52,3 +53,11 @@ def state_size(layers: Sequence[Any]) -> int:
         game.reset(seed=0)
     state = read_state(game.env)
     return 0 if state is None else len(state)
+
+
+def declared_state_size(env: Any) -> int | None:
+    """The size to read of the state that a game's `state_space` declares, with no need to play. None if it has none."""
+    if (space := getattr(env, "state_space", None)) is None:
+        return None
+    size = spaces.flatdim(modern_space(space))
+    return size if size <= LARGEST_STATE else 0

@@ -14,12 +14,10 @@ from argmax.engine.arrays import State
 from argmax.envs.base import Environments, Transitions
 from argmax.envs.encoding.players import players_of
 from argmax.envs.games.game import game_in
-from argmax.envs.games.global_state import state_size
+from argmax.envs.games.global_state import LARGEST_STATE, state_size
 from argmax.envs.games.parallel import ROUND
 from argmax.errors import ArgmaxError
 from argmax.training.games.source import GameSource
-
-LARGEST_STATE = 4096  # a larger one, which is usually an image of the game, is stored only if `agent.state_size` asks
 
 C = TypeVar("C", bound=AgentConfig)
 
