@@ -16,6 +16,7 @@ from argmax.config.schema import RunConfig
 from argmax.config.stored import config_text, needs_trust
 from argmax.engine.arrays import State
 from argmax.envs.base import Environments
+from argmax.envs.encoding.players import players_of
 from argmax.envs.wrappers.inspection import has_reward_scaling
 from argmax.errors import TrainingError
 from argmax.plugs import slots
@@ -34,6 +35,8 @@ from argmax.training.evaluation.best_policy import BestPolicy
 from argmax.training.evaluation.evaluator import Evaluator
 from argmax.training.games.choice import source_for
 from argmax.training.games.judging import judge_of
+from argmax.training.health.diagnosis import Alarm
+from argmax.training.health.history import History
 from argmax.training.health.vital_signs import VitalSigns
 from argmax.training.logs.metrics import MetricsLog
 from argmax.training.logs.tensorboard import TensorBoardWriter
@@ -105,7 +108,7 @@ class FolderRun:
             logger.info("Going on from %s of %s.", position_of(agent), folder.path)
         self._saved_at = (agent.steps, agent.updates) if state else None
         self._best = BestPolicy(agent, config, folder, judge_of(prepared.evaluator), state and state["evaluated"])
-        self._vital_signs = VitalSigns(agent.core, config, state and state["vital_signs"])
+        self._vital_signs = VitalSigns(agent, config, state and state["vital_signs"])
         if state and state["predates_statistics"] and prepared.envs:
             self._drop_scores_that_wrappers_spoiled(prepared.envs)
         checkpoints.begin()
@@ -114,6 +117,9 @@ class FolderRun:
         self._tracking = Tracking(prepared.trackers, folder.path, config.model_dump(mode="json"))
         stack.callback(self._tracking.close)
         self._log = MetricsLog(folder.path, tensorboard, self._tracking, state and state["log"])
+        is_game = bool(players_of(agent.observation_space))
+        history = History(folder.path, config, is_game, self._best.latest.get("measure_changed_at"))
+        self._alarm = Alarm(history, state["alarms"] if state else [])
 
     def run(self, interrupted: Interruption, show_progress: bool) -> dict[str, Any]:
         """Train to the end, or until a signal comes. Then save a checkpoint, and return the run's summary."""
@@ -129,6 +135,7 @@ class FolderRun:
             evaluation,
             *([WatchedTasks(callbacks, self._best)] if has_callbacks else []),
             evaluation,  # once more, since a callback may have changed the policy, or made this pause the last
+            self._alarm,
             TrackingTask(self._tracking),
             CheckpointTask(config, self._save, is_saved=lambda: self._saved_at == (agent.steps, agent.updates)),
         ]
@@ -195,6 +202,7 @@ class FolderRun:
             "log": self._log.get_state(),
             "callbacks": self._callbacks.get_state(),
             "evaluated": self._best.latest,
+            "alarms": self._alarm.get_state(),
             "vital_signs": self._vital_signs.get_state(),
             "seconds": self._seconds(),
         }

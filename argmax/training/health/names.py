@@ -10,6 +10,7 @@ ACTION_CHANGES = "vitals/action_changes"
 # From the optimizer
 UPDATE_SIZE = "vitals/update_size"
 WEIGHT_SIZE = "vitals/weight_size"
+WEIGHT_GROWTH = "vitals/weight_growth"
 
 # From the stored rewards
 LOWEST_REWARD = "vitals/lowest_reward"

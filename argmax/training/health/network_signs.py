@@ -10,7 +10,7 @@ import numpy as np
 
 from argmax.agents.core import AgentCore
 from argmax.engine.arrays import Array, State, to_numpy
-from argmax.engine.chainer_loader import F, Link, chainer
+from argmax.engine.chainer_loader import Link, chainer
 from argmax.engine.frontend.link_copies import copy_link
 from argmax.envs.base import allow_all_if_empty
 from argmax.envs.wrappers.randomness import streams_for_making
@@ -122,7 +122,7 @@ class _DormancyRecorder(chainer.FunctionHook):
         self._is_ensemble = is_ensemble
 
     def forward_preprocess(self, function: Any, in_data: Sequence[Array]) -> None:
-        if not isinstance(function, F.activation.relu.ReLU):
+        if function.label != "ReLU":
             return
         (x,) = in_data
         if x.ndim in (2, 4) or (x.ndim == 3 and self._is_ensemble):

@@ -9,21 +9,28 @@ from argmax.engine.optimizers.update_rules import ADAMS, step_sizes
 from argmax.training.health import names
 
 
-def update_signs(optimizer: Optimizer, updates: int) -> dict[str, float]:
-    """The root mean square of the weights that learn, and the norm of the latest update over the norm of those.
+def weight_size(optimizer: Optimizer) -> float:
+    """The root mean square of the weights that learn. Call this inside `with device`."""
+    return _root_mean_square([parameter.array for parameter in _learning(optimizer)])
+
+
+def update_signs(optimizer: Optimizer, updates: int, first_size: float) -> dict[str, float]:
+    """The weights' size, by itself and beside `first_size`, and the latest update's size beside the weights'.
 
     Weight decay is left out of the update. Call this inside `with device`, after `updates` updates.
     """
-    parameters = [one for one in optimizer.parameters if one.update_rule.enabled and one.size]
-    weights = sum(_sum_of_squares(parameter.array) for parameter in parameters)
-    if not weights:
-        return {}
-    signs = {names.WEIGHT_SIZE: math.sqrt(weights / sum(parameter.size for parameter in parameters))}
+    size = weight_size(optimizer)
+    signs = {names.WEIGHT_SIZE: size, names.WEIGHT_GROWTH: size / first_size} if first_size else {}
     rate = float(optimizer.rate(updates - 1))
-    if moved := [(parameter, age) for parameter in parameters if (age := optimizer.age(parameter))]:
-        steps = sum(_sum_of_squares(_latest_step(optimizer, parameter, rate, age)) for parameter, age in moved)
-        signs[names.UPDATE_SIZE] = math.sqrt(steps / weights)
+    ages = [(parameter, optimizer.age(parameter)) for parameter in _learning(optimizer)]
+    steps = [_latest_step(optimizer, parameter, rate, age) for parameter, age in ages if age]
+    if size and steps:  # a reset leaves no trace of the latest update
+        signs[names.UPDATE_SIZE] = _root_mean_square(steps) / size
     return signs
+
+
+def _learning(optimizer: Optimizer) -> list[Parameter]:
+    return [parameter for parameter in optimizer.parameters if parameter.update_rule.enabled]
 
 
 def _latest_step(optimizer: Optimizer, parameter: Parameter, rate: float, age: int) -> Array:
@@ -35,11 +42,11 @@ def _latest_step(optimizer: Optimizer, parameter: Parameter, rate: float, age: i
         return moments["m"] * (adam_rate / (moments["v"] ** 0.5 + eps) + sum(momentum_rate))
     if settings.name == "rmsprop":  # it keeps no gradient, so this is its step for a gradient of the usual size
         size = moments["ms"] ** 0.5
-        return rate * size / (size + settings.eps)
+        return rate * size / (size + (settings.eps or 0))
     return moments["v" if settings.name == "sgd" else "delta"]
 
 
-def _sum_of_squares(array: Array) -> float:
-    # In a fixed order, since the engines lay out their arrays differently, and in float64, which no square overflows.
-    numbers = array.astype("float64", order="C")
-    return float((numbers * numbers).sum())
+def _root_mean_square(arrays: list[Array]) -> float:
+    # In one order, since a resumed run may lay its arrays out differently, and in float64, which no square overflows.
+    total = sum(float((array.astype("float64", order="C") ** 2).sum()) for array in arrays)
+    return math.sqrt(total / max(sum(array.size for array in arrays), 1))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from argmax.agents.core import AgentCore
+from argmax.agents.agent import Agent
 from argmax.config.schema import RunConfig
 from argmax.engine.arrays import State
 from argmax.envs.encoding.players import players_of
@@ -13,9 +13,10 @@ from argmax.training.driver.driver import Pause, PeriodicTask
 from argmax.training.driver.signals import Interruption
 from argmax.training.evaluation.evaluator import Evaluator, PolicyScores
 from argmax.training.health import names
-from argmax.training.health.episode_signs import RandomFloor, ValueCheck, values_are_returns
 from argmax.training.health.network_signs import NetworkProbe
-from argmax.training.health.update_size import update_signs
+from argmax.training.health.random_floor import RandomFloor
+from argmax.training.health.update_size import update_signs, weight_size
+from argmax.training.health.value_check import ValueCheck, values_are_returns
 
 FEWEST_LINES_BETWEEN = 5  # of the log, from one measurement to the next
 FEWEST_STEPS_BETWEEN = 2000
@@ -29,15 +30,18 @@ class VitalSigns(PeriodicTask):
     stopping a run changes none of the later signs.
     """
 
-    def __init__(self, core: AgentCore, config: RunConfig, state: State | None) -> None:
+    def __init__(self, agent: Agent, config: RunConfig, state: State | None) -> None:
+        core = agent.core
         lines = max(FEWEST_LINES_BETWEEN, math.ceil(FEWEST_STEPS_BETWEEN / config.log.every))
         self.every = {"steps": lines * config.log.every, "updates": UPDATES_BETWEEN}
         self._core = core
         self._config = config
         self._probe = NetworkProbe(core, state and state["sample"])
-        self._floor = RandomFloor(core.policy, config, state and state["floor"])
+        self._floor = RandomFloor(agent, config, state and state["floor"])
         self._rewards: list[float] = state["rewards"] if state else []  # the lowest and the highest so far
         self._steps_seen: int = state["steps_seen"] if state else 0  # how many of the ring's steps those cover
+        with core.device:
+            self._first_size: float = state["first_size"] if state else weight_size(core.networks.optimizer)
 
     def get_state(self) -> State:
         """What the later signs depend on, for a checkpoint."""
@@ -46,6 +50,7 @@ class VitalSigns(PeriodicTask):
             "floor": self._floor.get_state(),
             "rewards": self._rewards,
             "steps_seen": self._steps_seen,
+            "first_size": self._first_size,
         }
 
     def run(self, pause: Pause) -> None:
@@ -57,7 +62,7 @@ class VitalSigns(PeriodicTask):
             return
         with core.device:
             signs = self._probe.measure(replay, remembers=is_due)
-            signs |= update_signs(core.networks.optimizer, core.updates)
+            signs |= update_signs(core.networks.optimizer, core.updates, self._first_size)
             signs |= self._reward_signs(replay, remembers=is_due)
         pause.row |= signs
 
@@ -69,10 +74,9 @@ class VitalSigns(PeriodicTask):
         scorer = evaluator.episodes
         if not (self._config.log.vital_signs and self._config.length.amount and scorer):
             return evaluator.evaluate(interrupted), {}
-        if players_of(self._core.policy.observations.space):  # a game's episode is not one agent's
-            return evaluator.evaluate(interrupted), {}
+        is_game = players_of(self._core.policy.observations.space)  # whose episode has several players' values
         check = ValueCheck(self._core)
-        scores = evaluator.evaluate(interrupted, check if values_are_returns(self._config) else None)
+        scores = evaluator.evaluate(interrupted, check if values_are_returns(self._config) and not is_game else None)
         if scores is None or scores.played is None:
             return scores, {}
         signs = check.signs() | self._floor.signs(scorer.environments, max(scores.played.lengths), interrupted)

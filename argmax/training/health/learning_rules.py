@@ -1,0 +1,169 @@
+"""The doctor's rules about the learning itself: the values, the weights and the rewards that it has to go on."""
+
+import math
+
+from argmax.training.health import names
+from argmax.training.health.findings import Cause, Finding
+from argmax.training.health.history import History
+from argmax.training.health.value_check import values_are_returns
+
+DIVERGED = 10  # times the largest possible value. Sound runs overestimate by 2 or 3 times for a while
+DIVERGED_IF_ALTERED = 100  # the same, where the values are meant to hold more than the rewards
+FLAT = 1e-5  # the spread of a dead network's values over the observations, as a share of their size
+MOSTLY_DORMANT = 0.9
+LARGE_STEP = 0.1  # as a share of the first weights' size. The shipped configs stay under 0.03
+SMALL_UPDATE = 3e-5
+SHORT_WAY = 0.2  # the sum of all of a run's update sizes, below which it can learn little
+NO_WAY = 0.01  # the same, below which it can learn nothing
+USUAL_WEIGHT_SIZE = 0.2  # that of a new MLP, for a log with no vital signs. Larger networks have smaller weights
+
+
+def no_updates(history: History) -> Finding | None:
+    """The run ended before its first update."""
+    config = history.config
+    if not (history.is_finished and history.position and not history.updates):
+        return None
+    key = "agent.learning_starts" if config.agent.uses_replay else "agent.rollout.size"
+    evidence = f"The run ended at step {history.position:,}, and learning begins at step {config.schedule.first:,}."
+    return Finding(Cause.NO_UPDATES, evidence, (f"Raise steps, or lower {key}.",))
+
+
+def divergence(history: History) -> Finding | None:
+    """The values are far beyond any that the rewards allow. One that has passed counts only if the run is failing."""
+    config = history.config
+    agent = config.agent
+    sizes = history.curve(names.LARGEST_VALUE) or {at: abs(q) for at, q in history.curve("q_max").items()}
+    if not sizes or agent.only_imitates or config.network.head_kind.has_fixed_support:
+        return None
+    reward = _largest_reward(history)
+    # A new network's values are about 1 in its own units, however small the rewards are.
+    unit = max(reward, 1 / agent.reward_scale) if agent.reward_scale != "auto" else reward or 1.0
+    horizon = 1 / (1 - agent.gamma) if agent.gamma < 1 else max(history.values("episode_length"), default=math.inf)
+    is_plain = values_are_returns(config) and not (agent.cql_weight or agent.margin or agent.has_custom_losses)
+    limit = unit * horizon * (DIVERGED if is_plain else DIVERGED_IF_ALTERED)
+    beyond = [at for at, size in sizes.items() if size > limit]
+    if not beyond or (beyond[-1] != max(sizes) and history.beats_random is not False):
+        return None
+    evidence = (
+        f"They reach {max(sizes.values()):.3g}, where the rewards allow at most {reward * horizon:.3g} at "
+        f"γ = {agent.gamma:g}. They were far beyond that by {history.place(beyond[0])}."
+    )
+    predicted = history.latest(names.PREDICTED_VALUE)
+    if predicted is not None:
+        followed = history.latest(names.DISCOUNTED_RETURN)
+        evidence += f" In the latest evaluation it predicted {predicted:.3g}, and {followed:.3g} followed."
+    sync_key = "agent.target_sync_every" if config.steps else "demos.target_sync_updates"
+    cures = {
+        "Check your agent.target.": agent.target is not None and not is_plain,
+        f"Raise {sync_key}, so that the targets move more slowly.": agent.uses_replay,
+        "Set network.layer_norm to true.": not (config.network.layer_norm or config.network.whole),
+        "Set agent.double to true.": agent.uses_replay and not (agent.double or agent.target),
+        "Lower optimizer.lr or agent.gamma.": True,
+    }
+    return Finding(Cause.DIVERGENCE, evidence, tuple(cure for cure, applies in cures.items() if applies))
+
+
+def dead_network(history: History) -> Finding | None:
+    """The network's output does not depend on its input, or nearly all its units are dormant and it is failing."""
+    spread = history.latest(names.VALUE_SPREAD)
+    dormant = history.latest(names.DORMANT_SHARE)
+    is_flat = spread is not None and spread <= FLAT
+    is_failing = history.is_half_done and history.beats_random is False
+    if not (is_flat or ((dormant or 0) >= MOSTLY_DORMANT and is_failing)) or _rewards_are_alike(history):
+        return None
+    config = history.config
+    evidence = ["It gives the same Q-values for every observation."] if is_flat else []
+    evidence += [f"{dormant:.0%} of its units are dormant."] if dormant else []
+    cures = {
+        "Lower optimizer.l2.": config.optimizer.l2 > 0,
+        "Lower optimizer.weight_decay.": config.optimizer.decay > 0,
+        "Check what your agent.hooks do to the weights.": bool(config.agent.hooks),
+        "Lower optimizer.lr.": True,
+        "Set network.layer_norm and network.normalize to true.": not config.network.layer_norm,
+    }
+    return Finding(Cause.DEAD_NETWORK, " ".join(evidence), tuple(cure for cure, applies in cures.items() if applies))
+
+
+def rate_too_high(history: History, has_symptoms: bool) -> Finding | None:
+    """An update is large beside the first weights. Unless it is as large as they are, the run must show some harm."""
+    settings = history.config.optimizer
+    growth = history.latest(names.WEIGHT_GROWTH)
+    size = history.latest(names.WEIGHT_SIZE)
+    first_size = size / growth if size and growth else USUAL_WEIGHT_SIZE
+    # Adam and RMSprop begin with steps of about the rate. By the first measurement those have swollen the weights.
+    step = max([0 if settings.name == "sgd" else settings.lr / first_size, *_updates_beside_first_weights(history)])
+    if not history.updates or step < (LARGE_STEP if has_symptoms else 1):
+        return None
+    evidence = (
+        f"At optimizer.lr = {settings.lr:g}, one update can move the weights by {step:,.0%} of their first size. "
+        "About 1% or less is usual."
+    )
+    evidence += f" They have grown {growth:.3g}-fold." if growth and growth >= 2 else ""
+    cure = f"Lower optimizer.lr to about {settings.lr * 0.005 / step:.1g}{_with_lr_end(history)}."
+    return Finding(Cause.RATE_TOO_HIGH, evidence, (cure,))
+
+
+def rate_too_low(history: History) -> Finding | None:
+    """All of the run's updates together can hardly move the weights."""
+    config = history.config
+    settings = config.optimizer
+    sizes = _updates_beside_first_weights(history)
+    if not history.curve(names.WEIGHT_SIZE) and history.updates and settings.name != "sgd":
+        sizes = [settings.lr / USUAL_WEIGHT_SIZE] if config.network.torso == "mlp" else []
+    is_warming_up = (settings.lr_end or 0) > settings.lr and not history.is_finished
+    if not sizes or is_warming_up or not _largest_reward(history):  # with no rewards, the gradients fade by themselves
+        return None
+    size = max(sizes)
+    planned = history.updates if history.is_finished else config.schedule.updates_by(config.steps)
+    may_be_enough = history.beats_random is not False or not history.is_half_done
+    if size > SMALL_UPDATE or size * planned > (NO_WAY if may_be_enough else SHORT_WAY):
+        return None
+    evidence = (
+        f"At optimizer.lr = {settings.lr:g}, an update moves the weights by {size:.1g} of their size, where about "
+        f"0.001 is usual. All {planned:,} updates together can move them by {size * planned:.2%} at most."
+    )
+    rate = f" to about {min(settings.lr * 1e-3 / size, 1e-3):.1g}" if size and settings.name != "sgd" else ""
+    return Finding(Cause.RATE_TOO_LOW, evidence, (f"Raise optimizer.lr{rate}{_with_lr_end(history)}.",))
+
+
+def no_reward(history: History) -> Finding | None:
+    """Every step has had the same reward and every episode the same return, so no action has looked better."""
+    config = history.config
+    if not (history.is_half_done and _rewards_are_alike(history)) or config.agent.only_imitates or history.beats_random:
+        return None
+    returns = history.values("return")
+    reward = history.latest(names.HIGHEST_REWARD)
+    evidence = [] if reward is None else [f"Every reward so far is {reward:g}."]
+    evidence += [f"Every episode up to {history.place(history.position)} has returned {returns[0]:g}."] * bool(returns)
+    if not config.steps:
+        return Finding(Cause.NO_REWARD, " ".join(evidence), ("Check the rewards in demos.path.",))
+    cures = (
+        "Check that the environment gives its rewards, and that its time limit leaves room to reach them.",
+        "If they are only hard to find, raise exploration.decay_steps, set agent.bonus to rnd, or give demos.path.",
+    )
+    return Finding(Cause.NO_REWARD, " ".join(evidence), cures)
+
+
+def _rewards_are_alike(history: History) -> bool:
+    returns = set(history.values("return"))
+    lowest = history.latest(names.LOWEST_REWARD)
+    if lowest is None:
+        return returns == {0} and not history.is_game
+    # A constant reward that is not 0 teaches something as soon as the episodes differ in length.
+    return lowest == history.latest(names.HIGHEST_REWARD) and (not lowest or len(returns) == 1)
+
+
+def _largest_reward(history: History) -> float:
+    """The size of the largest reward that was learned from. For a log without that, it is the largest return's."""
+    found = history.values(names.LOWEST_REWARD) + history.values(names.HIGHEST_REWARD)
+    found = found or history.values("return") + history.values("eval_mean_return")
+    return max(map(abs, found), default=0.0)
+
+
+def _updates_beside_first_weights(history: History) -> list[float]:
+    growth = history.curve(names.WEIGHT_GROWTH)
+    return [size * growth.get(at, 1) for at, size in history.curve(names.UPDATE_SIZE).items()]
+
+
+def _with_lr_end(history: History) -> str:
+    return "" if history.config.optimizer.lr_end is None else ", and keep optimizer.lr_end below it"
