@@ -93,9 +93,9 @@ SOUND = [
     sound("mountaincar.yaml", 7113, TUNING),
     sound("mountaincar.yaml", 7114, HELD_OUT),
     sound("acrobot.yaml", 7115, TUNING),
-    sound("acrobot.yaml", 7116, HELD_OUT),
+    sound("munchausen.yaml", 7116, HELD_OUT),
     sound("vectors.yaml", 7117, TUNING, GRID),
     sound("vectors.yaml", 7118, HELD_OUT, "benchmarks.cheap_tasks:Shop"),
     sound("control.yaml", 7119, TUNING, "Pendulum-v1"),
-    sound("r2d2.yaml", 7120, TUNING),
+    sound("dqn.yaml", 7120, TUNING),
 ]

@@ -81,6 +81,7 @@ def test_a_cause_comes_before_its_symptoms_and_names_real_keys(cause):
     cures = " ".join(cure for finding in examination.findings for cure in finding.cures)
     named = set(re.findall(r"\b[a-z]+(?:\.[a-z_\d]+)+|\bsteps\b", cures))
     assert named
+    assert not any(finding.cures for finding in examination.findings[1:] if finding.cause.rank >= Cause.COLLAPSE.rank)
     assert all(any(f"{key}.".startswith(f"{name}.") for key in keys) for name in named)
 
 

@@ -42,7 +42,9 @@ def diagnose(history: History) -> list[Finding]:
     has_symptoms = any(finding.cures and finding.cause in HARM_OF_A_HIGH_RATE for finding in findings)
     if too_high := learning_rules.rate_too_high(history, has_symptoms):
         findings = [too_high, *(finding for finding in findings if finding.cause is not Cause.RATE_TOO_LOW)]
-    return sorted(findings, key=lambda finding: (not finding.cures, finding.cause.rank))
+    findings.sort(key=lambda finding: (not finding.cures, finding.cause.rank))
+    # A bad return is explained by a graver cause, and its own cures would only lead away from that.
+    return findings[:1] + [one._replace(cures=()) if one.cause in SAID_AT_THE_END else one for one in findings[1:]]
 
 
 def read_history(path: Path) -> History:

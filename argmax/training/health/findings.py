@@ -30,7 +30,7 @@ class Finding(NamedTuple):
     Attributes:
         evidence: The numbers that show it, in whole sentences.
         cures: What to change, in whole sentences that name the keys, with the likeliest first. A finding with no cures
-            is only a remark, about a run that may be sound.
+            is only a remark: it follows from a graver one, or the run may be sound.
     """
 
     cause: Cause

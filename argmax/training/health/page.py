@@ -32,7 +32,7 @@ PANELS = (
     Panel("Return", {"return": "training", "eval_mean_return": "evaluation", names.RANDOM_RETURN: "random play"}),
     Panel("Fitted Q value on held-out data", {"holdout/fqe_value": "policy", "holdout/logged_value": "logged policy"}),
     Panel("Value at an episode's start", {names.PREDICTED_VALUE: "predicted", names.DISCOUNTED_RETURN: "followed"}),
-    Panel("Largest Q-value", {"q_max": "while acting", names.LARGEST_VALUE: "size, in the replay"}),
+    Panel("Q-values", {"q_max": "highest while acting", names.LARGEST_VALUE: "largest size in the replay"}),
     Panel("Loss", {"loss": "loss"}),
     Panel("An update's size beside the weights", {names.UPDATE_SIZE: "update"}),
     Panel("The weights' size beside their first", {names.WEIGHT_GROWTH: "weights"}),
@@ -97,4 +97,4 @@ def _draw(axes: Axes, panel: Panel, history: History) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     plots.label_axes(axes, panel.title, history.config.length.unit, "")
     if len(panel.curves) > 1:
-        axes.legend(frameon=False)
+        axes.legend(edgecolor="none")

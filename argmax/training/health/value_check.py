@@ -25,7 +25,7 @@ Seen = tuple[np.ndarray, np.ndarray | None]
 def values_are_returns(config: AgentConfig) -> bool:
     """Whether the Q-values estimate the discounted sum of the environment's rewards, and nothing besides."""
     agent = config.agent
-    return agent.learns_td and not (agent.munchausen or agent.has_bonus or agent.target)
+    return agent.learns_td and not (agent.munchausen or agent.has_bonus or agent.target or agent.mixer != "none")
 
 
 @dataclass
