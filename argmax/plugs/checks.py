@@ -103,9 +103,10 @@ def trial(key: str, on: str = "a trial batch", hint: Hint | None = None) -> Iter
 def last_place_in_user_code(error: Exception) -> tuple[types.CodeType, int] | None:
     """The innermost code and line of an exception's traceback that a user wrote, if any."""
     frames = traceback.walk_tb(error.__traceback__)
-    places = [(frame.f_code, line) for frame, line in frames if _is_users(frame.f_globals.get("__name__"))]
+    places = [(frame.f_code, line) for frame, line in frames if is_users_module(frame.f_globals.get("__name__"))]
     return places[-1] if places else None
 
 
-def _is_users(module: str | None) -> bool:
+def is_users_module(module: str | None) -> bool:
+    """Whether a line in the module of this name is one to show a user, which those within PyTorch are not."""
     return is_user_code(module) and str(module).partition(".")[0] != "torch"

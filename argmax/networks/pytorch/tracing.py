@@ -1,10 +1,12 @@
 """Runs `torch.export` on a module, and turns the ATen operators that it records into a graph's nodes."""
 
 import contextlib
+import inspect
 import io
+import linecache
 import logging
 import operator
-import re
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,9 +20,9 @@ from argmax.networks.pytorch.aten import RESHAPES, add_operator, name_of
 from argmax.networks.pytorch.inputs import Inputs
 from argmax.networks.pytorch.nodes import NodeList, Reference
 from argmax.networks.pytorch.tensors import TensorTable
-from argmax.plugs.checks import last_place_in_user_code
+from argmax.plugs.checks import is_users_module, last_place_in_user_code
 
-_FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n\s*(.*)')
+_LINE = "argmax_line"  # the key of a node's annotation
 _WRAPPER = "wrapped"  # the name of the user's module within the one that is exported
 
 
@@ -33,7 +35,25 @@ class _Wrapper(torch.nn.Module):
         self._argument = inputs.argument
 
     def forward(self, *values: torch.Tensor) -> Any:
-        return getattr(self, _WRAPPER)(self._argument(list(values)))
+        with _NotingLines():
+            return getattr(self, _WRAPPER)(self._argument(list(values)))
+
+
+class _NotingLines(torch.overrides.TorchFunctionMode):
+    """A mode that notes the user's innermost line on each exported node. PyTorch's own trace has only `forward`s."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        text = ""
+        for frame, line in traceback.walk_stack(inspect.currentframe()):
+            if frame.f_code is _Wrapper.forward.__code__:
+                break
+            if is_users_module(frame.f_globals.get("__name__")):
+                file = frame.f_code.co_filename
+                code = linecache.getline(file, line).strip()
+                text = f"{Path(file).name}, line {line}" + (code and f": `{code}`")
+                break
+        with torch.fx.traceback.annotate({_LINE: text}):
+            return function(*args, **(kwargs or {}))
 
 
 def trace(module: Any, inputs: Inputs, values: list[torch.Tensor], table: TensorTable) -> NodeList:
@@ -159,18 +179,13 @@ def _storages(node: Any) -> set[int]:
 
 def _place_of(node: Any) -> str:
     """Where in the user's module an exported node comes from: its line of code, and the layer that it is within."""
-    library = (Path(torch.__file__).parent, Path(__file__).parent)
-    frames = [
-        f"{Path(file).name}, line {line}: `{code}`"
-        for file, line, code in _FRAME.findall(node.meta.get("stack_trace") or "")
-        if not any(map(Path(file).is_relative_to, library))
-    ]
+    line = node.meta.get("custom", {}).get(_LINE)
     layers = [
         f"the layer '{path.removeprefix(f'{_WRAPPER}.')}' ({str(kind).rpartition('.')[2]})"
         for path, kind in node.meta.get("nn_module_stack", {}).values()
         if path.startswith(f"{_WRAPPER}.")
     ]
-    return ", in ".join([*frames[-1:], *layers[-1:]]) or "its forward"
+    return ", in ".join(filter(None, [line, *layers[-1:]])) or "its forward"
 
 
 def _why_not_exported(error: Exception) -> str:
