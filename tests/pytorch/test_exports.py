@@ -155,6 +155,17 @@ def test_the_same_layers_in_pytorch_load_the_safetensors_under_their_own_names()
     np.testing.assert_allclose(found.detach(), agent.q_values(x), atol=1e-5)
 
 
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_modules_safetensors_start_a_run_with_the_layers_around_it(whole):
+    network = {"torso": nn.Sequential(nn.Linear(4, 2)), "whole": whole, "normalize": True}
+    keys = {"env.id": "CartPole-v1", "agent.learning_starts": 30, "eval.episodes": 0, "engine": "eager"}
+    keys |= {"network": network}
+    first = argmax.train(None, keys | {"steps": 60}, progress=False).agent
+    argmax.export(first, "weights.safetensors")
+    second = argmax.train(None, keys | {"steps": 0, "init_from": "weights.safetensors"}, progress=False).agent
+    np.testing.assert_array_equal(second.q_values(X), first.q_values(X))
+
+
 def test_the_manuals_example_runs():
     exec(examples("exporting.md")[1], page := {})
     expected = argmax.load("pretrained:cartpole").q_values(np.zeros((32, 4)))
