@@ -96,6 +96,8 @@ def test_a_cause_comes_before_its_symptoms_and_names_real_keys(cause):
         pytest.param({names.LARGEST_VALUE: 1e7, names.LOWEST_REWARD: -1e6}, {}, 8, id="large rewards"),
         pytest.param({names.TOP_ACTION_SHARE: 1}, {}, 8, id="one action that beats chance"),
         pytest.param({names.UPDATE_SIZE: 3e-6}, {"optimizer.lr": 1e-6}, 8, id="gentle fine-tuning"),
+        pytest.param({names.UPDATE_SIZE: 1e-8}, {}, 8, id="solved before the first measurement"),
+        pytest.param({names.UPDATE_SIZE: 1e-8}, {"optimizer.name": "sgd"}, 8, id="solved early by SGD"),
         pytest.param({}, {"optimizer.lr": 0.05}, 8, id="a high rate that works"),
         pytest.param({"eval_mean_return": [30, 100, 300, 480, 490, 20, 490, 400]}, {}, 8, id="a dip"),
         pytest.param({"eval_mean_return": 40, "eval_std_return": 60, "return": 40}, {}, 8, id="a game of chance"),

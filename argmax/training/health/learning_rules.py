@@ -88,10 +88,7 @@ def rate_too_high(history: History, has_symptoms: bool) -> Finding | None:
     """An update is large beside the first weights. Unless it is as large as they are, the run must show some harm."""
     settings = history.config.optimizer
     growth = history.latest(names.WEIGHT_GROWTH)
-    size = history.latest(names.WEIGHT_SIZE)
-    first_size = size / growth if size and growth else USUAL_WEIGHT_SIZE
-    # Adam and RMSprop begin with steps of about the rate. By the first measurement those have swollen the weights.
-    step = max([0 if settings.name == "sgd" else settings.lr / first_size, *_updates_beside_first_weights(history)])
+    step = _largest_step(history)
     if not history.updates or step < (LARGE_STEP if has_symptoms else 1):
         return None
     evidence = (
@@ -107,19 +104,19 @@ def rate_too_low(history: History) -> Finding | None:
     """All of the run's updates together can hardly move the weights."""
     config = history.config
     settings = config.optimizer
-    sizes = _updates_beside_first_weights(history)
-    if not history.curve(names.WEIGHT_SIZE) and history.updates and settings.name != "sgd":
-        sizes = [settings.lr / USUAL_WEIGHT_SIZE] if config.network.torso == "mlp" else []
-    is_warming_up = (settings.lr_end or 0) > settings.lr and not history.is_finished
-    if not sizes or is_warming_up or not _largest_reward(history):  # with no rewards, the gradients fade by themselves
+    is_measured = history.curve(names.WEIGHT_SIZE) or (settings.name != "sgd" and config.network.torso == "mlp")
+    is_warming_up = (settings.lr_end or 0) > settings.lr
+    is_failing = history.is_half_done and history.beats_random is False
+    # SGD's updates fade with the gradients, as those do once a task is solved, or if it has no rewards.
+    may_have_faded = settings.name == "sgd" and not (is_failing and _largest_reward(history))
+    if not (history.updates and is_measured) or (is_warming_up and not history.is_finished) or may_have_faded:
         return None
-    size = max(sizes)
+    size = _largest_step(history)
     planned = history.updates if history.is_finished else config.schedule.updates_by(config.steps)
-    may_be_enough = history.beats_random is not False or not history.is_half_done
-    if size > SMALL_UPDATE or size * planned > (NO_WAY if may_be_enough else SHORT_WAY):
+    if size > SMALL_UPDATE or size * planned > (SHORT_WAY if is_failing else NO_WAY):
         return None
     evidence = (
-        f"At optimizer.lr = {settings.lr:g}, an update moves the weights by {size:.1g} of their size, where about "
+        f"At optimizer.lr = {settings.lr:g}, an update moves the weights by at most {size:.1g} of their size, where "
         f"0.001 is usual. All {planned:,} updates together can move them by {size * planned:.2%} at most."
     )
     rate = f" to about {min(settings.lr * 1e-3 / size, 1e-3):.1g}" if size and settings.name != "sgd" else ""
@@ -160,9 +157,19 @@ def _largest_reward(history: History) -> float:
     return max(map(abs, found), default=0.0)
 
 
-def _updates_beside_first_weights(history: History) -> list[float]:
-    growth = history.curve(names.WEIGHT_GROWTH)
-    return [size * growth.get(at, 1) for at, size in history.curve(names.UPDATE_SIZE).items()]
+def _largest_step(history: History) -> float:
+    """The largest update's size, beside the size that the weights began with.
+
+    Adam and RMSprop begin with steps of about the rate. The measured ones are smaller if those have swollen the weights
+    by then, or have solved the task.
+    """
+    settings = history.config.optimizer
+    growths = history.curve(names.WEIGHT_GROWTH)
+    growth = history.latest(names.WEIGHT_GROWTH)
+    size = history.latest(names.WEIGHT_SIZE)
+    first_size = size / growth if size and growth else USUAL_WEIGHT_SIZE
+    measured = [update * growths.get(at, 1) for at, update in history.curve(names.UPDATE_SIZE).items()]
+    return max([0 if settings.name == "sgd" else settings.lr / first_size, *measured])
 
 
 def _with_lr_end(history: History) -> str:
