@@ -12,6 +12,7 @@ from argmax.config.yaml_reader import parse, read_file
 from argmax.converting.tensors import StateDict
 from argmax.errors import ArgmaxError, short_repr
 from argmax.plugs import slots
+from argmax.plugs.objects import is_torch_module
 from argmax.plugs.slots import SLOTS, Form
 from argmax.settings.facts import NULL_CHANGES_NOTHING
 from argmax.settings.fields import dotted_fields, is_within, section_of
@@ -166,8 +167,8 @@ def _merge(into: dict[str, Any], data: Mapping[str, Any], section: str) -> None:
         key = f"{section}{name}"
         if key in _SHORTHANDS and value is not None and not isinstance(value, Mapping | bool | int | float | list):
             value = {_SHORTHANDS[key]: value}
-        if key == slots.INIT_FROM.key and isinstance(value, Mapping):
-            value = StateDict(value)
+        if key == slots.INIT_FROM.key and (isinstance(value, Mapping) or is_torch_module(value)):
+            value = StateDict(value if isinstance(value, Mapping) else value.state_dict())
         if type(value) is dict or (isinstance(value, Mapping) and not is_argument):
             if not isinstance(into.get(name), dict):
                 is_plug = key in _PLUGS or section.removesuffix(".") in _PLUG_TABLES

@@ -12,7 +12,7 @@ from argmax.networks.graphs.graph import Graph
 from argmax.networks.graphs.link import LARGEST
 from argmax.networks.layer_names import is_named, layer_name
 from argmax.networks.settings import NetworkSettings
-from argmax.networks.torch_names import paths_by_torch_name, torch_names
+from argmax.networks.torch_names import paths_by_torch_name
 
 _CHAINS = ("mlp", "nature", "minatar")  # the torsos whose layers simply follow each other
 _WRAPPERS = ("", "module.", "_orig_mod.")  # what DataParallel and torch.compile put before every name
@@ -46,12 +46,9 @@ def _namings(ours: Collection[str], settings: NetworkSettings) -> Iterator[dict[
 
     The user's module or link has names of its own, and an export has those of the whole network.
     """
-    if settings.graph:
-        yield {name: f"torso/{one.path}" for one in Graph.from_text(settings.graph).tensors for name in one.names}
-        yield paths_by_torch_name(ours, settings)
-    names = torch_names(ours)
+    paths = paths_by_torch_name(ours, settings)
     for prefix in ("", "torso.", "link.", "torso.link.") if settings.has_custom_torso else ("",):
-        yield {name.removeprefix(prefix): path for path, name in names.items() if name.startswith(prefix)}
+        yield {name.removeprefix(prefix): path for name, path in paths.items() if name.startswith(prefix)}
 
 
 def _by_names(

@@ -53,10 +53,11 @@ def open_problem(
     `folder` if it resumes, and otherwise those of `init_from`. `plugs` finds the user's own functions and objects that
     the config names.
     """
-    start = _first_policy([*([folder.last, folder.best] if folder else []), config.init_from])
+    sources = [*([folder.last, folder.best] if folder else []), config.init_from]
     envs = None
     if config.env is None:
         assert config.demos
+        start = _first_policy(sources)
         given, actions = logged_spaces(config.demos, plugs, start)
     else:
         plugs.require_trust(config.env.code(plugs.objects))
@@ -66,6 +67,7 @@ def open_problem(
         envs = stack.enter_context(make_environments(config.env, config.threads, objects, seed=config.seed))
         given = envs.observation_encoding.space
         actions = envs.action_space
+        start = _first_policy(sources, given, config.env.history)
     observations = aligned_observations(given, start) if start else given
     if start:
         section = config.env or config.demos
@@ -126,9 +128,12 @@ def _keeps_offsets(start: SavedPolicy, config: RunConfig, folder: RunFolder | No
     return is_resumed or has_offsets(start.observation_space) or is_same_task(config, start) or not has_normalizer
 
 
-def _first_policy(sources: Sequence[Any]) -> SavedPolicy | None:
-    """The first of these that is a policy. Whatever reads the weights later reports what is wrong with a file."""
+def _first_policy(sources: Sequence[Any], given: Space | None = None, history: int | None = None) -> SavedPolicy | None:
+    """The first of these that is a policy. Whatever reads the weights later reports what is wrong with a file.
+
+    Another library's model is laid out for the environment that has the space `given` and this `env.history`.
+    """
     for source in filter(None, sources):
         with contextlib.suppress(ArgmaxError):
-            return read_any_policy(find_policy(source), quiet=True)
+            return read_any_policy(find_policy(source), given, history, quiet=True)
     return None

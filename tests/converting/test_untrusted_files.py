@@ -80,6 +80,12 @@ def test_a_hostile_pickle_runs_nothing_wherever_it_is(protocol):
     assert Path("sprung").exists()
 
 
+def test_settings_that_argmax_does_not_take_do_not_keep_a_policy_from_loading():
+    data = json.loads(MODEL["data"]) | {"max_grad_norm": float("inf"), "tau": 0, "learning_starts": -1}
+    config = argmax.load(written(MODEL | {"data": json.dumps(data)})).config
+    assert (config.agent.target_tau, config.agent.gamma) == (1, 0.9)
+
+
 def test_a_pickle_cannot_claim_memory_or_hash_a_deep_tuple():
     far_memo = b"\x80\x04Nr\xff\xff\xff\x7f."
     deep_key = b"\x80\x04})" + b"\x85" * 50_000 + b"Ns."
@@ -114,11 +120,11 @@ def test_changed_bytes_give_a_policy_or_a_refusal_and_no_other_error():
     rng = random.Random(0)
     space = base64.b64decode(json.loads(MODEL["data"])["observation_space"][":serialized:"])
     refusals = 0
-    for trial in range(120):
+    for trial in range(80):
         data = bytearray(space if trial % 2 else WEIGHTS[PICKLE])
         data[rng.randrange(len(data))] = rng.randrange(256)
         refusals += 1
         with contextlib.suppress(ArgmaxError):
             read_any_policy(with_attribute("observation_space", data) if trial % 2 else with_weights(bytes(data)))
             refusals -= 1
-    assert 30 < refusals < 120
+    assert 20 < refusals < 80

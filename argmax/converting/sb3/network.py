@@ -55,7 +55,7 @@ def read_network(model: SavedModel, inputs: Sequence[Input], factors: Sequence[f
         )
     weights = dict(model.weights)
     images = {}
-    columns = []  # for each of our features, the index of theirs
+    columns: list[np.ndarray] = []  # for each of our features, the index of theirs
     scales = []
     for one, factor in zip(inputs, factors, strict=True):
         key = one.part.name

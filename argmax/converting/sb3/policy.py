@@ -1,7 +1,6 @@
 """Puts a Stable-Baselines3 model's network, settings and statistics together as a policy."""
 
 import logging
-from typing import Any
 
 from argmax.converting.sb3.graph import as_graph
 from argmax.converting.sb3.inputs import match_inputs, warn_of_history
@@ -33,10 +32,7 @@ def convert(path: PathOrFile, given: Space | None, history: int | None, quiet: b
         section, weights = (
             as_built_in(network) if is_built_in(network, inputs) else as_graph(network, inputs, shape, path)
         )
-        config: dict[str, Any] = {"network": section}
-        for key, value in learning_settings(model).items():
-            name, _, key_in_section = key.partition(".")
-            config.setdefault(name, {})[key_in_section] = value
+        config = learning_settings(model) | {"network": section}
         if model.has_quantiles:
             section |= {"head": "quantile", "atoms": network.atoms}
         if wrapper:

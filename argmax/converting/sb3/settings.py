@@ -1,11 +1,15 @@
 """The settings of a Stable-Baselines3 model, under Argmax's keys."""
 
+import contextlib
 from typing import Any
 
+from argmax.agents.settings.config import AgentConfig
 from argmax.converting.pickles import Record
 from argmax.converting.sb3.saved_model import SavedModel
 from argmax.envs.atari import FRAME_SHAPE
 from argmax.envs.encoding.spaces import Space
+from argmax.errors import ArgmaxError
+from argmax.settings.validation import validate
 
 # Our key for each attribute that means the same. One that is not a number, such as a schedule, is left out.
 _SAME = {
@@ -24,7 +28,21 @@ _SAME = {
 
 
 def learning_settings(model: SavedModel) -> dict[str, Any]:
-    """The keys that say how a model learned, by dotted key, as far as its zip has them as numbers."""
+    """The sections of a config that say how a model learned.
+
+    A value that Argmax does not take, such as an infinite `max_grad_norm`, is left out, since the policy needs none.
+    """
+    sections: dict[str, Any] = {}
+    for key, value in _learning_keys(model).items():
+        name, _, key_in_section = key.partition(".")
+        tried = sections | {name: sections.get(name, {}) | {key_in_section: value}}
+        with contextlib.suppress(ArgmaxError):
+            validate(AgentConfig, tried)
+            sections = tried
+    return sections
+
+
+def _learning_keys(model: SavedModel) -> dict[str, Any]:
     numbers = {name: value for name, value in model.data.items() if isinstance(value, int | float)}
     keys: dict[str, Any] = {key: numbers[name] for name, key in _SAME.items() if name in numbers}
     keys["agent.name"] = "qr_dqn" if model.has_quantiles else "dqn"
@@ -46,6 +64,6 @@ def atari_settings(observations: Space) -> dict[str, Any]:
 
     `observations` is the policy's space, which tells how many frames are stacked.
     """
-    shape = observations.shape or ()
+    shape: tuple[int, ...] = observations.shape or ()
     history = {"history": shape[0]} if shape[1:] == FRAME_SHAPE else {}
     return history | {"atari.fire_each_life": True}

@@ -23,6 +23,7 @@ from argmax.storage.archive import reading
 
 NAMES = "*vec*normalize*.pkl"  # fits the names that the library's manual, its callback, its Zoo and the Hub use
 LARGEST_FILE = 2**28
+MOST_NUMBERS = 2**26  # in a last observation that is looked at. A pickle may repeat one array without end
 LARGEST_DRIFT = 0.05  # in deviations. A checkpoint's statistics have seen one step more than its zip
 LARGE_STEP = 0.5  # the change in one number that is more like normalizing than like one step of an environment
 
@@ -174,6 +175,8 @@ def _last_observation(model: SavedModel, kinds: str = "biuf") -> dict[Any, _Last
         return {}
     space = model.observation_space
     pairs = {key: (seen[key], stored[key]) for key in space} if isinstance(seen, dict) else {None: (seen, stored)}
+    if sum(as_array(one).size for pair in pairs.values() for one in pair) > MOST_NUMBERS:
+        return {}
     return {
         key: _LastObservation(as_array(one).astype(float), as_array(other).astype(float))
         for key, (one, other) in pairs.items()
