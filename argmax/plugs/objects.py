@@ -21,7 +21,8 @@ BOOKKEEPING = {*vars(chainer.Link()), "_device", "_local_link_hooks", "_overridd
 
 def is_torch_module(thing: Any) -> bool:
     """Whether this is a PyTorch module. It does not import PyTorch, without which there can be none."""
-    return "torch" in sys.modules and isinstance(thing, sys.modules["torch"].nn.Module)
+    layers = sys.modules.get("torch.nn")
+    return layers is not None and isinstance(thing, layers.Module)
 
 
 def is_network(thing: Any) -> bool:

@@ -8,7 +8,7 @@ import pydantic
 from pydantic import ConfigDict, Field, model_validator
 
 from argmax.errors import ArgmaxError, short_repr
-from argmax.networks.graphs.operators import OPERATORS
+from argmax.networks.graphs.operators import OPERATORS, elementwise
 
 MOST_CHARACTERS = 2_000_000  # of a graph's JSON
 MOST_NODES = 10_000
@@ -99,6 +99,8 @@ class Graph(_Data):
             for earlier, node in enumerate(nodes):
                 if node.operator not in OPERATORS:
                     raise ValueError(f"this Argmax has no operator {short_repr(node.operator)}. Upgrade argmax-rl")
+                if node.operator in elementwise.OPERATORS and not _are_operands(node):
+                    raise ValueError(f"{node.operator} takes a tensor and numbers, not {short_repr(node.arguments)}")
                 counts = {"value": earlier + 1, "tensor": len(self.tensors)}
                 for argument in leaves([*node.arguments, *node.options.values()]):
                     if not _is_valid(argument, counts):
@@ -126,6 +128,13 @@ def map_arguments(function: Callable[[Any], Any], node: Node) -> Node:
     """A node with `function` applied to each of its arguments and options that is no list."""
     options = {name: map_leaves(function, value) for name, value in node.options.items()}
     return Node(node.operator, map_leaves(function, node.arguments), options)
+
+
+def _are_operands(node: Node) -> bool:
+    """Whether a node has a tensor, and nothing that Python's own arithmetic would repeat, such as a list."""
+    has_list = any(isinstance(one, list) for one in [*node.arguments, *node.options.values()])
+    has_text = any(isinstance(one, str) for one in node.arguments)
+    return not (has_list or has_text) and any(isinstance(one, dict) and "batch" not in one for one in node.arguments)
 
 
 def _is_valid(argument: Any, counts: dict[str, int]) -> bool:

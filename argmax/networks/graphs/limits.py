@@ -50,11 +50,30 @@ def _result_size(function: Any, shapes: list[tuple[int, ...]]) -> int:
         case "Convolution2DFunction":  # with the windows that Chainer copies out
             pixels = (shapes[0][2] + 2 * function.ph) * (shapes[0][3] + 2 * function.pw) // (function.sy * function.sx)
             return int(shapes[0][0] * pixels * max(shapes[1][0], math.prod(shapes[1][1:])))
+        case "MaxPoolingND":
+            return math.prod(shapes[0]) * math.prod(function.ksize) // math.prod(function.stride)
+        case "AveragePooling2D":
+            return math.prod(shapes[0]) * int(function.kh * function.kw) // int(function.sy * function.sx)
+        case "EinSum":
+            labels = zip(function.in_subs.split(","), shapes, strict=True)
+            sizes = {label: size for text, shape in labels for label, size in _labelled(text, shape)}
+            return math.prod(size for label, size in sizes.items() if label[0] in function.out_sub)
+        case "GetItem":
+            arrays = {axis: part for axis, part in enumerate(function.slices) if isinstance(part, np.ndarray)}
+            others = math.prod(size for axis, size in enumerate(shapes[0]) if axis not in arrays)
+            return others * math.prod(np.broadcast_shapes(*(part.shape for part in arrays.values())))
         case "Pad":
             return math.prod((np.sum(function.pad_width, axis=1) + shapes[0]).tolist())
     with contextlib.suppress(ValueError):
         return math.prod(np.broadcast_shapes(*shapes))
     return 0
+
+
+def _labelled(subscripts: str, shape: tuple[int, ...]) -> list[tuple[str, int]]:
+    """The label and the size of each axis of an einsum's operand. Chainer writes `...` as `@`."""
+    before, _, after = subscripts.partition("@")
+    middle = [f"@{axis}" for axis in range(len(shape) - len(before) - len(after), 0, -1)]
+    return list(zip([*before, *middle, *after], shape, strict=True))
 
 
 def checked_output_shape(link: GraphLink) -> tuple[int, ...]:

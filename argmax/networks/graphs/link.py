@@ -65,6 +65,8 @@ class GraphLink(chainer.Chain):
         def resolve(argument: Any) -> Any:
             match argument:
                 case {"value": index}:
+                    if not (isinstance(values[index], Variable) or node.operator == "getitem"):
+                        raise TypeError(f"the result of step {index} is not one tensor")
                     return values[index]
                 case {"tensor": index}:
                     return chainer.as_variable(getattr(*self._place(self.graph.tensors[index])))

@@ -14,7 +14,7 @@ RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "
 _CASTS = {"to", "_to_copy", "type_as"}
 _COPIES = {"alias", "clone", "contiguous", "lift_fresh_copy", "positive"}
 _SYNONYMS = {
-    **dict.fromkeys(("mm", "bmm", "mv", "dot"), "matmul"),
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot"), "matmul"),
     **dict.fromkeys(("concat", "concatenate"), "cat"),
     **dict.fromkeys(("swapaxes", "swapdims"), "transpose"),
     **{"baddbmm": "addmm", "clip": "clamp", "moveaxis": "movedim", "tile": "repeat", "broadcast_to": "expand"},
@@ -54,6 +54,8 @@ def add_operator(nodes: NodeList, node: Any, arguments: list[Any], options: dict
         raise not_covered(f"{name} with a result whose size depends on the numbers", nodes.place, " Use torch.where.")
     if dtype in (torch.float16, torch.bfloat16) or (dtype and dtype.is_complex):
         raise not_covered(f"{name} in {dtype}", nodes.place, " Use float32.")
+    if "out" in options:
+        raise not_covered(f"{name} with out=", nodes.place, " Make a new tensor.")
     first: Reference = arguments[0] if arguments else {}
     if name in _COPIES:
         return first

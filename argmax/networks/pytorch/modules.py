@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 def find_module(plug: PlugSettings, plugs: PlugResolver, seed: int) -> Any:
     """The PyTorch module that `network.torso` stands for, made from `seed` if it is a class. None for other torsos."""
     thing = plugs.find(slots.TORSO.key, plug.name)
-    if "torch" not in sys.modules:
+    if not (sys.modules.get("torch") and sys.modules.get("torch.nn")):
         return None
     is_class = isinstance(thing, type) and issubclass(thing, sys.modules["torch"].nn.Module)
     if not (is_class or is_torch_module(thing) or inspect.isfunction(getattr(thing, "func", thing))):

@@ -59,7 +59,7 @@ class _NotingLines(torch.overrides.TorchFunctionMode):
 def trace(module: Any, inputs: Inputs, values: list[torch.Tensor], table: TensorTable) -> NodeList:
     """The nodes that do what a module does in its present mode, on a batch of the size of `values`."""
     try:
-        with _quietly():
+        with _quietly(), torch.fx.traceback.preserve_node_meta():
             program = torch.export.export(_Wrapper(module, inputs), tuple(values), strict=False)
     except Exception as error:
         raise ArgmaxError(_why_not_exported(error)) from error
@@ -194,6 +194,8 @@ def _why_not_exported(error: Exception) -> str:
     start = f"network: torch.export cannot follow the module{where}"
     if "DataDependent" in type(error).__name__:
         return f"{start}, since it takes a number out of a tensor, as `if` does. Use torch.where in its place."
+    if "fake tensor" in str(error):
+        return f"{start}, since it reads a tensor's .data or keeps a result. Use detach(), and return all results."
     return f"{start}: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 

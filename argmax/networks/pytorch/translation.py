@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from argmax.envs.encoding.observations import ObservationEncoding
+from argmax.envs.encoding.parts import parts_of
 from argmax.errors import ArgmaxError
 from argmax.networks.graphs.graph import MOST_NODES, MOST_TENSORS, Graph, Node
 from argmax.networks.graphs.link import GraphLink, NodeError
@@ -45,6 +46,7 @@ def translate(module: Any, encoding: ObservationEncoding, by_parts: bool | None 
             for one in inputs.tensors
             for nodes in modes.values()
         )
+        _refuse_scaling_twice(inputs, encoding, modes[False], table)
         in_bytes = _give_bytes_where_expected(inputs, list(modes.values()), table)
         link = GraphLink(_graph(encoding, table, modes[False].nodes, modes[True].nodes, takes_codes), table.weights)
         for is_training, nodes in modes.items():
@@ -65,6 +67,8 @@ def _plain_module(module: Any) -> Any:
         where = f"its layer '{name}'" if name else "it"
         if isinstance(layer, torch.jit.ScriptModule):
             raise ArgmaxError(f"network: the module cannot be read, since {where} is TorchScript. Pass the original.")
+        if isinstance(layer, torch.fx.GraphModule) and hasattr(layer, "range_constraints"):
+            raise ArgmaxError(f"network: the module cannot be trained, since {where} is an export. Pass the original.")
         if method := next((method for method in _NOISE_METHODS if hasattr(layer, method)), None):
             raise ArgmaxError(
                 f"network: the module would never get new noise, since {where} needs {method}() called. Pass the "
@@ -99,6 +103,17 @@ def _graph(
         takes_whole_numbers=takes_codes,
     )
     return Graph.from_text(unchecked.to_text())  # so that what is compared is what a file will hold
+
+
+def _refuse_scaling_twice(inputs: Inputs, encoding: ObservationEncoding, nodes: NodeList, table: TensorTable) -> None:
+    """Refuse a module that scales the pixels within one flat vector of several parts, where they are scaled already."""
+    parts = parts_of(encoding)
+    is_flattened = len(parts) > len(inputs.tensors) and any(part.byte_scale not in (None, 1) for part in parts)
+    if is_flattened and reading_of(inputs.tensors[0].value, nodes.nodes, table).scales:
+        raise ArgmaxError(
+            "network: the module scales its input, a flat vector in which pixels are from 0 to 1 already. Have it "
+            "take the parts by name, as in x['image']."
+        )
 
 
 def _give_bytes_where_expected(inputs: Inputs, modes: list[NodeList], table: TensorTable) -> set[int]:
@@ -153,7 +168,8 @@ def _in_mode(module: Any, is_training: bool) -> Iterator[None]:
     """A block with a module in training or evaluation mode. A layer that the user has set to evaluation stays so."""
     before = {layer: layer.training for layer in module.modules()}
     if not (is_training and module.training):
-        module.train(is_training)
+        with trial("network: the module", on="a change of mode"):
+            module.train(is_training)
     try:
         yield
     finally:
