@@ -73,7 +73,8 @@ def _as_dtype(value: Any) -> np.dtype[Any]:
     match value:
         case Record(short_name="dtype", arguments=(str(code), *_), state=(_, "<" | ">" | "|" as byte_order, *_)):
             if _NUMBER_TYPE.fullmatch(code):
-                return np.dtype(byte_order + code)
+                dtype: np.dtype[Any] = np.dtype(byte_order + code)
+                return dtype
     raise ValueError("an array in a pickle does not hold numbers")
 
 
