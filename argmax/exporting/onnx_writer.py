@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 from argmax.errors import ArgmaxError
 from argmax.exporting.graph.model import INPUT, Model, Port
@@ -38,6 +39,19 @@ class _OnnxGraph:
         return self.constants.setdefault(id(array), (f"constant_{len(self.constants)}", array))[0]
 
 
+class MaxPool(OpRun):
+    """Max pooling for ONNX's evaluator, whose own misplaces the padding at a stride of 1, and loops in Python."""
+
+    op_domain = ""
+
+    def _run(self, x: np.ndarray, kernel_shape: list[int], strides: list[int], pads: list[int], **defaults: Any) -> Any:
+        image_axes = tuple(range(2, x.ndim))
+        padded = np.pad(x, [(0, 0), (0, 0), *np.reshape(pads, (2, -1)).T], constant_values=-np.inf)
+        windows = np.lib.stride_tricks.sliding_window_view(padded, kernel_shape, image_axes)  # type: ignore[call-overload,unused-ignore]
+        strided = windows[:, :, *(slice(None, None, step) for step in strides)]
+        return (strided.max(axis=tuple(range(x.ndim, windows.ndim))),)
+
+
 def to_onnx(model: Model) -> bytes:
     """The contents of an ONNX file for a model, checked against Chainer."""
     graph = _OnnxGraph()
@@ -57,7 +71,8 @@ def to_onnx(model: Model) -> bytes:
     opsets = [onnx.helper.make_opsetid(domain, version) for domain, version in versions.items()]
     written = onnx.helper.make_model(whole, producer_name="argmax", opset_imports=opsets, ir_version=IR_VERSION)
     with np.errstate(all="ignore"):  # the evaluator's sigmoid also computes the branch that it does not take
-        model.check(ReferenceEvaluator(written).run(None, {x.name: model.examples[x.path] for x in model.inputs}))
+        examples = {port.name: model.examples[port.path] for port in model.inputs}
+        model.check(ReferenceEvaluator(written, new_ops=[MaxPool]).run(None, examples))
     onnx.helper.set_model_props(written, metadata_of(model.policy))
     contents: bytes = written.SerializeToString()
     return contents

@@ -28,6 +28,7 @@ MORE_FUNCTIONS = {
         [(2, 3, 7, 6)],
         lambda i, x: [
             *(F.max_pooling_2d(x, 3, 2, 2), F.max_pooling_2d(x, 2), F.average_pooling_2d(x, 3, 2, 2)),
+            *(F.max_pooling_2d(x, 5, 1, 2), F.max_pooling_2d(x, 3, 1, (1, 0)), F.average_pooling_2d(x, 3, 1, (0, 1))),
             *(F.max_pooling_1d(x[:, :, 0], 3, 2, 1), F.average_pooling_1d(x[:, :, 0], 2, 1, 1)),
         ],
     ),
