@@ -1,7 +1,7 @@
 """Measures the share of a run's time that its vital signs take.
 
 python -m benchmarks.doctor.cost cartpole.yaml --pairs 5       # whole runs, with the signs and without, in turn
-python -m benchmarks.doctor.cost atari.yaml --until 20000      # a clock on the signs, in a run's first steps
+python -m benchmarks.doctor.cost atari.yaml --until 10000      # a clock on the signs, in a run's first steps
 
 The clock misses indirect costs, such as cold caches, and the pairs are lost in the noise of a busy machine.
 """
@@ -44,6 +44,7 @@ def time_the_signs(config, overrides, until, clock):
     """Random play comes once, so its time is set against that of all the config's steps, at the speed seen."""
     spent = collections.Counter()
     marks = []  # the step and the clock at each line of the log
+    own_cost = -statistics.fmean(clock() - clock() for _ in range(10_000))  # of reading the clock
 
     def timed(owner, name):
         function = getattr(owner, name)
@@ -51,7 +52,7 @@ def time_the_signs(config, overrides, until, clock):
         def wrapper(*arguments):
             started = clock()
             result = function(*arguments)
-            spent[f"{owner.__name__}.{name}"] += clock() - started
+            spent[f"{owner.__name__}.{name}"] += clock() - started - own_cost
             return result
 
         return mock.patch.object(owner, name, wrapper)

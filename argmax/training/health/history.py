@@ -84,7 +84,7 @@ class History:
     @property
     def is_half_done(self) -> bool:
         """Whether the run has gone far enough for its returns to be held against it."""
-        return self.is_finished or self.position >= self.config.length.amount / 2 > 0
+        return self.position >= self.config.length.amount / 2 > 0
 
     @property
     def floor(self) -> Score | None:

@@ -15,6 +15,7 @@ LARGE_STEP = 0.1  # as a share of the first weights' size. The shipped configs s
 SMALL_UPDATE = 3e-5
 SHORT_WAY = 0.2  # the sum of all of a run's update sizes, below which it can learn little
 NO_WAY = 0.01  # the same, below which it can learn nothing
+UNLEARNED = 0.1  # a prediction that is still this small a share of the return has hardly begun to move
 USUAL_WEIGHT_SIZE = 0.2  # that of a new MLP, for a log with no vital signs. Larger networks have smaller weights
 
 
@@ -106,7 +107,9 @@ def rate_too_low(history: History) -> Finding | None:
     settings = config.optimizer
     is_measured = history.curve(names.WEIGHT_SIZE) or (settings.name != "sgd" and config.network.torso == "mlp")
     is_warming_up = (settings.lr_end or 0) > settings.lr
-    is_failing = history.is_half_done and history.beats_random is False
+    predicted = history.latest(names.PREDICTED_VALUE)
+    lags = predicted is not None and abs(predicted) < UNLEARNED * abs(history.latest(names.DISCOUNTED_RETURN) or 0)
+    is_failing = history.is_half_done and (history.beats_random is False or lags)  # luck alone may beat random play
     # SGD's updates fade with the gradients, as those do once a task is solved, or if it has no rewards.
     may_have_faded = settings.name == "sgd" and not (is_failing and _largest_reward(history))
     if not (history.updates and is_measured) or (is_warming_up and not history.is_finished) or may_have_faded:

@@ -38,7 +38,7 @@ class Examination(NamedTuple):
             source = "Random play scores" if is_measured else "Its first, nearly random episodes scored"
             sentences.append(f"Its latest {kind} return is {scores[-1].mean:.4g}.")
             sentences += [f"{source} {floor.mean:.4g}."] if (floor := history.floor) else []
-        if not history.is_half_done:
+        if not (history.is_half_done or history.beats_random):
             sentences.append("It is too early to judge its returns.")
         elif history.beats_random is None:
             sentences.append("Its log cannot show whether it beats random play.")

@@ -66,8 +66,8 @@ def no_better_than_random(history: History) -> Finding | None:
         return None
     last = history.scores[-1]
     evidence = (
-        f"It scores {last.mean:.4g} ± {last.margin:.2g} at {history.place(last.at)}, and random play "
-        f"{floor.mean:.4g} ± {floor.margin:.2g}."
+        f"It scores {last.mean:.4g} ± {last.margin:.3g} at {history.place(last.at)}, and random play "
+        f"{floor.mean:.4g} ± {floor.margin:.3g}."
     )
     cures = {
         "Check that the observations show what matters, and that the actions have an effect.": True,
@@ -113,9 +113,9 @@ def _unfinished_exploration(history: History) -> str | None:
     training = history.training_scores
     if epsilon is None or epsilon < end + STILL_EXPLORING or history.config.distributed or len(training) < 2:
         return None
-    if max(training) is not training[-1] or not history.evaluations or not history.evaluations[-1].margin:
+    if max(training).is_above(training[-1]) or not history.evaluations or not history.evaluations[-1].margin:
         return None
     return (
-        f"Its training return was at its highest, {training[-1].mean:.4g}, and ε had fallen only to {epsilon:.2g} on "
+        f"Its training return was near its highest, {training[-1].mean:.4g}, and ε had fallen only to {epsilon:.2g} on "
         f"its way to {end:g}."
     )
