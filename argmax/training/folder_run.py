@@ -35,7 +35,7 @@ from argmax.training.evaluation.best_policy import BestPolicy
 from argmax.training.evaluation.evaluator import Evaluator
 from argmax.training.games.choice import source_for
 from argmax.training.games.judging import judge_of
-from argmax.training.health.diagnosis import Alarm
+from argmax.training.health.alarm import Alarm
 from argmax.training.health.history import History
 from argmax.training.health.vital_signs import VitalSigns
 from argmax.training.logs.metrics import MetricsLog
@@ -118,8 +118,8 @@ class FolderRun:
         stack.callback(self._tracking.close)
         self._log = MetricsLog(folder.path, tensorboard, self._tracking, state and state["log"])
         is_game = bool(players_of(agent.observation_space))
-        history = History(folder.path, config, is_game, self._best.latest.get("measure_changed_at"))
-        self._alarm = Alarm(history, state["alarms"] if state else [])
+        history = History(config, is_game, self._best.latest.get("measure_changed_at"))
+        self._alarm = Alarm(history, folder.path, state["alarms"] if state else [])
 
     def run(self, interrupted: Interruption, show_progress: bool) -> dict[str, Any]:
         """Train to the end, or until a signal comes. Then save a checkpoint, and return the run's summary."""

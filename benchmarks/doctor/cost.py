@@ -14,7 +14,7 @@ import time
 from unittest import mock
 
 import argmax
-from argmax.training.health.diagnosis import Alarm
+from argmax.training.health.alarm import Alarm
 from argmax.training.health.random_floor import RandomFloor
 from argmax.training.health.value_check import ValueCheck
 from argmax.training.health.vital_signs import VitalSigns

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ import numpy as np
 from argmax.config.schema import RunConfig
 from argmax.playing.intervals import margin_of_error
 from argmax.training.health import names
-from argmax.training.logs.log_files import BEFORE_THE_LOG, rows_after
 
 NEARLY_RANDOM = 0.8  # the lowest ε at which training's returns may stand in for random play's
 TRAINING_PARTS = 10  # a run with no evaluations is scored by its training returns, in this many parts
@@ -42,9 +40,7 @@ class History:
         is_finished: Whether the run has ended, other than by a signal or an error.
     """
 
-    def __init__(
-        self, folder: Path, config: RunConfig, is_game: bool, measure_changed_at: Mapping[str, int] | None
-    ) -> None:
+    def __init__(self, config: RunConfig, is_game: bool, measure_changed_at: Mapping[str, int] | None) -> None:
         self.config = config
         self.is_game = is_game
         self.unit = "step" if config.length.unit == "steps" else "updates"
@@ -53,8 +49,6 @@ class History:
         self.updates = 0
         self._scored_after = (measure_changed_at or {}).get(self.unit, -1)
         self._curves: dict[str, dict[int, float]] = defaultdict(dict)
-        for _, row in rows_after(folder, BEFORE_THE_LOG):
-            self.add(row)
 
     def add(self, row: Mapping[str, Any]) -> None:
         """Add a line of the log, or more entries of its last line."""
