@@ -1,7 +1,7 @@
 # A starting point for self-play in a PettingZoo game on a board, such as Connect Four. Set env.id.
 steps: 1_500_000
 env: {num_envs: 64}
-network: {torso: minatar, width: 4, dueling: true}
+network: {torso: board, dueling: true}
 agent:
   name: double_dqn
   gamma: 0.95

@@ -3,12 +3,13 @@
 import itertools
 import logging
 import math
+from collections.abc import Sequence
 
 from argmax.engine.chainer_loader import Link, chainer
 from argmax.engine.cpu.memory import memory_limit
 from argmax.engine.frontend.links import get_weights
 from argmax.envs.encoding.observations import ObservationEncoding
-from argmax.envs.encoding.parts import parts_of
+from argmax.envs.encoding.parts import Part, parts_of
 from argmax.errors import ArgmaxError, format_bytes, short_repr
 from argmax.networks.base import Trunk
 from argmax.networks.branches import Branches
@@ -17,6 +18,7 @@ from argmax.networks.graphs.graph import Graph
 from argmax.networks.graphs.limits import checked_output_shape
 from argmax.networks.graphs.link import GraphLink
 from argmax.networks.initialization import SCHEMES, initialize
+from argmax.networks.layers.board import CHANNELS, WINDOW, BoardTorso
 from argmax.networks.layers.dict_torsos import BRANCH_WIDTH, BranchedTorso, ImageBranch, PartsByName
 from argmax.networks.layers.normalization import Normalizer, RewardScale, ScaledNetwork
 from argmax.networks.layers.recurrent import build_recurrent_layer, make_custom_cell
@@ -45,7 +47,7 @@ def resolve(settings: NetworkSettings, encoding: ObservationEncoding) -> Network
     parts = parts_of(encoding)
     torso = settings.torso
     images = [part for part in parts if part.is_image] if len(parts) > 1 else []
-    can_branch = bool(images) and torso in slots.TORSO.built_ins and torso != "mlp"
+    can_branch = bool(images) and torso in slots.TORSO.built_ins and torso not in ("mlp", "board")
     if settings.parts and not (can_branch or (encoding.is_composite and torso not in slots.TORSO.built_ins)):
         raise ArgmaxError(
             "network.parts needs a Dict or a Tuple, with a link of your own or else with convolutions for an image "
@@ -56,6 +58,9 @@ def resolve(settings: NetworkSettings, encoding: ObservationEncoding) -> Network
         for image in images:
             _torso_for(torso, image.shape)
         default_hidden = HIDDEN_AFTER_BRANCHES
+    elif torso == "board":
+        _board_in(parts)
+        default_hidden = []
     elif torso in slots.TORSO.built_ins:
         torso = _torso_for(torso, encoding.shape)
         default_hidden = TORSOS[torso].hidden
@@ -69,6 +74,14 @@ def resolve(settings: NetworkSettings, encoding: ObservationEncoding) -> Network
             "atoms": settings.outputs_per_action if settings.head_kind.is_distributional else settings.atoms,
         }
     )
+
+
+def _board_in(parts: Sequence[Part]) -> Part:
+    """The part of an observation that is a board: the first with rows, columns and planes."""
+    for part in parts:
+        if part.is_image:
+            return part
+    raise ArgmaxError("network.torso: board needs an observation with rows, columns and planes. Try auto.")
 
 
 def _torso_for(name: str, shape: tuple[int, ...]) -> str:
@@ -121,6 +134,8 @@ class NetworkBuilder:
             torso, torso_shape = self._graph_torso(custom_torso, actions)
         elif settings.has_custom_torso:
             torso, torso_shape = self._custom_torso(custom_torso)
+        elif settings.torso == "board":
+            torso, torso_shape = self._board_torso(actions)
         elif settings.parts:
             torso, torso_shape = self._branches()
         else:
@@ -214,6 +229,14 @@ class NetworkBuilder:
         # An empty batch takes no memory, though Chainer's type checks object to it.
         with chainer.using_config("type_check", False):
             return link, output_shape(link, (0, *shape), f"observations of shape {shape}")
+
+    def _board_torso(self, actions: int) -> tuple[Link, tuple[int, ...]]:
+        board = _board_in(self._parts)
+        width = self._settings.width
+        self._count_weights(CHANNELS * width * (WINDOW**2 * board.shape[0] + math.prod(board.shape[1:])))
+        others = [part for part in self._parts if part is not board]
+        torso = BoardTorso(board, others, width, by_column=actions == board.shape[2])
+        return torso, (torso.features,)
 
     def _branches(self) -> tuple[Link, tuple[int, ...]]:
         images = []

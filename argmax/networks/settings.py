@@ -46,8 +46,8 @@ class NetworkSettings(Settings):
     shorthand: ClassVar[str | None] = "torso"
 
     torso: Annotated[str, slots.TORSO.validator, _SHAPES_LAYERS] = "auto"
-    """`mlp`, `nature`, `impala`, `minatar`, or your own link or PyTorch module as `my_module:MyNetwork`. `auto` goes by
-    the observations' shape."""
+    """`mlp`, `nature`, `impala`, `minatar`, `board`, or your own link or PyTorch module as `my_module:MyNetwork`.
+    `auto` goes by the observations' shape."""
     kwargs: Arguments = {}
     """Arguments for your own link's class."""
     graph: Annotated[str | None, _SHAPES_LAYERS, NOT_THE_EXPERIMENT] = None
@@ -66,7 +66,7 @@ class NetworkSettings(Settings):
     """Layers that do not learn, by the start of their weights' names, such as `torso` or `hidden/0`."""
     hidden: Annotated[Annotated[list[PositiveCount], Field(max_length=100)] | None, ONE_OR_LIST, _SHAPES_LAYERS] = None
     """The widths of the fully connected layers after the torso. By default [128, 128] for `mlp`, [512] for `nature`,
-    [256] for `impala` and [128] for `minatar`."""
+    [256] for `impala`, [128] for `minatar` and none for `board`."""
     layer_norm: Annotated[
         bool, _SHAPES_LAYERS, IdleIf(lambda at: not at.section.hidden, "network.hidden has no layers")
     ] = False
@@ -79,7 +79,9 @@ class NetworkSettings(Settings):
     """The convolutions of `nature` and `minatar` pad their inputs, as Dopamine's do: 11×11 on Atari, and not 7×7."""
     input_scale: Annotated[Positive, _SHAPES_LAYERS, _NEEDS_PLAIN_CONVOLUTIONS] = 1.0
     """The `nature` and `minatar` torsos multiply their input by this. Pixels are already scaled to between 0 and 1."""
-    spectral_norm: Annotated[bool, _SHAPES_LAYERS, _NEEDS_CONVOLUTIONS] = False
+    spectral_norm: Annotated[
+        bool, _SHAPES_LAYERS, _NEEDS_CONVOLUTIONS, IdleIf(lambda at: at.section.torso == "board", "the torso is board")
+    ] = False
     """Spectral normalization of a built-in torso's convolutions. In `impala`, it is of the residual blocks' alone."""
     pool: Annotated[Annotated[PositiveCount, Field(le=64)] | None, _SHAPES_LAYERS] = None
     """Adaptive max pooling of the torso's output, to this many rows and columns."""

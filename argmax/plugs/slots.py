@@ -122,7 +122,7 @@ TORSO = Slot(
     "network.torso",
     Stage.NETWORK,
     Form.NAME,
-    built_ins=("auto", "mlp", "nature", "impala", "minatar"),
+    built_ins=("auto", "mlp", "nature", "impala", "minatar", "board"),
     how_to_pass="pass the link itself to load as network=",
 )
 HEAD = Slot(
