@@ -1,9 +1,10 @@
 """Fits a config's schedules to the keys that they depend on."""
 
+import math
 from typing import Any
 
 from argmax.agents.settings.exploration import ExplorationSettings
-from argmax.agents.settings.presets import with_preset
+from argmax.agents.settings.presets import preset_keys, with_preset
 from argmax.config.layers import Layers, flatten, layered
 from argmax.config.schema import RunConfig
 from argmax.settings.facts import EndOf, LastsTheRun
@@ -33,6 +34,18 @@ def fit_exploration(layers: Layers, usual_steps: int, earlier: RunConfig | None)
         layers.suggest({key: ExplorationSettings().decay_steps})
     elif key not in flatten(layers.user_keys) and key in values:
         layers.suggest({key: round(values[key] * min(_length(values["steps"]) / usual_steps, 1))})
+
+
+def fit_pace(layers: Layers, shipped: dict[str, Any], earlier: RunConfig | None) -> None:
+    """Have a run that is shorter than its `shipped` config start learning sooner, and update and sync more often.
+
+    The intervals shrink by the square root of the run's share of the usual steps. Those that the user or a preset set
+    stay, and so do those of the `earlier` run that this one resumes.
+    """
+    share = min(_length(flatten(layers.data)["steps"]) / shipped["steps"], 1)
+    keys = {"agent.learning_starts", "agent.train_every", "agent.target_sync_every"} - preset_keys(layers.data).keys()
+    before = flatten(earlier.model_dump()) if earlier else {}
+    layers.suggest({key: before.get(key, math.ceil(shipped[key] * math.sqrt(share))) for key in sorted(keys)})
 
 
 def with_schedule_lengths(data: dict[str, Any], earlier: RunConfig | None) -> dict[str, Any]:

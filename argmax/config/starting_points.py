@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, MultiDiscrete
 
 from argmax.agents.settings.presets import preset_keys
 from argmax.config.layers import Layers, flatten
-from argmax.config.schedules import fit_exploration, keep_schedules_falling
+from argmax.config.schedules import fit_exploration, fit_pace, keep_schedules_falling
 from argmax.config.schema import RunConfig
 from argmax.config.shipped import shipped_configs
 from argmax.envs.encoding.factored import is_factored
@@ -79,6 +79,8 @@ def fit_starting_point(layers: Layers, name: str, earlier: RunConfig | None) -> 
     keep_schedules_falling(layers)
     if shipped["steps"]:
         fit_exploration(layers, shipped["steps"], earlier)
+    if name == "teams.yaml" and not _is_on(layers, "agent.rollout"):  # which is long, and seldom updates
+        fit_pace(layers, shipped, earlier)
     _fit_custom_link(layers)
     if layers.data.get("init_from") and "env.action_bins" in shipped:  # the policy brings its own
         layers.suggest({"env.action_bins": None})

@@ -13,10 +13,10 @@ import argmax
 
 MIXERS = ["none", "vdn", "qmix"]
 TASKS = {
-    "two-step": (["env.id=benchmarks.learning.team_tasks:TwoStepGame", "steps=12000"], 1),
+    "two-step": (["env.id=benchmarks.learning.team_tasks:TwoStepGame", "steps=6000", "exploration.end=1"], 1),
     "spread": (["env.id=mpe2.simple_spread_v4:parallel_env"], 200),
 }
-"""Each task's keys, and the episodes that score it."""
+"""Each task's keys, and the episodes that score it. The two-step game is explored at random, as in its paper."""
 
 
 def main():

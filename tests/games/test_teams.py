@@ -9,10 +9,12 @@ from gymnasium import spaces
 import argmax
 from argmax import ArgmaxError
 from argmax.agents import Agent
+from argmax.config.loading import load_config
 from argmax.envs.games.game import spaces_of
 from benchmarks.learning.team_tasks import TwoStepGame
 from tests import toys
 from tests.game_toys import Move, Roles, ScriptedRounds
+from tests.project.test_docs import examples
 
 NOBODY = [False] * 3
 SMALL = {
@@ -58,7 +60,14 @@ class KilledError(BaseException):
     pass
 
 
-@pytest.mark.parametrize("overrides", [{}, pytest.param(EVERYTHING, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("overrides", "device"),
+    [
+        ({}, "cpu"),
+        pytest.param(EVERYTHING, "cpu", marks=pytest.mark.slow),
+        pytest.param(EVERYTHING, "gpu", marks=pytest.mark.gpu),
+    ],
+)
 def test_a_killed_team_resumes_bit_for_bit_in_the_compiled_engine(overrides, device):
     def kill(agent, metrics):
         if agent.steps == 100:
@@ -118,8 +127,7 @@ def test_a_teams_policy_is_one_players_and_a_copy_of_the_agent_has_its_mixer():
 @pytest.mark.parametrize(("mixer", "score"), [("vdn", 7), ("qmix", 8)])
 def test_under_full_exploration_only_qmix_finds_the_best_of_the_two_step_game(mixer, score):
     keys = {"env.id": TwoStepGame, "agent.mixer": mixer, "steps": 4000, "threads": 1, "eval.episodes": 1}
-    keys |= {"network.hidden": [16], "exploration.end": 1.0, "agent.learning_starts": 400, "agent.batch_size": 32}
-    keys |= {"agent.target_sync_every": 200, "agent.train_every": 2, "agent.gamma": 0.99}
+    keys |= {"network.hidden": [16], "exploration.end": 1.0, "agent.batch_size": 32}
     assert argmax.train(None, keys, progress=False).metrics[-1]["eval_mean_return"] == score
 
 
@@ -213,3 +221,41 @@ def test_rivals_learn_for_themselves_unless_a_mixer_is_asked_for_which_gets_a_wa
     assert "seem to be rivals" not in caplog.text
     assert not argmax.train(None, keys | {"agent.mixer": "vdn"}, progress=False).agent.config.self_play.has_rivals(None)
     assert "seem to be rivals" in caplog.text
+
+
+def test_a_short_run_from_the_starting_point_updates_more_often_and_keeps_its_pace_when_extended():
+    keys = {"env.id": "tests.game_toys:Roles", "eval.episodes": 0, "engine": "eager", "agent.learning_starts": 999}
+    assert load_config(None, keys | {"steps": 60_000}).agent.target_sync_every == 640
+    argmax.train(None, keys | {"steps": 20}, "run", progress=False)
+    agent = argmax.train(None, keys | {"steps": 60}, "run", progress=False).agent.config.agent
+    assert (agent.learning_starts, agent.train_every, agent.target_sync_every) == (999, 1, 12)
+
+
+@pytest.mark.slow
+def test_the_pages_example_runs():
+    exec(examples("teams.md")[0], page := {})
+    assert page["agent"].updates
+    assert page["agent"].config.agent.state_size == 54
+
+
+class Dials(Roles):
+    choices = spaces.MultiDiscrete([2, 3])
+
+    def step(self, actions):
+        return super().step({name: action[0] for name, action in actions.items()})
+
+
+def size_of_values(nets, batch):
+    return argmax.F.sum(nets.online(batch.observations).q ** 2, axis=1)
+
+
+@pytest.mark.slow
+def test_a_team_of_factored_players_learns_its_roles_beside_a_users_own_code():
+    keys = {"env.id": Dials, "network.actions": "factored", "network.noisy": True, "steps": 600, "engine": "eager"}
+    keys |= {
+        "agent.losses": {"size": {"name": size_of_values, "weight": 1e-3}},
+        "agent.augment": "tests.ideas:add_noise",
+    }
+    keys |= {"replay.prioritized": True, "replay.priority": "tests.ideas:capped", "agent.anneal.n_step": 3}
+    keys |= {"agent.batch_size": 16, "optimizer.lr": 0.02, "eval.episodes": 1}
+    assert train(keys).metrics[-1]["eval_mean_return"] == 4

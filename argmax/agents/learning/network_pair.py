@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -123,7 +123,7 @@ class NetworkPair:
 
     def add_mixer(self, mixer: QMixer) -> None:
         """Train a mixer along with the online network, and give the target network a copy that is synced with it."""
-        self.mixers = (mixer, copy_link(mixer)) if self._has_target else (mixer,)
+        self.mixers = (mixer, cast(QMixer, copy_link(mixer))) if self._has_target else (mixer,)
         self.optimizer.links[f":{MIXER_KEYS[0]}"] = mixer
         self.add_plugs(dict(zip(MIXER_KEYS, self.mixers, strict=False)))
 

@@ -84,18 +84,18 @@ class TeamBatch(Batch):
     def combined(self, values: ActionValues, observations: Variable, is_online: bool) -> ActionValues:
         if observations is self.observations:
             flags = self.columns[ROLES][:, PLAYS]
-            shares = self.columns.get(GLOBAL_STATES)
+            parts = self.columns.get(GLOBAL_STATES)
         elif observations is self.next_observations:
             flags = self.columns["last_roles"][:, STAYS]
-            shares = self.columns.get(NEXT_GLOBAL_STATES)
+            parts = self.columns.get(NEXT_GLOBAL_STATES)
         else:
             return values
         is_there = self.team_rows.side_by_side(flags)
         if not self.mixers:
             return TeamValues(values, self.team_rows, is_there, None)
-        if shares is None:
-            shares = F.reshape(observations, (len(flags), -1)) * flags[:, None]
-        states = F.concat([F.reshape(self.team_rows.side_by_side(shares), (len(is_there), -1)), is_there])
+        if parts is None:
+            parts = F.reshape(observations, (len(flags), -1)) * flags[:, None]
+        states = F.concat([F.reshape(self.team_rows.side_by_side(parts), (len(is_there), -1)), is_there])
         return TeamValues(values, self.team_rows, is_there, (self.mixers[0 if is_online else -1], states))
 
     def sample_errors(self, errors: Variable) -> Variable:
@@ -115,6 +115,7 @@ def as_team_batch(batch: Batch, rows: TeamRows, mixers: Sequence[QMixer]) -> Tea
     plays = batch.columns[ROLES][:, PLAYS]
     present = F.clip(F.sum(rows.side_by_side(plays), axis=1), 1.0, None)
     shares = plays * rows.for_each_player(rows.players / present)
-    given = {field.name: getattr(batch, field.name) for field in fields(batch)} | {"weights": batch.weights * shares}
+    given = {field.name: getattr(batch, field.name) for field in fields(batch)}
+    given["weights"] = batch.weights * shares
     kind = TeamSequenceBatch if isinstance(batch, SequenceBatch) else TeamBatch
     return kind(**given, team_rows=rows, mixers=mixers, shares=shares)
