@@ -2,7 +2,7 @@
 
 python -m benchmarks.doctor.causes runs/doctor
 
-It takes about 10 minutes on one core. Runs that the folder has already are only read.
+It takes about 7 minutes on one core. Runs that the folder has already are only read.
 """
 
 import argparse

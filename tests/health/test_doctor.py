@@ -110,6 +110,13 @@ def test_a_sound_run_gets_no_keys_to_change(curves, keys, lines):
     assert not re.search(r"(optimizer|agent|network|exploration|replay|eval)\.\w", str(examination))
 
 
+def test_units_that_one_stuck_observation_leaves_dormant_are_not_blamed():
+    stuck = {names.VALUE_SPREAD: None, names.DORMANT_SHARE: 0.95, names.TOP_ACTION_SHARE: 1}
+    (examination,) = examine(made_up_run(FAILING | stuck))
+    assert examination.gravest is Cause.ONE_ACTION
+    assert "Those observations are all the same." in examination.findings[0].evidence
+
+
 def test_a_log_with_no_signs_is_judged_by_what_it_has():
     lacking = {name: None for name in SOUND if name.startswith(("vitals/", "eval_random"))}
     (examination,) = examine(made_up_run(FAILING | lacking | {"q_max": 1e9, "epsilon": [0.9] + [0.1] * 7}))

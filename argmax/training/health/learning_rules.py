@@ -70,7 +70,8 @@ def dead_network(history: History) -> Finding | None:
     dormant = history.latest(names.DORMANT_SHARE)
     is_flat = spread is not None and spread <= FLAT
     is_failing = history.is_half_done and history.beats_random is False
-    if not (is_flat or ((dormant or 0) >= MOSTLY_DORMANT and is_failing)) or _rewards_are_alike(history):
+    is_dormant = spread is not None and (dormant or 0) >= MOSTLY_DORMANT  # one observation wakes few units anywhere
+    if not (is_flat or (is_dormant and is_failing)) or _rewards_are_alike(history):
         return None
     config = history.config
     evidence = ["It gives the same Q-values for every observation."] if is_flat else []
