@@ -93,6 +93,8 @@ def _draw(axes: Axes, panel: Panel, history: History) -> None:
         axes.set_ylim(-0.03, 1.03)
     elif panel is not PANELS[0] and sizes and sizes[-1] > WIDE_RANGE * sizes[0] and min(values) > 0:
         axes.set_yscale("log")
+    elif panel is not PANELS[0] and sizes and min(values) > 0:  # from 0, so that a flat curve looks flat
+        axes.set_ylim(0, 1.05 * sizes[-1])
     axes.set_xlim(0, 1.02 * max(history.position, 1))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     plots.label_axes(axes, panel.title, history.config.length.unit, "")
