@@ -71,7 +71,9 @@ def run(arguments: argparse.Namespace) -> None:
         text = f"{policy}: {result}" if arguments.all else str(result)
         print(json.dumps(fields | dataclasses.asdict(result)) if arguments.json else text, flush=True)
         episodes = zip(result.returns, result.lengths, result.truncated, result.same_as, strict=True)
-        columns = {"seat": result.seats, "result": result.results} if isinstance(result, MatchEvaluation) else {}
+        columns: dict[str, list[Any]] = {}
+        if isinstance(result, MatchEvaluation):
+            columns = {"seat": result.seats, "result": result.results}
         rows[0] += [name for name in columns if name not in rows[0]]
         for number, episode in enumerate(episodes):
             rows.append([Path(policy).name, number, *episode, *(column[number] for column in columns.values())])

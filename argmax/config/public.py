@@ -11,7 +11,7 @@ from argmax.plugs.edits import Edits, unpack_attributes
 from argmax.ray_cluster import LOCAL
 from argmax.settings.arguments import WITHHELD
 
-_FILE_KEYS = ("demos.path", "init_from")
+_FILE_KEYS = ("demos.path", "init_from", "eval.opponent")
 _SECRET_NAME = re.compile(
     r"pass(word|wd|phrase)|(^|_)(pass|pwd|user|login)($|_?name$)|secret|credential|authorization|cookie|webhook"
     r"|(api|access|private|license)_?key"

@@ -1,6 +1,8 @@
 """A game has all that a run has, or else a clear refusal."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from argmax.config.loading import read_layers
 from argmax.storage.checkpoints import Checkpoints
 from tests import toys
 from tests.game_toys import TIC_TAC_TOE, Nim, Roles, train
+from tests.project.test_docs import examples
 
 MEMORY = {"network__memory": "gru", "agent__sequence_length": 2, "agent__burn_in": 1}
 
@@ -45,6 +48,20 @@ def test_a_killed_run_resumes_bit_for_bit_with_its_pool(overrides, device):
     resumed = train("killed", **overrides)
     assert [member["step"] for member in whole.summary["pool"]] == [51, 75, 102]
     assert all_of(resumed) == all_of(whole)
+
+
+def test_a_stored_run_of_a_game_goes_on_with_its_pool():
+    shutil.copytree(Path(__file__).parent.parent / "fixtures/game-run", "run")
+    run = argmax.resume("run", {"steps": 80}, trust=True, progress=False)
+    assert [member["step"] for member in run.summary["pool"]] == [27, 51, 75]
+    assert argmax.load("run/best.npz").act(1, mask=[1, 0], player="bob") == 1
+
+
+@pytest.mark.slow
+def test_the_examples_of_the_page_on_games_run():
+    exec("\n".join(examples("games.md")), page := {})
+    assert sum(page["result"].tally()) > 2
+    assert page["learner"].updates > 0
 
 
 def test_the_pools_moves_are_played_but_not_stored():

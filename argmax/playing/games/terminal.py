@@ -74,7 +74,7 @@ def _drawing_game(agent: Agent, offered: Container[str]) -> Iterator[GameEnv]:
 
 def _typed_move(game: GameEnv) -> int | None:
     """Ask until the person types a legal move. None if the person stops instead."""
-    legal = [game.action_encoding.to_user_action(index) for index in np.flatnonzero(game.legal_moves())]
+    legal = [game.action_encoding.to_user_action(index) for index in np.flatnonzero(game.legal_moves()).tolist()]
     listed = " ".join(map(str, legal))
     while True:
         try:

@@ -61,7 +61,7 @@ class RivalScorer(EpisodeScorer):
         """The rating of a policy, or of the agent's, by its games against random play and the latest of `earlier`."""
         results = []
         for number, member in enumerate([None, *earlier[-RATED_AGAINST:]]):
-            rival = member and self._twins[1].playing(member)
+            rival = self._twins[1].playing(member) if member else None
             seed = derive_seed(self._config.seed, f"rating {number}", step)
             result = self._match(policy, rival, self.episodes // (RATED_AGAINST + 1), seed, interrupted)
             pairs = zip(result.returns, result.opponent_returns, strict=True)
@@ -78,8 +78,8 @@ class RivalScorer(EpisodeScorer):
         games = max(-(-games // self._seats), 1) * self._seats
         theirs: Player = SeatedPlayer(agent, envs, 0.0, seed, rival) if rival else RandomOpponent().player(envs, seed)
         match = Match(envs, SeatedPlayer(agent, envs, 0.0, seed, policy), theirs, "a rival", seed, OPENING_MOVES)
-        steps = play(envs, match, games, seed, self._config.eval.max_steps)
-        with Blame(lambda: f"the evaluation at step {agent.steps:,} failed"), contextlib.closing(steps):
+        with Blame(lambda: f"the evaluation at step {agent.steps:,} failed"):
+            steps = play(envs, match, games, seed, self._config.eval.max_steps)
             return match.score(itertools.takewhile(lambda _: not interrupted, steps), games, warns=False)
 
 
