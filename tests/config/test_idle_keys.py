@@ -59,7 +59,7 @@ TRIED = {
     "eval.opening_moves": (4, GAME),
     "agent.mixer": ("vdn", TEAM),
     "agent.state_size": (0, {**TEAM, "agent.mixer": "qmix"}),
-    "self_play.rivals": (False, GAME),
+    "self_play.rivals": (False, {"env.id": GAME["env.id"]}),
     "self_play.share": (0.9, GAME),
     "self_play.every": (9, {**GAME, "self_play.share": 0.9}),
     "env.keys": (["price"], SHOP),
