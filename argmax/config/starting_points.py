@@ -73,6 +73,8 @@ def fit_starting_point(layers: Layers, name: str, earlier: RunConfig | None) -> 
     stored config of the run that is being resumed, or None for a new run.
     """
     shipped = _keys_of(name)
+    if name in ("vectors.yaml", "images.yaml") and _has_rnd(layers) and not _is_on(layers, "agent.rollout"):
+        layers.suggest(keys_for_novelty(name))
     if flatten(layers.data).get("agent.name") != shipped.get("agent.name"):
         layers.suggest({"agent.cql_weight": 0.0} | preset_keys(layers.data))
     _fit_rollouts_or_sequences(layers, shipped)
@@ -92,6 +94,21 @@ def fit_starting_point(layers: Layers, name: str, earlier: RunConfig | None) -> 
         layers.suggest({"agent.reward_scale": 1.0})
     elif head.has_fixed_support and name != "atari.yaml":  # whose range then holds a hundred rewards
         layers.suggest({"agent.value_rescale": True})
+
+
+def keys_for_novelty(name: str) -> dict[str, Any]:
+    """The keys that the shipped config `name` changes for a run with RND.
+
+    A bonus fades as its step is learned, so the values must follow within a few thousand steps, or the agent keeps
+    going back to what is no longer new. Priorities make the most of a reward that is found once.
+    """
+    return {
+        "agent.gamma": 0.95,
+        "agent.n_step": 3,
+        "agent.target_sync_every": 20 * _keys_of(name)["agent.train_every"],
+        "replay.prioritized": True,
+        "exploration.end": 0.1,
+    }
 
 
 def fit_to_no_environment(data: dict[str, Any]) -> None:
@@ -136,6 +153,13 @@ def _is_on(layers: Layers, section: str) -> bool:
     """Whether the keys so far, or their preset, turn on the optional section or plug at this dotted key."""
     values = preset_keys(layers.data) | flatten(layers.data)
     return any(is_within(key, [section]) and value not in (None, False) for key, value in values.items())
+
+
+def _has_rnd(layers: Layers) -> bool:
+    """Whether the keys so far turn on the built-in bonus for novelty, by its name or as a section."""
+    keys = flatten(layers.data)
+    name = keys.get("agent.bonus.name", keys.get("agent.bonus", "rnd"))
+    return _is_on(layers, "agent.bonus") and name in ("rnd", True) and keys.get("agent.bonus.weight") != 0
 
 
 def _allows_hindsight(layers: Layers) -> bool:

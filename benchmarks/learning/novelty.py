@@ -1,5 +1,7 @@
 """Trains on a sparse MiniGrid task with no config, once with RND and once with ε-greedy exploration alone.
 
+The second has all the keys that the starting point changes for RND, so that only the bonus differs.
+
 pip install minigrid
 python -m benchmarks.learning.novelty
 """
@@ -8,14 +10,19 @@ import argparse
 import tempfile
 
 import argmax
+from argmax.config.layers import value_text
+from argmax.config.starting_points import keys_for_novelty
 
 EPISODES = 50
-RUNS = {"rnd": ["agent.bonus=rnd"], "epsilon-greedy": []}
+RUNS = {
+    "rnd": ["agent.bonus=rnd"],
+    "epsilon-greedy": [f"{key}={value_text(value)}" for key, value in keys_for_novelty("images.yaml").items()],
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--id", default="minigrid:MiniGrid-KeyCorridorS3R1-v0")
+    parser.add_argument("--id", default="minigrid:MiniGrid-KeyCorridorS3R2-v0")
     parser.add_argument("--runs", nargs="+", choices=list(RUNS), default=list(RUNS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE")

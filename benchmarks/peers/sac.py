@@ -48,11 +48,13 @@ def main():
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     started = time.perf_counter()
+    cpu_started = time.process_time()
     model = SAC("MlpPolicy", Task(arguments.task, arguments.seed), seed=arguments.seed, device="cpu")
     model.learn(arguments.steps)
     seconds = time.perf_counter() - started
+    cpu_seconds = time.process_time() - cpu_started
     mean_return, _ = evaluate_policy(model, Monitor(Task(arguments.task, SCORING_SEED)), EPISODES)
-    print(f"{arguments.task}, seed {arguments.seed}: {mean_return:.1f} in {seconds:.0f} s")
+    print(f"{arguments.task}, seed {arguments.seed}: {mean_return:.1f} in {seconds:.0f} s, {cpu_seconds:.0f} CPU s")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def test_the_bonus_is_the_standardized_squared_error_on_standardized_inputs():
     inputs = np.clip((real - real.mean(axis=0)) / np.maximum(real.std(axis=0), 1e-9), -5, 5)
     errors = np.mean((embedding(bonus.predictor, inputs) - embedding(bonus.random, inputs)) ** 2, axis=1)
     np.testing.assert_allclose(losses[:-1], errors, rtol=1e-3)
-    np.testing.assert_allclose(bonuses[:-1], 0.5 * np.clip((errors - errors.mean()) / errors.std(), -1, 1), atol=2e-3)
+    np.testing.assert_allclose(bonuses[:-1], 0.1 * np.clip((errors - errors.mean()) / errors.std(), -1, 1), atol=2e-3)
 
 
 def test_familiar_observations_lose_their_bonus_and_the_random_network_never_moves():

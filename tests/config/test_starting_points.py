@@ -46,6 +46,22 @@ def test_a_range_that_is_given_for_hl_gauss_is_in_the_units_of_the_rewards():
     assert (given.value_rescale, given.reward_scale) == (False, 1)
 
 
+@pytest.mark.parametrize(
+    ("keys", "n_step", "is_prioritized"),
+    [
+        ({"agent.bonus": "rnd"}, 3, True),
+        ({"agent.bonus.weight": 2}, 3, True),
+        ({"agent.bonus": "rnd", "agent.n_step": 7}, 7, True),
+        ({"agent.bonus.weight": 0}, 1, False),
+        ({"agent.bonus": "my_module:penalty"}, 1, False),
+        ({"agent.bonus": "rnd", "agent.name": "pqn"}, 1, False),
+    ],
+)
+def test_only_rnd_with_a_replay_brings_the_keys_for_novelty(keys, n_step, is_prioritized):
+    config = load_config(None, {"env.id": "CartPole-v1"} | keys)
+    assert (config.agent.n_step, config.replay.prioritized) == (n_step, is_prioritized)
+
+
 def test_the_bins_of_control_yaml_give_way_to_those_of_a_policy():
     keys = {"env.id": "Pendulum-v1"}
     assert load_config(None, keys).env.action_bins == 3

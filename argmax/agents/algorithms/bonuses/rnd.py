@@ -14,7 +14,7 @@ from argmax.networks.layers.torsos import HE, TORSOS, Identity, NatureTorso
 WIDTH = 128  # of each hidden layer
 OUTPUTS = 64
 INPUT_CLIP = 5.0  # in standard deviations
-LARGEST_BONUS = 0.5  # for an error of one deviation or more. It stays below a reward of 1 at a goal
+LARGEST_BONUS = 0.1  # for an error of one deviation or more. The sum of many must stay below a goal's reward of 1
 RECENT_RATE = 0.01  # the mean error is that of about the last 100 updates
 
 
