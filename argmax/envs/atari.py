@@ -1,19 +1,19 @@
 """Atari games, emulated and preprocessed in ALE's own threads."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from argmax.envs.atari_frames import ColourGames
 from argmax.envs.atari_openings import Openings
 from argmax.envs.base import Environments, Info
 from argmax.envs.emulators import Emulators
 from argmax.envs.settings import AtariSettings
 
 FRAMES_IN_A_STEP = 4  # the frame skip: how many emulated frames repeat each action
-FRAME_SHAPE = (84, 84)
 _WHOLE_SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160}
 
 
@@ -34,7 +34,7 @@ class AtariEnvironments(Environments):
         from ale_py.vector_env import AtariVectorEnv
 
         ALEInterface.setLoggerMode(LoggerMode.Error)
-        make = functools.partial(
+        make: Callable[..., Any] = functools.partial(
             AtariVectorEnv,
             game,
             autoreset_mode="SameStep",
@@ -49,6 +49,8 @@ class AtariEnvironments(Environments):
             reward_clipping=False,  # scores are real; the agent clips what it learns from
             episodic_life=False,  # it would restart the whole game at each lost life
         )
+        if settings.max_in_colour and not whole_screen:
+            make = functools.partial(ColourGames, make, game, history)
         self._emulators = Emulators(make, count, threads)
         first = self._emulators.first
         super().__init__(count, first.single_observation_space, first.single_action_space, history, False)

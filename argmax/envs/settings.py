@@ -58,6 +58,9 @@ class AtariSettings(Settings):
     fire_each_life: bool = False
     """Open each life as Stable-Baselines3 does: its first two or three actions are replaced, one of them by FIRE, and
     the stack's earlier frames turn black."""
+    max_in_colour: bool = False
+    """Make frames as Stable-Baselines3 does, which takes the maximum of two screens before it turns them grey, and not
+    after. Steps take longer."""
     full_action_space: bool = False
     """All 18 actions, in place of the game's own few."""
     max_frames: Annotated[PositiveCount, Field(lt=2**31)] = 108_000

@@ -6,7 +6,7 @@ from typing import Any
 from argmax.agents.settings.config import AgentConfig
 from argmax.converting.pickles import Record
 from argmax.converting.sb3.saved_model import SavedModel
-from argmax.envs.atari import FRAME_SHAPE
+from argmax.envs.atari_frames import FRAME_SHAPE
 from argmax.envs.encoding.spaces import Space
 from argmax.errors import ArgmaxError
 from argmax.settings.validation import validate
@@ -66,4 +66,4 @@ def atari_settings(observations: Space) -> dict[str, Any]:
     """
     shape: tuple[int, ...] = observations.shape or ()
     history = {"history": shape[0]} if shape[1:] == FRAME_SHAPE else {}
-    return history | {"atari.fire_each_life": True}
+    return history | {"atari.fire_each_life": True, "atari.max_in_colour": True}

@@ -111,8 +111,9 @@ def _atari_arguments(atari: AtariSettings, history: int) -> dict[str, Any]:
     """EnvPool's arguments for an Atari game with these settings."""
     if atari.life_loss_clears_stack and atari.life_loss_ends_backup:
         raise ArgmaxError("env.atari.life_loss_clears_stack needs one of ALE's own games, such as ALE/Pong-v5.")
-    if atari.fire_each_life:
-        raise ArgmaxError("env.atari.fire_each_life needs one of ALE's own games, such as ALE/Pong-v5.")
+    for key in ("fire_each_life", "max_in_colour"):
+        if getattr(atari, key):
+            raise ArgmaxError(f"env.atari.{key} needs one of ALE's own games, such as ALE/Pong-v5.")
     return {
         "stack_num": history,
         "frame_skip": FRAMES_IN_A_STEP,
