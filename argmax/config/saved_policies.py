@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from argmax import hub, pretrained
+from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.presets import preset_keys
 from argmax.config.layers import Layers, Overrides, flatten, layered
 from argmax.config.schedules import keep_schedules_falling
@@ -31,6 +32,8 @@ from argmax.storage.policy_file import SavedPolicy
 from argmax.storage.run_folder import RunFolder
 
 _FIXED_BY_WEIGHTS = facts_by_key(RunConfig, FixedByWeights)
+# A policy that learned with one of these cannot serve a ball without it, or sees other pixels.
+_ATARI_HABITS = ("env.atari.fire_each_life", "env.atari.max_in_colour")
 
 
 def find_policy(source: Any) -> PathOrFile:
@@ -38,7 +41,11 @@ def find_policy(source: Any) -> PathOrFile:
     path = as_path_or_file(source, "a policy")
     if not isinstance(path, Path):
         return path
+    if is_foreign_policy(zipped := Path(f"{path}.zip")) and not path.exists():  # as Stable-Baselines3 takes it
+        return zipped
     if path.is_dir():
+        if (path / "policy.pth").exists() and (path / "data").exists():
+            raise ArgmaxError(f"{path} is a Stable-Baselines3 zip that was unpacked. Give the zip, or zip this folder.")
         return RunFolder(path).policies()[-1]
     name = os.fsdecode(source)
     if not is_policy_name(name) or path.exists():
@@ -80,11 +87,19 @@ def inherited_settings(data: dict[str, Any], earlier: RunConfig | None) -> dict[
     return _inherited_from_config(earlier, data) if earlier else _inherited_from_file(source, data)
 
 
+def config_of_weights(config: AgentConfig) -> dict[str, Any]:
+    """The keys of a config that a run from its bare weights inherits, in their sections. A graph is not among them."""
+    values = flatten(config.model_dump(mode="json"))
+    keys = [key for key in _FIXED_BY_WEIGHTS if key.startswith(("network.", "agent.")) and key != "network.graph"]
+    keys.append("agent.imitation_weight")  # without which a constrained head is not valid
+    return layered({key: values[key] for key in keys})
+
+
 def _inherited_from_file(source: Any, data: dict[str, Any]) -> dict[str, Any]:
     """The settings, by dotted key, that the new config `data` inherits from the policy file `source`.
 
-    A file of bare weights gives only its units. An unreadable file gives none, since loading its weights
-    reports the error later.
+    A file of bare weights gives only its units, unless Argmax exported it to safetensors. An unreadable file gives
+    none, since loading its weights reports the error later.
     """
     if isinstance(source, StateDict):
         return source.implied_settings()
@@ -100,7 +115,8 @@ def _inherited_from_file(source: Any, data: dict[str, Any]) -> dict[str, Any]:
     except ArgmaxError:
         return {}
     if isinstance(start, StateDict):
-        return start.implied_settings()
+        exported = {} if start.config is None else _inherited_from_config(validate(RunConfig, start.config), data)
+        return start.implied_settings() | exported
     # Bare weights have no config, but they do show whether they learned on normalized observations.
     return {"network.normalize": any(is_named(name, ["normalizer"]) for name in start)}
 
@@ -139,8 +155,9 @@ def _inherited_from_config(theirs: RunConfig, data: dict[str, Any]) -> dict[str,
         inherited.pop("network.graph", None)  # a module that the user names is translated as it is now
     if "head" in parts and network.head_kind.objection_to_mse and ours.get("agent.loss") == "mse":
         inherited["agent.loss"] = "huber"
-    if theirs.env and theirs.env.atari and theirs.env.atari.fire_each_life and atari_game(str(ours.get("env.id"))):
-        inherited |= {"env.atari.fire_each_life": True, "env.history": theirs.env.history}  # it cannot serve a ball
+    habits = [key for key in _ATARI_HABITS if values.get(key)]
+    if habits and atari_game(str(ours.get("env.id"))):
+        inherited |= {key: values[key] for key in (*habits, "env.history")}
     return {key: value for key, value in inherited.items() if key not in preset}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from argmax.converting.sb3 import policy as sb3
 from argmax.converting.sb3.saved_model import is_model
 from argmax.converting.sb3.settings import atari_settings
-from argmax.converting.tensors import StateDict, read_tensors
+from argmax.converting.tensors import StateDict, exported_config, read_tensors
 from argmax.envs.encoding.spaces import Space
 from argmax.envs.registry import atari_game
 from argmax.errors import ArgmaxError
@@ -52,7 +52,7 @@ def read_start(
     """
     if not is_model(path):
         if (tensors := read_tensors(path)) is not None:
-            return StateDict(tensors)
+            return StateDict(tensors, exported_config(path))
         meta, arrays = read_archive(path, "the weights", LARGEST_EXPANSION)
         if not meta:
             return arrays

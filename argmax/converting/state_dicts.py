@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from argmax.converting.tensors import Tensors
+from argmax.converting.tensors import StateDict, Tensors, is_of_target
 from argmax.errors import ArgmaxError, short_repr
 from argmax.networks.graphs.graph import Graph
 from argmax.networks.graphs.link import LARGEST
@@ -15,20 +15,23 @@ from argmax.networks.settings import NetworkSettings
 from argmax.networks.torch_names import paths_by_torch_name
 
 _CHAINS = ("mlp", "nature", "minatar")  # the torsos whose layers simply follow each other
-_WRAPPERS = ("", "module.", "_orig_mod.")  # what DataParallel and torch.compile put before every name
 _BUILT_IN_NAME = re.compile(r"hidden\.\d+\.linear\.|normalizer\.batches$|reward_scale\.is_fitted$")
+_MOST_OWNERS = 8  # modules around the network
 _PASS_THE_MODULE = "give the module itself as the network"
 
 
 def by_our_paths(
-    tensors: Tensors, ours: Mapping[str, np.ndarray], settings: NetworkSettings, wanted: Sequence[str] | None
+    state_dict: StateDict, ours: Mapping[str, np.ndarray], settings: NetworkSettings, wanted: Sequence[str] | None
 ) -> dict[str, np.ndarray]:
     """The tensors by the paths of `ours`, the weights of a network with these `settings`.
 
     They go by their names if those are the network's, and otherwise by their shapes. `wanted` is `init_layers`.
     """
-    unwrapped = list(_namings(ours, settings))
-    namings = [{prefix + name: path for name, path in paths.items()} for prefix in _WRAPPERS for paths in unwrapped]
+    tensors = state_dict.tensors
+    bare = list(_namings(ours, settings))
+    if not any(is_of_target(name) for paths in bare for name in paths):
+        tensors = _without_target(tensors)
+    namings = [{start + name: path for name, path in paths.items()} for start in _owners(tensors) for paths in bare]
     paths = max(namings, key=lambda paths: len(paths.keys() & tensors.keys()))
     # A module may well have a layer called `output`, so one name in common with a built-in network proves nothing.
     is_export = tensors.keys() <= paths.keys() or any(map(_BUILT_IN_NAME.match, tensors))
@@ -36,9 +39,28 @@ def by_our_paths(
         return _by_names(tensors, paths, ours, settings)
     if settings.has_custom_torso:
         raise ArgmaxError(f"the state_dict has {short_repr(list(tensors))}, and the network {short_repr(list(paths))}.")
+    if state_dict.config is not None:
+        raise ArgmaxError(
+            "these weights were exported from another kind of network, whose activations they do not tell. Start from "
+            f"the policy itself, or {_PASS_THE_MODULE}."
+        )
     if settings.parts or settings.torso not in _CHAINS:
         raise ArgmaxError(f"a state_dict does not say which of this network's layers are which. So {_PASS_THE_MODULE}.")
     return _by_shapes(tensors, ours, settings, wanted)
+
+
+def _without_target(tensors: Tensors) -> Tensors:
+    """Only the online network's tensors, if these are of a whole agent that has a target network of the same shapes."""
+    online = {name: array for name, array in tensors.items() if not is_of_target(name)}
+    shapes = [array.shape for array in online.values()]
+    return online if sorted(2 * shapes) == sorted(array.shape for array in tensors.values()) else tensors
+
+
+def _owners(tensors: Tensors) -> list[str]:
+    """What may come before the network's own names: nothing, or modules that hold all of it, such as DataParallel."""
+    modules = next(iter(tensors), "").split(".", _MOST_OWNERS)
+    starts = ["".join(f"{module}." for module in modules[:depth]) for depth in range(len(modules))]
+    return [start for start in starts if all(name.startswith(start) for name in tensors)]
 
 
 def _namings(ours: Collection[str], settings: NetworkSettings) -> Iterator[dict[str, str]]:

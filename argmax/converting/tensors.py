@@ -1,7 +1,9 @@
 """Reads a PyTorch `state_dict` as NumPy arrays: from an object, a file of `torch.save`, or a safetensors file."""
 
 import io
+import json
 import math
+import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +21,7 @@ from argmax.storage.policy_file import LARGEST_EXPANSION
 Tensors = dict[str, np.ndarray]
 """A module's weights and buffers, by the module's own names for them."""
 
+CONFIG_ENTRY = "argmax"  # in the metadata of a safetensors file
 _OLD_FORMAT = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19."  # how files began before PyTorch 1.6
 _BFLOAT16 = "<u2"  # NumPy has no such type, so its bits are read as those of a whole number
 # Each type by PyTorch's name for its storage, its name in safetensors, and NumPy's code.
@@ -35,13 +38,19 @@ _TYPES = [
     ("BoolStorage", "BOOL", "|b1"),
 ]
 _CODES = {name: code for *names, code in _TYPES for name in names}
+_TARGET = re.compile(r"target|(?<![a-z])(targ|tgt|old)(?![a-z])", re.IGNORECASE)
 _SAVE_THE_WEIGHTS = "Save only the weights, with torch.save(module.state_dict(), FILE)"
 
 
 class StateDict:
-    """The `state_dict` in `init_from`, as copies in NumPy. It is no dictionary, which a config takes for a section."""
+    """The `state_dict` in `init_from`, as copies in NumPy. It is no dictionary, which a config takes for a section.
 
-    def __init__(self, state_dict: Mapping[str, Any]) -> None:
+    Attributes:
+        config: If Argmax exported the tensors, the part of their policy's config that says what they compute.
+    """
+
+    def __init__(self, state_dict: Mapping[str, Any], config: Any = None) -> None:
+        self.config = config
         self.tensors: Tensors = {}
         for name, value in state_dict.items():
             if hasattr(value, "detach"):
@@ -57,6 +66,11 @@ class StateDict:
             "network.normalize": "normalizer.batches" in self.tensors,
             "agent.reward_scale": "auto" if "reward_scale.is_fitted" in self.tensors else 1.0,
         }
+
+
+def is_of_target(name: str) -> bool:
+    """Whether a name is one that a target network commonly has, such as `q_net_target` or Tianshou's `model_old`."""
+    return _TARGET.search(name) is not None
 
 
 def read_tensors(path: PathOrFile) -> Tensors | None:
@@ -76,6 +90,17 @@ def read_tensors(path: PathOrFile) -> Tensors | None:
             return None
         file.seek(0)
         return from_torch_save(file.read(), path.stat().st_size, str(path))
+
+
+def exported_config(path: PathOrFile) -> Any:
+    """What Argmax wrote of a config into a file that `read_tensors` has read. None if it is no export of Argmax's."""
+    assert isinstance(path, Path)
+    with reading(path, "the weights"), path.open("rb") as file:
+        header_size = int.from_bytes(file.read(8), "little")
+        if file.read(1) != b"{":
+            return None
+        metadata = json.loads(b"{" + file.read(header_size - 1)).get("__metadata__") or {}
+        return json.loads(metadata.get(CONFIG_ENTRY, "null"))
 
 
 def from_torch_save(data: bytes, on_disk: int, name: str) -> Tensors:
@@ -131,6 +156,7 @@ def _state_dict_in(contents: Any, name: str) -> dict[str, Record]:
         raise ArgmaxError(f"{name} holds a whole object, whose code is never run. {_SAVE_THE_WEIGHTS}.")
     distinct = {id(value): key for key, value in contents.items()}
     keys = [key for key in distinct.values() if _is_state_dict(contents[key])]
+    keys = [key for key in keys if not is_of_target(str(key))] or keys
     if len(keys) != 1:
         found = f"several state_dicts, under {short_repr(keys)}" if keys else "no state_dict"
         raise ArgmaxError(f"{name} holds {found}. {_SAVE_THE_WEIGHTS}.")

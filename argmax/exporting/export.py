@@ -1,6 +1,7 @@
 """Writes an agent's policy for other programs: as a model for ONNX or PyTorch, or as weights alone."""
 
 import io
+import json
 import logging
 from os import PathLike
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from argmax.agents.agent import Agent, custom_policy_methods
+from argmax.config.saved_policies import config_of_weights
+from argmax.converting.tensors import CONFIG_ENTRY
 from argmax.engine.chainer_loader import chainer
 from argmax.engine.frontend.links import get_weights
 from argmax.envs.encoding.values import as_flag
@@ -87,7 +90,9 @@ def _as_safetensors(agent: Agent) -> bytes:
         weights |= {f"torso/{paths[name]}": array for name, array in torso.state_dict().items()}
     paths = paths_by_torch_name(weights, agent.config.network)
     tensors = {name: np.array(weights[path], order="C") for name, path in paths.items()}
-    contents: bytes = library.save(tensors, metadata={"format": "pt"})  # the mark that PyTorch's loaders look for
+    metadata = {"format": "pt"}  # the mark that PyTorch's loaders look for
+    metadata[CONFIG_ENTRY] = json.dumps(config_of_weights(agent.config))
+    contents: bytes = library.save(tensors, metadata=metadata)
     return contents
 
 

@@ -50,7 +50,7 @@ def load_initial_weights(agent: Agent, source: str, wanted: Sequence[str] | None
         if isinstance(start, SavedPolicy):
             theirs = with_inputs_of(agent.observation_space, ours, start.observation_space, start.weights)
         elif isinstance(start, StateDict):
-            theirs = by_our_paths(start.tensors, ours, agent.config.network, wanted)
+            theirs = by_our_paths(start, ours, agent.config.network, wanted)
         else:
             theirs = _with_argmax_names(start, source)
         if policy and (REWARD_FACTOR in ours) != (REWARD_FACTOR in theirs):  # `carry_scales` converts the units

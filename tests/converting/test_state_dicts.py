@@ -1,11 +1,15 @@
 """`init_from` with a `state_dict`, and a built-in network."""
 
+import json
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 import argmax
 from argmax import ArgmaxError
+from argmax.config.loading import load_config
+from argmax.config.saved_policies import config_of_weights
 from tests import toys
 from tests.converting.tasks import FIXTURES
 
@@ -64,9 +68,43 @@ def test_an_export_to_safetensors_comes_back_with_its_scales():
     )
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"agent.reward_scale": 0.1, "agent.value_rescale": True, "network.hidden": [5]},
+        {"agent.name": "c51", "network.v_min": -3.0, "network.v_max": 7.0, "network.normalize": False},
+    ],
+)
+def test_an_export_to_safetensors_brings_the_keys_that_say_what_it_computes(keys):
+    first = started(None, **keys)
+    argmax.export(first, "export.safetensors")
+    np.testing.assert_array_equal(started("export.safetensors", seed=1).q_values(X), first.q_values(X))
+
+
+def test_an_export_with_a_head_that_needs_imitation_brings_its_keys_too():
+    first = load_config(None, {"env.id": "CartPole-v1", "agent.name": "bcq", "network.hidden": [5]})
+    save_file(TENSORS, "export.safetensors", {"argmax": json.dumps(config_of_weights(first))})
+    config = load_config(None, {"env.id": "CartPole-v1", "agent.name": "bcq", "init_from": "export.safetensors"})
+    assert list(config.network.hidden) == [5]
+
+
+def test_an_export_with_other_activations_is_not_matched_by_its_shapes():
+    tanh = argmax.load(FIXTURES / "tanh.zip")
+    argmax.export(tanh, "export.safetensors")
+    with pytest.raises(ArgmaxError, match="exported from another kind of network"):
+        started("export.safetensors", **PLAIN)
+
+
+@pytest.mark.parametrize(("online", "target"), [("q_net.q_net.", "q_net_target.q_net."), ("model.", "model_old.")])
+def test_a_whole_agents_state_dict_gives_its_online_network(online, target):
+    tensors = {target + name: -array for name, array in TENSORS.items()}
+    tensors |= {online + name: array for name, array in TENSORS.items()}
+    np.testing.assert_array_equal(started(tensors, **PLAIN).q_values(X), started(TENSORS, **PLAIN).q_values(X))
+
+
 def test_a_link_of_ones_own_takes_the_tensors_by_its_layers_names():
     layers = [argmax.L.Linear(4, 4), argmax.F.relu, argmax.L.Linear(4, 2)]
-    tensors = {f"{at}.{name}": TENSORS[f"{2 * at + 2}.{name}"] for at in (0, 1) for name in ("weight", "bias")}
+    tensors = {f"agent.{at}.{name}": TENSORS[f"{2 * at + 2}.{name}"] for at in (0, 1) for name in ("weight", "bias")}
     agent = started(tensors, network={"torso": argmax.chainer.Sequential(*layers), "whole": True})
     np.testing.assert_array_equal(agent.network[2].W.array, TENSORS["4.weight"])
 

@@ -4,6 +4,7 @@ import copy
 import io
 import json
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -84,12 +85,22 @@ def test_a_missing_frame_stack_is_refused_with_a_wrapper_that_works(caplog):
     assert "env.history repeats the first observation" in caplog.text
 
 
+def test_a_zip_loads_without_its_suffix_and_after_it_was_unpacked_and_zipped_again():
+    with zipfile.ZipFile(CARTPOLE) as archive:
+        archive.extractall("unpacked/model")
+    with pytest.raises(ArgmaxError, match="zip this folder"):
+        argmax.load("unpacked/model")
+    shutil.make_archive("again", "zip", "unpacked")
+    toys.assert_same(toys.weights_of(argmax.load("again")), toys.weights_of(argmax.load(CARTPOLE)))
+
+
 def test_an_atari_id_brings_the_librarys_opening_moves_also_to_copies_and_resumed_runs():
     argmax.load(CARTPOLE).save("policy.npz")
     assert copy.deepcopy(argmax.load("policy.npz")).core.policy.origin == "stable-baselines3"
     keys = {"env.id": "ALE/Pong-v5", "init_from": "policy.npz"}
     first = load_config(None, keys)
     assert first.env.atari.fire_each_life
+    assert load_config(None, keys, earlier=first).env.atari.max_in_colour
     assert load_config(None, keys, earlier=first).env.atari.fire_each_life
     assert not load_config(None, keys | {"env.atari.fire_each_life": False}).env.atari.fire_each_life
 

@@ -100,7 +100,7 @@ def test_views_parameters_and_every_width_of_float_are_read():
     ("contents", "message"),
     [
         (trained, "a whole object, whose code is never run"),
-        (lambda: {"online": trained().state_dict(), "target": trained().state_dict()}, "several state_dicts"),
+        (lambda: {"online": trained().state_dict(), "other": trained().state_dict()}, "several state_dicts"),
     ],
 )
 def test_a_file_without_one_state_dict_is_refused_with_the_cure(contents, message):

@@ -14,6 +14,8 @@ from stable_baselines3.common.vec_env import VecFrameStack
 import argmax
 from argmax import ArgmaxError
 from argmax.converting.sb3.graph import ACTIVATIONS
+from argmax.envs.atari import AtariGame
+from argmax.envs.settings import AtariSettings
 from tests.converting.tasks import assert_same_episode, make, play
 from tests.pytorch.sb3_models import episode, q_values, trained
 
@@ -122,6 +124,38 @@ def test_an_atari_zip_gives_the_same_q_values_and_score_and_goes_on_training():
     assert run.agent.updates > 0
     assert run.agent.config.env.atari.fire_each_life
     np.testing.assert_allclose(run.agent.q_values(stacks.transpose(0, 3, 1, 2)), q_values(model, stacks), atol=1e-2)
+
+
+@pytest.mark.parametrize(("name", "game"), [("MsPacman", "ms_pacman"), ("Pong", "pong"), ("AirRaid", "air_raid")])
+def test_frames_with_the_maximum_in_colour_are_the_librarys_own(name, game):
+    pytest.importorskip("cv2")
+    import ale_py  # noqa: F401 (it registers the games)
+
+    theirs = VecFrameStack(make_atari_env(f"{name}NoFrameskip-v4", seed=0, wrapper_kwargs={"noop_max": 0}), 4)
+    ours = AtariGame(game, 4, AtariSettings(no_op_starts=0, fire_each_life=True, max_in_colour=True))
+    expected = theirs.reset()
+    stack, _ = ours.reset(seed=0)
+    for _ in range(2 * ("FIRE" in ours.get_action_meanings())):
+        stack, *_ = ours.step(0)
+    for action in np.random.default_rng(0).integers(5, size=100):
+        np.testing.assert_array_equal(stack, expected[0].transpose(2, 0, 1))
+        expected, *_ = theirs.step([action])
+        stack, *_ = ours.step(action)
+
+
+def test_a_zip_whose_network_was_compiled_and_a_checkpoint_of_both_networks_give_the_online_one():
+    model = DQN("MlpPolicy", "CartPole-v1", buffer_size=1, policy_kwargs={"net_arch": [8]}, seed=0)
+    model.q_net_target.q_net[0].weight.data += 1
+    batch = np.ones((1, 4), np.float32)
+    expected = q_values(model, batch)
+    torch.save({"target_net": model.q_net_target.state_dict(), "policy_net": model.q_net.state_dict()}, "both.pt")
+    keys = {"env.id": "CartPole-v1", "steps": 0, "eval.episodes": 0, "init_from": "both.pt"}
+    network = {"hidden": [8], "dueling": False, "layer_norm": False}
+    started = argmax.train({"network": network}, keys, progress=False).agent
+    np.testing.assert_allclose(started.q_values(batch), expected, atol=1e-6)
+    model.policy.q_net = torch.compile(model.policy.q_net)
+    model.save("model.zip")
+    np.testing.assert_allclose(argmax.load("model.zip").q_values(batch), expected, atol=1e-6)
 
 
 class Halved(BaseFeaturesExtractor):

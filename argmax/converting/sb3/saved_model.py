@@ -29,6 +29,7 @@ BY_IMITATION = "To start from its play, log its episodes as a table, and give th
 # The name of the online network in each module's policies.
 _NETWORKS = {"stable_baselines3.dqn.policies": "q_net", "sb3_contrib.qrdqn.policies": "quantile_net"}
 _LIBRARIES = ("stable_baselines3", "sb3_contrib", "sbx")
+_MARKS = ("policy.pth", "parameter_list", "_stable_baselines3_version")  # a model has one beside its `data`
 _PICKLE = ":serialized:"
 MOST_PARTS = 1000  # of a Dict
 
@@ -65,10 +66,17 @@ def is_model(path: PathOrFile) -> bool:
     """Whether a file is a zip that Stable-Baselines3 or its forerunner wrote, of whatever algorithm."""
     try:
         with zipfile.ZipFile(path) as archive:
-            names = set(archive.namelist())
+            return _folder_of_model(archive) is not None
     except Exception:  # whatever reads the file next says what is wrong with it
         return False
-    return "data" in names and not names.isdisjoint({"policy.pth", "parameter_list", "_stable_baselines3_version"})
+
+
+def _folder_of_model(archive: zipfile.ZipFile) -> str | None:
+    """What the names of a model's members start with. That is a folder if the zip was unpacked and zipped again."""
+    names = set(archive.namelist())
+    folders = [name.removesuffix("data") for name in names if name.rpartition("/")[2] == "data"]
+    folders = [folder for folder in folders if any(folder + mark in names for mark in _MARKS)]
+    return folders[0] if len(folders) == 1 else None
 
 
 def read_model(path: PathOrFile) -> SavedModel:
@@ -76,13 +84,16 @@ def read_model(path: PathOrFile) -> SavedModel:
     with reading(path, WHAT), zipfile.ZipFile(path) as archive:
         on_disk = size_of(path)
         check_sizes(archive.infolist(), on_disk, LARGEST_EXPANSION)
-        if "parameter_list" in archive.namelist():
+        folder = _folder_of_model(archive)
+        if f"{folder}parameter_list" in archive.namelist():
             raise ArgmaxError(f"{path} is from Stable Baselines 2, whose networks are TensorFlow's. {BY_IMITATION}.")
-        data = json.loads(archive.read("data"))
+        data = json.loads(archive.read(f"{folder}data"))
         network = _network_name(str(data["policy_class"]["__module__"]), path)
+        tensors = from_torch_save(archive.read(f"{folder}policy.pth"), on_disk, str(path))
+        tensors = {name.replace("_orig_mod.", ""): array for name, array in tensors.items()}  # from torch.compile
         weights = {
             name.removeprefix(f"{network}.").replace(f"{network}.", "layers.", 1): array
-            for name, array in from_torch_save(archive.read("policy.pth"), on_disk, str(path)).items()
+            for name, array in tensors.items()
             if name.startswith(f"{network}.")
         }
         observations = _observation_space(_unpickled(data["observation_space"]), path)
