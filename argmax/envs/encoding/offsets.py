@@ -39,7 +39,8 @@ def is_wide(space: Any) -> bool:
 def fitted(box: spaces.Box, values: np.ndarray, history: int, least: float, is_normalized: bool) -> OffsetBox:
     """The Box with offsets that are chosen from these (batch, *shape) values. The steps of a `history` share theirs.
 
-    A number gets one if all its values are at least `least` from 0, or its bounds are close together and far from 0.
+    A number gets one if all its values are at least `least` from 0. So does one whose bounds are close together and far
+    from 0, unless `least` is above `LARGE_NUMBER`, as it is when a user's code reads the numbers.
     If `is_normalized`, a normalizer will undo any shift. A float then also gets one from `RAISED_LEVEL` up, unless its
     values show a wide range already.
     """
@@ -50,7 +51,8 @@ def fitted(box: spaces.Box, values: np.ndarray, history: int, least: float, is_n
     distance = np.maximum(low, -high)
     with np.errstate(over="ignore", invalid="ignore"):
         width = box.high.astype(float) - box.low
-        is_far = (distance >= least) | ((width > 0) & (distance > FAR_FROM_ZERO * width))
+        is_narrow = (least <= LARGE_NUMBER) & (width > 0) & (distance > FAR_FROM_ZERO * width)
+        is_far = (distance >= least) | is_narrow
         if is_normalized and np.issubdtype(box.dtype, np.floating) and low.ndim < 2:  # pixels share their statistics
             is_far |= (distance >= RAISED_LEVEL) & (distance > FAR_FROM_ZERO * (high - low))
         return OffsetBox(box, np.where(is_far & np.isfinite(distance), low / 2 + high / 2, 0))
