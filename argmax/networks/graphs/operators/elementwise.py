@@ -19,7 +19,8 @@ def _times(x: Any, factor: float) -> Any:
 
 
 def _divide(x: Variable, other: Operand, rounding_mode: str | None = None) -> Variable:
-    quotient = x / other
+    numerator, denominator = broadcast(x, other)  # Chainer would multiply by a number's inverse: 41 / 41 < 1
+    quotient = numerator / denominator
     return quotient if rounding_mode is None else OPERATORS[rounding_mode](quotient)
 
 
