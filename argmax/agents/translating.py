@@ -39,10 +39,11 @@ def with_graph(config: C, observation_space: Space, plugs: PlugResolver, start: 
         module = find_module(PlugSettings(name=network.torso, kwargs=network.kwargs), plugs, seed)
         if module is None:
             return _with(config, None) if network.graph else config
-        from argmax.networks.pytorch.translation import translate  # which imports PyTorch
+        from argmax.networks.pytorch.translation import translate_network  # which imports PyTorch
 
+        encoding = observation_encoding(observation_space, config)
         with seeded(seed):
-            plugs.objects[key] = translate(module, observation_encoding(observation_space, config), network.parts)
+            plugs.objects[key] = translate_network(module, encoding, network.parts)
     return _with(config, plugs.objects[key].graph.to_text())
 
 

@@ -84,6 +84,27 @@ def test_a_module_learns_only_where_it_would_in_pytorch_and_gets_its_weights_bac
     assert not warnings_in(caplog)
 
 
+def test_a_frozen_module_in_evaluation_mode_keeps_its_running_statistics():
+    module = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8)).requires_grad_(False).eval()
+    fed(small_agent(network={"torso": module}, engine="eager")).write_weights(module)
+    assert not module[1].running_mean.any()
+
+
+class Noting(nn.Linear):
+    def get_extra_state(self):
+        return {"version": 1}
+
+    def set_extra_state(self, state):
+        assert state == {"version": 1}
+
+
+def test_weights_go_back_through_a_wrapper_and_beside_extra_state():
+    module = Noting(4, 2)
+    agent = fed(small_agent(network=nn.DataParallel(module), engine="eager"))
+    agent.write_weights(nn.DataParallel(module))
+    np.testing.assert_allclose(agent.q_values(X), outputs(module), atol=1e-5)
+
+
 def test_an_update_is_the_one_that_pytorch_makes():
     module = small()
     settings = {"batch_size": 1, "learning_starts": 1, "train_every": 1, "gamma": 0.9, "loss": "huber"}
@@ -130,6 +151,17 @@ MASKED = spaces.Dict(board=floats(2, 2), action_mask=spaces.MultiBinary(2))
 # A space, a module, and what that module is written to be given for a list of observations.
 INPUTS = {
     "bytes that it centres": (pixels(2, 2), lambda: Applying(lambda x: (x.float() - 128) / 128), as_tensor),
+    "bytes that it only shifts": (pixels(2, 2), lambda: Applying(lambda x: (x.float() - 128) / 16), as_tensor),
+    "bytes that it makes grey": (
+        pixels(2, 2, 3),
+        lambda: Applying(lambda x: (x * torch.tensor([0.3, 0.6, 0.1])).sum(3) / 255),
+        as_tensor,
+    ),
+    "scaled pixels that it rounds": (
+        pixels(2, 2),
+        lambda: Applying(lambda x: (x * 255).round() / 255),
+        lambda batch: as_tensor(batch) / 255,
+    ),
     "bytes as codes": (pixels(8, 8), Tiles, as_tensor),
     "a one-hot vector": (spaces.Discrete(4), small, lambda batch: torch.eye(4)[as_tensor(batch)]),
     "a tuple": (
@@ -158,6 +190,21 @@ def test_a_module_is_given_what_it_is_written_for(name):
     observations = [space.sample() for _ in range(5)]
     found = small_agent(space, network=module, engine="eager").q_values(observations)
     np.testing.assert_allclose(found, module(argument(observations)).detach(), atol=1e-5)
+
+
+def test_whole_numbers_are_divided_exactly():
+    module = Applying(lambda x: torch.cat([x // 41, x % 41], 1).float(), 2)
+    multiples = 41 * np.arange(16)[:, None]  # in float32, 41 * (1 / 41) is less than 1
+    agent = small_agent(spaces.Box(0, 999, (1,), np.int64), network=module, engine="compiled")
+    np.testing.assert_allclose(agent.q_values(multiples), outputs(module, multiples), atol=1e-5)
+
+
+def test_numbers_in_a_narrow_range_reach_a_module_with_no_offset():
+    module = Applying(lambda x: x - 48.85, 1)
+    agent = small_agent(spaces.Box(48.85, 48.86, (1,), np.float64), network=module, engine="eager")
+    latitude = np.array([48.855])
+    agent.observe(latitude, 0, 0.0, latitude, False, False)
+    np.testing.assert_allclose(agent.q_values([latitude]), outputs(module, np.float32([latitude])), atol=1e-5)
 
 
 def test_a_division_by_255_is_folded_into_the_scaling_of_pixels():
@@ -207,6 +254,10 @@ REFUSED = {
     "other outputs": lambda: Applying(lambda x: x * 2 if len(x) == 1 else x),
     "'0.weight' another gradient": lambda: nn.Sequential(nn.Linear(4, 4), Applying(Reversed.apply)),
     "changes one of its own tensors": lambda: Applying(Counting()),
+    "depends on the rest of the batch": lambda: Applying(lambda x: x / x.abs().max()),
+    "batch_first=True": lambda: nn.Sequential(nn.Unflatten(1, (1, 4)), Applying(nn.TransformerEncoderLayer(4, 1, 4))),
+    "whole numbers above 16,777,216": lambda: Applying(lambda x: (x.long() * 100_000_007 % 7).float()),
+    "layer '1' has momentum=None": lambda: nn.Sequential(nn.Linear(4, 2), nn.BatchNorm1d(2, momentum=None)),
     "never get new noise": lambda: Noisy(4, 2),
     "should return one tensor": lambda: nn.LSTM(4, 2),
     r"failed on float32 \(batch, 4\) \(test_modules_as_networks.py": lambda: Applying(nn.Identity(), 5),

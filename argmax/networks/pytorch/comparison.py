@@ -10,6 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode  # noqa: PLC2701 (PyT
 
 from argmax.engine.chainer_loader import F, chainer
 from argmax.engine.frontend.link_copies import copy_link
+from argmax.engine.frontend.links import run_link
+from argmax.envs.encoding.fields import EXACT_IN_FLOAT32
 from argmax.errors import ArgmaxError
 from argmax.networks.graphs.graph import Node
 from argmax.networks.graphs.link import GraphLink
@@ -17,6 +19,7 @@ from argmax.networks.graphs.link import GraphLink
 OUTPUT_TOLERANCE = 2e-3  # of the largest output. Rounding is far less, even through a deep network.
 GRADIENT_TOLERANCE = 0.05  # of a gradient's length, since rounding can tip a ReLU or a maximum
 NEGLIGIBLE = 1e-3  # a gradient below this share of the longest is mostly rounding, such as a bias's before a norm
+_GROWING = {"add", "sub", "rsub", "mul", "pow", "sum", "cumsum", "mm", "mv", "bmm"}
 
 
 class _NoDropout(TorchDispatchMode):
@@ -26,6 +29,21 @@ class _NoDropout(TorchDispatchMode):
         if function is torch.ops.aten.bernoulli_.float:
             return args[0].fill_(args[1] if len(args) > 1 else 0.5)
         return function(*args, **(kwargs or {}))
+
+
+class _SmallIntegers(TorchDispatchMode):
+    """A mode that refuses arithmetic whose result is a whole number that float32 would round, as in a hash."""
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        is_arithmetic = function.__name__.partition(".")[0].removesuffix("_") in _GROWING
+        is_integer = is_arithmetic and result.dtype in (torch.int32, torch.int64)
+        if is_integer and (result.abs() > EXACT_IN_FLOAT32).any():
+            raise ArgmaxError(
+                f"network: the module computes whole numbers above {EXACT_IN_FLOAT32:,}, which float32 would round. "
+                "Compute them in the environment, or keep them smaller."
+            )
+        return result
 
 
 @contextlib.contextmanager
@@ -48,7 +66,7 @@ def compare(
     `call` runs the module on the same `observations`. Dropout is off on both sides, and neither side is changed.
     """
     named = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
-    with keeping_buffers(module), _NoDropout():
+    with keeping_buffers(module), _NoDropout(), _SmallIntegers():
         theirs = call()
         direction = np.random.default_rng(0).standard_normal(theirs.shape).astype(np.float32)
         gradients: Sequence[Any] = [None] * len(named)
@@ -76,9 +94,27 @@ def compare(
             )
 
 
-def _require_same_outputs(ours: np.ndarray, theirs: np.ndarray, situation: str) -> None:
+def require_independent_rows(link: GraphLink, observations: np.ndarray) -> None:
+    """Raise ArgmaxError if a link's output for an observation depends on its place in the batch, or on the others."""
+    with np.errstate(all="ignore"):
+        together = run_link(link, observations).array
+        for row in (0, len(observations) - 1):
+            repeated = [row] * len(observations)
+            if not _are_close(run_link(link, observations[repeated]).array, together[repeated]):
+                raise ArgmaxError(
+                    "network: the module's output for one observation depends on the rest of the batch, so it would "
+                    "act otherwise than it learns. Give attention, transformer and recurrent layers batch_first=True, "
+                    "and give softmax and reductions such as max a dim other than 0."
+                )
+
+
+def _are_close(ours: np.ndarray, theirs: np.ndarray) -> bool:
     size = np.abs(theirs[np.isfinite(theirs)]).max(initial=0.0)
-    if ours.size != theirs.size or not np.allclose(ours.ravel(), theirs.ravel(), 0, OUTPUT_TOLERANCE * size, True):
+    return ours.size == theirs.size and np.allclose(ours.ravel(), theirs.ravel(), 0, OUTPUT_TOLERANCE * size, True)
+
+
+def _require_same_outputs(ours: np.ndarray, theirs: np.ndarray, situation: str) -> None:
+    if not _are_close(ours, theirs):
         raise ArgmaxError(
             f"network: the translated module gives other outputs than the module does, {situation}. Its forward "
             "must depend only on its input and its weights, and not on Python's state, on random numbers other than "

@@ -214,8 +214,8 @@ def made_up_observations(encoding: ObservationEncoding, count: int) -> np.ndarra
             columns += [random.integers(size, size=(count, 1)) == np.arange(size) for size in sizes]
             continue
         low, high = (np.ravel(getattr(space, *bound)).astype(float) for bound in (("low", 0), ("high", 1)))
-        low = np.where(abs(low) < LARGEST_BOUND, low, np.minimum(high, REACH) - 2 * REACH)
-        high = np.where(abs(high) < LARGEST_BOUND, high, low + 2 * REACH)
+        low = np.where(low > -LARGEST_BOUND, low, np.maximum(low, np.minimum(high, REACH) - 2 * REACH))
+        high = np.where(high < LARGEST_BOUND, high, np.minimum(high, low + 2 * REACH))
         shares = random.random((count, spaces.flatdim(space)))
         values = low + shares * (high - low) if space.dtype.kind == "f" else np.floor(low + shares * (high - low + 1))
         columns.append(values * (1 / 255 if is_pixels(space) else 1))

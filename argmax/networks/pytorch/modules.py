@@ -45,6 +45,13 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+def unwrapped(module: Any) -> Any:
+    """The module itself, without the wrappers of `DataParallel` and `torch.compile`, which only speed it up."""
+    while isinstance(module, sys.modules["torch"].nn.DataParallel) or hasattr(module, "_orig_mod"):
+        module = next(module.children())
+    return module
+
+
 def write_weights(network: Link, module: Any, reward_scale: float | str) -> None:
     """Give a module the weights of the translated module within `network`. Nothing is written unless all of them fit.
 
@@ -57,7 +64,9 @@ def write_weights(network: Link, module: Any, reward_scale: float | str) -> None
         raise ArgmaxError("this network did not come from a PyTorch module. argmax.export(agent, 'p.pt2') makes one.")
     torch = sys.modules["torch"]
     ours = link.state_dict()
-    theirs = module.state_dict()
+    module = unwrapped(module)
+    state = module.state_dict()  # which has any extra state of a layer too
+    theirs = {name: x for name, x in state.items() if isinstance(x, torch.Tensor)}
     for name in sorted(ours.keys() | theirs.keys()):
         here = ours[name].shape if name in ours else "absent"
         if name in theirs and torch.nn.parameter.is_lazy(theirs[name]) and name in ours:
@@ -65,7 +74,7 @@ def write_weights(network: Link, module: Any, reward_scale: float | str) -> None
         there = tuple(theirs[name].shape) if name in theirs else "absent"
         if here != there:
             raise ArgmaxError(f"the weights do not fit the module: '{name}' is {here} in them and {there} in it.")
-    module.load_state_dict({name: torch.from_numpy(array) for name, array in ours.items()})
+    module.load_state_dict(state | {name: torch.from_numpy(array) for name, array in ours.items()})
     if layer_of(network, Normalizer):
         logger.warning(
             "The module has learned on the inputs that network.normalize gives, so it acts otherwise on plain ones. "

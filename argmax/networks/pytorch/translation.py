@@ -14,8 +14,9 @@ from argmax.envs.encoding.parts import parts_of
 from argmax.errors import ArgmaxError
 from argmax.networks.graphs.graph import MOST_NODES, MOST_TENSORS, Graph, Node
 from argmax.networks.graphs.link import GraphLink, NodeError
-from argmax.networks.pytorch.comparison import compare, keeping_buffers
+from argmax.networks.pytorch.comparison import compare, keeping_buffers, require_independent_rows
 from argmax.networks.pytorch.inputs import Inputs, choose_inputs, made_up_observations
+from argmax.networks.pytorch.modules import unwrapped
 from argmax.networks.pytorch.nodes import NodeList
 from argmax.networks.pytorch.pixels import reading_of
 from argmax.networks.pytorch.tensors import TensorTable
@@ -28,6 +29,13 @@ COMPARED_SIZES = {False: (1, 4), True: (16,)}  # by whether the module is in tra
 _NOISE_METHODS = ("reset_noise", "sample_noise", "resample_noise")
 
 logger = logging.getLogger(__name__)
+
+
+def translate_network(module: Any, encoding: ObservationEncoding, by_parts: bool | None) -> GraphLink:
+    """Translate a module for an agent, which also needs it to treat each observation of a batch on its own."""
+    link = translate(module, encoding, by_parts)
+    require_independent_rows(link, made_up_observations(encoding, max(COMPARED_SIZES[False])))
+    return link
 
 
 def translate(module: Any, encoding: ObservationEncoding, by_parts: bool | None = None) -> GraphLink:
@@ -61,14 +69,18 @@ def translate(module: Any, encoding: ObservationEncoding, by_parts: bool | None 
 
 def _plain_module(module: Any) -> Any:
     """The module itself, without the wrappers that only speed it up, and copied to the CPU as float32 if need be."""
-    while isinstance(module, torch.nn.DataParallel) or hasattr(module, "_orig_mod"):  # the last is `torch.compile`'s
-        module = next(module.children())
+    module = unwrapped(module)
     for name, layer in module.named_modules():
         where = f"its layer '{name}'" if name else "it"
         if isinstance(layer, torch.jit.ScriptModule):
             raise ArgmaxError(f"network: the module cannot be read, since {where} is TorchScript. Pass the original.")
         if isinstance(layer, torch.fx.GraphModule) and hasattr(layer, "range_constraints"):
             raise ArgmaxError(f"network: the module cannot be trained, since {where} is an export. Pass the original.")
+        if getattr(layer, "track_running_stats", False) and getattr(layer, "momentum", 0) is None:
+            raise ArgmaxError(
+                f"network: the module cannot be translated, since {where} has momentum=None. Give it a number, such "
+                "as 0.1."
+            )
         if method := next((method for method in _NOISE_METHODS if hasattr(layer, method)), None):
             raise ArgmaxError(
                 f"network: the module would never get new noise, since {where} needs {method}() called. Pass the "
@@ -124,7 +136,7 @@ def _give_bytes_where_expected(inputs: Inputs, modes: list[NodeList], table: Ten
     in_bytes = set()
     for place, one in enumerate(inputs.tensors):
         readings = [reading_of(one.value, nodes.nodes, table) for nodes in modes if one.is_pixels]
-        if not any(reading.scales or reading.as_codes for reading in readings):
+        if not any(reading.scales or reading.shifts or reading.as_codes for reading in readings):
             continue
         in_bytes.add(place)
         for nodes, reading in zip((mode.nodes for mode in modes), readings, strict=True):
@@ -165,16 +177,26 @@ def _check(
 
 @contextlib.contextmanager
 def _in_mode(module: Any, is_training: bool) -> Iterator[None]:
-    """A block with a module in training or evaluation mode. A layer that the user has set to evaluation stays so."""
+    """A block with a module in training or evaluation mode.
+
+    A layer that the user has set to evaluation stays so. If that is the whole module, only its frozen layers do.
+    """
     before = {layer: layer.training for layer in module.modules()}
     if not (is_training and module.training):
         with trial("network: the module", on="a change of mode"):
             module.train(is_training)
+            for layer in filter(_is_frozen, before):
+                layer.eval()
     try:
         yield
     finally:
         for layer, was_training in before.items():
             layer.training = was_training
+
+
+def _is_frozen(layer: Any) -> bool:
+    """Whether a layer has parameters, and none of them learns."""
+    return {parameter.requires_grad for parameter in layer.parameters()} == {False}
 
 
 @contextlib.contextmanager
