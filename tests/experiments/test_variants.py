@@ -75,6 +75,8 @@ def test_every_name_gets_a_folder_of_its_own_that_windows_allows():
         ("variants: {a: {seed: 1}}", "under `seeds`"),
         ("variants: {a: 3}", "should be a set of keys"),
         ("variants: {a: {agent: {gamma: 0.5}}}\ngrid: {agent.gamma: [0.9]}", "both set agent.gamma"),
+        ("grid: {agent.gamma: [0.9], agent: [{gamma: 0.5}]}", "agent.gamma and agent both set agent.gamma"),
+        ("grid: {agent: [{gamma: 0.5}], agent.gamma: [0.9]}", "agent and agent.gamma both set agent.gamma"),
         ("variants: {plain: {}}\nbaseline: plane", "Did you mean 'plain'"),
         ("baseline: plain", "there are none"),
         ("variants: {a: {}, b: lost.yaml}", "the variant 'b': there is no config 'lost.yaml'"),

@@ -23,7 +23,7 @@ from argmax.errors import ArgmaxError, short_repr
 from argmax.experiments.jobs.job import Job
 from argmax.experiments.jobs.pools import Resources
 from argmax.experiments.sweeps.folder_names import point_folder, variant_folder
-from argmax.experiments.sweeps.variants import Locate, read_variants, variant_keys
+from argmax.experiments.sweeps.variants import Locate, check_axes, read_variants, variant_keys
 from argmax.files import as_path
 from argmax.settings.base import Settings
 from argmax.settings.validation import S, validate
@@ -186,6 +186,7 @@ def _grid_points(grid: Mapping[str, list[Any]], path: Path | None, locate: Locat
     """Each combination of the grid's values, by the name of its folder. An empty grid has one, which sets no key."""
     if "seed" in grid:
         raise ArgmaxError(f"{locate('grid.seed')}list the seeds under `seeds`, not in the grid.")
+    check_axes(grid, locate)
     written = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     where = locate("grid.extends")
     found = {str(name): _with_found_config({"extends": name}, path, where) for name in grid.get("extends", [])}

@@ -1,5 +1,6 @@
-"""Reads the named variants of a sweep, and refuses those that could not be what their names say."""
+"""Reads the named variants of a sweep, and refuses variants and grids that could not be what their names say."""
 
+import itertools
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -54,8 +55,24 @@ def read_variants(
     ]
 
 
+def check_axes(grid: Mapping[str, list[Any]], locate: Locate) -> None:
+    """Refuse a grid in which one key's values would replace another's, so that folders would be wrongly named.
+
+    A later `null` may turn off a section that an earlier key is part of.
+    """
+    for first, second in itertools.combinations(grid, 2):
+        if f"{first}.".startswith(f"{second}.") or f"{second}.".startswith(f"{first}."):
+            later = {second: [value for value in grid[second] if value is not None]}
+            for value in grid[first]:
+                if key := _key_lost_to(later, {first: value}):
+                    raise ArgmaxError(
+                        f"{locate(f'grid.{second}')}the grid's {first} and {second} both set {key}. Set it in only one "
+                        "of them, or use variants."
+                    )
+
+
 def _key_lost_to(grid: Mapping[str, list[Any]], keys: dict[str, Any]) -> str | None:
-    """The first of a variant's `keys` that some value of the grid would replace, or None."""
+    """The first of `keys` that some value of the grid would replace, or None."""
     wanted = flatten(layered(keys))
     for axis, values in grid.items():
         for value in values:
