@@ -32,5 +32,5 @@ def run(arguments: argparse.Namespace) -> None:
         table = tune(tuning, out, arguments.trials or tuning.settings.trials, arguments.ray)
     except OSError as error:
         raise ArgmaxError(f"cannot write to {out}: {error.strerror}.") from error
-    print(printable(table.markdown()), end="")
+    print(printable(table.text()), end="")
     print(f"The config is {out / 'best.yaml'}, and the page is {out / 'index.html'}.", file=sys.stderr)

@@ -83,7 +83,7 @@ class Report:
         return f"<Report {self.path / 'index.html'}>"
 
     def __str__(self) -> str:
-        return "\n".join(table.markdown() for table in self.tables.values())
+        return "\n".join(table.text() for table in self.tables.values())
 
     def _repr_html_(self) -> str:
         return "\n".join(table.html() for table in self.tables.values())

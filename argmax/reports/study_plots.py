@@ -129,9 +129,16 @@ def aggregates(scores: Mapping[str, statistics.TaskScores], styles: Styles, widt
 
 
 def _curves_to_draw(runs: list[RunResult], kind: CurveKind) -> list[np.ndarray]:
-    """A group's curves. Once some of its runs have finished, only theirs, so that a failed run cuts no curve short."""
+    """A group's curves. Once some of its runs have finished, only theirs, so that a failed run cuts no curve short.
+
+    Nor does a run that `eval.stop_at` or a callback ended early: its curve stays at its last value.
+    """
     with_curves = [run for run in runs if len(kind.curve(run))]
-    return [kind.curve(run) for run in [run for run in with_curves if run.is_finished] or with_curves]
+    finished = [kind.curve(run) for run in with_curves if run.is_finished]
+    if not finished:
+        return [kind.curve(run) for run in with_curves]
+    end = max(curve[-1, 0] for curve in finished)
+    return [np.vstack([curve, [end, curve[-1, 1]]]) if curve[-1, 0] < end else curve for curve in finished]
 
 
 def _keep_to_range(axes: Axes, values: np.ndarray) -> None:

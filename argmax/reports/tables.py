@@ -19,7 +19,7 @@ it, and its default font shows `|` as a dash."""
 
 @dataclass
 class ReportTable:
-    """A header and rows of cells, which can be written in four formats.
+    """A header and rows of cells, which can be written in five formats.
 
     CSV keeps numbers exact. The other formats give integers thousands separators, and floats enough digits to
     tell them from zero and from the others in their row.
@@ -27,6 +27,10 @@ class ReportTable:
 
     header: list[str]
     rows: list[list[Cell]]
+
+    def text(self) -> str:
+        """The table for a terminal, laid out as in Markdown but with nothing escaped."""
+        return _tabulate(self._texts(), "github") + "\n"
 
     def markdown(self) -> str:
         """The table in GitHub's Markdown, with a backslash before each character that could be markup."""

@@ -60,6 +60,7 @@ def test_a_report_has_the_variants_in_order_and_says_which_are_better():
         ("better", "1 of its runs not scored"),
     ]
     assert "| -0.000200 " in str(report)
+    assert "| _$x$ <b> " in str(report)
     assert ",training,900,0.000101\n" in Path("report/curves.csv").read_text()
     page = Path("report/index.html").read_text(encoding="utf-8")
     assert "Is it better than _$x$ &lt;b&gt;?" in page
@@ -171,3 +172,12 @@ def test_a_score_has_enough_digits(score, beside, text):
 def test_a_stored_variant_is_read():
     variant = read_variant(Path(__file__).parent.parent / "fixtures/variant-format-1")
     assert (variant.name, variant.position, variant.is_baseline, variant.grid) == ("n=3/λ", 1, True, ["env.id"])
+
+
+def test_a_seed_that_reached_its_goal_early_keeps_its_score_and_cuts_no_curve_short():
+    made_up(lambda config: 10 * config.seed, seeds=3)
+    (log,) = Path("runs").rglob("seed=2/metrics.jsonl")
+    log.write_text(json.dumps({"step": 100, "return": 50}) + "\n")
+    found = groups()
+    figure = study_plots.curves(found, plots.styles_for(grouping.labels_in_order(found)), plots.TRAINING)
+    assert figure.axes[0].lines[-1].get_xydata().tolist() == [[100, 20], [900, 20]]
