@@ -17,7 +17,7 @@ class TrainingError(ArgmaxError):
 
 
 class NonFiniteValuesError(TrainingError):
-    """The network gave a Q-value that is not a finite number."""
+    """A Q-value, a loss or a weight is not a finite number."""
 
 
 class FolderBusyError(ArgmaxError):

@@ -21,7 +21,7 @@ from argmax.reports.precision import warn_of_unused_precision
 from argmax.storage.archive import reading
 from argmax.storage.metrics_file import LOG_FILES, read_rows
 from argmax.storage.run_folder import RunFolder
-from argmax.storage.scores import Score, score_for
+from argmax.storage.scores import Score, outdated_until, score_for
 from argmax.storage.variant_file import RUN_NAME, Variant, variant_of
 
 _FloatOrArray = TypeVar("_FloatOrArray", float, np.ndarray)
@@ -131,7 +131,7 @@ def read_result(path: Path) -> RunResult:
         if not rows and b"\n" in (path / "metrics.jsonl").read_bytes():
             raise ValueError("no line of metrics.jsonl can be read")
         steps = int(rows[-1]["step"]) if rows else 0
-        measure_changed_at = summary.get("measure_changed_at", {})
+        outdated = outdated_until(summary)
         summary = summary if summary.get("finished") and summary["steps"] >= steps else {}
         has_data = "demos.path" in config
         if "env.id" in config or not has_data:
@@ -139,7 +139,7 @@ def read_result(path: Path) -> RunResult:
         score = score_for("env.id" in config)
         unit = "updates" if has_data and not config.get("steps") else "step"
         evaluations = logged_curve(rows, unit, score.metric)
-        evaluations = evaluations[evaluations[:, 0] > measure_changed_at.get(unit, -1)]
+        evaluations = evaluations[evaluations[:, 0] > outdated.get(unit, -1)]
         curve = evaluations if unit == "updates" else logged_curve(rows, "step", "return")
         distinct = rows[-1].get("eval_distinct_episodes") if summary and rows else None
         final = score.last_in(summary)

@@ -53,6 +53,22 @@ class Request(pydantic.BaseModel):
     keys: dict[str, Any]
 
 
+class Failure(pydantic.BaseModel):
+    """The error that stopped a run, as its `failure.json` holds it until the run is started again.
+
+    Attributes:
+        step: The run's count of steps at that moment, as `updates` is of updates.
+        is_overflow: Whether a Q-value, a loss or a weight was no longer finite.
+    """
+
+    model_config = pydantic.ConfigDict(defer_build=True)
+
+    step: int
+    updates: int
+    error: str
+    is_overflow: bool
+
+
 def is_complete_summary(summary: dict[str, Any]) -> bool:
     """Whether a run's summary has every entry that Argmax reads back from `summary.json`."""
     return _Summary.model_fields.keys() <= summary.keys()
@@ -67,6 +83,7 @@ class RunFolder:
         self.config_file = path / "config.yaml"
         self.request_file = path / "request.json"
         self.summary_file = path / "summary.json"
+        self.failure_file = path / "failure.json"
         self.best = path / "best.npz"
         self.last = path / "last.npz"
 
@@ -137,11 +154,11 @@ class RunFolder:
             lock.release()
 
     def start_writing(self, config_text: str, request: Request | None) -> None:
-        """Delete the partial files that a crash has left, and write the run's config and `request.json`.
+        """Delete what an earlier crash or error has left, and write the run's config and `request.json`.
 
         `request` has the settings that the user asked for. With None, as for a resumed run, the stored request stays.
         """
-        for leftover in self.path.glob(".*.partial"):
+        for leftover in [*self.path.glob(".*.partial"), *self.path.glob(self.failure_file.name)]:
             remove_unless_held(leftover)
         self._write(self.config_file, config_text)
         if request:
@@ -152,6 +169,18 @@ class RunFolder:
         try:
             return Request.model_validate_json(self.request_file.read_bytes())
         except (OSError, ValueError):
+            return None
+
+    def write_failure(self, failure: Failure) -> None:
+        """Record the error that has stopped the run, unless the disk refuses that too."""
+        with contextlib.suppress(OSError, ArgmaxError):
+            self._write(self.failure_file, json.dumps(failure.model_dump(), indent=2) + "\n")
+
+    def read_failure(self) -> Failure | None:
+        """The error that stopped the run's latest start. None if there was none, or if its record is damaged."""
+        try:
+            return Failure.model_validate(json.loads(self.failure_file.read_bytes()))
+        except (OSError, ValueError, RecursionError):
             return None
 
     def write_policy(self, path: Path, policy: SavedPolicy) -> None:

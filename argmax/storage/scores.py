@@ -92,6 +92,16 @@ def summary_entries(latest: Mapping[str, Any], best: Mapping[str, Any], has_data
     return entries
 
 
+def outdated_until(summary: Mapping[str, Any]) -> dict[str, int]:
+    """The last `step` and `updates` at which a run's log may hold a score that was measured in an earlier way.
+
+    It is empty unless a resume changed the measure. A run that ended where that happened was scored again there.
+    """
+    changed = summary.get("measure_changed_at", {})
+    is_rescored = summary.get("finished") and changed == {"step": summary["steps"], "updates": summary.get("updates")}
+    return {unit: count - 1 if is_rescored else count for unit, count in changed.items()}
+
+
 def score_lines(summary: Mapping[str, Any]) -> list[str]:
     """A sentence for each score in a run's summary, with its last and its best value."""
     is_by_updates = summary.get("best_updates") and not summary["best_step"]

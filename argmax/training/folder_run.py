@@ -18,7 +18,7 @@ from argmax.engine.arrays import State
 from argmax.envs.base import Environments
 from argmax.envs.encoding.players import players_of
 from argmax.envs.wrappers.inspection import has_reward_scaling
-from argmax.errors import TrainingError
+from argmax.errors import NonFiniteValuesError
 from argmax.plugs import slots
 from argmax.plugs.slots import Stage
 from argmax.storage.checkpoints import Checkpoints
@@ -44,6 +44,7 @@ from argmax.training.logs.tracking import Tracker, Tracking
 from argmax.training.periodic_tasks import (
     CheckpointTask,
     EvaluationTask,
+    LastSignsTask,
     LogTask,
     TrackingTask,
     WatchedTasks,
@@ -135,6 +136,7 @@ class FolderRun:
             evaluation,
             *([WatchedTasks(callbacks, self._best)] if has_callbacks else []),
             evaluation,  # once more, since a callback may have changed the policy, or made this pause the last
+            LastSignsTask(self._vital_signs, self._log),
             self._alarm,
             TrackingTask(self._tracking),
             CheckpointTask(config, self._save, is_saved=lambda: self._saved_at == (agent.steps, agent.updates)),
@@ -187,13 +189,13 @@ class FolderRun:
         return self._config.is_finished_at(self._agent.steps, self._agent.updates, self._best.latest["mean_return"])
 
     def _save(self) -> None:
-        """Write the policy files and a checkpoint. Raises TrainingError first if the weights are not finite."""
+        """Write the policy files and a checkpoint. Raises an error first if the weights are not finite."""
         core = self._agent.core
         folder = self._folder
         self._learner.check_finite()
         policy = core.saved_policy()
         if names := [name for name, values in policy.weights.items() if not np.isfinite(values).all()]:
-            raise TrainingError(
+            raise NonFiniteValuesError(
                 f"the weights {names[0]} are no longer finite, at {position_of(self._agent)}. Lower optimizer.lr."
             )
         state = {

@@ -100,6 +100,19 @@ class LogTask(PeriodicTask):
             self._log.write(pause.row)
 
 
+class LastSignsTask(PeriodicTask):
+    """Adds the vital signs to the log's last line, where an evaluation or a callback has ended the run early."""
+
+    def __init__(self, vital_signs: VitalSigns, log: MetricsLog) -> None:
+        self._vital_signs = vital_signs
+        self._log = log
+
+    def run(self, pause: Pause) -> None:
+        if pause.is_last and self._vital_signs.has_skipped(pause):
+            self._vital_signs.run(pause)
+            self._log.write(pause.row)
+
+
 class TrackingTask(PeriodicTask):
     """Hands the finished lines of the log to the experiment trackers, such as W&B and MLflow."""
 

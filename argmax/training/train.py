@@ -2,10 +2,11 @@
 
 import contextlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
+from argmax.agents.agent import Agent
 from argmax.agents.checks.idle_keys import warn_of_idle_keys
 from argmax.agents.checks.preflight import check_can_learn, run_facts
 from argmax.agents.learning.footprint import explaining_no_memory
@@ -16,12 +17,12 @@ from argmax.config.repeating import RequestedRun, config_for
 from argmax.config.stored import require_same, stored_config
 from argmax.datasets.dataset import use_stored_copy
 from argmax.envs.wrappers.action_masks import has_mask_method
-from argmax.errors import ArgmaxError, TrainingError
+from argmax.errors import ArgmaxError, NonFiniteValuesError, TrainingError, explain
 from argmax.files import as_path
 from argmax.plugs import slots
 from argmax.plugs.resolver import PlugResolver
 from argmax.storage.checkpoints import Checkpoints
-from argmax.storage.run_folder import RunFolder
+from argmax.storage.run_folder import Failure, RunFolder
 from argmax.training.driver.callbacks import Callback, Callbacks, as_callbacks, make_callbacks
 from argmax.training.driver.signals import Interruption
 from argmax.training.evaluation.evaluator import Evaluator
@@ -175,13 +176,25 @@ def _open_checkpoints(folder: RunFolder, problem: LearningProblem) -> Checkpoint
     return checkpoints
 
 
+@contextlib.contextmanager
+def _recording_failure(folder: RunFolder, agent: Agent) -> Iterator[None]:
+    """A block whose error is noted in the run's folder, for `argmax doctor`, and then raised as it is."""
+    try:
+        yield
+    except Exception as error:
+        is_overflow = isinstance(error, NonFiniteValuesError)
+        failure = Failure(step=agent.steps, updates=agent.updates, error=explain(error), is_overflow=is_overflow)
+        folder.write_failure(failure)
+        raise
+
+
 def _train_in(
     folder: RunFolder, checkpoints: Checkpoints, prepared: PreparedRun, stack: contextlib.ExitStack, progress: bool
 ) -> dict[str, Any]:
     """Train in a run folder, and return the run's summary. An error that stops it says which checkpoint is left."""
     try:
         run = FolderRun(prepared, folder, checkpoints, stack)
-        with Interruption() as interrupted:
+        with _recording_failure(folder, prepared.agent), Interruption() as interrupted:
             return run.run(interrupted, progress)
     except (OSError, TrainingError) as error:
         cause = f"cannot write to {folder.path}: {error.strerror or error}." if isinstance(error, OSError) else error

@@ -13,6 +13,7 @@ from argmax.cli import main
 from argmax.config.loading import load_config
 from argmax.config.schema import RunConfig
 from argmax.config.stored import config_text
+from argmax.reports.results import read_result
 from argmax.settings.fields import dotted_fields
 from argmax.training.health import names
 from argmax.training.health.findings import Cause
@@ -63,6 +64,7 @@ FAULTS = {
     Cause.NO_UPDATES: (FAILING | {"updates": 0} | dict.fromkeys([names.UPDATE_SIZE, names.WEIGHT_SIZE]), {}),
     Cause.RATE_TOO_HIGH: (FAILING | {names.VALUE_SPREAD: 0, names.LARGEST_VALUE: 1e9}, {"optimizer.lr": 0.1}),
     Cause.DIVERGENCE: (FAILING | {names.LARGEST_VALUE: 2000, names.TOP_ACTION_SHARE: 1}, {}),
+    Cause.NARROW_RANGE: (FAILING | {"above_v_max": 1, names.VALUE_SPREAD: 0}, {"agent.name": "c51"}),
     Cause.DEAD_NETWORK: (FAILING | {names.VALUE_SPREAD: 0, names.UPDATE_SIZE: 1e-9}, {}),
     Cause.RATE_TOO_LOW: (FAILING | {names.UPDATE_SIZE: 1e-6}, {"optimizer.lr": 1e-6}),
     Cause.NO_REWARD: (UNPAID | {names.VALUE_SPREAD: 0, names.UPDATE_SIZE: 1e-9}, {}),
@@ -73,7 +75,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("cause", Cause, ids=lambda cause: cause.name.lower())
+@pytest.mark.parametrize("cause", FAULTS, ids=lambda cause: cause.name.lower())
 def test_a_cause_comes_before_its_symptoms_and_names_real_keys(cause):
     (examination,) = examine(made_up_run(*FAULTS[cause]))
     assert examination.gravest is cause
@@ -98,6 +100,7 @@ def test_a_cause_comes_before_its_symptoms_and_names_real_keys(cause):
         pytest.param({names.UPDATE_SIZE: 3e-6}, {"optimizer.lr": 1e-6}, 8, id="gentle fine-tuning"),
         pytest.param({names.UPDATE_SIZE: 1e-8}, {}, 8, id="solved before the first measurement"),
         pytest.param({names.UPDATE_SIZE: 1e-8}, {"optimizer.name": "sgd"}, 8, id="solved early by SGD"),
+        pytest.param({"above_v_max": 0.01}, {"agent.name": "c51"}, 8, id="a few clipped targets"),
         pytest.param({}, {"optimizer.lr": 0.05}, 8, id="a high rate that works"),
         pytest.param({"eval_mean_return": [30, 100, 300, 480, 490, 20, 490, 400]}, {}, 8, id="a dip"),
         pytest.param({"eval_mean_return": 40, "eval_std_return": 60, "return": 40}, {}, 8, id="a game of chance"),
@@ -122,6 +125,42 @@ def test_a_log_with_no_signs_is_judged_by_what_it_has():
     (examination,) = examine(made_up_run(FAILING | lacking | {"q_max": 1e9, "epsilon": [0.9] + [0.1] * 7}))
     assert [finding.cause for finding in examination.findings] == [Cause.DIVERGENCE, Cause.NO_BETTER_THAN_RANDOM]
     assert "no vital signs" in examination.outline
+
+
+def test_a_run_whose_numbers_overflowed_is_not_called_sound():
+    with pytest.raises(ArgmaxError):
+        toys.train(engine="eager", optimizer={"name": "sgd", "lr": 1e30, "max_grad_norm": None})
+    (examination,) = examine(Path("run"))
+    assert examination.outline.startswith("It failed at step")
+    assert examination.gravest is Cause.ERROR
+    assert "optimizer.lr" in examination.findings[0].cures[0]
+
+
+def test_an_error_in_a_users_code_is_reported_until_the_run_goes_on():
+    with pytest.raises(ZeroDivisionError):
+        argmax.train(toys.SMALL, {"engine": "eager"}, "run", callbacks=lambda agent, row: 1 / 0, progress=False)
+    assert "ZeroDivisionError" in str(examine(Path("run"))[0])
+    argmax.resume("run", progress=False)
+    assert examine(Path("run"))[0].history.failure is None
+
+
+def test_a_finished_run_that_was_scored_again_is_judged_by_its_new_score_alone():
+    toys.train(engine="eager", eval__every=100)
+    run = argmax.resume("run", {"eval.max_steps": 3}, progress=False)
+    assert examine(run.path)[0].history.curve("eval_mean_return") == {run.summary["steps"]: 3}
+    assert read_result(run.path).evaluations.tolist() == [[run.summary["steps"], 3]]
+
+
+def test_evaluations_from_before_they_were_turned_off_are_not_taken_for_the_latest():
+    (examination,) = examine(made_up_run({}, {"eval.episodes": 0}))
+    assert "Its latest training return is 437.5." in examination.outline  # the mean of the last four lines
+    assert "Random play scores" not in examination.outline
+
+
+def test_long_training_episodes_do_not_clear_a_policy_whose_evaluations_are_cut_short():
+    curves = {"episode_length": 450, "eval_mean_return": 23}
+    (examination,) = examine(made_up_run(curves, {"eval.max_steps": 50}))
+    assert examination.gravest is Cause.NO_BETTER_THAN_RANDOM
 
 
 def test_the_runs_of_the_releases_can_be_examined():

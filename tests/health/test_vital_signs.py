@@ -254,3 +254,12 @@ def test_each_kind_of_run_has_just_the_signs_that_hold_for_it(kind):
         keys["demos"] = {"path": toys.masked_demonstrations(), "pretrain_updates": 2}
     line = toys.train(**keys).metrics[-1]
     assert ALL - {names.ACTION_CHANGES, names.RANDOM_MARGIN} - line.keys() == ABSENT.get(kind, set())
+
+
+@pytest.mark.parametrize(
+    ("keys", "callback"), [({"eval.stop_at": 0}, None), ({}, lambda agent, row: "eval_mean_return" in row)]
+)
+def test_a_run_that_ends_early_has_signs_in_its_last_line(keys, callback):
+    keys = keys | {"engine": "eager", "steps": 1000, "eval.every": 100}
+    run = argmax.train(toys.SMALL, keys, "run", callbacks=callback, progress=False)
+    assert [row["step"] for row in read_rows(run.path / "metrics.jsonl") if names.WEIGHT_SIZE in row] == [100]

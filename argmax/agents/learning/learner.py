@@ -19,7 +19,7 @@ from argmax.agents.settings.schedule import NEVER
 from argmax.engine.arrays import State, to_numpy
 from argmax.engine.borrowing import Borrower
 from argmax.envs.base import Transitions
-from argmax.errors import TrainingError
+from argmax.errors import NonFiniteValuesError, TrainingError
 from argmax.replay.compiled_storing import CompiledStoring
 from argmax.replay.replay import Replay
 
@@ -185,7 +185,7 @@ class Learner:
         self._take_totals()
         totals = {name: total for name, total in self._totals.items() if name not in self._only_logged}
         if names := [name for name, total in totals.items() if not math.isfinite(total)]:
-            raise TrainingError(
+            raise NonFiniteValuesError(
                 f"{' and '.join(names)} is no longer a finite number, by step {self._done_up_to:,} (update "
                 f"{self.updates:,}). Lower optimizer.lr, set optimizer.max_grad_norm, or scale the task with "
                 "network.normalize and agent.reward_scale."

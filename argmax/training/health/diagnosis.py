@@ -10,6 +10,7 @@ from argmax.settings.validation import validate
 from argmax.storage.archive import reading
 from argmax.storage.policy_file import read_policy
 from argmax.storage.run_folder import RunFolder
+from argmax.storage.scores import outdated_until
 from argmax.training.health import learning_rules, return_rules
 from argmax.training.health.findings import Cause, Finding
 from argmax.training.health.history import History
@@ -18,6 +19,8 @@ from argmax.training.logs.log_files import BEFORE_THE_LOG, rows_after
 RULES = (
     learning_rules.no_updates,
     learning_rules.divergence,
+    learning_rules.error,
+    learning_rules.narrow_range,
     learning_rules.dead_network,
     learning_rules.rate_too_low,
     learning_rules.no_reward,
@@ -27,7 +30,7 @@ RULES = (
     return_rules.still_improving,
 )
 BAD_RETURNS = (Cause.COLLAPSE, Cause.ONE_ACTION, Cause.NO_BETTER_THAN_RANDOM)
-HARM_OF_A_HIGH_RATE = (Cause.DIVERGENCE, Cause.DEAD_NETWORK, *BAD_RETURNS)
+HARM_OF_A_HIGH_RATE = (Cause.DIVERGENCE, Cause.NARROW_RANGE, Cause.DEAD_NETWORK, *BAD_RETURNS)
 
 
 def diagnose(history: History) -> list[Finding]:
@@ -48,10 +51,12 @@ def read_history(path: Path) -> History:
         document = read_file(folder.config_file)
         config = validate(RunConfig, document.data, lambda key: f"{document.places.get(key, folder.config_file)}: ")
         summary = folder.read_summary()
-        history = History(config, _is_game(folder), summary.get("measure_changed_at"))
+        history = History(config, _is_game(folder), outdated_until(summary))
         for _, row in rows_after(path, BEFORE_THE_LOG):
             history.add(row)
-        history.is_finished = bool(summary.get("finished")) and summary[config.length.unit] >= history.position
+        history.failure = folder.read_failure()
+        is_at_end = summary.get("finished") and summary[config.length.unit] >= history.position
+        history.is_finished = bool(is_at_end) and history.failure is None
     return history
 
 

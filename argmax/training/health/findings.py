@@ -10,6 +10,8 @@ class Cause(enum.Enum):
     NO_UPDATES = "The network was never updated"
     RATE_TOO_HIGH = "The learning rate is too high"
     DIVERGENCE = "The Q-values have diverged"
+    ERROR = "An error has stopped the run"
+    NARROW_RANGE = "The returns do not fit in the head's range"
     DEAD_NETWORK = "The network is dead"
     RATE_TOO_LOW = "The learning rate is too low"
     NO_REWARD = "The agent has found no reward to learn from"

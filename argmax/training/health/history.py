@@ -9,6 +9,7 @@ import numpy as np
 
 from argmax.config.schema import RunConfig
 from argmax.playing.intervals import margin_of_error
+from argmax.storage.run_folder import Failure
 from argmax.training.health import names
 
 NEARLY_RANDOM = 0.8  # the lowest ε at which training's returns may stand in for random play's
@@ -38,6 +39,8 @@ class History:
     Attributes:
         unit: The log's key for the run's progress: `step`, or `updates` for a run that takes no steps.
         is_finished: Whether the run has ended, other than by a signal or an error.
+        is_evaluated: Whether its scores are those of evaluations, and not of its training episodes.
+        failure: The error that has stopped the run, if one has.
     """
 
     def __init__(self, config: RunConfig, is_game: bool, measure_changed_at: Mapping[str, int] | None) -> None:
@@ -45,6 +48,8 @@ class History:
         self.is_game = is_game
         self.unit = "step" if config.length.unit == "steps" else "updates"
         self.is_finished = False
+        self.is_evaluated = bool(config.eval.episodes) or is_game
+        self.failure: Failure | None = None
         self.position = 0
         self.updates = 0
         self._scored_after = (measure_changed_at or {}).get(self.unit, -1)
@@ -54,7 +59,7 @@ class History:
         """Add a line of the log, or more entries of its last line."""
         self.position = int(row.get(self.unit) or 0)
         self.updates = int(row.get("updates") or self.updates)
-        is_outdated = self.position <= self._scored_after
+        is_outdated = self.position <= self._scored_after or not self.config.eval.episodes  # as a resume may set
         for name, value in row.items():
             if value is not None and math.isfinite(value) and not (is_outdated and name.startswith("eval_")):
                 self._curves[name][self.position] = value
@@ -88,17 +93,18 @@ class History:
             return Score(mean, UNKNOWN_MARGIN * abs(mean) if margin is None else margin)
         epsilons = self.curve("epsilon")
         early = [mean for at, mean in self.curve("return").items() if epsilons.get(at, 0) >= NEARLY_RANDOM]
-        return _pooled(early) if early and self.is_trained_as_scored else None
+        return _pooled(early) if early and (self.is_trained_as_scored or not self.is_evaluated) else None
 
     @property
     def is_trained_as_scored(self) -> bool:
         """Whether training's returns compare with the evaluations'."""
-        return self.config.eval.env is None and not self.is_game
+        is_cut_short = max(self.values("episode_length"), default=0) > self.config.eval.max_steps
+        return self.config.eval.env is None and not (self.is_game or is_cut_short)
 
     @property
     def scores(self) -> list[Score]:
         """The evaluations' scores or, if a run of one player has none, those of its training episodes."""
-        return self.evaluations if self.config.eval.episodes or self.is_game else self.training_scores
+        return self.evaluations if self.is_evaluated else self.training_scores
 
     @property
     def evaluations(self) -> list[Score]:

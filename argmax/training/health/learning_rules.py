@@ -2,6 +2,7 @@
 
 import math
 
+from argmax.agents.algorithms.c51 import SUPPORT_ENDS
 from argmax.training.health import names
 from argmax.training.health.findings import Cause, Finding
 from argmax.training.health.history import History
@@ -9,6 +10,7 @@ from argmax.training.health.value_check import values_are_returns
 
 DIVERGED = 10  # times the largest possible value. Sound runs overestimate by 2 or 3 times for a while
 DIVERGED_IF_ALTERED = 100  # the same, where the values are meant to hold more than the rewards
+OFTEN_CLIPPED = 0.1  # the share of the targets beyond one end of a head's range
 FLAT = 1e-5  # the spread of a dead network's values over the observations, as a share of their size
 MOSTLY_DORMANT = 0.9
 LARGE_STEP = 0.1  # as a share of the first weights' size. The shipped configs stay under 0.03
@@ -49,10 +51,7 @@ def divergence(history: History) -> Finding | None:
         f"They reach {max(sizes.values()):.3g}, where the rewards allow at most {reward * horizon:.3g} at "
         f"γ = {agent.gamma:g}. They were far beyond that by {history.place(beyond[0])}."
     )
-    predicted = history.latest(names.PREDICTED_VALUE)
-    if predicted is not None:
-        followed = history.latest(names.DISCOUNTED_RETURN)
-        evidence += f" In the latest evaluation it predicted {predicted:.3g}, and {followed:.3g} followed."
+    evidence += _value_check(history)
     sync_key = "agent.target_sync_every" if config.steps else "demos.target_sync_updates"
     cures = {
         "Check your agent.target.": agent.target is not None and not is_plain,
@@ -64,11 +63,42 @@ def divergence(history: History) -> Finding | None:
     return Finding(Cause.DIVERGENCE, evidence, tuple(cure for cure, applies in cures.items() if applies))
 
 
+def error(history: History) -> Finding | None:
+    """The run's latest start ended in an error, such as a loss that is not finite or an environment's exception."""
+    if (failure := history.failure) is None:
+        return None
+    cures: tuple[str, ...] = ("Mend what the error names, and resume the run.",)
+    if failure.is_overflow:
+        cures = (
+            "Lower optimizer.lr, or set optimizer.max_grad_norm.",
+            "Scale the task with network.normalize and agent.reward_scale.",
+            "Check any code of your own for a logarithm of 0, or a division by 0.",
+        )
+    return Finding(Cause.ERROR, f"It was: {failure.error}", cures)
+
+
+def narrow_range(history: History) -> Finding | None:
+    """Many of the latest targets lie beyond `network.v_min` or `network.v_max`, and are clipped there."""
+    network = history.config.network
+    shares = {key: history.latest(name) or 0 for name, key in SUPPORT_ENDS.items()}
+    key = max(shares, key=shares.__getitem__)
+    if shares[key] < OFTEN_CLIPPED:
+        return None
+    evidence = f"{shares[key]:.0%} of the latest targets lie beyond network.{key}, which is {getattr(network, key):g}."
+    cures = {
+        f"{'Raise' if key == 'v_max' else 'Lower'} network.{key}, so that the range holds the returns.": True,
+        "Set agent.value_rescale to true.": not history.config.agent.value_rescale,
+        "Set network.head to quantile, which has no range.": True,
+    }
+    evidence += _value_check(history)
+    return Finding(Cause.NARROW_RANGE, evidence, tuple(cure for cure, applies in cures.items() if applies))
+
+
 def dead_network(history: History) -> Finding | None:
     """The network's output does not depend on its input, or nearly all its units are dormant and it is failing."""
     spread = history.latest(names.VALUE_SPREAD)
     dormant = history.latest(names.DORMANT_SHARE)
-    is_flat = spread is not None and spread <= FLAT
+    is_flat = spread is not None and spread <= FLAT and not narrow_range(history)  # clipped values are flat too
     is_failing = history.is_half_done and history.beats_random is False
     is_dormant = spread is not None and (dormant or 0) >= MOSTLY_DORMANT  # one observation wakes few units anywhere
     if not (is_flat or (is_dormant and is_failing)) or _rewards_are_alike(history):
@@ -143,6 +173,15 @@ def no_reward(history: History) -> Finding | None:
         "If they are only hard to find, raise exploration.decay_steps, set agent.bonus to rnd, or give demos.path.",
     )
     return Finding(Cause.NO_REWARD, " ".join(evidence), cures)
+
+
+def _value_check(history: History) -> str:
+    """A sentence, with a leading space, on the latest predicted value and the return that followed. It may be empty."""
+    predicted = history.latest(names.PREDICTED_VALUE)
+    followed = history.latest(names.DISCOUNTED_RETURN)
+    if predicted is None or followed is None:
+        return ""
+    return f" In the latest evaluation it predicted {predicted:.3g}, and {followed:.3g} followed."
 
 
 def _rewards_are_alike(history: History) -> bool:

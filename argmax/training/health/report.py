@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from argmax.errors import ArgmaxError
+from argmax.storage.run_folder import RunFolder
 from argmax.training.health import names
 from argmax.training.health.diagnosis import diagnose, read_history
 from argmax.training.health.findings import Cause, Finding
@@ -32,8 +33,10 @@ class Examination(NamedTuple):
         length = history.config.length
         place = history.place(history.position)
         sentences = [f"It finished at {place}." if history.is_finished else f"It is at {place} of {length.amount:,}."]
+        if failure := history.failure:
+            sentences = [f"It failed at {history.place(getattr(failure, history.unit))} of {length.amount:,}."]
         if scores := history.scores:
-            kind = "evaluation" if history.evaluations else "training"
+            kind = "evaluation" if history.is_evaluated else "training"
             is_measured = history.curve(names.RANDOM_RETURN)
             source = "Random play scores" if is_measured else "Its first, nearly random episodes scored"
             sentences.append(f"Its latest {kind} return is {scores[-1].mean:.4g}.")
@@ -57,11 +60,15 @@ class Examination(NamedTuple):
 def examine(folder: Path) -> list[Examination]:
     """Examine the run in a folder, or every run at any depth under it. Raises `ArgmaxError` if there is none."""
     configs = [own] if (own := folder / "config.yaml").exists() else sorted(folder.rglob("config.yaml"))
-    paths = [config.parent for config in configs if any(config.parent.glob("*.jsonl"))]
+    paths = [config.parent for config in configs if _has_begun(config.parent)]
     if not paths:
         raise ArgmaxError(f"there is no run in {folder}: no folder there has config.yaml and metrics.jsonl.")
     histories = {str(path): read_history(path) for path in paths}
     return [Examination(name, history, diagnose(history)) for name, history in histories.items()]
+
+
+def _has_begun(path: Path) -> bool:
+    return any(path.glob("*.jsonl")) or RunFolder(path).failure_file.exists()
 
 
 def _paragraph(text: str, first_indent: str, indent: str) -> str:

@@ -40,6 +40,7 @@ class VitalSigns(PeriodicTask):
         self._floor = RandomFloor(agent, config, state and state["floor"])
         self._rewards: list[float] = state["rewards"] if state else []  # the lowest and the highest so far
         self._steps_seen: int = state["steps_seen"] if state else 0  # how many of the ring's steps those cover
+        self._skipped: Pause | None = None
         with core.device:
             self._first_size: float = state["first_size"] if state else weight_size(core.networks.optimizer)
 
@@ -56,7 +57,10 @@ class VitalSigns(PeriodicTask):
     def run(self, pause: Pause) -> None:
         core = self._core
         is_due = self.is_due(pause)
-        if not (self._config.log.vital_signs and pause.row and (is_due or pause.is_last)):
+        if not (self._config.log.vital_signs and pause.row):
+            return
+        if not (is_due or pause.is_last):
+            self._skipped = pause
             return
         if core.learner is None or not core.updates or not len(replay := core.learner.replay):
             return
@@ -65,6 +69,10 @@ class VitalSigns(PeriodicTask):
             signs |= update_signs(core.networks.optimizer, core.updates, self._first_size)
             signs |= self._reward_signs(replay, remembers=is_due)
         pause.row |= signs
+
+    def has_skipped(self, pause: Pause) -> bool:
+        """Whether this pause's line got no signs because they were not due, and the run was not known to end there."""
+        return pause is self._skipped
 
     def evaluate(self, evaluator: Evaluator, interrupted: Interruption) -> tuple[PolicyScores | None, dict[str, float]]:
         """Have the evaluator score the policy, and give its scores and that evaluation's signs.
