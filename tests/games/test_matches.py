@@ -2,6 +2,7 @@
 
 import io
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,11 +13,11 @@ from argmax.agents import DoubleDQN
 from argmax.cli import main
 from argmax.envs.games.game import OUTCOMES
 from argmax.envs.games.recognizing import as_game
-from argmax.envs.games.rivals import are_opposed
+from argmax.envs.games.rivals import are_opposed, has_rivals
 from argmax.playing.games.results import result_for
 from argmax.playing.games.terminal import as_text
 from argmax.training.games.ratings import elo_rating
-from tests.game_toys import Nim, perfect_at_nim, train
+from tests.game_toys import Nim, Roles, perfect_at_nim, train
 
 
 def play_as(agent, strategy):
@@ -117,6 +118,37 @@ def test_players_are_rivals_if_their_returns_cancel_or_any_two_are_opposed():
     assert are_opposed(luck - luck.mean(axis=1, keepdims=True), otherwise=False)
     assert are_opposed(luck[:, :1] * [1, 1, 1, -1], otherwise=False)  # three hunt one
     assert not are_opposed(luck[:, :1] + luck / 2, otherwise=True)
+
+
+class Hunt(Roles):
+    """The right player loses a `share` of what the left one gains, and has much luck of its own."""
+
+    def __init__(self, share):
+        self.share = share
+
+    def reset(self, seed=None, options=None):
+        self.luck = np.random.default_rng(seed).standard_normal(2)
+        return super().reset()
+
+    def step(self, actions):
+        observations, _, *rest = super().step(actions)
+        return observations, {"left": self.luck[0], "right": 2 * self.luck[1] - self.share * self.luck[0]}, *rest
+
+
+@pytest.mark.parametrize(("share", "expected"), [(1, True), (0, False)])  # correlations of -0.45 and 0
+def test_an_opposition_that_luck_hides_in_a_few_games_is_found_in_more(share, expected):
+    assert has_rivals([as_game(Hunt(share))]) is expected
+
+
+def test_a_tally_takes_a_seat_by_the_games_own_name_and_refuses_any_other():
+    game = Nim(stones=1)
+    agent = DoubleDQN(game.observation_space, game.action_space, engine="eager")
+    result = argmax.evaluate(agent, episodes=1, env=game)
+    assert result.tally("ann") == (1, 0, 0)
+    assert result.tally("bob") == (0, 0, 0)
+    assert replace(result, players=["0", "1"], seats=["0"]).tally(0) == (1, 0, 0)
+    with pytest.raises(ArgmaxError, match="no player 'anne'"):
+        result.tally("anne")
 
 
 def test_an_illegal_move_still_meets_pettingzoos_own_wrapper():

@@ -91,6 +91,7 @@ class Match:
         return MatchEvaluation(
             **vars(whole),
             opponent=self._name,
+            players=self._players,
             seats=[self._players[seat] for seat in seats],
             results=[result_for(int(seat), game.tolist()) for seat, game in zip(seats, returns, strict=True)],
             opponent_returns=((returns.sum(axis=1) - own) / (len(self._players) - 1)).tolist(),

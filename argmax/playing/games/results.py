@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from argmax.envs.encoding.players import number_of
 from argmax.playing.scoring import Evaluation
 from argmax.terminal import printable
 
@@ -35,20 +36,23 @@ class MatchEvaluation(Evaluation):
 
     Attributes:
         opponent: Who had the other seats.
+        players: The names of all the game's players.
         seats: The name of the agent's player in each game.
         results: Each game's result for the agent.
         opponent_returns: The mean return of the other seats in each game.
     """
 
     opponent: str = ""
+    players: list[str] = field(default_factory=list)
     seats: list[str] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     opponent_returns: list[float] = field(default_factory=list)
 
-    def tally(self, seat: str | None = None) -> Tally:
+    def tally(self, seat: Any = None) -> Tally:
         """The wins, draws and losses from one seat, or from all. A game that was bound to repeat counts once."""
+        name = None if seat is None else self.players[number_of(seat, self.players)]
         games = range(len(self.results)) if self.involves_chance else set(self.same_as)
-        counts = collections.Counter(self.results[game] for game in games if seat in (None, self.seats[game]))
+        counts = collections.Counter(self.results[game] for game in games if name in (None, self.seats[game]))
         return Tally(counts["win"], counts["draw"], counts["loss"])
 
     def further_metrics(self) -> dict[str, float]:
