@@ -24,11 +24,14 @@ def measure_of(config: Mapping[str, Any], score: Score) -> Measure:
     """The settings that decide what `score` means in a run, as text by dotted key. `config` is flat, by dotted key.
 
     The environment that evaluations play in is given under the keys of `env`, with the changes of `eval.env` made.
+    A game's `eval.opponent` is the one that it is played against, also where that is the default.
     """
     keys = keys_with(RunConfig, score.changed_by)
     found = {key: value for key, value in config.items() if is_within(key, keys)}
     if score is MEAN_RETURN:
         found = _evaluation_env(config) | {key: x for key, x in found.items() if not is_within(key, ["eval.env"])}
+        if not found.get("eval.opponent") and (rivals := config.get("self_play.rivals")) is not None:
+            found["eval.opponent"] = "random" if rivals else "self"
     return {key: value_text(value) for key, value in found.items() if value not in (None, [], {})}
 
 

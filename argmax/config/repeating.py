@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from argmax.config.layers import Layers, Overrides, flatten
 from argmax.config.loading import ConfigSource, config_from, load_config, read_layers
 from argmax.config.schema import RunConfig
-from argmax.config.stored import MAY_CHANGE, forbidden_changes, stored_config
+from argmax.config.stored import LEFT_TO_THE_GAME, MAY_CHANGE, forbidden_changes, stored_config
 from argmax.plugs.resolver import PlugResolver
 from argmax.settings.fields import is_within
 from argmax.storage.run_folder import Request, RunFolder
@@ -74,7 +74,10 @@ def _fixed_part(request: Request, stored: RunConfig) -> str:
 def _is_retuned(stored: RunConfig, config: RunConfig) -> bool:
     """Whether a config differs from the stored one in a key that a resume may not change.
 
-    A `network` key that is still None or `auto` does not count, since the environment's spaces will settle it.
+    A key of `network`, or one that is left to the game, does not count while it is None or `auto`, since the
+    environment will settle it.
     """
     changes = forbidden_changes(stored, config).items()
-    return any(not (key.startswith("network.") and new in (None, "auto")) for key, (_, new) in changes)
+    return any(
+        not (is_within(key, ["network", *LEFT_TO_THE_GAME]) and new in (None, "auto")) for key, (_, new) in changes
+    )

@@ -18,6 +18,7 @@ from argmax.settings.validation import validate
 from argmax.storage.run_folder import RunFolder
 
 MAY_CHANGE = keys_with(RunConfig, MAY_CHANGE_ON_RESUME)  # the dotted keys that a resume may change
+LEFT_TO_THE_GAME = ("self_play.rivals", "agent.state_size")  # where these are None, a run finds them out
 
 
 def config_text(config: RunConfig) -> str:
@@ -58,7 +59,7 @@ def require_same(folder: RunFolder, config: RunConfig) -> None:
 def forbidden_changes(stored: RunConfig, config: RunConfig) -> dict[str, tuple[Any, Any]]:
     """The stored and the new value of each dotted key that differs and that a resume may not change.
 
-    A key that has no effect may be missing from the stored config.
+    A key that has no effect, or that is left to the game, may be missing from the stored config.
     """
     old = flatten(stored.model_dump(mode="json"))
     new = flatten(config.model_dump(mode="json"))
@@ -77,7 +78,7 @@ def forbidden_changes(stored: RunConfig, config: RunConfig) -> dict[str, tuple[A
         and not (key in extension and extension[key] == new.get(key))
         and old.get(key) != new.get(key)
         and json.dumps(old.get(key)) != json.dumps(new.get(key))  # NaN is not equal to itself
-        and not (old.get(key) is None and is_within(key, idle))
+        and not (old.get(key) is None and is_within(key, [*idle, *LEFT_TO_THE_GAME]))
     }
 
 

@@ -30,7 +30,7 @@ from argmax.ray_cluster import LOCAL
 from argmax.storage.policy_file import SavedPolicy
 from argmax.storage.run_folder import RunFolder
 from argmax.training.carried_scales import is_same_task
-from argmax.training.games.teams import with_resolved_team
+from argmax.training.games.resolving import with_resolved_game
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def open_problem(
         declare_space(config.demos, config.env, plugs, given)
     if start and _keeps_offsets(start, config, folder):
         observations = settled(observations, start.observation_space)
-    config = with_resolved_team(with_resolved_network(config, observations), envs)
+    config = with_resolved_game(with_resolved_network(config, observations), envs)
     return LearningProblem(with_graph(config, observations, plugs, start), envs, observations, actions)
 
 

@@ -13,6 +13,8 @@ from argmax import ArgmaxError
 from argmax.agents import DoubleDQN
 from argmax.cli import main
 from argmax.config.loading import read_layers
+from argmax.reports.grouping import group, split_by_measure
+from argmax.reports.results import find_results
 from argmax.storage.checkpoints import Checkpoints
 from tests import toys
 from tests.game_toys import TIC_TAC_TOE, Nim, Roles, train
@@ -62,6 +64,23 @@ def test_the_examples_of_the_page_on_games_run():
     exec("\n".join(examples("games.md")), page := {})
     assert sum(page["result"].tally()) > 2
     assert page["learner"].updates > 0
+
+
+def test_the_same_command_goes_on_with_a_run_that_has_found_its_rivals(caplog):
+    train("run", steps=6)
+    assert train("run", steps=12).agent.config.self_play.rivals is True
+    assert "has changed" not in caplog.text
+
+
+def test_a_report_keeps_apart_the_runs_that_met_different_opponents():
+    train("runs/found", steps=6)
+    train("runs/named", steps=6, eval__opponent="random")
+    train("runs/team", steps=6, self_play__rivals=False)
+    tasks = split_by_measure(group(find_results([Path("runs")])))
+    assert {task: sorted(run.path.name for (run,) in groups.values()) for task, groups in tasks.items()} == {
+        "tests.game_toys:Nim (eval.opponent=random)": ["found", "named"],
+        "tests.game_toys:Nim (eval.opponent=self)": ["team"],
+    }
 
 
 def test_the_pools_moves_are_played_but_not_stored():
@@ -136,6 +155,10 @@ class Unlike(Nim):
         return spaces.Discrete(2 if agent == "ann" else 3)
 
 
+class UnlikeWithMasks(Unlike):
+    seen = spaces.Dict(action_mask=spaces.MultiBinary(3))
+
+
 class KeepsTheTurn(Nim):
     def play(self, mover, action):
         self.terminations[mover] = True
@@ -148,6 +171,7 @@ class KeepsTheTurn(Nim):
     ("overrides", "cause"),
     [
         ({"env__id": Unlike}, r"same action space.*Discrete\(2\).*Discrete\(3\).*pad_action_space"),
+        ({"env__id": UnlikeWithMasks}, r"a 0 for each action that this adds\.$"),
         ({"env__id": KeepsTheTurn}, "_was_dead_step"),
         ({"env__id": "pettingzoo.classic.tictactoe_v3"}, "tictactoe_v3:env for turns"),
         ({"env__history": 2}, "network.memory"),

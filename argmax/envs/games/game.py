@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium import spaces
 
 from argmax.envs.base import Info
 from argmax.envs.encoding.actions import ActionEncoding
@@ -61,21 +62,22 @@ def spaces_of(env: Any) -> tuple[Space, Space]:
         raise ArgmaxError("a PettingZoo environment needs possible_agents, which lists everyone who may ever play.")
     observations = [modern_space(env.observation_space(player)) for player in players]
     actions = [modern_space(env.action_space(player)) for player in players]
+    has_masks = isinstance(observations[0], spaces.Dict) and MASK in observations[0].spaces
     for player, seen, choices in zip(players, observations, actions, strict=True):
         if seen != observations[0] and not can_stand_for(observations[0], seen):
-            raise _unlike_spaces("observation", {players[0]: observations[0], player: seen})
+            raise _unlike_spaces("observation", {players[0]: observations[0], player: seen}, has_masks)
         if choices != actions[0]:
-            raise _unlike_spaces("action", {players[0]: actions[0], player: choices})
+            raise _unlike_spaces("action", {players[0]: actions[0], player: choices}, has_masks)
     return space_with_players(observations[0], list(map(str, players))), actions[0]
 
 
-def _unlike_spaces(what: str, found: dict[Any, Space]) -> ArgmaxError:
+def _unlike_spaces(what: str, found: dict[Any, Space], has_masks: bool) -> ArgmaxError:
     described = " and ".join(f"{player} has {short_repr(space)}" for player, space in found.items())
-    wrapper = "pad_observations_v0" if what == "observation" else "pad_action_space_v0"
-    return ArgmaxError(
-        f"the players share one network, so they need the same {what} space, but {described}. Make them alike with a "
-        f"wrapper, such as SuperSuit's: env.wrappers=[supersuit:{wrapper}]."
-    )
+    cure = f"Give them all the largest space in the game itself, and any {MASK} a 0 for each action that this adds."
+    if not has_masks and all(isinstance(space, spaces.Box | spaces.Discrete) for space in found.values()):
+        wrapper = "pad_observations_v0" if what == "observation" else "pad_action_space_v0"
+        cure += f" Or, if it has no masks, pip install supersuit and add supersuit:{wrapper} to env.wrappers."
+    return ArgmaxError(f"the players share one network, so they need the same {what} space, but {described}. {cure}")
 
 
 class GameEnv(gymnasium.Env[Any, Any], ABC):
