@@ -39,9 +39,8 @@ from argmax.envs.wrappers.layers import layers_of
 from argmax.envs.wrappers.legacy_gym import modern_space
 from argmax.errors import ArgmaxError, short_repr
 from argmax.files import as_path_or_file, saving
-from argmax.networks.pytorch.modules import write_weights
 from argmax.plugs.edits import pack_attributes
-from argmax.plugs.objects import is_network
+from argmax.plugs.objects import is_network, is_torch_module
 from argmax.plugs.resolver import PlugResolver
 from argmax.plugs.slots import Stage
 from argmax.settings.validation import validate
@@ -333,8 +332,13 @@ class Agent:
 
     def write_weights(self, module: Any) -> None:
         """Give the current weights to a PyTorch module of the kind that the network, or its torso, came from."""
-        with self._core.policy.eager_mode():
-            write_weights(self._core.policy.network, module, self.config.agent.reward_scale)
+        if not is_torch_module(module):
+            raise ArgmaxError(f"module should be a torch.nn.Module, such as MyModule(), not {short_repr(module)}.")
+        from argmax.networks.pytorch.writing import write_weights  # which imports PyTorch
+
+        policy = self._core.policy
+        with policy.eager_mode():
+            write_weights(policy.network, module, policy.observations, self.config.agent.reward_scale)
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_new = not (name.startswith("_") or hasattr(type(self), name) or name in vars(self))

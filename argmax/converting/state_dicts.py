@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from argmax.converting.sb3.network import rows_by_action
 from argmax.converting.tensors import StateDict, Tensors, is_of_target
 from argmax.errors import ArgmaxError, short_repr
 from argmax.networks.graphs.graph import Graph
@@ -16,6 +17,7 @@ from argmax.networks.torch_names import paths_by_torch_name
 
 _CHAINS = ("mlp", "nature", "minatar")  # the torsos whose layers simply follow each other
 _BUILT_IN_NAME = re.compile(r"hidden\.\d+\.linear\.|normalizer\.batches$|reward_scale\.is_fitted$")
+_SWITCHES = ("dueling", "layer_norm", "noisy", "min_max", "channel_norm", "spectral_norm")  # which add layers
 _MOST_OWNERS = 8  # modules around the network
 _PASS_THE_MODULE = "give the module itself as the network"
 
@@ -97,7 +99,10 @@ def _by_shapes(
     """The tensors by the paths of a built-in network's weights, if their shapes leave no choice."""
     theirs = _layers_of(tensors)
     takes_only_torso = wanted is not None and all(is_named(name, ["torso"]) for name in wanted)
-    has_extras = settings.channel_norm or settings.spectral_norm or (settings.adds_layers and not takes_only_torso)
+    takes_quantiles = _is_qr_dqn(tensors) and settings.head == "quantile"
+    headless = settings.model_copy(update={"head": "scalar"})
+    adds_layers = (headless if takes_quantiles else settings).adds_layers
+    has_extras = settings.channel_norm or settings.spectral_norm or (adds_layers and not takes_only_torso)
     layers = defaultdict(list)
     for path in sorted(ours, key=_depth):
         if path.endswith("/W"):
@@ -107,13 +112,21 @@ def _by_shapes(
     has_same_counts = all(len(theirs.get(shape, ())) == len(names) for shape, names in layers.items())
     has_no_more = wanted is not None or len(tensors) == 2 * sum(map(len, layers.values()))
     if has_extras or not (has_same_counts and has_no_more):
-        raise ArgmaxError(_misfit(tensors))
+        raise ArgmaxError(_misfit(tensors, settings))
     weights = {}
     for shape, names in layers.items():
         for our_layer, their_layer in zip(names, _in_order(theirs[shape], shape), strict=True):
             weights[f"{our_layer}/W"] = tensors[f"{their_layer}weight"]
             weights[f"{our_layer}/b"] = tensors[f"{their_layer}bias"]
+    if takes_quantiles and "output/W" in weights:
+        rows = rows_by_action(len(weights["output/W"]), settings.outputs_per_action)
+        weights |= {path: weights[path][rows] for path in ("output/W", "output/b")}
     return weights
+
+
+def _is_qr_dqn(tensors: Tensors) -> bool:
+    """Whether these have the names of Stable-Baselines3's QR-DQN, which tell the order of the outputs."""
+    return any("quantile_net" in name.split(".") for name in tensors)
 
 
 def _layers_of(tensors: Tensors) -> dict[tuple[int, ...], list[str]]:
@@ -143,11 +156,25 @@ def _in_order(layers: list[str], shape: tuple[int, ...]) -> list[str]:
     return [name for _, name in sorted(zip(map(int, numbers), layers, strict=True))]
 
 
-def _misfit(tensors: Tensors) -> str:
+def _misfit(tensors: Tensors, settings: NetworkSettings) -> str:
+    """Why tensors do not fit a built-in network by their shapes, with those keys of the cure that are not set yet."""
     shapes = {name: array.shape for name, array in tensors.items() if array.ndim > 1}
+    start = f"the state_dict's layers, {short_repr(shapes)}, are not this network's"
+    if settings.head_kind.has_atom_axis and not _is_qr_dqn(tensors):
+        return (
+            f"{start}: it does not say which outputs are which action's. Take only the layers before them, with "
+            "init_layers, or use an agent that has one output for each action."
+        )
     widths = [shape[0] for shape in shapes.values() if len(shape) == 2][:-1]
+    keys = [] if settings.hidden == widths else [f"'network.hidden={short_repr(widths)}'"]
+    keys += [f"network.{key}=false" for key in _SWITCHES if getattr(settings, key)]
+    keys += [f"network.{key}=null" for key in ("memory", "pool") if getattr(settings, key)]
+    if _is_qr_dqn(tensors):
+        keys += [] if settings.head == "quantile" else ["agent.name=qr_dqn"]
+        cure = f"Set {' '.join(keys)}, and check" if keys else "Check"
+        return f"{start}. {cure} that network.atoms is its n_quantiles. Or start from the model's zip."
+    if not keys:
+        return f"{start}. Check that they are for these observations and actions, or {_PASS_THE_MODULE}."
     return (
-        f"the state_dict's layers, {short_repr(shapes)}, are not this network's. If they follow each other with a ReLU "
-        f"between, set 'network.hidden={short_repr(widths)}' network.dueling=false network.layer_norm=false, with no "
-        f"other extra layer or head. Otherwise {_PASS_THE_MODULE}."
+        f"{start}. If they follow each other with a ReLU between, set {' '.join(keys)}. Otherwise {_PASS_THE_MODULE}."
     )

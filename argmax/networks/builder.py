@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from argmax.engine.chainer_loader import Link, chainer
 from argmax.engine.cpu.memory import memory_limit
 from argmax.engine.frontend.links import get_weights
+from argmax.envs.encoding.made_up import made_up_observations
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.encoding.parts import Part, parts_of
 from argmax.errors import ArgmaxError, format_bytes, short_repr
@@ -190,7 +191,7 @@ class NetworkBuilder:
 
     def _graph_torso(self, link: Link | None, actions: int) -> tuple[Link, tuple[int, ...]]:
         assert isinstance(link, GraphLink)
-        shape = checked_output_shape(link)
+        shape = checked_output_shape(link, made_up_observations(self._encoding, 2))
         if shape == (actions,) and not self._settings.whole and self._stored is None:
             logger.warning(
                 "The module gives one number for each action, but it is the torso, so new layers come after it. If "

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import random
 
 import numpy as np
 import pytest
@@ -105,6 +106,17 @@ def test_weights_go_back_through_a_wrapper_and_beside_extra_state():
     np.testing.assert_allclose(agent.q_values(X), outputs(module), atol=1e-5)
 
 
+def test_a_module_that_computes_something_else_is_refused_and_keeps_its_weights():
+    agent = small_agent(network=small(), engine="eager")
+    other = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
+    before = outputs(other)
+    with pytest.raises(argmax.ArgmaxError, match="gives other outputs"):
+        agent.write_weights(other)
+    np.testing.assert_array_equal(outputs(other), before)
+    agent.write_weights(rounding := small().bfloat16())
+    np.testing.assert_allclose(outputs(rounding.float()), agent.q_values(X), atol=0.05)
+
+
 def test_an_update_is_the_one_that_pytorch_makes():
     module = small()
     settings = {"batch_size": 1, "learning_starts": 1, "train_every": 1, "gamma": 0.9, "loss": "huber"}
@@ -140,6 +152,25 @@ class Tiles(nn.Module):
 
     def forward(self, x):
         return self.table(x.long()).sum((1, 2))
+
+
+class FarTiles(Tiles):
+    def forward(self, x):
+        return super().forward(x - 100_000)
+
+
+@pytest.mark.parametrize("engine", ["eager", "compiled"])
+def test_an_embedding_learns_on_a_space_that_does_not_hold_zero(engine):
+    module = FarTiles()
+    x = 100_000 + np.arange(8).reshape(2, 2, 2)
+    before = outputs(module, x)
+    agent = small_agent(spaces.Box(100_000, 100_009, (2, 2), np.int64), network=module.train(), engine=engine)
+    for step in range(60):
+        agent.observe(x[step % 2], 0, 1.0, x[1 - step % 2], step % 5 == 4, False)
+    agent.save(file := io.BytesIO())
+    argmax.load(file, network=module)
+    assert abs(outputs(module, x) - before).max() > 1e-4
+    np.testing.assert_allclose(agent.q_values(x), outputs(module, x), atol=1e-5)
 
 
 def as_tensor(batch):
@@ -188,8 +219,10 @@ def test_a_module_is_given_what_it_is_written_for(name):
     module = make()
     space.seed(0)
     observations = [space.sample() for _ in range(5)]
-    found = small_agent(space, network=module, engine="eager").q_values(observations)
-    np.testing.assert_allclose(found, module(argument(observations)).detach(), atol=1e-5)
+    agent = small_agent(space, network=module, engine="eager")
+    agent.write_weights(other := make())
+    for one in (module, other):
+        np.testing.assert_allclose(agent.q_values(observations), one(argument(observations)).detach(), atol=1e-5)
 
 
 def test_whole_numbers_are_divided_exactly():
@@ -237,6 +270,16 @@ class Noisy(nn.Linear):
         pass
 
 
+class WarmingUp(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 2)
+        self.calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x) * (1 if self.calls < 1000 else 2)
+
+
 def sorting(x):
     return x.sort(dim=1).values
 
@@ -258,6 +301,9 @@ REFUSED = {
     "batch_first=True": lambda: nn.Sequential(nn.Unflatten(1, (1, 4)), Applying(nn.TransformerEncoderLayer(4, 1, 4))),
     "whole numbers above 16,777,216": lambda: Applying(lambda x: (x.long() * 100_000_007 % 7).float()),
     "layer '1' has momentum=None": lambda: nn.Sequential(nn.Linear(4, 2), nn.BatchNorm1d(2, momentum=None)),
+    "changes its attribute '0.calls'": lambda: nn.Sequential(WarmingUp()),
+    "Python's random numbers": lambda: Applying(lambda x: x if random.random() < 0.9999 else -x),
+    "NumPy's random numbers": lambda: Applying(lambda x: x + np.random.randn()),  # noqa: NPY002
     "never get new noise": lambda: Noisy(4, 2),
     "should return one tensor": lambda: nn.LSTM(4, 2),
     r"failed on float32 \(batch, 4\) \(test_modules_as_networks.py": lambda: Applying(nn.Identity(), 5),

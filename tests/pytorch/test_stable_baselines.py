@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_atari_env
@@ -167,7 +168,15 @@ class Halved(BaseFeaturesExtractor):
 
 
 @pytest.mark.parametrize(
-    ("kind", "settings"), [("cartpole", {"features_extractor_class": Halved}), ("planes", CNN), ("robot", MULTI)]
+    ("kind", "settings"),
+    [
+        ("cartpole", {"features_extractor_class": Halved}),
+        ("planes", CNN),
+        ("robot", MULTI),
+        ("thumbnail", {}),
+        ("memory", {}),
+        ("parts", MULTI),
+    ],
 )
 def test_the_layers_as_a_module_give_the_same_q_values(kind, settings):
     model = trained(kind, **settings)
@@ -175,6 +184,43 @@ def test_the_layers_as_a_module_give_the_same_q_values(kind, settings):
     network = torch.nn.Sequential(model.q_net.features_extractor, model.q_net.q_net)
     agent = argmax.agents.DQN(env.observation_space, env.action_space, network=network, engine="eager")
     assert_same_episode(play(agent, env), episode(model))
+
+
+@pytest.mark.parametrize("scales", [False, True])
+@pytest.mark.parametrize("kind", ["thumbnail", "parts"])
+def test_a_q_net_gets_the_inputs_that_it_had_and_takes_its_weights_back(kind, scales):
+    model = trained(kind, **(MULTI if kind == "parts" else {}), normalize_images=scales)
+    env = make(kind)
+    agent = argmax.agents.DQN(env.observation_space, env.action_space, network=model.q_net, engine="eager")
+    agent.write_weights(model.q_net)
+    assert_same_episode(play(agent, env), episode(model))
+
+
+def test_a_q_net_is_refused_for_the_same_numbers_in_another_layout():
+    env = make("table", 2)
+    with pytest.raises(ArgmaxError, match=r"made for the shape \(2, 6\)"):
+        argmax.agents.DQN(env.observation_space, env.action_space, network=trained("table", frames=2).q_net)
+
+
+def test_a_run_starts_from_the_state_dict_of_a_qr_dqn():
+    model = trained("cartpole", algorithm=QRDQN, n_quantiles=3)
+    keys = {"env.id": "CartPole-v1", "steps": 0, "eval.episodes": 0, "engine": "eager", "agent.name": "qr_dqn"}
+    keys |= {"network.hidden": [8], "network.dueling": False, "network.layer_norm": False}
+    keys |= {"init_from": model.policy.state_dict()}
+    with pytest.raises(ArgmaxError, match=r"network's\. Check that network\.atoms is its n_quantiles"):
+        argmax.train(None, keys, progress=False)
+    agent = argmax.train(None, keys | {"network.atoms": 3}, progress=False).agent
+    assert_same_episode(play(agent, make("cartpole")), episode(model))
+
+
+@pytest.mark.parametrize("bound", [1, 5])
+def test_a_jumpy_observation_suggests_vec_normalize_only_if_it_is_not_scaled_already(bound, caplog):
+    env = make("table")
+    env.observation_space = Box(-bound, bound, (2, 3))
+    model = DQN("MlpPolicy", env, buffer_size=9).learn(4)
+    model.save("model.zip")
+    argmax.load("model.zip")
+    assert ("VecNormalize" in caplog.text) == (bound > 1)
 
 
 @pytest.mark.parametrize(

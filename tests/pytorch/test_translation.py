@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from argmax.engine.device_selection import choose_device
 from argmax.engine.frontend.links import run_link
+from argmax.envs.encoding.made_up import made_up_observations
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.networks.graphs.limits import checked_output_shape
 from argmax.networks.pytorch.translation import translate
@@ -40,7 +41,7 @@ def check(case, seed=0):
     module(case.argument(observations))
     output = module(case.argument(observations))
     (output * torch.from_numpy(np.random.default_rng(0).standard_normal(output.shape, np.float32))).sum().backward()
-    assert checked_output_shape(link) == output.shape[1:]
+    assert checked_output_shape(link, made_up_observations(encoding, 2)) == output.shape[1:]
     assert_near(found["output 0"], output, "training")
     paths = link.paths_by_name()
     for name, parameter in module.named_parameters():

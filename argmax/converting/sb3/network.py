@@ -79,9 +79,14 @@ def read_network(model: SavedModel, inputs: Sequence[Input], factors: Sequence[f
     atoms = width // actions if model.has_quantiles else 1
     if width != actions * atoms:
         raise ValueError("its last layer does not fit its actions")
-    rows = np.arange(actions * atoms).reshape(atoms, actions).T.ravel()  # theirs go by quantile, and ours by action
+    rows = rows_by_action(width, atoms)
     layers[-1] = Layer(layers[-1].W[rows], layers[-1].b[rows])
     return Network(images, layers, model.policy_argument("activation_fn", RELU), atoms)
+
+
+def rows_by_action(rows: int, atoms: int) -> np.ndarray:
+    """The order in which Argmax has the rows of a QR-DQN's last layer. Theirs go by quantile, and ours by action."""
+    return np.arange(rows).reshape(atoms, -1).T.ravel()
 
 
 def is_built_in(network: Network, inputs: Sequence[Input]) -> bool:

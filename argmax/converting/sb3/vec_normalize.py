@@ -100,7 +100,10 @@ def find_statistics(model: SavedModel) -> VecNormalize | None:
 
 def warn_of_missing_statistics(model: SavedModel) -> None:
     """Warn if a model's last observation may be a normalized one, though nothing proves it."""
-    for seen, stored in _last_observation(model, kinds="f").values():
+    for key, (seen, stored) in _last_observation(model, kinds="f").items():
+        space = _space_of(model, key)
+        if isinstance(space, spaces.Box) and _reach(space) <= 1:
+            continue  # it needs no normalizing, and normalized numbers would mostly have left it, which is refused
         moved = np.abs(seen - stored).reshape(len(seen), -1).max(axis=1)
         if np.abs(seen).max() <= CLIP_DEVIATIONS and moved.min() > LARGE_STEP and (seen % 1).any():
             logger.warning(
@@ -140,6 +143,10 @@ def normalizer_weights(
     batches = max(moments.samples for moments in wrapper.moments.values()) / batch_size
     arrays = {"mean": mean, "variance": variance, "batches": np.array([max(round(batches), 1)], np.float32)}
     return {f"normalizer/{name}": array for name, array in arrays.items()}
+
+
+def _space_of(model: SavedModel, key: Any) -> Any:
+    return model.observation_space if key is None else model.observation_space[key]
 
 
 def _reach(box: spaces.Box) -> float:
@@ -198,7 +205,7 @@ def _error(wrapper: VecNormalize, last: dict[Any, _LastObservation]) -> float:
 
 def _is_normalized(model: SavedModel, key: Any, last: _LastObservation) -> bool:
     """Whether the network last saw something that the environment cannot have given, and the replay did not."""
-    space = model.observation_space if key is None else model.observation_space[key]
+    space = _space_of(model, key)
     if not isinstance(space, spaces.Box):
         return False
     if last.seen.shape != last.stored.shape:

@@ -76,14 +76,17 @@ def _labelled(subscripts: str, shape: tuple[int, ...]) -> list[tuple[str, int]]:
     return list(zip([*before, *middle, *after], shape, strict=True))
 
 
-def checked_output_shape(link: GraphLink) -> tuple[int, ...]:
-    """The shape of a link's output for one observation. Raises ArgmaxError if it fails in either mode."""
+def checked_output_shape(link: GraphLink, observations: np.ndarray) -> tuple[int, ...]:
+    """The shape of a link's output for one observation. Raises ArgmaxError if it fails in either mode.
+
+    It is tried on `observations`, which are at least two encoded ones of its space.
+    """
     graph = link.graph
     shapes = set()
     for nodes in filter(None, (graph.nodes, graph.training)):
         tried: Any = link if nodes is graph.nodes else copy_link(link)  # training changes the running statistics
         rows = 1 if nodes is graph.nodes else 2  # a batch normalization needs two
-        x = chainer.as_variable(np.zeros((rows, *graph.input_shape), np.float32))
+        x = chainer.as_variable(observations[:rows])
         try:
             with _Budget(tried), chainer.no_backprop_mode(), np.errstate(all="ignore"):
                 output = tried.run(nodes, x)

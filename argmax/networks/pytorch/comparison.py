@@ -22,7 +22,7 @@ NEGLIGIBLE = 1e-3  # a gradient below this share of the longest is mostly roundi
 _GROWING = {"add", "sub", "rsub", "mul", "pow", "sum", "cumsum", "mm", "mv", "bmm"}
 
 
-class _NoDropout(TorchDispatchMode):
+class NoDropout(TorchDispatchMode):
     """A mode in which PyTorch's dropout changes nothing: each mask is filled with the chance that it is divided by."""
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -66,7 +66,7 @@ def compare(
     `call` runs the module on the same `observations`. Dropout is off on both sides, and neither side is changed.
     """
     named = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
-    with keeping_buffers(module), _NoDropout(), _SmallIntegers():
+    with keeping_buffers(module), NoDropout(), _SmallIntegers():
         theirs = call()
         direction = np.random.default_rng(0).standard_normal(theirs.shape).astype(np.float32)
         gradients: Sequence[Any] = [None] * len(named)
@@ -100,7 +100,7 @@ def require_independent_rows(link: GraphLink, observations: np.ndarray) -> None:
         together = run_link(link, observations).array
         for row in (0, len(observations) - 1):
             repeated = [row] * len(observations)
-            if not _are_close(run_link(link, observations[repeated]).array, together[repeated]):
+            if not are_close(run_link(link, observations[repeated]).array, together[repeated]):
                 raise ArgmaxError(
                     "network: the module's output for one observation depends on the rest of the batch, so it would "
                     "act otherwise than it learns. Give attention, transformer and recurrent layers batch_first=True, "
@@ -108,13 +108,14 @@ def require_independent_rows(link: GraphLink, observations: np.ndarray) -> None:
                 )
 
 
-def _are_close(ours: np.ndarray, theirs: np.ndarray) -> bool:
+def are_close(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether two outputs differ by no more than rounding."""
     size = np.abs(theirs[np.isfinite(theirs)]).max(initial=0.0)
     return ours.size == theirs.size and np.allclose(ours.ravel(), theirs.ravel(), 0, OUTPUT_TOLERANCE * size, True)
 
 
 def _require_same_outputs(ours: np.ndarray, theirs: np.ndarray, situation: str) -> None:
-    if not _are_close(ours, theirs):
+    if not are_close(ours, theirs):
         raise ArgmaxError(
             f"network: the translated module gives other outputs than the module does, {situation}. Its forward "
             "must depend only on its input and its weights, and not on Python's state, on random numbers other than "

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 
 from argmax.envs.encoding.fields import FieldBox
+from argmax.envs.encoding.made_up import made_up_observations
 from argmax.envs.encoding.observations import ObservationEncoding, is_pixels
 from argmax.envs.encoding.parts import Part, parts_of
 from argmax.envs.encoding.spaces import Space, leaves
@@ -19,10 +20,10 @@ from argmax.networks.graphs.link import GraphLink
 from argmax.networks.pytorch.nodes import NodeList, Reference
 from argmax.plugs.checks import trial
 
+KeyPath = tuple[Any, ...]  # the keys that lead to a part of a Dict or a Tuple
+
 OBSERVATIONS: Reference = {"value": 0}
 TRIAL_BATCH = 7
-LARGEST_BOUND = 1e4  # a Box's larger bound counts as none, for made-up observations
-REACH = 3.0  # of those observations, where there is no bound
 
 
 class Form(NamedTuple):
@@ -51,7 +52,7 @@ class Input(NamedTuple):
         is_quantity: Whether a normalizer would change it.
     """
 
-    path: tuple[Any, ...]
+    path: KeyPath
     value: int
     dtype: torch.dtype
     is_pixels: bool
@@ -99,7 +100,7 @@ class Inputs:
         if not self._is_nested:
             return by_path[()] if () in by_path else {path[0]: value for path, value in by_path.items()}
 
-        def nested(space: Space, path: tuple[Any, ...]) -> Any:
+        def nested(space: Space, path: KeyPath) -> Any:
             if isinstance(space, spaces.Tuple):
                 return tuple(nested(part, (*path, index)) for index, part in enumerate(space))
             if not isinstance(space, spaces.Dict):
@@ -108,6 +109,11 @@ class Inputs:
             return {key: nested(space[key], (*path, key)) for key in keys}  # which leaves out an action mask
 
         return nested(self._encoding.space, ())
+
+    def has_shapes(self, shapes: Mapping[KeyPath, tuple[int, ...]], observations: np.ndarray) -> bool:
+        """Whether each part that `shapes` names has that shape, on a batch of encoded `observations`."""
+        pairs = zip(self.tensors, self.values(observations), strict=True) if shapes else ()
+        return all(x.shape[1:] == shapes[one.path] for one, x in pairs if one.path in shapes)
 
     def describe(self, values: list[torch.Tensor]) -> str:
         """The argument in words, such as `float32 (batch, 4)`."""
@@ -140,7 +146,7 @@ class Inputs:
         x = self._list.add("movedim", x, -1, -3) if part.channels_last else x
         return self._list.add("reshape", x, [-1, *part.shape])
 
-    def _add_leaf(self, path: tuple[Any, ...], space: Space, x: Reference, part: Part) -> None:
+    def _add_leaf(self, path: KeyPath, space: Space, x: Reference, part: Part) -> None:
         is_integer = isinstance(space, spaces.Box) and space.dtype.kind in "iu" and not is_pixels(space)
         is_integer = is_integer and not self._form.only_floats
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and not self._form.one_hot:
@@ -153,24 +159,29 @@ class Inputs:
             x = self._list.add("reshape", self._list.add("stack", choices, 1), [-1, *(space.shape or ())])
         self._add(path, x, torch.int64 if is_integer else torch.float32, space, part.is_quantity)
 
-    def _add(self, path: tuple[Any, ...], x: Reference, dtype: torch.dtype, space: Any, is_quantity: bool) -> None:
+    def _add(self, path: KeyPath, x: Reference, dtype: torch.dtype, space: Any, is_quantity: bool) -> None:
         self.tensors.append(Input(path, self._list.add("alias", x)["value"], dtype, is_pixels(space), is_quantity))
 
 
-def choose_inputs(module: Any, encoding: ObservationEncoding, by_parts: bool | None) -> Inputs:
+def choose_inputs(
+    module: Any, encoding: ObservationEncoding, by_parts: bool | None, shapes: Mapping[KeyPath, tuple[int, ...]]
+) -> Inputs:
     """The first form of the observations on which a module runs, starting with the environment's own.
 
     `by_parts` is `network.parts`. If none fits, the ArgmaxError is that of the form on which the module got furthest.
+    `shapes` are those in which the module is known to have learned, and forms that have them come first.
     """
     is_lazy = any(map(torch.nn.parameter.is_lazy, module.parameters()))  # such layers take any shape
     observations = made_up_observations(encoding, TRIAL_BATCH)
     failures: list[tuple[int, ArgmaxError]] = []
-    tried: list[Any] = []
-    for form in _forms(encoding, by_parts, is_lazy):
-        inputs = Inputs(encoding, form)
-        if (inputs.nodes, inputs.tensors) in tried:
-            continue
-        tried.append((inputs.nodes, inputs.tensors))
+    forms = possible_inputs(encoding, by_parts, is_lazy)
+    fitting = [inputs for inputs in forms if inputs.has_shapes(shapes, observations)]
+    if not fitting:
+        raise ArgmaxError(
+            f"network: the module was made for the shape {' and '.join(map(str, shapes.values()))}, and the "
+            f"observations are {forms[0].describe(forms[0].values(observations))}. Give them that shape in a wrapper."
+        )
+    for inputs in fitting + [other for other in forms if other not in fitting]:
         values = inputs.values(observations)
         finished: list[object] = []
         try:
@@ -188,6 +199,16 @@ def choose_inputs(module: Any, encoding: ObservationEncoding, by_parts: bool | N
     raise max(failures, key=lambda failure: failure[0])[1]
 
 
+def possible_inputs(encoding: ObservationEncoding, by_parts: bool | None, is_lazy: bool = False) -> list[Inputs]:
+    """Each different form in which a module may take the observations, in the order in which they are tried."""
+    found: list[Inputs] = []
+    for form in _forms(encoding, by_parts, is_lazy):
+        inputs = Inputs(encoding, form)
+        if all((inputs.nodes, inputs.tensors) != (other.nodes, other.tensors) for other in found):
+            found.append(inputs)
+    return found
+
+
 def _forms(encoding: ObservationEncoding, by_parts: bool | None, is_lazy: bool) -> Iterator[Form]:
     flat = [False, True] if by_parts is None and encoding.is_composite else [not by_parts]
     order = [True, False] if is_lazy else [False, True]
@@ -202,21 +223,3 @@ def _require_rows(output: Any) -> None:
         )
     if output.shape[:1] != (TRIAL_BATCH,):
         raise ValueError(f"it should give a row for each of {TRIAL_BATCH} observations, not {tuple(output.shape)}")
-
-
-def made_up_observations(encoding: ObservationEncoding, count: int) -> np.ndarray:
-    """A batch of observations of the space as a network takes them, which is the same at every call."""
-    random = np.random.default_rng(count)
-    columns = []
-    for _, space in leaves(encoding.inner):
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-            columns += [random.integers(size, size=(count, 1)) == np.arange(size) for size in sizes]
-            continue
-        low, high = (np.ravel(getattr(space, *bound)).astype(float) for bound in (("low", 0), ("high", 1)))
-        low = np.where(low > -LARGEST_BOUND, low, np.maximum(low, np.minimum(high, REACH) - 2 * REACH))
-        high = np.where(high < LARGEST_BOUND, high, np.minimum(high, low + 2 * REACH))
-        shares = random.random((count, spaces.flatdim(space)))
-        values = low + shares * (high - low) if space.dtype.kind == "f" else np.floor(low + shares * (high - low + 1))
-        columns.append(values * (1 / 255 if is_pixels(space) else 1))
-    return np.hstack(columns).astype(np.float32).reshape(count, *encoding.shape)

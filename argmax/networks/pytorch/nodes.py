@@ -68,8 +68,9 @@ class NodeList:
                 result.add(operator, *joined(ours.arguments, theirs.arguments), **options)
         except ValueError:
             raise ArgmaxError(
-                f"network: what the module does depends on the size of the batch, at {result.place}. Have it treat "
-                "the whole batch at once, with no loop over it, and use the batch's size only in shapes."
+                f"network: what the module does depends on the size of the batch or on earlier calls, at "
+                f"{result.place}. Have it treat the whole batch at once, with no loop over it, and use the batch's "
+                "size only in shapes. For a state that lasts between steps, set network.memory."
             ) from None
         return result
 
