@@ -28,6 +28,7 @@ class Program:
         guards: What detects a user's edits to the links and other objects that the function reads.
         optimizer: The optimizer that takes a step down the output `loss` after each call.
         limits: For inputs that hold whole numbers from 0 up, the exclusive upper bound, by the input's name.
+        examples: For inputs on which not all numbers are valid, some valid rows to try, by the input's name.
         opaque: The code that the function calls only within `Opaque` nodes, which no CUDA graph can hold.
         keeps_statistics: The guard in whose arrays a user's code may keep running statistics and still be compiled.
     """
@@ -37,6 +38,7 @@ class Program:
     guards: Sequence[Guard] = ()
     optimizer: Optimizer | None = None
     limits: Mapping[str, int] = field(default_factory=dict)
+    examples: Mapping[str, np.ndarray] = field(default_factory=dict)
     opaque: Collection[object] = ()
     keeps_statistics: Guard | None = None
 

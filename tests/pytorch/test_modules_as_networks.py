@@ -154,23 +154,32 @@ class Tiles(nn.Module):
         return self.table(x.long()).sum((1, 2))
 
 
-class FarTiles(Tiles):
+class Shifted(nn.Module):
+    """Looks numbers up in a table of eight rows, the first of which is for `start`."""
+
+    def __init__(self, start):
+        super().__init__()
+        self.start = start
+        self.table = nn.Embedding(8, 2)
+
     def forward(self, x):
-        return super().forward(x - 100_000)
+        return (self.table(x.long() - self.start) if self.start else self.table.weight[x.long()]).sum((1, 2))
 
 
-@pytest.mark.parametrize("engine", ["eager", "compiled"])
-def test_an_embedding_learns_on_a_space_that_does_not_hold_zero(engine):
-    module = FarTiles()
-    x = 100_000 + np.arange(8).reshape(2, 2, 2)
+@pytest.mark.parametrize(("start", "dtype"), [(100_000, np.int64), (0, np.uint8)])
+def test_a_table_that_fits_only_the_spaces_numbers_is_compiled_and_exported(start, dtype):
+    module = Shifted(start)
+    x = (start + np.arange(8).reshape(2, 2, 2)).astype(dtype)
     before = outputs(module, x)
-    agent = small_agent(spaces.Box(100_000, 100_009, (2, 2), np.int64), network=module.train(), engine=engine)
+    agent = small_agent(spaces.Box(start, start + 7, (2, 2), dtype), network=module.train(), engine="compiled")
     for step in range(60):
         agent.observe(x[step % 2], 0, 1.0, x[1 - step % 2], step % 5 == 4, False)
-    agent.save(file := io.BytesIO())
-    argmax.load(file, network=module)
-    assert abs(outputs(module, x) - before).max() > 1e-4
-    np.testing.assert_allclose(agent.q_values(x), outputs(module, x), atol=1e-5)
+    agent.write_weights(module)
+    expected = outputs(module, x)
+    assert abs(expected - before).max() > 1e-4
+    np.testing.assert_allclose(agent.q_values(x), expected, atol=1e-5)
+    argmax.export(agent, "policy.pt2")
+    np.testing.assert_allclose(torch.export.load("policy.pt2").module()(torch.from_numpy(x)), expected, atol=1e-5)
 
 
 def as_tensor(batch):

@@ -26,6 +26,7 @@ from argmax.envs.encoding.actions import ActionEncoding
 from argmax.envs.encoding.observations import ObservationEncoding
 from argmax.envs.running_statistics import Statistics
 from argmax.networks.base import QNetworkBase, state_size
+from argmax.networks.graphs.examples import index_examples
 from argmax.networks.layers.noisy import clear_noise, draw_noise
 from argmax.networks.layers.normalization import as_float, reward_factor
 
@@ -276,7 +277,9 @@ class Policy:
         inputs = {"observations": observations.array, "count": self._noisy_passes}
         if states:
             inputs["states"] = states.array
-        program = Program(outputs, inputs, guards, limits={"count": 1000})
+        rows = index_examples(self._source.acting, self.observations)
+        examples = {} if rows is None else {"observations": rows}
+        program = Program(outputs, inputs, guards, limits={"count": 1000}, examples=examples)
         return CompiledPass(observations, states, self._source.engine.compile(program, known_as="the network"))
 
 

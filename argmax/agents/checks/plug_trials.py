@@ -66,6 +66,8 @@ def _make_up_batch(program: UpdateProgram) -> None:
     for name, array in program.inputs.items():
         if name.endswith(("masks", "weights", "discounts", "factors")):
             array.fill(1)
+        elif name in program.examples:
+            array[...] = array_module(array).asarray(random.choice(program.examples[name], len(array)))
         elif name.endswith(("observations", "rewards")):
             values = random.random(array.shape) * (255 if array.dtype == np.uint8 else 1)
             array[...] = array_module(array).asarray(values.astype(array.dtype))

@@ -7,6 +7,7 @@ from typing import Any, Self
 from argmax.agents.heads.action_values import ActionValues
 from argmax.engine.arrays import Array
 from argmax.engine.chainer_loader import F, Link, Variable
+from argmax.networks.graphs.examples import index_examples
 from argmax.replay.codec import ObservationCodec
 from argmax.replay.sampling.columns import Column
 from argmax.replay.sampling.sampler import BatchArrays
@@ -122,6 +123,12 @@ class BatchReader:
                 self.inputs.update(zip(self._views[name], views, strict=True))
             else:
                 self.inputs[name] = arrays[name]
+
+    def examples(self, network: Link) -> dict[str, Array]:
+        """Valid rows for each input of observations, if `network` reads them as indices. Otherwise it is empty."""
+        rows = index_examples(network, self._codec.encoding)
+        views = [] if rows is None else self._codec.views(self._codec.pack(rows))
+        return {name: view for names in self._views.values() for name, view in zip(names, views, strict=False)}
 
     def read(self, variables: Mapping[str, Variable], reward_factor: Array | float | None) -> dict[str, Variable]:
         """Turn a variable for each of `inputs` into the batch's columns, with float observations and scaled rewards.

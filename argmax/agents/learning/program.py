@@ -42,6 +42,7 @@ class UpdateProgram(Program):
             guards=[*guards, custom_td_loss.guard] if custom_td_loss else guards,
             optimizer=networks.optimizer,
             limits=reader.limits | {"count": LONG_RUN},
+            examples=reader.examples(networks.online),
             opaque=custom_td_loss.opaque if custom_td_loss else (),
             keeps_statistics=networks.learning_guard,
         )

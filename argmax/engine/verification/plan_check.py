@@ -105,7 +105,9 @@ def _signature(node: Node) -> tuple[object, ...]:
 def _randomize_inputs(program: Program, random: np.random.Generator) -> None:
     for name, array in program.inputs.items():
         limit = program.limits.get(name) or DEFAULT_LIMITS.get(array.dtype.kind)
-        if limit is None:
+        if name in program.examples:
+            values = random.choice(program.examples[name], len(array))
+        elif limit is None:
             values = random.standard_normal(array.shape)
         else:
             values = random.integers(0, limit, array.shape, np.uint8 if limit == 256 else np.int64)

@@ -16,6 +16,7 @@ from argmax.exporting.graph.actions import best_actions
 from argmax.exporting.graph.observations import EXAMPLES, ObservationInputs, Path, samples_of
 from argmax.exporting.graph.tensors import Tensor
 from argmax.exporting.graph.translation import WEIGHTS_INSTEAD, translate
+from argmax.networks.graphs.examples import index_examples
 
 # The names of the model's inputs and outputs.
 OBSERVATIONS = "observations"
@@ -62,7 +63,9 @@ class Model:
         arguments = [self._encoded(self._input)]
         if policy.state_size:
             arguments.append(self._input((STATE,), samples_of(spaces.Box(-1, 1, (policy.state_size,)))))
-        results = translate(self._in_chainer, *arguments)
+        rows = index_examples(self._on_cpu.network, policy.observations)
+        example = None if rows is None else rows[:1] * policy.observations.scale
+        results = translate(self._in_chainer, *arguments, example=example)
         self.outputs = [Port((name,), tensor) for name, tensor in results.items()]
         self._expected = self._expected_outputs()
         if with_actions:

@@ -17,12 +17,17 @@ from argmax.exporting.graph.tensors import Operand, Tensor
 WEIGHTS_INSTEAD = "Its weights alone can be exported, to .safetensors, .npz or .h5."
 
 
-def translate(function: Callable[..., Mapping[str, Variable]], *inputs: Tensor) -> dict[str, Tensor]:
+def translate(
+    function: Callable[..., Mapping[str, Variable]], *inputs: Tensor, example: Array | None = None
+) -> dict[str, Tensor]:
     """The tensor for each of a Chainer function's results, by name, if it is called with an array for each input.
 
-    A node that does not depend on the inputs is computed here, and only its results go into the graph.
+    A node that does not depend on the inputs is computed here, and only its results go into the graph. The arrays
+    are zeros, but for the first if an `example` of it is given.
     """
     arrays = [np.zeros(x.shape, x.dtype) for x in inputs]
+    if example is not None:
+        arrays[0][...] = example
     try:
         traced = trace(lambda: function(*arrays))
     except NotCompilableError as reason:

@@ -19,6 +19,7 @@ _KEEP_VALUES = {
 _SHIFTS = {"add", "sub", "rsub"}
 _KEEP_SCALE = {*_SHIFTS, "mean", "clamp", "avg_pool2d", "max_pool2d", "adaptive_avg_pool2d"}
 _TAKE_WHOLE_NUMBERS = {"trunc", "embedding", "one_hot", "floor_divide", "remainder"}
+_LOOKUPS = {"index", "index_select", "gather"}  # whose arguments after the first are indices
 _COMPARISONS = {"eq", "ne", "gt", "ge", "lt", "le"}
 
 
@@ -53,6 +54,8 @@ def reading_of(value: int, nodes: Sequence[Node], table: TensorTable) -> Reading
             continue
         gain = gains[taken[0]]
         factor = _factor(node, nodes, table)
+        if node.operator in _LOOKUPS:
+            as_codes = as_codes or any(gains.get(value_of(x) or 0) == 1 for x in leaves(node.arguments[1:]))
         if node.operator in _KEEP_VALUES | _KEEP_SCALE or factor:
             gains[index + 1] = gain * (factor or 1.0)
             scales = scales or gains[index + 1] <= 1 / SMALLEST_DIVISOR

@@ -45,7 +45,12 @@ class BonusRolloutLearner(RolloutLearner):
                 return {"bonuses": bonus.of_steps(nets, single_steps(batch, burn_in=0))[0]}
 
         program = Program(
-            bonuses, update.inputs, update.guards, limits=update.limits, keeps_statistics=update.keeps_statistics
+            bonuses,
+            update.inputs,
+            update.guards,
+            limits=update.limits,
+            examples=update.examples,
+            keeps_statistics=update.keeps_statistics,
         )
         self._find_bonuses = parts.networks.engine.compile(program, known_as="the bonus")
         with parts.networks.device as device:
