@@ -41,10 +41,19 @@ def test_a_state_dict_fills_both_networks(source):
     toys.assert_same(toys.get_weights(agent.core.networks.target), toys.weights_of(agent))
 
 
-def test_another_network_is_refused_with_the_keys_that_fit():
-    for keys in ({}, PLAIN | {"network.dueling": True}, PLAIN | {"network.hidden": [4]}):
-        with pytest.raises(ArgmaxError, match=r"'network\.hidden=\[4, 4\]' network\.dueling=false"):
-            started(FIXTURES / "checkpoint.pt", **keys)
+@pytest.mark.parametrize(
+    ("keys", "cure"),
+    [
+        ({}, r"set 'network\.hidden=\[4, 4\]' network\.dueling=false"),
+        (PLAIN | {"network.dueling": True}, r"set network\.dueling=false\. "),
+        (PLAIN | {"network.hidden": [4]}, r"set 'network\.hidden=\[4, 4\]'\. "),
+        (PLAIN | {"env.id": "MountainCar-v0"}, "for these observations and actions"),
+        (PLAIN | {"agent.name": "qr_dqn"}, "which outputs are which action's"),
+    ],
+)
+def test_another_network_is_refused_with_the_keys_that_are_not_set_yet(keys, cure):
+    with pytest.raises(ArgmaxError, match=cure):
+        started(FIXTURES / "checkpoint.pt", **keys)
 
 
 def test_layers_of_one_shape_are_refused_unless_their_names_give_their_order():
