@@ -1,7 +1,10 @@
 """A self-contained HTML page, whose figures and tables are also saved beside it as files."""
 
 import base64
+import hashlib
 import html
+import io
+import json
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -30,29 +33,73 @@ th, td {{ text-align: left; padding: 0.3em 0.6em; border-bottom: 1px solid #ddd;
 """
 
 
-def save_text(path: Path, text: str) -> None:
-    """Write one of a report's text files, so that no reader or crash meets half of it."""
-    with write_atomically(path, durable=False) as file:
-        file.write(text.encode())
+class Page:
+    """A page that is being written in a folder, with its figures and tables beside it.
 
+    A hidden file there lists each of the page's files with its checksum. So writing the page again removes the files
+    that it no longer has, and leaves any that a user has added or changed. Each title has a list of its own.
+    """
 
-def save_page(title: str, parts: Iterable[str], out: Path) -> None:
-    """Write `index.html` in the folder `out`, with the HTML fragments in `parts` under the title."""
-    save_text(out / "index.html", PAGE.format(title=title, body="\n".join(parts)))
+    def __init__(self, title: str, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
+        self._title = title
+        self._list_file = folder / f".{title.lower().replace(' ', '-')}.json"
+        self._earlier = _read_checksums(self._list_file)
+        self._written: dict[str, str] = {}
 
+    def save_text(self, name: str, text: str) -> None:
+        """Save a text file beside the page. `name` includes its suffix."""
+        self._save(name, text.encode())
 
-def save_figure(figure: ReportFigure, out: Path, name: str) -> str:
-    """Save a figure in `out` as PNG and PDF, and return an HTML `<img>` element that embeds the PNG."""
-    width = figure.get_figwidth()
-    for suffix in ("png", "pdf"):
-        with write_atomically(out / f"{name}.{suffix}", durable=False) as file:
+    def save_figure(self, figure: ReportFigure, name: str) -> str:
+        """Save a figure as PNG and PDF, and return an HTML `<img>` element that embeds the PNG."""
+        width = figure.get_figwidth()
+        files = {"png": io.BytesIO(), "pdf": io.BytesIO()}
+        for suffix, file in files.items():
             figure.savefig(file, format=suffix, dpi=PRINT_DPI if width <= WIDEST_FOR_PRINT else PAGE_DPI)
-    data = base64.b64encode((out / f"{name}.png").read_bytes()).decode()
-    return f'<img alt="{html.escape(name)}" width="{width * PAGE_DPI:.0f}" src="data:image/png;base64,{data}">'
+            self._save(f"{name}.{suffix}", file.getvalue())
+        data = base64.b64encode(files["png"].getvalue()).decode()
+        return f'<img alt="{html.escape(name)}" width="{width * PAGE_DPI:.0f}" src="data:image/png;base64,{data}">'
+
+    def save_table(self, table: ReportTable, name: str) -> str:
+        """Save a table as Markdown, CSV and LaTeX, and return it as HTML for the page."""
+        for suffix, text in (("md", table.markdown()), ("csv", table.csv()), ("tex", table.latex())):
+            self.save_text(f"{name}.{suffix}", text)
+        return table.html()
+
+    def finish(self, parts: Iterable[str]) -> None:
+        """Write `index.html` with the HTML fragments in `parts`, and remove the files that only an earlier page had."""
+        self.save_text("index.html", PAGE.format(title=self._title, body="\n".join(parts)))
+        stale = self._earlier.keys() - self._written.keys()
+        for path in [path for path in self.folder.iterdir() if path.name in stale]:  # no name leads out of the folder
+            if path.is_file() and _checksum(path.read_bytes()) == self._earlier[path.name]:
+                path.unlink()
+        self._earlier = {}
+        self._save_list()
+
+    def _save(self, name: str, content: bytes) -> None:
+        _write(self.folder / name, content)
+        self._written[name] = _checksum(content)
+        self._save_list()  # at once, so that the next page can also clear up after one that was interrupted
+
+    def _save_list(self) -> None:
+        _write(self._list_file, json.dumps(self._earlier | self._written, indent=1).encode())
 
 
-def save_table(table: ReportTable, out: Path, name: str) -> str:
-    """Save a table in `out` as Markdown, CSV and LaTeX, and return it as HTML for the page."""
-    for suffix, text in (("md", table.markdown()), ("csv", table.csv()), ("tex", table.latex())):
-        save_text(out / f"{name}.{suffix}", text)
-    return table.html()
+def _write(path: Path, content: bytes) -> None:
+    with write_atomically(path, durable=False) as file:
+        file.write(content)
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _read_checksums(path: Path) -> dict[str, str]:
+    """The checksums by file name that an earlier page left. A missing or damaged list gives none."""
+    try:
+        checksums = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return checksums if isinstance(checksums, dict) else {}

@@ -18,7 +18,7 @@ from argmax.reports import atari_tables, plots, run_tables, statistics, study_pl
 from argmax.reports.comparing.section import comparison_section
 from argmax.reports.comparing.verdicts import choose_baseline
 from argmax.reports.grouping import group, labels_in_order, split_by_measure
-from argmax.reports.pages import save_figure, save_page, save_table, save_text
+from argmax.reports.pages import Page
 from argmax.reports.rescoring import rescored
 from argmax.reports.results import RunGroups, find_results, human_normalized, runs_not_begun, score_name, scores_of
 from argmax.reports.tables import Cell, ReportTable
@@ -153,27 +153,27 @@ def _write(by_game: RunGroups, out: Path, options: ReportOptions, notes: list[st
     normalized = human_normalized(groups)
     styles = plots.styles_for(labels_in_order(groups))
     table = _scores_table(groups, with_last=options.episodes is not None)
-    out.mkdir(parents=True, exist_ok=True)
-    save_text(out / "curves.csv", run_tables.curves(groups).csv())
-    compared, comparisons = comparison_section(groups, options.baseline, styles, options.width, out)
+    page = Page("Argmax report", out)
+    page.save_text("curves.csv", run_tables.curves(groups).csv())
+    compared, comparisons = comparison_section(groups, options.baseline, styles, options.width, page)
     parts = [*(f"<p><strong>{html.escape(note)}</strong></p>" for note in notes), *compared]
-    parts += _by_task_section(groups, table, styles, options, out)
+    parts += _by_task_section(groups, table, styles, options, page)
     if normalized:
-        figure = save_figure(study_plots.aggregates(normalized, styles, options.width), out, "aggregates")
-        parts += [ACROSS_GAMES, figure, save_table(_aggregates_table(normalized), out, "aggregates")]
+        figure = page.save_figure(study_plots.aggregates(normalized, styles, options.width), "aggregates")
+        parts += [ACROSS_GAMES, figure, page.save_table(_aggregates_table(normalized), "aggregates")]
     if ours := atari_tables.atari_100k_scores(by_game):  # which has a measure of its own, and picks the runs for it
-        parts += [ATARI_100K, save_table(atari_tables.beside_atari_100k(ours), out, "atari100k")]
+        parts += [ATARI_100K, page.save_table(atari_tables.beside_atari_100k(ours), "atari100k")]
         if intervals := atari_tables.atari_100k_intervals(ours):
-            parts += [OVER_GAMES, save_table(intervals, out, "atari100k_intervals")]
+            parts += [OVER_GAMES, page.save_table(intervals, "atari100k_intervals")]
     if estimates := atari_tables.atari_5(groups):
-        parts += [ATARI_5, save_table(estimates, out, "atari5")]
-    parts += ["<h2>By run</h2>", save_table(run_tables.runs(groups), out, "runs")]
-    save_page("Argmax report", parts, out)
+        parts += [ATARI_5, page.save_table(estimates, "atari5")]
+    parts += ["<h2>By run</h2>", page.save_table(run_tables.runs(groups), "runs")]
+    page.finish(parts)
     return Report(out, {"table": table, **comparisons})
 
 
 def _by_task_section(
-    groups: RunGroups, table: ReportTable, styles: plots.Styles, options: ReportOptions, out: Path
+    groups: RunGroups, table: ReportTable, styles: plots.Styles, options: ReportOptions, page: Page
 ) -> list[str]:
     """Save the table of scores and each figure of curves, and return their part of the page."""
     scored = "in each finished run's final evaluation"
@@ -182,12 +182,12 @@ def _by_task_section(
     parts = [BY_TASK.format(scored)]
     if any(runs[0].unit == "updates" for by_label in groups.values() for runs in by_label.values()):
         parts.append(BY_UPDATES)
-    parts.append(save_table(table, out, "table"))
+    parts.append(page.save_table(table, "table"))
     curve_kinds = {"evaluations": plots.EVALUATIONS, "curves": plots.TRAINING}
     curve_kinds |= {"key-" + re.sub(r"[^\w.-]", "-", key): plots.logged(key) for key in options.keys}
     for name, kind in curve_kinds.items():
         if drawn := study_plots.tasks_with_curves(groups, kind):
-            parts.append(save_figure(study_plots.curves(drawn, styles, kind, options.width), out, name))
+            parts.append(page.save_figure(study_plots.curves(drawn, styles, kind, options.width), name))
     return parts
 
 

@@ -81,6 +81,20 @@ def test_a_legend_keeps_off_the_curves_and_takes_none_of_their_room(count, games
         assert figure.axes[-1].bbox.height > 1.3 * figure.dpi
 
 
+def test_a_report_that_is_written_again_removes_its_stale_files_and_none_of_the_users(monkeypatch):
+    monkeypatch.setattr(plots.ReportFigure, "savefig", lambda self, file, **options: file.write(b"figure"))
+    for name in ("dqn", "rainbow"):
+        write_run(1, agent__name=name)
+    argmax.report("runs", "report", baseline="dqn", keys="return")
+    for name in ("comparison.tex", "key-mine.png", "overall.md"):
+        Path("report", name).write_text("mine")
+    argmax.report("runs", "report")
+    left = {path.name for path in Path("report").iterdir() if path.name.startswith(("comparison", "key", "overall"))}
+    assert left == {"comparison.tex", "key-mine.png", "overall.md"}
+    Path("report/.argmax-report.json").write_text("{")
+    assert len(report()) == 2
+
+
 def test_evaluations_and_any_logged_key_are_drawn(capsys):
     runs = [toys.train(f"runs/{seed}", seed=seed, eval__every=100) for seed in range(2)]
     groups = grouping.group(results.find_results([Path("runs")]))

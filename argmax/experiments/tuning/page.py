@@ -15,7 +15,7 @@ from argmax.experiments.tuning.search import describe_point
 from argmax.experiments.tuning.trials import Trial, ranked
 from argmax.experiments.tuning.tuning_file import Range, SearchSpace, Tuning
 from argmax.reports import plots, statistics, study_plots
-from argmax.reports.pages import save_figure, save_page, save_table
+from argmax.reports.pages import Page
 from argmax.reports.results import RunResult, score_name, scores_of
 from argmax.reports.tables import Cell, ReportTable
 from argmax.storage.scores import score_text
@@ -64,16 +64,17 @@ def write_page(
     table = _fresh_scores_table(runs, len(tuning.fresh_seeds), score_label)
     assert winner.score is not None
     values = html.escape(describe_point(winner.values))
+    page = Page("Argmax tuning", out)
     parts = [FRESH.format(number=winner.number, values=values, score=score_text(winner.score))]
-    parts.append(save_table(table, out, "fresh"))
-    parts.append(save_figure(study_plots.curves(groups, plots.styles_for(fresh), plots.EVALUATIONS), out, "fresh"))
-    parts += [HISTORY, save_figure(_history_figure(trials, score_label), out, "history")]
+    parts.append(page.save_table(table, "fresh"))
+    parts.append(page.save_figure(study_plots.curves(groups, plots.styles_for(fresh), plots.EVALUATIONS), "fresh"))
+    parts += [HISTORY, page.save_figure(_history_figure(trials, score_label), "history")]
     parts += (
-        [IMPORTANCE, save_figure(_importance_figure(importance), out, "importance")] if importance else [NO_IMPORTANCE]
+        [IMPORTANCE, page.save_figure(_importance_figure(importance), "importance")] if importance else [NO_IMPORTANCE]
     )
-    parts.append(save_figure(_scores_by_key_figure(tuning.space, trials, score_label), out, "keys"))
-    parts += ["<h2>Every trial</h2>", save_table(_trials_table(tuning.space, trials, score_label), out, "trials")]
-    save_page("Argmax tuning", parts, out)
+    parts.append(page.save_figure(_scores_by_key_figure(tuning.space, trials, score_label), "keys"))
+    parts += ["<h2>Every trial</h2>", page.save_table(_trials_table(tuning.space, trials, score_label), "trials")]
+    page.finish(parts)
     return table
 
 

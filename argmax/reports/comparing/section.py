@@ -1,10 +1,9 @@
 """The part of a report that answers "is it better?"."""
 
 import html
-from pathlib import Path
 
 from argmax.reports.comparing import display, verdicts
-from argmax.reports.pages import save_figure, save_table
+from argmax.reports.pages import Page
 from argmax.reports.plots import Styles
 from argmax.reports.results import RunGroups
 from argmax.reports.tables import ReportTable
@@ -24,9 +23,9 @@ NO_BASELINE = "<p>To see whether one group is better than another, name a baseli
 
 
 def comparison_section(
-    groups: RunGroups, baseline: str | None, styles: Styles, width: float | None, out: Path
+    groups: RunGroups, baseline: str | None, styles: Styles, width: float | None, page: Page
 ) -> tuple[list[str], dict[str, ReportTable]]:
-    """Compare the groups with the baseline, and save the tables and the figure in `out`.
+    """Compare the groups with the baseline, and save the tables and the figure beside `page`.
 
     Returns the page's HTML fragments, and the tables by name. There are no tables if there is nothing to compare.
     """
@@ -36,11 +35,11 @@ def comparison_section(
         return [], {}
     comparisons = verdicts.compare_by_task(pairs)
     tables = {"comparison": display.by_task_table(comparisons)}
-    table = save_table(tables["comparison"], out, "comparison")
+    table = page.save_table(tables["comparison"], "comparison")
     parts = [BY_TASK.format(html.escape(baseline)), f'<div class="verdicts">{table}</div>']
     if figure := display.differences_figure(comparisons, baseline, styles, width):
-        parts += [save_figure(figure, out, "comparison"), MARKERS]
+        parts += [page.save_figure(figure, "comparison"), MARKERS]
     if overall := verdicts.compare_over_tasks(pairs):
         tables["overall"] = display.over_tasks_table(overall)
-        parts += [OVER_TASKS, save_table(tables["overall"], out, "overall")]
+        parts += [OVER_TASKS, page.save_table(tables["overall"], "overall")]
     return parts, tables

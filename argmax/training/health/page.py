@@ -10,7 +10,7 @@ from matplotlib.ticker import EngFormatter
 
 from argmax.errors import ArgmaxError
 from argmax.reports import plots
-from argmax.reports.pages import save_figure, save_page
+from argmax.reports.pages import Page
 from argmax.training.health import names
 from argmax.training.health.findings import Cause, Finding
 from argmax.training.health.history import History
@@ -51,13 +51,13 @@ def write_page(examinations: Sequence[Examination], out: Path) -> None:
     ranked = sorted(examinations, key=lambda one: one.gravest.rank if one.gravest else len(Cause))
     parts = []
     try:
-        out.mkdir(parents=True, exist_ok=True)
+        page = Page("Argmax doctor", out)
         for number, examination in enumerate(ranked):
             parts.append(f"<h2>{html.escape(examination.name)}</h2><p>{html.escape(examination.outline)}</p>")
             parts.append(f"<ol>{''.join(map(_item, examination.findings))}</ol>")
             if number < MOST_FIGURES and (figure := _figure(examination.history)):
-                parts.append(save_figure(figure, out, f"vital_signs_{number + 1}"))
-        save_page("Argmax doctor", parts, out)
+                parts.append(page.save_figure(figure, f"vital_signs_{number + 1}"))
+        page.finish(parts)
     except OSError as error:
         raise ArgmaxError(f"cannot write the page to {out}: {error.strerror}. Choose a folder with --out.") from error
 
