@@ -178,7 +178,7 @@ class Replay:
         self._sampler.set_state(state | {"priorities": rescaled, "highest": highest})
 
     def observations(self, pinned: bool) -> np.ndarray:
-        """Observations as a network takes them, from evenly spaced stored steps.
+        """Observations as a network takes them, from stored steps that are spread over the whole replay.
 
         With `pinned` they come from the demonstrations, which are never evicted, and otherwise from the agent's own
         steps. There must be such a step. It gives at most `SURVEY_ROWS`, and fewer if they are large.
@@ -187,12 +187,17 @@ class Replay:
         return self.observations_of(self.spaced_steps(most, pinned))
 
     def spaced_steps(self, most: int, pinned: bool) -> np.ndarray:
-        """A copy of up to `most` evenly spaced rows of the table: the demonstrations' if `pinned`, or the agent's."""
+        """A copy of up to `most` rows of the table: the demonstrations' if `pinned`, or the agent's.
+
+        One comes from each of `most` equal stretches, at a fixed pseudorandom place. With an even stride, all could be
+        of one environment, or of the same step of their episodes.
+        """
         self.catch_up()
         storage = self.storage
         ring = storage.ring
         count = storage.layout.pinned_rows if pinned else len(ring)
-        places = np.linspace(0, count - 1, min(count, most)).astype(np.int64)
+        edges = np.linspace(0, count, min(count, most) + 1).astype(np.int64)
+        places = np.random.default_rng(0).integers(edges[:-1], edges[1:])
         return np.asarray(storage.table[places if pinned else ring.row_of(ring.oldest + places)])
 
     def observations_of(self, steps: np.ndarray) -> np.ndarray:

@@ -139,6 +139,32 @@ def test_dormant_units_and_changes_of_action_are_counted(device):
     assert to_numpy(hidden.b.array)[12] == np.float32(0.1)
 
 
+def test_an_ensembles_priors_do_not_hide_that_its_units_are_dormant():
+    agent = fed(small_agent(learning_starts=10**6, network={"head": "ensemble", "hidden": [8]}), 60)
+    agent.network.hidden[0].linear.b.array[...] = -1000
+    signs = NetworkProbe(agent.core, None).measure(agent.core.learner.replay, remembers=True)
+    assert signs[names.DORMANT_SHARE] == 1
+
+
+def test_the_dormant_share_is_of_the_present_observations_alone():
+    agent = fed(small_agent(learning_starts=10**6), 60)
+    hidden = agent.network.hidden[0].linear
+    hidden.W.array[...] = 1
+    hidden.b.array[...] = -100  # which only the earlier observations overcome
+    earlier = {"observations": X[:60] + 100, "masks": None, "actions": np.zeros(60, int)}
+    signs = NetworkProbe(agent.core, earlier).measure(agent.core.learner.replay, remembers=True)
+    assert signs[names.DORMANT_SHARE] == 1
+
+
+@pytest.mark.parametrize("steps", [128, 125])  # at either, some even stride through 32 rows is 4
+def test_the_sample_does_not_fall_in_step_with_episodes_of_one_length(steps):
+    agent = small_agent(learning_starts=10**6)
+    for step in range(steps):
+        agent.observe(np.full(4, step % 4, np.float32), 0, 0.0, np.full(4, step % 4 + 1, np.float32), step % 4 == 3)
+    replay = agent.core.learner.replay
+    assert set(replay.observations_of(replay.spaced_steps(32, pinned=False))[:, 0]) == {0, 1, 2, 3}
+
+
 class ThreeSteps(gymnasium.Env):
     """Pays 2, 4 and 8 whatever the action, and shows the time. `ending` is how its backup stops."""
 

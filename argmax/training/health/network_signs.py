@@ -1,4 +1,4 @@
-"""The vital signs that one forward pass over some of the replay's observations shows."""
+"""The vital signs that a forward pass over some of the replay's observations shows."""
 
 import contextlib
 import logging
@@ -34,7 +34,7 @@ class Sample(NamedTuple):
 
 
 class NetworkProbe:
-    """Runs the acting network on evenly spaced observations from the replay, and on those of the time before."""
+    """Runs the acting network on observations from all over the replay, and on those of the time before."""
 
     def __init__(self, core: AgentCore, state: State | None) -> None:
         self._core = core
@@ -48,26 +48,26 @@ class NetworkProbe:
         """The network's signs. If it `remembers`, the next call counts the changes of action from this one."""
         policy = self._core.policy
         observations, masks = _sample_of(replay, math.prod(policy.observations.shape))
-        count = len(observations)
         earlier = self._earlier
         recorder = _DormancyRecorder(isinstance(self._core.networks.acting, EnsembleQNetwork))
-        both = np.concatenate([observations, earlier.observations]) if earlier else observations
-        if (q := q_values(self._core, both, recorder)) is None:
+        with recorder.priors:
+            q = q_values(self._core, observations, recorder)
+        if q is None:
             return {}
-        values = policy.best_values(q[:count], masks)
+        values = policy.best_values(q, masks)
         signs = {} if self._core.config.agent.only_imitates else {names.LARGEST_VALUE: float(np.abs(values).max())}
         if policy.state_size:  # it has seen these observations without their past, so its choices here mean little
             return signs
         if recorder.units:
             signs[names.DORMANT_SHARE] = recorder.dormant / recorder.units
-        actions = policy.greedy(q[:count], masks)
+        actions = policy.greedy(q, masks)
         are_choices = actions.dtype.kind in "iu"
         if (observations != observations[0]).any():
-            signs[names.VALUE_SPREAD] = float(np.ptp(q[:count], axis=0).max() / (np.abs(q[:count]).max() or 1))
+            signs[names.VALUE_SPREAD] = float(np.ptp(q, axis=0).max() / (np.abs(q).max() or 1))
         if are_choices:
-            signs[names.TOP_ACTION_SHARE] = float(np.unique(actions, axis=0, return_counts=True)[1].max() / count)
-        if earlier and are_choices:
-            signs[names.ACTION_CHANGES] = float((policy.greedy(q[count:], earlier.masks) != earlier.actions).mean())
+            signs[names.TOP_ACTION_SHARE] = float(np.unique(actions, axis=0, return_counts=True)[1].max() / len(q))
+        if earlier and are_choices and (again := q_values(self._core, earlier.observations)) is not None:
+            signs[names.ACTION_CHANGES] = float((policy.greedy(again, earlier.masks) != earlier.actions).mean())
         if remembers:
             self._earlier = Sample(observations, masks, actions)
         return signs
@@ -102,16 +102,36 @@ def _undisturbed(core: AgentCore) -> Iterator[Link]:
 
 
 def _sample_of(replay: Replay, size: int) -> tuple[np.ndarray, np.ndarray | None]:
-    """Evenly spaced observations of `size` numbers each, and their masks. They are the agent's own, if it has any."""
+    """Stored observations of `size` numbers each, and their masks. They are the agent's own, if it has any."""
     fewest, most = BOUNDS_OF_SAMPLE
     steps = replay.spaced_steps(min(max(SAMPLE_NUMBERS // size, fewest), most), pinned=not len(replay.storage.ring))
     return replay.observations_of(steps), allow_all_if_empty(steps["mask"]) if replay.has_masks else None
+
+
+class _PriorTracker(chainer.LinkHook):
+    """Tells whether an ensemble's prior is running."""
+
+    name = "argmax.priors"
+
+    def __init__(self) -> None:
+        self.is_running = False
+
+    def forward_preprocess(self, args: Any) -> None:
+        self.is_running |= _is_prior(args.link)
+
+    def forward_postprocess(self, args: Any) -> None:
+        self.is_running &= not _is_prior(args.link)
+
+
+def _is_prior(link: Link) -> bool:
+    return isinstance(link, EnsembleQNetwork) and link.name == "prior"
 
 
 class _DormancyRecorder(chainer.FunctionHook):
     """Counts the units of every ReLU that runs, and those of them that are dormant.
 
     A convolution's unit is a channel. A ReLU of three axes counts only in an ensemble, where its axes are known.
+    Within `with recorder.priors`, an ensemble's priors are left out, since they never learn and so never die.
     """
 
     name = "argmax.dormancy"
@@ -119,10 +139,11 @@ class _DormancyRecorder(chainer.FunctionHook):
     def __init__(self, is_ensemble: bool) -> None:
         self.units = 0
         self.dormant = 0
+        self.priors = _PriorTracker()
         self._is_ensemble = is_ensemble
 
     def forward_preprocess(self, function: Any, in_data: Sequence[Array]) -> None:
-        if function.label != "ReLU":
+        if function.label != "ReLU" or self.priors.is_running:
             return
         (x,) = in_data
         if x.ndim in (2, 4) or (x.ndim == 3 and self._is_ensemble):
