@@ -113,6 +113,22 @@ def test_a_sound_run_gets_no_keys_to_change(curves, keys, lines):
     assert not re.search(r"(optimizer|agent|network|exploration|replay|eval)\.\w", str(examination))
 
 
+@pytest.mark.parametrize(
+    ("curves", "keys", "cause"),
+    [
+        ({}, {"init_from": "solved.npz"}, None),
+        ({"return": 500}, {"init_from": "solved.npz", "eval.episodes": 0}, None),
+        ({names.PREDICTED_VALUE: 80, names.DISCOUNTED_RETURN: 99}, {}, None),
+        ({names.PREDICTED_VALUE: 20, names.DISCOUNTED_RETURN: 99}, {}, Cause.RATE_TOO_LOW),
+        (FAILING, {"init_from": "solved.npz"}, Cause.RATE_TOO_LOW),
+        (UNPAID, {"init_from": "solved.npz", "eval.episodes": 0}, Cause.NO_REWARD),
+    ],
+)
+def test_weights_that_hardly_move_are_no_fault_if_they_were_good_already(curves, keys, cause):
+    (examination,) = examine(made_up_run(curves | {names.UPDATE_SIZE: 1e-8}, keys | {"optimizer.lr": 1e-8}))
+    assert examination.gravest is cause
+
+
 def test_units_that_one_stuck_observation_leaves_dormant_are_not_blamed():
     stuck = {names.VALUE_SPREAD: None, names.DORMANT_SHARE: 0.95, names.TOP_ACTION_SHARE: 1}
     (examination,) = examine(made_up_run(FAILING | stuck))

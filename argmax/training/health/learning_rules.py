@@ -18,6 +18,7 @@ SMALL_UPDATE = 3e-5
 SHORT_WAY = 0.2  # the sum of all of a run's update sizes, below which it can learn little
 NO_WAY = 0.01  # the same, below which it can learn nothing
 UNLEARNED = 0.1  # a prediction that is still this small a share of the return has hardly begun to move
+LEARNED = 0.5  # a prediction that misses the return by less than this share of it is no accident
 USUAL_WEIGHT_SIZE = 0.2  # that of a new MLP, for a log with no vital signs. Larger networks have smaller weights
 
 
@@ -133,7 +134,7 @@ def rate_too_high(history: History, has_symptoms: bool) -> Finding | None:
 
 
 def rate_too_low(history: History) -> Finding | None:
-    """All of the run's updates together can hardly move the weights."""
+    """All of the run's updates together can hardly move the weights. That is no fault if they were good already."""
     config = history.config
     settings = config.optimizer
     is_measured = history.curve(names.WEIGHT_SIZE) or (settings.name != "sgd" and config.network.torso == "mlp")
@@ -144,6 +145,8 @@ def rate_too_low(history: History) -> Finding | None:
     # SGD's updates fade with the gradients, as those do once a task is solved, or if it has no rewards.
     may_have_faded = settings.name == "sgd" and not (is_failing and _largest_reward(history))
     if not (history.updates and is_measured) or (is_warming_up and not history.is_finished) or may_have_faded:
+        return None
+    if not is_failing and (config.init_from or _has_learned_its_values(history)):
         return None
     size = _largest_step(history)
     planned = history.updates if history.is_finished else config.schedule.updates_by(config.steps)
@@ -164,6 +167,9 @@ def no_reward(history: History) -> Finding | None:
         return None
     returns = history.values("return")
     reward = history.latest(names.HIGHEST_REWARD)
+    # A policy that was good from the start may earn a reward for survival until the time limit, in every episode.
+    if (config.init_from or config.demos) and config.steps and (reward or 0) > 0 and history.beats_random is None:
+        return None
     evidence = [] if reward is None else [f"Every reward so far is {reward:g}."]
     evidence += [f"Every episode up to {history.place(history.position)} has returned {returns[0]:g}."] * bool(returns)
     if not config.steps:
@@ -182,6 +188,15 @@ def _value_check(history: History) -> str:
     if predicted is None or followed is None:
         return ""
     return f" In the latest evaluation it predicted {predicted:.3g}, and {followed:.3g} followed."
+
+
+def _has_learned_its_values(history: History) -> bool:
+    """Whether the policy beats random play and predicts about what follows, as one with pretrained weights does."""
+    predicted = history.latest(names.PREDICTED_VALUE)
+    followed = history.latest(names.DISCOUNTED_RETURN)
+    if predicted is None or followed is None:
+        return False
+    return bool(history.beats_random) and abs(predicted - followed) < LEARNED * abs(followed)
 
 
 def _rewards_are_alike(history: History) -> bool:
