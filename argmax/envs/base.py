@@ -35,7 +35,7 @@ class Transitions:
     terminated: np.ndarray
     truncated: np.ndarray
     life_lost: np.ndarray  # ends the Bellman backup, though the episode goes on
-    streams: Sequence[int]  # the rows that are steps, leaving out environments that only reset
+    streams: Sequence[int]  # the rows that are steps, in any order, leaving out environments that only reset
     masks: np.ndarray | None = None
     next_masks: np.ndarray | None = None
     infos: Sequence[Info] = ()

@@ -100,9 +100,8 @@ class Replay:
         self._sampler.note(transitions, before, after, step)
         streams = transitions.streams
         actions = transitions.actions.tolist()
-        rewards = transitions.rewards
         extras = transitions.extras
-        clipped = self._rewards.clip(rewards if len(streams) == len(rewards) else rewards[list(streams)])
+        clipped = self._rewards.clip(transitions.rewards[list(streams)])
         for row, reward in zip(streams, clipped, strict=True):
             stored = Step(
                 observation=before[row],

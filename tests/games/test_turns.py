@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import argmax
 from argmax.agents import DoubleDQN
 from argmax.envs.games.game import spaces_of
-from tests.game_toys import Move, ScriptedRounds, ScriptedTurns, mask_at
+from tests.game_toys import TIC_TAC_TOE, Move, ScriptedRounds, ScriptedTurns, mask_at
 
 
 @st.composite
@@ -85,3 +85,12 @@ def test_stored_transitions_agree_with_a_naive_version(kind, players_and_script,
     assert sorted(stored_episodes(agent)) == sorted(expected)
     totals = [sum(sum(move[2].values()) for move in record) for game in games for record in game.games[:-1]]
     assert sorted(episode.score for episode in trainer.episodes) == sorted(totals)
+
+
+def test_the_winner_gets_its_own_reward_when_every_stream_ends_at_once_and_the_loser_hears_first():
+    keys = {"env": {"id": TIC_TAC_TOE, "num_envs": 1}, "steps": 80, "engine": "eager", "eval": {"episodes": 0}}
+    agent = argmax.train(keys | {"self_play": {"share": 0}, "replay": {"capacity": 200}}, progress=False).agent
+    episodes = list(stored_episodes(agent))
+    five_moves = [episode[-1][3] for episode in episodes if len(episode) == 5]  # the first player's, who cannot lose
+    assert 1 in five_moves
+    assert -1 not in five_moves
