@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from argmax.datasets.atari_frames import SCREEN_SHAPE, preprocess_screens
 from argmax.datasets.demonstrations import Demonstrations
-from argmax.envs.atari import FRAMES_IN_A_STEP
+from argmax.envs.atari.environments import FRAMES_IN_A_STEP
 from argmax.envs.encoding.observations import ATARI_SHAPE, ObservationEncoding, is_pixels
 from argmax.envs.encoding.spaces import Space, describe_space, leaves, paths_of
 from argmax.envs.settings import EnvSettings

@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from argmax.engine.cpu.processor import available_cores
-from argmax.envs.atari import AtariEnvironments, AtariGame
+from argmax.envs.atari.environments import AtariEnvironments, AtariGame
 from argmax.envs.base import Environments
 from argmax.envs.games.recognizing import as_gymnasium, is_pettingzoo
 from argmax.envs.ownership import distinct

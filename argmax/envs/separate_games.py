@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from argmax.envs.atari import AtariEnvironments
+from argmax.envs.atari.environments import AtariEnvironments
 from argmax.envs.base import Environments, Info
 
 _RESULTS = ("next_observations", "rewards", "scores", "terminated", "truncated", "life_lost", "observations")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, NoReturn
 
 from argmax.agents.agent import Agent
-from argmax.envs.atari import AtariEnvironments
+from argmax.envs.atari.environments import AtariEnvironments
 from argmax.envs.base import Environments
 from argmax.envs.making import settings_of
 from argmax.envs.subprocesses import WorkerEnvironments

@@ -15,7 +15,7 @@ from argmax.config.loading import load_config
 from argmax.engine.arrays import to_numpy
 from argmax.engine.device_selection import choose_device
 from argmax.engine.frontend.links import fresh_values
-from argmax.envs.atari import AtariEnvironments
+from argmax.envs.atari.environments import AtariEnvironments
 from argmax.envs.settings import AtariSettings
 from argmax.plugs.resolver import PlugResolver
 from tests.engine.test_parity import Training

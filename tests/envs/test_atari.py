@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import argmax
-from argmax.envs import emulators
-from argmax.envs.atari import AtariEnvironments
+from argmax.envs.atari import emulators
+from argmax.envs.atari.environments import AtariEnvironments
 from argmax.envs.making import make_env, make_environments, resolve
 from argmax.envs.settings import AtariSettings, EnvSettings
 from tests import toys

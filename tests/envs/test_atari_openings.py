@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from argmax.envs.atari import AtariEnvironments
+from argmax.envs.atari.environments import AtariEnvironments
 from argmax.envs.settings import AtariSettings
 
 

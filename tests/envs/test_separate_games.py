@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import argmax
-from argmax.envs.atari import AtariEnvironments
+from argmax.envs.atari.environments import AtariEnvironments
 from argmax.envs.making import make_env, make_environments, resolve
 from argmax.envs.settings import EnvSettings
 from argmax.playing.episodes import play

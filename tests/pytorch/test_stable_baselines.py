@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 import argmax
 from argmax import ArgmaxError
 from argmax.converting.sb3.graph import ACTIVATIONS
-from argmax.envs.atari import AtariGame
+from argmax.envs.atari.environments import AtariGame
 from argmax.envs.settings import AtariSettings
 from tests.converting.tasks import assert_same_episode, make, play
 from tests.pytorch.sb3_models import episode, q_values, trained

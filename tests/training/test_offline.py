@@ -14,7 +14,7 @@ from argmax.agents import CQL
 from argmax.cli import main
 from argmax.datasets.atari_frames import preprocess_screens
 from argmax.datasets.selections import Selection
-from argmax.envs.atari import AtariGame
+from argmax.envs.atari.environments import AtariGame
 from argmax.envs.settings import AtariSettings
 from argmax.replay.storage.frames import HostFrames
 from argmax.replay.storage.side_tables import SideTables

@@ -153,7 +153,7 @@ def test_a_kill_in_mid_episode_loses_no_state_no_rollout_and_no_acting_member(na
 
 @pytest.mark.slow
 def test_atari_is_rebuilt_after_a_reseed(monkeypatch, caplog):
-    from argmax.envs.atari import AtariEnvironments
+    from argmax.envs.atari.environments import AtariEnvironments
 
     monkeypatch.setattr(AtariEnvironments, "reseed_every", 150)
     assert_pieces_equal_whole([701, 800], env=ATARI["env"], network=ATARI["network"], exploration={"end": 1})

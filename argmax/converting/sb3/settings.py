@@ -6,7 +6,7 @@ from typing import Any
 from argmax.agents.settings.config import AgentConfig
 from argmax.converting.pickles import Record
 from argmax.converting.sb3.saved_model import SavedModel
-from argmax.envs.atari_frames import FRAME_SHAPE
+from argmax.envs.atari.frames import FRAME_SHAPE
 from argmax.envs.encoding.spaces import Space
 from argmax.errors import ArgmaxError
 from argmax.settings.validation import validate

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from argmax.envs.atari import FRAMES_IN_A_STEP
+from argmax.envs.atari.environments import FRAMES_IN_A_STEP
 from argmax.envs.base import LIFE_LOST
 from argmax.envs.encoding.observations import MASK
 from argmax.envs.registry import atari_game

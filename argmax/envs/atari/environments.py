@@ -7,10 +7,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from argmax.envs.atari_frames import ColourGames
-from argmax.envs.atari_openings import Openings
+from argmax.envs.atari.emulators import Emulators
+from argmax.envs.atari.frames import ColourGames
+from argmax.envs.atari.openings import Openings
 from argmax.envs.base import Environments, Info
-from argmax.envs.emulators import Emulators
 from argmax.envs.settings import AtariSettings
 
 FRAMES_IN_A_STEP = 4  # the frame skip: how many emulated frames repeat each action

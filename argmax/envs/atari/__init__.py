@@ -1,0 +1,1 @@
+"""Atari games: ALE's emulators, and the preprocessing of their frames."""
