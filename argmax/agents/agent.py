@@ -10,7 +10,6 @@ import numpy as np
 
 from argmax.agents import copying
 from argmax.agents.acting.actor import Actor
-from argmax.agents.acting.policy import Encoded
 from argmax.agents.acting.seating import Seating
 from argmax.agents.builder import AgentBuilder, with_resolved_network
 from argmax.agents.checks.episode_order import EpisodeOrderCheck
@@ -19,6 +18,7 @@ from argmax.agents.checks.preflight import check_can_learn, run_facts
 from argmax.agents.checks.reused_arrays import ReusedArrayGuard
 from argmax.agents.checks.stray_settings import warn_if_a_setting
 from argmax.agents.core import AgentCore
+from argmax.agents.independent_actor import IndependentActor, encode_for_acting, masks_or
 from argmax.agents.settings.config import AgentConfig
 from argmax.agents.settings.presets import DEFAULT, with_preset
 from argmax.agents.translating import with_graph
@@ -46,12 +46,7 @@ from argmax.plugs.slots import Stage
 from argmax.settings.validation import validate
 from argmax.storage.policy_file import write_policy
 
-_BUILTIN_ATTRIBUTES = (
-    "_core",
-    "_reused_arrays",
-    "_episode_order",
-    "_seating",
-)  # any others are a user's
+_BUILTIN_ATTRIBUTES = ("_core", "_reused_arrays", "_episode_order", "_seating")  # any others are a user's
 
 logger = logging.getLogger(__name__)
 
@@ -203,7 +198,7 @@ class Agent:
                 explore = override.explore if explore is None else explore
             if explores := as_flag(explore, "explore"):
                 core.fit_offsets(observation)
-            action = core.act(actor, _encode_for_acting(core, observation, mask), explores, stream)
+            action = core.act(actor, encode_for_acting(core, observation, mask), explores, stream)
             self._reused_arrays.note(stream, (observation, mask), was_acted_on=True)
             if self._episode_order and not core.override:
                 self._episode_order.acted(stream)
@@ -222,7 +217,7 @@ class Agent:
                 if self._episode_order:
                     self._episode_order.started(seat)
 
-    def actor(self) -> "IndependentActor":
+    def actor(self) -> IndependentActor:
         """A new player with `act`, `q_values` and `start_episode`, on this agent's weights but in separate episodes."""
         return IndependentActor(self._core)
 
@@ -267,8 +262,8 @@ class Agent:
             if override:
                 truncated = truncated or override.truncated
                 info = override.info if info is None else info
-                masks = _or_else(masks, override.mask)
-                next_masks = _or_else(next_masks, override.next_mask)
+                masks = masks_or(masks, override.mask)
+                next_masks = masks_or(next_masks, override.next_mask)
             self._reused_arrays.note(stream, following, has_ended=terminated or truncated)
             transitions = Transitions(
                 observations=before,
@@ -395,40 +390,6 @@ class Agent:
         return {name: value for name, value in attributes.items() if name not in _BUILTIN_ATTRIBUTES}
 
 
-class IndependentActor:
-    """A player from `agent.actor()`, which uses the agent's current weights but has an episode of its own."""
-
-    def __init__(self, core: AgentCore) -> None:
-        self._core = core
-        self._actor = core.new_actor()
-        self._seating = Seating(core.policy.observations.space)
-
-    def act(self, observation: Any, explore: bool = False, mask: Any = None, *, player: Any = None) -> Any:
-        """Choose an action in this actor's episode: the best one, or the explorer's choice with `explore`.
-
-        `mask` marks the legal actions. Each call advances this actor's recurrent state, if the network has one.
-        In a game, `player` is the name of the one whose turn it is.
-        """
-        observation = self._seating.observation(observation, player)
-        stream = self._seating.stream(0, observation)
-        if as_flag(explore, "explore"):
-            self._core.fit_offsets(observation)
-        with self._core.device:
-            return self._core.act(self._actor, _encode_for_acting(self._core, observation, mask), explore, stream)
-
-    def q_values(self, observations: Any, *, player: Any = None) -> Any:
-        """The Q-values of each observation if it came next in this actor's episode, as `Agent.q_values` gives them."""
-        policy = self._core.policy
-        encoded = policy.observations.encode(self._seating.batch(observations, player))
-        return policy.actions.for_user(self._actor.peek(encoded, self._seating.stream_of(0, player))["q"])
-
-    def start_episode(self) -> None:
-        """Start a new episode for this actor: clear its recurrent state and its member, and tell the explorer."""
-        with self._core.device:
-            for seat in self._seating.streams(0):
-                self._actor.start_episode(seat)
-
-
 def is_overridden(agent: Agent, method: str) -> bool:
     """Whether a subclass, or an attribute set on the agent, has replaced the method of `Agent` with this name."""
     return getattr(getattr(agent, method), "__func__", None) is not getattr(Agent, method)
@@ -443,19 +404,3 @@ def custom_policy_methods(agent: Agent) -> str:
 def _is_built_in(agent: Agent) -> bool:
     """Whether the agent's class is one of Argmax's own, and not a user's subclass."""
     return type(agent).__module__.startswith("argmax.")
-
-
-def _encode_for_acting(core: AgentCore, observation: Any, mask: Any) -> Encoded:
-    """Encode the observation and the action mask that were passed to `act`.
-
-    With no mask, that of a trainer's current step is used, or else a mask of the actions ever legal in training.
-    """
-    observations, masks = core.encode(observation, mask)
-    if core.override:
-        return observations, _or_else(masks, core.override.mask)
-    return observations, core.policy.mask_history.stand_in() if masks is None else masks
-
-
-def _or_else(masks: np.ndarray | None, mask: np.ndarray | None) -> np.ndarray | None:
-    """A batch of one mask: `masks` if there are any, and otherwise `mask`."""
-    return mask[None] if masks is None and mask is not None else masks

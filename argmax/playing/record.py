@@ -8,7 +8,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from argmax.agents.agent import Agent, IndependentActor
+from argmax.agents.agent import Agent
+from argmax.agents.independent_actor import IndependentActor
 from argmax.config.schema import LONGEST_EPISODE
 from argmax.datasets.demonstrations import FACTORED_MASKS, Demonstrations
 from argmax.envs.base import Environments

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from argmax.agents.agent import Agent, IndependentActor, is_overridden
+from argmax.agents.agent import Agent, is_overridden
+from argmax.agents.independent_actor import IndependentActor
 from argmax.config.saved_policies import find_policy
 from argmax.engine.random_streams import derive_seed
 from argmax.envs.base import Environments
