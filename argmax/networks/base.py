@@ -26,6 +26,7 @@ class Trunk(NamedTuple):
     Attributes:
         features: How many numbers the torso gives for an observation.
         scale: The factor that turns `uint8` observations into the network's floats.
+        places: For a torso of a board, how many places its features describe, one after another.
     """
 
     torso: Link
@@ -34,6 +35,7 @@ class Trunk(NamedTuple):
     normalizer: Normalizer | None = None
     reward_scale: RewardScale | None = None
     memory: RecurrentLayer | None = None
+    places: int | None = None
 
 
 class QNetworkBase(ScaledNetwork):

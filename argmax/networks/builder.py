@@ -164,7 +164,8 @@ class NetworkBuilder:
         memory = build_recurrent_layer(settings, custom_cell, widths[-1], self._check_size)
         outputs = actions if settings.is_ensemble or settings.head_kind.takes_fractions else actions * atoms
         self._check_size([features, *(settings.hidden or ()), outputs], network_class.copies_of_layers(settings))
-        trunk = Trunk(torso, features, self._encoding.scale, normalizer, reward_scale, memory)
+        places = torso.places if isinstance(torso, BoardTorso) else None
+        trunk = Trunk(torso, features, self._encoding.scale, normalizer, reward_scale, memory, places)
         network = network_class(trunk, actions, atoms, settings, branches)
         if settings.init in SCHEMES:
             custom_links = {"torso": custom_torso, "prior/torso": custom_torso, "memory": custom_cell}
@@ -234,7 +235,8 @@ class NetworkBuilder:
     def _board_torso(self, actions: int) -> tuple[Link, tuple[int, ...]]:
         board = _board_in(self._parts)
         width = self._settings.width
-        self._count_weights(CHANNELS * width * (WINDOW**2 * board.shape[0] + math.prod(board.shape[1:])))
+        channels = CHANNELS * width
+        self._count_weights(channels * (WINDOW**2 * board.shape[0] + math.prod(board.shape[1:]) + channels))
         others = [part for part in self._parts if part is not board]
         torso = BoardTorso(board, others, width, by_column=actions == board.shape[2])
         return torso, (torso.features,)

@@ -14,7 +14,8 @@ from argmax.networks.layer_names import is_named
 Initializer = Callable[[np.ndarray], None]
 """A function that fills a layer's weights in place. Their first axis is the layer's outputs."""
 
-LAST_LAYERS = ("/output", "/value")  # how the paths of the layers that give a network's output end
+# How the paths of the layers that give a network's output end.
+LAST_LAYERS = ("/output", "/value", "/output/shared", "/output/mixed", "/value/shared")
 
 
 class Scheme(NamedTuple):

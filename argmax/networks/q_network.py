@@ -1,17 +1,19 @@
 """The built-in Q-network: a torso, hidden layers, and an output for each action."""
 
+import functools
 import math
 from typing import cast
 
 import numpy as np
 
 from argmax.engine.arrays import Array
-from argmax.engine.chainer_loader import F, L, Variable, chainer
+from argmax.engine.chainer_loader import F, L, Link, Variable, chainer
 from argmax.errors import ArgmaxError
 from argmax.networks.base import LinearWeights, QNetworkBase, Trunk
 from argmax.networks.branches import Branches, advantages
 from argmax.networks.layers.noisy import NoisyLinear
 from argmax.networks.layers.normalization import ScaledNetwork, as_float
+from argmax.networks.layers.places import PlaceMean, PlaceOutputs
 from argmax.networks.layers.torso_end import TorsoEnd
 from argmax.networks.settings import NetworkSettings
 
@@ -72,6 +74,9 @@ def layers_in_torso(settings: NetworkSettings) -> int:
 class QNetwork(QNetworkBase):
     """The built-in Q-network. It gives (batch, actions) for a scalar head, and otherwise (batch, actions, atoms)."""
 
+    output: Link
+    value: Link | None
+
     def __init__(
         self, trunk: Trunk, actions: int, atoms: int, settings: NetworkSettings, branches: Branches | None = None
     ) -> None:
@@ -94,8 +99,13 @@ class QNetwork(QNetworkBase):
                 *(HiddenLayer(inputs[at], size, settings) for at, size in enumerate(hidden))
             )
             self.embedding = FractionEmbedding(inputs[self.embed_after]) if kind.takes_fractions else None
-            self.output = _linear(inputs[-1], actions * per_action, settings, OUTPUT_GAIN)
-            self.value = _linear(inputs[-1], per_action, settings, OUTPUT_GAIN) if settings.dueling else None
+            linear = functools.partial(_linear, settings=settings, gain=OUTPUT_GAIN)
+            if trunk.places == actions and not (hidden or trunk.memory):  # no layer has mixed the places' features
+                self.output = PlaceOutputs(inputs[-1], actions, per_action, linear)
+                self.value = PlaceMean(inputs[-1], actions, per_action, linear) if settings.dueling else None
+            else:
+                self.output = linear(inputs[-1], actions * per_action)
+                self.value = linear(inputs[-1], per_action) if settings.dueling else None
             has_streams = settings.dueling and settings.separate_streams
             self.value_hidden = self._value_stream(inputs, settings) if has_streams else None
 

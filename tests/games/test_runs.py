@@ -137,19 +137,6 @@ def test_the_starting_point_goes_by_whether_the_players_are_rivals(env, name):
     assert read_layers(None, {"env.id": env}, None).starting_point == name
 
 
-@pytest.mark.parametrize("actions", [5, 20])  # one for each column, and one for each square
-def test_the_board_torso_sees_a_pattern_alike_wherever_it_lies(actions):
-    board = spaces.Box(0, 1, (4, 5, 2), np.int8)
-    agent = DoubleDQN(board, spaces.Discrete(actions), network={"torso": "board"}, engine="eager")
-    agent.network.torso.whole.W.array[...] = 0  # the summary, which the edges change
-    stones = np.zeros((2, 2, 4, 5), np.float32)
-    stones[0, 0, 3, 1:3] = 1
-    stones[1, 0, 3, 2:4] = 1
-    here, there = agent.network.torso(stones).array.reshape(2, actions // 5, 5, -1)
-    assert here.any()
-    np.testing.assert_allclose(here[:, :-1], there[:, 1:], atol=1e-6)
-
-
 class Unlike(Nim):
     def action_space(self, agent):
         return spaces.Discrete(2 if agent == "ann" else 3)

@@ -1,0 +1,42 @@
+"""Output layers for a torso that gives features for each of several places, where each place has an action."""
+
+from collections.abc import Callable
+
+from argmax.engine.chainer_loader import F, Link, Variable, chainer
+
+MakeLinear = Callable[[int, int], Link]
+"""A function that makes a fully connected layer from its numbers of inputs and of outputs."""
+
+MIXED_SHARE = 0.05  # so small that the shared weights learn first whatever they can
+
+
+class PlaceOutputs(chainer.Chain):
+    """Gives each action `outputs` numbers from its own place's features, by the same weights for all the places.
+
+    What is learned of one action then holds for the others. Nothing says that a game's actions are in the order of the
+    places, or are places at all, so a fully connected layer adds a small share, which grows where it is needed.
+    """
+
+    def __init__(self, features: int, places: int, outputs: int, linear: MakeLinear) -> None:
+        super().__init__()
+        self.places = places
+        with self.init_scope():
+            self.shared = linear(features // places, outputs)
+            self.mixed = linear(features, places * outputs)
+
+    def forward(self, x: Variable) -> Variable:
+        shared = self.shared(F.reshape(x, (len(x) * self.places, -1)))
+        return F.reshape(shared, (len(x), -1)) + self.mixed(x) * MIXED_SHARE
+
+
+class PlaceMean(chainer.Chain):
+    """Gives `outputs` numbers from the mean of the places' features, as a dueling network's value."""
+
+    def __init__(self, features: int, places: int, outputs: int, linear: MakeLinear) -> None:
+        super().__init__()
+        self.places = places
+        with self.init_scope():
+            self.shared = linear(features // places, outputs)
+
+    def forward(self, x: Variable) -> Variable:
+        return self.shared(F.mean(F.reshape(x, (len(x), self.places, -1)), axis=1))
