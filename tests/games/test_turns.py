@@ -87,6 +87,35 @@ def test_stored_transitions_agree_with_a_naive_version(kind, players_and_script,
     assert sorted(episode.score for episode in trainer.episodes) == sorted(totals)
 
 
+class BlindTurns(ScriptedTurns):
+    def observe(self, agent):
+        return None if self.truncations[agent] else super().observe(agent)
+
+
+class BlindRounds(ScriptedRounds):
+    def step(self, actions):
+        observations, *rest = super().step(actions)
+        return {one: observations[one] for one in self.agents}, *rest
+
+
+@pytest.mark.parametrize(
+    ("kind", "mixer", "is_terminal"),
+    [
+        (ScriptedTurns, "none", False),
+        (ScriptedRounds, "vdn", False),
+        (BlindTurns, "none", True),
+        (BlindRounds, "none", True),
+        (BlindRounds, "vdn", True),
+    ],
+)
+def test_a_truncated_player_bootstraps_only_if_it_gets_a_last_observation(kind, mixer, is_terminal):
+    game = kind(2, [Move(0, [1, 1], [False] * 2, [False] * 2)] * 2)
+    options = {"network": {"hidden": []}, "self_play": {"rivals": False}, "replay": {"capacity": 20}}
+    agent = DoubleDQN(*spaces_of(game), mixer=mixer, engine="eager", learning_starts=1000, seed=0, **options)
+    argmax.Trainer(agent, game, progress=False).run(4)
+    assert {episode[-1][-1] for episode in stored_episodes(agent)} == {is_terminal}
+
+
 def test_the_winner_gets_its_own_reward_when_every_stream_ends_at_once_and_the_loser_hears_first():
     keys = {"env": {"id": TIC_TAC_TOE, "num_envs": 1}, "steps": 80, "engine": "eager", "eval": {"episodes": 0}}
     agent = argmax.train(keys | {"self_play": {"share": 0}, "replay": {"capacity": 200}}, progress=False).agent

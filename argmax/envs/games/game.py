@@ -127,6 +127,7 @@ class GameEnv(gymnasium.Env[Any, Any], ABC):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         for attempt in range(MOST_EMPTY_GAMES):
             self._seen = {}
+            self._outcomes = []  # the last step's info still holds the old list
             self._rewards = [0.0] * len(self.players)
             self.view = self._start(None if attempt else seed, options)
             if self.view:
@@ -173,13 +174,15 @@ class GameEnv(gymnasium.Env[Any, Any], ABC):
         player, observation, info = view
         reward = as_reward(reward)
         self._rewards[player] += reward
+        terminated = as_flag(terminated, "terminated")
+        truncated = as_flag(truncated, "truncated")
         if observation is None:  # as some games give to a player who has finished
             observation = self._seen.get(player, next(iter(self._seen.values()), None))
+            terminated |= truncated  # to bootstrap from this stand-in would repeat the last reward for ever
         kept = None if is_shown else with_player(copied(observation), player)
         if not is_shown:
             info = {**info, MASK: copied(info[MASK])} if MASK in info else dict(info)
-        flags = as_flag(terminated, "terminated"), as_flag(truncated, "truncated")
-        self._outcomes.append(Outcome(player, kept, reward, *flags, info))
+        self._outcomes.append(Outcome(player, kept, reward, terminated, truncated, info))
 
     def _show(self, view: View) -> tuple[Any, dict[str, Any]]:
         self._seen[view.player] = view.observation
