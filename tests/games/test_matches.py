@@ -17,7 +17,7 @@ from argmax.envs.games.rivals import are_opposed, has_rivals
 from argmax.playing.games.results import result_for
 from argmax.playing.games.terminal import as_text
 from argmax.training.games.ratings import elo_rating
-from tests.game_toys import Nim, Roles, perfect_at_nim, train
+from tests.game_toys import Nim, Roles, Turns, perfect_at_nim, train
 
 
 def play_as(agent, strategy):
@@ -161,6 +161,64 @@ def test_an_illegal_move_still_meets_pettingzoos_own_wrapper():
         *_, terminated, _, info = game.step(4)
         assert terminated
         assert {outcome.player: outcome.reward for outcome in info[OUTCOMES]} == {0: 0, 1: -1}
+
+
+class Payouts(Turns):
+    """Two players move in turn, and each move brings the next pair of `rewards`, whatever it is."""
+
+    possible_agents = Nim.possible_agents
+    seen = Nim.seen
+    choices = Nim.choices
+
+    def __init__(self, rewards):
+        self.payouts = rewards
+
+    def begin(self):
+        self.time = 0
+        self.agent_selection = "ann"
+
+    def play(self, mover, action):
+        self.rewards = dict(zip(self.agents, self.payouts[self.time], strict=True))
+        self.time += 1
+        self.terminations = dict.fromkeys(self.agents, self.time == len(self.payouts))
+        self.agent_selection = self.agents[self.time % 2]
+
+    def observe(self, agent):
+        return self.time
+
+
+class AbruptPayouts(Payouts):
+    """It ends with no last turn for anyone."""
+
+    def step(self, action):
+        super().step(action)
+        if all(self.terminations.values()):
+            self.agents = []
+
+
+def match_in(game, **options):
+    return argmax.evaluate(nim_agent(take_one), episodes=2, env=game, opponent="random", **options)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "results"),
+    [
+        ([(0.1, -0.1), (0.2, -0.2), (-0.3, 0.3)], "draw draw"),
+        (np.float32([(0.1, 0.3), (0.2, 0)]), "draw draw"),
+        ([(0.1, 0.3), (0.2001, 0)], "win loss"),
+        ([(1e-9, 2e-9)], "loss win"),
+        ([(10**9 + 1, 10**9)], "win loss"),
+    ],
+)
+def test_rounding_decides_no_game_and_any_real_lead_does(rewards, results):
+    assert match_in(Payouts(rewards)).results == results.split()
+
+
+@pytest.mark.parametrize(("moves", "returns"), [(1, [1, 2]), (2, [11, 22]), (3, [111, 222])])
+def test_a_players_return_has_the_rewards_that_it_got_no_turn_to_hear_of(moves, returns):
+    rewards = [(1, 2), (10, 20), (100, 200), (1000, 2000)]
+    assert match_in(AbruptPayouts(rewards[:moves])).returns == returns
+    assert match_in(Payouts(rewards), max_steps=moves).returns == returns
 
 
 def test_a_person_plays_in_the_terminal(monkeypatch, capsys):

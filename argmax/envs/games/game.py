@@ -124,6 +124,10 @@ class GameEnv(gymnasium.Env[Any, Any], ABC):
         encoding = self.action_encoding
         return np.ones(encoding.count, bool) if mask is None else np.asarray(encoding.encode_masks([mask])[0])
 
+    def pending_rewards(self) -> list[float]:
+        """What each player has earned in the game under way that no step has returned yet, by its number."""
+        return [0.0] * len(self.players)
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         for attempt in range(MOST_EMPTY_GAMES):
             self._seen = {}

@@ -86,5 +86,6 @@ def _random_game(game: GameEnv, seed: int) -> np.ndarray:
     for _ in range(LONGEST_TRIAL):
         returns += game.step(random_move(game, random))[-1][REWARDS]
         if game.view is None:
-            break
+            return returns
+    returns += game.pending_rewards()
     return returns

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from argmax.envs.encoding.values import as_reward
 from argmax.envs.games.game import GameEnv, View
 from argmax.errors import ArgmaxError
 
@@ -27,9 +28,18 @@ class TurnBasedGame(GameEnv):
             self._unchecked = self._unchecked.env
         self._played = env  # the layer that the moves go to
         self._waiting: set[int] = set()  # the players who have moved, and have not heard the outcome
+        self._had_turn: set[int] = set()  # those who have been asked to move, or told that they have finished
+
+    def pending_rewards(self) -> list[float]:
+        earned = getattr(self.env, "_cumulative_rewards", {})  # what `last` reads, and PettingZoo's wrappers pass on
+        return [
+            as_reward(earned.get(name, 0.0)) if player in self._waiting or player not in self._had_turn else 0.0
+            for player, name in enumerate(self.players)
+        ]
 
     def _start(self, seed: int | None, options: Any) -> View | None:
         self._waiting = set()
+        self._had_turn = set()
         self._played = self._unchecked
         self.env.reset(seed=seed, options=options)
         return self._next_turn()
@@ -51,6 +61,7 @@ class TurnBasedGame(GameEnv):
             player = self._number(env.agent_selection)
             observation, reward, terminated, truncated, info = env.last()
             view = View(player, observation, info)
+            self._had_turn.add(player)
             if not (terminated or truncated):
                 self._report(view, reward, False, False, is_shown=True)
                 self._waiting.discard(player)
@@ -76,9 +87,11 @@ class TurnBasedGame(GameEnv):
     def _see_off_the_rest(self) -> None:
         """Report the end to the players who still wait, in a game that has ended without giving them a last turn."""
         env = self.env
-        rewards = getattr(env, "_cumulative_rewards", {})  # what `last` reads, and PettingZoo's wrappers pass on
-        for player in sorted(self._waiting):
+        for player, reward in enumerate(self.pending_rewards()):
+            if player not in self._waiting:  # it has no move to learn from, but its score counts
+                self._rewards[player] += reward
+                continue
             name = self.players[player]
             is_cut_short = bool(env.truncations.get(name)) and not env.terminations.get(name)
             view = View(player, env.observe(name) if is_cut_short else None, env.infos.get(name, {}))
-            self._report(view, rewards.get(name, 0.0), not is_cut_short, is_cut_short)
+            self._report(view, reward, not is_cut_short, is_cut_short)

@@ -13,7 +13,7 @@ from argmax.envs.games.game import REWARDS
 from argmax.envs.games.rivals import random_move
 from argmax.errors import ArgmaxError
 from argmax.playing.episodes import PlayedStep, Player
-from argmax.playing.games.results import MatchEvaluation, result_for
+from argmax.playing.games.results import MatchEvaluation, result_for, rounding_error
 from argmax.playing.games.seats import SeatedPlayer, games_in
 from argmax.playing.scoring import score
 
@@ -65,6 +65,7 @@ class Match:
         """Sum up the games that this match has played. It `warns` if the limit on steps cut any of them off."""
         seats = np.arange(episodes) % len(self._players)
         returns = np.zeros((episodes, len(self._players)))
+        tolerances = np.zeros(episodes)
         starts: dict[int, bytes] = {}  # a hash of each game up to its first move that is chosen
         counted: collections.Counter[int] = collections.Counter()
         courses = [hashlib.sha256(seat.tobytes()) for seat in seats]
@@ -73,7 +74,10 @@ class Match:
             for step in steps:
                 moves = step.transitions
                 rewards = np.array(moves.infos[step.row][REWARDS])
+                if step.is_cut:
+                    rewards += self._games[step.row].pending_rewards()
                 returns[step.episode] += rewards
+                tolerances[step.episode] += rounding_error(rewards)
                 course = courses[step.episode]
                 course.update(moves.observations[step.row].tobytes())
                 if counted[step.episode] == self._opening_length(step.episode):
@@ -93,7 +97,7 @@ class Match:
             opponent=self._name,
             players=self._players,
             seats=[self._players[seat] for seat in seats],
-            results=[result_for(int(seat), game.tolist()) for seat, game in zip(seats, returns, strict=True)],
+            results=list(map(result_for, seats.tolist(), returns.tolist(), tolerances.tolist())),
             opponent_returns=((returns.sum(axis=1) - own) / (len(self._players) - 1)).tolist(),
         )
 

@@ -1,7 +1,7 @@
 """The result of a match: an evaluation with wins, draws and losses."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -23,11 +23,20 @@ class Tally(NamedTuple):
         return f"{self.wins:,} won, {self.draws:,} drawn, {self.losses:,} lost"
 
 
-def result_for(player: int, returns: Sequence[float]) -> Result:
-    """A game is drawn if all the players' returns are equal, and otherwise won by those with the highest."""
-    if min(returns) == max(returns):
+def rounding_error(rewards: Iterable[float]) -> float:
+    """How far rounding to float32 may have moved sums of these rewards. Whole numbers are taken to be exact."""
+    return 2.0**-22 * sum(abs(reward) for reward in rewards if reward % 1)
+
+
+def result_for(player: int, returns: Sequence[float], tolerance: float = 0.0) -> Result:
+    """A game is drawn if all the players' returns are equal, and otherwise won by those with the highest.
+
+    Returns that differ by no more than `tolerance` are equal.
+    """
+    lowest_winning = max(returns) - tolerance
+    if min(returns) >= lowest_winning:
         return "draw"
-    return "win" if returns[player] == max(returns) else "loss"
+    return "win" if returns[player] >= lowest_winning else "loss"
 
 
 @dataclass(frozen=True, repr=False)

@@ -20,7 +20,7 @@ from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError, Blame
 from argmax.playing.environments import agent_env, environments_for
 from argmax.playing.games.opponents import AgentOpponent
-from argmax.playing.games.results import result_for
+from argmax.playing.games.results import result_for, rounding_error
 from argmax.playing.games.seats import games_in
 from argmax.terminal import printable
 
@@ -40,6 +40,7 @@ def play_in_terminal(agent: Agent, seat: str | None, seed: int) -> None:
     person = 0 if seat is None else number_of(seat, players)
     choose = AgentOpponent(agent, "the agent").chooser(seed)
     returns = np.zeros(len(players))
+    tolerance = 0.0
     with environments_for(agent, None, count=1) as envs:
         has_rivals = agent.config.self_play.has_rivals(envs)
         modes = games_in(envs)[0].metadata.get("render_modes", ())
@@ -55,10 +56,12 @@ def play_in_terminal(agent: Agent, seat: str | None, seed: int) -> None:
                 return
             if mover != person and not game.is_parallel:
                 print(printable(f"{players[mover]} has moved."))
-            returns += game.step(move)[-1][REWARDS]
+            rewards = game.step(move)[-1][REWARDS]
+            returns += rewards
+            tolerance += rounding_error(rewards)
         _show(game)
     print(printable(", ".join(f"{name}: {total:g}" for name, total in zip(players, returns, strict=True))))
-    print(VERDICTS[result_for(person, returns.tolist())] if has_rivals else "The game is over.")
+    print(VERDICTS[result_for(person, returns.tolist(), tolerance)] if has_rivals else "The game is over.")
 
 
 @contextlib.contextmanager
