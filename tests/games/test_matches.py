@@ -236,3 +236,9 @@ def test_a_picture_becomes_text_of_the_same_layout():
     picture[:10, :280] = 255
     assert as_text(picture, in_colour=False) == "@" * 28 + " " * 28
     assert as_text(picture, in_colour=True).count("\x1b[38;2;255;255;255m\x1b[48;2;0;0;0m▀") == 28
+
+
+def test_pieces_that_are_equally_dark_differ_in_a_picture_with_no_colours():
+    colours = np.uint8([(200, 0, 0), (60, 60, 60), (0, 50, 255), (0, 0, 0), (255, 255, 255), (255, 0, 20), (0, 99, 0)])
+    picture = np.tile(colours.repeat(8, axis=0), (2, 1, 1))
+    assert as_text(picture, in_colour=False)[::8] == "R:b @RG"

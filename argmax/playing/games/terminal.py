@@ -27,6 +27,8 @@ from argmax.terminal import printable
 RENDER_MODES = ("ansi", "rgb_array", "human")  # in the order of preference
 WIDEST_PICTURE = 56  # in characters
 SHADES = " .:-=+*#%@"  # from dark to bright, for a terminal with no colours
+HUES = "RYGcbM"  # red, yellow, green, cyan, blue and magenta. Blues are small, as they are usually the background
+STRONG_HUE = 64  # the least difference between a pixel's channels at which it is no grey
 VERDICTS = {"win": "You win.", "draw": "It is a draw.", "loss": "You lose."}
 
 
@@ -83,6 +85,7 @@ def _typed_move(game: GameEnv) -> int | None:
         try:
             text = input(f"Your move ({listed}): ").strip()
         except EOFError:
+            print()
             return None
         if text.lower() in ("q", "quit"):
             return None
@@ -109,10 +112,21 @@ def as_text(picture: Any, in_colour: bool) -> str:
     image = Image.fromarray(picture[..., :3].astype(np.uint8))
     columns = max(int(width * scale), 1)
     if not in_colour:
-        grey = np.asarray(image.convert("L").resize((columns, lines), Image.Resampling.BOX), float)
-        levels = (grey - grey.min()) / max(np.ptp(grey), 1) * (len(SHADES) - 1)
-        return "\n".join("".join(SHADES[round(level)] for level in line) for line in levels)
+        return _as_plain_text(image.resize((columns, lines), Image.Resampling.BOX))
     pixels = np.asarray(image.resize((columns, 2 * lines), Image.Resampling.BOX))
     cell = "\x1b[38;2;{};{};{}m\x1b[48;2;{};{};{}m▀"  # the upper half has the text's colour
     cells = np.concatenate([pixels[::2], pixels[1::2]], axis=2).tolist()
     return "\n".join("".join(cell.format(*colours) for colours in line) + "\x1b[0m" for line in cells)
+
+
+def _as_plain_text(image: Image.Image) -> str:
+    """One character for each pixel: the initial of its hue if it has a strong one, and otherwise a shade of grey.
+
+    Shades alone would not do, since a red piece can be as dark as a black one.
+    """
+    grey = np.asarray(image.convert("L"), float)
+    levels = np.rint((grey - grey.min()) / max(np.ptp(grey), 1) * (len(SHADES) - 1)).astype(int)
+    hues = np.rint(np.asarray(image.convert("HSV"))[..., 0] / 255 * len(HUES)).astype(int) % len(HUES)
+    has_hue = np.ptp(np.asarray(image), axis=2) >= STRONG_HUE
+    characters = np.where(has_hue, np.array(list(HUES))[hues], np.array(list(SHADES))[levels])
+    return "\n".join(map("".join, characters))
