@@ -201,6 +201,22 @@ def test_an_agent_made_from_a_games_methods_reads_the_state_that_it_declares():
     assert shares[:2].ravel().tolist() == [1, 0, 0, 0]  # the first stage, one-hot, over both players' rows
 
 
+class StateOfThoseLeft(ScriptedRounds):
+    def state(self):
+        return np.concatenate([self.arrays[one] for one in self.agents])
+
+
+def test_a_state_that_fails_after_the_end_matters_only_if_the_game_was_truncated():
+    def run(terminates):
+        game = StateOfThoseLeft(2, [Move(0, [1, 1], [terminates] * 2, [False] * 2)])
+        options = {"state_size": 4, "self_play": {"rivals": False}, "engine": "eager", "device": "cpu", "seed": 0}
+        argmax.Trainer(Agent(*spaces_of(game), mixer="qmix", **options), game, progress=False).run(4)
+
+    run(terminates=True)
+    with pytest.raises(ArgmaxError, match=r"after a game is truncated.*ValueError.*state_size to 0"):
+        run(terminates=False)
+
+
 def test_an_agent_made_from_spaces_alone_is_told_what_the_game_needs():
     agent = Agent(*spaces_of(TwoStepGame()), mixer="qmix", engine="eager", device="cpu")
     with pytest.raises(ArgmaxError, match="state_size=3"):

@@ -46,6 +46,18 @@ def checked_state(env: Any, size: int) -> np.ndarray:
     return state
 
 
+def final_state(env: Any, size: int) -> np.ndarray:
+    """The flat global state of a game that has just been truncated, which some games can no longer give."""
+    try:
+        return checked_state(env, size)
+    except Exception as error:
+        reason = str(error).removesuffix(CURE).rstrip(". ")
+        raise ArgmaxError(
+            f"QMIX bootstraps from state() after a game is truncated, when it has no agents left, and that failed with "
+            f"{type(error).__name__}: {reason}. {CURE}"
+        ) from error
+
+
 def state_size(layers: Sequence[Any]) -> int:
     """How many numbers the global state has in the game with these layers, or 0. This abandons any game under way."""
     game = game_in(layers)

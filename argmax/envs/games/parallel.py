@@ -7,7 +7,7 @@ import numpy as np
 
 from argmax.envs.encoding.values import as_reward
 from argmax.envs.games.game import GameEnv, View
-from argmax.envs.games.global_state import checked_state
+from argmax.envs.games.global_state import checked_state, final_state
 from argmax.errors import ArgmaxError
 
 ROUND = "argmax.round"  # the key in `info` of the `Round` that a move has completed, if it has and one is wanted
@@ -77,13 +77,14 @@ class ParallelGame(GameEnv):
                 other_rewards += as_reward(rewards[name])
         if self.global_state_size is not None:
             has_terminated = all(outcome.terminated for outcome in self._outcomes)
-            self._state = np.zeros_like(state) if has_terminated else self._global_state()
+            self._state = np.zeros_like(state) if has_terminated else self._global_state(is_over=not going_on)
             newcomers = [name for name in going_on if name not in self._actions]
             self._round = Round(state, self._state, self._number(movers[0]), other_rewards, newcomers)
         return self._start_round(going_on, observations, infos)
 
-    def _global_state(self) -> np.ndarray:
-        return checked_state(self.env, self.global_state_size) if self.global_state_size else np.zeros(0, np.float32)
+    def _global_state(self, is_over: bool = False) -> np.ndarray:
+        read = final_state if is_over else checked_state
+        return read(self.env, self.global_state_size) if self.global_state_size else np.zeros(0, np.float32)
 
     def _start_round(self, names: list[Any], observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> View | None:
         """Line up the players who are to choose. Returns the first one's view, or None if there is nobody."""
