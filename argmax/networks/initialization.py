@@ -15,7 +15,7 @@ Initializer = Callable[[np.ndarray], None]
 """A function that fills a layer's weights in place. Their first axis is the layer's outputs."""
 
 # How the paths of the layers that give a network's output end.
-LAST_LAYERS = ("/output", "/value", "/output/shared", "/output/mixed", "/value/shared")
+LAST_LAYERS = ("/output", "/value", "/output/shared", "/output/mixed", "/passing/shared", "/value/shared")
 
 
 class Scheme(NamedTuple):

@@ -100,9 +100,10 @@ class QNetwork(QNetworkBase):
             )
             self.embedding = FractionEmbedding(inputs[self.embed_after]) if kind.takes_fractions else None
             linear = functools.partial(_linear, settings=settings, gain=OUTPUT_GAIN)
-            if trunk.places == actions and not (hidden or trunk.memory):  # no layer has mixed the places' features
-                self.output = PlaceOutputs(inputs[-1], actions, per_action, linear)
-                self.value = PlaceMean(inputs[-1], actions, per_action, linear) if settings.dueling else None
+            places = None if hidden or trunk.memory else trunk.places  # those layers mix the places' features
+            if places and actions in (places, places + 1):
+                self.output = PlaceOutputs(inputs[-1], places, per_action, linear, can_pass=actions > places)
+                self.value = PlaceMean(inputs[-1], places, per_action, linear) if settings.dueling else None
             else:
                 self.output = linear(inputs[-1], actions * per_action)
                 self.value = linear(inputs[-1], per_action) if settings.dueling else None

@@ -83,6 +83,18 @@ def test_mirroring_the_board_mirrors_the_values_where_the_weights_favour_no_side
     np.testing.assert_allclose(values, mirrored[:, ::-1], atol=1e-5)
 
 
+@pytest.mark.parametrize("head", [{}, {"head": "quantile", "atoms": 3}])
+def test_one_more_action_than_squares_is_a_pass_and_leaves_the_squares_their_shared_weights(head):
+    agent = DoubleDQN(BOARD, spaces.Discrete(21), network={"torso": "board", **head}, engine="eager", seed=0)
+    window = agent.network.torso.window.W.array
+    window += window[..., ::-1].copy()
+    agent.network.output.mixed.W.array[...] = 0
+    board = np.random.default_rng(0).integers(2, size=BOARD.shape, dtype=np.int8)
+    values, mirrored = agent.q_values([board, board[:, ::-1]])
+    assert abs(values - mirrored).max() > 1e-3
+    np.testing.assert_allclose(values, [*mirrored[:20].reshape(4, 5)[:, ::-1].ravel(), mirrored[20]], atol=1e-5)
+
+
 @pytest.mark.slow
 def test_what_is_learned_in_some_columns_holds_in_another():
     assert choices(trained(600, OneStone(columns=[0, 1, 3, 4])), 2) == {2}

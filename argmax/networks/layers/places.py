@@ -15,18 +15,23 @@ class PlaceOutputs(chainer.Chain):
 
     What is learned of one action then holds for the others. Nothing says that a game's actions are in the order of the
     places, or are places at all, so a fully connected layer adds a small share, which grows where it is needed.
+
+    If the game `can_pass`, as in Go, one more action comes last, which reads the mean of the places' features.
     """
 
-    def __init__(self, features: int, places: int, outputs: int, linear: MakeLinear) -> None:
+    def __init__(self, features: int, places: int, outputs: int, linear: MakeLinear, can_pass: bool = False) -> None:
         super().__init__()
         self.places = places
         with self.init_scope():
             self.shared = linear(features // places, outputs)
-            self.mixed = linear(features, places * outputs)
+            self.mixed = linear(features, (places + can_pass) * outputs)
+            self.passing = PlaceMean(features, places, outputs, linear) if can_pass else None
 
     def forward(self, x: Variable) -> Variable:
-        shared = self.shared(F.reshape(x, (len(x) * self.places, -1)))
-        return F.reshape(shared, (len(x), -1)) + self.mixed(x) * MIXED_SHARE
+        shared = F.reshape(self.shared(F.reshape(x, (len(x) * self.places, -1))), (len(x), -1))
+        if self.passing is not None:
+            shared = F.concat([shared, self.passing(x)])
+        return shared + self.mixed(x) * MIXED_SHARE
 
 
 class PlaceMean(chainer.Chain):
