@@ -116,6 +116,38 @@ def test_a_truncated_player_bootstraps_only_if_it_gets_a_last_observation(kind, 
     assert {episode[-1][-1] for episode in stored_episodes(agent)} == {is_terminal}
 
 
+class EmptyLastMask(ScriptedTurns):
+    def observe(self, agent):
+        return super().observe(agent) | ({"action_mask": np.zeros(3, np.int8)} if self.truncations[agent] else {})
+
+
+class NoLastMask(ScriptedRounds):
+    """Its masks are in the infos of the players who are to move."""
+
+    seen = ScriptedRounds.seen["observation"]
+
+    def observe(self, agent):
+        return super().observe(agent)["observation"]
+
+    def reset(self, seed=None, options=None):
+        return super().reset()[0], self.masks()
+
+    def step(self, actions):
+        return *super().step(actions)[:4], self.masks()
+
+    def masks(self):
+        return {one: {"action_mask": mask_at(self.time)} for one in self.agents}
+
+
+@pytest.mark.parametrize(("kind", "masks"), [(EmptyLastMask, [[1, 0, 0], [1, 0, 1]]), (NoLastMask, [[1, 0, 1]] * 2)])
+def test_a_truncated_player_with_no_legal_action_bootstraps_from_those_of_its_last_move(kind, masks):
+    game = kind(2, [Move(0, [1, 1], [False] * 2, [False] * 2)] * 3)  # in turns, the movers are 1, 0 and 0
+    options = {"network": {"hidden": []}, "self_play": {"rivals": False}, "replay": {"capacity": 20}}
+    agent = DoubleDQN(*spaces_of(game), engine="eager", learning_starts=1000, seed=0, **options)
+    argmax.Trainer(agent, game, progress=False).run(3 if kind is EmptyLastMask else 6)
+    assert sorted(episode[-1][-2] for episode in stored_episodes(agent)) == masks
+
+
 def test_the_winner_gets_its_own_reward_when_every_stream_ends_at_once_and_the_loser_hears_first():
     keys = {"env": {"id": TIC_TAC_TOE, "num_envs": 1}, "steps": 80, "engine": "eager", "eval": {"episodes": 0}}
     agent = argmax.train(keys | {"self_play": {"share": 0}, "replay": {"capacity": 200}}, progress=False).agent

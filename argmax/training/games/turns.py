@@ -98,13 +98,21 @@ class TurnJoiner:
                 self._moves[name][streams] = column
 
     def _encode(self, streams: list[int], outcomes: Sequence[Outcome], joined: Transitions) -> None:
-        """Write the observations and masks of these outcomes into their streams' rows of `joined`."""
+        """Write the observations and masks of these outcomes into their streams' rows of `joined`.
+
+        Many games show an empty mask, or none, to a player whose turn it is not. One who is truncated then keeps the
+        mask of its last move, since the values of illegal actions are never trained and would spoil the target.
+        """
         observations = [outcome.observation for outcome in outcomes]
         joined.next_observations[streams] = self._envs.observation_encoding.encode(observations)
-        if joined.next_masks is None:
+        if joined.masks is None or joined.next_masks is None:
             return
         joined.next_masks[streams] = True
         for stream, outcome in zip(streams, outcomes, strict=True):
+            if outcome.terminated:
+                continue
             mask = outcome.observation.get(MASK, outcome.info.get(MASK))
-            if mask is not None and not outcome.terminated:
+            if mask is not None:
                 joined.next_masks[stream] = self._envs.action_encoding.encode_masks([mask])[0]
+            if outcome.truncated and (mask is None or not joined.next_masks[stream].any()):
+                joined.next_masks[stream] = joined.masks[stream]
