@@ -18,7 +18,7 @@ from argmax.training.logs.trackers import BUILTIN_TRACKERS
 def test_each_built_in_name_has_an_implementation_and_no_other_has():
     config = load_config("cartpole.yaml")
     implemented = [
-        (slots.TORSO, ["auto", *TORSOS]),
+        (slots.TORSO, ["auto", "board", *TORSOS]),  # `board` is made from a game's parts and actions, by the builder
         (slots.HEAD, built_in_heads(config)),
         (slots.HEAD, HEAD_KINDS),
         (slots.MEMORY, BUILTIN_CELLS),
