@@ -223,7 +223,7 @@ class NetworkBuilder:
         settings = self._settings
         if name != "mlp":
             width = settings.width
-            self._count_weights(WEIGHTS_FOR_A_CHANNEL * shape[0] * width + TORSOS[name].inner_weights * width**2)
+            self._count_weights(int(WEIGHTS_FOR_A_CHANNEL * shape[0] * width + TORSOS[name].inner_weights * width**2))
         options = ConvolutionOptions(
             settings.width, settings.padded, settings.spectral_norm, settings.channel_norm, settings.input_scale
         )
@@ -234,11 +234,10 @@ class NetworkBuilder:
 
     def _board_torso(self, actions: int) -> tuple[Link, tuple[int, ...]]:
         board = _board_in(self._parts)
-        width = self._settings.width
-        channels = CHANNELS * width
+        channels = int(CHANNELS * self._settings.width)
         self._count_weights(channels * (WINDOW**2 * board.shape[0] + math.prod(board.shape[1:]) + channels))
         others = [part for part in self._parts if part is not board]
-        torso = BoardTorso(board, others, width, by_column=actions == board.shape[2])
+        torso = BoardTorso(board, others, channels, by_column=actions == board.shape[2])
         return torso, (torso.features,)
 
     def _branches(self) -> tuple[Link, tuple[int, ...]]:

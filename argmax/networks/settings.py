@@ -73,8 +73,9 @@ class NetworkSettings(Settings):
     """Layer normalization in each hidden layer."""
     channel_norm: Annotated[bool, _SHAPES_LAYERS, _NEEDS_PLAIN_CONVOLUTIONS] = False
     """Layer normalization over the channels, after each convolution of the `nature` and `minatar` torsos."""
-    width: Annotated[PositiveCount, Field(le=32), _SHAPES_LAYERS, _NEEDS_CONVOLUTIONS] = 1
-    """Multiplies the channels of a built-in torso's convolutions."""
+    width: Annotated[Positive, Field(le=32, multiple_of=0.25), _SHAPES_LAYERS, _NEEDS_CONVOLUTIONS] = 1.0
+    """Multiplies the channels of a built-in torso's convolutions, in steps of 0.25. At 0.5, `nature` has 16, 32
+    and 32."""
     padded: Annotated[bool, _SHAPES_LAYERS, _NEEDS_PLAIN_CONVOLUTIONS] = False
     """The convolutions of `nature` and `minatar` pad their inputs, as Dopamine's do: 11×11 on Atari, and not 7×7."""
     input_scale: Annotated[Positive, _SHAPES_LAYERS, _NEEDS_PLAIN_CONVOLUTIONS] = 1.0

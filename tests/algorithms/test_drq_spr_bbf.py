@@ -286,6 +286,18 @@ def test_pooling_scaling_and_separate_streams_by_hand():
     np.testing.assert_allclose(agent.q_values([image])[0], value + advantages - advantages.mean(), atol=1e-6)
 
 
+def test_half_the_width_gives_half_the_channels_and_is_saved(tmp_path):
+    frames = spaces.Box(0, 255, (4, 36, 36), np.uint8)
+    agent = small_agent(frames, network={"torso": "nature", "width": 0.5})
+    weights = weights_of(agent)
+    assert [len(weights[f"torso/conv{at}/W"]) for at in (1, 2, 3)] == [16, 32, 32]
+    agent.save(tmp_path / "policy.npz")
+    images = np.random.default_rng(0).integers(256, size=(2, *frames.shape), dtype=np.uint8)
+    np.testing.assert_array_equal(argmax.load(tmp_path / "policy.npz").q_values(images), agent.q_values(images))
+    with pytest.raises(ArgmaxError, match=r"network\.width.*multiple of 0\.25"):
+        small_agent(frames, network={"torso": "nature", "width": 0.3})
+
+
 def test_equal_extremes_share_their_gradient():
     x = chainer.Variable(np.float32([[[[0, 1, 2, 2], [0, 1, 2, 2]]]]))
     (gradient,) = chainer.grad([min_max_scaled(x)[0, 0, 0, 1]], [x])  # which is (1 - lowest) / (highest - lowest)

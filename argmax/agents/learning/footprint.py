@@ -29,7 +29,7 @@ def update_bytes(config: AgentConfig, policy: Policy) -> int:
     copies = atoms if kind.takes_fractions or network.is_ensemble else 1
     units = copies * sum(network.hidden or ())
     if len(shape) == 3:
-        units += UNITS_FOR_A_PIXEL.get(network.torso, 0) * network.width * math.prod(shape) // min(shape)
+        units += int(UNITS_FOR_A_PIXEL.get(network.torso, 0) * network.width * math.prod(shape) / min(shape))
     for_a_step = (
         BYTES_FOR_AN_INPUT * math.prod(shape)
         + BYTES_FOR_A_UNIT * units
@@ -82,7 +82,7 @@ def _cure(config: AgentConfig) -> str:
     if network.is_ensemble:
         sizes["network.members"] = network.members
     if network.width > 1:
-        sizes["network.width"] = network.width
+        sizes["network.width"] = f"{network.width:g}"
     if network.hidden:
         sizes["network.hidden"] = network.hidden
     listed = " or ".join(f"{key} ({value})" for key, value in sizes.items())

@@ -53,10 +53,9 @@ class BoardTorso(chainer.Chain):
         features: How many numbers it gives for one observation, of all the places together.
     """
 
-    def __init__(self, board: Part, others: Sequence[Part], width: int, by_column: bool) -> None:
+    def __init__(self, board: Part, others: Sequence[Part], channels: int, by_column: bool) -> None:
         super().__init__()
         planes, rows, columns = board.shape
-        channels = CHANNELS * width
         outputs = 4 * channels if by_column else channels
         self.board = board
         self.others = others

@@ -11,11 +11,15 @@ HE = chainer.initializers.HeNormal()
 class ConvolutionOptions(NamedTuple):
     """The keys of the `network` section that shape a built-in torso's convolutions."""
 
-    width: int = 1
+    width: float = 1.0
     padded: bool = False
     spectral_norm: bool = False
     channel_norm: bool = False
     input_scale: float = 1.0
+
+    def channels(self, usual: int) -> int:
+        """The channels of a convolution that has `usual` of them at a width of 1."""
+        return int(usual * self.width)
 
 
 DEFAULT_OPTIONS = ConvolutionOptions()
@@ -56,8 +60,8 @@ class NatureTorso(chainer.Chain):
 
     def __init__(self, options: ConvolutionOptions = DEFAULT_OPTIONS) -> None:
         super().__init__()
-        narrow = 32 * options.width
-        wide = 64 * options.width
+        narrow = options.channels(32)
+        wide = options.channels(64)
         spectral = options.spectral_norm
         pads = (2, 2, 1) if options.padded else (0, 0, 0)
         self.input_scale = options.input_scale
@@ -80,7 +84,7 @@ class MinAtarTorso(chainer.Chain):
 
     def __init__(self, options: ConvolutionOptions = DEFAULT_OPTIONS) -> None:
         super().__init__()
-        channels = 16 * options.width
+        channels = options.channels(16)
         pad = int(options.padded)
         self.input_scale = options.input_scale
         with self.init_scope():
@@ -111,7 +115,7 @@ class ImpalaTorso(chainer.ChainList):
     """The residual torso of Impala: the 15 convolutions of Espeholt et al. (2018), in three stages."""
 
     def __init__(self, options: ConvolutionOptions = DEFAULT_OPTIONS) -> None:
-        super().__init__(*(ImpalaStage(size * options.width, options.spectral_norm) for size in (16, 32, 32)))
+        super().__init__(*(ImpalaStage(options.channels(size), options.spectral_norm) for size in (16, 32, 32)))
 
     def forward(self, x: Variable) -> Variable:
         for stage in self:
