@@ -80,7 +80,10 @@ def test_a_run_that_is_stopped_or_made_longer_ends_bit_for_bit(name, device):
     argmax.resume("pieces", progress=False)
     pieces = train("pieces", 3 * unit, **settings)
     assert_same(*(Checkpoints(run.path / "state").read_state()["agent"] for run in (whole, pieces)))
-    assert whole.metrics == pieces.metrics
+    # A line at which a piece ended also has the vital signs, as any run's last line does.
+    *earlier, last = pieces.metrics
+    without_signs = [{key: line[key] for key in line if not key.startswith("vitals/")} for line in earlier]
+    assert whole.metrics == [*without_signs, last]
 
 
 def test_measuring_changes_nothing_that_is_learned():
