@@ -17,6 +17,7 @@ from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.storage.metrics_file import read_rows
 from argmax.training.health import names, vital_signs
 from argmax.training.health.network_signs import NetworkProbe
+from argmax.training.health.report import examine
 from argmax.training.health.update_size import update_signs
 from tests import toys
 from tests.toys import X, assert_same, fed, small_agent, weights_of
@@ -231,6 +232,16 @@ def test_random_play_takes_legal_actions_for_a_small_share_of_the_steps_and_only
     assert Coin.steps - 2 * without == 90  # a twentieth
     assert first[names.RANDOM_RETURN] == second[names.RANDOM_RETURN] == pytest.approx(0.5, abs=0.15)
     assert first[names.RANDOM_MARGIN] == pytest.approx(1.99 * 0.5 / 89**0.5, rel=0.05)
+
+
+def test_a_perfect_policy_beats_a_floor_of_a_few_episodes_that_differ():
+    """The 95% interval of three tosses such as 1, 1 and 0 reaches from -0.8 to 2.1."""
+    run = toys.train(env__id=Coin, steps=60, optimizer__lr=0.05, eval__episodes=5, seed=0)
+    last = run.metrics[-1]
+    assert last["eval_mean_return"] == 1
+    assert last[names.RANDOM_RETURN] == pytest.approx(2 / 3)
+    (examination,) = examine(run.path)
+    assert examination.history.beats_random
 
 
 def test_the_floor_is_measured_again_when_a_resume_changes_what_a_score_means():

@@ -14,7 +14,7 @@ from argmax.training.health import names
 
 NEARLY_RANDOM = 0.8  # the lowest ε at which training's returns may stand in for random play's
 TRAINING_PARTS = 10  # a run with no evaluations is scored by its training returns, in this many parts
-UNKNOWN_MARGIN = 0.25  # of a score from a single episode, as a share of its size
+UNKNOWN_MARGIN = 0.25  # of a score from too few episodes to give one, as a share of its size
 
 
 class Score(NamedTuple):

@@ -25,6 +25,7 @@ from argmax.training.driver.signals import Interruption
 from argmax.training.health import names
 
 MOST_RANDOM_EPISODES = 200
+FEWEST_FOR_A_MARGIN = 5  # with fewer episodes, the interval can be so wide that it holds a perfect policy's score
 RANDOM_SHARE = 0.01  # the steps that random play aims at, as a share of the run's
 RANDOM_SHARE_IF_SHORT = 0.05  # the same, as long as that makes no more than FEW_STEPS
 FEW_STEPS = 600
@@ -59,8 +60,10 @@ class RandomFloor:
             self._returns = None if interrupted else returns
         if not self._returns:
             return {}
-        margin = {names.RANDOM_MARGIN: margin_of_error(self._returns)} if len(self._returns) > 1 else {}
-        return {names.RANDOM_RETURN: statistics.fmean(self._returns), **margin}
+        signs = {names.RANDOM_RETURN: statistics.fmean(self._returns)}
+        if len(self._returns) >= FEWEST_FOR_A_MARGIN:
+            signs[names.RANDOM_MARGIN] = margin_of_error(self._returns)
+        return signs
 
     def _play(self, envs: Environments, longest: int, interrupted: Interruption) -> list[float]:
         """Play one episode to learn how long they take, and then rounds of as many as there seem to be steps for."""
