@@ -210,6 +210,7 @@ IDLE = [
     ("demos.columns", {**DEMOS, "demos.columns": {"observation": "a", "action": "b", "reward": "c"}}),
     ("env.action_bins", {"env.action_bins": 3}),
     ("self_play.size", {"self_play.size": 3, "self_play.share": 0}),
+    ("self_play.opening_moves", {"self_play.opening_moves": 3, "self_play.rivals": False}),
     ("demos.action_bins", {**DEMOS, "demos.action_bins": 3}),
     ("demos.decimal", {**DEMOS, "demos.decimal": ","}),
     ("demos.actions", {**DEMOS, "demos.actions": [2]}),

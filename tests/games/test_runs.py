@@ -37,12 +37,13 @@ class KilledError(BaseException):
 
 
 @pytest.mark.parametrize("overrides", [{}, pytest.param(MEMORY, marks=pytest.mark.slow)])
-def test_a_killed_run_resumes_bit_for_bit_with_its_pool(overrides, device):
+def test_a_killed_run_resumes_bit_for_bit_with_its_pool_and_openings(overrides, device):
     def kill(agent, metrics):
         if agent.steps == 100:
             raise KilledError
 
     overrides = overrides | {"device": device, "checkpoint__every": 80}  # in the middle of a joint step
+    overrides |= {"self_play__opening_moves": 2}
     overrides |= {"engine": "compiled"} if device == "gpu" else {}
     whole = train("whole", **overrides)
     with pytest.raises(KilledError):

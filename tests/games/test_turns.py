@@ -87,6 +87,21 @@ def test_stored_transitions_agree_with_a_naive_version(kind, players_and_script,
     assert sorted(episode.score for episode in trainer.episodes) == sorted(totals)
 
 
+@pytest.mark.parametrize(("most", "lengths"), [(2, {0, 1, 2}), (9, {0, 1, 2, 3})])
+def test_an_opening_is_legal_and_random_and_only_the_moves_after_it_are_stored(most, lengths):
+    game = ScriptedTurns(1, [Move(0, [1], [False], [False])] * 6)
+    options = {"network": {"hidden": []}, "replay": {"capacity": 300}, "exploration": {"start": 0, "end": 0}}
+    self_play = {"rivals": True, "share": 0, "opening_moves": most}
+    agent = DoubleDQN(*spaces_of(game), engine="eager", learning_starts=1000, self_play=self_play, seed=0, **options)
+    argmax.Trainer(agent, game, progress=False).run(6 * 30)
+    played = [episode for record in game.games[:-1] for episode in naive_episodes(record, [], 1)]
+    stored = list(stored_episodes(agent))
+    assert {6 - len(episode) for episode in stored} == lengths
+    assert stored == [whole[-len(episode) :] for whole, episode in zip(played, stored, strict=True)]
+    assert all(mask[action] for episode in played for _, mask, action, *_ in episode)
+    assert len({tuple(step[2] for step in episode) for episode in played}) > 1  # the greedy policy has one game
+
+
 class BlindTurns(ScriptedTurns):
     def observe(self, agent):
         return None if self.truncations[agent] else super().observe(agent)

@@ -8,7 +8,7 @@ from argmax.envs.base import Environments
 from argmax.envs.games.rivals import has_rivals
 from argmax.settings.base import Settings
 from argmax.settings.facts import IdleIf
-from argmax.settings.values import Fraction, PositiveCount
+from argmax.settings.values import Count, Fraction, PositiveCount
 
 NEEDS_PLAYERS = IdleIf(lambda at: at.run.has_no_players, "the environment is not a PettingZoo game")
 _NEEDS_POOL = IdleIf(lambda at: not at.section.share, "self_play.share is 0")
@@ -16,7 +16,7 @@ _NEEDS_RIVALS = IdleIf(lambda at: at.section.rivals is False, "self_play.rivals 
 
 
 class SelfPlaySettings(Settings):
-    """The `self_play` section: whether a game's players are rivals, and the pool of earlier policies if they are."""
+    """The `self_play` section: whether a game's players are rivals, and how they train if they are."""
 
     rivals: Annotated[bool | None, NEEDS_PLAYERS] = None
     """Whether the players compete, or else are a team. By default, a few games of random moves tell."""
@@ -26,6 +26,8 @@ class SelfPlaySettings(Settings):
     """Steps between two policies that join the pool."""
     size: Annotated[PositiveCount, Field(le=1000), NEEDS_PLAYERS, _NEEDS_RIVALS, _NEEDS_POOL] = 10
     """How many policies the pool keeps. The oldest leaves first."""
+    opening_moves: Annotated[Count, NEEDS_PLAYERS, _NEEDS_RIVALS] = 0
+    """Each game between rivals starts with 0 to this many random moves, which are not learned from."""
 
     def has_rivals(self, envs: Environments) -> bool:
         """Whether the players in these games compete. Finding out may abandon the first one's game under way."""
