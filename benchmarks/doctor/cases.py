@@ -7,9 +7,19 @@ HELD_OUT = "held out"
 FAULTS = "benchmarks.doctor.faults"
 GRID = "benchmarks.cheap_tasks:GridWorld"
 
+QUICK_ACROBOT = {  # learns within the 30,000 steps, so that a run which does not is failing from its fault alone
+    "network.hidden": [128, 128],
+    "agent.gamma": 0.98,
+    "agent.n_step": 2,
+    "agent.batch_size": 64,
+    "agent.target_sync_every": 250,
+    "optimizer.lr": 1e-3,
+    "exploration.end": 0.05,
+    "steps": 30_000,
+}
 TASKS = {
     "cartpole": ("cartpole.yaml", {"steps": 30_000, "eval": {"every": 3000, "episodes": 10, "num_envs": 10}}),
-    "acrobot": ("acrobot.yaml", {"steps": 30_000, "eval": {"every": 5000, "episodes": 4, "num_envs": 4}}),
+    "acrobot": ("acrobot.yaml", QUICK_ACROBOT | {"eval": {"every": 5000, "episodes": 4, "num_envs": 4}}),
     "grid": ("vectors.yaml", {"env.id": GRID, "steps": 20_000, "eval.every": 2000, "exploration.decay_steps": 5000}),
 }
 

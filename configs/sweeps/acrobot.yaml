@@ -1,4 +1,4 @@
-# acrobot.yaml, 5 seeds.
+# acrobot.yaml, 20 seeds.
 base: acrobot.yaml
-seeds: 5
+seeds: 20
 resources: {gpus: 0}

@@ -1,4 +1,4 @@
-# cartpole.yaml, 10 seeds.
+# cartpole.yaml, 20 seeds.
 base: cartpole.yaml
-seeds: 10
+seeds: 20
 resources: {gpus: 0}

@@ -1,5 +1,5 @@
-# lunarlander.yaml, 5 seeds, at its own budget and at half of it.
+# lunarlander.yaml, 20 seeds, at its own budget and at half of it.
 base: lunarlander.yaml
 grid: {steps: [100_000, 200_000]}
-seeds: 5
+seeds: 20
 resources: {gpus: 0}

@@ -1,4 +1,4 @@
-# mountaincar.yaml, 5 seeds.
+# mountaincar.yaml, 20 seeds.
 base: mountaincar.yaml
-seeds: 5
+seeds: 20
 resources: {gpus: 0}

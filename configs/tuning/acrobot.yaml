@@ -6,8 +6,9 @@ space:
   agent.n_step: [1, 2, 3, 5]
   agent.target_sync_every: {low: 40, high: 600, log: true}
   agent.loss: [mse, huber]
+  network.hidden: [[128, 128], [256, 256]]
   network.layer_norm: [false, true]
-  exploration.end: [0.01, 0.05, 0.1]
+  exploration.end: [0.05, 0.1, 0.3]
 trials: 30
 seeds: [100, 101]
 fresh_seeds: 3
