@@ -68,8 +68,7 @@ class AgentPlayer:
             return actions
         for row in playing:
             if self._randoms[row].random() < self._epsilon:
-                mask = None if envs.masks is None else envs.masks[row]
-                actions[row] = policy.head.random_action(policy.actions.count, mask, self._randoms[row])
+                actions[row] = policy.random_action(envs.masks, row, self._randoms[row])
         return actions
 
     def _start_new_episodes(self, playing: dict[int, int]) -> None:

@@ -113,6 +113,13 @@ def test_a_sound_run_gets_no_keys_to_change(curves, keys, lines):
     assert not re.search(r"(optimizer|agent|network|exploration|replay|eval)\.\w", str(examination))
 
 
+@pytest.mark.parametrize("episodes", [1, 2, 3, 4])
+def test_a_few_evaluation_episodes_that_differ_do_not_hide_a_large_gain(episodes):
+    curves = {"return": 22, "eval_mean_return": 200, "eval_std_return": 180}
+    (examination,) = examine(made_up_run(curves, {"eval.episodes": episodes}))
+    assert examination.history.beats_random
+
+
 @pytest.mark.parametrize(
     ("curves", "keys", "cause"),
     [

@@ -199,6 +199,10 @@ class Policy:
         """The best action for each row of Q-values, among those where `masks` is True, or among all if it is None."""
         return self.head.best_actions(only_legal(q, masks))
 
+    def random_action(self, masks: np.ndarray | None, row: int, rng: np.random.Generator) -> np.ndarray | int:
+        """A uniformly random action, among those where that row of `masks` is True, or among all if it is None."""
+        return self.head.random_action(self.actions.count, None if masks is None else masks[row], rng)
+
     def best_values(self, q: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         """The value of the best action for each row of Q-values, among those where `masks` is True, or among all."""
         sizes = self.actions.sizes

@@ -34,8 +34,7 @@ class RandomOpenings:
         self._moves += 1
         masks = None if envs.masks is None else allow_all_if_empty(envs.masks)
         for row in np.flatnonzero(self.made_latest_move):
-            mask = None if masks is None else masks[row]
-            actions[row] = self._policy.head.random_action(self._policy.actions.count, mask, self._random)
+            actions[row] = self._policy.random_action(masks, row, self._random)
 
     def start_games(self, environments: Sequence[int]) -> None:
         """Draw the lengths of the openings, in these environments' new games."""

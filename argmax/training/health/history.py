@@ -14,6 +14,7 @@ from argmax.training.health import names
 
 NEARLY_RANDOM = 0.8  # the lowest ε at which training's returns may stand in for random play's
 TRAINING_PARTS = 10  # a run with no evaluations is scored by its training returns, in this many parts
+FEWEST_FOR_A_MARGIN = 5  # with fewer episodes, the interval can hold both random play's score and a perfect one
 UNKNOWN_MARGIN = 0.25  # of a score from too few episodes to give one, as a share of its size
 
 
@@ -111,7 +112,7 @@ class History:
         """The score of each evaluation that played episodes."""
         count = self.config.eval.episodes
         spreads = self.curve("eval_std_return")
-        per_spread = margin_of_error([-1.0, 1.0], count) if count > 1 else None
+        per_spread = margin_of_error([-1.0, 1.0], count) if count >= FEWEST_FOR_A_MARGIN else None
         return [
             Score(mean, UNKNOWN_MARGIN * abs(mean) if per_spread is None else per_spread * spreads.get(at, 0), at)
             for at, mean in self.curve("eval_mean_return").items()

@@ -23,9 +23,9 @@ from argmax.playing.scoring import score
 from argmax.storage.scores import MEAN_RETURN
 from argmax.training.driver.signals import Interruption
 from argmax.training.health import names
+from argmax.training.health.history import FEWEST_FOR_A_MARGIN
 
 MOST_RANDOM_EPISODES = 200
-FEWEST_FOR_A_MARGIN = 5  # with fewer episodes, the interval can be so wide that it holds a perfect policy's score
 RANDOM_SHARE = 0.01  # the steps that random play aims at, as a share of the run's
 RANDOM_SHARE_IF_SHORT = 0.05  # the same, as long as that makes no more than FEW_STEPS
 FEW_STEPS = 600
@@ -121,6 +121,5 @@ class _RandomPlayer:
         # Resting environments get a legal action too, since those of a vector step regardless.
         actions = policy.greedy(np.zeros((envs.count, policy.actions.count), np.float32), masks)
         for row in playing:
-            mask = None if masks is None else masks[row]
-            actions[row] = policy.head.random_action(policy.actions.count, mask, self._random)
+            actions[row] = policy.random_action(masks, row, self._random)
         return actions
