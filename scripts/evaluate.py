@@ -4,14 +4,12 @@ import argparse
 from pathlib import Path
 
 import argmax
+from argmax.storage.run_folder import RunFolder
 
 
 def policies_in(path: Path) -> list[Path]:
-    """The policy at `path`, or a run folder's: those that `checkpoint.keep_policies` kept, the best and the last."""
-    if not path.is_dir():
-        return [path]
-    kept = sorted(path.glob("policies/*.npz"), key=lambda policy: int(policy.stem))
-    return [*kept, path / "best.npz", path / "last.npz"]
+    """The policy at `path`, or all those of a run folder."""
+    return RunFolder(path).policies() if path.is_dir() else [path]
 
 
 def main() -> None:

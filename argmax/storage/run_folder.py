@@ -19,6 +19,7 @@ from argmax.storage.checkpoints import LOCK, MANIFEST, PREVIOUS, UNSAVED
 from argmax.storage.policy_file import SavedPolicy, waiting_version, write_policy
 
 # A folder with any of these holds a run's results, which a new run must not overwrite.
+_KEPT_POLICY = re.compile(r"(?P<best>best-)?(?P<before_steps>0-)?(?P<count>[0-9]+)")  # of steps, or else of updates
 _RESULTS = ("config.yaml", "metrics.jsonl", "summary.json", "best.npz", "last.npz", "tensorboard")
 
 logger = logging.getLogger(__name__)
@@ -102,13 +103,17 @@ class RunFolder:
         return RunFolder(path)
 
     def policies(self) -> list[Path]:
-        """The run's policy files: any that `checkpoint.keep_policies` kept, in order, then the best and the last."""
+        """The run's policy files: the checkpoints' in order, then any earlier best ones, the best and the last."""
         if not self.last.exists():
             raise ArgmaxError(
                 f"{self.path} has no last.npz: it is not a run folder, or its run has saved no policy yet."
             )
-        named = [path for path in self.path.glob("policies/*.npz") if re.fullmatch(r"(0-)?[0-9]+", path.stem)]
-        kept = sorted(named, key=lambda path: ("-" not in path.stem, int(path.stem.removeprefix("0-"))))
+        places = {
+            path: (bool(name["best"]), not name["before_steps"], int(name["count"]))
+            for path in self.path.glob("policies/*.npz")
+            if (name := _KEPT_POLICY.fullmatch(path.stem))
+        }
+        kept = sorted(places, key=places.__getitem__)
         return [*kept, *([self.best] if self.best.exists() else []), self.last]
 
     def has_started(self) -> bool:

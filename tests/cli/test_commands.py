@@ -113,3 +113,14 @@ def test_the_example_script_scores_each_checkpoint():
     lines = subprocess.check_output([sys.executable, ROOT / "scripts/evaluate.py", "run"], text=True).splitlines()
     assert [Path(line.split(":")[0]).name for line in lines] == ["200.npz", "300.npz", "best.npz", "last.npz"]
     assert lines[1].split(":")[1] == lines[3].split(":")[1]
+
+
+def test_a_best_policy_that_was_set_aside_is_scored_with_the_others(capsys):
+    toys.train(steps=200)
+    argmax.resume("run", {"steps": 400, "eval.episodes": 0}, progress=False)
+    (earlier,) = Path("run/policies").iterdir()
+    capsys.readouterr()
+    main(["evaluate", "run", "--all", "--episodes", "1"])
+    by_script = subprocess.check_output([sys.executable, ROOT / "scripts/evaluate.py", "run"], text=True)
+    for output in (capsys.readouterr().out, by_script):
+        assert [Path(line.split(":")[0]).name for line in output.splitlines()] == [earlier.name, "best.npz", "last.npz"]
