@@ -49,6 +49,28 @@ def test_an_image_among_other_parts_is_shifted_and_scaled_alone():
     np.testing.assert_allclose(found, [*expected.ravel(), 4, 5], rtol=1e-6)
 
 
+@pytest.mark.parametrize("engine", ["compiled", "eager"])
+def test_the_shift_grows_a_pixel_at_a_time_and_stays_centred(engine):
+    dot = np.zeros((1, 7, 7), np.uint8)
+    dot[0, 3, 3] = 255
+
+    def watch(nets, images):
+        moves = F.sum(images * np.arange(-3, 4, dtype=np.float32), axis=(1, 2, 3)) / F.sum(images, axis=(1, 2, 3))
+        nets.log("left", F.min(moves))
+        nets.log("right", F.max(moves))
+        return images
+
+    settings = {"random_shift": 2, "shift_ramp_steps": 20, "learning_starts": 1, "train_every": 1, "batch_size": 64}
+    space = spaces.Box(0, 255, dot.shape, np.uint8)
+    agent = small_agent(space, network={"torso": "mlp"}, augment=watch, engine=engine, seed=0, **settings)
+    seen = {}
+    for step in range(1, 26):
+        agent.observe(dot, 0, 0.0, dot, False)
+        metrics = agent.metrics()
+        seen[step] = (metrics["augment/left"], metrics["augment/right"])
+    assert seen == {step: (-(step // 10), step // 10) for step in seen}
+
+
 def unit(x):
     return x / np.linalg.norm(x)
 

@@ -18,12 +18,14 @@ from argmax.networks.layers.dict_torsos import extract_part
 class ShiftAndIntensity:
     """DrQ's augmentation: a random shift and change of brightness for each image in a batch of observations.
 
-    Each image among an observation's `parts` is changed independently, and the other parts are left alone.
+    Each image among an observation's `parts` is changed independently, and the other parts are left alone. The
+    largest shift grows from 0 to `shift` over `ramp_steps` environment steps, a whole pixel at a time.
     """
 
     parts: Sequence[Part]
     shift: int
     intensity: float
+    ramp_steps: int = 0
 
     def __call__(self, nets: Nets, observations: Variable) -> Variable:
         if observations.ndim > 2:
@@ -44,12 +46,19 @@ class ShiftAndIntensity:
                 "sight. Lower it, or set it to 0."
             )
         if self.shift:
-            top, left = (F.floor(nets.uniform(len(images)) * (2 * self.shift + 1)) for _ in range(2))
+            top, left = (self._corners(nets, len(images)) for _ in range(2))
             images = Shift(self.shift, rows_axis).of(images, top, left)
         if self.intensity:
             draws = nets.normal((len(images), *[1] * (images.ndim - 1)))
             images = images * (1 + self.intensity * F.clip(draws, -2.0, 2.0))
         return images
+
+    def _corners(self, nets: Nets, count: int) -> Variable:
+        """Where `count` images begin on one axis, in images that are padded by `shift` pixels on each side."""
+        if not self.ramp_steps:
+            return F.floor(nets.uniform(count) * (2 * self.shift + 1))
+        largest = F.floor(nets.schedule(0, self.shift, self.ramp_steps))
+        return F.floor(nets.uniform(count) * (2 * largest + 1)) + (self.shift - largest)
 
 
 class ImageAugmentation(Extension):
@@ -61,6 +70,9 @@ class ImageAugmentation(Extension):
 
     def extend_objective(self, objective: Objective) -> None:
         if has_image(self.policy.observations):
+            settings = self.settings
             parts = parts_of(self.policy.observations)
-            augment = ShiftAndIntensity(parts, self.settings.random_shift, self.settings.random_intensity)
+            augment = ShiftAndIntensity(
+                parts, settings.random_shift, settings.random_intensity, settings.shift_ramp_steps
+            )
             objective.augmentations.append(augment)

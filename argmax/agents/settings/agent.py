@@ -52,6 +52,7 @@ def _anneals_nothing(at: KeyContext) -> bool:
 
 _NEEDS_DEFAULT_TARGET = IdleIf(lambda at: at.section.target, "agent.target names the target")
 _NEEDS_IMAGE = IdleIf(lambda at: at.run.has_no_image, "the observations have no image")
+_NEEDS_SHIFT = IdleIf(lambda at: not at.section.random_shift, "agent.random_shift is 0")
 _NEEDS_ROOM_FOR_A_RESET = IdleIf(
     lambda at: not at.config.last_reset,
     "the run is too short: a reset needs agent.resets.every_updates updates before it, and as many after it",
@@ -135,6 +136,8 @@ class AgentSettings(Settings):
     """How many of the steps after each sample a batch holds. By default 5 with `spr_weight`, and otherwise none."""
     random_shift: Annotated[Count, Field(le=64), _NEEDS_IMAGE] = 0
     """An update sees each image moved by up to this many pixels each way, with its edges repeated."""
+    shift_ramp_steps: Annotated[Count, _NEEDS_IMAGE, _NEEDS_SHIFT] = 0
+    """The largest shift grows from 0 to `random_shift` over this many steps, a whole pixel at a time."""
     random_intensity: Annotated[NonNegative, Field(le=0.5), _NEEDS_IMAGE] = 0.0
     """An update sees each image multiplied by 1 + `random_intensity` × z, where z is a normal draw clipped to ±2."""
     resets: Annotated[ResetSettings | None, SWITCH, _NEEDS_ROOM_FOR_A_RESET] = None
