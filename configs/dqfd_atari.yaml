@@ -1,5 +1,5 @@
 # DQfD on Atari, from the demonstrations in demos.npz. Pong unless you set env.id.
-# The layers and the optimizer are atari.yaml's. The preset gives the 10-step returns, the priorities and ε.
+# The preset gives the 10-step returns, the priorities and ε.
 steps: 50_000
 env:
   id: ALE/Pong-v5

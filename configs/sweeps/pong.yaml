@@ -1,4 +1,4 @@
-# atari.yaml on Pong, 3 seeds.
+# atari.yaml on Pong, 5 seeds.
 base: atari.yaml
-seeds: 3
+seeds: 5
 resources: {cpus: 2, gpus: 0.25}
