@@ -33,7 +33,7 @@ class RandomOpenings:
         """Count a move in each environment, and write a random one over `actions` where a game is still opening."""
         self._moves += 1
         masks = None if envs.masks is None else allow_all_if_empty(envs.masks)
-        for row in np.flatnonzero(self.made_latest_move):
+        for row in np.flatnonzero(self.made_latest_move).tolist():
             actions[row] = self._policy.random_action(masks, row, self._random)
 
     def start_games(self, environments: Sequence[int]) -> None:
