@@ -60,11 +60,11 @@ def _evaluation_env(config: Mapping[str, Any]) -> dict[str, Any]:
     }
     if "env.atari.protocol" in env:  # a game has several ids
         env["env.id"] = atari_game(env["env.id"]) or env["env.id"]
-    env["env.wrappers"] = [wrapper for wrapper in env.get("env.wrappers") or [] if _may_change_returns(wrapper["name"])]
+    env["env.wrappers"] = [wrapper for wrapper in env.get("env.wrappers") or [] if may_change_returns(wrapper["name"])]
     sections = [f"env.{name}" for name in keys_with(EnvChanges, CHANGES_RETURN)]
     return {key: value for key, value in env.items() if is_within(key, sections) and key not in _SAME_GAME}
 
 
-def _may_change_returns(wrapper: str) -> bool:
+def may_change_returns(wrapper: str) -> bool:
     """False for Gymnasium's wrappers of observations, and for those whose scaling of rewards a score leaves out."""
     return ":" in wrapper or not (wrapper.endswith("Observation") or wrapper in REWARD_SCALING_WRAPPERS)

@@ -5,6 +5,7 @@ import logging
 
 import numpy as np
 
+from argmax.config.measures import may_change_returns
 from argmax.reports import statistics
 from argmax.reports.results import RunGroups, RunResult, as_human_normalized, published_scores
 from argmax.reports.tables import Cell, ReportTable
@@ -37,11 +38,11 @@ logger = logging.getLogger(__name__)
 def atari_100k_scores(groups: RunGroups) -> ScoresByAgent:
     """Each group's mean score on each game of Atari-100k, over the finished runs that kept to that protocol."""
     ours: ScoresByAgent = {}
-    for game in sorted(groups.keys() & published_scores(PUBLISHED_FILE).keys()):
-        for label, runs in groups[game].items():
+    for task in sorted(groups):
+        for label, runs in groups[task].items():
             comparable = _comparable_runs(runs)
             if scores := [score for run in comparable if (score := _final_score(run)) is not None]:
-                ours.setdefault(label, {})[game] = float(np.mean(scores))
+                ours.setdefault(label, {})[task] = float(np.mean(scores))
     return ours
 
 
@@ -130,7 +131,7 @@ def median_of_57(scores: statistics.TaskScores) -> np.ndarray:
 def _comparable_runs(runs: list[RunResult]) -> list[RunResult]:
     """The finished runs that kept to the Atari-100k protocol. Warns of any other that seems to be meant for it."""
     found = []
-    for run in (run for run in runs if run.game and run.is_finished):
+    for run in (run for run in runs if run.training_game in published_scores(PUBLISHED_FILE) and run.is_finished):
         departure = _protocol_departure(run)
         if departure is None:
             found.append(run)
@@ -143,6 +144,11 @@ def _protocol_departure(run: RunResult) -> str | None:
     """The first way in which a run departs from the Atari-100k protocol, or None if there is none."""
     if run.steps != STEPS:
         return f"length, which is {run.steps:,} steps and not {STEPS:,}"
+    if not run.game:
+        return "eval.env.id"
+    for key in ("env.wrappers", "eval.env.wrappers"):
+        if names := [wrapper["name"] for wrapper in run.config.get(key) or [] if may_change_returns(wrapper["name"])]:
+            return f"{key}, since {names[0]} may change the game's returns"
     for key in _FORBIDDEN_KEYS:
         if run.config.get(key):
             return key

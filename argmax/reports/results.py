@@ -74,10 +74,15 @@ class RunResult:
         return bool(self.summary)
 
     @property
+    def training_game(self) -> str | None:
+        """The name of the Atari game that the run trained on, or None if it trained on something else."""
+        return self._game_of(self.config.get("env.id"))
+
+    @property
     def game(self) -> str | None:
         """The name of the Atari game that the run trained on and was scored on, or None if there is no such game."""
         trained_on, scored_on = self._environments
-        return trained_on if trained_on == scored_on and self._game_of(self.config.get("env.id")) else None
+        return trained_on if trained_on == scored_on and self.training_game else None
 
     @property
     def task(self) -> str:

@@ -30,10 +30,17 @@ def mean_bands(values: np.ndarray) -> np.ndarray:
 
 
 def interquartile_mean(scores: TaskScores) -> np.ndarray:
-    """The mean score of all tasks' runs together, without the lowest and the highest quarter (IQM)."""
-    pooled = np.sort(np.concatenate(scores, axis=-1), axis=-1)
-    cut = pooled.shape[-1] // 4
-    return np.asarray(pooled[..., cut : pooled.shape[-1] - cut].mean(axis=-1))
+    """The mean score of all tasks' runs together, without the lowest and the highest quarter (IQM).
+
+    Every task has the same weight, however many runs it has. As in rliable, a quarter is rounded down to whole runs.
+    """
+    pooled = np.concatenate(scores, axis=-1)
+    count = pooled.shape[-1]
+    weights = np.concatenate([np.full(task.shape[-1], count / len(scores) / task.shape[-1]) for task in scores])
+    order = np.argsort(pooled, axis=-1)
+    cut = count // 4
+    kept = np.diff(np.clip(np.cumsum(weights[order], axis=-1), cut, count - cut), axis=-1, prepend=cut)
+    return np.asarray(np.average(np.take_along_axis(pooled, order, axis=-1), axis=-1, weights=kept))
 
 
 def median(scores: TaskScores) -> np.ndarray:

@@ -20,6 +20,8 @@ from argmax.reports.results import as_human_normalized, find_results, human_norm
 from scripts import drq_table
 from tests.reports.test_report import report
 
+TIME_LIMIT = {"name": "TimeLimit", "kwargs": {"max_episode_steps": 200}}
+
 
 def write_run(game, score, steps=100_000, **settings):
     folder = Path("runs", str(len(list(Path().glob("runs/*")))))
@@ -77,12 +79,20 @@ def test_only_runs_of_the_protocol_stand_beside_the_published_scores(caplog):
         ({"eval.max_steps": 300}, "eval.max_steps, which cuts a game off at 300 and not 27,000"),
         ({"env.atari.max_frames": 900}, "env.atari.max_frames, which cuts a game off at 900 and not 108,000"),
         ({"eval.env": {"atari": {"max_frames": 900}}}, "eval.env.atari.max_frames, which cuts a game off at 900"),
+        ({"env.wrappers": [TIME_LIMIT]}, "env.wrappers, since TimeLimit may change the game's returns"),
+        ({"eval.env": {"wrappers": [TIME_LIMIT]}}, "eval.env.wrappers, since TimeLimit"),
+        ({"eval.env": {"id": "ALE/Alien-v5"}}, "eval.env.id"),
     ],
 )
 def test_a_shortened_run_or_game_is_left_out_with_the_reason(settings, reason, caplog):
     write_run("Boxing", 5, **settings)
     assert atari_100k_scores(group(find_results([Path("runs")]))) == {}
     assert f"because of its {reason}" in caplog.text
+
+
+def test_a_wrapper_that_leaves_the_returns_alone_keeps_a_run_in():
+    write_run("Boxing", 5, **{"env.wrappers": ["NormalizeReward"]})
+    assert atari_100k_scores(group(find_results([Path("runs")]))) == {"drq": {"boxing": 5}}
 
 
 def test_a_score_from_another_game_is_not_taken_for_the_training_games():

@@ -162,7 +162,7 @@ def test_human_normalized_scores_and_protocols():
     write_run(1.7, env__id="ALE/Breakout-v5")
     rows = report("aggregates")
     assert [(row["aggregate"], row["runs"]) for row in rows] == [("IQM", "3"), ("median", "3"), ("mean", "3")]
-    assert [float(row["score"]) for row in rows] == pytest.approx([2 / 3, 0.5, 0.5])
+    assert [float(row["score"]) for row in rows] == pytest.approx([0.5, 0.5, 0.5])
     write_run(0, env__id="ALE/Freeway-v5", env__atari={"protocol": "sticky"})
     with pytest.raises(ArgmaxError, match="different Atari protocols"):
         report()
@@ -177,6 +177,12 @@ def test_the_numbers_are_rliables():
         assert value == pytest.approx(expected[0], rel=1e-6)
         assert interval == pytest.approx(expected[1:], rel=0.03)
     assert statistics.profile(scores, np.array([0.5, 2, 8])) == pytest.approx([26 / 30, 18 / 30, 4 / 30])
+
+
+def test_a_game_with_more_seeds_weighs_no_more_in_the_iqm():
+    even = [np.array([1.0, 9]), np.array([2.0, 3]), np.array([0.0, 7]), np.array([4.0, 20])]
+    uneven = [np.tile(even[0], 3), *even[1:]]
+    assert statistics.interquartile_mean(even) == statistics.interquartile_mean(uneven) == (2 + 3 + 4 + 7) / 4
 
 
 def test_names_stay_text():
