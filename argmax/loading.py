@@ -73,7 +73,10 @@ def load(
         raise ArgmaxError(f"network should be a chainer.Link, such as MyChain(), or a torch.nn.Module, not {torso!r}.")
     module = objects.pop(slots.TORSO.key) if is_torch_module(torso) else None
     if env is not None and not (callable(env) or hasattr(env, "step")):
-        raise ArgmaxError(f"env should be an environment or a function that makes one, not {short_repr(env)}.")
+        raise ArgmaxError(
+            f"env should be an environment or a function that makes one, not {short_repr(env)}. To name one, pass "
+            "overrides={'env.id': ID}."
+        )
     if cls is not None and not (isinstance(cls, type) and issubclass(cls, Agent)):
         raise ArgmaxError(f"cls should be a subclass of Agent, not {short_repr(cls)}.")
     objects |= {slots.ENV.key: env, slots.EVAL_ENV.key: env}

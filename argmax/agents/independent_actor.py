@@ -14,7 +14,7 @@ class IndependentActor:
     """A player from `agent.actor()`, which uses the agent's current weights but has an episode of its own."""
 
     def __init__(self, core: AgentCore) -> None:
-        self._core = core
+        self.core = core
         self._actor = core.new_actor()
         self._seating = Seating(core.policy.observations.space)
 
@@ -27,19 +27,19 @@ class IndependentActor:
         observation = self._seating.observation(observation, player)
         stream = self._seating.stream(0, observation)
         if as_flag(explore, "explore"):
-            self._core.fit_offsets(observation)
-        with self._core.device:
-            return self._core.act(self._actor, encode_for_acting(self._core, observation, mask), explore, stream)
+            self.core.fit_offsets(observation)
+        with self.core.device:
+            return self.core.act(self._actor, encode_for_acting(self.core, observation, mask), explore, stream)
 
     def q_values(self, observations: Any, *, player: Any = None) -> Any:
         """The Q-values of each observation if it came next in this actor's episode, as `Agent.q_values` gives them."""
-        policy = self._core.policy
+        policy = self.core.policy
         encoded = policy.observations.encode(self._seating.batch(observations, player))
         return policy.actions.for_user(self._actor.peek(encoded, self._seating.stream_of(0, player))["q"])
 
     def start_episode(self) -> None:
         """Start a new episode for this actor: clear its recurrent state and its member, and tell the explorer."""
-        with self._core.device:
+        with self.core.device:
             for seat in self._seating.streams(0):
                 self._actor.start_episode(seat)
 

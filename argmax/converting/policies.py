@@ -75,4 +75,4 @@ def env_defaults(
     if not (isinstance(env_id, str) and atari_game(env_id)):
         return {}
     of_library = atari_settings(observations) if origin == sb3.ORIGIN else {}
-    return of_library | (learned_in.habits() if learned_in else {})
+    return of_library | (learned_in.space_keys() | learned_in.habits() if learned_in else {})

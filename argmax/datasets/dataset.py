@@ -82,7 +82,7 @@ class Dataset:
         return validate(EnvSettings, section, lambda key: "the demonstrations' environment: ")
 
     def require_same_game(self, env: EnvSettings | None) -> None:
-        """Refuse a recording of one Atari game for a run on another, though their screens and actions look alike."""
+        """Refuse a recording for a run on another Atari game or on frames made otherwise, though they look alike."""
         if not (env and env.atari):
             return
         recorded_in = self.recorded_in
@@ -91,6 +91,7 @@ class Dataset:
                 f"the demonstrations were recorded in {recorded_in.id}, but this run plays {env.id}. Change env.id "
                 "or demos.path. To carry one game's learning to another, train on the first and use init_from."
             )
+        self.demonstrations.require_same_preprocessing(env.preprocessing())
 
     def write(self, path: Path) -> None:
         """Store a copy of the data, so that a run no longer needs the original."""

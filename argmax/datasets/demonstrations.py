@@ -125,13 +125,7 @@ class Demonstrations:
 
         `preprocessing` is the agent's `EnvSettings.preprocessing()`. A space or a key that `meta` lacks is not checked.
         """
-        theirs = self.meta.get("preprocessing", {})
-        for key in preprocessing.keys() & theirs.keys():
-            if preprocessing[key] != theirs[key]:
-                raise ArgmaxError(
-                    f"the demonstrations were recorded with {key} = {theirs[key]!r}, but this run has "
-                    f"{preprocessing[key]!r}. Change one of them."
-                )
+        self.require_same_preprocessing(preprocessing)
         for what, ours in (("observation", observations.space), ("action", actions.space)):
             if f"{what}_space" in self.meta:
                 require_same_space(what, ours, build_space(self.meta[f"{what}_space"]), "the demonstrations")
@@ -139,6 +133,16 @@ class Demonstrations:
             require_same_labels(actions.space, build_space(self.meta["action_space"]), "the demonstrations")
         if "made_by" in self.meta and self.action_masks is not None:
             self._require_clear_masks(actions)
+
+    def require_same_preprocessing(self, preprocessing: dict[str, Any]) -> None:
+        """Refuse a recording that has another value for any key of a run's `EnvSettings.preprocessing()`."""
+        theirs = self.meta.get("preprocessing", {})
+        for key in preprocessing.keys() & theirs.keys():
+            if preprocessing[key] != theirs[key]:
+                raise ArgmaxError(
+                    f"the demonstrations were recorded with {key} = {theirs[key]!r}, but this run has "
+                    f"{preprocessing[key]!r}. Change one of them."
+                )
 
     def _require_clear_masks(self, actions: ActionEncoding) -> None:
         """Refuse a recording whose masks have the other form than the agent's, if their width cannot show that."""

@@ -26,6 +26,7 @@ from argmax.envs.vector.pool_tasks import SinglePool
 from argmax.envs.vector.pools import PoolEnvironments
 from argmax.envs.wrappers.adapter import support_wrappers
 from argmax.envs.wrappers.keys_and_history import Keys, with_history, with_keys
+from argmax.envs.wrappers.layers import layers_of
 from argmax.envs.wrappers.legacy_gym import modern_env
 from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError, explain
@@ -82,6 +83,9 @@ def make_env(settings: EnvSettings, objects: Objects = NO_OBJECTS, **kwargs: Any
     env = with_keys(env, settings.keys) if settings.keys else env
     env = with_history(env, history) if history > 1 and not game else env
     support_wrappers(env)
+    layers = list(layers_of(env))
+    if game and not objects and isinstance(layers[-1], AtariGame):
+        layers[-1].made_from, layers[-1].layers_made = resolve(settings), len(layers)
     return env
 
 
@@ -176,8 +180,15 @@ def instantiate(env: Any, seed: int, number: int = 0) -> Any:
 def settings_of(env: Any) -> EnvSettings | None:
     """The settings that make another environment like `env`, or None if they cannot be known.
 
-    They are known if `env` came from `gymnasium.make`, has not been wrapped since, and is not an Atari game.
+    They are known if `env` has not been wrapped since it was made: an Atari game by `make_env`, or any other by
+    `gymnasium.make`. They are also known for a list of such environments that are all alike.
     """
+    if isinstance(env, list | tuple):
+        first, *others = map(settings_of, env or [None])
+        return first if all(other == first for other in others) else None
+    layers = list(layers_of(env))
+    if layers and isinstance(game := layers[-1], AtariGame):
+        return game.made_from if len(layers) == game.layers_made else None
     spec = env.spec if isinstance(env, gymnasium.Env) else None
     if not isinstance(spec, EnvSpec):  # EnvPool's pools, for one, have a spec of another kind
         return None

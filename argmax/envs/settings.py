@@ -30,7 +30,7 @@ PROTOCOLS = {
     "sticky": {"no_op_starts": 0, "sticky_actions": 0.25, "life_loss_ends_backup": False},
 }
 
-_ATARI_HABITS = ("life_loss_clears_stack", "fire_each_life", "max_in_colour")
+_ATARI_HABITS = ("life_loss_clears_stack", "fire_on_reset", "fire_each_life", "max_in_colour")
 """The keys of `env.atari` that a policy comes to rely on: without one, it sees other pixels or cannot serve a ball."""
 _ATARI_PREPROCESSING = {*_ATARI_HABITS, "life_loss_ends_backup", "full_action_space"}
 """The keys of `env.atari` that change what an agent sees, or what its action does."""
@@ -183,6 +183,12 @@ class EnvSettings(Settings):
         """The keys, dotted within `env`, that an Atari game needs so that a policy from here plays as it learned to."""
         habits = {f"atari.{key}": True for key in _ATARI_HABITS if self.atari and getattr(self.atari, key)}
         return {**habits, "history": self.history} if habits else {}
+
+    def space_keys(self) -> dict[str, Any]:
+        """The keys, dotted within `env`, that give another Atari game the stack of frames and the joystick of this."""
+        if not self.atari:
+            return {}
+        return {"history": self.history or ATARI_HISTORY, "atari.full_action_space": self.atari.full_action_space}
 
     def with_count(self, count: int) -> Self:
         """A copy of the settings with `num_envs` set to `count`."""

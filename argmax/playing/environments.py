@@ -7,6 +7,8 @@ from typing import Any
 from gymnasium.spaces import Discrete
 
 from argmax.agents.agent import Agent
+from argmax.agents.core import AgentCore
+from argmax.agents.independent_actor import IndependentActor
 from argmax.config.layers import layered
 from argmax.config.schema import RunConfig
 from argmax.converting.policies import env_defaults
@@ -17,7 +19,7 @@ from argmax.envs.base import Environments
 from argmax.envs.encoding.bins import bins_of, with_bins, without_bins
 from argmax.envs.encoding.players import players_of
 from argmax.envs.encoding.spaces import can_stand_for, paths_of, require_same_space
-from argmax.envs.making import Objects, adopt, make_environments, resolve
+from argmax.envs.making import Objects, adopt, instantiate, make_environments, resolve, settings_of
 from argmax.envs.running_statistics import frozen
 from argmax.envs.settings import EnvSettings
 from argmax.errors import ArgmaxError, short_repr
@@ -26,20 +28,37 @@ from argmax.plugs.slots import Stage, slot_of
 from argmax.settings.validation import validate
 
 
-def env_settings_from(env: Any, player: Any = None) -> EnvSettings | None:
-    """The environment settings that `env` gives if it is an id or a config's `env` section, and otherwise None.
+def env_settings_from(env: Any, player: Agent | IndependentActor | None = None) -> EnvSettings | None:
+    """The settings behind `env`: an id, a config's `env` section, or an environment whose making is known. Else None.
 
-    If `player` is an agent, they have the keys with which an Atari game is played as it was where the agent learned.
+    With a `player`, an Atari game that is named gets the keys with which it is played as the player learned to. A game
+    or bins that would give the player's actions another meaning are refused.
     """
     if not isinstance(env, str | Mapping):
-        return None
-    settings = validate(EnvSettings, env)
-    if isinstance(player, Agent):
-        core = player.core
-        defaults = env_defaults(core.policy.origin, player.observation_space, core.learned_in, settings.id)
-        given = settings.model_dump(exclude_unset=True, exclude_none=True)
-        settings = validate(EnvSettings, layered(defaults, given)) if defaults else settings
-    return resolve(settings)
+        settings = settings_of(env)
+    else:
+        settings = validate(EnvSettings, env)
+        if player:
+            policy = player.core.policy
+            defaults = env_defaults(policy.origin, policy.observations.space, player.core.learned_in, settings.id)
+            given = settings.model_dump(exclude_unset=True, exclude_none=True)
+            settings = validate(EnvSettings, layered(defaults, given)) if defaults else settings
+        settings = resolve(settings)
+    if player and settings:
+        _require_same_actions(player.core, settings)
+    return settings
+
+
+def what_to_make(agent: Agent, env: Any, evaluating: bool) -> tuple[EnvSettings, Objects]:
+    """The settings and the user's objects for an id or an `env` section, or with None for the agent's own environment.
+
+    `evaluating` says whether the agent's own gets the changes in its `eval.env`.
+    """
+    if settings := env_settings_from(env, agent):
+        return settings, {}
+    settings, objects = agent_env(agent, evaluating)
+    _require_same_actions(agent.core, settings)
+    return settings, objects
 
 
 def make_or_adopt(
@@ -61,16 +80,14 @@ def make_or_adopt(
         seed: Fixes what the constructors draw from the global generators. By default, the agent's seed does.
     """
     seed = agent.config.seed if seed is None else seed
-    if not _is_made_here(env):
+    if not is_made_here(env):
+        env = instantiate(env, seed)
+        if (learned_in := agent.core.learned_in) and learned_in.atari:
+            require_same_moves(learned_in, settings_of(env))
         if section := agent.config.env:
             return adopt(env, masked=section.action_mask, keys=section.keys, seed=seed)
         return adopt(env, seed=seed)
-    settings = env_settings_from(env, agent)
-    objects: Objects = {}
-    if settings is None:
-        settings, objects = agent_env(agent, evaluating)
-    _require_same_bins(agent, settings)
-    require_same_moves(agent.core.learned_in, settings)
+    settings, objects = what_to_make(agent, env, evaluating)
     settings = settings.with_count(count or settings.num_envs)
     return make_environments(settings, agent.config.threads, objects, resting, seed)
 
@@ -95,15 +112,15 @@ def environments_for(
     """
     seed = seed_for_players(agent.config.seed if seed is None else seed)
     environments = make_or_adopt(agent, env, count, resting=True, evaluating=evaluating, seed=seed)
-    with environments if _is_made_here(env) else contextlib.nullcontext():
+    with environments if is_made_here(env) else contextlib.nullcontext():
         fit_environments(agent, environments)
         if isinstance(env, list | tuple):  # the caller's own need not be copies, and each may have its own cases
             environments.may_go_through_cases = False
-        with frozen(environments, agent.core.policy.statistics, restore=not _is_made_here(env)):
+        with frozen(environments, agent.core.policy.statistics, restore=not is_made_here(env)):
             try:
                 yield environments
             finally:
-                if not _is_made_here(env):
+                if not is_made_here(env):
                     environments.set_autoreset(True)
 
 
@@ -158,15 +175,19 @@ def agent_env(agent: Agent, evaluating: bool) -> tuple[EnvSettings, Objects]:
     return settings, objects
 
 
-def _require_same_bins(agent: Agent, settings: EnvSettings) -> None:
-    ours = bins_of(agent.action_space)
+def _require_same_actions(core: AgentCore, settings: EnvSettings) -> None:
+    """Refuse settings under which a policy's actions would be other moves of a joystick, or other bins."""
+    require_same_moves(core.learned_in, settings)
+    actions = core.policy.actions.space
+    ours = bins_of(actions)
     wanted = settings.action_bins
-    if ours and wanted and bins_of(with_bins(without_bins(agent.action_space), wanted)) != ours:
+    if ours and wanted and bins_of(with_bins(without_bins(actions), wanted)) != ours:
         raise ArgmaxError(
             f"env.action_bins is {wanted}, and the agent has been made with {short_repr(ours)}. Leave it out here, or "
             "give it to the agent."
         )
 
 
-def _is_made_here(env: Any) -> bool:
+def is_made_here(env: Any) -> bool:
+    """Whether `env` only says which environment to make: None for the agent's own, an id, or an `env` section."""
     return env is None or isinstance(env, str | Mapping)

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from os import PathLike
 from typing import Any, BinaryIO
 
@@ -17,7 +17,7 @@ from argmax.envs.encoding.bins import boxes_in, with_bins
 from argmax.envs.encoding.factored import UnbinnedEncoding
 from argmax.envs.encoding.players import players_of
 from argmax.envs.encoding.spaces import describe_space
-from argmax.envs.making import instantiate, make_env, settings_of
+from argmax.envs.making import instantiate, make_env
 from argmax.envs.serial import SerialEnvironments
 from argmax.envs.settings import EnvSettings
 from argmax.envs.wrappers.layers import Shim
@@ -26,7 +26,7 @@ from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError
 from argmax.files import PathOrFile, as_path_or_file, check_destination
 from argmax.loading import as_agent
-from argmax.playing.environments import env_settings_from, environments_for, seed_for_players
+from argmax.playing.environments import env_settings_from, environments_for, is_made_here, seed_for_players
 from argmax.playing.episodes import AgentPlayer, PlayedStep, Player, play
 from argmax.playing.evaluate import PlaySettings, play_settings
 from argmax.plugs.checks import require_signature
@@ -69,18 +69,17 @@ def record(
     player = player.act if isinstance(player, IndependentActor) else player
     player = player if callable(player) else as_agent(player, trust)
     making_seed = seed_for_players(_function_settings(episodes, seed, max_steps).seed)
+    env = instantiate(env, making_seed)
+    source = env_settings_from(env, player if isinstance(player, Agent) else _owner_of(player))
     with contextlib.ExitStack() as stack:
-        source = env_settings_from(env, player) or settings_of(env)
-        if source and isinstance(env, str | Mapping):
-            with streams_for_making(making_seed):
-                env = stack.enter_context(make_env(source))
         if not isinstance(player, Agent):
             if env is None or epsilon:
                 raise ArgmaxError("recording a function needs env=, and takes no epsilon.")
             require_signature("player", player, "observation")
-            return record_function(
-                player, instantiate(env, making_seed), source, destination, "function", episodes, seed, max_steps
-            )
+            if source and is_made_here(env):
+                with streams_for_making(making_seed):
+                    env = stack.enter_context(make_env(source))
+            return record_function(player, env, source, destination, "function", episodes, seed, max_steps)
         settings = play_settings(player, **given)
         count = min(settings.num_envs, settings.episodes)
         envs = stack.enter_context(environments_for(player, env, count, evaluating=False, seed=settings.seed))
@@ -139,18 +138,23 @@ def _record(
     return demonstrations
 
 
+def _owner_of(function: Callable[[Any], Any]) -> Agent | IndependentActor | None:
+    """The agent or the actor whose method `function` is, if any."""
+    owner = getattr(function, "__self__", None)
+    return owner if isinstance(owner, Agent | IndependentActor) else None
+
+
 class _FunctionPlayer(Shim):
     """A player that calls a user's function. It also wraps the environment, to see each observation before encoding."""
 
     _function: Any = None
     _latest: Any = None
-    _owner: Agent | IndependentActor | None = None  # whose `act` the function is
+    _owner: Agent | IndependentActor | None = None
 
     def __init__(self, env: Any, function: Callable[[Any], Any]) -> None:
         super().__init__(env)
         self._function = function
-        owner = getattr(function, "__self__", None)
-        self._owner = owner if isinstance(owner, Agent | IndependentActor) else None
+        self._owner = _owner_of(function)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         if self._owner:

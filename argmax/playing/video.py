@@ -26,7 +26,7 @@ from argmax.envs.wrappers.randomness import streams_for_making
 from argmax.errors import ArgmaxError, explain
 from argmax.files import as_path, check_destination, remove_unless_held, replace_file
 from argmax.loading import as_agent
-from argmax.playing.environments import agent_env, environments_for, seed_for_players
+from argmax.playing.environments import environments_for, is_made_here, seed_for_players, what_to_make
 from argmax.playing.episodes import PlayedStep, play
 from argmax.playing.evaluate import play_settings
 from argmax.playing.lineups import Lineup, score_of
@@ -80,7 +80,8 @@ def video(
         max_steps: Episodes are cut off here. By default, the run's `eval.max_steps`.
         q_bars: Show each action's Q-value below the picture.
         saliency: Tint the pixels to which the chosen action's Q-value is most sensitive.
-        env: One environment with `render_mode="rgb_array"`. By default, a new one like those of the evaluations.
+        env: An id, a config's `env` section, or one environment with `render_mode="rgb_array"`. By default, a new one
+            like those of the evaluations.
         opponent: In a game, who has the other seats, as for `evaluate`.
         opening_moves: The most random moves at a game's start, as for `evaluate`.
         trust: Import the code that a file names.
@@ -99,9 +100,9 @@ def video(
     )
     _quieten_pygame()
     with contextlib.ExitStack() as stack:
-        if env is None:
+        if is_made_here(env):
             with streams_for_making(seed_for_players(settings.seed)):
-                env = stack.enter_context(_drawing_env(agent))
+                env = stack.enter_context(_drawing_env(agent, env))
         env = as_gymnasium(instantiate(env, seed_for_players(settings.seed)))
         write = stack.enter_context(_encoder(path, env.metadata.get("render_fps") or 15))
         envs = stack.enter_context(environments_for(agent, env, 1))
@@ -132,9 +133,9 @@ def video(
     return Video(path, result.returns)
 
 
-def _drawing_env(agent: Agent) -> Any:
-    """Make an environment like those of the agent's evaluations, which is asked to draw itself into arrays."""
-    settings, objects = agent_env(agent, evaluating=True)
+def _drawing_env(agent: Agent, env: Any) -> Any:
+    """Make the environment that `env` names, or one like those of the agent's evaluations, and have it draw arrays."""
+    settings, objects = what_to_make(agent, env, evaluating=True)
     try:
         return make_env(settings, objects, render_mode="rgb_array")
     except ArgmaxError as error:

@@ -8,11 +8,11 @@ from typing import Annotated, Any, NoReturn
 from argmax.agents.agent import Agent
 from argmax.envs.atari.environments import AtariEnvironments
 from argmax.envs.base import Environments
-from argmax.envs.making import settings_of
+from argmax.envs.making import instantiate
 from argmax.envs.subprocesses import WorkerEnvironments
 from argmax.envs.vector.pools import PoolEnvironments
 from argmax.errors import ArgmaxError, short_repr
-from argmax.playing.environments import env_settings_from, make_or_adopt
+from argmax.playing.environments import env_settings_from, is_made_here, make_or_adopt
 from argmax.settings.base import Settings
 from argmax.settings.validation import validate
 from argmax.settings.values import ONE_OR_LIST, Count, PositiveCount
@@ -25,6 +25,7 @@ from argmax.training.evaluation.evaluator import Evaluator
 from argmax.training.games.choice import source_for
 from argmax.training.logs.episode_returns import Episode, episode_metrics
 from argmax.training.logs.progress import Progress
+from argmax.training.remembered_environment import remember_environment
 from argmax.training.wrapper_warnings import warn_of_wrappers
 
 _WITH_WORKERS = (WorkerEnvironments, AtariEnvironments, PoolEnvironments)  # processes or threads
@@ -41,7 +42,9 @@ class _Options(Settings):
 class Trainer:
     """Trains `agent` on `env`, which it seeds from the agent's seed.
 
-    If the agent's class overrides `act` or `observe`, that method is called for each step of each environment.
+    If it is known how `env` was made, it becomes the environment in the agent's config, where the agent and its saved
+    policy play by default. If the agent's class overrides `act` or `observe`, that method is called for each step of
+    each environment.
 
     Args:
         agent: Built for the environment's spaces.
@@ -81,16 +84,16 @@ class Trainer:
         self._evaluator = Evaluator(agent, fqe_updates=options.fqe_updates)
         self._stepping: _SteppingInSharedEnvironments | None = None
         if env is not None or agent.config.env or not agent.core.dataset:
-            settings = env_settings_from(env, agent) or settings_of(env)
+            env = instantiate(env, agent.config.seed)
+            settings = env_settings_from(env, agent)
             if agent.core.dataset and not agent.updates:
                 agent.core.dataset.require_same_game(settings or agent.config.env)
             envs = make_or_adopt(agent, env)
             warn_of_wrappers(agent, envs)
             agent.core.take_goal_functions(envs)
             self._stepping = _SteppingInSharedEnvironments(agent, envs, options.info_keys)
-            if settings and not agent.config.env:
-                # The agent and its saved policy can then be evaluated without naming an environment.
-                agent.core.config = agent.config.model_copy(update={"env": settings})
+            if settings:
+                remember_environment(agent.core, settings, is_named=is_made_here(env))
         self._learner = agent.core.start_learning()
 
     def run(self, steps: int) -> dict[str, float]:

@@ -12,7 +12,7 @@ from argmax.envs.atari.emulators import Emulators
 from argmax.envs.atari.frames import ColourGames
 from argmax.envs.atari.openings import Openings
 from argmax.envs.base import Environments, Info
-from argmax.envs.settings import AtariSettings
+from argmax.envs.settings import AtariSettings, EnvSettings
 
 FRAMES_IN_A_STEP = 4  # the frame skip: how many emulated frames repeat each action
 _WHOLE_SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160}
@@ -129,9 +129,16 @@ class AtariEnvironments(Environments):
 
 
 class AtariGame(gymnasium.Env[np.ndarray, int]):
-    """One Atari game as a Gymnasium environment, with exactly the observations that training sees."""
+    """One Atari game as a Gymnasium environment, with exactly the observations that training sees.
+
+    Attributes:
+        made_from: The `env` section that made the game and its wrappers, unless some of those were passed as objects.
+        layers_made: How many layers that section made, the game included. Any further wrapper is a user's.
+    """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 15}
+    made_from: EnvSettings | None = None
+    layers_made = 1
 
     def __init__(self, game: str, history: int, settings: AtariSettings, render_mode: str | None = None) -> None:
         self._games = AtariEnvironments(game, 1, history, settings)
