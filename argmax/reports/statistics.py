@@ -32,10 +32,11 @@ def mean_bands(values: np.ndarray) -> np.ndarray:
 def interquartile_mean(scores: TaskScores) -> np.ndarray:
     """The mean score of all tasks' runs together, without the lowest and the highest quarter (IQM).
 
-    Every task has the same weight, however many runs it has. As in rliable, a quarter is rounded down to whole runs.
+    Every task has the same weight, however many runs it has. As in rliable, a quarter is rounded down to whole runs,
+    here as if every task had as few as the one with the fewest.
     """
     pooled = np.concatenate(scores, axis=-1)
-    count = pooled.shape[-1]
+    count = len(scores) * min(task.shape[-1] for task in scores)
     weights = np.concatenate([np.full(task.shape[-1], count / len(scores) / task.shape[-1]) for task in scores])
     order = np.argsort(pooled, axis=-1)
     cut = count // 4
@@ -61,11 +62,19 @@ def profile(scores: TaskScores, thresholds: np.ndarray) -> np.ndarray:
 AGGREGATES = {"IQM": interquartile_mean, "median": median, "mean": mean}
 
 
+def has_interval(scores: TaskScores) -> bool:
+    """Whether every task has several runs. The bootstrap would take a task's only run for certain."""
+    return all(task.shape[-1] > 1 for task in scores)
+
+
 def with_interval(statistic: Callable[[TaskScores], np.ndarray], scores: TaskScores) -> np.ndarray:
     """A statistic of the scores with its 95% stratified bootstrap interval, stacked as (value, low, high).
 
-    Each task's runs are resampled among themselves, from a fixed seed, and the interval's ends are percentiles.
+    Each task's runs are resampled among themselves, from a fixed seed, and the interval's ends are percentiles. If
+    no interval can be had, both ends are the value.
     """
+    if not has_interval(scores):
+        return np.array([statistic(scores)] * 3)
     random = np.random.default_rng(0)
     resampled = [
         np.moveaxis(task[..., random.integers(task.shape[-1], size=(RESAMPLES, task.shape[-1]))], -2, 0)
@@ -99,7 +108,7 @@ def paired_difference(average: Callable[..., np.ndarray], first: np.ndarray, sec
 def table_cells(statistic: Callable[[TaskScores], np.ndarray], scores: TaskScores) -> list[float | None]:
     """A statistic and its 95% bootstrap interval as three cells of a table: value, low and high.
 
-    With only one run of each task there is nothing to resample, so low and high are None.
+    Low and high are None if any task has only one run.
     """
     value, low, high = with_interval(statistic, scores).tolist()
-    return [value, low, high] if any(len(task) > 1 for task in scores) else [value, None, None]
+    return [value, low, high] if has_interval(scores) else [value, None, None]

@@ -185,6 +185,13 @@ def test_a_game_with_more_seeds_weighs_no_more_in_the_iqm():
     assert statistics.interquartile_mean(even) == statistics.interquartile_mean(uneven) == (2 + 3 + 4 + 7) / 4
 
 
+@pytest.mark.parametrize("seeds", [1, 2, 3, 4])
+def test_repeating_one_games_score_moves_no_aggregate_and_gives_no_interval(seeds):
+    scores = [np.zeros(seeds), *np.array([[0.1], [0.2], [1], [5]])]
+    cells = [statistics.table_cells(aggregate, scores) for aggregate in statistics.AGGREGATES.values()]
+    assert cells == [[pytest.approx(value), None, None] for value in (1.3 / 3, 0.2, 6.3 / 5)]
+
+
 def test_names_stay_text():
     name = "=<b>$x_1$ & 50% \\frac|"
     write_run(1, env={"id": name, "kwargs": {"a": "<script>$\\no$"}})
