@@ -60,7 +60,7 @@ class AgentCore:
         self.override: OverrideContext | None = None
         self.networks.edits.track()
         self._goal_functions: GoalFunctions | None = None
-        self._warn_once = WarnOnce(logger)
+        self.warn_once = WarnOnce(logger)
         user_code = code_named_in(self.config.model_dump(mode="json"), Stage.NETWORK, Stage.UPDATE, Stage.EXPLORATION)
         if user_code or self.config.network.graph:
             self.policy.observations.spare_user_code(EXACT_IN_FLOAT32)
@@ -238,7 +238,7 @@ class AgentCore:
             weights = get_weights(policy.network)
         edits = self.networks.edits.of_acting()
         if replaced := [f"{key}/{path}" for key, found in edits.items() for path in replaced_code(found)]:
-            self._warn_once(
+            self.warn_once(
                 "replaced code",
                 f"A policy file holds weights and plain values, and not the code that has replaced "
                 f"{' and '.join(replaced[:3])}. To load a link of your own, pass argmax.load one with the same "

@@ -65,14 +65,15 @@ def env_defaults(
 ) -> dict[str, Any]:
     """The keys of `env`, dotted, with which `env_id` is played as it was where a policy learned.
 
-    Only an Atari game has such keys, since its id brings wrappers.
+    An Atari game takes no keys from an environment of another kind, nor such an environment from a game.
 
     Args:
         origin: The library that the policy was converted from, if any.
         observations: The policy's observation space.
         learned_in: The environment that the policy learned in, if that is known.
     """
-    if not (isinstance(env_id, str) and atari_game(env_id)):
-        return {}
-    of_library = atari_settings(observations) if origin == sb3.ORIGIN else {}
-    return of_library | (learned_in.space_keys() | learned_in.habits() if learned_in else {})
+    is_atari = isinstance(env_id, str) and atari_game(env_id) is not None
+    of_library = atari_settings(observations) if is_atari and origin == sb3.ORIGIN else {}
+    if learned_in is None or learned_in.is_atari != is_atari:
+        return of_library
+    return of_library | learned_in.interface() | learned_in.habits()

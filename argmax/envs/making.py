@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import TimeLimit
 
 from argmax.engine.cpu.processor import available_cores
 from argmax.envs.atari.environments import AtariEnvironments, AtariGame
@@ -196,8 +197,11 @@ def settings_of(env: Any) -> EnvSettings | None:
         return None
     registered = gymnasium.registry[spec.id]
     kwargs = {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
-    if spec.max_episode_steps != registered.max_episode_steps:
-        kwargs["max_episode_steps"] = spec.max_episode_steps or -1
+    # A spec shows only the outermost TimeLimit, though the shortest one ends the episode.
+    limits = [layer.spec.max_episode_steps for layer in layers if isinstance(layer, TimeLimit) and layer.spec]
+    limit = min(filter(None, limits), default=None)
+    if limit != registered.max_episode_steps:
+        kwargs["max_episode_steps"] = limit or -1
     try:
         return EnvSettings(id=spec.id, kwargs=kwargs, history=1)
     except (TypeError, ValueError):

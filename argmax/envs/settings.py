@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from argmax.envs.registry import atari_game, has_vector_form
-from argmax.plugs.slots import Stage, code_named_in, pool_task
+from argmax.plugs.slots import Stage, code_named_in, is_custom, pool_task
 from argmax.settings.arguments import Arguments
 from argmax.settings.base import Settings
 from argmax.settings.facts import (
@@ -88,6 +88,13 @@ class WrapperSettings(Settings):
     """A wrapper in `gymnasium.wrappers`, or `my_module:MyWrapper`."""
     kwargs: Arguments = {}
     """Its arguments, after the environment."""
+
+    @property
+    def shapes_interface(self) -> bool:
+        """Whether it is one of Gymnasium's wrappers of observations or actions. StickyAction is a rule of the task."""
+        return (
+            self.name.endswith(("Observation", "Action")) and self.name != "StickyAction" and not is_custom(self.name)
+        )
 
 
 class EnvSettings(Settings):
@@ -184,11 +191,17 @@ class EnvSettings(Settings):
         habits = {f"atari.{key}": True for key in _ATARI_HABITS if self.atari and getattr(self.atari, key)}
         return {**habits, "history": self.history} if habits else {}
 
-    def space_keys(self) -> dict[str, Any]:
-        """The keys, dotted within `env`, that give another Atari game the stack of frames and the joystick of this."""
-        if not self.atari:
-            return {}
-        return {"history": self.history or ATARI_HISTORY, "atari.full_action_space": self.atari.full_action_space}
+    def interface(self) -> dict[str, Any]:
+        """The keys, dotted within `env`, that make what a policy sees and what its actions do, unless at the default.
+
+        Of the wrappers, it has those of Gymnasium's that change observations or actions. The others set the task.
+        """
+        keys = self.model_dump(include={"history", "keys", "action_bins", "action_mask"}, exclude_defaults=True)
+        if wrappers := [wrapper for wrapper in self.wrappers if wrapper.shapes_interface]:
+            keys["wrappers"] = wrappers
+        if self.atari and self.atari.full_action_space:
+            keys["atari.full_action_space"] = True
+        return keys
 
     def with_count(self, count: int) -> Self:
         """A copy of the settings with `num_envs` set to `count`."""

@@ -24,15 +24,15 @@ from argmax.envs.running_statistics import frozen
 from argmax.envs.settings import EnvSettings
 from argmax.errors import ArgmaxError, short_repr
 from argmax.plugs import slots
-from argmax.plugs.slots import Stage, slot_of
+from argmax.plugs.slots import Stage, is_custom, slot_of
 from argmax.settings.validation import validate
 
 
 def env_settings_from(env: Any, player: Agent | IndependentActor | None = None) -> EnvSettings | None:
     """The settings behind `env`: an id, a config's `env` section, or an environment whose making is known. Else None.
 
-    With a `player`, an Atari game that is named gets the keys with which it is played as the player learned to. A game
-    or bins that would give the player's actions another meaning are refused.
+    With a `player`, an environment that is named gets the keys with which it is played as the player learned to. A
+    game or bins that would give the player's actions another meaning are refused.
     """
     if not isinstance(env, str | Mapping):
         settings = settings_of(env)
@@ -43,6 +43,8 @@ def env_settings_from(env: Any, player: Agent | IndependentActor | None = None) 
             defaults = env_defaults(policy.origin, policy.observations.space, player.core.learned_in, settings.id)
             given = settings.model_dump(exclude_unset=True, exclude_none=True)
             settings = validate(EnvSettings, layered(defaults, given)) if defaults else settings
+            if "wrappers" not in given:
+                _warn_of_own_wrappers(player.core)
         settings = resolve(settings)
     if player and settings:
         _require_same_actions(player.core, settings)
@@ -185,6 +187,17 @@ def _require_same_actions(core: AgentCore, settings: EnvSettings) -> None:
         raise ArgmaxError(
             f"env.action_bins is {wanted}, and the agent has been made with {short_repr(ours)}. Leave it out here, or "
             "give it to the agent."
+        )
+
+
+def _warn_of_own_wrappers(core: AgentCore) -> None:
+    """Name the user's wrappers that a policy learned under. Whether it needs them cannot be told from their names."""
+    wrappers = core.learned_in.wrappers if core.learned_in else []
+    if names := [wrapper.name for wrapper in wrappers if is_custom(wrapper.name)]:
+        core.warn_once(
+            "own wrappers",
+            f"The policy learned under {' and '.join(names)}, which the environment that you named lacks. Give it as "
+            "{'id': ..., 'wrappers': [...]}, with every wrapper that changes observations or actions.",
         )
 
 

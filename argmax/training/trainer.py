@@ -9,6 +9,7 @@ from argmax.agents.agent import Agent
 from argmax.envs.atari.environments import AtariEnvironments
 from argmax.envs.base import Environments
 from argmax.envs.making import instantiate
+from argmax.envs.settings import EnvSettings
 from argmax.envs.subprocesses import WorkerEnvironments
 from argmax.envs.vector.pools import PoolEnvironments
 from argmax.errors import ArgmaxError, short_repr
@@ -82,6 +83,7 @@ class Trainer:
         self._callbacks = as_callbacks(callbacks)
         self._show_progress = progress
         self._evaluator = Evaluator(agent, fqe_updates=options.fqe_updates)
+        self._known_env: tuple[EnvSettings, bool] | None = None  # its settings, and whether the user named it
         self._stepping: _SteppingInSharedEnvironments | None = None
         if env is not None or agent.config.env or not agent.core.dataset:
             env = instantiate(env, agent.config.seed)
@@ -93,7 +95,8 @@ class Trainer:
             agent.core.take_goal_functions(envs)
             self._stepping = _SteppingInSharedEnvironments(agent, envs, options.info_keys)
             if settings:
-                remember_environment(agent.core, settings, is_named=is_made_here(env))
+                self._known_env = settings, is_made_here(env)
+                remember_environment(agent.core, *self._known_env)
         self._learner = agent.core.start_learning()
 
     def run(self, steps: int) -> dict[str, float]:
@@ -104,6 +107,8 @@ class Trainer:
         agent = self.agent
         first_episode = len(self.episodes)
         end = agent.steps + _whole_steps(steps)
+        if self._known_env:  # again, since the agent may have had another trainer meanwhile
+            remember_environment(agent.core, *self._known_env)
         if self._stepping:
             self._stepping.end = end
             self._stepping.all_episodes = self.episodes

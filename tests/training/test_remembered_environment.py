@@ -57,3 +57,19 @@ def test_environments_that_differ_replace_nothing():
     agent = argmax.load("first.npz")
     argmax.Trainer(agent, [short_cartpole(), gymnasium.make("CartPole-v1")], progress=False)
     assert agent.config.env.kwargs == {}
+
+
+@pytest.mark.parametrize(("inner", "outer"), [(3, 9), (9, 3)])
+def test_the_shorter_of_two_time_limits_is_remembered(inner, outer):
+    agent = started()
+    env = gymnasium.wrappers.TimeLimit(gymnasium.make("CartPole-v1", max_episode_steps=inner), outer)
+    argmax.Trainer(agent, env, progress=False)
+    assert argmax.evaluate(agent, 1).lengths == [3]
+
+
+def test_the_trainer_that_ran_last_decides():
+    agent = started()
+    first = argmax.Trainer(agent, SHORT, progress=False)
+    argmax.Trainer(agent, "CartPole-v1", progress=False)
+    first.run(1)
+    assert argmax.evaluate(agent, 1).lengths == [3]
