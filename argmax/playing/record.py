@@ -17,7 +17,8 @@ from argmax.envs.encoding.bins import boxes_in, with_bins
 from argmax.envs.encoding.factored import UnbinnedEncoding
 from argmax.envs.encoding.players import players_of
 from argmax.envs.encoding.spaces import describe_space
-from argmax.envs.making import instantiate, make_env
+from argmax.envs.making import adopt, instantiate, make_env
+from argmax.envs.running_statistics import freeze
 from argmax.envs.serial import SerialEnvironments
 from argmax.envs.settings import EnvSettings
 from argmax.envs.wrappers.layers import Shim
@@ -70,7 +71,8 @@ def record(
     player = player if callable(player) else as_agent(player, trust)
     making_seed = seed_for_players(_function_settings(episodes, seed, max_steps).seed)
     env = instantiate(env, making_seed)
-    source = env_settings_from(env, player if isinstance(player, Agent) else _owner_of(player))
+    owner = player if isinstance(player, Agent) else _owner_of(player)
+    source = env_settings_from(env, owner)
     with contextlib.ExitStack() as stack:
         if not isinstance(player, Agent):
             if env is None or epsilon:
@@ -79,6 +81,8 @@ def record(
             if source and is_made_here(env):
                 with streams_for_making(making_seed):
                     env = stack.enter_context(make_env(source))
+                if owner and owner.core.policy.statistics:
+                    freeze(adopt(env), owner.core.policy.statistics)
             return record_function(player, env, source, destination, "function", episodes, seed, max_steps)
         settings = play_settings(player, **given)
         count = min(settings.num_envs, settings.episodes)

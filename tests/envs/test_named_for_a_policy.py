@@ -54,3 +54,10 @@ def test_a_users_wrapper_that_is_left_out_is_named(caplog):
     returns(agent, "CartPole-v1")
     assert "learned under" in caplog.text
     assert "Own" in caplog.text
+
+
+def test_an_actor_records_under_the_policys_statistics():
+    agent = started(id="CartPole-v1", wrappers=["NormalizeObservation"])
+    argmax.Trainer(agent, progress=False).run(50)
+    by_agent, by_actor = (argmax.record(player, 1, env="CartPole-v1", max_steps=3) for player in (agent, agent.actor()))
+    assert by_actor.observations == pytest.approx(by_agent.observations)
